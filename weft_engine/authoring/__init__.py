@@ -1,0 +1,1 @@
+"""What workflow authors use: `Ctx`, the decorators, and all that combines steps."""

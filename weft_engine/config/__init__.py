@@ -1,0 +1,1 @@
+"""Settings, and the places where Weft keeps things."""

@@ -1,0 +1,1 @@
+"""Finding workflow source, keeping it, and running it behind the determinism fence."""

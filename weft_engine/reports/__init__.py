@@ -1,0 +1,1 @@
+"""What people and assistants read, all made from a run's folded journal."""

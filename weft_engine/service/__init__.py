@@ -1,0 +1,1 @@
+"""All that a host can do, written once."""

@@ -1,0 +1,1 @@
+"""The kinds of step, one effect a module."""

@@ -1,0 +1,1 @@
+"""Plain values that every layer shares: errors, durations, budgets, schemas and results."""

@@ -1,0 +1,96 @@
+"""What agents spend, and the ceilings on it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from weft_engine.values.errors import UsageError
+
+_USD = re.compile(r"\$ ?(\d*\.?\d+)|(\d*\.?\d+) ?(?:usd|\$)", re.ASCII)
+_TOKENS = re.compile(r"(\d*\.?\d+) ?([km]?)(?: ?tokens)?", re.ASCII)
+_SCALE = {"": 1, "k": 1_000, "m": 1_000_000}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens and dollars spent. `input` leaves out cached tokens; `tokens` counts every kind."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    usd: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            self.usd + other.usd,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """An amount of tokens and dollars. As a ceiling, `None` means no limit on that axis."""
+
+    tokens: int | None = None
+    usd: float | None = None
+
+    @classmethod
+    def parse(cls, text: object) -> Budget:
+        tokens: list[int] = []
+        usd: list[float] = []
+        parts = [part.strip() for part in str(text).lower().split(",")]
+        for part in parts if isinstance(text, str) and len(text) < 80 else ():
+            if match := _USD.fullmatch(part):
+                usd.append(float(match[1] or match[2]))
+            elif (match := _TOKENS.fullmatch(part)) and (match[2] or part.endswith("tokens")):
+                tokens.append(round(float(match[1]) * _SCALE[match[2]]))
+        if len(tokens) > 1 or len(usd) > 1 or len(tokens) + len(usd) != len(parts):
+            raise UsageError(
+                f"The budget {text!r:.80} cannot be read.",
+                'Write tokens, dollars or both, without thousands separators: "500k", "800 tokens", '
+                '"$5" or "500k,$5".',
+            )
+        return cls(tokens[0] if tokens else None, usd[0] if usd else None)
+
+    def over(self, base: Budget) -> Budget:
+        """This ceiling, with the axes that it leaves open taken from `base`."""
+        return Budget(
+            base.tokens if self.tokens is None else self.tokens, base.usd if self.usd is None else self.usd
+        )
+
+    def within(self, other: Budget) -> bool:
+        pairs = ((self.tokens, other.tokens), (self.usd, other.usd))
+        return all(theirs is None or (mine is not None and mine <= theirs) for mine, theirs in pairs)
+
+    def after(self, spent: Usage) -> Budget:
+        """What is left of this ceiling."""
+        return Budget(
+            None if self.tokens is None else max(0, self.tokens - spent.tokens),
+            None if self.usd is None else max(0.0, round(self.usd - spent.usd, 9)),
+        )
+
+    @property
+    def empty(self) -> bool:
+        return self.tokens == 0 or self.usd == 0
+
+    def __str__(self) -> str:
+        tokens = [] if self.tokens is None else [f"{self.tokens} tokens"]
+        usd = [] if self.usd is None else [f"${self.usd:g}"]
+        return ", ".join(tokens + usd) or "no limit"
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetView:
+    """What `ctx.budget` gives. An axis of `remaining` is `None` when it has no limit."""
+
+    spent: Usage
+    remaining: Budget

@@ -1,0 +1,89 @@
+"""The few ways in which things go wrong, kept apart by who has to act."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class WeftError(Exception):
+    """Base of Weft's errors. `message` says what is wrong, `hint` what to do about it."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}" if self.hint else self.message
+
+
+class UsageError(WeftError):
+    """A mistake in a call or in workflow code. A fan-out never settles it as a failed lane."""
+
+
+class InvalidValueError(UsageError):
+    """A value does not fit its schema, or JSON cannot carry it."""
+
+
+class StepError(WeftError):
+    """A step failed. The failure is journaled and replays; a workflow may catch it.
+
+    `code` is one of: failed, timeout, invalid_output, max_turns, denied.
+    """
+
+    def __init__(self, message: str, hint: str | None = None, *, code: str = "failed") -> None:
+        super().__init__(message, hint)
+        self.code = code
+        self.step: str | None = None
+        self.where: str | None = None
+        self.record: int | None = None
+
+
+class HaltError(WeftError):
+    """The run cannot go on until something outside it changes, such as a login or a budget.
+
+    Workflow code never sees it, so it cannot turn into a tolerated failure.
+    """
+
+
+class JournalError(WeftError):
+    """A run's stored record cannot be read or written."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest known name, with a leading space; empty if none is near."""
+    from difflib import get_close_matches
+
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    near = get_close_matches(name.lower(), by_lower, n=1)
+    return f' Did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def reject_unknown(what: str, given: Iterable[str], known: Iterable[str], hint: str | None = None) -> None:
+    """Raise for the first of `given` that is not `known`."""
+    for name in given:
+        if name not in (known := list(known)):
+            raise UsageError(
+                f'Unknown {what} "{name}".{suggest(str(name), known)}',
+                hint or f"Known: {', '.join(known) or 'none'}.",
+            )
+
+
+def require_count(name: str, value: object, least: int) -> int:
+    """`value`, if it is a whole number of at least `least`."""
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return value
+
+
+def require_text(name: str, value: object) -> str:
+    """`value`, if it is a string with something in it."""
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"{name} must be a non-empty string, not {value!r:.80}.")
+    return value
+
+
+def require_strings(name: str, value: object) -> list[str]:
+    """`value` as a list, if it is one non-empty string or a list or tuple of them."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [require_text(f"Each of {name}", item) for item in items]

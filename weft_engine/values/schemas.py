@@ -1,0 +1,174 @@
+"""An author's type as a runtime contract."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar, cast
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
+from typing_extensions import TypeForm
+
+from weft_engine.values.errors import InvalidValueError, UsageError, suggest
+from weft_engine.values.wire import Json, JsonObject, digest, require_portable, shorten
+
+T = TypeVar("T")
+
+_PROBLEMS_SHOWN = 10
+_ONE = ("items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema")
+_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_MAPS = ("properties", "$defs", "patternProperties")
+
+
+class Schema(Generic[T]):
+    """Anything that pydantic's `TypeAdapter` takes. Get one from `schema_of`."""
+
+    def __init__(self, form: Any) -> None:
+        try:
+            if form is not None and isinstance(form, dict | list | str | int):
+                raise TypeError("it is a value, not a type")
+            self._adapter: TypeAdapter[T] = TypeAdapter(form)
+            self.json_schema: JsonObject = self._adapter.json_schema()
+        except (PydanticUserError, TypeError) as error:
+            raise UsageError(
+                f"{form!r:.120} cannot be a schema: {str(error).splitlines()[0]}",
+                "Pass a type, such as str, list[int], a pydantic model or a dataclass.",
+            ) from None
+
+    def parse(self, raw: Json, name: str = "value", *, exact: bool = False) -> T:
+        """The typed value of JSON data. With `exact`, a field that would be ignored is an error."""
+        require_portable(raw, name)
+        try:
+            return self._adapter.validate_json(
+                to_json(raw), extra="forbid" if exact and self._closed else None
+            )
+        except ValidationError as error:
+            raise self._invalid(error, name) from None
+        except PydanticSerializationError as error:
+            raise InvalidValueError(f"{name} is not JSON data: {error}") from None
+
+    def check(self, value: object, name: str = "value") -> T:
+        """The typed value of a Python object."""
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            raise self._invalid(error, name) from None
+
+    def dump(self, value: T, name: str = "value") -> Json:
+        try:
+            # JSON mode would turn NaN into null and bytes into text without a word.
+            require_portable(self._adapter.dump_python(value, warnings=False), name)
+            return self._adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
+        except ValueError as error:
+            raise InvalidValueError(
+                f"{name} cannot be written as JSON: {error}", "Use plain data, models or dataclasses."
+            ) from None
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the shape and its descriptions. Renaming a class does not change it."""
+        definitions = self.json_schema.get("$defs", {})
+        order: list[str] = []
+
+        def anonymous(node: JsonObject) -> JsonObject:
+            kept = {key: value for key, value in node.items() if key not in ("title", "discriminator")}
+            if "$ref" in kept:
+                name = kept["$ref"].rpartition("/")[2]
+                if name not in order:
+                    order.append(name)
+                kept["$ref"] = order.index(name)
+            return kept
+
+        shapes = [rewrite({k: v for k, v in self.json_schema.items() if k != "$defs"}, anonymous)]
+        shapes.extend(rewrite(definitions.get(name, {}), anonymous) for name in order)
+        return digest(shapes)
+
+    @cached_property
+    def boxed(self) -> bool:
+        """Whether values travel as `{"value": ...}`, where only an object with fields will do."""
+        return "properties" not in self._root
+
+    @cached_property
+    def object_schema(self) -> JsonObject:
+        """The JSON Schema of the object that `unbox` takes."""
+        if not self.boxed:
+            return self._root
+        inner = dict(self.json_schema)
+        shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
+        return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
+
+    def unbox(self, raw: Json) -> Json:
+        if not self.boxed:
+            return raw
+        if not isinstance(raw, dict) or set(raw) != {"value"}:
+            raise InvalidValueError('value: Send an object with the one field "value": {"value": ...}.')
+        return raw["value"]
+
+    @cached_property
+    def _root(self) -> JsonObject:
+        root = dict(self.json_schema)
+        if "$ref" in root:
+            root |= root["$defs"][root.pop("$ref").rpartition("/")[2]]
+        return root
+
+    @cached_property
+    def _closed(self) -> bool:
+        return not any(
+            "properties" in node and node.get("additionalProperties") for node in _nodes(self.json_schema)
+        )
+
+    def _invalid(self, error: ValidationError, name: str) -> InvalidValueError:
+        problems = [self._describe(problem, name) for problem in error.errors()[:_PROBLEMS_SHOWN]]
+        if error.error_count() > _PROBLEMS_SHOWN:
+            problems.append(f"And {error.error_count() - _PROBLEMS_SHOWN} more.")
+        return InvalidValueError(" ".join(problems))
+
+    def _describe(self, problem: ErrorDetails, name: str) -> str:
+        path = name + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            fields = (field for node in _nodes(self.json_schema) for field in node.get("properties", ()))
+            return f"{path}: Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
+        if problem["type"] in ("missing", "value_error"):
+            return f"{path}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+        return f"{path}: {problem['msg']}, got {shorten(repr(problem['input']), 80)}."
+
+
+def schema_of(form: TypeForm[T]) -> Schema[T]:
+    try:
+        hash(form)
+    except TypeError:
+        return Schema(form)
+    # `int | str == str | int`, yet their JSON Schemas differ: the spelling tells them apart.
+    return cast("Schema[T]", _cached(cast("Any", form), repr(form)))
+
+
+@lru_cache(maxsize=512)
+def _cached(form: Any, spelling: str) -> Schema[Any]:
+    return Schema(form)
+
+
+def rewrite(node: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
+    """A copy of a JSON Schema with `change` applied to it and to each schema within, innermost first."""
+    if not isinstance(node, dict):
+        return node
+    copy = dict(node)
+    for keyword, value in node.items():
+        if keyword in _ONE:
+            copy[keyword] = rewrite(value, change)
+        elif keyword in _LISTS:
+            copy[keyword] = [rewrite(item, change) for item in value]
+        elif keyword in _MAPS:
+            copy[keyword] = {name: rewrite(item, change) for name, item in value.items()}
+    return change(copy)
+
+
+def _nodes(schema: JsonObject) -> Iterator[JsonObject]:
+    found: list[JsonObject] = []
+
+    def collect(node: JsonObject) -> JsonObject:
+        found.append(node)
+        return node
+
+    rewrite(schema, collect)
+    return iter(found)

@@ -1,0 +1,1 @@
+"""The built-in workflows. The registry finds them by path."""
