@@ -1,1 +1,17 @@
-"""Weft."""
+"""Durable multi-agent coding workflows, as plain async Python."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from weft_engine._exports import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, so that the reaper and the waker, which live in this package, stay small.
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(name)
+        exports = import_module("weft_engine._exports")
+        if name == "__all__" or name in exports.__all__:
+            return getattr(exports, name)
+        raise AttributeError(f"module 'weft_engine' has no attribute {name!r}")

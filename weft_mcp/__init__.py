@@ -1,1 +1,1 @@
-"""Weft."""
+"""Weft's hosts: the MCP server and the command line."""

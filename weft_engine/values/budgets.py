@@ -56,16 +56,13 @@ class Budget:
         if len(tokens) > 1 or len(usd) > 1 or len(tokens) + len(usd) != len(parts):
             raise UsageError(
                 f"The budget {text!r:.80} cannot be read.",
-                'Write tokens, dollars or both, without thousands separators: "500k", "800 tokens", '
-                '"$5" or "500k,$5".',
+                'Write tokens, dollars or both, without thousands separators: "500k", "800 tokens", "$5" or "500k,$5".',
             )
         return cls(tokens[0] if tokens else None, usd[0] if usd else None)
 
     def over(self, base: Budget) -> Budget:
         """This ceiling, with the axes that it leaves open taken from `base`."""
-        return Budget(
-            base.tokens if self.tokens is None else self.tokens, base.usd if self.usd is None else self.usd
-        )
+        return Budget(base.tokens if self.tokens is None else self.tokens, base.usd if self.usd is None else self.usd)
 
     def within(self, other: Budget) -> bool:
         pairs = ((self.tokens, other.tokens), (self.usd, other.usd))

@@ -34,7 +34,7 @@ def seconds(duration: object, name: str = "duration") -> float:
 
 def format_seconds(total: float) -> str:
     unit = next((unit for unit, size in _UNITS.items() if total >= size), "ms")
-    return f"{round(total / _UNITS[unit], 1):g}{unit}"
+    return f"{round(total / _UNITS[unit], 0 if unit == 'ms' else 1):g}{unit}"
 
 
 def format_time(timestamp: float) -> str:

@@ -12,6 +12,8 @@ class WeftError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+        self.step: str | None = None
+        self.where: str | None = None
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
@@ -34,8 +36,6 @@ class StepError(WeftError):
     def __init__(self, message: str, hint: str | None = None, *, code: str = "failed") -> None:
         super().__init__(message, hint)
         self.code = code
-        self.step: str | None = None
-        self.where: str | None = None
         self.record: int | None = None
 
 

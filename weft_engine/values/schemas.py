@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar, cast
 
@@ -25,24 +26,22 @@ class Schema(Generic[T]):
     """Anything that pydantic's `TypeAdapter` takes. Get one from `schema_of`."""
 
     def __init__(self, form: Any) -> None:
-        try:
-            if form is not None and isinstance(form, dict | list | str | int):
+        self._form = form
+        with unusable_as_schema(form):
+            if isinstance(form, dict | list | str | int):
                 raise TypeError("it is a value, not a type")
             self._adapter: TypeAdapter[T] = TypeAdapter(form)
-            self.json_schema: JsonObject = self._adapter.json_schema()
-        except (PydanticUserError, TypeError) as error:
-            raise UsageError(
-                f"{form!r:.120} cannot be a schema: {str(error).splitlines()[0]}",
-                "Pass a type, such as str, list[int], a pydantic model or a dataclass.",
-            ) from None
+
+    @cached_property
+    def json_schema(self) -> JsonObject:
+        with unusable_as_schema(self._form):
+            return self._adapter.json_schema()
 
     def parse(self, raw: Json, name: str = "value", *, exact: bool = False) -> T:
         """The typed value of JSON data. With `exact`, a field that would be ignored is an error."""
         require_portable(raw, name)
         try:
-            return self._adapter.validate_json(
-                to_json(raw), extra="forbid" if exact and self._closed else None
-            )
+            return self._adapter.validate_json(to_json(raw), extra="forbid" if exact and self._closed else None)
         except ValidationError as error:
             raise self._invalid(error, name) from None
         except PydanticSerializationError as error:
@@ -114,9 +113,7 @@ class Schema(Generic[T]):
 
     @cached_property
     def _closed(self) -> bool:
-        return not any(
-            "properties" in node and node.get("additionalProperties") for node in _nodes(self.json_schema)
-        )
+        return not any("properties" in node and node.get("additionalProperties") for node in _nodes(self.json_schema))
 
     def _invalid(self, error: ValidationError, name: str) -> InvalidValueError:
         problems = [self._describe(problem, name) for problem in error.errors()[:_PROBLEMS_SHOWN]]
@@ -132,6 +129,17 @@ class Schema(Generic[T]):
         if problem["type"] in ("missing", "value_error"):
             return f"{path}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
         return f"{path}: {problem['msg']}, got {shorten(repr(problem['input']), 80)}."
+
+
+@contextmanager
+def unusable_as_schema(form: object) -> Iterator[None]:
+    try:
+        yield
+    except (PydanticUserError, TypeError, NameError) as error:
+        raise UsageError(
+            f"{form!r:.120} cannot be a schema: {str(error).splitlines()[0].partition('. Set `')[0]}.",
+            "Use types that JSON can carry, such as str, list[int], pydantic models and dataclasses.",
+        ) from None
 
 
 def schema_of(form: TypeForm[T]) -> Schema[T]:

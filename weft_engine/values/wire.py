@@ -6,7 +6,7 @@ import math
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from weft_engine.values.errors import InvalidValueError
 
@@ -22,6 +22,15 @@ def digest(value: Json, name: str = "value") -> str:
         return blake2b(to_json(value), digest_size=12).hexdigest()
     except PydanticSerializationError as error:
         require_portable(value, name)
+        raise InvalidValueError(f"{name} cannot be written as JSON: {error}") from None
+
+
+def plain(value: object, name: str) -> Json:
+    """Models, dataclasses and the like as JSON data."""
+    require_portable(value, name)
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError as error:
         raise InvalidValueError(f"{name} cannot be written as JSON: {error}") from None
 
 

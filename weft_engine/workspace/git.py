@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
 
@@ -70,17 +69,14 @@ class Git:
                 source.write(stdin)
                 source.seek(0)
             # `-C`, because GitPython falls back on the current directory when its own is gone.
-            code, output, complaint = cast(
-                "tuple[int, bytes, str]",
-                git.Git().execute(
-                    ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
-                    istream=source,
-                    env={**_ENVIRONMENT, **(env or {})},
-                    with_extended_output=True,
-                    with_exceptions=False,
-                    stdout_as_string=False,
-                    strip_newline_in_stdout=False,
-                ),
+            code, output, complaint = git.Git().execute(
+                ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
+                istream=source,
+                env={**_ENVIRONMENT, **(env or {})},
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
             )
         if code not in ok_codes:
             outside = "not a git repository" in complaint.lower()

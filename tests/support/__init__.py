@@ -1,0 +1,1 @@
+"""What the tests stand on: scratch projects, an MCP client and stand-ins for model APIs."""

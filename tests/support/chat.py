@@ -1,0 +1,83 @@
+"""An MCP client that talks to the real server over stdio, as a chat would."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from itertools import count
+from pathlib import Path
+
+SERVER = str(Path(sys.executable).with_name("weft-mcp"))
+
+
+class Refused(Exception):
+    """An `isError` result. Its text is all that a model sees."""
+
+
+class Chat:
+    def __init__(self, cwd, client="tests", env=None):
+        environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+        pipe = subprocess.PIPE
+        self.server = subprocess.Popen([SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
+        self.notifications = []
+        self._ids = count(1)
+        self._replies = {}
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": client, "version": "1"}}
+        self.hello = self.request("initialize", **hello)
+        self._send({"method": "notifications/initialized"})
+
+    def request(self, method, **params):
+        number = next(self._ids)
+        self._replies[number] = queue.Queue()
+        self._send({"id": number, "method": method, "params": params})
+        reply = self._replies[number].get(timeout=90)
+        assert "error" not in reply, reply
+        return reply["result"]
+
+    def call(self, tool, **arguments):
+        result = self.request("tools/call", name=f"weft.{tool}", arguments=arguments, _meta={"progressToken": tool})
+        if result.get("isError"):
+            raise Refused(result["content"][0]["text"])
+        return result["structuredContent"]
+
+    def run(self, source=None, **arguments):
+        return self.call("run", source=source, **arguments)
+
+    def answer(self, reply, answer, **arguments):
+        """Answer the first request that is pending in `reply`."""
+        arguments.setdefault("request_id", reply["pending"][0]["id"])
+        return self.call("answer", run_id=reply["run_id"], answer=answer, **arguments)
+
+    def on(self, reply, tool, **arguments):
+        return self.call(tool, run_id=reply["run_id"], **arguments)
+
+    def report(self, reply, **arguments):
+        pages, offset = [], 0
+        while offset is not None:
+            page = self.on(reply, "report", offset=offset, **arguments)
+            pages.append(page["text"])
+            offset = page["next_offset"]
+        return "".join(pages)
+
+    def close(self):
+        self.server.kill()
+        self.server.wait()
+        self._reader.join()
+        self.server.stdin.close()
+        self.server.stdout.close()
+
+    def _send(self, message):
+        self.server.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.server.stdin.flush()
+
+    def _read(self):
+        for line in self.server.stdout:
+            message = json.loads(line)
+            if "id" in message:
+                self._replies[message["id"]].put(message)
+            else:
+                self.notifications.append(message)

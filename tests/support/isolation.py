@@ -1,0 +1,36 @@
+"""The only environment that Weft and the vendor binaries ever see in a test."""
+
+import os
+import sys
+from pathlib import Path
+
+# The discard port: a vendor binary that a test forgot to give a stand-in reaches nothing.
+NOWHERE = "http://127.0.0.1:9"
+_PATH = os.environ.get("PATH", os.defpath)
+_KEPT_PREFIXES = ("PYTEST_", "WEFT_TEST_")
+
+
+def scratch_environment(home):
+    return {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{_PATH}",
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_AUTHOR_NAME": "Test",
+        "GIT_AUTHOR_EMAIL": "test@example.com",
+        "GIT_COMMITTER_NAME": "Test",
+        "GIT_COMMITTER_EMAIL": "test@example.com",
+        "CLAUDE_CONFIG_DIR": str(Path(home, ".claude")),
+        "ANTHROPIC_API_KEY": "dummy-key",
+        "ANTHROPIC_BASE_URL": NOWHERE,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_TELEMETRY": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    }
+
+
+def isolate(home):
+    """Replace this process's environment, and with it that of all that it starts."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_PREFIXES)}
+    os.environ.clear()
+    os.environ.update(kept | scratch_environment(home))

@@ -1,0 +1,126 @@
+"""`ctx.exec`, `ctx.bash` and `ctx.fetch`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from weft_engine.authoring.handle import awaited
+from weft_engine.authoring.humans import GateCalls
+from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names
+from weft_engine.steps.command import Command, CommandStep
+from weft_engine.steps.fetch import FetchStep, HttpRequest
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import StepError, UsageError, require_text
+from weft_engine.values.results import CommandResult, Response
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import printable, shorten
+from weft_engine.workspace.files import path_text
+
+T = TypeVar("T")
+
+
+class CommandCalls(GateCalls):
+    @overload
+    async def exec(self, argv: Sequence[str], **options: Unpack[CommandOptions]) -> CommandResult: ...
+    @overload
+    async def exec(self, argv: Sequence[str], *, schema: TypeForm[T], **options: Unpack[CommandOptions]) -> T: ...
+    @awaited
+    async def exec(
+        self, argv: Sequence[str], *, schema: TypeForm[T] | None = None, **options: Unpack[CommandOptions]
+    ) -> CommandResult | T:
+        """Run a program, with no shell, in the repository. `timeout` is 10m.
+
+        Any exit code is a result, unless `ok_codes` lists the good ones. With `schema`, stdout is parsed as
+        JSON, and `ok_codes` is [0]. With `risk`, a gate comes first, and a denial fails the step. After a
+        crash it runs again only if `idempotent`; otherwise someone is asked whether it happened.
+        """
+        if not isinstance(argv, list | tuple) or not argv:
+            raise UsageError(
+                f"exec takes a list, not {argv!r:.80}.",
+                'Write ["pytest", "-q"], or use ctx.bash("pytest -q").',
+            )
+        words = [word if word == "" else _word(word) for word in argv]
+        result: CommandResult | T = await self._command("exec", words, shlex.join(words), schema, options)
+        return result
+
+    @overload
+    async def bash(self, command: str, **options: Unpack[CommandOptions]) -> CommandResult: ...
+    @overload
+    async def bash(self, command: str, *, schema: TypeForm[T], **options: Unpack[CommandOptions]) -> T: ...
+    @awaited
+    async def bash(
+        self, command: str, *, schema: TypeForm[T] | None = None, **options: Unpack[CommandOptions]
+    ) -> CommandResult | T:
+        """As `exec`, through bash. Put text from agents or users in with `shlex.quote`."""
+        argv = ["bash", "-c", "--", path_text(command, "The command")]
+        result: CommandResult | T = await self._command("bash", argv, command, schema, options)
+        return result
+
+    @overload
+    async def fetch(self, url: str, **options: Unpack[FetchOptions]) -> Response: ...
+    @overload
+    async def fetch(self, url: str, *, schema: TypeForm[T], **options: Unpack[FetchOptions]) -> T: ...
+    @awaited
+    async def fetch(
+        self, url: str, *, schema: TypeForm[T] | None = None, **options: Unpack[FetchOptions]
+    ) -> Response | T:
+        """Make an HTTP request. `timeout` is 60s. Its headers are journaled, so send no secret in them.
+
+        Any status is a result; with `schema`, it must be 2xx and the body is parsed as JSON. After a crash
+        GET, HEAD and `idempotent` requests are sent again; of any other, someone is asked.
+        """
+        check_names(options, FetchOptions, "schema")
+        if not require_text("The URL", url).lower().startswith(("http://", "https://")):
+            raise UsageError(f"The URL {url!r:.80} does not start with http:// or https://.")
+        method, body = require_text("method", options.get("method", "GET")).upper(), options.get("body")
+        if not isinstance(body, str | None):
+            raise UsageError("body must be a string.", "Use json.dumps(...) for JSON.")
+        request = HttpRequest(url, method, _strings("headers", options.get("headers", {})), body)
+        step = FetchStep(request, self._host.config, seconds(options.get("timeout", "60s"), "timeout"))
+        step.label = shorten(f"{method} {url}", 200)
+        step.schema = None if schema is None else schema_of(schema)
+        step.repeatable = options.get("idempotent", method in ("GET", "HEAD"))
+        result: Response | T = await self._request(step, options.get("key"))
+        return result
+
+    async def _command(self, kind: str, argv: list[str], shown: str, schema: Any, options: CommandOptions) -> Any:
+        check_names(options, CommandOptions, "schema")
+        ok_codes = options.get("ok_codes", None if schema is None else [0])
+        command = Command(
+            argv,
+            path_text(options.get("cwd", "."), "cwd"),
+            _strings("env", options.get("env", {})),
+            None if ok_codes is None else sorted(schema_of(list[int]).check(ok_codes, "ok_codes")),
+        )
+        step = CommandStep(kind, self._host.root, command, seconds(options.get("timeout", "10m"), "timeout"))
+        step.label = f"`{shorten(printable(shown), 200)}`"
+        step.schema = None if schema is None else schema_of(schema)
+        step.repeatable = options.get("idempotent", False)
+        key = options.get("key")
+        if risk := options.get("risk"):
+            setting = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
+            detail = " ".join([f"In {command.cwd}", *(["with", *setting] if setting else [])])
+            decision = await self._gate(shown, risk, {"detail": detail, "key": key and f"{key}:gate"})
+            if not decision.approved:
+                raise StepError(
+                    f"{step.label} was not approved. {decision.note or ''}".strip(),
+                    "To ask again, resume with `rerun` naming its gate.",
+                    code="denied",
+                )
+        return await self._request(step, key)
+
+
+def _word(word: object) -> str:
+    return word if isinstance(word, str) and word.isspace() else path_text(word, "Each word of argv")
+
+
+def _strings(name: str, given: Mapping[str, str]) -> dict[str, str]:
+    checked = schema_of(dict[str, str]).check(given, name)
+    for key, value in checked.items():
+        if not key or "=" in key or "\0" in key + value:
+            raise UsageError(f"{name} cannot hold {key!r:.80} with that value.")
+    return dict(sorted(checked.items()))

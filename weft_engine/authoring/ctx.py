@@ -1,0 +1,235 @@
+"""`Ctx`: a workflow's only way to the world. The calls that hand a context on are here."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeVar, cast, overload
+
+from weft_engine.authoring.agents import AgentCalls
+from weft_engine.authoring.commands import CommandCalls
+from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
+from weft_engine.authoring.fanout import lane_name, values_of
+from weft_engine.authoring.flow import FlowCalls
+from weft_engine.authoring.git import GitReads
+from weft_engine.authoring.handle import Binding, awaited
+from weft_engine.authoring.humans import HumanCalls
+from weft_engine.authoring.observations import EnvCalls, FileCalls
+from weft_engine.authoring.options import AgentDefaults, ParallelOptions, check_names, choice
+from weft_engine.authoring.waits import WaitCalls
+from weft_engine.runtime.failures import summary
+from weft_engine.runtime.lanes import Lane, RunScope, current_lane
+from weft_engine.steps.child import ChildStep
+from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
+from weft_engine.values.wire import Json, plain, require_portable
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SequenceItem:
+    """`ctx` is bound to the item's phase."""
+
+    ctx: Ctx
+    index: int
+    _prefix: str
+
+    def key(self, name: str) -> str:
+        """A step key that belongs to this item, wherever it stands in the list."""
+        return f"{self._prefix}:{_segment('The name', name)}"
+
+
+class Ctx(FlowCalls, CommandCalls, WaitCalls):
+    """Every call that touches the world is journaled, and is answered from the journal on replay."""
+
+    @cached_property
+    def agent(self) -> AgentCalls:
+        return AgentCalls(self._binding)
+
+    @cached_property
+    def human(self) -> HumanCalls:
+        return HumanCalls(self._binding)
+
+    @cached_property
+    def fs(self) -> FileCalls:
+        return FileCalls(self._binding)
+
+    @cached_property
+    def git(self) -> GitReads:
+        return GitReads(self._binding)
+
+    @cached_property
+    def env(self) -> EnvCalls:
+        return EnvCalls(self._binding)
+
+    @property
+    def run(self) -> RunInfo:
+        """This run's id, directory, base ref and depth."""
+        return self._binding.run
+
+    @property
+    def input(self) -> Any:
+        """The input as it was given."""
+        return self._binding.input
+
+    def phase(self, name: str) -> Ctx:
+        """Group steps under `name`. It is not awaited.
+
+        It labels this lane's later steps, and returns a context bound to the phase. Bound phases nest.
+        """
+        outer = self._binding.phase or self._binding.outer_phase
+        require_portable(require_text("A phase's name", name), "A phase's name")
+        phase = current_lane().phase = f"{outer} / {name}" if outer else name
+        return Ctx(replace(self._binding, phase=phase))
+
+    def scope(self, *, agent: AgentDefaults | None = None, parallel: ParallelOptions | None = None) -> Ctx:
+        """A context with other defaults for its agents and fan-outs. A call's own options win."""
+        check_names(agent or {}, AgentDefaults)
+        check_names(parallel or {}, ParallelOptions)
+        binding = self._binding
+        return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
+
+    @awaited
+    async def recipe(self, call: RecipeCall[T]) -> T:
+        """Run a bound `@recipe` call. Its steps are this run's own."""
+        _require_bound(call, RecipeCall)
+        returned = await call.definition.function(self, **call.arguments)
+        output: T = call.definition.parameters.returns.check(returned, f"The output of {call.definition.name}")
+        return output
+
+    @overload
+    async def workflow(self, call: WorkflowCall[T], *, key: str | None = None, label: str | None = None) -> T: ...
+    @overload
+    async def workflow(
+        self, call: str, input: Any = None, *, key: str | None = None, label: str | None = None
+    ) -> Any: ...
+    @awaited
+    async def workflow(
+        self,
+        call: WorkflowCall[T] | str,
+        input: Any = None,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+    ) -> T:
+        """Run a child: a bound `@workflow` call, or a registry name with its input.
+
+        It has its own keys, records and report. Its requests show in the root run, and its errors rise here.
+        """
+        lane, binding = current_lane(), self._binding
+        if binding.run.depth >= self._host.config.depth:
+            raise UsageError(
+                f"Child workflows are nested past the depth limit of {self._host.config.depth}.",
+                "Use a @recipe or a loop, or raise limits.depth in the config.",
+            )
+        if isinstance(call, str):
+            name, given = call, plain(input, "input")
+            definition, source = self._host.load(name)
+            arguments = definition.parameters.parse(given)
+        else:
+            _require_bound(call, WorkflowCall)
+            if input is not None:
+                raise UsageError("A bound call already has its input.", "Pass the arguments to the call itself.")
+            definition, arguments, source = call.definition, call.arguments, lane.scope.source
+            name, given = definition.id or definition.name, definition.parameters.dump(arguments)
+        step = ChildStep(name, given, key)
+        step.label = name if label is None else require_text("label", label)
+        scope = RunScope(await self._request(step, key), source)
+        phase = binding.phase or lane.phase
+        root_id = binding.run.id.partition(".")[0]
+        run = replace(binding.run, id=f"{root_id}.{scope.id}", depth=binding.run.depth + 1)
+        body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
+        try:
+            output, dumped = await self._host.execution.loop.spawn(body, Lane(scope, phase=phase))
+        except Exception as error:
+            self._mark("child", {"child": scope.id, "status": "failed", "error": summary(error)})
+            raise
+        finally:
+            for task in list(scope.tasks):
+                task.cancel()
+        self._mark("child", {"child": scope.id, "status": "complete", "output": dumped})
+        return cast("T", output)
+
+    @awaited
+    async def sequence(
+        self,
+        items: Iterable[Item],
+        fn: Callable[[Item, SequenceItem], Awaitable[T]],
+        *,
+        key: str,
+        key_of: Callable[[Item], str] = str,
+        phase: Callable[[Item], str] | str | None = None,
+    ) -> list[T]:
+        """Run `fn(value, item)` for one item after another, and stop at the first failure.
+
+        `item.ctx` is bound to the item's phase, and `item.key("build")` is "<key>:<key_of(value)>:build".
+        """
+        listed, lane = self._items(items), current_lane()
+        names = [_segment("key_of's result", key_of(value)) for value in listed]
+        if len(set(names)) < len(names):
+            repeated = next(name for index, name in enumerate(names) if name in names[:index])
+            raise UsageError(f'key_of gives "{repeated}" for two items.', "Make it tell every item apart.")
+        outputs = []
+        for index, (value, name) in enumerate(zip(listed, names, strict=True)):
+
+            async def visit(value: Item = value, name: str = name, index: int = index) -> T:
+                scoped = self.phase(phase(value) if callable(phase) else f"{phase} / {name}" if phase else name)
+                return await fn(value, SequenceItem(scoped, index, f"{_segment('key', key)}:{name}"))
+
+            outputs.append(await self._host.execution.loop.spawn(visit(), lane.branch(lane_name([key, name]))))
+        return outputs
+
+    @awaited
+    async def wave(
+        self, name: str, calls: Iterable[AgentCall[T]], *, on_failure: Literal["fail", "collect"] = "fail"
+    ) -> Wave[T]:
+        """Run bound `@agent` calls at once, as the phase `name`. Their keys start with "<name>:"."""
+        choice("on_failure", on_failure, ("fail", "collect"))
+        listed, lane, keys = self._items(calls), current_lane(), []
+        for call in listed:
+            _require_bound(call, AgentCall)
+            key = f"{name}:{lane_name([call.definition.name, call.arguments])[:8]}"
+            lane.scope.planned[key] += 1
+            keys.append(key if lane.scope.planned[key] == 1 else f"{key}-{lane.scope.planned[key]}")
+        before = lane.phase
+        within, lane.phase = self.phase(name), before
+        settled = await within._fan_out(keys, lambda i: within.agent(listed[i], key=keys[i]), {"errors": "settle"})
+        results = [
+            WaveItem(key, "failed", None, summary(result.error))
+            if isinstance(result, Failed)
+            else WaveItem(key, "completed", result.value, None)
+            for key, result in zip(keys, settled, strict=True)
+        ]
+        return Wave(name, values_of(settled) if on_failure == "fail" else within.successes(settled), results)
+
+
+async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], binding: Binding) -> tuple[T, Json]:
+    """Run a workflow's body, and give its validated output both typed and as JSON."""
+    ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults)))
+    returned = await definition.function(ctx, **arguments)
+    returns = definition.parameters.returns
+    try:
+        output: T = returns.check(returned, "output")
+        return output, returns.dump(output, "output")
+    except UsageError as error:
+        code = definition.function.__code__
+        error.where = f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
+        raise
+
+
+def _segment(what: str, text: object) -> str:
+    if ":" in require_text(what, text):
+        raise UsageError(f'{what} cannot contain ":", as {text!r:.80} does.')
+    return str(text)
+
+
+def _require_bound(call: object, kind: type[RecipeCall[Any] | WorkflowCall[Any] | AgentCall[Any]]) -> None:
+    if not isinstance(call, kind):
+        name = getattr(call, "name", "name")
+        raise UsageError(
+            f"A bound @{kind.runs_with} call is needed, not {call!r:.80}.",
+            f"Call the definition with its arguments first: {name}(...).",
+        )

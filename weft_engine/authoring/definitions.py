@@ -1,0 +1,130 @@
+"""`@workflow`, `@recipe` and `@agent`. Calling a definition binds its arguments; `ctx` runs the call."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast, overload
+
+from typing_extensions import TypeForm
+
+from weft_engine.authoring.options import AgentDefaults, check_names, choice
+from weft_engine.authoring.parameters import Arguments, Parameters
+from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.results import Effort
+
+if TYPE_CHECKING:
+    from weft_engine.authoring.ctx import Ctx
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Definition:
+    def __init__(self, function: Callable[..., Any], *, takes_ctx: bool) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.parameters = Parameters(function, takes_ctx=takes_ctx)
+        self.__doc__ = function.__doc__
+
+
+class _Bound:
+    runs_with = ""
+
+    if not TYPE_CHECKING:
+
+        def __await__(self) -> NoReturn:
+            raise UsageError(
+                f"Calling {self.definition.name} only binds its arguments.",
+                f"Run it with `await ctx.{self.runs_with}({self.definition.name}(...))`.",
+            )
+
+
+class Workflow(_Definition, Generic[P, T]):
+    def __init__(self, function: Callable[..., Awaitable[T]], name: str | None, defaults: AgentDefaults) -> None:
+        super().__init__(function, takes_ctx=True)
+        self.id = name
+        self.defaults = defaults
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> WorkflowCall[T]:
+        return WorkflowCall(self, self.parameters.bind(args, kwargs))
+
+
+@dataclass(frozen=True)
+class WorkflowCall(_Bound, Generic[T]):
+    definition: Workflow[..., T]
+    arguments: Arguments
+    runs_with = "workflow"
+
+
+class Recipe(_Definition, Generic[P, T]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> RecipeCall[T]:
+        return RecipeCall(self, self.parameters.bind(args, kwargs))
+
+
+@dataclass(frozen=True)
+class RecipeCall(_Bound, Generic[T]):
+    definition: Recipe[..., T]
+    arguments: Arguments
+    runs_with = "recipe"
+
+
+class Agent(_Definition, Generic[P, T]):
+    def __init__(self, function: Callable[P, str], schema: TypeForm[T], defaults: AgentDefaults) -> None:
+        super().__init__(function, takes_ctx=False)
+        self.schema = schema
+        self.defaults = defaults
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> AgentCall[T]:
+        return AgentCall(self, self.parameters.bind(args, kwargs))
+
+
+@dataclass(frozen=True)
+class AgentCall(_Bound, Generic[T]):
+    definition: Agent[..., T]
+    arguments: Arguments
+    runs_with = "agent"
+
+    @property
+    def prompt(self) -> str:
+        prompt: str = self.definition.function(**self.arguments)
+        return prompt
+
+
+@overload
+def workflow(function: Callable[Concatenate[Ctx, P], Awaitable[T]], /) -> Workflow[P, T]: ...
+@overload
+def workflow(
+    *,
+    id: str | None = None,
+    provider: str | None = None,
+    model: str | None = None,
+    effort: Effort | None = None,
+) -> Callable[[Callable[Concatenate[Ctx, P], Awaitable[T]]], Workflow[P, T]]: ...
+def workflow(function: Any = None, /, **options: Any) -> Any:
+    """Its parameters are the input, its return annotation the output, its docstring the description.
+
+    `provider`, `model` and `effort` are defaults for its agents. `id` names it, as a child, for good.
+    """
+    reject_unknown("option", options, ("id", "provider", "model", "effort"))
+    if options.get("effort") is not None:
+        choice("effort", options["effort"], Effort)
+    name = options.pop("id", None)
+
+    def define(body: Any) -> Workflow[..., Any]:
+        if not callable(body):
+            raise UsageError(f"@workflow cannot take {body!r:.80}.", 'Write @workflow or @workflow(id="...").')
+        return Workflow(body, name, cast("AgentDefaults", options))
+
+    return define if function is None else define(function)
+
+
+def recipe(function: Callable[Concatenate[Ctx, P], Awaitable[T]], /) -> Recipe[P, T]:
+    """A reusable async function with validated input and output. Its steps are its caller's own."""
+    return Recipe(function, takes_ctx=True)
+
+
+def agent(*, schema: TypeForm[T], **defaults: Unpack[AgentDefaults]) -> Callable[[Callable[P, str]], Agent[P, T]]:
+    """A function that returns a prompt, with the schema and options that go with it."""
+    check_names(defaults, AgentDefaults, "schema")
+    return lambda function: Agent(function, schema, defaults)

@@ -1,0 +1,114 @@
+"""`ctx.git`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.runtime.loop import Future
+from weft_engine.steps.observation import Observation
+from weft_engine.values.errors import require_count, require_strings
+from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json
+from weft_engine.workspace import reads
+from weft_engine.workspace.files import path_text
+from weft_engine.workspace.git import Git, require_ref
+
+T = TypeVar("T")
+
+
+class GitReads(Handle):
+    @awaited
+    async def status(self, *, key: str | None = None) -> Status:
+        """The branch, and the paths that are staged, unstaged or untracked."""
+        return await self._read(Status, reads.status, key)
+
+    @awaited
+    async def head(self, *, key: str | None = None) -> Revision:
+        """The commit that is checked out."""
+        return await self._read(Revision, reads.head, key)
+
+    @awaited
+    async def branches(self, *, key: str | None = None) -> Branches:
+        """The local branches."""
+        return await self._read(Branches, reads.branches, key)
+
+    @awaited
+    async def default_branch(self, *, key: str | None = None) -> str:
+        """What origin calls its default; else main, master or trunk; else the current branch."""
+        return await self._read(str, reads.default_branch, key)
+
+    @awaited
+    async def merge_base(self, a: str, b: str, *, key: str | None = None) -> Revision:
+        """The latest commit that both refs share."""
+        return await self._read(Revision, reads.merge_base, key, require_ref("a", a), require_ref("b", b))
+
+    @awaited
+    async def changed_since(self, ref: str | None = None, *, key: str | None = None) -> Changes:
+        """What differs from the merge base with `ref`, uncommitted and untracked files included.
+
+        With no `ref`, it uses the run's `base_ref`, or else the default branch.
+        """
+        return await self._read(Changes, reads.changed_since, key, _ref("ref", ref or self._binding.run.base_ref))
+
+    @awaited
+    async def diff(
+        self,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        paths: Sequence[str] = (),
+        key: str | None = None,
+    ) -> Diff:
+        """The diff of tracked files; by default from HEAD to the working tree."""
+        return await self._read(Diff, reads.diff, key, _ref("from_", from_), _ref("to", to), _paths(paths))
+
+    @awaited
+    async def log(
+        self,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        paths: Sequence[str] = (),
+        max: int | None = None,
+        key: str | None = None,
+    ) -> Log:
+        """The commits after `from_`, up to `to` (HEAD), newest first."""
+        most = None if max is None else require_count("max", max, 0)
+        return await self._read(Log, reads.log, key, _ref("from_", from_), _ref("to", to), _paths(paths), most)
+
+    @awaited
+    async def show(self, ref: str, *, key: str | None = None) -> Content:
+        """What `git show` prints."""
+        return await self._read(Content, reads.show, key, require_ref("ref", ref))
+
+    @awaited
+    async def blame(self, path: str, *, lines: tuple[int, int] | None = None, key: str | None = None) -> Blame:
+        """Who last changed each line; `lines` is the first and the last, counted from 1."""
+        span = lines and schema_of(tuple[int, int]).check(lines, "lines")
+        return await self._read(Blame, reads.blame, key, path_text(path), span)
+
+    @awaited
+    async def file_at(self, ref: str, path: str, *, key: str | None = None) -> Content:
+        """A file as it is in a commit."""
+        return await self._read(Content, reads.file_at, key, require_ref("ref", ref), path_text(path))
+
+    @awaited
+    async def snapshot(self, *, key: str | None = None) -> Snapshot:
+        """A commit of the tracked files as they are now. HEAD and the index stay as they were."""
+        return await self._read(Snapshot, reads.snapshot, key)
+
+    def _read(self, result: type[T], read: Callable[..., T], key: str | None, *arguments: Json) -> Future[T]:
+        git = Git(self._host.root)
+        step = Observation(f"git.{read.__name__}", result, lambda: read(git, *arguments), *arguments)
+        return self._request(step, key)
+
+
+def _ref(name: str, ref: str | None) -> str | None:
+    return None if ref is None else require_ref(name, ref)
+
+
+def _paths(paths: Sequence[str]) -> list[str]:
+    return [path_text(path) for path in require_strings("paths", paths)]

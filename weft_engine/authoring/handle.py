@@ -1,0 +1,170 @@
+"""What every part of `ctx` is built on: the run that it is bound to, and calls that must be awaited."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Coroutine, Generator
+from dataclasses import dataclass, field
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+from weft_engine.authoring.definitions import Workflow
+from weft_engine.authoring.options import AgentDefaults, ParallelOptions
+from weft_engine.config.settings import Config
+from weft_engine.providers.routing import Router
+from weft_engine.runtime.execution import Execution
+from weft_engine.runtime.failures import calling_line, summary
+from weft_engine.runtime.lanes import LANE
+from weft_engine.runtime.loop import Future
+from weft_engine.runtime.step import Step
+from weft_engine.steps.instant import entry
+from weft_engine.values import limits
+from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
+from weft_engine.values.results import RunInfo
+from weft_engine.values.wire import Json
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
+
+    execution: Execution
+    root: Path
+    config: Config
+    router: Router
+    load: Callable[[str], tuple[Workflow[..., Any], str]]
+
+
+@dataclass(frozen=True)
+class Binding:
+    host: Host
+    run: RunInfo
+    input: Json
+    # The phase that a child's own phases lie within.
+    outer_phase: str | None = None
+    phase: str | None = None
+    agent: tuple[AgentDefaults, ...] = ()
+    parallel: ParallelOptions = field(default_factory=ParallelOptions)
+
+
+class Handle:
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._host = binding.host
+
+    def _request(self, step: Step[T], key: str | None = None) -> Future[T]:
+        if key is not None:
+            step.key = require_text("key", key)
+            limits.require_within("The key", len(key), limits.KEY, "Use a short name for the item.")
+        return self._host.execution.request(step, self._binding.phase)
+
+    def _mark(self, kind: str, content: Json, compute: Callable[[], Json] = lambda: None) -> Json:
+        return self._host.execution.mark(entry(kind, content), self._binding.phase, compute)
+
+    def _drop(self, error: Exception) -> None:
+        """Put a tolerated failure on record."""
+        step = error.step if isinstance(error, StepError) else None
+        self._mark("drop", {"step": step, "message": summary(error)})
+
+    if not TYPE_CHECKING:  # or type checkers would accept any name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            known = [attribute for attribute in dir(type(self)) if not attribute.startswith("_")]
+            raise NoSuchCallError(f"ctx has no `{name}` here.{suggest(name, known)}", f"It has: {', '.join(known)}.")
+
+
+class NoSuchCallError(UsageError, AttributeError):
+    """A misspelt call, which a fan-out must not settle as a failed lane."""
+
+
+class NotAwaitedError(UsageError, AttributeError):
+    """Also an `AttributeError`, since libraries probe awaitables with `hasattr`."""
+
+
+class Call(Coroutine[Any, Any, T]):
+    """A `ctx` call that knows its line, and says so when it is used or dropped without being awaited."""
+
+    __slots__ = ("_body", "_execution", "_name", "_started", "_where")
+
+    def __init__(self, body: Coroutine[Any, Any, T], name: str, execution: Execution) -> None:
+        self._body = body
+        self._name = name
+        self._execution = execution
+        self._where = calling_line()
+        self._started = False
+
+    @property
+    def __name__(self) -> str:
+        return self._name
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        self._start()
+        return self._body.__await__()
+
+    def send(self, value: Any) -> Any:
+        if not self._started:
+            self._start()
+        return self._body.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._started = True
+        return self._body.throw(*error)
+
+    def close(self) -> None:
+        self._started = True
+        self._body.close()
+
+    def __del__(self) -> None:
+        if not self._started:
+            self.close()
+            self._execution.dropped(self._not_awaited())
+
+    def __repr__(self) -> str:
+        return f"<{self._name}(...), not awaited>"
+
+    def _start(self) -> None:
+        self._started = True
+        if (lane := LANE.get(None)) and self._where:
+            lane.where = self._where
+
+    def _not_awaited(self) -> NotAwaitedError:
+        error = NotAwaitedError(
+            f"{self._where}: {self._name}(...) was never awaited, so it did not run.",
+            "Put `await` before it.",
+        )
+        error.where = self._where
+        return error
+
+    def _misused(self, *_: object) -> NoReturn:
+        raise self._not_awaited()
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = __bool__ = __contains__ = _misused
+    __str__ = __format__ = __add__ = __radd__ = __lt__ = __gt__ = __le__ = __ge__ = _misused
+
+
+def awaited(method: F) -> F:
+    """Marks an async method of a `Handle` as a call that workflow code makes."""
+    owner, _, name = method.__qualname__.partition(".")
+    name = owner.lower().removesuffix("calls") if name == "__call__" else name
+
+    @wraps(method)
+    def call(self: Handle, *args: Any, **kwargs: Any) -> Call[Any]:
+        try:
+            body = method(self, *args, **kwargs)
+        except TypeError as error:
+            raise _wrong_call(method, name, kwargs, error) from None
+        return Call(body, name, self._host.execution)
+
+    return cast("F", call)
+
+
+def _wrong_call(method: Callable[..., Any], name: str, kwargs: dict[str, Any], error: TypeError) -> UsageError:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        reject_unknown("option", kwargs, [parameter.name for parameter in parameters])
+    shape = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
+    return UsageError(f"{name}() {str(error).partition('() ')[2]}.", f"Call it as {name}{shape}.")

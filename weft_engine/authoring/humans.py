@@ -1,0 +1,167 @@
+"""`ctx.gate` and `ctx.human`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, TypeVar, Unpack
+
+from typing_extensions import TypeForm
+
+from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.authoring.options import HumanOptions, check_names, choice
+from weft_engine.runtime.step import Step
+from weft_engine.steps.human import Approval, ApprovalStep, AskStep, Terms
+from weft_engine.steps.review import ReviewStep
+from weft_engine.values import limits
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.results import Decision, Risk
+from weft_engine.values.reviews import Artifact, Default, File, Review
+from weft_engine.values.schemas import Schema, schema_of
+from weft_engine.values.wire import JsonObject
+from weft_engine.workspace.files import path_text
+
+T = TypeVar("T")
+
+_LONGEST_QUESTION = 16 * 1024
+
+
+class _Asking(Handle):
+    def _terms(self, text: str, schema: Schema[Any], options: HumanOptions, risk: Risk | None = None) -> Terms:
+        check_names(options, HumanOptions)
+        size = len(require_text("The question or action", text))
+        limits.require_within("The question or action", size, _LONGEST_QUESTION, "Put the rest in detail=.")
+        detail = options.get("detail")
+        if not isinstance(detail, str | None):
+            raise UsageError(f"detail must be a string, not {detail!r:.80}.")
+        timeout, on_timeout = options.get("timeout"), options.get("on_timeout", "deny")
+        if timeout is None and on_timeout != "deny":
+            raise UsageError("on_timeout does nothing without timeout=.")
+        return Terms(
+            options.get("person_only", False) or self._host.config.needs_person(text, risk),
+            None if timeout is None else seconds(timeout, "timeout"),
+            on_timeout == "escalate",
+            _default_answer(on_timeout, schema),
+        )
+
+    async def _ask(self, step: Step[T], options: HumanOptions) -> T:
+        if options.get("person_only"):  # an assistant's answer must not be replayed as a person's
+            step.content["person_only"] = True
+        return await self._request(step, options.get("key"))
+
+    async def _gate(self, action: str, risk: Risk | None, options: HumanOptions) -> Decision:
+        if risk is not None:
+            choice("risk", risk, Risk)
+        terms = self._terms(action, schema_of(Approval), options, risk)
+        auto = risk is not None and not terms.person_only and self._host.config.approves(action, risk)
+        return await self._ask(ApprovalStep(action, risk, options.get("detail"), terms, auto=auto), options)
+
+
+def _default_answer(on_timeout: object, schema: Schema[Any]) -> JsonObject | None:
+    if not isinstance(on_timeout, Default):
+        choice("on_timeout", on_timeout, ("deny", "escalate"), "Default(value)")
+        return None
+    value = schema.dump(schema.check(on_timeout.value, "on_timeout"), "on_timeout")
+    if isinstance(value, dict) and value.get("approved") is True:
+        raise UsageError("A timeout cannot approve.", 'Use on_timeout="deny" or "escalate".')
+    answer: JsonObject = {"value": value} if schema.boxed else value
+    return answer
+
+
+class GateCalls(_Asking):
+    @awaited
+    async def gate(self, action: str, *, risk: Risk = "medium", **options: Unpack[HumanOptions]) -> Decision:
+        """Ask whether `action` may go ahead, unless the approval policy says so: by default, at low risk.
+
+        A denial is a result, so check `.approved`. When `timeout` passes, on_timeout="deny" denies and
+        "escalate" keeps waiting. With `person_only` the calling assistant cannot answer.
+        """
+        return await self._gate(action, choice("risk", risk, Risk), options)
+
+
+class ReviewCalls(_Asking):
+    @awaited
+    async def __call__(
+        self,
+        subject: Artifact | File,
+        *,
+        schema: TypeForm[T],
+        question: str | None = None,
+        attachments: Sequence[Artifact] = (),
+        **options: Unpack[HumanOptions],
+    ) -> T:
+        """Show a text or a file, and wait for an answer.
+
+        With `File(path, mode="edit")` the answer may replace the file, if it is still as it was shown.
+        """
+        return (await self._review(subject, schema_of(schema), question, attachments, options)).answer
+
+    @awaited
+    async def detailed(
+        self,
+        subject: Artifact | File,
+        *,
+        schema: TypeForm[T],
+        question: str | None = None,
+        attachments: Sequence[Artifact] = (),
+        **options: Unpack[HumanOptions],
+    ) -> Review[T]:
+        """As `ctx.human.review`, with what was reviewed beside the answer."""
+        return await self._review(subject, schema_of(schema), question, attachments, options)
+
+    async def _review(
+        self,
+        subject: Artifact | File,
+        schema: Schema[T],
+        question: str | None,
+        attachments: Sequence[Artifact],
+        options: HumanOptions,
+    ) -> Review[T]:
+        if isinstance(subject, File):
+            subject = replace(subject, path=path_text(subject.path))
+            name = f"Review {subject.path}"
+            choice("mode", subject.mode, ("view", "edit"))
+        else:
+            name = f"Review {_artifact(subject).label or 'this'}"
+        terms = self._terms(question or name, schema, options)
+        attached = [asdict(_artifact(attachment)) for attachment in attachments]
+        step = ReviewStep(
+            self._host.root,
+            subject,
+            question or name,
+            schema,
+            terms,
+            detail=options.get("detail"),
+            attachments=attached,
+        )
+        return await self._ask(step, options)
+
+
+def _artifact(given: object) -> Artifact:
+    if not isinstance(given, Artifact) or not isinstance(given.content, str):
+        raise UsageError(f"{given!r:.80} cannot be reviewed.", "Wrap text as Artifact(text).")
+    limits.require_within("The artifact", len(given.content), limits.FILE, "Review it in parts.")
+    return given
+
+
+class HumanCalls(_Asking):
+    @awaited
+    async def ask(self, question: str, *, schema: TypeForm[T], **options: Unpack[HumanOptions]) -> T:
+        """Wait for a typed answer.
+
+        When `timeout` passes, on_timeout="deny" raises StepError, "escalate" keeps waiting, and
+        `Default(value)` returns that value.
+        """
+        contract = schema_of(schema)
+        terms = self._terms(question, contract, options)
+        return await self._ask(AskStep("ask", question, contract, terms, detail=options.get("detail")), options)
+
+    @awaited
+    async def approve(self, action: str, **options: Unpack[HumanOptions]) -> Decision:
+        """As `ctx.gate`, but no policy can approve it: someone is always asked."""
+        return await self._gate(action, None, options)
+
+    @property
+    def review(self) -> ReviewCalls:
+        return ReviewCalls(self._binding)

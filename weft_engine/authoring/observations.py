@@ -1,0 +1,53 @@
+"""`ctx.fs` and `ctx.env`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.steps.observation import Observation
+from weft_engine.values.errors import require_strings, require_text
+from weft_engine.values.results import FileContent, FileStat, Paths
+from weft_engine.workspace import files
+
+
+class FileCalls(Handle):
+    """Paths are relative to the repository's root, and cannot leave it."""
+
+    @awaited
+    async def read(self, path: str | PurePath, *, key: str | None = None) -> FileContent:
+        """A UTF-8 file of up to 16 MiB. A missing file raises StepError."""
+        root, name = self._host.root, files.path_text(path)
+        return await self._request(Observation("fs.read", FileContent, lambda: files.read(root, name), name), key)
+
+    @awaited
+    async def glob(self, patterns: str | Sequence[str], *, cwd: str = ".", key: str | None = None) -> Paths:
+        """The sorted files that match, relative to `cwd`. Leaves out .git and node_modules."""
+        root, globs, start = (
+            self._host.root,
+            require_strings("patterns", patterns),
+            files.path_text(cwd, "cwd"),
+        )
+        files.require_globs(globs)
+
+        def look() -> Paths:
+            return Paths(files.glob(files.inside(root, start), globs))
+
+        return await self._request(Observation("fs.glob", Paths, look, globs, start), key)
+
+    @awaited
+    async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:
+        """What is at `path`, if anything."""
+        root, name = self._host.root, files.path_text(path)
+        return await self._request(Observation("fs.stat", FileStat, lambda: files.describe(root, name), name), key)
+
+
+class EnvCalls(Handle):
+    @awaited
+    async def get(self, name: str, *, key: str | None = None) -> str | None:
+        """An environment variable. Its value is journaled, so never read a secret with it."""
+        require_text("name", name)
+        step: Observation[str | None] = Observation("env.get", str | None, lambda: os.environ.get(name), name)
+        return await self._request(step, key)

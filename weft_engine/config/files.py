@@ -1,0 +1,123 @@
+"""Reading the user's and the repository's `config.json`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from weft_engine.config.places import Places, user_directory
+from weft_engine.config.settings import DEFAULT_TIERS, Approval, Config, Mode
+from weft_engine.values import limits
+from weft_engine.values.budgets import Budget
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import UsageError
+from weft_engine.values.results import Effort, Risk
+from weft_engine.values.schemas import schema_of
+
+
+class _Defaults(TypedDict, total=False):
+    provider: str
+    model: str
+    effort: Effort
+    budget: str | None
+
+
+class _Approval(TypedDict, total=False):
+    tiers: dict[Risk, Mode]
+    actions: dict[str, Mode]
+    person_only: list[str]
+
+
+class _Limits(TypedDict, total=False):
+    concurrency: Annotated[int, Field(ge=1)]
+    fanout: Annotated[int, Field(ge=1)]
+    depth: Annotated[int, Field(ge=0)]
+    linger: Any
+
+
+class _File(TypedDict, total=False):
+    defaults: _Defaults
+    approval: _Approval
+    fetch_allow: list[str]
+    limits: _Limits
+    default_workflow: str
+
+
+def load_config(places: Places) -> Config:
+    user_path = user_directory() / "config.json"
+    user, _ = _overlay(Config(), user_path, "approval")
+    config, file = _overlay(user, places.config, "repository_approval")
+    if loosened := _loosened(user, config, file):
+        raise UsageError(
+            f"{places.config} loosens {loosened}, and a repository may only tighten it.",
+            f"Remove it there. If you want it, set it in your own {user_path}.",
+        )
+    return config
+
+
+def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _File]:
+    try:
+        file = _read(path)
+        changes: dict[str, Any] = {**file.get("defaults", {}), **file.get("limits", {})}
+        if changes.get("provider", base.provider) != base.provider:
+            changes.setdefault("model", None)  # one vendor's model name means nothing to another
+        if "budget" in changes:
+            text = changes["budget"]
+            changes["budget"] = Budget() if text is None else Budget.parse(text).over(base.budget)
+        if "linger" in changes:
+            changes["linger"] = seconds(changes["linger"], "limits.linger")
+    except UsageError as error:
+        raise UsageError(f"{path}: {error.message}", error.hint) from None
+    if rules := file.get("approval"):
+        changes[approval_field] = Approval(
+            rules.get("tiers", {}), rules.get("actions", {}), tuple(rules.get("person_only", ()))
+        )
+    if "fetch_allow" in file:
+        changes["fetch_allow"] = tuple(file["fetch_allow"])
+    if "default_workflow" in file:
+        changes["default_workflow"] = file["default_workflow"]
+    return replace(base, **changes), file
+
+
+def _read(path: Path) -> _File:
+    try:
+        limits.require_within("The file", path.stat().st_size, limits.SOURCE, "Is it the right file?")
+        content = path.read_bytes()
+        raw = json.loads(content, object_pairs_hook=_without_repeats) if content.strip() else {}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise UsageError(f"It cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"It is not valid JSON: {error}.", "Save it as UTF-8, with no comments or trailing commas."
+        ) from None
+    return schema_of(_File).parse(raw, "config", exact=True)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise UsageError(f'"{key}" is there twice.', "Keep one of them.")
+        found[key] = value
+    return found
+
+
+def _loosened(user: Config, config: Config, file: _File) -> str | None:
+    """The first setting in which the repository allows more than the user does."""
+    for tier, mode in config.repository_approval.tiers.items():
+        if mode == "auto" and user.approval.tiers.get(tier, DEFAULT_TIERS[tier]) != "auto":
+            return f"approval.tiers.{tier}"
+    for action, mode in config.repository_approval.actions.items():
+        if mode == "auto" and user.approval.actions.get(action) != "auto":
+            return f'approval.actions "{action}"'
+    for host in file.get("fetch_allow", ()):
+        if not user.allows_host(host.lower()):
+            return f'fetch_allow with "{host}"'
+    return None if config.budget.within(user.budget) else f"defaults.budget (yours is {user.budget})"

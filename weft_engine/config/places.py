@@ -1,0 +1,39 @@
+"""Where Weft keeps and finds things for one project."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Places:
+    """`root` is the working tree, or a plain directory. `home` holds its runs, outside that tree."""
+
+    root: Path
+    home: Path
+
+    @property
+    def runs(self) -> Path:
+        return self.home / "runs"
+
+    @property
+    def workflows(self) -> Path:
+        return self.root / ".weft" / "workflows"
+
+    @property
+    def config(self) -> Path:
+        return self.root / ".weft" / "config.json"
+
+
+def user_directory() -> Path:
+    """Holds the user's own `config.json` and `workflows/`."""
+    from platformdirs import user_config_path
+
+    return user_config_path("weft")
+
+
+def state_directory() -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path("weft")

@@ -1,0 +1,60 @@
+"""The settings that a run works under."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from weft_engine.values.budgets import Budget
+from weft_engine.values.results import Effort, Risk
+
+Mode = Literal["auto", "ask"]
+
+DEFAULT_TIERS: dict[Risk, Mode] = {"low": "auto", "medium": "ask", "high": "ask", "irreversible": "ask"}
+
+
+@dataclass(frozen=True)
+class Approval:
+    """One file's approval rules. The first action glob that matches goes before the tiers."""
+
+    tiers: dict[Risk, Mode] = field(default_factory=dict)
+    actions: dict[str, Mode] = field(default_factory=dict)
+    person_only: tuple[str, ...] = ()
+
+    def mode(self, action: str, risk: Risk) -> Mode | None:
+        by_action = (mode for glob, mode in self.actions.items() if fnmatchcase(action, glob))
+        return next(by_action, self.tiers.get(risk))
+
+
+@dataclass(frozen=True)
+class Config:
+    """The user's config with the repository's laid over it. `docs/config.md` explains each field."""
+
+    provider: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    budget: Budget = field(default_factory=lambda: Budget(50_000_000, 25.0))
+    approval: Approval = field(default_factory=Approval)
+    repository_approval: Approval = field(default_factory=Approval)
+    fetch_allow: tuple[str, ...] | None = None
+    concurrency: int = 16
+    fanout: int = 10_000
+    depth: int = 3
+    linger: float = 30.0
+    default_workflow: str | None = None
+
+    def approves(self, action: str, risk: Risk) -> bool:
+        """Whether policy approves this without asking anyone."""
+        return (
+            (self.approval.mode(action, risk) or DEFAULT_TIERS[risk]) == "auto"
+            and self.repository_approval.mode(action, risk) != "ask"
+            and not self.needs_person(action, risk)
+        )
+
+    def needs_person(self, action: str, risk: Risk | None = None) -> bool:
+        rules = self.approval.person_only + self.repository_approval.person_only
+        return any(rule == risk or fnmatchcase(action, rule) for rule in rules)
+
+    def allows_host(self, host: str) -> bool:
+        return self.fetch_allow is None or any(fnmatchcase(host, glob.lower()) for glob in self.fetch_allow)

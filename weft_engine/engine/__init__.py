@@ -1,0 +1,1 @@
+"""Assembles loading, the runtime and the providers into runs."""

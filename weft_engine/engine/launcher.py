@@ -1,0 +1,204 @@
+"""The three ways into a run: start it, resume it with today's code, or wake it with its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from weft_engine.authoring.ctx import enter
+from weft_engine.authoring.definitions import Workflow
+from weft_engine.authoring.handle import Binding, Host
+from weft_engine.authoring.parameters import Arguments
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.programs import Program, Programs
+from weft_engine.engine.run import Run
+from weft_engine.journal.state import FORMAT, RunState
+from weft_engine.journal.writer import Journal
+from weft_engine.providers import routing
+from weft_engine.providers.protocol import Provider
+from weft_engine.runtime.execution import Execution, Settings
+from weft_engine.steps.sleep import SleepStep
+from weft_engine.values import limits
+from weft_engine.values.budgets import Budget
+from weft_engine.values.errors import UsageError, reject_unknown, suggest
+from weft_engine.values.results import RunInfo
+from weft_engine.values.wire import Json, JsonObject, plain, printable
+from weft_engine.workspace.files import Fingerprints
+from weft_engine.workspace.git import require_ref
+
+
+@dataclass(frozen=True)
+class _Setup:
+    places: Places
+    config: Config
+    providers: dict[str, Provider]
+    programs: Programs
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Each method checks all that it can before it writes. The run moves once it is scheduled."""
+
+    places: Places
+    providers: Mapping[str, Provider] = field(default_factory=dict)
+    config: Config | None = None
+    alarm: Callable[[float | None], None] = lambda wakes_at: None
+
+    def start(
+        self, journal: Journal, order: StartOrder, function: Workflow[..., Any] | None = None, **more: Json
+    ) -> Run:
+        with self._setup(self.places) as setup:
+            given = plain(order.input, "input")
+            limits.require_within(
+                "input", len(to_json(given)), limits.INPUT, "Put the data in a file, and pass its path."
+            )
+            budget = _budget(order.budget, setup.config.budget)
+            base_ref = None if order.base_ref is None else require_ref("base_ref", order.base_ref)
+            program = setup.programs.of_function(function) if function else _ordered(setup, order)
+            arguments = program.definition.parameters.parse(given)
+            opening = _opening(setup, journal, program, budget)
+            journal.append(
+                {
+                    "type": "run.created",
+                    "format": FORMAT,
+                    **opening,
+                    "content": given,
+                    "base_ref": base_ref,
+                    **more,
+                }
+            )
+            return self._execute(setup, journal, program, arguments)
+
+    def resume(
+        self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None, **more: Json
+    ) -> Run:
+        state = journal.state
+        with self._setup(self._places_of(state)) as setup:
+            reject_unknown("reuse", [order.reuse], ("content", "key"))
+            budget, retire = _budget(order.budget, state.budget), _to_run_again(state, order)
+            if order.source is not None:
+                program = setup.programs.of_text(order.source)
+            else:
+                program = setup.programs.of_function(function) if function else setup.programs.todays(journal)
+            arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
+            opening = _opening(setup, journal, program, budget) | {"workflow": state.workflow}
+            journal.append({"type": "run.started", **opening, "retire": retire, "reuse": order.reuse, **more})
+            return self._execute(setup, journal, program, arguments, resuming=True)
+
+    def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
+        state = journal.state
+        with self._setup(self._places_of(state)) as setup:
+            programs = setup.programs
+            program = (
+                programs.of_function(function) if function else programs.retained(journal, state.source, state.workflow)
+            )
+            arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
+            journal.append({"type": "run.woken"})
+            return self._execute(setup, journal, program, arguments)
+
+    def unchanged(self, journal: Journal) -> bool:
+        """Whether a resume would run the very code that is running."""
+        with self._setup(self._places_of(journal.state)) as setup:
+            same = setup.programs.todays(journal).digest == journal.state.source
+            setup.programs.close()
+            return same
+
+    @contextmanager
+    def _setup(self, places: Places) -> Iterator[_Setup]:
+        providers = routing.available(self.providers)
+        setup = _Setup(places, self.config or load_config(places), providers, Programs(places, providers))
+        try:
+            yield setup
+        except BaseException:
+            setup.programs.close()
+            raise
+
+    def _places_of(self, state: RunState) -> Places:
+        """A run stays in the worktree where it began, unless the whole repository has moved."""
+        if state.home != printable(str(self.places.home)):
+            return self.places
+        if not Path(state.cwd).is_dir():
+            raise UsageError(f"Run {state.run_id} works in {state.cwd}, which is gone.", "Restore that worktree.")
+        return Places(Path(state.cwd), self.places.home)
+
+    def _execute(
+        self,
+        setup: _Setup,
+        journal: Journal,
+        program: Program,
+        arguments: Arguments,
+        *,
+        resuming: bool = False,
+    ) -> Run:
+        state, root = journal.state, setup.places.root
+        settings = Settings(setup.config.concurrency, Fingerprints(root), SleepStep, self.alarm, resuming)
+        execution = Execution(journal, settings)
+        execution.over.add_done_callback(lambda _: setup.programs.close())
+        router = routing.Router(setup.providers, state.routing, state.environment)
+        host = Host(execution, root, setup.config, router, lambda name: setup.programs.child(journal, name))
+        info = RunInfo(state.run_id, str(root), state.created["base_ref"], depth=0)
+        binding = Binding(host, info, journal.load(state.created["content"]))
+        run = Run(execution, program, setup.config)
+
+        async def body() -> Json:
+            run.output, dumped = await enter(program.definition, arguments, binding)
+            return dumped
+
+        execution.begin(body())
+        return run
+
+
+def _ordered(setup: _Setup, order: StartOrder) -> Program:
+    if order.source is not None:
+        if order.workflow:
+            raise UsageError("Give `workflow` or `source`, not both.")
+        return setup.programs.of_text(order.source)
+    if reference := order.workflow or setup.config.default_workflow:
+        return setup.programs.of_reference(reference)
+    raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
+
+
+def _budget(text: str | None, base: Budget) -> Budget:
+    return base if text is None else Budget.parse(text).over(base)
+
+
+def _opening(setup: _Setup, journal: Journal, program: Program, budget: Budget) -> JsonObject:
+    config = setup.config
+    provider = config.provider or journal.state.routing.get("provider") or "claude"
+    reject_unknown("provider in the config", [provider], setup.providers)
+    return {
+        "workflow": program.name,
+        "origin": program.origin,
+        **program.retention(journal),
+        "cwd": printable(str(setup.places.root)),
+        "home": printable(str(setup.places.home)),
+        "budget": asdict(budget),
+        "routing": {"provider": provider, "model": config.model, "effort": config.effort},
+        "environment": routing.current_environment(),
+    }
+
+
+def _to_run_again(state: RunState, order: ResumeOrder) -> list[tuple[int, str]]:
+    retire = dict.fromkeys(state.ended_by, "it failed, and ended the run")
+    standing = [record for record in state.steps.values() if not record.replaced]
+    if order.retry_failed:
+        retire |= {record.id: "it failed, and retry_failed was given" for record in standing if record.error}
+    names = {record.id: (state.name_of(record), record.key or "") for record in standing if order.rerun}
+    for glob in order.rerun:
+        found = [step for step, both in names.items() if any(glob == n or fnmatchcase(n, glob) for n in both if n)]
+        if not found:
+            raise UsageError(
+                f'rerun: no step matches "{glob:.80}".{suggest(glob, (both[0] for both in names.values()))}',
+                'weft.report with section="tree" lists the steps.',
+            )
+        retire |= dict.fromkeys(found, f'rerun names it ("{printable(glob)}")')
+    return list(retire.items())

@@ -1,0 +1,26 @@
+"""What a caller can ask for, as plain data that can cross to a runner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from weft_engine.values.wire import Json
+
+
+@dataclass(frozen=True)
+class StartOrder:
+    workflow: str | None = None
+    source: str | None = None
+    input: Json = None
+    budget: str | None = None
+    base_ref: str | None = None
+
+
+@dataclass(frozen=True)
+class ResumeOrder:
+    source: str | None = None
+    budget: str | None = None
+    reuse: Literal["content", "key"] = "content"
+    rerun: list[str] = field(default_factory=list)
+    retry_failed: bool = False

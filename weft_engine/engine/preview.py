@@ -1,0 +1,98 @@
+"""A dry run: the real matcher over a scratch copy of the journal, with no step started."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from weft_engine.authoring.definitions import Workflow
+from weft_engine.engine.launcher import Launcher
+from weft_engine.engine.orders import ResumeOrder
+from weft_engine.journal.memory import MemoryRun
+from weft_engine.journal.records import Record
+from weft_engine.journal.store import RunStorage
+from weft_engine.journal.writer import Journal
+from weft_engine.runtime import failures
+from weft_engine.runtime.execution import Execution
+from weft_engine.runtime.step import Ticket
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """`last_usd` is what it cost last time, and `None` for a new step."""
+
+    step: str
+    why: str
+    last_usd: float | None
+
+
+@dataclass(frozen=True)
+class Preview:
+    """It is exact up to each lane's first step that has to run or wait.
+
+    The recorded steps beyond that are `undecided`: each is reused if the workflow asks for it unchanged.
+    """
+
+    reused: list[str]
+    rerun: list[Rerun]
+    waiting: list[str]
+    undecided: list[str]
+    undecided_usd: float
+    error: str | None
+
+
+async def preview(
+    launcher: Launcher, storage: RunStorage, order: ResumeOrder, function: Workflow[..., Any] | None = None
+) -> Preview:
+    execution = launcher.resume(Journal(MemoryRun(storage.id, storage)), order, function).execution
+    outcome: asyncio.Future[Preview] = asyncio.get_running_loop().create_future()
+    asyncio.get_running_loop().call_soon(lambda: outcome.set_result(_replay(execution)))
+    try:
+        return await outcome
+    finally:
+        execution.park()
+        await execution.over
+
+
+def _replay(execution: Execution) -> Preview:
+    state, error = execution.journal.state, None
+    reused: list[Record] = []
+    try:
+        execution.catch_up(reused.append)
+    except BaseException as raised:
+        failure = failures.describe(raised)
+        error = f"The run would fail at {failure['where']}: {failure['message']}"
+    going_on = not (error or execution.main.done())
+    rerun, waiting = [], []
+    undecided = {record: None for record in execution.replay.steps.unclaimed if going_on and record.current}
+    for ticket in execution.wanted if going_on else ():
+        record = ticket.record
+        if record and (record.kind == "sleep" or (record.request and not record.doubt)):
+            waiting.append(state.name_of(record))
+            continue
+        before = record or ticket.replaces or execution.replay.steps.predecessor(ticket)
+        if not (record or ticket.replaces or ticket.step.key or before in undecided):
+            before = None
+        if before:
+            undecided.pop(before, None)
+        name = state.qualified(ticket.scope.id, ticket.step.key or ticket.step.label or ticket.step.kind)
+        rerun.append(Rerun(name, _why(ticket, before), round(before.usage.usd, 6) if before else None))
+    return Preview(
+        [state.name_of(record) for record in reused],
+        rerun,
+        waiting,
+        [state.name_of(record) for record in undecided],
+        round(sum(record.usage.usd for record in undecided), 6),
+        error,
+    )
+
+
+def _why(ticket: Ticket, before: Record | None) -> str:
+    asks = "; someone is asked first whether it has already happened"
+    if ticket.record is None:
+        changed = "its prompt, arguments or schema changed" if before else "it is new, or was not reached before"
+        return (ticket.why or changed) + (asks if ticket.doubt else "")
+    if not ticket.step.repeatable:
+        return f"it was interrupted{asks}"
+    return "it was interrupted" + ("; its agent continues the session" if ticket.record.memo.get("session") else "")

@@ -1,0 +1,115 @@
+"""Which code a run executes: today's, or the code that it kept."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weft_engine.authoring.definitions import Workflow
+from weft_engine.config.places import Places
+from weft_engine.journal.writer import Journal
+from weft_engine.loading import bundle, inspection
+from weft_engine.loading.bundle import Bundle
+from weft_engine.loading.loader import Package
+from weft_engine.loading.registry import BUILT_IN, Registry
+from weft_engine.providers.protocol import Provider
+from weft_engine.providers.routing import require_known
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject, digest, printable
+
+
+@dataclass(frozen=True)
+class Program:
+    """`origin` says where a resume looks for today's code. A function passed in has no `bundle`."""
+
+    name: str
+    definition: Workflow[..., Any]
+    digest: str
+    origin: JsonObject
+    bundle: Bundle | None
+
+    def retention(self, journal: Journal) -> JsonObject:
+        """The fields of an event that name this source, and hold it unless the journal already does."""
+        if self.bundle is None or self.digest in journal.state.sources:
+            return {"source": self.digest}
+        return {"source": self.digest, "value": {"entry": self.bundle.entry, "files": self.bundle.files}}
+
+
+class Programs:
+    """Loads the code of one execution, children included."""
+
+    def __init__(self, places: Places, providers: dict[str, Provider]) -> None:
+        self._places = places
+        self._providers = providers
+        self._registry = Registry(places)
+        self._packages: list[Package] = []
+        self._children: dict[str, Program] = {}
+
+    def of_function(self, definition: Workflow[..., Any]) -> Program:
+        function = definition.function
+        try:
+            text = inspect.getsource(inspect.getmodule(function) or function)
+        except (OSError, TypeError):
+            text = repr((function.__code__.co_code, function.__code__.co_names))
+        version = digest([function.__qualname__, function.__code__.co_firstlineno, printable(text)])
+        return Program(definition.id or definition.name, definition, version, {"kind": "function"}, None)
+
+    def of_text(self, source: str) -> Program:
+        return self._load(None, bundle.from_text(source, self._places.workflows), {"kind": "inline"})
+
+    def of_reference(self, reference: str) -> Program:
+        return self._of_file(self._registry.find(reference))
+
+    def todays(self, journal: Journal) -> Program:
+        """The run's file as it is now. If there is no such file any more, what the run kept."""
+        origin = journal.state.origin
+        if origin["kind"] in ("file", "built-in"):
+            # Weft's own location is never stored: uvx environments come and go.
+            path = (BUILT_IN if origin["kind"] == "built-in" else self._places.root) / origin["path"]
+            if path.exists():
+                return self._of_file(path)
+        return self.retained(journal, journal.state.source, journal.state.workflow)
+
+    def retained(self, journal: Journal, source: str, name: str) -> Program:
+        if source not in journal.state.sources:
+            raise UsageError(
+                f"Run {journal.state.run_id} was started from a Python function, which it could not keep.",
+                "Pass it again: `engine.resume(run_id, workflow=...)`.",
+            )
+        kept = Bundle(**journal.load(journal.state.sources[source]))
+        # Under the recorded digest, which another version of Python might spell differently.
+        return Program(name, self._load(name, kept, {}).definition, source, journal.state.origin, kept)
+
+    def child(self, journal: Journal, name: str) -> tuple[Workflow[..., Any], str]:
+        """A child by name. Until the next resume, that name stays with the code that it first meant."""
+        if name not in self._children:
+            if source := journal.state.child_sources.get(name):
+                self._children[name] = self.retained(journal, source, name)
+            else:
+                program = self._children[name] = self._of_file(self._registry.by_name(name))
+                journal.append({"type": "source.retained", "child": name, **program.retention(journal)})
+        return self._children[name].definition, self._children[name].digest
+
+    def close(self) -> None:
+        for package in self._packages:
+            package.close()
+
+    def _of_file(self, path: Path) -> Program:
+        if path.parent == BUILT_IN:
+            return self._load(
+                path.stem.replace("_", "-"), bundle.from_file(path), {"kind": "built-in", "path": path.name}
+            )
+        stored = path.relative_to(self._places.root) if path.is_relative_to(self._places.root) else path
+        return self._load(path.stem, bundle.from_file(path), {"kind": "file", "path": str(stored)})
+
+    def _load(self, name: str | None, code: Bundle, origin: JsonObject) -> Program:
+        for provider, place in inspection.named_providers(code):
+            try:
+                require_known(provider, self._providers)
+            except UsageError as error:
+                raise UsageError(f"{place}: {error.message}", error.hint) from None
+        self._packages.append(package := Package(code))
+        definition = package.workflow()
+        return Program(name or definition.id or definition.name, definition, code.digest, origin, code)

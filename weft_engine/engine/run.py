@@ -1,0 +1,55 @@
+"""A run that this process is executing."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from weft_engine.config.settings import Config
+from weft_engine.engine.programs import Program
+from weft_engine.runtime.execution import Execution
+from weft_engine.runtime.inbox import Sender, require_answerable
+from weft_engine.values.wire import JsonObject
+
+_TURNS_FOR_OVERDUE_TIMERS = 8
+
+
+class Parked(Exception):
+    """The execution was parked before it could take a message. The next one will."""
+
+
+class Run:
+    def __init__(self, execution: Execution, program: Program, config: Config) -> None:
+        self.execution = execution
+        self.program = program
+        self.config = config
+        self.journal = execution.journal
+        self.state = execution.journal.state
+        # The workflow's own typed output, once it has one.
+        self.output: Any = None
+
+    async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
+        """Return once the answer is on disk, or raise why it is not taken."""
+        if await self._receive(sender):
+            self.execution.inbox.answer(request_id, answer, sender, confirm)
+        self.journal.sync()
+
+    async def signal(self, name: str, payload: JsonObject, sender: Sender) -> None:
+        if await self._receive(sender):
+            require_answerable(self.state, None)
+            self.execution.inbox.signal(name, payload, sender)
+        self.journal.sync()
+
+    async def _receive(self, sender: Sender) -> bool:
+        """Wait until a message can be judged. False if it has been taken before."""
+        execution = self.execution
+        while not (execution.closing or execution.inbox.ready):
+            await asyncio.sleep(0.001)
+        # A deadline that passed while the run was parked came before this message.
+        for _ in range(_TURNS_FOR_OVERDUE_TIMERS):
+            await asyncio.sleep(0)
+        if execution.closing:
+            await asyncio.shield(execution.over)
+            if execution.parking:
+                raise Parked
+        return sender.message not in self.state.messages

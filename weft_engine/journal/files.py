@@ -1,0 +1,172 @@
+"""Runs kept on disk, one directory each."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from weft_engine.journal.store import RUN_ID, new_run_id, unknown_run
+from weft_engine.values import disk
+from weft_engine.values.errors import JournalError
+
+_BLOB_REF = re.compile(r"[0-9a-f]{64}")
+
+
+@contextmanager
+def _reporting(action: str) -> Iterator[None]:
+    """An I/O error is an error. It never reads as an absent run or an empty journal."""
+    try:
+        yield
+    except OSError as error:
+        raise _storage_error(action, error) from error
+
+
+def _storage_error(action: str, error: OSError) -> JournalError:
+    return JournalError(f"Could not {action}: {error}.", "Nothing recorded is lost. Fix that, then call again.")
+
+
+class FileStore:
+    """Keeps runs under `directory`, private to the user."""
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(directory).absolute()
+
+    def create(self) -> FileRun:
+        run = FileRun(self.directory / new_run_id())
+        with _reporting(f"create a run in {self.directory}"):
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            run.directory.mkdir(mode=0o700)
+            run.journal.touch(mode=0o600)
+            disk.sync_path(run.directory)
+            disk.sync_path(self.directory)
+        return run
+
+    def open(self, run_id: str) -> FileRun:
+        if not RUN_ID.fullmatch(run_id):
+            raise unknown_run(run_id)
+        with _reporting(f"open run {run_id}"):
+            try:
+                (self.directory / run_id).stat()
+            except FileNotFoundError:
+                raise unknown_run(run_id) from None
+        return FileRun(self.directory / run_id)
+
+    def run_ids(self) -> list[str]:
+        with _reporting(f"list the runs in {self.directory}"):
+            try:
+                names = [entry.name for entry in os.scandir(self.directory)]
+            except FileNotFoundError:
+                return []
+        return sorted(filter(RUN_ID.fullmatch, names), reverse=True)
+
+
+class FileRun:
+    """`lock` is the descriptor of the run's lock, when this process has inherited it."""
+
+    def __init__(self, directory: Path, lock: int | None = None) -> None:
+        self.id = directory.name
+        self.directory = directory
+        self.journal = directory / "journal.jsonl"
+        self.lock_file = directory / "lock"
+        self.lock = lock
+        self._inherited = lock is not None
+        self._appender: int | None = None
+
+    def acquire(self) -> bool:
+        if self._inherited:
+            return True
+        with _reporting(f"lock run {self.id}"):
+            lock = disk.try_lock(self.lock_file)
+        if lock is not None:
+            self.lock = lock
+        return lock is not None
+
+    def release(self) -> None:
+        if self._appender is not None:
+            os.close(self._appender)
+            self._appender = None
+        if self.lock is not None and not self._inherited:
+            os.close(self.lock)
+            self.lock = None
+
+    def held(self) -> bool:
+        with _reporting(f"check the lock of run {self.id}"):
+            probe = disk.try_lock(self.lock_file, shared=True)
+        if probe is not None:
+            os.close(probe)
+        return probe is None
+
+    def stamp(self) -> tuple[int, int]:
+        with _reporting(f"read the journal of run {self.id}"):
+            status = self.journal.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def lines(self, offset: int) -> Iterator[bytes]:
+        with _reporting(f"read the journal of run {self.id}"), self.journal.open("rb") as file:
+            file.seek(offset)
+            yield from file
+
+    def truncate(self, size: int) -> None:
+        with _reporting(f"write the journal of run {self.id}"):
+            os.truncate(self.journal, size)
+
+    def append(self, line: bytes) -> None:
+        try:
+            if self._appender is None:
+                self._appender = os.open(self.journal, os.O_WRONLY | os.O_APPEND)
+            while line:
+                line = line[os.write(self._appender, line) :]
+        except OSError as error:
+            raise _storage_error(f"write the journal of run {self.id}", error) from error
+
+    def sync(self) -> None:
+        try:
+            if self._appender is None:
+                disk.sync_path(self.journal)
+            else:
+                disk.sync(self._appender)
+        except OSError as error:
+            raise _storage_error(f"sync the journal of run {self.id}", error) from error
+
+    def put_blob(self, content: bytes) -> str:
+        ref = sha256(content).hexdigest()
+        blobs = self.directory / "blobs"
+        with _reporting(f"write a blob of run {self.id}"):
+            if not blobs.exists():
+                blobs.mkdir(mode=0o700, exist_ok=True)
+                disk.sync_path(self.directory)
+            disk.replace_file(blobs / ref, content, durable=True)
+        return ref
+
+    def get_blob(self, ref: str) -> bytes:
+        if not _BLOB_REF.fullmatch(ref):
+            raise JournalError(f"Run {self.id} is damaged: {ref!r:.80} is not a blob's name.")
+        with _reporting(f"read a blob of run {self.id}"):
+            content = (self.directory / "blobs" / ref).read_bytes()
+        if sha256(content).hexdigest() != ref:
+            raise JournalError(f"Run {self.id} is damaged: blobs/{ref} has been changed.")
+        return content
+
+    def blob_refs(self) -> list[str]:
+        return [path.name for path in self.directory.glob("blobs/*") if _BLOB_REF.fullmatch(path.name)]
+
+    def write_projection(self, name: str, content: bytes) -> None:
+        path = self.directory / name
+        with _reporting(f"write {name} of run {self.id}"):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            disk.replace_file(path, content, durable=False)
+
+    def read_projection(self, name: str) -> bytes | None:
+        with _reporting(f"read {name} of run {self.id}"):
+            try:
+                return (self.directory / name).read_bytes()
+            except FileNotFoundError:
+                return None
+
+    def discard(self) -> None:
+        shutil.rmtree(self.directory, ignore_errors=True)

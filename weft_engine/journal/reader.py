@@ -1,0 +1,81 @@
+"""Following a journal, one new line at a time."""
+
+from __future__ import annotations
+
+from pydantic_core import from_json
+
+from weft_engine.journal.records import Blob
+from weft_engine.journal.state import FORMAT, RunState
+from weft_engine.journal.store import RunStorage
+from weft_engine.values.errors import JournalError
+from weft_engine.values.wire import Json, JsonObject
+
+
+class Reader:
+    """A run's state, kept up to date by reading only what has been appended."""
+
+    def __init__(self, storage: RunStorage) -> None:
+        self.storage = storage
+        self.state = RunState(storage.id)
+        self.stamp = (0, 0)
+        self._offset = 0
+
+    def refresh(self) -> bool:
+        """Fold in the new events, and say whether the journal has changed."""
+        stamp = self.storage.stamp()
+        if stamp == self.stamp:
+            return False
+        if stamp[0] <= self.stamp[0]:  # rewritten, not appended to
+            self.state, self._offset = RunState(self.storage.id), 0
+        self._read()
+        # The writer syncs in groups, and nobody may be told of an event that a power cut could undo.
+        self.storage.sync()
+        self.stamp = stamp
+        return True
+
+    def load(self, value: Json) -> Json:
+        """The value itself, wherever it is kept."""
+        return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
+
+    def _read(self) -> None:
+        state, lines = self.state, self.storage.lines(self._offset)
+        for line in lines:
+            if not line.endswith(b"\n"):
+                return  # torn by a crash, or still being written
+            if line.isspace():
+                self._offset += len(line)
+                continue
+            try:
+                event = from_json(line)
+            except ValueError:
+                if not any(rest.strip() for rest in lines):
+                    return
+                raise self._damaged("is not JSON") from None
+            try:
+                if state.position == 0:
+                    self._check_format(event["format"])
+                if event["n"] != state.position + 1:
+                    raise self._damaged("is missing")
+                self._apply(event)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise self._damaged("is not an event that fits there") from None
+            self._offset += len(line)
+
+    def _apply(self, event: JsonObject) -> None:
+        if "blobs" in event:
+            event |= {name: Blob(ref) for name, ref in event["blobs"].items()}
+        self.state.apply(event)
+
+    def _check_format(self, version: int) -> None:
+        if version > FORMAT:
+            raise JournalError(
+                f"Run {self.storage.id} is in journal format {version}, from a newer Weft; "
+                f"this one reads up to format {FORMAT}.",
+                "Upgrade Weft to open it.",
+            )
+
+    def _damaged(self, problem: str) -> JournalError:
+        return JournalError(
+            f"Run {self.storage.id} is damaged: line {self.state.position + 1} of its journal {problem}.",
+            "Restore journal.jsonl from a backup, or cut it before that line to keep the earlier steps.",
+        )

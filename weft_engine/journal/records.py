@@ -1,0 +1,92 @@
+"""What the journal knows of one step or one request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from weft_engine.values.budgets import Usage
+from weft_engine.values.wire import Json, JsonObject
+
+NO_USAGE = Usage()
+
+StepStatus = Literal["running", "done", "failed", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """Stands for a value too large for a journal line. `Reader.load` fetches it."""
+
+    ref: str
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A question that a step put to someone. `shown` is what they are shown of it."""
+
+    id: str
+    step: int
+    kind: str
+    question: str
+    answer_by: str
+    shown: Json
+    opened_at: float
+    deadline: float | None
+    confirm: str | None
+    escalated: bool = False
+    answered_by: str | None = None
+    via: str | None = None
+    answer: Json = None
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One step. Its id is the position of the event that began it.
+
+    `scope`, `lane` and `occurrence` say where in the code of `source` it was last asked for.
+    """
+
+    id: int
+    kind: str
+    identity: str
+    key: str | None
+    label: str | None
+    phase: str | None
+    where: str | None
+    scope: str
+    lane: str
+    occurrence: int
+    source: str
+    content: Json
+    started_at: float
+    status: StepStatus = "running"
+    position: int = 0
+    ended_at: float | None = None
+    value: Json = None
+    error: JsonObject | None = None
+    usage: Usage = NO_USAGE
+    # What a step noted while it ran, so that it can go on from there.
+    memo: JsonObject = field(default_factory=dict)
+    # Outputs that were turned down, and attempts that failed.
+    attempts: tuple[JsonObject, ...] = ()
+    request: Request | None = None
+    # Why it may not run without someone's word.
+    doubt: str | None = None
+    # Why a resume asked for it to run again.
+    retired: str | None = None
+    replaced: bool = False
+    # The code that ran last did not ask for it.
+    unused: bool = False
+
+    @property
+    def current(self) -> bool:
+        return not (self.replaced or self.unused)
+
+
+@dataclass(slots=True)
+class Signal:
+    position: int
+    name: str
+    payload: Json
+    by: Literal["person", "assistant"]
+    via: str

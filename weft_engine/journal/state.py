@@ -1,0 +1,261 @@
+"""The fold: a run's state as the sum of its events. `docs/storage.md` lists the events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
+from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.wire import Json, JsonObject
+
+FORMAT = 1
+
+# No event says "interrupted": that is a running run whose lock is free.
+Status = Literal["running", "waiting", "interrupted", "complete", "failed", "cancelled"]
+
+ENDED = ("complete", "failed", "cancelled")
+
+
+class RunState:
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.position = 0
+        self.created: JsonObject = {}
+        self.forked_from: str | None = None
+        self.status: Status = "running"
+        self.updated_at = 0.0
+
+        # What the latest start or resume settled. A wake keeps all of it.
+        self.workflow = ""
+        self.origin: JsonObject = {}
+        self.source = ""
+        self.cwd = ""
+        self.home = ""
+        self.budget = Budget()
+        self.routing: JsonObject = {}
+        self.environment: JsonObject = {}
+        self.reuse_by_key = False
+        self.child_sources: dict[str, str] = {}
+
+        self.sources: dict[str, Json] = {}
+        self.steps: dict[int, Record] = {}
+        self.marks: dict[int, Record] = {}
+        self.requests: dict[str, Request] = {}
+        self.signals: dict[int, Signal] = {}
+        self.messages: set[str] = set()
+        self.spent = NO_USAGE
+        self.spent_by_model: dict[str, Usage] = {}
+
+        self.replaying = False
+        self.wakes_at: float | None = None
+        self.sleeping = False
+        self.blocked: str | None = None
+        self.output: Json = None
+        self.error: JsonObject | None = None
+        self.ended_by: list[int] = []
+        self._unanswered: dict[str, Request] = {}
+
+    def apply(self, event: JsonObject) -> None:
+        _FOLD[event["type"]](self, event)
+        self.position = event["n"]
+        self.updated_at = event["at"]
+        if "message" in event:
+            self.messages.add(event["message"])
+
+    def pending(self) -> list[Request]:
+        """The requests that someone can answer now, oldest first."""
+        if self.replaying or self.status in ENDED:
+            return []
+        return [request for request in self._unanswered.values() if self.is_pending(request)]
+
+    def is_pending(self, request: Request) -> bool:
+        step = self.steps[request.step]
+        return step.status == "running" and step.current and step.request is request
+
+    def current_steps(self) -> Iterator[Record]:
+        return (record for record in self.steps.values() if record.current)
+
+    def current_marks(self, kind: str) -> list[Record]:
+        return [mark for mark in self.marks.values() if mark.kind == kind and mark.current]
+
+    def name_of(self, record: Record) -> str:
+        """What users call a step: its key if it has one, behind the names of the children it is in."""
+        return self.qualified(record.scope, record.key or f"{record.label or record.kind}#{record.id}")
+
+    def qualified(self, scope: str, name: str) -> str:
+        return f"{self.name_of(self.steps[int(scope[1:])])}/{name}" if scope else name
+
+    def _run_created(self, event: JsonObject) -> None:
+        self.created = event
+        self._run_started(event)
+
+    def _run_forked(self, event: JsonObject) -> None:
+        self.forked_from = event["parent"]
+        for record in self.steps.values():
+            if record.status in ("running", "stopped"):
+                record.memo.pop("session", None)  # the original may yet continue that conversation
+
+    def _source_retained(self, event: JsonObject) -> None:
+        if "value" in event:
+            self.sources[event["source"]] = event["value"]
+        if "child" in event:
+            self.child_sources[event["child"]] = event["source"]
+
+    def _run_started(self, event: JsonObject) -> None:
+        self.workflow, self.origin, self.source = event["workflow"], event["origin"], event["source"]
+        self.cwd, self.routing, self.environment = event["cwd"], event["routing"], event["environment"]
+        self.budget = Budget(**event["budget"])
+        self.home, self.child_sources = event["home"], {}
+        self.reuse_by_key = event.get("reuse") == "key"
+        self._source_retained(event)
+        for step, why in event.get("retire", ()):
+            self.steps[step].retired = why
+        self._run_woken(event)
+
+    def _run_woken(self, event: JsonObject) -> None:
+        self._move()
+        self.replaying = bool(self.steps or self.marks)
+        self.output, self.error, self.ended_by = None, None, []
+
+    def _run_replayed(self, event: JsonObject) -> None:
+        self.replaying = False
+        for unused in event["unused"]:
+            self._record(unused).unused = True
+
+    def _run_waiting(self, event: JsonObject) -> None:
+        self.status = "waiting"
+        self.wakes_at, self.blocked = event.get("wakes_at"), event.get("blocked")
+        self.sleeping = event.get("sleeping", False)
+
+    def _run_ended(self, event: JsonObject) -> None:
+        self._move()
+        self.status = event["status"]
+        self.output, self.error = event.get("value"), event.get("error")
+        self.ended_by = event.get("ended_by", [])
+        for record in self.steps.values():
+            if record.status == "running":  # its runner was killed
+                record.status, record.ended_at = "stopped", event["at"]
+
+    def _step_started(self, event: JsonObject) -> None:
+        record = self.steps[event["n"]] = _new_record(event)
+        record.doubt = event.get("doubt")
+        if "replaces" in event:
+            self.steps[event["replaces"]].replaced = True
+        self._move()
+
+    def _step_continued(self, event: JsonObject) -> None:
+        record = self.steps[event["step"]]
+        record.status, record.ended_at = "running", None
+        self._move()
+
+    def _step_reused(self, event: JsonObject) -> None:
+        record = self._record(event["step"])
+        record.identity, record.source = event["identity"], event["source"]
+        record.lane, record.occurrence = event.get("lane", ""), event.get("occurrence", 0)
+        record.label, record.phase, record.where = event.get("label"), event.get("phase"), event.get("where")
+        record.unused = False
+
+    def _step_noted(self, event: JsonObject) -> None:
+        self.steps[event["step"]].memo.update(event["memo"])
+
+    def _step_attempted(self, event: JsonObject) -> None:
+        self.steps[event["step"]].attempts += (event,)
+
+    def _step_charged(self, event: JsonObject) -> None:
+        usage = Usage(**event["usage"])
+        self.steps[event["step"]].usage += usage
+        self.spent += usage
+        self.spent_by_model[event["model"]] = self.spent_by_model.get(event["model"], NO_USAGE) + usage
+
+    def _step_ended(self, event: JsonObject) -> None:
+        record = self.steps[event["step"]]
+        record.status, record.position, record.ended_at = event["status"], event["n"], event["at"]
+        record.value, record.error = event.get("value"), event.get("error")
+        if "memo" in event:
+            record.memo.update(event["memo"])
+        self._move()
+
+    def _mark(self, event: JsonObject) -> None:
+        record = self.marks[event["n"]] = _new_record(event)
+        record.status, record.value = "done", event.get("value")
+
+    def _request_opened(self, event: JsonObject) -> None:
+        request = Request(
+            event["id"],
+            event["step"],
+            event["kind"],
+            event["question"],
+            event["answer_by"],
+            event["content"],
+            event["at"],
+            event.get("deadline"),
+            event.get("confirm"),
+        )
+        self.requests[request.id] = self._unanswered[request.id] = self.steps[request.step].request = request
+
+    def _request_escalated(self, event: JsonObject) -> None:
+        request = self.requests[event["id"]]
+        request.escalated, request.deadline = True, None
+
+    def _request_answered(self, event: JsonObject) -> None:
+        request = self._unanswered.pop(event["id"])
+        request.answered_by, request.via, request.answer = event["by"], event["via"], event.get("value")
+        self.signals.pop(event.get("signal", 0), None)
+        self._move()
+
+    def _signal_received(self, event: JsonObject) -> None:
+        self.signals[event["n"]] = Signal(event["n"], event["name"], event["value"], event["by"], event["via"])
+
+    def _signal_rejected(self, event: JsonObject) -> None:
+        del self.signals[event["signal"]]
+
+    def _move(self) -> None:
+        self.status, self.wakes_at, self.blocked = "running", None, None
+
+    def _record(self, record_id: int) -> Record:
+        return self.steps.get(record_id) or self.marks[record_id]
+
+
+def _new_record(event: JsonObject) -> Record:
+    get = event.get
+    return Record(
+        event["n"],
+        event["kind"],
+        event["identity"],
+        get("key"),
+        get("label"),
+        get("phase"),
+        get("where"),
+        get("scope", ""),
+        get("lane", ""),
+        get("occurrence", 0),
+        event["source"],
+        get("content"),
+        event["at"],
+    )
+
+
+_FOLD: dict[str, Callable[[RunState, JsonObject], None]] = {
+    "run.created": RunState._run_created,
+    "run.forked": RunState._run_forked,
+    "source.retained": RunState._source_retained,
+    "run.started": RunState._run_started,
+    "run.woken": RunState._run_woken,
+    "run.replayed": RunState._run_replayed,
+    "run.waiting": RunState._run_waiting,
+    "run.ended": RunState._run_ended,
+    "step.started": RunState._step_started,
+    "step.continued": RunState._step_continued,
+    "step.reused": RunState._step_reused,
+    "step.noted": RunState._step_noted,
+    "step.attempted": RunState._step_attempted,
+    "step.charged": RunState._step_charged,
+    "step.ended": RunState._step_ended,
+    "mark": RunState._mark,
+    "request.opened": RunState._request_opened,
+    "request.escalated": RunState._request_escalated,
+    "request.answered": RunState._request_answered,
+    "signal.received": RunState._signal_received,
+    "signal.rejected": RunState._signal_rejected,
+}

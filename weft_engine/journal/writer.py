@@ -1,0 +1,100 @@
+"""Appending to a journal: written at once, synced in groups."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from pydantic_core import to_json
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.store import RunStorage
+from weft_engine.values.errors import JournalError
+from weft_engine.values.wire import JsonObject
+
+_LONGEST_LINE = 32 * 1024
+_SMALLEST_BLOB = 4 * 1024
+_BULKY_FIELDS = ("content", "value")
+
+
+class Journal(Reader):
+    """The one writer of a run. Its owner holds the run's lock."""
+
+    def __init__(self, storage: RunStorage) -> None:
+        super().__init__(storage)
+        self.on_append: Callable[[JsonObject], object] | None = None
+        self._failure: JournalError | None = None
+        self._read()
+        self._torn = storage.stamp()[0] > self._offset
+        self._synced = 0
+        self._group: list[asyncio.Future[None]] = []
+
+    def append(self, event: JsonObject) -> int:
+        """Write `event`, which becomes the journal's own, and return its position."""
+        if self._failure:
+            raise self._failure
+        position = event["n"] = self.state.position + 1
+        event["at"] = time.time()
+        line = to_json(event)
+        try:
+            if len(line) > _LONGEST_LINE:
+                line = self._spill(event)
+            if self._torn:
+                self.storage.truncate(self._offset)
+                self._torn = False
+            self.storage.append(line + b"\n")
+        except JournalError as error:
+            self._failure = error  # half a line may be there, and nothing may follow it
+            raise
+        self._apply(event)
+        if self.on_append:
+            self.on_append(event)
+        return position
+
+    def sync(self) -> None:
+        if self._failure:
+            raise self._failure
+        if self._synced < self.state.position:
+            try:
+                self.storage.sync()
+            except JournalError as error:
+                self._failure = error  # a second sync may succeed although the data is gone
+                raise
+            self._synced = self.state.position
+
+    async def durable(self) -> None:
+        """Wait until all that was appended is on disk. Callers of one loop turn share one sync."""
+        if self._synced < self.state.position:
+            loop = asyncio.get_running_loop()
+            if not self._group:
+                loop.call_soon(self._sync_group)
+            self._group.append(waiter := loop.create_future())
+            await waiter
+
+    def _sync_group(self) -> None:
+        group, self._group = self._group, []
+        waiters = [waiter for waiter in group if not waiter.done()]
+        try:
+            self.sync()
+        except JournalError as error:
+            for waiter in waiters:
+                waiter.set_exception(error)
+        else:
+            for waiter in waiters:
+                waiter.set_result(None)
+
+    def _spill(self, event: JsonObject) -> bytes:
+        for name in _BULKY_FIELDS:
+            if len(content := to_json(event.get(name))) > _SMALLEST_BLOB:
+                event.setdefault("blobs", {})[name] = self.storage.put_blob(content)
+                del event[name]
+        return to_json(event)
+
+
+def copy_run(original: RunStorage, copy: RunStorage) -> None:
+    """Give an empty run all that `original` has recorded so far."""
+    lines = [line for line in original.lines(0) if line.endswith(b"\n")]
+    for ref in original.blob_refs():
+        copy.put_blob(original.get_blob(ref))
+    copy.append(b"".join(lines))

@@ -1,0 +1,107 @@
+"""A workflow's source with the helpers that it imports: what a run keeps, so that it can always go on."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import decode_source
+from pathlib import Path
+
+from weft_engine.values import limits
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import digest, require_portable
+
+INLINE = "inline"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`files` maps dotted module names, relative to the workflow's folder, to their text."""
+
+    entry: str
+    files: dict[str, str]
+
+    @cached_property
+    def trees(self) -> dict[str, ast.Module]:
+        return {module: parse(text, file_name(module)) for module, text in self.files.items()}
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for as long as the code is: comments and layout do not count."""
+        return digest([[module, ast.unparse(self.trees[module])] for module in sorted(self.files)])
+
+
+def file_name(module: str) -> str:
+    return f"{module.replace('.', '/')}.py"
+
+
+def from_file(path: Path) -> Bundle:
+    return _gather(path.stem.replace(".", "_"), read_source(path), path.parent)
+
+
+def from_text(source: str, helpers: Path) -> Bundle:
+    limits.require_within("source", len(source), limits.SOURCE, "Pass data as input, not in the source.")
+    require_portable(source, "source")
+    return _gather(INLINE, decode_source(source.encode()), helpers)
+
+
+def read_source(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}.")
+        limits.require_within(path.name, path.stat().st_size, limits.SOURCE, "Move data out of the source.")
+        return decode_source(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except (SyntaxError, UnicodeError):
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def parse(text: str, name: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, name)
+    except SyntaxError as error:
+        line = f" `{error.text.strip()[:120]}`" if error.text else ""
+        raise UsageError(f"{name}:{error.lineno}: {error.msg}.{line}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"{name} cannot be parsed: {error}.", "Is it Python, saved as UTF-8?") from None
+
+
+def resolve_relative(importer: str, module: str | None, level: int) -> list[str] | None:
+    """The parts of a relative import's target, or `None` if it leaves the workflow's folder."""
+    package = importer.split(".")[:-1]
+    if level - 1 > len(package):
+        return None
+    return package[: len(package) - level + 1] + (module.split(".") if module else [])
+
+
+def _gather(entry: str, text: str, folder: Path) -> Bundle:
+    files, queue = {entry: text}, [entry]
+    for importer in queue:
+        for module in _relative_imports(importer, files[importer], folder):
+            if module not in files:
+                files[module] = read_source(folder / file_name(module))
+                queue.append(module)
+    return Bundle(entry, files)
+
+
+def _relative_imports(importer: str, text: str, folder: Path) -> Iterator[str]:
+    for node in ast.walk(parse(text, file_name(importer))):
+        if not isinstance(node, ast.ImportFrom) or not node.level:
+            continue
+        place = f"{file_name(importer)}:{node.lineno}"
+        target = resolve_relative(importer, node.module, node.level)
+        if target is None:
+            raise UsageError(f"{place}: This import leaves the workflow's folder.", "Put the helper beside it.")
+        candidates = [[*target[:depth], "__init__"] for depth in range(1, len(target) + 1)]
+        wanted = [target] * bool(target) + [[*target, alias.name] for alias in node.names]
+        wanted += [[*parts, "__init__"] for parts in wanted]
+        found = [".".join(p) for p in (*candidates, *wanted) if (folder / file_name(".".join(p))).is_file()]
+        if not found:
+            missing = file_name(".".join(target or [node.names[0].name]))
+            raise UsageError(f"{place}: There is no helper {missing} in {folder}.")
+        yield from found

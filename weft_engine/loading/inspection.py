@@ -1,0 +1,103 @@
+"""The fence's first half: what can be refused by reading the source, before anything is paid."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from weft_engine.loading.bundle import Bundle, file_name
+from weft_engine.loading.rules import advice_on_module, advice_on_name
+from weft_engine.values.errors import UsageError
+
+_MOST_SHOWN = 12
+_NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "successes"})
+_ROUTED_CALLS = frozenset({"agent", "detailed", "workflow"})
+
+
+def check(bundle: Bundle) -> None:
+    problems = [
+        f"{file_name(module)}:{line}: {problem}"
+        for module, tree in bundle.trees.items()
+        for line, problem in sorted(set(_Inspector(tree).problems()))
+    ]
+    if problems:
+        more = [f"And {len(problems) - _MOST_SHOWN} more."] if len(problems) > _MOST_SHOWN else []
+        raise UsageError("\n".join(problems[:_MOST_SHOWN] + more))
+
+
+def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
+    """Each provider that the source names in so many words, with its place."""
+    for module, tree in bundle.trees.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
+                for keyword in node.keywords:
+                    value = keyword.value.value if isinstance(keyword.value, ast.Constant) else None
+                    if keyword.arg == "provider" and isinstance(value, str):
+                        yield value, f"{file_name(module)}:{keyword.lineno}"
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+class _Inspector:
+    """A name that the module binds in any other way is left to the checks at run time."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self._nodes = list(ast.walk(tree))
+        self._imported: dict[str, str] = {}
+        self._bound: set[str] = set()
+        for node in self._nodes:
+            self._note_bindings(node)
+
+    def problems(self) -> Iterator[tuple[int, str]]:
+        inner = {id(node.value) for node in self._nodes if isinstance(node, ast.Attribute)}
+        called = {id(node.func) for node in self._nodes if isinstance(node, ast.Call)}
+        for node in self._nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from self._import_problems(node)
+            elif isinstance(node, ast.Name | ast.Attribute) and id(node) not in inner:
+                if advice := advice_on_name(self._meaning(node) or ""):
+                    yield node.lineno, f"{ast.unparse(node)}{'()' * (id(node) in called)} {advice}"
+            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                root, *path = ast.unparse(node.value.func).split(".")
+                if root == "ctx" and path and all(map(str.isidentifier, path)) and path[0] not in _NOT_AWAITED:
+                    yield node.lineno, f"ctx.{'.'.join(path)}(...) is never awaited. Put `await` before it."
+
+    def _import_problems(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[int, str]]:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                name, advice = alias.name, advice_on_module(alias.name)
+            elif node.level or node.module is None:
+                return
+            else:
+                name = f"{node.module}.{alias.name}"
+                advice = advice_on_name(name) or advice_on_module(node.module)
+            if advice:
+                yield node.lineno, f"{name} {advice}"
+
+    def _meaning(self, node: ast.expr) -> str | None:
+        """The dotted name that an expression stands for, where the imports make that plain."""
+        if isinstance(node, ast.Attribute):
+            owner = self._meaning(node.value)
+            return owner and f"{owner}.{node.attr}"
+        if isinstance(node, ast.Call):  # as in `Path("a").read_text()`
+            return "pathlib.Path" if self._meaning(node.func) == "pathlib.Path" else None
+        if not isinstance(node, ast.Name) or node.id in self._bound:
+            return None
+        return self._imported.get(node.id, f"builtins.{node.id}")
+
+    def _note_bindings(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                self._imported[alias.asname or top] = alias.name if alias.asname else top
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                self._imported[alias.asname or alias.name] = f"{'.' * node.level}{node.module}.{alias.name}"
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            self._bound.add(node.id)
+        elif isinstance(node, ast.arg):
+            self._bound.add(node.arg)
+        elif isinstance(name := getattr(node, "name", None), str) and not isinstance(node, ast.alias):
+            self._bound.add(name)

@@ -1,0 +1,118 @@
+"""Finding workflows by name or path. Nothing here runs their code."""
+
+from __future__ import annotations
+
+import ast
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from weft_engine.config.places import Places, user_directory
+from weft_engine.loading.bundle import parse, read_source
+from weft_engine.values.errors import UsageError, suggest
+from weft_engine.values.wire import printable
+
+BUILT_IN = Path(__file__).parent.parent / "workflows"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A workflow as its source describes it. `input` maps each parameter to its type and default."""
+
+    name: str
+    description: str
+    input: dict[str, str] = field(default_factory=dict)
+    required: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.description.partition("\n\n")[0].split())
+
+
+class Registry:
+    """The repository's workflows, then the user's, then the built-in ones."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._described: dict[Path, tuple[tuple[int, int], Listing]] = {}
+
+    def paths(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for folder in (self._places.workflows, user_directory() / "workflows", BUILT_IN):
+            for path in sorted(folder.glob("*.[pP][yY]")):
+                if not path.name.startswith(("_", ".")):
+                    name = path.stem.replace("_", "-") if folder == BUILT_IN else path.stem
+                    found.setdefault(printable(name), path)
+        return found
+
+    def find(self, reference: str) -> Path:
+        """The file for a registry name, or for a path from the repository's root."""
+        if "\0" in reference or len(reference) > 4096:
+            raise UsageError(f"{reference!r:.80} is not a workflow's name or path.", "Pass code as `source`.")
+        if "\n" in reference:
+            raise UsageError("`workflow` takes a name or a path.", "Pass code as `source`.")
+        if "/" in reference or reference.lower().endswith(".py"):
+            return self._by_path(reference)
+        return self.by_name(reference)
+
+    def by_name(self, name: str) -> Path:
+        paths = self.paths()
+        alike = [path for known, path in paths.items() if _folded(known) == _folded(name)]
+        if path := paths.get(name) or (alike[0] if alike else None):
+            return path
+        raise UsageError(
+            f'Unknown workflow "{name:.80}".{suggest(name, paths)}', f"Known: {', '.join(list(paths)[:50])}."
+        )
+
+    def listings(self) -> list[Listing]:
+        return [self._describe(name, path) for name, path in self.paths().items()]
+
+    def _by_path(self, reference: str) -> Path:
+        root = self._places.root
+        for start in (root, Path.cwd(), self._places.workflows):
+            path = Path(os.path.normpath(start / reference))
+            if ".." in Path(reference).parts and not path.is_relative_to(root):
+                continue
+            if os.path.isfile(path):  # noqa: PTH113
+                return path
+        raise UsageError(f"There is no workflow file {reference} in {root}.", "Give its path from that root.")
+
+    def _describe(self, name: str, path: Path) -> Listing:
+        try:
+            status = path.stat()
+            stamp = (status.st_size, status.st_mtime_ns)
+            if path not in self._described or self._described[path][0] != stamp:
+                self._described[path] = stamp, _read_listing(name, path)
+        except (OSError, UsageError) as error:
+            return Listing(name, "", error=printable(str(error)))
+        return self._described[path][1]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _read_listing(name: str, path: Path) -> Listing:
+    for node in parse(read_source(path), path.name).body:
+        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list)):
+            signature = node.args
+            unset = [None] * (len(signature.args) - len(signature.defaults))
+            pairs = zip(
+                [*signature.args, *signature.kwonlyargs],
+                [*unset, *signature.defaults, *signature.kw_defaults],
+                strict=True,
+            )
+            fields, required = {}, []
+            for parameter, default in list(pairs)[1:]:
+                fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
+                if default is None:
+                    required.append(parameter.arg)
+                else:
+                    fields[parameter.arg] += f" = {ast.unparse(default)}"
+            return Listing(name, printable(ast.get_docstring(node) or ""), fields, tuple(required))
+    raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
+
+
+def _marks(decorator: ast.expr) -> bool:
+    return ast.unparse(decorator).partition("(")[0].rpartition(".")[2] == "workflow"

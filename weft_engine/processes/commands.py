@@ -1,0 +1,85 @@
+"""Running a command with bounded memory, and leaving nothing of it behind."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from weft_engine.values.limits import COMMAND_OUTPUT
+from weft_engine.values.results import CommandResult
+
+_GRACE = 1.0
+
+
+class _Capture:
+    """The start and the end of a stream: a cause is usually in one and the verdict in the other."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self._kept = bytearray()
+        self._cut = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if len(self._kept) > 6 * self._half:
+            self._trim()
+
+    def text(self) -> str:
+        self._trim()
+        if self._cut:
+            self._kept[self._half : self._half] = f"\n[... {self._cut:,} bytes cut ...]\n".encode()
+        return self._kept.decode(errors="replace")
+
+    def _trim(self) -> None:
+        if (excess := len(self._kept) - 2 * self._half) > 0:
+            del self._kept[self._half : self._half + excess]
+            self._cut += excess
+
+
+class _Command(asyncio.SubprocessProtocol):
+    def __init__(self, limit: int) -> None:
+        self.streams = {1: _Capture(limit), 2: _Capture(limit)}
+        self.exited = asyncio.Event()
+        self.closed = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd].add(data)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+
+async def run_command(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT
+) -> CommandResult:
+    """When the command exits or this is cancelled, all that it started is ended too."""
+    transport, command = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Command(limit), *argv, stdin=subprocess.DEVNULL, cwd=cwd, env=env, process_group=0
+    )
+    group = transport.get_pid()
+    try:
+        await command.exited.wait()
+    finally:
+        try:
+            _signal_group(group, signal.SIGTERM)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(command.closed.wait(), _GRACE)
+        finally:
+            _signal_group(group, signal.SIGKILL)
+            transport.close()
+    code = transport.get_returncode()
+    assert code is not None
+    return CommandResult(code, command.streams[1].text(), command.streams[2].text())
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -1,0 +1,100 @@
+"""The files beside a journal that are made from it, and can always be made again."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+from pydantic_core import from_json, to_json
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import Status
+from weft_engine.journal.store import RunStorage
+from weft_engine.reports.report import output_of, render_report
+from weft_engine.reports.status import spent_json
+from weft_engine.reports.text import json_text, visible
+from weft_engine.reports.tree import render_step, render_tree, tree_json
+from weft_engine.reports.view import View
+from weft_engine.values.durations import format_time
+from weft_engine.values.errors import JournalError, UsageError, reject_unknown
+from weft_engine.values.wire import JsonObject, shorten
+
+SECTIONS = ("report", "tree", "output", "patch")
+
+_FILES = ("state.json", "tree.json", "report.md")
+_SHORT_INPUT = 200
+
+
+def summarize(reader: Reader, status: Status) -> JsonObject:
+    """A run as `weft.list` shows it."""
+    state = reader.state
+    given = reader.load(state.created.get("content"))
+    text = json.dumps(given, ensure_ascii=False)
+    summary = {
+        "run_id": state.run_id,
+        "workflow": state.workflow,
+        "status": status,
+        "started_at": format_time(state.created["at"]),
+        "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
+        "spent": spent_json(state.spent),
+    }
+    if pending := state.pending():
+        summary["question"] = shorten(pending[0].question, _SHORT_INPUT)
+    if state.wakes_at:
+        summary["wakes_at"] = format_time(state.wakes_at)
+    return summary
+
+
+def stored_summary(storage: RunStorage) -> JsonObject | None:
+    """The summary in `state.json`, if the journal has not been touched since it was made."""
+    with suppress(ValueError, KeyError, TypeError):
+        stored: JsonObject = from_json(storage.read_projection("state.json") or b"")
+        if tuple(stored.pop("journal")) == storage.stamp():
+            return stored
+    return None
+
+
+def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
+    """`stamp` is the journal's, as of what `reader` has folded."""
+    view, storage = View(reader, status), reader.storage
+    with suppress(JournalError):  # on a full disk the journal still says it all
+        storage.write_projection("tree.json", to_json(tree_json(view)))
+        storage.write_projection("report.md", render_report(view).encode())
+        for scope, lines in _child_journals(view).items():
+            storage.write_projection(f"children/{scope}.jsonl", b"".join(lines))
+        storage.write_projection("state.json", to_json(summarize(reader, status) | {"journal": stamp}, indent=2))
+
+
+def restore_projections(reader: Reader, status: Status) -> None:
+    storage = reader.storage
+    if status not in ("running", "interrupted") and not (
+        stored_summary(storage) and all(storage.read_projection(name) for name in _FILES)
+    ):
+        write_projections(reader, status, reader.stamp)
+
+
+def _child_journals(view: View) -> dict[str, list[bytes]]:
+    """Each child's own events, out of the one file that orders the whole run."""
+    journals: dict[str, list[bytes]] = {scope: [] for scope in view.children}
+    state = view.state
+    for line, _ in zip(view.reader.storage.lines(0) if journals else (), range(state.position), strict=False):
+        event = from_json(line) if line.strip() else {}
+        request = state.requests.get(event.get("id", ""))
+        record_id = request.step if request else event.get("step", event.get("n", 0))
+        if (record := state.steps.get(record_id) or state.marks.get(record_id)) and record.scope:
+            journals[record.scope].append(line)
+    return journals
+
+
+def render_section(view: View, section: str, step: str | None) -> str:
+    reject_unknown("section", [section], SECTIONS)
+    if step is not None:
+        return render_step(view, step)
+    if section == "output":
+        if (status := view.child_status(view.child) if view.child else view.status) != "complete":
+            raise UsageError(f"Run {view.run_id} has no output: it is {status}.", 'Read the section "report".')
+        output = output_of(view)
+        return visible(output) if isinstance(output, str) else json_text(output)
+    if section == "patch":
+        return "This run has made no patch."
+    return render_tree(view) if section == "tree" else render_report(view)

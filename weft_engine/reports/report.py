@@ -1,0 +1,172 @@
+"""`report.md`: what happened in a run, for someone who was not there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from weft_engine.journal.records import Record
+from weft_engine.reports.status import pending_of, step_status
+from weft_engine.reports.text import block, cost, counted, dollars, inline, json_text, value_block
+from weft_engine.reports.view import View, by_phase, total
+from weft_engine.values.durations import format_seconds, format_time
+from weft_engine.values.wire import Json, shorten
+
+_OUTPUT_SHOWN = 20_000
+_LOG_SHOWN = 200
+_CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "library": "through the library"}
+
+
+def render_report(view: View) -> str:
+    sections = {
+        "Error": _error(view),
+        "Waiting for": _pending(view),
+        "Output": _output(view),
+        "Dropped": _dropped(view),
+        "Notes": _notes(view),
+        "Decisions": _decisions(view),
+        "Children": _children(view),
+        "Steps": _phases(view),
+        "Log": _log(view),
+    }
+    parts = list(_heading(view))
+    for title, lines in sections.items():
+        if body := "\n".join(lines):
+            parts.append(f"## {title}\n\n{body}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _heading(view: View) -> Iterator[str]:
+    state = view.state
+    if view.child:
+        yield f"# {inline(view.children[view.child].label)}: {view.child_status(view.child)}"
+        yield f"Child run {view.run_id}. Spent {cost(view.spent)}."
+    else:
+        began = state.created["at"]
+        yield f"# {inline(state.workflow)}: {view.status}"
+        yield (
+            f"Run {view.run_id}, started {format_time(began)}, last active "
+            f"{format_seconds(max(0, state.updated_at - began))} later. Spent {cost(view.spent)}."
+        )
+    if caveats := [f"- {caveat}" for caveat in _caveats(view)]:
+        yield "\n".join(caveats)
+
+
+def _caveats(view: View) -> Iterator[str]:
+    state = view.state
+    agents = [record for record in view.steps if record.kind == "agent"]
+    if scripted := sum(bool(record.memo.get("scripted")) for record in agents):
+        yield f"**Scripted:** {scripted} of {counted(len(agents), 'agent step')} had scripted output, not a model's."
+    if same := sum(bool(record.memo.get("same_vendor")) for record in agents):
+        yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
+    if unused := [record for record in view.records if not record.current and record.usage.tokens + record.usage.usd]:
+        yield f"The spend includes {cost(total(unused))} on {counted(len(unused), 'step')} no longer used."
+    if state.forked_from:
+        yield f"This is a fork of {state.forked_from}. The spend includes what it inherited."
+    if state.blocked:
+        yield inline(state.blocked)
+    if state.wakes_at:
+        yield f"It wakes at {format_time(state.wakes_at)}."
+
+
+def _error(view: View) -> Iterator[str]:
+    if view.child:
+        if error := view.endings.get(view.child, {}).get("error"):
+            yield block(error)
+    elif error := view.state.error:
+        places = [f"{word} {error[name]}" for word, name in (("In step", "step"), ("At", "where")) if error[name]]
+        yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
+
+
+def output_of(view: View) -> Json:
+    return view.endings.get(view.child, {}).get("output") if view.child else view.reader.load(view.state.output)
+
+
+def _output(view: View) -> Iterator[str]:
+    if (output := output_of(view)) is not None:
+        text = output if isinstance(output, str) else json_text(output)
+        yield block(shorten(text, _OUTPUT_SHOWN), "text" if isinstance(output, str) else "json")
+        if len(text) > _OUTPUT_SHOWN:
+            yield '\nCut. The section "output" has all of it.'
+
+
+def _pending(view: View) -> Iterator[str]:
+    mine = {record.id for record in view.steps}
+    for request in view.state.pending():
+        if request.step in mine:
+            shown = pending_of(view.reader, request).as_json()
+            yield f"### {request.id} ({request.kind}): {inline(request.question)}\n"
+            subject = shown.pop("subject", None)
+            for item in filter(None, [subject, *shown.pop("attachments", ())]):
+                yield f"{inline(item.get('path') or item.get('label') or 'Text')}:\n\n{block(item['content'])}\n"
+            if detail := shown.pop("detail", None):
+                yield block(detail) + "\n"
+            yield value_block({k: v for k, v in shown.items() if k not in ("id", "kind", "question")}) + "\n"
+
+
+def _dropped(view: View) -> Iterator[str]:
+    for mark in view.marks("drop"):
+        drop = view.reader.load(mark.content)
+        yield f"- Lane {inline(drop['step'] or mark.where)}: {inline(drop['message'], 500)}"
+
+
+def _notes(view: View) -> Iterator[str]:
+    for record in view.steps:
+        if record.kind == "note":
+            note = view.reader.load(record.content)
+            evidence = f" Evidence: {inline(note['evidence'], 20_000)}" if note["evidence"] else ""
+            yield f"- **{note['kind']}:** {inline(note['text'], 20_000)}{evidence}"
+
+
+def _decisions(view: View) -> Iterator[str]:
+    for record in view.records:
+        if (record.replaced and not record.doubt) or record.unused:
+            continue
+        if record.request and record.request.answered_by:
+            yield f"- {record.request.id}, {inline(record.request.question, 200)}: {_answer(view, record)}"
+        elif record.kind == "gate" and record.status == "done":
+            yield f"- Gate, {inline(record.label)}: approved by policy."
+        for draft in record.memo.get("drafts", ()):
+            yield f"- An edit for {inline(record.label)} was refused. Its draft is in blobs/{draft}."
+
+
+def _answer(view: View, record: Record) -> str:
+    request = record.request
+    assert request is not None
+    answer = view.reader.load(request.answer) or {}
+    if request.answered_by == "timeout":
+        return "nobody answered in time" + (f", so the default was used: {_brief(answer)}" if answer else ".")
+    who = f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"
+    if request.kind not in ("gate", "approve"):
+        assumed = " Weft did not see it finish." if record.memo.get("assumed") else ""
+        return f"answered {who}: {_brief(answer)}{assumed}"
+    note = f" Note: {inline(answer['note'], 500)}" if answer.get("note") else ""
+    return f"{'approved' if answer['approved'] else 'denied'} {who}.{note}"
+
+
+def _brief(answer: Json) -> str:
+    return inline(json_text(answer), 300)
+
+
+def _children(view: View) -> Iterator[str]:
+    for record in view.steps:
+        if record.kind == "workflow":
+            scope = f"c{record.id}"
+            name = inline(view.state.name_of(record))
+            yield f"- Run {view.state.run_id}.{scope}, {name}: {view.child_status(scope)}"
+
+
+def _phases(view: View) -> Iterator[str]:
+    if not view.steps:
+        return
+    yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
+    for phase, records in by_phase(view.steps).items():
+        counts = Counter(step_status(record, view.status) for record in records)
+        steps, spent = ", ".join(f"{number} {status}" for status, number in counts.items()), total(records)
+        yield f"| {inline(phase or '(none)')} | {steps} | {spent.tokens:,} | {dollars(spent.usd)} |"
+
+
+def _log(view: View) -> Iterator[str]:
+    if lines := view.marks("log"):
+        earlier = [f"({len(lines) - _LOG_SHOWN:,} earlier lines are in the journal.)"] * (len(lines) > _LOG_SHOWN)
+        yield block("\n".join([*earlier, *(view.reader.load(mark.content) for mark in lines[-_LOG_SHOWN:])]))

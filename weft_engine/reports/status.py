@@ -1,0 +1,141 @@
+"""Where a run stands."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record, Request
+from weft_engine.journal.state import RunState, Status
+from weft_engine.journal.store import unknown_run
+from weft_engine.values.budgets import Usage
+from weft_engine.values.durations import format_time
+from weft_engine.values.wire import JsonObject
+
+# Steps that are bookkeeping, and no progress.
+_UNCOUNTED = frozenset({"note", "workflow"})
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A request that waits for an answer. `about` holds what a review or a signal adds."""
+
+    id: str
+    kind: str
+    question: str
+    answer_by: str
+    schema: JsonObject
+    detail: str | None
+    risk: str | None
+    confirm: str | None
+    deadline: str | None
+    escalated: bool
+    about: JsonObject
+
+    def as_json(self) -> JsonObject:
+        fields = {name: value for name, value in vars(self).items() if value and name != "about"}
+        return fields | self.about
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str | None
+    done: int
+    running: int
+    failed: int
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`where` is the author's `file:line`, and `traceback` has the author's frames alone."""
+
+    message: str
+    step: str | None
+    where: str | None
+    hint: str | None
+    traceback: str
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`output` is set once the run is complete, and `error` once it has failed."""
+
+    run_id: str
+    workflow: str
+    status: Status
+    pending: list[Pending]
+    progress: Progress
+    spent: Usage
+    output: Any
+    error: Failure | None
+    wakes_at: str | None
+    scripted: bool
+
+
+def observe(reader: Reader) -> Status:
+    """Bring `reader` up to date. A free lock on a run that is neither over nor parked means it was killed."""
+    reader.refresh()
+    while reader.state.status == "running" and not reader.storage.held():
+        if not reader.refresh():  # it may have ended between the two looks
+            if reader.state.position == 0:
+                raise unknown_run(reader.storage.id)
+            return "interrupted"
+    return reader.state.status
+
+
+def result_of(reader: Reader, status: Status) -> RunResult:
+    state = reader.state
+    return RunResult(
+        state.run_id,
+        state.workflow,
+        status,
+        [pending_of(reader, request) for request in state.pending()],
+        progress_of(state, status),
+        state.spent,
+        reader.load(state.output),
+        Failure(**state.error) if state.error else None,
+        format_time(state.wakes_at) if state.wakes_at else None,
+        any(record.memo.get("scripted") for record in state.current_steps()),
+    )
+
+
+def pending_of(reader: Reader, request: Request) -> Pending:
+    about = dict(reader.load(request.shown))
+    return Pending(
+        request.id,
+        request.kind,
+        request.question,
+        request.answer_by,
+        about.pop("schema"),
+        about.pop("detail", None),
+        about.pop("risk", None),
+        request.confirm,
+        format_time(request.deadline) if request.deadline else None,
+        request.escalated,
+        about,
+    )
+
+
+def step_status(record: Record, run: Status) -> str:
+    if record.status != "running":
+        return record.status
+    if run == "waiting" or record.kind == "sleep" or (record.request and not record.request.answered_by):
+        return "waiting"
+    return "interrupted" if run == "interrupted" else "running"
+
+
+def progress_of(state: RunState, status: Status) -> Progress:
+    counts: Counter[str] = Counter()
+    phase = None
+    for record in state.current_steps():
+        phase = record.phase or phase
+        if record.kind not in _UNCOUNTED:
+            counts[step_status(record, status)] += 1
+    return Progress(phase, counts["done"], counts["running"], counts["failed"], len(state.current_marks("drop")))
+
+
+def spent_json(spent: Usage) -> JsonObject:
+    return {"tokens": spent.tokens, "usd": round(spent.usd, 6)}

@@ -1,0 +1,85 @@
+"""A run's steps: all of them by phase, or one in full."""
+
+from __future__ import annotations
+
+from weft_engine.journal.records import Record
+from weft_engine.reports.status import step_status
+from weft_engine.reports.text import block, cost, inline, value_block, visible
+from weft_engine.reports.view import View, by_phase
+from weft_engine.values.durations import format_seconds
+from weft_engine.values.errors import UsageError, suggest
+from weft_engine.values.wire import JsonObject, shorten
+
+
+def tree_json(view: View) -> JsonObject:
+    phases = [
+        {"name": phase, "steps": [_node(view, record) for record in records]}
+        for phase, records in by_phase(view.steps).items()
+    ]
+    return {"run_id": view.run_id, "status": view.status, "phases": phases}
+
+
+def _node(view: View, record: Record) -> JsonObject:
+    is_child = record.kind == "workflow"
+    node = {
+        "name": view.state.name_of(record),
+        "kind": record.kind,
+        "status": view.child_status(f"c{record.id}") if is_child else step_status(record, view.status),
+    }
+    more = {
+        "label": record.label if record.key else None,
+        "run_id": f"{view.state.run_id}.c{record.id}" if is_child else None,
+        "seconds": record.ended_at and not is_child and round(record.ended_at - record.started_at, 3),
+        "tokens": record.usage.tokens,
+        "usd": round(record.usage.usd, 6),
+        "scripted": record.memo.get("scripted"),
+        "error": record.error and record.error["message"],
+    }
+    return node | {name: value for name, value in more.items() if value}
+
+
+def render_tree(view: View) -> str:
+    lines = [f"{view.run_id}: {view.status}"]
+    for phase in tree_json(view)["phases"]:
+        lines.append(phase["name"] or "(no phase)")
+        for node in phase["steps"]:
+            facts = [node["kind"], node.get("label"), node.get("run_id"), node.get("scripted") and "scripted"]
+            facts += [format_seconds(node["seconds"])] if "seconds" in node else []
+            facts += [f"{node['tokens']:,} tokens"] if "tokens" in node else []
+            error = f": {shorten(node['error'], 200)}" if "error" in node else ""
+            line = f"{node['name']} ({', '.join(filter(None, facts))}){error}"
+            lines.append(f"  {node['status']:<8} {' '.join(line.split())}")
+    return visible("\n".join(lines))
+
+
+def render_step(view: View, name: str) -> str:
+    """The step in use that has this name or key; failing that, the last that had it."""
+    named = [r for r in view.records if name in (view.state.name_of(r), r.key)]
+    if not named:
+        names = [view.state.name_of(record) for record in view.steps]
+        raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', 'The section "tree" lists them.')
+    record = max(named, key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
+    load = view.reader.load
+    facts = [
+        record.kind,
+        record.where,
+        record.memo.get("provider"),
+        cost(record.usage) if record.usage.tokens else None,
+    ]
+    parts = [
+        f"# {inline(view.state.name_of(record))}: {step_status(record, view.status)}",
+        inline(", ".join(filter(None, facts))) + (". **Its output was scripted.**" * bool(record.memo.get("scripted"))),
+    ]
+    content = load(record.content)
+    if isinstance(content, dict) and "prompt" in content:
+        parts += ["## Prompt", block(content["prompt"])]
+    elif content:
+        parts += ["## Request", value_block(content)]
+    for number, attempt in enumerate(record.attempts, 1):
+        parts += [f"## Attempt {number}, not accepted", block(attempt["problem"])]
+        parts += [value_block(load(attempt["value"]))] if attempt.get("value") is not None else []
+    if record.error:
+        parts += ["## Error", block(record.error["message"])]
+    elif record.status == "done":
+        parts += ["## Result", value_block(load(record.value))]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,78 @@
+"""The part of a run that a report is about: all of it, or one child."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.state import Status
+from weft_engine.journal.store import unknown_run
+from weft_engine.values.budgets import Usage
+from weft_engine.values.wire import JsonObject
+
+
+@dataclass
+class View:
+    """`child` is the scope of one child, such as "c12"; empty for the whole run."""
+
+    reader: Reader
+    status: Status
+    child: str = ""
+
+    def __post_init__(self) -> None:
+        self.state = self.reader.state
+        if self.child and self.child not in self.children:
+            raise unknown_run(self.run_id)
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.state.run_id}.{self.child}" if self.child else self.state.run_id
+
+    @cached_property
+    def children(self) -> dict[str, Record]:
+        return {f"c{r.id}": r for r in self.state.steps.values() if r.kind == "workflow"}
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """Every step, also those that were paid for and are no longer used."""
+        return [record for record in self.state.steps.values() if self._covers(record)]
+
+    @cached_property
+    def steps(self) -> list[Record]:
+        return [record for record in self.records if record.current]
+
+    @cached_property
+    def spent(self) -> Usage:
+        return total(self.records)
+
+    @cached_property
+    def endings(self) -> dict[str, JsonObject]:
+        """How each child that has ended did so."""
+        ended = (self.reader.load(mark.content) for mark in self.state.current_marks("child"))
+        return {ending["child"]: ending for ending in ended}
+
+    def child_status(self, scope: str) -> str:
+        unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
+        return str(self.endings.get(scope, {}).get("status", unended))
+
+    def marks(self, kind: str) -> list[Record]:
+        return [mark for mark in self.state.current_marks(kind) if self._covers(mark)]
+
+    def _covers(self, record: Record) -> bool:
+        scope = record.scope
+        while self.child and scope and scope != self.child:
+            scope = self.children[scope].scope
+        return not self.child or scope == self.child
+
+
+def total(records: list[Record]) -> Usage:
+    return sum((record.usage for record in records if record.usage is not NO_USAGE), NO_USAGE)
+
+
+def by_phase(records: list[Record]) -> dict[str | None, list[Record]]:
+    phases: dict[str | None, list[Record]] = {}
+    for record in records:
+        phases.setdefault(record.phase, []).append(record)
+    return phases

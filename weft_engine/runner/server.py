@@ -1,0 +1,175 @@
+"""What a runner does with the messages on its socket, and when it leaves."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import socket
+import traceback
+from contextlib import suppress
+from functools import cached_property
+
+from weft_engine.config.places import Places
+from weft_engine.engine.launcher import Launcher
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.run import Parked, Run
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.state import ENDED
+from weft_engine.journal.writer import Journal
+from weft_engine.providers.routing import adopt_environment
+from weft_engine.reports.projections import write_projections
+from weft_engine.runner import alarms
+from weft_engine.runner.control import LONGEST_MESSAGE
+from weft_engine.runtime.inbox import Sender, require_answerable
+from weft_engine.values.errors import UsageError, WeftError
+from weft_engine.values.wire import JsonObject, printable
+
+# How long a new runner waits for the message that it was started for.
+_FIRST_MESSAGE = 10.0
+_NEWS_INTERVAL = 0.25
+_URGENT = frozenset({"request.opened", "run.waiting"})
+
+
+class Runner:
+    def __init__(self, places: Places, run_id: str, lock: int) -> None:
+        self._places = places
+        self._storage = FileRun(places.runs / run_id, lock)
+        self._launcher = Launcher(places, alarm=lambda at: alarms.set_alarm(places, run_id, at))
+        self._run: Run | None = None
+        self._watchers: set[asyncio.StreamWriter] = set()
+        self._news: asyncio.TimerHandle | None = None
+        self._linger: asyncio.TimerHandle | None = None
+        self._handling = 0
+        self._stir = asyncio.Event()
+
+    async def serve(self, listener: socket.socket) -> None:
+        self._loop = asyncio.get_running_loop()  # events are also appended from the workflow's own loop
+        await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stir.wait(), _FIRST_MESSAGE)
+        while self._handling or (self._run and not self._run.execution.over.done()):
+            self._stir.clear()
+            await self._stir.wait()
+        if self._run:
+            self._run.execution.over.result()
+            write_projections(self._journal, self._journal.state.status, self._storage.stamp())
+            if self._journal.state.status in ENDED:
+                alarms.set_alarm(self._places, self._storage.id, None)
+
+    @cached_property
+    def _journal(self) -> Journal:
+        journal = Journal(self._storage)
+        journal.on_append = self._appended
+        return journal
+
+    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, ValueError):
+            message = json.loads(await reader.readline())
+            if message["op"] == "watch":
+                self._watchers.add(writer)
+                writer.write(b"{}\n")
+                try:
+                    await reader.read()
+                finally:
+                    self._watchers.discard(writer)
+            elif reply := await self._reply_to(message):
+                writer.write(json.dumps(reply).encode() + b"\n")
+        writer.close()
+
+    async def _reply_to(self, message: JsonObject) -> JsonObject | None:
+        """With no reply, the sender tries again, and so starts the next runner."""
+        self._handling += 1
+        try:
+            if message.get("id") not in self._journal.state.messages:
+                await self._handle(message)
+            self._journal.sync()
+        except Parked:
+            return None
+        except WeftError as error:
+            return {"error": printable(error.message), "hint": error.hint}
+        except Exception as error:
+            traceback.print_exc()
+            return {"error": f"Weft failed: {error!r:.500}", "hint": None}
+        finally:
+            self._handling -= 1
+            self._arm_linger()
+            self._stir.set()
+        return {"ok": True}
+
+    async def _handle(self, message: JsonObject) -> None:
+        op = message["op"]
+        if op == "start":
+            self._adopt(self._launcher.start(self._journal, StartOrder(**message["order"]), message=message["id"]))
+        elif op == "resume":
+            await self._resume(ResumeOrder(**message["order"]), message["id"])
+        elif op == "cancel":
+            if self._run:  # otherwise the sender records it, once it has the lock
+                self._run.execution.cancel()
+                await asyncio.shield(self._run.execution.over)
+        elif op == "wake":
+            if self._journal.state.status == "waiting":
+                self._awake()
+            elif self._run is None:
+                alarms.set_alarm(self._places, self._storage.id, None)
+        else:
+            sender = Sender(message["by"], message["via"], message["id"])
+            require_answerable(self._journal.state, message["request_id"])
+            if message["request_id"] is None:
+                await self._awake().signal(message["signal"], message["answer"], sender)
+            else:
+                await self._awake().answer(message["request_id"], message["answer"], sender, message["confirm"])
+
+    async def _resume(self, order: ResumeOrder, message_id: str) -> None:
+        if self._run is None:
+            self._adopt(self._launcher.resume(self._journal, order, message=message_id))
+            return
+        execution = self._run.execution
+        if execution.closing or self._journal.state.status == "waiting":
+            # A resume is for a new process: it has the caller's environment, and none of the old code.
+            execution.park()
+            await asyncio.shield(execution.over)
+            raise Parked
+        if order != ResumeOrder() or not self._launcher.unchanged(self._journal):
+            raise UsageError(
+                f"Run {self._storage.id} is running, and cannot take other code or options now.",
+                "Wait for it, or cancel it and resume: finished steps are kept.",
+            )
+
+    def _awake(self) -> Run:
+        if self._run is None:
+            adopt_environment(self._journal.state.environment)
+            return self._adopt(self._launcher.wake(self._journal))
+        return self._run
+
+    def _adopt(self, run: Run) -> Run:
+        self._run = run
+        run.execution.over.add_done_callback(lambda _: self._stir.set())
+        # After the reply has gone out: the workflow may never give the loop back.
+        self._loop.call_soon(run.execution.schedule)
+        return run
+
+    def _appended(self, event: JsonObject) -> None:
+        urgent = event["type"] in _URGENT
+        if self._watchers and (urgent or self._news is None):
+            if self._news:
+                self._news.cancel()
+            self._news = self._loop.call_later(0 if urgent else _NEWS_INTERVAL, self._tell_watchers)
+        if event["type"] == "run.waiting":
+            self._arm_linger()
+
+    def _tell_watchers(self) -> None:
+        self._news = None
+        for watcher in self._watchers:
+            if not watcher.transport.get_write_buffer_size():
+                watcher.write(b"\n")
+
+    def _arm_linger(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+        if self._run:
+            delay = 0 if self._run.state.blocked else self._run.config.linger
+            self._linger = self._loop.call_later(delay, self._park_if_idle, self._run)
+
+    def _park_if_idle(self, run: Run) -> None:
+        if not self._handling and run.state.status == "waiting" and run.execution.idle:
+            run.execution.park()

@@ -1,0 +1,67 @@
+"""The waker: one small process for a repository, alive only while a parked run has a deadline."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from weft_engine.processes.environment import own_module
+from weft_engine.runner.alarms import Alarm, pending_alarms, waker_lock
+from weft_engine.values import disk
+
+# New alarms and a machine that has slept are both noticed within this time.
+_TICK = 0.5
+_LONGEST_BACKOFF = 300.0
+
+
+def watch(home: Path, lock: int | None) -> None:
+    tried: dict[Alarm, tuple[int, float]] = {}
+    while lock is not None:
+        alarms = pending_alarms(home)
+        if not alarms:
+            os.close(lock)
+            # Whoever set an alarm just now found the lock taken, and started no waker.
+            lock = waker_lock(home) if pending_alarms(home) else None
+            continue
+        tried = {alarm: tried.get(alarm, (0, alarm.at)) for alarm in alarms}
+        for alarm, (count, due) in tried.items():
+            if due <= time.time() and _unattended(home, alarm):
+                subprocess.run(own_module(__spec__.name, "wake", home, alarm.root, alarm.run_id), check=False)
+                tried[alarm] = count + 1, time.time() + min(2.0**count, _LONGEST_BACKOFF)
+        upcoming = [due - time.time() for _, due in tried.values() if due > time.time()]
+        time.sleep(max(0.0, min([_TICK, *upcoming])))
+
+
+def _unattended(home: Path, alarm: Alarm) -> bool:
+    """A run that has a runner keeps its own time."""
+    try:
+        probe = disk.try_lock(home / "runs" / alarm.run_id / "lock", shared=True)
+    except FileNotFoundError:  # the run has been deleted
+        (home / "alarms" / alarm.run_id).unlink(missing_ok=True)
+        return False
+    if probe is not None:
+        os.close(probe)
+    return probe is not None
+
+
+def wake(home: str, root: str, run_id: str) -> None:
+    """In a process of its own, so that the one that waits all night stays small."""
+    import asyncio
+
+    from weft_engine.config.places import Places
+    from weft_engine.journal.files import FileStore
+    from weft_engine.runner.control import send
+
+    places = Places(Path(root), Path(home))
+    asyncio.run(send(places, FileStore(places.runs).open(run_id), {"op": "wake"}))
+
+
+if __name__ == "__main__":
+    os.chdir("/")
+    if sys.argv[1] == "wake":
+        wake(*sys.argv[2:])
+    else:
+        watch(Path(sys.argv[1]), int(sys.argv[2]))

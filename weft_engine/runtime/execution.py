@@ -1,0 +1,257 @@
+"""One pass of workflow code over its journal, from the top until it ends or is parked."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.writer import Journal
+from weft_engine.runtime import failures
+from weft_engine.runtime.inbox import Inbox
+from weft_engine.runtime.lanes import Lane, RunScope, current_lane
+from weft_engine.runtime.lifecycle import LiveStep, Wait
+from weft_engine.runtime.loop import Future, WorkflowLoop
+from weft_engine.runtime.reads import Fingerprint, ReadSets
+from weft_engine.runtime.replay import Replay
+from weft_engine.runtime.step import Step, Ticket
+from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
+from weft_engine.values.wire import Json, JsonObject, digest
+
+T = TypeVar("T")
+
+_STOP_GRACE = 2.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    concurrency: int
+    fingerprint: Fingerprint
+    timer: Callable[[float], Step[None]]
+    # Told the earliest deadline before the run is recorded as waiting.
+    alarm: Callable[[float | None], None]
+    resuming: bool = False
+
+
+class Execution:
+    """Drains the workflow's loop, delivers one result, and repeats. Live and replay are the same code."""
+
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self.journal = journal
+        self.inbox = Inbox(journal)
+        self.slots = asyncio.Semaphore(settings.concurrency)
+        self.reads = ReadSets(journal.state.steps.values(), settings.fingerprint, resuming=settings.resuming)
+        self.replay = Replay(journal, self.reads)
+        # Its I/O methods are left abstract on purpose.
+        self.loop = WorkflowLoop(lambda seconds: self.request(settings.timer(seconds)))  # type: ignore[abstract]
+        self.wanted: dict[Ticket, None] = {}
+        self.parking = False
+        self._mistake: UsageError | None = None
+        self._host = asyncio.get_running_loop()
+        # Done when the execution is over. It holds an error only if the journal has failed.
+        self.over: asyncio.Future[None] = self._host.create_future()
+        self._alarm = settings.alarm
+        self._root = RunScope("", journal.state.source)
+        self._live: dict[LiveStep, asyncio.Task[None]] = {}
+        self._waits: dict[LiveStep, Wait] = {}
+        self._closing: asyncio.Task[None] | None = None
+        self._scheduled = False
+
+    def begin(self, body: Coroutine[Any, Any, Json]) -> None:
+        self.main = self.loop.spawn(body, Lane(self._root))
+
+    def request(self, step: Step[T], phase: str | None = None) -> Future[T]:
+        """Called by workflow code. Nothing starts before every recorded result has been delivered."""
+        future: Future[T] = Future(self.loop)
+        if self._closing:
+            return future
+        ticket = self._identify(step, future, phase)
+        if not self.replay.match(ticket):
+            self.wanted[ticket] = None
+            future.on_cancel = partial(self._abandon, ticket)
+        return future
+
+    def mark(self, step: Step[Any], phase: str | None, compute: Callable[[], Json] = lambda: None) -> Json:
+        """Record something without waiting. On replay it is not recorded again, and has its first value."""
+        if self._closing:
+            return compute()
+        return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
+
+    def dropped(self, mistake: UsageError) -> None:
+        """Hear of a call that was thrown away unawaited. That ends the run before anything else starts."""
+        self._mistake = self._mistake or mistake
+
+    def schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._host.call_soon(self._advance)
+
+    def cancel(self) -> None:
+        self._close({"status": "cancelled"})
+
+    def park(self) -> None:
+        """Leave the run as it stands, for another execution to take up."""
+        if not self._closing:
+            self.parking = True
+            self._close(None)
+
+    @property
+    def closing(self) -> bool:
+        return self._closing is not None
+
+    @property
+    def idle(self) -> bool:
+        """Whether nothing is outstanding but waits."""
+        return len(self._waits) == len(self._live) and not any(w.until.done() for w in self._waits.values())
+
+    def resolved(self, ticket: Ticket, record: Record, value: Any) -> None:
+        self.replay.offer(ticket, record, value)
+        self.schedule()
+
+    def waiting(self, live: LiveStep, wait: Wait | None) -> None:
+        if wait is None:
+            del self._waits[live]
+        else:
+            self._waits[live] = wait
+            self.schedule()
+
+    def catch_up(self, delivered: Callable[[Record], object] | None = None) -> None:
+        """Run the workflow as far as the results at hand take it."""
+        self.loop.drain()
+        while not (self.main.done() or self._mistake) and (record := self.replay.deliver()):
+            if delivered:
+                delivered(record)
+            self.loop.drain()
+        if self.main.done():
+            self.main.result()  # an error of its own goes first: it may be why a call was dropped
+        if self._mistake:
+            raise self._mistake
+
+    def _identify(self, step: Step[Any], future: Future[Any], phase: str | None) -> Ticket:
+        lane = current_lane()
+        identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key), step.kind)
+        if step.key is None:
+            occurrence = lane.count(identity)
+        elif step.key in lane.scope.keys:
+            raise UsageError(
+                f'The key "{step.key}" is used twice: at {lane.scope.keys[step.key]} and at {lane.where}.',
+                "Give each step its own key. In a loop, put the item or the round in it.",
+            )
+        else:
+            occurrence, lane.scope.keys[step.key] = 0, lane.where
+        path = "" if step.key else lane.path
+        return Ticket(step, future, identity, lane.scope, path, occurrence, phase or lane.phase, lane.where)
+
+    def _advance(self) -> None:
+        self._scheduled = False
+        if self._closing:
+            return
+        try:
+            self.catch_up()
+            if self.main.done():
+                self._close({"status": "complete", "value": self.main.result()})
+                return
+            self.replay.conclude()
+            wanted, self.wanted = self.wanted, {}
+            for ticket in wanted:
+                self._start(ticket)
+            if not self._live:
+                raise UsageError(
+                    "The workflow is stuck: every task waits, and no step is left to wake one.",
+                    "Look for an event, queue, lock or future that nothing will release.",
+                )
+            if self.idle:
+                self._record_waiting()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # `sys.exit()` and a stray cancellation end the run, not its host
+            self._fail(error)
+
+    def _start(self, ticket: Ticket) -> None:
+        live = LiveStep(self, ticket)
+        task = self._live[live] = self._host.create_task(live.perform())
+        task.add_done_callback(partial(self._retire, live))
+        ticket.future.on_cancel = lambda: self._stop(live)
+
+    def _stop(self, live: LiveStep) -> None:
+        if live in self._live and not live.ended:
+            self._live[live].cancel()
+
+    def _abandon(self, ticket: Ticket) -> None:
+        del self.wanted[ticket]
+        self._record_stop(ticket)
+
+    def _record_stop(self, ticket: Ticket) -> None:
+        if ticket.record and ticket.record.status == "running" and not (self.parking or self.over.done()):
+            with suppress(JournalError):  # a journal that has failed says so again at the next append
+                self.journal.append({"type": "step.ended", "step": ticket.record.id, "status": "stopped"})
+
+    def _retire(self, live: LiveStep, task: asyncio.Task[None]) -> None:
+        del self._live[live]
+        self._record_stop(live.ticket)
+        if not task.cancelled() and (error := task.exception()) and not live.ended:
+            if isinstance(error, WeftError):
+                error.where = live.ticket.where
+                error.step = self.journal.state.name_of(live.record) if live.ticket.record else None
+            self._fail(error)
+        self.schedule()
+
+    def _record_waiting(self) -> None:
+        waits, state = self._waits.values(), self.journal.state
+        wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
+        if state.status == "waiting" and state.wakes_at == wakes_at:
+            return
+        self._alarm(wakes_at)
+        self.journal.append(
+            {
+                "type": "run.waiting",
+                "wakes_at": wakes_at,
+                "sleeping": any(wait.sleeping for wait in waits),
+                "blocked": next((wait.blocked for wait in waits if wait.blocked), None),
+            }
+        )
+        self.journal.sync()
+
+    def _fail(self, error: BaseException) -> None:
+        ended_by = [c.record for c in failures.causes(error) if isinstance(c, StepError) and c.record]
+        self._close({"status": "failed", "error": failures.describe(error), "ended_by": ended_by})
+
+    def _close(self, ending: JsonObject | None) -> None:
+        if not self._closing:
+            self._closing = self._host.create_task(self._wind_down(ending))
+
+    async def _wind_down(self, ending: JsonObject | None) -> None:
+        """Stop what is in flight, and record that, before the final event."""
+        for live in list(self._live):
+            self._stop(live)
+        while self._live:
+            _, stubborn = await asyncio.wait(self._live.values(), timeout=_STOP_GRACE)
+            for task in stubborn:
+                task.cancel()
+        try:
+            if ending is not None:
+                if ending["status"] == "failed":
+                    ending["ended_by"] += self.replay.undelivered_failures()
+                self.replay.conclude()
+                self.journal.append({"type": "run.ended", **ending})
+            self.journal.sync()
+        except JournalError as error:
+            self._host.call_soon(self._dismantle, error)
+        else:
+            self._host.call_soon(self._dismantle, None)
+
+    def _dismantle(self, error: JournalError | None) -> None:
+        """Unwind the workflow's tasks. Their `finally` blocks run, but no step that they ask for."""
+        if error:
+            self.over.set_exception(error)
+        else:
+            self.over.set_result(None)
+        for _ in range(10):
+            for task in list(self._root.tasks):
+                task.cancel()
+            with suppress(Exception, SystemExit):
+                self.loop.drain()

@@ -1,0 +1,68 @@
+"""Lanes: where in a workflow's concurrent structure a call is made."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from weft_engine.values.errors import UsageError
+
+_REPEAT = re.compile(r"~\d+")
+
+
+@dataclass(eq=False)
+class RunScope:
+    """The root run, or one child within it. Keys, lanes and records are each scope's own."""
+
+    id: str
+    source: str
+    # Each key, with the place that used it.
+    keys: dict[str, str | None] = field(default_factory=dict)
+    # How often each wave has planned each call.
+    planned: Counter[str] = field(default_factory=Counter)
+    tasks: dict[asyncio.Task[object], None] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """One task of the workflow. Its path is the chain of spawns that led to it.
+
+    A spawn is named after its item or its function, and numbered only among namesakes, so that an edit
+    elsewhere leaves the path as it was.
+    """
+
+    scope: RunScope
+    path: str = ""
+    phase: str | None = None
+    # The author's line that made the call now under way.
+    where: str | None = None
+    _counts: dict[str, int] = field(default_factory=dict)
+
+    def count(self, name: str) -> int:
+        """How often this lane has counted `name` before."""
+        seen = self._counts.get(name, 0)
+        self._counts[name] = seen + 1
+        return seen
+
+    def branch(self, name: str) -> Lane:
+        repeat = self.count(f"/{name}")
+        path = f"{self.path}/{name}~{repeat}" if repeat else f"{self.path}/{name}"
+        return Lane(self.scope, path, self.phase, self.where)
+
+
+LANE: ContextVar[Lane] = ContextVar("weft_lane")
+
+
+def current_lane() -> Lane:
+    try:
+        return LANE.get()
+    except LookupError:
+        raise UsageError("ctx was used outside its workflow.", "Keep it within the function.") from None
+
+
+def unnumbered(path: str) -> str:
+    """The part of a lane's path that no edit can pass on to another lane."""
+    return _REPEAT.sub("", path)

@@ -1,0 +1,225 @@
+"""The one path that every live step takes: admit, record the start, execute, validate, record the end."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+from weft_engine.journal.records import Record, Request
+from weft_engine.journal.writer import Journal
+from weft_engine.runtime import uncertain
+from weft_engine.runtime.inbox import Inbox, Question
+from weft_engine.runtime.reads import ReadSets, differences
+from weft_engine.runtime.step import Ticket
+from weft_engine.values.budgets import Usage
+from weft_engine.values.errors import StepError
+from weft_engine.values.wire import Json, JsonObject, printable, shorten
+
+# The loop's clock stands still while the machine sleeps, so a deadline is checked against the wall this often.
+_WALL_CHECK = 15.0
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a step is idle: for an answer, until a time, or until its run is resumed from elsewhere."""
+
+    until: asyncio.Future[None]
+    deadline: float | None = None
+    sleeping: bool = False
+    blocked: str | None = None
+
+
+class Driver(Protocol):
+    """What a live step needs of the execution that it is in."""
+
+    journal: Journal
+    inbox: Inbox
+    reads: ReadSets
+    slots: asyncio.Semaphore
+
+    def resolved(self, ticket: Ticket, record: Record, value: Any) -> None: ...
+
+    def waiting(self, live: LiveStep, wait: Wait | None) -> None: ...
+
+
+class LiveStep:
+    """A step under way, and all that it can ask of the runtime."""
+
+    def __init__(self, driver: Driver, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.journal = driver.journal
+        self.ended = False
+        self._driver = driver
+        self._admitted = False
+        self._memo: JsonObject = {}
+
+    @property
+    def record(self) -> Record:
+        assert self.ticket.record is not None
+        return self.ticket.record
+
+    async def perform(self) -> None:
+        try:
+            if not await self._settled_by_word():
+                await self._execute()
+        except StepError as error:
+            message = shorten(printable(error.message), 4000)
+            self._end("failed", None, error={"message": message, "hint": error.hint, "code": error.code})
+        finally:
+            self._leave()
+
+    def finish(self, raw: Json) -> None:
+        """Record the result. A step calls this itself only to do so before it tidies up."""
+        if not self.ended:
+            value = self.ticket.step.decode(raw, self.record)
+            self._end("done", value, value=raw)
+
+    def note(self, **memo: Json) -> None:
+        """Add to `record.memo`, which the step finds again if it is continued."""
+        self.journal.append({"type": "step.noted", "step": self.record.id, "memo": memo})
+
+    def remark(self, **memo: Json) -> None:
+        """Add to `record.memo` when the step ends, at no cost of its own."""
+        self._memo.update(memo)
+
+    def attempted(self, problem: str, **output: Json) -> None:
+        problem = shorten(printable(problem), 4000)
+        self.journal.append({"type": "step.attempted", "step": self.record.id, "problem": problem, **output})
+
+    def charge(self, usage: Usage, model: str) -> None:
+        spent = {name: amount for name, amount in asdict(usage).items() if amount}
+        self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
+
+    async def ask(self, question: Question, *, again: bool = False) -> Request:
+        """Wait until the question is answered, by someone or by its deadline."""
+        inbox = self._driver.inbox
+        entry = inbox.open(self.record, question, again=again)
+        try:
+            while not entry.answered.done():
+                await self._wait(Wait(entry.answered, entry.request.deadline))
+                inbox.expire(entry)
+        finally:
+            inbox.close(entry)
+        return entry.request
+
+    async def sleep_until(self, deadline: float) -> None:
+        await self._wait(Wait(asyncio.get_running_loop().create_future(), deadline, sleeping=True))
+
+    async def block(self, reason: str) -> None:
+        """Park the run until a resume from a better place. This never returns."""
+        await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
+
+    async def pause(self, seconds: float) -> None:
+        """Stand back for a moment, without a slot, and without the run counting as waiting."""
+        self._leave()
+        await asyncio.sleep(seconds)
+        await self._admit()
+
+    async def _settled_by_word(self) -> bool:
+        """Put an effect that may have happened to someone. False means that it is to run."""
+        ticket = self.ticket
+        if ticket.record and (ticket.record.doubt or not ticket.step.repeatable):
+            ticket.doubt = ticket.record.doubt or uncertain.INTERRUPTED
+        if ticket.doubt is None:
+            return False
+        self._begin()
+        request = await self.ask(uncertain.question(ticket.step, ticket.doubt))
+        word = uncertain.resolution(self.journal.load(request.answer))
+        if word.action == "fail":
+            raise StepError(f"{ticket.step.label} was counted as failed by the {request.answered_by}.")
+        if word.action == "done":
+            self.remark(assumed=request.answered_by)
+            self.finish(ticket.step.assume_done(word.output))
+            return True
+        # A record of its own, so that this answer cannot be taken for the word on the next crash.
+        ticket.replaces, ticket.record, ticket.doubt = ticket.record, None, None
+        return False
+
+    async def _execute(self) -> None:
+        step, reads = self.ticket.step, self._driver.reads
+        await self._admit()
+        if step.reads and self.ticket.record is None:
+            reads.watch(step.reads)
+            files = await asyncio.to_thread(reads.fingerprint, step.reads)
+            self._begin()
+            self.note(reads=step.reads, files=files)
+        before = await asyncio.to_thread(reads.watched_files) if step.mutates and reads.watching else None
+        self._begin()
+        if step.outward:
+            await self.journal.durable()
+        try:
+            raw = await step.run(self)
+        finally:
+            if before is not None and (touched := differences(before, reads.watched_files())):
+                self.remark(touched=touched)
+        self.finish(raw)
+
+    def _begin(self) -> None:
+        ticket = self.ticket
+        if ticket.record is None:
+            event = ticket.opening("step.started")
+            if ticket.replaces:
+                event["replaces"] = ticket.replaces.id
+            if ticket.doubt:
+                event["doubt"] = ticket.doubt
+            position = self.journal.append(event)
+            ticket.record = self.journal.state.steps[position]
+        elif ticket.record.status == "stopped":
+            self.journal.append({"type": "step.continued", "step": ticket.record.id})
+
+    def _end(self, status: str, result: Any, **outcome: Json) -> None:
+        if self.ended:
+            return
+        self._begin()
+        event = {"type": "step.ended", "step": self.record.id, "status": status, **outcome}
+        if self._memo:
+            event["memo"] = self._memo
+        self.journal.append(event)
+        self.ended = True
+        self._driver.resolved(self.ticket, self.record, result)
+
+    async def _admit(self) -> None:
+        if self.ticket.step.heavy and not self._admitted:
+            await self._driver.slots.acquire()
+            self._admitted = True
+
+    def _leave(self) -> None:
+        if self._admitted:
+            self._driver.slots.release()
+            self._admitted = False
+
+    async def _wait(self, wait: Wait) -> None:
+        """Return when `wait.until` is done or its deadline has passed. A waiting step holds no slot."""
+        loop, admitted = asyncio.get_running_loop(), self._admitted
+        self._leave()
+        self._driver.waiting(self, wait)
+        try:
+            while not wait.until.done():
+                woken = loop.create_future()
+                wake = _waker(woken)
+                wait.until.add_done_callback(wake)
+                # A delay below zero keeps timers that are overdue together in the order of their deadlines.
+                timer = wait.deadline and loop.call_later(min(wait.deadline - time.time(), _WALL_CHECK), wake)
+                try:
+                    await woken
+                finally:
+                    wait.until.remove_done_callback(wake)
+                    if timer:
+                        timer.cancel()
+                if wait.deadline and time.time() >= wait.deadline:
+                    break
+        finally:
+            self._driver.waiting(self, None)
+        if admitted:
+            await self._admit()
+
+
+def _waker(woken: asyncio.Future[None]) -> Callable[..., None]:
+    def wake(*_: object) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    return wake

@@ -1,0 +1,58 @@
+"""Whether the files that an agent declared with `reads=` are still the ones that it saw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from weft_engine.journal.records import Record
+
+Fingerprint = Callable[[Sequence[str]], dict[str, str]]
+
+
+class ReadSets:
+    """A change that the run itself made later does not count: replay has simply not reached it yet."""
+
+    def __init__(self, records: Iterable[Record], fingerprint: Fingerprint, *, resuming: bool) -> None:
+        self.fingerprint = fingerprint
+        self._resuming = resuming
+        self._watched: set[tuple[str, ...]] = set()
+        self._last_touch: dict[str, Record] = {}
+        self._delivered: set[Record] = set()
+        self._latest_delivered = 0
+        for record in records:
+            if "reads" in record.memo:
+                self._watched.add(tuple(record.memo["reads"]))
+            for path in record.memo.get("touched", ()):
+                if path not in self._last_touch or self._last_touch[path].position < record.position:
+                    self._last_touch[path] = record
+
+    def watch(self, globs: tuple[str, ...]) -> None:
+        self._watched.add(globs)
+
+    @property
+    def watching(self) -> bool:
+        return bool(self._watched)
+
+    def watched_files(self) -> dict[str, str]:
+        return {path: mark for globs in list(self._watched) for path, mark in self.fingerprint(globs).items()}
+
+    def delivered(self, record: Record) -> None:
+        if "touched" in record.memo:
+            self._delivered.add(record)
+            self._latest_delivered = max(self._latest_delivered, record.position)
+
+    def changed(self, record: Record) -> str | None:
+        """A file of the record's that has changed. A wake only continues, so it ignores outside edits."""
+        if "reads" not in record.memo or not (self._resuming or self._latest_delivered > record.id):
+            return None
+        for path, now in differences(record.memo["files"], self.fingerprint(record.memo["reads"])).items():
+            own = self._last_touch.get(path)
+            ahead = own is not None and own.position > record.id and own not in self._delivered
+            if not (own and ahead and own.memo["touched"][path] == now):
+                return path
+        return None
+
+
+def differences(before: dict[str, str], after: dict[str, str]) -> dict[str, str | None]:
+    """Each path that differs, with its new fingerprint, or `None` if it is gone."""
+    return {path: after.get(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path)}

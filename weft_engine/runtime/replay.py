@@ -1,0 +1,106 @@
+"""Deciding, for each call that workflow code makes, between its record and running it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.writer import Journal
+from weft_engine.runtime import uncertain
+from weft_engine.runtime.matcher import Ambiguous, Matcher
+from weft_engine.runtime.reads import ReadSets
+from weft_engine.runtime.step import Ticket
+from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.wire import Json
+
+_AMBIGUOUS = "it has no key, and since the edit it cannot be told from its identical twins"
+
+
+class Replay:
+    """Holds the results that are ready, recorded or live, and gives them out in journal order."""
+
+    def __init__(self, journal: Journal, reads: ReadSets) -> None:
+        self.steps = Matcher(journal.state.steps.values())
+        self._marks = Matcher(journal.state.marks.values())
+        self._journal = journal
+        self._reads = reads
+        self._reuse_by_key = journal.state.reuse_by_key
+        self._ready: list[tuple[int, Ticket, Record, Any]] = []
+
+    def match(self, ticket: Ticket) -> bool:
+        """Whether a recorded result is on its way. If not, the ticket says how the step is to run."""
+        step = ticket.step
+        try:
+            record = self.steps.claim(ticket, by_key=self._reuse_by_key and step.kind == "agent")
+        except Ambiguous:
+            ticket.why, ticket.doubt = _AMBIGUOUS, None if step.repeatable else uncertain.TWIN
+            return False
+        if record is None:
+            return False
+        value = None
+        if record.retired:
+            ticket.why = record.retired
+        elif path := self._reads.changed(record):
+            ticket.why = f"it reads {path}, which has changed"
+        elif record.status == "done":
+            try:
+                value = step.decode(self._journal.load(record.value), record)
+            except InvalidValueError as error:
+                ticket.why = f"its recorded value is no longer valid: {error.message}"
+                ticket.doubt = None if step.repeatable else uncertain.REJECTED
+        if ticket.why:
+            ticket.replaces = record
+            return False
+        self._rebind(ticket, record)
+        ticket.record = record
+        if record.status in ("running", "stopped"):
+            return False
+        self.offer(ticket, record, value)
+        return True
+
+    def mark(self, ticket: Ticket, compute: Callable[[], Json]) -> Json:
+        """The value recorded at this place, or else the one computed now."""
+        if record := self._marks.claim(ticket):
+            self._rebind(ticket, record)
+            return self._journal.load(record.value)
+        value = compute()
+        self._journal.append(ticket.opening("mark") | ({} if value is None else {"value": value}))
+        return value
+
+    def offer(self, ticket: Ticket, record: Record, value: Any) -> None:
+        heapq.heappush(self._ready, (record.position, ticket, record, value))
+
+    def deliver(self) -> Record | None:
+        """Give the workflow one result: the earliest that it has asked for and still wants."""
+        while self._ready:
+            _, ticket, record, value = heapq.heappop(self._ready)
+            self._reads.delivered(record)
+            if ticket.future.done():
+                continue
+            if record.error is None:
+                ticket.future.set_result(value)
+            else:
+                error = StepError(record.error["message"], record.error["hint"], code=record.error["code"])
+                error.step, error.where = self._journal.state.name_of(record), ticket.where
+                error.record = record.id
+                ticket.future.set_exception(error)
+            return record
+        return None
+
+    def undelivered_failures(self) -> list[int]:
+        """Failures that the workflow never saw, and so cannot have tolerated."""
+        return [record.id for _, ticket, record, _ in self._ready if record.error]
+
+    def conclude(self) -> None:
+        """Record what the code has not asked for, so that readers show only what it has."""
+        if self._journal.state.replaying:
+            unused = [r.id for matcher in (self.steps, self._marks) for r in matcher.unclaimed if not r.unused]
+            self._journal.append({"type": "run.replayed", "unused": unused})
+
+    def _rebind(self, ticket: Ticket, record: Record) -> None:
+        """Tie the record to its place in today's code, where the next replay will look for it."""
+        moved = record.source != ticket.scope.source or record.identity != ticket.identity
+        if moved or record.unused or record.phase != ticket.phase:
+            self._journal.append({"type": "step.reused", "step": record.id, **ticket.address()})

@@ -1,0 +1,98 @@
+"""What a kind of step has to say about itself. `lifecycle.py` does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from weft_engine.journal.records import Record
+from weft_engine.runtime.lanes import RunScope
+from weft_engine.runtime.loop import Future
+from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import Json, JsonObject
+
+if TYPE_CHECKING:
+    from weft_engine.runtime.lifecycle import LiveStep
+
+T = TypeVar("T")
+
+
+class Step(ABC, Generic[T]):
+    """One effect. Its identity is its kind, content, schema and key."""
+
+    kind: str
+    # All that decides the result. Timeouts, retries, labels and the host's defaults do not.
+    content: Json = None
+    schema: Schema[Any] | None = None
+    key: str | None = None
+    label: str | None = None
+
+    # Whether it may simply run again, or go on, when nobody knows how far it got.
+    repeatable = True
+    # Whether, having no content to know it by, it is matched by its place even after an edit.
+    positional = False
+    # Whether it reaches outside the runner, so that all it depends on must be on disk first.
+    outward = True
+    # Whether it takes one of the run's slots.
+    heavy = False
+    # Whether it may change the user's files.
+    mutates = False
+    # Globs of the files that its result stands or falls with.
+    reads: tuple[str, ...] = ()
+
+    @abstractmethod
+    async def run(self, live: LiveStep) -> Json:
+        """Do it, and return the result as JSON. A `StepError` is recorded as the outcome."""
+
+    @abstractmethod
+    def decode(self, raw: Json, record: Record) -> T:
+        """The value that workflow code gets, live and on replay alike."""
+
+    def assume_done(self, output: str) -> Json:
+        """The result to record when someone vouches that an interrupted run of it went through."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One call of a step, from the workflow asking for it to the workflow getting its result."""
+
+    step: Step[Any]
+    future: Future[Any]
+    identity: str
+    scope: RunScope
+    lane: str
+    occurrence: int
+    phase: str | None
+    where: str | None
+    # The record that it continues or has begun.
+    record: Record | None = None
+    # The record whose place it takes, and why that would not do.
+    replaces: Record | None = None
+    why: str | None = None
+    # Why it may not run without someone's word.
+    doubt: str | None = None
+
+    def address(self) -> JsonObject:
+        """What the journal holds of where this call was made."""
+        fields = {
+            "identity": self.identity,
+            "source": self.scope.source,
+            "lane": self.lane,
+            "occurrence": self.occurrence,
+            "label": self.step.label,
+            "phase": self.phase,
+            "where": self.where,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+    def opening(self, event_type: str) -> JsonObject:
+        event = {"type": event_type, "kind": self.step.kind, **self.address()}
+        if self.scope.id:
+            event["scope"] = self.scope.id
+        if self.step.key:
+            event["key"] = self.step.key
+        if self.step.content is not None:
+            event["content"] = self.step.content
+        return event

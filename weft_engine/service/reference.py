@@ -1,0 +1,125 @@
+"""`weft.types`: the guide, and each area's signatures as the code itself has them."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from weft_engine.authoring import definitions, options
+from weft_engine.authoring.agents import AgentCalls
+from weft_engine.authoring.ctx import Ctx, SequenceItem
+from weft_engine.authoring.git import GitReads
+from weft_engine.authoring.humans import HumanCalls, ReviewCalls
+from weft_engine.authoring.observations import EnvCalls, FileCalls
+from weft_engine.authoring.pipeline import Pipeline
+from weft_engine.loading.rules import ALLOWED_MODULES
+from weft_engine.values import budgets, git, results, reviews
+from weft_engine.values.errors import StepError, reject_unknown
+
+
+def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
+    own = [name for name, value in vars(owner).items() if inspect.isfunction(value)]
+    chosen = names or [name for name in own if name == "__call__" or not name.startswith("_")]
+    return {f"{prefix}.{name}".removesuffix(".__call__"): getattr(owner, name) for name in chosen}
+
+
+def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
+    r, decorators = results, {"@recipe": definitions.recipe, "@agent": definitions.agent}
+    return {
+        "agents": (_calls("ctx.agent", AgentCalls), [r.AgentResult, budgets.Usage, StepError]),
+        "flow": (
+            _calls("ctx", Ctx, "parallel", "all", "successes", "pipeline", "sequence", "wave")
+            | _calls("pipeline", Pipeline, "step", "filter", "map", "run"),
+            [r.Ok, r.Failed, SequenceItem, r.Wave, r.WaveItem],
+        ),
+        "composition": (
+            {"@workflow": definitions.workflow} | decorators | _calls("ctx", Ctx, "workflow", "recipe", "scope"),
+            [],
+        ),
+        "humans": (
+            _calls("ctx", Ctx, "gate") | _calls("ctx.human", HumanCalls) | _calls("ctx.human.review", ReviewCalls),
+            [r.Decision, reviews.Default, reviews.Artifact, reviews.File, reviews.Review, reviews.Subject],
+        ),
+        "commands": (
+            _calls("ctx", Ctx, "exec", "bash", "fetch") | _calls("ctx.env", EnvCalls),
+            [r.CommandResult, r.Response],
+        ),
+        "files": (_calls("ctx.fs", FileCalls), [r.FileContent, r.Paths, r.FileStat]),
+        "git": (_calls("ctx.git", GitReads), [v for v in vars(git).values() if isinstance(v, type)]),
+        "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
+        "structure": (
+            _calls("ctx", Ctx, "phase", "log", "note", "budget", "run", "input"),
+            [budgets.BudgetView, budgets.Budget, r.RunInfo],
+        ),
+    }
+
+
+def topics() -> list[str]:
+    return [*_topics(), "rules"]
+
+
+def explain(topic: str | None) -> str:
+    if not topic:
+        guide = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
+        return f"{guide}\nFor every option and field, call weft.types with a topic: {', '.join(topics())}.\n"
+    reject_unknown("topic", [topic := topic.strip().lower()], topics())
+    if topic == "rules":
+        listed = ", ".join(sorted(name for name in ALLOWED_MODULES if not name.startswith("_")))
+        return textwrap.fill(
+            f"A workflow may import weft_engine, its own helpers (`from ._name import x`), and: {listed}. "
+            "What reads the clock, chance, files, the environment or the network in those is refused, with "
+            "the ctx call to use. asyncio.sleep and asyncio.timeout are journaled timers.",
+            100,
+        )
+    calls, types = _topics()[topic]
+    parts = [*(_describe_call(name, call) for name, call in calls.items()), *map(_describe_type, types)]
+    return "```text\n" + "\n\n".join(parts) + "\n```"
+
+
+def _describe_call(name: str, call: Callable[..., Any] | property) -> str:
+    if isinstance(call, property):
+        assert call.fget is not None
+        head = f"{name}: {call.fget.__annotations__['return']}"
+    elif name == "@workflow":
+        head = "@workflow or @workflow(id=, provider=, model=, effort=)"
+    else:
+        signature = inspect.signature(call)
+        waits = "await " * inspect.iscoroutinefunction(inspect.unwrap(call))
+        head = f"{waits}{name}({', '.join(_parameters(signature))}) -> {_spelled(signature.return_annotation)}"
+    wrapped = textwrap.fill(head, 106, subsequent_indent="        ", break_on_hyphens=False)
+    return wrapped + "\n" + textwrap.indent((inspect.getdoc(call) or "").replace("\n\n", "\n"), "    ")
+
+
+def _parameters(signature: inspect.Signature) -> Iterator[str]:
+    starred = False
+    for parameter in signature.parameters.values():
+        if parameter.name == "self":
+            continue
+        if parameter.kind >= parameter.KEYWORD_ONLY and not starred:
+            starred = True
+            yield "*"
+        if parameter.kind == parameter.VAR_KEYWORD:
+            shared = getattr(options, parameter.annotation.removeprefix("Unpack[").removesuffix("]"))
+            for name, annotation in shared.__annotations__.items():
+                yield f"{name}: {_spelled(annotation.__forward_arg__)} = ..."
+        else:
+            default = "" if parameter.default in (parameter.empty, ...) else f" = {parameter.default!r}"
+            yield f"{parameter.name}: {_spelled(parameter.annotation)}{default}"
+
+
+def _describe_type(kind: type) -> str:
+    summary = "" if (kind.__doc__ or "").startswith(f"{kind.__name__}(") else inspect.getdoc(kind) or ""
+    fields = [f"{name}: {_spelled(text)}" for name, text in kind.__annotations__.items() if name[0] != "_"]
+    head = textwrap.fill(f"{kind.__name__}({', '.join(fields)})", 106, subsequent_indent="        ")
+    return (head + "\n" + textwrap.indent(summary.replace("\n\n", "\n"), "    ")).rstrip()
+
+
+def _spelled(annotation: str) -> str:
+    """With Weft's own aliases written out."""
+    aliases = {name: getattr(results, name) for name in ("AnsweredBy", "Effort", "NoteKind", "Risk")}
+    annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)
+    return annotation.replace("typing.", "").replace("TypeForm[", "type[").replace("'", '"')

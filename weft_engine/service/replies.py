@@ -1,0 +1,136 @@
+"""The one reply shape, with the sentence that says what to call next, cut to the caller's room."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+from weft_engine.reports.status import Pending, RunResult, spent_json
+from weft_engine.runtime.inbox import answer_command
+from weft_engine.values.wire import Json, JsonObject
+
+_CUT = "… [cut]"
+
+
+def size(value: Json) -> int:
+    """As the least economical client would write it."""
+    return len(json.dumps(value))
+
+
+def reply_for(result: RunResult, room: int, remark: str | None = None) -> JsonObject:
+    reply: JsonObject = {
+        "run_id": result.run_id,
+        "workflow": result.workflow,
+        "status": result.status,
+        "pending": [request.as_json() for request in result.pending],
+        "progress": asdict(result.progress),
+        "spent": spent_json(result.spent),
+    }
+    if result.status == "complete":
+        reply["output"] = result.output
+    if result.error:
+        reply["error"] = asdict(result.error)
+    if result.wakes_at:
+        reply["wakes_at"] = result.wakes_at
+    if result.scripted:
+        reply["scripted"] = True
+    reply["next"] = " ".join(filter(None, [remark, _next(result)]))
+    return reply if size(reply) <= room else _cut(reply, room)
+
+
+def preview_reply(preview: JsonObject, room: int) -> JsonObject:
+    reply = {name: value for name, value in preview.items() if value or name in ("reused", "rerun")}
+    reply["note"] = "Nothing was changed. This is exact up to each lane's first step that has to run or wait" + (
+        "; an undecided step is reused if the workflow then asks for it unchanged." if "undecided" in reply else "."
+    )
+    if size(reply) > room:
+        lists = {name: value for name, value in reply.items() if isinstance(value, list)}
+        reply["cut"] = "The lists are cut. In all: " + ", ".join(f"{len(v)} {name}" for name, v in lists.items())
+        reply |= {name: [] for name in lists} | _abridged({"error": reply["error"]} if "error" in reply else {}, 500)
+        for name in sorted(lists, key=lambda name: name != "rerun"):
+            reply[name] = fitting_items(lists[name], (room - size(reply)) * 3 // 4)
+    return reply
+
+
+def _cut(reply: JsonObject, room: int) -> JsonObject:
+    section = "output" if "output" in reply else "report"
+    call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
+    reply["cut"] = f"This reply is cut. {call} pages through the whole."
+    if "output" in reply:
+        output, reply["output"] = reply["output"], ""
+        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+        reply["output"] = fitting(text, room - size(reply) - size(_CUT)) + _CUT
+        return reply
+    requests = reply["pending"]
+    reply["cut"] += f" {len(requests)} requests are pending in all." if requests else ""
+    for longest in (room // 2, room // 8, 400, 100):
+        reply["pending"] = [_abridged(request, longest) for request in requests[: room // 100]]
+        if "error" in reply:
+            reply["error"] = _abridged(reply["error"], longest)
+        if size(reply) <= room or (longest <= 400 and size(reply["pending"][:1]) < room // 2 and requests):
+            break
+    if size(reply["pending"][:1]) > room // 2:
+        reply["pending"] = [request | {"schema": {"type": "object"}} for request in reply["pending"]]
+    reply["pending"] = fitting_items(reply["pending"], room - size(reply | {"pending": []}))
+    return reply
+
+
+def _abridged(value: Json, longest: int) -> Json:
+    if isinstance(value, dict):
+        return {name: item if name == "schema" else _abridged(item, longest) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_abridged(item, longest) for item in value[:10]]
+    return fitting(value, longest) + _CUT if isinstance(value, str) and size(value) > longest else value
+
+
+def fitting(text: str, room: int) -> str:
+    """The longest start of `text` that takes at most `room` bytes as JSON."""
+    text = text[: max(0, room)]
+    while text and (taken := size(text)) > room:
+        text = text[: min(len(text) - 1, len(text) * room // taken)]
+    return text
+
+
+def fitting_items(items: list[Json], room: int) -> list[Json]:
+    for count, item in enumerate(items):
+        if (room := room - size(item) - 2) < 0:
+            return items[:count]
+    return items
+
+
+def _next(result: RunResult) -> str:
+    if result.status == "complete":
+        dropped = result.progress.dropped
+        warning = f", and that {dropped} failed lane(s) were dropped" if dropped else ""
+        scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
+        return f"Tell your user the output{warning}{scripted}; weft.report has the full record."
+    if result.status == "failed":
+        return "Fix what `error` names, then call weft.resume (with `source` for inline code): finished steps are kept."
+    if result.status == "cancelled":
+        return "Nothing is running; weft.resume would go on from here."
+    if result.status == "interrupted":
+        return "Its process died: call weft.resume, which keeps every finished step."
+    if result.pending:
+        mine = [request for request in result.pending if request.answer_by == "assistant"]
+        return _how_to_answer(result.run_id, (mine or result.pending)[0])
+    if result.wakes_at:
+        return f"It goes on by itself at {result.wakes_at}, also if this chat has ended; call weft.wait then."
+    return "Call weft.wait." if result.status == "running" else "Call weft.resume."
+
+
+def _how_to_answer(run_id: str, request: Pending) -> str:
+    call = f'call weft.answer with request_id "{request.id}"'
+    if request.answer_by == "person":
+        command = answer_command(run_id, request.id)
+        return f"Only a person may answer: ask your user to run `{command}`, then call weft.wait."
+    if request.kind in ("gate", "approve"):
+        confirm = f', confirm "{request.confirm}"' if request.confirm else ""
+        return (
+            f"Put this to your user unless they have already decided it, then {call}{confirm} "
+            'and answer {"approved": true or false}.'
+        )
+    if request.kind == "uncertain":
+        return f"Find out whether it took effect, ask your user if you cannot, then {call}."
+    if request.kind == "signal":
+        return f"Once the event has happened, {call}; if someone else will send it, call weft.wait."
+    return f"Ask your user if the choice is theirs, then {call} and an answer that fits its schema."

@@ -1,0 +1,196 @@
+"""`Service`: what the MCP server and the command line both call."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.engine import offline
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.reader import Reader
+from weft_engine.loading.registry import Listing, Registry
+from weft_engine.reports.projections import render_section, restore_projections
+from weft_engine.reports.status import observe, result_of
+from weft_engine.reports.view import View
+from weft_engine.runner import alarms, control
+from weft_engine.runner.dry_run import dry_run
+from weft_engine.runtime.inbox import answer_object, require_answerable
+from weft_engine.service.caller import Caller
+from weft_engine.service.listing import Query, list_all
+from weft_engine.service.replies import fitting, preview_reply, reply_for
+from weft_engine.service.waiting import wait_for_news
+from weft_engine.values import limits
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import UsageError, WeftError, require_count
+from weft_engine.values.wire import Json, JsonObject, require_portable
+from weft_engine.workspace.repository import link_runs, locate
+
+_READERS_KEPT = 32
+_CANCEL_GRACE = 2.5
+
+
+class Service:
+    """For the repository around `directory`. Workflow code never runs in this process."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._readers: OrderedDict[str, Reader] = OrderedDict()
+
+    @cached_property
+    def places(self) -> Places:
+        return locate(self._directory)
+
+    async def run(self, caller: Caller, order: StartOrder, wait: str | None = None) -> JsonObject:
+        patience = _patience(caller, wait)
+        _require_small("source", order.source, limits.SOURCE)
+        _require_small("input", order.input, limits.INPUT)
+        self.keep_time()
+        run = self._store.create()
+        await self._begin(run, {"op": "start", "order": asdict(order)})
+        link_runs(self.places)
+        return await self._reply(caller, run, patience)
+
+    async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> JsonObject:
+        return await self._reply(caller, self._open(run_id), _patience(caller, wait))
+
+    async def answer(
+        self,
+        caller: Caller,
+        run_id: str,
+        answer: Json,
+        *,
+        request_id: str | None = None,
+        signal: str | None = None,
+        confirm: str | None = None,
+        wait: str | None = None,
+    ) -> JsonObject:
+        patience, run = _patience(caller, wait), self._open(run_id)
+        if (request_id is None) == (signal is None):
+            raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
+        _require_small("answer", answer, limits.ANSWER)
+        require_answerable(self._reader(run.id).state, request_id)
+        self.keep_time()
+        message = {"op": "answer", "request_id": request_id, "signal": signal, "confirm": confirm}
+        await control.send(
+            self.places, run, message | {"answer": answer_object(answer), "by": caller.by, "via": caller.via}
+        )
+        return await self._reply(caller, run, patience)
+
+    async def resume(
+        self, caller: Caller, run_id: str, order: ResumeOrder, *, fork: bool = False, wait: str | None = None
+    ) -> JsonObject:
+        patience, run = _patience(caller, wait), self._open(run_id)
+        _require_small("source", order.source, limits.SOURCE)
+        self.keep_time()
+        message = {"op": "resume", "order": asdict(order)}
+        if fork:
+            run = self._store.open((await asyncio.to_thread(offline.fork, self._store, run)).id)
+            await self._begin(run, message)
+        else:
+            await control.send(self.places, run, message)
+        return await self._reply(caller, run, patience)
+
+    async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder) -> JsonObject:
+        _require_small("source", order.source, limits.SOURCE)
+        return preview_reply(await dry_run(self.places, self._open(run_id).id, order), caller.room)
+
+    async def cancel(self, caller: Caller, run_id: str) -> JsonObject:
+        run = self._open(run_id)
+        await control.stop(run, _CANCEL_GRACE)
+        try:
+            offline.record_cancel(run)
+            alarms.set_alarm(self.places, run.id, None)
+        finally:
+            run.release()
+        self.keep_time()
+        return await self._reply(caller, run, 0)
+
+    def list(self, caller: Caller, query: Query) -> JsonObject:
+        return list_all(self._store, self._reader, self.workflows(), query, caller.room)
+
+    def workflows(self) -> Sequence[Listing]:
+        return self._registry.listings()
+
+    def report(
+        self, caller: Caller, run_id: str, section: str = "report", step: str | None = None, offset: int = 0
+    ) -> JsonObject:
+        root_id, _, child = run_id.strip().partition(".")
+        reader = self._reader(self._open(root_id).id)
+        status = observe(reader)
+        restore_projections(reader, status)
+        text = render_section(View(reader, status, child), section, step)
+        page = fitting(text[require_count("offset", offset, 0) :], caller.room - 100)
+        end = offset + len(page)
+        return {"text": page, "next_offset": end if end < len(text) else None}
+
+    def keep_time(self) -> None:
+        """See to it that pending deadlines have a waker, as they do not after a reboot."""
+        with suppress(WeftError, OSError):
+            alarms.ensure_waker(self.places.home)
+
+    @cached_property
+    def _store(self) -> FileStore:
+        return FileStore(self.places.runs)
+
+    @cached_property
+    def _registry(self) -> Registry:
+        return Registry(self.places)
+
+    def _open(self, run_id: str) -> FileRun:
+        root_id, dot, child = run_id.strip().partition(".")
+        if dot and child.isalnum():
+            raise UsageError(
+                f"{run_id:.80} is a child run.", f'Use the root\'s id, "{root_id:.80}": it answers for all.'
+            )
+        run = self._store.open(run_id.strip())
+        observe(self._reader(run.id))
+        return run
+
+    def _reader(self, run_id: str) -> Reader:
+        if run_id not in self._readers:
+            self._readers[run_id] = Reader(self._store.open(run_id))
+        self._readers.move_to_end(run_id)
+        if len(self._readers) > _READERS_KEPT:
+            self._readers.popitem(last=False)
+        return self._readers[run_id]
+
+    async def _begin(self, run: FileRun, message: JsonObject) -> None:
+        """A call that is refused leaves no run behind."""
+        before = run.stamp()
+        try:
+            await control.send(self.places, run, message)
+        except BaseException:
+            if run.stamp() == before:
+                await asyncio.shield(self._abandon(run, before))
+            raise
+
+    @staticmethod
+    async def _abandon(run: FileRun, before: tuple[int, int]) -> None:
+        await control.stop(run, grace=0.5)
+        if run.stamp() == before:
+            run.discard()
+        run.release()
+
+    async def _reply(self, caller: Caller, run: FileRun, patience: float) -> JsonObject:
+        reader = self._reader(run.id)
+        status = await wait_for_news(reader, run, caller, patience)
+        remark = control.last_words(run) if status == "interrupted" else reader.state.blocked
+        return reply_for(result_of(reader, status), caller.room, remark)
+
+
+def _patience(caller: Caller, wait: str | None) -> float:
+    return caller.patience if wait is None else seconds(wait, "wait")
+
+
+def _require_small(name: str, value: Json, limit: int) -> None:
+    require_portable(value, name)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    limits.require_within(name, len(text.encode()), limit, "Put the data in a file, and pass its path.")

@@ -1,0 +1,106 @@
+"""Waiting until a run has something to tell its caller."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import AsyncExitStack, suppress
+
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import RunState, Status
+from weft_engine.reports.status import observe, progress_of
+from weft_engine.runner.control import Connection, connect
+from weft_engine.service.caller import Caller
+
+_PARKED_POLL = 0.1
+_HANDOVER_POLL = 0.01
+_HEARTBEAT = 10.0
+_PROGRESS_INTERVAL = 0.5
+_LAST_WRITES = 1.0
+
+
+async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: float) -> Status:
+    deadline, told, told_at = time.monotonic() + seconds, -1, 0.0
+    async with AsyncExitStack() as stack:
+        changes = _Changes(run, stack)
+        while True:
+            status, state, now = observe(reader), reader.state, time.monotonic()
+            if now >= deadline or _has_news(state, status, caller, deadline - now):
+                break
+            if caller.on_progress and now - told_at >= (_HEARTBEAT if told == state.position else _PROGRESS_INTERVAL):
+                told, told_at = state.position, now
+                await caller.on_progress(progress_of(state, status))
+            await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
+        if status in ("complete", "failed") and seconds:
+            await changes.runner_gone()
+    caller.shown.update((state.run_id, item) for item in _tellable(state))
+    return status
+
+
+def _tellable(state: RunState) -> list[str]:
+    requests = [f"{request.id} {request.escalated}" for request in state.pending()]
+    return requests + ([str(state.wakes_at)] if state.wakes_at else [])
+
+
+def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> bool:
+    if status not in ("running", "waiting") or state.blocked:
+        return True
+    pending = state.pending()
+    if any((state.run_id, f"{request.id} {request.escalated}") not in caller.shown for request in pending):
+        return True
+    if status == "running":
+        return False
+    wakes_in = state.wakes_at - time.time() if state.wakes_at else None
+    if wakes_in is not None and (wakes_in <= 0 or (state.sleeping and wakes_in < left)):
+        return False  # it is about to move by itself
+    # A signal may come from anywhere, so one that has been shown is worth waiting for.
+    if any(request.kind != "signal" and caller.by in (request.answer_by, "person") for request in pending):
+        return True
+    return wakes_in is not None and wakes_in > left and (state.run_id, str(state.wakes_at)) not in caller.shown
+
+
+class _Changes:
+    """A live run tells its watchers when it changes. Only a parked one, which cannot, is polled."""
+
+    def __init__(self, run: FileRun, stack: AsyncExitStack) -> None:
+        self._run = run
+        self._stack = stack
+        self._connection: Connection | None = None
+
+    async def next(self, timeout: float) -> None:
+        """Return when the run may have changed."""
+        if self._connection:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    if not await self._read():
+                        self._connection = None
+                        await self._stack.aclose()
+        elif not self._run.held():
+            await asyncio.sleep(min(timeout, _PARKED_POLL))
+        elif not await self._subscribe():
+            await asyncio.sleep(min(timeout, _HANDOVER_POLL))
+
+    async def runner_gone(self) -> None:
+        """Give the runner the moment that it needs to write `report.md`."""
+        if self._connection or (self._run.held() and await self._subscribe()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_WRITES):
+                    while await self._read():
+                        pass
+
+    async def _subscribe(self) -> bool:
+        self._connection = await self._stack.enter_async_context(connect(self._run))
+        if self._connection is None:
+            await self._stack.aclose()
+            return False
+        # The runner answers at once, so nothing that happens from here on is missed.
+        self._connection.writer.write(b'{"op": "watch"}\n')
+        return True
+
+    async def _read(self) -> bool:
+        assert self._connection is not None
+        try:
+            return bool(await self._connection.reader.read(4096))
+        except ConnectionError:
+            return False

@@ -1,0 +1,25 @@
+"""The start of a child workflow, which gives the child an id that lasts through edits."""
+
+from __future__ import annotations
+
+from weft_engine.journal.records import Record
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.values.wire import Json
+
+
+class ChildStep(Step[str]):
+    """With a key, a changed input enters the same child, whose own records say what can be kept."""
+
+    kind = "workflow"
+    outward = False
+
+    def __init__(self, name: str, given: Json, key: str | None) -> None:
+        self.key = key
+        self.content = {"workflow": name} if key else {"workflow": name, "input": given}
+
+    async def run(self, live: LiveStep) -> Json:
+        return None
+
+    def decode(self, raw: Json, record: Record) -> str:
+        return f"c{record.id}"

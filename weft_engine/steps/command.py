@@ -1,0 +1,95 @@
+"""A program, run in the user's tree."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from weft_engine.journal.records import Record
+from weft_engine.processes.commands import run_command
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.values import limits
+from weft_engine.values.durations import format_seconds
+from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.results import CommandResult
+from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import Json, shorten
+from weft_engine.workspace.files import inside
+
+_STDERR_SHOWN = 1500
+
+
+@dataclass(frozen=True)
+class Command:
+    """What is run, as plain data. `ok_codes` of `None` takes any exit code for a result."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    ok_codes: list[int] | None
+
+
+class CommandStep(Step[Any]):
+    heavy = True
+    mutates = True
+
+    def __init__(self, kind: str, root: Path, command: Command, timeout: float) -> None:
+        self.kind = kind
+        self.content = asdict(command)
+        self._root = root
+        self._command = command
+        self._timeout = timeout
+
+    async def run(self, live: LiveStep) -> Json:
+        result = await self._execute()
+        codes = self._command.ok_codes
+        if codes is not None and result.exit_code not in codes:
+            complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
+            raise StepError(f"{self.label} exited with {result.exit_code}. {complaint}".strip())
+        if self.schema is None:
+            return asdict(result)
+        try:
+            return parse_output(self.schema, result.stdout, "stdout")
+        except InvalidValueError as error:
+            raise StepError(f"{self.label}: {error.message}", code="invalid_output") from None
+
+    def decode(self, raw: Json, record: Record) -> Any:
+        return CommandResult(**raw) if self.schema is None else self.schema.parse(raw, "stdout")
+
+    def assume_done(self, output: str) -> Json:
+        if self.schema is None:
+            return asdict(CommandResult(0, output, ""))
+        return parse_output(self.schema, output, "answer.output")
+
+    async def _execute(self) -> CommandResult:
+        command = self._command
+        cwd = inside(self._root, command.cwd)
+        environment = {**os.environ, "PWD": str(cwd), **command.env}
+        limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await run_command(command.argv, cwd, environment, limit)
+        except TimeoutError:
+            raise StepError(
+                f"{self.label} did not end within {format_seconds(self._timeout)}, and was stopped.",
+                "Raise timeout=, then resume.",
+                code="timeout",
+            ) from None
+        except OSError as error:
+            raise StepError(f"{self.label} could not start: {error}.") from None
+
+
+def parse_output(schema: Schema[Any], text: str, name: str) -> Json:
+    """The JSON in `text`, once it is known to fit."""
+    try:
+        raw = from_json(text.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise InvalidValueError(f"{name} is not JSON ({error}): {shorten(text, 200)!r}") from None
+    schema.parse(raw, name)
+    return raw

@@ -1,0 +1,100 @@
+"""An HTTP request."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from weft_engine.config.settings import Config
+from weft_engine.journal.records import Record
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.command import parse_output
+from weft_engine.values import limits
+from weft_engine.values.durations import format_seconds
+from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.results import Response
+from weft_engine.values.wire import Json, shorten
+
+if TYPE_CHECKING:
+    import httpx2
+
+_MOST_REDIRECTS = 5
+# Any other header that the workflow set may be a credential, and stays with the origin it was meant for.
+_TRAVELLING_HEADERS = ("accept", "content-type", "user-agent")
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    url: str
+    method: str
+    headers: dict[str, str]
+    body: str | None
+
+
+class FetchStep(Step[Any]):
+    kind = "fetch"
+    heavy = True
+
+    def __init__(self, request: HttpRequest, config: Config, timeout: float) -> None:
+        self.content = asdict(request)
+        self._request = request
+        self._config = config
+        self._timeout = timeout
+
+    async def run(self, live: LiveStep) -> Json:
+        import httpx2
+
+        try:
+            async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
+                response = await self._follow(client)
+        except TimeoutError:
+            raise StepError(
+                f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"
+            ) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+            raise StepError(f"{self.label} failed: {error or type(error).__name__}") from None
+        if self.schema is None:
+            return asdict(response)
+        if not 200 <= response.status < 300:
+            raise StepError(f"{self.label} answered {response.status}: {shorten(response.body, 500)}")
+        try:
+            return parse_output(self.schema, response.body, "body")
+        except InvalidValueError as error:
+            raise StepError(f"{self.label}: {error.message}", code="invalid_output") from None
+
+    def decode(self, raw: Json, record: Record) -> Any:
+        return Response(**raw) if self.schema is None else self.schema.parse(raw, "body")
+
+    def assume_done(self, output: str) -> Json:
+        if self.schema is None:
+            return asdict(Response(200, {}, output))
+        return parse_output(self.schema, output, "answer.output")
+
+    async def _follow(self, client: httpx2.AsyncClient) -> Response:
+        asked = self._request
+        request = first = client.build_request(asked.method, asked.url, headers=asked.headers, content=asked.body)
+        for _ in range(_MOST_REDIRECTS + 1):
+            if not self._config.allows_host(request.url.host):
+                raise StepError(f"{request.url.host} is not in fetch_allow.", "Add it in your config.", code="denied")
+            if (request.url.scheme, request.url.netloc) != (first.url.scheme, first.url.netloc):
+                for name in asked.headers:
+                    if name.lower() not in (*_TRAVELLING_HEADERS, "host", "content-length"):
+                        request.headers.pop(name, None)
+            response = await client.send(request, stream=True)
+            try:
+                if response.next_request is None:
+                    return Response(response.status_code, dict(response.headers), await self._body(response))
+                request = response.next_request
+            finally:
+                await response.aclose()
+        raise StepError(f"{self.label} was redirected more than {_MOST_REDIRECTS} times.")
+
+    async def _body(self, response: httpx2.Response) -> str:
+        chunks, size = [], 0
+        async for chunk in response.aiter_text():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limits.FILE:
+                raise StepError(f"{self.label} answered with more than the limit of {limits.FILE:,} bytes.")
+        return "".join(chunks)

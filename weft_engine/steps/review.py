@@ -1,0 +1,134 @@
+"""A review of an artifact or a file, which may come back with an edit to that file."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+from weft_engine.journal.records import Record
+from weft_engine.runtime.inbox import Question
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.human import Terms, answer_to, question_for, read_answer
+from weft_engine.values.errors import InvalidValueError, StepError, UsageError
+from weft_engine.values.reviews import Artifact, File, Review, Subject
+from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import Json, JsonObject, shorten
+from weft_engine.workspace import files
+
+T = TypeVar("T")
+
+_EDIT_FIELDS = {
+    "edited_content": {"type": "string", "description": "The file's whole new text. Leave out to keep it."},
+    "base_sha256": {
+        "type": "string",
+        "description": "Only if the file has changed: the hash that you edited.",
+    },
+}
+
+
+class ReviewStep(Step[Review[T]]):
+    kind = "review"
+    schema: Schema[T]
+
+    def __init__(
+        self, root: Path, subject: Artifact | File, text: str, schema: Schema[T], terms: Terms, **shown: Json
+    ) -> None:
+        # A file counts by its path: its content is what the review itself may change.
+        self.content = {"question": text, "subject": asdict(subject), **shown}
+        self.label = shorten(text, 100)
+        self.schema = schema
+        self.mutates = isinstance(subject, File) and subject.mode == "edit"
+        if self.mutates and (taken := _EDIT_FIELDS.keys() & schema.object_schema["properties"]):
+            raise UsageError(f"A review that may edit a file needs the field {min(taken)} for itself.")
+        self._root = root
+        self._subject = subject
+        self._plain = question_for("review", text, schema, terms, **shown)
+
+    async def run(self, live: LiveStep) -> Json:
+        again = False
+        while True:
+            earlier = None if again else live.record.request
+            shown = live.journal.load(earlier.shown)["subject"] if earlier else self._open()
+            request = await live.ask(self._question(live, shown), again=again)
+            answer = answer_to(live, request)
+            before = shown["sha256"]
+            if not self.mutates or "edited_content" not in answer:
+                return self._result(answer, shown, before, applied=False)
+            await live.journal.durable()
+            if self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before)):
+                return self._result(answer, self._open(), before, applied=True)
+            self._keep_draft(live, answer)
+            again = True  # the file changed between the answer and the write
+
+    def decode(self, raw: Json, record: Record) -> Review[T]:
+        return Review(read_answer(self.schema, raw["answer"]), Subject(**raw["subject"]))
+
+    def _open(self) -> JsonObject:
+        if isinstance(self._subject, File):
+            return {
+                "kind": "file",
+                **asdict(self._subject),
+                **asdict(files.read(self._root, self._subject.path)),
+            }
+        content = self._subject.content.encode()
+        digest = sha256(content).hexdigest()
+        return {"kind": "artifact", **asdict(self._subject), "sha256": digest, "size": len(content)}
+
+    def _question(self, live: LiveStep, subject: JsonObject) -> Question:
+        shown = {**self._plain.shown, "subject": subject}
+        if not self.mutates:
+            return replace(self._plain, shown=shown)
+        schema = shown["schema"]
+        shown["schema"] = {**schema, "properties": {**schema["properties"], **_EDIT_FIELDS}}
+
+        def check(answer: JsonObject) -> None:
+            for name in _EDIT_FIELDS:
+                if not isinstance(answer.get(name, ""), str):
+                    raise InvalidValueError(f"answer.{name}: Input should be a string.")
+            read_answer(self.schema, self._without_edit(answer))
+
+        def guard(answer: JsonObject) -> None:
+            now = self._current_hash()
+            if "edited_content" in answer and now != answer.get("base_sha256", subject["sha256"]):
+                raise UsageError(
+                    f"{subject['path']} has changed since it was opened for review, so the edit is refused. "
+                    f"The draft is kept in {self._keep_draft(live, answer)}.",
+                    f'Merge it with the file as it is now, and answer again with "base_sha256": "{now}"; '
+                    "or answer without edited_content.",
+                )
+
+        return replace(self._plain, shown=shown, check=check, guard=guard)
+
+    def _apply(self, content: bytes, base: str) -> bool:
+        assert isinstance(self._subject, File)
+        now = self._current_hash()
+        if now == base:
+            try:
+                files.rewrite(self._root, self._subject.path, content)
+            except OSError as error:
+                raise StepError(f"{self._subject.path} cannot be written: {error.strerror}.") from None
+        return now in (base, sha256(content).hexdigest())  # a crash may have come after the write
+
+    def _current_hash(self) -> str | None:
+        try:
+            return str(self._open()["sha256"])
+        except StepError:
+            return None
+
+    def _keep_draft(self, live: LiveStep, answer: JsonObject) -> str:
+        ref = live.journal.storage.put_blob(answer["edited_content"].encode())
+        live.note(drafts=[*live.record.memo.get("drafts", ()), ref])
+        return f".weft/runs/{live.journal.state.run_id}/blobs/{ref}"
+
+    def _without_edit(self, answer: JsonObject) -> JsonObject:
+        return {name: value for name, value in answer.items() if not (self.mutates and name in _EDIT_FIELDS)}
+
+    def _result(self, answer: JsonObject, subject: JsonObject, before: str, *, applied: bool) -> Json:
+        described = {name: value for name, value in subject.items() if name != "content"}
+        return {
+            "answer": self._without_edit(answer),
+            "subject": {**described, "before_sha256": before, "applied": applied},
+        }

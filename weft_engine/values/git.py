@@ -1,0 +1,93 @@
+"""What the git reads give back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Status:
+    """`branch` is "HEAD" when none is checked out."""
+
+    branch: str
+    clean: bool
+    staged: list[str]
+    unstaged: list[str]
+    untracked: list[str]
+
+
+@dataclass(frozen=True)
+class Revision:
+    sha: str
+
+
+@dataclass(frozen=True)
+class Branches:
+    current: str
+    all: list[str]
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    path: str
+    status: Literal["A", "M", "D", "R"]
+    old_path: str | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`base` is the commit compared with, and `None` in a repository with no commit."""
+
+    files: list[ChangedFile]
+    base: str | None = None
+
+
+@dataclass(frozen=True)
+class DiffStats:
+    files: int
+    insertions: int
+    deletions: int
+
+
+@dataclass(frozen=True)
+class Diff:
+    patch: str
+    stats: DiffStats
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    author: str
+    date: str
+    subject: str
+    body: str
+
+
+@dataclass(frozen=True)
+class Log:
+    commits: list[Commit]
+
+
+@dataclass(frozen=True)
+class Content:
+    content: str
+
+
+@dataclass(frozen=True)
+class BlameLine:
+    line: int
+    sha: str
+    author: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Blame:
+    lines: list[BlameLine]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    ref: str

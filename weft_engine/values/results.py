@@ -1,0 +1,130 @@
+"""What steps give back to workflow code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, Literal, NoReturn, TypeAlias, TypeVar
+
+from weft_engine.values.budgets import Usage
+
+T = TypeVar("T", covariant=True)
+
+AnsweredBy: TypeAlias = Literal["person", "assistant", "policy", "timeout"]
+Risk: TypeAlias = Literal["low", "medium", "high", "irreversible"]
+NoteKind: TypeAlias = Literal["decision", "claim", "risk"]
+Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True)
+class Ok(Generic[T]):
+    """A lane that returned."""
+
+    value: T
+    ok: Literal[True] = True
+    error: None = None
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A lane that raised. Reading `value` raises its error."""
+
+    error: Exception
+    ok: Literal[False] = False
+
+    @property
+    def value(self) -> NoReturn:
+        raise self.error
+
+    def __bool__(self) -> bool:
+        return False
+
+
+Settled: TypeAlias = Ok[T] | Failed
+
+
+@dataclass(frozen=True)
+class AgentResult(Generic[T]):
+    """An agent's value, with what it took. `attempts` counts repairs and retries too."""
+
+    value: T
+    usage: Usage
+    files: list[str]
+    attempts: int
+    session_id: str | None
+    patch: None = None
+
+
+@dataclass(frozen=True)
+class WaveItem(Generic[T]):
+    task_id: str
+    status: Literal["completed", "failed"]
+    output: T | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Wave(Generic[T]):
+    """`results` has every call in planned order, `outputs` the values of those that completed."""
+
+    name: str
+    outputs: list[T]
+    results: list[WaveItem[T]]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The outcome of a gate or an approval. It is true when approved."""
+
+    approved: bool
+    note: str | None
+    answered_by: AnsweredBy
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """A stream over 2 MiB keeps its start and its end, with a mark where it was cut."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: dict[str, str]
+    body: str
+
+
+@dataclass(frozen=True)
+class FileContent:
+    content: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Paths:
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class FileStat:
+    exists: bool
+    size: int | None = None
+    mtime_ms: float | None = None
+    is_file: bool = False
+    is_directory: bool = False
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """`depth` is 0 in the root run, and grows by one in each child."""
+
+    id: str
+    cwd: str
+    base_ref: str | None
+    depth: int

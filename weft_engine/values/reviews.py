@@ -1,0 +1,53 @@
+"""What authors hand to a human step, and what a review gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True)
+class Default:
+    """As `on_timeout`: the answer to use when nobody has answered in time."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Text to be reviewed, or attached to a review."""
+
+    content: str
+    media_type: str = "text/plain"
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class File:
+    """A file of the repository to be reviewed. In "edit" mode the answer may carry new content."""
+
+    path: str
+    mode: Literal["view", "edit"] = "view"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was reviewed. `sha256` and `size` describe it afterwards, `before_sha256` as it was shown."""
+
+    kind: Literal["artifact", "file"]
+    sha256: str
+    size: int
+    before_sha256: str
+    applied: bool = False
+    media_type: str | None = None
+    label: str | None = None
+    path: str | None = None
+    mode: Literal["view", "edit"] | None = None
+
+
+@dataclass(frozen=True)
+class Review(Generic[T]):
+    answer: T
+    subject: Subject

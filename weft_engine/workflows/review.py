@@ -1,0 +1,131 @@
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
+
+from pydantic import BaseModel
+
+from weft_engine import Ctx, StepError, workflow
+
+from ._findings import SEVERITIES, WHAT_COUNTS, Finding, Verdict, refutation
+
+# Nobody writes these by hand, and reading them costs more than all the rest.
+GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
+LARGEST_FILE = 400_000
+LONGEST_DIFF = 40_000
+
+
+class Confirmed(Finding):
+    verification: str
+
+
+class NotReviewed(BaseModel):
+    file: str
+    reason: str
+
+
+class Review(BaseModel):
+    """`findings` survived refutation. `unverified` ones were found, but their refuter failed."""
+
+    findings: list[Confirmed]
+    unverified: list[Finding]
+    refuted: int
+    reviewed: list[str]
+    not_reviewed: list[NotReviewed]
+
+
+class Skipped(BaseModel):
+    reason: str
+
+
+@workflow
+async def review(ctx: Ctx, base: str | None = None, focus: str | None = None) -> Review:
+    """Find bugs in the files changed since `base` (the default branch), uncommitted work included, and keep
+    those that a second agent cannot refute. `focus` says what to look at most closely.
+    """
+    ctx.phase("Scope")
+    changes = await ctx.git.changed_since(base)
+    result = Review(findings=[], unverified=[], refuted=0, reviewed=[], not_reviewed=[])
+    paths = [file.path for file in changes.files]
+
+    async def find(path: str, status: str, old_path: str | None) -> list[Finding] | Skipped:
+        if reason := "it was deleted" if status == "D" else await unreadable(ctx, path):
+            return Skipped(reason=reason)
+        diff = ""
+        if changes.base and status != "A":
+            literal = [f":(literal){name}" for name in (old_path, path) if name]
+            diff = (await ctx.git.diff(changes.base, paths=literal)).patch
+            if diff and "\n@@ " not in diff:
+                return Skipped(reason="only its name or mode changed")
+        # A resume after the user has fixed a file reviews that file again, and no other.
+        prompt = briefing(path, diff, focus)
+        return await ctx.phase("Find").agent(prompt, schema=list[Finding], key=f"review:{path}", reads=[path])
+
+    lanes = await ctx.parallel(changes.files, lambda file: find(file.path, file.status, file.old_path))
+    candidates: dict[str, Finding] = {}
+    for path, lane in zip(paths, lanes, strict=True):
+        if not lane.ok:
+            result.not_reviewed.append(NotReviewed(file=path, reason=f"its reviewer failed: {lane.error}"))
+        elif isinstance(lane.value, Skipped):
+            result.not_reviewed.append(NotReviewed(file=path, reason=lane.value.reason))
+        else:
+            result.reviewed.append(path)
+            for finding in lane.value:
+                finding.file = finding.file.removeprefix(f"{ctx.run.cwd}/").removeprefix("./")
+                candidates.setdefault(finding.name, finding)
+    if not result.reviewed:
+        ctx.all(lanes)  # a review in which every reviewer failed has not found the code clean
+    ctx.successes(lanes)
+
+    await verify(ctx.phase("Verify"), list(candidates.values()), result)
+    if not paths:
+        await ctx.note("No file has changed, so nothing was reviewed. Pass `base` to compare with another ref.")
+    for skipped in result.not_reviewed:
+        await ctx.note(f"{skipped.file} was not reviewed: {skipped.reason}", kind="risk")
+    return result
+
+
+async def unreadable(ctx: Ctx, path: str) -> str | None:
+    """Why no agent should be paid to read this file."""
+    if any(fnmatch(PurePosixPath(path).name, pattern) for pattern in GENERATED):
+        return "it is generated"
+    try:
+        stat = await ctx.fs.stat(path)
+        if not stat.is_file:
+            return "it is not a regular file"
+        if (stat.size or 0) > LARGEST_FILE:
+            return f"it has {stat.size:,} bytes, more than the {LARGEST_FILE:,} that one reviewer is given"
+        content = (await ctx.fs.read(path)).content
+    except StepError as error:
+        return error.message
+    return "it is binary" if "\0" in content else None if content.strip() else "it is empty"
+
+
+def briefing(path: str, diff: str, focus: str | None) -> str:
+    if not diff:
+        change = "The whole file is new."
+    else:
+        rest = "\n[The diff goes on. Review the rest of the file too.]" if len(diff) > LONGEST_DIFF else ""
+        change = f"This is what changed:\n\n<diff>\n{diff[:LONGEST_DIFF]}</diff>{rest}"
+    emphasis = f"\n\nLook most closely at: {focus}" if focus else ""
+    return f"""\
+Review {path} for bugs that its change introduces or exposes. {change}
+
+Read {path} first. Then read only what you need to judge the change: the definitions that it relies on, and
+the callers of anything whose behaviour it alters. Other changed files have reviewers of their own, and faults
+that were there before are out of scope unless the change makes them reachable.{emphasis}
+
+{WHAT_COUNTS}"""
+
+
+async def verify(ctx: Ctx, findings: list[Finding], result: Review) -> None:
+    verdicts = await ctx.parallel(
+        findings, lambda f: ctx.agent(refutation(f), schema=Verdict, provider="other", key=f"refute:{f.name}")
+    )
+    ctx.successes(verdicts)
+    for finding, verdict in zip(findings, verdicts, strict=True):
+        if not verdict.ok:
+            result.unverified.append(finding)
+        elif verdict.value.real:
+            result.findings.append(Confirmed(**finding.model_dump(), verification=verdict.value.reason))
+        else:
+            result.refuted += 1
+    result.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line))

@@ -1,0 +1,165 @@
+"""The git reads, parsed from git's stable formats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from weft_engine.values import limits
+from weft_engine.values.git import (
+    Blame,
+    BlameLine,
+    Branches,
+    ChangedFile,
+    Changes,
+    Commit,
+    Content,
+    Diff,
+    DiffStats,
+    Log,
+    Revision,
+    Snapshot,
+    Status,
+)
+from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
+
+_BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
+_LISTING = ("-z", "--no-ext-diff", "--no-textconv", "--no-relative", "--find-renames")
+_STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
+
+
+def status(git: Git) -> Status:
+    entries = git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    return Status(
+        branch=_current_branch(git),
+        clean=not entries,
+        staged=[entry[3:] for entry in entries if entry[0] not in " ?"],
+        unstaged=[entry[3:] for entry in entries if entry[1] not in " ?"],
+        untracked=[entry[3:] for entry in entries if entry[0] == "?"],
+    )
+
+
+def head(git: Git) -> Revision:
+    return Revision(_commit(git, "HEAD"))
+
+
+def branches(git: Git) -> Branches:
+    names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
+    return Branches(_current_branch(git), names)
+
+
+def default_branch(git: Git) -> str:
+    """What `origin` calls its default, else main, master or trunk, else the current branch."""
+    remote = git.line("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD", ok_codes=(0, 1))
+    usual = ("main", "master", "trunk")
+    candidates = [remote.removeprefix("origin/"), remote, *usual, *(f"origin/{name}" for name in usual)]
+    existing = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads", "refs/remotes").split()
+    return next((name for name in candidates if name in existing), None) or _current_branch(git)
+
+
+def merge_base(git: Git, a: str, b: str) -> Revision:
+    sha = git.line("merge-base", _commit(git, a), _commit(git, b), ok_codes=(0, 1))
+    if not sha:
+        raise GitError(f"{a} and {b} have no commit in common.", "In a shallow clone, run `git fetch --unshallow`.")
+    return Revision(sha)
+
+
+def changed_since(git: Git, ref: str | None) -> Changes:
+    if ref is None and git.resolve("HEAD") is None:
+        base = None
+    else:
+        base = merge_base(git, ref or default_branch(git), "HEAD").sha
+    against = base or _empty_tree(git)
+    # Unlike --name-status, --numstat compares content, so a file that was only touched is not in it.
+    differing = {path for path, _, _ in _numstat(git, against)}
+    files: dict[str, ChangedFile] = {}
+    fields = iter(git.fields("diff", *_LISTING, "--name-status", against, "--"))
+    for code in fields:
+        old_path = next(fields) if code.startswith("R") else None
+        if (path := next(fields)) in differing:
+            files[path] = ChangedFile(path, "R" if old_path else _STATUS.get(code[0], "M"), old_path)
+    for path in git.fields("ls-files", "-z", "--others", "--exclude-standard"):
+        files[path] = ChangedFile(path, "M" if path in files else "A")
+    return Changes([files[path] for path in sorted(files)], base)
+
+
+def diff(git: Git, from_: str | None, to: str | None, paths: Sequence[str]) -> Diff:
+    ends = [from_ or git.resolve("HEAD") or _empty_tree(git), *([to] if to else [])]
+    counts = _numstat(git, *ends, paths=paths)
+    patch = _bounded(git.run("diff", *PLAIN_DIFF, *ends, "--", *paths), "The diff")
+    return Diff(patch, DiffStats(len(counts), sum(c[1] for c in counts), sum(c[2] for c in counts)))
+
+
+def log(git: Git, from_: str | None, to: str | None, paths: Sequence[str], most: int | None) -> Log:
+    if not from_ and not to and git.resolve("HEAD") is None:
+        return Log([])
+    span = f"{from_}..{to or 'HEAD'}" if from_ else to or "HEAD"
+    count = [] if most is None else [f"--max-count={most}"]
+    output = git.run("log", "-z", "--format=%H%x00%an%x00%aI%x00%s%x00%b", *count, span, "--", *paths)
+    fields = [field.strip() for field in _bounded(output, "The log").split("\0")[:-1]]
+    return Log([Commit(*fields[start : start + 5]) for start in range(0, len(fields), 5)])
+
+
+def show(git: Git, ref: str) -> Content:
+    output = git.run("show", *PLAIN_DIFF, "--format=medium", "--no-decorate", "--date=iso-strict", ref, "--")
+    return Content(_bounded(output, ref))
+
+
+def file_at(git: Git, ref: str, path: str) -> Content:
+    return Content(_bounded(git.run("cat-file", "blob", f"{ref}:{path}"), path))
+
+
+def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
+    span = [f"-L{lines[0]},{lines[1]}"] if lines else []
+    found, sha, number, author = [], "", 0, ""
+    for row in git.text("blame", "--line-porcelain", "--no-textconv", *span, "--", path).split("\n"):
+        if row.startswith("\t"):
+            found.append(BlameLine(number, sha, author, row[1:].removesuffix("\r")))
+        elif row.startswith("author "):
+            author = row.removeprefix("author ")
+        elif header := _BLAME_HEADER.match(row):
+            sha, number = header[1], int(header[2])
+    return Blame(found)
+
+
+def snapshot(git: Git) -> Snapshot:
+    current = _commit(git, "HEAD")
+    if not (sha := git.line("stash", "create")):
+        return Snapshot(current)
+    git.run("update-ref", f"refs/weft/snapshots/{sha}", sha)
+    return Snapshot(sha)
+
+
+def _numstat(git: Git, *ends: str, paths: Sequence[str] = ()) -> list[tuple[str, int, int]]:
+    counts = []
+    fields = iter(git.fields("diff", *_LISTING, "--numstat", *ends, "--", *paths))
+    for field in fields:
+        added, removed, path = field.split("\t", 2)
+        if not path:  # a rename: its two ends follow
+            _, path = next(fields), next(fields)
+        counts.append((path, int(added.replace("-", "0")), int(removed.replace("-", "0"))))
+    return counts
+
+
+def _commit(git: Git, ref: str) -> str:
+    if sha := git.resolve(ref):
+        return sha
+    if git.resolve("HEAD") is None:
+        raise GitError("This repository has no commit yet.", "Make a first commit.")
+    known = ", ".join(branches(git).all[:10])
+    raise GitError(f"{ref!r} names no commit in this repository.", f"Its branches: {known}.")
+
+
+def _current_branch(git: Git) -> str:
+    return git.line("branch", "--show-current") or "HEAD"
+
+
+def _empty_tree(git: Git) -> str:
+    return git.line("hash-object", "-t", "tree", "--stdin")
+
+
+def _bounded(output: bytes, name: str) -> str:
+    if len(output) > limits.FILE:
+        raise GitError(f"{name} is {len(output):,} bytes, over the limit of {limits.FILE:,}.", "Ask for fewer paths.")
+    return as_text(output)

@@ -1,0 +1,124 @@
+"""The MCP server on stdio: parse, call the service, format."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import signal
+import threading
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.reports.status import Progress
+from weft_engine.service.caller import Caller
+from weft_engine.service.listing import Query
+from weft_engine.service.service import Service
+from weft_engine.values.errors import WeftError, reject_unknown
+from weft_engine.values.wire import JsonObject, printable
+from weft_mcp.server.clients import tolerance_of
+from weft_mcp.server.prompts import prompts_for, render_prompt
+from weft_mcp.server.tools import INSTRUCTIONS, SPECS
+
+Context = ServerRequestContext[Any]
+
+
+class Handlers:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._shown: set[tuple[str, str]] = set()  # stdio serves one connection
+
+    async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[spec.tool(name) for name, spec in SPECS.items()])
+
+    async def list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
+        try:
+            return types.ListPromptsResult(prompts=prompts_for(self._service.workflows()))
+        except WeftError:  # the first tool call says what is wrong, where a model will read it
+            return types.ListPromptsResult(prompts=[])
+
+    async def get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        return render_prompt(self._service.workflows(), params.name, params.arguments or {})
+
+    async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        caller = self._caller(context)
+        try:
+            reject_unknown("tool", [params.name], SPECS)
+            reply = await self._call(
+                caller, params.name, SPECS[params.name].arguments(params.name, params.arguments or {})
+            )
+        except WeftError as error:
+            text = printable(str(error))[: caller.room // 2]
+            return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
+        text = json.dumps(reply, ensure_ascii=False)
+        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], structured_content=reply)
+
+    async def _call(self, caller: Caller, tool: str, arguments: JsonObject) -> JsonObject:
+        service = self._service
+        match tool:
+            case "weft.run":
+                wait = arguments.pop("wait", None)
+                return await service.run(caller, StartOrder(**arguments), wait)
+            case "weft.wait":
+                return await service.wait(caller, **arguments)
+            case "weft.answer":
+                return await service.answer(caller, **arguments)
+            case "weft.resume":
+                run_id, wait = arguments.pop("run_id"), arguments.pop("wait", None)
+                fork, dry = arguments.pop("fork", False), arguments.pop("dry_run", False)
+                if dry:
+                    return await service.dry_run(caller, run_id, ResumeOrder(**arguments))
+                return await service.resume(caller, run_id, ResumeOrder(**arguments), fork=fork, wait=wait)
+            case "weft.cancel":
+                return await service.cancel(caller, **arguments)
+            case "weft.list":
+                return service.list(caller, Query(**arguments))
+            case "weft.report":
+                return service.report(caller, **arguments)
+            case _:
+                from weft_engine.service.reference import explain  # imports all of authoring
+
+                return {"text": explain(arguments.get("topic"))}
+
+    def _caller(self, context: Context) -> Caller:
+        client = context.session.client_params
+        tolerance = tolerance_of(client.client_info.name if client else "", context.protocol_version)
+        ticks = count(1)  # the protocol wants a rising number, and nobody knows a workflow's total
+
+        async def tell(progress: Progress) -> None:
+            counts = f"{progress.done} done, {progress.running} running"
+            failed = f", {progress.failed} failed" if progress.failed else ""
+            phase = f"{progress.phase}: " if progress.phase else ""
+            await context.session.report_progress(next(ticks), message=phase + counts + failed)
+
+        return Caller("assistant", "mcp", tolerance.seconds, tolerance.reply_bytes, self._shown, tell)
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save: runs have their own processes
+    service = Service(Path.cwd())
+    handlers = Handlers(service)
+    server: Server[Any] = Server(
+        "weft",
+        version=version("weft-mcp"),
+        title="Weft",
+        instructions=INSTRUCTIONS,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+        on_list_prompts=handlers.list_prompts,
+        on_get_prompt=handlers.get_prompt,
+    )
+
+    async def run() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            threading.Thread(target=service.keep_time).start()
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    asyncio.run(run())
