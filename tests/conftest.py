@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.agents import Agents
 from tests.support.anthropic_api import AnthropicStandIn
 from tests.support.isolation import isolate
 from tests.support.project import Project
@@ -44,3 +45,15 @@ def anthropic(home):
     with AnthropicStandIn() as stand_in:
         os.environ["ANTHROPIC_BASE_URL"] = stand_in.url
         yield stand_in
+
+
+@pytest.fixture
+def agents():
+    return Agents()
+
+
+@pytest.fixture
+def engine(project, agents):
+    """An engine on the project's own store, whose agents are scripted."""
+    project.configure_user(defaults={"provider": "mock"})
+    return project.engine(providers={"mock": agents})

@@ -26,6 +26,10 @@ def say(value, **cost):
     """Options for a scripted agent."""
     return {"provider": "mock", "provider_options": {"mock": {"value": value, **cost}}}
 
+
+def ask(ctx, prompt, **options):
+    return ctx.agent(prompt, schema=str, **options)
+
 '''
 
 

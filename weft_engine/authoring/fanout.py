@@ -113,5 +113,5 @@ def values_of(results: list[Settled[T]]) -> list[T]:
 def discard(items: Iterable[object]) -> None:
     """Close calls that will never run, so that they do not count as forgotten."""
     for item in items:
-        if asyncio.iscoroutine(item) and not getattr(item, "cr_suspended", False):
+        if asyncio.iscoroutine(item):
             item.close()

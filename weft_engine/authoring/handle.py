@@ -81,10 +81,6 @@ class NoSuchCallError(UsageError, AttributeError):
     """A misspelt call, which a fan-out must not settle as a failed lane."""
 
 
-class NotAwaitedError(UsageError, AttributeError):
-    """Also an `AttributeError`, since libraries probe awaitables with `hasattr`."""
-
-
 class Call(Coroutine[Any, Any, T]):
     """A `ctx` call that knows its line, and says so when it is used or dropped without being awaited."""
 
@@ -121,18 +117,18 @@ class Call(Coroutine[Any, Any, T]):
     def __del__(self) -> None:
         if not self._started:
             self.close()
-            self._execution.dropped(self._not_awaited())
+            self._execution.halt(self._not_awaited())
 
     def __repr__(self) -> str:
-        return f"<{self._name}(...), not awaited>"
+        return f"<{self._where}: {self._name}(...)>"
 
     def _start(self) -> None:
         self._started = True
         if (lane := LANE.get(None)) and self._where:
             lane.where = self._where
 
-    def _not_awaited(self) -> NotAwaitedError:
-        error = NotAwaitedError(
+    def _not_awaited(self) -> UsageError:
+        error = UsageError(
             f"{self._where}: {self._name}(...) was never awaited, so it did not run.",
             "Put `await` before it.",
         )
@@ -140,9 +136,17 @@ class Call(Coroutine[Any, Any, T]):
         return error
 
     def _misused(self, *_: object) -> NoReturn:
+        self._body.close()  # or Python would warn of the same thing again
         raise self._not_awaited()
 
-    __getattr__ = __getitem__ = __iter__ = __len__ = __bool__ = __contains__ = _misused
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("cr_"):
+            return getattr(self._body, name)
+        if name.startswith("_"):  # a library's probe
+            raise AttributeError(name)
+        return self._misused()
+
+    __getitem__ = __iter__ = __len__ = __bool__ = __contains__ = _misused
     __str__ = __format__ = __add__ = __radd__ = __lt__ = __gt__ = __le__ = __ge__ = _misused
 
 

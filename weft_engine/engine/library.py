@@ -141,11 +141,16 @@ class Engine:
             return self._launcher.wake(journal, self._functions.get(run_id))
 
         while True:
-            attended = self._live.get(run_id) or self._launch(self.store.open(run_id), wake, new=False)
+            joined = self._live.get(run_id)
+            attended = joined or self._launch(self.store.open(run_id), wake, new=False)
             try:
                 await attended.handle(send)
             except Parked:
                 await attended.result()
+            except UsageError:
+                if not joined:  # the run has been woken, and must not be left going with no caller
+                    await attended.result()
+                raise
             else:
                 return await attended.result()
 
@@ -188,8 +193,6 @@ class _Attended:
         finally:
             self._messages -= 1
             self._park_if_stuck()
-            if self.run.execution.closing:
-                await asyncio.wait([self._outcome])
 
     async def result(self) -> RunResult:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 
 from weft_engine.loading.bundle import Bundle, file_name
@@ -46,7 +47,7 @@ class _Inspector:
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(ast.walk(tree))
         self._imported: dict[str, str] = {}
-        self._bound: set[str] = set()
+        self._definitions: defaultdict[str, set[type]] = defaultdict(set)
         for node in self._nodes:
             self._note_bindings(node)
 
@@ -59,10 +60,14 @@ class _Inspector:
             elif isinstance(node, ast.Name | ast.Attribute) and id(node) not in inner:
                 if advice := advice_on_name(self._meaning(node) or ""):
                     yield node.lineno, f"{ast.unparse(node)}{'()' * (id(node) in called)} {advice}"
-            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-                root, *path = ast.unparse(node.value.func).split(".")
-                if root == "ctx" and path and all(map(str.isidentifier, path)) and path[0] not in _NOT_AWAITED:
-                    yield node.lineno, f"ctx.{'.'.join(path)}(...) is never awaited. Put `await` before it."
+            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and self._is_async(node.value.func):
+                yield node.lineno, f"{ast.unparse(node.value.func)}(...) is never awaited. Put `await` before it."
+
+    def _is_async(self, callee: ast.expr) -> bool:
+        root, *path = ast.unparse(callee).split(".")
+        if root == "ctx" and path:
+            return all(map(str.isidentifier, path)) and path[0] not in _NOT_AWAITED
+        return not path and self._definitions.get(root) == {ast.AsyncFunctionDef}
 
     def _import_problems(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[int, str]]:
         for alias in node.names:
@@ -83,7 +88,7 @@ class _Inspector:
             return owner and f"{owner}.{node.attr}"
         if isinstance(node, ast.Call):  # as in `Path("a").read_text()`
             return "pathlib.Path" if self._meaning(node.func) == "pathlib.Path" else None
-        if not isinstance(node, ast.Name) or node.id in self._bound:
+        if not isinstance(node, ast.Name) or node.id in self._definitions:
             return None
         return self._imported.get(node.id, f"builtins.{node.id}")
 
@@ -96,8 +101,8 @@ class _Inspector:
             for alias in node.names:
                 self._imported[alias.asname or alias.name] = f"{'.' * node.level}{node.module}.{alias.name}"
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            self._bound.add(node.id)
+            self._definitions[node.id].add(type(node))
         elif isinstance(node, ast.arg):
-            self._bound.add(node.arg)
+            self._definitions[node.arg].add(type(node))
         elif isinstance(name := getattr(node, "name", None), str) and not isinstance(node, ast.alias):
-            self._bound.add(name)
+            self._definitions[name].add(type(node))

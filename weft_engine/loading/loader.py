@@ -55,7 +55,7 @@ class Package:
     def close(self) -> None:
         for module in self._modules.values():
             sys.modules.pop(module.__name__, None)
-            linecache.cache.pop(module.__file__ or "", None)
+            linecache.cache.pop(vars(module).get("__file__", ""), None)
 
     def _load(self, name: str) -> ModuleType:
         if name in self._modules:

@@ -19,8 +19,8 @@ from weft_engine.runtime.loop import Future, WorkflowLoop
 from weft_engine.runtime.reads import Fingerprint, ReadSets
 from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
-from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
-from weft_engine.values.wire import Json, JsonObject, digest
+from weft_engine.values.errors import InvalidValueError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Execution:
         self.loop = WorkflowLoop(lambda seconds: self.request(settings.timer(seconds)))  # type: ignore[abstract]
         self.wanted: dict[Ticket, None] = {}
         self.parking = False
-        self._mistake: UsageError | None = None
+        self._halt: WeftError | None = None
         self._host = asyncio.get_running_loop()
         # Done when the execution is over. It holds an error only if the journal has failed.
         self.over: asyncio.Future[None] = self._host.create_future()
@@ -70,20 +70,26 @@ class Execution:
         if self._closing:
             return future
         ticket = self._identify(step, future, phase)
-        if not self.replay.match(ticket):
-            self.wanted[ticket] = None
-            future.on_cancel = partial(self._abandon, ticket)
+        try:
+            if not self.replay.match(ticket):
+                self.wanted[ticket] = None
+                future.on_cancel = partial(self._abandon, ticket)
+        except JournalError as error:
+            self.halt(error)
         return future
 
     def mark(self, step: Step[Any], phase: str | None, compute: Callable[[], Json] = lambda: None) -> Json:
         """Record something without waiting. On replay it is not recorded again, and has its first value."""
-        if self._closing:
-            return compute()
-        return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
+        try:
+            if not self._closing:
+                return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
+        except JournalError as error:
+            self.halt(error)
+        return compute()
 
-    def dropped(self, mistake: UsageError) -> None:
-        """Hear of a call that was thrown away unawaited. That ends the run before anything else starts."""
-        self._mistake = self._mistake or mistake
+    def halt(self, reason: WeftError) -> None:
+        """End the run before anything else starts, for a reason that workflow code must not catch."""
+        self._halt = self._halt or reason
 
     def schedule(self) -> None:
         if not self._scheduled:
@@ -122,18 +128,22 @@ class Execution:
     def catch_up(self, delivered: Callable[[Record], object] | None = None) -> None:
         """Run the workflow as far as the results at hand take it."""
         self.loop.drain()
-        while not (self.main.done() or self._mistake) and (record := self.replay.deliver()):
+        while not (self.main.done() or self._halt) and (record := self.replay.deliver()):
             if delivered:
                 delivered(record)
             self.loop.drain()
         if self.main.done():
             self.main.result()  # an error of its own goes first: it may be why a call was dropped
-        if self._mistake:
-            raise self._mistake
+        if self._halt:
+            raise self._halt
 
     def _identify(self, step: Step[Any], future: Future[Any], phase: str | None) -> Ticket:
         lane = current_lane()
-        identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key), step.kind)
+        try:
+            identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key))
+        except InvalidValueError:
+            require_portable(step.content, step.kind)  # to name the field
+            raise
         if step.key is None:
             occurrence = lane.count(identity)
         elif step.key in lane.scope.keys:

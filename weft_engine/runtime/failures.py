@@ -98,4 +98,6 @@ def describe(error: BaseException) -> JsonObject:
 def _advice(error: BaseException, step: StepError | None) -> str:
     if step and not isinstance(error, UsageError):
         return "A resume runs the failed steps again and keeps all others."
+    if "'coroutine' object" in summary(error):
+        return "An async function was called, and never awaited. Put `await` before the call, then resume."
     return "Correct the workflow, then resume: finished steps are kept."

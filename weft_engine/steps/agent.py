@@ -70,10 +70,8 @@ class AgentStep(Step[AgentResult[T]]):
                 await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
-        if self._accepted and self._accepted[0] is raw:
-            value = self._accepted[1]
-        else:
-            value = self.schema.parse(raw, "output")
+        accepted = self._accepted
+        value = accepted[1] if accepted and accepted[0] is raw else self.schema.parse(raw, "output")
         return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"))
 
     async def _attempt(self, live: LiveStep) -> Json:

@@ -80,6 +80,10 @@ def require_text(name: str, value: object) -> str:
     """`value`, if it is a string with something in it."""
     if not isinstance(value, str) or not value.strip():
         raise UsageError(f"{name} must be a non-empty string, not {value!r:.80}.")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidValueError(f"{name} is text with a lone surrogate, which JSON cannot carry.") from None
     return value
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Coroutine
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -16,13 +17,12 @@ JsonObject: TypeAlias = dict[str, Any]
 _DEEPEST = 100
 
 
-def digest(value: Json, name: str = "value") -> str:
+def digest(value: Json) -> str:
     """A short, stable name for a JSON value."""
     try:
         return blake2b(to_json(value), digest_size=12).hexdigest()
     except PydanticSerializationError as error:
-        require_portable(value, name)
-        raise InvalidValueError(f"{name} cannot be written as JSON: {error}") from None
+        raise InvalidValueError(f"A value cannot be written as JSON: {error}") from None
 
 
 def plain(value: object, name: str) -> Json:
@@ -50,6 +50,9 @@ def require_portable(value: object, path: str, depth: int = 0) -> None:
             raise _unportable(path, "text with a lone surrogate", "Remove or replace that character.")
     elif isinstance(value, float) and not math.isfinite(value):
         raise _unportable(path, str(value), "Use None or a string.")
+    elif value is not None and not isinstance(value, int) and isinstance(value, Coroutine):
+        value.close()
+        raise InvalidValueError(f"{path} is {value!r}, which was never awaited.", "Put `await` before it.")
     elif isinstance(value, bytes | bytearray):
         raise _unportable(path, "bytes", "Decode them, or encode them as base64 text.")
 

@@ -1,0 +1,109 @@
+import sys
+import threading
+import tracemalloc
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.project import source
+from tests.support.waits import alive, eventually
+
+
+async def test_a_command_gives_its_exit_code_and_streams(project, engine):
+    project.write({"sub/file": ""})
+    body = "r = await ctx.bash('ls; echo $WHO >&2; exit 3', cwd='sub', env={'WHO': 'me'})\nreturn vars(r)"
+    assert (await engine.run(source=source(body))).output == {"exit_code": 3, "stdout": "file\n", "stderr": "me\n"}
+
+
+async def test_arguments_stay_text(engine):
+    body = "return (await ctx.exec(['printf', '%s|', '$(id)', '', 'a b'])).stdout"
+    assert (await engine.run(source=source(body))).output == "$(id)||a b|"
+
+
+@pytest.mark.parametrize(
+    ("call", "outcome"),
+    [
+        ("bash('echo [1]', schema=list[int])", "[1]"),
+        ("bash('echo [1]; exit 1', schema=list[int], ok_codes=[0, 1])", "[1]"),
+        ("bash('echo [1]; echo why >&2; exit 1', schema=list[int])", "exited with 1. why"),
+        ("bash('echo words', schema=list[int])", "stdout is not JSON"),
+        ("bash('echo [null]', schema=list[int])", "stdout[0]: Input should be a valid integer"),
+        ("exec(['no-such-program'])", "could not start"),
+        ("exec(['ls'], cwd='..')", "leads outside"),
+        ("exec(['sleep', '600'], timeout='50ms')", "did not end within 50ms"),
+    ],
+)
+async def test_when_a_command_fails_its_step(engine, call, outcome):
+    body = f"try:\n  return str(await ctx.{call})\nexcept StepError as error:\n  return error.message"
+    assert outcome in (await engine.run(source=source(body))).output
+
+
+async def test_a_risky_command_runs_only_once_approved(project, engine):
+    code = source("await ctx.exec(['touch', 'ran'], risk='high', key='touch')")
+    denied = await engine.answer((await engine.run(source=code)).run_id, "h1", {"approved": False})
+    assert ("was not approved" in denied.error.message, project.read("ran")) == (True, None)
+    asked_again = await engine.resume(denied.run_id, rerun=["touch:gate"])
+    assert asked_again.pending[0].question == "touch ran"
+    await engine.answer(denied.run_id, asked_again.pending[0].id, {"approved": True})
+    assert project.read("ran") == ""
+
+
+async def test_a_gigabyte_of_output_takes_bounded_memory_and_is_cut_with_a_mark(engine):
+    body = """
+        out = (await ctx.bash("echo first; head -c 1000000000 /dev/zero | tr '\\\\0' x; echo last")).stdout
+        return out[:5], out[-5:], "997,902,859 bytes cut" in out
+    """
+    tracemalloc.start()
+    try:
+        result = await engine.run(source=source(body))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.output == ("first", "last\n", True)
+    assert peak < 60_000_000
+
+
+async def test_odd_bytes_stdin_and_a_child_left_running_cause_no_hang(engine):
+    body = r"return (await ctx.bash(r'printf a\\377b; cat; sleep 600 & echo \ $!')).stdout.split()"
+    text, child = (await engine.run(source=source(body))).output
+    assert text == "a\ufffdb"
+    await eventually(lambda: not alive(int(child)))
+
+
+@pytest.mark.parametrize("seed", [None, "7"])
+def test_a_command_sees_the_users_environment_and_not_wefts(project, seed):
+    chat = project.connect(env={"VIRTUAL_ENV": sys.prefix, "PYTHONHASHSEED": seed, "MINE": "kept"})
+    body = "return (await ctx.bash('echo $MINE,$VIRTUAL_ENV,$PYTHONHASHSEED; echo $PATH')).stdout.splitlines()"
+    variables, path = chat.run(source(body))["output"]
+    assert variables == f"kept,,{seed or ''}"
+    assert sys.prefix not in path
+
+
+@pytest.fixture
+def site():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            port, seen = self.server.server_port, self.headers.get("X-Token", "none")
+            self.send_response({"/away": 302, "/gone": 404}.get(self.path, 200))
+            self.send_header("Location", f"http://localhost:{port}/")
+            self.end_headers()
+            self.wfile.write(f'["{seen}"]'.encode())
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+async def test_fetch_keeps_headers_within_their_origin_and_checks_every_hop(project, engine, site):
+    body = """
+        get = lambda path: ctx.fetch(site + path, headers={"X-Token": "t"}, schema=list[str])
+        return (await ctx.fetch(site + "/gone")).status, await get("/"), await get("/away")
+    """
+    assert (await engine.run(source=source(body, "site: str"), input=site)).output == (404, ["t"], ["none"])
+    project.configure(fetch_allow=["127.0.0.1"])
+    refused = await engine.run(source=source(body, "site: str"), input=site)
+    assert refused.error.message == "localhost is not in fetch_allow."

@@ -1,0 +1,123 @@
+"""A workflow with every kind of step, cut at every journal position and resumed."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.support.project import source
+from tests.support.waits import until
+from weft_engine import FileStore
+
+CHILD = """
+    @workflow
+    async def child(ctx: Ctx, n: int) -> list:
+        return [await ask(ctx, f"child {n}", key="a", **say("c")), await ctx.human.ask("Size?", schema=int)]
+"""
+EVERY_STEP = """
+    ctx.phase("Start")
+    ctx.log("begun")
+    seen = [await ctx.now(), await ctx.random(), await ctx.uuid(), await ctx.env.get("LANG")]
+    await ctx.note(f"values {seen}")
+    await ctx.parallel([ctx.fs.read("README.md"), ctx.fs.glob("*.md"), ctx.fs.stat("none"), ctx.git.head()])
+    lanes = await ctx.parallel(["a", "b", "c"], lambda p: ask(ctx, p, key=p, reads=["README.md"], **say(p, usd=1, delay="5ms")))
+    lost = await ctx.agent("bad", schema=int, on_error="none", repair=0, **say("not a number"))
+    await ctx.bash("echo once >> effects", risk="low")
+    await ctx.exec(["true"], idempotent=True)
+    await asyncio.gather(ctx.sleep("1ms"), asyncio.sleep(0.001))
+    gate = await ctx.gate("Go on", risk="high")
+    kid = await ctx.workflow(child(n=1), key="kid")
+    await ctx.human.review(File("draft.md", mode="edit"), schema=int)
+    return [ctx.all(lanes), lost, gate.approved, kid, await ctx.signal("n", int), ctx.budget.spent.usd >= 3]
+"""
+CODE = source(EVERY_STEP, before=CHILD)
+OUTPUT = [["a", "b", "c"], None, True, ["c", 1], 1, True]
+ANSWERS = {"gate": {"approved": True}, "review": {"value": 1, "edited_content": "edited"}}
+
+
+def answer_for(kind, project):
+    if kind == "uncertain":  # as someone would: by looking
+        return {"action": "done" if project.read("effects") else "rerun"}
+    return ANSWERS.get(kind, {"value": 1})
+
+
+async def finish(engine, project, result):
+    while result.pending:
+        request = result.pending[0]
+        result = await engine.answer(result.run_id, request.id, answer_for(request.kind, project))
+    return result
+
+
+def assert_nothing_repeated(project, events):
+    """Each step has one outcome, each question was answered once, and the command took effect once."""
+    starts = {event["n"]: event for event in events if event["type"] == "step.started"}
+    ended = [starts[e["step"]] for e in events if e["type"] == "step.ended" and e["status"] != "stopped"]
+    places = Counter((s.get("scope"), s["identity"], s.get("lane"), s.get("occurrence")) for s in ended)
+    assert set(places.values()) == {1}
+    asked = [event["question"] for event in events if event["type"] == "request.opened"]
+    assert len(asked) == len(set(asked))
+    assert (project.read("effects"), project.read("draft.md")) == ("once\n", "edited")
+
+
+@pytest.mark.parametrize("tail", ["whole", "torn"])
+async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_path, tail):
+    project.write({"draft.md": "first"})
+    store = FileStore(tmp_path / "runs")
+    first = await finish(project.engine(store=store), project, await project.engine(store=store).run(source=CODE))
+    assert first.output == OUTPUT
+    directory = store.directory / first.run_id
+    lines = (directory / "journal.jsonl").read_bytes().splitlines(keepends=True)
+    events = [json.loads(line) for line in lines]
+    command = next(event["n"] for event in events if event.get("kind") == "bash")
+    edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
+
+    for position in range(1, len(lines)):
+        torn = lines[position][: len(lines[position]) // 2] if tail == "torn" else b""
+        (directory / "journal.jsonl").write_bytes(b"".join(lines[:position]) + torn)
+        # Where the journal cannot tell whether an effect happened, one pass says yes and the other no.
+        happened = position + (tail == "torn")
+        project.write(
+            {"effects": "once\n" * (happened > command), "draft.md": "edited" if happened > edit else "first"}
+        )
+
+        engine = project.engine(store=store)
+        assert engine.status(first.run_id).status in ("interrupted", "waiting")
+        result = await finish(engine, project, await engine.resume(first.run_id))
+
+        assert result.output == OUTPUT, position
+        after = [json.loads(line) for line in (directory / "journal.jsonl").read_bytes().splitlines()]
+        assert after[:position] == events[:position]
+        assert_nothing_repeated(project, after)
+        assert engine.report(first.run_id).count("begun") == 1
+
+
+def test_a_real_kill_at_a_sample_of_positions(project, chat):
+    project.write({"draft.md": "first"})
+    reply, kills = chat.run(CODE, wait="0s"), 0
+    for position in (6, 20, 30, 40, 48, 55, 62, 70, 80, None):
+        while position is None or len(project.events(reply)) < position:
+            reply = chat.on(reply, "wait", wait="0s")
+            if reply["status"] in ("complete", "failed"):
+                break
+            if reply["pending"]:
+                reply = chat.answer(reply, answer_for(reply["pending"][0]["kind"], project), wait="0s")
+        else:
+            project.kill_runner(reply)
+            kills += 1
+            reply = chat.on(reply, "resume", wait="0s")
+    assert (reply["output"], kills >= 6) == (OUTPUT, True)
+    assert_nothing_repeated(project, project.events(reply))
+
+
+@pytest.mark.parametrize(
+    ("action", "effects", "status"), [("rerun", 2, "complete"), ("done", 1, "complete"), ("fail", 1, "failed")]
+)
+def test_a_command_in_flight_at_a_crash_is_asked_about(project, chat, action, effects, status):
+    started = chat.run(source("await ctx.bash('echo x >> effects; test -e second || sleep 600')"), wait="0s")
+    until(lambda: project.read("effects"))
+    project.kill_runner(started)
+    project.write({"second": ""})
+    asked = chat.on(started, "resume")
+    assert (asked["pending"][0]["kind"], project.read("effects")) == ("uncertain", "x\n")
+    assert chat.answer(asked, {"action": action})["status"] == status
+    assert project.read("effects") == "x\n" * effects
