@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import cast
 
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
+from weft_engine.values.wire import printable
 
 # Settings that would change what Weft parses, or run the repository's own programs on a read.
 _SETTINGS = (
@@ -23,6 +24,7 @@ _SETTINGS = (
     "log.showSignature=false",
 )
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF_OPTS": ""}
+_ESCAPE = re.compile(rb"\\(?:\\|x([0-9a-f]{2}))")
 
 # Options that make a diff the same whatever the user's settings say.
 PLAIN_DIFF = (
@@ -50,6 +52,16 @@ class Git:
     """Git in one directory. Calls block, so steps make them from a thread."""
 
     root: Path
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    settings: tuple[str, ...] = _SETTINGS
+
+    def with_env(self, **env: str) -> Git:
+        return replace(self, env={**self.env, **env})
+
+    def as_user(self) -> Git:
+        """For commands that run hooks, which would inherit Weft's settings and GitPython's C locale."""
+        locale = {name: os.environ.get(name, "") for name in ("LC_ALL", "LANGUAGE")}
+        return replace(self, settings=()).with_env(**locale)
 
     def run(
         self,
@@ -58,11 +70,21 @@ class Git:
         env: Mapping[str, str] | None = None,
         ok_codes: Collection[int] = (0,),
     ) -> bytes:
+        return self.attempt(*arguments, stdin=stdin, env=env, ok_codes=ok_codes)[1]
+
+    def attempt(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        ok_codes: Collection[int] = (0, 1),
+    ) -> tuple[int, bytes]:
+        """The exit code and the output, for commands that answer with their exit code."""
         try:
             import git  # a tenth of a second, which a run without git steps never pays
         except ImportError:
             raise HaltError("git is not on PATH.", "Install git 2.34 or later.") from None
-        settings = [part for setting in _SETTINGS for part in ("-c", setting)]
+        settings = [part for setting in self.settings for part in ("-c", setting)]
         with ExitStack() as stack:
             source = None
             if stdin:
@@ -70,25 +92,24 @@ class Git:
                 source.write(stdin)
                 source.seek(0)
             # `-C`, because GitPython falls back on the current directory when its own is gone.
-            code, output, complaint = cast(
-                "tuple[int, bytes, str]",
-                git.Git().execute(
-                    ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
-                    istream=source,
-                    env={**_ENVIRONMENT, **(env or {})},
-                    with_extended_output=True,
-                    with_exceptions=False,
-                    stdout_as_string=False,
-                    strip_newline_in_stdout=False,
-                ),
+            code, output, complaint = git.Git().execute(
+                ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
+                istream=source,
+                env={**_ENVIRONMENT, **self.env, **(env or {})},
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
             )
         if code not in ok_codes:
             outside = "not a git repository" in complaint.lower()
+            # "Nothing to commit" and merge conflicts are explained on standard output.
+            words = printable(complaint.strip()) or as_text(output[-2000:]).strip()
             raise GitError(
-                f"git {arguments[0]} failed: {complaint.strip()[:2000] or f'exit code {code}'}",
+                f"git {arguments[0]} failed: {words[:2000] or f'exit code {code}'}",
                 "Run `git init`, or start Weft inside a repository." if outside else None,
             )
-        return output
+        return code, output
 
     def text(self, *arguments: str, ok_codes: Collection[int] = (0,)) -> str:
         return as_text(self.run(*arguments, ok_codes=ok_codes))
@@ -100,6 +121,10 @@ class Git:
         """The output of a command that was given `-z`."""
         return self.text(*arguments).split("\0")[:-1]
 
+    def paths(self, *arguments: str, stdin: bytes = b"", ok_codes: Collection[int] = (0,)) -> list[str]:
+        """Like `fields`, for names that must find their way back to the disk: see `spell`."""
+        return spell(self.run(*arguments, stdin=stdin, ok_codes=ok_codes)).split("\0")[:-1]
+
     def resolve(self, ref: str) -> str | None:
         """The commit that `ref` names, if there is one."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
@@ -107,6 +132,24 @@ class Git:
 
 def as_text(output: bytes) -> str:
     return output.decode(errors="backslashreplace")
+
+
+def spell(name: bytes) -> str:
+    """A file name as text that JSON can carry: stray bytes become `\\xNN`, and backslashes double."""
+    return as_text(name.replace(b"\\", b"\\\\"))
+
+
+def unspell(path: str) -> bytes:
+    return _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()) if found[1] else b"\\", path.encode())
+
+
+def on_disk(root: Path, path: str) -> Path:
+    return root / os.fsdecode(unspell(path))
+
+
+def nul_separated(paths: Iterable[str]) -> bytes:
+    """Input for a command that was given `-z --stdin`."""
+    return unspell("".join(f"{path}\0" for path in paths))
 
 
 def require_ref(name: str, ref: object) -> str:

@@ -1,0 +1,54 @@
+"""Untracked files that stay out of every tree: those in `.worktreeinclude`, and virtual environments."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from weft_engine.workspace.git import nul_separated, on_disk
+from weft_engine.workspace.paths import is_directory, obstacle, parents, remove
+from weft_engine.workspace.store import Store
+
+_LIST = ".worktreeinclude"
+_ENVIRONMENT_MARK = "pyvenv.cfg"
+
+
+def included(store: Store, untracked: Collection[str]) -> set[str]:
+    """Those of `untracked` that `.worktreeinclude` names, whatever `.gitignore` says of them."""
+    patterns = store.root / _LIST
+    if not untracked or not patterns.is_file():
+        return set()
+    with store.scratch() as empty:
+        git = store.raw(empty)
+        git = replace(git, settings=(*git.settings, f"core.excludesFile={patterns}"))
+        # The "./" keeps a leading colon from being read as pathspec magic.
+        names = nul_separated(f"./{path}" for path in untracked)
+        found = git.paths("check-ignore", "--no-index", "-z", "--stdin", stdin=names, ok_codes=(0, 1))
+    return {path.removeprefix("./") for path in found}
+
+
+def environments(untracked: Collection[str]) -> tuple[str, ...]:
+    """The virtual environments among `untracked`, each with a slash at its end."""
+    marks = (path for path in untracked if path.endswith(f"/{_ENVIRONMENT_MARK}"))
+    return tuple(path.removesuffix(_ENVIRONMENT_MARK) for path in marks)
+
+
+def copy_included(store: Store, worktree: Path) -> list[str]:
+    """Copy the user's included files into `worktree`, and name them."""
+    patterns = store.root / _LIST
+    if not patterns.is_file():
+        return []
+    copied = []
+    for path in store.user.paths("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}"):
+        source, target = on_disk(store.root, path), on_disk(worktree, path)
+        # A copy of an environment would import the user's tree instead of this one.
+        foreign = any((on_disk(store.root, parent) / _ENVIRONMENT_MARK).exists() for parent in parents(path))
+        if foreign or not source.is_file() or obstacle(worktree, path) or is_directory(target):
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        remove(target)
+        shutil.copy2(source, target)
+        copied.append(path)
+    return copied

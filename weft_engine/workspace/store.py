@@ -1,0 +1,194 @@
+"""The repository's objects, seen without any of its conversions.
+
+Weft's trees hold the bytes that are on disk, not what `git add` would make of them: a round trip through
+`autocrlf` or a filter does not give the same file back. The only switch that overrides `.gitattributes`
+is `info/attributes`, so Weft works through a git directory of its own that shares the user's objects.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from weft_engine.values.disk import replace_file
+from weft_engine.workspace.git import Git, GitError, nul_separated, spell
+from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.paths import remove
+
+Entry: TypeAlias = str
+"""A file's mode and content id, as in "100644 e69de29..."."""
+
+PLAIN, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+RAW_ATTRIBUTES = b"* -text -filter -ident !eol !working-tree-encoding !diff !merge\n"
+
+_RAW_CONFIG = b"""\
+[core]
+	bare = false
+	autocrlf = false
+	fileMode = true
+	symlinks = true
+	protectNTFS = false
+"""
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Weft"), ("EMAIL", "weft@localhost"))
+}
+_PINS = "refs/weft"
+
+
+def mode(entry: Entry) -> str:
+    return entry[:6]
+
+
+def blob(entry: Entry) -> str:
+    return entry[7:]
+
+
+@dataclass(frozen=True)
+class Change:
+    """`None` stands for no file. In a rename, `old` is what lay at `old_path`."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+    old_path: str | None = None
+
+    def reversed(self) -> Change:
+        return Change(self.old_path or self.path, self.new, self.old, self.old_path and self.path)
+
+
+@dataclass(frozen=True)
+class Store:
+    """One working tree and the objects behind it. Open it once and share it between threads."""
+
+    root: Path
+    home: Path
+    objects: Path
+    algorithm: str
+
+    @classmethod
+    def open(cls, root: Path, home: Path) -> Store:
+        git = Git(root)
+        found = git.run(
+            "rev-parse", "--show-object-format", "--path-format=absolute", "--git-path", "objects"
+        )
+        algorithm, objects = os.fsdecode(found).removesuffix("\n").split("\n", 1)
+        store = cls(root, home, Path(objects), algorithm)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with Lock(home / "raw.lock"):
+            attributes = store.git_dir / "info" / "attributes"
+            if not attributes.exists():  # written last, so it vouches for the rest
+                remove(store.git_dir)
+                git.run("init", "--bare", "--template=", f"--object-format={algorithm}", str(store.git_dir))
+                config = store.git_dir / "config"
+                replace_file(config, config.read_bytes() + _RAW_CONFIG, durable=True)
+                attributes.parent.mkdir()
+                replace_file(attributes, RAW_ATTRIBUTES, durable=True)
+        return store
+
+    @property
+    def git_dir(self) -> Path:
+        return self.home / "raw.git"
+
+    @property
+    def user(self) -> Git:
+        """Git with the user's own index, refs and config."""
+        return Git(self.root)
+
+    def raw(self, directory: Path | None = None, index: Path | None = None) -> Git:
+        """Git that converts nothing and reads no config. By default it sees no files either."""
+        directory = directory or self.git_dir
+        return Git(directory).with_env(
+            GIT_DIR=str(self.git_dir),
+            GIT_WORK_TREE=str(directory),
+            GIT_INDEX_FILE=str(index or self.git_dir / "index"),
+            GIT_OBJECT_DIRECTORY=str(self.objects),
+            GIT_CONFIG_GLOBAL=os.devnull,
+            GIT_CONFIG_NOSYSTEM="1",
+            XDG_CONFIG_HOME=str(self.git_dir),
+            **_IDENTITY,
+        )
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="weft-") as directory:
+            yield Path(directory)
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        rows = (row.split("\t", 1) for row in self.raw().paths("ls-tree", "-r", "-z", tree))
+        return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows}
+
+    def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
+        detection = "--find-renames" if renames else "--no-renames"
+        fields = iter(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
+        changes = []
+        for about in fields:
+            old_mode, new_mode, old_id, new_id, status = about[1:].split()
+            old_path = next(fields) if status.startswith("R") else None
+            before = None if status == "A" else f"{old_mode} {old_id}"
+            after = None if status == "D" else f"{new_mode} {new_id}"
+            changes.append(Change(next(fields), before, after, old_path))
+        return changes
+
+    def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
+        """`tree` with some of its files replaced, added or removed."""
+        if not edits:
+            return tree
+        with self.scratch() as scratch:
+            git = self.raw(index=scratch / "index")
+            git.run("read-tree", tree)
+            self.stage(git, edits)
+            # A partial clone lacks blobs that its trees name.
+            return git.line("write-tree", "--missing-ok")
+
+    def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
+        """Put `edits` in the index that `git` uses."""
+        nothing = "0 " + "0" * (40 if self.algorithm == "sha1" else 64)
+        removals_first = sorted(edits.items(), key=lambda edit: edit[1] is not None)
+        rows = (f"{entry or nothing}\t{path}" for path, entry in removals_first)
+        git.run("update-index", "-z", "--index-info", stdin=nul_separated(rows))
+
+    def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
+        wanted = list(dict.fromkeys(blobs))
+        if not wanted:
+            return {}
+        output = self.raw().run("cat-file", "--batch", stdin="\n".join(wanted).encode())
+        contents, position = {}, 0
+        for name in wanted:
+            start = output.index(b"\n", position) + 1
+            size = output[position:start].split()[-1]
+            if not size.isdigit():
+                raise GitError(f"The repository no longer holds {name} ({spell(size)}).", "Run `git fsck`.")
+            contents[name] = output[start : start + int(size)]
+            position = start + int(size) + 1
+        return contents
+
+    def write(self, contents: Sequence[bytes]) -> list[str]:
+        with self.scratch() as scratch:
+            for number, content in enumerate(contents):
+                (scratch / str(number)).write_bytes(content)
+            names = "".join(f"{number}\n" for number in range(len(contents))).encode()
+            return self.raw(scratch).run("hash-object", "-w", "--stdin-paths", stdin=names).decode().split()
+
+    def commit(self, tree: str, parent: str | None, message: str) -> str:
+        return self.raw().line("commit-tree", "-m", message, *(("-p", parent) if parent else ()), tree)
+
+    def pin(self, group: str, target: str, name: str | None = None) -> None:
+        """Keep a tree or commit from `git gc` until its group, usually a run, is unpinned."""
+        self._refs.run("update-ref", f"{_PINS}/{group}/{name or target}", target)
+
+    def unpin(self, group: str) -> None:
+        deletions = self._refs.run("for-each-ref", "--format=delete %(refname)", f"{_PINS}/{group}/")
+        self._refs.run("update-ref", "--stdin", stdin=deletions)
+
+    @property
+    def _refs(self) -> Git:
+        # Parallel steps pin the same tree at the same moment.
+        waits = ("core.filesRefLockTimeout=30000", "core.packedRefsTimeout=30000")
+        return Git(self.root, settings=(*waits, f"core.hooksPath={os.devnull}"))
