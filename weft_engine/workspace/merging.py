@@ -1,0 +1,152 @@
+"""Three-way merges of patches into trees. Nothing here touches a working tree."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from weft_engine.workspace.patches import Patch, unpack
+from weft_engine.workspace.paths import parents
+from weft_engine.workspace.store import EXECUTABLE, PLAIN, Change, Entry, Store, blob, mode
+
+_OURS, _THEIRS = "current", "weft-patch"
+_MARKER = re.compile(rb"^(<{7}|={7}|>{7})(?: |\r?$)", re.MULTILINE)
+_BINARY_PROBE = 8000  # how far git looks for a NUL
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Unless it is `marked`, no marker shows it: the path is as it was, and the patch's side is missing."""
+
+    path: str
+    reason: str
+    marked: bool = False
+
+
+@dataclass(frozen=True)
+class Merge:
+    """With conflicts, `tree` holds all that did merge, and markers where text did not."""
+
+    tree: str
+    conflicts: tuple[Conflict, ...]
+
+
+def apply(store: Store, tree: str, patches: Sequence[Patch], *, revert: Sequence[Patch] = ()) -> Merge:
+    """Take `revert` out of `tree`, then put `patches` in. Both are given oldest first."""
+    unpack(store, [*revert, *patches])
+    steps = [*(undoing(patch) for patch in reversed(revert)), *(patch.changes for patch in patches)]
+    return apply_changes(store, tree, steps)
+
+
+def undoing(patch: Patch) -> list[Change]:
+    return [change.reversed() for change in patch.changes]
+
+
+def apply_changes(store: Store, tree: str, steps: Iterable[Sequence[Change]]) -> Merge:
+    before = files = store.entries(tree)
+    conflicts: dict[str, Conflict] = {}
+    for changes in steps:
+        files, found = merge(store, files, changes)
+        conflicts = {conflict.path: conflict for conflict in found} | conflicts
+    return Merge(
+        store.edited(tree, edits(before, files)), tuple(conflicts[path] for path in sorted(conflicts))
+    )
+
+
+def edits(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> dict[str, Entry | None]:
+    return {path: after.get(path) for path, _ in before.items() ^ after.items()}
+
+
+def merge(
+    store: Store, before: Mapping[str, Entry], changes: Sequence[Change]
+) -> tuple[dict[str, Entry], list[Conflict]]:
+    """The files after one patch's `changes`."""
+    files, conflicts = dict(before), []
+    moved_from = {}
+    for change in changes:
+        current = before.get(change.path)
+        if change.old_path and change.old_path in before:
+            if current is not None:
+                conflicts.append(Conflict(change.path, f"{change.old_path} is renamed to a path that exists"))
+                continue
+            current = files.pop(change.old_path)
+            moved_from[change.path] = change.old_path
+        entry, conflict = merge_file(store, change, current)
+        if entry is None:
+            files.pop(change.path, None)
+        else:
+            files[change.path] = entry
+        if conflict:
+            conflicts.append(conflict)
+    for path in _misplaced(files, files.keys() - before.keys()):
+        del files[path]
+        conflicts.append(Conflict(path, "a file and a directory want the same path"))
+        if source := moved_from.get(path):
+            files[source] = before[source]
+    return files, conflicts
+
+
+def merge_file(store: Store, change: Change, current: Entry | None) -> tuple[Entry | None, Conflict | None]:
+    old, new = change.old, change.new
+    if current in (old, new):
+        return new, None
+    if current is None or new is None:
+        return current, Conflict(change.path, "deleted on one side and changed on the other")
+    if any(mode(entry) not in (PLAIN, EXECUTABLE) for entry in (old, current, new) if entry):
+        if old == new:
+            return current, None
+        return current, Conflict(change.path, "a symbolic link changed on both sides")
+    merged_mode = mode(current) if old and mode(old) == mode(new) else mode(new)
+    base = blob(old) if old else None
+    if blob(current) in (base, blob(new)):
+        return f"{merged_mode} {blob(new)}", None
+    if blob(new) == base:
+        return f"{merged_mode} {blob(current)}", None
+
+    contents = store.read(blob(entry) for entry in (old, current, new) if entry)
+    if any(b"\0" in content[:_BINARY_PROBE] for content in contents.values()):
+        return current, Conflict(change.path, "a binary file changed on both sides")
+    text, clean = _merge_text(
+        store, contents[blob(current)], contents[base] if base else b"", contents[blob(new)]
+    )
+    conflict = None if clean else Conflict(change.path, "the same lines changed on both sides", marked=True)
+    return f"{merged_mode} {store.write([text])[0]}", conflict
+
+
+def leftover_markers(store: Store, marked: str, resolved: str, paths: Iterable[str]) -> list[str]:
+    """Those of `paths` in which the tree `resolved` still has markers from the tree `marked`.
+
+    Lines that only look like markers, such as a heading's underline, were there before and do not count.
+    """
+    before, after = store.entries(marked), store.entries(resolved)
+    pairs = {
+        path: (blob(before[path]), blob(after[path])) for path in paths if path in before and path in after
+    }
+    contents = store.read(name for pair in pairs.values() for name in pair)
+    left = []
+    for path, (old, new) in pairs.items():
+        ours = contents[old].count(f">>>>>>> {_THEIRS}".encode())
+        innocent = Counter({kind: n - ours for kind, n in Counter(_MARKER.findall(contents[old])).items()})
+        if Counter(_MARKER.findall(contents[new])) - +innocent:
+            left.append(path)
+    return left
+
+
+def _misplaced(files: Mapping[str, Entry], added: set[str]) -> list[str]:
+    if not added:
+        return []
+    deepest = {path[: path.rfind("/") + 1] for path in files}
+    directories = {parent for directory in deepest for parent in parents(directory)}
+    return [path for path in sorted(added) if path in directories or any(p in files for p in parents(path))]
+
+
+def _merge_text(store: Store, current: bytes, base: bytes, new: bytes) -> tuple[bytes, bool]:
+    with store.scratch() as scratch:
+        sides = {_OURS: current, "base": base, _THEIRS: new}
+        for name, content in sides.items():
+            (scratch / name).write_bytes(content)
+        # The file names become the markers' labels, and the exit code counts the conflicts.
+        code, text = store.raw(scratch).attempt("merge-file", "--stdout", *sides, ok_codes=range(128))
+    return text, code == 0

@@ -1,0 +1,111 @@
+"""A patch: the difference between two trees, as bytes that need nothing else.
+
+The bytes are a format line, a line of JSON, the readable diff, and every old and new file in full.
+A plain diff would not do: merging it needs the old files, which a fresh clone may never have had.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from weft_engine.values.errors import JournalError
+from weft_engine.workspace.git import PLAIN_DIFF, as_text
+from weft_engine.workspace.store import Change, Store, blob
+
+_FORMAT = b"weft-patch 1"
+
+
+@dataclass(frozen=True)
+class FileStats:
+    path: str
+    status: Literal["A", "M", "D", "R"]
+    old_path: str | None
+    insertions: int
+    deletions: int
+    binary: bool
+
+
+@dataclass(frozen=True)
+class Patch:
+    """What turns the tree `base` into `tree`. Store `data`; `Patch.parse` gives the rest back."""
+
+    base: str
+    tree: str
+    changes: tuple[Change, ...]
+    stats: tuple[FileStats, ...]
+    diff: str = field(repr=False)
+    contents: dict[str, bytes] = field(repr=False, compare=False)
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def parse(cls, data: bytes) -> Patch:
+        try:
+            label, line, body = data.split(b"\n", 2)
+            header = json.loads(line)
+            position, contents = header["diff"], {}
+            for name, size in header["blobs"].items():
+                contents[name] = body[position : position + size]
+                position += size
+            if label == _FORMAT and position == len(body):
+                changes = tuple(Change(**change) for change in header["changes"])
+                stats = tuple(FileStats(**row) for row in header["stats"])
+                diff = as_text(body[: header["diff"]])
+                return cls(header["base"], header["tree"], changes, stats, diff, contents, data)
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise JournalError("A stored patch is damaged, or was written by a newer Weft.", "Upgrade Weft.")
+
+    @property
+    def files(self) -> list[str]:
+        """Every path touched, with both ends of a rename."""
+        return sorted({path for change in self.changes for path in (change.path, change.old_path) if path})
+
+    @property
+    def insertions(self) -> int:
+        return sum(row.insertions for row in self.stats)
+
+    @property
+    def deletions(self) -> int:
+        return sum(row.deletions for row in self.stats)
+
+
+def between(store: Store, base: str, tree: str) -> Patch:
+    changes = store.changes(base, tree, renames=True)
+    contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
+    diff = store.raw().run("diff-tree", "-r", "--patch", *PLAIN_DIFF, base, tree) if changes else b""
+    header = {
+        "base": base,
+        "tree": tree,
+        "changes": [asdict(change) for change in changes],
+        "stats": [asdict(row) for row in _stats(store, base, tree, changes)],
+        "diff": len(diff),
+        "blobs": {name: len(content) for name, content in contents.items()},
+    }
+    return Patch.parse(
+        b"".join([_FORMAT, b"\n", json.dumps(header).encode(), b"\n", diff, *contents.values()])
+    )
+
+
+def unpack(store: Store, patches: Iterable[Patch]) -> None:
+    """Put the patches' files in the repository, which may never have seen them or may have pruned them."""
+    contents = {name: content for patch in patches for name, content in patch.contents.items()}
+    if store.write(list(contents.values())) != list(contents):
+        raise JournalError("A stored patch is damaged: its files do not match their hashes.", "Discard it.")
+
+
+def _stats(store: Store, base: str, tree: str, changes: list[Change]) -> Iterable[FileStats]:
+    if not changes:
+        return
+    fields = iter(store.raw().paths("diff-tree", "-r", "-z", "--numstat", "--find-renames", base, tree))
+    for change in changes:
+        added, removed, _ = next(fields).split("\t", 2)
+        status: Literal["A", "M", "D", "R"] = "A" if not change.old else "M" if change.new else "D"
+        if change.old_path:
+            status = "R"
+            next(fields), next(fields)  # a rename's two names follow its counts
+        binary = added == "-"
+        counts = (0, 0) if binary else (int(added), int(removed))
+        yield FileStats(change.path, status, change.old_path, *counts, binary)
