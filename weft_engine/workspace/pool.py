@@ -1,0 +1,250 @@
+"""Worktrees that are leased, reset and used again.
+
+Only the files lie in the pool's directory. Each slot's index, record and lock lie in Weft's home, out of
+an agent's reach, so nothing that it does to the worktree's `.git` can hide its work or mislead a reset.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import shutil
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from weft_engine.values.disk import replace_file, sync_path
+from weft_engine.values.errors import StepError
+from weft_engine.values.wire import Json, digest
+from weft_engine.workspace.includes import copy_included, environments, included
+from weft_engine.workspace.indexes import Index
+from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.patches import Patch, between
+from weft_engine.workspace.paths import is_directory
+from weft_engine.workspace.resetting import build_repository, ignore_rules, reset_files
+from weft_engine.workspace.store import Store
+
+# Manifests count too, for projects that commit no lock file.
+_LOCK_FILE = re.compile(
+    r"(?:^|[/\t])(?:[^/]*(?:\.lockb?|\.lockfile|[-.]lock\.(?:json|yaml))|requirements[^/]*\.txt"
+    r"|go\.(?:sum|mod)|pyproject\.toml|package\.json|npm-shrinkwrap\.json)$"
+)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """`left_out` names the new files that the patch lacks: large or unreadable ones, virtual environments."""
+
+    patch: Patch
+    left_out: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Record:
+    """`base` is set once a reset is complete. `wanted` and `set_up` describe what the setup depends on."""
+
+    owner: str | None = None
+    base: str | None = None
+    copied: list[str] = field(default_factory=list)
+    wanted: str | None = None
+    set_up: str | None = None
+    installed: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    pool: Pool
+    number: int
+
+    def file(self, kind: str) -> Path:
+        return self.pool.records / f"{self.number}.{kind}"
+
+    @property
+    def index(self) -> Index:
+        return Index(self.pool.store, self.pool.directory / str(self.number), self.file("index"))
+
+    def load(self) -> _Record:
+        try:
+            return _Record(**json.loads(self.file("json").read_bytes()))
+        except (FileNotFoundError, ValueError):  # only a scratch lease's record can be torn
+            return _Record()
+
+    def save(self, record: _Record) -> None:
+        owned = bool(record.owner or self.load().owner)
+        replace_file(self.file("json"), json.dumps(asdict(record)).encode(), durable=owned)
+
+
+@dataclass(frozen=True)
+class Worktree:
+    """A leased worktree. `resumed` says that it is as an earlier holder with the same owner left it."""
+
+    path: Path
+    base: str
+    owner: str | None
+    resumed: bool
+    needs_setup: bool
+    _slot: _Slot = field(repr=False)
+    _lock: Lock | None = field(repr=False)
+
+    def mark_set_up(self) -> None:
+        record = self._record()
+        names = (pattern.strip("/") for pattern in self._slot.pool.keep)
+        installed = [name for name in names if is_directory(self.path / name)]
+        self._slot.save(replace(record, set_up=record.wanted, installed=installed))
+
+    def capture(self, since: str | None = None) -> Capture:
+        """The worktree's files as a patch against its base, or against the tree `since`."""
+        store, copied = self._slot.pool.store, self._record().copied
+        with store.scratch() as scratch:
+            # On a copy, so that the slot's own index goes on describing the base.
+            index = replace(self._slot.index, file=scratch / "index")
+            shutil.copy2(self._slot.index.file, index.file)
+            touched, new = index.touched(), self._new_files(index)
+            apart = environments(new)
+            new = {path for path in new.difference(copied) if not path.startswith(apart)}
+            found = index.sort(touched | (new - included(store, new)))
+            files = found.files | (found.large & touched)
+            gone = touched - files - found.unreadable
+            tree = index.record(files, gone) if files or gone else self.base
+        left_out = sorted({*apart, *(found.large - files), *found.unreadable})
+        return Capture(between(store, since or self.base, tree), tuple(left_out))
+
+    def release(self) -> None:
+        """Give the worktree up, with whatever is in it: capture first. A second call does nothing."""
+        if self._lock:
+            self._lock.release()
+            return
+        with self._slot.pool.allocating():
+            record = self._slot.load()
+            if record.owner == self.owner:
+                self._slot.save(replace(record, owner=None, base=None))
+
+    def _record(self) -> _Record:
+        record = self._slot.load()
+        if (record.owner, record.base) != (self.owner, self.base) or not is_directory(self.path):
+            raise StepError(f"The worktree {self.path} was released or removed.", "Run the step again.")
+        return record
+
+    def _new_files(self, index: Index) -> set[str]:
+        rules = ("--exclude-per-directory=.gitignore", f"--exclude-from={self._slot.file('ignore')}")
+        kept = (f"--exclude={pattern}" for pattern in self._slot.pool.keep)
+        listing = ("ls-files", "-z", "--others", *rules, *kept)
+        found = set(index.git.paths(*listing))
+        # Git stops at a repository that the agent made or cloned, until the index has a path inside it.
+        while nested := {path for path in found if path.endswith("/")}:
+            bait = {f"{path}.weft": f"100644 {index.store.write([b''])[0]}" for path in nested}
+            probe = replace(index, file=index.file.with_name("probe"))
+            if not probe.file.exists():
+                shutil.copy2(index.file, probe.file)
+            index.store.stage(probe.git, bait)
+            found = set(probe.git.paths(*listing)) - nested
+        return found
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`keep` holds `.gitignore` patterns for what a reset leaves; `setup` is the setup command, if any."""
+
+    store: Store
+    directory: Path
+    keep: tuple[str, ...] = ()
+    setup: Json = None
+
+    @property
+    def records(self) -> Path:
+        return self.store.home / "pool"
+
+    def allocating(self) -> Lock:
+        self.records.mkdir(exist_ok=True)
+        return Lock(self.records / "lock")
+
+    def lease(self, tree: str, owner: str | None = None) -> Worktree:
+        """A worktree that holds `tree`.
+
+        With an `owner`, the lease lasts until it is released, crash or no crash, and asking again gives
+        the same worktree untouched, on the base that it had. Without one, it ends with this process.
+        """
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        slot, lock = self._claim(owner)
+        record = slot.load()
+        if owner and record.base and is_directory(slot.index.directory):
+            return self._worktree(slot, None, resumed=True)
+        try:
+            self._reset(slot, replace(record, base=None), tree)
+        except BaseException:
+            slot.save(_Record())
+            if lock:
+                lock.release()
+            raise
+        return self._worktree(slot, lock, resumed=False)
+
+    def held(self, prefix: str) -> list[Worktree]:
+        """The unreleased worktrees whose owner starts with `prefix`, for saving and releasing a run's."""
+        with self.allocating():
+            slots = [
+                slot for slot in self._slots() if (owner := slot.load().owner) and owner.startswith(prefix)
+            ]
+            for slot in slots:
+                if not (slot.load().base and is_directory(slot.index.directory)):
+                    slot.save(_Record())  # its reset never finished, or its files are gone: nothing to save
+            return [self._worktree(slot, None, resumed=True) for slot in slots if slot.load().owner]
+
+    def _slots(self) -> list[_Slot]:
+        return [
+            _Slot(self, number) for number in sorted(int(file.stem) for file in self.records.glob("*.json"))
+        ]
+
+    def _claim(self, owner: str | None) -> tuple[_Slot, Lock | None]:
+        with self.allocating():
+            for slot in self._slots() if owner else ():
+                if slot.load().owner == owner:
+                    return slot, None
+            for number in itertools.count():
+                slot = _Slot(self, number)
+                lock = Lock(slot.file("lock"))
+                if slot.load().owner is None and lock.try_acquire():
+                    break
+            if owner is None:
+                return slot, lock
+            try:
+                slot.save(replace(slot.load(), owner=owner, base=None))
+            finally:
+                lock.release()
+            return slot, None
+
+    def _reset(self, slot: _Slot, record: _Record, tree: str) -> None:
+        index = slot.index
+        if record.set_up and not self._still_set_up(index, record):
+            record = replace(record, set_up=None)
+        self.store.pin("pool", tree, name=str(slot.number))
+        reset_files(index, tree, self.keep)
+        ignored = ignore_rules(self.store)
+        slot.file("ignore").write_bytes(ignored)
+        copied = copy_included(self.store, index.directory)
+        build_repository(index, tree, ignored + "".join(f"{pattern}\n" for pattern in self.keep).encode())
+        if record.owner:
+            sync_path(index.file)
+        wanted = self._setup_inputs(index)
+        # A setup that is begun and never finished spoils the one before it.
+        set_up = wanted if record.set_up == wanted else None
+        slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
+
+    def _still_set_up(self, index: Index, record: _Record) -> bool:
+        # Whoever changed a lock file here may also have installed from it.
+        return (
+            is_directory(index.directory)
+            and all((index.directory / name).exists() for name in record.installed)
+            and not any(map(_LOCK_FILE.search, index.mending(index.touched)))
+        )
+
+    def _setup_inputs(self, index: Index) -> str | None:
+        if not self.setup:
+            return None
+        rows = index.git.paths("ls-files", "-z", "--stage")
+        return digest([self.setup, self.keep, [row for row in rows if _LOCK_FILE.search(row)]])
+
+    def _worktree(self, slot: _Slot, lock: Lock | None, *, resumed: bool) -> Worktree:
+        record = slot.load()
+        assert record.base is not None
+        needs_setup = record.wanted is not None and record.set_up != record.wanted
+        return Worktree(slot.index.directory, record.base, record.owner, resumed, needs_setup, slot, lock)
