@@ -1,0 +1,124 @@
+"""Commits that take what was asked for, and leave the rest of the user's index as it is."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from weft_engine.values.errors import StepError
+from weft_engine.workspace.git import Git, GitError, nul_separated
+from weft_engine.workspace.merging import apply_changes, edits, merge
+from weft_engine.workspace.patches import Patch, unpack
+from weft_engine.workspace.paths import parents
+from weft_engine.workspace.store import SUBMODULE, Change, Entry, Store, mode
+
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+
+def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
+    """Commit the files that `pathspecs` name, or else what is staged."""
+    # `git commit <paths>` takes only files that the index has heard of.
+    new = pathspecs and git.paths("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
+    listed = nul_separated(f":(literal){path}" for path in new)
+    if new:
+        git.run("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+    try:
+        git.run("commit", "--file=-", "--", *pathspecs, stdin=message.encode())
+    except GitError:
+        if new:
+            git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(new))
+        raise
+
+
+def commit_patches(store: Store, message: str, patches: Sequence[Patch]) -> None:
+    """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not."""
+    if any(_git_path(store, name).exists() for name in _UNFINISHED):
+        raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
+    unpack(store, patches)
+    head = _head_tree(store)
+    _refuse_submodules(store.entries(head), patches)
+    merged = apply_changes(store, head, [_as_committed(store, head, patch) for patch in patches])
+    if merged.conflicts:
+        raise StepError(
+            f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
+            "Commit those first, or pass paths= to commit the whole files.",
+        )
+    with store.scratch() as scratch:
+        git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
+        git.run("read-tree", merged.tree)
+        git.as_user().run("commit", "--file=-", stdin=message.encode())
+    try:
+        # From the commit itself, which a hook may have added to.
+        _catch_up(store, store.changes(head, _head_tree(store), renames=True))
+    except GitError as error:
+        hint = "Run `git reset` on the committed files; do not commit again."
+        raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error
+
+
+def snapshot_commit(store: Store, run: str) -> str:
+    """The tracked files as a commit on no branch; HEAD itself if they are unchanged."""
+    with store.scratch() as scratch:
+        if (index := _git_path(store, "index")).exists():
+            shutil.copy2(index, scratch / "index")
+        git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
+        git.run("add", "--update")
+        tree = git.line("write-tree")
+    head = store.user.resolve("HEAD")
+    commit = head if head and tree == _head_tree(store) else store.commit(tree, head, "Weft snapshot")
+    store.pin(run, commit)
+    return commit
+
+
+def _git_path(store: Store, name: str) -> Path:
+    return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
+
+
+def _head_tree(store: Store) -> str:
+    found = store.user.line("rev-parse", "--verify", "--quiet", "HEAD^{tree}", ok_codes=(0, 1))
+    return found or store.raw().line("mktree")
+
+
+def _refuse_submodules(files: Mapping[str, Entry], patches: Sequence[Patch]) -> None:
+    for path in (path for patch in patches for path in patch.files):
+        for parent in parents(path):
+            if mode(files.get(parent, "")) == SUBMODULE:
+                raise StepError(f"{path} is in the submodule {parent}.", "Commit it inside the submodule.")
+
+
+def _as_committed(store: Store, head: str, patch: Patch) -> list[Change]:
+    """The patch as `git add` would store it: Weft's own trees skip line-ending conversion and filters."""
+    old = {change.old_path or change.path: change.old for change in patch.changes}
+    new = {change.path: change.new for change in patch.changes}
+    nothing = dict.fromkeys(patch.files)
+    return store.changes(_added(store, head, nothing | old), _added(store, head, nothing | new), renames=True)
+
+
+def _added(store: Store, head: str, files: Mapping[str, Entry | None]) -> str:
+    with store.scratch() as scratch:
+        (directory := scratch / "files").mkdir()
+        raw = store.raw(directory, scratch / "raw")
+        store.stage(raw, files)
+        raw.run("checkout-index", "--all")
+        git = Git(directory).with_env(
+            GIT_DIR=str(_git_path(store, "HEAD").parent),
+            GIT_WORK_TREE=str(directory),
+            GIT_INDEX_FILE=str(scratch / "index"),
+        )
+        git.run("read-tree", head)
+        store.stage(git, {path: None for path, entry in files.items() if entry is None})
+        present = nul_separated(path for path, entry in files.items() if entry)
+        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
+        return git.line("write-tree")
+
+
+def _catch_up(store: Store, committed: Sequence[Change]) -> None:
+    """Bring the commit into the user's index, or it would show as staged for undoing."""
+    rows = (row.split("\t", 1) for row in store.user.paths("ls-files", "-z", "--stage"))
+    staged = {path: about[:-2] for about, path in rows}
+    merged, conflicts = merge(store, staged, committed)
+    theirs = {conflict.path for conflict in conflicts}
+    store.stage(
+        store.user, {path: entry for path, entry in edits(staged, merged).items() if path not in theirs}
+    )
