@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -44,6 +45,13 @@ class Index:
     def touched(self) -> set[str]:
         """The recorded paths that may differ on disk."""
         return set(self.git.paths("diff-files", "-z", "--name-only"))
+
+    def touched_beside(self, work: Callable[[], T]) -> tuple[set[str], T]:
+        """`touched`, and meanwhile `work`: each of them walks the whole directory."""
+        with ThreadPoolExecutor(1) as thread:
+            touched = thread.submit(self.touched)
+            result = work()
+            return touched.result(), result
 
     def sort(self, paths: Iterable[str]) -> Sorting:
         """What is missing, or is no file, or lies behind a link, is in none of the sets."""

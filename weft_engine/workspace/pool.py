@@ -99,7 +99,7 @@ class Worktree:
             # On a copy, so that the slot's own index goes on describing the base.
             index = replace(self._slot.index, file=scratch / "index")
             shutil.copy2(self._slot.index.file, index.file)
-            touched, new = index.touched(), self._new_files(index)
+            touched, new = index.touched_beside(lambda: self._new_files(index))
             apart = environments(new)
             new = {path for path in new.difference(copied) if not path.startswith(apart)}
             found = index.sort(touched | (new - included(store, new)))

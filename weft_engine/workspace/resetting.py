@@ -12,7 +12,7 @@ from wcmatch import glob
 from weft_engine.workspace.git import nul_separated
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.paths import is_directory, open_up, remove
-from weft_engine.workspace.store import RAW_ATTRIBUTES, Store
+from weft_engine.workspace.store import RAW_ATTRIBUTES, Store, parse_changes
 
 _BRANCH = b"refs/heads/weft-worktree"
 _CONFIG = b"""\
@@ -33,10 +33,17 @@ def reset_files(index: Index, tree: str, keep: Sequence[str]) -> None:
     kept = glob.compile([_as_glob(pattern).encode() for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB)
 
     def reset() -> None:
-        # Strays go first: git would take the files behind a link for the ones that it checked out.
-        known = set(nul_separated(index.names()).split(b"\0"))
+        # `read-tree --reset -u` would visit every file on one core; this costs little beyond what changed.
+        git = index.git
+        if not index.file.exists():
+            git.run("read-tree", tree)
+        elif changes := parse_changes(git.paths("diff-index", "--cached", "-z", "--raw", tree)):
+            index.store.stage(git, {change.path: change.old for change in changes})
+            git.run("write-tree")  # renews the index's cache of trees, which keeps the next diff quick
+        known = set(git.run("ls-files", "-z").split(b"\0"))
         _sweep(os.fsencode(index.directory), b"", known, kept)
-        index.git.run("read-tree", "--reset", "-u", tree)
+        if touched := index.touched():
+            git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(sorted(touched)))
 
     index.mending(reset)
 
@@ -100,15 +107,12 @@ def _sweep(directory: bytes, prefix: bytes, known: set[bytes], kept: glob.WcMatc
     open_up(os.fsdecode(directory))
     with os.scandir(directory) as listing:
         entries = list(listing)
-    left = False
-    for entry in entries:
+    others = [e for e in entries if prefix + e.name not in known or e.is_dir(follow_symlinks=False)]
+    left = len(others) < len(entries)
+    for entry in others:
         path = prefix + entry.name
-        nested = entry.is_dir(follow_symlinks=False)
-        if (
-            (not nested and path in known)
-            or (entry.name != b".git" and not entry.is_symlink() and kept.match(path))
-            or (nested and entry.name != b".git" and _sweep(entry.path, path + b"/", known, kept))
-        ):
+        spared = entry.name != b".git" and not entry.is_symlink()
+        if spared and (kept.match(path) or (entry.is_dir() and _sweep(entry.path, path + b"/", known, kept))):
             left = True
         else:
             remove(Path(os.fsdecode(entry.path)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 from weft_engine.values.wire import digest, printable
@@ -9,7 +10,7 @@ from weft_engine.workspace.git import Git, nul_separated, on_disk
 from weft_engine.workspace.includes import environments, included
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.paths import is_directory, obstacle
+from weft_engine.workspace.paths import obstacle
 from weft_engine.workspace.store import Store
 
 
@@ -44,33 +45,41 @@ def changed_paths(store: Store, old: str, new: str) -> list[str]:
 
 
 def _scan(index: Index) -> Snapshot:
-    known = index.names()
-    settled = known - index.touched()
-    tracked, untracked = _listing(index, "", settled)
+    touched, (known, (tracked, untracked)) = index.touched_beside(
+        lambda: (index.names(), _listing(index, ""))
+    )
+    settled = known - touched
+    unsettled = list(tracked - settled)
+    for path in unsettled:
+        # A submodule counts as the files in it, so that agents see them.
+        if _is_submodule(index, path):
+            inner_tracked, inner_untracked = _listing(index, f"{path}/")
+            tracked |= inner_tracked
+            untracked |= inner_untracked
+            unsettled += inner_tracked - settled
     apart = (*environments(untracked), *(path for path in untracked if path.endswith("/")))
     untracked = {path for path in untracked if not path.startswith(apart)}
     untracked -= included(index.store, untracked)
 
-    found = index.sort((tracked - settled) | untracked)
+    found = index.sort({*unsettled, *untracked})
     large = (found.large & untracked) | _filtered(index.store, found.large - untracked)
     files = (found.files | found.large) - large
-    tree = index.record(files - settled, gone=known - (tracked & settled) - files)
+    tree = index.record(files - settled, gone=((settled - tracked) | touched) - files)
     return Snapshot(tree, tuple(sorted({*apart, *large, *found.unreadable})))
 
 
-def _listing(index: Index, prefix: str, settled: set[str]) -> tuple[set[str], set[str]]:
-    """The tracked and the untracked paths. A submodule counts as the files in it, so agents see them."""
+def _listing(index: Index, prefix: str) -> tuple[set[str], set[str]]:
+    """The tracked and the untracked paths of the repository at `prefix`."""
     git = Git(on_disk(index.directory, prefix))
     rows = git.paths("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    tracked = {prefix + row[2:] for row in rows if row[0] != "?"}
-    untracked = {prefix + row[2:] for row in rows if row[0] == "?"}
-    for path in tracked - settled:
-        place = on_disk(index.directory, path)
-        if is_directory(place) and (place / ".git").exists() and not obstacle(index.directory, path):
-            inner_tracked, inner_untracked = _listing(index, f"{path}/", settled)
-            tracked |= inner_tracked
-            untracked |= inner_untracked
-    return tracked, untracked
+    return {prefix + row[2:] for row in rows if row[0] != "?"}, {
+        prefix + row[2:] for row in rows if row[0] == "?"
+    }
+
+
+def _is_submodule(index: Index, path: str) -> bool:
+    place = on_disk(index.directory, path)
+    return os.path.lexists(place / ".git") and not obstacle(index.directory, f"{path}/.git")
 
 
 def _filtered(store: Store, paths: set[str]) -> set[str]:

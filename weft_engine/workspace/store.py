@@ -33,6 +33,8 @@ _RAW_CONFIG = b"""\
 	fileMode = true
 	symlinks = true
 	protectNTFS = false
+[index]
+	version = 4
 """
 _IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -61,6 +63,18 @@ class Change:
 
     def reversed(self) -> Change:
         return Change(self.old_path or self.path, self.new, self.old, self.old_path and self.path)
+
+
+def parse_changes(output: Iterable[str]) -> list[Change]:
+    """From the fields of a diff that was given `--raw -z`."""
+    fields, changes = iter(output), []
+    for about in fields:
+        old_mode, new_mode, old_id, new_id, status = about[1:].split()
+        old_path = next(fields) if status.startswith("R") else None
+        before = None if status == "A" else f"{old_mode} {old_id}"
+        after = None if status == "D" else f"{new_mode} {new_id}"
+        changes.append(Change(next(fields), before, after, old_path))
+    return changes
 
 
 @dataclass(frozen=True)
@@ -126,15 +140,7 @@ class Store:
 
     def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
         detection = "--find-renames" if renames else "--no-renames"
-        fields = iter(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
-        changes = []
-        for about in fields:
-            old_mode, new_mode, old_id, new_id, status = about[1:].split()
-            old_path = next(fields) if status.startswith("R") else None
-            before = None if status == "A" else f"{old_mode} {old_id}"
-            after = None if status == "D" else f"{new_mode} {new_id}"
-            changes.append(Change(next(fields), before, after, old_path))
-        return changes
+        return parse_changes(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
 
     def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
         """`tree` with some of its files replaced, added or removed."""
