@@ -82,6 +82,17 @@ def test_the_next_lease_starts_clean_and_deletes_nothing_through_a_link(repo, tm
     assert files(outside) == theirs
 
 
+def test_a_worktree_moves_between_trees_and_outlives_a_torn_index(repo):
+    repo.lease().release()
+    repo.put({"a.txt": None, "a.txt/inner": b"", "src/b.txt": None, "src": Link("a.txt")})
+    for torn in (False, True):
+        for index in repo.store.home.rglob("*.index") if torn else ():
+            index.write_bytes(b"torn")
+        worktree = repo.lease()
+        assert files(worktree.path) == repo.files()
+        worktree.release()
+
+
 def test_work_is_captured_without_a_git_directory_and_inside_new_repositories(repo):
     worktree = repo.lease("w")
     shutil.rmtree(worktree.path / ".git")
@@ -139,6 +150,7 @@ def test_setup_is_needed_again_only_when_what_it_depends_on_changes(repo):
     repo.put({"uv.lock": b"1"})
     assert needed()
     repo.put({"a.txt": b"unrelated"})
+    assert not needed(then={"uv.lock": b"1"})
     assert not needed()
     repo.put({"uv.lock": b"2"})
     assert needed()

@@ -111,6 +111,14 @@ def test_a_patch_that_needs_uncommitted_edits_is_not_committed(repo):
         do(repo, writes.commit("Fix", patches=[repo.patch({"a.txt": lines(l9="user, improved")})]))
 
 
+def test_a_patch_inside_a_submodule_does_not_replace_it_with_files(repo):
+    Repo.create(repo.root / "lib")
+    repo.git("add", "lib")
+    do(repo, writes.commit("Add it"))
+    with pytest.raises(StepError, match="submodule lib"):
+        do(repo, writes.commit("Fix", patches=[repo.patch({"lib/new": b""})]))
+
+
 @pytest.mark.parametrize("by", ["paths", "patches"])
 def test_hooks_run_in_the_users_locale_and_can_refuse(repo, monkeypatch, by):
     monkeypatch.setenv("LC_ALL", "C.UTF-8")

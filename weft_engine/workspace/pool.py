@@ -179,7 +179,7 @@ class Pool:
         return self._worktree(slot, lock, resumed=False)
 
     def held(self, prefix: str) -> list[Worktree]:
-        """The unreleased worktrees whose owner starts with `prefix`, for saving and releasing a run's."""
+        """The unreleased worktrees whose owner starts with `prefix`. None of them may be mid-`lease`."""
         with self.allocating():
             slots = [
                 slot for slot in self._slots() if (owner := slot.load().owner) and owner.startswith(prefix)
@@ -230,12 +230,12 @@ class Pool:
         slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
 
     def _still_set_up(self, index: Index, record: _Record) -> bool:
-        # Whoever changed a lock file here may also have installed from it.
-        return (
-            is_directory(index.directory)
-            and all((index.directory / name).exists() for name in record.installed)
-            and not any(map(_LOCK_FILE.search, index.mending(index.touched)))
-        )
+        installed = (index.directory / name for name in (".", *record.installed))
+        if not all(map(is_directory, installed)):
+            return False
+        # Whoever changed a lock file may have installed from it. Installers also rewrite it unchanged.
+        touched = [f":(literal){path}" for path in index.mending(index.touched) if _LOCK_FILE.search(path)]
+        return not (touched and index.git.run("diff-files", "--patch", "--", *touched))
 
     def _setup_inputs(self, index: Index) -> str | None:
         if not self.setup:
