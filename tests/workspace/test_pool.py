@@ -137,6 +137,13 @@ def test_included_files_are_copied_anew_and_never_captured(repo):
     assert b"SECRET" not in patch.data
 
 
+def test_an_included_file_is_not_captured_against_a_base_from_before_it_was_included(repo):
+    repo.put({".env": b"harmless"})
+    base = repo.tree()
+    repo.put({".env": b"SECRET", ".worktreeinclude": b".env\n"})
+    assert repo.pool().lease(base, "w").capture().patch.files == []
+
+
 def test_setup_is_needed_again_only_when_what_it_depends_on_changes(repo):
     def needed(command="sync", *, finish=True, then=None):
         worktree = repo.lease(setup=[command], keep=(".venv",))

@@ -100,7 +100,7 @@ class Worktree:
             index = replace(self._slot.index, file=scratch / "index")
             shutil.copy2(self._slot.index.file, index.file)
             touched, new = index.touched_beside(lambda: self._new_files(index))
-            apart = environments(new)
+            touched, apart = touched.difference(copied), environments(new)
             new = {path for path in new.difference(copied) if not path.startswith(apart)}
             found = index.sort(touched | (new - included(store, new)))
             files = found.files | (found.large & touched)
