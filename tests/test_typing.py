@@ -33,6 +33,6 @@ async def main(ctx: Ctx) -> None:
 
 
 def test_results_are_typed_and_typos_are_flagged():
-    argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", WORKFLOW]
+    argv = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "--follow-imports=silent", "-c", WORKFLOW]
     checked = subprocess.run(argv, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

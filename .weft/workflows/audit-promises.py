@@ -4,7 +4,7 @@ from weft_engine import Ctx, workflow
 
 PROMISES = {
     "pay": "Never pay twice: after a crash at any line, a cancel or an unrelated edit, no finished agent runs again.",
-    "lose": "Never lose work: no result, answer or user's file is lost, and nothing leaves before its record is synced.",
+    "lose": "Never lose work: no result, answer or file is lost, and nothing leaves before its record is synced.",
     "claim": "Never claim what did not happen: replies and reports say no more than the journal proves.",
 }
 

@@ -96,7 +96,7 @@ class CommandCalls(GateCalls):
             _strings("env", options.get("env", {})),
             None if ok_codes is None else sorted(schema_of(list[int]).check(ok_codes, "ok_codes")),
         )
-        step = CommandStep(kind, self._host.root, command, seconds(options.get("timeout", "10m"), "timeout"))
+        step = CommandStep(kind, self._host.places.root, command, seconds(options.get("timeout", "10m"), "timeout"))
         step.label = f"`{shorten(printable(shown), 200)}`"
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)

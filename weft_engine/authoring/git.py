@@ -13,8 +13,10 @@ from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log,
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json
 from weft_engine.workspace import reads
+from weft_engine.workspace.committing import snapshot_commit
 from weft_engine.workspace.files import path_text
 from weft_engine.workspace.git import Git, require_ref
+from weft_engine.workspace.store import Store
 
 T = TypeVar("T")
 
@@ -98,10 +100,15 @@ class GitReads(Handle):
     @awaited
     async def snapshot(self, *, key: str | None = None) -> Snapshot:
         """A commit of the tracked files as they are now. HEAD and the index stay as they were."""
-        return await self._read(Snapshot, reads.snapshot, key)
+        places, run_id = self._host.places, self._binding.run.id
+
+        def take() -> Snapshot:
+            return Snapshot(snapshot_commit(Store.open(places.root, places.home), run_id))
+
+        return await self._request(Observation("git.snapshot", Snapshot, take), key)
 
     def _read(self, result: type[T], read: Callable[..., T], key: str | None, *arguments: Json) -> Future[T]:
-        git = Git(self._host.root)
+        git = Git(self._host.places.root)
         step = Observation(f"git.{read.__name__}", result, lambda: read(git, *arguments), *arguments)
         return self._request(step, key)
 

@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass, field
 from functools import wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions
+from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.providers.routing import Router
 from weft_engine.runtime.execution import Execution
@@ -33,7 +33,7 @@ class Host:
     """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
 
     execution: Execution
-    root: Path
+    places: Places
     config: Config
     router: Router
     load: Callable[[str], tuple[Workflow[..., Any], str]]

@@ -127,7 +127,7 @@ class ReviewCalls(_Asking):
         terms = self._terms(question or name, schema, options)
         attached = [asdict(_artifact(attachment)) for attachment in attachments]
         step = ReviewStep(
-            self._host.root,
+            self._host.places.root,
             subject,
             question or name,
             schema,

@@ -19,14 +19,14 @@ class FileCalls(Handle):
     @awaited
     async def read(self, path: str | PurePath, *, key: str | None = None) -> FileContent:
         """A UTF-8 file of up to 16 MiB. A missing file raises StepError."""
-        root, name = self._host.root, files.path_text(path)
+        root, name = self._host.places.root, files.path_text(path)
         return await self._request(Observation("fs.read", FileContent, lambda: files.read(root, name), name), key)
 
     @awaited
     async def glob(self, patterns: str | Sequence[str], *, cwd: str = ".", key: str | None = None) -> Paths:
         """The sorted files that match, relative to `cwd`. Leaves out .git and node_modules."""
         root, globs, start = (
-            self._host.root,
+            self._host.places.root,
             require_strings("patterns", patterns),
             files.path_text(cwd, "cwd"),
         )
@@ -40,7 +40,7 @@ class FileCalls(Handle):
     @awaited
     async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:
         """What is at `path`, if anything."""
-        root, name = self._host.root, files.path_text(path)
+        root, name = self._host.places.root, files.path_text(path)
         return await self._request(Observation("fs.stat", FileStat, lambda: files.describe(root, name), name), key)
 
 

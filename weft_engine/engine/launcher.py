@@ -144,7 +144,7 @@ class Launcher:
         execution = Execution(journal, settings)
         execution.over.add_done_callback(lambda _: setup.programs.close())
         router = routing.Router(setup.providers, state.routing, state.environment)
-        host = Host(execution, root, setup.config, router, lambda name: setup.programs.child(journal, name))
+        host = Host(execution, setup.places, setup.config, router, lambda name: setup.programs.child(journal, name))
         info = RunInfo(state.run_id, str(root), state.created["base_ref"], depth=0)
         binding = Binding(host, info, journal.load(state.created["content"]))
         run = Run(execution, program, setup.config)
