@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places, user_directory
+from weft_engine.config.providers import ProviderSettings
 from weft_engine.config.settings import DEFAULT_TIERS, Approval, Config, Mode
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
@@ -46,12 +47,18 @@ class _File(TypedDict, total=False):
     fetch_allow: list[str]
     limits: _Limits
     default_workflow: str
+    providers: dict[str, ProviderSettings]
 
 
 def load_config(places: Places) -> Config:
     user_path = user_directory() / "config.json"
     user, _ = _overlay(Config(), user_path, "approval")
     config, file = _overlay(user, places.config, "repository_approval")
+    if "providers" in file:
+        raise UsageError(
+            f'{places.config} has "providers", which a repository may not set.',
+            f"Remove it there. If you want it, set it in your own {user_path}.",
+        )
     if loosened := _loosened(user, config, file):
         raise UsageError(
             f"{places.config} loosens {loosened}, and a repository may only tighten it.",
@@ -81,6 +88,8 @@ def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _Fi
         changes["fetch_allow"] = tuple(file["fetch_allow"])
     if "default_workflow" in file:
         changes["default_workflow"] = file["default_workflow"]
+    if "providers" in file:
+        changes["providers"] = file["providers"]
     return replace(base, **changes), file
 
 

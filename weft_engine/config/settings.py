@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from weft_engine.config.providers import ProviderSettings
 from weft_engine.values.budgets import Budget
 from weft_engine.values.results import Effort, Risk
 
@@ -43,6 +44,7 @@ class Config:
     depth: int = 3
     linger: float = 30.0
     default_workflow: str | None = None
+    providers: dict[str, ProviderSettings] = field(default_factory=dict)
 
     def approves(self, action: str, risk: Risk) -> bool:
         """Whether policy approves this without asking anyone."""

@@ -114,8 +114,9 @@ class Launcher:
 
     @contextmanager
     def _setup(self, places: Places) -> Iterator[_Setup]:
-        providers = routing.available(self.providers)
-        setup = _Setup(places, self.config or load_config(places), providers, Programs(places, providers))
+        config = self.config or load_config(places)
+        providers = routing.available(self.providers, config.providers)
+        setup = _Setup(places, config, providers, Programs(places, providers))
         try:
             yield setup
         except BaseException:

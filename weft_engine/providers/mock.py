@@ -6,15 +6,17 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Self
 
 from weft_engine.providers.protocol import AgentRequest, Observer, Turn
+from weft_engine.providers.trees import inside
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, plain
 
-_OPTIONS = ("value", "usd", "tokens", "delay")
+_OPTIONS = ("value", "usd", "tokens", "delay", "files")
 
 
 class MockProvider:
@@ -25,28 +27,34 @@ class MockProvider:
     def __init__(self) -> None:
         self._fixtures: list[tuple[str, JsonObject]] = []
 
-    def on(self, key: str, value: Callable[[AgentRequest], Any] | object, **cost: object) -> Self:
+    def on(self, key: str, value: Callable[[AgentRequest], Any] | object, **options: object) -> Self:
         """Answer the steps whose key matches the glob `key`. The first fixture that matches is used.
 
-        A callable gets the request, once for each attempt. `cost` takes `usd`, `tokens` and `delay`.
+        A callable gets the request, once for each attempt. `options` are `usd`, `tokens`, `delay` and,
+        for a write step, `files`: text by path, where None deletes.
         """
-        _check(cost)
-        self._fixtures.append((key, {"value": value, **cost}))
+        _check(options)
+        self._fixtures.append((key, {"value": value, **options}))
         return self
 
     def check(self, request: AgentRequest) -> None:
         _check(request.options)
+        _require_writer(request, self._script(request))
 
     def open(self, request: AgentRequest, observer: Observer) -> _Session:
-        fixtures = (script for glob, script in self._fixtures if fnmatchcase(request.key or "", glob))
-        script = next(fixtures, request.options)
+        script = self._script(request)
         if "value" not in script:
             raise UsageError(
                 f"The mock provider has nothing scripted for {request.key or 'this step'}.",
                 'Pass provider_options={"mock": {"value": ...}}, or add the fixture '
                 f'.on("{request.key or "*"}", value).',
             )
+        _require_writer(request, script)
         return _Session(request, observer, script)
+
+    def _script(self, request: AgentRequest) -> JsonObject:
+        fixtures = (script for glob, script in self._fixtures if fnmatchcase(request.key or "", glob))
+        return next(fixtures, request.options)
 
 
 def _check(script: JsonObject) -> None:
@@ -57,6 +65,31 @@ def _check(script: JsonObject) -> None:
         raise UsageError(f"The mock's usd must be a number, not {script['usd']!r}.")
     if "delay" in script:
         seconds(script["delay"], "The mock's delay")
+    files = script.get("files", {})
+    if not isinstance(files, dict) or not all(
+        isinstance(path, str) and isinstance(text, str | None) for path, text in files.items()
+    ):
+        raise UsageError(f"The mock's files must be text by path, with None to delete, not {files!r:.80}.")
+
+
+def _require_writer(request: AgentRequest, script: JsonObject) -> None:
+    if script.get("files") and request.write is None:
+        raise UsageError("The mock's files are for a write step, and this one only reads.", "Add write=[...].")
+
+
+def _write(root: str, files: dict[str, str | None]) -> None:
+    for name, text in files.items():
+        path = inside(root, name)
+        if path is None:
+            raise UsageError(f'The mock\'s file "{name}" is outside the worktree.', "Give a path within the project.")
+        try:
+            if text is None:
+                Path(root, name).unlink(missing_ok=True)  # a link itself, not what it leads to
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text.encode())
+        except OSError as error:
+            raise UsageError(f'The mock\'s file "{name}" cannot be changed: {error.strerror}.') from None
 
 
 class _Session:
@@ -75,6 +108,7 @@ class _Session:
 
     async def turn(self, message: str) -> Turn:
         script = self._script
+        _write(self._request.cwd, script.get("files", {}))
         if "delay" in script:
             await asyncio.sleep(seconds(script["delay"]))
         if "tokens" in script or "usd" in script:

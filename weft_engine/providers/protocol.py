@@ -25,6 +25,8 @@ class AgentRequest:
     options: JsonObject = field(default_factory=dict)
     # The vendor's conversation to go on with, after an interruption.
     session: str | None = None
+    # The globs that the agent is told to keep to. With them, `cwd` is a disposable worktree, all of it editable.
+    write: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,9 @@ class Observer(Protocol):
 
     def checkpoint(self) -> None:
         """Call before paying for more. It raises when the run may not."""
+
+    def caveat(self, text: str) -> None:
+        """A sentence for the report, on a way in which this step was weaker than usual."""
 
 
 class Session(Protocol):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.protocol import Provider
@@ -41,8 +42,8 @@ class Route:
     missing: tuple[str, ...] = ()
 
 
-def available(extra: Mapping[str, Provider]) -> dict[str, Provider]:
-    return {"claude": ClaudeProvider(), "mock": MockProvider(), **extra}
+def available(extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> dict[str, Provider]:
+    return {"claude": ClaudeProvider(settings.get("claude")), "mock": MockProvider(), **extra}
 
 
 def require_known(name: str, providers: Mapping[str, Provider]) -> None:

@@ -141,6 +141,9 @@ class _Observer:
     def charge(self, usage: Usage, model: str) -> None:
         self._live.charge(usage, model)
 
+    def caveat(self, text: str) -> None:
+        self._live.remark(caveat=text)
+
     def checkpoint(self) -> None:
         state = self._live.journal.state
         if state.budget.after(state.spent).empty:

@@ -1,19 +1,25 @@
-"""How Claude Code is started: able to read the project, and to do nothing else."""
+"""How Claude Code is started: able to read the project, to edit a worktree, and to do nothing else."""
 
 from __future__ import annotations
 
 import json
-from pathlib import Path
-from typing import cast
+from dataclasses import replace
+from typing import Any, Literal, cast
 
-from claude_agent_sdk import ClaudeAgentOptions
+from claude_agent_sdk import ClaudeAgentOptions, PermissionResult, PermissionResultAllow, PermissionResultDeny
 
+from weft_engine.providers import briefing
+from weft_engine.providers.claude import sandbox
 from weft_engine.providers.projection import project
 from weft_engine.providers.protocol import AgentRequest
+from weft_engine.providers.trees import inside
 from weft_engine.values import limits
 from weft_engine.values.results import Effort
 
+Shell = Literal["read-only", "sandboxed", "unsandboxed"]
+
 _READ_TOOLS = ["Read", "Grep", "Glob", "Bash"]
+_EDIT_TOOLS = {"Edit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
 
 _ENVIRONMENT = {
     # With no setting sources, this and `add_dirs` load CLAUDE.md and nothing else of the project's.
@@ -26,23 +32,50 @@ _ENVIRONMENT = {
     "MAX_STRUCTURED_OUTPUT_RETRIES": "1",
     # Even `git status` would otherwise rewrite the user's index.
     "GIT_OPTIONAL_LOCKS": "0",
+    # Or the sandbox would leave its own directory wherever a command had moved to.
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
 }
 
-_BRIEFING = (
-    "You are one step of an automated workflow, and nobody can answer questions. "
-    "You can read the project but not change it: shell commands that are not read-only are refused. "
-    "End by calling StructuredOutput once, with your whole result."
-)
+_SHELLS: dict[Shell, str] = {
+    "read-only": "Shell commands that are not read-only are refused.",
+    "sandboxed": "Shell commands have no network, and can write only within the project.",
+    "unsandboxed": "",
+}
+_ENDING = "End by calling StructuredOutput once, with your whole result."
 
-# Both travel as one argument each, and Linux allows 128 KiB.
+# It travels as one argument, and Linux allows 128 KiB.
 _LONGEST_SCHEMA = 120 * 1024
-_LONGEST_GUIDE = 32 * 1024
 
 
-def options_for(request: AgentRequest) -> ClaudeAgentOptions:
+def options_for(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
+    options = _reading(request, shell)
+    if request.write is None:
+        return options
+
+    async def decide(tool: str, arguments: dict[str, Any], context: object) -> PermissionResult:
+        if tool == "Bash" and shell != "read-only":
+            return PermissionResultAllow()
+        if tool in _EDIT_TOOLS and inside(request.cwd, arguments[_EDIT_TOOLS[tool]]):
+            return PermissionResultAllow()
+        reason = _SHELLS[shell] if tool == "Bash" else "That path is outside the project's files."
+        return PermissionResultDeny(message=f"Denied. {reason}")
+
+    # Not allow rules, which never cover files such as .vscode/*, and not a hook, which fails open.
+    return replace(
+        options,
+        tools=[*_READ_TOOLS, *_EDIT_TOOLS],
+        permission_mode="default",
+        can_use_tool=decide,
+        sandbox=sandbox.settings(request.cwd) if shell == "sandboxed" else None,
+    )
+
+
+def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
     schema = project(request.schema)
     limits.require_within("The schema", len(json.dumps(schema)), _LONGEST_SCHEMA, "Split the step.")
-    additions = [_BRIEFING, request.options.get("system_prompt"), _agents_guide(Path(request.cwd))]
+    additions = [briefing.situation(request), _SHELLS[shell], _ENDING, request.options.get("system_prompt")]
+    if not briefing.claude_guide_includes_agents_guide(request.cwd):
+        additions.append(briefing.guide(request.cwd, "AGENTS.md"))
     return ClaudeAgentOptions(
         cwd=request.cwd,
         model=request.model,
@@ -69,16 +102,3 @@ def options_for(request: AgentRequest) -> ClaudeAgentOptions:
         max_buffer_size=64 * limits.MIB,
         env=dict(_ENVIRONMENT),
     )
-
-
-def _agents_guide(root: Path) -> str | None:
-    """AGENTS.md, which Claude Code does not read unless CLAUDE.md leads it there."""
-    guide, own = root / "AGENTS.md", root / "CLAUDE.md"
-    if not guide.is_file() or not guide.resolve().is_relative_to(root.resolve()):
-        return None
-    if own.is_file() and (own.samefile(guide) or b"@AGENTS.md" in own.read_bytes()):
-        return None
-    with guide.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_LONGEST_GUIDE).replace("\0", "")
-        more = "\n[Read AGENTS.md for the rest.]" if file.read(1) else ""
-    return f"The project's instructions, from AGENTS.md:\n\n{text}{more}"

@@ -20,7 +20,9 @@ from claude_agent_sdk import (
     UserMessage,
 )
 
-from weft_engine.providers.claude.options import options_for
+from weft_engine.config.providers import ProviderSettings
+from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude.options import Shell, options_for
 from weft_engine.providers.prices import price
 from weft_engine.providers.protocol import AgentRequest, Observer, Turn
 from weft_engine.values.budgets import Usage
@@ -36,8 +38,9 @@ _COUNTS = {
 
 
 class ClaudeSession:
-    def __init__(self, request: AgentRequest, observer: Observer) -> None:
+    def __init__(self, request: AgentRequest, observer: Observer, settings: ProviderSettings) -> None:
         self.continued = False
+        self._settings = settings
         self._request = request
         self._observer = observer
         self._meter = _Meter(observer)
@@ -46,7 +49,8 @@ class ClaudeSession:
         self._mid_turn = False
 
     async def connect(self) -> None:
-        options = replace(options_for(self._request), stderr=self._stderr.append)
+        self._tidy()  # after a session that was killed
+        options = replace(options_for(self._request, await self._shell()), stderr=self._stderr.append)
         if self._request.session:
             try:
                 await self._start(replace(options, resume=self._request.session))
@@ -82,6 +86,9 @@ class ClaudeSession:
                     return _outcome(event, offered, refusal)
         except ClaudeSDKError as error:
             raise StepError(f"Claude Code stopped: {self._explain(error)}") from None
+        finally:
+            if not self._mid_turn:
+                self._tidy()
         raise StepError(f"Claude Code stopped without a result. {' '.join(self._stderr)}".strip())
 
     async def close(self) -> None:
@@ -92,7 +99,27 @@ class ClaudeSession:
                 with suppress(Exception):
                     await asyncio.wait_for(self._client.interrupt(), 1)
         finally:
-            await self._client.disconnect()
+            try:
+                await self._client.disconnect()
+            finally:
+                self._tidy()
+
+    async def _shell(self) -> Shell:
+        if self._request.write is None:
+            return "read-only"
+        if not self._settings.sandbox:
+            self._observer.caveat("Claude's shell ran without a sandbox, as your config allows.")
+            return "unsandboxed"
+        if obstacle := await asyncio.to_thread(sandbox.obstacle):
+            self._observer.caveat(
+                f"Claude could edit files but run only read-only commands, for lack of a sandbox: {obstacle}."
+            )
+            return "read-only"
+        return "sandboxed"
+
+    def _tidy(self) -> None:
+        if self._request.write is not None:
+            sandbox.remove_placeholders(self._request.cwd)
 
     async def _start(self, options: Any) -> None:
         self._client = ClaudeSDKClient(options)

@@ -1,0 +1,63 @@
+"""The shell of an agent that may write: inside Claude Code's OS sandbox, or not at all."""
+
+from __future__ import annotations
+
+import shutil
+import stat
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from claude_agent_sdk import SandboxSettings
+
+from weft_engine.providers.credentials import secret_names
+
+
+def obstacle() -> str | None:
+    """Why no sandbox can be had here, if none can."""
+    if sys.platform == "darwin":
+        return None if Path("/usr/bin/sandbox-exec").exists() else "sandbox-exec is missing"
+    bubblewrap = shutil.which("bwrap")
+    if not bubblewrap or not shutil.which("socat"):
+        return "bubblewrap and socat are not both installed"
+    return _refusal(bubblewrap)
+
+
+@cache
+def _refusal(bubblewrap: str) -> str | None:
+    """Claude Code only looks for the program, which containers and AppArmor often keep from working."""
+    argv = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc"]
+    try:
+        done = subprocess.run([*argv, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap cannot run: {error}"
+    return f"bubblewrap cannot run: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
+
+
+def settings(cwd: str) -> SandboxSettings:
+    return {
+        "enabled": True,
+        "failIfUnavailable": True,  # or commands would run without it
+        "autoAllowBashIfSandboxed": True,
+        "allowUnsandboxedCommands": False,
+        "network": {"allowedDomains": [], "strictAllowlist": True, "allowAllUnixSockets": False},
+        "filesystem": {"denyWrite": [str(Path(cwd, ".git"))]},
+        "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secret_names()]},
+    }
+
+
+def remove_placeholders(cwd: str) -> None:
+    """The sandbox guards config files that do not exist with empty, read-only ones, which git never makes."""
+    root, own = Path(cwd), Path(cwd, ".claude")
+    directories = [root] if own.is_symlink() else [root, own]
+    for path in (path for directory in directories for path in directory.glob(".*" if directory == root else "*")):
+        with suppress(OSError):
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode) and not status.st_size and not status.st_mode & 0o222:
+                path.unlink()
+    if own in directories:
+        for directory in (own / ".cc-writes", own):
+            with suppress(OSError):  # it is not there, or holds the project's own files
+                directory.rmdir()
