@@ -1,7 +1,7 @@
 """The public names of `weft_engine`."""
 
 from weft_engine.authoring.ctx import Ctx, SequenceItem
-from weft_engine.authoring.definitions import agent, recipe, workflow
+from weft_engine.authoring.definitions import agent, check, check_suite, recipe, workflow
 from weft_engine.config.settings import Config
 from weft_engine.engine.library import Engine
 from weft_engine.journal.files import FileStore
@@ -10,6 +10,7 @@ from weft_engine.providers.mock import MockProvider
 from weft_engine.reports.status import RunResult
 from weft_engine.values.budgets import Budget, Usage
 from weft_engine.values.errors import HaltError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
 
@@ -17,6 +18,8 @@ __all__ = [
     "AgentResult",
     "Artifact",
     "Budget",
+    "CheckOutcome",
+    "CheckResult",
     "CommandResult",
     "Config",
     "Ctx",
@@ -28,19 +31,26 @@ __all__ = [
     "FileStore",
     "HaltError",
     "JournalError",
+    "Ledger",
     "MemoryStore",
     "MockProvider",
     "Ok",
+    "Patch",
     "Review",
     "RunResult",
     "SequenceItem",
     "Settled",
     "StepError",
+    "Trust",
     "Usage",
     "UsageError",
+    "Waiver",
     "Wave",
     "WeftError",
+    "Write",
     "agent",
+    "check",
+    "check_suite",
     "recipe",
     "workflow",
 ]

@@ -115,8 +115,8 @@ async def test_a_hung_agent_frees_its_slot_and_time_in_the_queue_does_not_count(
 async def test_steps_in_flight_are_stopped_and_recorded_before_the_final_event(project, ending):
     body = f"""
         asyncio.create_task(ask(ctx, "slow", key="slow", **say("x", delay="1h")))
-        asyncio.create_task(ctx.exec(["sleep", "600"]))
-        await ask(ctx, "quick", **say("x"))
+        asyncio.create_task(ctx.bash("touch began; sleep 600"))
+        await ctx.bash("until test -e began; do sleep 0.01; done")
         {ending}
     """
     events = project.events(await project.engine().run(source=source(body)))

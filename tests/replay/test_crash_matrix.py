@@ -28,6 +28,11 @@ EVERY_STEP = """
     gate = await ctx.gate("Go on", risk="high")
     kid = await ctx.workflow(child(n=1), key="kid")
     await ctx.human.review(File("draft.md", mode="edit"), schema=int)
+    fix = await edit(ctx, "fix", {"a.txt": "fixed", "b.txt": "too"})
+    await ctx.discard(await edit(ctx, "spare", {"c.txt": "unwanted"}))
+    await ctx.check("tests", exec=["test", "-e", "a.txt"], required=True, on=fix)
+    await ctx.integrate([fix])
+    await ctx.git.commit("Fix", patches=[fix])
     return [ctx.all(lanes), lost, gate.approved, kid, await ctx.signal("n", int), ctx.budget.spent.usd >= 3]
 """
 CODE = source(EVERY_STEP, before=CHILD)
@@ -35,16 +40,17 @@ OUTPUT = [["a", "b", "c"], None, True, ["c", 1], 1, True]
 ANSWERS = {"gate": {"approved": True}, "review": {"value": 1, "edited_content": "edited"}}
 
 
-def answer_for(kind, project):
+def answer_for(kind, question, project):
     if kind == "uncertain":  # as someone would: by looking
-        return {"action": "done" if project.read("effects") else "rerun"}
+        happened = "Fix" in project.git("log", "--format=%s") if "commit" in question else project.read("effects")
+        return {"action": "done" if happened else "rerun"}
     return ANSWERS.get(kind, {"value": 1})
 
 
 async def finish(engine, project, result):
     while result.pending:
         request = result.pending[0]
-        result = await engine.answer(result.run_id, request.id, answer_for(request.kind, project))
+        result = await engine.answer(result.run_id, request.id, answer_for(request.kind, request.question, project))
     return result
 
 
@@ -52,11 +58,14 @@ def assert_nothing_repeated(project, events):
     """Each step has one outcome, each question was answered once, and the command took effect once."""
     starts = {event["n"]: event for event in events if event["type"] == "step.started"}
     ended = [starts[e["step"]] for e in events if e["type"] == "step.ended" and e["status"] != "stopped"]
+    ended = [start for start in ended if "aside" not in start]
     places = Counter((s.get("scope"), s["identity"], s.get("lane"), s.get("occurrence")) for s in ended)
     assert set(places.values()) == {1}
     asked = [event["question"] for event in events if event["type"] == "request.opened"]
     assert len(asked) == len(set(asked))
     assert (project.read("effects"), project.read("draft.md")) == ("once\n", "edited")
+    assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == ["fixed", "too", None]
+    assert project.git("log", "--format=%s").count("Fix") == 1
 
 
 @pytest.mark.parametrize("tail", ["whole", "torn"])
@@ -70,6 +79,11 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
     events = [json.loads(line) for line in lines]
     command = next(event["n"] for event in events if event.get("kind") == "bash")
     edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
+    landing = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
+    commit, commits = (
+        next(e["n"] for e in events if e.get("kind") == "git.commit"),
+        project.git("rev-list", "HEAD").split(),
+    )
 
     for position in range(1, len(lines)):
         torn = lines[position][: len(lines[position]) // 2] if tail == "torn" else b""
@@ -79,6 +93,10 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         project.write(
             {"effects": "once\n" * (happened > command), "draft.md": "edited" if happened > edit else "first"}
         )
+        project.git("reset", "-q", commits[happened <= commit])
+        project.write({"a.txt": "fixed", "b.txt": "too"})
+        for name in ["a.txt"] * (position < landing) + ["b.txt"] * (happened <= landing):  # at `landing`, half of it
+            (project.root / name).unlink()
 
         engine = project.engine(store=store)
         assert engine.status(first.run_id).status in ("interrupted", "waiting")
@@ -94,13 +112,15 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
 def test_a_real_kill_at_a_sample_of_positions(project, chat):
     project.write({"draft.md": "first"})
     reply, kills = chat.run(CODE, wait="0s"), 0
-    for position in (6, 20, 30, 40, 48, 55, 62, 70, 80, None):
+    for position in (6, 20, 32, 44, 55, 68, 80, 88, 98, 108, 116, None):
         while position is None or len(project.events(reply)) < position:
             reply = chat.on(reply, "wait", wait="0s")
             if reply["status"] in ("complete", "failed"):
                 break
             if reply["pending"]:
-                reply = chat.answer(reply, answer_for(reply["pending"][0]["kind"], project), wait="0s")
+                reply = chat.answer(
+                    reply, answer_for(*map(reply["pending"][0].get, ("kind", "question")), project), wait="0s"
+                )
         else:
             project.kill_runner(reply)
             kills += 1

@@ -176,4 +176,7 @@ def test_the_demo_runs_with_no_key_and_no_terminal(home):
     done = subprocess.run(
         [WEFT, "demo"], env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
     )
-    assert all(said in done.stdout for said in ("SCRIPTED", "→ weft.run", "Gate h1", "→ weft.answer", "2 != 3"))
+    assert all(
+        said in done.stdout
+        for said in ("SCRIPTED", "→ weft.run", "Gate h1", "→ weft.answer", "2 != 3", "ends: return -(")
+    )

@@ -30,6 +30,11 @@ def say(value, **cost):
 def ask(ctx, prompt, **options):
     return ctx.agent(prompt, schema=str, **options)
 
+
+def edit(ctx, key, files, write=("**",), **options):
+    """A scripted writer, which costs a dollar."""
+    return ctx.agent.detailed(key, schema=str, key=key, write=write, **say("ok", files=files, usd=1), **options)
+
 '''
 
 

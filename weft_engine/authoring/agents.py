@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import Handle, awaited
-from weft_engine.authoring.options import AgentOptions, check_names, choice
+from weft_engine.authoring.options import AgentOptions, check_names, choice, patch_ids
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.routing import Defaults
-from weft_engine.steps.agent import AgentStep, Patience
+from weft_engine.steps.agent import AgentStep, AgentTask, Patience
+from weft_engine.steps.isolated import IsolatedAgentStep, Placement
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import (
@@ -23,16 +25,30 @@ from weft_engine.values.errors import (
     require_strings,
     require_text,
 )
+from weft_engine.values.patches import Patch, Write
 from weft_engine.values.results import AgentResult, Effort
 from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.values.wire import JsonObject, plain, shorten
 from weft_engine.workspace.files import require_globs
+from weft_engine.workspace.scopes import require_scope
 
 T = TypeVar("T")
 
 _ROUTING = ("provider", "model", "effort")
 _NO_SCHEMA: Any = ...
 _TIMEOUT = 20 * 60.0
+_RESOLVE = """\
+A patch was merged with edits that were made meanwhile, and these files now have conflict markers:
+
+{files}
+
+Resolve each conflict so that the intent of both sides survives, and remove every marker. Change nothing outside
+the conflicts, and no other file: the result is rejected if you do. Then say in a sentence what you chose.
+
+This is the patch, as it was made:
+
+<diff>
+{diff}</diff>"""
 
 
 class AgentCalls(Handle):
@@ -74,7 +90,7 @@ class AgentCalls(Handle):
         on_error="none" a failure gives None, and is reported as dropped. provider="other" asks for a second
         vendor. `reads` lists globs: if those files change, a resume runs the step again.
         """
-        result = await self._run(prompt, schema, on_error, options)
+        result = await self._run(prompt, schema, on_error, options, keeps_patch=False)
         return None if result is None else result.value
 
     @overload
@@ -107,11 +123,28 @@ class AgentCalls(Handle):
         on_error: Literal["raise", "none"] = "raise",
         **options: Unpack[AgentOptions],
     ) -> AgentResult[T] | None:
-        """As `ctx.agent`, with the usage, attempts and session beside the value."""
-        return await self._run(prompt, schema, on_error, options)
+        """As `ctx.agent`, with the usage, attempts and session beside the value. Only this form can write.
+
+        With `write`, the agent edits a worktree that starts as the user's files are now, and the result has
+        its `.patch`. Every patch must reach `ctx.integrate` or `ctx.discard`. With `on`, it starts with those
+        patches applied, and its own patch includes and supersedes them.
+        """
+        return await self._run(prompt, schema, on_error, options, keeps_patch=True)
+
+    async def _resolve(self, patch: Patch, conflicts: list[str]) -> AgentResult[str]:
+        prompt = _RESOLVE.format(files="\n".join(conflicts), diff=shorten(patch.diff, 40_000))
+        placement = Placement((patch.id,), tuple(conflicts), strict=True, resolving=True)
+        step = self._step(prompt, str, [*self._binding.agent, {"key": f"resolve:{patch.key}"}], placement)
+        return await self._request(step, f"resolve:{patch.key}")
 
     async def _run(
-        self, prompt: str | AgentCall[T], schema: TypeForm[T], on_error: str, options: AgentOptions
+        self,
+        prompt: str | AgentCall[T],
+        schema: TypeForm[T],
+        on_error: str,
+        options: AgentOptions,
+        *,
+        keeps_patch: bool,
     ) -> AgentResult[T] | None:
         check_names(options, AgentOptions, "schema", "on_error")
         choice("on_error", on_error, ("raise", "none"))
@@ -123,15 +156,20 @@ class AgentCalls(Handle):
             schema, prompt = prompt.definition.schema, prompt.prompt
         elif schema is _NO_SCHEMA:
             raise UsageError("An agent step needs schema=.", "Use schema=str for plain text.")
+        placement = _placement({name: value for level in levels for name, value in level.items()})
+        if placement and placement.scope and not keeps_patch:
+            raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:
-            return await self._request(self._step(prompt, schema, levels), options.get("key"))
+            return await self._request(self._step(prompt, schema, levels, placement), options.get("key"))
         except StepError as error:
             if on_error == "raise":
                 raise
             self._drop(error)
             return None
 
-    def _step(self, prompt: str, form: TypeForm[T], levels: list[Mapping[str, Any]]) -> AgentStep[T]:
+    def _step(
+        self, prompt: str, form: TypeForm[T], levels: list[Mapping[str, Any]], placement: Placement | None
+    ) -> AgentStep[T]:
         require_text("The prompt", prompt)
         limits.require_within("The prompt", len(prompt), limits.PROMPT, "Name files, and let the agent read them.")
         chosen = {name: value for level in levels for name, value in level.items() if value is not None}
@@ -153,6 +191,7 @@ class AgentCalls(Handle):
             route.effort,
             require_count("max_turns", chosen.get("max_turns", 50), 1),
             provider_options.get(route.name, {}),
+            write=placement.scope if placement else None,
         )
         route.provider.check(request)
         patience = Patience(
@@ -161,8 +200,9 @@ class AgentCalls(Handle):
             require_count("repair", chosen.get("repair", 2), 0),
             choice("on_max_turns", chosen.get("on_max_turns", "finalize"), ("finalize", "fail")) == "finalize",
         )
-        step = AgentStep(request, schema, route, patience)
-        step.content = {"prompt": prompt, **named}
+        task = AgentTask(request, schema, route, patience)
+        step = IsolatedAgentStep(task, self._host.trees, placement) if placement else AgentStep(task)
+        step.content = {"prompt": prompt, **named, **(asdict(placement) if placement else {})}
         if provider_options:
             step.content["provider_options"] = provider_options
         if "reads" in chosen:
@@ -180,3 +220,17 @@ class AgentCalls(Handle):
         reject_unknown("provider", given, self._host.router.providers)
         options: dict[str, JsonObject] = plain(given, "provider_options")
         return options
+
+
+def _placement(chosen: Mapping[str, Any]) -> Placement | None:
+    """`None` for an agent that reads the user's own tree."""
+    on, write = patch_ids(chosen.get("on")), chosen.get("write")
+    isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"
+    if write is None:
+        return Placement(on) if on or isolated else None
+    if isinstance(write, dict):
+        write = schema_of(Write).parse(plain(write, "write"), "write", exact=True)
+    elif not isinstance(write, Write):
+        write = Write(write)
+    scope = require_scope("write", write.paths) + (require_scope("also", write.also) if write.also else [])
+    return Placement(on, tuple(scope), choice("mode", write.mode, ("warn", "strict")) == "strict")

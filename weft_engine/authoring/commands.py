@@ -10,14 +10,14 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import GateCalls
-from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names
-from weft_engine.steps.command import Command, CommandStep
+from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names, patch_ids
+from weft_engine.steps.command import BASH, Command, CommandStep
 from weft_engine.steps.fetch import FetchStep, HttpRequest
 from weft_engine.values.durations import seconds
-from weft_engine.values.errors import StepError, UsageError, require_text
+from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.results import CommandResult, Response
 from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import printable, shorten
+from weft_engine.values.wire import shorten
 from weft_engine.workspace.files import path_text
 
 T = TypeVar("T")
@@ -36,15 +36,10 @@ class CommandCalls(GateCalls):
 
         Any exit code is a result, unless `ok_codes` lists the good ones. With `schema`, stdout is parsed as
         JSON, and `ok_codes` is [0]. With `risk`, a gate comes first, and a denial fails the step. After a
-        crash it runs again only if `idempotent`; otherwise someone is asked whether it happened.
+        crash it runs again only if `idempotent`; otherwise someone is asked whether it happened. With `on`, it
+        runs in a worktree that has those patches, and what it writes there is thrown away.
         """
-        if not isinstance(argv, list | tuple) or not argv:
-            raise UsageError(
-                f"exec takes a list, not {argv!r:.80}.",
-                'Write ["pytest", "-q"], or use ctx.bash("pytest -q").',
-            )
-        words = [word if word == "" else _word(word) for word in argv]
-        result: CommandResult | T = await self._command("exec", words, shlex.join(words), schema, options)
+        result: CommandResult | T = await self._command("exec", require_argv(argv), schema, options)
         return result
 
     @overload
@@ -56,8 +51,8 @@ class CommandCalls(GateCalls):
         self, command: str, *, schema: TypeForm[T] | None = None, **options: Unpack[CommandOptions]
     ) -> CommandResult | T:
         """As `exec`, through bash. Put text from agents or users in with `shlex.quote`."""
-        argv = ["bash", "-c", "--", path_text(command, "The command")]
-        result: CommandResult | T = await self._command("bash", argv, command, schema, options)
+        argv = [*BASH, path_text(command, "The command")]
+        result: CommandResult | T = await self._command("bash", argv, schema, options)
         return result
 
     @overload
@@ -87,7 +82,7 @@ class CommandCalls(GateCalls):
         result: Response | T = await self._request(step, options.get("key"))
         return result
 
-    async def _command(self, kind: str, argv: list[str], shown: str, schema: Any, options: CommandOptions) -> Any:
+    async def _command(self, kind: str, argv: list[str], schema: Any, options: CommandOptions) -> Any:
         check_names(options, CommandOptions, "schema")
         ok_codes = options.get("ok_codes", None if schema is None else [0])
         command = Command(
@@ -96,26 +91,28 @@ class CommandCalls(GateCalls):
             _strings("env", options.get("env", {})),
             None if ok_codes is None else sorted(schema_of(list[int]).check(ok_codes, "ok_codes")),
         )
-        step = CommandStep(kind, self._host.places.root, command, seconds(options.get("timeout", "10m"), "timeout"))
-        step.label = f"`{shorten(printable(shown), 200)}`"
+        timeout = seconds(options.get("timeout", "10m"), "timeout")
+        step = CommandStep(kind, self._host.trees, command, timeout, patch_ids(options.get("on")))
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")
         if risk := options.get("risk"):
             setting = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
             detail = " ".join([f"In {command.cwd}", *(["with", *setting] if setting else [])])
-            decision = await self._gate(shown, risk, {"detail": detail, "key": key and f"{key}:gate"})
-            if not decision.approved:
-                raise StepError(
-                    f"{step.label} was not approved. {decision.note or ''}".strip(),
-                    "To ask again, resume with `rerun` naming its gate.",
-                    code="denied",
-                )
+            await self._require_approval(command.line, risk, key, detail=detail, patch=options.get("on"))
         return await self._request(step, key)
 
 
+def require_argv(argv: object) -> list[str]:
+    if not isinstance(argv, list | tuple) or not argv:
+        raise UsageError(
+            f"exec takes a list, not {argv!r:.80}.", 'Write ["pytest", "-q"], or for a shell ["bash", "-c", "..."].'
+        )
+    return [_word(word) for word in argv]
+
+
 def _word(word: object) -> str:
-    return word if isinstance(word, str) and word.isspace() else path_text(word, "Each word of argv")
+    return word if isinstance(word, str) and not word.strip() else path_text(word, "Each word of argv")
 
 
 def _strings(name: str, given: Mapping[str, str]) -> dict[str, str]:

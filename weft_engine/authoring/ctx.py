@@ -8,15 +8,17 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar, cast, overload
 
 from weft_engine.authoring.agents import AgentCalls
+from weft_engine.authoring.checks import CheckCalls
 from weft_engine.authoring.commands import CommandCalls
 from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.flow import FlowCalls
-from weft_engine.authoring.git import GitReads
+from weft_engine.authoring.git_writes import GitCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, check_names, choice
+from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
@@ -42,7 +44,7 @@ class SequenceItem:
         return f"{self._prefix}:{_segment('The name', name)}"
 
 
-class Ctx(FlowCalls, CommandCalls, WaitCalls):
+class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls):
     """Every call that touches the world is journaled, and is answered from the journal on replay."""
 
     @cached_property
@@ -58,8 +60,8 @@ class Ctx(FlowCalls, CommandCalls, WaitCalls):
         return FileCalls(self._binding)
 
     @cached_property
-    def git(self) -> GitReads:
-        return GitReads(self._binding)
+    def git(self) -> GitCalls:
+        return GitCalls(self._binding)
 
     @cached_property
     def env(self) -> EnvCalls:

@@ -1,16 +1,29 @@
-"""`@workflow`, `@recipe` and `@agent`. Calling a definition binds its arguments; `ctx` runs the call."""
+"""The decorators. Calling a definition only binds its arguments; `ctx` runs the bound call."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.options import AgentDefaults, check_names, choice
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.patches import CheckOutcome
 from weft_engine.values.results import Effort
 
 if TYPE_CHECKING:
@@ -18,6 +31,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Verdict: TypeAlias = Sequence[str] | bool | CheckOutcome | Awaitable[Sequence[str] | bool | CheckOutcome]
 
 
 class _Definition:
@@ -91,6 +105,35 @@ class AgentCall(_Bound, Generic[T]):
         return prompt
 
 
+class Check(_Definition, Generic[P]):
+    def __init__(self, function: Callable[P, Verdict], required: bool, revision: str | None) -> None:
+        super().__init__(function, takes_ctx=False)
+        self.required = required
+        self.revision = revision
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> CheckCall:
+        return CheckCall(self, self.parameters.bind(args, kwargs))
+
+
+@dataclass(frozen=True)
+class CheckCall(_Bound):
+    definition: Check[...]
+    arguments: Arguments
+    runs_with = "check"
+
+
+class Suite(_Definition, Generic[P]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> SuiteCall:
+        return SuiteCall(self, self.parameters.bind(args, kwargs))
+
+
+@dataclass(frozen=True)
+class SuiteCall(_Bound):
+    definition: Suite[...]
+    arguments: Arguments
+    runs_with = "check"
+
+
 @overload
 def workflow(function: Callable[Concatenate[Ctx, P], Awaitable[T]], /) -> Workflow[P, T]: ...
 @overload
@@ -128,3 +171,25 @@ def agent(*, schema: TypeForm[T], **defaults: Unpack[AgentDefaults]) -> Callable
     """A function that returns a prompt, with the schema and options that go with it."""
     check_names(defaults, AgentDefaults, "schema")
     return lambda function: Agent(function, schema, defaults)
+
+
+@overload
+def check(function: Callable[P, Verdict], /) -> Check[P]: ...
+@overload
+def check(*, required: bool = False, revision: str | None = None) -> Callable[[Callable[P, Verdict]], Check[P]]: ...
+def check(function: Any = None, /, **options: Any) -> Any:
+    """A function that returns the argv of a command, or decides by itself: a bool or a `CheckOutcome`.
+
+    A `required` check that fails keeps the run from completing. Only one with a `revision` can be trusted.
+    """
+    reject_unknown("option", options, ("required", "revision"))
+
+    def define(body: Any) -> Check[...]:
+        return Check(body, options.get("required", False), options.get("revision"))
+
+    return define if function is None else define(function)
+
+
+def check_suite(function: Callable[P, Mapping[str, CheckCall]], /) -> Suite[P]:
+    """A function that returns bound checks by name. They run at once."""
+    return Suite(function, takes_ctx=False)

@@ -1,4 +1,4 @@
-"""`ctx.git`."""
+"""The reads of `ctx.git`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from weft_engine.workspace import reads
 from weft_engine.workspace.committing import snapshot_commit
 from weft_engine.workspace.files import path_text
 from weft_engine.workspace.git import Git, require_ref
-from weft_engine.workspace.store import Store
 
 T = TypeVar("T")
 
@@ -100,10 +99,10 @@ class GitReads(Handle):
     @awaited
     async def snapshot(self, *, key: str | None = None) -> Snapshot:
         """A commit of the tracked files as they are now. HEAD and the index stay as they were."""
-        places, run_id = self._host.places, self._binding.run.id
+        trees = self._host.trees
 
         def take() -> Snapshot:
-            return Snapshot(snapshot_commit(Store.open(places.root, places.home), run_id))
+            return Snapshot(snapshot_commit(trees.store, trees.state.run_id))
 
         return await self._request(Observation("git.snapshot", Snapshot, take), key)
 

@@ -12,6 +12,7 @@ from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.journal.state import RunState
 from weft_engine.providers.routing import Router
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.failures import calling_line, summary
@@ -19,6 +20,7 @@ from weft_engine.runtime.lanes import LANE
 from weft_engine.runtime.loop import Future
 from weft_engine.runtime.step import Step
 from weft_engine.steps.instant import entry
+from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
 from weft_engine.values.results import RunInfo
@@ -36,6 +38,8 @@ class Host:
     places: Places
     config: Config
     router: Router
+    trees: Trees
+    other_run: Callable[[str], RunState]
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 
 

@@ -9,17 +9,17 @@ from typing import Any, TypeVar, Unpack
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import Handle, awaited
-from weft_engine.authoring.options import HumanOptions, check_names, choice
+from weft_engine.authoring.options import ApprovalOptions, HumanOptions, Patches, check_names, choice, patches_in
 from weft_engine.runtime.step import Step
 from weft_engine.steps.human import Approval, ApprovalStep, AskStep, Terms
 from weft_engine.steps.review import ReviewStep
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
-from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.schemas import Schema, schema_of
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.wire import JsonObject, shorten
 from weft_engine.workspace.files import path_text
 
 T = TypeVar("T")
@@ -27,9 +27,8 @@ T = TypeVar("T")
 _LONGEST_QUESTION = 16 * 1024
 
 
-class _Asking(Handle):
+class Asking(Handle):
     def _terms(self, text: str, schema: Schema[Any], options: HumanOptions, risk: Risk | None = None) -> Terms:
-        check_names(options, HumanOptions)
         size = len(require_text("The question or action", text))
         limits.require_within("The question or action", size, _LONGEST_QUESTION, "Put the rest in detail=.")
         detail = options.get("detail")
@@ -50,12 +49,34 @@ class _Asking(Handle):
             step.content["person_only"] = True
         return await self._request(step, options.get("key"))
 
-    async def _gate(self, action: str, risk: Risk | None, options: HumanOptions) -> Decision:
+    async def _gate(self, action: str, risk: Risk | None, options: ApprovalOptions) -> Decision:
+        check_names(options, ApprovalOptions)
         if risk is not None:
             choice("risk", risk, Risk)
         terms = self._terms(action, schema_of(Approval), options, risk)
         auto = risk is not None and not terms.person_only and self._host.config.approves(action, risk)
-        return await self._ask(ApprovalStep(action, risk, options.get("detail"), terms, auto=auto), options)
+        return await self._ask(ApprovalStep(action, risk, terms, auto=auto, **_shown(options)), options)
+
+    async def _require_approval(
+        self, action: str, risk: Risk, key: str | None, *, detail: str | None, patch: Patches = None
+    ) -> None:
+        """The gate before an effect, whose denial fails that effect."""
+        decision = await self._gate(action, risk, {"detail": detail, "patch": patch, "key": key and f"{key}:gate"})
+        if not decision.approved:
+            raise StepError(
+                f"`{shorten(action, 200)}` was not approved. {decision.note or ''}".strip(),
+                "To ask again, resume with `rerun` naming its gate.",
+                code="denied",
+            )
+
+
+def _shown(options: ApprovalOptions) -> JsonObject:
+    patches = [
+        {"id": patch.id, "key": patch.key, "files": patch.files, "diff": patch.diff}
+        | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
+        for patch in patches_in(options.get("patch"), "patch")
+    ]
+    return {"detail": options.get("detail"), "patches": patches}
 
 
 def _default_answer(on_timeout: object, schema: Schema[Any]) -> JsonObject | None:
@@ -69,18 +90,19 @@ def _default_answer(on_timeout: object, schema: Schema[Any]) -> JsonObject | Non
     return answer
 
 
-class GateCalls(_Asking):
+class GateCalls(Asking):
     @awaited
-    async def gate(self, action: str, *, risk: Risk = "medium", **options: Unpack[HumanOptions]) -> Decision:
+    async def gate(self, action: str, *, risk: Risk = "medium", **options: Unpack[ApprovalOptions]) -> Decision:
         """Ask whether `action` may go ahead, unless the approval policy says so: by default, at low risk.
 
         A denial is a result, so check `.approved`. When `timeout` passes, on_timeout="deny" denies and
-        "escalate" keeps waiting. With `person_only` the calling assistant cannot answer.
+        "escalate" keeps waiting. With `person_only` the calling assistant cannot answer. With `patch`, the
+        request shows the diff, and the approval lapses if the patch changes.
         """
         return await self._gate(action, choice("risk", risk, Risk), options)
 
 
-class ReviewCalls(_Asking):
+class ReviewCalls(Asking):
     @awaited
     async def __call__(
         self,
@@ -89,7 +111,7 @@ class ReviewCalls(_Asking):
         schema: TypeForm[T],
         question: str | None = None,
         attachments: Sequence[Artifact] = (),
-        **options: Unpack[HumanOptions],
+        **options: Unpack[ApprovalOptions],
     ) -> T:
         """Show a text or a file, and wait for an answer.
 
@@ -105,7 +127,7 @@ class ReviewCalls(_Asking):
         schema: TypeForm[T],
         question: str | None = None,
         attachments: Sequence[Artifact] = (),
-        **options: Unpack[HumanOptions],
+        **options: Unpack[ApprovalOptions],
     ) -> Review[T]:
         """As `ctx.human.review`, with what was reviewed beside the answer."""
         return await self._review(subject, schema_of(schema), question, attachments, options)
@@ -116,7 +138,7 @@ class ReviewCalls(_Asking):
         schema: Schema[T],
         question: str | None,
         attachments: Sequence[Artifact],
-        options: HumanOptions,
+        options: ApprovalOptions,
     ) -> Review[T]:
         if isinstance(subject, File):
             subject = replace(subject, path=path_text(subject.path))
@@ -124,6 +146,7 @@ class ReviewCalls(_Asking):
             choice("mode", subject.mode, ("view", "edit"))
         else:
             name = f"Review {_artifact(subject).label or 'this'}"
+        check_names(options, ApprovalOptions)
         terms = self._terms(question or name, schema, options)
         attached = [asdict(_artifact(attachment)) for attachment in attachments]
         step = ReviewStep(
@@ -132,8 +155,8 @@ class ReviewCalls(_Asking):
             question or name,
             schema,
             terms,
-            detail=options.get("detail"),
             attachments=attached,
+            **_shown(options),
         )
         return await self._ask(step, options)
 
@@ -145,7 +168,7 @@ def _artifact(given: object) -> Artifact:
     return given
 
 
-class HumanCalls(_Asking):
+class HumanCalls(Asking):
     @awaited
     async def ask(self, question: str, *, schema: TypeForm[T], **options: Unpack[HumanOptions]) -> T:
         """Wait for a typed answer.
@@ -153,12 +176,13 @@ class HumanCalls(_Asking):
         When `timeout` passes, on_timeout="deny" raises StepError, "escalate" keeps waiting, and
         `Default(value)` returns that value.
         """
+        check_names(options, HumanOptions)
         contract = schema_of(schema)
         terms = self._terms(question, contract, options)
         return await self._ask(AskStep("ask", question, contract, terms, detail=options.get("detail")), options)
 
     @awaited
-    async def approve(self, action: str, **options: Unpack[HumanOptions]) -> Decision:
+    async def approve(self, action: str, **options: Unpack[ApprovalOptions]) -> Decision:
         """As `ctx.gate`, but no policy can approve it: someone is always asked."""
         return await self._gate(action, None, options)
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from weft_engine.authoring.handle import Handle, awaited
-from weft_engine.steps.observation import Observation
+from weft_engine.authoring.options import Patches, patch_ids
+from weft_engine.steps.observation import Observation, ReadOnPatches
 from weft_engine.values.errors import require_strings, require_text
 from weft_engine.values.results import FileContent, FileStat, Paths
 from weft_engine.workspace import files
@@ -17,9 +18,11 @@ class FileCalls(Handle):
     """Paths are relative to the repository's root, and cannot leave it."""
 
     @awaited
-    async def read(self, path: str | PurePath, *, key: str | None = None) -> FileContent:
-        """A UTF-8 file of up to 16 MiB. A missing file raises StepError."""
+    async def read(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileContent:
+        """A UTF-8 file of up to 16 MiB. A missing file raises StepError. `on` applies patches first."""
         root, name = self._host.places.root, files.path_text(path)
+        if patches := patch_ids(on):
+            return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
         return await self._request(Observation("fs.read", FileContent, lambda: files.read(root, name), name), key)
 
     @awaited
@@ -50,4 +53,5 @@ class EnvCalls(Handle):
         """An environment variable. Its value is journaled, so never read a secret with it."""
         require_text("name", name)
         step: Observation[str | None] = Observation("env.get", str | None, lambda: os.environ.get(name), name)
+        step.observes = False
         return await self._request(step, key)

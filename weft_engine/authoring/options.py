@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, TypeVar, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from weft_engine.values.durations import Duration
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
-from weft_engine.values.results import Effort, Risk
+from weft_engine.values.patches import Patch, Trust, Waiver, Write
+from weft_engine.values.results import AgentResult, Effort, Risk
 from weft_engine.values.reviews import Default
 
 T = TypeVar("T")
+
+
+# Writers' results, or their patches. One that changed nothing is passed over.
+Patches: TypeAlias = AgentResult[Any] | Patch | Sequence[AgentResult[Any] | Patch | None] | None
 
 
 class AgentDefaults(TypedDict, total=False):
@@ -24,9 +29,12 @@ class AgentDefaults(TypedDict, total=False):
     retry: int
     repair: int
     reads: list[str]
+    write: Sequence[str] | Write | None
+    isolation: Literal["worktree", "none"]
 
 
 class AgentOptions(AgentDefaults, total=False):
+    on: Patches
     key: str | None
     label: str | None
 
@@ -43,6 +51,7 @@ class CommandOptions(TypedDict, total=False):
     risk: Risk | None
     idempotent: bool
     ok_codes: list[int]
+    on: Patches
     key: str | None
 
 
@@ -61,6 +70,44 @@ class HumanOptions(TypedDict, total=False):
     timeout: Duration | None
     on_timeout: Literal["deny", "escalate"] | Default
     key: str | None
+
+
+class ApprovalOptions(HumanOptions, total=False):
+    patch: Patches
+
+
+class CheckOptions(TypedDict, total=False):
+    on: Patches
+    policy: Literal["advisory", "required"]
+    trust: Trust | Mapping[str, str]
+    waive: Waiver | Mapping[str, Any]
+    timeout: Duration
+    key: str | None
+
+
+class GitOptions(TypedDict, total=False):
+    risk: Risk | None
+    key: str | None
+
+
+def results_in(given: object, name: str) -> list[AgentResult[Any] | Patch]:
+    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    for item in items:
+        if not isinstance(item, AgentResult | Patch | None):
+            raise UsageError(
+                f"{name} got {item!r:.80}, which is not a writer's result.",
+                "Pass what `await ctx.agent.detailed(..., write=[...])` returned. Unwrap lanes with `ctx.all`.",
+            )
+    return [item for item in items if isinstance(item, AgentResult | Patch)]
+
+
+def patches_in(given: object, name: str) -> list[Patch]:
+    found = (item if isinstance(item, Patch) else item.patch for item in results_in(given, name))
+    return list({patch.id: patch for patch in found if patch}.values())
+
+
+def patch_ids(given: object) -> tuple[str, ...]:
+    return tuple(patch.id for patch in patches_in(given, "on"))
 
 
 def check_names(options: Mapping[str, object], kind: Any, *also: str) -> None:

@@ -41,11 +41,17 @@ class _Limits(TypedDict, total=False):
     linger: Any
 
 
+class _Worktree(TypedDict, total=False):
+    setup: Annotated[tuple[str, ...], Field(min_length=1)] | None
+    keep: tuple[str, ...]
+
+
 class _File(TypedDict, total=False):
     defaults: _Defaults
     approval: _Approval
     fetch_allow: list[str]
     limits: _Limits
+    worktree: _Worktree
     default_workflow: str
     providers: dict[str, ProviderSettings]
 
@@ -70,7 +76,7 @@ def load_config(places: Places) -> Config:
 def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _File]:
     try:
         file = _read(path)
-        changes: dict[str, Any] = {**file.get("defaults", {}), **file.get("limits", {})}
+        changes: dict[str, Any] = {**file.get("defaults", {}), **file.get("limits", {}), **file.get("worktree", {})}
         if changes.get("provider", base.provider) != base.provider:
             changes.setdefault("model", None)  # one vendor's model name means nothing to another
         if "budget" in changes:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.values.wire import digest, printable
+
 
 @dataclass(frozen=True)
 class Places:
@@ -16,6 +18,11 @@ class Places:
     @property
     def runs(self) -> Path:
         return self.home / "runs"
+
+    @property
+    def worktrees(self) -> Path:
+        """Not under `home`: agents refuse to edit anything within a `.git` directory."""
+        return state_directory() / "worktrees" / digest(printable(str(self.home)))
 
     @property
     def workflows(self) -> Path:

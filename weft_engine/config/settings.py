@@ -44,6 +44,8 @@ class Config:
     depth: int = 3
     linger: float = 30.0
     default_workflow: str | None = None
+    setup: tuple[str, ...] | None = None
+    keep: tuple[str, ...] = (".venv", "node_modules")
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
 
     def approves(self, action: str, risk: Risk) -> bool:

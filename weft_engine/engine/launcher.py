@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,23 @@ from weft_engine.authoring.parameters import Arguments
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.engine import settlement
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
+from weft_engine.journal import outcomes
+from weft_engine.journal.files import FileStore
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import FORMAT, RunState
+from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
 from weft_engine.providers import routing
 from weft_engine.providers.protocol import Provider
 from weft_engine.runtime.execution import Execution, Settings
+from weft_engine.steps.reconcile import Reconcile, has_stake
+from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
+from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
@@ -52,6 +61,7 @@ class Launcher:
     providers: Mapping[str, Provider] = field(default_factory=dict)
     config: Config | None = None
     alarm: Callable[[float | None], None] = lambda wakes_at: None
+    store: Store | None = None
 
     def start(
         self, journal: Journal, order: StartOrder, function: Workflow[..., Any] | None = None, **more: Json
@@ -123,6 +133,11 @@ class Launcher:
             setup.programs.close()
             raise
 
+    def _other_run(self, run_id: str) -> RunState:
+        reader = Reader((self.store or FileStore(self.places.runs)).open(run_id))
+        reader.refresh()
+        return reader.state
+
     def _places_of(self, state: RunState) -> Places:
         """A run stays in the worktree where it began, unless the whole repository has moved."""
         if state.home != printable(str(self.places.home)):
@@ -141,11 +156,32 @@ class Launcher:
         resuming: bool = False,
     ) -> Run:
         state, root = journal.state, setup.places.root
-        settings = Settings(setup.config.concurrency, Fingerprints(root), SleepStep, self.alarm, resuming)
+        trees = Trees(setup.places, setup.config, journal)
+
+        async def tidy(status: str | None) -> None:
+            if status == "complete":
+                await settlement.clear_away(trees)
+
+        settings = Settings(
+            setup.config.concurrency,
+            Fingerprints(root),
+            SleepStep,
+            self.alarm,
+            trees.mark,
+            lambda: settlement.verdict(state),
+            tidy,
+            resuming,
+        )
         execution = Execution(journal, settings)
+        execution.asides.has_stake = lambda: has_stake(state)
+        execution.asides.kinds = {
+            Reconcile.kind: lambda: Reconcile(trees),
+            SetupGate.kind: lambda: SetupGate(setup.places, setup.config),
+        }
         execution.over.add_done_callback(lambda _: setup.programs.close())
         router = routing.Router(setup.providers, state.routing, state.environment)
-        host = Host(execution, setup.places, setup.config, router, lambda name: setup.programs.child(journal, name))
+        load = partial(setup.programs.child, journal)
+        host = Host(execution, setup.places, setup.config, router, trees, self._other_run, load)
         info = RunInfo(state.run_id, str(root), state.created["base_ref"], depth=0)
         binding = Binding(host, info, journal.load(state.created["content"]))
         run = Run(execution, program, setup.config)
@@ -190,7 +226,9 @@ def _opening(setup: _Setup, journal: Journal, program: Program, budget: Budget) 
 
 def _to_run_again(state: RunState, order: ResumeOrder) -> list[tuple[int, str]]:
     retire = dict.fromkeys(state.ended_by, "it failed, and ended the run")
-    standing = [record for record in state.steps.values() if not record.replaced]
+    if state.status == "failed":
+        retire |= {run.record.id: "it is required, and failed" for run in outcomes.failing(state)}
+    standing = [record for record in state.steps.values() if not record.replaced and not record.aside]
     if order.retry_failed:
         retire |= {record.id: "it failed, and retry_failed was given" for record in standing if record.error}
     names = {record.id: (state.name_of(record), record.key or "") for record in standing if order.rerun}

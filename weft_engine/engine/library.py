@@ -26,6 +26,7 @@ from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import View
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.errors import UsageError, require_strings
+from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
@@ -48,7 +49,7 @@ class Engine:
     ) -> None:
         places = locate(Path(cwd))
         self.store = FileStore(places.runs) if store is None else store
-        self._launcher = Launcher(places, providers or {}, config)
+        self._launcher = Launcher(places, providers or {}, config, store=self.store)
         self._functions: dict[str, Workflow[..., Any]] = {}
         self._live: dict[str, _Attended] = {}
 
@@ -133,7 +134,7 @@ class Engine:
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
-        return render_section(View(reader, observe(reader), child), section, step)
+        return render_section(View(reader, observe(reader), child), section, step, diff_in)
 
     async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Any]) -> RunResult:
         def wake(journal: Journal) -> Run:

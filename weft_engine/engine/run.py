@@ -30,20 +30,20 @@ class Run:
 
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
         """Return once the answer is on disk, or raise why it is not taken."""
-        if await self._receive(sender):
+        if await self._receive(sender, request_id):
             self.execution.inbox.answer(request_id, answer, sender, confirm)
         self.journal.sync()
 
     async def signal(self, name: str, payload: JsonObject, sender: Sender) -> None:
-        if await self._receive(sender):
+        if await self._receive(sender, None):
             require_answerable(self.state, None)
             self.execution.inbox.signal(name, payload, sender)
         self.journal.sync()
 
-    async def _receive(self, sender: Sender) -> bool:
+    async def _receive(self, sender: Sender, request_id: str | None) -> bool:
         """Wait until a message can be judged. False if it has been taken before."""
         execution = self.execution
-        while not (execution.closing or execution.inbox.ready):
+        while not (execution.closing or self.state.status == "waiting") and execution.inbox.expects(request_id):
             await asyncio.sleep(0.001)
         # A deadline that passed while the run was parked came before this message.
         for _ in range(_TURNS_FOR_OVERDUE_TIMERS):

@@ -72,6 +72,10 @@ class Record:
     request: Request | None = None
     # Why it may not run without someone's word.
     doubt: str | None = None
+    # The last state of the tree that was known when it was asked for.
+    seen: str | None = None
+    # The engine asked for it, and not the workflow.
+    aside: bool = False
     # Why a resume asked for it to run again.
     retired: str | None = None
     replaced: bool = False

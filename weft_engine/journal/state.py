@@ -36,6 +36,7 @@ class RunState:
         self.routing: JsonObject = {}
         self.environment: JsonObject = {}
         self.reuse_by_key = False
+        self.resumes: list[int] = []
         self.child_sources: dict[str, str] = {}
 
         self.sources: dict[str, Json] = {}
@@ -44,6 +45,9 @@ class RunState:
         self.requests: dict[str, Request] = {}
         self.signals: dict[int, Signal] = {}
         self.messages: set[str] = set()
+        self.tree_changes: list[Record] = []
+        # The state of the repository when a step last looked.
+        self.tree: str | None = None
         self.spent = NO_USAGE
         self.spent_by_model: dict[str, Usage] = {}
 
@@ -55,6 +59,7 @@ class RunState:
         self.error: JsonObject | None = None
         self.ended_by: list[int] = []
         self._unanswered: dict[str, Request] = {}
+        self._by_kind: dict[str, list[Record]] = {}
 
     def apply(self, event: JsonObject) -> None:
         _FOLD[event["type"]](self, event)
@@ -74,7 +79,13 @@ class RunState:
         return step.status == "running" and step.current and step.request is request
 
     def current_steps(self) -> Iterator[Record]:
-        return (record for record in self.steps.values() if record.current)
+        return (record for record in self.steps.values() if record.current and not record.aside)
+
+    def of_kind(self, *kinds: str) -> list[Record]:
+        return [record for kind in kinds for record in self._by_kind.get(kind, ())]
+
+    def has_any(self, *kinds: str) -> bool:
+        return not self._by_kind.keys().isdisjoint(kinds)
 
     def current_marks(self, kind: str) -> list[Record]:
         return [mark for mark in self.marks.values() if mark.kind == kind and mark.current]
@@ -94,7 +105,8 @@ class RunState:
         self.forked_from = event["parent"]
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
-                record.memo.pop("session", None)  # the original may yet continue that conversation
+                for name in ("session", "result"):  # the original keeps that conversation and its worktree
+                    record.memo.pop(name, None)
 
     def _source_retained(self, event: JsonObject) -> None:
         if "value" in event:
@@ -108,6 +120,7 @@ class RunState:
         self.budget = Budget(**event["budget"])
         self.home, self.child_sources = event["home"], {}
         self.reuse_by_key = event.get("reuse") == "key"
+        self.resumes.append(event["n"])
         self._source_retained(event)
         for step, why in event.get("retire", ()):
             self.steps[step].retired = why
@@ -139,7 +152,8 @@ class RunState:
 
     def _step_started(self, event: JsonObject) -> None:
         record = self.steps[event["n"]] = _new_record(event)
-        record.doubt = event.get("doubt")
+        record.doubt, record.seen, record.aside = event.get("doubt"), event.get("seen"), "aside" in event
+        self._by_kind.setdefault(record.kind, []).append(record)
         if "replaces" in event:
             self.steps[event["replaces"]].replaced = True
         self._move()
@@ -173,7 +187,10 @@ class RunState:
         record.status, record.position, record.ended_at = event["status"], event["n"], event["at"]
         record.value, record.error = event.get("value"), event.get("error")
         if "memo" in event:
-            record.memo.update(event["memo"])
+            record.memo.update(memo := event["memo"])
+            self.tree = memo.get("after") or memo.get("found") or self.tree
+            if memo.get("after") != memo.get("before"):
+                self.tree_changes.append(record)
         self._move()
 
     def _mark(self, event: JsonObject) -> None:

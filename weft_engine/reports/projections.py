@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic_core import from_json, to_json
@@ -10,6 +11,7 @@ from pydantic_core import from_json, to_json
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RunStorage
+from weft_engine.reports.changes import render_patches
 from weft_engine.reports.report import output_of, render_report
 from weft_engine.reports.status import spent_json
 from weft_engine.reports.text import json_text, visible
@@ -86,8 +88,11 @@ def _child_journals(view: View) -> dict[str, list[bytes]]:
     return journals
 
 
-def render_section(view: View, section: str, step: str | None) -> str:
+def render_section(view: View, section: str, step: str | None, diff_in: Callable[[bytes], str]) -> str:
+    """`diff_in` reads a stored patch."""
     reject_unknown("section", [section], SECTIONS)
+    if section == "patch":
+        return render_patches(view, step, lambda ref: diff_in(view.reader.storage.get_blob(ref)))
     if step is not None:
         return render_step(view, step)
     if section == "output":
@@ -95,6 +100,4 @@ def render_section(view: View, section: str, step: str | None) -> str:
             raise UsageError(f"Run {view.run_id} has no output: it is {status}.", 'Read the section "report".')
         output = output_of(view)
         return visible(output) if isinstance(output, str) else json_text(output)
-    if section == "patch":
-        return "This run has made no patch."
     return render_tree(view) if section == "tree" else render_report(view)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
+from weft_engine.reports import changes
 from weft_engine.reports.status import pending_of, step_status
 from weft_engine.reports.text import block, cost, counted, dollars, inline, json_text, value_block
 from weft_engine.reports.view import View, by_phase, total
@@ -22,6 +23,10 @@ def render_report(view: View) -> str:
         "Error": _error(view),
         "Waiting for": _pending(view),
         "Output": _output(view),
+        "Changes": changes.changes(view),
+        "Checks": changes.checks(view),
+        "Ledger": changes.ledger(view),
+        "Remaining risk": changes.risks(view),
         "Dropped": _dropped(view),
         "Notes": _notes(view),
         "Decisions": _decisions(view),
@@ -91,7 +96,7 @@ def _output(view: View) -> Iterator[str]:
 
 
 def _pending(view: View) -> Iterator[str]:
-    mine = {record.id for record in view.steps}
+    mine = {record.id for record in view.records}
     for request in view.state.pending():
         if request.step in mine:
             shown = pending_of(view.reader, request).as_json()
@@ -99,6 +104,8 @@ def _pending(view: View) -> Iterator[str]:
             subject = shown.pop("subject", None)
             for item in filter(None, [subject, *shown.pop("attachments", ())]):
                 yield f"{inline(item.get('path') or item.get('label') or 'Text')}:\n\n{block(item['content'])}\n"
+            for patch in shown.pop("patches", ()):
+                yield f"Patch {inline(patch['key'])}:\n\n{block(patch['diff'], 'diff')}\n"
             if detail := shown.pop("detail", None):
                 yield block(detail) + "\n"
             yield value_block({k: v for k, v in shown.items() if k not in ("id", "kind", "question")}) + "\n"

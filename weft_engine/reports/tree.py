@@ -7,7 +7,6 @@ from weft_engine.reports.status import step_status
 from weft_engine.reports.text import block, cost, inline, value_block, visible
 from weft_engine.reports.view import View, by_phase
 from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import JsonObject, shorten
 
 
@@ -54,11 +53,7 @@ def render_tree(view: View) -> str:
 
 def render_step(view: View, name: str) -> str:
     """The step in use that has this name or key; failing that, the last that had it."""
-    named = [r for r in view.records if name in (view.state.name_of(r), r.key)]
-    if not named:
-        names = [view.state.name_of(record) for record in view.steps]
-        raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', 'The section "tree" lists them.')
-    record = max(named, key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
+    record = max(view.named(name), key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
     load = view.reader.load
     facts = [
         record.kind,

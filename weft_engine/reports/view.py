@@ -10,6 +10,7 @@ from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import unknown_run
 from weft_engine.values.budgets import Usage
+from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import JsonObject
 
 
@@ -37,11 +38,11 @@ class View:
     @cached_property
     def records(self) -> list[Record]:
         """Every step, also those that were paid for and are no longer used."""
-        return [record for record in self.state.steps.values() if self._covers(record)]
+        return [record for record in self.state.steps.values() if self.covers(record)]
 
     @cached_property
     def steps(self) -> list[Record]:
-        return [record for record in self.records if record.current]
+        return [record for record in self.records if record.current and not record.aside]
 
     @cached_property
     def spent(self) -> Usage:
@@ -57,10 +58,17 @@ class View:
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
         return str(self.endings.get(scope, {}).get("status", unended))
 
-    def marks(self, kind: str) -> list[Record]:
-        return [mark for mark in self.state.current_marks(kind) if self._covers(mark)]
+    def named(self, name: str) -> list[Record]:
+        """The steps that have, or had, this name or key."""
+        if found := [record for record in self.records if name in (self.state.name_of(record), record.key)]:
+            return found
+        names = [self.state.name_of(record) for record in self.steps]
+        raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', 'The section "tree" lists them.')
 
-    def _covers(self, record: Record) -> bool:
+    def marks(self, kind: str) -> list[Record]:
+        return [mark for mark in self.state.current_marks(kind) if self.covers(mark)]
+
+    def covers(self, record: Record) -> bool:
         scope = record.scope
         while self.child and scope and scope != self.child:
             scope = self.children[scope].scope

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
+from weft_engine.runtime.asides import Asides
 from weft_engine.runtime.inbox import Inbox
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
-from weft_engine.runtime.lifecycle import LiveStep, Wait
+from weft_engine.runtime.lifecycle import LiveStep, TreeMark, Wait
 from weft_engine.runtime.loop import Future, WorkflowLoop
 from weft_engine.runtime.reads import Fingerprint, ReadSets
 from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
-from weft_engine.values.errors import InvalidValueError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
 from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
 T = TypeVar("T")
@@ -34,6 +35,11 @@ class Settings:
     timer: Callable[[float], Step[None]]
     # Told the earliest deadline before the run is recorded as waiting.
     alarm: Callable[[float | None], None]
+    tree_mark: TreeMark
+    # Raises why a run whose function has returned may still not complete.
+    verdict: Callable[[], None]
+    # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
+    tidy: Callable[[str | None], Awaitable[None]]
     resuming: bool = False
 
 
@@ -54,7 +60,10 @@ class Execution:
         self._host = asyncio.get_running_loop()
         # Done when the execution is over. It holds an error only if the journal has failed.
         self.over: asyncio.Future[None] = self._host.create_future()
-        self._alarm = settings.alarm
+        self.asides = Asides(journal.state, self._start_aside)
+        self.tree_mark = settings.tree_mark
+        self._settings = settings
+        self._replaying = True
         self._root = RunScope("", journal.state.source)
         self._live: dict[LiveStep, asyncio.Task[None]] = {}
         self._waits: dict[LiveStep, Wait] = {}
@@ -112,10 +121,17 @@ class Execution:
     @property
     def idle(self) -> bool:
         """Whether nothing is outstanding but waits."""
-        return len(self._waits) == len(self._live) and not any(w.until.done() for w in self._waits.values())
+        return len(self._waits) == len(self._live) and not any(
+            wait.until.done() or self._live[live].cancelling() for live, wait in self._waits.items()
+        )
 
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None:
-        self.replay.offer(ticket, record, value)
+        if not ticket.step.aside:
+            self.replay.offer(ticket, record, value)
+        elif record.error:
+            self._fail(HaltError(record.error["message"], record.error["hint"]))
+        else:
+            self.asides.finished(record.kind)
         self.schedule()
 
     def waiting(self, live: LiveStep, wait: Wait | None) -> None:
@@ -162,10 +178,11 @@ class Execution:
             return
         try:
             self.catch_up()
-            if self.main.done():
+            if self._replaying:
+                self._go_live()
+            if self.main.done() and self._may_complete():
                 self._close({"status": "complete", "value": self.main.result()})
                 return
-            self.replay.conclude()
             wanted, self.wanted = self.wanted, {}
             for ticket in wanted:
                 self._start(ticket)
@@ -181,6 +198,27 @@ class Execution:
         except BaseException as error:  # `sys.exit()` and a stray cancellation end the run, not its host
             self._fail(error)
 
+    def _go_live(self) -> None:
+        self._replaying = False
+        self.replay.conclude()
+        self.asides.take_up_unfinished()
+        if self._settings.resuming:
+            self.asides.checkpoint()
+
+    def _may_complete(self) -> bool:
+        for ticket in list(self.wanted):
+            ticket.future.cancel()
+        strays = [live for live in self._live if not live.ticket.step.aside]
+        for live in strays:
+            self._stop(live)
+        if strays or self.asides.checkpoint():
+            return False
+        self._settings.verdict()
+        return True
+
+    def _start_aside(self, step: Step[Any], record: Record | None) -> None:
+        self._start(Ticket(step, Future(self.loop), step.kind, self._root, "", 0, None, None, record))
+
     def _start(self, ticket: Ticket) -> None:
         live = LiveStep(self, ticket)
         task = self._live[live] = self._host.create_task(live.perform())
@@ -188,7 +226,7 @@ class Execution:
         ticket.future.on_cancel = lambda: self._stop(live)
 
     def _stop(self, live: LiveStep) -> None:
-        if live in self._live and not live.ended:
+        if live in self._live and not live.ended and not self._live[live].cancelling():
             self._live[live].cancel()
 
     def _abandon(self, ticket: Ticket) -> None:
@@ -215,7 +253,7 @@ class Execution:
         wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
         if state.status == "waiting" and state.wakes_at == wakes_at:
             return
-        self._alarm(wakes_at)
+        self._settings.alarm(wakes_at)
         self.journal.append(
             {
                 "type": "run.waiting",
@@ -243,6 +281,7 @@ class Execution:
             for task in stubborn:
                 task.cancel()
         try:
+            await self._settings.tidy(ending["status"] if ending else None)
             if ending is not None:
                 if ending["status"] == "failed":
                     ending["ended_by"] += self.replay.undelivered_failures()

@@ -79,10 +79,10 @@ class Inbox:
             self._take_early_signal(entry)
         return entry
 
-    @property
-    def ready(self) -> bool:
-        """Whether every request on record has its step waiting here, with the validator for its answer."""
-        return not self._state.replaying and all(request.id in self._open for request in self._state.pending())
+    def expects(self, request_id: str | None) -> bool:
+        """Whether a step has yet to take up this request, or with `None` any wait for a signal, after a replay."""
+        wanted = (r for r in self._state.pending() if r.id == request_id or (not request_id and r.kind == "signal"))
+        return self._state.replaying or any(request.id not in self._open for request in wanted)
 
     def close(self, entry: OpenRequest) -> None:
         self._open.pop(entry.request.id, None)
@@ -101,7 +101,8 @@ class Inbox:
         if entry := self._open.get(request_id):
             self.expire(entry)
         require_answerable(self._state, request_id)
-        entry = self._open[request_id]
+        if entry is None:
+            raise UsageError(f"Request {request_id} is held up by another.", "Answer the other requests first.")
         request, question = entry.request, entry.question
         if request.answer_by == "person" and sender.by != "person":
             raise UsageError(

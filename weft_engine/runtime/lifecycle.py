@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import uncertain
+from weft_engine.runtime.asides import Asides
 from weft_engine.runtime.inbox import Inbox, Question
 from weft_engine.runtime.reads import ReadSets, differences
 from weft_engine.runtime.step import Ticket
@@ -32,13 +34,20 @@ class Wait:
     blocked: str | None = None
 
 
+class TreeMark(Protocol):
+    async def __call__(self, *, fresh: bool) -> str | None:
+        """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
+
+
 class Driver(Protocol):
     """What a live step needs of the execution that it is in."""
 
     journal: Journal
     inbox: Inbox
     reads: ReadSets
+    asides: Asides
     slots: asyncio.Semaphore
+    tree_mark: TreeMark
 
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None: ...
 
@@ -74,12 +83,13 @@ class LiveStep:
     def finish(self, raw: Json) -> None:
         """Record the result. A step calls this itself only to do so before it tidies up."""
         if not self.ended:
+            self.record.memo.update(self._memo)  # so that it is decoded from what a replay will see
             value = self.ticket.step.decode(raw, self.record)
             self._end("done", value, value=raw)
 
-    def note(self, **memo: Json) -> None:
-        """Add to `record.memo`, which the step finds again if it is continued."""
-        self.journal.append({"type": "step.noted", "step": self.record.id, "memo": memo})
+    def note(self, on: Record | None = None, /, **memo: Json) -> None:
+        """Add to the memo of its own record, or of another. A step that is continued finds it again."""
+        self.journal.append({"type": "step.noted", "step": (on or self.record).id, "memo": memo})
 
     def remark(self, **memo: Json) -> None:
         """Add to `record.memo` when the step ends, at no cost of its own."""
@@ -101,12 +111,18 @@ class LiveStep:
             while not entry.answered.done():
                 await self._wait(Wait(entry.answered, entry.request.deadline))
                 inbox.expire(entry)
+                self._came_back()
         finally:
             inbox.close(entry)
         return entry.request
 
     async def sleep_until(self, deadline: float) -> None:
         await self._wait(Wait(asyncio.get_running_loop().create_future(), deadline, sleeping=True))
+        self._came_back()
+
+    async def join(self, aside: str) -> None:
+        """Wait for one of the engine's own steps, and start it unless another lane has."""
+        await self._wait(Wait(self._driver.asides.join(aside)))
 
     async def block(self, reason: str) -> None:
         """Park the run until a resume from a better place. This never returns."""
@@ -140,22 +156,44 @@ class LiveStep:
 
     async def _execute(self) -> None:
         step, reads = self.ticket.step, self._driver.reads
+        if not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
+            await self._wait(Wait(checkpoint))
         await self._admit()
         if step.reads and self.ticket.record is None:
             reads.watch(step.reads)
             files = await asyncio.to_thread(reads.fingerprint, step.reads)
             self._begin()
             self.note(reads=step.reads, files=files)
-        before = await asyncio.to_thread(reads.watched_files) if step.mutates and reads.watching else None
-        self._begin()
-        if step.outward:
-            await self.journal.durable()
-        try:
-            raw = await step.run(self)
-        finally:
-            if before is not None and (touched := differences(before, reads.watched_files())):
-                self.remark(touched=touched)
+        if step.mutates:
+            async with self.changing():
+                raw = await self._run()
+        else:
+            raw = await self._run()
         self.finish(raw)
+
+    async def _run(self) -> Json:
+        self._begin()
+        if self.ticket.step.outward:
+            await self.journal.durable()
+        return await self.ticket.step.run(self)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Put on record what the block does to the user's files, whether it succeeds or fails."""
+        reads, mark = self._driver.reads, self._driver.tree_mark
+        watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
+        before = await mark(fresh=False)
+        failure = None
+        try:
+            yield
+        except StepError as error:
+            failure = error
+        if before and (after := await mark(fresh=True)):
+            self.remark(before=before, after=after)
+        if watched is not None and (touched := differences(watched, await asyncio.to_thread(reads.watched_files))):
+            self.remark(touched=touched)
+        if failure:
+            raise failure
 
     def _begin(self) -> None:
         ticket = self.ticket
@@ -185,6 +223,10 @@ class LiveStep:
         if self.ticket.step.heavy and not self._admitted:
             await self._driver.slots.acquire()
             self._admitted = True
+
+    def _came_back(self) -> None:
+        if not self.ticket.step.aside:
+            self._driver.asides.went_away()
 
     def _leave(self) -> None:
         if self._admitted:

@@ -12,9 +12,11 @@ from weft_engine.runtime import uncertain
 from weft_engine.runtime.matcher import Ambiguous, Matcher
 from weft_engine.runtime.reads import ReadSets
 from weft_engine.runtime.step import Ticket
+from weft_engine.runtime.trees import TreeHistory
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.wire import Json
 
+_OVERTAKEN = "an earlier step now leaves a different tree"
 _AMBIGUOUS = "it has no key, and since the edit it cannot be told from its identical twins"
 
 
@@ -22,7 +24,8 @@ class Replay:
     """Holds the results that are ready, recorded or live, and gives them out in journal order."""
 
     def __init__(self, journal: Journal, reads: ReadSets) -> None:
-        self.steps = Matcher(journal.state.steps.values())
+        self.steps = Matcher(record for record in journal.state.steps.values() if not record.aside)
+        self._trees = TreeHistory(journal.state)
         self._marks = Matcher(journal.state.marks.values())
         self._journal = journal
         self._reads = reads
@@ -32,6 +35,8 @@ class Replay:
     def match(self, ticket: Ticket) -> bool:
         """Whether a recorded result is on its way. If not, the ticket says how the step is to run."""
         step = ticket.step
+        if step.observes:
+            ticket.seen = self._trees.known
         try:
             record = self.steps.claim(ticket, by_key=self._reuse_by_key and step.kind == "agent")
         except Ambiguous:
@@ -40,11 +45,8 @@ class Replay:
         if record is None:
             return False
         value = None
-        if record.retired:
-            ticket.why = record.retired
-        elif path := self._reads.changed(record):
-            ticket.why = f"it reads {path}, which has changed"
-        elif record.status == "done":
+        self._judge(ticket, record)
+        if record.status == "done" and not ticket.why:
             try:
                 value = step.decode(self._journal.load(record.value), record)
             except InvalidValueError as error:
@@ -77,6 +79,7 @@ class Replay:
         while self._ready:
             _, ticket, record, value = heapq.heappop(self._ready)
             self._reads.delivered(record)
+            self._trees.delivered(record)
             if ticket.future.done():
                 continue
             if record.error is None:
@@ -98,6 +101,20 @@ class Replay:
         if self._journal.state.replaying:
             unused = [r.id for matcher in (self.steps, self._marks) for r in matcher.unclaimed if not r.unused]
             self._journal.append({"type": "run.replayed", "unused": unused})
+
+    def _judge(self, ticket: Ticket, record: Record) -> None:
+        """Note on the ticket why its own record will not do, if it will not."""
+        step = ticket.step
+        ticket.why = record.retired or step.outdated(record)
+        if ticket.why:
+            return
+        if path := self._reads.changed(record):
+            ticket.why = f"it reads {path}, which has changed"
+        elif step.observes and self._trees.overtaken(record):
+            if step.repeatable:
+                ticket.why = _OVERTAKEN
+            elif record.status in ("done", "failed") and self._trees.by_a_later_resume(record):
+                ticket.why, ticket.doubt = _OVERTAKEN, uncertain.OVERTAKEN
 
     def _rebind(self, ticket: Ticket, record: Record) -> None:
         """Tie the record to its place in today's code, where the next replay will look for it."""

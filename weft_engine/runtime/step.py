@@ -38,6 +38,12 @@ class Step(ABC, Generic[T]):
     heavy = False
     # Whether it may change the user's files.
     mutates = False
+    # Whether its result speaks of the tree, and so lapses when an edit puts another change before it.
+    observes = False
+    # Whether all that it does is wait for someone, or for a time.
+    waits = False
+    # Whether the engine asks for it, and not the workflow.
+    aside = False
     # Globs of the files that its result stands or falls with.
     reads: tuple[str, ...] = ()
 
@@ -48,6 +54,10 @@ class Step(ABC, Generic[T]):
     @abstractmethod
     def decode(self, raw: Json, record: Record) -> T:
         """The value that workflow code gets, live and on replay alike."""
+
+    def outdated(self, record: Record) -> str | None:
+        """Why its record will not do, for a reason that only this kind of step knows."""
+        return None
 
     def assume_done(self, output: str) -> Json:
         """The result to record when someone vouches that an interrupted run of it went through."""
@@ -73,6 +83,7 @@ class Ticket:
     why: str | None = None
     # Why it may not run without someone's word.
     doubt: str | None = None
+    seen: str | None = None
 
     def address(self) -> JsonObject:
         """What the journal holds of where this call was made."""
@@ -93,6 +104,10 @@ class Ticket:
             event["scope"] = self.scope.id
         if self.step.key:
             event["key"] = self.step.key
+        if self.seen:
+            event["seen"] = self.seen
+        if self.step.aside:
+            event["aside"] = True
         if self.step.content is not None:
             event["content"] = self.step.content
         return event

@@ -14,6 +14,7 @@ from weft_engine.values.wire import JsonObject
 
 INTERRUPTED = "It was under way when the run stopped, so it may have taken effect."
 TWIN = "The workflow was edited, and an identical step without a key has run before. It may be this one."
+OVERTAKEN = "It has run before, but on other files or another commit: the run has changed them since."
 REJECTED = "It has run before, but its recorded output no longer fits the schema."
 
 

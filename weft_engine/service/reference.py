@@ -7,17 +7,18 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_overloads
 
 from weft_engine.authoring import definitions, options
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.ctx import Ctx, SequenceItem
 from weft_engine.authoring.git import GitReads
+from weft_engine.authoring.git_writes import BranchCalls, GitCalls, StashCalls
 from weft_engine.authoring.humans import HumanCalls, ReviewCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.loading.rules import ALLOWED_MODULES
-from weft_engine.values import budgets, git, results, reviews
+from weft_engine.values import budgets, git, patches, results, reviews
 from weft_engine.values.errors import StepError, reject_unknown
 
 
@@ -50,6 +51,18 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         ),
         "files": (_calls("ctx.fs", FileCalls), [r.FileContent, r.Paths, r.FileStat]),
         "git": (_calls("ctx.git", GitReads), [v for v in vars(git).values() if isinstance(v, type)]),
+        "git-writes": (
+            _calls("ctx.git", GitCalls) | _calls("ctx.git.branch", BranchCalls) | _calls("ctx.git.stash", StashCalls),
+            [],
+        ),
+        "patches": (
+            _calls("ctx.agent", AgentCalls, "detailed") | _calls("ctx", Ctx, "integrate", "discard"),
+            [patches.Write, patches.Patch, patches.Ledger],
+        ),
+        "checks": (
+            {"@check": definitions.check, "@check_suite": definitions.check_suite} | _calls("ctx", Ctx, "check"),
+            [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
+        ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
             _calls("ctx", Ctx, "phase", "log", "note", "budget", "run", "input"),
@@ -84,8 +97,8 @@ def _describe_call(name: str, call: Callable[..., Any] | property) -> str:
     if isinstance(call, property):
         assert call.fget is not None
         head = f"{name}: {call.fget.__annotations__['return']}"
-    elif name == "@workflow":
-        head = "@workflow or @workflow(id=, provider=, model=, effort=)"
+    elif name.startswith("@") and (overloads := get_overloads(call)):
+        head = f"{name} or {name}({', '.join(_parameters(inspect.signature(overloads[-1])))})"
     else:
         signature = inspect.signature(call)
         waits = "await " * inspect.iscoroutinefunction(inspect.unwrap(call))
@@ -122,4 +135,5 @@ def _spelled(annotation: str) -> str:
     """With Weft's own aliases written out."""
     aliases = {name: getattr(results, name) for name in ("AnsweredBy", "Effort", "NoteKind", "Risk")}
     annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)
+    annotation = annotation.replace("Patches", "AgentResult | list[AgentResult]")
     return annotation.replace("typing.", "").replace("TypeForm[", "type[").replace("'", '"')

@@ -131,6 +131,8 @@ def _how_to_answer(run_id: str, request: Pending) -> str:
         )
     if request.kind == "uncertain":
         return f"Find out whether it took effect, ask your user if you cannot, then {call}."
+    if request.kind == "conflict":
+        return f'Put this to your user, since their own edits are involved, then {call} and answer {{"action": ...}}.'
     if request.kind == "signal":
         return f"Once the event has happened, {call}; if someone else will send it, call weft.wait."
     return f"Ask your user if the choice is theirs, then {call} and an answer that fits its schema."

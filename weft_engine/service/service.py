@@ -31,6 +31,7 @@ from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, WeftError, require_count
 from weft_engine.values.wire import Json, JsonObject, require_portable
+from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import link_runs, locate
 
 _READERS_KEPT = 32
@@ -126,7 +127,7 @@ class Service:
         reader = self._reader(self._open(root_id).id)
         status = observe(reader)
         restore_projections(reader, status)
-        text = render_section(View(reader, status, child), section, step)
+        text = render_section(View(reader, status, child), section, step, diff_in)
         page = fitting(text[require_count("offset", offset, 0) :], caller.room - 100)
         end = offset + len(page)
         return {"text": page, "next_offset": end if end < len(text) else None}

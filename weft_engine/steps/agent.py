@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from weft_engine.journal.records import Record
 from weft_engine.providers.protocol import AgentRequest, Session
@@ -36,16 +37,24 @@ class Patience:
     finalize: bool
 
 
+@dataclass(frozen=True, slots=True)
+class AgentTask(Generic[T]):
+    request: AgentRequest
+    schema: Schema[T]
+    route: Route
+    patience: Patience
+
+
 class AgentStep(Step[AgentResult[T]]):
     kind = "agent"
     heavy = True
     schema: Schema[T]
 
-    def __init__(self, request: AgentRequest, schema: Schema[T], route: Route, patience: Patience) -> None:
-        self.schema = schema
-        self.request = request
-        self._route = route
-        self._patience = patience
+    def __init__(self, task: AgentTask[T]) -> None:
+        self.schema = task.schema
+        self.request = task.request
+        self._route = task.route
+        self._patience = task.patience
         self._accepted: tuple[Json, T] | None = None
 
     async def run(self, live: LiveStep) -> Json:
@@ -59,7 +68,7 @@ class AgentStep(Step[AgentResult[T]]):
         live.remark(provider=self._route.name)
         while True:
             try:
-                return await self._attempt(live)
+                return await self.attempt(live)
             except StepError as error:
                 retried = live.record.memo.get("retried", 0)
                 if live.ended or retried >= self._patience.retries:
@@ -72,20 +81,25 @@ class AgentStep(Step[AgentResult[T]]):
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         accepted = self._accepted
         value = accepted[1] if accepted and accepted[0] is raw else self.schema.parse(raw, "output")
-        return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"))
+        name = record.key or f"{record.label or self.kind}#{record.id}"
+        return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"), name)
 
-    async def _attempt(self, live: LiveStep) -> Json:
+    async def attempt(self, live: LiveStep) -> Json:
+        return await self.converse(live, self.request, live.finish)
+
+    async def converse(self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None]) -> Json:
+        """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
         observer = _Observer(live)
         observer.checkpoint()
         session_id = live.record.memo.get("session")
-        request = replace(self.request, session=session_id) if session_id else self.request
+        request = replace(request, session=session_id) if session_id else request
         try:
             async with (
                 asyncio.timeout(self._patience.timeout) as limit,
                 self._route.provider.open(request, observer) as session,
             ):
-                raw = await self._converse(live, session, observer)
-                live.finish(raw)  # paid for: on record before the vendor's process is closed
+                raw = await self._turns(live, session, observer)
+                keep(raw)
                 return raw
         except TimeoutError:
             if not limit.expired():
@@ -96,7 +110,7 @@ class AgentStep(Step[AgentResult[T]]):
                 code="timeout",
             ) from None
 
-    async def _converse(self, live: LiveStep, session: Session, observer: _Observer) -> Json:
+    async def _turns(self, live: LiveStep, session: Session, observer: _Observer) -> Json:
         message = _CONTINUE.format(self.request.prompt) if session.continued else self.request.prompt
         repairs, may_finalize = self._patience.repairs, self._patience.finalize
         while True:

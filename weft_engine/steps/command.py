@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
@@ -21,6 +23,8 @@ from weft_engine.values.results import CommandResult
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, shorten
 from weft_engine.workspace.files import inside
+
+BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
 
@@ -34,20 +38,38 @@ class Command:
     env: dict[str, str]
     ok_codes: list[int] | None
 
+    @property
+    def line(self) -> str:
+        """As someone would type it."""
+        return self.argv[-1] if self.argv[:-1] == BASH else shlex.join(self.argv)
+
+    def __str__(self) -> str:
+        return f"`{shorten(self.line, 200)}`"
+
 
 class CommandStep(Step[Any]):
-    heavy = True
-    mutates = True
+    """With patches to run `on`, it runs in a worktree, and leaves the user's files alone."""
 
-    def __init__(self, kind: str, root: Path, command: Command, timeout: float) -> None:
+    heavy = True
+    observes = True
+
+    def __init__(self, kind: str, trees: Trees, command: Command, timeout: float, on: tuple[str, ...]) -> None:
         self.kind = kind
-        self.content = asdict(command)
-        self._root = root
+        self.content = asdict(command) | ({"on": on} if on else {})
+        self.label = str(command)
+        self.mutates = not on
+        self._trees = trees
         self._command = command
         self._timeout = timeout
+        self._on = on
 
     async def run(self, live: LiveStep) -> Json:
-        result = await self._execute()
+        trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
+        if self._on:
+            async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
+                result = await execute(self._command, worktree.path, trees.environment(worktree), self._timeout, limit)
+        else:
+            result = await execute(self._command, trees.places.root, {}, self._timeout, limit)
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -67,22 +89,22 @@ class CommandStep(Step[Any]):
             return asdict(CommandResult(0, output, ""))
         return parse_output(self.schema, output, "answer.output")
 
-    async def _execute(self) -> CommandResult:
-        command = self._command
-        cwd = inside(self._root, command.cwd)
-        environment = {**os.environ, "PWD": str(cwd), **command.env}
-        limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
-        try:
-            async with asyncio.timeout(self._timeout):
-                return await run_command(command.argv, cwd, environment, limit)
-        except TimeoutError:
-            raise StepError(
-                f"{self.label} did not end within {format_seconds(self._timeout)}, and was stopped.",
-                "Raise timeout=, then resume.",
-                code="timeout",
-            ) from None
-        except OSError as error:
-            raise StepError(f"{self.label} could not start: {error}.") from None
+
+async def execute(
+    command: Command, root: Path, env: dict[str, str], timeout: float, limit: int = limits.COMMAND_OUTPUT
+) -> CommandResult:
+    cwd = inside(root, command.cwd)
+    try:
+        async with asyncio.timeout(timeout):
+            return await run_command(command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **command.env}, limit)
+    except TimeoutError:
+        raise StepError(
+            f"{command} did not end within {format_seconds(timeout)}, and was stopped.",
+            "Raise timeout=, then resume.",
+            code="timeout",
+        ) from None
+    except OSError as error:
+        raise StepError(f"{command} could not start: {error}.") from None
 
 
 def parse_output(schema: Schema[Any], text: str, name: str) -> Json:

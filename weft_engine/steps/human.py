@@ -55,6 +55,12 @@ def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown:
     )
 
 
+def identifying(shown: JsonObject) -> JsonObject:
+    """What is shown is what is agreed to, so all of it is content. A patch's id stands for its diff."""
+    patches = {"patches": [patch["id"] for patch in shown["patches"]]} if shown.get("patches") else {}
+    return {name: value for name, value in shown.items() if name != "patches"} | patches
+
+
 def answer_to(live: LiveStep, request: Request) -> JsonObject:
     answer: JsonObject | None = live.journal.load(request.answer)
     if answer is None:
@@ -71,12 +77,14 @@ class ApprovalStep(Step[Decision]):
     """A gate, or with no `risk` an approval that no policy can give."""
 
     outward = False
+    waits = True
+    observes = True
 
-    def __init__(self, action: str, risk: Risk | None, detail: str | None, terms: Terms, *, auto: bool) -> None:
+    def __init__(self, action: str, risk: Risk | None, terms: Terms, *, auto: bool, **shown: Json) -> None:
         self.kind = "gate" if risk else "approve"
-        self.content = {"action": action, "risk": risk, "detail": detail}
+        self.content = {"action": action, "risk": risk, **identifying(shown)}
         self.label = shorten(action, 100)
-        self._question = question_for(self.kind, action, schema_of(Approval), terms, risk=risk, detail=detail)
+        self._question = question_for(self.kind, action, schema_of(Approval), terms, risk=risk, **shown)
         self._auto = auto
 
     async def run(self, live: LiveStep) -> Json:
@@ -98,6 +106,7 @@ class AskStep(Step[T]):
     """A typed question, or the wait for a signal."""
 
     outward = False
+    waits = True
     schema: Schema[T]
 
     def __init__(self, kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> None:

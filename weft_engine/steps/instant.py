@@ -33,3 +33,11 @@ class Instant(Step[T]):
 def entry(kind: str, content: Json) -> Instant[None]:
     """Something to be put on record, with no result."""
     return Instant(kind, content, lambda: None, lambda _: None)
+
+
+class Discard(Instant[None]):
+    def __init__(self, patches: list[str]) -> None:
+        super().__init__("discard", patches, lambda: None, lambda _: None)
+
+    async def run(self, live: LiveStep) -> Json:
+        live.remark(discarded=self.content)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from typing_extensions import TypeForm
@@ -11,14 +12,18 @@ from typing_extensions import TypeForm
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.trees import Trees
+from weft_engine.values.results import FileContent
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, shorten
+from weft_engine.workspace import files
 
 T = TypeVar("T")
 
 
 class Observation(Step[T]):
     outward = False
+    observes = True
 
     def __init__(self, kind: str, result: TypeForm[T], look: Callable[[], T], *arguments: Json) -> None:
         self.kind = kind
@@ -32,3 +37,18 @@ class Observation(Step[T]):
 
     def decode(self, raw: Json, record: Record) -> T:
         return self._result.parse(raw)
+
+
+class ReadOnPatches(Observation[FileContent]):
+    """A file as it would be with those patches landed."""
+
+    def __init__(self, trees: Trees, path: str, on: tuple[str, ...]) -> None:
+        super().__init__("fs.read", FileContent, lambda: files.read(self._root, path), path)
+        self.content = (path, on)
+        self._trees = trees
+        self._on = on
+
+    async def run(self, live: LiveStep) -> Json:
+        async with self._trees.scratch(live, await self._trees.tree_with(live, self._on), set_up=False) as worktree:
+            self._root: Path = worktree.path
+            return await super().run(live)

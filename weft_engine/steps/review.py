@@ -11,7 +11,7 @@ from weft_engine.journal.records import Record
 from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.human import Terms, answer_to, question_for, read_answer
+from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError
 from weft_engine.values.reviews import Artifact, File, Review, Subject
 from weft_engine.values.schemas import Schema
@@ -31,17 +31,19 @@ _EDIT_FIELDS = {
 
 class ReviewStep(Step[Review[T]]):
     kind = "review"
+    waits = True
+    observes = True
     schema: Schema[T]
 
     def __init__(
         self, root: Path, subject: Artifact | File, text: str, schema: Schema[T], terms: Terms, **shown: Json
     ) -> None:
         # A file counts by its path: its content is what the review itself may change.
-        self.content = {"question": text, "subject": asdict(subject), **shown}
+        self.content = {"question": text, "subject": asdict(subject), **identifying(shown)}
         self.label = shorten(text, 100)
         self.schema = schema
-        self.mutates = isinstance(subject, File) and subject.mode == "edit"
-        if self.mutates and (taken := _EDIT_FIELDS.keys() & schema.object_schema["properties"]):
+        self._editable = isinstance(subject, File) and subject.mode == "edit"
+        if self._editable and (taken := _EDIT_FIELDS.keys() & schema.object_schema["properties"]):
             raise UsageError(f"A review that may edit a file needs the field {min(taken)} for itself.")
         self._root = root
         self._subject = subject
@@ -55,10 +57,12 @@ class ReviewStep(Step[Review[T]]):
             request = await live.ask(self._question(live, shown), again=again)
             answer = answer_to(live, request)
             before = shown["sha256"]
-            if not self.mutates or "edited_content" not in answer:
+            if not self._editable or "edited_content" not in answer:
                 return self._result(answer, shown, before, applied=False)
             await live.journal.durable()
-            if self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before)):
+            async with live.changing():
+                applied = self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before))
+            if applied:
                 return self._result(answer, self._open(), before, applied=True)
             self._keep_draft(live, answer)
             again = True  # the file changed between the answer and the write
@@ -79,7 +83,7 @@ class ReviewStep(Step[Review[T]]):
 
     def _question(self, live: LiveStep, subject: JsonObject) -> Question:
         shown = {**self._plain.shown, "subject": subject}
-        if not self.mutates:
+        if not self._editable:
             return replace(self._plain, shown=shown)
         schema = shown["schema"]
         shown["schema"] = {**schema, "properties": {**schema["properties"], **_EDIT_FIELDS}}
@@ -124,7 +128,7 @@ class ReviewStep(Step[Review[T]]):
         return f".weft/runs/{live.journal.state.run_id}/blobs/{ref}"
 
     def _without_edit(self, answer: JsonObject) -> JsonObject:
-        return {name: value for name, value in answer.items() if not (self.mutates and name in _EDIT_FIELDS)}
+        return {name: value for name, value in answer.items() if not (self._editable and name in _EDIT_FIELDS)}
 
     def _result(self, answer: JsonObject, subject: JsonObject, before: str, *, applied: bool) -> Json:
         described = {name: value for name, value in subject.items() if name != "content"}

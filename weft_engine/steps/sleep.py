@@ -13,6 +13,7 @@ class SleepStep(Step[None]):
     kind = "sleep"
     outward = False
     positional = True
+    waits = True
 
     def __init__(self, seconds: float) -> None:
         self.content = float(seconds)

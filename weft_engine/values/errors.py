@@ -30,7 +30,7 @@ class InvalidValueError(UsageError):
 class StepError(WeftError):
     """A step failed. The failure is journaled and replays; a workflow may catch it.
 
-    `code` is one of: failed, timeout, invalid_output, max_turns, denied.
+    `code` is one of: failed, timeout, invalid_output, max_turns, denied, conflict.
     """
 
     def __init__(self, message: str, hint: str | None = None, *, code: str = "failed") -> None:

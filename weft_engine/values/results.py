@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, NoReturn, TypeAlias, TypeVar
 
 from weft_engine.values.budgets import Usage
+from weft_engine.values.patches import Patch
 
 T = TypeVar("T", covariant=True)
 
@@ -44,14 +45,18 @@ Settled: TypeAlias = Ok[T] | Failed
 
 @dataclass(frozen=True)
 class AgentResult(Generic[T]):
-    """An agent's value, with what it took. `attempts` counts repairs and retries too."""
+    """An agent's value, with what it took. `attempts` counts repairs and retries too.
+
+    `patch` is `None` unless a writer changed something, and `files` are the patch's.
+    """
 
     value: T
     usage: Usage
     files: list[str]
     attempts: int
     session_id: str | None
-    patch: None = None
+    key: str
+    patch: Patch | None = None
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+from collections.abc import Awaitable
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
@@ -5,7 +6,7 @@ from pydantic import BaseModel
 
 from weft_engine import Ctx, StepError, workflow
 
-from ._findings import SEVERITIES, WHAT_COUNTS, Finding, Verdict, refutation
+from ._findings import SEVERITIES, WHAT_COUNTS, Count, Finding, Verdict, refutation
 
 # Nobody writes these by hand, and reading them costs more than all the rest.
 GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
@@ -23,7 +24,7 @@ class NotReviewed(BaseModel):
 
 
 class Review(BaseModel):
-    """`findings` survived refutation. `unverified` ones were found, but their refuter failed."""
+    """`findings` survived refutation. `unverified` ones were found, but their refuters failed."""
 
     findings: list[Confirmed]
     unverified: list[Finding]
@@ -37,31 +38,32 @@ class Skipped(BaseModel):
 
 
 @workflow
-async def review(ctx: Ctx, base: str | None = None, focus: str | None = None) -> Review:
-    """Find bugs in the files changed since `base` (the default branch), uncommitted work included, and keep
-    those that a second agent cannot refute. `focus` says what to look at most closely.
+async def review(
+    ctx: Ctx, base: str | None = None, focus: str | None = None, paths: list[str] | None = None, refuters: Count = 1
+) -> Review:
+    """Find bugs in the files changed since `base` (the default branch), uncommitted work included, or in all that
+    match the globs in `paths`. Keep those that other agents cannot refute. `focus` says what to look at most.
     """
     ctx.phase("Scope")
-    changes = await ctx.git.changed_since(base)
+    since, files = await scope(ctx, base, paths)
     result = Review(findings=[], unverified=[], refuted=0, reviewed=[], not_reviewed=[])
-    paths = [file.path for file in changes.files]
 
     async def find(path: str, status: str, old_path: str | None) -> list[Finding] | Skipped:
         if reason := "it was deleted" if status == "D" else await unreadable(ctx, path):
             return Skipped(reason=reason)
         diff = ""
-        if changes.base and status != "A":
+        if since and status != "A":
             literal = [f":(literal){name}" for name in (old_path, path) if name]
-            diff = (await ctx.git.diff(changes.base, paths=literal)).patch
+            diff = (await ctx.git.diff(since, paths=literal)).patch
             if diff and "\n@@ " not in diff:
                 return Skipped(reason="only its name or mode changed")
         # A resume after the user has fixed a file reviews that file again, and no other.
         prompt = briefing(path, diff, focus)
         return await ctx.phase("Find").agent(prompt, schema=list[Finding], key=f"review:{path}", reads=[path])
 
-    lanes = await ctx.parallel(changes.files, lambda file: find(file.path, file.status, file.old_path))
+    lanes = await ctx.parallel(files, lambda file: find(*file))
     candidates: dict[str, Finding] = {}
-    for path, lane in zip(paths, lanes, strict=True):
+    for (path, _, _), lane in zip(files, lanes, strict=True):
         if not lane.ok:
             result.not_reviewed.append(NotReviewed(file=path, reason=f"its reviewer failed: {lane.error}"))
         elif isinstance(lane.value, Skipped):
@@ -75,12 +77,23 @@ async def review(ctx: Ctx, base: str | None = None, focus: str | None = None) ->
         ctx.all(lanes)  # a review in which every reviewer failed has not found the code clean
     ctx.successes(lanes)
 
-    await verify(ctx.phase("Verify"), list(candidates.values()), result)
-    if not paths:
-        await ctx.note("No file has changed, so nothing was reviewed. Pass `base` to compare with another ref.")
+    await verify(ctx.phase("Verify"), list(candidates.values()), refuters, result)
+    if not files:
+        why = "No file matches `paths`" if paths else "No file has changed (`base` names the ref to compare with)"
+        await ctx.note(f"{why}, so nothing was reviewed.")
     for skipped in result.not_reviewed:
         await ctx.note(f"{skipped.file} was not reviewed: {skipped.reason}", kind="risk")
     return result
+
+
+async def scope(
+    ctx: Ctx, base: str | None, paths: list[str] | None
+) -> tuple[str | None, list[tuple[str, str, str | None]]]:
+    """The commit to compare with, and each file's path, status and former path."""
+    if paths:
+        return None, [(path, "A", None) for path in (await ctx.fs.glob(paths)).paths]
+    changes = await ctx.git.changed_since(base)
+    return changes.base, [(file.path, file.status, file.old_path) for file in changes.files]
 
 
 async def unreadable(ctx: Ctx, path: str) -> str | None:
@@ -100,14 +113,19 @@ async def unreadable(ctx: Ctx, path: str) -> str | None:
 
 
 def briefing(path: str, diff: str, focus: str | None) -> str:
-    if not diff:
-        change = "The whole file is new."
-    else:
-        rest = "\n[The diff goes on. Review the rest of the file too.]" if len(diff) > LONGEST_DIFF else ""
-        change = f"This is what changed:\n\n<diff>\n{diff[:LONGEST_DIFF]}</diff>{rest}"
     emphasis = f"\n\nLook most closely at: {focus}" if focus else ""
+    if not diff:
+        return f"""\
+Review the whole of {path} for bugs. Read it first. Then read only what you need to judge it: the definitions that
+it relies on, and how it is called. Other files have reviewers of their own.{emphasis}
+
+{WHAT_COUNTS}"""
+    rest = "\n[The diff goes on. Review the rest of the file too.]" if len(diff) > LONGEST_DIFF else ""
     return f"""\
-Review {path} for bugs that its change introduces or exposes. {change}
+Review {path} for bugs that this change introduces or exposes:
+
+<diff>
+{diff[:LONGEST_DIFF]}</diff>{rest}
 
 Read {path} first. Then read only what you need to judge the change: the definitions that it relies on, and
 the callers of anything whose behaviour it alters. Other changed files have reviewers of their own, and faults
@@ -116,16 +134,22 @@ that were there before are out of scope unless the change makes them reachable.{
 {WHAT_COUNTS}"""
 
 
-async def verify(ctx: Ctx, findings: list[Finding], result: Review) -> None:
-    verdicts = await ctx.parallel(
-        findings, lambda f: ctx.agent(refutation(f), schema=Verdict, provider="other", key=f"refute:{f.name}")
-    )
-    ctx.successes(verdicts)
-    for finding, verdict in zip(findings, verdicts, strict=True):
-        if not verdict.ok:
+async def verify(ctx: Ctx, findings: list[Finding], refuters: int, result: Review) -> None:
+    """A finding survives if most of its refuters call it real. One that fails abstains."""
+
+    async def panel(finding: Finding) -> list[Verdict]:
+        def refute(seat: int) -> Awaitable[Verdict]:
+            key = f"refute:{finding.name}" + (f":{seat + 1}" if seat else "")
+            return ctx.agent(refutation(finding, seat), schema=Verdict, provider=None if seat % 2 else "other", key=key)
+
+        return ctx.successes(await ctx.parallel(range(refuters), refute))
+
+    for finding, verdicts in zip(findings, ctx.all(await ctx.parallel(findings, panel)), strict=True):
+        upheld = [verdict.reason for verdict in verdicts if verdict.real]
+        if not verdicts:
             result.unverified.append(finding)
-        elif verdict.value.real:
-            result.findings.append(Confirmed(**finding.model_dump(), verification=verdict.value.reason))
+        elif 2 * len(upheld) > len(verdicts):
+            result.findings.append(Confirmed(**finding.model_dump(), verification=upheld[0]))
         else:
             result.refuted += 1
     result.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line))

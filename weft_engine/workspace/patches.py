@@ -72,6 +72,10 @@ class Patch:
         return sum(row.deletions for row in self.stats)
 
 
+def diff_in(data: bytes) -> str:
+    return Patch.parse(data).diff
+
+
 def between(store: Store, base: str, tree: str) -> Patch:
     changes = store.changes(base, tree, renames=True)
     contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)

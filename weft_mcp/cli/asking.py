@@ -9,10 +9,15 @@ from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 
 
+def show(request: JsonObject) -> None:
+    texts = [item["content"] for item in (request.get("subject"), *request.get("attachments", ())) if item]
+    texts += [patch["diff"] for patch in request.get("patches", ())]
+    print(visible("\n".join(filter(None, [request["question"], request.get("detail"), *texts]))))
+
+
 def ask(request: JsonObject) -> tuple[Json, str | None]:
     """The answer, and the confirmation token if one was typed."""
-    texts = [item["content"] for item in (request.get("subject"), *request.get("attachments", ())) if item]
-    print(visible("\n".join(filter(None, [request["question"], request.get("detail"), *texts]))))
+    show(request)
     try:
         if request["kind"] not in ("gate", "approve"):
             return json.loads(input(f"{json_text(request['schema'])}\nAnswer, as JSON: ")), None

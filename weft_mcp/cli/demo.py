@@ -18,7 +18,7 @@ from weft_engine.processes.environment import own_module
 from weft_engine.values.errors import WeftError
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace.git import Git
-from weft_mcp.cli.asking import ask
+from weft_mcp.cli.asking import ask, show
 
 _PROJECT = Path(__file__).with_name("demo_project")
 _SOUND, _BUGGY = "(total + size - 1) // size", "total // size"
@@ -30,7 +30,10 @@ _IDENTITY = {
 
 
 async def run_demo(*, keep: bool) -> JsonObject:
-    console, scratch = Console(markup=False, highlight=False), Path(tempfile.mkdtemp(prefix="weft-demo-"))
+    console, scratch = (
+        Console(markup=False, highlight=False, soft_wrap=True),
+        Path(tempfile.mkdtemp(prefix="weft-demo-")),
+    )
     # Nothing of the user's reaches the demo: no key, no config, no git settings.
     environment = {"HOME": str(scratch), "PATH": os.environ.get("PATH", os.defpath), **_IDENTITY}
     try:
@@ -46,7 +49,9 @@ async def run_demo(*, keep: bool) -> JsonObject:
         command, *arguments = own_module("weft_mcp")
         server = StdioServerParameters(command=command, args=arguments, cwd=repository, env=environment)
         async with Client(server) as client:
-            return await _converse(client, console)
+            reply = await _converse(client, console)
+        console.print(f"\npaging.py now ends: {(repository / 'paging.py').read_text().splitlines()[-1].strip()}")
+        return reply
     finally:
         if keep:
             console.print(f"\nThe repository is kept in {scratch / 'shop'}.")
@@ -93,9 +98,10 @@ async def _converse(client: Client, console: Console) -> JsonObject:
         if sys.stdin.isatty():
             answer, _ = ask(request)
         else:
-            console.print(f"{request['question']}\n{request['detail']}\nThere is no terminal, so the demo approves.")
+            show(request)
+            console.print("There is no terminal, so the demo approves.")
             answer = {"approved": True}
         reply = await call("weft.answer", run_id=reply["run_id"], request_id=request["id"], answer=answer)
     report = await call("weft.report", run_id=reply["run_id"])
-    console.print(Markdown(report["text"]))
+    console.print(Markdown(report["text"]), soft_wrap=False)
     return reply

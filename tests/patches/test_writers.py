@@ -1,0 +1,198 @@
+import asyncio
+import os
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.patches.conftest import LINES
+from tests.support.anthropic_api import hang, output, tool
+from tests.support.project import source
+from tests.support.waits import eventually, until
+from weft_engine import Config, MockProvider
+
+
+def writing(project, act):
+    """An engine whose agents call `act` with their directory."""
+    provider = MockProvider().on("*", lambda request: act(Path(request.cwd), request.key) or "ok")
+    return project.engine(providers={"mock": provider}, config=Config(provider="mock"))
+
+
+async def test_a_patch_leaves_the_tree_alone_until_it_lands_and_the_report_tells_its_story(project, engine):
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "new\\n", "b.txt": None})
+        await ctx.gate("Land it", patch=fix)
+        return fix.patch.files, vars(fix.patch.stats), vars(await ctx.integrate([fix, await edit(ctx, "idle", {})]))
+    """
+    waiting = await engine.run(source=source(body))
+    assert "+new" in waiting.pending[0].about["patches"][0]["diff"]
+    assert project.git("status", "--porcelain") == ""
+
+    done = await engine.answer(waiting.run_id, "h1", {"approved": True})
+    ledger = {"merged": ["fix"], "conflicts": [], "quarantined": [], "skipped": ["idle"], "files": ["a.txt", "b.txt"]}
+    assert done.output == (["a.txt", "b.txt"], {"files": 2, "insertions": 1, "deletions": 18}, ledger)
+    assert (project.read("a.txt"), project.read("b.txt"), project.git("diff", "--cached")) == ("new\n", None, "")
+    report = engine.report(done.run_id)
+    assert all(line in report for line in ("Landed fix: a.txt, b.txt", "| fix | landed | +1 -18 |", "No check has run"))
+    assert project.git("for-each-ref", f"refs/weft/{done.run_id}") == ""
+
+
+async def test_a_writer_sees_dirty_untracked_landed_and_included_files_and_no_secret_is_stored(project):
+    project.write(
+        {"a.txt": "dirty", "new.txt": "untracked", ".env": "sesame", ".worktreeinclude": ".env", "build/x": ""}
+    )
+    seen = {}
+
+    def act(tree, key):
+        seen[key] = {path.name: path.read_text() for path in tree.iterdir() if path.is_file()} | {
+            "build": (tree / "build").exists()
+        }
+        (tree / f"{key}.txt").write_text(key)
+        (tree / ".env").write_text("sesame changed")
+
+    body = (
+        "for key in 'xy':\n  await ctx.integrate(await ctx.agent.detailed(key, schema=str, write=['*.txt'], key=key))"
+    )
+    done = await writing(project, act).run(source=source(body))
+    assert [seen["y"][name] for name in ("a.txt", "new.txt", ".env", "x.txt", "build")] == [
+        "dirty",
+        "untracked",
+        "sesame",
+        "x",
+        False,
+    ]
+    assert project.read(".env") == "sesame"
+    assert not [
+        path for path in project.directory(done).rglob("*") if path.is_file() and b"sesame" in path.read_bytes()
+    ]
+
+
+@pytest.mark.parametrize(("mode", "fate"), [("warn", "merged"), ("strict", "quarantined")])
+async def test_scope_covers_both_ends_of_a_rename(project, engine, mode, fate):
+    body = f"""
+        fix = await edit(ctx, "fix", {{"a.txt": None, "src/a.txt": {LINES!r}}}, Write(["src/**"], mode={mode!r}))
+        return fix.patch.out_of_scope, (await ctx.integrate(fix)).{fate}
+    """
+    done = await engine.run(source=source(body))
+    assert (done.output, project.read("a.txt") is None) == ((["a.txt"], ["fix"]), mode == "warn")
+    assert "went out of its scope: a.txt" in engine.report(done.run_id)
+
+
+async def test_an_unresolved_patch_fails_the_run_can_be_read_and_is_not_paid_for_again(project, engine):
+    write = "fix = await edit(ctx, 'fix', {'a.txt': 'new\\n'})\n"
+    failed = await engine.run(source=source(write))
+    assert (failed.error.message, failed.error.step) == ("The workflow returned with unresolved patches: fix.", "fix")
+    assert "+new" in engine.report(failed.run_id, "patch")
+    done = await engine.resume(failed.run_id, source=source(write + "await ctx.integrate(fix)"))
+    assert (done.spent.usd, project.read("a.txt")) == (1, "new\n")
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("ctx.agent('a', schema=str, write=['src'])", "Use `ctx.agent.detailed(...)`"),
+        ("edit(ctx, 'a', {}, ['../x'])", 'has ".." in it'),
+        ("ctx.integrate(await ctx.parallel([1], lambda _: edit(ctx, 'a', {})))", "Unwrap lanes with `ctx.all`"),
+    ],
+)
+async def test_a_misuse_is_explained(engine, call, said):
+    error = (await engine.run(source=source(f"await {call}"))).error
+    assert said in f"{error.message} {error.hint}"
+
+
+async def test_steps_on_a_patch_see_it_and_a_writer_on_it_supersedes_it(project, engine):
+    body = """
+        first = await edit(ctx, "first", {"a.txt": "one"})
+        second = await edit(ctx, "second", {"b.txt": "two"}, Write(["b.txt"], mode="strict"), on=first)
+        seen = [(await ctx.fs.read("a.txt", on=first)).content, (await ctx.bash("touch junk; cat ?.txt", on=second)).stdout]
+        return seen, second.files, (await ctx.integrate([second, first])).merged
+    """
+    done = await engine.run(source=source(body))
+    assert done.output == (["one", "onetwo"], ["a.txt", "b.txt"], ["second"])
+    assert (project.read("a.txt"), project.read("junk")) == ("one", None)
+
+
+async def test_an_isolated_reader_changes_nothing(project):
+    engine = writing(project, lambda tree, key: (tree / "a.txt").unlink())
+    done = await engine.run(
+        source=source("return (await ctx.agent.detailed('a', schema=str, isolation='worktree')).patch")
+    )
+    assert (done.status, done.output, project.read("a.txt")) == ("complete", None, LINES)
+
+
+async def test_sixteen_writers_at_once(project, engine):
+    body = """
+        fixes = ctx.all(await ctx.parallel(range(16), lambda n: edit(ctx, f"w{n}", {f"out/{n}": str(n)})))
+        return len((await ctx.integrate(fixes)).merged)
+    """
+    assert (await engine.run(source=source(body))).output == 16
+    assert len(list((project.root / "out").iterdir())) == 16
+
+
+async def test_a_timeout_and_a_cancel_save_the_work_first(project, engine, home):
+    slow = "await ctx.agent.detailed('a', schema=str, write=['**'], key='slow', {}**say('x', files={{'a.txt': 'half\\n'}}, delay='1h'))"
+    timed_out = await engine.run(source=source(slow.format("timeout='200ms', ")))
+    assert "+half" in engine.report(timed_out.run_id, "patch")
+
+    running = asyncio.create_task(engine.run(source=source(slow.replace("half", "begun").format(""))))
+    await eventually(lambda: any(path.read_text() == "begun\n" for path in home.glob("**/worktrees/*/*/a.txt")))
+    cancelled = await engine.cancel(engine.store.run_ids()[0])
+    assert (await running).status == "cancelled"
+    assert "+begun" in engine.report(cancelled.run_id, "patch", step="slow")
+    assert project.read("a.txt") == LINES
+
+
+async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(project, engine, tmp_path):
+    project.configure(worktree={"setup": ["bash", "-c", f"echo x >> {tmp_path}/count; mkdir -p node_modules/dep"]})
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "new"})
+        found = await ctx.check("deps", exec=["test", "-d", "node_modules/dep"], on=fix)
+        await ctx.discard(fix)
+        return found.status, fix.files
+    """
+    waiting = await engine.run(source=source(body))
+    assert ("to set up worktrees" in waiting.pending[0].question, (tmp_path / "count").exists()) == (True, False)
+    assert "not approved" in (await engine.answer(waiting.run_id, "h1", {"approved": False})).error.message
+    asked = await engine.resume(waiting.run_id)
+    assert (await engine.answer(asked.run_id, asked.pending[0].id, {"approved": True})).output == ("pass", ["a.txt"])
+    assert (await engine.run(source=source(body))).output == ("pass", ["a.txt"])
+    assert (tmp_path / "count").read_text() == "x\n"
+
+
+async def test_a_check_imports_the_worktrees_code_although_the_checkout_is_installed(project, engine):
+    project.commit({"src/app.py": "VALUE = 'old'\n"})
+    await asyncio.to_thread(venv.create, project.root / ".venv", symlinks=True)
+    (next(project.root.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{project.root}/src\n")
+    os.environ["PATH"] = f"{project.root}/.venv/bin:{os.environ['PATH']}"
+    body = """
+        fix = await edit(ctx, "fix", {"src/app.py": "VALUE = 'new'"})
+        await ctx.discard(fix)
+        return (await ctx.check("import", exec=["python", "-c", "import app; print(app.VALUE)"], on=fix)).evidence
+    """
+    assert (await engine.run(source=source(body))).output == "new"
+
+
+async def test_a_huge_untracked_file_is_left_out_and_named(project, engine):
+    with (project.root / "dump.bin").open("wb") as file:
+        file.truncate(2 * 1024**3)
+    done = await engine.run(
+        source=source("await ctx.bash('true')\nawait ctx.integrate(await edit(ctx, 'fix', {'a.txt': 'x'}))")
+    )
+    assert "dump.bin" in engine.report(done.run_id).partition("## Remaining risk")[2]
+    assert sum(path.stat().st_size for path in (project.root / ".git").rglob("*")) < 1_000_000
+
+
+def test_a_real_claude_writer_goes_on_in_its_worktree_after_a_crash(project, anthropic, home):
+    def write(name):
+        return lambda request: tool("Write", file_path=str(next(home.glob("**/worktrees/*/0")) / name), content=name)
+
+    anthropic.script(write("before.txt"), hang())
+    chat = project.connect()
+    body = "return (await ctx.integrate(await ctx.agent.detailed('Write.', schema=str, write=['*.txt']))).files"
+    started = chat.run(source(body), wait="0s")
+    until(lambda: len(anthropic.requests) == 2)
+    project.kill_runner(started)
+    anthropic.script(write("after.txt"), output(value="done"))
+    assert chat.on(started, "resume")["output"] == ["after.txt", "before.txt"]
+    assert "before.txt" in anthropic.requests[0].tool_results[0]
+    assert "+before.txt" in chat.report(started, section="patch")

@@ -1,0 +1,112 @@
+"""`ctx.check`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, Unpack, overload
+
+from weft_engine.authoring.commands import require_argv
+from weft_engine.authoring.definitions import Check, CheckCall, Suite, SuiteCall
+from weft_engine.authoring.fanout import FanOut, resolve, values_of
+from weft_engine.authoring.handle import awaited
+from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids
+from weft_engine.steps.check import CheckSpec, CheckStep
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.patches import CheckOutcome, CheckResult, SuiteResult, Trust, Waiver
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json, plain
+
+T = TypeVar("T")
+
+
+class CheckCalls(FanOut):
+    @overload
+    async def check(self, check: CheckCall, **options: Unpack[CheckOptions]) -> CheckResult: ...
+    @overload
+    async def check(
+        self, check: SuiteCall, *, concurrency: int | None = None, **options: Unpack[CheckOptions]
+    ) -> SuiteResult: ...
+    @overload
+    async def check(
+        self, check: str, *, exec: Sequence[str], required: bool = False, **options: Unpack[CheckOptions]
+    ) -> CheckResult: ...
+    @awaited
+    async def check(
+        self,
+        check: CheckCall | SuiteCall | str,
+        *,
+        exec: Sequence[str] | None = None,
+        required: bool = False,
+        concurrency: int | None = None,
+        **options: Unpack[CheckOptions],
+    ) -> CheckResult | SuiteResult:
+        """Run a bound `@check` or `@check_suite`, or the one-off `check("tests", exec=[...])`. Exit code 0 passes.
+
+        A failure is a result. A required check that stands failed keeps the run from completing, unless it
+        later passes on a changed tree. With `on`, it runs in a worktree with those patches, counts only if
+        they land, and runs again before they do if the tree to come is not the one tested. `timeout` is 10m.
+        """
+        check_names(options, CheckOptions, "exec", "required")
+        if isinstance(check, str):
+            argv = require_argv(exec) if exec is not None else _needs_exec(check)
+            return await self._check(require_text("The check's name", check), None, argv, argv, required, options)
+        if isinstance(check, Check | Suite):
+            raise UsageError(f"{check.name} is not bound.", f"Call it with its arguments first: {check.name}(...).")
+        if exec is not None or not isinstance(check, CheckCall | SuiteCall):
+            raise UsageError("check takes a bound definition, or a name with exec=[...].")
+        if isinstance(check, CheckCall):
+            return await self._bound(check, required, options)
+        members = check.definition.function(**check.arguments)
+        if not isinstance(members, dict) or not all(isinstance(member, CheckCall) for member in members.values()):
+            raise UsageError(f"{check.definition.name} must return bound checks by name: {{'lint': lint(...)}}.")
+        names, prefix = list(members), options.get("key")
+
+        def member(index: int) -> object:
+            key = prefix and f"{prefix}:{names[index]}"
+            return self._bound(members[names[index]], required, options | {"key": key})
+
+        results = values_of(await self._fan_out(names, member, {"concurrency": concurrency, "errors": "settle"}))
+        return SuiteResult(all(results), dict(zip(names, results, strict=True)))
+
+    async def _bound(self, call: CheckCall, required: bool, options: CheckOptions) -> CheckResult:
+        definition = call.definition
+        how = await resolve(definition.function(**call.arguments))
+        if isinstance(how, bool):
+            how = CheckOutcome("pass" if how else "fail")
+        elif isinstance(how, CheckOutcome):
+            choice("A check's status", how.status, ("pass", "fail"))
+        else:
+            how = require_argv(how)
+        given = definition.parameters.dump(call.arguments)
+        return await self._check(
+            definition.name, definition.revision, given, how, required or definition.required, options
+        )
+
+    async def _check(
+        self, name: str, revision: str | None, given: Json, how: Any, required: bool, options: CheckOptions
+    ) -> CheckResult:
+        policy = choice(
+            "policy", options.get("policy", "required" if required else "advisory"), ("advisory", "required")
+        )
+        if required and policy == "advisory":
+            raise UsageError(f"{name} is required, and a call cannot make it advisory.", "Use waive= with a reason.")
+        trust, waive = _given(Trust, "trust", options.get("trust")), _given(Waiver, "waive", options.get("waive"))
+        if trust and (waive or revision is None):
+            raise UsageError(f"trust= needs a @check with a revision, and no waive=; {name} is not that.")
+        spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
+        timeout = seconds(options.get("timeout", "10m"), "timeout")
+        return await self._request(CheckStep(spec, timeout, self._host.trees, self._host.other_run), options.get("key"))
+
+
+def _given(kind: type[T], name: str, value: object) -> T | None:
+    if value is None:
+        return None
+    data = plain(value, name)
+    parsed = schema_of(kind).parse(data, name, exact=True)
+    require_text(f"{name}'s reason", data["reason"])
+    return parsed
+
+
+def _needs_exec(name: str) -> list[str]:
+    raise UsageError(f"The check {name!r:.80} has nothing to run.", 'Add exec=["pytest"], or define it with @check.')

@@ -1,0 +1,181 @@
+"""The writes of `ctx.git`. Each passes a gate at its own risk tier, which `risk=` can only raise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Unpack, get_args
+
+from weft_engine.authoring.git import GitReads
+from weft_engine.authoring.handle import awaited
+from weft_engine.authoring.humans import Asking
+from weft_engine.authoring.options import GitOptions, Patches, check_names, choice, patches_in
+from weft_engine.journal import outcomes
+from weft_engine.steps.git_write import GitWriteStep
+from weft_engine.steps.observation import Observation
+from weft_engine.values.errors import StepError
+from weft_engine.values.git import Revision
+from weft_engine.values.results import Risk
+from weft_engine.values.wire import JsonObject
+from weft_engine.workspace import writes
+from weft_engine.workspace.git import Git
+from weft_engine.workspace.writes import GitWrite
+
+
+class _Writing(Asking):
+    async def _write(
+        self,
+        write: GitWrite,
+        options: GitOptions,
+        *,
+        of: str | None = None,
+        final: Callable[[], GitWrite] | None = None,
+    ) -> JsonObject:
+        """With `of`, what is approved is the commit that this ref names, and the approval lapses if it moves."""
+        check_names(options, GitOptions)
+        risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
+        key, git, sha = options.get("key"), Git(self._host.places.root), None
+        if of:
+            look: Observation[str | None] = Observation("git.resolve", str | None, lambda: git.resolve(of), of)
+            sha = await self._request(look, key and f"{key}:commit")
+        while True:
+            await self._require_approval(write.action, risk, key, detail=sha and f"{of} is the commit {sha}.")
+            step = GitWriteStep(self._host.trees, write, (of, sha) if of else None, final or (lambda: write))
+            result = await self._request(step, key)
+            if "moved_to" not in result:
+                return result
+            sha, key = result["moved_to"], key and f"{key}:again"
+
+
+class BranchCalls(_Writing):
+    @awaited
+    async def create(
+        self, name: str, *, from_: str = "HEAD", checkout: bool = False, **options: Unpack[GitOptions]
+    ) -> None:
+        """Low risk."""
+        await self._write(writes.branch_create(name, from_=from_, checkout=checkout), options)
+
+    @awaited
+    async def delete(self, name: str, *, force: bool = False, **options: Unpack[GitOptions]) -> None:
+        """Irreversible."""
+        await self._write(writes.branch_delete(name, force=force), options, of=f"refs/heads/{name}")
+
+
+class StashCalls(_Writing):
+    @awaited
+    async def push(self, message: str | None = None, **options: Unpack[GitOptions]) -> None:
+        """Low risk. With nothing to stash it fails, or a later `pop` would take one of the user's."""
+        await self._write(writes.stash_push(message=message), options)
+
+    @awaited
+    async def pop(self, **options: Unpack[GitOptions]) -> None:
+        """Low risk."""
+        await self._write(writes.stash_pop(), options)
+
+    @awaited
+    async def drop(self, **options: Unpack[GitOptions]) -> None:
+        """Medium risk."""
+        await self._write(writes.stash_drop(), options, of="refs/stash")
+
+
+class GitCalls(GitReads, _Writing):
+    @property
+    def branch(self) -> BranchCalls:
+        return BranchCalls(self._binding)
+
+    @property
+    def stash(self) -> StashCalls:
+        return StashCalls(self._binding)
+
+    @awaited
+    async def add(self, paths: Sequence[str], **options: Unpack[GitOptions]) -> None:
+        """Low risk."""
+        await self._write(writes.add(paths), options)
+
+    @awaited
+    async def commit(
+        self,
+        message: str,
+        *,
+        paths: Sequence[str] | None = None,
+        patches: Patches = None,
+        **options: Unpack[GitOptions],
+    ) -> Revision:
+        """Commit what is staged; or only `paths`; or only landed `patches`, with none of the user's edits.
+
+        Low risk. The user's hooks run.
+        """
+        if patches is None:
+            return Revision((await self._write(writes.commit(message, paths=paths), options))["sha"])
+        trees, given = self._host.trees, patches_in(patches, "patches")
+
+        def as_landed() -> GitWrite:
+            landed = {
+                identity: r.memo["landed"] for r in outcomes.landings(trees.state) for identity in r.memo["patches"]
+            }
+            if missing := [patch.key for patch in given if patch.id not in landed]:
+                raise StepError(
+                    f"Only patches that have landed can be committed, and {', '.join(missing)} has not.",
+                    "Integrate it first, and commit those whose keys are in the ledger's `merged`.",
+                )
+            return writes.commit(message, patches=[trees.load(landed[patch.id]) for patch in given])
+
+        write = writes.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
+        return Revision((await self._write(write, options, final=as_landed))["sha"])
+
+    @awaited
+    async def checkout(self, ref: str, *, discard: bool = False, **options: Unpack[GitOptions]) -> None:
+        """Low risk. With `discard`, `ref` is a path whose unstaged edits are thrown away: medium risk."""
+        await self._write(writes.checkout(ref, discard=discard), options)
+
+    @awaited
+    async def fetch(self, remote: str = "origin", **options: Unpack[GitOptions]) -> None:
+        """Low risk."""
+        await self._write(writes.fetch(remote=remote), options)
+
+    @awaited
+    async def pull(
+        self,
+        remote: str | None = None,
+        *,
+        branch: str | None = None,
+        rebase: bool = False,
+        **options: Unpack[GitOptions],
+    ) -> None:
+        """Medium risk."""
+        await self._write(writes.pull(remote=remote, branch=branch, rebase=rebase), options)
+
+    @awaited
+    async def push(
+        self,
+        remote: str = "origin",
+        *,
+        branch: str | None = None,
+        set_upstream: bool = False,
+        force: bool = False,
+        **options: Unpack[GitOptions],
+    ) -> None:
+        """High risk; with `force`, irreversible. The approval is for one commit, and lapses if the branch moves."""
+        write = writes.push(remote=remote, branch=branch, set_upstream=set_upstream, force=force)
+        await self._write(write, options, of=branch or "HEAD")
+
+    @awaited
+    async def reset(
+        self, to: str, *, mode: Literal["soft", "mixed", "hard"] = "mixed", **options: Unpack[GitOptions]
+    ) -> None:
+        """Medium risk; "hard" is irreversible."""
+        await self._write(writes.reset(to, mode=mode), options, of="HEAD")
+
+    @awaited
+    async def apply(self, patch: str, *, three_way: bool = False, **options: Unpack[GitOptions]) -> None:
+        """Apply the text of a diff. Medium risk. For an agent's patch, use `ctx.integrate`."""
+        await self._write(writes.apply(patch, three_way=three_way), options)
+
+    @awaited
+    async def tag(self, name: str, *, ref: str = "HEAD", **options: Unpack[GitOptions]) -> Revision:
+        """Low risk."""
+        return Revision((await self._write(writes.tag(name, ref=ref), options))["sha"])
+
+    @awaited
+    async def clean(self, *, force: bool = False, **options: Unpack[GitOptions]) -> None:
+        """Remove untracked files; with `force`, directories too. Irreversible."""
+        await self._write(writes.clean(force=force), options)

@@ -1,0 +1,50 @@
+"""`ctx.integrate` and `ctx.discard`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from weft_engine.authoring.agents import AgentCalls
+from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.authoring.options import Patches, choice, patches_in, results_in
+from weft_engine.steps.instant import Discard
+from weft_engine.steps.landing import Landed, LandingStep
+from weft_engine.values.patches import Ledger, Patch
+
+
+class PatchCalls(Handle):
+    @awaited
+    async def integrate(
+        self, results: Patches, *, on_conflict: Literal["ask", "fail", "skip", "agent"] = "ask"
+    ) -> Ledger:
+        """Land patches in the user's working tree, one after another, merged with what was edited meanwhile.
+
+        Each lands whole or not at all, and nothing is staged. A conflict leaves the earlier ones landed.
+        """
+        choice("on_conflict", on_conflict, ("ask", "fail", "skip", "agent"))
+        empty = [item.key for item in results_in(results, "integrate") if not patches_in(item, "integrate")]
+        ledger, patches = Ledger(skipped=empty), patches_in(results, "integrate")
+        for patch in patches:
+            last = patch is patches[-1]
+            landed = await self._request(LandingStep(self._host.trees, patch, None, on_conflict, last=last))
+            if landed.conflicts:
+                ledger.conflicts.append(patch.key)
+            if landed.outcome == "resolve":
+                landed = await self._land_resolved(patch, landed.conflicts, last=last)
+            lists = {"landed": ledger.merged, "quarantined": ledger.quarantined}
+            lists.get(landed.outcome, ledger.skipped).append(patch.key)
+            ledger.files.extend(landed.files)
+        return replace(ledger, files=sorted(set(ledger.files)))
+
+    @awaited
+    async def discard(self, results: Patches) -> None:
+        """Close patches without landing them. They stay readable in the run's report."""
+        if patches := patches_in(results, "discard"):
+            await self._request(Discard([patch.id for patch in patches]))
+
+    async def _land_resolved(self, patch: Patch, conflicts: list[str], *, last: bool) -> Landed:
+        resolved = (await AgentCalls(self._binding)._resolve(patch, conflicts)).patch
+        if resolved is None:  # it kept the tree's side throughout
+            return Landed("skipped", conflicts, [])
+        return await self._request(LandingStep(self._host.trees, resolved, patch, "fail", last=last))

@@ -1,0 +1,46 @@
+"""Whether a run whose function has returned may complete, and what is cleared away when it does."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.state import RunState
+from weft_engine.processes.threads import to_completion
+from weft_engine.steps.git_write import KINDS_WITH_FACTS
+from weft_engine.steps.isolated import salvage
+from weft_engine.steps.trees import Trees
+from weft_engine.values.errors import StepError, WeftError
+
+
+def verdict(state: RunState) -> None:
+    if failing := outcomes.failing(state):
+        names = ", ".join(f"{run.name} ({run.summary})" for run in failing)
+        error = WeftError(f"A required check has failed: {names}.", "Mend that, then resume: the check runs again.")
+        error.step, error.where = state.name_of(failing[0].record), failing[0].record.where
+        raise error
+    if unresolved := [identity for identity, fate in outcomes.fates(state).items() if fate == "unresolved"]:
+        keys = ", ".join(map(outcomes.patch_key, unresolved[:20]))
+        error = WeftError(
+            f"The workflow returned with unresolved patches: {keys}.",
+            "Pass each writer's result to `ctx.integrate` or `ctx.discard`, then resume. "
+            'weft.report shows them under section="patch".',
+        )
+        record = outcomes.writers(state)[unresolved[0]]
+        error.step, error.where = state.name_of(record), record.where
+        raise error
+
+
+async def clear_away(trees: Trees) -> None:
+    """Free the worktrees of agents that were stopped, and let git forget the run's snapshots."""
+    state = trees.state
+    placed = any("since" in record.memo for record in state.of_kind("agent"))
+    with suppress(StepError, OSError):  # the run is complete, and leftovers cost only disk space
+        for worktree in await to_completion(lambda: trees.pool.held(f"{state.run_id}/")) if placed else ():
+            record = state.steps.get(int((worktree.owner or "").rpartition("/")[2]))
+            if record and record.status != "done":
+                await salvage(trees, record, worktree)
+                await trees.journal.durable()
+            await to_completion(worktree.release)
+        if placed or state.has_any("integrate", *KINDS_WITH_FACTS):
+            await to_completion(lambda: trees.store.unpin(state.run_id))

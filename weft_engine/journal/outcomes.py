@@ -1,0 +1,126 @@
+"""What became of a run's patches and checks. The engine's verdict and the report both read it here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.values.wire import JsonObject
+
+Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "unresolved"]
+
+
+def patch_id(patch: JsonObject) -> str:
+    return f"{patch['key']}@{patch['ref']}"
+
+
+def patch_ref(identity: str) -> str:
+    return identity.rpartition("@")[2]
+
+
+def patch_key(identity: str) -> str:
+    return identity.rpartition("@")[0]
+
+
+def writers(state: RunState) -> dict[str, Record]:
+    """The step that made each patch, by the patch's id."""
+    made = [record for record in state.of_kind("agent") if record.memo.get("patch")]
+    return {patch_id(record.memo["patch"]): record for record in sorted(made, key=lambda record: record.current)}
+
+
+def landings(state: RunState) -> list[Record]:
+    """Those whose patch the run has put in the tree and not taken out, in order, whether in use or not."""
+    standing = (r for r in state.of_kind("integrate") if r.memo.get("landed") and not r.memo.get("taken_out"))
+    return sorted(standing, key=lambda record: record.memo["landed_at"])
+
+
+def fates(state: RunState) -> dict[str, Fate]:
+    """For each patch of the code that ran last."""
+    found: dict[str, Fate] = {identity: "unresolved" for identity, r in writers(state).items() if r.current}
+    settled: list[tuple[str, Fate]] = []
+    for record in state.of_kind("agent", "discard", "integrate"):
+        if record.current and record.status == "done":
+            settled += [(identity, "superseded") for identity in record.memo.get("supersedes", ())]
+            settled += [(identity, "discarded") for identity in record.memo.get("discarded", ())]
+            if "fate" in record.memo:
+                settled += [(identity, record.memo["fate"]) for identity in record.memo["patches"]]
+    for identity, fate in settled:
+        if found.get(identity, "landed") != "landed":
+            found[identity] = fate
+    return found
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """A check's latest word: its own, or that of the last time the engine ran it again.
+
+    `tested` is the tree that it ran on and `left` the tree afterwards, which has whatever it generated.
+    """
+
+    record: Record
+    name: str
+    subject: str
+    required: bool
+    on: tuple[str, ...]
+    status: str
+    disposition: str
+    summary: str
+    tested: str | None
+    left: str | None
+    position: int
+    again: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+
+def check_runs(state: RunState) -> list[CheckRun]:
+    """Every check of the code that ran last, in the order in which they last ran."""
+    runs = []
+    for record in state.of_kind("check"):
+        if record.current and record.status == "done":
+            about = {"position": record.position, **record.memo["check"], **record.memo.get("again", {})}
+            about.update(on=tuple(about["on"]), again="again" in record.memo)
+            runs.append(CheckRun(record, **about))
+    return sorted(runs, key=lambda run: run.position)
+
+
+def counting(state: RunState) -> list[CheckRun]:
+    """A check on a patch says nothing of the user's tree unless that very patch has landed."""
+    landed = {identity for identity, fate in fates(state).items() if fate == "landed"}
+    return [run for run in check_runs(state) if landed.issuperset(run.on)]
+
+
+def failing(state: RunState) -> list[CheckRun]:
+    """The required checks that stand failed. A pass on the same tree is luck, and clears nothing."""
+    failures: dict[str, list[CheckRun]] = {}
+    for run in counting(state):
+        earlier = failures.setdefault(run.subject, [])
+        if run.passed:
+            ran = run.disposition == "executed" and run.tested is not None
+            earlier[:] = [failure for failure in earlier if ran and run.tested in (failure.tested, failure.left)]
+        elif run.required:
+            earlier.append(run)
+    return [runs[-1] for runs in failures.values() if runs]
+
+
+def latest_required(state: RunState) -> list[CheckRun]:
+    """Of each required check that ran on a tree, its last run."""
+    latest = {run.subject: run for run in counting(state) if run.required}
+    return [run for run in latest.values() if run.tested]
+
+
+def changed_since(state: RunState, run: CheckRun) -> bool:
+    """Whether a later step of the run itself has changed the tree that the check saw."""
+    later = (record for record in state.tree_changes if record.position > run.position and record.current)
+    return any(
+        tree_of(record.memo["after"]) not in (run.tested, run.left, tree_of(record.memo["before"])) for record in later
+    )
+
+
+def tree_of(mark: str) -> str:
+    """A mark of the repository's state is the hash of its files, then the commit that is checked out."""
+    return mark.partition(" ")[0]

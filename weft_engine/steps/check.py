@@ -1,0 +1,130 @@
+"""A check: a command whose exit code is a verdict on a tree, or a verdict given some other way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from datetime import UTC
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.command import Command, execute
+from weft_engine.steps.trees import Trees
+from weft_engine.values.errors import StepError, UsageError
+from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
+from weft_engine.values.results import CommandResult
+from weft_engine.values.wire import Json, JsonObject, digest, plain, shorten
+
+_EVIDENCE = 12_000
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    """`how` is the command to run, or the outcome that the check's own function gave."""
+
+    name: str
+    revision: str | None
+    input: Json
+    how: list[str] | CheckOutcome
+    required: bool
+    on: tuple[str, ...]
+    trust: Trust | None
+    waive: Waiver | None
+
+    @property
+    def subject(self) -> str:
+        """The same for each run of one check, on whatever tree."""
+        return digest([self.name, self.revision, self.input])
+
+
+class CheckStep(Step[CheckResult]):
+    kind = "check"
+    heavy = True
+    observes = True
+
+    def __init__(self, spec: CheckSpec, timeout: float, trees: Trees, other_run: Callable[[str], RunState]) -> None:
+        self.label = spec.name
+        self.content = plain(asdict(spec), "check")
+        self._spec = spec
+        self._timeout = timeout
+        self._trees = trees
+        self._other_run = other_run
+
+    async def run(self, live: LiveStep) -> Json:
+        spec, seen = self._spec, {"tested": None, "left": None}
+        if spec.waive and not _expired(spec.waive):
+            issue = f" ({spec.waive.issue})" if spec.waive.issue else ""
+            result = CheckResult("pass", f"Not run: {spec.waive.reason}{issue}", "", "waived")
+        elif spec.trust:
+            result = self._trusted(spec.trust)
+        elif isinstance(spec.how, CheckOutcome):
+            result = CheckResult(spec.how.status, spec.how.summary, spec.how.evidence, "executed")
+        else:
+            result, seen = await self._execute(live, await self._trees.tree_with(live, spec.on) if spec.on else None)
+        about = {"name": spec.name, "subject": spec.subject, "required": spec.required, "on": spec.on}
+        live.remark(check=about | _verdict(result) | seen)
+        return asdict(result)
+
+    def decode(self, raw: Json, record: Record) -> CheckResult:
+        self._trees.checks[record.id] = self
+        return CheckResult(**raw)
+
+    async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
+        """Run it on `tree`, or in the user's own. The second value is for the `again` of its record's memo."""
+        result, seen = await self._execute(live, tree)
+        return result, _verdict(result) | seen | {"position": live.journal.state.position}
+
+    async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
+        trees = self._trees
+        assert isinstance(self._spec.how, list)
+        command = Command(self._spec.how, ".", {}, None)
+        if tree is not None:
+            async with trees.scratch(live, tree) as worktree:
+                result = await self._judge(execute(command, worktree.path, trees.environment(worktree), self._timeout))
+            return result, {"tested": tree, "left": tree}
+        before = await trees.mark(fresh=True)
+        result = await self._judge(execute(command, trees.places.root, {}, self._timeout))
+        after = await trees.mark(fresh=True)
+        live.remark(found=after)
+        return result, {"tested": before and outcomes.tree_of(before), "left": after and outcomes.tree_of(after)}
+
+    @staticmethod
+    async def _judge(running: Awaitable[CommandResult]) -> CheckResult:
+        try:
+            done = await running
+        except StepError as error:
+            return CheckResult("fail", error.message, "", "executed")
+        streams = [stream.strip() for stream in (done.stdout, done.stderr) if stream.strip()]
+        evidence = "\n".join(_tail(stream, _EVIDENCE // len(streams)) for stream in streams)
+        return CheckResult("fail" if done.exit_code else "pass", f"Exit code {done.exit_code}", evidence, "executed")
+
+    def _trusted(self, trust: Trust) -> CheckResult:
+        try:
+            other = self._other_run(trust.run)
+        except UsageError as error:
+            raise StepError(f"{self.label} cannot be trusted: {error.message}") from None
+        own = [run for run in outcomes.counting(other) if run.subject == self._spec.subject]
+        if other.status != "complete" or not own or not own[-1].passed or own[-1].disposition != "executed":
+            raise StepError(
+                f"{self.label} cannot be trusted: run {trust.run} did not complete with a pass of this check, "
+                "at this revision and with this input.",
+                "Leave out trust= to run it.",
+            )
+        return CheckResult("pass", f"Not run here: it passed in {trust.run}. {trust.reason}", "", "trusted")
+
+
+def _verdict(result: CheckResult) -> JsonObject:
+    return {"status": result.status, "disposition": result.disposition, "summary": shorten(result.summary, 300)}
+
+
+def _expired(waiver: Waiver) -> bool:
+    end = waiver.expires_at
+    return end is not None and end.replace(tzinfo=end.tzinfo or UTC).timestamp() <= time.time()
+
+
+def _tail(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"[... {len(text) - limit:,} characters cut ...]\n{text[-limit:]}"

@@ -1,0 +1,66 @@
+"""A change to the user's repository through git."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from weft_engine.journal.records import Record
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.trees import Trees
+from weft_engine.values import limits
+from weft_engine.values.wire import Json, JsonObject, shorten
+from weft_engine.workspace.git import Git
+
+if TYPE_CHECKING:
+    from weft_engine.workspace.writes import GitWrite
+
+KINDS_WITH_FACTS = tuple(
+    f"git.{name}" for name in ("commit", "checkout", "pull", "reset", "tag", "branch.create", "branch.delete")
+)
+
+
+class GitWriteStep(Step[JsonObject]):
+    """`approved` is a ref and the commit that it named at the gate. If it has moved, nothing is done."""
+
+    mutates = True
+    observes = True
+
+    def __init__(
+        self, trees: Trees, write: GitWrite, approved: tuple[str, str | None] | None, final: Callable[[], GitWrite]
+    ) -> None:
+        self.kind = f"git.{write.name}"
+        self.label = f"`{shorten(write.action, 200)}`"
+        self.content = write.content | ({"commit": approved[1]} if approved else {})
+        self.repeatable = write.name in ("add", "fetch")
+        self._trees = trees
+        self._approved = approved
+        self._final = final
+
+    async def run(self, live: LiveStep) -> Json:
+        trees = self._trees
+        async with trees.locked():
+            if self._approved:
+                ref, approved = self._approved
+                if (now := await asyncio.to_thread(trees.store.user.resolve, ref)) != approved:
+                    live.remark(lapsed=True)
+                    return {"moved_to": now}
+            done = await to_completion(self._final().run, trees.store, trees.state.run_id, trees.places.root)
+        live.remark(facts=done["facts"], sha=done["sha"])
+        if self.kind == "git.commit" and (pack := await to_completion(self._keep_commit, done["sha"])):
+            live.remark(pack=pack)
+        return {"sha": done["sha"]}
+
+    def decode(self, raw: Json, record: Record) -> JsonObject:
+        return dict(raw)
+
+    def assume_done(self, output: str) -> Json:
+        return {"sha": Git(self._trees.places.root).resolve("HEAD")}
+
+    def _keep_commit(self, sha: str) -> str | None:
+        """So that the run's directory alone can bring it back, in a clone that never had it."""
+        pack = self._trees.store.user.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
+        return self._trees.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None

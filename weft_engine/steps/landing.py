@@ -1,0 +1,210 @@
+"""Landing one patch in the user's tree: merged off-tree, its intent on disk, then written whole."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import create_model
+from pydantic_core import from_json, to_json
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.human import Terms, question_for
+from weft_engine.steps.trees import Trees, describe
+from weft_engine.values.errors import HaltError, StepError
+from weft_engine.values.patches import Patch
+from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import Json, JsonObject
+from weft_engine.workspace import landing, snapshots
+from weft_engine.workspace.merging import Conflict
+from weft_engine.workspace.patches import between
+
+_ACTIONS = {
+    "retry": "try again, after the clashing edits have been dealt with by hand",
+    "agent": "have an agent resolve it",
+    "keep_markers": "land it with conflict markers",
+    "skip": "leave this patch out",
+    "abort": "fail the step",
+}
+
+
+@dataclass(frozen=True)
+class Landed:
+    """With "resolve", nothing has landed yet, and `conflicts` are for an agent."""
+
+    outcome: Literal["landed", "quarantined", "skipped", "resolve"]
+    conflicts: list[str]
+    files: list[str]
+
+
+class LandingStep(Step[Landed]):
+    """`original` is the patch that a resolver's `patch` stands for. `last` ends an `integrate` call."""
+
+    kind = "integrate"
+
+    def __init__(self, trees: Trees, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> None:
+        self._ids = [item.id for item in (original, patch) if item]
+        self.content = {"patches": self._ids}
+        self.label = f"land {patch.key}"
+        self._trees = trees
+        self._patch = patch
+        self._policy = on_conflict
+        self._last = last
+
+    def outdated(self, record: Record) -> str | None:
+        return "its patch was taken out to make way for another" if record.memo.get("taken_out") else None
+
+    def decode(self, raw: Json, record: Record) -> Landed:
+        return Landed(**raw)
+
+    async def run(self, live: LiveStep) -> Json:
+        if self._patch.quarantined:
+            return self._result(live, "quarantined", ())
+        action, asked = "retry", False
+        conflicts: list[Conflict] = []
+        while action in ("retry", "keep_markers"):
+            async with self._trees.locked():
+                await finish_cut_landings(self._trees, live)
+                if live.record.memo.get("landed"):  # before a crash, which took the tree's earlier state along
+                    if after := await self._trees.mark(fresh=True):
+                        live.remark(before="", after=after)
+                    return self._result(live, "landed", ())
+                if self._already_in():
+                    return self._result(live, "skipped", ())
+                found = await self._try(live, markers=action == "keep_markers")
+            if not found:
+                return self._result(live, "landed", conflicts)
+            conflicts = found
+            action = await self._ask(live, conflicts, again=asked) if self._policy == "ask" else self._policy
+            asked = True
+        if action in ("fail", "abort"):
+            raise StepError(
+                f"The patch {self._patch.key} conflicts with the tree, and was not landed: {describe(conflicts)}.",
+                "Deal with the clashing edits, then resume.",
+                code="conflict",
+            )
+        return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
+
+    def _already_in(self) -> bool:
+        """Through another step, or as part of a patch that was built on it."""
+        standing = (record for record in outcomes.landings(self._trees.state) if record.current)
+        return any(self._patch.id in (*record.memo["patches"], *record.memo["lineage"]) for record in standing)
+
+    async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict]:
+        """Land it, or give the conflicts that are in the way."""
+        trees, patch = self._trees, self._trees.load(self._patch.ref)
+        giving_way = trees.replaced_by([self._patch.id])
+
+        def make_plan() -> tuple[list[Record], landing.Plan]:
+            tree = snapshots.scan(trees.store).tree if giving_way else ""
+            taken, revert = trees.removable(tree, giving_way)
+            return taken, landing.plan(trees.store, trees.state.run_id, patch, revert=revert)
+
+        while True:
+            taken, plan = await to_completion(make_plan)
+            if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
+                return list(plan.conflicts)
+            ref = self._patch.ref
+            if plan.conflicts:
+                ref = await to_completion(lambda i: trees.save(between(trees.store, i.base, i.tree)), plan.intent)
+                live.remark(markers=[conflict.path for conflict in plan.conflicts])
+            checked = await self._check_again(live, plan.intent.tree)
+            lineage = outcomes.writers(trees.state)[self._patch.id].memo["supersedes"]
+            memo = {"landed": ref, "patches": self._ids, "lineage": lineage, "files": self._patch.files}
+            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in taken)]
+            async with live.changing():
+                if await write(trees, live, live.record, plan.intent, notes):
+                    return []
+
+    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
+        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
+        state = self._trees.state
+        landed = {identity for r in outcomes.landings(state) if r.current for identity in r.memo["patches"]}
+        due: dict[str, list[outcomes.CheckRun]] = {}
+        for run in outcomes.check_runs(state):
+            mine = self._last or not set(run.on).isdisjoint(self._ids)
+            if run.required and run.on and run.tested and mine and landed.union(self._ids).issuperset(run.on):
+                due.setdefault(run.subject, []).append(run)
+        notes = []
+        for runs in due.values():
+            if any(run.tested == tree for run in runs):
+                continue
+            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            if not result:
+                raise StepError(
+                    f"The required check {runs[-1].name} fails on the tree that landing {self._patch.key} would "
+                    f"leave, which is not the one tested. The patch was not landed.\n{result.evidence[-1500:]}",
+                    "Mend the tree or the patch, then resume.",
+                )
+            notes += [(run.record.id, {"again": again}) for run in runs]
+        return notes
+
+    async def _ask(self, live: LiveStep, conflicts: Sequence[Conflict], *, again: bool) -> str:
+        textual = all(conflict.marked for conflict in conflicts)
+        actions = [name for name in _ACTIONS if textual or name not in ("agent", "keep_markers")]
+        detail = f"{describe(conflicts)}. No file has been changed."
+        text = f"The patch {self._patch.key} conflicts with the tree. What now?"
+        return await ask_action(live, text, detail, {name: _ACTIONS[name] for name in actions}, again=again)
+
+    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> Json:
+        if outcome != "resolve":
+            live.remark(fate=outcome, patches=self._ids)
+        files = self._patch.files if outcome == "landed" else []
+        return {"outcome": outcome, "conflicts": [conflict.path for conflict in conflicts], "files": files}
+
+
+async def ask_action(live: LiveStep, text: str, detail: str, actions: dict[str, str], *, again: bool) -> str:
+    """Put a `conflict` request. An answer that was given for another state of things does not count."""
+    choices: Any = Literal
+    schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
+    detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
+    earlier = live.record.request
+    changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
+    request = await live.ask(question_for("conflict", text, schema, Terms(), detail=detail), again=again or changed)
+    return str(live.journal.load(request.answer)["action"])
+
+
+async def write(
+    trees: Trees, live: LiveStep, record: Record, intent: landing.Intent, notes: list[tuple[int, JsonObject]]
+) -> bool:
+    """Write under the lock, unless the files have changed since the plan. `notes` go on record if it lands."""
+    content = to_json({"intent": intent.to_json(), "notes": notes})
+    live.note(record, intent=await to_completion(trees.journal.storage.put_blob, content))
+    await live.journal.durable()
+    try:
+        written = not await to_completion(landing.write, trees.store, intent)
+    except StepError:
+        live.note(record, intent=None)
+        raise
+    except asyncio.CancelledError:
+        await finish_cut_landings(trees, live)
+        raise
+    _conclude(live, record, notes if written else [])
+    return written
+
+
+async def finish_cut_landings(trees: Trees, live: LiveStep) -> None:
+    """Under the lock, an intent with no outcome is a landing that a crash cut short. Make it whole or absent."""
+    for record in trees.state.of_kind("integrate"):
+        if ref := record.memo.get("intent"):
+            stored = from_json(trees.journal.storage.get_blob(ref))
+            recovery = await to_completion(landing.recover, trees.store, landing.Intent.from_json(stored["intent"]))
+            if recovery.state == "partial":
+                raise HaltError(
+                    f"A crash cut short the {record.label}, and {', '.join(recovery.kept)} has been edited since.",
+                    "Put those files back as they were before or after the patch, then resume.",
+                )
+            _conclude(live, record, stored["notes"] if recovery.state == "whole" else [])
+
+
+def _conclude(live: LiveStep, record: Record, notes: Sequence[tuple[int, JsonObject]]) -> None:
+    state = live.journal.state
+    for step, memo in notes:
+        live.note(state.steps[step], **memo | ({"landed_at": state.position} if "landed" in memo else {}))
+    live.note(record, intent=None)

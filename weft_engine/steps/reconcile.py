@@ -1,0 +1,136 @@
+"""After the run has been away: is its work still in the repository, and do its required checks still hold?"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.asides import CHECKPOINT
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.git_write import KINDS_WITH_FACTS
+from weft_engine.steps.landing import ask_action, finish_cut_landings, write
+from weft_engine.steps.trees import Trees, describe
+from weft_engine.values.errors import StepError
+from weft_engine.values.wire import Json, digest
+from weft_engine.workspace import facts, landing, snapshots
+from weft_engine.workspace.git import GitError
+from weft_engine.workspace.presence import presence
+
+_ACTIONS = {
+    "restore": "bring back what can be, from the run's journal",
+    "skip": "go on with the repository as it is",
+    "abort": "stop the run",
+}
+
+
+def has_stake(state: RunState) -> bool:
+    return state.has_any("integrate", "check", *KINDS_WITH_FACTS)
+
+
+class Reconcile(Step[None]):
+    """Once for each absence, and not step by step: the run's own later steps may have undone earlier ones."""
+
+    kind = CHECKPOINT
+    aside = True
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees = trees
+        self._state = trees.state
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
+
+    async def run(self, live: LiveStep) -> Json:
+        if await self._trees.mark(fresh=False) is None:
+            return None
+        again, trouble = False, ""
+        while True:
+            async with self._trees.locked():
+                await finish_cut_landings(self._trees, live)
+                broken, gone = await to_completion(self._survey)
+            if not broken and not gone:
+                break
+            lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
+            lost += [f"The patch {outcomes.patch_key(r.memo['patches'][0])} is no longer in the tree." for r in gone]
+            text = "Some of this run's work is gone from the repository. What now?"
+            action = await ask_action(live, text, "\n".join(lost) + trouble, _ACTIONS, again=again)
+            if action == "abort":
+                raise StepError(f"The run was stopped, as asked: {' '.join(lost)}", "A resume asks again.")
+            if action == "skip":
+                live.note(accepted=[_name(item) for item in broken], lost=lost)
+                for record in gone:
+                    live.note(record, gone=True)
+                break
+            again, trouble = True, await self._restore(live, broken)
+        await self._check_again(live)
+        return None
+
+    def _survey(self) -> tuple[list[facts.Broken], list[Record]]:
+        store, state = self._trees.store, self._state
+        writes = sorted((r for r in state.of_kind(*KINDS_WITH_FACTS) if "facts" in r.memo), key=lambda r: r.position)
+        for record in writes:
+            if "pack" in record.memo and store.user.resolve(record.memo["sha"]) is None:
+                with suppress(GitError):  # its parent is missing too
+                    pack = self._trees.journal.storage.get_blob(record.memo["pack"])
+                    store.user.run("unpack-objects", "-q", "--strict", stdin=pack)
+        accepted = {name for record in state.of_kind(CHECKPOINT) for name in record.memo.get("accepted", ())}
+        broken = facts.reconcile(store, [record.memo for record in writes])
+        return [item for item in broken if _name(item) not in accepted], self._gone()
+
+    def _gone(self) -> list[Record]:
+        store = self._trees.store
+        landed = [record for record in outcomes.landings(self._state) if not record.memo.get("gone")]
+        live_tree = snapshots.scan(store).tree if landed else None
+        last_tree = self._state.tree and outcomes.tree_of(self._state.tree)
+        if live_tree is None or live_tree == last_tree:
+            return []
+        patches = [self._trees.load(record.memo["landed"]) for record in landed]
+        now, then = presence(store, live_tree, patches), ["present"] * len(landed)
+        if "absent" in now and last_tree:
+            with suppress(GitError):  # a fresh clone has never seen that tree
+                then = list(presence(store, last_tree, patches))
+        return [r for r, a, b in zip(landed, then, now, strict=True) if r.current and a != "absent" and b == "absent"]
+
+    async def _restore(self, live: LiveStep, broken: list[facts.Broken]) -> str:
+        """What stood in the way, if anything."""
+        trees = self._trees
+        async with trees.locked():
+            trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
+            for record in await to_completion(self._gone):  # a commit that is back has brought its patch
+                patch = trees.load(record.memo["landed"])
+                plan = await to_completion(landing.plan, trees.store, self._state.run_id, patch)
+                if plan.conflicts:
+                    trouble.append(f"{record.label}: {describe(plan.conflicts)}.")
+                else:
+                    await write(trees, live, record, plan.intent, [])
+        return "".join(f"\nNot restored: {problem}" for problem in trouble)
+
+    async def _check_again(self, live: LiveStep) -> None:
+        """A required check must not stand for a tree that it never saw."""
+        mark = await self._trees.mark(fresh=True)
+        tree = mark and outcomes.tree_of(mark)
+        runs = [run for run in outcomes.latest_required(self._state) if not outcomes.changed_since(self._state, run)]
+        seen = {run.subject: {run.tested, run.left} for run in runs}
+        for later in outcomes.counting(self._state):  # what one check generates is no edit to the next
+            for trees in seen.values():
+                trees.update([later.left] if later.tested in trees else ())
+        live.remark(found=mark)
+        for run in runs:
+            if tree in seen[run.subject] or run.record.id not in self._trees.checks:
+                continue
+            result, again = await self._trees.checks[run.record.id].again(live, None)
+            live.note(run.record, again=again)
+            if run.passed and not result:
+                raise StepError(
+                    f"The required check {run.name} had passed, but fails now that the files have changed.\n"
+                    + result.evidence[-1500:],
+                    "Mend that, then resume.",
+                )
+
+
+def _name(broken: facts.Broken) -> str:
+    return digest([broken.fact.kind, broken.fact.name, broken.fact.sha])

@@ -1,0 +1,213 @@
+"""One execution's way to the repository: its hash, its lock, its stored patches and its worktrees."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
+from weft_engine.journal.writer import Journal
+from weft_engine.processes.commands import run_command
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps import setup
+from weft_engine.values.errors import HaltError, StepError
+from weft_engine.workspace import landing, merging, snapshots
+from weft_engine.workspace.environments import redirected
+from weft_engine.workspace.git import GitError
+from weft_engine.workspace.patches import Patch
+from weft_engine.workspace.pool import Pool, Worktree
+from weft_engine.workspace.presence import presence
+from weft_engine.workspace.store import Store
+
+if TYPE_CHECKING:
+    from weft_engine.steps.check import CheckStep
+
+_A_MOMENT = 0.05
+_LOCK_POLL = 0.01
+_SETUP_TIMEOUT = 30 * 60
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Base:
+    """Where a step in a worktree starts: `tree`, which is `since` with its patches applied."""
+
+    since: str
+    tree: str
+    conflicts: tuple[merging.Conflict, ...]
+
+
+class Trees:
+    def __init__(self, places: Places, config: Config, journal: Journal) -> None:
+        self.places = places
+        self.config = config
+        self.journal = journal
+        self.state = journal.state
+        # The checks that this execution has met, by record, ready to be run again.
+        self.checks: dict[int, CheckStep] = {}
+        self._turn = asyncio.Lock()
+        self._scanning = asyncio.Lock()
+        self._last_mark: tuple[float, float, str | None] = (0, 0, None)
+
+    @cached_property
+    def store(self) -> Store:
+        """It blocks the first time."""
+        return Store.open(self.places.root, self.places.home)
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.store, self.places.worktrees, self.config.keep, self.config.setup)
+
+    async def mark(self, *, fresh: bool) -> str | None:
+        """Steps that ask at about the same time share one look at the files."""
+        asked = time.monotonic()
+        if not (self.places.root / ".git").exists():
+            return None
+        async with self._scanning:
+            began, ended, mark = self._last_mark
+            if began < asked and (fresh or ended < asked - _A_MOMENT):
+                began, mark = time.monotonic(), await self._look()
+                self._last_mark = began, time.monotonic(), mark
+        return mark
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Against the other lanes of this run, and against other runs."""
+        async with self._turn:
+            lock = landing.tree_lock(await asyncio.to_thread(lambda: self.store))
+            while not lock.try_acquire():
+                await asyncio.sleep(_LOCK_POLL)
+            try:
+                yield
+            finally:
+                lock.release()
+
+    def load(self, ref: str) -> Patch:
+        return Patch.parse(self.journal.storage.get_blob(ref))
+
+    def save(self, patch: Patch) -> str:
+        return self.journal.storage.put_blob(patch.data)
+
+    def unreached(self) -> list[Record]:
+        """Landings of an earlier version of the code, which this one has not come to and may never."""
+        return [record for record in outcomes.landings(self.state) if not record.current]
+
+    def replaced_by(self, identities: Sequence[str]) -> list[Record]:
+        """The landings that these patches take the place of."""
+        made = outcomes.writers(self.state)
+        own = [made[identity].memo for identity in identities if identity in made]
+        superseded = {identity for memo in own for identity in memo.get("supersedes", ())}
+        keys = {outcomes.patch_key(identity) for identity in (*identities, *superseded)}
+        files = {path for memo in own for path in memo["patch"]["files"]}
+
+        def gives_way(record: Record) -> bool:
+            theirs = {*record.memo["patches"], *record.memo["lineage"]}
+            if record.current:
+                return not superseded.isdisjoint(record.memo["patches"])
+            return not (keys.isdisjoint(map(outcomes.patch_key, theirs)) and files.isdisjoint(record.memo["files"]))
+
+        return [record for record in outcomes.landings(self.state) if gives_way(record)]
+
+    def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[Patch]]:
+        """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
+        patches = [self.load(record.memo["landed"]) for record in records]
+        states = presence(self.store, tree, patches) if patches else []
+        found = [index for index, state in enumerate(states) if state == "present"]
+        out = [patches[index] for index in found]
+        if out and merging.apply(self.store, tree, [], revert=out).conflicts:
+            return [], []
+        return [records[index] for index in found], out
+
+    async def base(self, live: LiveStep, on: Sequence[str], without: Sequence[Record], *, clean: bool = True) -> Base:
+        """The live tree, less the landings in `without`, plus the patches `on`."""
+
+        def compose(live_tree: str) -> Base:
+            _, out = self.removable(live_tree, without)
+            since = merging.apply(self.store, live_tree, [], revert=out).tree if out else live_tree
+            patches = [self.load(outcomes.patch_ref(identity)) for identity in on]
+            merged = merging.apply(self.store, since, patches) if patches else merging.Merge(since, ())
+            if merged.conflicts and clean:
+                # The user has edited the same lines since. That is for the landing to sort out.
+                with suppress(GitError):
+                    since, merged = patches[0].base, merging.apply(self.store, patches[0].base, patches)
+            self.store.pin(self.state.run_id, since)
+            return Base(since, merged.tree, merged.conflicts)
+
+        async with self.locked():  # never half of a landing
+            snapshot = await to_completion(snapshots.scan, self.store)
+        if snapshot.left_out:
+            live.remark(left_out=snapshot.left_out[:_MOST_NAMED])
+        base = await to_completion(compose, snapshot.tree)
+        if base.conflicts and clean:
+            names = ", ".join(map(outcomes.patch_key, on))
+            raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
+        return base
+
+    async def lease(self, live: LiveStep, tree: str, owner: str | None, *, set_up: bool = True) -> Worktree:
+        """The caller releases it."""
+        if set_up and self.config.setup and not setup.approved(self.places, self.config.setup):
+            await live.join(setup.SetupGate.kind)
+        leased: list[Worktree] = []
+        try:
+            await to_completion(lambda: leased.append(self.pool.lease(tree, owner)))
+            if set_up and leased[0].needs_setup:
+                await self._set_up(leased[0])
+        except BaseException:
+            if leased and not leased[0].resumed:
+                await to_completion(leased[0].release)
+            raise
+        return leased[0]
+
+    @asynccontextmanager
+    async def scratch(self, live: LiveStep, tree: str, *, set_up: bool = True) -> AsyncIterator[Worktree]:
+        """A worktree whose changes are thrown away."""
+        worktree = await self.lease(live, tree, None, set_up=set_up)
+        try:
+            yield worktree
+        finally:
+            worktree.release()
+
+    async def tree_with(self, live: LiveStep, on: Sequence[str]) -> str:
+        """The tree that landing these patches would leave."""
+        return (await self.base(live, on, self.replaced_by(on))).tree
+
+    def environment(self, worktree: Worktree) -> dict[str, str]:
+        return redirected(os.environ, self.places.root, worktree.path)
+
+    async def _look(self) -> str | None:
+        try:
+            store = await asyncio.to_thread(lambda: self.store)
+            found, head = await asyncio.gather(
+                asyncio.to_thread(snapshots.scan, store), asyncio.to_thread(store.user.resolve, "HEAD")
+            )
+        except GitError:  # a command may be the very thing that mends the repository
+            return None
+        return f"{found.tree} {head or ''}"
+
+    async def _set_up(self, worktree: Worktree) -> None:
+        assert self.config.setup is not None
+        # Installers follow VIRTUAL_ENV, and would point the user's own environment at this worktree.
+        environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+        try:
+            async with asyncio.timeout(_SETUP_TIMEOUT):
+                result = await run_command(self.config.setup, worktree.path, environment | {"PWD": str(worktree.path)})
+            problem = result.exit_code and f"exited with {result.exit_code}: {(result.stdout + result.stderr)[-1500:]}"
+        except OSError as error:
+            problem = f"did not finish: {error or 'it timed out'}"
+        if problem:
+            raise HaltError(f"worktree.setup {problem}", "Fix the command in the config, then resume.")
+        await to_completion(worktree.mark_set_up)
+
+
+def describe(conflicts: Iterable[merging.Conflict]) -> str:
+    return "; ".join(f"{conflict.path} ({conflict.reason})" for conflict in list(conflicts)[:_MOST_NAMED])

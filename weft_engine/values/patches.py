@@ -1,0 +1,101 @@
+"""Patches and checks, as workflow code sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from weft_engine.values.git import DiffStats
+
+
+@dataclass(frozen=True)
+class Write:
+    """What a writer may change: globs from the repository's root. `also` is for lock files and the like.
+
+    With mode="warn" other edits are reported; with "strict" the patch is quarantined, and never lands.
+    """
+
+    paths: Sequence[str]
+    also: Sequence[str] = ()
+    mode: Literal["warn", "strict"] = "warn"
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A writer's changes. They are not in the user's tree until `ctx.integrate` lands them."""
+
+    key: str
+    files: list[str]
+    diff: str = field(repr=False)
+    stats: DiffStats
+    quarantined: bool
+    out_of_scope: list[str]
+    ref: str = field(repr=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self.key}@{self.ref}"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The keys of patches by what became of them, and the `files` that landed.
+
+    A patch in `conflicts` is also in `merged` if its conflict was resolved, and in `skipped` if not.
+    """
+
+    merged: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    quarantined: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CheckOutcome:
+    """What a `@check` returns when it decides by itself."""
+
+    status: Literal["pass", "fail"]
+    summary: str = ""
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """It is true when `status` is "pass". Only the disposition "executed" says that it ran here."""
+
+    status: Literal["pass", "fail"]
+    summary: str
+    evidence: str
+    disposition: Literal["executed", "trusted", "waived"]
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    passed: bool
+    results: dict[str, CheckResult]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Take the pass of a completed `run`, which ran the same revision of the check on the same input."""
+
+    run: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Do not run the check. After `expires_at` it runs as usual."""
+
+    reason: str
+    issue: str | None = None
+    expires_at: datetime | None = None
