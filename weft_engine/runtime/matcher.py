@@ -27,6 +27,10 @@ class _Twins:
         self.stale: set[Record] | None = None
 
 
+def _same_lane(record: Record, ticket: Ticket) -> bool:
+    return unnumbered(record.lane) == unnumbered(ticket.lane)
+
+
 class Matcher:
     """Hands out each record at most once, in constant time."""
 
@@ -68,6 +72,10 @@ class Matcher:
         if len(records) == 1:
             only = records[0]
             edited = only.source != source and not ticket.step.positional
+            # An answer or an effect was meant for one lane's item, and another lane's twin may ask first.
+            bound = (only.request and only.request.answered_by) or not ticket.step.repeatable
+            if edited and bound and not _same_lane(only, ticket):
+                raise Ambiguous
             return only if edited or (only.lane, only.occurrence) == place else None
         twins = self._twins.get(name) or self._twins.setdefault(name, _Twins(records))
         if ticket.step.positional:
