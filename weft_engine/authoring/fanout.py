@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 from weft_engine.authoring.handle import Handle
 from weft_engine.authoring.options import ParallelOptions, check_names, choice
@@ -17,6 +19,8 @@ from weft_engine.values.results import Failed, Ok, Settled
 from weft_engine.values.wire import digest
 
 T = TypeVar("T")
+
+_ANYTHING: TypeAdapter[object] = TypeAdapter(Any)
 
 
 class FanOut(Handle):
@@ -49,12 +53,12 @@ class FanOut(Handle):
         async def settle(index: int) -> Settled[Any]:
             try:
                 outcome: Settled[Any] = Ok(await resolve(start(index)))
-            except UsageError:
-                for task in tasks[:index] + tasks[index + 1 :]:
-                    task.cancel()
-                mistakes.append(index)
-                raise
             except Exception as error:
+                if _is_mistake(error):
+                    for task in tasks[:index] + tasks[index + 1 :]:
+                        task.cancel()
+                    mistakes.append(index)
+                    raise
                 outcome = Failed(error)
             finally:
                 if slots:
@@ -81,16 +85,33 @@ class FanOut(Handle):
         return settled
 
 
+def _is_mistake(error: Exception) -> bool:
+    return (
+        any(map(_is_mistake, error.exceptions)) if isinstance(error, ExceptionGroup) else isinstance(error, UsageError)
+    )
+
+
 async def resolve(result: object) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
 def lane_name(item: object) -> str:
     """Lanes are named after their items, so that they keep their records when the list changes."""
+    if type(item) is int:
+        return str(item)
     try:
-        return str(item) if type(item) is int else digest(item)[:12]
-    except InvalidValueError:
+        # Writing an iterator as JSON would use it up. This dump leaves it unread.
+        return "item" if _holds_iterator(_ANYTHING.dump_python(item, warnings=False)) else digest(item)[:12]
+    except (InvalidValueError, ValueError, TypeError, RecursionError):
         return "item"
+
+
+def _holds_iterator(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_iterator, value.values()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_iterator, value))
+    return isinstance(value, Iterator)
 
 
 def require_settled(results: Iterable[Settled[T]]) -> list[Settled[T]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, Unpack, overload
 
@@ -40,6 +41,7 @@ class FlowCalls(FanOut):
         """
         listed = self._items(items)
         if fn is not None:
+            _require_takes_item(fn)
             return await self._fan_out([lane_name(item) for item in listed], lambda i: fn(listed[i]), options)
         begun: set[int] = set()
 
@@ -70,6 +72,19 @@ class FlowCalls(FanOut):
             else:
                 values.append(result.value)
         return values
+
+
+def _require_takes_item(fn: Callable[[Any], object]) -> None:
+    """Or every lane would fail alike, and `ctx.successes` would drop them all."""
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind(None)
+    except ValueError:  # a built-in such as `str` has no signature
+        pass
+    except TypeError as error:
+        raise UsageError(
+            f"parallel needs a function of one argument, the item: {error}.",
+            "Write `lambda item: ...`. A pair comes as one item.",
+        ) from None
 
 
 def _require_lanes(items: list[Any], *, limited: bool) -> None:
