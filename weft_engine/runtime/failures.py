@@ -23,7 +23,7 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-def _is_authors(frame: FrameType) -> bool:
+def is_authors(frame: FrameType) -> bool:
     return not _is_library(frame.f_globals.get("__name__", ""))
 
 
@@ -35,7 +35,7 @@ def calling_line() -> str | None:
     """The nearest line of the author's on the stack, as `file:line`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "drain":
-        if _is_authors(frame):
+        if is_authors(frame):
             return _place(frame, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -60,12 +60,13 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def summary(error: BaseException) -> str:
-    if isinstance(error, WeftError):
+    if isinstance(error, WeftError) and error.message:
         text = error.message
     elif isinstance(error, asyncio.CancelledError):
         text = "The workflow awaited a task that it had cancelled, and did not catch the CancelledError."
     else:
-        text = traceback.format_exception_only(error)[-1].strip()
+        # A workflow's module has another name at each load, and this text may become part of a prompt.
+        text = "".join(traceback.format_exception_only(error)).strip().removeprefix(f"{type(error).__module__}.")
     return shorten(printable(text), 4000)
 
 
@@ -78,7 +79,7 @@ def describe(error: BaseException) -> JsonObject:
         (frame, line)
         for level in dict.fromkeys((error, first))
         for frame, line in traceback.walk_tb(level.__traceback__)
-        if _is_authors(frame)
+        if is_authors(frame)
     ]
     known = first if isinstance(first, WeftError) else WeftError("")
     failed = sum(isinstance(item, StepError) for item in others)
@@ -98,6 +99,8 @@ def describe(error: BaseException) -> JsonObject:
 def _advice(error: BaseException, step: StepError | None) -> str:
     if step and not isinstance(error, UsageError):
         return "A resume runs the failed steps again and keeps all others."
+    if isinstance(error.__context__, StepError):
+        return "Correct the workflow, or pass retry_failed: a plain resume replays the step failure that it caught."
     if "'coroutine' object" in summary(error):
         return "An async function was called, and never awaited. Put `await` before the call, then resume."
     return "Correct the workflow, then resume: finished steps are kept."

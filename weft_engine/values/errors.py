@@ -8,12 +8,16 @@ from collections.abc import Iterable
 class WeftError(Exception):
     """Base of Weft's errors. `message` says what is wrong, `hint` what to do about it."""
 
+    # Workflow code raises these too: with any object for a text, or from a subclass with its own `__init__`.
+    message = ""
+    hint: str | None = None
+    step: str | None = None
+    where: str | None = None
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
-        self.message = message
-        self.hint = hint
-        self.step: str | None = None
-        self.where: str | None = None
+        self.message = str(message)
+        self.hint = None if hint is None else str(hint)
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
@@ -33,10 +37,12 @@ class StepError(WeftError):
     `code` is one of: failed, timeout, invalid_output, max_turns, denied.
     """
 
+    code = "failed"
+    record: int | None = None
+
     def __init__(self, message: str, hint: str | None = None, *, code: str = "failed") -> None:
         super().__init__(message, hint)
         self.code = code
-        self.record: int | None = None
 
 
 class HaltError(WeftError):

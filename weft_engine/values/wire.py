@@ -15,6 +15,8 @@ Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
 _DEEPEST = 100
+# JSON readers, the journal's among them, refuse a number of more than 4,300 digits.
+_MOST_BITS = 14_000
 
 
 def digest(value: Json) -> str:
@@ -50,6 +52,8 @@ def require_portable(value: object, path: str, depth: int = 0) -> None:
             raise _unportable(path, "text with a lone surrogate", "Remove or replace that character.")
     elif isinstance(value, float) and not math.isfinite(value):
         raise _unportable(path, str(value), "Use None or a string.")
+    elif isinstance(value, int) and value.bit_length() > _MOST_BITS:
+        raise _unportable(path, "a number with thousands of digits", "Use a string, such as its hex().")
     elif value is not None and not isinstance(value, int) and isinstance(value, Coroutine):
         value.close()
         raise InvalidValueError(f"{path} is {value!r}, which was never awaited.", "Put `await` before it.")
