@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import sys
 from collections import deque
 from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
+from weft_engine.runtime.failures import is_authors
 from weft_engine.runtime.lanes import LANE, Lane, current_lane
+from weft_engine.values.durations import LONGEST
 from weft_engine.values.errors import UsageError
 
 T = TypeVar("T")
@@ -90,6 +93,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return handle
 
     def time(self) -> float:
+        if is_authors(sys._getframe(1)):
+            raise UsageError("A workflow's loop has no clock.", "Use `await ctx.now()`, or `asyncio.timeout(delay)`.")
         return 0.0  # so a deadline is its own delay
 
     def call_at(
@@ -102,7 +107,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             if not timer.cancelled() and not handle.cancelled():
                 handle._run()
 
-        timer = self._timers[id(handle)] = self._sleep(max(0.0, when))
+        # `asyncio.sleep(math.inf)` is an idiom, and its deadline still has to be a date.
+        timer = self._timers[id(handle)] = self._sleep(min(max(0.0, when), LONGEST))
         timer.add_done_callback(fire)
         return handle
 

@@ -13,7 +13,7 @@ Duration: TypeAlias = str | timedelta
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd]) ?", re.ASCII)
 _WHOLE = re.compile(f"(?:{_PART.pattern})+", re.ASCII)
-_LONGEST = 3650 * 86400
+LONGEST = 3650 * 86400
 
 
 def seconds(duration: object, name: str = "duration") -> float:
@@ -27,7 +27,7 @@ def seconds(duration: object, name: str = "duration") -> float:
             f"{name} is {duration!r:.80}, which is not a duration.",
             'Write a number with its unit: "250ms", "30s", "10m", "2h" or "1d".',
         )
-    if not 0 <= total <= _LONGEST:
+    if not 0 <= total <= LONGEST:
         raise UsageError(f"{name} must be between zero and ten years, not {duration}.")
     return total
 
