@@ -51,6 +51,7 @@ class Parameters:
 
     def parse(self, given: Json) -> Arguments:
         """The validated arguments for a run's input."""
+        _ = self.returns  # an output type that cannot work is refused now, not once all is paid for
         fields = self._fields(given)
         reject_unknown("input field", fields, self._names, self._usage())
         if not self._names:

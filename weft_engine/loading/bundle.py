@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import ast
+import io
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from typing import TypeVar
 
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import digest, require_portable
+
+T = TypeVar("T")
 
 INLINE = "inline"
 
@@ -38,6 +42,11 @@ def file_name(module: str) -> str:
     return f"{module.replace('.', '/')}.py"
 
 
+def main_of(workflows: dict[str, T], stem: str) -> T:
+    """Children may stand beside their parent: it is the one named like the file, or else the last."""
+    return workflows.get(stem.replace("-", "_").replace(".", "_"), list(workflows.values())[-1])
+
+
 def from_file(path: Path) -> Bundle:
     return _gather(path.stem.replace(".", "_"), read_source(path), path.parent)
 
@@ -45,7 +54,8 @@ def from_file(path: Path) -> Bundle:
 def from_text(source: str, helpers: Path) -> Bundle:
     limits.require_within("source", len(source), limits.SOURCE, "Pass data as input, not in the source.")
     require_portable(source, "source")
-    return _gather(INLINE, decode_source(source.encode()), helpers)
+    # It is text already, so a `coding` line has no say. Only its line ends are made alike.
+    return _gather(INLINE, io.StringIO(source.removeprefix("\ufeff"), newline=None).read(), helpers)
 
 
 def read_source(path: Path) -> str:
@@ -65,10 +75,16 @@ def parse(text: str, name: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text, name)
     except SyntaxError as error:
-        line = f" `{error.text.strip()[:120]}`" if error.text else ""
-        raise UsageError(f"{name}:{error.lineno}: {error.msg}.{line}") from None
+        raise syntax_mistake(error, name) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{name} cannot be parsed: {error}.", "Is it Python, saved as UTF-8?") from None
+
+
+def syntax_mistake(error: SyntaxError, name: str) -> UsageError:
+    where = f"{name}:{error.lineno or 1}"
+    mistake = UsageError(f"{where}: {error.msg}." + (f" `{error.text.strip()[:120]}`" if error.text else ""))
+    mistake.where = where
+    return mistake
 
 
 def resolve_relative(importer: str, module: str | None, level: int) -> list[str] | None:

@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
+from weft_engine.authoring.ctx import Ctx
 from weft_engine.loading.bundle import Bundle, file_name
 from weft_engine.loading.rules import advice_on_module, advice_on_name
 from weft_engine.values.errors import UsageError
@@ -66,7 +67,7 @@ class _Inspector:
     def _is_async(self, callee: ast.expr) -> bool:
         root, *path = ast.unparse(callee).split(".")
         if root == "ctx" and path:
-            return all(map(str.isidentifier, path)) and path[0] not in _NOT_AWAITED
+            return all(map(str.isidentifier, path)) and hasattr(Ctx, path[0]) and path[0] not in _NOT_AWAITED
         return not path and self._definitions.get(root) == {ast.AsyncFunctionDef}
 
     def _import_problems(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[int, str]]:

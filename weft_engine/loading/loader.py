@@ -13,7 +13,7 @@ from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.loading import fence, inspection
-from weft_engine.loading.bundle import Bundle, file_name, parse, resolve_relative
+from weft_engine.loading.bundle import Bundle, file_name, main_of, parse, resolve_relative, syntax_mistake
 from weft_engine.loading.rules import advice_on_module
 from weft_engine.runtime.failures import describe
 from weft_engine.values.errors import UsageError
@@ -49,8 +49,7 @@ class Package:
                 f"{file_name(entry)} has no @workflow function.",
                 "Add `from weft_engine import Ctx, workflow`, and put @workflow on `async def name(ctx: Ctx)`.",
             )
-        # Children may stand beside their parent: it is the one named like the file, or else the last.
-        return own.get(entry.replace("-", "_"), list(own.values())[-1])
+        return main_of(own, entry)
 
     def close(self) -> None:
         for module in self._modules.values():
@@ -72,8 +71,11 @@ class Package:
             vars(module).update(__builtins__=self._builtins, __weft_source__=source)
             linecache.cache[path] = (len(files[source]), None, files[source].splitlines(keepends=True), path)
             tree = fence.GuardAttributes().visit(parse(files[source], file_name(source)))
-            with warnings.catch_warnings(action="ignore"):
-                code = compile(tree, path, "exec", dont_inherit=True)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    code = compile(tree, path, "exec", dont_inherit=True)
+            except SyntaxError as error:
+                raise syntax_mistake(error, file_name(source)) from None
             exec(code, vars(module))
         return module
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from weft_engine.config.places import Places, user_directory
-from weft_engine.loading.bundle import parse, read_source
+from weft_engine.loading.bundle import main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import printable
 
@@ -94,24 +94,28 @@ def _folded(name: str) -> str:
 
 
 def _read_listing(name: str, path: Path) -> Listing:
-    for node in parse(read_source(path), path.name).body:
-        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list)):
-            signature = node.args
-            unset = [None] * (len(signature.args) - len(signature.defaults))
-            pairs = zip(
-                [*signature.args, *signature.kwonlyargs],
-                [*unset, *signature.defaults, *signature.kw_defaults],
-                strict=True,
-            )
-            fields, required = {}, []
-            for parameter, default in list(pairs)[1:]:
-                fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
-                if default is None:
-                    required.append(parameter.arg)
-                else:
-                    fields[parameter.arg] += f" = {ast.unparse(default)}"
-            return Listing(name, printable(ast.get_docstring(node) or ""), fields, tuple(required))
-    raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
+    marked = {
+        node.name: node
+        for node in parse(read_source(path), path.name).body
+        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list))
+    }
+    if not marked:
+        raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
+    function = main_of(marked, path.stem)
+    signature = function.args
+    positional = [*signature.posonlyargs, *signature.args]
+    unset = [None] * (len(positional) - len(signature.defaults))
+    pairs = zip(
+        [*positional, *signature.kwonlyargs], [*unset, *signature.defaults, *signature.kw_defaults], strict=True
+    )
+    fields, required = {}, []
+    for parameter, default in list(pairs)[1:]:
+        fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
+        if default is None:
+            required.append(parameter.arg)
+        else:
+            fields[parameter.arg] += f" = {ast.unparse(default)}"
+    return Listing(name, printable(ast.get_docstring(function) or ""), fields, tuple(required))
 
 
 def _marks(decorator: ast.expr) -> bool:
