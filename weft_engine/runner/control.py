@@ -25,7 +25,8 @@ from weft_engine.values.wire import JsonObject
 LONGEST_MESSAGE = 64 * MIB
 LOG = "runner.log"
 
-_PATIENCE = 60.0
+# Under the minute after which most MCP clients give a call up, and with it the explanation.
+_PATIENCE = 45.0
 _MOST_LAUNCHES = 4
 _RETRY = 0.005
 
@@ -72,6 +73,7 @@ async def send(places: Places, run: FileRun, message: JsonObject) -> None:
     """Deliver `message` once, however often it has to be sent. Return when it is journaled."""
     message = {**message, "id": secrets.token_hex(8)}
     deadline, launches = time.monotonic() + _PATIENCE, 0
+    reached = False
     while time.monotonic() < deadline:
         if run.acquire():
             try:
@@ -81,6 +83,7 @@ async def send(places: Places, run: FileRun, message: JsonObject) -> None:
             finally:
                 run.release()
         async with connect(run) as connection:
+            reached = reached or connection is not None
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
                     reply = connection and await connection.ask(message)
@@ -91,6 +94,8 @@ async def send(places: Places, run: FileRun, message: JsonObject) -> None:
         if reply:
             return
         await asyncio.sleep(_RETRY)
+    if not reached:
+        raise _held_elsewhere(run)
     raise WeftError(
         f"Run {run.id} did not respond within {_PATIENCE:.0f}s, so this may or may not have reached it.",
         "Its code may be in an endless loop: weft.cancel stops it.",
@@ -102,7 +107,7 @@ async def stop(run: FileRun, grace: float) -> None:
     deadline = time.monotonic() + _PATIENCE
     while not run.acquire():
         if time.monotonic() > deadline:
-            raise WeftError(f"Run {run.id} is held by a program that uses Weft as a library.", "Stop it there.")
+            raise _held_elsewhere(run)
         async with connect(run) as connection:
             if connection:
                 try:
@@ -118,6 +123,12 @@ def last_words(run: FileRun) -> str:
         if lines := log.read().decode(errors="replace").strip().splitlines():
             return f"Its log ends: {lines[-1]}"
     return ""
+
+
+def _held_elsewhere(run: FileRun) -> WeftError:
+    return WeftError(
+        f"Run {run.id} is held by a program that uses Weft as a library.", "Wait for it, or stop it there."
+    )
 
 
 def _launch(places: Places, run: FileRun) -> None:

@@ -22,7 +22,7 @@ from weft_engine.runner import alarms
 from weft_engine.runner.control import LONGEST_MESSAGE
 from weft_engine.runtime.inbox import Sender, require_answerable
 from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import JsonObject, printable
+from weft_engine.values.wire import JsonObject, printable, shorten
 
 # How long a new runner waits for the message that it was started for.
 _FIRST_MESSAGE = 10.0
@@ -108,7 +108,7 @@ class Runner:
                 await asyncio.shield(self._run.execution.over)
         elif op == "wake":
             if self._journal.state.status == "waiting":
-                self._awake()
+                self._meet_deadline()
             elif self._run is None:
                 alarms.set_alarm(self._places, self._storage.id, None)
         else:
@@ -134,6 +134,15 @@ class Runner:
                 f"Run {self._storage.id} is running, and cannot take other code or options now.",
                 "Wait for it, or cancel it and resume: finished steps are kept.",
             )
+
+    def _meet_deadline(self) -> None:
+        """Nobody reads what the waker is told, so a refusal goes on record. The alarm stays, for another try."""
+        try:
+            self._awake()
+        except UsageError as error:
+            blocked = shorten(printable(f"It could not be woken at its deadline: {error}"), 1000)
+            if blocked != self._journal.state.blocked:
+                self._journal.append({"type": "run.waiting", "wakes_at": None, "sleeping": False, "blocked": blocked})
 
     def _awake(self) -> Run:
         if self._run is None:

@@ -56,6 +56,9 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
+    reply |= _abridged({name: reply[name] for name in ("workflow", "progress")}, 200)
+    if size(reply) <= room:
+        return reply
     if "output" in reply:
         output, reply["output"] = reply["output"], ""
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
