@@ -34,3 +34,15 @@ def test_a_list_that_is_called_ctx_need_not_be_awaited(chat):
 def test_an_output_type_that_cannot_be_a_schema_is_refused_before_the_first_step(chat):
     with pytest.raises(Refused, match="cannot be a schema"):
         chat.run(source("await ask(ctx, 'a', **say('a', usd=1))", before="class Plain: ...", returns="Plain"))
+
+
+def test_a_workflow_folder_that_cannot_be_read_is_not_taken_for_empty(project, chat):
+    (project.root / ".weft").mkdir()
+    (project.root / ".weft" / "workflows").symlink_to("workflows")  # unreadable even for root
+    with pytest.raises(Refused, match="workflows cannot be read"):
+        chat.call("run", workflow="review")
+
+
+def test_no_question_about_a_path_reaches_the_disk(chat):
+    reply = chat.run(source("path = Path('a') / 'b'\nreturn path.is_mount()", before="from pathlib import Path"))
+    assert "ctx.fs.stat" in reply["error"]["message"]

@@ -40,7 +40,7 @@ class Registry:
     def paths(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
         for folder in (self._places.workflows, user_directory() / "workflows", BUILT_IN):
-            for path in sorted(folder.glob("*.[pP][yY]")):
+            for path in _python_files(folder):
                 if not path.name.startswith(("_", ".")):
                     name = path.stem.replace("_", "-") if folder == BUILT_IN else path.stem
                     found.setdefault(printable(name), path)
@@ -87,6 +87,16 @@ class Registry:
         except (OSError, UsageError) as error:
             return Listing(name, "", error=printable(str(error)))
         return self._described[path][1]
+
+
+def _python_files(folder: Path) -> list[Path]:
+    """Not `glob`, which passes over an I/O error: a name would then mean another folder's workflow."""
+    try:
+        return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".py")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be read: {error.strerror}.") from None
 
 
 def _folded(name: str) -> str:

@@ -36,7 +36,7 @@ _ALLOWED_ROOTS = ("weft_engine", "urllib", "xml", "xml.etree")
 _PATH_METHODS = (
     "absolute chmod copy exists expanduser glob group hardlink_to is_dir is_file is_symlink iterdir lstat mkdir "
     "move open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile stat symlink_to "
-    "touch unlink walk write_bytes write_text"
+    "touch unlink walk write_bytes write_text is_block_device is_char_device is_fifo is_junction is_mount is_socket"
 )
 
 
