@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from weft_engine.config.places import Places, user_directory
-from weft_engine.loading.bundle import parse, read_source
+from weft_engine.loading.bundle import main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import printable
 
@@ -40,7 +40,7 @@ class Registry:
     def paths(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
         for folder in (self._places.workflows, user_directory() / "workflows", BUILT_IN):
-            for path in sorted(folder.glob("*.[pP][yY]")):
+            for path in _python_files(folder):
                 if not path.name.startswith(("_", ".")):
                     name = path.stem.replace("_", "-") if folder == BUILT_IN else path.stem
                     found.setdefault(printable(name), path)
@@ -89,29 +89,43 @@ class Registry:
         return self._described[path][1]
 
 
+def _python_files(folder: Path) -> list[Path]:
+    """Not `glob`, which passes over an I/O error: a name would then mean another folder's workflow."""
+    try:
+        return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".py")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be read: {error.strerror}.") from None
+
+
 def _folded(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
 def _read_listing(name: str, path: Path) -> Listing:
-    for node in parse(read_source(path), path.name).body:
-        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list)):
-            signature = node.args
-            unset = [None] * (len(signature.args) - len(signature.defaults))
-            pairs = zip(
-                [*signature.args, *signature.kwonlyargs],
-                [*unset, *signature.defaults, *signature.kw_defaults],
-                strict=True,
-            )
-            fields, required = {}, []
-            for parameter, default in list(pairs)[1:]:
-                fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
-                if default is None:
-                    required.append(parameter.arg)
-                else:
-                    fields[parameter.arg] += f" = {ast.unparse(default)}"
-            return Listing(name, printable(ast.get_docstring(node) or ""), fields, tuple(required))
-    raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
+    marked = {
+        node.name: node
+        for node in parse(read_source(path), path.name).body
+        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list))
+    }
+    if not marked:
+        raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
+    function = main_of(marked, path.stem)
+    signature = function.args
+    positional = [*signature.posonlyargs, *signature.args]
+    unset = [None] * (len(positional) - len(signature.defaults))
+    pairs = zip(
+        [*positional, *signature.kwonlyargs], [*unset, *signature.defaults, *signature.kw_defaults], strict=True
+    )
+    fields, required = {}, []
+    for parameter, default in list(pairs)[1:]:
+        fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
+        if default is None:
+            required.append(parameter.arg)
+        else:
+            fields[parameter.arg] += f" = {ast.unparse(default)}"
+    return Listing(name, printable(ast.get_docstring(function) or ""), fields, tuple(required))
 
 
 def _marks(decorator: ast.expr) -> bool:
