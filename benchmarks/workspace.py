@@ -29,7 +29,9 @@ from weft_engine.workspace.store import Store
 
 
 def git(directory, *arguments):
-    return subprocess.run(["git", "-C", directory, *arguments], capture_output=True, check=True, text=True).stdout
+    return subprocess.run(
+        ["git", "-C", directory, *arguments], capture_output=True, check=True, text=True
+    ).stdout
 
 
 def name(number):
@@ -43,7 +45,18 @@ def make_repository(root, size):
     (root / ".gitignore").write_text("*.log\n")
     git(root, "init")
     git(root, "add", ".")
-    git(root, "-c", "user.name=Ada", "-c", "user.email=ada@example.com", "-c", "gc.auto=0", "commit", "-qm", "Start")
+    git(
+        root,
+        "-c",
+        "user.name=Ada",
+        "-c",
+        "user.email=ada@example.com",
+        "-c",
+        "gc.auto=0",
+        "commit",
+        "-qm",
+        "Start",
+    )
     git(root, "gc")
 
 
@@ -91,7 +104,7 @@ def measure(root, size, rounds):
     timed("first tree hash", scan, store)
     pool = Pool(store, root.with_name("pool"))
     timed("first write step", warm_step, pool, name(1))
-    time.sleep(1)
+    time.sleep(3)  # a pool is warm once its files and directories are too old to be distrusted
     warm_step(pool, name(1))
     for number in range(rounds):
         path = name(1 + number * 397 % (size - 1))
@@ -118,12 +131,15 @@ def main(files, rounds):
         for label, own in times.items():
             spread = f"({min(own) * 1e3:.0f}-{max(own) * 1e3:.0f})" if len(own) > 1 else "(once)"
             print(f"  {label:22}{median(own) * 1e3:8.1f} ms  {spread}")
-        print(f"  warm is {median(times['fresh worktree']) / median(times['warm write step']):.1f}x as fast as fresh")
+        ratio = median(times["fresh worktree"]) / median(times["warm write step"])
+        print(f"  warm is {ratio:.1f}x as fast as fresh")
     print(f"Medians of {rounds} rounds on {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}.")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--files", type=int, nargs="+", default=[200, 20_000])
     parser.add_argument("--rounds", type=int, default=7)
     main(**vars(parser.parse_args()))

@@ -24,6 +24,8 @@ _SETTINGS = (
     "log.showSignature=false",
 )
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF_OPTS": ""}
+# Beyond this, matching pathspecs costs more than listing everything, and a command line may not hold them.
+MOST_PATHSPECS = 100
 _ESCAPE = re.compile(rb"\\(?:\\|x([0-9a-f]{2}))")
 
 # Options that make a diff the same whatever the user's settings say.
@@ -143,8 +145,13 @@ def unspell(path: str) -> bytes:
     return _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()) if found[1] else b"\\", path.encode())
 
 
+def native(path: str) -> str:
+    """A name from `spell` as the `os` module has it."""
+    return os.fsdecode(unspell(path))
+
+
 def on_disk(root: Path, path: str) -> Path:
-    return root / os.fsdecode(unspell(path))
+    return root / native(path)
 
 
 def nul_separated(paths: Iterable[str]) -> bytes:

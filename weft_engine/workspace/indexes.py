@@ -5,84 +5,95 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.values import limits
-from weft_engine.workspace.git import Git, GitError, nul_separated, on_disk
+from weft_engine.workspace.git import Git, GitError, nul_separated, unspell
 from weft_engine.workspace.paths import obstacle
 from weft_engine.workspace.store import Store
 
 T = TypeVar("T")
 
+# The bulk of a split index lies in a file that is seldom written. If that expires, `mending` starts afresh.
+_SPLIT = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=1.day.ago")
+
 
 @dataclass(frozen=True)
 class Sorting:
-    """Paths by what is there: files and links to record, those too large, and those that cannot be read."""
+    """Paths by what is there. `files` are the files and links to record: neither `large` nor `unreadable`."""
 
     files: set[str]
     large: set[str]
     unreadable: set[str]
+    directories: set[str]
 
 
 @dataclass(frozen=True)
 class Index:
-    """Only one thread or process may use a `file` at a time."""
+    """Only one thread or process may use a `file` at a time.
+
+    A `split` index is quicker to write, but cannot be copied to another repository.
+    """
 
     store: Store
     directory: Path
     file: Path
+    split: bool = False
 
     @property
     def git(self) -> Git:
-        return self.store.raw(self.directory, self.file)
+        git = self.store.raw(self.directory, self.file)
+        return replace(git, settings=(*git.settings, *_SPLIT)) if self.split else git
 
-    def names(self) -> set[str]:
-        return set(self.git.paths("ls-files", "-z"))
+    def names(self) -> bytes:
+        """The recorded paths, each followed by a NUL."""
+        return self.git.run("ls-files", "-z")
 
     def touched(self) -> set[str]:
         """The recorded paths that may differ on disk."""
         return set(self.git.paths("diff-files", "-z", "--name-only"))
 
-    def touched_beside(self, work: Callable[[], T]) -> tuple[set[str], T]:
-        """`touched`, and meanwhile `work`: each of them walks the whole directory."""
-        with ThreadPoolExecutor(1) as thread:
-            touched = thread.submit(self.touched)
-            result = work()
-            return touched.result(), result
-
     def sort(self, paths: Iterable[str]) -> Sorting:
-        """What is missing, or is no file, or lies behind a link, is in none of the sets."""
-        found = Sorting(set(), set(), set())
+        """What is missing, or is a pipe or the like, or lies behind a link, is in none of the sets."""
+        found = Sorting(set(), set(), set(), set())
         reachable: dict[str, bool] = {}
+        root = os.fsencode(self.directory) + b"/"  # a `Path` for each file would cost more than its `lstat`
         for path in paths:
-            parent, place = path.rpartition("/")[0], on_disk(self.directory, path)
+            parent, place = path.rpartition("/")[0], root + unspell(path)
             try:
                 if parent not in reachable:
                     reachable[parent] = obstacle(self.directory, path) is None
-                status = place.lstat()
+                status = os.lstat(place)
             except PermissionError:
                 found.unreadable.add(path)
                 continue
             except OSError:
                 continue
-            if reachable[parent] and stat.S_ISLNK(status.st_mode):
+            if not reachable[parent]:
+                continue
+            if stat.S_ISLNK(status.st_mode):
                 found.files.add(path)
-            elif reachable[parent] and stat.S_ISREG(status.st_mode):
+            elif stat.S_ISDIR(status.st_mode):
+                found.directories.add(path)
+            elif stat.S_ISREG(status.st_mode):
                 readable = found.large if status.st_size > limits.FILE else found.files
                 (readable if os.access(place, os.R_OK) else found.unreadable).add(path)
         return found
+
+    def add(self, files: Collection[str]) -> None:
+        """Read `files` from disk."""
+        if files:
+            # `--remove` is for a file that vanishes just now. Git inserts fastest in order.
+            options = ("--add", "--replace", "--remove", "-z", "--stdin")
+            self.git.run("update-index", *options, stdin=nul_separated(sorted(files)))
 
     def record(self, files: Collection[str], gone: Collection[str]) -> str:
         """The tree, once `files` are read from disk and `gone` is forgotten."""
         if gone:
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
-        if files:
-            # `--remove` is for a file that vanishes just now. Git inserts fastest in order.
-            options = ("--add", "--replace", "--remove", "-z", "--stdin")
-            self.git.run("update-index", *options, stdin=nul_separated(sorted(files)))
+        self.add(files)
         return self.git.line("write-tree")
 
     def mending(self, work: Callable[[], T]) -> T:

@@ -13,6 +13,7 @@ from typing import Literal
 
 from weft_engine.values.errors import JournalError
 from weft_engine.workspace.git import PLAIN_DIFF, as_text
+from weft_engine.workspace.overlap import both
 from weft_engine.workspace.store import Change, Store, blob
 
 _FORMAT = b"weft-patch 1"
@@ -73,14 +74,21 @@ class Patch:
 
 
 def between(store: Store, base: str, tree: str) -> Patch:
-    changes = store.changes(base, tree, renames=True)
-    contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
-    diff = store.raw().run("diff-tree", "-r", "--patch", *PLAIN_DIFF, base, tree) if changes else b""
+    def files() -> tuple[list[Change], dict[str, bytes]]:
+        changes = store.changes(base, tree, renames=True)
+        entries = (entry for change in changes for entry in (change.old, change.new) if entry)
+        return changes, store.read(map(blob, entries))
+
+    def text() -> tuple[bytes, list[str]]:
+        diff = store.raw().run("diff-tree", "-r", "--patch", *PLAIN_DIFF, base, tree)
+        return diff, store.raw().paths("diff-tree", "-r", "-z", "--numstat", "--find-renames", base, tree)
+
+    (changes, contents), (diff, counts) = both(files, text)
     header = {
         "base": base,
         "tree": tree,
         "changes": [asdict(change) for change in changes],
-        "stats": [asdict(row) for row in _stats(store, base, tree, changes)],
+        "stats": [asdict(row) for row in _stats(changes, counts)],
         "diff": len(diff),
         "blobs": {name: len(content) for name, content in contents.items()},
     }
@@ -96,10 +104,8 @@ def unpack(store: Store, patches: Iterable[Patch]) -> None:
         raise JournalError("A stored patch is damaged: its files do not match their hashes.", "Discard it.")
 
 
-def _stats(store: Store, base: str, tree: str, changes: list[Change]) -> Iterable[FileStats]:
-    if not changes:
-        return
-    fields = iter(store.raw().paths("diff-tree", "-r", "-z", "--numstat", "--find-renames", base, tree))
+def _stats(changes: list[Change], numstat: list[str]) -> Iterable[FileStats]:
+    fields = iter(numstat)
     for change in changes:
         added, removed, _ = next(fields).split("\t", 2)
         status: Literal["A", "M", "D", "R"] = "A" if not change.old else "M" if change.new else "D"

@@ -39,10 +39,12 @@ def obstacle(root: Path, path: str) -> str | None:
     return None
 
 
-def open_up(directory: Path | str) -> None:
-    """Tools leave read-only directories behind: Go's module cache, for one."""
-    if not os.access(directory, os.R_OK | os.W_OK | os.X_OK):
+def open_up(directory: Path | str) -> bool:
+    """Say whether it was closed. Tools leave read-only directories behind: Go's module cache, for one."""
+    closed = not os.access(directory, os.R_OK | os.W_OK | os.X_OK)
+    if closed:
         Path(directory).chmod(0o700)
+    return closed
 
 
 def remove(path: Path) -> None:

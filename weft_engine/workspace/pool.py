@@ -16,12 +16,15 @@ from pathlib import Path
 from weft_engine.values.disk import replace_file, sync_path
 from weft_engine.values.errors import StepError
 from weft_engine.values.wire import Json, digest
+from weft_engine.workspace.git import MOST_PATHSPECS
 from weft_engine.workspace.includes import copy_included, environments, included
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.notes import Notes
+from weft_engine.workspace.overlap import both
 from weft_engine.workspace.patches import Patch, between
 from weft_engine.workspace.paths import is_directory
-from weft_engine.workspace.resetting import build_repository, ignore_rules, reset_files
+from weft_engine.workspace.resetting import build_repository, ignore_rules, repository_files, reset_files
 from weft_engine.workspace.store import Store
 
 # Manifests count too, for projects that commit no lock file.
@@ -95,17 +98,19 @@ class Worktree:
     def capture(self, since: str | None = None) -> Capture:
         """The worktree's files as a patch against its base, or against the tree `since`."""
         store, copied = self._slot.pool.store, self._record().copied
-        with store.scratch() as scratch:
-            # On a copy, so that the slot's own index goes on describing the base.
-            index = replace(self._slot.index, file=scratch / "index")
-            shutil.copy2(self._slot.index.file, index.file)
-            touched, new = index.touched_beside(lambda: self._new_files(index))
-            touched, apart = touched.difference(copied), environments(new)
-            new = {path for path in new.difference(copied) if not path.startswith(apart)}
-            found = index.sort(touched | (new - included(store, new)))
-            files = found.files | (found.large & touched)
-            gone = touched - files - found.unreadable
-            tree = index.record(files, gone) if files or gone else self.base
+        index = self._slot.index
+        touched, new = both(index.touched, self._new_files)
+        touched, apart = touched.difference(copied), environments(new)
+        new = {path for path in new.difference(copied) if not path.startswith(apart)}
+        found = index.sort(touched | (new - included(store, new)))
+        files = found.files | (found.large & touched)
+        tree = self.base
+        if replaced := files | (touched - found.unreadable):
+            with store.scratch() as scratch:
+                # An index of the changes alone, so that the slot's own goes on describing the base.
+                changed = replace(index, file=scratch / "index")
+                changed.add(files)
+                tree = store.grafted(self.base, changed.git, gone=replaced)
         left_out = sorted({*apart, *(found.large - files), *found.unreadable})
         return Capture(between(store, since or self.base, tree), tuple(left_out))
 
@@ -125,20 +130,32 @@ class Worktree:
             raise StepError(f"The worktree {self.path} was released or removed.", "Run the step again.")
         return record
 
-    def _new_files(self, index: Index) -> set[str]:
+    def _new_files(self) -> set[str]:
+        index, places = self._slot.index, self._places_to_search()
+        if not places:
+            return set()
         rules = ("--exclude-per-directory=.gitignore", f"--exclude-from={self._slot.file('ignore')}")
         kept = (f"--exclude={pattern}" for pattern in self._slot.pool.keep)
-        listing = ("ls-files", "-z", "--others", *rules, *kept)
+        listing = ("ls-files", "-z", "--others", *rules, *kept, "--", *places)
         found = set(index.git.paths(*listing))
-        # Git stops at a repository that the agent made or cloned, until the index has a path inside it.
-        while nested := {path for path in found if path.endswith("/")}:
-            bait = {f"{path}.weft": f"100644 {index.store.write([b''])[0]}" for path in nested}
-            probe = replace(index, file=index.file.with_name("probe"))
-            if not probe.file.exists():
-                shutil.copy2(index.file, probe.file)
-            index.store.stage(probe.git, bait)
-            found = set(probe.git.paths(*listing)) - nested
+        with index.store.scratch() as scratch:
+            probe = replace(index, file=scratch / "index")
+            # Git stops at a repository that the agent made or cloned, until the index has a path inside it.
+            while nested := {path for path in found if path.endswith("/")}:
+                bait = {f"{path}.weft": f"100644 {index.store.write([b''])[0]}" for path in nested}
+                if not probe.file.exists():
+                    shutil.copy2(index.file, probe.file)
+                index.store.stage(probe.git, bait)
+                found = set(probe.git.paths(*listing)) - nested
         return found
+
+    def _places_to_search(self) -> list[str]:
+        """Pathspecs that cover every new file."""
+        if notes := Notes.load(self._slot.index.file):
+            strays = list(itertools.islice(notes.outline.strays(str(self.path)), MOST_PATHSPECS + 1))
+            if len(strays) <= MOST_PATHSPECS:
+                return [f":(literal){path}" for path in strays]
+        return ["."]
 
 
 @dataclass(frozen=True)
@@ -216,18 +233,23 @@ class Pool:
         index = slot.index
         if record.set_up and not self._still_set_up(index, record):
             record = replace(record, set_up=None)
-        self.store.pin("pool", tree, name=str(slot.number))
-        reset_files(index, tree, self.keep)
-        ignored = ignore_rules(self.store)
-        slot.file("ignore").write_bytes(ignored)
+        repository = reset_files(index, tree, self.keep, meanwhile=lambda: self._prepare(slot, tree))
         copied = copy_included(self.store, index.directory)
-        build_repository(index, tree, ignored + "".join(f"{pattern}\n" for pattern in self.keep).encode())
+        build_repository(index, repository)
         if record.owner:
             sync_path(index.file)
         wanted = self._setup_inputs(index)
         # A setup that is begun and never finished spoils the one before it.
         set_up = wanted if record.set_up == wanted else None
         slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
+
+    def _prepare(self, slot: _Slot, tree: str) -> dict[str, bytes]:
+        """The part of a reset that leaves the worktree alone. Gives the files for its `.git`."""
+        self.store.pin("pool", tree, name=str(slot.number))
+        ignored = ignore_rules(self.store)
+        slot.file("ignore").write_bytes(ignored)
+        kept = "".join(f"{pattern}\n" for pattern in self.keep).encode()
+        return repository_files(self.store, tree, ignored + kept)
 
     def _still_set_up(self, index: Index, record: _Record) -> bool:
         installed = (index.directory / name for name in (".", *record.installed))

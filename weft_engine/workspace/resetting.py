@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from wcmatch import glob
-
-from weft_engine.workspace.git import nul_separated
+from weft_engine.workspace.git import native, nul_separated
 from weft_engine.workspace.indexes import Index
-from weft_engine.workspace.paths import is_directory, open_up, remove
+from weft_engine.workspace.notes import Notes
+from weft_engine.workspace.overlap import both
+from weft_engine.workspace.paths import is_directory, remove
 from weft_engine.workspace.store import RAW_ATTRIBUTES, Store, parse_changes
+from weft_engine.workspace.sweeping import Outline, Sweep
+
+T = TypeVar("T")
 
 _BRANCH = b"refs/heads/weft-worktree"
 _CONFIG = b"""\
@@ -26,26 +30,52 @@ _CONFIG = b"""\
 """
 
 
-def reset_files(index: Index, tree: str, keep: Sequence[str]) -> None:
+def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callable[[], T]) -> T:
+    """`meanwhile` runs once the walk is over and a core is free. It may run twice."""
     if not is_directory(index.directory):
         remove(index.directory)
         index.directory.mkdir()
-    kept = glob.compile([_as_glob(pattern).encode() for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB)
+    return index.mending(lambda: _reset(index, tree, list(keep), meanwhile))
 
-    def reset() -> None:
-        # `read-tree --reset -u` would visit every file on one core; this costs little beyond what changed.
-        git = index.git
-        if not index.file.exists():
-            git.run("read-tree", tree)
-        elif changes := parse_changes(git.paths("diff-index", "--cached", "-z", "--raw", tree)):
-            index.store.stage(git, {change.path: change.old for change in changes})
-            git.run("write-tree")  # renews the index's cache of trees, which keeps the next diff quick
-        known = set(git.run("ls-files", "-z").split(b"\0"))
-        _sweep(os.fsencode(index.directory), b"", known, kept)
-        if touched := index.touched():
-            git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(sorted(touched)))
 
-    index.mending(reset)
+def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T]) -> T:
+    # `read-tree --reset -u` would visit every file on one core; this costs little beyond one walk.
+    if not index.file.exists():
+        index.git.run("read-tree", tree)
+
+    # The walk may read the index from before the changes or from after: they agree on every other path.
+    touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep))
+    changed, sweep = moved
+    if sweep.disturbed:
+        touched = index.touched()
+
+    def restore() -> None:
+        if stale := sorted(path for path in touched | changed if sweep.after.knows(native(path))):
+            index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(stale))
+        Notes(tree, keep, sweep.after).save(index.file)
+
+    return both(meanwhile, restore)[0]
+
+
+def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str], Sweep]:
+    """Make the index hold `tree`, and remove all else. Also gives the paths whose entries changed."""
+    notes = Notes.load(index.file)
+    if notes and notes.keep == keep:
+        changes, outline = index.store.changes(tree, notes.tree), notes.outline
+    else:
+        changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
+        outline = None
+    if changes:
+        index.store.stage(index.git, {change.path: change.old for change in changes})
+    if not outline or any(not (change.old and change.new) for change in changes):
+        known = sorted(os.fsdecode(index.names()).split("\0")[:-1])
+        outline = Outline(known, outline.tidy if outline else {})
+    for change in changes:
+        if not change.old:  # its file has just become a stray
+            outline.tidy.pop("".join(native(change.path).rpartition("/")[:2]), None)
+    sweep = Sweep(outline, keep)
+    sweep.visit(str(index.directory))
+    return {change.path for change in changes}, sweep
 
 
 def ignore_rules(store: Store) -> bytes:
@@ -57,13 +87,12 @@ def ignore_rules(store: Store) -> bytes:
     return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file())
 
 
-def build_repository(index: Index, tree: str, ignored: bytes) -> None:
-    """Give the worktree a new `.git`, for the agent alone: Weft never reads it.
+def repository_files(store: Store, tree: str, ignored: bytes) -> dict[str, bytes]:
+    """The content of a worktree's `.git`, which is for the agent alone: Weft never reads it.
 
     It borrows the user's objects and has copies of their refs. The user's uncommitted work is a commit on
     top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
     """
-    store = index.store
     refs = store.user.run(
         "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
     )
@@ -78,6 +107,10 @@ def build_repository(index: Index, tree: str, ignored: bytes) -> None:
     }
     if (shallow := store.home.parent / "shallow").exists():
         contents["shallow"] = shallow.read_bytes()
+    return contents
+
+
+def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:
     git_dir = index.directory / ".git"
     for name, content in contents.items():
         (git_dir / name).parent.mkdir(parents=True, exist_ok=True)
@@ -91,29 +124,3 @@ def _starting_commit(store: Store, tree: str) -> str:
     if head and head_tree == tree:
         return head
     return store.commit(tree, head, "Uncommitted work, as Weft found it")
-
-
-def _as_glob(pattern: str) -> str:
-    """As in `.gitignore`, a name without a slash inside it matches at any depth."""
-    name = pattern.rstrip("/")
-    return name.lstrip("/") if "/" in name else f"**/{name}"
-
-
-def _sweep(directory: bytes, prefix: bytes, known: set[bytes], kept: glob.WcMatcher[bytes]) -> bool:
-    """Remove all that is neither known nor kept, and say whether anything is left.
-
-    `git clean` would leave nested `.git` directories, sockets and whatever is read-only.
-    """
-    open_up(os.fsdecode(directory))
-    with os.scandir(directory) as listing:
-        entries = list(listing)
-    others = [e for e in entries if prefix + e.name not in known or e.is_dir(follow_symlinks=False)]
-    left = len(others) < len(entries)
-    for entry in others:
-        path = prefix + entry.name
-        spared = entry.name != b".git" and not entry.is_symlink()
-        if spared and (kept.match(path) or (entry.is_dir() and _sweep(entry.path, path + b"/", known, kept))):
-            left = True
-        else:
-            remove(Path(os.fsdecode(entry.path)))
-    return left

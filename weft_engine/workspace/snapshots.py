@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 
 from weft_engine.values.wire import digest, printable
-from weft_engine.workspace.git import Git, nul_separated, on_disk
+from weft_engine.workspace.git import Git, nul_separated, on_disk, spell
 from weft_engine.workspace.includes import environments, included
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.paths import obstacle
+from weft_engine.workspace.overlap import both
 from weft_engine.workspace.store import Store
 
 
@@ -28,7 +29,7 @@ class Snapshot:
 def scan(store: Store) -> Snapshot:
     """The live tree, unpinned: good for comparing, but `git gc` may take its content."""
     name = f"live-{digest(printable(str(store.root)))}"
-    index = Index(store, store.root, store.home / f"{name}.index")
+    index = Index(store, store.root, store.home / f"{name}.index", split=True)
     with Lock(store.home / f"{name}.lock"):
         return index.mending(lambda: _scan(index))
 
@@ -44,42 +45,55 @@ def changed_paths(store: Store, old: str, new: str) -> list[str]:
     return [change.path for change in store.changes(old, new)]
 
 
-def _scan(index: Index) -> Snapshot:
-    touched, (known, (tracked, untracked)) = index.touched_beside(
-        lambda: (index.names(), _listing(index, ""))
-    )
-    settled = known - touched
-    unsettled = list(tracked - settled)
-    for path in unsettled:
-        # A submodule counts as the files in it, so that agents see them.
-        if _is_submodule(index, path):
-            inner_tracked, inner_untracked = _listing(index, f"{path}/")
-            tracked |= inner_tracked
-            untracked |= inner_untracked
-            unsettled += inner_tracked - settled
-    apart = (*environments(untracked), *(path for path in untracked if path.endswith("/")))
-    untracked = {path for path in untracked if not path.startswith(apart)}
-    untracked -= included(index.store, untracked)
+@dataclass(frozen=True)
+class _Comparison:
+    """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
 
-    found = index.sort({*unsettled, *untracked})
+    unknown: frozenset[str]
+    spare: frozenset[str]
+    untracked: frozenset[str]
+
+
+def _scan(index: Index) -> Snapshot:
+    touched, listed = both(index.touched, lambda: both(lambda: _listing(index, ""), index.names))
+    rows, names = listed
+    listings = {"": rows}
+    while True:
+        paths = _compare(names, tuple(listings.items()))
+        apart = (*environments(paths.untracked), *(path for path in paths.untracked if path.endswith("/")))
+        untracked = {path for path in paths.untracked if not path.startswith(apart)}
+        untracked -= included(index.store, untracked)
+        found = index.sort(paths.unknown | (touched - paths.spare) | untracked)
+        # A submodule counts as the files in it, so that agents see them.
+        inner = {f"{path}/" for path in found.directories if _is_repository(index, path)} - listings.keys()
+        if not inner:
+            break
+        listings |= {prefix: _listing(index, prefix) for prefix in sorted(inner)}
     large = (found.large & untracked) | _filtered(index.store, found.large - untracked)
     files = (found.files | found.large) - large
-    tree = index.record(files - settled, gone=((settled - tracked) | touched) - files)
+    tree = index.record(files - (paths.spare - touched), gone=(paths.spare | touched) - files)
     return Snapshot(tree, tuple(sorted({*apart, *large, *found.unreadable})))
 
 
-def _listing(index: Index, prefix: str) -> tuple[set[str], set[str]]:
-    """The tracked and the untracked paths of the repository at `prefix`."""
+def _listing(index: Index, prefix: str) -> bytes:
+    """The tracked and the untracked paths of the repository at `prefix`, each after a tag."""
     git = Git(on_disk(index.directory, prefix))
-    rows = git.paths("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    return {prefix + row[2:] for row in rows if row[0] != "?"}, {
-        prefix + row[2:] for row in rows if row[0] == "?"
-    }
+    return git.run("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
 
 
-def _is_submodule(index: Index, path: str) -> bool:
-    place = on_disk(index.directory, path)
-    return os.path.lexists(place / ".git") and not obstacle(index.directory, f"{path}/.git")
+@lru_cache(maxsize=3)  # from one scan to the next, the names are mostly the same
+def _compare(names: bytes, listings: tuple[tuple[str, bytes], ...]) -> _Comparison:
+    tracked: set[str] = set()
+    untracked: set[str] = set()
+    for prefix, rows in listings:
+        for row in spell(rows).split("\0")[:-1]:
+            (untracked if row[0] == "?" else tracked).add(prefix + row[2:])
+    known = frozenset(spell(names).split("\0")[:-1])
+    return _Comparison(frozenset(tracked - known), known - tracked, frozenset(untracked))
+
+
+def _is_repository(index: Index, path: str) -> bool:
+    return os.path.lexists(on_disk(index.directory, path) / ".git")
 
 
 def _filtered(store: Store, paths: set[str]) -> set[str]:

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.values.disk import replace_file
-from weft_engine.workspace.git import Git, GitError, nul_separated, spell
+from weft_engine.workspace.git import Git, GitError, nul_separated, spell, unspell
 from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.paths import remove
+from weft_engine.workspace.trees import graft
 
 Entry: TypeAlias = str
 """A file's mode and content id, as in "100644 e69de29..."."""
@@ -148,10 +149,15 @@ class Store:
             return tree
         with self.scratch() as scratch:
             git = self.raw(index=scratch / "index")
-            git.run("read-tree", tree)
-            self.stage(git, edits)
-            # A partial clone lacks blobs that its trees name.
-            return git.line("write-tree", "--missing-ok")
+            self.stage(git, {path: entry for path, entry in edits.items() if entry})
+            return self.grafted(tree, git, [path for path, entry in edits.items() if not entry])
+
+    def grafted(self, tree: str, git: Git, gone: Iterable[str]) -> str:
+        """`tree` without the files `gone`, and with those in the index that `git` uses."""
+        result, objects = graft(git, self.algorithm, tree, [unspell(path) for path in gone])
+        # Newer gits would judge names that `tree` already had, which `write-tree` does not.
+        self._write(objects, "-t", "tree", "--literally")
+        return result
 
     def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
         """Put `edits` in the index that `git` uses."""
@@ -176,11 +182,15 @@ class Store:
         return contents
 
     def write(self, contents: Sequence[bytes]) -> list[str]:
+        return self._write(contents)
+
+    def _write(self, contents: Sequence[bytes], *options: str) -> list[str]:
         with self.scratch() as scratch:
             for number, content in enumerate(contents):
                 (scratch / str(number)).write_bytes(content)
             names = "".join(f"{number}\n" for number in range(len(contents))).encode()
-            return self.raw(scratch).run("hash-object", "-w", "--stdin-paths", stdin=names).decode().split()
+            ids = self.raw(scratch).run("hash-object", "-w", *options, "--stdin-paths", stdin=names)
+        return ids.decode().split()
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         return self.raw().line("commit-tree", "-m", message, *(("-p", parent) if parent else ()), tree)
