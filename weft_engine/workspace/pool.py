@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import re
 import shutil
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -27,10 +26,10 @@ from weft_engine.workspace.paths import is_directory
 from weft_engine.workspace.resetting import build_repository, ignore_rules, repository_files, reset_files
 from weft_engine.workspace.store import Store
 
-# Manifests count too, for projects that commit no lock file.
-_LOCK_FILE = re.compile(
-    r"(?:^|[/\t])(?:[^/]*(?:\.lockb?|\.lockfile|[-.]lock\.(?:json|yaml))|requirements[^/]*\.txt"
-    r"|go\.(?:sum|mod)|pyproject\.toml|package\.json|npm-shrinkwrap\.json)$"
+# Pathspecs, whose star also crosses directories. Manifests count too, for projects that commit no lock file.
+_LOCK_FILES = (
+    *("*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*.lock.json", "*-lock.yaml", "*.lock.yaml"),
+    *("*requirements*.txt", "*go.sum", "*go.mod", "*pyproject.toml", "*package.json", "*npm-shrinkwrap.json"),
 )
 
 
@@ -256,14 +255,13 @@ class Pool:
         if not all(map(is_directory, installed)):
             return False
         # Whoever changed a lock file may have installed from it. Installers also rewrite it unchanged.
-        touched = [f":(literal){path}" for path in index.mending(index.touched) if _LOCK_FILE.search(path)]
-        return not (touched and index.git.run("diff-files", "--patch", "--", *touched))
+        return not index.mending(lambda: index.git.run("diff-files", "--patch", "--", *_LOCK_FILES))
 
     def _setup_inputs(self, index: Index) -> str | None:
         if not self.setup:
             return None
-        rows = index.git.paths("ls-files", "-z", "--stage")
-        return digest([self.setup, self.keep, [row for row in rows if _LOCK_FILE.search(row)]])
+        rows = index.git.paths("ls-files", "-z", "--stage", "--", *_LOCK_FILES)
+        return digest([self.setup, self.keep, rows])
 
     def _worktree(self, slot: _Slot, lock: Lock | None, *, resumed: bool) -> Worktree:
         record = slot.load()
