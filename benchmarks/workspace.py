@@ -29,9 +29,7 @@ from weft_engine.workspace.store import Store
 
 
 def git(directory, *arguments):
-    return subprocess.run(
-        ["git", "-C", directory, *arguments], capture_output=True, check=True, text=True
-    ).stdout
+    return subprocess.run(["git", "-C", directory, *arguments], capture_output=True, check=True, text=True).stdout
 
 
 def name(number):
@@ -137,9 +135,7 @@ def main(files, rounds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--files", type=int, nargs="+", default=[200, 20_000])
     parser.add_argument("--rounds", type=int, default=7)
     main(**vars(parser.parse_args()))

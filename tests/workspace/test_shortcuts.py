@@ -141,9 +141,7 @@ def become(directory, tree):
 @settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 @given(old=TREES, new=TREES)
 def test_edited_and_captured_trees_are_those_that_git_would_write(tmp_path, old, new):
-    repo = (
-        Repo(tmp_path / "random") if (tmp_path / "random").exists() else Repo.create(tmp_path / "random", {})
-    )
+    repo = Repo(tmp_path / "random") if (tmp_path / "random").exists() else Repo.create(tmp_path / "random", {})
     become(repo.root, old)
     worktree = repo.lease()
     assert files(worktree.path) == old
