@@ -15,6 +15,11 @@ CHILD = """
         return [await ask(ctx, f"child {n}", key="a", **say("c")), await ctx.human.ask("Size?", schema=int)]
 """
 EVERY_STEP = """
+    fix = await edit(ctx, "fix", {"a.txt": "fixed", "b.txt": "too"})
+    await ctx.discard(await edit(ctx, "spare", {"c.txt": "unwanted"}))
+    await ctx.check("tests", exec=["test", "-e", "a.txt"], required=True, on=fix)
+    await ctx.integrate([fix])
+    await ctx.git.commit("Fix", patches=[fix])
     ctx.phase("Start")
     ctx.log("begun")
     seen = [await ctx.now(), await ctx.random(), await ctx.uuid(), await ctx.env.get("LANG")]
@@ -28,11 +33,6 @@ EVERY_STEP = """
     gate = await ctx.gate("Go on", risk="high")
     kid = await ctx.workflow(child(n=1), key="kid")
     await ctx.human.review(File("draft.md", mode="edit"), schema=int)
-    fix = await edit(ctx, "fix", {"a.txt": "fixed", "b.txt": "too"})
-    await ctx.discard(await edit(ctx, "spare", {"c.txt": "unwanted"}))
-    await ctx.check("tests", exec=["test", "-e", "a.txt"], required=True, on=fix)
-    await ctx.integrate([fix])
-    await ctx.git.commit("Fix", patches=[fix])
     return [ctx.all(lanes), lost, gate.approved, kid, await ctx.signal("n", int), ctx.budget.spent.usd >= 3]
 """
 CODE = source(EVERY_STEP, before=CHILD)
@@ -68,8 +68,8 @@ def assert_nothing_repeated(project, events):
     assert project.git("log", "--format=%s").count("Fix") == 1
 
 
-@pytest.mark.parametrize("tail", ["whole", "torn"])
-async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_path, tail):
+@pytest.mark.parametrize("share", range(4))
+async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_path, share):
     project.write({"draft.md": "first"})
     store = FileStore(tmp_path / "runs")
     first = await finish(project.engine(store=store), project, await project.engine(store=store).run(source=CODE))
@@ -85,10 +85,11 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         project.git("rev-list", "HEAD").split(),
     )
 
-    for position in range(1, len(lines)):
+    # Where the journal cannot tell whether an effect happened, a torn line stands for yes and none for no.
+    cuts = [(position, "torn") for position in range(1, len(lines))]
+    for position, tail in (cuts + [(position, "whole") for position in (command, edit, landing, commit)])[share::4]:
         torn = lines[position][: len(lines[position]) // 2] if tail == "torn" else b""
         (directory / "journal.jsonl").write_bytes(b"".join(lines[:position]) + torn)
-        # Where the journal cannot tell whether an effect happened, one pass says yes and the other no.
         happened = position + (tail == "torn")
         project.write(
             {"effects": "once\n" * (happened > command), "draft.md": "edited" if happened > edit else "first"}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.project import source
+from tests.support.project import line_of, source
 from weft_engine import UsageError
 
 COUNT = "await ctx.bash('echo x >> count')"
@@ -209,3 +209,23 @@ async def test_a_dry_run_foretells_the_resume_and_writes_nothing(project):
     ]
     assert {path: path.read_bytes() for path in project.directory(first).rglob("*") if path.is_file()} == files
     assert (await engine.resume(first.run_id, source=source(body.format("reworded")))).spent.usd == 15 + 2
+
+
+@pytest.mark.parametrize(
+    "step", ["ctx.agent('a', schema=Word, **say(7, usd=1))", "ctx.bash('echo >> count; echo 7', schema=Word)"]
+)
+async def test_a_validator_with_a_bug_does_not_cost_the_result(project, step):
+    before = "from typing import Annotated\nfrom pydantic import AfterValidator\nWord = Annotated[int, AfterValidator(lambda v: v.{}())]"
+    engine = project.engine()
+    failed = await engine.run(source=source(f"return await {step}", before=before.format("strip")))
+    done = await engine.resume(failed.run_id, source=source(f"return await {step}", before=before.format("bit_length")))
+    assert ("no attribute 'strip'" in failed.error.message, done.output) == (True, 3)
+    assert done.spent.usd + len(project.read("count") or "") == 1
+
+
+async def test_errors_name_todays_lines_after_only_comments_changed(engine):
+    code = source("await ctx.gate('Go')\nraise ValueError")
+    run_id = (await engine.run(source=code)).run_id
+    await engine.resume(run_id, source="#\n" * 50 + code)
+    failed = await engine.answer(run_id, "h1", {"approved": True})
+    assert failed.error.where == f"inline.py:{line_of(code, 'raise ValueError') + 50}"

@@ -180,3 +180,8 @@ def test_the_demo_runs_with_no_key_and_no_terminal(home):
         said in done.stdout
         for said in ("SCRIPTED", "→ weft.run", "Gate h1", "→ weft.answer", "2 != 3", "ends: return -(")
     )
+
+
+async def test_a_deadline_that_the_library_reached_is_met_too(project):
+    waiting = await project.engine().run(source=source("return (await ctx.gate('Go', timeout='300ms')).answered_by"))
+    assert until(lambda: project.events(waiting, "run.ended"))[0]["value"] == "timeout"

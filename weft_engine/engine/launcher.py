@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
@@ -183,7 +184,7 @@ class Launcher:
         load = partial(setup.programs.child, journal)
         host = Host(execution, setup.places, setup.config, router, trees, self._other_run, load)
         info = RunInfo(state.run_id, str(root), state.created["base_ref"], depth=0)
-        binding = Binding(host, info, journal.load(state.created["content"]))
+        binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
         run = Run(execution, program, setup.config)
 
         async def body() -> Json:

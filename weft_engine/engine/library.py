@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from weft_engine.authoring.definitions import Workflow, WorkflowCall
 from weft_engine.config.settings import Config
-from weft_engine.engine import offline
+from weft_engine.engine import alarms, offline
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.preview import Preview, preview
@@ -50,6 +50,8 @@ class Engine:
         places = locate(Path(cwd))
         self.store = FileStore(places.runs) if store is None else store
         self._launcher = Launcher(places, providers or {}, config, store=self.store)
+        # A runner could not go on with another store, other providers or another config.
+        self._wakeable = store is None and providers is None and config is None
         self._functions: dict[str, Workflow[..., Any]] = {}
         self._live: dict[str, _Attended] = {}
 
@@ -167,8 +169,14 @@ class Engine:
         self._functions.pop(storage.id, None)
         if run.program.bundle is None:
             self._functions[storage.id] = run.program.definition
-        self._live[storage.id] = attended = _Attended(run, lambda: self._live.pop(storage.id))
+        self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run))
         return attended
+
+    def _leave(self, run: Run) -> None:
+        del self._live[run.state.run_id]
+        if self._wakeable and run.program.bundle:
+            alarms.set_alarm(self._launcher.places, run.state.run_id, run.state.wakes_at)
+            alarms.ensure_waker(self._launcher.places.home)
 
     @staticmethod
     def _lock(storage: RunStorage) -> RunStorage:

@@ -32,9 +32,10 @@ class Program:
 
     def retention(self, journal: Journal) -> JsonObject:
         """The fields of an event that name this source, and hold it unless the journal already does."""
-        if self.bundle is None or self.digest in journal.state.sources:
-            return {"source": self.digest}
-        return {"source": self.digest, "value": {"entry": self.bundle.entry, "files": self.bundle.files}}
+        kept = self.bundle and {"entry": self.bundle.entry, "files": self.bundle.files}
+        # New comments leave the digest as it was, but move the lines that errors name.
+        known = kept is None or journal.load(journal.state.sources.get(self.digest)) == kept
+        return {"source": self.digest} | ({} if known else {"value": kept})
 
 
 class Programs:

@@ -49,7 +49,7 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
 
 def stored_summary(storage: RunStorage) -> JsonObject | None:
     """The summary in `state.json`, if the journal has not been touched since it was made."""
-    with suppress(ValueError, KeyError, TypeError):
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
         stored: JsonObject = from_json(storage.read_projection("state.json") or b"")
         if tuple(stored.pop("journal")) == storage.stamp():
             return stored

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
 from weft_engine.reports import changes
-from weft_engine.reports.status import pending_of, step_status
+from weft_engine.reports.status import UNCOUNTED, pending_of, step_status
 from weft_engine.reports.text import block, cost, counted, dollars, inline, json_text, value_block
 from weft_engine.reports.view import View, by_phase, total
 from weft_engine.values.durations import format_seconds, format_time
@@ -168,9 +168,9 @@ def _phases(view: View) -> Iterator[str]:
         return
     yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
     for phase, records in by_phase(view.steps).items():
-        counts = Counter(step_status(record, view.status) for record in records)
+        counts = Counter(step_status(record, view.status) for record in records if record.kind not in UNCOUNTED)
         steps, spent = ", ".join(f"{number} {status}" for status, number in counts.items()), total(records)
-        yield f"| {inline(phase or '(none)')} | {steps} | {spent.tokens:,} | {dollars(spent.usd)} |"
+        yield f"| {inline(phase or '(none)')} | {steps or 'none'} | {spent.tokens:,} | {dollars(spent.usd)} |"
 
 
 def _log(view: View) -> Iterator[str]:

@@ -15,7 +15,7 @@ from weft_engine.values.durations import format_time
 from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
-_UNCOUNTED = frozenset({"note", "workflow"})
+UNCOUNTED = frozenset({"note", "workflow"})
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def progress_of(state: RunState, status: Status) -> Progress:
     phase = None
     for record in state.current_steps():
         phase = record.phase or phase
-        if record.kind not in _UNCOUNTED:
+        if record.kind not in UNCOUNTED:
             counts[step_status(record, status)] += 1
     return Progress(phase, counts["done"], counts["running"], counts["failed"], len(state.current_marks("drop")))
 

@@ -30,8 +30,8 @@ def start(lock: int, mark: str, socket_directory: Path, home: Path) -> None:
 
 
 def main(session: str, mark: str, socket_directory: str, home: str, lock: str) -> None:
+    from weft_engine.engine.alarms import ensure_waker
     from weft_engine.processes.sweep import sweep
-    from weft_engine.runner.alarms import ensure_waker
 
     sweep(int(session), mark)
     Path(socket_directory, "control").unlink(missing_ok=True)

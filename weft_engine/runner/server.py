@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from weft_engine.config.places import Places
+from weft_engine.engine import alarms
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.run import Parked, Run
@@ -18,7 +19,6 @@ from weft_engine.journal.state import ENDED
 from weft_engine.journal.writer import Journal
 from weft_engine.providers.routing import adopt_environment
 from weft_engine.reports.projections import write_projections
-from weft_engine.runner import alarms
 from weft_engine.runner.control import LONGEST_MESSAGE
 from weft_engine.runtime.inbox import Sender, require_answerable
 from weft_engine.values.errors import UsageError, WeftError

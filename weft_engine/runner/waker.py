@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from weft_engine.engine.alarms import Alarm, pending_alarms, waker_lock
 from weft_engine.processes.environment import own_module
-from weft_engine.runner.alarms import Alarm, pending_alarms, waker_lock
 from weft_engine.values import disk
 
 # New alarms and a machine that has slept are both noticed within this time.

@@ -58,7 +58,7 @@ class Execution:
         self.parking = False
         self._halt: WeftError | None = None
         self._host = asyncio.get_running_loop()
-        # Done when the execution is over. It holds an error only if the journal has failed.
+        # Done when the execution is over. It holds an error only if its end could not be recorded.
         self.over: asyncio.Future[None] = self._host.create_future()
         self.asides = Asides(journal.state, self._start_aside)
         self.tree_mark = settings.tree_mark
@@ -106,7 +106,7 @@ class Execution:
             self._host.call_soon(self._advance)
 
     def cancel(self) -> None:
-        self._close({"status": "cancelled"})
+        self._close("cancelled")
 
     def park(self) -> None:
         """Leave the run as it stands, for another execution to take up."""
@@ -181,7 +181,7 @@ class Execution:
             if self._replaying:
                 self._go_live()
             if self.main.done() and self._may_complete():
-                self._close({"status": "complete", "value": self.main.result()})
+                self._close("complete", self.main.result())
                 return
             wanted, self.wanted = self.wanted, {}
             for ticket in wanted:
@@ -265,14 +265,13 @@ class Execution:
         self.journal.sync()
 
     def _fail(self, error: BaseException) -> None:
-        ended_by = [c.record for c in failures.causes(error) if isinstance(c, StepError) and c.record]
-        self._close({"status": "failed", "error": failures.describe(error), "ended_by": ended_by})
+        self._close("failed", error)
 
-    def _close(self, ending: JsonObject | None) -> None:
+    def _close(self, status: str | None, outcome: Any = None) -> None:
         if not self._closing:
-            self._closing = self._host.create_task(self._wind_down(ending))
+            self._closing = self._host.create_task(self._wind_down(status, outcome))
 
-    async def _wind_down(self, ending: JsonObject | None) -> None:
+    async def _wind_down(self, status: str | None, outcome: Any) -> None:
         """Stop what is in flight, and record that, before the final event."""
         for live in list(self._live):
             self._stop(live)
@@ -281,19 +280,23 @@ class Execution:
             for task in stubborn:
                 task.cancel()
         try:
-            await self._settings.tidy(ending["status"] if ending else None)
-            if ending is not None:
-                if ending["status"] == "failed":
-                    ending["ended_by"] += self.replay.undelivered_failures()
+            await self._settings.tidy(status)
+            if status:
                 self.replay.conclude()
-                self.journal.append({"type": "run.ended", **ending})
+                self.journal.append({"type": "run.ended", "status": status, **self._ending(outcome)})
             self.journal.sync()
-        except JournalError as error:
+        except Exception as error:  # whoever waits for the end must hear of it, whatever it is
             self._host.call_soon(self._dismantle, error)
         else:
             self._host.call_soon(self._dismantle, None)
 
-    def _dismantle(self, error: JournalError | None) -> None:
+    def _ending(self, outcome: Any) -> JsonObject:
+        if not isinstance(outcome, BaseException):
+            return {"value": outcome}
+        ended_by = [cause.record for cause in failures.causes(outcome) if isinstance(cause, StepError) and cause.record]
+        return {"error": failures.describe(outcome), "ended_by": ended_by + self.replay.undelivered_failures()}
+
+    def _dismantle(self, error: Exception | None) -> None:
         """Unwind the workflow's tasks. Their `finally` blocks run, but no step that they ask for."""
         if error:
             self.over.set_exception(error)

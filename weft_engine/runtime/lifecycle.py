@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from weft_engine.runtime.inbox import Inbox, Question
 from weft_engine.runtime.reads import ReadSets, differences
 from weft_engine.runtime.step import Ticket
 from weft_engine.values.budgets import Usage
-from weft_engine.values.errors import StepError
+from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
 
 # The loop's clock stands still while the machine sleeps, so a deadline is checked against the wall this often.
@@ -91,6 +91,26 @@ class LiveStep:
         """Add to the memo of its own record, or of another. A step that is continued finds it again."""
         self.journal.append({"type": "step.noted", "step": (on or self.record).id, "memo": memo})
 
+    @contextmanager
+    def judging(self, raw: Json) -> Iterator[None]:
+        """Around the author's validators. If one has a bug, the result is kept for the corrected one."""
+        try:
+            yield
+        except InvalidValueError:
+            raise
+        except Exception:
+            self.note(result=[raw])
+            raise
+
+    def kept(self) -> list[Json]:
+        """A result that an earlier try had in hand, if there is one and it is valid now."""
+        record, schema = self.ticket.record, self.ticket.step.schema
+        if record and schema and (kept := record.memo.get("result")):
+            with suppress(InvalidValueError):
+                schema.parse(kept[0])
+                return list(kept)
+        return []
+
     def remark(self, **memo: Json) -> None:
         """Add to `record.memo` when the step ends, at no cost of its own."""
         self._memo.update(memo)
@@ -137,6 +157,9 @@ class LiveStep:
     async def _settled_by_word(self) -> bool:
         """Put an effect that may have happened to someone. False means that it is to run."""
         ticket = self.ticket
+        if not ticket.step.repeatable and (kept := self.kept()):
+            self.finish(kept[0])
+            return True
         if ticket.record and (ticket.record.doubt or not ticket.step.repeatable):
             ticket.doubt = ticket.record.doubt or uncertain.INTERRUPTED
         if ticket.doubt is None:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from weft_engine.config.places import Places
-from weft_engine.engine import offline
+from weft_engine.engine import alarms, offline
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
@@ -20,7 +20,7 @@ from weft_engine.loading.registry import Listing, Registry
 from weft_engine.reports.projections import render_section, restore_projections
 from weft_engine.reports.status import observe, result_of
 from weft_engine.reports.view import View
-from weft_engine.runner import alarms, control
+from weft_engine.runner import control
 from weft_engine.runner.dry_run import dry_run
 from weft_engine.runtime.inbox import answer_object, require_answerable
 from weft_engine.service.caller import Caller

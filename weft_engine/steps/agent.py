@@ -89,6 +89,8 @@ class AgentStep(Step[AgentResult[T]]):
 
     async def converse(self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None]) -> Json:
         """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
+        if kept := live.kept():
+            return kept[0]
         observer = _Observer(live)
         observer.checkpoint()
         session_id = live.record.memo.get("session")
@@ -128,7 +130,8 @@ class AgentStep(Step[AgentResult[T]]):
                     if turn.problem:
                         raise InvalidValueError(turn.problem)
                     raw = self.schema.unbox(turn.output)
-                    self._accepted = raw, self.schema.parse(raw, "output")
+                    with live.judging(raw):
+                        self._accepted = raw, self.schema.parse(raw, "output")
                     return raw
                 except InvalidValueError as error:
                     live.attempted(error.message, value=_storable(turn.output))

@@ -76,10 +76,7 @@ class CommandStep(Step[Any]):
             raise StepError(f"{self.label} exited with {result.exit_code}. {complaint}".strip())
         if self.schema is None:
             return asdict(result)
-        try:
-            return parse_output(self.schema, result.stdout, "stdout")
-        except InvalidValueError as error:
-            raise StepError(f"{self.label}: {error.message}", code="invalid_output") from None
+        return accept_output(live, self.schema, result.stdout, "stdout")
 
     def decode(self, raw: Json, record: Record) -> Any:
         return CommandResult(**raw) if self.schema is None else self.schema.parse(raw, "stdout")
@@ -87,7 +84,7 @@ class CommandStep(Step[Any]):
     def assume_done(self, output: str) -> Json:
         if self.schema is None:
             return asdict(CommandResult(0, output, ""))
-        return parse_output(self.schema, output, "answer.output")
+        return vouched_output(self.schema, output)
 
 
 async def execute(
@@ -107,11 +104,22 @@ async def execute(
         raise StepError(f"{command} could not start: {error}.") from None
 
 
-def parse_output(schema: Schema[Any], text: str, name: str) -> Json:
-    """The JSON in `text`, once it is known to fit."""
+def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:
     try:
-        raw = from_json(text.removeprefix("\ufeff"))
+        with live.judging(raw := _json_in(text, name)):
+            schema.parse(raw, name)
+    except InvalidValueError as error:
+        raise StepError(f"{live.ticket.step.label}: {error.message}", code="invalid_output") from None
+    return raw
+
+
+def vouched_output(schema: Schema[Any], text: str) -> Json:
+    schema.parse(raw := _json_in(text, "answer.output"), "answer.output")
+    return raw
+
+
+def _json_in(text: str, name: str) -> Json:
+    try:
+        return from_json(text.removeprefix("\ufeff"))
     except ValueError as error:
         raise InvalidValueError(f"{name} is not JSON ({error}): {shorten(text, 200)!r}") from None
-    schema.parse(raw, name)
-    return raw

@@ -10,10 +10,10 @@ from weft_engine.config.settings import Config
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.command import parse_output
+from weft_engine.steps.command import accept_output, vouched_output
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.errors import StepError
 from weft_engine.values.results import Response
 from weft_engine.values.wire import Json, shorten
 
@@ -59,10 +59,7 @@ class FetchStep(Step[Any]):
             return asdict(response)
         if not 200 <= response.status < 300:
             raise StepError(f"{self.label} answered {response.status}: {shorten(response.body, 500)}")
-        try:
-            return parse_output(self.schema, response.body, "body")
-        except InvalidValueError as error:
-            raise StepError(f"{self.label}: {error.message}", code="invalid_output") from None
+        return accept_output(live, self.schema, response.body, "body")
 
     def decode(self, raw: Json, record: Record) -> Any:
         return Response(**raw) if self.schema is None else self.schema.parse(raw, "body")
@@ -70,7 +67,7 @@ class FetchStep(Step[Any]):
     def assume_done(self, output: str) -> Json:
         if self.schema is None:
             return asdict(Response(200, {}, output))
-        return parse_output(self.schema, output, "answer.output")
+        return vouched_output(self.schema, output)
 
     async def _follow(self, client: httpx2.AsyncClient) -> Response:
         asked = self._request

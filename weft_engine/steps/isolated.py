@@ -14,7 +14,7 @@ from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.agent import AgentStep, AgentTask
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values import patches as public
-from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.errors import StepError
 from weft_engine.values.git import DiffStats
 from weft_engine.values.results import AgentResult
 from weft_engine.values.wire import Json
@@ -89,12 +89,6 @@ class IsolatedAgentStep(AgentStep[T]):
         return await trees.lease(live, base.tree, owner)
 
     async def _work(self, live: LiveStep, worktree: Worktree) -> Json:
-        if paid := live.record.memo.get("result"):
-            try:
-                self.schema.parse(paid[0], "output")
-                return paid[0]
-            except InvalidValueError:
-                pass
         request = replace(self.request, cwd=str(worktree.path), write=self._placement.scope)
         return await self.converse(live, request, lambda raw: live.note(result=[raw]))
 
