@@ -9,7 +9,7 @@ from weft_engine.journal.memory import MemoryStore
 from weft_engine.providers.mock import MockProvider
 from weft_engine.reports.status import RunResult
 from weft_engine.values.budgets import Budget, Usage
-from weft_engine.values.errors import HaltError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.errors import HaltError, JournalError, StepError, UsageError, UsageLimitError, WeftError
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
 
@@ -38,6 +38,7 @@ __all__ = [
     "StepError",
     "Usage",
     "UsageError",
+    "UsageLimitError",
     "Wave",
     "WeftError",
     "agent",

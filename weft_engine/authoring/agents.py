@@ -11,6 +11,7 @@ from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice
 from weft_engine.providers.protocol import AgentRequest
+from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults
 from weft_engine.steps.agent import AgentStep, Patience
 from weft_engine.values import limits
@@ -18,7 +19,6 @@ from weft_engine.values.durations import seconds
 from weft_engine.values.errors import (
     StepError,
     UsageError,
-    reject_unknown,
     require_count,
     require_strings,
     require_text,
@@ -155,6 +155,8 @@ class AgentCalls(Handle):
             provider_options.get(route.name, {}),
         )
         route.provider.check(request)
+        if "provider_requirements" in chosen:
+            require_capabilities(route.name, route.provider, chosen["provider_requirements"])
         patience = Patience(
             seconds(chosen["timeout"], "timeout") if "timeout" in chosen else _TIMEOUT,
             require_count("retry", chosen.get("retry", 0), 0),
@@ -177,6 +179,7 @@ class AgentCalls(Handle):
             return {}
         if not isinstance(given, dict) or not all(isinstance(entry, dict) for entry in given.values()):
             raise UsageError('provider_options is keyed by provider: {"claude": {...}}.')
-        reject_unknown("provider", given, self._host.router.providers)
+        for name in given:
+            self._host.router.providers.get(name)
         options: dict[str, JsonObject] = plain(given, "provider_options")
         return options

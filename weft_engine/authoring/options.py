@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
+from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.values.durations import Duration
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.results import Effort, Risk
@@ -18,6 +19,7 @@ class AgentDefaults(TypedDict, total=False):
     model: str | None
     effort: Effort | None
     provider_options: Mapping[str, Mapping[str, Any]]
+    provider_requirements: ProviderRequirements
     max_turns: int
     on_max_turns: Literal["finalize", "fail"]
     timeout: Duration

@@ -23,8 +23,11 @@ from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.writer import Journal
+from weft_engine.loading.inspection import named_providers
 from weft_engine.providers import routing
+from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
+from weft_engine.providers.registry import Providers
 from weft_engine.runtime.execution import Execution, Settings
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.values import limits
@@ -40,7 +43,7 @@ from weft_engine.workspace.git import require_ref
 class _Setup:
     places: Places
     config: Config
-    providers: dict[str, Provider]
+    providers: Providers
     programs: Programs
 
 
@@ -65,7 +68,9 @@ class Launcher:
             base_ref = None if order.base_ref is None else require_ref("base_ref", order.base_ref)
             program = setup.programs.of_function(function) if function else _ordered(setup, order)
             arguments = program.definition.parameters.parse(given)
-            opening = _opening(setup, journal, program, budget)
+            for name, place in named_providers(program.bundle) if program.bundle else ():
+                routing.require_login(name, setup.providers, place)
+            opening = _opening(setup, journal, program, budget, order.client)
             journal.append(
                 {
                     "type": "run.created",
@@ -115,7 +120,7 @@ class Launcher:
     @contextmanager
     def _setup(self, places: Places) -> Iterator[_Setup]:
         config = self.config or load_config(places)
-        providers = routing.available(self.providers, config.providers)
+        providers = Providers(self.providers, config.providers)
         setup = _Setup(places, config, providers, Programs(places, providers))
         try:
             yield setup
@@ -141,7 +146,9 @@ class Launcher:
         resuming: bool = False,
     ) -> Run:
         state, root = journal.state, setup.places.root
-        settings = Settings(setup.config.concurrency, Fingerprints(root), SleepStep, self.alarm, resuming)
+        settings = Settings(
+            setup.config.concurrency, Fingerprints(root), SleepStep, self.alarm, setup.providers.aclose, resuming
+        )
         execution = Execution(journal, settings)
         execution.over.add_done_callback(lambda _: setup.programs.close())
         router = routing.Router(setup.providers, state.routing, state.environment)
@@ -172,10 +179,11 @@ def _budget(text: str | None, base: Budget) -> Budget:
     return base if text is None else Budget.parse(text).over(base)
 
 
-def _opening(setup: _Setup, journal: Journal, program: Program, budget: Budget) -> JsonObject:
+def _opening(
+    setup: _Setup, journal: Journal, program: Program, budget: Budget, client: str | None = None
+) -> JsonObject:
     config = setup.config
-    provider = config.provider or journal.state.routing.get("provider") or "claude"
-    reject_unknown("provider in the config", [provider], setup.providers)
+    configured = routing.Defaults(config.provider, config.model, config.effort)
     return {
         "workflow": program.name,
         "origin": program.origin,
@@ -183,8 +191,8 @@ def _opening(setup: _Setup, journal: Journal, program: Program, budget: Budget) 
         "cwd": printable(str(setup.places.root)),
         "home": printable(str(setup.places.home)),
         "budget": asdict(budget),
-        "routing": {"provider": provider, "model": config.model, "effort": config.effort},
-        "environment": routing.current_environment(),
+        "routing": routing.run_routing(setup.providers, configured, journal.state.routing.get("provider"), client),
+        "environment": current_environment([provider.account for provider in setup.providers.loaded.values()]),
     }
 
 

@@ -15,6 +15,8 @@ class StartOrder:
     input: Json = None
     budget: str | None = None
     base_ref: str | None = None
+    # The name of the MCP client that asks, whose vendor is preferred.
+    client: str | None = None
 
 
 @dataclass(frozen=True)

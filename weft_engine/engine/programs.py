@@ -14,7 +14,7 @@ from weft_engine.loading import bundle, inspection
 from weft_engine.loading.bundle import Bundle
 from weft_engine.loading.loader import Package
 from weft_engine.loading.registry import BUILT_IN, Registry
-from weft_engine.providers.protocol import Provider
+from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_known
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject, digest, printable
@@ -40,7 +40,7 @@ class Program:
 class Programs:
     """Loads the code of one execution, children included."""
 
-    def __init__(self, places: Places, providers: dict[str, Provider]) -> None:
+    def __init__(self, places: Places, providers: Providers) -> None:
         self._places = places
         self._providers = providers
         self._registry = Registry(places)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.trees import inside
 
@@ -20,17 +18,20 @@ def situation(request: AgentRequest) -> str:
     )
 
 
-def guide(root: str, name: str) -> str | None:
-    """The project's instructions in the file `name`, for a vendor that would not read it by itself."""
+def guides(root: str, *, reads_claude_md: bool = False) -> list[str]:
+    """The project's instructions, apart from those that the vendor reads by itself."""
+    claude, agents = _guide(root, "CLAUDE.md"), _guide(root, "AGENTS.md")
+    if reads_claude_md:
+        found = {} if claude and "@AGENTS.md" in claude else {"AGENTS.md": agents != claude and agents}
+    else:
+        found = {"AGENTS.md": agents, "CLAUDE.md": claude != agents and claude}
+    return [f"The project's instructions, from {name}:\n\n{text}" for name, text in found.items() if text]
+
+
+def _guide(root: str, name: str) -> str | None:
     path = inside(root, name)
     if path is None or not path.is_file():
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(_LONGEST_GUIDE).replace("\0", "")
-        more = f"\n[Read {name} for the rest.]" if file.read(1) else ""
-    return f"The project's instructions, from {name}:\n\n{text}{more}"
-
-
-def claude_guide_includes_agents_guide(root: str) -> bool:
-    claude, agents = Path(root, "CLAUDE.md"), Path(root, "AGENTS.md")
-    return claude.is_file() and agents.is_file() and (claude.samefile(agents) or b"@AGENTS.md" in claude.read_bytes())
+        return text + ("\n[Read the file for the rest.]" if file.read(1) else "")

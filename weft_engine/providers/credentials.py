@@ -1,13 +1,38 @@
-"""Keeping keys from the commands that agents run."""
+"""Whose account pays: recorded by name, restored on a wake, and kept from the commands that agents run."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+
+from weft_engine.providers.protocol import Account
+from weft_engine.values.wire import JsonObject
 
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
-def secret_names() -> list[str]:
+def secret_names(also: Iterable[str] = ()) -> list[str]:
     """The variables of this process that no agent's shell may see."""
-    return [name for name in os.environ if _SECRET.search(name)]
+    named = set(also)
+    return [name for name in os.environ if name in named or _SECRET.search(name)]
+
+
+def current_environment(accounts: list[Account]) -> JsonObject:
+    """Which credentials are set, never their values, and where the vendors keep their config."""
+    variables = list(dict.fromkeys(name for account in accounts for name in account.variables))
+    locations = ["PATH", *(name for account in accounts for name in account.locations)]
+    return {
+        "locations": {name: os.environ.get(name) for name in locations},
+        "credentials": [name for name in variables if os.environ.get(name)],
+        "unset": [name for name in variables if not os.environ.get(name)],
+    }
+
+
+def adopt_environment(recorded: JsonObject) -> None:
+    """Make this process use the run's own login, whoever woke it."""
+    for name, value in (dict.fromkeys(recorded["unset"]) | recorded["locations"]).items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

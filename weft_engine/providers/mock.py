@@ -7,9 +7,10 @@ import inspect
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from weft_engine.providers.protocol import AgentRequest, Observer, Turn
+from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn
+from weft_engine.providers.transcript import record
 from weft_engine.providers.trees import inside
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import seconds
@@ -19,9 +20,11 @@ from weft_engine.values.wire import JsonObject, plain
 _OPTIONS = ("value", "usd", "tokens", "delay", "files")
 
 
-class MockProvider:
+class MockProvider(Provider):
     """Answers from its fixtures, or else from the step's `provider_options={"mock": {...}}`."""
 
+    account = Account("mock")
+    capabilities = frozenset(get_args(Capability))  # it stands in for any provider
     scripted = True
 
     def __init__(self) -> None:
@@ -36,6 +39,12 @@ class MockProvider:
         _check(options)
         self._fixtures.append((key, {"value": value, **options}))
         return self
+
+    def has_credentials(self) -> bool:
+        return True
+
+    def priced(self, request: AgentRequest) -> bool:
+        return True
 
     def check(self, request: AgentRequest) -> None:
         _check(request.options)
@@ -108,6 +117,7 @@ class _Session:
 
     async def turn(self, message: str) -> Turn:
         script = self._script
+        record(self._observer, "user", message)
         _write(self._request.cwd, script.get("files", {}))
         if "delay" in script:
             await asyncio.sleep(seconds(script["delay"]))
@@ -118,4 +128,5 @@ class _Session:
             value = value(self._request)
             value = await value if inspect.isawaitable(value) else value
         value = plain(value, "The scripted value")
+        record(self._observer, "assistant", value)
         return Turn({"value": value} if self._request.boxed else value)

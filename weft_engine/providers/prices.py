@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
-import genai_prices
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from weft_engine.config.providers import Price
+from weft_engine.providers.protocol import Observer
 from weft_engine.values.budgets import Usage
 
 
-def price(usage: Usage, model: str, vendor: str) -> float | None:
-    """The list price in dollars of one request, if the model's price is known."""
-    counts = genai_prices.Usage(
-        input_tokens=usage.input + usage.cache_read + usage.cache_write,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        output_tokens=usage.output,
-    )
-    try:
-        return float(genai_prices.calc_price(counts, model, provider_id=vendor).total_price)
-    except LookupError:
-        return None
+@dataclass(frozen=True)
+class Prices:
+    """The user's own prices, over the list prices of `vendor`. An endpoint of the user's has no vendor."""
+
+    vendor: str | None
+    own: Mapping[str, Price]
+
+    def knows(self, model: str) -> bool:
+        return self.of(Usage(input=1), model) is not None
+
+    def of(self, usage: Usage, model: str) -> float | None:
+        """The price in dollars of one request, if it can be known."""
+        if price := self.own.get(model):
+            read, write = (price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))
+            cached = usage.cache_read * read + usage.cache_write * write
+            return (usage.input * price.input + usage.output * price.output + cached) / 1e6
+        if self.vendor is None:
+            return None
+        import genai_prices  # a quarter of a second, which a replay does not need
+
+        counts = genai_prices.Usage(
+            input_tokens=usage.input + usage.cache_read + usage.cache_write,
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            output_tokens=usage.output,
+        )
+        try:
+            return float(genai_prices.calc_price(counts, model, provider_id=self.vendor).total_price)
+        except LookupError:
+            return None
+
+    def charge(self, observer: Observer, usage: Usage, model: str) -> None:
+        """Charge one whole request whose `input` includes its cached tokens, as OpenAI counts."""
+        usage = replace(usage, input=max(0, usage.input - usage.cache_read - usage.cache_write))
+        usd = self.of(usage, model)
+        if usd is None:
+            observer.caveat(f"No price is known for {model}, so its tokens count as $0.")
+        observer.charge(replace(usage, usd=usd or 0.0), model)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from weft_engine.values.budgets import Usage
+from weft_engine.values.errors import reject_unknown, require_text
 from weft_engine.values.wire import Json, JsonObject
+
+Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,22 @@ class Turn:
     out_of_turns: bool = False
 
 
+OUT_OF_TURNS = Turn(problem="It used up its turns without a result.", out_of_turns=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """Who is paid, and what decides from whose account."""
+
+    # `other` never picks a provider of the same vendor.
+    vendor: str
+    # A run records which of these were set, and the values of `locations`, so that a wake keeps its login.
+    variables: tuple[str, ...] = ()
+    locations: tuple[str, ...] = ()
+    # How to log in.
+    login: str = ""
+
+
 class Observer(Protocol):
     """Hears what must be on record even if the turn never ends."""
 
@@ -53,6 +72,9 @@ class Observer(Protocol):
     def caveat(self, text: str) -> None:
         """A sentence for the report, on a way in which this step was weaker than usual."""
 
+    def transcript(self, entry: JsonObject) -> None:
+        """A message, tool call or tool result: `role` (user, assistant or tool), `text`, and perhaps `tool`."""
+
 
 class Session(Protocol):
     @property
@@ -62,15 +84,39 @@ class Session(Protocol):
     async def turn(self, message: str) -> Turn:
         """Raise `StepError` if this request cannot succeed, and `HaltError` if none could.
 
+        `UsageLimitError` is the `HaltError` that time cures. What `Observer.checkpoint` raises passes through.
         Cancelling it must stop the spending.
         """
 
 
 class Provider(Protocol):
+    """Subclass it to inherit the defaults."""
+
+    account: Account
+    capabilities: frozenset[Capability] = frozenset()
     # Whether its results are made up in advance. Reports say so.
-    scripted: bool
+    scripted: bool = False
+
+    def has_credentials(self) -> bool | None:
+        """None if that cannot be told without importing an SDK or starting a process."""
+        return None
+
+    def priced(self, request: AgentRequest) -> bool:
+        """Whether its charges for this request will be in dollars as well as tokens."""
+        return False
 
     def check(self, request: AgentRequest) -> None:
         """Raise `UsageError` for what this provider cannot honour. Nothing has been paid yet."""
+        require_text_options(self.account.vendor, request, ())
 
     def open(self, request: AgentRequest, observer: Observer) -> AbstractAsyncContextManager[Session]: ...
+
+    async def aclose(self) -> None:
+        """An execution is over: release what its steps shared. `open` may be called again afterwards."""
+        return
+
+
+def require_text_options(provider: str, request: AgentRequest, known: tuple[str, ...]) -> None:
+    reject_unknown(f"{provider} option", request.options, known)
+    for name, value in request.options.items():
+        require_text(f"The {provider} option {name}", value)

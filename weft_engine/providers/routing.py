@@ -1,33 +1,20 @@
-"""Which provider runs a step, and under which login."""
+"""Which provider runs a step."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from weft_engine.config.providers import ProviderSettings
-from weft_engine.providers.claude import ClaudeProvider
-from weft_engine.providers.mock import MockProvider
+from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
-from weft_engine.values.errors import reject_unknown
+from weft_engine.providers.registry import OTHER, Providers
+from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 
-OTHER = "other"
-
-# The variables that decide whose account pays. A run records which were set, never their values.
-_CREDENTIALS = {
-    "claude": (
-        "ANTHROPIC_API_KEY",
-        "ANTHROPIC_AUTH_TOKEN",
-        "ANTHROPIC_BASE_URL",
-        "CLAUDE_CODE_OAUTH_TOKEN",
-        "CLAUDE_CODE_USE_BEDROCK",
-        "CLAUDE_CODE_USE_FOUNDRY",
-        "CLAUDE_CODE_USE_VERTEX",
-    ),
-}
-_LOCATIONS = ("PATH", "CLAUDE_CONFIG_DIR")
+# They run only the steps that are sent to them by name.
+_NEVER_CHOSEN = ("mock", "host")
+# An MCP client's name begins with that of its vendor's provider.
+_CLIENTS = ("claude", "codex")
 
 
 @dataclass(frozen=True)
@@ -40,14 +27,6 @@ class Route:
     same_vendor: bool = False
     # Credentials that the run began with, and this process lacks.
     missing: tuple[str, ...] = ()
-
-
-def available(extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> dict[str, Provider]:
-    return {"claude": ClaudeProvider(settings.get("claude")), "mock": MockProvider(), **extra}
-
-
-def require_known(name: str, providers: Mapping[str, Provider]) -> None:
-    reject_unknown("provider", [name], [*providers, OTHER])
 
 
 @dataclass(frozen=True)
@@ -68,10 +47,43 @@ class Defaults:
         )
 
 
+def require_known(name: str, providers: Providers) -> None:
+    if name != OTHER:
+        providers.get(name)
+
+
+def require_login(name: str, providers: Providers, place: str) -> None:
+    """Refuse a provider that is sure to have no credentials."""
+    if name != OTHER and (provider := providers.get(name)).has_credentials() is False:
+        raise UsageError(f"{place}: The provider {name} has no login or key.", provider.account.login)
+
+
+def run_routing(providers: Providers, configured: Defaults, earlier: str | None, client: str | None) -> JsonObject:
+    """The choices that a run records when it starts, so that no wake makes them differently."""
+    answers = {name: p.has_credentials() for name, p in providers.loaded.items() if name not in _NEVER_CHOSEN}
+    sure = [name for name, answer in answers.items() if answer]
+    possible = sure + [name for name, answer in answers.items() if answer is None]
+    name = configured.provider
+    if name is None:
+        calling = [name for name in _CLIENTS if name in possible and (client or "").lower().startswith(name)]
+        name = _owner(providers, configured.model, earlier or next(iter(calling + possible), "claude"), sure)
+    providers.get(name, "provider in the config")
+    return {"provider": name, "model": configured.model, "effort": configured.effort, "logged_in": sure}
+
+
+def _owner(providers: Providers, model: str | None, inherited: str, logged_in: list[str]) -> str:
+    """Who runs a model that was named without a provider."""
+    if not is_foreign(model, providers.get(inherited).account.vendor):
+        return inherited
+    owners = (name for name in logged_in if providers.get(name).account.vendor == vendor_of(model))
+    return next(owners, inherited)
+
+
 class Router:
-    def __init__(self, providers: Mapping[str, Provider], routing: JsonObject, environment: JsonObject) -> None:
+    def __init__(self, providers: Providers, routing: JsonObject, environment: JsonObject) -> None:
         self.providers = providers
-        self._defaults = Defaults(**routing)
+        self._defaults = Defaults(routing["provider"], routing["model"], routing["effort"])
+        self._logged_in: list[str] = routing["logged_in"]
         self._routes: dict[tuple[Defaults, ...], Route] = {}
         self._missing = [name for name in environment["credentials"] if not os.environ.get(name)]
 
@@ -83,30 +95,24 @@ class Router:
 
     def _choose(self, levels: tuple[Defaults, ...]) -> Route:
         chosen, same_vendor = self._defaults, False
+        name = usual = str(chosen.provider)
         for level in levels:
-            if level.provider:
-                require_known(level.provider, self.providers)
-                same_vendor = level.provider == OTHER
-            other = replace(level, provider=self._defaults.provider)
-            chosen = (other if level.provider == OTHER else level).over(chosen)
-        assert chosen.provider is not None
-        missing = tuple(name for name in self._missing if name in _CREDENTIALS.get(chosen.provider, ()))
-        provider = self.providers[chosen.provider]
-        return Route(chosen.provider, provider, chosen.model, chosen.effort, same_vendor, missing)
+            if level.provider == OTHER:
+                name = self._other_than(usual)
+                same_vendor = name == usual
+            elif level.provider or name != _owner(self.providers, level.model, name, self._logged_in):
+                name = usual = level.provider or _owner(self.providers, level.model, name, self._logged_in)
+                same_vendor = False
+            chosen = replace(level, provider=name).over(chosen)
+        provider = self.providers.get(name)
+        model = chosen.model or self.providers.settings(name).model
+        reject_foreign(model, provider.account.vendor, name)
+        missing = tuple(variable for variable in self._missing if variable in provider.account.variables)
+        return Route(name, provider, model, chosen.effort, same_vendor, missing)
 
-
-def current_environment() -> JsonObject:
-    return {
-        "locations": {name: os.environ.get(name) for name in _LOCATIONS},
-        "credentials": [name for names in _CREDENTIALS.values() for name in names if os.environ.get(name)],
-    }
-
-
-def adopt_environment(recorded: JsonObject) -> None:
-    """Make this process use the run's own login, whoever woke it."""
-    unwanted = {name: None for names in _CREDENTIALS.values() for name in names}
-    for name, value in (unwanted | recorded["locations"]).items():
-        if value is not None:
-            os.environ[name] = value
-        elif name not in recorded["credentials"]:
-            os.environ.pop(name, None)
+    def _other_than(self, usual: str) -> str:
+        provider = self.providers.get(usual)
+        if provider.scripted:  # a rehearsal must not start to pay
+            return usual
+        vendor = provider.account.vendor
+        return next((name for name in self._logged_in if self.providers.get(name).account.vendor != vendor), usual)

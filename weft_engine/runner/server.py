@@ -16,7 +16,7 @@ from weft_engine.engine.run import Parked, Run
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.writer import Journal
-from weft_engine.providers.routing import adopt_environment
+from weft_engine.providers.credentials import adopt_environment
 from weft_engine.reports.projections import write_projections
 from weft_engine.runner import alarms
 from weft_engine.runner.control import LONGEST_MESSAGE

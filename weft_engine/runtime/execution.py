@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -34,6 +34,8 @@ class Settings:
     timer: Callable[[float], Step[None]]
     # Told the earliest deadline before the run is recorded as waiting.
     alarm: Callable[[float | None], None]
+    # Awaited once no step runs any more, to end what the steps shared.
+    release: Callable[[], Awaitable[None]]
     resuming: bool = False
 
 
@@ -55,6 +57,7 @@ class Execution:
         # Done when the execution is over. It holds an error only if the journal has failed.
         self.over: asyncio.Future[None] = self._host.create_future()
         self._alarm = settings.alarm
+        self._release = settings.release
         self._root = RunScope("", journal.state.source)
         self._live: dict[LiveStep, asyncio.Task[None]] = {}
         self._waits: dict[LiveStep, Wait] = {}
@@ -232,6 +235,7 @@ class Execution:
             _, stubborn = await asyncio.wait(self._live.values(), timeout=_STOP_GRACE)
             for task in stubborn:
                 task.cancel()
+        await self._release()
         try:
             if ending is not None:
                 if ending["status"] == "failed":

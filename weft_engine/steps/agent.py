@@ -16,7 +16,7 @@ from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, InvalidValueError, StepError
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import Schema
-from weft_engine.values.wire import Json, printable, require_portable
+from weft_engine.values.wire import Json, JsonObject, printable, require_portable
 
 T = TypeVar("T")
 
@@ -133,6 +133,7 @@ class AgentStep(Step[AgentResult[T]]):
 class _Observer:
     def __init__(self, live: LiveStep) -> None:
         self._live = live
+        self.entries: list[JsonObject] = []
 
     async def session(self, session_id: str) -> None:
         self._live.note(session=session_id)
@@ -143,6 +144,9 @@ class _Observer:
 
     def caveat(self, text: str) -> None:
         self._live.remark(caveat=text)
+
+    def transcript(self, entry: JsonObject) -> None:
+        self.entries.append(entry)
 
     def checkpoint(self) -> None:
         state = self._live.journal.state

@@ -46,6 +46,14 @@ class HaltError(WeftError):
     """
 
 
+class UsageLimitError(HaltError):
+    """A vendor's usage or rate limit is reached. `resets_at` is in seconds since the epoch, if it is known."""
+
+    def __init__(self, message: str, hint: str | None = None, *, resets_at: float | None = None) -> None:
+        super().__init__(message, hint)
+        self.resets_at = resets_at
+
+
 class JournalError(WeftError):
     """A run's stored record cannot be read or written."""
 

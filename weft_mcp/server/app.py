@@ -51,21 +51,20 @@ class Handlers:
         caller = self._caller(context)
         try:
             reject_unknown("tool", [params.name], SPECS)
-            reply = await self._call(
-                caller, params.name, SPECS[params.name].arguments(params.name, params.arguments or {})
-            )
+            arguments = SPECS[params.name].arguments(params.name, params.arguments or {})
+            reply = await self._call(caller, _client(context), params.name, arguments)
         except WeftError as error:
             text = printable(str(error))[: caller.room // 2]
             return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
         text = json.dumps(reply, ensure_ascii=False)
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], structured_content=reply)
 
-    async def _call(self, caller: Caller, tool: str, arguments: JsonObject) -> JsonObject:
+    async def _call(self, caller: Caller, client: str, tool: str, arguments: JsonObject) -> JsonObject:
         service = self._service
         match tool:
             case "weft.run":
                 wait = arguments.pop("wait", None)
-                return await service.run(caller, StartOrder(**arguments), wait)
+                return await service.run(caller, StartOrder(**arguments, client=client or None), wait)
             case "weft.wait":
                 return await service.wait(caller, **arguments)
             case "weft.answer":
@@ -88,8 +87,7 @@ class Handlers:
                 return {"text": explain(arguments.get("topic"))}
 
     def _caller(self, context: Context) -> Caller:
-        client = context.session.client_params
-        tolerance = tolerance_of(client.client_info.name if client else "", context.protocol_version)
+        tolerance = tolerance_of(_client(context), context.protocol_version)
         ticks = count(1)  # the protocol wants a rising number, and nobody knows a workflow's total
 
         async def tell(progress: Progress) -> None:
@@ -99,6 +97,11 @@ class Handlers:
             await context.session.report_progress(next(ticks), message=phase + counts + failed)
 
         return Caller("assistant", "mcp", tolerance.seconds, tolerance.reply_bytes, self._shown, tell)
+
+
+def _client(context: Context) -> str:
+    params = context.session.client_params
+    return params.client_info.name if params else ""
 
 
 def serve() -> None:

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from importlib import import_module
 
 from weft_engine.config.providers import ProviderSettings
-from weft_engine.providers.protocol import AgentRequest, Observer, Session
-from weft_engine.values.errors import reject_unknown, require_text
+from weft_engine.providers.claude import account
+from weft_engine.providers.imports import load
+from weft_engine.providers.models import reject_foreign, vendor_of
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
 
-_OPTIONS = ("system_prompt", "fallback_model")
 
+class ClaudeProvider(Provider):
+    """`keys` names variables to hide from the shell, besides those that look like secrets."""
 
-class ClaudeProvider:
-    scripted = False
+    account = account.ACCOUNT
+    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
 
-    def __init__(self, settings: ProviderSettings | None = None) -> None:
+    def __init__(self, settings: ProviderSettings | None = None, keys: Sequence[str] = ()) -> None:
         self._settings = settings or ProviderSettings()
+        self._keys = keys
+        self._prices = Prices("anthropic", self._settings.prices)
+
+    def has_credentials(self) -> bool | None:
+        return account.has_credentials()
+
+    def priced(self, request: AgentRequest) -> bool:
+        """Claude Code reports the cost of its own models, aliases and the default included."""
+        return request.model is None or vendor_of(request.model) == "anthropic" or self._prices.knows(request.model)
 
     def check(self, request: AgentRequest) -> None:
-        reject_unknown("claude option", request.options, _OPTIONS)
-        for name, value in request.options.items():
-            require_text(f"The claude option {name}", value)
+        require_text_options("claude", request, ("system_prompt", "fallback_model"))
+        reject_foreign(request.options.get("fallback_model"), "anthropic", "claude")
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
-        # The SDK takes most of a second to import: not on a replay, and not while answers wait on the loop.
-        module = await asyncio.to_thread(import_module, "weft_engine.providers.claude.session")
-        session = module.ClaudeSession(request, observer, self._settings)
+        module = await load("weft_engine.providers.claude.session")
+        session = module.ClaudeSession(request, observer, self._prices)
         try:
-            await session.connect()
+            await session.connect(self._settings.sandbox, self._keys)
             yield session
         finally:
             await session.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -10,7 +11,7 @@ from claude_agent_sdk import ClaudeAgentOptions, PermissionResult, PermissionRes
 
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
-from weft_engine.providers.projection import project
+from weft_engine.providers.projection import ANTHROPIC, Projection
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.trees import inside
 from weft_engine.values import limits
@@ -47,7 +48,7 @@ _ENDING = "End by calling StructuredOutput once, with your whole result."
 _LONGEST_SCHEMA = 120 * 1024
 
 
-def options_for(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
+def options_for(request: AgentRequest, shell: Shell, keys: Sequence[str]) -> ClaudeAgentOptions:
     options = _reading(request, shell)
     if request.write is None:
         return options
@@ -66,16 +67,15 @@ def options_for(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
         permission_mode="default",
         can_use_tool=decide,
-        sandbox=sandbox.settings(request.cwd) if shell == "sandboxed" else None,
+        sandbox=sandbox.settings(request.cwd, keys) if shell == "sandboxed" else None,
     )
 
 
 def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
-    schema = project(request.schema)
+    schema = Projection(request.schema, ANTHROPIC).schema
     limits.require_within("The schema", len(json.dumps(schema)), _LONGEST_SCHEMA, "Split the step.")
     additions = [briefing.situation(request), _SHELLS[shell], _ENDING, request.options.get("system_prompt")]
-    if not briefing.claude_guide_includes_agents_guide(request.cwd):
-        additions.append(briefing.guide(request.cwd, "AGENTS.md"))
+    additions += briefing.guides(request.cwd, reads_claude_md=True)
     return ClaudeAgentOptions(
         cwd=request.cwd,
         model=request.model,

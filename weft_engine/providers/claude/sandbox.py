@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,7 @@ def _refusal(bubblewrap: str) -> str | None:
     return f"bubblewrap cannot run: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
 
 
-def settings(cwd: str) -> SandboxSettings:
+def settings(cwd: str, keys: Sequence[str]) -> SandboxSettings:
     return {
         "enabled": True,
         "failIfUnavailable": True,  # or commands would run without it
@@ -44,7 +45,7 @@ def settings(cwd: str) -> SandboxSettings:
         "allowUnsandboxedCommands": False,
         "network": {"allowedDomains": [], "strictAllowlist": True, "allowAllUnixSockets": False},
         "filesystem": {"denyWrite": [str(Path(cwd, ".git"))]},
-        "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secret_names()]},
+        "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secret_names(keys)]},
     }
 
 

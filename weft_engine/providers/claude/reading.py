@@ -1,0 +1,91 @@
+"""What the messages of one turn of Claude Code mean."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from claude_agent_sdk import (
+    AssistantMessage,
+    Message,
+    RateLimitEvent,
+    ResultMessage,
+    SystemMessage,
+    TextBlock,
+    ToolResultBlock,
+    ToolUseBlock,
+    UserMessage,
+)
+
+from weft_engine.providers.claude.account import FAILURES
+from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn
+from weft_engine.providers.transcript import record
+from weft_engine.values.errors import StepError
+
+_STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
+_LONGEST_WAIT = 10.0
+
+
+class Reading:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._tools: dict[str, str] = {}
+        self._offered: Any = None
+        self._refusal: str | None = None
+        self._resets_at: float | None = None
+
+    def take(self, message: Message) -> None:
+        """Raise if the turn must not go on."""
+        if isinstance(message, AssistantMessage):
+            self._refusal = message.error
+            self._said(message)
+        elif isinstance(message, UserMessage):
+            self._answered(message)
+            if self._offered is None:
+                self._observer.checkpoint()  # a tool has answered, so another request is next
+        elif isinstance(message, RateLimitEvent) and message.rate_limit_info.status == "rejected":
+            self._resets_at = message.rate_limit_info.resets_at
+        elif isinstance(message, SystemMessage) and message.subtype == "api_retry":
+            self._refuse_to_wait(message.data)
+
+    def outcome(self, result: ResultMessage) -> Turn:
+        """The subtype is no guide: prose and API errors both come as "success"."""
+        if result.structured_output is not None:
+            return Turn(result.structured_output)
+        if result.subtype == "error_max_turns" and self._offered is None:
+            return OUT_OF_TURNS
+        if result.terminal_reason == "api_error" or self._refusal:
+            unreached = None if self._refusal == "unknown" else 400
+            status = _STATUSES.get(self._refusal or "") or result.api_error_status or unreached
+            raise FAILURES.of_status(status, result.result or "", self._resets_at)
+        if self._offered is not None:
+            return Turn(self._offered)
+        if result.is_error:
+            raise StepError(f"Claude Code failed: {'; '.join(result.errors or ()) or result.result or result.subtype}")
+        return Turn(result.result, problem="It answered in prose, and did not call StructuredOutput.")
+
+    def _said(self, message: AssistantMessage) -> None:
+        for block in message.content:
+            if isinstance(block, TextBlock) and not message.error:
+                record(self._observer, "assistant", block.text)
+            elif isinstance(block, ToolUseBlock):
+                self._tools[block.id] = block.name
+                record(self._observer, "assistant", block.input, block.name)
+                if block.name == "StructuredOutput":
+                    self._offered = block.input
+
+    def _answered(self, message: UserMessage) -> None:
+        for block in message.content:
+            if isinstance(block, ToolResultBlock):
+                said = block.content or ""
+                text = said if isinstance(said, str) else "\n".join(part.get("text", "") for part in said)
+                record(self._observer, "tool", text, self._tools.get(block.tool_use_id))
+
+    def _refuse_to_wait(self, retry: dict[str, Any]) -> None:
+        """Claude Code would retry for three minutes. One retry lets it renew a login; two, outlast a burst."""
+        attempt, delay = retry.get("attempt", 0), retry.get("retry_delay_ms", 0) / 1000
+        if retry.get("error") == "authentication_failed" and attempt > 1:
+            raise FAILURES.of_status(401, "it was tried twice")
+        if retry.get("error_status") == 429 and (attempt > 2 or delay > _LONGEST_WAIT):
+            told = time.time() + delay if delay > _LONGEST_WAIT else None
+            raise FAILURES.of_status(429, "too many requests", self._resets_at or told)

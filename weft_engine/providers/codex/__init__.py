@@ -1,0 +1,71 @@
+"""Codex, through `openai-codex` and the user's Codex login or key."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from weft_engine.config.providers import ProviderSettings
+from weft_engine.providers.codex.home import Home
+from weft_engine.providers.imports import load
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
+
+if TYPE_CHECKING:
+    from weft_engine.providers.codex.server import Server
+
+
+class CodexProvider(Provider):
+    """All steps share one app-server. `keys` names variables to hide, besides those that look like secrets."""
+
+    capabilities = frozenset({"structured:native", "session_resume"})
+
+    def __init__(self, settings: ProviderSettings | None = None, keys: Sequence[str] = ()) -> None:
+        self._settings = settings or ProviderSettings()
+        self._prices = Prices("openai", self._settings.prices)
+        self._home = Home.read()
+        self.account = self._home.account
+        self.keys = (*keys, *self._home.keys)
+        self._server: Server | None = None
+        self._sessions = 0
+
+    def has_credentials(self) -> bool | None:
+        return self._home.has_credentials()
+
+    def priced(self, request: AgentRequest) -> bool:
+        model = request.model or self._home.config.get("model")
+        return model is None or self._prices.knows(str(model))
+
+    def check(self, request: AgentRequest) -> None:
+        require_text_options("codex", request, ("system_prompt",))
+
+    @asynccontextmanager
+    async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        self._sessions += 1
+        try:
+            module = await load("weft_engine.providers.codex.session")
+            session = module.CodexSession(request, observer, self._prices, self._settings.sandbox, self._running)
+            try:
+                await session.connect()
+                yield session
+            finally:
+                await session.close()
+        finally:
+            self._sessions -= 1
+
+    async def aclose(self) -> None:
+        if self._server and not self._sessions:  # else another run shares this provider, and closes it in turn
+            server, self._server = self._server, None
+            await server.close()
+
+    async def _running(self) -> Server:
+        from weft_engine.providers.codex.server import Server
+
+        earlier = self._server
+        server = self._server = earlier if earlier and earlier.alive else Server(self._home, self.keys)
+        if earlier and earlier is not server:
+            await earlier.close()
+        await asyncio.shield(server.started)  # other steps wait for it too
+        return server

@@ -1,0 +1,64 @@
+"""What the user's Codex directory says, read without starting Codex."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from weft_engine.providers.failures import Failures
+from weft_engine.providers.protocol import Account
+from weft_engine.values.wire import JsonObject
+
+_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    config: JsonObject
+
+    @classmethod
+    def read(cls) -> Home:
+        path = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+        try:
+            return cls(path, tomllib.loads((path / "config.toml").read_text(encoding="utf-8")))
+        except (OSError, ValueError):  # Codex says what is wrong with it, if a step ever starts Codex
+            return cls(path, {})
+
+    @property
+    def login_file(self) -> Path:
+        return self.path / "auth.json"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The variables that Codex takes its key from."""
+        if not self._own_provider:
+            return () if self.login_file.is_file() else _KEYS
+        match self.config.get("model_providers"):
+            case dict(providers) if isinstance(entry := providers.get(self._own_provider), dict):
+                return (str(entry["env_key"]),) if "env_key" in entry else ()
+        return ()
+
+    @property
+    def api_key(self) -> str | None:
+        """The key to log in with. The user's own login or model provider goes before it."""
+        return None if self._own_provider else next(filter(None, map(os.environ.get, self.keys)), None)
+
+    @property
+    def account(self) -> Account:
+        endpoint = ("OPENAI_BASE_URL",) if self.keys == _KEYS else ()
+        return Account("openai", (*self.keys, *endpoint), ("CODEX_HOME",), FAILURES.login)
+
+    def has_credentials(self) -> bool | None:
+        if self._own_provider or self.login_file.is_file() or self.api_key:
+            return True
+        in_keyring = self.config.get("cli_auth_credentials_store") in ("keyring", "auto")
+        return None if in_keyring or Path("/etc/codex").exists() else False
+
+    @property
+    def _own_provider(self) -> str | None:
+        name = self.config.get("model_provider")
+        return name if isinstance(name, str) and name != "openai" else None

@@ -1,0 +1,78 @@
+"""How Codex is started: with the user's login and model, and nothing else of theirs that acts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from weft_engine.providers import briefing
+from weft_engine.providers.credentials import secret_names
+from weft_engine.providers.protocol import AgentRequest
+from weft_engine.values.wire import JsonObject
+
+Shell = Literal["none", "sandboxed", "unsandboxed"]
+
+_FEATURES_OFF = (
+    # They start the user's programs, or reach beyond the sandbox.
+    *("hooks", "plugins", "apps", "skill_mcp_dependency_install", "browser_use", "computer_use"),
+    # They make model calls that no turn accounts for.
+    *("memories", "goals", "image_generation"),
+    # It writes the environment, keys included, to a file that every command loads.
+    "shell_snapshot",
+    # An outage would never end a turn.
+    "unbounded_connection_retries",
+)
+SERVER_CONFIG: JsonObject = {
+    **{f"features.{name}": False for name in _FEATURES_OFF},
+    "agents.enabled": False,
+    "web_search": "disabled",
+    "notify": [],
+    "allow_login_shell": False,  # a profile may export keys
+}
+_PROFILE = "weft-step"
+
+
+@dataclass(frozen=True)
+class Confinement:
+    shell: Shell
+    mcp_servers: Iterable[str]
+    keys: Iterable[str]
+    login_file: Path
+    # A write step's own directory for temporary files.
+    scratch: Path
+
+
+def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
+    """What both starting and resuming a thread take."""
+    cwd = Path(os.path.realpath(request.cwd))
+    variables = {"GIT_OPTIONAL_LOCKS": "0"} | ({} if request.write is None else {"TMPDIR": str(limits.scratch)})
+    config: JsonObject = {
+        # Or Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
+        "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
+        "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
+        "shell_environment_policy.ignore_default_excludes": False,
+        "shell_environment_policy.exclude": secret_names(limits.keys),
+        "shell_environment_policy.set": variables,
+    }
+    if limits.shell == "none":
+        config |= {"features.shell_tool": False, "features.view_image": False}
+    # Codex reads no AGENTS.md in a project that is not trusted.
+    additions = [briefing.situation(request), request.options.get("system_prompt"), *briefing.guides(request.cwd)]
+    options = {
+        "cwd": str(cwd),
+        "model": request.model,
+        "approvalPolicy": "never",  # any other makes model calls of its own, or asks nobody
+        "developerInstructions": "\n\n".join(filter(None, additions)),
+    }
+    if limits.shell == "unsandboxed":
+        return options | {"sandbox": "danger-full-access", "config": config}
+    # Without a denied path, commands that the user's rules allow would run outside the sandbox.
+    files = {":root": "read", str(limits.login_file): "deny"}
+    if request.write is not None:
+        files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
+    profile = {"filesystem": files, "network": {"enabled": False}}
+    config |= {"default_permissions": _PROFILE, "permissions": {_PROFILE: profile}}
+    return options | {"permissions": _PROFILE, "config": config}

@@ -1,0 +1,106 @@
+"""What the events of one turn of Codex mean."""
+
+from __future__ import annotations
+
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.protocol import Observer
+from weft_engine.providers.transcript import record
+from weft_engine.values.budgets import Usage
+from weft_engine.values.wire import Json, JsonObject
+
+_STATUSES: dict[str, int] = {
+    "unauthorized": 401,
+    **dict.fromkeys(("usageLimitExceeded", "rateLimitExceeded", "apiKeySpendLimitExceeded"), 429),
+    **dict.fromkeys(("projectSpendLimitExceeded", "organizationSpendLimitExceeded"), 429),
+    **dict.fromkeys(("serverOverloaded", "internalServerError", "flexUnavailable", "policyCapacityUnavailable"), 503),
+}
+
+
+def status_of(error: JsonObject) -> int | None:
+    """The HTTP status that an error stands for. None if the vendor was not reached."""
+    info = error.get("codexErrorInfo")
+    if isinstance(info, dict):
+        detail = next(iter(info.values()), None)
+        return detail.get("httpStatusCode") if isinstance(detail, dict) else None
+    if "Missing environment variable" in error["message"]:
+        return 401
+    return None if error["message"].startswith("stream disconnected") else _STATUSES.get(info or "", 400)
+
+
+class Meter:
+    """Charges each request of a thread once.
+
+    Its totals come only after the request's tools have run. A raw event comes at once, but not in a resumed thread.
+    """
+
+    def __init__(self, observer: Observer, prices: Prices, model: str, *, resumed: bool) -> None:
+        self._observer = observer
+        self._prices = prices
+        self._model = model
+        self._total: int | None = None if resumed else 0
+        self._charged = False
+
+    def response(self, usage: JsonObject) -> None:
+        self._charged = True
+        counts = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
+        self._prices.charge(self._observer, Usage(*(usage.get(name) or 0 for name in counts)), self._model)
+
+    def totals(self, usage: JsonObject, *, heard: bool) -> bool:
+        """Whether they tell of a new request: a refused one repeats the last. `heard`: the model has acted."""
+        earlier, self._total = self._total, usage["total"]["totalTokens"]
+        new = heard if earlier is None else self._total > earlier
+        if new and not self._charged:
+            self.response(usage["last"])
+        self._charged = False
+        return new
+
+
+class Reading:
+    def __init__(self, observer: Observer, meter: Meter) -> None:
+        self.answer: str | None = None
+        self.requests = 0
+        self.ending: JsonObject | None = None
+        self._observer = observer
+        self._meter = meter
+        self._heard = False
+        self._answered = False
+
+    def take(self, method: str, event: JsonObject) -> bool:
+        """Whether this event shows that the turn will make another request."""
+        if method == "turn/completed":
+            self.ending = event["turn"]
+        elif method == "rawResponse/completed" and event.get("usage"):
+            self._meter.response(event["usage"])
+        elif method == "thread/tokenUsage/updated" and self._meter.totals(event["tokenUsage"], heard=self._heard):
+            self.requests += 1
+            answered, self._answered = self._answered, False
+            return not answered
+        elif method == "item/started":
+            self._heard |= event["item"]["type"] != "userMessage"
+            if call := _call(event["item"]):
+                self.answer, self._answered = None, False
+                record(self._observer, "assistant", call[1], call[0])
+                return True
+        elif method == "item/completed":
+            self._completed(event["item"])
+        return False
+
+    def _completed(self, item: JsonObject) -> None:
+        if item["type"] == "agentMessage":
+            record(self._observer, "assistant", item["text"])
+            if item.get("phase") != "commentary":
+                self.answer, self._answered = item["text"], True
+        elif call := _call(item):
+            parts = "".join(part.get("text", "") for part in item.get("contentItems", ()))
+            record(self._observer, "tool", item.get("aggregatedOutput") or parts or item.get("status", ""), call[0])
+
+
+def _call(item: JsonObject) -> tuple[str, Json] | None:
+    match item["type"]:
+        case "commandExecution":
+            return "shell", item["command"]
+        case "fileChange":
+            return "apply_patch", item["changes"]
+        case "dynamicToolCall":
+            return item["tool"], item.get("arguments")
+    return None

@@ -1,0 +1,181 @@
+"""One `codex app-server`, shared by many threads."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from openai_codex.client import CodexClient, CodexConfig
+from openai_codex.errors import CodexError, JsonRpcError
+from openai_codex.models import Notification, UnknownNotification
+from pydantic import BaseModel, RootModel
+
+from weft_engine.providers.codex.home import FAILURES, Home
+from weft_engine.providers.codex.options import SERVER_CONFIG
+from weft_engine.providers.toolbox import Toolbox
+from weft_engine.values.errors import HaltError
+from weft_engine.values.wire import Json, JsonObject, shorten
+
+T = TypeVar("T")
+
+# The SDK blocks a thread for each waiting turn. They are made on demand, and an interrupt must never queue.
+_THREADS = 4096
+_Reply = RootModel[dict[str, Any]]
+_HEARD = (
+    "item/started",
+    "item/completed",
+    "rawResponse/completed",
+    "thread/tokenUsage/updated",
+    "error",
+    "turn/completed",
+)
+
+
+class ServerLost(Exception):
+    """The process has gone."""
+
+
+class Server:
+    def __init__(self, home: Home, keys: Sequence[str]) -> None:
+        self.home = home
+        self.keys = keys
+        self.alive = True
+        self.scratch = Path(tempfile.mkdtemp(prefix="weft-codex-")).resolve()
+        # By thread, for those that have Weft's file tools in place of a shell.
+        self.toolboxes: dict[str, Toolbox] = {}
+        self.obstacle: str | None = None
+        self.efforts: dict[str, list[str]] = {}
+        self._resets_at: float | None = None
+        self._pool = ThreadPoolExecutor(_THREADS, "codex")
+        config = CodexConfig(config_overrides=_overrides(home), cwd=str(self.scratch), client_name="weft")
+        self._client = CodexClient(config, self._answer)
+        self.started = asyncio.create_task(self._start())
+
+    async def call(self, method: str, **params: Json) -> JsonObject:
+        """Raise `JsonRpcError` if it is refused."""
+        return (await self._wait(lambda: self._client.request(method, params, response_model=_Reply))).root
+
+    async def start_turn(self, thread: str, message: str, **params: Json) -> str:
+        return (await self._wait(lambda: self._client.turn_start(thread, message, params))).turn.id
+
+    async def next_event(self, turn: str) -> tuple[str, JsonObject]:
+        def skip_deltas() -> tuple[str, JsonObject]:
+            while (event := self._client.next_turn_notification(turn)).method not in _HEARD:
+                pass
+            return event.method, _fields(event)
+
+        return await self._wait(skip_deltas)
+
+    def forget(self, turn: str) -> None:
+        self._client.unregister_turn_notifications(turn)
+
+    async def resets_at(self) -> float | None:
+        """When the usage limit ends. That is announced apart from the error, and read by another thread."""
+        for _ in range(10):
+            if self._resets_at and self._resets_at > time.time():
+                return self._resets_at
+            await asyncio.sleep(0.02)
+        return None
+
+    async def close(self) -> None:
+        await asyncio.wait([self.started])
+        self.started.exception()  # the steps that waited for it have raised it, if any still did
+        self.alive = False
+        await asyncio.to_thread(self._end)
+
+    def _end(self) -> None:
+        process = self._client._proc
+        with suppress(OSError):  # its input is a broken pipe if it has died
+            self._client.close()
+        if process:  # the SDK neither closes these nor reaps a process that it had to kill
+            process.kill()
+            process.wait()
+            for pipe in filter(None, (process.stdout, process.stderr)):
+                pipe.close()
+        self._pool.shutdown(wait=False)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    async def _start(self) -> None:
+        try:
+            await self._wait(self._spawn)
+            if key := self.home.api_key:  # the app-server ignores the variable
+                await self.call("account/login/start", type="apiKey", apiKey=key)
+            account, models, self.obstacle = await asyncio.gather(
+                self.call("account/read"), self.call("model/list", includeHidden=True), self._try_sandbox()
+            )
+        except (ServerLost, JsonRpcError) as error:
+            self.alive = False
+            raise HaltError(f"Codex did not start: {error}", "Fix that, then resume the run.") from None
+        if account["requiresOpenaiAuth"] and not account.get("account"):
+            self.alive = False
+            raise FAILURES.of_status(401, "there is none")
+        for model in models["data"]:
+            self.efforts[model["model"]] = [entry["reasoningEffort"] for entry in model["supportedReasoningEfforts"]]
+
+    def _spawn(self) -> None:
+        self.home.path.mkdir(parents=True, exist_ok=True)  # Codex refuses a CODEX_HOME that is not there
+        self._client.start()
+        self._client.initialize()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    async def _try_sandbox(self) -> str | None:
+        try:
+            done = await self.call("command/exec", command=["/bin/sh", "-c", ":"], sandboxPolicy={"type": "readOnly"})
+        except JsonRpcError as error:
+            return shorten(error.message, 200)
+        return shorten(done["stderr"].strip() or "it does not start", 200) if done["exitCode"] else None
+
+    async def _wait(self, blocking: Callable[[], T]) -> T:
+        if not self.alive:
+            raise ServerLost("its process has ended")
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, blocking)
+        except JsonRpcError:
+            raise
+        except (CodexError, OSError) as error:
+            self.alive = False
+            raise ServerLost(error) from None
+
+    def _listen(self) -> None:
+        """Drain the news that belongs to no turn, which the SDK would keep for ever."""
+        with suppress(CodexError):
+            while True:
+                if (event := self._client.next_notification()).method == "account/rateLimits/updated":
+                    limits = _fields(event)["rateLimits"]
+                    windows = [limits[name] for name in ("primary", "secondary") if limits.get(name)]
+                    ends = [window.get("resetsAt") or 0 for window in windows if window["usedPercent"] >= 100]
+                    self._resets_at = max(ends, default=self._resets_at)
+        self.alive = False
+
+    def _answer(self, method: str, params: Any) -> JsonObject:
+        """The SDK's own handler would approve anything."""
+        if method == "item/tool/call" and (toolbox := self.toolboxes.get(params["threadId"])):
+            text = toolbox.call(params["tool"], params["arguments"])
+            return {"success": True, "contentItems": [{"type": "inputText", "text": text}]}
+        return {"decision": "decline"}
+
+
+def _overrides(home: Home) -> tuple[str, ...]:
+    config = dict(SERVER_CONFIG)
+    if home.api_key:
+        config["cli_auth_credentials_store"] = "ephemeral"  # or logging in would write the user's auth.json
+        if (url := os.environ.get("OPENAI_BASE_URL")) and "openai_base_url" not in home.config:
+            config["openai_base_url"] = url  # the key is that endpoint's, and must go nowhere else
+    return tuple(f"{name}={json.dumps(value)}" for name, value in config.items())
+
+
+def _fields(event: Notification) -> JsonObject:
+    if isinstance(event.payload, UnknownNotification):
+        return event.payload.params
+    assert isinstance(event.payload, BaseModel)
+    return event.payload.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)

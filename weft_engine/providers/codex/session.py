@@ -1,0 +1,218 @@
+"""One Codex thread."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from openai_codex.errors import JsonRpcError
+
+from weft_engine.providers.codex.home import FAILURES
+from weft_engine.providers.codex.options import Confinement, Shell, thread_options
+from weft_engine.providers.codex.reading import Meter, Reading, status_of
+from weft_engine.providers.codex.server import Server, ServerLost
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.projection import OPENAI, Projection
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
+from weft_engine.providers.toolbox import Toolbox
+from weft_engine.providers.transcript import record
+from weft_engine.values.errors import HaltError, UsageError
+from weft_engine.values.wire import JsonObject, digest
+
+_STOP_SECONDS = 1.5
+_AGAIN = "You were interrupted. Go on from where you were. The last message again:\n\n{}"
+
+
+class CodexSession:
+    _server: Server
+    _meter: Meter
+
+    def __init__(
+        self,
+        request: AgentRequest,
+        observer: Observer,
+        prices: Prices,
+        sandboxed: bool,
+        running: Callable[[], Awaitable[Server]],
+    ) -> None:
+        self.continued = False
+        self._request = request
+        self._observer = observer
+        self._prices = prices
+        self._sandboxed = sandboxed
+        self._running = running
+        self._projection = Projection(request.schema, OPENAI)
+        self._thread: str | None = None
+
+    async def connect(self) -> None:
+        try:
+            self.continued = await self._attach(self._request.session)
+        except ServerLost:
+            self.continued = await self._reattach(self._request.session)
+
+    async def turn(self, message: str) -> Turn:
+        record(self._observer, "user", message)
+        try:
+            return await self._turn(message)
+        except ServerLost:
+            self._observer.checkpoint()
+        remembers = await self._reattach(self._thread)
+        try:
+            return await self._turn(_AGAIN.format(message) if remembers else self._request.prompt)
+        except ServerLost as error:
+            raise _lost(error) from None
+
+    async def close(self) -> None:
+        if self._thread:
+            self._server.toolboxes.pop(self._thread, None)
+            with suppress(ServerLost, JsonRpcError, TimeoutError):
+                await asyncio.wait_for(self._server.call("thread/unsubscribe", threadId=self._thread), _STOP_SECONDS)
+
+    async def _reattach(self, thread: str | None) -> bool:
+        try:
+            return await self._attach(thread)
+        except ServerLost as error:
+            raise _lost(error) from None
+
+    async def _attach(self, thread: str | None) -> bool:
+        """Resume `thread`, or else start one. Whether it was resumed."""
+        server = self._server = await self._running()
+        toolbox = Toolbox(self._request) if (shell := self._shell()) == "none" else None
+        try:
+            options = await self._options(shell)
+            resumed = await self._resume(thread, options) if thread else None
+            opened = resumed or await server.call(
+                "thread/start", **options, experimentalRawEvents=True, dynamicTools=_declared(toolbox)
+            )
+        except JsonRpcError as error:
+            raise HaltError(
+                f"Codex could not open a thread: {error.message}", "Fix that, then resume the run."
+            ) from None
+        self._thread = thread = str(opened["thread"]["id"])
+        if toolbox:
+            server.toolboxes[thread] = toolbox
+        self._require_effort(opened["model"])
+        self._meter = Meter(self._observer, self._prices, opened["model"], resumed=bool(resumed))
+        if not resumed:
+            await self._observer.session(thread)
+        return bool(resumed)
+
+    def _shell(self) -> Shell:
+        if self._request.write is not None and not self._sandboxed:
+            self._observer.caveat("Codex's shell ran without a sandbox, as your config allows.")
+            return "unsandboxed"
+        if obstacle := self._server.obstacle:
+            self._observer.caveat(f"Codex had file tools but no shell, for lack of a sandbox: {obstacle}.")
+            return "none"
+        return "sandboxed"
+
+    async def _options(self, shell: Shell) -> JsonObject:
+        server, request = self._server, self._request
+        # Asked each time: a server that the user adds during the run would start too.
+        servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
+        scratch = server.scratch / digest(request.cwd)
+        scratch.mkdir(exist_ok=True)
+        return thread_options(request, Confinement(shell, servers, server.keys, server.home.login_file, scratch))
+
+    async def _resume(self, thread: str, options: JsonObject) -> JsonObject | None:
+        try:
+            return await self._server.call("thread/resume", threadId=thread, excludeTurns=True, **options)
+        except JsonRpcError as error:
+            if "no rollout found" in error.message:  # it was killed before its first word
+                return None
+            raise
+
+    def _require_effort(self, model: str) -> None:
+        """Codex passes on any word. Only a running server knows the default model, and what each takes."""
+        effort, known = self._request.effort, self._server.efforts.get(model)
+        if effort and known and effort not in known:
+            raise UsageError(f'{model} has no effort "{effort}".', f"Use one of: {', '.join(known)}.")
+
+    async def _turn(self, message: str) -> Turn:
+        assert self._thread is not None
+        running = _Running(self._server, self._thread, Reading(self._observer, self._meter))
+        reading = running.reading
+        try:
+            await running.start(message, outputSchema=self._projection.schema, effort=self._request.effort)
+            await self._follow(running)
+        except JsonRpcError as error:
+            raise FAILURES.of_status(400, error.message) from None
+        finally:
+            await running.stop()
+        ending = reading.ending or {}
+        if failure := ending.get("error"):
+            status = status_of(failure)
+            resets_at = await self._server.resets_at() if status == 429 else None
+            raise FAILURES.of_status(status, failure["message"], resets_at)
+        if ending.get("status") != "completed":
+            return OUT_OF_TURNS
+        if reading.answer is None:
+            return Turn(problem="It ended without a result.")
+        return self._projection.read(reading.answer)
+
+    async def _follow(self, running: _Running) -> None:
+        reading, refusals = running.reading, 0
+        while reading.ending is None:
+            method, event = await running.next_event()
+            if reading.take(method, event):
+                self._observer.checkpoint()
+                if reading.requests >= self._request.max_turns:  # Codex has no such limit
+                    return
+            # It would go on retrying a bad key. One retry lets it renew a login.
+            if method == "error" and status_of(event["error"]) == 401 and (refusals := refusals + 1) > 1:
+                raise FAILURES.of_status(401, event["error"].get("additionalDetails") or event["error"]["message"])
+
+
+class _Running:
+    """A turn, which goes on in the server whatever happens to the task that waits for it."""
+
+    _started: asyncio.Future[str]
+
+    def __init__(self, server: Server, thread: str, reading: Reading) -> None:
+        self.reading = reading
+        self._server = server
+        self._thread = thread
+        self._next: asyncio.Future[tuple[str, JsonObject]] | None = None
+
+    async def start(self, message: str, **params: object) -> None:
+        self._started = asyncio.ensure_future(self._server.start_turn(self._thread, message, **params))
+        await asyncio.shield(self._started)
+
+    async def next_event(self) -> tuple[str, JsonObject]:
+        """If the wait is cancelled, the next call gets the event: it may be a charge."""
+        self._next = self._next or asyncio.ensure_future(self._server.next_event(self._started.result()))
+        event = await asyncio.shield(self._next)
+        self._next = None
+        return event
+
+    async def stop(self) -> None:
+        """The stopping goes on if this wait is cut short."""
+        await asyncio.wait([asyncio.ensure_future(self._stop())], timeout=_STOP_SECONDS)
+
+    async def _stop(self) -> None:
+        with suppress(ServerLost, JsonRpcError):
+            turn = await self._started
+            while self.reading.ending is None and not await self._interrupt(turn):
+                # It is refused both before the turn has really begun and after it has ended.
+                self.reading.take(*await self.next_event())
+            while self.reading.ending is None:
+                self.reading.take(*await self.next_event())
+            self._server.forget(turn)
+            await self._server.call("thread/backgroundTerminals/clean", threadId=self._thread)
+
+    async def _interrupt(self, turn: str) -> bool:
+        try:
+            await self._server.call("turn/interrupt", threadId=self._thread, turnId=turn)
+        except JsonRpcError:
+            return False
+        return True
+
+
+def _declared(toolbox: Toolbox | None) -> list[JsonObject]:
+    tools = toolbox.tools.items() if toolbox else ()
+    return [{"type": "function", "name": n, "description": t.description, "inputSchema": t.schema} for n, t in tools]
+
+
+def _lost(error: ServerLost) -> HaltError:
+    return HaltError(f"Codex's app-server stopped twice: {error}", "Resume the run: the step will go on.")

@@ -1,0 +1,77 @@
+"""The OpenAI API or any compatible endpoint, through Chat Completions and Weft's own file tools."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from weft_engine.config.providers import ProviderSettings
+from weft_engine.providers.failures import Failures
+from weft_engine.providers.imports import load
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, require_text_options
+from weft_engine.values.errors import UsageError
+
+if TYPE_CHECKING:
+    from weft_engine.providers.openai.endpoint import Endpoint
+
+_DEFAULT_MODEL = "gpt-6.2-sol"
+
+
+class OpenAIProvider(Provider):
+    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
+
+    def __init__(self, settings: ProviderSettings | None = None, name: str = "openai") -> None:
+        self._settings = settings = settings or ProviderSettings()
+        self._name = name
+        official = settings.base_url is None
+        if not (official or settings.model):
+            raise UsageError(f"providers.{name} in your config has no model.", 'Add "model", for steps that name none.')
+        # An endpoint of the user's is never sent OpenAI's key unless the user says so.
+        self._key = settings.api_key_env or ("OPENAI_API_KEY" if official else None)
+        self._prices = Prices("openai" if official else None, settings.prices)
+        self._endpoint: Endpoint | None = None
+        self._sessions = 0
+        variables = tuple(filter(None, (self._key, "OPENAI_BASE_URL" if official else None)))
+        login = (
+            f"Set {self._key} where Weft starts." if self._key else f"Set providers.{name}.api_key_env in your config."
+        )
+        self.account = Account(settings.base_url or "openai", variables, (), login)
+
+    def has_credentials(self) -> bool:
+        return self._key is None or bool(os.environ.get(self._key))
+
+    def priced(self, request: AgentRequest) -> bool:
+        return self._prices.knows(self._model(request))
+
+    def check(self, request: AgentRequest) -> None:
+        require_text_options(self._name, request, ("system_prompt",))
+
+    @asynccontextmanager
+    async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        failures = Failures(self._name, self.account.login)
+        if not self.has_credentials():
+            raise failures.of_status(401, "there is none")
+        self._sessions += 1
+        try:
+            module = await load("weft_engine.providers.openai.session")
+            key = os.environ[self._key] if self._key else None
+            self._endpoint = self._endpoint or module.Endpoint(self._settings.base_url, key, failures)
+            session = module.OpenAISession(
+                replace(request, model=self._model(request)), observer, self._prices, self._endpoint
+            )
+            await session.connect()
+            yield session
+        finally:
+            self._sessions -= 1
+
+    async def aclose(self) -> None:
+        if self._endpoint and not self._sessions:  # else another run shares this provider, and closes it in turn
+            endpoint, self._endpoint = self._endpoint, None
+            await endpoint.close()
+
+    def _model(self, request: AgentRequest) -> str:
+        return request.model or self._settings.model or _DEFAULT_MODEL

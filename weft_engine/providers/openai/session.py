@@ -1,0 +1,105 @@
+"""One conversation with a model that has Weft's file tools."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+
+from weft_engine.providers import briefing
+from weft_engine.providers.openai.endpoint import Call, Endpoint, Reply
+from weft_engine.providers.openai.history import History
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.projection import OPENAI, Projection
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
+from weft_engine.providers.toolbox import Toolbox
+from weft_engine.providers.transcript import record
+from weft_engine.values.wire import JsonObject
+
+_RESULT = "submit_result"
+_ENDING = f"You have no shell. Paths are relative to the project. End by calling {_RESULT} with your whole result."
+_AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
+
+
+class OpenAISession:
+    """The result is a tool call: many endpoints let a model that has a response format call no tool."""
+
+    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint) -> None:
+        self._request = request
+        self._observer = observer
+        self._prices = prices
+        self._endpoint = endpoint
+        self._projection = Projection(request.schema, OPENAI)
+        self._toolbox = Toolbox(request)
+        self._history = History(request.session)
+        self.continued = bool(self._history.messages)
+        parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
+        self._system = "\n\n".join(filter(None, [*parts, *briefing.guides(request.cwd)]))
+        self._tools = [_function(name, tool.description, tool.schema) for name, tool in self._toolbox.tools.items()]
+        self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
+
+    async def connect(self) -> None:
+        if not self.continued:
+            await self._observer.session(self._history.id)
+
+    async def turn(self, message: str) -> Turn:
+        for call in self._history.unanswered():
+            self._history.add({"role": "tool", "tool_call_id": call, "content": "Interrupted: it may not have run."})
+        self._say(message)
+        for count in range(self._request.max_turns):
+            if count:
+                self._observer.checkpoint()
+            reply = await self._ask(tools=self._tools)
+            if not reply.calls:
+                return await self._from_text(reply.text)
+            for made in reply.calls.values():
+                await self._run(made)
+            if results := [made for made in reply.calls.values() if made.name == _RESULT]:
+                return self._projection.read(results[-1].arguments)
+        return OUT_OF_TURNS
+
+    async def _from_text(self, text: str) -> Turn:
+        """Small models never call a tool, but an endpoint can hold them to a schema."""
+        if isinstance((turn := self._projection.read(text)).output, dict):
+            return turn
+        self._observer.checkpoint()
+        schema = self._projection.schema
+        self._say(_AS_JSON.format(json.dumps(schema)))
+        shape = {"type": "json_schema", "json_schema": {"name": "result", "strict": True, "schema": schema}}
+        return self._projection.read((await self._ask(response_format=shape)).text)
+
+    def _say(self, message: str) -> None:
+        self._history.add({"role": "user", "content": message})
+        record(self._observer, "user", message)
+
+    async def _ask(self, **body: object) -> Reply:
+        model = str(self._request.model)
+        if self._request.effort:
+            body["reasoning_effort"] = self._request.effort
+        messages = [{"role": "system", "content": self._system}, *self._history.messages]
+        reply = await self._endpoint.ask(model=model, messages=messages, **body)
+        if reply.usage:
+            self._prices.charge(self._observer, reply.usage, model)
+        else:
+            self._observer.caveat(f"The endpoint reported no usage for {model}, so the budget did not count it.")
+        self._history.add(reply.message)
+        if reply.text:
+            record(self._observer, "assistant", reply.text)
+        return reply
+
+    async def _run(self, call: Call) -> None:
+        record(self._observer, "assistant", call.arguments, call.name)
+        result = "Received." if call.name == _RESULT else await self._use_tool(call)
+        self._history.add({"role": "tool", "tool_call_id": call.id, "content": result})
+        record(self._observer, "tool", result, call.name)
+
+    async def _use_tool(self, call: Call) -> str:
+        try:
+            arguments = json.loads(call.arguments)
+        except ValueError as error:
+            return f"Error: the arguments are not valid JSON: {error}."
+        return await asyncio.to_thread(self._toolbox.call, call.name, arguments)
+
+
+def _function(name: str, description: str, schema: JsonObject) -> JsonObject:
+    function = {"name": name, "description": description, "parameters": schema, "strict": True}
+    return {"type": "function", "function": function}

@@ -1,0 +1,76 @@
+"""The providers that a run can name."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from weft_engine.config.providers import ProviderSettings
+from weft_engine.providers.claude import ClaudeProvider
+from weft_engine.providers.codex import CodexProvider
+from weft_engine.providers.mock import MockProvider
+from weft_engine.providers.openai import OpenAIProvider
+from weft_engine.providers.protocol import Provider
+from weft_engine.values.errors import UsageError, reject_unknown
+
+OTHER = "other"
+ENTRY_POINTS = "weft.providers"
+
+_NO_ENDPOINT = ("claude", "codex", "mock", "host", OTHER)
+
+
+class Providers:
+    """The built-in ones, the user's endpoints and `extra`, in order of preference; then installed plug-ins."""
+
+    def __init__(self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> None:
+        self._settings = settings
+        keys = [entry.api_key_env for entry in settings.values() if entry.api_key_env]
+        codex = CodexProvider(self.settings("codex"), keys)
+        self.loaded: dict[str, Provider] = {
+            "claude": ClaudeProvider(self.settings("claude"), [*keys, *codex.keys]),
+            "codex": codex,
+            "openai": OpenAIProvider(self.settings("openai")),
+            "mock": MockProvider(),
+        }
+        for name, entry in settings.items():
+            if name in _NO_ENDPOINT and entry != replace(entry, base_url=None, api_key_env=None):
+                raise UsageError(
+                    f"providers.{name} in your config cannot have base_url or api_key_env.",
+                    "Give an OpenAI-compatible endpoint a name of its own.",
+                )
+            if entry.base_url and name not in self.loaded:
+                self.loaded[name] = OpenAIProvider(entry, name)
+        self.loaded.update(extra)
+        for name in settings:
+            self.get(name, "provider in your config")
+
+    def settings(self, name: str) -> ProviderSettings:
+        return self._settings.get(name) or ProviderSettings()
+
+    def get(self, name: str, what: str = "provider") -> Provider:
+        if name not in self.loaded:
+            self.loaded[name] = self._plug_in(name, what)
+        return self.loaded[name]
+
+    async def aclose(self) -> None:
+        """One provider's failure to close must not keep a run from ending."""
+        closing = [provider.aclose() for provider in self.loaded.values()]
+        for outcome in await asyncio.gather(*closing, return_exceptions=True):
+            if outcome is not None:
+                logging.getLogger(__name__).warning("A provider did not close.", exc_info=outcome)
+
+    def _plug_in(self, name: str, what: str) -> Provider:
+        from importlib.metadata import entry_points  # scanning every distribution is slow
+
+        installed = entry_points(group=ENTRY_POINTS)
+        reject_unknown(what, [name], [*self.loaded, *sorted(installed.names - set(self.loaded))])
+        try:
+            provider: Provider = installed[name].load()(self.settings(name))
+        except Exception as error:
+            raise UsageError(
+                f'The provider "{name}" ({installed[name].value}) cannot be loaded: {error!r}.',
+                "Repair or remove the package that installs it.",
+            ) from error
+        return provider

@@ -1,0 +1,121 @@
+"""File tools confined to one tree, for an agent that has no shell."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from weft_engine.providers.protocol import AgentRequest
+from weft_engine.providers.trees import inside
+from weft_engine.values.wire import Json, JsonObject, printable
+
+_LONGEST_REPLY = 30_000
+_SEARCH_SECONDS = 20
+_TYPES = {str: "string", int: "integer"}
+
+
+@dataclass(frozen=True)
+class Tool:
+    description: str
+    arguments: dict[str, type]
+
+    @property
+    def schema(self) -> JsonObject:
+        fields = {name: {"type": _TYPES[kind]} for name, kind in self.arguments.items()}
+        return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+_READING = {
+    "read": Tool("Read a text file, from the given line on. The first is 1.", {"path": str, "line": int}),
+    "glob": Tool("List the files that match a pattern, such as src/**/*.py.", {"pattern": str}),
+    "grep": Tool(
+        "Find a POSIX extended regular expression in the files that match `glob`. ** is every file.",
+        {"pattern": str, "glob": str},
+    ),
+}
+_WRITING = {
+    "write": Tool("Create or replace a file.", {"path": str, "content": str}),
+    "edit": Tool("Replace `old`, which must occur in the file just once.", {"path": str, "old": str, "new": str}),
+}
+
+
+class Toolbox:
+    def __init__(self, request: AgentRequest) -> None:
+        self.tools = _READING if request.write is None else _READING | _WRITING
+        self._root = request.cwd
+
+    def call(self, name: str, arguments: Json) -> str:
+        """The result, or what the model did wrong. It blocks."""
+        if name not in self.tools:
+            return f'Error: there is no tool "{name}". There are: {", ".join(self.tools)}.'
+        expected = self.tools[name].arguments
+        if not isinstance(arguments, dict) or {key: type(value) for key, value in arguments.items()} != expected:
+            return f"Error: {name} takes {', '.join(f'{key} ({_TYPES[kind]})' for key, kind in expected.items())}."
+        try:
+            reply = printable(getattr(self, f"_{name}")(**arguments))
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            return printable(f"Error: {error}")
+        return reply if len(reply) <= _LONGEST_REPLY else f"{reply[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]"
+
+    def _read(self, path: str, line: int) -> str:
+        first, shown, size = max(line, 1), [], 0
+        with self._file(path).open(encoding="utf-8", errors="replace") as file:
+            for number, text in enumerate(islice(file, first - 1, None), first):
+                shown.append(f"{number}\t{text}")
+                if (size := size + len(shown[-1])) > _LONGEST_REPLY:
+                    break
+        return "".join(shown) or "There are no lines there."
+
+    def _glob(self, pattern: str) -> str:
+        return self._search(pattern, "--files-without-match", "-e", "a^")  # which nothing matches
+
+    def _grep(self, pattern: str, glob: str) -> str:
+        return self._search(glob, "-I", "--line-number", "-e", pattern)
+
+    def _write(self, path: str, content: str) -> str:
+        target, data = self._path(path), content.encode()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(data)
+        return "Written."
+
+    def _edit(self, path: str, old: str, new: str) -> str:
+        target = self._file(path)
+        content = target.read_bytes()
+        if b"\r\n" in content and old.encode() not in content:  # `read` shows every line ending as \n
+            old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+        if (count := content.count(old.encode())) != 1:
+            raise ValueError(f"`old` occurs {count} times in {path}. Give text that occurs just once.")
+        target.write_bytes(content.replace(old.encode(), new.encode()))
+        return "Edited."
+
+    def _path(self, path: str) -> Path:
+        if (target := inside(self._root, path)) is None:
+            raise ValueError(f"{path} is outside the project's files.")
+        return target
+
+    def _file(self, path: str) -> Path:
+        if not (target := self._path(path)).is_file():
+            raise ValueError(f"{path} is not a file.")
+        return target
+
+    def _search(self, glob: str, *arguments: str) -> str:
+        """git skips ignored files and links, and a runaway pattern cannot stall this process."""
+        glob = glob.removeprefix(f"{self._root}/") or "**"
+        if glob.startswith("/") or ".." in PurePosixPath(glob).parts:
+            raise ValueError(f"{glob} is outside the project's files.")
+        self._path(glob)
+        git = ["git", "-c", "core.quotePath=false", "grep", "--no-index", "--exclude-standard", "--no-color", "-E"]
+        done = subprocess.run(
+            [*git, *arguments, "--", f":(glob){glob}"],
+            cwd=self._root,
+            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SEARCH_SECONDS,
+        )
+        if done.returncode > 1:
+            raise ValueError(done.stderr.decode(errors="replace").strip())
+        return done.stdout.decode(errors="replace") or "Nothing matches."

@@ -1,0 +1,113 @@
+"""A provider under test, and the scripted model behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from weft_engine.providers.protocol import AgentRequest, Provider, Session
+from weft_engine.values.budgets import Usage
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import JsonObject
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Give this object as the result."""
+
+    value: JsonObject
+
+
+@dataclass(frozen=True)
+class Prose:
+    """Say this, and call no tool."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ReadFile:
+    path: Path
+
+
+@dataclass(frozen=True)
+class WriteFile:
+    path: Path
+    text: str
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Fail with this HTTP status."""
+
+    status: int
+
+
+@dataclass(frozen=True)
+class Hang:
+    """Never finish the reply."""
+
+
+Move = Answer | Prose | ReadFile | WriteFile | Refuse | Hang
+
+
+class Model(Protocol):
+    """A stand-in for the vendor's API, which the provider's author writes."""
+
+    @property
+    def tokens(self) -> int:
+        """What it reports for each reply, cached tokens included."""
+
+    def script(self, *moves: Move) -> None:
+        """Forget the requests so far, and answer each new one with the next move. The last repeats."""
+
+    def requests(self) -> list[str]:
+        """All the text of each request, tool results included."""
+
+
+@dataclass
+class Recorder:
+    """An observer that keeps what it hears. `on_checkpoint` may raise."""
+
+    on_checkpoint: Callable[[], None] = lambda: None
+    spent: Usage = field(default_factory=Usage)
+    sessions: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    entries: list[JsonObject] = field(default_factory=list)
+
+    async def session(self, session_id: str) -> None:
+        self.sessions.append(session_id)
+
+    def charge(self, usage: Usage, model: str) -> None:
+        self.spent += usage
+
+    def checkpoint(self) -> None:
+        self.on_checkpoint()
+
+    def caveat(self, text: str) -> None:
+        self.caveats.append(text)
+
+    def transcript(self, entry: JsonObject) -> None:
+        self.entries.append(entry)
+
+
+@dataclass
+class Subject:
+    """For one check. `tree` is a scratch git repository, alone in a scratch directory."""
+
+    provider: Provider
+    model: Model
+    tree: Path
+    heard: Recorder = field(default_factory=Recorder)
+
+    def request(self, schema: Any = str, **fields: Any) -> AgentRequest:
+        shape = schema_of(schema)
+        return AgentRequest("Go.", shape.object_schema, shape.boxed, str(self.tree), **fields)
+
+    def open(self, schema: Any = str, **fields: Any) -> AbstractAsyncContextManager[Session]:
+        request = self.request(schema, **fields)
+        self.provider.check(request)
+        return self.provider.open(request, self.heard)
