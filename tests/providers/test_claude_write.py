@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.providers.steps import Recorder, one_turn, request_in
+from tests.providers.steps import one_turn, request_in
 from tests.support.anthropic_api import output, tool
 from tests.support.project import source
 from tests.support.waits import eventually
 from weft_engine import UsageError
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider, sandbox
+from weft_engine.testing.subject import Recorder
 
 DONE = output(value="done")
 needs_sandbox = pytest.mark.skipif(bool(sandbox.obstacle()), reason=f"No sandbox: {sandbox.obstacle()}")

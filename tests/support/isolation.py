@@ -23,6 +23,8 @@ def scratch_environment(home):
         "CLAUDE_CONFIG_DIR": str(Path(home, ".claude")),
         "ANTHROPIC_API_KEY": "dummy-key",
         "ANTHROPIC_BASE_URL": NOWHERE,
+        "CODEX_HOME": str(Path(home, ".codex")),
+        "OPENAI_BASE_URL": NOWHERE,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_TELEMETRY": "1",
         "DISABLE_AUTOUPDATER": "1",

@@ -1,0 +1,210 @@
+"""A scripted stand-in for OpenAI's Responses and Chat Completions APIs.
+
+It refuses schemas that break the documented rules of strict mode, as the real one does.
+"""
+
+import json
+import uuid
+from dataclasses import dataclass, field
+
+from tests.support.standin import Handler, StandIn
+
+INPUT, CACHED, OUTPUT = 1000, 400, 100
+TOKENS = INPUT + OUTPUT
+RESULT_TOOL = "submit_result"
+
+# Everything remote is switched off.
+CODEX_CONFIG = """\
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", metrics_exporter = "none", trace_exporter = "none" }
+""" + "".join(
+    f"features.{name} = false\n"
+    for name in (
+        *("plugins", "apps", "remote_plugin", "plugin_sharing", "recommended_plugins", "tool_suggest"),
+        *("api_key_model_discovery", "api_key_cyber_access_programs", "daemon_auto_start", "daemon_updates"),
+        *("in_app_updates", "browser_use", "browser_use_external", "computer_use", "image_generation"),
+        *("skill_mcp_dependency_install", "workspace_dependencies", "system_proxy_fallback", "memories"),
+    )
+)
+_OWN_PROVIDER = """\
+model_provider = "standin"
+[model_providers.standin]
+name = "standin"
+base_url = "{url}/v1"
+env_key = "STANDIN_PASS"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+_STRICT_KEYWORDS = {
+    *("$defs", "$ref", "type", "title", "description", "enum", "const", "anyOf", "pattern", "format", "multipleOf"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+}
+_STRICT_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+
+
+@dataclass
+class Reply:
+    item: dict | None = None  # in the shape of the Responses API; with none and status 200, it hangs
+    result: bool = False
+    status: int = 200
+    error: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Request:
+    headers: dict
+    body: dict
+
+    @property
+    def items(self):
+        return self.body.get("input") or self.body["messages"]
+
+    @property
+    def text(self):
+        """All that was said in the conversation, apart from tools."""
+        return "\n".join(_text(item.get("content")) for item in self.items if item.get("role") not in (None, "tool"))
+
+    @property
+    def tool_results(self):
+        results = [i for i in self.items if i.get("role") == "tool" or i.get("type", "").endswith("_output")]
+        return [_text(item.get("output", item.get("content"))) for item in results]
+
+    @property
+    def functions(self):
+        return {tool["function"]["name"]: tool["function"] for tool in self.body.get("tools", ()) if "function" in tool}
+
+    @property
+    def schema(self):
+        """That of the result."""
+        if RESULT_TOOL in self.functions:
+            return self.functions[RESULT_TOOL]["parameters"]
+        chat = self.body.get("response_format", {}).get("json_schema")
+        return (chat or (self.body.get("text") or {}).get("format") or {}).get("schema")
+
+
+def _text(content):
+    return "\n".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""
+
+
+def text(value):
+    return Reply({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": value}]})
+
+
+def output(**fields):
+    """The result: a call of the result tool where there is one, and else a message."""
+    return Reply(text(json.dumps(fields)).item, result=True)
+
+
+def tool(name, /, **arguments):
+    return Reply({"type": "function_call", "name": name, "arguments": json.dumps(arguments)})
+
+
+def javascript(code):
+    """Codex gives its newer models one tool, which calls the others."""
+    return Reply({"type": "custom_tool_call", "name": "exec", "input": code})
+
+
+def codex_tool(name, arguments):
+    return javascript(f"text(await tools.{name}({json.dumps(arguments)}))")
+
+
+def shell(command, **more):
+    return codex_tool("exec_command", {"cmd": command, **more})
+
+
+def error(status, code="scripted", headers=None, **more):
+    detail = {"message": f"scripted {status}", "type": code, "code": code, **more}
+    return Reply(status=status, error=detail, headers=headers or {})
+
+
+def hang():
+    return Reply()
+
+
+def strict_violations(node, path="#"):
+    if path == "#" and (node.get("type") != "object" or "anyOf" in node):
+        yield "the root must be an object"
+    yield from (f"{path}: {keyword} is not permitted" for keyword in node.keys() - _STRICT_KEYWORDS)
+    properties = node.get("properties", {})
+    rules = {
+        "$ref cannot have keywords beside it": "$ref" in node and len(node) > 1,
+        "it must have a type": not node.keys() & {"type", "$ref", "anyOf"},
+        "that format is not known": node.get("format", "date") not in _STRICT_FORMATS,
+        "an array needs items": node.get("type") == "array" and "items" not in node,
+        "additionalProperties must be false": node.get("type") == "object"
+        and node.get("additionalProperties") is not False,
+        "every property must be required": set(node.get("required", ())) != set(properties),
+    }
+    yield from (f"{path}: {rule}" for rule, broken in rules.items() if broken)
+    inner = [*properties.items(), *node.get("$defs", {}).items(), *enumerate(node.get("anyOf", ()))]
+    for name, child in inner + ([("items", node["items"])] if "items" in node else []):
+        yield from strict_violations(child, f"{path}/{name}")
+
+
+class OpenAIStandIn(StandIn):
+    def __init__(self):
+        super().__init__(_Handler, text("unscripted"))
+
+    def codex_config(self, top="", tables=""):
+        """A config.toml that names this as the user's own model provider. It needs STANDIN_PASS to be set."""
+        return f"{top}\n{CODEX_CONFIG}{_OWN_PROVIDER.format(url=self.url)}{tables}"
+
+
+class _Handler(Handler):
+    def do_GET(self):
+        self.protocol_version = "HTTP/1.1"  # only in that does 426 send Codex from WebSockets to HTTP at once
+        self._json(426 if self.headers.get("upgrade") else 404, {})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        request = Request({name.lower(): value for name, value in self.headers.items()}, body)
+        schemas = [request.schema, *(f["parameters"] for f in request.functions.values() if f.get("strict"))]
+        broken = [rule for schema in schemas if schema for rule in strict_violations(schema)]
+        reply = error(400, message=f"Invalid schema: {broken}") if broken else self.server.reply_to(request)
+        try:
+            if reply.status != 200:
+                self._json(reply.status, {"error": reply.error}, reply.headers)
+                return
+            self._head(200, {"content-type": "text/event-stream"})
+            (self._chat if self.path.endswith("/chat/completions") else self._responses)(request, reply)
+        except ConnectionError:
+            pass  # the client was interrupted or killed
+
+    def _responses(self, request, reply):
+        uid = uuid.uuid4().hex[:12]
+        self._event("response.created", response={"id": f"resp_{uid}"})
+        if reply.item is None:
+            self.server.closed.wait()
+            return
+        ids = {"id": f"msg_{uid}"} if reply.item["type"] == "message" else {"call_id": f"call_{uid}"}
+        self._event("response.output_item.done", item=reply.item | ids)
+        usage = {"input_tokens": INPUT, "input_tokens_details": {"cached_tokens": CACHED}, "output_tokens": OUTPUT}
+        self._event("response.completed", response={"id": f"resp_{uid}", "usage": usage | {"total_tokens": TOKENS}})
+
+    def _chat(self, request, reply):
+        def send(*deltas, **more):
+            choices = [{"index": 0, "delta": delta} for delta in deltas]
+            chunk = {"id": "c", "object": "chat.completion.chunk", "model": request.body["model"], "choices": choices}
+            self.wfile.write(f"data: {json.dumps(chunk | more)}\n\n".encode())
+
+        send({"role": "assistant"})
+        if (item := reply.item) is None:
+            self.server.closed.wait()
+            return
+        name = RESULT_TOOL if reply.result and RESULT_TOOL in request.functions else item.get("name")
+        said = item.get("arguments") or _text(item["content"])
+        if name:
+            call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": {"name": name}}
+            send({"tool_calls": [call]})
+        for part in (said[:3], said[3:]):
+            send({"tool_calls": [{"index": 0, "function": {"arguments": part}}]} if name else {"content": part})
+        if request.body.get("stream_options", {}).get("include_usage"):
+            details = {"prompt_tokens_details": {"cached_tokens": CACHED}, "total_tokens": TOKENS}
+            send(usage={"prompt_tokens": INPUT, "completion_tokens": OUTPUT, **details})
+        self.wfile.write(b"data: [DONE]\n\n")
