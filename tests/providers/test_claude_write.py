@@ -15,6 +15,7 @@ from tests.support.waits import eventually
 from weft_engine import UsageError
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider, sandbox
+from weft_engine.providers.registry import Providers
 from weft_engine.testing.subject import Recorder
 
 DONE = output(value="done")
@@ -62,19 +63,24 @@ async def test_edits_are_allowed_all_over_the_worktree_and_nowhere_else(project,
 
 
 @needs_sandbox
-async def test_the_shell_writes_only_in_the_worktree_and_reaches_no_key_or_socket(project, anthropic, writing, outside):
+async def test_the_shell_writes_only_in_the_worktree_and_reaches_no_key_or_socket(
+    project, anthropic, writing, outside, codex_home
+):
+    (codex_home / "auth.json").write_text("dummy-key in a file")
     os.environ["OPENAI_API_KEY"] = "dummy-key-of-another-vendor"
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
         unix.bind(str(project.root / "s"))
         unix.listen()
         port = tcp.getsockname()[1]
         anthropic.script(
-            tool("Bash", command='for n in $(echo 1 2); do echo "$n" > "made$n"; done; env'),
+            tool(
+                "Bash", command=f'for n in $(echo 1 2); do echo "$n" > "made$n"; done; env; cat {codex_home}/auth.json'
+            ),
             tool("Bash", command=f"touch {outside}/a link/b .git/c", dangerouslyDisableSandbox=True),
             tool("Bash", command=f"socat -u /dev/null TCP:127.0.0.1:{port}; socat -u /dev/null UNIX-CONNECT:s"),
             DONE,
         )
-        recorder = await one_turn(ClaudeProvider(), writing)
+        recorder = await one_turn(Providers({}, {}).get("claude"), writing)
         for listener in (tcp, unix):
             listener.setblocking(False)
             with pytest.raises(BlockingIOError):

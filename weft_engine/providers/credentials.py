@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
 
 from weft_engine.providers.protocol import Account
 from weft_engine.values.wire import JsonObject
@@ -12,10 +13,21 @@ from weft_engine.values.wire import JsonObject
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
-def secret_names(also: Iterable[str] = ()) -> list[str]:
-    """The variables of this process that no agent's shell may see."""
-    named = set(also)
-    return [name for name in os.environ if name in named or _SECRET.search(name)]
+@dataclass(frozen=True)
+class Secrets:
+    """What no agent's shell may see: these, and every variable that looks like a secret."""
+
+    variables: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+
+    def __add__(self, other: Secrets) -> Secrets:
+        return Secrets(self.variables + other.variables, self.files + other.files)
+
+    def set_variables(self) -> list[str]:
+        return [name for name in os.environ if name in self.variables or _SECRET.search(name)]
+
+    def existing_files(self) -> list[str]:
+        return sorted({os.path.realpath(path) for path in self.files if path.is_file()})
 
 
 def current_environment(accounts: list[Account]) -> JsonObject:

@@ -9,7 +9,10 @@ from dataclasses import replace
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider
+from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.codex import CodexProvider
+from weft_engine.providers.codex.home import Home
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.protocol import Provider
@@ -26,11 +29,11 @@ class Providers:
 
     def __init__(self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> None:
         self._settings = settings
-        keys = [entry.api_key_env for entry in settings.values() if entry.api_key_env]
-        codex = CodexProvider(self.settings("codex"), keys)
+        keys = tuple(entry.api_key_env for entry in settings.values() if entry.api_key_env)
+        secrets = Secrets(keys) + claude_account.secrets() + Home.read().secrets
         self.loaded: dict[str, Provider] = {
-            "claude": ClaudeProvider(self.settings("claude"), [*keys, *codex.keys]),
-            "codex": codex,
+            "claude": ClaudeProvider(self.settings("claude"), secrets),
+            "codex": CodexProvider(self.settings("codex"), secrets),
             "openai": OpenAIProvider(self.settings("openai")),
             "mock": MockProvider(),
         }

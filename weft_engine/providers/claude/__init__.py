@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.claude import account
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
 from weft_engine.providers.models import reject_foreign, vendor_of
 from weft_engine.providers.prices import Prices
@@ -14,14 +15,14 @@ from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Ses
 
 
 class ClaudeProvider(Provider):
-    """`keys` names variables to hide from the shell, besides those that look like secrets."""
+    """`hidden` are other providers' secrets."""
 
     account = account.ACCOUNT
     capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
 
-    def __init__(self, settings: ProviderSettings | None = None, keys: Sequence[str] = ()) -> None:
+    def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()
-        self._keys = keys
+        self._secrets = account.secrets() + (hidden or Secrets())
         self._prices = Prices("anthropic", self._settings.prices)
 
     def has_credentials(self) -> bool | None:
@@ -40,7 +41,7 @@ class ClaudeProvider(Provider):
         module = await load("weft_engine.providers.claude.session")
         session = module.ClaudeSession(request, observer, self._prices)
         try:
-            await session.connect(self._settings.sandbox, self._keys)
+            await session.connect(self._settings.sandbox, self._secrets)
             yield session
         finally:
             await session.close()

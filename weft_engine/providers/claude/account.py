@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 
@@ -23,12 +24,19 @@ ACCOUNT = Account(
 FAILURES = Failures("Claude", ACCOUNT.login)
 
 
+def secrets() -> Secrets:
+    return Secrets(files=(_login_file(),))
+
+
+def _login_file() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", ".credentials.json")
+
+
 def has_credentials() -> bool | None:
-    named = os.environ.get("CLAUDE_CONFIG_DIR")
-    if any(map(os.environ.get, _LOGINS)) or Path(named or Path.home() / ".claude", ".credentials.json").is_file():
+    if any(map(os.environ.get, _LOGINS)) or _login_file().is_file():
         return True
     with suppress(OSError):
-        state = Path(named or Path.home(), ".claude.json").read_bytes()
+        state = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json").read_bytes()
         if b'"oauthAccount"' in state or b'"primaryApiKey"' in state:
             return True
     # The keychain, a profile or an administrator's key helper may hold one, and asking them takes a process.

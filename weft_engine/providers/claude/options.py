@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -11,6 +10,7 @@ from claude_agent_sdk import ClaudeAgentOptions, PermissionResult, PermissionRes
 
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.projection import ANTHROPIC, Projection
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.trees import inside
@@ -48,7 +48,7 @@ _ENDING = "End by calling StructuredOutput once, with your whole result."
 _LONGEST_SCHEMA = 120 * 1024
 
 
-def options_for(request: AgentRequest, shell: Shell, keys: Sequence[str]) -> ClaudeAgentOptions:
+def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> ClaudeAgentOptions:
     options = _reading(request, shell)
     if request.write is None:
         return options
@@ -67,7 +67,7 @@ def options_for(request: AgentRequest, shell: Shell, keys: Sequence[str]) -> Cla
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
         permission_mode="default",
         can_use_tool=decide,
-        sandbox=sandbox.settings(request.cwd, keys) if shell == "sandboxed" else None,
+        sandbox=sandbox.settings(request.cwd, secrets) if shell == "sandboxed" else None,
     )
 
 

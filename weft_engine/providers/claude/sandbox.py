@@ -6,14 +6,13 @@ import shutil
 import stat
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from claude_agent_sdk import SandboxSettings
 
-from weft_engine.providers.credentials import secret_names
+from weft_engine.providers.credentials import Secrets
 
 
 def obstacle() -> str | None:
@@ -37,7 +36,7 @@ def _refusal(bubblewrap: str) -> str | None:
     return f"bubblewrap cannot run: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
 
 
-def settings(cwd: str, keys: Sequence[str]) -> SandboxSettings:
+def settings(cwd: str, secrets: Secrets) -> SandboxSettings:
     return {
         "enabled": True,
         "failIfUnavailable": True,  # or commands would run without it
@@ -45,7 +44,10 @@ def settings(cwd: str, keys: Sequence[str]) -> SandboxSettings:
         "allowUnsandboxedCommands": False,
         "network": {"allowedDomains": [], "strictAllowlist": True, "allowAllUnixSockets": False},
         "filesystem": {"denyWrite": [str(Path(cwd, ".git"))]},
-        "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secret_names(keys)]},
+        "credentials": {
+            "envVars": [{"name": name, "mode": "deny"} for name in secrets.set_variables()],
+            "files": [{"path": path, "mode": "deny"} for path in secrets.existing_files()],
+        },
     }
 
 

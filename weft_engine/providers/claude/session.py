@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from weft_engine.providers.claude import sandbox
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import Shell, options_for
 from weft_engine.providers.claude.reading import Reading
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Turn
 from weft_engine.providers.transcript import record
@@ -32,9 +32,9 @@ class ClaudeSession:
         self._stderr: deque[str] = deque(maxlen=10)
         self._client: ClaudeSDKClient | None = None
 
-    async def connect(self, sandboxed: bool, keys: Sequence[str]) -> None:
+    async def connect(self, sandboxed: bool, secrets: Secrets) -> None:
         self._tidy()  # after a session that was killed
-        options = replace(options_for(self._request, await self._shell(sandboxed), keys), stderr=self._stderr.append)
+        options = replace(options_for(self._request, await self._shell(sandboxed), secrets), stderr=self._stderr.append)
         if self._request.session:
             try:
                 await self._start(replace(options, resume=self._request.session))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.codex.home import Home
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
@@ -18,16 +19,16 @@ if TYPE_CHECKING:
 
 
 class CodexProvider(Provider):
-    """All steps share one app-server. `keys` names variables to hide, besides those that look like secrets."""
+    """All steps share one app-server. `hidden` are other providers' secrets."""
 
     capabilities = frozenset({"structured:native", "session_resume"})
 
-    def __init__(self, settings: ProviderSettings | None = None, keys: Sequence[str] = ()) -> None:
+    def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()
         self._prices = Prices("openai", self._settings.prices)
         self._home = Home.read()
         self.account = self._home.account
-        self.keys = (*keys, *self._home.keys)
+        self._secrets = self._home.secrets + (hidden or Secrets())
         self._server: Server | None = None
         self._sessions = 0
 
@@ -64,7 +65,7 @@ class CodexProvider(Provider):
         from weft_engine.providers.codex.server import Server
 
         earlier = self._server
-        server = self._server = earlier if earlier and earlier.alive else Server(self._home, self.keys)
+        server = self._server = earlier if earlier and earlier.alive else Server(self._home, self._secrets)
         if earlier and earlier is not server:
             await earlier.close()
         await asyncio.shield(server.started)  # other steps wait for it too

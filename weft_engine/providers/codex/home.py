@@ -7,11 +7,13 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 from weft_engine.values.wire import JsonObject
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_SYSTEM = Path("/etc/codex")
 FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
 
 
@@ -52,11 +54,19 @@ class Home:
         endpoint = ("OPENAI_BASE_URL",) if self.keys == _KEYS else ()
         return Account("openai", (*self.keys, *endpoint), ("CODEX_HOME",), FAILURES.login)
 
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets(self.keys, (self.login_file,))
+
+    def rule_files(self) -> list[str]:
+        """They list commands that Codex may run without asking, and without its sandbox."""
+        return [os.path.realpath(path) for home in (self.path, _SYSTEM) for path in home.glob("rules/*.rules")]
+
     def has_credentials(self) -> bool | None:
         if self._own_provider or self.login_file.is_file() or self.api_key:
             return True
         in_keyring = self.config.get("cli_auth_credentials_store") in ("keyring", "auto")
-        return None if in_keyring or Path("/etc/codex").exists() else False
+        return None if in_keyring or _SYSTEM.exists() else False
 
     @property
     def _own_provider(self) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.providers import briefing
-from weft_engine.providers.credentials import secret_names
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.wire import JsonObject
 
@@ -39,8 +39,8 @@ _PROFILE = "weft-step"
 class Confinement:
     shell: Shell
     mcp_servers: Iterable[str]
-    keys: Iterable[str]
-    login_file: Path
+    secrets: Secrets
+    rule_files: Iterable[str]
     # A write step's own directory for temporary files.
     scratch: Path
 
@@ -54,7 +54,7 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
         "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
         "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
         "shell_environment_policy.ignore_default_excludes": False,
-        "shell_environment_policy.exclude": secret_names(limits.keys),
+        "shell_environment_policy.exclude": limits.secrets.set_variables(),
         "shell_environment_policy.set": variables,
     }
     if limits.shell == "none":
@@ -69,8 +69,8 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
     }
     if limits.shell == "unsandboxed":
         return options | {"sandbox": "danger-full-access", "config": config}
-    # Without a denied path, commands that the user's rules allow would run outside the sandbox.
-    files = {":root": "read", str(limits.login_file): "deny"}
+    # Codex lets a rule lift the sandbox only where nothing is denied, so denying the rules' files disarms them.
+    files = {":root": "read"} | dict.fromkeys([*limits.secrets.existing_files(), *limits.rule_files], "deny")
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
     profile = {"filesystem": files, "network": {"enabled": False}}

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +22,7 @@ from pydantic import BaseModel, RootModel
 
 from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.toolbox import Toolbox
 from weft_engine.values.errors import HaltError
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -46,9 +47,9 @@ class ServerLost(Exception):
 
 
 class Server:
-    def __init__(self, home: Home, keys: Sequence[str]) -> None:
+    def __init__(self, home: Home, secrets: Secrets) -> None:
         self.home = home
-        self.keys = keys
+        self.secrets = secrets
         self.alive = True
         self.scratch = Path(tempfile.mkdtemp(prefix="weft-codex-")).resolve()
         # By thread, for those that have Weft's file tools in place of a shell.

@@ -113,7 +113,7 @@ class CodexSession:
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
         scratch = server.scratch / digest(request.cwd)
         scratch.mkdir(exist_ok=True)
-        return thread_options(request, Confinement(shell, servers, server.keys, server.home.login_file, scratch))
+        return thread_options(request, Confinement(shell, servers, server.secrets, server.home.rule_files(), scratch))
 
     async def _resume(self, thread: str, options: JsonObject) -> JsonObject | None:
         try:
