@@ -2,13 +2,17 @@
 
 import json
 import os
+import time
 
 import psutil
 import pytest
 
+from tests.providers.steps import one_turn, request_in
 from tests.support.anthropic_api import TOKENS, error, hang, output, text, tool
 from tests.support.project import source
 from tests.support.waits import alive, until
+from weft_engine import UsageLimitError
+from weft_engine.providers.claude import ClaudeProvider
 
 EVEN = """
     from pydantic import field_validator
@@ -157,6 +161,22 @@ async def test_a_bad_key_is_not_retried_for_minutes(project, anthropic):
     anthropic.script(error(401))
     assert "login or key" in (await run(project)).error.message
     assert len(anthropic.requests) <= 3
+
+
+@pytest.mark.parametrize("wait", [0, 50])
+async def test_a_rate_limit_is_not_waited_out_and_says_when_it_resets_if_it_can(project, anthropic, wait):
+    anthropic.script(error(429, {"retry-after": str(wait)}))
+    before = time.time()
+    with pytest.raises(UsageLimitError) as raised:
+        await one_turn(ClaudeProvider(), request_in(project))
+    assert len(anthropic.requests) <= 4
+    assert raised.value.resets_at >= before + wait if wait else raised.value.resets_at is None
+
+
+async def test_the_users_own_price_goes_before_claude_codes(project, anthropic):
+    project.configure_user(providers={"claude": {"prices": {"claude-sonnet-4-5": {"input": 0.001, "output": 0.001}}}})
+    anthropic.script(output(n=2))
+    assert (await run(project, ", model='claude-sonnet-4-5'")).spent.usd == pytest.approx(TOKENS * 1e-9)
 
 
 async def test_an_unknown_option_is_refused_before_anything_is_paid(project, anthropic):

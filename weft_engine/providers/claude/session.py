@@ -20,7 +20,7 @@ from weft_engine.providers.protocol import AgentRequest, Observer, Turn
 from weft_engine.providers.transcript import record
 from weft_engine.values.errors import HaltError, StepError, WeftError
 
-_STOP_SECONDS = 1.0
+_STOP_SECONDS = 5.0
 
 
 class ClaudeSession:

@@ -29,6 +29,7 @@ SERVER_CONFIG: JsonObject = {
     **{f"features.{name}": False for name in _FEATURES_OFF},
     "agents.enabled": False,
     "web_search": "disabled",
+    "skills.include_instructions": False,  # the list of the user's skills would be paid for in every request
     "notify": [],
     "allow_login_shell": False,  # a profile may export keys
 }

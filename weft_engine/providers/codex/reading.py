@@ -59,6 +59,7 @@ class Reading:
     def __init__(self, observer: Observer, meter: Meter) -> None:
         self.answer: str | None = None
         self.requests = 0
+        self.used_tools = False
         self.ending: JsonObject | None = None
         self._observer = observer
         self._meter = meter
@@ -78,7 +79,7 @@ class Reading:
         elif method == "item/started":
             self._heard |= event["item"]["type"] != "userMessage"
             if call := _call(event["item"]):
-                self.answer, self._answered = None, False
+                self.answer, self._answered, self.used_tools = None, False, True
                 record(self._observer, "assistant", call[1], call[0])
                 return True
         elif method == "item/completed":

@@ -20,7 +20,7 @@ from weft_engine.providers.transcript import record
 from weft_engine.values.errors import HaltError, UsageError
 from weft_engine.values.wire import JsonObject, digest
 
-_STOP_SECONDS = 1.5
+_STOP_SECONDS = 5.0
 _AGAIN = "You were interrupted. Go on from where you were. The last message again:\n\n{}"
 
 
@@ -199,7 +199,8 @@ class _Running:
             while self.reading.ending is None:
                 self.reading.take(*await self.next_event())
             self._server.forget(turn)
-            await self._server.call("thread/backgroundTerminals/clean", threadId=self._thread)
+            if self.reading.used_tools or self.reading.ending["status"] != "completed":
+                await self._server.call("thread/backgroundTerminals/clean", threadId=self._thread)
 
     async def _interrupt(self, turn: str) -> bool:
         try:
