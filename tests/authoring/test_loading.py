@@ -149,7 +149,7 @@ async def test_a_repository_can_tighten(project):
     result = await project.engine().run(
         source=source("await ctx.gate('Tidy', risk='low', detail=str(ctx.budget.remaining))")
     )
-    assert result.pending[0].detail == "50000000 tokens, $2"
+    assert result.pending[0].detail == "50,000,000 tokens and $2"
 
 
 @pytest.mark.parametrize(

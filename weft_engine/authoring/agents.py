@@ -14,6 +14,7 @@ from weft_engine.authoring.options import AgentOptions, check_names, choice, pat
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults
+from weft_engine.runtime.lanes import current_lane
 from weft_engine.steps.agent import AgentStep, AgentTask, Patience
 from weft_engine.steps.isolated import IsolatedAgentStep, Placement
 from weft_engine.values import limits
@@ -36,7 +37,6 @@ T = TypeVar("T")
 
 _ROUTING = ("provider", "model", "effort")
 _NO_SCHEMA: Any = ...
-_TIMEOUT = 20 * 60.0
 _RESOLVE = """\
 A patch was merged with edits that were made meanwhile, and these files now have conflict markers:
 
@@ -87,8 +87,9 @@ class AgentCalls(Handle):
         `prompt` is text, with `schema`, or a bound `@agent` call. Output that does not fit goes back to
         the same session `repair` times (2). A failed attempt starts afresh `retry` times (0). `timeout`
         (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. With
-        on_error="none" a failure gives None, and is reported as dropped. provider="other" asks for a second
-        vendor. `reads` lists globs: if those files change, a resume runs the step again.
+        on_error="none" a failure gives None, and is reported as dropped. `provider` is "claude", "codex",
+        "openai", "host" (the calling assistant) or "other" (a second vendor).
+        `reads` lists globs: if those files change, a resume runs the step again.
         """
         result = await self._run(prompt, schema, on_error, options, keeps_patch=False)
         return None if result is None else result.value
@@ -162,10 +163,21 @@ class AgentCalls(Handle):
         try:
             return await self._request(self._step(prompt, schema, levels, placement), options.get("key"))
         except StepError as error:
+            if error.code == "budget":
+                await self._end_child(error)
             if on_error == "raise":
                 raise
             self._drop(error)
             return None
+
+    async def _end_child(self, error: StepError) -> None:
+        """A child's ceiling fails the child, and nothing within it can tolerate that. This waits to be cancelled."""
+        over = self._host.purse.state.steps[error.record or 0].memo.get("over")
+        for scope in current_lane().scope.chain():
+            if scope.id == over and scope.broke:
+                if not scope.broke.done():
+                    scope.broke.set_result(error)
+                await self._host.execution.loop.create_future()
 
     def _step(
         self, prompt: str, form: TypeForm[T], levels: list[Mapping[str, Any]], placement: Placement | None
@@ -197,12 +209,12 @@ class AgentCalls(Handle):
         if "provider_requirements" in chosen:
             require_capabilities(route.name, route.provider, chosen["provider_requirements"])
         patience = Patience(
-            seconds(chosen["timeout"], "timeout") if "timeout" in chosen else _TIMEOUT,
+            seconds(chosen["timeout"], "timeout") if "timeout" in chosen else None,
             require_count("retry", chosen.get("retry", 0), 0),
             require_count("repair", chosen.get("repair", 2), 0),
             choice("on_max_turns", chosen.get("on_max_turns", "finalize"), ("finalize", "fail")) == "finalize",
         )
-        task = AgentTask(request, schema, route, patience)
+        task = AgentTask(request, schema, route, patience, self._host.purse, current_lane().share)
         step = IsolatedAgentStep(task, self._host.trees, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **named, **(asdict(placement) if placement else {})}
         if provider_options:

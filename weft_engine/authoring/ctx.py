@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, overload
 
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
+from weft_engine.authoring.children import ChildRunner, allowance_of
 from weft_engine.authoring.commands import CommandCalls
 from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
@@ -44,7 +45,7 @@ class SequenceItem:
         return f"{self._prefix}:{_segment('The name', name)}"
 
 
-class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls):
+class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunner):
     """Every call that touches the world is journaled, and is answered from the journal on replay."""
 
     @cached_property
@@ -103,10 +104,23 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls):
         return output
 
     @overload
-    async def workflow(self, call: WorkflowCall[T], *, key: str | None = None, label: str | None = None) -> T: ...
+    async def workflow(
+        self,
+        call: WorkflowCall[T],
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        budget: str | Mapping[str, float] | None = None,
+    ) -> T: ...
     @overload
     async def workflow(
-        self, call: str, input: Any = None, *, key: str | None = None, label: str | None = None
+        self,
+        call: str,
+        input: Any = None,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        budget: str | Mapping[str, float] | None = None,
     ) -> Any: ...
     @awaited
     async def workflow(
@@ -116,10 +130,13 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls):
         *,
         key: str | None = None,
         label: str | None = None,
+        budget: str | Mapping[str, float] | None = None,
     ) -> T:
         """Run a child: a bound `@workflow` call, or a registry name with its input.
 
         It has its own keys, records and report. Its requests show in the root run, and its errors rise here.
+        `budget` is "$5", or {"fraction": 0.2} of what is left, with any of "tokens" and "usd". At that ceiling
+        the child fails with a StepError.
         """
         lane, binding = current_lane(), self._binding
         if binding.run.depth >= self._host.config.depth:
@@ -137,23 +154,17 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls):
                 raise UsageError("A bound call already has its input.", "Pass the arguments to the call itself.")
             definition, arguments, source = call.definition, call.arguments, lane.scope.source
             name, given = definition.id or definition.name, definition.parameters.dump(arguments)
-        step = ChildStep(name, given, key)
+        step = ChildStep(name, given, key, self._host.purse)
         step.label = name if label is None else require_text("label", label)
-        scope = RunScope(await self._request(step, key), source)
+        allowance = allowance_of(budget)
+        child_id, began_at = await self._request(step, key)
+        scope = RunScope(child_id, source, lane.scope, allowance, began_at)
         phase = binding.phase or lane.phase
         root_id = binding.run.id.partition(".")[0]
         run = replace(binding.run, id=f"{root_id}.{scope.id}", depth=binding.run.depth + 1)
         body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
-        try:
-            output, dumped = await self._host.execution.loop.spawn(body, Lane(scope, phase=phase))
-        except Exception as error:
-            self._mark("child", {"child": scope.id, "status": "failed", "error": summary(error)})
-            raise
-        finally:
-            for task in list(scope.tasks):
-                task.cancel()
-        self._mark("child", {"child": scope.id, "status": "complete", "output": dumped})
-        return cast("T", output)
+        output: T = await self._attend(body, Lane(scope, phase=phase, share=lane.share))
+        return output
 
     @awaited
     async def sequence(

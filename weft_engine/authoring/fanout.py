@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from weft_engine.authoring.handle import Handle
 from weft_engine.authoring.options import ParallelOptions, check_names, choice
 from weft_engine.runtime.failures import with_companions
+from weft_engine.runtime.forecasts import Fan, Share
 from weft_engine.runtime.lanes import current_lane
 from weft_engine.values.errors import InvalidValueError, UsageError, require_count
 from weft_engine.values.results import Failed, Ok, Settled
@@ -49,8 +50,10 @@ class FanOut(Handle):
         parent = current_lane()
         tasks: list[asyncio.Task[Settled[Any]]] = []
         mistakes: list[int] = []
+        fan = Fan(f"{parent.scope.id}{parent.path}#{parent.count('fan-out')}", len(names))
+        self._host.purse.fans.add(fan)
 
-        async def settle(index: int) -> Settled[Any]:
+        async def settle(index: int, share: Share) -> Settled[Any]:
             try:
                 outcome: Settled[Any] = Ok(await resolve(start(index)))
             except Exception as error:
@@ -61,6 +64,7 @@ class FanOut(Handle):
                     raise
                 outcome = Failed(error)
             finally:
+                share.finish()
                 if slots:
                     slots.release()
             return outcome
@@ -73,10 +77,12 @@ class FanOut(Handle):
                     break
                 lane = parent.branch(name)
                 lane.phase = self._binding.phase or lane.phase
-                tasks.append(self._host.execution.loop.spawn(settle(index), lane))
+                lane.share = Share(fan, parent.share)
+                tasks.append(self._host.execution.loop.spawn(settle(index, lane.share), lane))
             if tasks:
                 await asyncio.wait(tasks)
         finally:
+            self._host.purse.fans.discard(fan)
             for task in tasks:
                 task.cancel()
         settled = [tasks[index].result() for index in mistakes or range(len(tasks))]

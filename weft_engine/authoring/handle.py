@@ -20,6 +20,7 @@ from weft_engine.runtime.lanes import LANE
 from weft_engine.runtime.loop import Future
 from weft_engine.runtime.step import Step
 from weft_engine.steps.instant import entry
+from weft_engine.steps.spending import Purse
 from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
@@ -39,6 +40,7 @@ class Host:
     config: Config
     router: Router
     trees: Trees
+    purse: Purse
     other_run: Callable[[str], RunState]
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 

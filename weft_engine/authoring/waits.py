@@ -13,6 +13,7 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import choice
+from weft_engine.runtime.lanes import current_lane
 from weft_engine.steps.human import AskStep, Terms
 from weft_engine.steps.instant import Instant, entry
 from weft_engine.steps.sleep import SleepStep
@@ -77,11 +78,11 @@ class WaitCalls(Handle):
 
     @property
     def budget(self) -> BudgetView:
-        """What the run has spent, and what is left. A replay reads the same figures at the same place."""
-        state = self._host.execution.journal.state
+        """What this run or child has spent, and what is left. A replay reads the same figures at the same place."""
+        purse, scope = self._host.purse, current_lane().scope
 
         def figures() -> Json:
-            return [asdict(state.spent), asdict(state.budget.after(state.spent))]
+            return [asdict(purse.spent(scope)), asdict(purse.remaining(scope))]
 
         spent, remaining = self._mark("budget", None, figures)
         return BudgetView(Usage(**spent), Budget(**remaining))

@@ -81,6 +81,7 @@ def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _Fi
             changes.setdefault("model", None)  # one vendor's model name means nothing to another
         if "budget" in changes:
             text = changes["budget"]
+            changes["usd_given"] = text is not None and (base.usd_given or Budget.parse(text).usd is not None)
             changes["budget"] = Budget() if text is None else Budget.parse(text).over(base.budget)
         if "linger" in changes:
             changes["linger"] = seconds(changes["linger"], "limits.linger")

@@ -36,6 +36,7 @@ class Config:
     model: str | None = None
     effort: Effort | None = None
     budget: Budget = field(default_factory=lambda: Budget(50_000_000, 25.0))
+    usd_given: bool = False
     approval: Approval = field(default_factory=Approval)
     repository_approval: Approval = field(default_factory=Approval)
     fetch_allow: tuple[str, ...] | None = None

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
-from weft_engine.authoring.ctx import enter
 from weft_engine.authoring.definitions import Workflow
-from weft_engine.authoring.handle import Binding, Host
-from weft_engine.authoring.parameters import Arguments
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
-from weft_engine.engine import settlement
+from weft_engine.engine.assembly import Parts
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
 from weft_engine.journal import outcomes
 from weft_engine.journal.files import FileStore
-from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
@@ -35,26 +29,11 @@ from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import Providers
-from weft_engine.runtime.execution import Execution, Settings
-from weft_engine.steps.reconcile import Reconcile, has_stake
-from weft_engine.steps.setup import SetupGate
-from weft_engine.steps.sleep import SleepStep
-from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
-from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json, JsonObject, plain, printable
-from weft_engine.workspace.files import Fingerprints
 from weft_engine.workspace.git import require_ref
-
-
-@dataclass(frozen=True)
-class _Setup:
-    places: Places
-    config: Config
-    providers: Providers
-    programs: Programs
 
 
 @dataclass(frozen=True)
@@ -75,7 +54,7 @@ class Launcher:
             limits.require_within(
                 "input", len(to_json(given)), limits.INPUT, "Put the data in a file, and pass its path."
             )
-            budget = _budget(order.budget, setup.config.budget)
+            budget = _budget(order.budget, setup.config.budget, setup.config.usd_given)
             base_ref = None if order.base_ref is None else require_ref("base_ref", order.base_ref)
             program = setup.programs.of_function(function) if function else _ordered(setup, order)
             arguments = program.definition.parameters.parse(given)
@@ -92,7 +71,7 @@ class Launcher:
                     **more,
                 }
             )
-            return self._execute(setup, journal, program, arguments)
+            return setup.assemble(journal, program, arguments)
 
     def resume(
         self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None, **more: Json
@@ -100,7 +79,13 @@ class Launcher:
         state = journal.state
         with self._setup(self._places_of(state)) as setup:
             reject_unknown("reuse", [order.reuse], ("content", "key"))
-            budget, retire = _budget(order.budget, state.budget), _to_run_again(state, order)
+            budget, retire = _budget(order.budget, state.budget, state.usd_given), _to_run_again(state, order)
+            raised = not Budget(**budget["budget"]).within(state.budget)
+            if raised and not order.by_person and setup.config.needs_person("budget"):
+                raise UsageError(
+                    "Only a person may raise this run's budget.",
+                    "Resume without `budget`, and ask your user to answer the run's request with `weft answer`.",
+                )
             if order.source is not None:
                 program = setup.programs.of_text(order.source)
             else:
@@ -108,7 +93,7 @@ class Launcher:
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             opening = _opening(setup, journal, program, budget) | {"workflow": state.workflow}
             journal.append({"type": "run.started", **opening, "retire": retire, "reuse": order.reuse, **more})
-            return self._execute(setup, journal, program, arguments, resuming=True)
+            return setup.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
         state = journal.state
@@ -119,7 +104,7 @@ class Launcher:
             )
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             journal.append({"type": "run.woken"})
-            return self._execute(setup, journal, program, arguments)
+            return setup.assemble(journal, program, arguments)
 
     def unchanged(self, journal: Journal) -> bool:
         """Whether a resume would run the very code that is running."""
@@ -129,20 +114,17 @@ class Launcher:
             return same
 
     @contextmanager
-    def _setup(self, places: Places) -> Iterator[_Setup]:
+    def _setup(self, places: Places) -> Iterator[Parts]:
         config = self.config or load_config(places)
         providers = Providers(self.providers, config.providers)
-        setup = _Setup(places, config, providers, Programs(places, providers))
+        setup = Parts(
+            places, config, providers, Programs(places, providers), self.store or FileStore(places.runs), self.alarm
+        )
         try:
             yield setup
         except BaseException:
             setup.programs.close()
             raise
-
-    def _other_run(self, run_id: str) -> RunState:
-        reader = Reader((self.store or FileStore(self.places.runs)).open(run_id))
-        reader.refresh()
-        return reader.state
 
     def _places_of(self, state: RunState) -> Places:
         """A run stays in the worktree where it began, unless the whole repository has moved."""
@@ -152,56 +134,8 @@ class Launcher:
             raise UsageError(f"Run {state.run_id} works in {state.cwd}, which is gone.", "Restore that worktree.")
         return Places(Path(state.cwd), self.places.home)
 
-    def _execute(
-        self,
-        setup: _Setup,
-        journal: Journal,
-        program: Program,
-        arguments: Arguments,
-        *,
-        resuming: bool = False,
-    ) -> Run:
-        state, root = journal.state, setup.places.root
-        trees = Trees(setup.places, setup.config, journal)
 
-        async def tidy(status: str | None) -> None:
-            await setup.providers.aclose()
-            if status == "complete":
-                await settlement.clear_away(trees)
-
-        settings = Settings(
-            setup.config.concurrency,
-            Fingerprints(root),
-            SleepStep,
-            self.alarm,
-            trees.mark,
-            lambda: settlement.verdict(state),
-            tidy,
-            resuming,
-        )
-        execution = Execution(journal, settings)
-        execution.asides.has_stake = lambda: has_stake(state)
-        execution.asides.kinds = {
-            Reconcile.kind: lambda: Reconcile(trees),
-            SetupGate.kind: lambda: SetupGate(setup.places, setup.config),
-        }
-        execution.over.add_done_callback(lambda _: setup.programs.close())
-        router = routing.Router(setup.providers, state.routing, state.environment)
-        load = partial(setup.programs.child, journal)
-        host = Host(execution, setup.places, setup.config, router, trees, self._other_run, load)
-        info = RunInfo(state.run_id, str(root), state.created["base_ref"], depth=0)
-        binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
-        run = Run(execution, program, setup.config)
-
-        async def body() -> Json:
-            run.output, dumped = await enter(program.definition, arguments, binding)
-            return dumped
-
-        execution.begin(body())
-        return run
-
-
-def _ordered(setup: _Setup, order: StartOrder) -> Program:
+def _ordered(setup: Parts, order: StartOrder) -> Program:
     if order.source is not None:
         if order.workflow:
             raise UsageError("Give `workflow` or `source`, not both.")
@@ -211,12 +145,13 @@ def _ordered(setup: _Setup, order: StartOrder) -> Program:
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
 
 
-def _budget(text: str | None, base: Budget) -> Budget:
-    return base if text is None else Budget.parse(text).over(base)
+def _budget(text: str | None, base: Budget, usd_given: bool) -> JsonObject:
+    given = Budget() if text is None else Budget.parse(text)
+    return {"budget": asdict(given.over(base)), "usd_given": usd_given or given.usd is not None}
 
 
 def _opening(
-    setup: _Setup, journal: Journal, program: Program, budget: Budget, client: str | None = None
+    setup: Parts, journal: Journal, program: Program, budget: JsonObject, client: str | None = None
 ) -> JsonObject:
     config = setup.config
     configured = routing.Defaults(config.provider, config.model, config.effort)
@@ -226,7 +161,7 @@ def _opening(
         **program.retention(journal),
         "cwd": printable(str(setup.places.root)),
         "home": printable(str(setup.places.home)),
-        "budget": asdict(budget),
+        **budget,
         "routing": routing.run_routing(setup.providers, configured, journal.state.routing.get("provider"), client),
         "environment": current_environment([provider.account for provider in setup.providers.loaded.values()]),
     }

@@ -26,3 +26,4 @@ class ResumeOrder:
     reuse: Literal["content", "key"] = "content"
     rerun: list[str] = field(default_factory=list)
     retry_failed: bool = False
+    by_person: bool = True

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from pydantic_core import from_json
 
-from weft_engine.journal.records import Blob
+from weft_engine.journal.records import Blob, Record
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
 from weft_engine.values.errors import JournalError
@@ -36,6 +38,15 @@ class Reader:
     def load(self, value: Json) -> Json:
         """The value itself, wherever it is kept."""
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
+
+    def events_of(self, record: Record) -> Iterator[JsonObject]:
+        """A step's events as they stand in the file, which has more than the fold keeps."""
+        mention = b'"step":%d,' % record.id
+        for line in self.storage.lines(0):
+            if mention in line and line.endswith(b"\n"):
+                event = from_json(line)
+                if event.get("step") == record.id and event["n"] <= self.state.position:
+                    yield event
 
     def _read(self) -> None:
         state, lines = self.state, self.storage.lines(self._offset)

@@ -65,6 +65,7 @@ class Record:
     value: Json = None
     error: JsonObject | None = None
     usage: Usage = NO_USAGE
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
     # What a step noted while it ran, so that it can go on from there.
     memo: JsonObject = field(default_factory=dict)
     # Outputs that were turned down, and attempts that failed.

@@ -33,6 +33,8 @@ class RunState:
         self.cwd = ""
         self.home = ""
         self.budget = Budget()
+        # Whether someone named a ceiling in dollars, which only a priced model can be held to.
+        self.usd_given = False
         self.routing: JsonObject = {}
         self.environment: JsonObject = {}
         self.reuse_by_key = False
@@ -49,7 +51,9 @@ class RunState:
         # The state of the repository when a step last looked.
         self.tree: str | None = None
         self.spent = NO_USAGE
-        self.spent_by_model: dict[str, Usage] = {}
+        self.spent_by_child: dict[str, Usage] = {}
+        # When each provider that has reported a usage limit may be tried again.
+        self.limited: dict[str, float] = {}
 
         self.replaying = False
         self.wakes_at: float | None = None
@@ -94,8 +98,12 @@ class RunState:
         """What users call a step: its key if it has one, behind the names of the children it is in."""
         return self.qualified(record.scope, record.key or f"{record.label or record.kind}#{record.id}")
 
+    def child(self, scope: str) -> Record:
+        """The step that began a child."""
+        return self.steps[int(scope[1:])]
+
     def qualified(self, scope: str, name: str) -> str:
-        return f"{self.name_of(self.steps[int(scope[1:])])}/{name}" if scope else name
+        return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
     def _run_created(self, event: JsonObject) -> None:
         self.created = event
@@ -117,7 +125,8 @@ class RunState:
     def _run_started(self, event: JsonObject) -> None:
         self.workflow, self.origin, self.source = event["workflow"], event["origin"], event["source"]
         self.cwd, self.routing, self.environment = event["cwd"], event["routing"], event["environment"]
-        self.budget = Budget(**event["budget"])
+        self._budget_set(event)
+        self.limited = {}
         self.home, self.child_sources = event["home"], {}
         self.reuse_by_key = event.get("reuse") == "key"
         self.resumes.append(event["n"])
@@ -177,10 +186,22 @@ class RunState:
         self.steps[event["step"]].attempts += (event,)
 
     def _step_charged(self, event: JsonObject) -> None:
-        usage = Usage(**event["usage"])
-        self.steps[event["step"]].usage += usage
+        usage, record = Usage(**event["usage"]), self.steps[event["step"]]
+        record.usage += usage
+        record.usage_by_model[event["model"]] = record.usage_by_model.get(event["model"], NO_USAGE) + usage
         self.spent += usage
-        self.spent_by_model[event["model"]] = self.spent_by_model.get(event["model"], NO_USAGE) + usage
+        while record.scope:
+            self.spent_by_child[record.scope] = self.spent_by_child.get(record.scope, NO_USAGE) + usage
+            record = self.child(record.scope)
+
+    def _step_said(self, event: JsonObject) -> None:
+        """Transcripts are bulky and seldom read, so they stay in the file."""
+
+    def _budget_set(self, event: JsonObject) -> None:
+        self.budget, self.usd_given = Budget(**event["budget"]), self.usd_given or event["usd_given"]
+
+    def _provider_limited(self, event: JsonObject) -> None:
+        self.limited[event["provider"]] = event["until"]
 
     def _step_ended(self, event: JsonObject) -> None:
         record = self.steps[event["step"]]
@@ -268,6 +289,9 @@ _FOLD: dict[str, Callable[[RunState, JsonObject], None]] = {
     "step.noted": RunState._step_noted,
     "step.attempted": RunState._step_attempted,
     "step.charged": RunState._step_charged,
+    "step.said": RunState._step_said,
+    "budget.set": RunState._budget_set,
+    "provider.limited": RunState._provider_limited,
     "step.ended": RunState._step_ended,
     "mark": RunState._mark,
     "request.opened": RunState._request_opened,

@@ -13,6 +13,7 @@ from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.providers.codex.home import Home
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.host import HOST, HostProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.protocol import Provider
@@ -36,6 +37,7 @@ class Providers:
             "codex": CodexProvider(self.settings("codex"), secrets),
             "openai": OpenAIProvider(self.settings("openai")),
             "mock": MockProvider(),
+            HOST: HostProvider(),
         }
         for name, entry in settings.items():
             if name in _NO_ENDPOINT and entry != replace(entry, base_url=None, api_key_env=None):

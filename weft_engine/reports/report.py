@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
-from weft_engine.reports import changes
-from weft_engine.reports.status import UNCOUNTED, pending_of, step_status
-from weft_engine.reports.text import block, cost, counted, dollars, inline, json_text, value_block
-from weft_engine.reports.view import View, by_phase, total
+from weft_engine.reports import changes, costs
+from weft_engine.reports.status import pending_of, why_held
+from weft_engine.reports.text import block, cost, counted, inline, json_text, value_block
+from weft_engine.reports.view import View, total
 from weft_engine.values.durations import format_seconds, format_time
 from weft_engine.values.wire import Json, shorten
 
@@ -31,7 +30,8 @@ def render_report(view: View) -> str:
         "Notes": _notes(view),
         "Decisions": _decisions(view),
         "Children": _children(view),
-        "Steps": _phases(view),
+        "Steps": costs.phases(view),
+        "Cost": costs.costs(view),
         "Log": _log(view),
     }
     parts = list(_heading(view))
@@ -64,12 +64,16 @@ def _caveats(view: View) -> Iterator[str]:
         yield f"**Scripted:** {scripted} of {counted(len(agents), 'agent step')} had scripted output, not a model's."
     if same := sum(bool(record.memo.get("same_vendor")) for record in agents):
         yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
+    if hosted := sum(bool(record.memo.get("unmetered")) for record in agents):
+        yield f"The calling assistant did {counted(hosted, 'step')} itself. That usage is unmetered."
+    if unpriced := sum(bool(record.memo.get("unpriced")) for record in agents):
+        yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
     if unused := [record for record in view.records if not record.current and record.usage.tokens + record.usage.usd]:
         yield f"The spend includes {cost(total(unused))} on {counted(len(unused), 'step')} no longer used."
     if state.forked_from:
         yield f"This is a fork of {state.forked_from}. The spend includes what it inherited."
-    if state.blocked:
-        yield inline(state.blocked)
+    if held := why_held(state):
+        yield inline(held)
     if state.wakes_at:
         yield f"It wakes at {format_time(state.wakes_at)}."
 
@@ -144,6 +148,8 @@ def _answer(view: View, record: Record) -> str:
     if request.answered_by == "timeout":
         return "nobody answered in time" + (f", so the default was used: {_brief(answer)}" if answer else ".")
     who = f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"
+    if request.kind == "agent":
+        return f"done {who}."
     if request.kind not in ("gate", "approve"):
         assumed = " Weft did not see it finish." if record.memo.get("assumed") else ""
         return f"answered {who}: {_brief(answer)}{assumed}"
@@ -161,16 +167,6 @@ def _children(view: View) -> Iterator[str]:
             scope = f"c{record.id}"
             name = inline(view.state.name_of(record))
             yield f"- Run {view.state.run_id}.{scope}, {name}: {view.child_status(scope)}"
-
-
-def _phases(view: View) -> Iterator[str]:
-    if not view.steps:
-        return
-    yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
-    for phase, records in by_phase(view.steps).items():
-        counts = Counter(step_status(record, view.status) for record in records if record.kind not in UNCOUNTED)
-        steps, spent = ", ".join(f"{number} {status}" for status, number in counts.items()), total(records)
-        yield f"| {inline(phase or '(none)')} | {steps or 'none'} | {spent.tokens:,} | {dollars(spent.usd)} |"
 
 
 def _log(view: View) -> Iterator[str]:

@@ -139,3 +139,10 @@ def progress_of(state: RunState, status: Status) -> Progress:
 
 def spent_json(spent: Usage) -> JsonObject:
     return {"tokens": spent.tokens, "usd": round(spent.usd, 6)}
+
+
+def why_held(state: RunState) -> str | None:
+    """What a waiting run is held up by, if it is neither a request nor a timer of its own."""
+    limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
+    resets = [f"The usage limit of {name} is reached, until {format_time(state.limited[name])}." for name in limited]
+    return state.blocked or " ".join(resets) or None

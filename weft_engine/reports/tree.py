@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import step_status
-from weft_engine.reports.text import block, cost, inline, value_block, visible
+from weft_engine.reports.text import block, cost, dollars, inline, value_block, visible
 from weft_engine.reports.view import View, by_phase
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.wire import JsonObject, shorten
@@ -45,6 +47,7 @@ def render_tree(view: View) -> str:
             facts = [node["kind"], node.get("label"), node.get("run_id"), node.get("scripted") and "scripted"]
             facts += [format_seconds(node["seconds"])] if "seconds" in node else []
             facts += [f"{node['tokens']:,} tokens"] if "tokens" in node else []
+            facts += [dollars(node["usd"])] if "usd" in node else []
             error = f": {shorten(node['error'], 200)}" if "error" in node else ""
             line = f"{node['name']} ({', '.join(filter(None, facts))}){error}"
             lines.append(f"  {node['status']:<8} {' '.join(line.split())}")
@@ -70,11 +73,27 @@ def render_step(view: View, name: str) -> str:
         parts += ["## Prompt", block(content["prompt"])]
     elif content:
         parts += ["## Request", value_block(content)]
-    for number, attempt in enumerate(record.attempts, 1):
-        parts += [f"## Attempt {number}, not accepted", block(attempt["problem"])]
-        parts += [value_block(load(attempt["value"]))] if attempt.get("value") is not None else []
+    parts += _attempts(view, record)
     if record.error:
         parts += ["## Error", block(record.error["message"])]
     elif record.status == "done":
         parts += ["## Result", value_block(load(record.value))]
     return "\n\n".join(parts) + "\n"
+
+
+def _attempts(view: View, record: Record) -> Iterator[str]:
+    """Each attempt's transcript, then why it was not accepted."""
+    number, opened = 1, False
+    for event in view.reader.events_of(record):
+        if event["type"] not in ("step.said", "step.attempted"):
+            continue
+        if not opened:
+            yield f"## Attempt {number}"
+        if opened := event["type"] == "step.said":
+            yield f"{inline(event['role'])}{f' ({inline(tool)})' if (tool := event.get('tool')) else ''}:"
+            yield block(event["text"])
+        else:
+            attempt, number = record.attempts[number - 1], number + 1
+            yield f"Not accepted:\n\n{block(attempt['problem'])}"
+            if attempt.get("value") is not None:
+                yield value_block(view.reader.load(attempt["value"]))

@@ -129,7 +129,7 @@ class Runner:
             execution.park()
             await asyncio.shield(execution.over)
             raise Parked
-        if order != ResumeOrder() or not self._launcher.unchanged(self._journal):
+        if order != ResumeOrder(by_person=order.by_person) or not self._launcher.unchanged(self._journal):
             raise UsageError(
                 f"Run {self._storage.id} is running, and cannot take other code or options now.",
                 "Wait for it, or cancel it and resume: finished steps are kept.",

@@ -220,6 +220,8 @@ class Execution:
         self._start(Ticket(step, Future(self.loop), step.kind, self._root, "", 0, None, None, record))
 
     def _start(self, ticket: Ticket) -> None:
+        if self._closing:
+            return
         live = LiveStep(self, ticket)
         task = self._live[live] = self._host.create_task(live.perform())
         task.add_done_callback(partial(self._retire, live))

@@ -8,7 +8,10 @@ from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from weft_engine.values.errors import UsageError
+from weft_engine.runtime.forecasts import Share
+from weft_engine.values.budgets import Allowance
+from weft_engine.values.errors import StepError, UsageError
+from weft_engine.values.wire import JsonObject
 
 _REPEAT = re.compile(r"~\d+")
 
@@ -19,11 +22,21 @@ class RunScope:
 
     id: str
     source: str
+    parent: RunScope | None = None
+    allowance: Allowance | None = None
+    # What each scope around it had spent when it began.
+    began_at: JsonObject = field(default_factory=dict)
+    # Gets the error with which its own ceiling ends it.
+    broke: asyncio.Future[StepError] | None = None
     # Each key, with the place that used it.
     keys: dict[str, str | None] = field(default_factory=dict)
     # How often each wave has planned each call.
     planned: Counter[str] = field(default_factory=Counter)
     tasks: dict[asyncio.Task[object], None] = field(default_factory=dict)
+
+    def chain(self) -> list[RunScope]:
+        """Itself, and each scope around it up to the root."""
+        return [self, *(self.parent.chain() if self.parent else ())]
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +52,7 @@ class Lane:
     phase: str | None = None
     # The author's line that made the call now under way.
     where: str | None = None
+    share: Share | None = None
     _counts: dict[str, int] = field(default_factory=dict)
 
     def count(self, name: str) -> int:
@@ -50,7 +64,7 @@ class Lane:
     def branch(self, name: str) -> Lane:
         repeat = self.count(f"/{name}")
         path = f"{self.path}/{name}~{repeat}" if repeat else f"{self.path}/{name}"
-        return Lane(self.scope, path, self.phase, self.where)
+        return Lane(self.scope, path, self.phase, self.where, self.share)
 
 
 LANE: ContextVar[Lane] = ContextVar("weft_lane")

@@ -9,6 +9,7 @@ from weft_engine.reports.status import Pending, RunResult, spent_json
 from weft_engine.runtime.inbox import answer_command
 from weft_engine.values.wire import Json, JsonObject
 
+_ASK_USER = "Put this to your user unless they have already decided it"
 _CUT = "… [cut]"
 
 
@@ -128,12 +129,13 @@ def _how_to_answer(run_id: str, request: Pending) -> str:
         return f"Only a person may answer: ask your user to run `{command}`, then call weft.wait."
     if request.kind in ("gate", "approve"):
         confirm = f', confirm "{request.confirm}"' if request.confirm else ""
-        return (
-            f"Put this to your user unless they have already decided it, then {call}{confirm} "
-            'and answer {"approved": true or false}.'
-        )
+        return f'{_ASK_USER}, then {call}{confirm} and answer {{"approved": true or false}}.'
     if request.kind == "uncertain":
         return f"Find out whether it took effect, ask your user if you cannot, then {call}."
+    if request.kind == "budget":
+        return f'{_ASK_USER}, then {call} and answer {{"budget": "<a new total>"}} or {{"stop": true}}.'
+    if request.kind == "agent":
+        return f"You are this step's agent: do what `question` and `detail` say, then {call} and your result."
     if request.kind == "conflict":
         return f'Put this to your user, since their own edits are involved, then {call} and answer {{"action": ...}}.'
     if request.kind == "signal":

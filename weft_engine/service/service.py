@@ -18,7 +18,7 @@ from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.reports.projections import render_section, restore_projections
-from weft_engine.reports.status import observe, result_of
+from weft_engine.reports.status import observe, result_of, why_held
 from weft_engine.reports.view import View
 from weft_engine.runner import control
 from weft_engine.runner.dry_run import dry_run
@@ -91,7 +91,7 @@ class Service:
         patience, run = _patience(caller, wait), self._open(run_id)
         _require_small("source", order.source, limits.SOURCE)
         self.keep_time()
-        message = {"op": "resume", "order": asdict(order)}
+        message = {"op": "resume", "order": asdict(order) | {"by_person": caller.by == "person"}}
         if fork:
             run = self._store.open((await asyncio.to_thread(offline.fork, self._store, run)).id)
             await self._begin(run, message)
@@ -183,7 +183,7 @@ class Service:
     async def _reply(self, caller: Caller, run: FileRun, patience: float) -> JsonObject:
         reader = self._reader(run.id)
         status = await wait_for_news(reader, run, caller, patience)
-        remark = control.last_words(run) if status == "interrupted" else reader.state.blocked
+        remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
         return reply_for(result_of(reader, status), caller.room, remark)
 
 

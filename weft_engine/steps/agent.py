@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from weft_engine.journal.records import Record
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.providers.host import HOST
 from weft_engine.providers.protocol import AgentRequest, Session
 from weft_engine.providers.routing import Route
+from weft_engine.runtime.forecasts import Share
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.values.budgets import Usage
+from weft_engine.steps.observer import StepObserver
+from weft_engine.steps.spending import BudgetRequest, CeilingReached, Purse
 from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import HaltError, InvalidValueError, StepError
+from weft_engine.values.errors import InvalidValueError, StepError, UsageError, UsageLimitError
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import Schema
-from weft_engine.values.wire import Json, JsonObject, printable, require_portable
+from weft_engine.values.wire import Json, printable, require_portable
 
 T = TypeVar("T")
 
 _CONTINUE = "You were interrupted. Go on from where you were, and give your result. The task again:\n\n{}"
 _REPAIR = "Your result was not accepted. {}\nGive the whole result again, corrected."
 _FINALIZE = "You are out of turns. Give your result now, from what you have found, and use no other tool."
+_TIMEOUT = 20 * 60.0
 _LONGEST_BACKOFF = 30.0
+_FIRST_LIMIT_WAIT = 60.0
+_LONGEST_LIMIT_WAIT = 3600.0
 
 
 @dataclass(frozen=True, slots=True)
 class Patience:
     """How hard to try. None of it is part of the step's identity."""
 
-    timeout: float
+    timeout: float | None
     retries: int
     repairs: int
     finalize: bool
@@ -43,6 +50,9 @@ class AgentTask(Generic[T]):
     schema: Schema[T]
     route: Route
     patience: Patience
+    purse: Purse
+    # Its lane in the fan-out that it is part of.
+    share: Share | None
 
 
 class AgentStep(Step[AgentResult[T]]):
@@ -55,30 +65,76 @@ class AgentStep(Step[AgentResult[T]]):
         self.request = task.request
         self._route = task.route
         self._patience = task.patience
+        self._purse = task.purse
+        self._share = task.share
+        self._ran = False
         self._accepted: tuple[Json, T] | None = None
 
     async def run(self, live: LiveStep) -> Json:
-        if self._route.missing:
-            await live.block(
-                f"This run began with {', '.join(self._route.missing)} set, and was woken without. "
-                "Resume it from a session that has the same login."
-            )
-        if self._route.provider.scripted or self._route.same_vendor:
-            live.remark(scripted=self._route.provider.scripted, same_vendor=self._route.same_vendor)
-        live.remark(provider=self._route.name)
+        self._ran = True
+        await self._prepare(live)
         while True:
+            await self._await_leave(live)
             try:
                 return await self.attempt(live)
+            except CeilingReached:
+                pass  # the session goes on once there is more to spend
+            except UsageLimitError as error:
+                self._note_limit(live, error)
             except StepError as error:
                 retried = live.record.memo.get("retried", 0)
-                if live.ended or retried >= self._patience.retries:
+                if live.ended or error.code == "budget" or retried >= self._patience.retries:
                     raise
                 if error.code != "invalid_output":  # that attempt is on record already
                     live.attempted(error.message)
                 live.note(retried=retried + 1, session=None)
                 await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
 
+    async def _prepare(self, live: LiveStep) -> None:
+        route, memo = self._route, live.record.memo
+        if route.missing:
+            await live.block(
+                f"This run began with {', '.join(route.missing)} set, and was woken without. "
+                "Resume it from a session that has the same login."
+            )
+        if not route.provider.priced(self.request):
+            if self._purse.needs_prices(live.ticket.scope):
+                raise UsageError(
+                    f"The price of {self.request.model or 'the default model'} on {route.name} is not known, "
+                    "so a budget in dollars could not be kept.",
+                    f"Set providers.{route.name}.prices in your config, or start with a budget in tokens alone.",
+                )
+            live.remark(unpriced=True)
+        if memo.get("session") and memo.get("provider") != route.name:
+            live.note(session=None)  # the default has changed since, and that conversation is another vendor's
+        flags = {"scripted": route.provider.scripted, "same_vendor": route.same_vendor}
+        live.remark(provider=route.name, **{name: True for name, flag in flags.items() if flag})
+
+    async def _await_leave(self, live: LiveStep) -> None:
+        """Wait out whatever keeps this agent from paying: its vendor's usage limit, or the run's budget."""
+        purse, record = self._purse, live.record
+        while self._route.name != HOST and not record.memo.get("result"):
+            if (until := purse.state.limited.get(self._route.name, 0)) and until > time.time():
+                await live.sleep_until(until)
+            elif purse.empty or (self._share and record.usage is NO_USAGE and purse.shortfall(self._share.fans())):
+                await live.join(BudgetRequest.kind)
+            else:
+                return
+
+    def _note_limit(self, live: LiveStep, error: UsageLimitError) -> None:
+        """With no word on when it resets, wait twice as long each time."""
+        times = live.record.memo.get("limited", 0)
+        live.note(limited=times + 1)
+        guess = time.time() + min(_FIRST_LIMIT_WAIT * 2 ** min(times, 10), _LONGEST_LIMIT_WAIT)
+        # A reset that is said to be past must not turn into a tight loop.
+        until = guess if error.resets_at is None else max(error.resets_at, time.time() + min(2**times, 60))
+        if until > self._purse.state.limited.get(self._route.name, 0):
+            event = {"provider": self._route.name, "until": until, "text": printable(error.message)}
+            live.journal.append({"type": "provider.limited", **event})
+
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
+        if self._share and not self._ran and record.usage is not NO_USAGE:
+            self._share.add(record.usage)
         accepted = self._accepted
         value = accepted[1] if accepted and accepted[0] is raw else self.schema.parse(raw, "output")
         name = record.key or f"{record.label or self.kind}#{record.id}"
@@ -91,13 +147,17 @@ class AgentStep(Step[AgentResult[T]]):
         """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
         if kept := live.kept():
             return kept[0]
-        observer = _Observer(live)
-        observer.checkpoint()
+        observer = StepObserver(live, self._purse, self._share, self._route.name, self._patience.timeout)
+        # The calling assistant pays nothing to the run, and is waited for like a person: by a deadline, if any.
+        timeout = None
+        if self._route.name != HOST:
+            timeout = _TIMEOUT if self._patience.timeout is None else self._patience.timeout
+            observer.checkpoint()
         session_id = live.record.memo.get("session")
         request = replace(request, session=session_id) if session_id else request
         try:
             async with (
-                asyncio.timeout(self._patience.timeout) as limit,
+                asyncio.timeout(timeout) as limit,
                 self._route.provider.open(request, observer) as session,
             ):
                 raw = await self._turns(live, session, observer)
@@ -107,12 +167,12 @@ class AgentStep(Step[AgentResult[T]]):
             if not limit.expired():
                 raise
             raise StepError(
-                f"The agent gave no result within {format_seconds(self._patience.timeout)}.",
+                f"The agent gave no result within {format_seconds(timeout or 0)}.",
                 "Raise timeout=, or give it less to do. Then resume.",
                 code="timeout",
             ) from None
 
-    async def _turns(self, live: LiveStep, session: Session, observer: _Observer) -> Json:
+    async def _turns(self, live: LiveStep, session: Session, observer: StepObserver) -> Json:
         message = _CONTINUE.format(self.request.prompt) if session.continued else self.request.prompt
         repairs, may_finalize = self._patience.repairs, self._patience.finalize
         while True:
@@ -143,32 +203,6 @@ class AgentStep(Step[AgentResult[T]]):
                         ) from None
                     repairs, message = repairs - 1, _REPAIR.format(error.message)
             observer.checkpoint()
-
-
-class _Observer:
-    def __init__(self, live: LiveStep) -> None:
-        self._live = live
-        self.entries: list[JsonObject] = []
-
-    async def session(self, session_id: str) -> None:
-        self._live.note(session=session_id)
-        await self._live.journal.durable()
-
-    def charge(self, usage: Usage, model: str) -> None:
-        self._live.charge(usage, model)
-
-    def caveat(self, text: str) -> None:
-        self._live.remark(caveat=text)
-
-    def transcript(self, entry: JsonObject) -> None:
-        self.entries.append(entry)
-
-    def checkpoint(self) -> None:
-        state = self._live.journal.state
-        if state.budget.after(state.spent).empty:
-            raise HaltError(
-                f"The budget of {state.budget} is spent.", "Resume with a higher `budget`: nothing is lost."
-            )
 
 
 def _storable(output: Json) -> Json:

@@ -68,6 +68,14 @@ class Budget:
         pairs = ((self.tokens, other.tokens), (self.usd, other.usd))
         return all(theirs is None or (mine is not None and mine <= theirs) for mine, theirs in pairs)
 
+    def least(self, other: Budget) -> Budget:
+        tokens = [amount for amount in (self.tokens, other.tokens) if amount is not None]
+        usd = [amount for amount in (self.usd, other.usd) if amount is not None]
+        return Budget(min(tokens, default=None), min(usd, default=None))
+
+    def times(self, fraction: float) -> Budget:
+        return Budget(self.tokens and round(self.tokens * fraction), self.usd and self.usd * fraction)
+
     def after(self, spent: Usage) -> Budget:
         """What is left of this ceiling."""
         return Budget(
@@ -80,9 +88,18 @@ class Budget:
         return self.tokens == 0 or self.usd == 0
 
     def __str__(self) -> str:
-        tokens = [] if self.tokens is None else [f"{self.tokens} tokens"]
-        usd = [] if self.usd is None else [f"${self.usd:g}"]
-        return ", ".join(tokens + usd) or "no limit"
+        tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]
+        usd = [] if self.usd is None else [f"${round(self.usd, 4):g}"]
+        return " and ".join(tokens + usd) or "no limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """A child's ceiling: the least of these. `fraction` is of what its parent had left when it began."""
+
+    fraction: float | None = None
+    tokens: int | None = None
+    usd: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

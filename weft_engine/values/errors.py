@@ -34,7 +34,7 @@ class InvalidValueError(UsageError):
 class StepError(WeftError):
     """A step failed. The failure is journaled and replays; a workflow may catch it.
 
-    `code` is one of: failed, timeout, invalid_output, max_turns, denied, conflict.
+    `code` is one of: failed, timeout, invalid_output, max_turns, denied, conflict, budget.
     """
 
     code = "failed"

@@ -1,0 +1,51 @@
+"""Running a child workflow within its parent's lane."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+from weft_engine.authoring.handle import Handle
+from weft_engine.runtime.failures import summary
+from weft_engine.runtime.lanes import Lane, RunScope
+from weft_engine.values.budgets import Allowance, Budget
+from weft_engine.values.errors import UsageError
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json, plain
+
+T = TypeVar("T")
+
+
+def allowance_of(budget: str | Mapping[str, float] | None) -> Allowance | None:
+    if budget is None:
+        return None
+    if isinstance(budget, str):
+        parsed = Budget.parse(budget)
+        return Allowance(tokens=parsed.tokens, usd=parsed.usd)
+    allowance = schema_of(Allowance).parse(plain(budget, "budget"), "budget", exact=True)
+    if any(amount <= 0 for amount in budget.values()) or (allowance.fraction or 0) > 1:
+        raise UsageError(f"budget is {budget!r:.80}.", "Each amount must be above 0, and a fraction at most 1.")
+    return allowance
+
+
+class ChildRunner(Handle):
+    async def _attend(self, body: Coroutine[Any, Any, tuple[T, Json]], lane: Lane) -> T:
+        """Wait for the child's output, or for its own ceiling. None of its tasks outlives this."""
+        scope: RunScope = lane.scope
+        loop = self._host.execution.loop
+        scope.broke = broke = loop.create_future()
+        task = loop.spawn(body, lane)
+        try:
+            await asyncio.wait([task, broke], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                raise broke.result()
+            output, dumped = task.result()
+        except Exception as error:
+            self._mark("child", {"child": scope.id, "status": "failed", "error": summary(error)})
+            raise
+        finally:
+            for stray in list(scope.tasks):
+                stray.cancel()
+        self._mark("child", {"child": scope.id, "status": "complete", "output": dumped})
+        return output

@@ -1,0 +1,91 @@
+"""Putting one execution together from its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+
+from weft_engine.authoring.ctx import enter
+from weft_engine.authoring.handle import Binding, Host
+from weft_engine.authoring.parameters import Arguments
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.engine import settlement
+from weft_engine.engine.programs import Program, Programs
+from weft_engine.engine.run import Run
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import RunState
+from weft_engine.journal.store import Store
+from weft_engine.journal.writer import Journal
+from weft_engine.providers.registry import Providers
+from weft_engine.providers.routing import Router
+from weft_engine.runtime.execution import Execution, Settings
+from weft_engine.steps.reconcile import Reconcile, has_stake
+from weft_engine.steps.setup import SetupGate
+from weft_engine.steps.sleep import SleepStep
+from weft_engine.steps.spending import BudgetRequest, Purse
+from weft_engine.steps.trees import Trees
+from weft_engine.values.results import RunInfo
+from weft_engine.values.wire import Json
+from weft_engine.workspace.files import Fingerprints
+
+
+@dataclass(frozen=True)
+class Parts:
+    places: Places
+    config: Config
+    providers: Providers
+    programs: Programs
+    store: Store
+    alarm: Callable[[float | None], None]
+
+    def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
+        state, places, config = journal.state, self.places, self.config
+        trees, purse = Trees(places, config, journal), Purse(state)
+
+        async def tidy(status: str | None) -> None:
+            await self.providers.aclose()
+            if status == "complete":
+                await settlement.clear_away(trees)
+
+        settings = Settings(
+            concurrency=config.concurrency,
+            fingerprint=Fingerprints(places.root),
+            timer=SleepStep,
+            alarm=self.alarm,
+            tree_mark=trees.mark,
+            verdict=partial(settlement.verdict, state),
+            tidy=tidy,
+            resuming=resuming,
+        )
+        execution = Execution(journal, settings)
+        execution.asides.has_stake = partial(has_stake, state)
+        execution.asides.kinds = {
+            Reconcile.kind: partial(Reconcile, trees),
+            SetupGate.kind: partial(SetupGate, places, config),
+            BudgetRequest.kind: partial(
+                BudgetRequest, purse, execution.cancel, person_only=config.needs_person("budget")
+            ),
+        }
+        execution.over.add_done_callback(lambda _: self.programs.close())
+        router = Router(self.providers, state.routing, state.environment)
+        host = Host(
+            execution, places, config, router, trees, purse, self._other_run, partial(self.programs.child, journal)
+        )
+        info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
+        binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
+        run = Run(execution, program, config)
+
+        async def body() -> Json:
+            run.output, dumped = await enter(program.definition, arguments, binding)
+            return dumped
+
+        execution.begin(body())
+        return run
+
+    def _other_run(self, run_id: str) -> RunState:
+        reader = Reader(self.store.open(run_id))
+        reader.refresh()
+        return reader.state

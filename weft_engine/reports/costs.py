@@ -1,0 +1,53 @@
+"""Where a run's money went: by phase, by model and by step."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.reports.status import UNCOUNTED, step_status
+from weft_engine.reports.text import counted, dollars, inline
+from weft_engine.reports.view import View, by_phase, total
+from weft_engine.values.budgets import Usage
+
+_STEPS_SHOWN = 15
+
+
+def phases(view: View) -> Iterator[str]:
+    if view.steps:
+        yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
+    for phase, records in by_phase(view.steps).items():
+        counts = Counter(step_status(record, view.status) for record in records if record.kind not in UNCOUNTED)
+        steps = ", ".join(f"{number} {status}" for status, number in counts.items())
+        yield f"| {inline(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
+
+
+def costs(view: View) -> Iterator[str]:
+    paid = [record for record in view.records if record.usage is not NO_USAGE]
+    if not paid:
+        return
+    models: dict[str, Usage] = {}
+    for record in paid:
+        for model, usage in record.usage_by_model.items():
+            models[model] = models.get(model, NO_USAGE) + usage
+    yield "| Model | Input | Output | Cache read | Cache write | Cost |\n|---|--:|--:|--:|--:|--:|"
+    for model, usage in models.items():
+        counts = " | ".join(f"{count:,}" for count in (usage.input, usage.output, usage.cache_read, usage.cache_write))
+        yield f"| {inline(model)} | {counts} | {dollars(usage.usd)} |"
+    yield "\n| Step | Attempts | Tokens | Cost |\n|---|--:|--:|--:|"
+    paid.sort(key=lambda record: (-record.usage.usd, -record.usage.tokens))
+    for record in paid[:_STEPS_SHOWN]:
+        name = inline(view.state.name_of(record)) + ("" if record.current else " (no longer used)")
+        yield f"| {name} | {_attempts(record)} | {_amounts(record.usage)} |"
+    if rest := paid[_STEPS_SHOWN:]:
+        yield f'| {counted(len(rest), "other step")}, listed in the section "tree" | | {_amounts(total(rest))} |'
+
+
+def _attempts(record: Record) -> int:
+    judged_last = record.error is not None and record.error["code"] == "invalid_output"
+    return len(record.attempts) + (not judged_last)
+
+
+def _amounts(usage: Usage) -> str:
+    return f"{usage.tokens:,} | {dollars(usage.usd)}"

@@ -1,0 +1,65 @@
+"""Between a provider and the journal: what an agent spends and says, and whether it may go on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from weft_engine.providers.protocol import AgentRequest
+from weft_engine.runtime.forecasts import Share
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps.human import Terms, answer_to, question_for
+from weft_engine.steps.spending import Purse
+from weft_engine.values.budgets import Usage
+from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import JsonObject, printable, shorten
+
+_LONGEST_QUESTION = 4000
+
+
+class StepObserver:
+    def __init__(self, live: LiveStep, purse: Purse, share: Share | None, provider: str, timeout: float | None) -> None:
+        self._live = live
+        self._purse = purse
+        self._share = share
+        self._provider = provider
+        self._timeout = timeout
+
+    async def session(self, session_id: str) -> None:
+        self._live.note(session=session_id, provider=self._provider)
+        await self._live.journal.durable()
+
+    def charge(self, usage: Usage, model: str) -> None:
+        self._live.charge(usage, model)
+        if self._share:
+            self._share.add(usage)
+
+    def caveat(self, text: str) -> None:
+        self._live.remark(caveat=text)
+
+    def transcript(self, entry: JsonObject) -> None:
+        said = {name: printable(text) for name, text in entry.items()}
+        self._live.journal.append({"type": "step.said", "step": self._live.record.id, **said})
+
+    def checkpoint(self) -> None:
+        self._purse.require(self._live)
+
+    async def ask_caller(self, request: AgentRequest) -> JsonObject:
+        live = self._live
+        schema: Schema[Any] | None = live.ticket.step.schema
+        assert schema is not None
+        if request.write:
+            task = (
+                f"Edit files in {request.cwd} and nowhere else, keeping to {', '.join(request.write)}. Do not commit."
+            )
+        else:
+            task = f"Work in {request.cwd}, and change nothing."
+        whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
+        shown = {"detail": task + whole, "cwd": request.cwd, "write": request.write}
+        text = shorten(request.prompt, _LONGEST_QUESTION)
+        question = question_for("agent", text, schema, Terms(timeout=self._timeout), **shown)
+        live.remark(unmetered=True)
+        # A retry is a new attempt, and must not be handed the answer to the last.
+        again = live.record.memo.get("asked_in_attempt", 0) != live.record.memo.get("retried", 0)
+        if again:
+            live.note(asked_in_attempt=live.record.memo["retried"])
+        return answer_to(live, await live.ask(question, again=again))

@@ -1,0 +1,168 @@
+"""The ceilings on a run and on its children, and the request that is made at the run's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.state import RunState
+from weft_engine.runtime.forecasts import Fan
+from weft_engine.runtime.inbox import Question
+from weft_engine.runtime.lanes import RunScope
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.errors import HaltError, InvalidValueError, StepError, UsageError
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json, JsonObject
+
+
+class CeilingReached(HaltError):
+    """Stops an agent's turn. Its step then waits for a higher budget."""
+
+
+class Purse:
+    """One ledger for the whole run tree. The journal's fold has the figures, live."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.fans: set[Fan] = set()
+
+    @property
+    def empty(self) -> bool:
+        return self.state.budget.after(self.state.spent).empty
+
+    def spent(self, scope: RunScope) -> Usage:
+        return self.state.spent_by_child.get(scope.id, NO_USAGE) if scope.id else self.state.spent
+
+    def spending(self, scope: RunScope) -> dict[str, JsonObject]:
+        """What this scope and each around it has spent so far."""
+        return {outer.id: asdict(self.spent(outer)) for outer in scope.chain()}
+
+    def remaining(self, scope: RunScope, as_of: Mapping[str, JsonObject] | None = None) -> Budget:
+        """The least that any ceiling over this scope leaves, now or `as_of` an earlier `spending`."""
+        left = Budget()
+        for outer in scope.chain():
+            spent = self.spent(outer) if as_of is None else Usage(**as_of.get(outer.id, {}))
+            left = left.least(self._ceiling(outer).after(spent))
+        return left
+
+    def require(self, live: LiveStep) -> None:
+        """The run's own ceiling goes first: reaching it must never look like a child's failure."""
+        if self.empty:
+            raise CeilingReached("The run's budget is spent.")
+        scope = live.ticket.scope
+        for child in scope.chain() if scope.id else ():
+            if child.allowance and (ceiling := self._ceiling(child)).after(self.spent(child)).empty:
+                live.remark(over=child.id)
+                name = self.state.name_of(self.state.child(child.id))
+                raise StepError(
+                    f"The child {name} has spent its budget of {ceiling}.",
+                    "Raise its budget=, then resume.",
+                    code="budget",
+                )
+
+    def needs_prices(self, scope: RunScope) -> bool:
+        return self.state.usd_given or any(
+            child.allowance and child.allowance.usd is not None for child in scope.chain()
+        )
+
+    def shortfall(self, fans: Iterable[Fan]) -> Fan | None:
+        """A fan-out whose rest would not fit, and that nobody has yet agreed to go on with."""
+        for fan in fans:
+            rest = fan.rest() if fan.spent_by_finished is not NO_USAGE else None
+            if rest and not rest.within(self.state.budget.after(self.state.spent)):
+                asked = self.state.of_kind(BudgetRequest.kind)
+                if not any(fan.name in record.memo.get("accepted", ()) for record in asked):
+                    return fan
+        return None
+
+    def _ceiling(self, scope: RunScope) -> Budget:
+        if scope.parent is None:
+            return self.state.budget
+        if scope.allowance is None:
+            return Budget()
+        own = Budget(scope.allowance.tokens, scope.allowance.usd)
+        if scope.allowance.fraction is None:
+            return own
+        # Of what was left when the child began, under today's ceilings: raising the run's raises the child's.
+        return own.least(self.remaining(scope.parent, scope.began_at).times(scope.allowance.fraction))
+
+
+@dataclass
+class _Answer:
+    budget: Annotated[str | None, Field(description='The new ceiling for the whole run, such as "$50".')] = None
+    stop: Annotated[StrictBool, Field(description="Cancel the run instead. It can be resumed.")] = False
+
+
+class BudgetRequest(Step[None]):
+    kind = "budget"
+    aside = True
+
+    def __init__(self, purse: Purse, cancel: Callable[[], None], *, person_only: bool) -> None:
+        self._purse = purse
+        self._state = purse.state
+        self._cancel = cancel
+        self._person_only = person_only
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
+
+    async def run(self, live: LiveStep) -> Json:
+        purse, state = self._purse, self._state
+        if "budget" not in live.record.memo:
+            live.note(budget=asdict(state.budget))
+        raised = live.record.memo["budget"] != asdict(state.budget)  # by a resume
+        if purse.empty or (not raised and purse.shortfall(purse.fans)):
+            request = await live.ask(self._question(), again=raised)
+            answer = _read(live.journal.load(request.answer))
+            if answer.stop:
+                self._cancel()
+                return None
+            given = Budget.parse(answer.budget)
+            event = {"budget": asdict(given.over(state.budget)), "usd_given": given.usd is not None}
+            live.journal.append({"type": "budget.set", **event})
+        live.remark(accepted=[fan.name for fan in purse.fans if fan.rest()])
+        return None
+
+    def _question(self) -> Question:
+        state, fan = self._state, self._purse.shortfall(self._purse.fans)
+        detail = f"It has spent {Budget(state.spent.tokens, state.spent.usd)}. Nothing is lost by stopping."
+        if fan:
+            detail += (
+                f" {fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest need "
+                f"{fan.rest()} more. The same budget again lets them run as far as it reaches."
+            )
+        trouble = "is spent" if self._purse.empty else "will not be enough"
+        return Question(
+            self.kind,
+            f"The run's budget of {state.budget} {trouble}. Raise it, or stop?",
+            {"detail": detail, "schema": schema_of(_Answer).object_schema},
+            _read,
+            self._require_room,
+            person_only=self._person_only,
+        )
+
+    def _require_room(self, answer: JsonObject) -> None:
+        state, text = self._state, _read(answer).budget
+        if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
+            raise UsageError(
+                f"A budget of {budget} is spent already: the run is at {Budget(state.spent.tokens, state.spent.usd)}.",
+                "Give a total for the whole run, above that.",
+            )
+
+
+def _read(answer: JsonObject) -> _Answer:
+    given = schema_of(_Answer).parse(answer, "answer", exact=True)
+    if given.stop == (given.budget is not None):
+        raise InvalidValueError('Answer either {"budget": "$50"} or {"stop": true}.')
+    if given.budget is not None:
+        try:
+            Budget.parse(given.budget)
+        except UsageError as error:
+            raise InvalidValueError(f"answer.budget: {error}") from None
+    return given
