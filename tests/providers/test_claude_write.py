@@ -100,6 +100,7 @@ async def test_an_interrupted_command_leaves_no_placeholder_and_the_session_goes
     turn = asyncio.create_task(one_turn(ClaudeProvider(), writing, recorder))
     await eventually(lambda: "begun" in entries(project))
     placeholders = [path for path in project.root.glob(".*") if path.is_file()]
+    assert placeholders
     turn.cancel()
     await asyncio.wait([turn])
     assert entries(project) == {"begun"}
