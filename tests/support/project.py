@@ -26,6 +26,15 @@ def say(value, **cost):
     """Options for a scripted agent."""
     return {"provider": "mock", "provider_options": {"mock": {"value": value, **cost}}}
 
+
+def ask(ctx, prompt, **options):
+    return ctx.agent(prompt, schema=str, **options)
+
+
+def edit(ctx, key, files, write=("**",), **options):
+    """A scripted writer, which costs a dollar."""
+    return ctx.agent.detailed(key, schema=str, key=key, write=write, **say("ok", files=files, usd=1), **options)
+
 '''
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from weft_engine.authoring.definitions import Workflow, WorkflowCall
 from weft_engine.config.settings import Config
-from weft_engine.engine import offline
+from weft_engine.engine import alarms, offline
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.preview import Preview, preview
@@ -26,6 +26,7 @@ from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import View
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.errors import UsageError, require_strings
+from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
@@ -48,7 +49,9 @@ class Engine:
     ) -> None:
         places = locate(Path(cwd))
         self.store = FileStore(places.runs) if store is None else store
-        self._launcher = Launcher(places, providers or {}, config)
+        self._launcher = Launcher(places, providers or {}, config, store=self.store)
+        # A runner could not go on with another store, other providers or another config.
+        self._wakeable = store is None and providers is None and config is None
         self._functions: dict[str, Workflow[..., Any]] = {}
         self._live: dict[str, _Attended] = {}
 
@@ -133,7 +136,7 @@ class Engine:
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
-        return render_section(View(reader, observe(reader), child), section, step)
+        return render_section(View(reader, observe(reader), child), section, step, diff_in)
 
     async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Any]) -> RunResult:
         def wake(journal: Journal) -> Run:
@@ -141,11 +144,16 @@ class Engine:
             return self._launcher.wake(journal, self._functions.get(run_id))
 
         while True:
-            attended = self._live.get(run_id) or self._launch(self.store.open(run_id), wake, new=False)
+            joined = self._live.get(run_id)
+            attended = joined or self._launch(self.store.open(run_id), wake, new=False)
             try:
                 await attended.handle(send)
             except Parked:
                 await attended.result()
+            except UsageError:
+                if not joined:  # the run has been woken, and must not be left going with no caller
+                    await attended.result()
+                raise
             else:
                 return await attended.result()
 
@@ -161,8 +169,14 @@ class Engine:
         self._functions.pop(storage.id, None)
         if run.program.bundle is None:
             self._functions[storage.id] = run.program.definition
-        self._live[storage.id] = attended = _Attended(run, lambda: self._live.pop(storage.id))
+        self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run))
         return attended
+
+    def _leave(self, run: Run) -> None:
+        del self._live[run.state.run_id]
+        if self._wakeable and run.program.bundle:
+            alarms.set_alarm(self._launcher.places, run.state.run_id, run.state.wakes_at)
+            alarms.ensure_waker(self._launcher.places.home)
 
     @staticmethod
     def _lock(storage: RunStorage) -> RunStorage:
@@ -188,8 +202,6 @@ class _Attended:
         finally:
             self._messages -= 1
             self._park_if_stuck()
-            if self.run.execution.closing:
-                await asyncio.wait([self._outcome])
 
     async def result(self) -> RunResult:
         try:

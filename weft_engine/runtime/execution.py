@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
+from weft_engine.runtime.asides import Asides
 from weft_engine.runtime.inbox import Inbox
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
-from weft_engine.runtime.lifecycle import LiveStep, Wait
+from weft_engine.runtime.lifecycle import LiveStep, TreeMark, Wait
 from weft_engine.runtime.loop import Future, WorkflowLoop
 from weft_engine.runtime.reads import Fingerprint, ReadSets
 from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
-from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
-from weft_engine.values.wire import Json, JsonObject, digest
+from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
 T = TypeVar("T")
 
@@ -34,8 +35,11 @@ class Settings:
     timer: Callable[[float], Step[None]]
     # Told the earliest deadline before the run is recorded as waiting.
     alarm: Callable[[float | None], None]
-    # Awaited once no step runs any more, to end what the steps shared.
-    release: Callable[[], Awaitable[None]]
+    tree_mark: TreeMark
+    # Raises why a run whose function has returned may still not complete.
+    verdict: Callable[[], None]
+    # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
+    tidy: Callable[[str | None], Awaitable[None]]
     resuming: bool = False
 
 
@@ -52,12 +56,14 @@ class Execution:
         self.loop = WorkflowLoop(lambda seconds: self.request(settings.timer(seconds)))  # type: ignore[abstract]
         self.wanted: dict[Ticket, None] = {}
         self.parking = False
-        self._mistake: UsageError | None = None
+        self._halt: WeftError | None = None
         self._host = asyncio.get_running_loop()
-        # Done when the execution is over. It holds an error only if the journal has failed.
+        # Done when the execution is over. It holds an error only if its end could not be recorded.
         self.over: asyncio.Future[None] = self._host.create_future()
-        self._alarm = settings.alarm
-        self._release = settings.release
+        self.asides = Asides(journal.state, self._start_aside)
+        self.tree_mark = settings.tree_mark
+        self._settings = settings
+        self._replaying = True
         self._root = RunScope("", journal.state.source)
         self._live: dict[LiveStep, asyncio.Task[None]] = {}
         self._waits: dict[LiveStep, Wait] = {}
@@ -73,20 +79,26 @@ class Execution:
         if self._closing:
             return future
         ticket = self._identify(step, future, phase)
-        if not self.replay.match(ticket):
-            self.wanted[ticket] = None
-            future.on_cancel = partial(self._abandon, ticket)
+        try:
+            if not self.replay.match(ticket):
+                self.wanted[ticket] = None
+                future.on_cancel = partial(self._abandon, ticket)
+        except JournalError as error:
+            self.halt(error)
         return future
 
     def mark(self, step: Step[Any], phase: str | None, compute: Callable[[], Json] = lambda: None) -> Json:
         """Record something without waiting. On replay it is not recorded again, and has its first value."""
-        if self._closing:
-            return compute()
-        return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
+        try:
+            if not self._closing:
+                return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
+        except JournalError as error:
+            self.halt(error)
+        return compute()
 
-    def dropped(self, mistake: UsageError) -> None:
-        """Hear of a call that was thrown away unawaited. That ends the run before anything else starts."""
-        self._mistake = self._mistake or mistake
+    def halt(self, reason: WeftError) -> None:
+        """End the run before anything else starts, for a reason that workflow code must not catch."""
+        self._halt = self._halt or reason
 
     def schedule(self) -> None:
         if not self._scheduled:
@@ -94,7 +106,7 @@ class Execution:
             self._host.call_soon(self._advance)
 
     def cancel(self) -> None:
-        self._close({"status": "cancelled"})
+        self._close("cancelled")
 
     def park(self) -> None:
         """Leave the run as it stands, for another execution to take up."""
@@ -109,10 +121,17 @@ class Execution:
     @property
     def idle(self) -> bool:
         """Whether nothing is outstanding but waits."""
-        return len(self._waits) == len(self._live) and not any(w.until.done() for w in self._waits.values())
+        return len(self._waits) == len(self._live) and not any(
+            wait.until.done() or self._live[live].cancelling() for live, wait in self._waits.items()
+        )
 
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None:
-        self.replay.offer(ticket, record, value)
+        if not ticket.step.aside:
+            self.replay.offer(ticket, record, value)
+        elif record.error:
+            self._fail(HaltError(record.error["message"], record.error["hint"]))
+        else:
+            self.asides.finished(record.kind)
         self.schedule()
 
     def waiting(self, live: LiveStep, wait: Wait | None) -> None:
@@ -125,18 +144,22 @@ class Execution:
     def catch_up(self, delivered: Callable[[Record], object] | None = None) -> None:
         """Run the workflow as far as the results at hand take it."""
         self.loop.drain()
-        while not (self.main.done() or self._mistake) and (record := self.replay.deliver()):
+        while not (self.main.done() or self._halt) and (record := self.replay.deliver()):
             if delivered:
                 delivered(record)
             self.loop.drain()
         if self.main.done():
             self.main.result()  # an error of its own goes first: it may be why a call was dropped
-        if self._mistake:
-            raise self._mistake
+        if self._halt:
+            raise self._halt
 
     def _identify(self, step: Step[Any], future: Future[Any], phase: str | None) -> Ticket:
         lane = current_lane()
-        identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key), step.kind)
+        try:
+            identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key))
+        except InvalidValueError:
+            require_portable(step.content, step.kind)  # to name the field
+            raise
         if step.key is None:
             occurrence = lane.count(identity)
         elif step.key in lane.scope.keys:
@@ -155,10 +178,11 @@ class Execution:
             return
         try:
             self.catch_up()
-            if self.main.done():
-                self._close({"status": "complete", "value": self.main.result()})
+            if self._replaying:
+                self._go_live()
+            if self.main.done() and self._may_complete():
+                self._close("complete", self.main.result())
                 return
-            self.replay.conclude()
             wanted, self.wanted = self.wanted, {}
             for ticket in wanted:
                 self._start(ticket)
@@ -174,6 +198,27 @@ class Execution:
         except BaseException as error:  # `sys.exit()` and a stray cancellation end the run, not its host
             self._fail(error)
 
+    def _go_live(self) -> None:
+        self._replaying = False
+        self.replay.conclude()
+        self.asides.take_up_unfinished()
+        if self._settings.resuming:
+            self.asides.checkpoint()
+
+    def _may_complete(self) -> bool:
+        for ticket in list(self.wanted):
+            ticket.future.cancel()
+        strays = [live for live in self._live if not live.ticket.step.aside]
+        for live in strays:
+            self._stop(live)
+        if strays or self.asides.checkpoint():
+            return False
+        self._settings.verdict()
+        return True
+
+    def _start_aside(self, step: Step[Any], record: Record | None) -> None:
+        self._start(Ticket(step, Future(self.loop), step.kind, self._root, "", 0, None, None, record))
+
     def _start(self, ticket: Ticket) -> None:
         live = LiveStep(self, ticket)
         task = self._live[live] = self._host.create_task(live.perform())
@@ -181,7 +226,7 @@ class Execution:
         ticket.future.on_cancel = lambda: self._stop(live)
 
     def _stop(self, live: LiveStep) -> None:
-        if live in self._live and not live.ended:
+        if live in self._live and not live.ended and not self._live[live].cancelling():
             self._live[live].cancel()
 
     def _abandon(self, ticket: Ticket) -> None:
@@ -208,7 +253,7 @@ class Execution:
         wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
         if state.status == "waiting" and state.wakes_at == wakes_at:
             return
-        self._alarm(wakes_at)
+        self._settings.alarm(wakes_at)
         self.journal.append(
             {
                 "type": "run.waiting",
@@ -220,14 +265,13 @@ class Execution:
         self.journal.sync()
 
     def _fail(self, error: BaseException) -> None:
-        ended_by = [c.record for c in failures.causes(error) if isinstance(c, StepError) and c.record]
-        self._close({"status": "failed", "error": failures.describe(error), "ended_by": ended_by})
+        self._close("failed", error)
 
-    def _close(self, ending: JsonObject | None) -> None:
+    def _close(self, status: str | None, outcome: Any = None) -> None:
         if not self._closing:
-            self._closing = self._host.create_task(self._wind_down(ending))
+            self._closing = self._host.create_task(self._wind_down(status, outcome))
 
-    async def _wind_down(self, ending: JsonObject | None) -> None:
+    async def _wind_down(self, status: str | None, outcome: Any) -> None:
         """Stop what is in flight, and record that, before the final event."""
         for live in list(self._live):
             self._stop(live)
@@ -235,20 +279,24 @@ class Execution:
             _, stubborn = await asyncio.wait(self._live.values(), timeout=_STOP_GRACE)
             for task in stubborn:
                 task.cancel()
-        await self._release()
         try:
-            if ending is not None:
-                if ending["status"] == "failed":
-                    ending["ended_by"] += self.replay.undelivered_failures()
+            await self._settings.tidy(status)
+            if status:
                 self.replay.conclude()
-                self.journal.append({"type": "run.ended", **ending})
+                self.journal.append({"type": "run.ended", "status": status, **self._ending(outcome)})
             self.journal.sync()
-        except JournalError as error:
+        except Exception as error:  # whoever waits for the end must hear of it, whatever it is
             self._host.call_soon(self._dismantle, error)
         else:
             self._host.call_soon(self._dismantle, None)
 
-    def _dismantle(self, error: JournalError | None) -> None:
+    def _ending(self, outcome: Any) -> JsonObject:
+        if not isinstance(outcome, BaseException):
+            return {"value": outcome}
+        ended_by = [cause.record for cause in failures.causes(outcome) if isinstance(cause, StepError) and cause.record]
+        return {"error": failures.describe(outcome), "ended_by": ended_by + self.replay.undelivered_failures()}
+
+    def _dismantle(self, error: Exception | None) -> None:
         """Unwind the workflow's tasks. Their `finally` blocks run, but no step that they ask for."""
         if error:
             self.over.set_exception(error)

@@ -56,6 +56,9 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
+    reply |= _abridged({name: reply[name] for name in ("workflow", "progress")}, 200)
+    if size(reply) <= room:
+        return reply
     if "output" in reply:
         output, reply["output"] = reply["output"], ""
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
@@ -131,6 +134,8 @@ def _how_to_answer(run_id: str, request: Pending) -> str:
         )
     if request.kind == "uncertain":
         return f"Find out whether it took effect, ask your user if you cannot, then {call}."
+    if request.kind == "conflict":
+        return f'Put this to your user, since their own edits are involved, then {call} and answer {{"action": ...}}.'
     if request.kind == "signal":
         return f"Once the event has happened, {call}; if someone else will send it, call weft.wait."
     return f"Ask your user if the choice is theirs, then {call} and an answer that fits its schema."

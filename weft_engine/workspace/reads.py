@@ -19,7 +19,6 @@ from weft_engine.values.git import (
     DiffStats,
     Log,
     Revision,
-    Snapshot,
     Status,
 )
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
@@ -121,14 +120,6 @@ def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
         elif header := _BLAME_HEADER.match(row):
             sha, number = header[1], int(header[2])
     return Blame(found)
-
-
-def snapshot(git: Git) -> Snapshot:
-    current = _commit(git, "HEAD")
-    if not (sha := git.line("stash", "create")):
-        return Snapshot(current)
-    git.run("update-ref", f"refs/weft/snapshots/{sha}", sha)
-    return Snapshot(sha)
 
 
 def _numstat(git: Git, *ends: str, paths: Sequence[str] = ()) -> list[tuple[str, int, int]]:

@@ -1,0 +1,126 @@
+"""Bringing a pooled worktree to a given tree, whatever was done in it before."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from weft_engine.workspace.git import native, nul_separated
+from weft_engine.workspace.indexes import Index
+from weft_engine.workspace.notes import Notes
+from weft_engine.workspace.overlap import both
+from weft_engine.workspace.paths import is_directory, remove
+from weft_engine.workspace.store import RAW_ATTRIBUTES, Store, parse_changes
+from weft_engine.workspace.sweeping import Outline, Sweep
+
+T = TypeVar("T")
+
+_BRANCH = b"refs/heads/weft-worktree"
+_CONFIG = b"""\
+[user]
+	name = Weft
+	email = weft@localhost
+[commit]
+	gpgSign = false
+[gc]
+	auto = 0
+"""
+
+
+def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callable[[], T]) -> T:
+    """`meanwhile` runs once the walk is over and a core is free. It may run twice."""
+    if not is_directory(index.directory):
+        remove(index.directory)
+        index.directory.mkdir()
+    return index.mending(lambda: _reset(index, tree, list(keep), meanwhile))
+
+
+def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T]) -> T:
+    # `read-tree --reset -u` would visit every file on one core; this costs little beyond one walk.
+    if not index.file.exists():
+        index.git.run("read-tree", tree)
+
+    # The walk may read the index from before the changes or from after: they agree on every other path.
+    touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep))
+    changed, sweep = moved
+    if sweep.disturbed:
+        touched = index.touched()
+
+    def restore() -> None:
+        if stale := sorted(path for path in touched | changed if sweep.after.knows(native(path))):
+            index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(stale))
+        Notes(tree, keep, sweep.after).save(index.file)
+
+    return both(meanwhile, restore)[0]
+
+
+def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str], Sweep]:
+    """Make the index hold `tree`, and remove all else. Also gives the paths whose entries changed."""
+    notes = Notes.load(index.file)
+    if notes and notes.keep == keep:
+        changes, outline = index.store.changes(tree, notes.tree), notes.outline
+    else:
+        changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
+        outline = None
+    if changes:
+        index.store.stage(index.git, {change.path: change.old for change in changes})
+    if not outline or any(not (change.old and change.new) for change in changes):
+        known = sorted(os.fsdecode(index.names()).split("\0")[:-1])
+        outline = Outline(known, outline.tidy if outline else {})
+    for change in changes:
+        if not change.old:  # its file has just become a stray
+            outline.tidy.pop("".join(native(change.path).rpartition("/")[:2]), None)
+    sweep = Sweep(outline, keep)
+    sweep.visit(str(index.directory))
+    return {change.path for change in changes}, sweep
+
+
+def ignore_rules(store: Store) -> bytes:
+    """The user's ignore rules that are not in the tree, weakest first."""
+    configured = store.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
+    personal = store.root / os.fsdecode(configured) if configured else default
+    files = (personal, store.home.parent / "info" / "exclude")
+    return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file())
+
+
+def repository_files(store: Store, tree: str, ignored: bytes) -> dict[str, bytes]:
+    """The content of a worktree's `.git`, which is for the agent alone: Weft never reads it.
+
+    It borrows the user's objects and has copies of their refs. The user's uncommitted work is a commit on
+    top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
+    """
+    refs = store.user.run(
+        "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
+    )
+    contents = {
+        "HEAD": b"ref: " + _BRANCH + b"\n",
+        _BRANCH.decode(): _starting_commit(store, tree).encode() + b"\n",
+        "packed-refs": refs,
+        "config": (store.git_dir / "config").read_bytes() + _CONFIG,
+        "objects/info/alternates": os.fsencode(store.objects) + b"\n",
+        "info/attributes": RAW_ATTRIBUTES,
+        "info/exclude": ignored,
+    }
+    if (shallow := store.home.parent / "shallow").exists():
+        contents["shallow"] = shallow.read_bytes()
+    return contents
+
+
+def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:
+    git_dir = index.directory / ".git"
+    for name, content in contents.items():
+        (git_dir / name).parent.mkdir(parents=True, exist_ok=True)
+        (git_dir / name).write_bytes(content)
+    shutil.copy2(index.file, git_dir / "index")  # with its time, by which git knows which entries to distrust
+
+
+def _starting_commit(store: Store, tree: str) -> str:
+    found = store.user.run("cat-file", "--batch-check=%(objectname)", stdin=b"HEAD\nHEAD^{tree}\n")
+    head, head_tree = (None if "missing" in line else line for line in found.decode().splitlines())
+    if head and head_tree == tree:
+        return head
+    return store.commit(tree, head, "Uncommitted work, as Weft found it")
