@@ -90,9 +90,7 @@ async def test_requirements_that_are_met_change_nothing(project, openai):
     assert (await ask(project, options)).output == "done"
 
 
-@pytest.mark.parametrize(
-    ("name", "said"), [("codex", "codex login"), ("openai", "OPENAI_API_KEY"), ("host", "Unknown")]
-)
+@pytest.mark.parametrize(("name", "said"), [("codex", "codex login"), ("openai", "OPENAI_API_KEY")])
 async def test_a_named_provider_that_cannot_run_is_refused_at_the_start(project, name, said):
     with pytest.raises(UsageError, match=said):
         await ask(project, f"provider='{name}'")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn
-from weft_engine.providers.transcript import record
 from weft_engine.providers.trees import inside
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import seconds
@@ -117,7 +116,6 @@ class _Session:
 
     async def turn(self, message: str) -> Turn:
         script = self._script
-        record(self._observer, "user", message)
         _write(self._request.cwd, script.get("files", {}))
         if "delay" in script:
             await asyncio.sleep(seconds(script["delay"]))
@@ -128,5 +126,4 @@ class _Session:
             value = value(self._request)
             value = await value if inspect.isawaitable(value) else value
         value = plain(value, "The scripted value")
-        record(self._observer, "assistant", value)
         return Turn({"value": value} if self._request.boxed else value)

@@ -23,6 +23,7 @@ class StepObserver:
         self._share = share
         self._provider = provider
         self._timeout = timeout
+        self._caveats: dict[str, None] = {}
 
     async def session(self, session_id: str) -> None:
         self._live.note(session=session_id, provider=self._provider)
@@ -34,7 +35,8 @@ class StepObserver:
             self._share.add(usage)
 
     def caveat(self, text: str) -> None:
-        self._live.remark(caveat=text)
+        self._caveats[text] = None
+        self._live.remark(caveat=" ".join(self._caveats))
 
     def transcript(self, entry: JsonObject) -> None:
         said = {name: printable(text) for name, text in entry.items()}
