@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import time
 import uuid
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -50,7 +49,7 @@ class WaitCalls(Handle):
     @awaited
     async def now(self, *, key: str | None = None) -> datetime:
         """The time, in UTC. A replay gets the same."""
-        return await self._request(Instant("now", None, time.time, _moment), key)
+        return await self._request(Instant("now", None, self._host.execution.journal.clock.now, _moment), key)
 
     @awaited
     async def random(self, *, key: str | None = None) -> float:

@@ -29,6 +29,11 @@ class Places:
         return self.root / ".weft" / "workflows"
 
     @property
+    def workflow_folders(self) -> tuple[Path, ...]:
+        """Where a name is looked up, before the built-in workflows."""
+        return self.workflows, user_directory() / "workflows"
+
+    @property
     def config(self) -> Path:
         return self.root / ".weft" / "config.json"
 

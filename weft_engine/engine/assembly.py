@@ -21,6 +21,7 @@ from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
+from weft_engine.runtime.effects import World
 from weft_engine.runtime.execution import Execution, Settings
 from weft_engine.steps.reconcile import Reconcile, has_stake
 from weft_engine.steps.setup import SetupGate
@@ -40,6 +41,7 @@ class Parts:
     programs: Programs
     store: Store
     alarm: Callable[[float | None], None]
+    world: World
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
         state, places, config = journal.state, self.places, self.config
@@ -58,6 +60,7 @@ class Parts:
             tree_mark=trees.mark,
             verdict=partial(settlement.verdict, state),
             tidy=tidy,
+            world=self.world,
             resuming=resuming,
         )
         execution = Execution(journal, settings)

@@ -29,6 +29,7 @@ from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import Providers
+from weft_engine.runtime.effects import World, real_world
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
@@ -41,10 +42,11 @@ class Launcher:
     """Each method checks all that it can before it writes. The run moves once it is scheduled."""
 
     places: Places
-    providers: Mapping[str, Provider] = field(default_factory=dict)
+    providers: Mapping[str, Provider] | Providers = field(default_factory=dict)
     config: Config | None = None
     alarm: Callable[[float | None], None] = lambda wakes_at: None
     store: Store | None = None
+    world: World = real_world
 
     def start(
         self, journal: Journal, order: StartOrder, function: Workflow[..., Any] | None = None, **more: Json
@@ -116,10 +118,11 @@ class Launcher:
     @contextmanager
     def _setup(self, places: Places) -> Iterator[Parts]:
         config = self.config or load_config(places)
-        providers = Providers(self.providers, config.providers)
-        setup = Parts(
-            places, config, providers, Programs(places, providers), self.store or FileStore(places.runs), self.alarm
+        providers = (
+            self.providers if isinstance(self.providers, Providers) else Providers(self.providers, config.providers)
         )
+        store = self.store or FileStore(places.runs)
+        setup = Parts(places, config, providers, Programs(places, providers), store, self.alarm, self.world)
         try:
             yield setup
         except BaseException:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from weft_engine.authoring.definitions import Workflow, WorkflowCall
 from weft_engine.config.settings import Config
@@ -30,6 +30,18 @@ from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
+
+Startable: TypeAlias = "Workflow[..., Any] | WorkflowCall[Any] | str | os.PathLike[str]"
+
+
+def start_order(
+    workflow: Startable | None, input: Any, source: str | None, budget: str | None, base_ref: str | None
+) -> tuple[StartOrder, Workflow[..., Any] | None]:
+    """The order, and the function if one was given and not a reference."""
+    if isinstance(workflow, WorkflowCall):
+        input, workflow = workflow.definition.parameters.dump(workflow.arguments), workflow.definition
+    function, reference = (workflow, None) if isinstance(workflow, Workflow) else (None, workflow)
+    return StartOrder(None if reference is None else os.fspath(reference), source, input, budget, base_ref), function
 
 
 class Engine:
@@ -57,7 +69,7 @@ class Engine:
 
     async def run(
         self,
-        workflow: Workflow[..., Any] | WorkflowCall[Any] | str | os.PathLike[str] | None = None,
+        workflow: Startable | None = None,
         input: Any = None,
         *,
         source: str | None = None,
@@ -65,10 +77,7 @@ class Engine:
         base_ref: str | None = None,
     ) -> RunResult:
         """Start a `@workflow` function, a bound call of one, a registry name, a path, or `source`."""
-        if isinstance(workflow, WorkflowCall):
-            input, workflow = workflow.definition.parameters.dump(workflow.arguments), workflow.definition
-        function, reference = (workflow, None) if isinstance(workflow, Workflow) else (None, workflow)
-        order = StartOrder(None if reference is None else os.fspath(reference), source, input, budget, base_ref)
+        order, function = start_order(workflow, input, source, budget, base_ref)
         launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, order, function), new=True)
         return await launched.result()
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from pydantic_core import to_json
 
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage
+from weft_engine.values.clock import Clock
 from weft_engine.values.errors import JournalError
 from weft_engine.values.wire import JsonObject
 
@@ -21,8 +21,9 @@ _BULKY_FIELDS = ("content", "value")
 class Journal(Reader):
     """The one writer of a run. Its owner holds the run's lock."""
 
-    def __init__(self, storage: RunStorage) -> None:
+    def __init__(self, storage: RunStorage, clock: Clock | None = None) -> None:
         super().__init__(storage)
+        self.clock = clock or Clock()
         self.on_append: Callable[[JsonObject], object] | None = None
         self._failure: JournalError | None = None
         self._read()
@@ -35,7 +36,7 @@ class Journal(Reader):
         if self._failure:
             raise self._failure
         position = event["n"] = self.state.position + 1
-        event["at"] = time.time()
+        event["at"] = self.clock.now()
         line = to_json(event)
         try:
             if len(line) > _LONGEST_LINE:

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from weft_engine.config.places import Places, user_directory
+from weft_engine.config.places import Places
 from weft_engine.loading.bundle import main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import printable
@@ -39,7 +39,7 @@ class Registry:
 
     def paths(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for folder in (self._places.workflows, user_directory() / "workflows", BUILT_IN):
+        for folder in (*self._places.workflow_folders, BUILT_IN):
             for path in _python_files(folder):
                 if not path.name.startswith(("_", ".")):
                     name = path.stem.replace("_", "-") if folder == BUILT_IN else path.stem

@@ -13,6 +13,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
 from weft_engine.runtime.asides import Asides
+from weft_engine.runtime.effects import World
 from weft_engine.runtime.inbox import Inbox
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
 from weft_engine.runtime.lifecycle import LiveStep, TreeMark, Wait
@@ -40,6 +41,7 @@ class Settings:
     verdict: Callable[[], None]
     # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
     tidy: Callable[[str | None], Awaitable[None]]
+    world: World
     resuming: bool = False
 
 
@@ -62,6 +64,9 @@ class Execution:
         self.over: asyncio.Future[None] = self._host.create_future()
         self.asides = Asides(journal.state, self._start_aside)
         self.tree_mark = settings.tree_mark
+        self.world = settings.world
+        # What ended the run, if it failed. The journal holds only a description.
+        self.failure: BaseException | None = None
         self._settings = settings
         self._replaying = True
         self._root = RunScope("", journal.state.source)
@@ -267,6 +272,8 @@ class Execution:
         self.journal.sync()
 
     def _fail(self, error: BaseException) -> None:
+        if not self._closing:
+            self.failure = error
         self._close("failed", error)
 
     def _close(self, status: str | None, outcome: Any = None) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import secrets
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -90,7 +89,7 @@ class Inbox:
     def expire(self, entry: OpenRequest) -> None:
         """Apply the timeout policy, if the deadline has passed."""
         deadline = entry.request.deadline
-        if entry.request.answered_by or deadline is None or time.time() < deadline:
+        if entry.request.answered_by or deadline is None or self._journal.clock.now() < deadline:
             return
         if entry.question.escalate:
             self._journal.append({"type": "request.escalated", "id": entry.request.id})
@@ -130,7 +129,7 @@ class Inbox:
         return None
 
     def _create(self, record: Record, question: Question, earlier: Request | None) -> Request:
-        deadline = None if question.timeout is None else time.time() + question.timeout
+        deadline = None if question.timeout is None else self._journal.clock.now() + question.timeout
         request_id = f"h{len(self._state.requests) + 1}"
         self._journal.append(
             {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -13,15 +12,13 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import uncertain
 from weft_engine.runtime.asides import Asides
+from weft_engine.runtime.effects import Effect, World
 from weft_engine.runtime.inbox import Inbox, Question
 from weft_engine.runtime.reads import ReadSets, differences
 from weft_engine.runtime.step import Ticket
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
-
-# The loop's clock stands still while the machine sleeps, so a deadline is checked against the wall this often.
-_WALL_CHECK = 15.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,7 @@ class Driver(Protocol):
     asides: Asides
     slots: asyncio.Semaphore
     tree_mark: TreeMark
+    world: World
 
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None: ...
 
@@ -123,6 +121,10 @@ class LiveStep:
         spent = {name: amount for name, amount in asdict(usage).items() if amount}
         self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
 
+    async def reach(self, effect: Effect) -> Any:
+        """Every command, request, read and git write goes through here."""
+        return await self._driver.world(effect, self.record)
+
     async def ask(self, question: Question, *, again: bool = False) -> Request:
         """Wait until the question is answered, by someone or by its deadline."""
         inbox = self._driver.inbox
@@ -151,7 +153,7 @@ class LiveStep:
     async def pause(self, seconds: float) -> None:
         """Stand back for a moment, without a slot, and without the run counting as waiting."""
         self._leave()
-        await asyncio.sleep(seconds)
+        await self.journal.clock.pause(seconds)
         await self._admit()
 
     async def _settled_by_word(self) -> bool:
@@ -266,15 +268,14 @@ class LiveStep:
                 woken = loop.create_future()
                 wake = _waker(woken)
                 wait.until.add_done_callback(wake)
-                # A delay below zero keeps timers that are overdue together in the order of their deadlines.
-                timer = wait.deadline and loop.call_later(min(wait.deadline - time.time(), _WALL_CHECK), wake)
+                call_off = wait.deadline and self.journal.clock.call_by(wait.deadline, wake)
                 try:
                     await woken
                 finally:
                     wait.until.remove_done_callback(wake)
-                    if timer:
-                        timer.cancel()
-                if wait.deadline and time.time() >= wait.deadline:
+                    if call_off:
+                        call_off()
+                if wait.deadline and self.journal.clock.now() >= wait.deadline:
                     break
         finally:
             self._driver.waiting(self, None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -114,7 +113,7 @@ class AgentStep(Step[AgentResult[T]]):
         """Wait out whatever keeps this agent from paying: its vendor's usage limit, or the run's budget."""
         purse, record = self._purse, live.record
         while self._route.name != HOST and not record.memo.get("result"):
-            if (until := purse.state.limited.get(self._route.name, 0)) and until > time.time():
+            if (until := purse.state.limited.get(self._route.name, 0)) and until > live.journal.clock.now():
                 await live.sleep_until(until)
             elif purse.empty or (self._share and record.usage is NO_USAGE and purse.shortfall(self._share.fans())):
                 await live.join(BudgetRequest.kind)
@@ -125,9 +124,9 @@ class AgentStep(Step[AgentResult[T]]):
         """With no word on when it resets, wait twice as long each time."""
         times = live.record.memo.get("limited", 0)
         live.note(limited=times + 1)
-        guess = time.time() + min(_FIRST_LIMIT_WAIT * 2 ** min(times, 10), _LONGEST_LIMIT_WAIT)
+        guess = live.journal.clock.now() + min(_FIRST_LIMIT_WAIT * 2 ** min(times, 10), _LONGEST_LIMIT_WAIT)
         # A reset that is said to be past must not turn into a tight loop.
-        until = guess if error.resets_at is None else max(error.resets_at, time.time() + min(2**times, 60))
+        until = guess if error.resets_at is None else max(error.resets_at, live.journal.clock.now() + min(2**times, 60))
         if until > self._purse.state.limited.get(self._route.name, 0):
             event = {"provider": self._route.name, "until": until, "text": printable(error.message)}
             live.journal.append({"type": "provider.limited", **event})

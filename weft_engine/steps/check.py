@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC
@@ -56,7 +55,7 @@ class CheckStep(Step[CheckResult]):
 
     async def run(self, live: LiveStep) -> Json:
         spec, seen = self._spec, {"tested": None, "left": None}
-        if spec.waive and not _expired(spec.waive):
+        if spec.waive and not _expired(spec.waive, live.journal.clock.now()):
             issue = f" ({spec.waive.issue})" if spec.waive.issue else ""
             result = CheckResult("pass", f"Not run: {spec.waive.reason}{issue}", "", "waived")
         elif spec.trust:
@@ -84,10 +83,12 @@ class CheckStep(Step[CheckResult]):
         command = Command(self._spec.how, ".", {}, None)
         if tree is not None:
             async with trees.scratch(live, tree) as worktree:
-                result = await self._judge(execute(command, worktree.path, trees.environment(worktree), self._timeout))
+                result = await self._judge(
+                    execute(live, command, worktree.path, trees.environment(worktree), self._timeout)
+                )
             return result, {"tested": tree, "left": tree}
         before = await trees.mark(fresh=True)
-        result = await self._judge(execute(command, trees.places.root, {}, self._timeout))
+        result = await self._judge(execute(live, command, trees.places.root, {}, self._timeout))
         after = await trees.mark(fresh=True)
         live.remark(found=after)
         return result, {"tested": before and outcomes.tree_of(before), "left": after and outcomes.tree_of(after)}
@@ -121,9 +122,9 @@ def _verdict(result: CheckResult) -> JsonObject:
     return {"status": result.status, "disposition": result.disposition, "summary": shorten(result.summary, 300)}
 
 
-def _expired(waiver: Waiver) -> bool:
+def _expired(waiver: Waiver, now: float) -> bool:
     end = waiver.expires_at
-    return end is not None and end.replace(tzinfo=end.tzinfo or UTC).timestamp() <= time.time()
+    return end is not None and end.replace(tzinfo=end.tzinfo or UTC).timestamp() <= now
 
 
 def _tail(text: str, limit: int) -> str:

@@ -6,6 +6,7 @@ import asyncio
 import os
 import shlex
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic_core import from_json
 
 from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.trees import Trees
@@ -67,9 +69,11 @@ class CommandStep(Step[Any]):
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
             async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
-                result = await execute(self._command, worktree.path, trees.environment(worktree), self._timeout, limit)
+                result = await execute(
+                    live, self._command, worktree.path, trees.environment(worktree), self._timeout, limit
+                )
         else:
-            result = await execute(self._command, trees.places.root, {}, self._timeout, limit)
+            result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -88,12 +92,19 @@ class CommandStep(Step[Any]):
 
 
 async def execute(
-    command: Command, root: Path, env: dict[str, str], timeout: float, limit: int = limits.COMMAND_OUTPUT
+    live: LiveStep,
+    command: Command,
+    root: Path,
+    env: dict[str, str],
+    timeout: float,
+    limit: int = limits.COMMAND_OUTPUT,
 ) -> CommandResult:
     cwd = inside(root, command.cwd)
+    run = partial(run_command, command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **command.env}, limit)
     try:
         async with asyncio.timeout(timeout):
-            return await run_command(command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **command.env}, limit)
+            result: CommandResult = await live.reach(Effect("command", (command, cwd), run))
+            return result
     except TimeoutError:
         raise StepError(
             f"{command} did not end within {format_seconds(timeout)}, and was stopped.",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
 from weft_engine.journal.records import Record
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import accept_output, vouched_output
@@ -48,7 +49,7 @@ class FetchStep(Step[Any]):
 
         try:
             async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
-                response = await self._follow(client)
+                response = await live.reach(Effect(self.kind, (self._request,), lambda: self._follow(client)))
         except TimeoutError:
             raise StepError(
                 f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"

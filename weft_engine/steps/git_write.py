@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.trees import Trees
@@ -41,6 +42,9 @@ class GitWriteStep(Step[JsonObject]):
         self._final = final
 
     async def run(self, live: LiveStep) -> Json:
+        return await live.reach(Effect(self.kind, (self.content,), lambda: self._write(live)))
+
+    async def _write(self, live: LiveStep) -> Json:
         trees = self._trees
         async with trees.locked():
             if self._approved:

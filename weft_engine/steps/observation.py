@@ -10,6 +10,7 @@ from typing import TypeVar
 from typing_extensions import TypeForm
 
 from weft_engine.journal.records import Record
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.trees import Trees
@@ -27,13 +28,14 @@ class Observation(Step[T]):
 
     def __init__(self, kind: str, result: TypeForm[T], look: Callable[[], T], *arguments: Json) -> None:
         self.kind = kind
-        self.content = arguments
+        self.content = self._arguments = arguments
         self.label = shorten(" ".join([kind, *(str(given) for given in arguments if given)]), 100)
         self._result = schema_of(result)
         self._look = look
 
     async def run(self, live: LiveStep) -> Json:
-        return self._result.dump(await asyncio.to_thread(self._look))
+        look = Effect(self.kind, self._arguments, lambda: asyncio.to_thread(self._look), self._result)
+        return self._result.dump(await live.reach(look))
 
     def decode(self, raw: Json, record: Record) -> T:
         return self._result.parse(raw)
