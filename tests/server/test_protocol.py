@@ -185,4 +185,5 @@ def test_every_topic_has_its_signatures_and_fits_any_client(chat):
     assert all(len(json.dumps(page)) <= 8192 for page in [guide, *pages.values()])
     assert "await ctx.agent.detailed(prompt:" in pages["agents"]["text"]
     assert "idempotent: bool" in pages["commands"]["text"]
+    assert "await patterns.adversarial_verify(ctx: Ctx" in pages["patterns"]["text"]
     assert "ChangedFile(path: str" in pages["git"]["text"]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, get_overloads
 
+import weft_engine.patterns as patterns
 from weft_engine.authoring import definitions, options
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.ctx import Ctx, SequenceItem
@@ -62,6 +63,10 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         "checks": (
             {"@check": definitions.check, "@check_suite": definitions.check_suite} | _calls("ctx", Ctx, "check"),
             [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
+        ),
+        "patterns": (
+            {f"patterns.{name}": call for name, call in vars(patterns).items() if inspect.isfunction(call)},
+            [kind for kind in vars(patterns).values() if isinstance(kind, type)],
         ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
@@ -121,6 +126,7 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
                 yield f"{name}: {_spelled(annotation.__forward_arg__)} = ..."
         else:
             default = "" if parameter.default in (parameter.empty, ...) else f" = {parameter.default!r}"
+            default = re.sub(r"<class '(\w+)'>", r"\1", default)
             yield f"{parameter.name}: {_spelled(parameter.annotation)}{default}"
 
 

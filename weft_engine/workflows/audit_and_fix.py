@@ -1,9 +1,9 @@
 from pydantic import BaseModel
 
 from weft_engine import AgentResult, Ctx, Write, workflow
+from weft_engine.patterns import HOW_TO_WORK, integration_ledger
 
-from ._findings import Count
-from ._fixing import HOW_TO_WORK, TestCommand, run_tests
+from ._inputs import Count, TestCommand
 from .review import Confirmed, Review, review
 
 
@@ -30,6 +30,8 @@ async def audit_and_fix(
             by_file.setdefault(finding.file, []).append(finding)
         else:  # an agent's word alone does not open a file for writing
             outcome.not_fixed[finding.file] = "it is not among the files that were audited"
+    for path, reason in outcome.not_fixed.items():
+        await ctx.note(f"{path} was not fixed: {reason}", kind="risk")
     if not by_file:
         return outcome
 
@@ -39,26 +41,9 @@ async def audit_and_fix(
         return outcome
 
     lanes = await ctx.parallel(by_file, lambda path: fix(ctx, path, by_file[path]))
-    made, fixes = ctx.successes(lanes), {}
-    for path, lane in zip(by_file, lanes, strict=True):
-        if not lane.ok:
-            outcome.not_fixed[path] = f"its agent failed: {lane.error}"
-        elif not lane.value.patch or lane.value.patch.quarantined:
-            outcome.not_fixed[path] = "the fix changed other files" if lane.value.patch else lane.value.value
-        else:
-            fixes[path] = lane.value
-
-    good = await passing(ctx.phase("Test"), test, fixes)
-    ctx.phase("Land")
-    await ctx.discard([result for result in made if result not in good])
-    merged = (await ctx.integrate(good)).merged
-    for path, result in fixes.items():
-        if result.key in merged:
-            outcome.fixed.append(path)
-        else:
-            outcome.not_fixed[path] = "it conflicted with other edits" if result in good else "the tests fail with it"
-    for path, reason in outcome.not_fixed.items():
-        await ctx.note(f"{path} was not fixed: {reason}", kind="risk")
+    ledger = await integration_ledger(ctx.phase("Land"), dict(zip(by_file, lanes, strict=True)), test=test)
+    outcome.fixed = ledger.landed
+    outcome.not_fixed |= ledger.not_landed
     return outcome
 
 
@@ -74,14 +59,3 @@ be fixed within this file, or turns out not to be one, leave it and say so.
 
 {HOW_TO_WORK}"""
     return await ctx.agent.detailed(prompt, schema=str, write=Write([path], mode="strict"), key=f"fix:{path}")
-
-
-async def passing(ctx: Ctx, test: TestCommand, fixes: dict[str, AgentResult[str]]) -> list[AgentResult[str]]:
-    """All of the fixes if they pass together. Otherwise each is kept if it passes with those kept before it."""
-    if not fixes or await run_tests(ctx, test, "tests:all", list(fixes.values())):
-        return list(fixes.values())
-    kept: list[AgentResult[str]] = []
-    for path, result in fixes.items() if len(fixes) > 1 else ():
-        if await run_tests(ctx, test, f"tests:{path}", [*kept, result]):
-            kept.append(result)
-    return kept

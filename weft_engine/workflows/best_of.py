@@ -1,11 +1,9 @@
-from typing import Annotated
-
-from pydantic import AfterValidator, BaseModel, Field, create_model
+from pydantic import BaseModel
 
 from weft_engine import AgentResult, Ctx, Write, workflow
+from weft_engine.patterns import HOW_TO_WORK, judge_panel, run_tests, spelled
 
-from ._findings import Count
-from ._fixing import HOW_TO_WORK, TestCommand, run_tests, spelled
+from ._inputs import Count, TestCommand
 
 # Attempts that all take the obvious road are one attempt at several times the price.
 APPROACHES = (
@@ -13,12 +11,10 @@ APPROACHES = (
     "First list the edge cases and failure modes, and let them shape the change.",
     "First look for code in this repository that does something similar, and build on it.",
 )
-LONGEST_DIFF = 30_000
-
-
-class Choice(BaseModel):
-    reason: str = Field(default="", description="What decided it, citing the diffs.")
-    winner: int
+CRITERIA = """\
+Each candidate is a diff that passes the tests. Read the code around it where you need to. First, does it do all of
+the task, correctly, also where the tests do not look? One that weakens a test or special-cases its input loses. Then
+prefer the smaller and plainer change."""
 
 
 class Outcome(BaseModel):
@@ -51,48 +47,24 @@ async def best_of(
     lanes = await ctx.phase("Attempt").parallel(range(1, attempts + 1), attempt)
     done = ctx.successes(lanes) or ctx.all(lanes)
     passing = {number: made for number, made, passed in done if passed}
-    choice = await judge(ctx.phase("Judge"), task, passing)
-    winner = passing.get(choice.winner)
+    chosen, reason = await judge(ctx.phase("Judge"), task, passing)
+    winner = passing.get(chosen)
 
     ctx.phase("Land")
     await ctx.discard([made for _, made, _ in done if made is not winner])
-    outcome = Outcome(winner=choice.winner or None, reason=choice.reason, passed=list(passing))
-    await ctx.note(
-        f"Attempt {choice.winner} won." if winner else "No attempt won.", kind="decision", evidence=choice.reason
-    )
-    if winner and await ctx.gate(f"Land attempt {choice.winner}", risk="low", detail=choice.reason, patch=winner):
+    outcome = Outcome(winner=chosen or None, reason=reason, passed=list(passing))
+    await ctx.note(f"Attempt {chosen} won." if winner else "No attempt won.", kind="decision", evidence=reason)
+    if winner and await ctx.gate(f"Land attempt {chosen}", risk="low", detail=reason, patch=winner):
         outcome.files = (await ctx.integrate(winner)).files
     else:
         await ctx.discard(winner)
     return outcome
 
 
-async def judge(ctx: Ctx, task: str, passing: dict[int, AgentResult[str]]) -> Choice:
-    """Even a single attempt is judged: it may have passed by bending the tests."""
+async def judge(ctx: Ctx, task: str, passing: dict[int, AgentResult[str]]) -> tuple[int, str]:
+    """The winner, or 0, and why. Even a single attempt is judged: it may have passed by bending the tests."""
     if not passing:
-        return Choice(winner=0, reason="No attempt both changed something within its scope and passed the tests.")
-
-    def offered(number: int) -> int:
-        if number and number not in passing:
-            raise ValueError(f"must be one of {list(passing)}, or 0")
-        return number
-
+        return 0, "No attempt both changed something within its scope and passed the tests."
     diffs = {number: made.patch.diff for number, made in passing.items() if made.patch}
-    shown = "\n\n".join(
-        f'<attempt number="{number}">\n{diff[:LONGEST_DIFF]}{"[cut]" * (len(diff) > LONGEST_DIFF)}</attempt>'
-        for number, diff in diffs.items()
-    )
-    prompt = f"""\
-Choose the best attempt at this task. Each of them passes the tests.
-
-<task>
-{task}
-</task>
-
-{shown}
-
-Judge by the diffs, and read the code around them where you need to. First, does it do all of the task, correctly,
-also where the tests do not look? An attempt that weakens a test or special-cases its input loses. Then prefer the
-smaller and plainer change. Order and length are no merit. Answer winner=0 if none should land."""
-    schema = create_model("Choice", __base__=Choice, winner=(Annotated[int, AfterValidator(offered)], ...))
-    return await ctx.agent(prompt, schema=schema, provider="other", key="judge")
+    judgement = await judge_panel(ctx, task, diffs, criteria=CRITERIA, judges=1, none=0)
+    return judgement.winner, judgement.reason

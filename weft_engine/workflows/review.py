@@ -1,12 +1,13 @@
-from collections.abc import Awaitable
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
 from weft_engine import Ctx, StepError, workflow
+from weft_engine.patterns import adversarial_verify
 
-from ._findings import SEVERITIES, WHAT_COUNTS, Count, Finding, Verdict, refutation
+from ._findings import DOUBTS, PROOF, SEVERITIES, WHAT_COUNTS, Finding, as_claim
+from ._inputs import Count
 
 # Nobody writes these by hand, and reading them costs more than all the rest.
 GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
@@ -135,21 +136,12 @@ that were there before are out of scope unless the change makes them reachable.{
 
 
 async def verify(ctx: Ctx, findings: list[Finding], refuters: int, result: Review) -> None:
-    """A finding survives if most of its refuters call it real. One that fails abstains."""
-
-    async def panel(finding: Finding) -> list[Verdict]:
-        def refute(seat: int) -> Awaitable[Verdict]:
-            key = f"refute:{finding.name}" + (f":{seat + 1}" if seat else "")
-            return ctx.agent(refutation(finding, seat), schema=Verdict, provider=None if seat % 2 else "other", key=key)
-
-        return ctx.successes(await ctx.parallel(range(refuters), refute))
-
-    for finding, verdicts in zip(findings, ctx.all(await ctx.parallel(findings, panel)), strict=True):
-        upheld = [verdict.reason for verdict in verdicts if verdict.real]
-        if not verdicts:
-            result.unverified.append(finding)
-        elif 2 * len(upheld) > len(verdicts):
-            result.findings.append(Confirmed(**finding.model_dump(), verification=upheld[0]))
-        else:
-            result.refuted += 1
+    verified = await adversarial_verify(
+        ctx, findings, claim=as_claim, key_of=lambda f: f.name, refuters=refuters, doubts=DOUBTS, proof=PROOF
+    )
+    result.unverified, result.refuted = verified.unverified, len(verified.refuted)
+    for outcome in verified.results:
+        if outcome.status == "survived":
+            reason = next(verdict.reason for verdict in outcome.verdicts if verdict.real)
+            result.findings.append(Confirmed(**outcome.item.model_dump(), verification=reason))
     result.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line))

@@ -1,0 +1,32 @@
+"""Ways of combining agents that come up again and again. They use nothing but the public `ctx`."""
+
+from weft_engine.patterns.critic import Gap, completeness_critic
+from weft_engine.patterns.integration import Integration, integration_ledger
+from weft_engine.patterns.judging import Judgement, judge_panel
+from weft_engine.patterns.repair import HOW_TO_WORK, Repair, repair_until_green, run_tests, spelled
+from weft_engine.patterns.reporting import final_report
+from weft_engine.patterns.searching import Harvest, Sweep, loop_until_dry, multi_lens_sweep
+from weft_engine.patterns.verification import Verdict, Verification, Verified, adversarial_verify
+
+__all__ = [
+    "HOW_TO_WORK",
+    "Gap",
+    "Harvest",
+    "Integration",
+    "Judgement",
+    "Repair",
+    "Sweep",
+    "Verdict",
+    "Verification",
+    "Verified",
+    "adversarial_verify",
+    "completeness_critic",
+    "final_report",
+    "integration_ledger",
+    "judge_panel",
+    "loop_until_dry",
+    "multi_lens_sweep",
+    "repair_until_green",
+    "run_tests",
+    "spelled",
+]

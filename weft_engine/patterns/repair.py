@@ -1,0 +1,93 @@
+"""Making a test command pass, away from the user's files."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from weft_engine.authoring.ctx import Ctx
+from weft_engine.values.errors import require_count
+from weft_engine.values.patches import CheckResult, Write
+from weft_engine.values.results import AgentResult
+
+HOW_TO_WORK = """\
+Make the smallest change that does the job at its root, in the style of the code around it. Do not weaken, skip or
+delete a test, and do not special-case a test's input. Leave unrelated code alone, and do not commit.
+Your result is two sentences: what you changed, and why that is right. If you could not do it, say so."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    status: Literal["already_passing", "green", "stalled", "out_of_scope", "max_rounds"]
+    rounds: int
+    fix: AgentResult[str] | None
+    check: CheckResult
+    caveat: str | None = None
+
+
+def spelled(test: str | Sequence[str]) -> str:
+    """A shell line or an argv, as someone would type it."""
+    return test if isinstance(test, str) else shlex.join(test)
+
+
+async def run_tests(
+    ctx: Ctx, test: str | Sequence[str], key: str, on: Sequence[AgentResult[Any]] | None = None
+) -> CheckResult:
+    """A check that is required on patches, and only informs on the user's own tree."""
+    argv = ["bash", "-c", test] if isinstance(test, str) else test
+    return await ctx.check("tests", exec=argv, required=bool(on), on=on, key=key)
+
+
+async def repair_until_green(
+    ctx: Ctx,
+    test: str | Sequence[str],
+    *,
+    write: Sequence[str] | Write = ("**",),
+    rounds: int = 3,
+    baseline: CheckResult | None = None,
+    key: str = "fix",
+    check_key: str = "tests",
+) -> Repair:
+    """Have a writer build on its last try until `test` passes. `baseline` is a run of it that you have.
+
+    When "green", integrate or discard `.fix`. Otherwise it is discarded already.
+    """
+    require_count("rounds", rounds, 1)
+    tested = await run_tests(ctx, test, f"{check_key}:baseline") if baseline is None else baseline
+    if tested:
+        return Repair("already_passing", 0, None, tested)
+    status: Literal["stalled", "out_of_scope", "max_rounds"] = "max_rounds"
+    fix: AgentResult[str] | None = None
+    for number in range(1, rounds + 1):
+        earlier, prompt = fix, _briefing(test, tested, fix)
+        fix = await ctx.agent.detailed(prompt, schema=str, write=write, on=earlier, key=f"{key}:{number}")
+        # With nothing new to test, the same evidence would buy the same answer.
+        if not fix.patch or (earlier and earlier.patch and earlier.patch.diff == fix.patch.diff):
+            status = "stalled"
+            break
+        if fix.patch.quarantined:
+            status = "out_of_scope"
+            break
+        if tested := await run_tests(ctx, test, f"{check_key}:{number}", [fix]):
+            return Repair("green", number, fix, tested)
+    await ctx.discard(fix)
+    caveat = f"`{spelled(test)}` still fails."
+    await ctx.note(caveat, kind="risk", evidence=tested.evidence[-1500:] or tested.summary)
+    return Repair(status, number, fix, tested, caveat)
+
+
+def _briefing(test: str | Sequence[str], tested: CheckResult, earlier: AgentResult[str] | None) -> str:
+    history = f"\nThe tree has an earlier attempt, which was not enough. It said: {earlier.value}\n" if earlier else ""
+    return f"""\
+Make `{spelled(test)}` pass. It fails like this ({tested.summary}):
+
+<output>
+{tested.evidence}
+</output>
+{history}
+Read the failing tests and the code that they exercise, and find the cause before you edit. Run only the failing
+tests, if you have a shell: the whole command is run for you afterwards.
+
+{HOW_TO_WORK}"""

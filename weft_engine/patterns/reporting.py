@@ -1,0 +1,38 @@
+"""A closing report that cannot leave out what went wrong."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from weft_engine.authoring.ctx import Ctx
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>#|]")
+
+
+class Outcome(Protocol):
+    @property
+    def caveat(self) -> str | None: ...
+
+
+def final_report(
+    ctx: Ctx, title: str, sections: Mapping[str, str | Iterable[object]], *, outcomes: Iterable[Outcome] = ()
+) -> str:
+    """Markdown, made by no agent: first the `.caveat` of each pattern's result in `outcomes`, then the sections."""
+    parts = [f"# {_plain(title)}"]
+    if caveats := [outcome.caveat for outcome in outcomes if outcome.caveat]:
+        parts += ["## Incomplete", _bullets(caveats)]
+    for heading, body in sections.items():
+        parts += [f"## {_plain(heading)}", (_plain(body) if isinstance(body, str) else _bullets(body)) or "None."]
+    spent = ctx.budget.spent
+    return "\n\n".join([*parts, f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.2f}."]) + "\n"
+
+
+def _bullets(items: Iterable[object]) -> str:
+    return "\n".join(f"- {_plain(item)}" for item in items)
+
+
+def _plain(text: object) -> str:
+    """An agent's words must not become a heading or a link."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
