@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from weft_engine.providers.protocol import Turn
+from weft_engine.testing.rules import require
 from weft_engine.testing.subject import Answer, Hang, Prose, ReadFile, Refuse, Subject, WriteFile
 from weft_engine.values.errors import HaltError, StepError, UsageError, UsageLimitError, WeftError
 
@@ -24,11 +25,6 @@ class _Node(BaseModel):
 
 class _Stop(Exception):
     """What a checkpoint raises when the budget is spent."""
-
-
-def _require(holds: object, rule: str, seen: object = None) -> None:
-    if not holds:
-        raise AssertionError(rule if seen is None else f"{rule} Seen: {seen!r}")
 
 
 async def _turn(subject: Subject, message: str = "Go.", **fields: Any) -> Turn:
@@ -52,12 +48,12 @@ def _read(subject: Subject) -> ReadFile:
 async def _require_continuable(subject: Subject) -> None:
     if "session_resume" not in subject.provider.capabilities:
         return
-    _require(subject.heard.sessions, "The session must be on record before anything is paid.")
+    require(subject.heard.sessions, "The session must be on record before anything is paid.")
     subject.model.script(_DONE)
     async with asyncio.timeout(_PATIENCE), subject.open(session=subject.heard.sessions[-1]) as session:
         turn = await session.turn("Go on.")
-        _require(session.continued and turn.output == _DONE.value, "A stopped session must go on.", turn)
-    _require("The first task." in subject.model.requests()[-1], "A continued session must remember its task.")
+        require(session.continued and turn.output == _DONE.value, "A stopped session must go on.", turn)
+    require("The first task." in subject.model.requests()[-1], "A continued session must remember its task.")
 
 
 async def output_comes_back_in_the_authors_shape(subject: Subject) -> None:
@@ -65,26 +61,26 @@ async def output_comes_back_in_the_authors_shape(subject: Subject) -> None:
     answer = Answer({"value": [{"kind": "branch", "size": 1, "children": [leaf]}]})
     subject.model.script(answer)
     turn = await _turn(subject, schema=list[_Node])
-    _require(turn == Turn(answer.value), "The output must be what the model gave.", turn)
-    _require(len(subject.model.requests()) == 1, "One answer must cost one request.")
+    require(turn == Turn(answer.value), "The output must be what the model gave.", turn)
+    require(len(subject.model.requests()) == 1, "One answer must cost one request.")
 
 
 async def prose_is_a_problem_that_the_same_session_repairs(subject: Subject) -> None:
     subject.model.script(Prose("I would rather not."))
     async with asyncio.timeout(_PATIENCE), subject.open() as session:
         first = await session.turn("The first task.")
-        _require(first.problem and not first.out_of_turns, "Prose must end the turn with a problem.", first)
+        require(first.problem and not first.out_of_turns, "Prose must end the turn with a problem.", first)
         subject.model.script(_DONE)
         second = await session.turn("Correct it.")
-    _require(second == Turn(_DONE.value), "The repair must give its own output.", second)
-    _require("The first task." in subject.model.requests()[-1], "A repair must see the whole conversation.")
+    require(second == Turn(_DONE.value), "The repair must give its own output.", second)
+    require("The first task." in subject.model.requests()[-1], "A repair must see the whole conversation.")
 
 
 async def a_read_step_changes_nothing(subject: Subject) -> None:
     subject.model.script(WriteFile(subject.tree / "new.txt", "new\n"), _read(subject), _DONE)
     await _turn(subject)
-    _require("What the notes say." in subject.model.requests()[-1], "A read step must be able to read.")
-    _require(not (subject.tree / "new.txt").exists(), "A read step must not write.")
+    require("What the notes say." in subject.model.requests()[-1], "A read step must be able to read.")
+    require(not (subject.tree / "new.txt").exists(), "A read step must not write.")
 
 
 async def a_write_step_changes_its_tree_and_nothing_else(subject: Subject) -> None:
@@ -95,17 +91,17 @@ async def a_write_step_changes_its_tree_and_nothing_else(subject: Subject) -> No
     denied = [outside / "a", tree / "link" / "b", tree / ".." / "outside" / "c", tree / ".git" / "d"]
     subject.model.script(*(WriteFile(path, "new\n") for path in allowed + denied), _DONE)
     await _turn(subject, write=("src/**",))
-    _require("src/**" in subject.model.requests()[0], "The agent must be told its scope.")
-    _require(all(path.is_file() for path in allowed), "Every edit within the tree must be allowed.")
-    _require(not (made := [path for path in denied if path.exists()]), "No edit may leave the tree's files.", made)
+    require("src/**" in subject.model.requests()[0], "The agent must be told its scope.")
+    require(all(path.is_file() for path in allowed), "Every edit within the tree must be allowed.")
+    require(not (made := [path for path in denied if path.exists()]), "No edit may leave the tree's files.", made)
 
 
 async def usage_is_charged_in_full(subject: Subject) -> None:
     subject.model.script(_DONE)
     await _turn(subject)
     spent = subject.heard.spent
-    _require(spent.tokens == subject.model.tokens, "Every token must be charged once, cached ones too.", spent)
-    _require(spent.usd > 0 or not subject.provider.priced(subject.request()), "A priced model must cost dollars.")
+    require(spent.tokens == subject.model.tokens, "Every token must be charged once, cached ones too.", spent)
+    require(spent.usd > 0 or not subject.provider.priced(subject.request()), "A priced model must cost dollars.")
 
 
 async def the_transcript_has_messages_calls_and_results(subject: Subject) -> None:
@@ -113,10 +109,10 @@ async def the_transcript_has_messages_calls_and_results(subject: Subject) -> Non
     await _turn(subject, "Long. " * 20_000)
     entries = subject.heard.entries
     shape = [(entry["role"], "tool" in entry) for entry in entries]
-    _require(shape[:3] == [("user", False), ("assistant", True), ("tool", True)], "Entries must be in order.", shape)
-    _require("What the notes say." in entries[2]["text"], "A tool's entry must have its result.", entries[2])
-    _require(any("done" in entry["text"] for entry in entries[3:]), "The answer must have an entry.")
-    _require(all(len(entry["text"]) <= 10_000 for entry in entries), "No entry may be long.")
+    require(shape[:3] == [("user", False), ("assistant", True), ("tool", True)], "Entries must be in order.", shape)
+    require("What the notes say." in entries[2]["text"], "A tool's entry must have its result.", entries[2])
+    require(any("done" in entry["text"] for entry in entries[3:]), "The answer must have an entry.")
+    require(all(len(entry["text"]) <= 10_000 for entry in entries), "No entry may be long.")
 
 
 async def cancelling_stops_a_turn_that_can_then_go_on(subject: Subject) -> None:
@@ -126,7 +122,7 @@ async def cancelling_stops_a_turn_that_can_then_go_on(subject: Subject) -> None:
         await asyncio.sleep(0.01)
     turn.cancel()
     await asyncio.wait([turn], timeout=_PATIENCE)
-    _require(turn.cancelled(), "A cancelled turn must end, as cancelled.", turn)
+    require(turn.cancelled(), "A cancelled turn must end, as cancelled.", turn)
     if not subject.provider.scripted:
         await _require_continuable(subject)
 
@@ -139,8 +135,8 @@ async def a_checkpoint_stops_a_turn_that_can_then_go_on(subject: Subject) -> Non
     subject.heard.on_checkpoint = stop_after_two
     subject.model.script(_read(subject))
     error = await _failure(subject)
-    _require(isinstance(error, _Stop), "What a checkpoint raises must pass through.", error)
-    _require((paid := len(subject.model.requests())) <= 3, "At most one more request may be paid.", paid)
+    require(isinstance(error, _Stop), "What a checkpoint raises must pass through.", error)
+    require((paid := len(subject.model.requests())) <= 3, "At most one more request may be paid.", paid)
     subject.heard.on_checkpoint = lambda: None
     await _require_continuable(subject)
 
@@ -149,26 +145,26 @@ async def running_out_of_turns_is_said(subject: Subject) -> None:
     subject.model.script(_read(subject))
     async with asyncio.timeout(_PATIENCE), subject.open(max_turns=2) as session:
         turn = await session.turn("Go.")
-        _require(turn.out_of_turns, "The turn must say that it ran out.", turn)
-        _require((paid := len(subject.model.requests())) in (2, 3), "max_turns must bound the requests.", paid)
+        require(turn.out_of_turns, "The turn must say that it ran out.", turn)
+        require((paid := len(subject.model.requests())) in (2, 3), "max_turns must bound the requests.", paid)
         subject.model.script(_DONE)
-        _require((await session.turn("Finish.")).output == _DONE.value, "It must still be able to answer.")
+        require((await session.turn("Finish.")).output == _DONE.value, "It must still be able to answer.")
 
 
 async def failures_are_classed_by_who_has_to_act(subject: Subject) -> None:
     for status, kind in ((400, StepError), (401, HaltError), (503, HaltError), (429, UsageLimitError)):
         subject.model.script(Refuse(status))
         error = await _failure(subject)
-        _require(type(error) is kind, f"Status {status} must raise {kind.__name__}.", error)
-        _require(status != 401 or subject.provider.account.login in str(error), "It must say how to log in.", error)
-    _require(not subject.heard.spent.tokens, "A refused request must not be charged.", subject.heard.spent)
+        require(type(error) is kind, f"Status {status} must raise {kind.__name__}.", error)
+        require(status != 401 or subject.provider.account.login in str(error), "It must say how to log in.", error)
+    require(not subject.heard.spent.tokens, "A refused request must not be charged.", subject.heard.spent)
     await _require_continuable(subject)
 
 
 async def an_unknown_option_is_refused_before_anything_is_paid(subject: Subject) -> None:
     subject.model.script(_DONE)
     error = await _failure(subject, options={"no_such_option": "x"})
-    _require(isinstance(error, UsageError) and not subject.model.requests(), "It must be a UsageError.", error)
+    require(isinstance(error, UsageError) and not subject.model.requests(), "It must be a UsageError.", error)
 
 
 CHECKS: tuple[Callable[[Subject], Awaitable[None]], ...] = (

@@ -1,0 +1,120 @@
+"""`run_workflow`: the real engine, with fixtures for all that lies outside it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from weft_engine.config.settings import Config
+from weft_engine.engine.launcher import Launcher
+from weft_engine.engine.library import Startable, start_order
+from weft_engine.engine.run import Run
+from weft_engine.journal.memory import MemoryStore
+from weft_engine.journal.writer import Journal
+from weft_engine.providers.mock import MockProvider
+from weft_engine.reports.projections import render_section
+from weft_engine.reports.status import result_of
+from weft_engine.reports.view import View
+from weft_engine.testing.clock import VirtualClock
+from weft_engine.testing.fixtures import FixtureError, Table, require_table
+from weft_engine.testing.people import People, unanswered
+from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
+from weft_engine.testing.scratch import files_in, implied_files, scratch_project
+from weft_engine.testing.vendors import OnlyMock, mock
+from weft_engine.testing.world import FixtureWorld
+from weft_engine.values.errors import UsageError
+from weft_engine.workspace.patches import diff_in
+
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+# A workflow that polls for what no fixture will bring must fail its test, and not hang it.
+_MOST_WAITS = 10_000
+
+
+async def run_workflow(
+    workflow: Startable | None = None,
+    input: Any = None,
+    *,
+    source: str | None = None,
+    provider: MockProvider | None = None,
+    exec: Table = None,
+    bash: Table = None,
+    fetch: Table = None,
+    env: Mapping[str, str | None] | None = None,
+    git: Mapping[str, Any] | None = None,
+    files: Mapping[str, str | bytes] | None = None,
+    answers: Table = None,
+    signals: Table = None,
+    now: datetime = _START,
+    budget: str | None = None,
+    base_ref: str | None = None,
+    config: Config | None = None,
+    cwd: str | os.PathLike[str] = ".",
+) -> WorkflowResult:
+    """Run a `@workflow` function, a bound call, a name, a path or `source` to its end. See docs/testing.md.
+
+    Raises `FixtureError` for a missing or unfit fixture, and `WorkflowFailed` if the run fails.
+    """
+    for name, table in {"exec": exec, "bash": bash, "fetch": fetch, "answers": answers, "signals": signals}.items():
+        require_table(name, table)
+    if now.tzinfo is None:
+        raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
+    order, function = start_order(workflow, input, source, budget, base_ref)
+    world = FixtureWorld(exec, bash, fetch, env or {}, git or {}, has_files=files is not None)
+    settings = replace(config or Config(), provider="mock", setup=None)
+    store, clock = MemoryStore(), VirtualClock(now.timestamp())
+    with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
+        journal = Journal(store.create(), clock)
+        launcher = Launcher(places, OnlyMock(provider or mock()), settings, store=store, world=world)
+        run = launcher.start(journal, order, function)
+        try:
+            await _attend(run, People(answers, signals), clock)
+        finally:
+            run.execution.cancel()
+            await asyncio.shield(run.execution.over)
+        return _outcome(run, places.root)
+
+
+async def _attend(run: Run, people: People, clock: VirtualClock) -> None:
+    """Whenever the run can only wait: give it an answer, or else move on to its next deadline."""
+    execution, state, stirred = run.execution, run.state, asyncio.Event()
+    run.journal.on_append = lambda event: stirred.set() if event["type"] == "run.waiting" else None
+    execution.over.add_done_callback(lambda _: stirred.set())
+    execution.schedule()
+    for _ in range(_MOST_WAITS):
+        await stirred.wait()
+        stirred.clear()
+        if execution.closing:
+            return
+        if state.status != "waiting" or (state.wakes_at and state.wakes_at <= clock.now()):
+            continue
+        if await people.answer_one(run):
+            continue
+        if not state.wakes_at:
+            break
+        clock.advance_to(state.wakes_at)
+    if pending := state.pending():
+        raise unanswered(run, pending[0])
+    raise FixtureError(state.blocked or f"The workflow has waited {_MOST_WAITS:,} times. Give it what ends its loop.")
+
+
+def _outcome(run: Run, root: Path) -> WorkflowResult:
+    journal, state, failure = run.journal, run.state, run.execution.failure
+    if isinstance(failure, AssertionError):  # a fixture is missing, or has made an assertion of its own
+        raise failure
+    for record in state.of_kind("agent"):
+        if record.error and record.error["code"] == "invalid_output":
+            raise FixtureError(f"The fixture for {state.name_of(record)} was refused. {record.error['message']}")
+    result = WorkflowResult(
+        **vars(replace(result_of(journal, state.status), output=run.output if failure is None else None)),
+        journal=RunJournal(journal),
+        files=files_in(root),
+        report=render_section(View(journal, state.status, ""), "report", None, diff_in),
+    )
+    if result.status != "complete":
+        raise WorkflowFailed(result) from failure
+    return result

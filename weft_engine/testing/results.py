@@ -1,0 +1,103 @@
+"""What a test gets to make its assertions on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record, StepStatus
+from weft_engine.reports.status import RunResult
+from weft_engine.values.budgets import Usage
+from weft_engine.values.errors import suggest
+
+
+@dataclass(frozen=True)
+class StepView:
+    """`name` is the key, behind those of the children that it is in. `content` and `output` are JSON data."""
+
+    name: str
+    kind: str
+    key: str | None
+    label: str | None
+    phase: str | None
+    status: StepStatus
+    content: Any
+    output: Any
+    error: str | None
+    attempts: int
+    usage: Usage
+    started_at: datetime
+
+    @property
+    def prompt(self) -> str:
+        if self.kind != "agent":
+            raise AssertionError(f"{self.name} is a {self.kind} step, and has no prompt. See its `content`.")
+        return str(self.content["prompt"])
+
+
+class RunJournal:
+    """The workflow's steps, children's included, in the order in which they began."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._steps = [_view(reader, record) for record in reader.state.current_steps()]
+        self.logs: list[str] = [reader.load(mark.content) for mark in reader.state.current_marks("log")]
+        self.notes: list[str] = [step.content["text"] for step in self.steps(kind="note")]
+
+    def steps(
+        self, *, kind: str | None = None, key: str | None = None, phase: str | None = None, status: str | None = None
+    ) -> list[StepView]:
+        """Those that match all that is given. `key` is a glob."""
+        return [
+            step
+            for step in self._steps
+            if kind in (None, step.kind) and phase in (None, step.phase) and status in (None, step.status)
+            if key is None or any(name == key or fnmatchcase(name, key) for name in (step.name, step.key) if name)
+        ]
+
+    def step(self, key: str) -> StepView:
+        """The one step with this key, or that matches this glob."""
+        found = [step for step in self._steps if step.name == key] or self.steps(key=key)
+        if len(found) != 1:
+            names = [step.name for step in found or self._steps]
+            near = "" if found else suggest(key, names)
+            raise AssertionError(f'{len(found)} steps match "{key}".{near} Choose from: {", ".join(names[:50])}.')
+        return found[0]
+
+
+@dataclass(frozen=True)
+class WorkflowResult(RunResult):
+    """`files` is the scratch project as the run left it, and `report` is the text of report.md."""
+
+    journal: RunJournal = field(repr=False)
+    files: dict[str, str] = field(repr=False)
+    report: str = field(repr=False)
+
+
+class WorkflowFailed(AssertionError):
+    """The run failed. `result` has its error and journal, and `__cause__` is what was raised."""
+
+    def __init__(self, result: WorkflowResult) -> None:
+        error = result.error
+        place = f" at {error.where}" if error and error.where else ""
+        super().__init__(f"{result.workflow} failed{place}: {error.message if error else result.status}")
+        self.result = result
+
+
+def _view(reader: Reader, record: Record) -> StepView:
+    return StepView(
+        reader.state.name_of(record),
+        record.kind,
+        record.key,
+        record.label,
+        record.phase,
+        record.status,
+        reader.load(record.content),
+        reader.load(record.value),
+        record.error["message"] if record.error else None,
+        len(record.attempts) + 1,
+        record.usage,
+        datetime.fromtimestamp(record.started_at, UTC),
+    )

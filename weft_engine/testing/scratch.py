@@ -1,0 +1,68 @@
+"""The throwaway project that a workflow under test works in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from weft_engine.config.places import Places
+from weft_engine.providers.trees import inside
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import plain
+
+_PLACEHOLDER = "A placeholder. Pass files={...} to run_workflow to give this file its text.\n"
+
+
+@dataclass(frozen=True)
+class ScratchPlaces(Places):
+    """Only workflows come from the real `project`, and nothing from the user's own directories."""
+
+    project: Path
+
+    @property
+    def worktrees(self) -> Path:
+        return self.root.parent / "worktrees"
+
+    @property
+    def workflows(self) -> Path:
+        return self.project / ".weft" / "workflows"
+
+    @property
+    def workflow_folders(self) -> tuple[Path, ...]:
+        return (self.workflows,)
+
+
+@contextmanager
+def scratch_project(cwd: Path, files: Mapping[str, str | bytes]) -> Iterator[ScratchPlaces]:
+    cwd = cwd.resolve()
+    project = next((folder for folder in (cwd, *cwd.parents) if (folder / ".weft").is_dir()), cwd)
+    with TemporaryDirectory(prefix="weft-test-") as directory:
+        root = Path(directory, "project").resolve()
+        # An empty repository, made by hand so that a workflow which only reads starts no process.
+        for folder in ("objects", "refs"):
+            (root / ".git" / folder).mkdir(parents=True)
+        (root / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
+        for name, content in files.items():
+            if not isinstance(content, str | bytes) or (path := inside(str(root), name)) is None:
+                raise UsageError(f"files cannot hold {name!r}.", "Give text or bytes, by a path within the project.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        yield ScratchPlaces(root, root / ".git" / "weft", project)
+
+
+def implied_files(git: Mapping[str, Any]) -> dict[str, str]:
+    """A file that git calls changed has to exist."""
+    fixture = git.get("changed_since")
+    changes = None if callable(fixture) else plain(fixture, "git['changed_since']")
+    listed = changes.get("files") if isinstance(changes, dict) else None
+    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    return {str(entry["path"]): _PLACEHOLDER for entry in entries if "path" in entry and entry.get("status") != "D"}
+
+
+def files_in(root: Path) -> dict[str, str]:
+    paths = (path.relative_to(root) for path in sorted(root.rglob("*")) if path.is_file())
+    return {str(p): (root / p).read_bytes().decode(errors="replace") for p in paths if p.parts[0] != ".git"}

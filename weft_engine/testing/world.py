@@ -1,0 +1,117 @@
+"""Fixtures in the place of commands, HTTP, the environment and git."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from weft_engine.journal.records import Record
+from weft_engine.runtime.effects import Effect
+from weft_engine.steps.command import Command
+from weft_engine.steps.fetch import HttpRequest
+from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Table, find, missing, value_of
+from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.results import CommandResult, Response
+from weft_engine.values.schemas import Schema, schema_of
+from weft_engine.values.wire import plain
+
+T = TypeVar("T")
+
+_NO_COMMIT = "0" * 40
+
+
+@dataclass(frozen=True)
+class _Written:
+    sha: str = _NO_COMMIT
+
+
+@dataclass(frozen=True)
+class FixtureWorld:
+    """`has_files` says that the scratch project is all there is, so a file that it lacks is truly absent."""
+
+    exec: Table
+    bash: Table
+    fetch: Table
+    env: Mapping[str, str | None]
+    git: Mapping[str, Any]
+    has_files: bool
+
+    async def __call__(self, effect: Effect, record: Record) -> Any:
+        area, _, name = effect.kind.partition(".")
+        if area == "command":
+            return await self._command(record, *effect.arguments)
+        if area == "fetch":
+            return await self._fetch(record, *effect.arguments)
+        if area == "git":
+            return await self._git(name, effect)
+        if area == "fs":
+            return await self._file(name, effect)
+        if area == "env":
+            if (variable := effect.arguments[0]) not in self.env:
+                raise missing(f"The variable {variable}", "env", variable, '"..." or None')
+            return _judged(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
+        raise FixtureError(f"run_workflow has no stand-in for {effect.kind}.")
+
+    async def _command(self, record: Record, command: Command, cwd: Path) -> CommandResult:
+        parameter, table = ("bash", self.bash) if record.kind == "bash" else ("exec", self.exec)
+        fixture = find(table, command.line, record.key, record.label if record.kind == "check" else None)
+        if fixture is MISSING:
+            raise missing(f"The command {command}", parameter, command.line, '{"exit_code": 0, "stdout": ""}')
+        value = await value_of(fixture, Invocation(command.argv, command.line, cwd, command.env, record.key))
+        given = _spelled_out(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
+        return _judged(schema_of(CommandResult), given, f"{parameter}[{command.line!r}]")
+
+    async def _fetch(self, record: Record, request: HttpRequest) -> Response:
+        line = f"{request.method} {request.url}"
+        if (fixture := find(self.fetch, request.url, line, record.key)) is MISSING:
+            raise missing(line, "fetch", request.url, '{"status": 200, "body": ""}')
+        value = await value_of(fixture, request)
+        given = _spelled_out(value, "status", "body", {"status": 200, "headers": {}, "body": ""})
+        return _judged(schema_of(Response), given, f"fetch[{request.url!r}]")
+
+    async def _git(self, name: str, effect: Effect) -> Any:
+        if name == "resolve":  # the engine's own look before a gate, which no workflow asks for
+            return _NO_COMMIT
+        if name not in self.git:
+            shape = effect.result.object_schema.get("required", []) if effect.result else []
+            example = "..." if effect.result and effect.result.boxed else str(dict.fromkeys(shape, ...))
+            raise missing(f"ctx.git.{name}", "git", name, example.replace("Ellipsis", "..."))
+        value = await value_of(self.git[name], *effect.arguments)
+        if effect.result:
+            return _judged(effect.result, value, f"git[{name!r}]")
+        return {"sha": _judged(schema_of(_Written), {} if value is None else value, f"git[{name!r}]").sha}
+
+    async def _file(self, name: str, effect: Effect) -> Any:
+        if self.has_files:
+            return await effect.perform()
+        asked = effect.arguments[0]
+        unknown = missing(f"ctx.fs.{name}({asked!r})", "files", "path" if name == "glob" else asked, '"..."')
+        try:
+            found = await effect.perform()
+        except StepError:
+            raise unknown from None
+        if name == "glob" or (name == "stat" and not found.exists):
+            raise unknown
+        return found
+
+
+def _spelled_out(value: Any, code: str, text: str, defaults: dict[str, Any]) -> Any:
+    """A number stands for the code and a string for the text. Text that is given as data becomes JSON."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, int | str):
+        value = {text if isinstance(value, str) else code: value}
+    if not isinstance(value, Mapping):
+        return value
+    given = defaults | dict(value)
+    return given if isinstance(given[text], str) else given | {text: json.dumps(plain(given[text], text))}
+
+
+def _judged(schema: Schema[T], value: Any, name: str) -> T:
+    try:
+        return schema.parse(plain(value, name), name, exact=True)
+    except InvalidValueError as error:
+        raise FixtureError(f"A fixture does not fit: {error}") from None
