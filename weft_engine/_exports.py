@@ -13,6 +13,7 @@ from weft_engine.values.errors import HaltError, JournalError, StepError, UsageE
 from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
+from weft_engine.values.secrets import Secret
 
 __all__ = [
     "AgentResult",
@@ -38,6 +39,7 @@ __all__ = [
     "Patch",
     "Review",
     "RunResult",
+    "Secret",
     "SequenceItem",
     "Settled",
     "StepError",

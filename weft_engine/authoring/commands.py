@@ -17,6 +17,7 @@ from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.results import CommandResult, Response
 from weft_engine.values.schemas import schema_of
+from weft_engine.values.secrets import Secret
 from weft_engine.values.wire import shorten
 from weft_engine.workspace.files import path_text
 
@@ -63,7 +64,7 @@ class CommandCalls(GateCalls):
     async def fetch(
         self, url: str, *, schema: TypeForm[T] | None = None, **options: Unpack[FetchOptions]
     ) -> Response | T:
-        """Make an HTTP request. `timeout` is 60s. Its headers are journaled, so send no secret in them.
+        """Make an HTTP request. `timeout` is 60s. Headers are journaled, so pass a key as `ctx.secret`.
 
         Any status is a result; with `schema`, it must be 2xx and the body is parsed as JSON. After a crash
         GET, HEAD and `idempotent` requests are sent again; of any other, someone is asked.
@@ -82,6 +83,14 @@ class CommandCalls(GateCalls):
         result: Response | T = await self._request(step, options.get("key"))
         return result
 
+    def secret(self, name: str, prefix: str = "") -> Secret:
+        """An environment variable, as a value for `env=` or `headers=`. It is not awaited.
+
+        It is read only when the step really runs. Wherever it is echoed, the run has "<redacted>" instead.
+        """
+        self._host.execution.journal.secrets.watch([require_text("The secret's name", name)])
+        return Secret(name, prefix and require_text("prefix", prefix))
+
     async def _command(self, kind: str, argv: list[str], schema: Any, options: CommandOptions) -> Any:
         check_names(options, CommandOptions, "schema")
         ok_codes = options.get("ok_codes", None if schema is None else [0])
@@ -97,7 +106,10 @@ class CommandCalls(GateCalls):
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")
         if risk := options.get("risk"):
-            setting = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
+            setting = [
+                f"{name}={shlex.quote(value) if isinstance(value, str) else repr(value)}"
+                for name, value in command.env.items()
+            ]
             detail = " ".join([f"In {command.cwd}", *(["with", *setting] if setting else [])])
             await self._require_approval(command.line, risk, key, detail=detail, patch=options.get("on"))
         return await self._request(step, key)
@@ -115,9 +127,11 @@ def _word(word: object) -> str:
     return word if isinstance(word, str) and not word.strip() else path_text(word, "Each word of argv")
 
 
-def _strings(name: str, given: Mapping[str, str]) -> dict[str, str]:
-    checked = schema_of(dict[str, str]).check(given, name)
-    for key, value in checked.items():
+def _strings(name: str, given: Mapping[str, str | Secret]) -> dict[str, str | Secret]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{name} must be a dict, not {given!r:.80}.")
+    texts = {key: value.prefix if isinstance(value, Secret) else value for key, value in given.items()}
+    for key, value in schema_of(dict[str, str]).check(texts, name).items():
         if not key or "=" in key or "\0" in key + value:
             raise UsageError(f"{name} cannot hold {key!r:.80} with that value.")
-    return dict(sorted(checked.items()))
+    return {key: given[key] for key in sorted(given)}

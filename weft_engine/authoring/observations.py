@@ -50,7 +50,7 @@ class FileCalls(Handle):
 class EnvCalls(Handle):
     @awaited
     async def get(self, name: str, *, key: str | None = None) -> str | None:
-        """An environment variable. Its value is journaled, so never read a secret with it."""
+        """An environment variable. Its value is journaled, so for a credential use `ctx.secret`."""
         require_text("name", name)
         step: Observation[str | None] = Observation("env.get", str | None, lambda: os.environ.get(name), name)
         step.observes = False

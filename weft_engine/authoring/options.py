@@ -11,6 +11,7 @@ from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.patches import Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, Effort, Risk
 from weft_engine.values.reviews import Default
+from weft_engine.values.secrets import Secret
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ class ParallelOptions(TypedDict, total=False):
 
 class CommandOptions(TypedDict, total=False):
     cwd: str
-    env: Mapping[str, str]
+    env: Mapping[str, str | Secret]
     timeout: Duration
     risk: Risk | None
     idempotent: bool
@@ -59,7 +60,7 @@ class CommandOptions(TypedDict, total=False):
 
 class FetchOptions(TypedDict, total=False):
     method: str
-    headers: Mapping[str, str]
+    headers: Mapping[str, str | Secret]
     body: str | None
     timeout: Duration
     idempotent: bool

@@ -19,6 +19,8 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
+from weft_engine.loading.inspection import named_secrets
+from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
 from weft_engine.runtime.execution import Execution, Settings
@@ -43,6 +45,9 @@ class Parts:
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
         state, places, config = journal.state, self.places, self.config
+        accounts = [provider.account for provider in self.providers.loaded.values()]
+        journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
+        journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         trees, purse = Trees(places, config, journal), Purse(state)
 
         async def tidy(status: str | None) -> None:

@@ -38,7 +38,7 @@ from weft_engine.workspace.git import require_ref
 
 @dataclass(frozen=True)
 class Launcher:
-    """Each method checks all that it can before it writes. The run moves once it is scheduled."""
+    """Each method checks all that it can before it writes. The run moves at `Run.go`."""
 
     places: Places
     providers: Mapping[str, Provider] = field(default_factory=dict)

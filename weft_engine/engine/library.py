@@ -192,8 +192,8 @@ class _Attended:
         self.run = run
         self._messages = 0
         self._outcome = asyncio.create_task(self._finish(forget))
-        run.journal.on_append = lambda event: self._park_if_stuck()
-        run.execution.schedule()
+        run.journal.listeners.append(lambda event: self._park_if_stuck())
+        run.go()
 
     async def handle(self, send: Callable[[Run], Any]) -> None:
         self._messages += 1

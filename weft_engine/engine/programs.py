@@ -91,6 +91,8 @@ class Programs:
             else:
                 program = self._children[name] = self._of_file(self._registry.by_name(name))
                 journal.append({"type": "source.retained", "child": name, **program.retention(journal)})
+            if code := self._children[name].bundle:
+                journal.secrets.watch(inspection.named_secrets(code))
         return self._children[name].definition, self._children[name].digest
 
     def close(self) -> None:

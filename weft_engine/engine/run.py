@@ -7,6 +7,7 @@ from typing import Any
 
 from weft_engine.config.settings import Config
 from weft_engine.engine.programs import Program
+from weft_engine.engine.tracing import trace_execution
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.inbox import Sender, require_answerable
 from weft_engine.values.wire import JsonObject
@@ -27,6 +28,12 @@ class Run:
         self.state = execution.journal.state
         # The workflow's own typed output, once it has one.
         self.output: Any = None
+
+    def go(self) -> None:
+        """Until this, no step starts and nothing is traced, as a dry run needs."""
+        close = trace_execution(self.journal)
+        self.execution.over.add_done_callback(lambda _: close())
+        self.execution.schedule()
 
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
         """Return once the answer is on disk, or raise why it is not taken."""

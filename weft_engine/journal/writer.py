@@ -10,12 +10,14 @@ from pydantic_core import to_json
 
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage
-from weft_engine.values.errors import JournalError
+from weft_engine.values.errors import JournalError, StepError
+from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import JsonObject
 
 _LONGEST_LINE = 32 * 1024
 _SMALLEST_BLOB = 4 * 1024
 _BULKY_FIELDS = ("content", "value")
+_TEXT_FIELDS = (*_BULKY_FIELDS, "error", "label", "memo", "phase", "problem", "question", "text")
 
 
 class Journal(Reader):
@@ -23,7 +25,8 @@ class Journal(Reader):
 
     def __init__(self, storage: RunStorage) -> None:
         super().__init__(storage)
-        self.on_append: Callable[[JsonObject], object] | None = None
+        self.listeners: list[Callable[[JsonObject], object]] = []
+        self.secrets = Scrubber()
         self._failure: JournalError | None = None
         self._read()
         self._torn = storage.stamp()[0] > self._offset
@@ -37,6 +40,9 @@ class Journal(Reader):
         position = event["n"] = self.state.position + 1
         event["at"] = time.time()
         line = to_json(event)
+        if self.secrets.found_in(line):  # replies and reports are made from the journal, so this covers them too
+            event.update({name: self.secrets.scrub(event[name]) for name in _TEXT_FIELDS if name in event})
+            line = to_json(event)
         try:
             if len(line) > _LONGEST_LINE:
                 line = self._spill(event)
@@ -48,9 +54,19 @@ class Journal(Reader):
             self._failure = error  # half a line may be there, and nothing may follow it
             raise
         self._apply(event)
-        if self.on_append:
-            self.on_append(event)
+        for listener in self.listeners:
+            listener(event)
         return position
+
+    def put_blob(self, content: bytes, what: str) -> str:
+        """For bytes that cannot be scrubbed without becoming something else."""
+        if self.secrets.found_in(content):
+            raise StepError(
+                f"{what} contains a secret, and was refused.",
+                "Keep secrets out of the files that are changed.",
+                code="denied",
+            )
+        return self.storage.put_blob(content)
 
     def sync(self) -> None:
         if self._failure:

@@ -12,7 +12,7 @@ from weft_engine.loading.rules import advice_on_module, advice_on_name
 from weft_engine.values.errors import UsageError
 
 _MOST_SHOWN = 12
-_NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "successes"})
+_NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "secret", "successes"})
 _ROUTED_CALLS = frozenset({"agent", "detailed", "workflow"})
 
 
@@ -36,6 +36,16 @@ def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
                     value = keyword.value.value if isinstance(keyword.value, ast.Constant) else None
                     if keyword.arg == "provider" and isinstance(value, str):
                         yield value, f"{file_name(module)}:{keyword.lineno}"
+
+
+def named_secrets(bundle: Bundle) -> Iterator[str]:
+    """So that they are scrubbed from the first step on, and not only once the code has come to them."""
+    for tree in bundle.trees.values():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and _last_name(node.func) == "secret":
+                for given in (*node.args[:1], *(keyword.value for keyword in node.keywords if keyword.arg == "name")):
+                    if isinstance(given, ast.Constant) and isinstance(given.value, str):
+                        yield given.value
 
 
 def _last_name(node: ast.expr) -> str:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.protocol import Account
 from weft_engine.values.wire import JsonObject
 
+_SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
@@ -28,6 +31,13 @@ class Secrets:
 
     def existing_files(self) -> list[str]:
         return sorted({os.path.realpath(path) for path in self.files if path.is_file()})
+
+
+def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSettings]) -> list[str]:
+    """The variables that hold a real key: not an address, a switch, or a word such as "ollama" in a key's place."""
+    names = [name for account in accounts for name in account.variables if _SECRET.search(name)]
+    names += [endpoint.api_key_env for endpoint in endpoints if endpoint.api_key_env]
+    return [name for name in names if len(os.environ.get(name, "")) >= _SHORTEST_KEY]
 
 
 def current_environment(accounts: list[Account]) -> JsonObject:

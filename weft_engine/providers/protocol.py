@@ -30,6 +30,8 @@ class AgentRequest:
     session: str | None = None
     # The globs that the agent is told to keep to. With them, `cwd` is a disposable worktree, all of it editable.
     write: tuple[str, ...] | None = None
+    # The variables that hold the run's secrets. No command of the agent's may see them.
+    hidden: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,14 +46,18 @@ def main(root: str, home: str, run_id: str, lock: str, listener: str) -> None:
 
     gc.disable()  # nothing that is imported is garbage, and looking costs a tenth of the start-up
     from weft_engine.config.places import Places
+    from weft_engine.engine.tracing import export_from_environment
     from weft_engine.runner.server import Runner
 
     gc.freeze()
+    gc.set_threshold(20_000)  # a replay makes many objects that all live on
     gc.enable()
+    flush_spans = export_from_environment()
     # Not `asyncio.run`, which would wait for threads on the way out.
     asyncio.new_event_loop().run_until_complete(
         Runner(Places(Path(root), Path(home)), run_id, int(lock)).serve(control)
     )
+    flush_spans()
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ class Runner:
     @cached_property
     def _journal(self) -> Journal:
         journal = Journal(self._storage)
-        journal.on_append = self._appended
+        journal.listeners.append(self._appended)
         return journal
 
     async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -154,7 +154,7 @@ class Runner:
         self._run = run
         run.execution.over.add_done_callback(lambda _: self._stir.set())
         # After the reply has gone out: the workflow may never give the loop back.
-        self._loop.call_soon(run.execution.schedule)
+        self._loop.call_soon(run.go)
         return run
 
     def _appended(self, event: JsonObject) -> None:

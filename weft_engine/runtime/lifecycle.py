@@ -83,6 +83,7 @@ class LiveStep:
     def finish(self, raw: Json) -> None:
         """Record the result. A step calls this itself only to do so before it tidies up."""
         if not self.ended:
+            raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
             self.record.memo.update(self._memo)  # so that it is decoded from what a replay will see
             value = self.ticket.step.decode(raw, self.record)
             self._end("done", value, value=raw)
@@ -181,6 +182,7 @@ class LiveStep:
         step, reads = self.ticket.step, self._driver.reads
         if not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
             await self._wait(Wait(checkpoint))
+        step.prepare()
         await self._admit()
         if step.reads and self.ticket.record is None:
             reads.watch(step.reads)

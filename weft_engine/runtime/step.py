@@ -55,6 +55,10 @@ class Step(ABC, Generic[T]):
     def decode(self, raw: Json, record: Record) -> T:
         """The value that workflow code gets, live and on replay alike."""
 
+    def prepare(self) -> None:
+        """Raise if it cannot even begin. Its start is not yet on record, so nobody will have to ask if it ran."""
+        return
+
     def outdated(self, record: Record) -> str | None:
         """Why its record will not do, for a reason that only this kind of step knows."""
         return None

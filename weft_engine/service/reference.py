@@ -46,7 +46,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             [r.Decision, reviews.Default, reviews.Artifact, reviews.File, reviews.Review, reviews.Subject],
         ),
         "commands": (
-            _calls("ctx", Ctx, "exec", "bash", "fetch") | _calls("ctx.env", EnvCalls),
+            _calls("ctx", Ctx, "exec", "bash", "fetch", "secret") | _calls("ctx.env", EnvCalls),
             [r.CommandResult, r.Response],
         ),
         "files": (_calls("ctx.fs", FileCalls), [r.FileContent, r.Paths, r.FileStat]),

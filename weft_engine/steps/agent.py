@@ -153,8 +153,10 @@ class AgentStep(Step[AgentResult[T]]):
         if self._route.name != HOST:
             timeout = _TIMEOUT if self._patience.timeout is None else self._patience.timeout
             observer.checkpoint()
-        session_id = live.record.memo.get("session")
-        request = replace(request, session=session_id) if session_id else request
+        if not self._route.provider.scripted:
+            request = replace(
+                request, session=live.record.memo.get("session"), hidden=tuple(live.journal.secrets.names)
+            )
         try:
             async with (
                 asyncio.timeout(timeout) as limit,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.results import CommandResult
 from weft_engine.values.schemas import Schema
+from weft_engine.values.secrets import Secret, revealed
 from weft_engine.values.wire import Json, shorten
 from weft_engine.workspace.files import inside
 
@@ -35,7 +37,7 @@ class Command:
 
     argv: list[str]
     cwd: str
-    env: dict[str, str]
+    env: Mapping[str, str | Secret]
     ok_codes: list[int] | None
 
     @property
@@ -63,6 +65,9 @@ class CommandStep(Step[Any]):
         self._timeout = timeout
         self._on = on
 
+    def prepare(self) -> None:
+        revealed(self._command.env)
+
     async def run(self, live: LiveStep) -> Json:
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
@@ -70,6 +75,7 @@ class CommandStep(Step[Any]):
                 result = await execute(self._command, worktree.path, trees.environment(worktree), self._timeout, limit)
         else:
             result = await execute(self._command, trees.places.root, {}, self._timeout, limit)
+        result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -93,7 +99,9 @@ async def execute(
     cwd = inside(root, command.cwd)
     try:
         async with asyncio.timeout(timeout):
-            return await run_command(command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **command.env}, limit)
+            return await run_command(
+                command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **revealed(command.env)}, limit
+            )
     except TimeoutError:
         raise StepError(
             f"{command} did not end within {format_seconds(timeout)}, and was stopped.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
 from weft_engine.values.results import Response
+from weft_engine.values.secrets import Secret, revealed
 from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ _TRAVELLING_HEADERS = ("accept", "content-type", "user-agent")
 class HttpRequest:
     url: str
     method: str
-    headers: dict[str, str]
+    headers: Mapping[str, str | Secret]
     body: str | None
 
 
@@ -43,12 +45,15 @@ class FetchStep(Step[Any]):
         self._config = config
         self._timeout = timeout
 
+    def prepare(self) -> None:
+        revealed(self._request.headers)
+
     async def run(self, live: LiveStep) -> Json:
         import httpx2
 
         try:
             async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
-                response = await self._follow(client)
+                response = Response(**live.journal.secrets.scrub(asdict(await self._follow(client))))
         except TimeoutError:
             raise StepError(
                 f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"
@@ -71,13 +76,19 @@ class FetchStep(Step[Any]):
 
     async def _follow(self, client: httpx2.AsyncClient) -> Response:
         asked = self._request
-        request = first = client.build_request(asked.method, asked.url, headers=asked.headers, content=asked.body)
+        request = first = client.build_request(
+            asked.method, asked.url, headers=revealed(asked.headers), content=asked.body
+        )
         for _ in range(_MOST_REDIRECTS + 1):
             if not self._config.allows_host(request.url.host):
                 raise StepError(f"{request.url.host} is not in fetch_allow.", "Add it in your config.", code="denied")
             if (request.url.scheme, request.url.netloc) != (first.url.scheme, first.url.netloc):
-                for name in asked.headers:
-                    if name.lower() not in (*_TRAVELLING_HEADERS, "host", "content-length"):
+                for name, value in asked.headers.items():
+                    if isinstance(value, Secret) or name.lower() not in (
+                        *_TRAVELLING_HEADERS,
+                        "host",
+                        "content-length",
+                    ):
                         request.headers.pop(name, None)
             response = await client.send(request, stream=True)
             try:

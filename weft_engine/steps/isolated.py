@@ -132,7 +132,7 @@ async def salvage(trees: Trees, record: Record, worktree: Worktree) -> None:
 
     def keep() -> str | None:
         patch = worktree.capture().patch
-        return trees.save(patch) if patch.changes else None
+        return trees.save(patch) if patch.changes and not trees.journal.secrets.found_in(patch.data) else None
 
     if (ref := await to_completion(keep)) and ref not in (saved := record.memo.get("salvaged", ())):
         trees.journal.append({"type": "step.noted", "step": record.id, "memo": {"salvaged": [*saved, ref]}})

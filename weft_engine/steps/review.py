@@ -95,7 +95,9 @@ class ReviewStep(Step[Review[T]]):
             read_answer(self.schema, self._without_edit(answer))
 
         def guard(answer: JsonObject) -> None:
-            now = self._current_hash()
+            now, draft = self._current_hash(), answer.get("edited_content", "")
+            if live.journal.secrets.found_in(draft.encode()) or (draft and self._holds_secret(live)):
+                raise UsageError(f"{subject['path']} or its edit contains a secret.", "Edit that file by hand.")
             if "edited_content" in answer and now != answer.get("base_sha256", subject["sha256"]):
                 raise UsageError(
                     f"{subject['path']} has changed since it was opened for review, so the edit is refused. "
@@ -115,6 +117,10 @@ class ReviewStep(Step[Review[T]]):
             except OSError as error:
                 raise StepError(f"{self._subject.path} cannot be written: {error.strerror}.") from None
         return now in (base, sha256(content).hexdigest())  # a crash may have come after the write
+
+    def _holds_secret(self, live: LiveStep) -> bool:
+        """It was shown scrubbed then, and an edit of that would destroy the secret."""
+        return self._current_hash() is not None and live.journal.secrets.found_in(self._open()["content"].encode())
 
     def _current_hash(self) -> str | None:
         try:

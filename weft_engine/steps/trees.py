@@ -96,7 +96,7 @@ class Trees:
         return Patch.parse(self.journal.storage.get_blob(ref))
 
     def save(self, patch: Patch) -> str:
-        return self.journal.storage.put_blob(patch.data)
+        return self.journal.put_blob(patch.data, "The patch")
 
     def unreached(self) -> list[Record]:
         """Landings of an earlier version of the code, which this one has not come to and may never."""

@@ -67,7 +67,7 @@ def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> Claude
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
         permission_mode="default",
         can_use_tool=decide,
-        sandbox=sandbox.settings(request.cwd, secrets) if shell == "sandboxed" else None,
+        sandbox=sandbox.settings(request.cwd, secrets + Secrets(request.hidden)) if shell == "sandboxed" else None,
     )
 
 

@@ -55,7 +55,7 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
         "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
         "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
         "shell_environment_policy.ignore_default_excludes": False,
-        "shell_environment_policy.exclude": limits.secrets.set_variables(),
+        "shell_environment_policy.exclude": (limits.secrets + Secrets(request.hidden)).set_variables(),
         "shell_environment_policy.set": variables,
     }
     if limits.shell == "none":

@@ -1,0 +1,73 @@
+"""Spans, as a collector on loopback receives them from real runners."""
+
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.project import source
+from tests.support.waits import until
+
+CHILD = "@workflow\nasync def kid(ctx: Ctx):\n    await ctx.now()"
+BODY = """
+    await ask(ctx, "private words", key="find", **say("x", tokens=20, usd=0.5))
+    await ctx.gate("Go")
+    await ctx.workflow(kid(), key="kid")
+    await ctx.exec(["false"], ok_codes=[0])
+"""
+
+
+def test_a_run_and_each_of_its_steps_has_a_span_in_one_trace(project):
+    spans = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            spans.extend(
+                span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans
+            )
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *args):
+            pass
+
+    project.configure(limits={"linger": "0s"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.serve_forever, args=(0.02,), daemon=True).start()
+        chat = project.connect(env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"})
+        waiting = chat.run(source(BODY, before=CHILD))
+        until(lambda: not project.has_runner(waiting))
+        chat.answer(waiting, {"approved": True})
+        until(lambda: not project.has_runner(waiting))
+        collector.shutdown()
+
+    assert [span.name for span in spans] == [
+        "invoke_agent find",
+        "run main",
+        "gate",
+        "now",
+        "workflow kid",
+        "exec",
+        "run main",
+    ]
+    assert (len({span.trace_id for span in spans}), spans[0].parent_span_id) == (1, spans[1].span_id)
+    assert [span.name for span in spans if span.status.code == span.status.STATUS_CODE_ERROR] == ["exec", "run main"]
+    agent = {item.key: item.value for item in spans[0].attributes}
+    assert (agent["gen_ai.usage.output_tokens"].int_value, agent["weft.usd"].double_value) == (20, 0.5)
+    assert "private words" not in str(spans)
+
+
+def test_with_no_exporter_a_run_imports_neither_tracing_nor_any_sdk(project):
+    script = f"""
+import asyncio, sys
+from weft_engine import Engine
+assert asyncio.run(Engine().run(source={source("return await ask(ctx, 'a', **say('x'))")!r})).output == "x"
+print(sorted({{"opentelemetry", "mcp", "claude_agent_sdk", "openai", "openai_codex", "httpx2"}} & set(sys.modules)))
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=project.root, capture_output=True, text=True).stdout
+        == "[]\n"
+    )

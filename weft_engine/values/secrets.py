@@ -1,0 +1,101 @@
+"""Secrets: named in workflow code, read only for a live effect, and scrubbed from all that is stored."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NoReturn
+from urllib.parse import quote, quote_plus
+
+from weft_engine.values.errors import HaltError, UsageError
+from weft_engine.values.wire import Json, printable
+
+REDACTED = "<redacted>"
+
+# Anything shorter turns up in honest text, which scrubbing would then corrupt.
+_SHORTEST = 6
+
+
+@dataclass(frozen=True)
+class Secret:
+    """Stands for `prefix` and the value of the environment variable `name`. Workflow code never sees that value."""
+
+    name: str
+    prefix: str = ""
+
+    def __str__(self) -> NoReturn:
+        raise UsageError(
+            f"The secret {self.name} cannot be put in text.",
+            'Pass it whole, as a value of env= or headers=. For "Bearer ...", use ctx.secret(name, prefix="Bearer ").',
+        )
+
+    def __add__(self, other: object) -> NoReturn:
+        self.__str__()
+
+    __radd__ = __add__
+
+
+class Scrubber:
+    """Knows each secret as it is, and as it looks in a URL, in JSON and in base64."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._forms: set[str] = set()
+        self._pattern: re.Pattern[str] | None = None
+        self._needles: list[bytes] = []
+
+    def watch(self, names: Iterable[str]) -> None:
+        for name in set(names) - self.names:
+            self.names.add(name)
+            if len(value := printable(os.environ.get(name, "")).strip()) >= _SHORTEST:
+                self._forms.update(form for form in _forms(value) if len(form) >= _SHORTEST)
+                self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
+                escaped = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
+                self._needles = [form.encode() for form in {*self._forms, *escaped}]
+
+    def found_in(self, content: bytes) -> bool:
+        """In raw bytes, or in a string of JSON."""
+        return any(needle in content for needle in self._needles)
+
+    def scrub(self, value: Json) -> Json:
+        if self._pattern is None:
+            return value
+        if isinstance(value, str):
+            return self._pattern.sub(REDACTED, value)
+        if isinstance(value, dict):
+            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.scrub(item) for item in value]
+        return REDACTED if type(value) is int and self._pattern.search(str(value)) else value
+
+
+def revealed(values: Mapping[str, str | Secret]) -> dict[str, str]:
+    return {key: _reveal(value) if isinstance(value, Secret) else value for key, value in values.items()}
+
+
+def _reveal(secret: Secret) -> str:
+    value = os.environ.get(secret.name, "")
+    if not value:
+        raise HaltError(f"The secret {secret.name} is not set.", "Resume the run from a session that has it.")
+    if len(value.strip()) < _SHORTEST:
+        raise HaltError(
+            f"The secret {secret.name} has under {_SHORTEST} characters, too few to keep out of the record.",
+            "If it is no secret, read it with ctx.env.get.",
+        )
+    return secret.prefix + value
+
+
+def _forms(value: str) -> Iterable[str]:
+    yield from (value, quote(value, safe=""), quote(value), quote_plus(value), json.dumps(value)[1:-1])
+    if "\n" in value:  # a key file is often echoed line by line
+        yield from (line.strip() for line in value.splitlines() if len(line) > 20)
+    # Within longer base64, such as Basic authentication, it may start at any of three offsets.
+    raw = value.encode()
+    yield base64.b64encode(raw).decode()
+    for skipped in range(3):
+        whole_groups = raw[skipped : skipped + (len(raw) - skipped) // 3 * 3]
+        yield base64.b64encode(whole_groups).decode()
