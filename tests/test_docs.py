@@ -64,3 +64,10 @@ async def test_this_repositorys_own_workflow_runs(project, scripted):
     (project.root / ".ci" / "run").chmod(0o755)
     result = await answer_all(scripted, await scripted.run())
     assert list(result.output) == ["pay", "lose", "claim"]
+
+
+def test_the_reference_is_what_the_code_says():
+    printed = subprocess.run(
+        [sys.executable, "-m", "weft_engine.service.reference"], capture_output=True, text=True, check=True
+    )
+    assert (ROOT / "docs" / "reference.md").read_text() == printed.stdout

@@ -87,7 +87,7 @@ class AgentCalls(Handle):
         `prompt` is text, with `schema`, or a bound `@agent` call. Output that does not fit goes back to
         the same session `repair` times (2). A failed attempt starts afresh `retry` times (0). `timeout`
         (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. With
-        on_error="none" a failure gives None, and is reported as dropped. `provider` is "claude", "codex",
+        on_error="none", and only then, a failure gives None, and is reported as dropped. `provider` is "claude", "codex",
         "openai", "host" (the calling assistant) or "other" (a second vendor).
         `reads` lists globs: if those files change, a resume runs the step again.
         """

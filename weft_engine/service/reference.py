@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import re
 import textwrap
@@ -93,12 +94,23 @@ def explain(topic: str | None) -> str:
     return "```text\n" + "\n\n".join(parts) + "\n```"
 
 
+def whole_reference() -> str:
+    """`docs/reference.md`, which a test holds equal to this."""
+    opening = (
+        "# Reference\n\nThese are the topics of `weft.types`. `python -m weft_engine.service.reference` prints this "
+        'page from the code.\nA `Duration` is a string such as "30s", or a `timedelta`.'
+    )
+    return "\n\n".join([opening, *(f"## {topic}\n\n{explain(topic)}" for topic in topics())])
+
+
 def _describe_call(name: str, call: Callable[..., Any] | property) -> str:
     if isinstance(call, property):
         assert call.fget is not None
         head = f"{name}: {call.fget.__annotations__['return']}"
     elif name.startswith("@") and (overloads := get_overloads(call)):
         head = f"{name} or {name}({', '.join(_parameters(inspect.signature(overloads[-1])))})"
+    elif name.startswith("@") and "function" in inspect.signature(call).parameters:
+        head = name
     else:
         signature = inspect.signature(call)
         waits = "await " * inspect.iscoroutinefunction(inspect.unwrap(call))
@@ -121,14 +133,25 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
                 yield f"{name}: {_spelled(annotation.__forward_arg__)} = ..."
         else:
             default = "" if parameter.default in (parameter.empty, ...) else f" = {parameter.default!r}"
-            yield f"{parameter.name}: {_spelled(parameter.annotation)}{default}"
+            yield _spelled(f"{parameter.name}: {parameter.annotation}{default}")
 
 
 def _describe_type(kind: type) -> str:
     summary = "" if (kind.__doc__ or "").startswith(f"{kind.__name__}(") else inspect.getdoc(kind) or ""
-    fields = [f"{name}: {_spelled(text)}" for name, text in kind.__annotations__.items() if name[0] != "_"]
-    head = textwrap.fill(f"{kind.__name__}({', '.join(fields)})", 106, subsequent_indent="        ")
+    fields = (
+        [_field(field) for field in dataclasses.fields(kind) if field.name[0] != "_"]
+        if dataclasses.is_dataclass(kind)
+        else []
+    )
+    head = textwrap.fill(
+        kind.__name__ + (f"({', '.join(fields)})" if fields else ""), 106, subsequent_indent="        "
+    )
     return (head + "\n" + textwrap.indent(summary.replace("\n\n", "\n"), "    ")).rstrip()
+
+
+def _field(field: dataclasses.Field[Any]) -> str:
+    default = "" if field.default is dataclasses.MISSING else f" = {field.default!r}"
+    return _spelled(f"{field.name}: {field.type}{default}")
 
 
 def _spelled(annotation: str) -> str:
@@ -137,3 +160,7 @@ def _spelled(annotation: str) -> str:
     annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)
     annotation = annotation.replace("Patches", "AgentResult | list[AgentResult]")
     return annotation.replace("typing.", "").replace("TypeForm[", "type[").replace("'", '"')
+
+
+if __name__ == "__main__":
+    print(whole_reference())

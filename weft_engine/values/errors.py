@@ -34,7 +34,8 @@ class InvalidValueError(UsageError):
 class StepError(WeftError):
     """A step failed. The failure is journaled and replays; a workflow may catch it.
 
-    `code` is one of: failed, timeout, invalid_output, max_turns, denied, conflict, budget.
+    `step` names it, `message` says why, and `code` is one of:
+    failed, timeout, invalid_output, max_turns, denied, conflict, budget.
     """
 
     code = "failed"
