@@ -109,15 +109,20 @@ class GitCalls(GitReads, _Writing):
         trees, given = self._host.trees, patches_in(patches, "patches")
 
         def as_landed() -> GitWrite:
-            landed = {
-                identity: r.memo["landed"] for r in outcomes.landings(trees.state) for identity in r.memo["patches"]
-            }
+            standing = [record for record in outcomes.landings(trees.state) if not record.memo.get("gone")]
+            landed = {identity: record for record in standing for identity in record.memo["patches"]}
             if missing := [patch.key for patch in given if patch.id not in landed]:
                 raise StepError(
-                    f"Only patches that have landed can be committed, and {', '.join(missing)} has not.",
+                    f"Only patches that have landed can be committed, and {', '.join(missing)} has not, or is gone.",
                     "Integrate it first, and commit those whose keys are in the ledger's `merged`.",
                 )
-            return writes.commit(message, patches=[trees.load(landed[patch.id]) for patch in given])
+            own = [landed[patch.id] for patch in given]
+            chain = {r: trees.load(r.memo["landed"]) for r in outcomes.with_forerunners(trees.state, own)}
+            return writes.commit(
+                message,
+                patches=[patch for record, patch in chain.items() if record in standing],
+                earlier=[patch for record, patch in chain.items() if record not in own],
+            )
 
         write = writes.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
         return Revision((await self._write(write, options, final=as_landed))["sha"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -34,6 +35,16 @@ def landings(state: RunState) -> list[Record]:
     """Those whose patch the run has put in the tree and not taken out, in order, whether in use or not."""
     standing = (r for r in state.of_kind("integrate") if r.memo.get("landed") and not r.memo.get("taken_out"))
     return sorted(standing, key=lambda record: record.memo["landed_at"])
+
+
+def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]:
+    """These landings, and all that they replaced or built upon, in the order in which they landed."""
+    found, todo = set(), list(records)
+    while todo:
+        if (record := todo.pop()) not in found:
+            found.add(record)
+            todo += [state.steps[step] for step in record.memo.get("follows", ())]
+    return sorted(found, key=lambda record: record.memo["landed_at"])
 
 
 def fates(state: RunState) -> dict[str, Fate]:

@@ -22,7 +22,7 @@ from weft_engine.values.patches import Patch
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace import landing, snapshots
-from weft_engine.workspace.merging import Conflict
+from weft_engine.workspace.merging import Conflict, apply
 from weft_engine.workspace.patches import between
 
 _ACTIONS = {
@@ -110,17 +110,27 @@ class LandingStep(Step[Landed]):
             taken, plan = await to_completion(make_plan)
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 return list(plan.conflicts)
+            # A landing that this very code has made is built upon, and stands. A replay must find it as it was.
+            upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
             ref = self._patch.ref
+            if plan.conflicts or upon:
+                ref = await to_completion(self._added, plan.intent, replaced)
             if plan.conflicts:
-                ref = await to_completion(lambda i: trees.save(between(trees.store, i.base, i.tree)), plan.intent)
                 live.remark(markers=[conflict.path for conflict in plan.conflicts])
             checked = await self._check_again(live, plan.intent.tree)
             lineage = outcomes.writers(trees.state)[self._patch.id].memo["supersedes"]
             memo = {"landed": ref, "patches": self._ids, "lineage": lineage, "files": self._patch.files}
-            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in taken)]
+            memo["follows"] = [record.id for record in taken]
+            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in replaced)]
             async with live.changing():
                 if await write(trees, live, live.record, plan.intent, notes):
                     return []
+
+    def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
+        """Store what the landing adds to the tree once `replaced` are out of it. It blocks."""
+        trees = self._trees
+        out = [trees.load(record.memo["landed"]) for record in replaced]
+        return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
 
     async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
         """Run the required checks that were on this patch, if they saw another tree than the one to come."""

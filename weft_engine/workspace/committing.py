@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from weft_engine.values.errors import StepError
 from weft_engine.workspace.git import Git, GitError, nul_separated
-from weft_engine.workspace.merging import apply_changes, edits, merge
+from weft_engine.workspace.merging import apply_changes, edits, merge, undoing
 from weft_engine.workspace.patches import Patch, unpack
 from weft_engine.workspace.paths import parents
+from weft_engine.workspace.presence import presence
 from weft_engine.workspace.store import SUBMODULE, Change, Entry, Store, mode
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
@@ -32,14 +34,20 @@ def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
         raise
 
 
-def commit_patches(store: Store, message: str, patches: Sequence[Patch]) -> None:
-    """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not."""
+def commit_patches(store: Store, message: str, patches: Sequence[Patch], earlier: Sequence[Patch] = ()) -> None:
+    """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not.
+
+    Those of `earlier` that HEAD holds are taken out first, as they were from the working tree.
+    """
     if any(_git_path(store, name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
-    unpack(store, patches)
+    unpack(store, [*earlier, *patches])
     head = _head_tree(store)
     _refuse_submodules(store.entries(head), patches)
-    merged = apply_changes(store, head, [_as_committed(store, head, patch) for patch in patches])
+    old = [replace(patch, changes=tuple(_as_committed(store, head, patch))) for patch in earlier]
+    states = presence(store, head, old) if old else []
+    undo = [undoing(patch) for patch, state in zip(old, states, strict=True) if state == "present"]
+    merged = apply_changes(store, head, [*reversed(undo), *(_as_committed(store, head, patch) for patch in patches)])
     if merged.conflicts:
         raise StepError(
             f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",

@@ -48,8 +48,10 @@ def add(paths: object) -> GitWrite:
     return GitWrite("add", f"git add {' '.join(names)}", "low", {"paths": names}, perform)
 
 
-def commit(message: str, *, paths: object = None, patches: Sequence[Patch] | None = None) -> GitWrite:
-    """Commit what is staged, or only `paths`, or only `patches`."""
+def commit(
+    message: str, *, paths: object = None, patches: Sequence[Patch] | None = None, earlier: Sequence[Patch] = ()
+) -> GitWrite:
+    """Commit what is staged, or only `paths`, or only `patches`, which take the place of the `earlier` ones."""
     require_text("message", message)
     if paths is not None and patches is not None:
         raise UsageError("commit was given both paths= and patches=.", "Pass one of them.")
@@ -59,7 +61,7 @@ def commit(message: str, *, paths: object = None, patches: Sequence[Patch] | Non
 
     def perform(store: Store, git: Git) -> None:
         if patches:
-            commit_patches(store, message, patches)
+            commit_patches(store, message, patches, earlier)
         else:
             commit_paths(git, message, _literal(names))
 
