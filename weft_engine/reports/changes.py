@@ -48,10 +48,12 @@ def ledger(view: View) -> Iterator[str]:
     made = outcomes.writers(view.state)
     if rows := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
+        gone = {i: r.memo.get("gone") for r in outcomes.landings(view.state) for i in r.memo["patches"]}
         for record, fate in rows:
             patch = record.memo["patch"]
+            word = f"{fate}, then removed" if gone.get(outcomes.patch_id(patch)) else fate
             size = f"+{patch['stats']['insertions']} -{patch['stats']['deletions']}"
-            yield f"| {inline(view.state.name_of(record))} | {fate} | {size} | {_listed(patch['files'])} |"
+            yield f"| {inline(view.state.name_of(record))} | {word} | {size} | {_listed(patch['files'])} |"
 
 
 def risks(view: View) -> Iterator[str]:

@@ -24,6 +24,7 @@ from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace import landing, snapshots
 from weft_engine.workspace.merging import Conflict, apply
 from weft_engine.workspace.patches import between
+from weft_engine.workspace.presence import presence
 
 _ACTIONS = {
     "retry": "try again, after the clashing edits have been dealt with by hand",
@@ -58,7 +59,7 @@ class LandingStep(Step[Landed]):
         self._last = last
 
     def outdated(self, record: Record) -> str | None:
-        return "its patch was taken out to make way for another" if record.memo.get("taken_out") else None
+        return "its patch has been taken out of the tree" if record.memo.get("taken_out") else None
 
     def decode(self, raw: Json, record: Record) -> Landed:
         return Landed(**raw)
@@ -75,7 +76,7 @@ class LandingStep(Step[Landed]):
                     if after := await self._trees.mark(fresh=True):
                         live.remark(before="", after=after)
                     return self._result(live, "landed", ())
-                if self._already_in():
+                if await self._already_in():
                     return self._result(live, "skipped", ())
                 found = await self._try(live, markers=action == "keep_markers")
             if not found:
@@ -91,10 +92,16 @@ class LandingStep(Step[Landed]):
             )
         return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
 
-    def _already_in(self) -> bool:
-        """Through another step, or as part of a patch that was built on it."""
-        standing = (record for record in outcomes.landings(self._trees.state) if record.current)
-        return any(self._patch.id in (*record.memo["patches"], *record.memo["lineage"]) for record in standing)
+    async def _already_in(self) -> bool:
+        """Through another step, or as part of a patch that was built on it. A stash or a reset may have undone that."""
+        trees = self._trees
+        standing = [record for record in outcomes.landings(trees.state) if record.current]
+        mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.memo["patches"], *r.memo["lineage"])]
+        if not mine:
+            return False
+        patches = [trees.load(record.memo["landed"]) for record in standing]
+        states = await to_completion(lambda: presence(trees.store, snapshots.scan(trees.store).tree, patches))
+        return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict]:
         """Land it, or give the conflicts that are in the way."""

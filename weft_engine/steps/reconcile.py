@@ -51,7 +51,8 @@ class Reconcile(Step[None]):
         while True:
             async with self._trees.locked():
                 await finish_cut_landings(self._trees, live)
-                broken, gone = await to_completion(self._survey)
+                broken, missing = await to_completion(self._survey)
+            gone = [record for record in missing if record.current]
             if not broken and not gone:
                 break
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
@@ -62,10 +63,10 @@ class Reconcile(Step[None]):
                 raise StepError(f"The run was stopped, as asked: {' '.join(lost)}", "A resume asks again.")
             if action == "skip":
                 live.note(accepted=[_name(item) for item in broken], lost=lost)
-                for record in gone:
-                    live.note(record, gone=True)
                 break
             again, trouble = True, await self._restore(live, broken)
+        for record in missing:  # one that the code has yet to come to lands anew if it does
+            live.note(record, **{"gone" if record.current else "taken_out": True})
         await self._check_again(live)
         return None
 
@@ -93,7 +94,7 @@ class Reconcile(Step[None]):
         if "absent" in now and last_tree:
             with suppress(GitError):  # a fresh clone has never seen that tree
                 then = list(presence(store, last_tree, patches))
-        return [r for r, a, b in zip(landed, then, now, strict=True) if r.current and a != "absent" and b == "absent"]
+        return [r for r, a, b in zip(landed, then, now, strict=True) if a != "absent" and b == "absent"]
 
     async def _restore(self, live: LiveStep, broken: list[facts.Broken]) -> str:
         """What stood in the way, if anything."""
@@ -101,6 +102,8 @@ class Reconcile(Step[None]):
         async with trees.locked():
             trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
             for record in await to_completion(self._gone):  # a commit that is back has brought its patch
+                if not record.current:
+                    continue
                 patch = trees.load(record.memo["landed"])
                 plan = await to_completion(landing.plan, trees.store, self._state.run_id, patch)
                 if plan.conflicts:
