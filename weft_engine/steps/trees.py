@@ -107,14 +107,23 @@ class Trees:
         made = outcomes.writers(self.state)
         own = [made[identity].memo for identity in identities if identity in made]
         superseded = {identity for memo in own for identity in memo.get("supersedes", ())}
-        keys = {outcomes.patch_key(identity) for identity in (*identities, *superseded)}
+
+        def name(identity: str) -> tuple[str | None, ...]:
+            """Its key behind those of the children that it is in, since each child has keys of its own."""
+            children, scope = [], made[identity].scope if identity in made else ""
+            while scope:
+                children.append(self.state.child(scope).key)
+                scope = self.state.child(scope).scope
+            return (*children, outcomes.patch_key(identity))
+
+        keys = set(map(name, (*identities, *superseded)))
         files = {path for memo in own for path in memo["patch"]["files"]}
 
         def gives_way(record: Record) -> bool:
             theirs = {*record.memo["patches"], *record.memo["lineage"]}
             if record.current:
                 return not superseded.isdisjoint(record.memo["patches"])
-            return not (keys.isdisjoint(map(outcomes.patch_key, theirs)) and files.isdisjoint(record.memo["files"]))
+            return not (keys.isdisjoint(map(name, theirs)) and files.isdisjoint(record.memo["files"]))
 
         return [record for record in outcomes.landings(self.state) if gives_way(record)]
 
@@ -131,11 +140,18 @@ class Trees:
     async def base(self, live: LiveStep, on: Sequence[str], without: Sequence[Record], *, clean: bool = True) -> Base:
         """The live tree, less the landings in `without`, plus the patches `on`."""
 
+        landed = {i for r in outcomes.landings(self.state) if not r.memo.get("gone") for i in r.memo["patches"]}
+
         def compose(live_tree: str) -> Base:
-            _, out = self.removable(live_tree, without)
+            taken, out = self.removable(live_tree, without)
             since = merging.apply(self.store, live_tree, [], revert=out).tree if out else live_tree
             patches = [self.load(outcomes.patch_ref(identity)) for identity in on]
             merged = merging.apply(self.store, since, patches) if patches else merging.Merge(since, ())
+            inside = landed.difference(*(record.memo["patches"] for record in taken))
+            if merged.conflicts and clean and inside.intersection(on):
+                # It has landed, and its lines have been edited since: the tree is the later word.
+                patches = [patch for identity, patch in zip(on, patches, strict=True) if identity not in inside]
+                merged = merging.apply(self.store, since, patches)
             if merged.conflicts and clean:
                 # The user has edited the same lines since. That is for the landing to sort out.
                 with suppress(GitError):
