@@ -10,7 +10,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.values.wire import JsonObject
 
-Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "unresolved"]
+Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"]
 
 
 def patch_id(patch: JsonObject) -> str:
@@ -49,7 +49,13 @@ def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]
 
 def fates(state: RunState) -> dict[str, Fate]:
     """For each patch of the code that ran last."""
-    found: dict[str, Fate] = {identity: "unresolved" for identity, r in writers(state).items() if r.current}
+    failed = {mark.content["child"] for mark in state.current_marks("child") if mark.content["status"] == "failed"}
+
+    def unsettled(scope: str) -> Fate:
+        """A child that fails takes its results along, so no code is left that could land or discard them."""
+        return "unresolved" if not scope else "abandoned" if scope in failed else unsettled(state.child(scope).scope)
+
+    found = {identity: unsettled(record.scope) for identity, record in writers(state).items() if record.current}
     settled: list[tuple[str, Fate]] = []
     for record in state.of_kind("agent", "discard", "integrate"):
         if record.current and record.status == "done":

@@ -83,6 +83,9 @@ def _patch_risks(view: View) -> Iterator[str]:
         name, patch = inline(outcomes.patch_key(identity)), made[identity].memo["patch"]
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {_listed(patch['out_of_scope'])}."
+        if view.covers(made[identity]) and fate == "abandoned":
+            name = inline(view.state.name_of(made[identity]))
+            yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
     for record in filter(view.covers, outcomes.landings(view.state)):
         name = inline(outcomes.patch_key(record.memo["patches"][0]))
         if record.memo.get("markers"):
