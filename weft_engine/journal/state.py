@@ -115,6 +115,8 @@ class RunState:
             if record.status in ("running", "stopped"):
                 for name in ("session", "result"):  # the original keeps that conversation and its worktree
                     record.memo.pop(name, None)
+                if "since" in record.memo:  # a request to the calling assistant names that worktree
+                    record.request = None
 
     def _source_retained(self, event: JsonObject) -> None:
         if "value" in event:

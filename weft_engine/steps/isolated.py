@@ -85,6 +85,8 @@ class IsolatedAgentStep(AgentStep[T]):
         landed = {identity for r in outcomes.landings(trees.state) if r.current for identity in r.memo["patches"]}
         on = [identity for identity in placement.on if identity not in landed]
         live.note(since=base.since, tree=base.tree, on=on, session=None, result=None)
+        if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
+            live.note(asked_in_attempt=None)
         await live.journal.durable()
         return await trees.lease(live, base.tree, owner)
 

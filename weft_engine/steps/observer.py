@@ -63,5 +63,5 @@ class StepObserver:
         # A retry is a new attempt, and must not be handed the answer to the last.
         again = live.record.memo.get("asked_in_attempt", 0) != live.record.memo.get("retried", 0)
         if again:
-            live.note(asked_in_attempt=live.record.memo["retried"])
+            live.note(asked_in_attempt=live.record.memo.get("retried", 0))
         return answer_to(live, await live.ask(question, again=again))
