@@ -65,6 +65,12 @@ class LandingStep(Step[Landed]):
         return Landed(**raw)
 
     async def run(self, live: LiveStep) -> Json:
+        result = await self._land(live)
+        if self._last and result["outcome"] in ("quarantined", "skipped"):
+            await self._check_the_rest(live)
+        return result
+
+    async def _land(self, live: LiveStep) -> JsonObject:
         if self._patch.quarantined:
             return self._result(live, "quarantined", ())
         action, asked = "retry", False
@@ -139,17 +145,37 @@ class LandingStep(Step[Landed]):
         out = [trees.load(record.memo["landed"]) for record in replaced]
         return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
 
-    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
-        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
+    def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
+        """The runs of each required check on this patch; at the end of a call, on any that has landed."""
         state = self._trees.state
         landed = {identity for r in outcomes.landings(state) if r.current for identity in r.memo["patches"]}
         due: dict[str, list[outcomes.CheckRun]] = {}
         for run in outcomes.check_runs(state):
-            mine = self._last or not set(run.on).isdisjoint(self._ids)
-            if run.required and run.on and run.tested and mine and landed.union(self._ids).issuperset(run.on):
+            mine = self._last or not set(run.on).isdisjoint(landing_now)
+            if run.required and run.on and run.tested and mine and landed.union(landing_now).issuperset(run.on):
                 due.setdefault(run.subject, []).append(run)
+        return list(due.values())
+
+    async def _check_the_rest(self, live: LiveStep) -> None:
+        """The call's last patch stays out, so no landing is left to test the earlier ones together."""
+        for runs in self._due(()):
+            tree = (await self._trees.base(live, (), ())).tree
+            if any(run.tested == tree for run in runs):
+                continue
+            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            for run in runs:
+                live.note(run.record, again=again)
+            if not result:
+                raise StepError(
+                    f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
+                    + result.evidence[-1500:],
+                    "Mend the tree, then resume.",
+                )
+
+    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
+        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
         notes = []
-        for runs in due.values():
+        for runs in self._due(self._ids):
             if any(run.tested == tree for run in runs):
                 continue
             result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
@@ -169,7 +195,7 @@ class LandingStep(Step[Landed]):
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
         return await ask_action(live, text, detail, {name: _ACTIONS[name] for name in actions}, again=again)
 
-    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> Json:
+    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":
             live.remark(fate=outcome, patches=self._ids)
         files = self._patch.files if outcome == "landed" else []
