@@ -48,11 +48,23 @@ class GitWriteStep(Step[JsonObject]):
                 if (now := await asyncio.to_thread(trees.store.user.resolve, ref)) != approved:
                     live.remark(lapsed=True)
                     return {"moved_to": now}
-            done = await to_completion(self._final().run, trees.store, trees.state.run_id, trees.places.root)
-        live.remark(facts=done["facts"], sha=done["sha"])
-        if self.kind == "git.commit" and (pack := await to_completion(self._keep_commit, done["sha"])):
-            live.remark(pack=pack)
+            done: JsonObject = {}
+            try:
+                await to_completion(self._perform, self._final(), done)
+            except asyncio.CancelledError:
+                if done:  # git was left to finish, so there is nothing to be uncertain about
+                    live.remark(**done)
+                    live.finish({"sha": done["sha"]})
+                raise
+        live.remark(**done)
         return {"sha": done["sha"]}
+
+    def _perform(self, write: GitWrite, done: JsonObject) -> None:
+        """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
+        result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root)
+        done.update(facts=result["facts"], sha=result["sha"])
+        if self.kind == "git.commit" and (pack := self._keep_commit(result["sha"])):
+            done.update(pack=pack)
 
     def decode(self, raw: Json, record: Record) -> JsonObject:
         return dict(raw)
