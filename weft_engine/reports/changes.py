@@ -48,10 +48,12 @@ def ledger(view: View) -> Iterator[str]:
     made = outcomes.writers(view.state)
     if rows := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
+        gone = {i: r.memo.get("gone") for r in outcomes.landings(view.state) for i in r.memo["patches"]}
         for record, fate in rows:
             patch = record.memo["patch"]
+            word = f"{fate}, then removed" if gone.get(outcomes.patch_id(patch)) else fate
             size = f"+{patch['stats']['insertions']} -{patch['stats']['deletions']}"
-            yield f"| {inline(view.state.name_of(record))} | {fate} | {size} | {_listed(patch['files'])} |"
+            yield f"| {inline(view.state.name_of(record))} | {word} | {size} | {_listed(patch['files'])} |"
 
 
 def risks(view: View) -> Iterator[str]:
@@ -81,6 +83,9 @@ def _patch_risks(view: View) -> Iterator[str]:
         name, patch = inline(outcomes.patch_key(identity)), made[identity].memo["patch"]
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {_listed(patch['out_of_scope'])}."
+        if view.covers(made[identity]) and fate == "abandoned":
+            name = inline(view.state.name_of(made[identity]))
+            yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
     for record in filter(view.covers, outcomes.landings(view.state)):
         name = inline(outcomes.patch_key(record.memo["patches"][0]))
         if record.memo.get("markers"):

@@ -22,8 +22,9 @@ from weft_engine.values.patches import Patch
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace import landing, snapshots
-from weft_engine.workspace.merging import Conflict
+from weft_engine.workspace.merging import Conflict, apply
 from weft_engine.workspace.patches import between
+from weft_engine.workspace.presence import presence
 
 _ACTIONS = {
     "retry": "try again, after the clashing edits have been dealt with by hand",
@@ -58,12 +59,18 @@ class LandingStep(Step[Landed]):
         self._last = last
 
     def outdated(self, record: Record) -> str | None:
-        return "its patch was taken out to make way for another" if record.memo.get("taken_out") else None
+        return "its patch has been taken out of the tree" if record.memo.get("taken_out") else None
 
     def decode(self, raw: Json, record: Record) -> Landed:
         return Landed(**raw)
 
     async def run(self, live: LiveStep) -> Json:
+        result = await self._land(live)
+        if self._last and result["outcome"] in ("quarantined", "skipped"):
+            await self._check_the_rest(live)
+        return result
+
+    async def _land(self, live: LiveStep) -> JsonObject:
         if self._patch.quarantined:
             return self._result(live, "quarantined", ())
         action, asked = "retry", False
@@ -75,7 +82,7 @@ class LandingStep(Step[Landed]):
                     if after := await self._trees.mark(fresh=True):
                         live.remark(before="", after=after)
                     return self._result(live, "landed", ())
-                if self._already_in():
+                if await self._already_in():
                     return self._result(live, "skipped", ())
                 found = await self._try(live, markers=action == "keep_markers")
             if not found:
@@ -91,10 +98,16 @@ class LandingStep(Step[Landed]):
             )
         return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
 
-    def _already_in(self) -> bool:
-        """Through another step, or as part of a patch that was built on it."""
-        standing = (record for record in outcomes.landings(self._trees.state) if record.current)
-        return any(self._patch.id in (*record.memo["patches"], *record.memo["lineage"]) for record in standing)
+    async def _already_in(self) -> bool:
+        """Through another step, or as part of a patch that was built on it. A stash or a reset may have undone that."""
+        trees = self._trees
+        standing = [record for record in outcomes.landings(trees.state) if record.current]
+        mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.memo["patches"], *r.memo["lineage"])]
+        if not mine:
+            return False
+        patches = [trees.load(record.memo["landed"]) for record in standing]
+        states = await to_completion(lambda: presence(trees.store, snapshots.scan(trees.store).tree, patches))
+        return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict]:
         """Land it, or give the conflicts that are in the way."""
@@ -110,29 +123,59 @@ class LandingStep(Step[Landed]):
             taken, plan = await to_completion(make_plan)
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 return list(plan.conflicts)
+            # A landing that this very code has made is built upon, and stands. A replay must find it as it was.
+            upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
             ref = self._patch.ref
+            if plan.conflicts or upon:
+                ref = await to_completion(self._added, plan.intent, replaced)
             if plan.conflicts:
-                ref = await to_completion(lambda i: trees.save(between(trees.store, i.base, i.tree)), plan.intent)
                 live.remark(markers=[conflict.path for conflict in plan.conflicts])
             checked = await self._check_again(live, plan.intent.tree)
             lineage = outcomes.writers(trees.state)[self._patch.id].memo["supersedes"]
             memo = {"landed": ref, "patches": self._ids, "lineage": lineage, "files": self._patch.files}
-            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in taken)]
+            memo["follows"] = [record.id for record in taken]
+            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in replaced)]
             async with live.changing():
                 if await write(trees, live, live.record, plan.intent, notes):
                     return []
 
-    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
-        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
+    def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
+        """Store what the landing adds to the tree once `replaced` are out of it. It blocks."""
+        trees = self._trees
+        out = [trees.load(record.memo["landed"]) for record in replaced]
+        return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
+
+    def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
+        """The runs of each required check on this patch; at the end of a call, on any that has landed."""
         state = self._trees.state
         landed = {identity for r in outcomes.landings(state) if r.current for identity in r.memo["patches"]}
         due: dict[str, list[outcomes.CheckRun]] = {}
         for run in outcomes.check_runs(state):
-            mine = self._last or not set(run.on).isdisjoint(self._ids)
-            if run.required and run.on and run.tested and mine and landed.union(self._ids).issuperset(run.on):
+            mine = self._last or not set(run.on).isdisjoint(landing_now)
+            if run.required and run.on and run.tested and mine and landed.union(landing_now).issuperset(run.on):
                 due.setdefault(run.subject, []).append(run)
+        return list(due.values())
+
+    async def _check_the_rest(self, live: LiveStep) -> None:
+        """The call's last patch stays out, so no landing is left to test the earlier ones together."""
+        for runs in self._due(()):
+            tree = (await self._trees.base(live, (), ())).tree
+            if any(run.tested == tree for run in runs):
+                continue
+            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            for run in runs:
+                live.note(run.record, again=again)
+            if not result:
+                raise StepError(
+                    f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
+                    + result.evidence[-1500:],
+                    "Mend the tree, then resume.",
+                )
+
+    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
+        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
         notes = []
-        for runs in due.values():
+        for runs in self._due(self._ids):
             if any(run.tested == tree for run in runs):
                 continue
             result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
@@ -152,7 +195,7 @@ class LandingStep(Step[Landed]):
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
         return await ask_action(live, text, detail, {name: _ACTIONS[name] for name in actions}, again=again)
 
-    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> Json:
+    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":
             live.remark(fate=outcome, patches=self._ids)
         files = self._patch.files if outcome == "landed" else []
