@@ -12,7 +12,7 @@ DEFINITIONS = """
 
     @check
     def short(text: str):
-        return len(text) < 5 or CheckOutcome("fail", "Too long.")
+        return len(text) < 5 or CheckOutcome("fail", "Too long.", details=[len(text)])
 
     @check_suite
     def everything(word: str):
@@ -29,11 +29,11 @@ async def test_definitions_suites_and_one_off_checks(engine):
         suite = await ctx.check(everything("1"), key="all")
         long, gone = await ctx.check(short("too long")), await ctx.check("gone", exec=["no-such-program"])
         loud = await ctx.check("loud", exec=["bash", "-c", "echo why; exit 2"])
-        return suite.passed, list(suite.results), long.summary, gone.status, vars(loud)
+        return suite.passed, list(suite.results), (long.summary, long.details), gone.status, vars(loud)
     """
     done = await engine.run(source=checking(body))
-    loud = {"status": "fail", "summary": "Exit code 2", "evidence": "why", "disposition": "executed"}
-    assert done.output == (True, ["has", "short"], "Too long.", "fail", loud)
+    loud = {"status": "fail", "summary": "Exit code 2", "evidence": "why", "disposition": "executed", "details": None}
+    assert done.output == (True, ["has", "short"], ("Too long.", [8]), "fail", loud)
     assert "The check loud failed." in engine.report(done.run_id)
     assert (
         "cannot make it advisory"

@@ -108,3 +108,10 @@ async def test_a_read_is_taken_again_when_an_edit_puts_a_change_before_it_but_no
     assert (
         await engine.resume(first.run_id, source=source(f"await ctx.bash('echo own > README.md')\n{read}"))
     ).output == "own\n"
+
+
+async def test_a_fix_that_comes_to_the_same_thing_makes_no_second_commit(project, engine):
+    body = "fix = await edit(ctx, 'fix', {{'a.txt': 'x'}})\nawait ctx.integrate(fix)\nreturn (await ctx.git.commit({!r}, patches=fix)).sha"
+    first = await engine.run(source=source(body.format("One")))
+    assert (await engine.resume(first.run_id, source=source(body.format("Two")))).output == first.output
+    assert engine.report(first.run_id).count("no commit was made") == 1

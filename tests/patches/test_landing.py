@@ -217,3 +217,14 @@ async def test_clean_stash_and_gc_lose_no_patch(project, engine):
     for command in (["stash", "-a"], ["clean", "-fdx"], ["gc", "-q", "--prune=now"]):
         project.git(*command)
     assert (await engine.answer(run.run_id, "h1", YES)).output == ("pass", ["a.txt"])
+
+
+async def test_the_report_says_when_landed_lines_were_changed_and_when_a_file_was_ignored(project, engine):
+    body = (
+        "await ctx.integrate([await edit(ctx, 'fix', {'a.txt': 'x'}), await edit(ctx, 'env', {'.env': 'x'}, ['.env'])])"
+    )
+    run = await engine.run(source=source(body))
+    project.write({"a.txt": "the user's"})
+    report = engine.report((await engine.resume(run.run_id)).run_id)
+    assert "Lines of the patch fix have been changed" in report
+    assert "The patch of env lacks .env" in report

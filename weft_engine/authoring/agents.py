@@ -86,10 +86,10 @@ class AgentCalls(Handle):
 
         `prompt` is text, with `schema`, or a bound `@agent` call. Output that does not fit goes back to
         the same session `repair` times (2). A failed attempt starts afresh `retry` times (0). `timeout`
-        (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. With
-        on_error="none", and only then, a failure gives None, and is reported as dropped. `provider` is "claude", "codex",
-        "openai", "host" (the calling assistant) or "other" (a second vendor).
-        `reads` lists globs: if those files change, a resume runs the step again.
+        (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. Only with
+        on_error="none" does a failure give None; it is then reported as dropped. `provider` is "claude", "codex",
+        "openai", "host" (the calling assistant) or "other" (a second vendor). `reads` lists globs: if those
+        files change, a resume runs the step again. `write` needs `ctx.agent.detailed`.
         """
         result = await self._run(prompt, schema, on_error, options, keeps_patch=False)
         return None if result is None else result.value

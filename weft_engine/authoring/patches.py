@@ -16,13 +16,18 @@ from weft_engine.values.patches import Ledger, Patch
 class PatchCalls(Handle):
     @awaited
     async def integrate(
-        self, results: Patches, *, on_conflict: Literal["ask", "fail", "skip", "agent"] = "ask"
+        self,
+        results: Patches,
+        *,
+        on_conflict: Literal["ask", "fail", "skip", "agent"] = "ask",
+        order: Literal["sequential"] = "sequential",
     ) -> Ledger:
         """Land patches in the user's working tree, one after another, merged with what was edited meanwhile.
 
         Each lands whole or not at all, and nothing is staged. A conflict leaves the earlier ones landed.
         """
         choice("on_conflict", on_conflict, ("ask", "fail", "skip", "agent"))
+        choice("order", order, ("sequential",))
         empty = [item.key for item in results_in(results, "integrate") if not patches_in(item, "integrate")]
         ledger, patches = Ledger(skipped=empty), patches_in(results, "integrate")
         for patch in patches:

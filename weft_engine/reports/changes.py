@@ -24,7 +24,8 @@ def changes(view: View) -> Iterator[str]:
     for record in view.records:
         if "facts" in record.memo:
             commit = f", at {record.memo['sha'][:12]}" if record.memo["sha"] else ""
-            yield f"- Ran {inline(record.label)}{commit}"
+            idle = record.kind == "git.commit" and record.memo.get("before", "").endswith(record.memo["sha"])
+            yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
         elif record.kind != "integrate" and record.memo.get("before") != record.memo.get("after"):
             yield f"- The repository changed during {inline(record.label)}"
 
@@ -88,6 +89,8 @@ def _patch_risks(view: View) -> Iterator[str]:
             yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
     for record in filter(view.covers, outcomes.landings(view.state)):
         name = inline(outcomes.patch_key(record.memo["patches"][0]))
+        if record.memo.get("edited"):
+            yield f"Lines of the patch {name} have been changed from outside the run since it landed."
         if record.memo.get("markers"):
             yield f"The patch {name} left conflict markers in {_listed(record.memo['markers'])}."
         if not record.current:
@@ -103,7 +106,7 @@ def _step_risks(view: View) -> Iterator[str]:
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {_listed(memo['left_out'])}."
         if memo.get("not_captured"):
-            yield f"The patch of {inline(view.state.name_of(record))} lacks {_listed(memo['not_captured'])}."
+            yield f"The patch of {inline(view.state.name_of(record))} lacks {_listed(memo['not_captured'])}: ignored, or too large."
         if memo.get("salvaged") and record.status != "done":
             yield f'{inline(view.state.name_of(record))} did not finish. The section "patch" has what it had written.'
 

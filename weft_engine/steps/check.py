@@ -62,7 +62,9 @@ class CheckStep(Step[CheckResult]):
         elif spec.trust:
             result = self._trusted(spec.trust)
         elif isinstance(spec.how, CheckOutcome):
-            result = CheckResult(spec.how.status, spec.how.summary, spec.how.evidence, "executed")
+            result = CheckResult(
+                spec.how.status, spec.how.summary, spec.how.evidence, "executed", self.content["how"]["details"]
+            )
         else:
             result, seen = await self._execute(live, await self._trees.tree_with(live, spec.on) if spec.on else None)
         about = {"name": spec.name, "subject": spec.subject, "required": spec.required, "on": spec.on}
@@ -92,13 +94,13 @@ class CheckStep(Step[CheckResult]):
         live.remark(found=after)
         return result, {"tested": before and outcomes.tree_of(before), "left": after and outcomes.tree_of(after)}
 
-    @staticmethod
-    async def _judge(running: Awaitable[CommandResult]) -> CheckResult:
+    async def _judge(self, running: Awaitable[CommandResult]) -> CheckResult:
         try:
             done = await running
         except StepError as error:
             return CheckResult("fail", error.message, "", "executed")
-        streams = [stream.strip() for stream in (done.stdout, done.stderr) if stream.strip()]
+        whole = self._trees.journal.secrets.scrub([done.stdout, done.stderr])  # before any of it is cut short
+        streams = [stream.strip() for stream in whole if stream.strip()]
         evidence = "\n".join(_tail(stream, _EVIDENCE // len(streams)) for stream in streams)
         return CheckResult("fail" if done.exit_code else "pass", f"Exit code {done.exit_code}", evidence, "executed")
 

@@ -74,8 +74,9 @@ class GitWriteStep(Step[JsonObject]):
 
     def _keep_commit(self, sha: str) -> str | None:
         """So that the run's directory alone can bring it back, in a clone that never had it."""
-        shown = self._trees.store.user.run("show", "--text", "--unified=999999", "--no-ext-diff", "--no-textconv", sha)
-        if self._trees.journal.secrets.found_in(shown):  # a pack is compressed, and would hide it
+        git, secrets = self._trees.store.user, self._trees.journal.secrets
+        whole_files = ("show", "--text", "--unified=999999", "--no-ext-diff", "--no-textconv", sha)
+        if secrets.names and secrets.found_in(git.run(*whole_files)):  # a pack is compressed, and would hide it
             return None
-        pack = self._trees.store.user.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
+        pack = git.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
         return self._trees.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None

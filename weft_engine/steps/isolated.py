@@ -107,8 +107,10 @@ class IsolatedAgentStep(AgentStep[T]):
         inherited = [(path, m["patch"]["quarantined"]) for m in earlier for path in m["patch"]["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
         live.remark(supersedes=sorted({*memo["on"], *(identity for m in earlier for identity in m["supersedes"])}))
-        if capture.left_out:
-            live.remark(not_captured=capture.left_out[:20])
+        # A writer that was asked for an ignored file would otherwise seem to have done nothing.
+        ignored = [] if patch.changes else await asyncio.to_thread(self._ignored_in_scope, worktree)
+        if lacking := [*capture.left_out, *ignored]:
+            live.remark(not_captured=lacking[:20])
         if patch.changes:
             live.remark(
                 patch={
@@ -120,6 +122,10 @@ class IsolatedAgentStep(AgentStep[T]):
                     "out_of_scope": sorted({*strays, *(path for path, _ in inherited)}),
                 }
             )
+
+    def _ignored_in_scope(self, worktree: Worktree) -> list[str]:
+        named = [path for path in self._placement.scope or () if (worktree.path / path).is_file()]
+        return sorted(set(named) - self._trees.store.entries(worktree.base).keys()) if named else []
 
     async def _require_resolved(self, worktree: Worktree, patch: Patch, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()

@@ -40,6 +40,7 @@ class Reconcile(Step[None]):
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
         self._state = trees.state
+        self._edited: list[Record] = []
 
     def decode(self, raw: Json, record: Record) -> None:
         return None
@@ -67,6 +68,8 @@ class Reconcile(Step[None]):
             again, trouble = True, await self._restore(live, broken)
         for record in missing:  # one that the code has yet to come to lands anew if it does
             live.note(record, **{"gone" if record.current else "taken_out": True})
+        for record in self._edited:
+            live.note(record, edited=True)
         await self._check_again(live)
         return None
 
@@ -91,10 +94,12 @@ class Reconcile(Step[None]):
             return []
         patches = [self._trees.load(record.memo["landed"]) for record in landed]
         now, then = presence(store, live_tree, patches), ["present"] * len(landed)
-        if "absent" in now and last_tree:
+        if set(now) != {"present"} and last_tree:
             with suppress(GitError):  # a fresh clone has never seen that tree
                 then = list(presence(store, last_tree, patches))
-        return [r for r, a, b in zip(landed, then, now, strict=True) if a != "absent" and b == "absent"]
+        states = list(zip(landed, then, now, strict=True))
+        self._edited = [record for record, a, b in states if (a, b) == ("present", "partial")]
+        return [record for record, a, b in states if a != "absent" and b == "absent"]
 
     async def _restore(self, live: LiveStep, broken: list[facts.Broken]) -> str:
         """What stood in the way, if anything."""

@@ -62,7 +62,7 @@ class Purse:
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
                     f"The child {name} has spent its budget of {ceiling}.",
-                    "Raise its budget=, then resume.",
+                    "Raise its budget=, then resume; with retry_failed if the workflow caught this.",
                     code="budget",
                 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from weft_engine.values.git import DiffStats
 
@@ -55,11 +55,12 @@ class Ledger:
 
 @dataclass(frozen=True)
 class CheckOutcome:
-    """What a `@check` returns when it decides by itself."""
+    """What a `@check` returns when it decides by itself. `details` is any JSON data."""
 
     status: Literal["pass", "fail"]
     summary: str = ""
     evidence: str = ""
+    details: Any = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class CheckResult:
     summary: str
     evidence: str
     disposition: Literal["executed", "trusted", "waived"]
+    details: Any = None
 
     def __bool__(self) -> bool:
         return self.status == "pass"

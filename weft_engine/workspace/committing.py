@@ -53,6 +53,8 @@ def commit_patches(store: Store, message: str, patches: Sequence[Patch], earlier
             f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
             "Commit those first, or pass paths= to commit the whole files.",
         )
+    if merged.tree == head:  # as when an edited fix comes to the same thing
+        return
     with store.scratch() as scratch:
         git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("read-tree", merged.tree)
