@@ -227,4 +227,4 @@ async def test_the_report_says_when_landed_lines_were_changed_and_when_a_file_wa
     project.write({"a.txt": "the user's"})
     report = engine.report((await engine.resume(run.run_id)).run_id)
     assert "Lines of the patch fix have been changed" in report
-    assert "The patch of env lacks .env" in report
+    assert "The patch of env lacks ignored or large files: .env" in report

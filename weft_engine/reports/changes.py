@@ -105,8 +105,8 @@ def _step_risks(view: View) -> Iterator[str]:
             yield inline(memo["caveat"])
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {_listed(memo['left_out'])}."
-        if memo.get("not_captured"):
-            yield f"The patch of {inline(view.state.name_of(record))} lacks {_listed(memo['not_captured'])}: ignored, or too large."
+        if lacking := _listed(memo.get("not_captured", [])):
+            yield f"The patch of {inline(view.state.name_of(record))} lacks ignored or large files: {lacking}."
         if memo.get("salvaged") and record.status != "done":
             yield f'{inline(view.state.name_of(record))} did not finish. The section "patch" has what it had written.'
 
