@@ -78,6 +78,7 @@ async def test_every_provider_name_means_the_mock():
         ("ctx.check('tests', exec=['pytest'])", "exec={'pytest': "),
         ("ctx.fetch('http://127.0.0.1:9/a')", "fetch={'http://127.0.0.1:9/a': "),
         ("ctx.env.get('HOME')", "env={'HOME': "),
+        ("ctx.bash('ls', env={'A': ctx.secret('HOME')})", "env={'HOME': "),
         ("ctx.git.head()", "git={'head': {'sha': ...}}"),
         ("ctx.git.tag('v1')", "git={'tag': {}}"),
         ("ctx.fs.read('a.txt')", "files={'a.txt': "),
@@ -142,6 +143,16 @@ async def test_a_commands_schema_and_exit_code_are_judged_as_in_production(fixtu
         await run("await ctx.exec(['count'], schema=int, key='count')", exec={"count": fixture})
     assert failed.value.result.journal.step("count").status == "failed"
     assert isinstance(failed.value.__cause__, StepError)
+
+
+async def test_a_secret_comes_from_its_fixture_and_is_scrubbed_as_in_production():
+    os.environ["TOKEN"] = "the-real-one"
+    body = """
+        fetched = await ctx.fetch("http://127.0.0.1:9", headers={"Key": ctx.secret("TOKEN", prefix="Bearer ")})
+        return fetched.body, (await ctx.bash("env", env={"KEY": ctx.secret("TOKEN")})).stdout
+    """
+    echoes = {"fetch": lambda request: request.headers["Key"], "bash": lambda command: command.env["KEY"].upper()}
+    assert (await run(body, env={"TOKEN": "scripted"}, **echoes)).output == ("Bearer <redacted>", "SCRIPTED")
 
 
 async def test_an_assertion_in_a_fixture_reaches_the_test():

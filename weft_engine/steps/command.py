@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.results import CommandResult
 from weft_engine.values.schemas import Schema
+from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 from weft_engine.workspace.files import inside
 
@@ -37,7 +39,7 @@ class Command:
 
     argv: list[str]
     cwd: str
-    env: dict[str, str]
+    env: Mapping[str, str | Secret]
     ok_codes: list[int] | None
 
     @property
@@ -65,6 +67,9 @@ class CommandStep(Step[Any]):
         self._timeout = timeout
         self._on = on
 
+    def prepare(self, secrets: Scrubber) -> None:
+        secrets.revealed(self._command.env)
+
     async def run(self, live: LiveStep) -> Json:
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
@@ -74,6 +79,7 @@ class CommandStep(Step[Any]):
                 )
         else:
             result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
+        result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -100,10 +106,11 @@ async def execute(
     limit: int = limits.COMMAND_OUTPUT,
 ) -> CommandResult:
     cwd = inside(root, command.cwd)
-    run = partial(run_command, command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **command.env}, limit)
+    own = live.journal.secrets.revealed(command.env)
+    run = partial(run_command, command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **own}, limit)
     try:
         async with asyncio.timeout(timeout):
-            result: CommandResult = await live.reach(Effect("command", (command, cwd), run))
+            result: CommandResult = await live.reach(Effect("command", (command, cwd, own), run))
             return result
     except TimeoutError:
         raise StepError(

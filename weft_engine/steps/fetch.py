@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
@@ -16,6 +17,7 @@ from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
 from weft_engine.values.results import Response
+from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ _TRAVELLING_HEADERS = ("accept", "content-type", "user-agent")
 class HttpRequest:
     url: str
     method: str
-    headers: dict[str, str]
+    headers: Mapping[str, str | Secret]
     body: str | None
 
 
@@ -44,12 +46,18 @@ class FetchStep(Step[Any]):
         self._config = config
         self._timeout = timeout
 
+    def prepare(self, secrets: Scrubber) -> None:
+        secrets.revealed(self._request.headers)
+
     async def run(self, live: LiveStep) -> Json:
         import httpx2
 
+        headers = live.journal.secrets.revealed(self._request.headers)
+        sent = replace(self._request, headers=headers)
         try:
             async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
-                response = await live.reach(Effect(self.kind, (self._request,), lambda: self._follow(client)))
+                got = await live.reach(Effect(self.kind, (sent,), lambda: self._follow(client, headers)))
+                response = Response(**live.journal.secrets.scrub(asdict(got)))
         except TimeoutError:
             raise StepError(
                 f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"
@@ -70,15 +78,19 @@ class FetchStep(Step[Any]):
             return asdict(Response(200, {}, output))
         return vouched_output(self.schema, output)
 
-    async def _follow(self, client: httpx2.AsyncClient) -> Response:
+    async def _follow(self, client: httpx2.AsyncClient, headers: dict[str, str]) -> Response:
         asked = self._request
-        request = first = client.build_request(asked.method, asked.url, headers=asked.headers, content=asked.body)
+        request = first = client.build_request(asked.method, asked.url, headers=headers, content=asked.body)
         for _ in range(_MOST_REDIRECTS + 1):
             if not self._config.allows_host(request.url.host):
                 raise StepError(f"{request.url.host} is not in fetch_allow.", "Add it in your config.", code="denied")
             if (request.url.scheme, request.url.netloc) != (first.url.scheme, first.url.netloc):
-                for name in asked.headers:
-                    if name.lower() not in (*_TRAVELLING_HEADERS, "host", "content-length"):
+                for name, value in asked.headers.items():
+                    if isinstance(value, Secret) or name.lower() not in (
+                        *_TRAVELLING_HEADERS,
+                        "host",
+                        "content-length",
+                    ):
                         request.headers.pop(name, None)
             response = await client.send(request, stream=True)
             try:

@@ -52,11 +52,23 @@ class GitWriteStep(Step[JsonObject]):
                 if (now := await asyncio.to_thread(trees.store.user.resolve, ref)) != approved:
                     live.remark(lapsed=True)
                     return {"moved_to": now}
-            done = await to_completion(self._final().run, trees.store, trees.state.run_id, trees.places.root)
-        live.remark(facts=done["facts"], sha=done["sha"])
-        if self.kind == "git.commit" and (pack := await to_completion(self._keep_commit, done["sha"])):
-            live.remark(pack=pack)
+            done: JsonObject = {}
+            try:
+                await to_completion(self._perform, self._final(), done)
+            except asyncio.CancelledError:
+                if done:  # git was left to finish, so there is nothing to be uncertain about
+                    live.remark(**done)
+                    live.finish({"sha": done["sha"]})
+                raise
+        live.remark(**done)
         return {"sha": done["sha"]}
+
+    def _perform(self, write: GitWrite, done: JsonObject) -> None:
+        """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
+        result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root)
+        done.update(facts=result["facts"], sha=result["sha"])
+        if self.kind == "git.commit" and (pack := self._keep_commit(result["sha"])):
+            done.update(pack=pack)
 
     def decode(self, raw: Json, record: Record) -> JsonObject:
         return dict(raw)
@@ -66,5 +78,9 @@ class GitWriteStep(Step[JsonObject]):
 
     def _keep_commit(self, sha: str) -> str | None:
         """So that the run's directory alone can bring it back, in a clone that never had it."""
-        pack = self._trees.store.user.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
+        git, secrets = self._trees.store.user, self._trees.journal.secrets
+        whole_files = ("show", "--text", "--unified=999999", "--no-ext-diff", "--no-textconv", sha)
+        if secrets.names and secrets.found_in(git.run(*whole_files)):  # a pack is compressed, and would hide it
+            return None
+        pack = git.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
         return self._trees.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None

@@ -85,6 +85,8 @@ class IsolatedAgentStep(AgentStep[T]):
         landed = {identity for r in outcomes.landings(trees.state) if r.current for identity in r.memo["patches"]}
         on = [identity for identity in placement.on if identity not in landed]
         live.note(since=base.since, tree=base.tree, on=on, session=None, result=None)
+        if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
+            live.note(asked_in_attempt=None)
         await live.journal.durable()
         return await trees.lease(live, base.tree, owner)
 
@@ -105,8 +107,10 @@ class IsolatedAgentStep(AgentStep[T]):
         inherited = [(path, m["patch"]["quarantined"]) for m in earlier for path in m["patch"]["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
         live.remark(supersedes=sorted({*memo["on"], *(identity for m in earlier for identity in m["supersedes"])}))
-        if capture.left_out:
-            live.remark(not_captured=capture.left_out[:20])
+        # A writer that was asked for an ignored file would otherwise seem to have done nothing.
+        ignored = [] if patch.changes else await asyncio.to_thread(self._ignored_in_scope, worktree)
+        if lacking := [*capture.left_out, *ignored]:
+            live.remark(not_captured=lacking[:20])
         if patch.changes:
             live.remark(
                 patch={
@@ -118,6 +122,10 @@ class IsolatedAgentStep(AgentStep[T]):
                     "out_of_scope": sorted({*strays, *(path for path, _ in inherited)}),
                 }
             )
+
+    def _ignored_in_scope(self, worktree: Worktree) -> list[str]:
+        named = [path for path in self._placement.scope or () if (worktree.path / path).is_file()]
+        return sorted(set(named) - self._trees.store.entries(worktree.base).keys()) if named else []
 
     async def _require_resolved(self, worktree: Worktree, patch: Patch, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()
@@ -132,7 +140,7 @@ async def salvage(trees: Trees, record: Record, worktree: Worktree) -> None:
 
     def keep() -> str | None:
         patch = worktree.capture().patch
-        return trees.save(patch) if patch.changes else None
+        return trees.save(patch) if patch.changes and not trees.journal.secrets.found_in(patch.data) else None
 
     if (ref := await to_completion(keep)) and ref not in (saved := record.memo.get("salvaged", ())):
         trees.journal.append({"type": "step.noted", "step": record.id, "memo": {"salvaged": [*saved, ref]}})

@@ -26,7 +26,7 @@ from weft_engine.testing.people import People, unanswered
 from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
 from weft_engine.testing.scratch import files_in, implied_files, scratch_project
 from weft_engine.testing.vendors import OnlyMock, mock
-from weft_engine.testing.world import FixtureWorld
+from weft_engine.testing.world import FixtureSecrets, FixtureWorld
 from weft_engine.values.errors import UsageError
 from weft_engine.workspace.patches import diff_in
 
@@ -68,7 +68,7 @@ async def run_workflow(
     settings = replace(config or Config(), provider="mock", setup=None)
     store, clock = MemoryStore(), VirtualClock(now.timestamp())
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
-        journal = Journal(store.create(), clock)
+        journal = Journal(store.create(), clock, FixtureSecrets(world.env))
         launcher = Launcher(places, OnlyMock(provider or mock()), settings, store=store, world=world)
         run = launcher.start(journal, order, function)
         try:
@@ -82,9 +82,9 @@ async def run_workflow(
 async def _attend(run: Run, people: People, clock: VirtualClock) -> None:
     """Whenever the run can only wait: give it an answer, or else move on to its next deadline."""
     execution, state, stirred = run.execution, run.state, asyncio.Event()
-    run.journal.on_append = lambda event: stirred.set() if event["type"] == "run.waiting" else None
+    run.journal.listeners.append(lambda event: stirred.set() if event["type"] == "run.waiting" else None)
     execution.over.add_done_callback(lambda _: stirred.set())
-    execution.schedule()
+    execution.schedule()  # not `run.go()`: a test's spans, with their virtual times, belong in no trace
     for _ in range(_MOST_WAITS):
         await stirred.wait()
         stirred.clear()

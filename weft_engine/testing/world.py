@@ -16,6 +16,7 @@ from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Tabl
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.results import CommandResult, Response
 from weft_engine.values.schemas import Schema, schema_of
+from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import plain
 
 T = TypeVar("T")
@@ -55,12 +56,12 @@ class FixtureWorld:
             return _judged(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
         raise FixtureError(f"run_workflow has no stand-in for {effect.kind}.")
 
-    async def _command(self, record: Record, command: Command, cwd: Path) -> CommandResult:
+    async def _command(self, record: Record, command: Command, cwd: Path, env: dict[str, str]) -> CommandResult:
         parameter, table = ("bash", self.bash) if record.kind == "bash" else ("exec", self.exec)
         fixture = find(table, command.line, record.key, record.label if record.kind == "check" else None)
         if fixture is MISSING:
             raise missing(f"The command {command}", parameter, command.line, '{"exit_code": 0, "stdout": ""}')
-        value = await value_of(fixture, Invocation(command.argv, command.line, cwd, command.env, record.key))
+        value = await value_of(fixture, Invocation(command.argv, command.line, cwd, env, record.key))
         given = _spelled_out(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
         return _judged(schema_of(CommandResult), given, f"{parameter}[{command.line!r}]")
 
@@ -96,6 +97,19 @@ class FixtureWorld:
         if name == "glob" or (name == "stat" and not found.exists):
             raise unknown
         return found
+
+
+class FixtureSecrets(Scrubber):
+    """Secrets come from the `env` fixtures, so that a test never reads a real one."""
+
+    def __init__(self, env: Mapping[str, str | None]) -> None:
+        super().__init__({name: value for name, value in env.items() if isinstance(value, str)})
+        self._given = env
+
+    def reveal(self, secret: Secret) -> str:
+        if secret.name not in self._given:
+            raise missing(f"The secret {secret.name}", "env", secret.name, '"a-test-value"')
+        return super().reveal(secret)
 
 
 def _spelled_out(value: Any, code: str, text: str, defaults: dict[str, Any]) -> Any:
