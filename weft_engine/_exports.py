@@ -8,6 +8,8 @@ from weft_engine.journal.files import FileStore
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.providers.mock import MockProvider
 from weft_engine.reports.status import RunResult
+from weft_engine.tasks.contract import Tasks
+from weft_engine.tasks.records import Task, TaskChange, TaskPage
 from weft_engine.values.budgets import Budget, Usage
 from weft_engine.values.errors import HaltError, JournalError, StepError, UsageError, UsageLimitError, WeftError
 from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
@@ -41,6 +43,10 @@ __all__ = [
     "SequenceItem",
     "Settled",
     "StepError",
+    "Task",
+    "TaskChange",
+    "TaskPage",
+    "Tasks",
     "Trust",
     "Usage",
     "UsageError",

@@ -8,10 +8,12 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import until
 from weft_engine import FileStore
+from weft_engine.tasks.tracker import Tracker
 
 CHILD = """
-    @workflow
+    @workflow(id="child", tasks=Tasks(agent_access=False))
     async def child(ctx: Ctx, n: int) -> list:
+        await ctx.tasks.upsert("size", title="Choose a size", note="once")
         return [await ask(ctx, f"child {n}", key="a", **say("c")), await ctx.human.ask("Size?", schema=int)]
 """
 EVERY_STEP = """
@@ -54,7 +56,7 @@ async def finish(engine, project, result):
     return result
 
 
-def assert_nothing_repeated(project, events):
+def assert_nothing_repeated(project, events, store):
     """Each step has one outcome, each question was answered once, and the command took effect once."""
     starts = {event["n"]: event for event in events if event["type"] == "step.started"}
     ended = [starts[e["step"]] for e in events if e["type"] == "step.ended" and e["status"] != "stopped"]
@@ -66,6 +68,7 @@ def assert_nothing_repeated(project, events):
     assert (project.read("effects"), project.read("draft.md")) == ("once\n", "edited")
     assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == ["fixed", "too", None]
     assert project.git("log", "--format=%s").count("Fix") == 1
+    assert [task.revision for task in Tracker(store).select("child").tasks] == [1]
 
 
 @pytest.mark.parametrize("share", range(4))
@@ -80,6 +83,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
     command = next(event["n"] for event in events if event.get("kind") == "bash")
     edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
     landing = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
+    task = next(event["n"] for event in events if "task_token" in event.get("memo", {}))
     commit, commits = (
         next(e["n"] for e in events if e.get("kind") == "git.commit"),
         project.git("rev-list", "HEAD").split(),
@@ -87,7 +91,9 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
 
     # Where the journal cannot tell whether an effect happened, a torn line stands for yes and none for no.
     cuts = [(position, "torn") for position in range(1, len(lines))]
-    for position, tail in (cuts + [(position, "whole") for position in (command, edit, landing, commit)])[share::4]:
+    for position, tail in (cuts + [(position, "whole") for position in (command, edit, landing, commit, task)])[
+        share::4
+    ]:
         torn = lines[position][: len(lines[position]) // 2] if tail == "torn" else b""
         (directory / "journal.jsonl").write_bytes(b"".join(lines[:position]) + torn)
         happened = position + (tail == "torn")
@@ -98,6 +104,8 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         project.write({"a.txt": "fixed", "b.txt": "too"})
         for name in ["a.txt"] * (position < landing) + ["b.txt"] * (happened <= landing):  # at `landing`, half of it
             (project.root / name).unlink()
+        if happened <= task:
+            store.database.path.unlink()
 
         engine = project.engine(store=store)
         assert engine.status(first.run_id).status in ("interrupted", "waiting")
@@ -106,7 +114,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         assert result.output == OUTPUT, position
         after = [json.loads(line) for line in (directory / "journal.jsonl").read_bytes().splitlines()]
         assert after[:position] == events[:position]
-        assert_nothing_repeated(project, after)
+        assert_nothing_repeated(project, after, store)
         assert engine.report(first.run_id).count("begun") == 1
 
 
@@ -127,7 +135,7 @@ def test_a_real_kill_at_a_sample_of_positions(project, chat):
             kills += 1
             reply = chat.on(reply, "resume", wait="0s")
     assert (reply["output"], kills >= 6) == (OUTPUT, True)
-    assert_nothing_repeated(project, project.events(reply))
+    assert_nothing_repeated(project, project.events(reply), project.engine().store)
 
 
 @pytest.mark.parametrize(

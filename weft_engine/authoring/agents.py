@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.definitions import AgentCall
-from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice, patch_ids
+from weft_engine.authoring.task_context import WithTasks
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults
@@ -51,7 +52,7 @@ This is the patch, as it was made:
 {diff}</diff>"""
 
 
-class AgentCalls(Handle):
+class AgentCalls(WithTasks):
     @overload
     async def __call__(
         self,
@@ -161,7 +162,8 @@ class AgentCalls(Handle):
         if placement and placement.scope and not keeps_patch:
             raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:
-            return await self._request(self._step(prompt, schema, levels, placement), options.get("key"))
+            step = self._step(prompt, schema, levels, placement)
+            return await self._request_agent(step, schema, options.get("tasks"), options.get("key"))
         except StepError as error:
             if error.code == "budget":
                 await self._end_child(error)

@@ -18,8 +18,10 @@ from weft_engine.authoring.git_writes import GitCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
-from weft_engine.authoring.options import AgentDefaults, ParallelOptions, check_names, choice
+from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice
 from weft_engine.authoring.patches import PatchCalls
+from weft_engine.authoring.task_context import merged
+from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
@@ -68,6 +70,10 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
     def env(self) -> EnvCalls:
         return EnvCalls(self._binding)
 
+    @cached_property
+    def tasks(self) -> TaskCalls:
+        return TaskCalls(self._binding)
+
     @property
     def run(self) -> RunInfo:
         """This run's id, directory, base ref and depth."""
@@ -88,11 +94,17 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         phase = current_lane().phase = f"{outer} / {name}" if outer else name
         return Ctx(replace(self._binding, phase=phase))
 
-    def scope(self, *, agent: AgentDefaults | None = None, parallel: ParallelOptions | None = None) -> Ctx:
+    def scope(
+        self,
+        *,
+        agent: AgentDefaults | None = None,
+        tasks: TaskContext | Literal[False] | None = None,
+        parallel: ParallelOptions | None = None,
+    ) -> Ctx:
         """A context with other defaults for its agents and fan-outs. A call's own options win."""
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)
-        binding = self._binding
+        binding = replace(self._binding, tasks=merged(self._binding.tasks, tasks))
         return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
 
     @awaited
@@ -221,7 +233,7 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
 async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], binding: Binding) -> tuple[T, Json]:
     """Run a workflow's body, and give its validated output both typed and as JSON."""
-    ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults)))
+    ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
     returned = await definition.function(ctx, **arguments)
     returns = definition.parameters.returns
     try:

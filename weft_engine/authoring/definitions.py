@@ -22,6 +22,7 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.options import AgentDefaults, check_names, choice
 from weft_engine.authoring.parameters import Arguments, Parameters
+from weft_engine.tasks.contract import Contract, Tasks, contract_of
 from weft_engine.values.errors import UsageError, reject_unknown
 from weft_engine.values.patches import CheckOutcome
 from weft_engine.values.results import Effort
@@ -55,9 +56,16 @@ class _Bound:
 
 
 class Workflow(_Definition, Generic[P, T]):
-    def __init__(self, function: Callable[..., Awaitable[T]], name: str | None, defaults: AgentDefaults) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[T]],
+        name: str | None,
+        defaults: AgentDefaults,
+        contract: Contract | None,
+    ) -> None:
         super().__init__(function, takes_ctx=True)
         self.id = name
+        self.contract = contract
         self.defaults = defaults
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> WorkflowCall[T]:
@@ -143,21 +151,24 @@ def workflow(
     provider: str | None = None,
     model: str | None = None,
     effort: Effort | None = None,
+    tasks: Tasks | None = None,
 ) -> Callable[[Callable[Concatenate[Ctx, P], Awaitable[T]]], Workflow[P, T]]: ...
 def workflow(function: Any = None, /, **options: Any) -> Any:
     """Its parameters are the input, its return annotation the output, its docstring the description.
 
-    `provider`, `model` and `effort` are defaults for its agents. `id` names it, as a child, for good.
+    `provider`, `model` and `effort` are defaults for its agents. `id` names it, for good: as a child,
+    and as the owner of its `tasks`.
     """
-    reject_unknown("option", options, ("id", "provider", "model", "effort"))
+    reject_unknown("option", options, ("id", "provider", "model", "effort", "tasks"))
     if options.get("effort") is not None:
         choice("effort", options["effort"], Effort)
     name = options.pop("id", None)
+    contract = contract_of(name, options.pop("tasks", None))
 
     def define(body: Any) -> Workflow[..., Any]:
         if not callable(body):
             raise UsageError(f"@workflow cannot take {body!r:.80}.", 'Write @workflow or @workflow(id="...").')
-        return Workflow(body, name, cast("AgentDefaults", options))
+        return Workflow(body, name, cast("AgentDefaults", options), contract)
 
     return define if function is None else define(function)
 

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
 from weft_engine.authoring.definitions import Workflow
-from weft_engine.authoring.options import AgentDefaults, ParallelOptions
+from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.journal.state import RunState
@@ -21,7 +21,9 @@ from weft_engine.runtime.loop import Future
 from weft_engine.runtime.step import Step
 from weft_engine.steps.instant import entry
 from weft_engine.steps.spending import Purse
+from weft_engine.steps.tasks import Desk
 from weft_engine.steps.trees import Trees
+from weft_engine.tasks.contract import Contract
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
 from weft_engine.values.results import RunInfo
@@ -43,6 +45,7 @@ class Host:
     purse: Purse
     other_run: Callable[[str], RunState]
     load: Callable[[str], tuple[Workflow[..., Any], str]]
+    desk: Desk
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Binding:
     phase: str | None = None
     agent: tuple[AgentDefaults, ...] = ()
     parallel: ParallelOptions = field(default_factory=ParallelOptions)
+    contract: Contract | None = None
+    tasks: TaskContext | Literal[False] | None = None
 
 
 class Handle:

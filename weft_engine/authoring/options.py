@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from weft_engine.providers.requirements import ProviderRequirements
+from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.durations import Duration
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.patches import Patch, Trust, Waiver, Write
@@ -35,7 +36,41 @@ class AgentDefaults(TypedDict, total=False):
     isolation: Literal["worktree", "none"]
 
 
+class TaskSelector(TypedDict, total=False):
+    ids: Sequence[str] | None
+    dedupe_keys: Sequence[str] | None
+    statuses: Sequence[TaskStatus] | None
+    tags: Sequence[str] | None
+    related_files: Sequence[str] | None
+    limit: int
+
+
+class TaskContext(TaskSelector, total=False):
+    """An agent's or a scope's `tasks=`; False omits it. By default, agents read the first 50 tasks.
+
+    In write mode, which needs agent_access="write", what the agent asks for is applied once its step succeeds.
+    """
+
+    mode: Literal["read", "write"]
+
+
+class TaskFields(TypedDict, total=False):
+    title: str
+    description: str
+    status: TaskStatus
+    priority: TaskPriority
+    tags: Sequence[str]
+    dependencies: Sequence[str]
+    related_files: Sequence[str]
+    acceptance_criteria: Sequence[str]
+    reset_acceptance: bool
+    extensions: object
+    note: str | None
+    if_revision: int | None
+
+
 class AgentOptions(AgentDefaults, total=False):
+    tasks: TaskContext | Literal[False] | None
     on: Patches
     key: str | None
     label: str | None

@@ -26,6 +26,7 @@ from weft_engine.steps.reconcile import Reconcile, has_stake
 from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.steps.spending import BudgetRequest, Purse
+from weft_engine.steps.tasks import Desk
 from weft_engine.steps.trees import Trees
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
@@ -71,9 +72,8 @@ class Parts:
         }
         execution.over.add_done_callback(lambda _: self.programs.close())
         router = Router(self.providers, state.routing, state.environment)
-        host = Host(
-            execution, places, config, router, trees, purse, self._other_run, partial(self.programs.child, journal)
-        )
+        load, desk = partial(self.programs.child, journal), Desk(self.store, state)
+        host = Host(execution, places, config, router, trees, purse, self._other_run, load, desk)
         info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
         binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
         run = Run(execution, program, config)

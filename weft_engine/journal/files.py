@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
+from weft_engine.journal.database import Database
 from weft_engine.journal.store import RUN_ID, new_run_id, unknown_run
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
@@ -35,6 +36,7 @@ class FileStore:
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.directory = Path(directory).absolute()
+        self.database = Database(self.directory / "tasks.sqlite")
 
     def create(self) -> FileRun:
         run = FileRun(self.directory / new_run_id())

@@ -6,6 +6,7 @@ import io
 from collections.abc import Iterator
 from hashlib import sha256
 
+from weft_engine.journal.database import Database
 from weft_engine.journal.store import RunStorage, new_run_id, unknown_run
 from weft_engine.values.errors import JournalError
 
@@ -15,6 +16,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._runs: dict[str, MemoryRun] = {}
+        self.database = Database()
 
     def create(self) -> MemoryRun:
         run = MemoryRun(new_run_id())

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
+from weft_engine.journal.database import Database
 from weft_engine.values.errors import UsageError
 
 RUN_ID = re.compile(r"r-[0-9a-v]{13}")
@@ -68,6 +69,10 @@ class RunStorage(Protocol):
 
 class Store(Protocol):
     """Where runs are kept."""
+
+    @property
+    def database(self) -> Database:
+        """Where tasks are kept."""
 
     def create(self) -> RunStorage: ...
 

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, get_overloads
+from typing import Any, ForwardRef, get_overloads
 
 from weft_engine.authoring import definitions, options
 from weft_engine.authoring.agents import AgentCalls
@@ -17,7 +17,9 @@ from weft_engine.authoring.git_writes import BranchCalls, GitCalls, StashCalls
 from weft_engine.authoring.humans import HumanCalls, ReviewCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
+from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.loading.rules import ALLOWED_MODULES
+from weft_engine.tasks import contract, records
 from weft_engine.values import budgets, git, patches, results, reviews
 from weft_engine.values.errors import StepError, reject_unknown
 
@@ -62,6 +64,18 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         "checks": (
             {"@check": definitions.check, "@check_suite": definitions.check_suite} | _calls("ctx", Ctx, "check"),
             [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
+        ),
+        "tasks": (
+            _calls("ctx.tasks", TaskCalls),
+            [
+                contract.Tasks,
+                options.TaskContext,
+                records.TaskPage,
+                records.Task,
+                records.Criterion,
+                records.TaskNote,
+                records.TaskChange,
+            ],
         ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
@@ -118,7 +132,7 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
         if parameter.kind == parameter.VAR_KEYWORD:
             shared = getattr(options, parameter.annotation.removeprefix("Unpack[").removesuffix("]"))
             for name, annotation in shared.__annotations__.items():
-                yield f"{name}: {_spelled(annotation.__forward_arg__)} = ..."
+                yield f"{name}: {_spelled(annotation)} = ..."
         else:
             default = "" if parameter.default in (parameter.empty, ...) else f" = {parameter.default!r}"
             yield f"{parameter.name}: {_spelled(parameter.annotation)}{default}"
@@ -131,9 +145,11 @@ def _describe_type(kind: type) -> str:
     return (head + "\n" + textwrap.indent(summary.replace("\n\n", "\n"), "    ")).rstrip()
 
 
-def _spelled(annotation: str) -> str:
+def _spelled(given: str | ForwardRef) -> str:
     """With Weft's own aliases written out."""
     aliases = {name: getattr(results, name) for name in ("AnsweredBy", "Effort", "NoteKind", "Risk")}
+    aliases |= {"TaskStatus": records.TaskStatus, "TaskPriority": records.TaskPriority}
+    annotation = given if isinstance(given, str) else given.__forward_arg__
     annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)
     annotation = annotation.replace("Patches", "AgentResult | list[AgentResult]")
     return annotation.replace("typing.", "").replace("TypeForm[", "type[").replace("'", '"')

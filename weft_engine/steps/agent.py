@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -59,6 +59,10 @@ class AgentStep(Step[AgentResult[T]]):
     kind = "agent"
     heavy = True
     schema: Schema[T]
+    # Judges a fresh output against more than its schema. What it turns down is repaired.
+    vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
+    # The record that its result came from.
+    decoded: Record
 
     def __init__(self, task: AgentTask[T]) -> None:
         self.schema = task.schema
@@ -135,7 +139,7 @@ class AgentStep(Step[AgentResult[T]]):
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         if self._share and not self._ran and record.usage is not NO_USAGE:
             self._share.add(record.usage)
-        accepted = self._accepted
+        accepted, self.decoded = self._accepted, record
         value = accepted[1] if accepted and accepted[0] is raw else self.schema.parse(raw, "output")
         name = record.key or f"{record.label or self.kind}#{record.id}"
         return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"), name)
@@ -192,6 +196,8 @@ class AgentStep(Step[AgentResult[T]]):
                     raw = self.schema.unbox(turn.output)
                     with live.judging(raw):
                         self._accepted = raw, self.schema.parse(raw, "output")
+                        if self.vet:
+                            await self.vet(live, self._accepted[1])
                     return raw
                 except InvalidValueError as error:
                     live.attempted(error.message, value=_storable(turn.output))

@@ -1,0 +1,76 @@
+"""An agent with tasks is three steps: take a snapshot, run the agent, apply what it asked for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from typing_extensions import TypeForm
+
+from weft_engine.authoring.handle import Handle
+from weft_engine.authoring.options import TaskContext, check_names, choice
+from weft_engine.authoring.tasks import require_contract, selector_of
+from weft_engine.steps.agent import AgentStep
+from weft_engine.steps.tasks import TOKEN, Mutation, Snapshot, admitted, supplied
+from weft_engine.tasks.briefing import Answer, AnswerSchema, briefing
+from weft_engine.tasks.contract import Contract
+from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.results import AgentResult
+from weft_engine.values.wire import digest
+
+Wanted = TaskContext | Literal[False] | None
+
+
+def merged(outer: Wanted, inner: Wanted) -> Wanted:
+    """`None` says nothing, False omits the context, and fields override those of the scope around."""
+    if inner is None:
+        return outer
+    if inner is False:
+        return False
+    if not isinstance(inner, dict):
+        raise UsageError(f"tasks cannot be {inner!r:.80}.", 'Use False, or {"mode": "read", "tags": [...]}.')
+    check_names(inner, TaskContext)
+    return (outer or {}) | inner
+
+
+class WithTasks(Handle):
+    async def _request_agent(
+        self, step: AgentStep[Any], form: TypeForm[Any], given: Wanted, key: str | None
+    ) -> AgentResult[Any]:
+        wanted, declared = merged(self._binding.tasks, given), self._binding.contract
+        if wanted is False or (wanted is None and not (declared and declared.terms.agent_access)):
+            return await self._request(step, key)
+        contract, desk, fields = require_contract(self._binding), self._host.desk, dict(wanted or {})
+        write = _writes(contract, fields.pop("mode", "read"))
+        selector = selector_of(fields, "tasks")
+        # The snapshot stays out of the agent's identity, so that taking it again never costs a finished agent.
+        step.content["tasks"] = {"workflow": contract.workflow, "write": write, **supplied(selector)}
+        agent = digest([step.content, step.schema.identity])
+        page = await self._request(Snapshot(desk, contract, selector, agent, key and require_text("key", key)))
+        step.request = replace(step.request, prompt=step.request.prompt + briefing(page, contract, write=write))
+        if not write:
+            return await self._request(step, key)
+        step.schema, step.vet = AnswerSchema(form), partial(desk.vet, contract)
+        step.request = replace(step.request, schema=step.schema.object_schema, boxed=False)
+        result = await self._request(step, key)
+        await self._apply(contract, step, result)
+        return replace(result, value=result.value.result)
+
+    async def _apply(self, contract: Contract, step: AgentStep[Any], result: AgentResult[Answer[Any]]) -> None:
+        if operations := admitted(contract, result.value):
+            record = step.decoded
+            mutation = Mutation("tasks.apply", self._host.desk, contract.workflow, operations, record.memo.get(TOKEN))
+            mutation.content = [supplied(operation) for operation in result.value.task_operations]
+            # By the agent's record: each answer is applied once, and an agent that runs again gives another.
+            await self._request(mutation, f"{mutation.kind}:{record.id}")
+
+
+def _writes(contract: Contract, mode: object) -> bool:
+    write, access = choice("tasks' mode", mode, ("read", "write")) == "write", contract.terms.agent_access
+    if not access or (write and access != "write"):
+        raise UsageError(
+            f"This step asks to {mode} tasks, but its workflow has agent_access={access!r}.",
+            f'Declare Tasks(agent_access="{mode}"), or ask for less.',
+        )
+    return write

@@ -1,0 +1,152 @@
+"""Reading and changing a workflow's tasks."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.journal.store import Store
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lanes import unnumbered
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.tasks.briefing import Answer
+from weft_engine.tasks.contract import Contract
+from weft_engine.tasks.records import TaskChange, TaskPage
+from weft_engine.tasks.requests import Operation, Selector
+from weft_engine.tasks.tracker import Tracker
+from weft_engine.values.errors import InvalidValueError, JournalError, StepError
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json, JsonObject, plain
+
+# In a record's memo: the name under which the store remembers having applied it.
+TOKEN = "task_token"
+
+
+class Desk:
+    """The tracker, as one execution has it."""
+
+    def __init__(self, store: Store, state: RunState) -> None:
+        self.tracker = Tracker(store)
+        self._state = state
+
+    @cached_property
+    def retired_agents(self) -> set[tuple[str, str | None]]:
+        """The scope, and the key or else the line, of each agent that a resume has asked to run again."""
+        return {(r.scope, r.key or r.where) for r in self._state.of_kind("agent") if r.retired and not r.replaced}
+
+    async def vet(self, contract: Contract, live: LiveStep, answer: Answer[Any]) -> None:
+        """Turn down an agent's operations while its session is open, and it can still correct them."""
+        if not (operations := admitted(contract, answer)):
+            return
+        try:
+            with suppress(JournalError):  # the answer is paid for, so it is the applying that stops the run
+                await to_completion(self.tracker.rehearse, contract.workflow, operations)
+        except StepError as error:
+            raise InvalidValueError(f"output.task_operations: {error}") from None
+        # On the agent's record, so that a fork which shares the answer does not apply it too.
+        live.note(**{TOKEN: _new_token()})
+
+
+def admitted(contract: Contract, answer: Answer[Any]) -> list[Operation]:
+    return [
+        contract.admit(operation, f"output.task_operations[{index}].extensions")
+        for index, operation in enumerate(answer.task_operations)
+    ]
+
+
+def supplied(request: Selector | Operation) -> JsonObject:
+    """Without the fields that are unset, so that one that Weft gains later changes no step's identity."""
+    return {name: value for name, value in plain(request, "tasks").items() if value is not None}
+
+
+class Observe(Step[TaskPage]):
+    kind = "tasks.observe"
+    outward = False
+
+    def __init__(self, desk: Desk, contract: Contract, selector: Selector, cursor: str | None = None) -> None:
+        self.content = {"workflow": contract.workflow, **supplied(selector), "cursor": cursor}
+        self._desk = desk
+        self._contract = contract
+        self._selector = selector
+        self._cursor = cursor
+
+    async def run(self, live: LiveStep) -> Json:
+        select, workflow = self._desk.tracker.select, self._contract.workflow
+        return plain(await asyncio.to_thread(select, workflow, self._selector, self._cursor), "tasks")
+
+    def decode(self, raw: Json, record: Record) -> TaskPage:
+        page = schema_of(TaskPage).parse(raw)
+        return replace(page, tasks=[self._contract.typed(task) for task in page.tasks])
+
+
+class Snapshot(Observe):
+    """What one agent is shown. `agent` is that step's identity, so the two are new together."""
+
+    kind = "tasks.context"
+
+    def __init__(self, desk: Desk, contract: Contract, selector: Selector, agent: str, agent_key: str | None) -> None:
+        super().__init__(desk, contract, selector)
+        self.content["agent"] = agent
+        self.key = agent_key and f"{self.kind}:{agent_key}"
+        self._agent_key = agent_key
+
+    def outdated(self, record: Record) -> str | None:
+        again = (record.scope, self._agent_key or record.where) in self._desk.retired_agents
+        return "its agent runs again" if again else None
+
+    def decode(self, raw: Json, record: Record) -> TaskPage:
+        return schema_of(TaskPage).parse(raw)
+
+
+class Mutation(Step[list[TaskChange]]):
+    """The store commits a token with the change, so a step that is continued with that token applies nothing."""
+
+    outward = False  # it syncs by itself, once the token is on record
+
+    def __init__(
+        self, kind: str, desk: Desk, workflow: str, operations: Sequence[Operation], token: str | None = None
+    ) -> None:
+        self.kind = kind
+        self._tracker = desk.tracker
+        self._workflow = workflow
+        self._operations = operations
+        self._token = token
+
+    async def run(self, live: LiveStep) -> Json:
+        if TOKEN not in live.record.memo:
+            live.note(**{TOKEN: self._token or _twins_token(live) or _new_token()})
+        await live.journal.durable()
+        token, by = live.record.memo[TOKEN], live.journal.state.run_id
+        return plain(
+            await to_completion(self._tracker.apply, self._workflow, self._operations, token=token, by=by), "tasks"
+        )
+
+    def decode(self, raw: Json, record: Record) -> list[TaskChange]:
+        return [TaskChange(**change) for change in raw]
+
+
+def _new_token() -> str:
+    return secrets.token_hex(16)
+
+
+def _twins_token(live: LiveStep) -> str | None:
+    """After an edit, keyless twins cannot be told apart. Being identical, each can stand for any earlier one."""
+    if live.ticket.replaces or not live.ticket.why:
+        return None
+    own = live.record
+    twins = [
+        record
+        for record in live.journal.state.of_kind(own.kind)
+        if (record.scope, record.identity) == (own.scope, own.identity) and TOKEN in record.memo
+    ]
+    taken = {record.memo[TOKEN] for record in twins if record.source == own.source}
+    in_lane = (record.memo[TOKEN] for record in twins if unnumbered(record.lane) == unnumbered(own.lane))
+    return next((token for token in in_lane if token not in taken), None)

@@ -1,0 +1,1 @@
+"""Durable tasks: records that belong to a workflow and outlive its runs."""
