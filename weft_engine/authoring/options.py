@@ -12,6 +12,7 @@ from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.patches import Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, Effort, Risk
 from weft_engine.values.reviews import Default
+from weft_engine.values.secrets import Secret
 
 T = TypeVar("T")
 
@@ -46,9 +47,10 @@ class TaskSelector(TypedDict, total=False):
 
 
 class TaskContext(TaskSelector, total=False):
-    """An agent's or a scope's `tasks=`; False omits it. By default, agents read the first 50 tasks.
+    """An agent's or a scope's `tasks=`: a dict of `observe`'s selectors and a `mode`, or False for no tasks.
 
-    In write mode, which needs agent_access="write", what the agent asks for is applied once its step succeeds.
+    By default, agents read the first 50. With "mode": "write", which needs agent_access="write", the changes
+    that the agent asks for are applied once its step succeeds.
     """
 
     mode: Literal["read", "write"]
@@ -83,7 +85,7 @@ class ParallelOptions(TypedDict, total=False):
 
 class CommandOptions(TypedDict, total=False):
     cwd: str
-    env: Mapping[str, str]
+    env: Mapping[str, str | Secret]
     timeout: Duration
     risk: Risk | None
     idempotent: bool
@@ -94,7 +96,7 @@ class CommandOptions(TypedDict, total=False):
 
 class FetchOptions(TypedDict, total=False):
     method: str
-    headers: Mapping[str, str]
+    headers: Mapping[str, str | Secret]
     body: str | None
     timeout: Duration
     idempotent: bool
