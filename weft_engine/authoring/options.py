@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from weft_engine.providers.requirements import ProviderRequirements
+from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.durations import Duration
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.patches import Patch, Trust, Waiver, Write
@@ -36,7 +37,42 @@ class AgentDefaults(TypedDict, total=False):
     isolation: Literal["worktree", "none"]
 
 
+class TaskSelector(TypedDict, total=False):
+    ids: Sequence[str] | None
+    dedupe_keys: Sequence[str] | None
+    statuses: Sequence[TaskStatus] | None
+    tags: Sequence[str] | None
+    related_files: Sequence[str] | None
+    limit: int
+
+
+class TaskContext(TaskSelector, total=False):
+    """An agent's or a scope's `tasks=`: a dict of `observe`'s selectors and a `mode`, or False for no tasks.
+
+    By default, agents read the first 50. With "mode": "write", which needs agent_access="write", the changes
+    that the agent asks for are applied once its step succeeds.
+    """
+
+    mode: Literal["read", "write"]
+
+
+class TaskFields(TypedDict, total=False):
+    title: str
+    description: str
+    status: TaskStatus
+    priority: TaskPriority
+    tags: Sequence[str]
+    dependencies: Sequence[str]
+    related_files: Sequence[str]
+    acceptance_criteria: Sequence[str]
+    reset_acceptance: bool
+    extensions: object
+    note: str | None
+    if_revision: int | None
+
+
 class AgentOptions(AgentDefaults, total=False):
+    tasks: TaskContext | Literal[False] | None
     on: Patches
     key: str | None
     label: str | None

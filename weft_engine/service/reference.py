@@ -19,7 +19,10 @@ from weft_engine.authoring.git_writes import BranchCalls, GitCalls, StashCalls
 from weft_engine.authoring.humans import HumanCalls, ReviewCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
+from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.loading.rules import ALLOWED_MODULES
+from weft_engine.tasks import records
+from weft_engine.tasks.contract import Tasks
 from weft_engine.values import budgets, git, patches, results, reviews
 from weft_engine.values.errors import StepError, reject_unknown
 
@@ -68,6 +71,14 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         "patterns": (
             {f"patterns.{name}": call for name, call in vars(patterns).items() if inspect.isfunction(call)},
             [kind for kind in vars(patterns).values() if isinstance(kind, type)],
+        ),
+        "tasks": (
+            _calls("ctx.tasks", TaskCalls),
+            [
+                Tasks,
+                options.TaskContext,
+                *(v for v in vars(records).values() if dataclasses.is_dataclass(v) and isinstance(v, type)),
+            ],
         ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
@@ -163,6 +174,7 @@ def _field(field: dataclasses.Field[Any]) -> str:
 def _spelled(annotation: str) -> str:
     """With Weft's own aliases written out."""
     aliases = {name: getattr(results, name) for name in ("AnsweredBy", "Effort", "NoteKind", "Risk")}
+    aliases |= {"TaskStatus": records.TaskStatus, "TaskPriority": records.TaskPriority}
     annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)
     annotation = annotation.replace("Patches", "AgentResult | list[AgentResult]")
     return annotation.replace("typing.", "").replace("TypeForm[", "type[").replace("'", '"')

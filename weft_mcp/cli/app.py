@@ -7,7 +7,6 @@ import json
 import sys
 from collections.abc import Coroutine
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NoReturn
 
 from cyclopts import App
@@ -59,11 +58,10 @@ def answer(run: str, request: str, answer: str | None = None, /, *, confirm: str
 
 async def _answer(run_id: str, request_id: str, given: str | None, confirm: str | None) -> JsonObject:
     from weft_engine.reports.text import json_text
-    from weft_engine.service.caller import Caller
-    from weft_engine.service.service import Service
     from weft_mcp.cli.asking import ask
+    from weft_mcp.cli.calling import connect
 
-    service, caller = Service(Path.cwd()), Caller("person", "cli", float("inf"), sys.maxsize)
+    service, caller = connect()
     pending = (await service.wait(caller, run_id, "0s"))["pending"]
     if given is None and (request := next((item for item in pending if item["id"] == request_id), None)):
         if not sys.stdin.isatty():
