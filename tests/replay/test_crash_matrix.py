@@ -84,6 +84,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
     edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
     landing = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
     task = next(event["n"] for event in events if "task_token" in event.get("memo", {}))
+    tasks = store.database.path.read_bytes()
     commit, commits = (
         next(e["n"] for e in events if e.get("kind") == "git.commit"),
         project.git("rev-list", "HEAD").split(),
@@ -104,8 +105,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         project.write({"a.txt": "fixed", "b.txt": "too"})
         for name in ["a.txt"] * (position < landing) + ["b.txt"] * (happened <= landing):  # at `landing`, half of it
             (project.root / name).unlink()
-        if happened <= task:
-            store.database.path.unlink()
+        store.database.path.write_bytes(tasks * (happened > task))
 
         engine = project.engine(store=store)
         assert engine.status(first.run_id).status in ("interrupted", "waiting")

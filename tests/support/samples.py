@@ -12,7 +12,8 @@ def sample(schema, root=None):
     if "enum" in schema:
         return schema["enum"][0]
     if schema.get("type") == "object":
-        return {name: sample(schema["properties"][name], root) for name in schema.get("required", ())}
+        made = {name: sample(schema["properties"][name], root) for name in schema.get("required", ())}
+        return made | ({"task_operations": []} if "task_operations" in made else {})  # made-up ones would be refused
     if schema.get("type") == "array":
         return [sample(schema["items"], root)]
     return {"string": "text", "boolean": True}.get(schema.get("type"), 1)

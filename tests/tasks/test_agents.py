@@ -5,8 +5,10 @@ import re
 
 import pytest
 
+from tests.support.openai_api import strict_violations
 from tests.support.tasks import crash_before_the_end_of, notes, output, stored, tracking
 from weft_engine import MockProvider
+from weft_engine.providers.projection import OPENAI, Projection
 
 SEED = "await ctx.tasks.upsert('a', title='Alpha', tags=['x'])\nawait ctx.tasks.upsert('b', title='Beta')\n"
 WRITER = "return await ctx.agent('Triage.', schema=list[int], key='triage', tasks={'mode': 'write'})"
@@ -119,3 +121,16 @@ async def test_a_writer_has_both_its_patch_and_its_operations(project):
     project.commit({"README.md": ""})
     engine = project.engine()
     assert (await output(engine, body, WRITABLE), project.read("a.txt"), notes(engine, "a")) == ("ok", "a", ["triaged"])
+
+
+async def test_operations_survive_a_vendors_strict_mode(project):
+    def strictly(request):
+        projection = Projection(request.schema, OPENAI)
+        assert list(strict_violations(projection.schema)) == []
+        operation = dict.fromkeys(projection.schema["$defs"]["Upsert"]["properties"]) | NOTED
+        sent = {"result": [7], "task_operations": [operation | {"extensions": {"json": "3"}}]}
+        return projection.read(json.dumps(sent)).output
+
+    project.configure_user(defaults={"provider": "mock"})
+    engine = project.engine(providers={"mock": MockProvider().on("*", strictly)})
+    assert (await output(engine, WRITER, WRITABLE), stored(engine)["a"].extensions) == ([7], 3)

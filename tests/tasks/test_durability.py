@@ -106,3 +106,14 @@ async def test_a_newer_or_damaged_store_stops_the_run_and_is_left_alone(engine, 
     assert path.read_bytes() == unusable
     path.write_bytes(sound)
     assert (await engine.resume(failed.run_id)).output == 2
+
+
+async def test_no_secret_reaches_the_store(engine, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", "hunter2-hunter2")
+    body = """
+        await ctx.exec(["true"], env={"KEY": ctx.secret("DEPLOY_KEY")})
+        await ctx.tasks.upsert("a", title="A", note="Saw hunter2-hunter2", extensions={"k": "hunter2-hunter2"})
+    """
+    await output(engine, body, "extensions=dict[str, str]")
+    assert notes(engine, "a") == ["Saw <redacted>"]
+    assert b"hunter2" not in engine.store.database.path.read_bytes()

@@ -77,7 +77,7 @@ class Parts:
         }
         execution.over.add_done_callback(lambda _: self.programs.close())
         router = Router(self.providers, state.routing, state.environment)
-        load, desk = partial(self.programs.child, journal), Desk(self.store, state)
+        load, desk = partial(self.programs.child, journal), Desk(self.store, journal)
         host = Host(execution, places, config, router, trees, purse, self._other_run, load, desk)
         info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
         binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))

@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Any
 
 from weft_engine.journal.records import Record
-from weft_engine.journal.state import RunState
 from weft_engine.journal.store import Store
+from weft_engine.journal.writer import Journal
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lanes import unnumbered
 from weft_engine.runtime.lifecycle import LiveStep
@@ -33,9 +33,9 @@ TOKEN = "task_token"
 class Desk:
     """The tracker, as one execution has it."""
 
-    def __init__(self, store: Store, state: RunState) -> None:
-        self.tracker = Tracker(store)
-        self._state = state
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self.tracker = Tracker(store, journal.secrets)
+        self._state = journal.state
 
     @cached_property
     def retired_agents(self) -> set[tuple[str, str | None]]:

@@ -13,22 +13,24 @@ from weft_engine.tasks.records import TaskChange, TaskNote, TaskPage
 from weft_engine.tasks.requests import Operation, Operations, Selector
 from weft_engine.tasks.tables import Tables
 from weft_engine.values.schemas import schema_of
+from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import plain
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
 
-def storable(operations: Sequence[Operation]) -> list[Operation]:
+def storable(operations: Sequence[Operation], secrets: Scrubber) -> list[Operation]:
     """All task text passes through here on its way to the store, and is held to the limits whoever sent it."""
-    return schema_of(Operations).parse(plain(list(operations), "operations"), "operations")
+    return schema_of(Operations).parse(secrets.scrub(plain(list(operations), "operations")), "operations")
 
 
 class Tracker:
     """Each call blocks, and is one transaction. A refused operation raises `StepError`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, secrets: Scrubber | None = None) -> None:
         self._store = store
+        self._secrets = secrets or Scrubber()
 
     def workflows(self) -> dict[str, int]:
         """How many tasks each workflow id has."""
@@ -53,13 +55,13 @@ class Tracker:
         with self._writing() as connection:
             rows = Tables(connection, workflow)
             if (changes := rows.receipt(token)) is None:
-                rows.add_receipt(token, changes := _perform(rows, operations, by))
+                rows.add_receipt(token, changes := self._perform(rows, operations, by))
             return changes
 
     def rehearse(self, workflow: str, operations: Sequence[Operation]) -> None:
         """Raise what `apply` would raise now, and change nothing."""
         with self._writing() as connection:
-            _perform(Tables(connection, workflow), operations, "")
+            self._perform(Tables(connection, workflow), operations, "")
             connection.rollback()
 
     @contextmanager
@@ -74,7 +76,6 @@ class Tracker:
                 tables.lay_out(connection)
             yield connection
 
-
-def _perform(rows: Tables, operations: Sequence[Operation], by: str) -> list[TaskChange]:
-    now = datetime.now(UTC)
-    return [rules.perform(rows, operation, by, now) for operation in storable(operations)]
+    def _perform(self, rows: Tables, operations: Sequence[Operation], by: str) -> list[TaskChange]:
+        now = datetime.now(UTC)
+        return [rules.perform(rows, operation, by, now) for operation in storable(operations, self._secrets)]
