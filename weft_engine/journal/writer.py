@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from pydantic_core import to_json
 
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage
+from weft_engine.values.clock import Clock
 from weft_engine.values.errors import JournalError, StepError
 from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import JsonObject
@@ -23,10 +23,11 @@ _TEXT_FIELDS = (*_BULKY_FIELDS, "error", "label", "memo", "phase", "problem", "q
 class Journal(Reader):
     """The one writer of a run. Its owner holds the run's lock."""
 
-    def __init__(self, storage: RunStorage) -> None:
+    def __init__(self, storage: RunStorage, clock: Clock | None = None, secrets: Scrubber | None = None) -> None:
         super().__init__(storage)
+        self.clock = clock or Clock()
         self.listeners: list[Callable[[JsonObject], object]] = []
-        self.secrets = Scrubber()
+        self.secrets = secrets or Scrubber()
         self._failure: JournalError | None = None
         self._read()
         self._torn = storage.stamp()[0] > self._offset
@@ -38,7 +39,7 @@ class Journal(Reader):
         if self._failure:
             raise self._failure
         position = event["n"] = self.state.position + 1
-        event["at"] = time.time()
+        event["at"] = self.clock.now()
         line = to_json(event)
         if self.secrets.found_in(line):  # replies and reports are made from the journal, so this covers them too
             event.update({name: self.secrets.scrub(event[name]) for name in _TEXT_FIELDS if name in event})

@@ -10,6 +10,7 @@ from weft_engine.journal.records import Record
 from weft_engine.runtime.lanes import RunScope
 from weft_engine.runtime.loop import Future
 from weft_engine.values.schemas import Schema
+from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import Json, JsonObject
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Step(ABC, Generic[T]):
     def decode(self, raw: Json, record: Record) -> T:
         """The value that workflow code gets, live and on replay alike."""
 
-    def prepare(self) -> None:
+    def prepare(self, secrets: Scrubber) -> None:
         """Raise if it cannot even begin. Its start is not yet on record, so nobody will have to ask if it ran."""
         return
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, get_overloads
 
+import weft_engine.patterns as patterns
 from weft_engine.authoring import definitions, options
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.ctx import Ctx, SequenceItem
@@ -74,6 +75,10 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
                 options.TaskContext,
                 *(v for v in vars(records).values() if dataclasses.is_dataclass(v) and isinstance(v, type)),
             ],
+        ),
+        "patterns": (
+            {f"patterns.{name}": call for name, call in vars(patterns).items() if inspect.isfunction(call)},
+            [kind for kind in vars(patterns).values() if isinstance(kind, type)],
         ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
@@ -144,6 +149,7 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
                 yield f"{name}: {_spelled(annotation.__forward_arg__)} = ..."
         else:
             default = "" if parameter.default in (parameter.empty, ...) else f" = {parameter.default!r}"
+            default = re.sub(r"<class '(\w+)'>", r"\1", default)
             yield _spelled(f"{parameter.name}: {parameter.annotation}{default}")
 
 
@@ -152,7 +158,7 @@ def _describe_type(kind: type) -> str:
     fields = (
         [_field(field) for field in dataclasses.fields(kind) if field.name[0] != "_"]
         if dataclasses.is_dataclass(kind)
-        else []
+        else [_spelled(f"{name}: {kind.__annotations__[name]}") for name in getattr(kind, "model_fields", ())]
     )
     head = textwrap.fill(
         kind.__name__ + (f"({', '.join(fields)})" if fields else ""), 106, subsequent_indent="        "

@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pydantic_core import from_json
 
 from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.trees import Trees
@@ -22,7 +24,7 @@ from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.results import CommandResult
 from weft_engine.values.schemas import Schema
-from weft_engine.values.secrets import Secret, revealed
+from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 from weft_engine.workspace.files import inside
 
@@ -65,16 +67,18 @@ class CommandStep(Step[Any]):
         self._timeout = timeout
         self._on = on
 
-    def prepare(self) -> None:
-        revealed(self._command.env)
+    def prepare(self, secrets: Scrubber) -> None:
+        secrets.revealed(self._command.env)
 
     async def run(self, live: LiveStep) -> Json:
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
             async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
-                result = await execute(self._command, worktree.path, trees.environment(worktree), self._timeout, limit)
+                result = await execute(
+                    live, self._command, worktree.path, trees.environment(worktree), self._timeout, limit
+                )
         else:
-            result = await execute(self._command, trees.places.root, {}, self._timeout, limit)
+            result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
@@ -94,14 +98,20 @@ class CommandStep(Step[Any]):
 
 
 async def execute(
-    command: Command, root: Path, env: dict[str, str], timeout: float, limit: int = limits.COMMAND_OUTPUT
+    live: LiveStep,
+    command: Command,
+    root: Path,
+    env: dict[str, str],
+    timeout: float,
+    limit: int = limits.COMMAND_OUTPUT,
 ) -> CommandResult:
     cwd = inside(root, command.cwd)
+    own = live.journal.secrets.revealed(command.env)
+    run = partial(run_command, command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **own}, limit)
     try:
         async with asyncio.timeout(timeout):
-            return await run_command(
-                command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **revealed(command.env)}, limit
-            )
+            result: CommandResult = await live.reach(Effect("command", (command, cwd, own), run))
+            return result
     except TimeoutError:
         raise StepError(
             f"{command} did not end within {format_seconds(timeout)}, and was stopped.",

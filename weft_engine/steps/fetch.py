@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
 from weft_engine.journal.records import Record
+from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import accept_output, vouched_output
@@ -16,7 +17,7 @@ from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
 from weft_engine.values.results import Response
-from weft_engine.values.secrets import Secret, revealed
+from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
@@ -45,15 +46,18 @@ class FetchStep(Step[Any]):
         self._config = config
         self._timeout = timeout
 
-    def prepare(self) -> None:
-        revealed(self._request.headers)
+    def prepare(self, secrets: Scrubber) -> None:
+        secrets.revealed(self._request.headers)
 
     async def run(self, live: LiveStep) -> Json:
         import httpx2
 
+        headers = live.journal.secrets.revealed(self._request.headers)
+        sent = replace(self._request, headers=headers)
         try:
             async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
-                response = Response(**live.journal.secrets.scrub(asdict(await self._follow(client))))
+                got = await live.reach(Effect(self.kind, (sent,), lambda: self._follow(client, headers)))
+                response = Response(**live.journal.secrets.scrub(asdict(got)))
         except TimeoutError:
             raise StepError(
                 f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"
@@ -74,11 +78,9 @@ class FetchStep(Step[Any]):
             return asdict(Response(200, {}, output))
         return vouched_output(self.schema, output)
 
-    async def _follow(self, client: httpx2.AsyncClient) -> Response:
+    async def _follow(self, client: httpx2.AsyncClient, headers: dict[str, str]) -> Response:
         asked = self._request
-        request = first = client.build_request(
-            asked.method, asked.url, headers=revealed(asked.headers), content=asked.body
-        )
+        request = first = client.build_request(asked.method, asked.url, headers=headers, content=asked.body)
         for _ in range(_MOST_REDIRECTS + 1):
             if not self._config.allows_host(request.url.host):
                 raise StepError(f"{request.url.host} is not in fetch_allow.", "Add it in your config.", code="denied")

@@ -42,7 +42,8 @@ class Secret:
 class Scrubber:
     """Knows each secret as it is, and as it looks in a URL, in JSON and in base64."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._environment = environment
         self.names: set[str] = set()
         self._forms: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
@@ -51,7 +52,7 @@ class Scrubber:
     def watch(self, names: Iterable[str]) -> None:
         for name in set(names) - self.names:
             self.names.add(name)
-            if len(value := printable(os.environ.get(name, "")).strip()) >= _SHORTEST:
+            if len(value := printable(self._environment.get(name, "")).strip()) >= _SHORTEST:
                 self._forms.update(form for form in _forms(value) if len(form) >= _SHORTEST)
                 self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
                 escaped = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
@@ -72,21 +73,19 @@ class Scrubber:
             return [self.scrub(item) for item in value]
         return REDACTED if type(value) is int and self._pattern.search(str(value)) else value
 
+    def revealed(self, values: Mapping[str, str | Secret]) -> dict[str, str]:
+        return {key: self.reveal(value) if isinstance(value, Secret) else value for key, value in values.items()}
 
-def revealed(values: Mapping[str, str | Secret]) -> dict[str, str]:
-    return {key: _reveal(value) if isinstance(value, Secret) else value for key, value in values.items()}
-
-
-def _reveal(secret: Secret) -> str:
-    value = os.environ.get(secret.name, "")
-    if not value:
-        raise HaltError(f"The secret {secret.name} is not set.", "Resume the run from a session that has it.")
-    if len(value.strip()) < _SHORTEST:
-        raise HaltError(
-            f"The secret {secret.name} has under {_SHORTEST} characters, too few to keep out of the record.",
-            "If it is no secret, read it with ctx.env.get.",
-        )
-    return secret.prefix + value
+    def reveal(self, secret: Secret) -> str:
+        value = self._environment.get(secret.name, "")
+        if not value:
+            raise HaltError(f"The secret {secret.name} is not set.", "Resume the run from a session that has it.")
+        if len(value.strip()) < _SHORTEST:
+            raise HaltError(
+                f"The secret {secret.name} has under {_SHORTEST} characters, too few to keep out of the record.",
+                "If it is no secret, read it with ctx.env.get.",
+            )
+        return secret.prefix + value
 
 
 def _forms(value: str) -> Iterable[str]:
