@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.project import source
 from tests.support.tasks import notes, output, stored, tracking
-from weft_engine import Engine, MemoryStore, UsageError
+from weft_engine import Ctx, Engine, MemoryStore, Tasks, UsageError, workflow
+from weft_engine.testing import run_workflow
 
 SEEN = """
     from pydantic import field_validator
@@ -174,3 +175,15 @@ async def test_a_task_that_a_new_contract_does_not_fit_is_named_and_can_be_mende
     assert '("a") no longer fits the contract. extensions.owner' in failed.error.message
     mend = "await ctx.tasks.upsert('a', extensions=Seen(sha='s', owner='me'))\n"
     assert await output(engine, mend + look, "extensions=Seen", before=newer) == "me"
+
+
+async def test_tasks_keep_the_harnesss_time():
+    @workflow(id="board", tasks=Tasks())
+    async def main(ctx: Ctx) -> int:
+        task = await ctx.tasks.upsert("a", title="A")
+        await ctx.sleep("2d")
+        await ctx.tasks.note(task.id, "Later")
+        (seen,) = (await ctx.tasks.observe()).tasks
+        return (seen.updated_at - seen.created_at).days
+
+    assert (await run_workflow(main)).output == 2

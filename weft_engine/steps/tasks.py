@@ -34,7 +34,7 @@ class Desk:
     """The tracker, as one execution has it."""
 
     def __init__(self, store: Store, journal: Journal) -> None:
-        self.tracker = Tracker(store, journal.secrets)
+        self.tracker = Tracker(store, journal.secrets, journal.clock.now)
         self._state = journal.state
 
     @cached_property

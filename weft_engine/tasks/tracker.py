@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -28,9 +29,10 @@ def storable(operations: Sequence[Operation], secrets: Scrubber) -> list[Operati
 class Tracker:
     """Each call blocks, and is one transaction. A refused operation raises `StepError`."""
 
-    def __init__(self, store: Store, secrets: Scrubber | None = None) -> None:
+    def __init__(self, store: Store, secrets: Scrubber | None = None, now: Callable[[], float] = time.time) -> None:
         self._store = store
         self._secrets = secrets or Scrubber()
+        self._now = now
 
     def workflows(self) -> dict[str, int]:
         """How many tasks each workflow id has."""
@@ -77,5 +79,5 @@ class Tracker:
             yield connection
 
     def _perform(self, rows: Tables, operations: Sequence[Operation], by: str) -> list[TaskChange]:
-        now = datetime.now(UTC)
+        now = datetime.fromtimestamp(self._now(), UTC)
         return [rules.perform(rows, operation, by, now) for operation in storable(operations, self._secrets)]
