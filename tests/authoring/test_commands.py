@@ -1,12 +1,13 @@
+import asyncio
 import sys
 import threading
 import tracemalloc
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.support.project import source
 from tests.support.waits import alive, eventually
+from tests.support.web import serving
 
 
 async def test_a_command_gives_its_exit_code_and_streams(project, engine):
@@ -81,21 +82,11 @@ def test_a_command_sees_the_users_environment_and_not_wefts(project, seed):
 
 @pytest.fixture
 def site():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            port, seen = self.server.server_port, self.headers.get("X-Token", "none")
-            self.send_response({"/away": 302, "/gone": 404}.get(self.path, 200))
-            self.send_header("Location", f"http://localhost:{port}/")
-            self.end_headers()
-            self.wfile.write(f'["{seen}"]'.encode())
+    def respond(request):
+        return {"/away": 302, "/gone": 404}.get(request.path, 200), f'["{request.headers.get("X-Token", "none")}"]'
 
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(respond) as address:
+        yield address
 
 
 async def test_fetch_keeps_headers_within_their_origin_and_checks_every_hop(project, engine, site):
@@ -107,3 +98,22 @@ async def test_fetch_keeps_headers_within_their_origin_and_checks_every_hop(proj
     project.configure(fetch_allow=["127.0.0.1"])
     refused = await engine.run(source=source(body, "site: str"), input=site)
     assert refused.error.message == "localhost is not in fetch_allow."
+
+
+async def test_a_post_in_flight_at_a_stop_is_asked_about_and_a_get_is_sent_again(engine):
+    seen, release = [], threading.Event()
+
+    def respond(request):
+        seen.append(request.command)
+        release.wait(30)
+        return 200, "ok"
+
+    with serving(respond) as site:
+        code = source("await asyncio.gather(ctx.fetch(site), ctx.fetch(site, method='POST', body='x'))", "site: str")
+        running = asyncio.create_task(engine.run(source=code, input=site))
+        await eventually(lambda: len(seen) == 2)
+        run_id = (await engine.cancel(engine.store.run_ids()[0])).run_id
+        await running
+        release.set()
+        assert [request.kind for request in (await engine.resume(run_id)).pending] == ["uncertain"]
+    assert sorted(seen) == ["GET", "GET", "POST"]

@@ -1,13 +1,12 @@
 import base64
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.support.anthropic_api import output, tool
 from tests.support.project import source
+from tests.support.web import serving
 from weft_engine import MockProvider, UsageError
 from weft_engine.providers.claude.sandbox import obstacle
 
@@ -31,22 +30,12 @@ def leaks(project, run, *replies):
 def echo():
     """Answers with the headers that it got, and fails on purpose."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response({"/away": 302, "/": 200}.get(self.path, 500))
-            self.send_header("Location", f"http://localhost:{self.server.server_port}/")
-            self.end_headers()
-            self.wfile.write(
-                json.dumps([self.headers.get("Accept"), self.headers.get("Accept") == f"Bearer {VALUE}"]).encode()
-            )
+    def respond(request):
+        got = request.headers.get("Accept")
+        return {"/away": 302, "/": 200}.get(request.path, 500), json.dumps([got, got == f"Bearer {VALUE}"])
 
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(respond) as address:
+        yield address
 
 
 def test_an_echoed_secret_is_in_no_journal_blob_report_log_or_reply(project, echo):

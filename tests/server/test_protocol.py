@@ -8,6 +8,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.support.chat import SERVER, Refused
 from tests.support.project import line_of, source
+from tests.support.waits import until
 
 TOOLS = ["run", "wait", "answer", "resume", "cancel", "list", "report", "types"]
 
@@ -122,6 +123,7 @@ def test_a_request_shows_while_other_lanes_run_and_holds_no_slot(project, chat):
     body = "await asyncio.gather(ctx.gate('Go'), ctx.bash('touch began; until test -e go; do sleep 0.01; done'))"
     shown = chat.run(source(body))
     assert (shown["status"], len(shown["pending"])) == ("running", 1)
+    until(lambda: project.read("began") is not None)
     assert chat.on(shown, "wait", wait="300ms")["progress"]["running"] == 1
     project.write({"go": ""})
     assert chat.on(shown, "wait")["status"] == "waiting"

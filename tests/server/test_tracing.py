@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.project import source
 from tests.support.waits import until
+from tests.support.web import serving
 
 CHILD = "@workflow\nasync def kid(ctx: Ctx):\n    await ctx.now()"
 BODY = """
@@ -22,27 +21,18 @@ BODY = """
 def test_a_run_and_each_of_its_steps_has_a_span_in_one_trace(project):
     spans = []
 
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            spans.extend(
-                span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans
-            )
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *args):
-            pass
+    def collect(request):
+        resources = ExportTraceServiceRequest.FromString(request.body).resource_spans
+        spans.extend(span for resource in resources for scope in resource.scope_spans for span in scope.spans)
+        return 200, ""
 
     project.configure(limits={"linger": "0s"})
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.serve_forever, args=(0.02,), daemon=True).start()
-        chat = project.connect(env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"})
+    with serving(collect) as collector:
+        chat = project.connect(env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector})
         waiting = chat.run(source(BODY, before=CHILD))
         until(lambda: not project.has_runner(waiting))
         chat.answer(waiting, {"approved": True})
         until(lambda: not project.has_runner(waiting))
-        collector.shutdown()
 
     assert [span.name for span in spans] == [
         "invoke_agent find",

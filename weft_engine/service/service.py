@@ -44,6 +44,7 @@ class Service:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._readers: OrderedDict[str, Reader] = OrderedDict()
+        self._paged: tuple[object, str] = (None, "")
 
     @cached_property
     def places(self) -> Places:
@@ -123,12 +124,15 @@ class Service:
     def report(
         self, caller: Caller, run_id: str, section: str = "report", step: str | None = None, offset: int = 0
     ) -> JsonObject:
-        root_id, _, child = run_id.strip().partition(".")
-        reader = self._reader(self._open(root_id).id)
-        status = observe(reader)
-        restore_projections(reader, status)
-        text = render_section(View(reader, status, child), section, step, diff_in)
-        page = fitting(text[require_count("offset", offset, 0) :], caller.room - 100)
+        # Later pages come from the text that the first did: it is made once, and holds still while the run moves.
+        if not require_count("offset", offset, 0) or self._paged[0] != (run_id, section, step):
+            root_id, _, child = run_id.strip().partition(".")
+            reader = self._reader(self._open(root_id).id)
+            status = observe(reader)
+            restore_projections(reader, status)
+            self._paged = (run_id, section, step), render_section(View(reader, status, child), section, step, diff_in)
+        text = self._paged[1]
+        page = fitting(text[offset : offset + caller.room], caller.room - 100)
         end = offset + len(page)
         return {"text": page, "next_offset": end if end < len(text) else None}
 
