@@ -2,7 +2,7 @@ import os
 
 from tests.workspace.repos import Link, Repo, files, lines
 from weft_engine.values import limits
-from weft_engine.workspace.snapshots import changed_paths, scan, snapshot
+from weft_engine.workspace.snapshots import scan, snapshot
 
 
 def names(repo):
@@ -14,7 +14,7 @@ def test_a_snapshot_has_dirty_and_untracked_files_and_leaves_the_index_alone(rep
     before = repo.tree()
     repo.put({"a.txt": b"dirty", "new.txt": b"new", "x.log": b"ignored", "src/b.txt": None})
     index = (repo.root / ".git/index").read_bytes()
-    assert changed_paths(repo.store, before, repo.tree()) == ["a.txt", "new.txt", "src/b.txt"]
+    assert [change.path for change in repo.store.changes(before, repo.tree())] == ["a.txt", "new.txt", "src/b.txt"]
     assert names(repo) == {".gitignore", "a.txt", "forced.log", "new.txt"}
     assert (repo.root / ".git/index").read_bytes() == index
 

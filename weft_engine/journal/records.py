@@ -30,7 +30,6 @@ class Request:
     question: str
     answer_by: str
     shown: Json
-    opened_at: float
     deadline: float | None
     confirm: str | None
     escalated: bool = False

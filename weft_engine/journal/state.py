@@ -228,7 +228,6 @@ class RunState:
             event["question"],
             event["answer_by"],
             event["content"],
-            event["at"],
             event.get("deadline"),
             event.get("confirm"),
         )

@@ -26,7 +26,7 @@ def final_report(
     for heading, body in sections.items():
         parts += [f"## {_plain(heading)}", (_plain(body) if isinstance(body, str) else _bullets(body)) or "None."]
     spent = ctx.budget.spent
-    return "\n\n".join([*parts, f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.2f}."]) + "\n"
+    return "\n\n".join([*parts, f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.4f}."]) + "\n"
 
 
 def _bullets(items: Iterable[object]) -> str:

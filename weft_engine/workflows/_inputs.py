@@ -1,10 +1,13 @@
-"""The types of input that the built-in workflows share."""
+"""Limits on the input of the built-in workflows. The types stand in each signature, where `weft.list` reads them."""
 
-from typing import Annotated
+from pydantic import AfterValidator, Field
 
-from pydantic import Field
 
-Count = Annotated[int, Field(ge=1, le=10)]
+def _not_blank(command: str | list[str]) -> str | list[str]:
+    if not "".join(command).strip():
+        raise ValueError("give a shell line or an argv")
+    return command
 
-# A shell line, or an argv.
-TestCommand = Annotated[str, Field(pattern=r"\S")] | Annotated[list[str], Field(min_length=1)]
+
+ONE_TO_TEN = Field(ge=1, le=10)
+SHELL_LINE_OR_ARGV = AfterValidator(_not_blank)

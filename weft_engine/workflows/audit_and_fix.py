@@ -1,9 +1,11 @@
+from typing import Annotated
+
 from pydantic import BaseModel
 
 from weft_engine import AgentResult, Ctx, Write, workflow
 from weft_engine.patterns import HOW_TO_WORK, integration_ledger
 
-from ._inputs import Count, TestCommand
+from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
 from .review import Confirmed, Review, review
 
 
@@ -17,7 +19,11 @@ class Outcome(BaseModel):
 
 @workflow
 async def audit_and_fix(
-    ctx: Ctx, test: TestCommand, paths: list[str] | None = None, base: str | None = None, refuters: Count = 3
+    ctx: Ctx,
+    test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
+    paths: list[str] | None = None,
+    base: str | None = None,
+    refuters: Annotated[int, ONE_TO_TEN] = 3,
 ) -> Outcome:
     """Find bugs in the changed files, or in those that match the globs in `paths`, and have a panel try to refute
     each. Once you approve, fix them file by file, and land the fixes with which the `test` command passes.

@@ -1,9 +1,11 @@
+from typing import Annotated
+
 from pydantic import BaseModel
 
 from weft_engine import AgentResult, Ctx, Write, workflow
 from weft_engine.patterns import HOW_TO_WORK, judge_panel, run_tests, spelled
 
-from ._inputs import Count, TestCommand
+from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
 
 # Attempts that all take the obvious road are one attempt at several times the price.
 APPROACHES = (
@@ -28,7 +30,11 @@ class Outcome(BaseModel):
 
 @workflow
 async def best_of(
-    ctx: Ctx, task: str, test: TestCommand, attempts: Count = 3, write: list[str] | None = None
+    ctx: Ctx,
+    task: str,
+    test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
+    attempts: Annotated[int, ONE_TO_TEN] = 3,
+    write: list[str] | None = None,
 ) -> Outcome:
     """Have several agents each do `task`, run the `test` command on each attempt, let a judge read the diffs of
     those that pass, and land the winner. `write` lists the globs that they may change.

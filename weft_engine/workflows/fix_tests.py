@@ -1,11 +1,11 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
 from weft_engine import Ctx, workflow
 from weft_engine.patterns import repair_until_green, run_tests
 
-from ._inputs import Count, TestCommand
+from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
 
 
 class Outcome(BaseModel):
@@ -16,7 +16,12 @@ class Outcome(BaseModel):
 
 
 @workflow
-async def fix_tests(ctx: Ctx, test: TestCommand, write: list[str] | None = None, rounds: Count = 3) -> Outcome:
+async def fix_tests(
+    ctx: Ctx,
+    test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
+    write: list[str] | None = None,
+    rounds: Annotated[int, ONE_TO_TEN] = 3,
+) -> Outcome:
     """Have an agent make the `test` command pass, in at most `rounds` tries and away from your files, then show
     you the diff before it lands. `write` lists the globs that it may change.
     """

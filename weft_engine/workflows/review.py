@@ -1,5 +1,6 @@
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
+from typing import Annotated
 
 from pydantic import BaseModel
 
@@ -7,7 +8,7 @@ from weft_engine import Ctx, StepError, workflow
 from weft_engine.patterns import adversarial_verify
 
 from ._findings import DOUBTS, PROOF, SEVERITIES, WHAT_COUNTS, Finding, as_claim
-from ._inputs import Count
+from ._inputs import ONE_TO_TEN
 
 # Nobody writes these by hand, and reading them costs more than all the rest.
 GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
@@ -40,7 +41,11 @@ class Skipped(BaseModel):
 
 @workflow
 async def review(
-    ctx: Ctx, base: str | None = None, focus: str | None = None, paths: list[str] | None = None, refuters: Count = 1
+    ctx: Ctx,
+    base: str | None = None,
+    focus: str | None = None,
+    paths: list[str] | None = None,
+    refuters: Annotated[int, ONE_TO_TEN] = 1,
 ) -> Review:
     """Find bugs in the files changed since `base` (the default branch), uncommitted work included, or in all that
     match the globs in `paths`. Keep those that other agents cannot refute. `focus` says what to look at most.

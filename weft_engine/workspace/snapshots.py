@@ -41,10 +41,6 @@ def snapshot(store: Store, run: str) -> Snapshot:
     return live
 
 
-def changed_paths(store: Store, old: str, new: str) -> list[str]:
-    return [change.path for change in store.changes(old, new)]
-
-
 @dataclass(frozen=True)
 class _Comparison:
     """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
