@@ -6,9 +6,9 @@ import sys
 
 
 def weft() -> None:
-    from weft_mcp.cli.app import app
+    from weft_mcp.cli.app import main
 
-    app()
+    main()
 
 
 def weft_mcp() -> None:

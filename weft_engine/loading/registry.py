@@ -68,6 +68,9 @@ class Registry:
     def listings(self) -> list[Listing]:
         return [self._describe(name, path) for name, path in self.paths().items()]
 
+    def listing(self, path: Path) -> Listing:
+        return self._describe(printable(path.stem), path)
+
     def _by_path(self, reference: str) -> Path:
         root = self._places.root
         for start in (root, Path.cwd(), self._places.workflows):

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn
+from weft_engine.providers.transcript import record
 from weft_engine.providers.trees import inside
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, plain
 
-_OPTIONS = ("value", "usd", "tokens", "delay", "files")
+_OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
 
 
 class MockProvider(Provider):
@@ -32,8 +33,8 @@ class MockProvider(Provider):
     def on(self, key: str, value: Callable[[AgentRequest], Any] | object, **options: object) -> Self:
         """Answer the steps whose key matches the glob `key`. The first fixture that matches is used.
 
-        A callable gets the request, once for each attempt. `options` are `usd`, `tokens`, `delay` and,
-        for a write step, `files`: text by path, where None deletes.
+        A callable gets the request, once for each attempt. `options` are `usd`, `tokens`, `delay`,
+        `says` (a line for the transcript) and, for a write step, `files`: text by path, where None deletes.
         """
         _check(options)
         self._fixtures.append((key, {"value": value, **options}))
@@ -117,6 +118,8 @@ class _Session:
     async def turn(self, message: str) -> Turn:
         script = self._script
         _write(self._request.cwd, script.get("files", {}))
+        if "says" in script:
+            record(self._observer, "assistant", script["says"])
         if "delay" in script:
             await asyncio.sleep(seconds(script["delay"]))
         if "tokens" in script or "usd" in script:

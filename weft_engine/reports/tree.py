@@ -58,17 +58,20 @@ def render_step(view: View, name: str) -> str:
     """The step in use that has this name or key; failing that, the last that had it."""
     record = max(view.named(name), key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
     load = view.reader.load
+    content = load(record.content)
+    effort = content.get("effort") if record.kind == "agent" else None
     facts = [
         record.kind,
         record.where,
         record.memo.get("provider"),
-        cost(record.usage) if record.usage.tokens else None,
+        *(model for model in record.usage_by_model if model != record.memo.get("provider")),
+        effort and f"{effort} effort",
+        cost(record.usage) if record.usage.tokens or record.usage.usd else None,
     ]
     parts = [
         f"# {inline(view.state.name_of(record))}: {step_status(record, view.status)}",
         inline(", ".join(filter(None, facts))) + (". **Its output was scripted.**" * bool(record.memo.get("scripted"))),
     ]
-    content = load(record.content)
     if isinstance(content, dict) and "prompt" in content:
         parts += ["## Prompt", block(content["prompt"])]
     elif content:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from weft_engine.reports.status import Progress
+from weft_engine.reports.status import Progress, RunResult
 
 
 @dataclass(frozen=True)
@@ -19,3 +19,5 @@ class Caller:
     room: int
     shown: set[tuple[str, str]] = field(default_factory=set)
     on_progress: Callable[[Progress], Awaitable[None]] | None = None
+    # Words a reply's `next` for a caller that has no MCP tools.
+    advise: Callable[[RunResult], str] | None = None

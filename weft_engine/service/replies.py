@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 
 from weft_engine.reports.status import Pending, RunResult, spent_json
@@ -18,7 +19,9 @@ def size(value: Json) -> int:
     return len(json.dumps(value))
 
 
-def reply_for(result: RunResult, room: int, remark: str | None = None) -> JsonObject:
+def reply_for(
+    result: RunResult, room: int, remark: str | None = None, advise: Callable[[RunResult], str] | None = None
+) -> JsonObject:
     reply: JsonObject = {
         "run_id": result.run_id,
         "workflow": result.workflow,
@@ -35,7 +38,7 @@ def reply_for(result: RunResult, room: int, remark: str | None = None) -> JsonOb
         reply["wakes_at"] = result.wakes_at
     if result.scripted:
         reply["scripted"] = True
-    reply["next"] = " ".join(filter(None, [remark, _next(result)]))
+    reply["next"] = " ".join(filter(None, [remark, (advise or _next)(result)]))
     return reply if size(reply) <= room else _cut(reply, room)
 
 

@@ -184,7 +184,7 @@ class Service:
         reader = self._reader(run.id)
         status = await wait_for_news(reader, run, caller, patience)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
-        return reply_for(result_of(reader, status), caller.room, remark)
+        return reply_for(result_of(reader, status), caller.room, remark, caller.advise)
 
 
 def _patience(caller: Caller, wait: str | None) -> float:

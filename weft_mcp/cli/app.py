@@ -1,31 +1,70 @@
-"""The `weft` command."""
+"""The `weft` command. Each command's module is imported only when it is called."""
 
 from __future__ import annotations
 
-import asyncio
-import json
+import io
+import os
 import sys
-from collections.abc import Coroutine
-from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Literal, NoReturn
 
-from cyclopts import App
+from cyclopts import App, CycloptsError, Group
 
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.errors import WeftError
+from weft_mcp.cli.advice import as_commands
 
-_EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
 _BAD_CALL = 2
+# As a shell reports SIGINT and SIGPIPE.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_DRIVE, _READ = Group("Run", sort_key=0), Group("Read", sort_key=1)
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("weft-mcp")
+
+
+def _examples(*lines: str) -> str:
+    return "  \n".join(["**Examples**", *(f"`weft {line}`" for line in lines)])
+
 
 app = App(
     name="weft",
     help="Durable multi-agent coding workflows. `weft-mcp` with no arguments serves MCP on stdio.",
-    version=lambda: version("weft-mcp"),
+    help_epilogue="Exit codes: 0 done, 1 run failed, 2 bad call, 3 waiting.",
+    version=_version,
 )
 
 
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(print_error=False, exit_on_error=False)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        sys.exit(_PIPE_CLOSED)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except CycloptsError as error:
+        _refuse(f"{error}\nSee `{' '.join(['weft', *(error.command_chain or ())])} --help`.")
+    except (WeftError, OSError) as error:
+        _refuse(as_commands(str(error)))
+    sys.exit(0)
+
+
+def _refuse(message: str) -> NoReturn:
+    from weft_engine.reports.text import visible
+
+    print(f"weft: {visible(message)}", file=sys.stderr)
+    sys.exit(_BAD_CALL)
+
+
 @app.command
-def demo(*, keep: bool = False) -> None:
+def demo(*, keep: bool = False) -> int:
     """Watch a run in a scratch repository, with scripted agents. It needs no key.
 
     Parameters
@@ -33,52 +72,57 @@ def demo(*, keep: bool = False) -> None:
     keep
         Leave the scratch repository in place.
     """
+    import asyncio
+
     from weft_mcp.cli.demo import run_demo
-
-    _finish(run_demo(keep=keep))
-
-
-@app.command
-def answer(run: str, request: str, answer: str | None = None, /, *, confirm: str | None = None) -> None:
-    """Answer a run's request as a person, and wait until the run ends or waits again.
-
-    Parameters
-    ----------
-    run
-        The run's id.
-    request
-        The request's id, such as h1.
-    answer
-        A JSON object, such as '{"approved": true}'. Left out, it is asked for.
-    confirm
-        The token that an irreversible approval shows.
-    """
-    _finish(_answer(run, request, answer, confirm))
-
-
-async def _answer(run_id: str, request_id: str, given: str | None, confirm: str | None) -> JsonObject:
-    from weft_engine.reports.text import json_text
-    from weft_mcp.cli.asking import ask
-    from weft_mcp.cli.calling import connect
-
-    service, caller = connect()
-    pending = (await service.wait(caller, run_id, "0s"))["pending"]
-    if given is None and (request := next((item for item in pending if item["id"] == request_id), None)):
-        if not sys.stdin.isatty():
-            raise UsageError("There is no terminal to ask on.", "Give the answer as JSON, after the request's id.")
-        typed, confirm = ask(request)
-        given = json.dumps(typed)
-    reply = await service.answer(caller, run_id, given or "{}", request_id=request_id, confirm=confirm)
-    print(json_text(reply))
-    return reply
-
-
-def _finish(work: Coroutine[Any, Any, JsonObject]) -> NoReturn:
-    from weft_engine.reports.text import visible
+    from weft_mcp.cli.outcome import exit_code
 
     try:
-        reply = asyncio.run(work)
-    except WeftError as error:
-        print(f"weft: {visible(str(error))}", file=sys.stderr)
-        sys.exit(_BAD_CALL)
-    sys.exit(_EXIT_CODES.get(reply["status"], 1))
+        return exit_code(asyncio.run(run_demo(keep=keep)))
+    except* EOFError:
+        raise WeftError("No answer was sent: the input ended.") from None
+
+
+@app.command(help_epilogue=_examples("completion bash >> ~/.bashrc", "completion zsh > ~/.zfunc/_weft"))
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a shell's completion script."""
+    print(app.generate_completion(shell=shell))
+
+
+def _add(target: str, group: Group, summary: str, *examples: str, **options: object) -> None:
+    path, name = f"weft_mcp.cli.{target}", target.partition(":")[2]
+    app.command(path, name, alias=None, help=summary, group=group, help_epilogue=_examples(*examples), **options)
+
+
+_add(
+    "running:run",
+    _DRIVE,
+    "Start a workflow, and stay until it ends or waits.",
+    "run review --base main --watch",
+    """run review --input '{"base": "main"}' --budget '$5' --json""",
+    "run review --help",
+    help_flags=[],
+    usage="weft run [WORKFLOW] [--FIELD VALUE]... [OPTIONS]",
+)
+_add(
+    "running:resume",
+    _DRIVE,
+    "Continue a run with today's code. Finished steps are kept.",
+    "resume last --watch",
+    "resume last --rerun 'review:*' --fork",
+)
+_add("running:replay", _DRIVE, "Show what a resume would run again, and why.", "replay last --dry")
+_add(
+    "answering:answer",
+    _DRIVE,
+    "Answer a run's request, as a person.",
+    "answer last",
+    """answer last h1 '{"approved": true}'""",
+)
+_add("answering:signal", _DRIVE, "Send a run a signal.", """signal last deployed '{"version": "1.2"}'""")
+_add("running:cancel", _DRIVE, "Stop a run. It stays resumable.", "cancel last")
+_add("reading:ls", _READ, "List runs, newest first, and workflows.", "ls --status open", "ls --workflow review --json")
+_add("reading:status", _READ, "Show a run's tree, live at a terminal.", "status", "status last --no-watch")
+_add("reading:report", _READ, "Print a run's report, tree, output or patches.", "report", "report last --section patch")
+_add("reading:explain", _READ, "Show a step's prompt, route, attempts, output and cost.", "explain last review:app.py")
+_add("reading:diff", _READ, "Compare two runs, step by step.", "diff r-1k4f last")

@@ -2,27 +2,80 @@
 
 from __future__ import annotations
 
-import json
+import asyncio
+import sys
 
-from weft_engine.reports.text import json_text, visible
+from rich.console import Console
+
+from weft_engine.service.caller import Caller
+from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.wire import JsonObject
+from weft_mcp.cli.advice import as_commands
+from weft_mcp.cli.forms import Form
+from weft_mcp.cli.terminal import diff_text, one_line, say
 
 
-def show(request: JsonObject) -> None:
-    texts = [item["content"] for item in (request.get("subject"), *request.get("attachments", ())) if item]
-    texts += [patch["diff"] for patch in request.get("patches", ())]
-    print(visible("\n".join(filter(None, [request["question"], request.get("detail"), *texts]))))
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
-def ask(request: JsonObject) -> tuple[Json, str | None]:
+def show(console: Console, request: JsonObject) -> None:
+    say(console, request["question"], "bold")
+    if request.get("detail"):
+        say(console, request["detail"])
+    for item in filter(None, (request.get("subject"), *request.get("attachments", ()))):
+        if title := item.get("path") or item.get("label"):
+            say(console, one_line(title), "underline")
+        is_diff = (item.get("media_type") or "").endswith(("diff", "patch"))
+        say(console, diff_text(item["content"]) if is_diff else item["content"])
+    for patch in request.get("patches", ()):
+        say(console, diff_text(patch["diff"]))
+        if patch.get("out_of_scope"):
+            say(console, f"Outside its write scope: {one_line(', '.join(patch['out_of_scope']))}", "yellow")
+
+
+def heading(request: JsonObject) -> str:
+    facts = [request["kind"], request.get("risk") and f"{request['risk']} risk"]
+    facts.append(request.get("deadline") and f"until {request['deadline']}")
+    return f"{request['id']} ({', '.join(filter(None, facts))})"
+
+
+def ask(console: Console, request: JsonObject) -> tuple[JsonObject, str | None]:
     """The answer, and the confirmation token if one was typed."""
-    show(request)
-    try:
-        if request["kind"] not in ("gate", "approve"):
-            return json.loads(input(f"{json_text(request['schema'])}\nAnswer, as JSON: ")), None
-        approved = input("Approve? [y/N] ").strip().lower() in ("y", "yes")
-        token = request.get("confirm") if approved else None
-        return {"approved": approved}, token and input(f"It cannot be undone. Type {token} to confirm: ").strip()
-    except (EOFError, ValueError) as error:
-        raise UsageError(f"No answer was sent: {error or 'the input ended'}.") from None
+    show(console, request)
+    return _fill(Form(console), request)
+
+
+def answer_in_place(console: Console, service: Service, caller: Caller, run_id: str, request: JsonObject) -> None:
+    """Ask until an answer is taken. Raises if the request closes meanwhile, and EOFError if the input ends."""
+    say(console, f"\n{heading(request)}", "yellow")
+    show(console, request)
+    while True:
+        answer, confirm = _fill(Form(console), request)
+        try:
+            asyncio.run(service.answer(caller, run_id, answer, request_id=request["id"], confirm=confirm, wait="0s"))
+        except UsageError as error:
+            if all(item["id"] != request["id"] for item in asyncio.run(service.wait(caller, run_id, "0s"))["pending"]):
+                raise
+            say(console, as_commands(str(error), run_id), "red")
+        else:
+            return
+
+
+def _fill(form: Form, request: JsonObject) -> tuple[JsonObject, str | None]:
+    answer: JsonObject
+    if request["kind"] in ("gate", "approve"):
+        answer = {"approved": form.agrees("Approve?")}
+        if not answer["approved"] and (note := form.line("Why not? (optional)")):
+            answer["note"] = note
+    elif request["kind"] == "budget":
+        total = form.line("A new total, such as $50, or stop:", required=True)
+        answer = {"stop": True} if total == "stop" else {"budget": total}
+    else:
+        answer = form.fill(request["schema"])
+    token = request.get("confirm") if answer.get("approved") is not False else None
+    while token and form.line(f"It cannot be undone. Type {token} to confirm:") != token:
+        if not form.agrees("That is not the token. Still approve?"):
+            return {"approved": False}, None
+    return answer, token

@@ -96,9 +96,9 @@ async def _converse(client: Client, console: Console) -> JsonObject:
         request = reply["pending"][0]
         console.print(f"\nGate {request['id']} ({request['risk']} risk)", style="bold")
         if sys.stdin.isatty():
-            answer, _ = ask(request)
+            answer, _ = ask(console, request)
         else:
-            show(request)
+            show(console, request)
             console.print("There is no terminal, so the demo approves.")
             answer = {"approved": True}
         reply = await call("weft.answer", run_id=reply["run_id"], request_id=request["id"], answer=answer)

@@ -1,0 +1,94 @@
+"""Two runs side by side, step by step."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from difflib import unified_diff
+
+from weft_engine.journal.records import Record
+from weft_engine.reports.report import output_of
+from weft_engine.reports.status import spent_json, step_status
+from weft_engine.reports.text import counted, dollars, visible
+from weft_engine.reports.view import View
+from weft_engine.values.wire import Json, JsonObject
+
+
+def compare(before: View, after: View) -> JsonObject:
+    """Each change has, for every field that differs, its `before` and `after`."""
+    old, new = _by_key(before), _by_key(after)
+    changes = {name: _changes(_facts(before, old[name]), _facts(after, new[name])) for name in old if name in new}
+    return {
+        "before": _summary(before),
+        "after": _summary(after),
+        "same": [name for name, fields in changes.items() if not fields],
+        "removed": [name for name in old if name not in new],
+        "added": [name for name in new if name not in old],
+        "changed": [{"step": name, "fields": fields} for name, fields in changes.items() if fields],
+        "run": _changes(_ends(before), _ends(after)),
+    }
+
+
+def render_comparison(comparison: JsonObject) -> str:
+    """In the manner of a unified diff."""
+    lines = [
+        f"{sign} {run['run_id']}  {run['workflow']}, {run['status']}, {dollars(run['spent']['usd'])}"
+        for sign, run in (("---", comparison["before"]), ("+++", comparison["after"]))
+    ]
+    lines += [f"-step {name}" for name in comparison["removed"]] + [f"+step {name}" for name in comparison["added"]]
+    for change in [*comparison["changed"], {"step": "the run", "fields": comparison["run"]}]:
+        for field, values in change["fields"].items():
+            lines += [f"@@ {change['step']}: {field}", *_diff(values["before"], values["after"])]
+    counts = ", ".join(f"{len(comparison[name]):,} {name}" for name in ("changed", "added", "removed"))
+    return visible("\n".join([*lines, f"{counted(len(comparison['same']), 'step')} the same, {counts}"]))
+
+
+def _by_key(view: View) -> dict[str, Record]:
+    """A step with no key is matched by its label and its turn, since positions differ between runs."""
+    found, scopes, turns = {}, {view.child: ""}, Counter[str]()
+    for record in view.steps:
+        name = scopes.get(record.scope, "") + (record.key or record.label or record.kind)
+        turns[name] += 1
+        name += f" ({turns[name]})" if turns[name] > 1 else ""
+        found[name], scopes[f"c{record.id}"] = record, f"{name}/"
+    return found
+
+
+def _facts(view: View, record: Record) -> JsonObject:
+    content = view.reader.load(record.content)
+    request = dict(content) if isinstance(content, dict) else {"content": content}
+    return {
+        "status": view.child_status(f"c{record.id}") if record.kind == "workflow" else step_status(record, view.status),
+        "prompt": request.pop("prompt", None),
+        "request": request,
+        "provider": record.memo.get("provider"),
+        "result": view.reader.load(record.value),
+        "patch": (record.memo.get("patch") or {}).get("ref"),
+        "error": record.error and record.error["message"],
+    }
+
+
+def _ends(view: View) -> JsonObject:
+    given = view.children[view.child].content if view.child else view.state.created.get("content")
+    return {"input": view.reader.load(given), "output": output_of(view) if _status(view) == "complete" else None}
+
+
+def _status(view: View) -> str:
+    return view.child_status(view.child) if view.child else view.status
+
+
+def _summary(view: View) -> JsonObject:
+    names = {"run_id": view.run_id, "workflow": view.state.workflow}
+    return names | {"status": _status(view), "spent": spent_json(view.spent)}
+
+
+def _changes(old: JsonObject, new: JsonObject) -> JsonObject:
+    return {name: {"before": old[name], "after": new[name]} for name in old if old[name] != new[name]}
+
+
+def _diff(old: Json, new: Json) -> Iterator[str]:
+    texts = isinstance(old, str) and isinstance(new, str)
+    sides = [(value if texts else json.dumps(value, indent=2, ensure_ascii=False)).split("\n") for value in (old, new)]
+    for line in list(unified_diff(sides[0], sides[1], lineterm="", n=2))[3:]:
+        yield " …" if line.startswith("@@") else line

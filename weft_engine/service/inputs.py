@@ -1,0 +1,139 @@
+"""A workflow's input from typed words. Types are read off the source, so none of its code runs."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.loading.registry import Listing, Registry
+from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.wire import Json, JsonObject
+
+_TEXTS = {"str", "Path", "PurePath", "date", "datetime", "UUID"}
+_LISTS = {"list", "List", "Sequence", "set", "frozenset", "tuple"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """`types` are the alternatives of its annotation; for a list (`many`), those of an item."""
+
+    name: str
+    types: frozenset[str]
+    many: bool
+
+    @property
+    def is_switch(self) -> bool:
+        return self.types == {"bool"} and not self.many
+
+    def read(self, word: str) -> Json:
+        return word if self.types & _TEXTS else json_or_text(word)
+
+
+def json_or_text(word: str) -> Json:
+    """What is not JSON stays text, for the schema to accept or to refuse by the field's name."""
+    try:
+        return json.loads(word, parse_constant=str)
+    except (ValueError, RecursionError):
+        return word
+
+
+def find_workflow(places: Places, reference: str | None) -> tuple[Path, Listing]:
+    reference = reference or load_config(places).default_workflow
+    registry = Registry(places)
+    if not reference:
+        raise UsageError("Name a workflow, or set default_workflow.", f"Known: {', '.join(registry.paths())}.")
+    path = registry.find(reference)
+    return path, registry.listing(path)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def read_flags(listing: Listing, words: Sequence[str]) -> JsonObject:
+    """`--name VALUE` or `--name=VALUE`; `--name` and `--no-name` for a bool; a list's flag once for each item."""
+    if words and listing.error:
+        raise UsageError(listing.error)
+    fields = {flag_of(name): _field(name, text) for name, text in listing.input.items()}
+    negations = {f"--no-{flag[2:]}": field for flag, field in fields.items() if field.is_switch}
+    takes = "; ".join(f"{flag_of(name)} {text}" for name, text in listing.input.items())
+    usage = f"{listing.name} takes: {takes or 'nothing'}."
+    given: JsonObject = {}
+    rest = list(words)
+    while rest:
+        typed, equals, word = rest.pop(0).partition("=")
+        if not typed.startswith("--"):
+            raise UsageError(f'"{typed:.80}" has no flag before it.', usage)
+        flag = typed.replace("_", "-")
+        if flag in negations and flag not in fields and not equals:
+            given[negations[flag].name] = False
+            continue
+        reject_unknown("flag", [flag], fields, usage)
+        field = fields[flag]
+        if not equals:
+            word = _take_value(field, rest)
+        if field.many:
+            whole = json_or_text(word)
+            given.setdefault(field.name, []).extend(whole if isinstance(whole, list) else [field.read(word)])
+        else:
+            given[field.name] = field.read(word)
+    return given
+
+
+def _take_value(field: Field, rest: list[str]) -> str:
+    if field.is_switch:
+        return rest.pop(0) if rest[:1] in (["true"], ["false"]) else "true"
+    if not rest or rest[0].startswith("--"):
+        flag = flag_of(field.name)
+        raise UsageError(f"{flag} needs a value.", f"Write {flag}=VALUE if it starts with two hyphens.")
+    return rest.pop(0)
+
+
+def _field(name: str, declared: str) -> Field:
+    statement = ast.parse(f"_: {declared}").body[0]
+    assert isinstance(statement, ast.AnnAssign)
+    types = list(_alternatives(statement.annotation))
+    many = bool(types) and all(_name(node) in _LISTS for node in types)
+    if many:
+        types = [item for node in types for argument in _arguments(node) for item in _alternatives(argument)]
+    return Field(name, frozenset(map(_name, types)), many)
+
+
+def _alternatives(node: ast.expr) -> Iterator[ast.expr]:
+    """The members of a union, without None and without their wrappers."""
+    inner: list[ast.expr] = []
+    if isinstance(node, ast.BinOp):
+        inner = [node.left, node.right]
+    elif isinstance(node, ast.Constant):
+        inner = _quoted(node.value) if isinstance(node.value, str) else []
+    elif _name(node) in ("Optional", "Union", "Annotated"):
+        inner = _arguments(node)[: 1 if _name(node) == "Annotated" else None]
+    elif _name(node) == "Literal":
+        values = (item.value for item in _arguments(node) if isinstance(item, ast.Constant))
+        inner = [ast.Name(type(value).__name__) for value in values if value is not None]
+    else:
+        yield node
+    for member in inner:
+        yield from _alternatives(member)
+
+
+def _quoted(annotation: str) -> list[ast.expr]:
+    try:
+        return [ast.parse(annotation, mode="eval").body]
+    except SyntaxError:  # loading the workflow reports it
+        return []
+
+
+def _name(node: ast.expr) -> str:
+    return ast.unparse(node).partition("[")[0].rpartition(".")[2]
+
+
+def _arguments(node: ast.expr) -> list[ast.expr]:
+    if not isinstance(node, ast.Subscript):
+        return []
+    return list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]

@@ -1,0 +1,81 @@
+"""`weft answer` and `weft signal`."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from weft_engine.runtime.inbox import require_answerable
+from weft_engine.service.inputs import json_or_text
+from weft_engine.service.runs import follow
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject
+from weft_mcp.cli.asking import answer_in_place, can_ask
+from weft_mcp.cli.calling import connect_to
+from weft_mcp.cli.following import Attachment
+from weft_mcp.cli.options import AsJson, Detach, Run, Watch
+from weft_mcp.cli.outcome import conclude, detaching
+from weft_mcp.cli.running import parse_json, require_one_manner
+from weft_mcp.cli.terminal import Terminal
+
+
+def answer(
+    run: Run,
+    request: Annotated[str | None, Parameter(help="The request's id, such as h1. Left out, the only open one.")] = None,
+    answer: Annotated[
+        str | None,
+        Parameter(allow_leading_hyphen=True, help="A JSON object; `-` reads stdin. Left out, it is asked for."),
+    ] = None,
+    /,
+    *,
+    confirm: Annotated[str | None, Parameter(help="The token that an irreversible approval shows.")] = None,
+    watch: Watch = False,
+    detach: Detach = False,
+    json: AsJson = False,
+) -> int:
+    require_one_manner(watch, detach)
+    service, caller, run_id = connect_to(run)
+    attachment = Attachment(service, caller, run_id, Terminal(stderr=True))
+    if answer is not None:
+        given = parse_json("The answer", answer)
+        asyncio.run(service.answer(caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
+    else:
+        pending = _open_request(attachment, request)
+        if not can_ask():
+            raise UsageError("There is no terminal to ask on.", "Give the answer as JSON, after the request's id.")
+        try:
+            with detaching(run_id):
+                answer_in_place(attachment.console, service, caller, run_id, pending)
+        except EOFError:
+            raise UsageError("No answer was sent: the input ended.") from None
+    return conclude(attachment, watch=watch, detach=detach, json=json)
+
+
+def signal(
+    run: Run,
+    name: Annotated[str, Parameter(help="The signal's name. One sent early is kept.")],
+    payload: Annotated[str, Parameter(help="A JSON object. Anything else is sent as its `value`.")] = "{}",
+    /,
+    *,
+    watch: Watch = False,
+    detach: Detach = False,
+    json: AsJson = False,
+) -> int:
+    require_one_manner(watch, detach)
+    service, caller, run_id = connect_to(run)
+    given = parse_json("The payload", payload) if payload.lstrip().startswith("{") else {"value": json_or_text(payload)}
+    asyncio.run(service.answer(caller, run_id, given, signal=name, wait="0s"))
+    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+
+
+def _open_request(run: Attachment, request_id: str | None) -> JsonObject:
+    pending: list[JsonObject] = run.now()["pending"]
+    if len(fitting := [request for request in pending if request_id in (None, request["id"])]) == 1:
+        return fitting[0]
+    (reader := follow(run.service.places, run.run_id)).refresh()
+    require_answerable(reader.state, request_id)
+    if not pending:
+        raise UsageError(f"Run {run.run_id} asks nothing just now.")
+    raise UsageError("Several requests are open.", f"Name one: {', '.join(item['id'] for item in pending[:20])}.")

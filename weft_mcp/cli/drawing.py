@@ -1,0 +1,77 @@
+"""A run's board as a tree, one line to a row at any width."""
+
+from __future__ import annotations
+
+import time
+
+from rich.console import Group
+from rich.text import Text
+
+from weft_engine.reports.board import Board, PhaseRow, StepRow
+from weft_engine.reports.text import cost, counted, dollars
+from weft_mcp.cli.terminal import STYLES, one_line
+
+_MARKS = {"done": "✓", "failed": "✗", "waiting": "?", "interrupted": "!", "stopped": "-"}
+_SPINNER = "◐◓◑◒"
+_BAR = 20
+
+
+def draw(board: Board, width: int) -> Group:
+    now = time.time() if board.status in ("running", "waiting") else board.updated_at
+    names = [len(step.name) + 5 for phase in board.phases for step in phase.steps]
+    column = min(max([12, *names, *(len(phase.name or "") for phase in board.phases)]), max(12, width * 3 // 8))
+    scripted = ("  scripted agents", "yellow") if board.scripted else ""
+    lines = [
+        Text.assemble((one_line(board.workflow), "bold"), "  ", (board.run_id, "dim"), scripted),
+        Text.assemble(
+            (board.status, STYLES.get(board.status, "")), f" · {clock(now - board.started_at)} · {cost(board.spent)}"
+        ),
+    ]
+    if board.earlier:
+        lines.append(Text(f"… {counted(board.earlier, 'other phase')}", "dim"))
+    for phase in board.phases:
+        lines.append(_phase(phase, column))
+        lines += [_step(step, step is phase.steps[-1], column, now) for step in phase.steps]
+    for line in lines:
+        line.rstrip()
+        line.truncate(width, overflow="ellipsis")
+    return Group(*lines)
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d{hours % 24:02}h"
+    return f"{hours}h{minute:02}m" if hours else f"{minute}m{second:02}s" if minute else f"{second}s"
+
+
+def _phase(phase: PhaseRow, column: int) -> Text:
+    done, failed, steps = phase.counts["done"], phase.counts["failed"], phase.counts.total()
+    red = failed and max(1, _BAR * failed // steps)
+    green = _BAR * (done + failed) // steps - red
+    return Text.assemble(
+        _cell(Text(one_line(phase.name or "Steps"), "bold"), column),
+        ("━" * green, "green"),
+        ("━" * red, "red"),
+        ("─" * (_BAR - max(0, green) - red), "dim"),
+        f" {done:,}/{steps:,}",
+        (f"  {failed:,} failed" if failed else "", "red"),
+        f"  {dollars(phase.usage.usd)}" if phase.usage.usd else "",
+    )
+
+
+def _step(step: StepRow, last: bool, column: int, now: float) -> Text:
+    mark = _MARKS.get(step.status) or _SPINNER[int(now * 4) % len(_SPINNER)]
+    name = Text.assemble(("└─ " if last else "├─ ", "dim"), (mark, STYLES.get(step.status, "")), " ")
+    return Text.assemble(
+        _cell(name.append(one_line(step.name)), column),
+        (f"{clock((step.ended_at or now) - step.started_at):<7}", "dim"),
+        (f"{dollars(step.usage.usd)}  " if step.usage.usd else "", "dim"),
+        (one_line(step.note), STYLES.get(step.status, "")),
+    )
+
+
+def _cell(text: Text, width: int) -> Text:
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text.append("  ")

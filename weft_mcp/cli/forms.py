@@ -1,0 +1,91 @@
+"""Asking for a value field by field, as its JSON schema describes it. The run judges the result."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from weft_engine.service.inputs import json_or_text
+from weft_engine.values.wire import Json, JsonObject
+from weft_mcp.cli.terminal import one_line, say
+
+_YES_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+
+
+class Form:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._definitions: JsonObject = {}
+
+    def line(self, prompt: str, *, required: bool = False) -> str:
+        while True:
+            self._console.print(Text(one_line(prompt), "bold"), end=" ", soft_wrap=True)
+            if not (typed := sys.stdin.readline()):
+                self._console.print()
+                raise EOFError
+            if typed.strip() or not required:
+                return typed.strip()
+
+    def agrees(self, question: str) -> bool:
+        """It has no default: a stray Enter decides nothing."""
+        while (typed := self.line(f"{question} [y/n]").lower()) not in _YES_NO:
+            pass
+        return _YES_NO[typed]
+
+    def fill(self, schema: JsonObject) -> JsonObject:
+        self._definitions = schema.get("$defs", {})
+        if "properties" in (schema := self._resolved(schema)):
+            return self._object(schema, "")
+        while not isinstance(answer := json_or_text(self.line("Answer, as a JSON object:")), dict):
+            pass
+        return answer
+
+    def _object(self, schema: JsonObject, path: str) -> JsonObject:
+        answer: JsonObject = {}
+        for name, declared in schema["properties"].items():
+            field, required = self._resolved(declared), name in schema.get("required", ())
+            nullable = {"type": "null"} in declared.get("anyOf", ())
+            if field.get("description"):
+                say(self._console, one_line(field["description"]), "dim")
+            if "properties" in field and required and not nullable:
+                answer[name] = self._object(field, f"{path}{name}.")
+            elif typed := self.line(f"{path}{name} {self._hint(field, required)}:", required=required and not nullable):
+                answer[name] = self._read(field, typed)
+            elif required:
+                answer[name] = None
+        return answer
+
+    def _hint(self, field: JsonObject, required: bool) -> str:
+        kind = field.get("type")
+        if "enum" in field:
+            hint = "/".join(map(str, field["enum"]))
+        elif kind == "array":
+            hint = "a, b, c or JSON"
+        elif "properties" in field:
+            hint = f"JSON with {', '.join(field['properties'])}"
+        else:
+            hint = {"boolean": "y/n", "string": "text", "integer": "integer", "number": "number"}.get(str(kind), "JSON")
+        default = field.get("default")
+        return f"[{hint}]" + ("" if required else " (optional)" if default is None else f" ({json.dumps(default)})")
+
+    def _read(self, field: JsonObject, typed: str) -> Json:
+        kind = field.get("type")
+        if kind == "string" or typed in field.get("enum", ()):
+            return typed
+        if kind == "boolean":
+            return _YES_NO.get(typed.lower(), typed)
+        if kind == "array" and not typed.startswith("["):
+            return [self._read(self._resolved(field.get("items", {})), item.strip()) for item in typed.split(",")]
+        return json_or_text(typed)
+
+    def _resolved(self, schema: JsonObject) -> JsonObject:
+        """Without the reference or the `| None` around it."""
+        if not isinstance(schema, dict):
+            return {}
+        if len(members := [member for member in schema.get("anyOf", ()) if member != {"type": "null"}]) == 1:
+            schema = members[0] | schema
+        target: JsonObject = self._definitions.get(schema.get("$ref", "").rpartition("/")[2], {})
+        return target | schema

@@ -1,0 +1,81 @@
+"""How a command that moves a run ends: the output on stdout, the rest on stderr, and an exit code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+from weft_engine.reports.text import counted, dollars, json_text, visible
+from weft_engine.values.wire import JsonObject
+from weft_mcp.cli.advice import as_commands
+from weft_mcp.cli.asking import heading
+from weft_mcp.cli.following import Attachment
+from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
+
+_EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
+_REQUESTS_SHOWN = 10
+
+
+def exit_code(reply: JsonObject) -> int:
+    return _EXIT_CODES.get(reply["status"], 1)
+
+
+@contextmanager
+def detaching(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(
+            Terminal(stderr=True),
+            f"\nDetached. The run is not stopped.\n  Come back: weft status {run_id}\n  Stop it:   weft cancel {run_id}",
+        )
+        raise
+
+
+def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
+    with detaching(run.run_id):
+        reply = run.now() if detach else run.watch() if watch else run.settle()
+    if json:
+        print_reply(reply)
+    else:
+        if not watch:
+            say(run.console, summary(reply))
+        if detach:
+            print(run.run_id, flush=True)
+        elif (output := reply.get("output")) is not None:
+            print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
+        print_needs(run.console, reply)
+    return 0 if detach and reply["status"] in _EXIT_CODES else exit_code(reply)
+
+
+def print_reply(reply: JsonObject) -> None:
+    if (error := reply.get("error")) and error["hint"]:
+        reply = reply | {"error": error | {"hint": as_commands(error["hint"], reply["run_id"])}}
+    print_json(reply)
+
+
+def summary(reply: JsonObject) -> Text:
+    progress, status = reply["progress"], reply["status"]
+    facts = [f"{counted(progress['done'], 'step')} done", dollars(reply["spent"]["usd"])]
+    facts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
+    facts += ["scripted agents"] if reply.get("scripted") else []
+    title = f"{one_line(reply['workflow'])} {reply['run_id']} "
+    return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")
+
+
+def print_needs(console: Console, reply: JsonObject) -> None:
+    """What went wrong, what is asked, and what to type next."""
+    if dropped := reply["progress"]["dropped"]:
+        say(console, f"{counted(dropped, 'failed lane')} dropped from the result.", "yellow")
+    if error := reply.get("error"):
+        say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
+        if error["hint"]:
+            say(console, as_commands(error["hint"], reply["run_id"]))
+    for request in reply["pending"][:_REQUESTS_SHOWN]:
+        say(console, f"{heading(request)} {one_line(request['question'])}", "yellow")
+    if rest := reply["pending"][_REQUESTS_SHOWN:]:
+        say(console, f"… and {counted(len(rest), 'more request')}", "yellow")
+    say(console, reply["next"], "dim")

@@ -1,0 +1,125 @@
+"""The commands that only read: `weft ls`, `status`, `report`, `explain` and `diff`."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from rich.text import Text
+
+from weft_engine.reports.comparison import render_comparison
+from weft_engine.reports.text import dollars
+from weft_engine.service.listing import STATUSES, Query
+from weft_engine.service.runs import difference, full_id
+from weft_engine.values.wire import JsonObject
+from weft_mcp.cli.calling import connect, connect_to
+from weft_mcp.cli.drawing import clock
+from weft_mcp.cli.following import Attachment
+from weft_mcp.cli.options import AsJson, Run
+from weft_mcp.cli.outcome import detaching, exit_code, print_needs, print_reply
+from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_document, print_json, say
+
+
+def ls(
+    *,
+    status: Annotated[str | None, Parameter(help=f"Only runs in this state: {', '.join(STATUSES)}.")] = None,
+    workflow: Annotated[str | None, Parameter(help="Only this workflow and its runs.")] = None,
+    limit: Annotated[int, Parameter(alias="-n", help="How many runs.")] = 20,
+    cursor: Annotated[str | None, Parameter(help="Only runs older than this one.")] = None,
+    json: AsJson = False,
+) -> None:
+    service, caller = connect()
+    reply = service.list(caller, Query(status, workflow, limit, cursor))
+    if json:
+        print_json(reply)
+        return
+    console = Terminal()
+    if reply["runs"]:
+        _print_table(console, ["RUN", "WORKFLOW", "STATUS", "AGE", "COST", "ASKS"], list(map(_run_row, reply["runs"])))
+    else:
+        say(console, "No runs fit." if status or workflow or cursor else "No runs yet. Start one: weft run WORKFLOW")
+    if "next_cursor" in reply:
+        say(console, f"For older runs, add: --cursor {reply['next_cursor']}", "dim")
+    if reply["workflows"] and not (status or cursor):
+        console.print()
+        rows = [[item["name"], item.get("error") or item["description"]] for item in reply["workflows"]]
+        _print_table(console, ["WORKFLOW", "DESCRIPTION"], rows)
+
+
+def status(
+    run: Run = "last",
+    /,
+    *,
+    watch: Annotated[bool | None, Parameter(help="Follow the run. On by default at a terminal.")] = None,
+    json: AsJson = False,
+) -> int:
+    attachment = Attachment(*connect_to(run), Terminal(stderr=json))
+    reply = attachment.now()
+    if watch or (watch is None and not json and attachment.console.is_interactive):
+        with detaching(attachment.run_id):
+            reply = attachment.watch()
+    elif not json:
+        attachment.print_tree()
+    if json:
+        print_reply(reply)
+    else:
+        print_needs(attachment.console, reply)
+    return exit_code(reply)
+
+
+def report(
+    run: Run = "last",
+    /,
+    *,
+    section: Annotated[Literal["report", "tree", "output", "patch"], Parameter(help="What to show.")] = "report",
+    step: Annotated[str | None, Parameter(help="Only this step, by key or name.")] = None,
+    json: AsJson = False,
+) -> None:
+    service, caller, run_id = connect_to(run)
+    reply = service.report(caller, run_id, section, step)
+    if json:
+        print_json(reply)
+    else:
+        print_document(reply["text"])
+
+
+def explain(
+    run: Run, step: Annotated[str, Parameter(help="A step's key, or its name in the tree.")], /, *, json: AsJson = False
+) -> None:
+    report(run, step=step, json=json)
+
+
+def diff(before: Run, after: Run = "last", /, *, json: AsJson = False) -> None:
+    service, _, before_id = connect_to(before)
+    comparison = difference(service.places, before_id, full_id(service.places, after))
+    if json:
+        print_json(comparison)
+    else:
+        say(Terminal(), diff_text(render_comparison(comparison)))
+
+
+def _run_row(run: JsonObject) -> list[str]:
+    if run["status"] == "damaged":
+        return [run["run_id"], "", "damaged", "", "", run["error"]]
+    age = clock(time.time() - datetime.fromisoformat(run["started_at"]).timestamp())
+    return [run["run_id"], run["workflow"], run["status"], age, dollars(run["spent"]["usd"]), run.get("question", "")]
+
+
+def _print_table(console: Terminal, headings: list[str], rows: list[list[str]]) -> None:
+    """A row is one line. Only a terminal cuts it."""
+    table = [[Text(heading, "bold") for heading in headings]]
+    for row in rows:
+        cells = zip(headings, row, strict=True)
+        table.append([Text(one_line(cell), STYLES.get(cell, "") if name == "STATUS" else "") for name, cell in cells])
+    for column in list(zip(*table, strict=True))[:-1]:
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.truncate(width, pad=True)
+    for texts in table:
+        line = Text("  ").join(texts)
+        line.rstrip()
+        if console.is_terminal:
+            line.truncate(console.width, overflow="ellipsis")
+        say(console, line)

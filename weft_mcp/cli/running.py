@@ -1,0 +1,165 @@
+"""`weft run`, `resume`, `replay` and `cancel`."""
+
+from __future__ import annotations
+
+import asyncio
+import json as jsonlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.loading.bundle import read_source
+from weft_engine.loading.registry import Listing
+from weft_engine.reports.text import counted, dollars
+from weft_engine.service.inputs import find_workflow, flag_of, read_flags
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import Json, JsonObject
+from weft_mcp.cli.calling import connect, connect_to
+from weft_mcp.cli.following import Attachment
+from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch
+from weft_mcp.cli.outcome import conclude, print_needs, print_reply, summary
+from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
+
+Source = Annotated[Path | None, Parameter(help="A file whose code replaces the run's.")]
+Reuse = Annotated[Literal["content", "key"], Parameter(help="`key` keeps agent results although prompts changed.")]
+Rerun = Annotated[list[str] | None, Parameter(negative="", help="A glob of step keys to run again. May be repeated.")]
+RetryFailed = Annotated[Switch, Parameter(help="Also retry the failures that the workflow tolerated.")]
+
+
+def run(
+    *words: Annotated[
+        str,
+        Parameter(
+            name="WORKFLOW",
+            allow_leading_hyphen=True,
+            help="A name or a path, then its input fields as flags. Without one, the config's `default_workflow`.",
+        ),
+    ],
+    input: Annotated[
+        str | None, Parameter(allow_leading_hyphen=True, help="All the input as JSON; `-` reads stdin.")
+    ] = None,
+    budget: Budget = None,
+    base_ref: Annotated[str | None, Parameter(help="The git ref that changes are measured from.")] = None,
+    watch: Watch = False,
+    detach: Detach = False,
+    json: AsJson = False,
+    help: Annotated[Switch, Parameter(alias="-h", help="Show this, or after a workflow's name its flags.")] = False,
+) -> int:
+    reference, flags = (words[0], words[1:]) if words and not words[0].startswith("-") else (None, words)
+    if help and not reference:
+        from weft_mcp.cli.app import app
+
+        app.help_print(["run"])
+        return 0
+    require_one_manner(watch, detach)
+    service, caller = connect()
+    path, listing = find_workflow(service.places, reference)
+    if help:
+        _describe(replace(listing, name=reference or listing.name))
+        return 0
+    given = _input(input, read_flags(listing, flags))
+    # The runner does not share this directory, so it is told the file that was found from here.
+    order = StartOrder(str(path), input=given, budget=budget, base_ref=base_ref)
+    run_id = asyncio.run(service.run(caller, order, "0s"))["run_id"]
+    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+
+
+def resume(
+    run: Run,
+    /,
+    *,
+    source: Source = None,
+    budget: Budget = None,
+    reuse: Reuse = "content",
+    rerun: Rerun = None,
+    retry_failed: RetryFailed = False,
+    fork: Annotated[Switch, Parameter(help="Continue in a new run, and leave this one as it is.")] = False,
+    dry_run: Annotated[Switch, Parameter(help="Change nothing: show what would run again, and why.")] = False,
+    watch: Watch = False,
+    detach: Detach = False,
+    json: AsJson = False,
+) -> int:
+    require_one_manner(watch, detach)
+    service, caller, run_id = connect_to(run)
+    order = ResumeOrder(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
+    if dry_run:
+        preview = asyncio.run(service.dry_run(caller, run_id, order))
+        (print_json if json else _print_preview)(preview)
+        return 0
+    run_id = asyncio.run(service.resume(caller, run_id, order, fork=fork, wait="0s"))["run_id"]
+    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+
+
+def replay(
+    run: Run,
+    /,
+    *,
+    dry: Annotated[Switch, Parameter(help="Required: a replay changes nothing and pays nothing.")] = False,
+    source: Source = None,
+    reuse: Reuse = "content",
+    rerun: Rerun = None,
+    retry_failed: RetryFailed = False,
+    json: AsJson = False,
+) -> int:
+    if not dry:
+        raise UsageError("A replay is always dry.", "Add --dry, or use `weft resume` to go on for real.")
+    return resume(run, source=source, reuse=reuse, rerun=rerun, retry_failed=retry_failed, dry_run=True, json=json)
+
+
+def cancel(run: Run, /, *, json: AsJson = False) -> None:
+    service, caller, run_id = connect_to(run)
+    reply = asyncio.run(service.cancel(caller, run_id))
+    if json:
+        print_reply(reply)
+    else:
+        say(console := Terminal(), summary(reply))
+        print_needs(console, reply)
+
+
+def require_one_manner(watch: bool, detach: bool) -> None:
+    if watch and detach:
+        raise UsageError("Give --watch or --detach, not both.")
+
+
+def parse_json(name: str, text: str) -> Json:
+    try:
+        return jsonlib.loads(sys.stdin.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not JSON: {error}.", """Quote it for the shell: '{"name": "value"}'.""") from None
+
+
+def _input(text: str | None, flags: JsonObject) -> Json:
+    given = {} if text is None else parse_json("--input", text)
+    if flags and not isinstance(given, dict):
+        raise UsageError("--input must be an object if there are flags too.")
+    return given | flags if flags else given
+
+
+def _describe(listing: Listing) -> None:
+    if listing.error:
+        raise UsageError(listing.error)
+    say(console := Terminal(), f"Usage: weft run {listing.name} [FLAGS]\n", "bold")
+    if listing.description:
+        say(console, f"{listing.description}\n")
+    width = max(map(len, listing.input), default=0) + 2
+    for name, declared in listing.input.items():
+        say(console, f"  {flag_of(name):<{width}}  {declared}{'  (required)' * (name in listing.required)}")
+    say(console, "\n`weft run --help` has the flags that every workflow takes.", "dim")
+
+
+def _print_preview(preview: JsonObject) -> None:
+    say(console := Terminal(), f"{counted(len(preview['reused']), 'step')} reused, {len(preview['rerun']):,} to run")
+    for item in preview["rerun"]:
+        last = f" (last time {dollars(item['last_usd'])})" if item["last_usd"] else ""
+        say(console, f"  {one_line(item['step'])}: {one_line(item['why'])}{last}", "yellow")
+    for name in preview.get("waiting", ()):
+        say(console, f"  {one_line(name)}: still waits")
+    if undecided := preview.get("undecided"):
+        say(console, f"{len(undecided):,} undecided, which cost {dollars(preview.get('undecided_usd', 0))}")
+    if "error" in preview:
+        say(console, f"It would fail: {preview['error']}", "red")
+    say(console, preview["note"], "dim")
