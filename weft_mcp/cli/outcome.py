@@ -24,14 +24,14 @@ def exit_code(reply: JsonObject) -> int:
 
 
 @contextmanager
-def detaching(run_id: str) -> Iterator[None]:
+def detaching(run_id: str | None) -> Iterator[None]:
+    """Says what Ctrl-C has left behind. A run that is only being started has no id yet."""
     try:
         yield
     except KeyboardInterrupt:
-        say(
-            Terminal(stderr=True),
-            f"\nDetached. The run is not stopped.\n  Come back: weft status {run_id}\n  Stop it:   weft cancel {run_id}",
-        )
+        ways = f"  Come back: weft status {run_id}\n  Stop it:   weft cancel {run_id}"
+        told = f"Detached. The run is not stopped.\n{ways}" if run_id else "It may have begun: `weft ls` shows."
+        say(Terminal(stderr=True), f"\n{told}")
         raise
 
 

@@ -21,7 +21,7 @@ from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch
-from weft_mcp.cli.outcome import conclude, print_needs, print_reply, summary
+from weft_mcp.cli.outcome import conclude, detaching, print_needs, print_reply, summary
 from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
 
 Source = Annotated[Path | None, Parameter(help="A file whose code replaces the run's.")]
@@ -64,7 +64,8 @@ def run(
     given = _input(input, read_flags(listing, flags))
     # The runner does not share this directory, so it is told the file that was found from here.
     order = StartOrder(str(path), input=given, budget=budget, base_ref=base_ref)
-    run_id = asyncio.run(service.run(caller, order, "0s"))["run_id"]
+    with detaching(None):
+        run_id = asyncio.run(service.run(caller, order, "0s"))["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 
@@ -90,7 +91,8 @@ def resume(
         preview = asyncio.run(service.dry_run(caller, run_id, order))
         (print_json if json else _print_preview)(preview)
         return 0
-    run_id = asyncio.run(service.resume(caller, run_id, order, fork=fork, wait="0s"))["run_id"]
+    with detaching(None):
+        run_id = asyncio.run(service.resume(caller, run_id, order, fork=fork, wait="0s"))["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 

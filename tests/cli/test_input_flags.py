@@ -1,0 +1,36 @@
+import pytest
+
+from weft_engine.loading.registry import Listing
+from weft_engine.service.inputs import read_flags
+from weft_engine.values.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("declared", "words", "value"),
+    [
+        ("str", "--the-field 7", "7"),
+        ("str | None = None", "--the_field=null", "null"),
+        ("Annotated[Optional['str'], Field(gt=1)] = 'a = b'", "--the-field true", "true"),
+        ("Literal['1', '2']", "--the-field 1", "1"),
+        ("Literal[1, 2]", "--the-field 1", 1),
+        ("float", "--the-field -1.5", -1.5),
+        ("float", "--the-field NaN", "NaN"),
+        ("bool = False", "--the-field", True),
+        ("bool = True", "--no-the-field", False),
+        ("bool", "--the-field false", False),
+        ("list[str] | None", "--the-field 1 --the-field a,b", ["1", "a,b"]),
+        ("tuple[int, ...]", "--the-field [1,2] --the-field 3", [1, 2, 3]),
+        ("Options", '--the-field {"a":1}', {"a": 1}),
+        ("Colour", "--the-field red", "red"),
+    ],
+)
+def test_a_flag_follows_its_parameters_type(declared, words, value):
+    assert read_flags(Listing("job", "", {"the_field": declared}), words.split()) == {"the_field": value}
+
+
+@pytest.mark.parametrize(
+    ("words", "said"), [("--base", "needs a value"), ("main", "no flag"), ("--no-base", "Unknown")]
+)
+def test_words_that_fit_no_field_are_refused(words, said):
+    with pytest.raises(UsageError, match=said):
+        read_flags(Listing("job", "", {"base": "str"}), words.split())

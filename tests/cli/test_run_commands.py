@@ -1,0 +1,124 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import source
+from tests.support.terminal import WEFT, in_process
+from weft_engine.service.runs import full_id
+from weft_engine.values.errors import UsageError
+from weft_engine.workspace.repository import locate
+
+HOSTILE = "[red]x[/red] :smile: \x1b[2J"
+
+
+@pytest.fixture
+def weft(project, monkeypatch, capsys):
+    return in_process(project, monkeypatch, capsys)
+
+
+def test_a_run_from_flags_through_a_gate_and_a_signal(project, weft, monkeypatch):
+    body = """
+        gate = await ctx.gate("Ship", risk="irreversible")
+        return [code, n, budget, gate.answered_by, await ctx.signal("go", int)]
+    """
+    project.write({"deep/er/ship.py": source(body, "code: str, n: int, budget: int")})
+    monkeypatch.chdir(project.root / "deep")
+    started = weft("run", "er/ship.py", "--code", "007", "--input", '{"n": 2}', "--json", "--", "--budget", "3")
+    run, request = started.json["run_id"], started.json["pending"][0]
+    assert (started.code, started.json["next"]) == (3, f"Answer: weft answer {run} h1")
+    assert "Ship" in weft("ls", "--status", "open").out
+    assert "no terminal" in weft("answer", "last").err
+
+    refused = weft("answer", run[:8], "h1", '{"approved": true}')
+    assert (refused.code, f"--confirm {request['confirm']}" in refused.err) == (2, True)
+    assert weft("answer", run[2:8], "h1", '{"approved": true}', "--confirm", request["confirm"]).code == 3
+    ended = weft("signal", "last", "go", "-7")
+    assert (ended.code, ended.json) == (0, ["007", 2, 3, "person", -7])
+
+
+def test_a_failure_is_explained_previewed_forked_and_compared(project, weft):
+    first = f"await ask(ctx, 'Look', key='look', **say({HOSTILE!r}, usd=2))\n"
+    project.workflow("job", source(first + f"raise ValueError({HOSTILE!r})"))
+    failed = weft("run", "job")
+    run = weft("ls", "--json").json["runs"][0]["run_id"]
+    assert (failed.code, failed.out, f"weft resume {run}" in failed.err) == (1, "", True)
+    explained, status = weft("explain", "last", "look").out, weft("status")
+    assert all(said in explained for said in ("Look", "mock", "$2.00"))
+    assert (status.code, "✓ look" in status.out) == (1, True)
+    for text in (failed.err, explained, status.out, weft("report").out):
+        assert "[red]x[/red] :smile: \\u001b[2J" in text
+        assert "\x1b" not in text
+
+    project.workflow("job", source(first + "return await ask(ctx, 'More', key='more', **say('fine'))"))
+    preview = weft("replay", "last", "--dry", "--json").json
+    assert (preview["reused"], [item["step"] for item in preview["rerun"]]) == (["look"], ["more"])
+    forked = weft("resume", "last", "--fork")
+    assert (forked.code, forked.out, "$2.00" in forked.err) == (0, "fine\n", True)
+    compared = weft("diff", run, "last", "--json").json
+    assert (compared["same"], compared["added"], compared["before"]["status"]) == (["look"], ["more"], "failed")
+    assert '@@ the run: output\n-null\n+"fine"' in weft("diff", run).out
+
+
+def test_a_detached_run_goes_on_until_it_is_cancelled(project, weft):
+    project.workflow("slow", source("await ask(ctx, 'Think', **say('', delay='1h'))"))
+    started = weft("run", "slow", "--detach")
+    assert (started.code, weft("status", started.out.strip(), "--json").json["status"]) == (0, "running")
+    cancelled = weft("cancel", "last", "--json")
+    assert (cancelled.code, cancelled.json["status"]) == (0, "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["lss"], "ls"),
+        (["ls", "--limit", "many"], "weft ls --help"),
+        (["status"], "`weft ls` shows"),
+        (["report", "../../x"], "There is no run"),
+        (["run", "../outside.py"], "There is no workflow file"),
+        (["run", "review", "--bsae", "x"], 'Did you mean "--base"?'),
+        (["run", "review", "--input", "{base"], "--input is not JSON"),
+        (["run", "review", "--watch", "--detach"], "not both"),
+        (["replay", "last"], "--dry"),
+    ],
+)
+def test_a_bad_call_says_what_to_change(project, weft, arguments, said):
+    (project.root.parent / "outside.py").write_text(source("return 1"))
+    done = weft(*arguments)
+    assert (done.code, done.out, said in done.err) == (2, "", True)
+
+
+def test_a_prefix_must_fit_one_run_and_last_has_begun(project):
+    places = locate(project.root)
+    for name, journal in (("r-1000000000001", "{}"), ("r-1000000000012", "{}"), ("r-2000000000000", "")):
+        (places.runs / name).mkdir(parents=True)
+        (places.runs / name / "journal.jsonl").write_text(journal)
+    assert (full_id(places, "last.c3"), full_id(places, "100000000000")) == ("r-1000000000012.c3", "r-1000000000001")
+    with pytest.raises(UsageError, match="several runs"):
+        full_id(places, "r-1")
+
+
+@pytest.mark.parametrize("command", ["--help", "ls"])
+def test_starting_imports_no_sdk_and_runs_no_workflow(project, command):
+    project.workflow("planted", "open('ran', 'w')\n" + source("return 1"))
+    argv = [sys.executable, "-X", "importtime", WEFT, command]
+    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True, check=True, timeout=60)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "cyclopts" in imported
+    assert not imported & {"mcp", "mcp_types", "claude_agent_sdk", "openai", "openai_codex", "anthropic"}
+    assert ("\x1b" in done.stdout, project.read("ran")) == (False, None)
+
+
+def test_a_closed_pipe_is_no_error_to_report(project):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([WEFT, "ls"], cwd=project.root, stdout=writing, stderr=subprocess.PIPE, timeout=60)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_completion_knows_the_commands_and_their_flags(weft):
+    script = weft("completion", "bash").out
+    assert "--retry-failed" in script
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True, timeout=60)

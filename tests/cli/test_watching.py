@@ -1,0 +1,70 @@
+import io
+import signal
+
+from rich.console import Console
+
+from tests.support.project import source
+from tests.support.terminal import AtTerminal
+from weft_engine.service.runs import follow
+from weft_engine.workspace.repository import locate
+from weft_mcp.cli.drawing import draw
+
+
+def test_requests_are_asked_in_place_until_the_answer_fits(project):
+    plan = """
+        from typing import Literal
+        class Plan(BaseModel):
+            code: str
+            size: int
+            mode: Literal["fast", "safe"] = "safe"
+            tags: list[str]
+    """
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "new \\x1b[2J\\n"})
+        gate = await ctx.gate("Land it", patch=fix)
+        await ctx.discard([fix])
+        return [gate.approved, gate.note, await ctx.human.ask("Which plan?", schema=Plan)]
+    """
+    project.workflow("job", source(body, before=plan))
+    with AtTerminal(project, "run", "job", "--watch") as terminal:
+        terminal.expect("Approve?", "")
+        terminal.expect("Approve?", "n")
+        terminal.expect("Why not?", "too soon")
+        for size in ("big", "3"):
+            for prompt, typed in (("code [", "007"), ("size [", size), ("mode [fast/safe]", ""), ("tags [", "a, 1")):
+                terminal.expect(prompt, typed)
+        assert terminal.exit_code() == 0
+        assert "answer.size" in terminal.text()
+        assert b"\x1b[32m+new \\u001b[2J" in terminal.raw
+        expected = '[false,"toosoon",{"code":"007","size":3,"mode":"safe","tags":["a","1"]}]'
+        assert expected in "".join(terminal.text().split())
+
+
+def test_the_tree_shows_what_an_agent_does_and_ctrl_c_leaves_it_running(project):
+    body = "await ctx.phase('Find').agent('Go', schema=str, **say('', says='[bold]Reading\\x1b[2J a.py', delay='1h'))"
+    project.workflow("job", source(body))
+    with AtTerminal(project, "run", "job", "--watch") as terminal:
+        terminal.expect("[bold]Reading\\u001b[2J a.py")
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.exit_code() == 130
+        (run,) = locate(project.root).runs.glob("r-*")
+        assert f"weft cancel {run.name}" in terminal.text()
+        assert "Traceback" not in terminal.text()
+    assert project.has_runner({"run_id": run.name})
+
+
+async def test_a_large_run_fits_the_screen_with_its_failure_in_view(project):
+    body = """
+        for number in range(30):
+            await ctx.phase(f"Phase {number}").agent("Go", schema=str, key=f"p{number}", **say(""))
+        last = ctx.phase("Many")
+        await last.parallel(range(1000), lambda n: last.agent(str(n), schema=str, key=f"{n}" + "界" * 50, repair=0, **say("" if n else [])))
+    """
+    result = await project.engine().run(source=source(body))
+    follower = follow(locate(project.root), result.run_id)
+    follower.refresh()
+    console = Console(file=io.StringIO(), width=80)
+    console.print(draw(follower.board(result.status, 19), 80))
+    text = console.file.getvalue()
+    assert len(text.splitlines()) <= 22
+    assert all(said in text for said in ("999/1,000  1 failed", "✗ 0界", "22 other phases"))
