@@ -41,7 +41,7 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            app(print_error=False, exit_on_error=False)
+            app(sys.argv[1:], print_error=False, exit_on_error=False)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
