@@ -31,7 +31,7 @@ def test_a_run_from_flags_through_a_gate_and_a_signal(project, weft, monkeypatch
     assert "Ship" in weft("ls", "--status", "open").out
     assert "no terminal" in weft("answer", "last").err
 
-    refused = weft("answer", run[:8], "h1", '{"approved": true}')
+    refused = weft("answer", run[:8], '{"approved": true}')
     assert (refused.code, f"--confirm {request['confirm']}" in refused.err) == (2, True)
     assert weft("answer", run[2:8], "h1", '{"approved": true}', "--confirm", request["confirm"]).code == 3
     ended = weft("signal", "last", "go", "-7")
@@ -80,6 +80,7 @@ def test_a_detached_run_goes_on_until_it_is_cancelled(project, weft):
         (["run", "review", "--bsae", "x"], 'Did you mean "--base"?'),
         (["run", "review", "--input", "{base"], "--input is not JSON"),
         (["run", "review", "--watch", "--detach"], "not both"),
+        (["run", "review", "--base", "-what does it do", "stray"], '"stray" has no flag'),
         (["replay", "last"], "--dry"),
     ],
 )

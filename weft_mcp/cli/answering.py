@@ -38,6 +38,8 @@ def answer(
     require_one_manner(watch, detach)
     service, caller, run_id = connect_to(run)
     attachment = Attachment(service, caller, run_id, Terminal(stderr=True))
+    if answer is None and request and request.lstrip().startswith("{"):
+        request, answer = _open_request(attachment, None)["id"], request
     if answer is not None:
         given = parse_json("The answer", answer)
         asyncio.run(service.answer(caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))

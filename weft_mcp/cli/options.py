@@ -9,6 +9,7 @@ from cyclopts import Parameter
 Run = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
 AsJson = Annotated[bool, Parameter(name="--json", negative="", show_default=False, help="Print the reply as JSON.")]
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
-Watch = Annotated[Switch, Parameter(alias="-w", help="Show a live tree, and ask requests in place.")]
-Detach = Annotated[Switch, Parameter(alias="-d", help="Print the run's id and return at once.")]
+# No short forms: `weft run` would find them inside a field's value, such as "-wd".
+Watch = Annotated[Switch, Parameter(help="Show a live tree, and ask requests in place.")]
+Detach = Annotated[Switch, Parameter(help="Print the run's id and return at once.")]
 Budget = Annotated[str | None, Parameter(help="Ceiling for the whole run: `500k` tokens, `'$5'`, or `'500k,$5'`.")]

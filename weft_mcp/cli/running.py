@@ -47,9 +47,10 @@ def run(
     watch: Watch = False,
     detach: Detach = False,
     json: AsJson = False,
-    help: Annotated[Switch, Parameter(alias="-h", help="Show this, or after a workflow's name its flags.")] = False,
+    help: Annotated[Switch, Parameter(help="Show this, or after a workflow's name its flags.")] = False,
 ) -> int:
     reference, flags = (words[0], words[1:]) if words and not words[0].startswith("-") else (None, words)
+    help = help or flags == ("-h",)
     if help and not reference:
         from weft_mcp.cli.app import app
 
