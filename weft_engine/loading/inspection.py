@@ -38,6 +38,13 @@ def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
                         yield value, f"{file_name(module)}:{keyword.lineno}"
 
 
+def agent_schemas(tree: ast.Module) -> Iterator[ast.expr]:
+    """What the source gives agents as `schema=`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
+            yield from (keyword.value for keyword in node.keywords if keyword.arg == "schema")
+
+
 def named_secrets(bundle: Bundle) -> Iterator[str]:
     """So that they are scrubbed from the first step on, and not only once the code has come to them."""
     for tree in bundle.trees.values():

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.protocol import Account
@@ -31,6 +32,18 @@ class Secrets:
 
     def existing_files(self) -> list[str]:
         return sorted({os.path.realpath(path) for path in self.files if path.is_file()})
+
+
+class Billing(NamedTuple):
+    """The kind of account that pays, and the name of the variable or file that decides so."""
+
+    kind: Literal["subscription", "api_key", "cloud", "endpoint", "unknown"]
+    source: str
+
+
+def key_billing(key: str, address: str) -> Billing:
+    """For the key in the variable `key`, which goes to another endpoint if the variable `address` is set."""
+    return Billing("endpoint", f"{address} with {key}") if os.environ.get(address) else Billing("api_key", key)
 
 
 def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSettings]) -> list[str]:

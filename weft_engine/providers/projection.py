@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from weft_engine.providers import strict
 from weft_engine.providers.protocol import Turn
+from weft_engine.values import limits
 from weft_engine.values.schemas import rewrite
 from weft_engine.values.wire import JsonObject
 
@@ -18,6 +19,8 @@ _BOUNDS = ("minItems", "maxItems", "minimum", "maximum", "exclusiveMinimum", "ex
 _LOOSE_RULES = ("default", "allOf", "minProperties", "maxProperties", "uniqueItems", "minLength", "maxLength")
 # Dialects differ on these.
 _UNPORTABLE = ("format", "pattern", "multipleOf", "prefixItems", "propertyNames", "patternProperties")
+# It travels as one argument, and Linux allows 128 KiB.
+_LONGEST_SCHEMA = 120 * 1024
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,9 @@ class Projection:
         if rules := [f"{word}: {json.dumps(node[word])}" for word in self._dialect.described if word in node]:
             plain["description"] = f"{node.get('description', '')} ({'; '.join(rules)})".strip()
         return plain
+
+
+def for_claude(schema: JsonObject) -> JsonObject:
+    reduced = Projection(schema, ANTHROPIC).schema
+    limits.require_within("The schema", len(json.dumps(reduced)), _LONGEST_SCHEMA, "Split the step.")
+    return reduced

@@ -82,3 +82,10 @@ def _finish(work: Coroutine[Any, Any, JsonObject]) -> NoReturn:
         print(f"weft: {visible(str(error))}", file=sys.stderr)
         sys.exit(_BAD_CALL)
     sys.exit(_EXIT_CODES.get(reply["status"], 1))
+
+
+app.command("weft_mcp.cli.init:init", name="init", help="Register Weft with Claude Code and Codex.")
+app.command("weft_mcp.cli.doctor:doctor", name="doctor", help="Check git, config, sandbox and logins.")
+app.command("weft_mcp.cli.new:new", name="new", help="Start a workflow, with a test that passes.")
+app.command("weft_mcp.cli.check:check", name="check", help="Find mistakes in workflows before anything is paid.")
+app.command("weft_mcp.cli.skill:skill", name="skill", help="Write an agent skill that teaches how to use Weft.")

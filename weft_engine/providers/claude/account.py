@@ -7,14 +7,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 
-_LOGINS = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-    *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX"),
-)
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX")
+_LOGINS = (*_KEYS, _SUBSCRIPTION, *_CLOUDS)
 ACCOUNT = Account(
     "anthropic",
     (*_LOGINS, "ANTHROPIC_BASE_URL"),
@@ -28,17 +28,44 @@ def secrets() -> Secrets:
     return Secrets(files=(_login_file(),))
 
 
+def directory() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def state_file() -> Path:
+    """It holds the user's MCP servers too."""
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+
+
 def _login_file() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", ".credentials.json")
+    return directory() / ".credentials.json"
+
+
+def _mentions(path: Path, key: str) -> bool:
+    with suppress(OSError):
+        return f'"{key}"'.encode() in path.read_bytes()
+    return False
+
+
+def billing() -> Billing:
+    """A cloud goes before a key, and a key before a subscription."""
+    if cloud := next(filter(os.environ.get, _CLOUDS), None):
+        return Billing("cloud", cloud)
+    if key := next(filter(os.environ.get, _KEYS), None):
+        return key_billing(key, "ANTHROPIC_BASE_URL")
+    if os.environ.get(_SUBSCRIPTION):
+        return Billing("subscription", _SUBSCRIPTION)
+    if _mentions(state_file(), "primaryApiKey"):
+        return Billing("api_key", "Claude Code's Console login")
+    subscribed = _mentions(_login_file(), "claudeAiOauth") or _mentions(state_file(), "oauthAccount")
+    return Billing("subscription" if subscribed else "unknown", "Claude Code's login")
 
 
 def has_credentials() -> bool | None:
     if any(map(os.environ.get, _LOGINS)) or _login_file().is_file():
         return True
-    with suppress(OSError):
-        state = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json").read_bytes()
-        if b'"oauthAccount"' in state or b'"primaryApiKey"' in state:
-            return True
+    if _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey"):
+        return True
     # The keychain, a profile or an administrator's key helper may hold one, and asking them takes a process.
     unseen = (Path.home() / ".config" / "anthropic", Path("/etc/claude-code"))
     return None if sys.platform == "darwin" or any(path.exists() for path in unseen) else False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -11,7 +10,7 @@ from claude_agent_sdk import ClaudeAgentOptions, PermissionResult, PermissionRes
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.credentials import Secrets
-from weft_engine.providers.projection import ANTHROPIC, Projection
+from weft_engine.providers.projection import for_claude
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.trees import inside
 from weft_engine.values import limits
@@ -44,9 +43,6 @@ _SHELLS: dict[Shell, str] = {
 }
 _ENDING = "End by calling StructuredOutput once, with your whole result."
 
-# It travels as one argument, and Linux allows 128 KiB.
-_LONGEST_SCHEMA = 120 * 1024
-
 
 def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> ClaudeAgentOptions:
     options = _reading(request, shell)
@@ -72,8 +68,7 @@ def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> Claude
 
 
 def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
-    schema = Projection(request.schema, ANTHROPIC).schema
-    limits.require_within("The schema", len(json.dumps(schema)), _LONGEST_SCHEMA, "Split the step.")
+    schema = for_claude(request.schema)
     additions = [briefing.situation(request), _SHELLS[shell], _ENDING, request.options.get("system_prompt")]
     additions += briefing.guides(request.cwd, reads_claude_md=True)
     return ClaudeAgentOptions(

@@ -9,10 +9,12 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-
-from claude_agent_sdk import SandboxSettings
+from typing import TYPE_CHECKING
 
 from weft_engine.providers.credentials import Secrets
+
+if TYPE_CHECKING:
+    from claude_agent_sdk import SandboxSettings
 
 
 def obstacle() -> str | None:

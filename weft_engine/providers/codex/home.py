@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 from weft_engine.values.wire import JsonObject
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_CONFIG = "config.toml"
 _SYSTEM = Path("/etc/codex")
 FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
 
@@ -26,9 +28,13 @@ class Home:
     def read(cls) -> Home:
         path = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
         try:
-            return cls(path, tomllib.loads((path / "config.toml").read_text(encoding="utf-8")))
+            return cls(path, tomllib.loads((path / _CONFIG).read_text(encoding="utf-8")))
         except (OSError, ValueError):  # Codex says what is wrong with it, if a step ever starts Codex
             return cls(path, {})
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / _CONFIG
 
     @property
     def login_file(self) -> Path:
@@ -67,6 +73,24 @@ class Home:
             return True
         in_keyring = self.config.get("cli_auth_credentials_store") in ("keyring", "auto")
         return None if in_keyring or _SYSTEM.exists() else False
+
+    def billing(self) -> Billing:
+        if self._own_provider:
+            return Billing("endpoint", f"model_provider in {_CONFIG}")
+        if key := next(filter(os.environ.get, self.keys), None):
+            return key_billing(key, "OPENAI_BASE_URL")
+        try:
+            login = json.loads(self.login_file.read_bytes())
+        except (OSError, ValueError):
+            login = None
+        match login:
+            case {"auth_mode": "apikey"}:
+                return Billing("api_key", "Codex's login")
+            case {"tokens": dict()}:
+                return Billing("subscription", "Codex's ChatGPT login")
+            case {"OPENAI_API_KEY": str()}:
+                return Billing("api_key", "Codex's login")
+        return Billing("unknown", "Codex's login")
 
     @property
     def _own_provider(self) -> str | None:

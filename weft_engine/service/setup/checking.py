@@ -1,0 +1,58 @@
+"""`weft check`: all that can be known to be wrong with a workflow without running it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.loading import inspection
+from weft_engine.loading.bundle import Bundle, from_file
+from weft_engine.loading.registry import BUILT_IN, Registry
+from weft_engine.runner.trial_load import Remark, trial_load
+from weft_engine.service.setup.typecheck import type_errors
+from weft_engine.values.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Checked:
+    name: str
+    path: Path
+    bundle: Bundle | None
+    remarks: list[Remark] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not any(remark.problem for remark in self.remarks)
+
+
+def check_workflows(places: Places, references: Sequence[str], mypy: Sequence[str] | None) -> list[Checked]:
+    """With no references, the repository's and the user's. Types are checked in those that pass all else."""
+    load_config(places)  # a mistake there is not any one workflow's
+    registry = Registry(places)
+    own = {name: path for name, path in registry.paths().items() if path.parent != BUILT_IN}
+    paths = {reference: registry.find(reference) for reference in references} or own
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(partial(_check, places), paths, paths.values()))
+    sound = [(result, result.bundle) for result in results if result.ok and result.bundle]
+    if mypy and sound:
+        for (result, _), errors in zip(sound, type_errors(mypy, [bundle for _, bundle in sound]), strict=True):
+            result.remarks.extend(Remark("types", error) for error in errors)
+    return results
+
+
+def _check(places: Places, name: str, path: Path) -> Checked:
+    try:
+        bundle = from_file(path)
+    except UsageError as error:
+        return Checked(name, path, None, [Remark("load", str(error))])
+    try:
+        inspection.check(bundle)
+    except UsageError as error:
+        return Checked(name, path, bundle, [Remark("fence", line) for line in error.message.splitlines()])
+    return Checked(name, path, bundle, trial_load(places, path))

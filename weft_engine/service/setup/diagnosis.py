@@ -1,0 +1,175 @@
+"""`weft doctor`: what would keep a run from working. It reads files and variables, and asks no vendor."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.loading.registry import Registry
+from weft_engine.providers.claude import account as claude_account
+from weft_engine.providers.claude import sandbox
+from weft_engine.providers.codex.home import Home
+from weft_engine.providers.credentials import Billing, key_billing
+from weft_engine.providers.registry import Providers
+from weft_engine.providers.routing import Defaults, run_routing
+from weft_engine.reports.text import counted
+from weft_engine.service.setup.clients import Client, known_clients
+from weft_engine.values.errors import WeftError
+
+Level = Literal["ok", "note", "warning", "problem"]
+
+_OLDEST_GIT = (2, 34)
+_INIT = "Run `weft init`."
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`billing` is the kind of account that a provider would charge."""
+
+    check: str
+    status: Level
+    message: str
+    fix: str | None = None
+    billing: str | None = None
+
+
+def diagnose(locate: Callable[[], Places]) -> list[Finding]:
+    """What depends on a part that is broken is left out, and the rest is still looked at."""
+    findings, config = [_git()], Config()
+    topic = "layout"
+    try:
+        places = locate()
+        findings += _layout(places)
+        topic = "config"
+        loaded = load_config(places)
+        run_routing(Providers({}, loaded.providers), Defaults(loaded.provider), None, None)
+        config = loaded
+        findings.append(_config(places, config))
+    except WeftError as error:
+        findings.append(Finding(topic, "problem", error.message, error.hint or "Correct that, and run this again."))
+    return [*findings, _sandbox(config), *map(_client, known_clients()), *_providers(config)]
+
+
+def _git() -> Finding:
+    fix = "Install git {}.{} or later.".format(*_OLDEST_GIT)
+    try:
+        said = subprocess.run(["git", "--version"], capture_output=True, text=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.TimeoutExpired):
+        return Finding("git", "problem", "git is not on PATH, or does not run.", fix)
+    version = re.search(r"(\d+)\.(\d+)", said)
+    if version is None or (int(version[1]), int(version[2])) < _OLDEST_GIT:
+        return Finding("git", "problem", f"{said or 'This git'} is too old.", fix)
+    return Finding("git", "ok", said)
+
+
+def _layout(places: Places) -> Iterator[Finding]:
+    if (places.root / ".git").exists():
+        yield Finding("layout", "ok", f"The repository is {places.root}.")
+    else:
+        message = f"{places.root} is not in a git repository, so git steps and writers fail."
+        yield Finding("layout", "warning", message, "Change to your project, or run `git init`.")
+    for folder in (places.runs, places.worktrees, places.workflows):
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not os.path.isdir(nearest):  # noqa: PTH112
+            yield Finding("layout", "problem", f"{nearest} is not a directory.", "Move it out of the way.")
+        elif folder != places.workflows and not os.access(nearest, os.W_OK | os.X_OK):
+            yield Finding("layout", "problem", f"{nearest} cannot be written.", "Give yourself write access to it.")
+    listings = Registry(places).listings()
+    broken = [listing for listing in listings if listing.error]
+    for listing in broken:
+        yield Finding("workflows", "problem", str(listing.error), f"Correct it, then run `weft check {listing.name}`.")
+    if not broken:
+        yield Finding("workflows", "ok", f"{counted(len(listings), 'workflow')}, the built-in ones included.")
+
+
+def _config(places: Places, config: Config) -> Finding:
+    try:
+        if config.default_workflow:
+            Registry(places).find(config.default_workflow)
+    except WeftError as error:
+        return Finding("config", "problem", f"default_workflow: {error.message}", error.hint)
+    return Finding("config", "ok", f"It is valid. The budget of a run is {config.budget}.")
+
+
+def _sandbox(config: Config) -> Finding:
+    if off := [name for name, settings in config.providers.items() if not settings.sandbox]:
+        message = f"It is off for {', '.join(off)}: a writer's shell can do all that you can."
+        return Finding("sandbox", "warning", message, 'Remove "sandbox": false from your config.')
+    if obstacle := sandbox.obstacle():
+        fix = (
+            "Restore sandbox-exec."
+            if sys.platform == "darwin"
+            else ("Install bubblewrap and socat, and allow unprivileged user namespaces.")
+        )
+        return Finding("sandbox", "warning", f"Claude's writers get only read-only commands: {obstacle}.", fix)
+    return Finding("sandbox", "ok", "A writer's shell can be confined.")
+
+
+def _client(client: Client) -> Finding:
+    check = f"client:{client.name}"
+    if not client.present:
+        return Finding(check, "note", f"{client.title} was not found.")
+    try:
+        entry = client.entry(client.text())
+    except WeftError as error:
+        return Finding(check, "problem", error.message, error.hint)
+    if not entry:
+        return Finding(check, "warning", f"Weft is not registered in {client.config}.", _INIT)
+    if "command" in entry and not shutil.which(str(entry["command"])):
+        return Finding(check, "problem", f"The command for Weft in {client.config} does not exist.", _INIT)
+    if entry.get("enabled") is False:
+        return Finding(check, "warning", f"Weft is disabled in {client.config}.", "Remove `enabled = false` there.")
+    if client.name == "codex" and not (entry.get("required") and entry.get("env_vars")):
+        return Finding(check, "problem", "Without `required` and `env_vars`, Weft starts late or keyless.", _INIT)
+    return Finding(check, "ok", f"Weft is registered with {client.title}.")
+
+
+def _providers(config: Config) -> Iterator[Finding]:
+    providers = Providers({}, config.providers)
+    paid = {name: p for name, p in providers.loaded.items() if name not in ("mock", "host")}
+    logins = {name: provider.has_credentials() for name, provider in paid.items()}
+    none = all(login is False for login in logins.values())
+    for name, login in logins.items():
+        check, fix = f"provider:{name}", paid[name].account.login or None
+        if login:
+            kind, source = _billing(name, providers)
+            yield Finding(check, "ok", f"Logged in. It bills {_BILLS[kind]} ({source}).", billing=kind)
+        elif login is None:
+            yield Finding(check, "note", "No login is in sight, but a keychain or helper may hold one.", fix, "unknown")
+        elif name == config.provider:
+            yield Finding(check, "problem", "It is your default, and has no login or key.", fix)
+        else:
+            yield Finding(check, "note", "It has no login or key.", fix)
+    if none and config.provider is None:
+        fix = 'Log in to one, or set defaults.provider to "host": the assistant then does the steps.'
+        yield Finding("providers", "problem", "No provider can run an agent.", fix)
+
+
+_BILLS = {
+    "subscription": "your subscription",
+    "api_key": "an API account, by the token",
+    "cloud": "your cloud account",
+    "endpoint": "whatever your own endpoint charges",
+    "unknown": "an account of unknown kind",
+}
+
+
+def _billing(name: str, providers: Providers) -> Billing:
+    if name == "claude":
+        return claude_account.billing()
+    if name == "codex":
+        return Home.read().billing()
+    if providers.settings(name).base_url:
+        return Billing("endpoint", f"providers.{name}.base_url")
+    if name == "openai":
+        return key_billing(providers.get(name).account.variables[0], "OPENAI_BASE_URL")
+    return Billing("unknown", "a plug-in")

@@ -1,0 +1,78 @@
+"""How another program starts this copy of Weft, today and after a cache is pruned."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from weft_engine.processes.environment import own_module
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject
+
+_DISTRIBUTION = "weft-mcp"
+_DOWNLOAD_PATIENCE = 900
+_INSTALL = "Install it with `uv tool install`, and run `weft init` from there."
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The argvs that start the MCP server, and a Python that can import Weft."""
+
+    server: tuple[str, ...]
+    python: tuple[str, ...]
+
+    def warm(self) -> None:
+        """Start it once: the first start may download more than a client waits for."""
+        argv = [*self.server, "--version"]
+        try:
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DOWNLOAD_PATIENCE)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise UsageError(f"`{shlex.join(argv)}` did not run: {error}.", "No config was changed.") from None
+        if done.returncode:
+            complaint = done.stderr.decode(errors="replace").strip()[-1000:]
+            raise UsageError(f"`{shlex.join(argv)}` failed, so no config was changed.", complaint)
+
+
+def this_installation() -> Installation:
+    origin = distribution(_DISTRIBUTION).read_text("direct_url.json")
+    return installation_at(Path(sys.prefix), json.loads(origin) if origin else None)
+
+
+def installation_at(prefix: Path, origin: JsonObject | None) -> Installation:
+    """`origin` is the installer's record of where the package came from (PEP 610). An index leaves none."""
+    if not _in_cache(prefix):
+        script = prefix / "bin" / _DISTRIBUTION
+        return Installation((str(script),) if script.is_file() else tuple(own_module("weft_mcp")), (sys.executable,))
+    # In full, because a client that is started from a desktop has a shorter PATH than a shell.
+    uvx = shutil.which("uvx")
+    if uvx is None:
+        raise UsageError("This copy of Weft lies in a cache, and uvx is not on PATH to fetch it again.", _INSTALL)
+    start = ("uvx" if _in_cache(Path(uvx)) else str(Path(uvx).absolute()), "--from", _requirement(origin))
+    return Installation((*start, _DISTRIBUTION), (*start, "python"))
+
+
+def _in_cache(path: Path) -> bool:
+    """Only parents count: uv tags every virtual environment as well as its cache."""
+    return any((parent / "CACHEDIR.TAG").is_file() for parent in path.resolve().parents)
+
+
+def _requirement(origin: JsonObject | None) -> str:
+    if origin is None:
+        return _DISTRIBUTION
+    url, within = str(origin["url"]), origin.get("subdirectory")
+    if vcs := origin.get("vcs_info"):
+        revision = vcs.get("requested_revision")
+        url = f"{vcs['vcs']}+{url}" + (f"@{revision}" if revision else "")
+    elif url.startswith("file:"):
+        path = Path(unquote(urlsplit(url).path), within or "")
+        if _in_cache(path):
+            raise UsageError(f"This copy of Weft came from {path}, which lies in a cache.", _INSTALL)
+        return str(path)
+    return f"{url}#subdirectory={within}" if within else url

@@ -1,0 +1,108 @@
+"""`weft init`: what a client's entry for Weft must say, and putting it there."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tomlkit.exceptions import TOMLKitError
+
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.providers.registry import Providers
+from weft_engine.service.setup.clients import SERVER, Client
+from weft_engine.values.disk import replace_file
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject
+
+# Weft ends a wait after 280 seconds, which an older Codex would not sit through.
+_LEAST_SECONDS = {"startup_timeout_sec": 60, "tool_timeout_sec": 300}
+# Without these, the server would have another config, state or route to the network than the command line.
+_SURROUNDINGS = (
+    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "SSH_AUTH_SOCK"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
+)
+# Too many to list, so those that are set now: uvx's own, the exporter's, and those of Claude on a cloud.
+_FAMILIES = ("UV_", "OTEL_", "ANTHROPIC_")
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
+    "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_", "CLOUD_ML_"),
+    "CLAUDE_CODE_USE_FOUNDRY": ("AZURE_",),
+}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """With `approve_tools`, Codex calls Weft's tools without asking."""
+
+    server: Sequence[str]
+    variables: Sequence[str]
+    approve_tools: bool = False
+
+
+@dataclass(frozen=True)
+class Registration:
+    """`settings` are those that change, `replaced` names the ones that had a value, and `text` is the new file."""
+
+    client: Client
+    settings: JsonObject
+    replaced: frozenset[str]
+    text: str
+
+    def write(self) -> None:
+        if not self.settings:
+            return
+        path = self.client.config.resolve()  # a link into a dotfiles repository stays a link
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o600
+            replace_file(path, self.text.encode(), durable=True, mode=mode)
+        except OSError as error:
+            raise UsageError(
+                f"{path} cannot be written: {error.strerror}.", "`weft init --dry-run` shows what to put there."
+            ) from None
+
+
+def needed_variables(places: Places) -> list[str]:
+    """By name. Codex hands a server no others."""
+    accounts = [provider.account for provider in Providers({}, load_config(places).providers).loaded.values()]
+    logins = [name for account in accounts for name in (*account.variables, *account.locations)]
+    families = (*_FAMILIES, *(start for cloud, starts in _CLOUDS.items() if os.environ.get(cloud) for start in starts))
+    present = sorted(name for name in os.environ if name.startswith(families) and name != "UV_RUN_RECURSION_DEPTH")
+    return list(dict.fromkeys([*logins, *_SURROUNDINGS, *present]))
+
+
+def plan(client: Client, wishes: Wishes) -> Registration:
+    """Nothing is written. What the user has added to the entry stays."""
+    text = client.text()
+    entry = client.entry(text)
+    if "url" in entry:
+        raise client.refusal(f'has a remote server that is called "{SERVER}" already')
+    wanted: JsonObject = {"command": wishes.server[0], "args": list(wishes.server[1:])}
+    wanted |= _for_codex(entry, wishes) if client.name == "codex" else {"type": "stdio"}
+    settings = {key: value for key, value in wanted.items() if entry.get(key) != value}
+    try:
+        edited = client.edit(text, client.table, settings)
+        sound = client.parse(edited) == _expected(client, text, entry | settings)
+    except (TOMLKitError, ValueError):
+        sound = False
+    if not sound:
+        raise client.refusal(f"is laid out so that {client.table}.{SERVER} cannot be set without changing the rest")
+    return Registration(client, settings, frozenset(settings.keys() & entry.keys()), edited)
+
+
+def _expected(client: Client, text: str, entry: JsonObject) -> JsonObject:
+    before = client.parse(text) if text.strip() else {}
+    assert isinstance(before, dict)
+    return before | {client.table: before.get(client.table, {}) | {SERVER: entry}}
+
+
+def _for_codex(entry: JsonObject, wishes: Wishes) -> JsonObject:
+    theirs = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
+    wanted: JsonObject = {"required": True}  # or Codex gives it one second to start
+    for key, least in _LEAST_SECONDS.items():
+        wanted[key] = max(entry[key], least) if isinstance(entry.get(key), int | float) else least
+    wanted["env_vars"] = [*theirs, *(name for name in wishes.variables if name not in theirs)]
+    return wanted | ({"default_tools_approval_mode": "approve"} if wishes.approve_tools else {})

@@ -1,0 +1,68 @@
+"""`weft new`: a workflow and its test, from a template."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Literal
+
+from weft_engine.config.places import Places
+from weft_engine.loading.registry import Registry
+from weft_engine.values.errors import UsageError
+
+TemplateName = Literal["simple", "review", "task"]
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Scaffold:
+    """`hides` is the user's or built-in workflow that the name meant until now."""
+
+    workflow: Path
+    test: Path
+    hides: Path | None
+
+
+def scaffold(places: Places, name: str, template: TemplateName) -> Scaffold:
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r:.80} cannot name a workflow.",
+            "Use up to 64 lower-case letters, digits, - and _, starting with a letter, as in triage-bugs.",
+        )
+    try:
+        earlier = Registry(places).by_name(name)
+    except UsageError:
+        earlier = None
+    identifier = name.replace("-", "_")
+    workflow, test = places.workflows / f"{name}.py", places.workflows.with_name("tests") / f"test_{identifier}.py"
+    for path in (workflow, test, *([earlier] if earlier and earlier.parent == places.workflows else [])):
+        if os.path.lexists(path):
+            raise UsageError(f"{path} exists already.", "Choose another name, or remove it.")
+    code, test_code = ((_TEMPLATES / f"{stem}.py.txt").read_text() for stem in (template, f"test_{template}"))
+    # The function must not take a name that the template needs for something else.
+    taken = {*keyword.kwlist, *dir(builtins), "workflow"}
+    values = {"name": name, "function": "main" if identifier in taken else identifier}
+    _create({workflow: Template(code).substitute(values), test: Template(test_code).substitute(values)})
+    return Scaffold(workflow, test, earlier)
+
+
+def _create(files: dict[Path, str]) -> None:
+    """All of them or none."""
+    made = []
+    try:
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                made.append(path)
+                file.write(text)
+    except OSError as error:
+        for path in made:
+            path.unlink()
+        raise UsageError(f"{error.filename or path} cannot be created: {error.strerror}.") from None

@@ -1,0 +1,60 @@
+"""`weft check`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from weft_engine.reports.text import counted, json_text
+from weft_engine.service.setup.checking import Checked, check_workflows
+from weft_engine.service.setup.typecheck import find_mypy
+from weft_engine.values.wire import JsonObject
+from weft_mcp.cli.calling import connect
+from weft_mcp.cli.checklist import item, say
+
+
+def check(*workflow: str, types: bool = True, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+    """Find mistakes in workflows before anything is paid.
+
+    It applies the fence, loads each file, tries its schemas for each vendor and checks its types.
+    The exit code is 1 if it finds a problem.
+
+    ```
+    weft check
+    weft check triage drafts/audit.py --no-types
+    ```
+
+    Parameters
+    ----------
+    workflow
+        Names or paths. By default, all of the repository's and your own.
+    types
+        Run mypy, if it is installed.
+    json
+        Print the results as JSON.
+    """
+    mypy = find_mypy() if types else None
+    results = check_workflows(connect()[0].places, workflow, mypy)
+    failed = sum(not result.ok for result in results)
+    if json:
+        say(json_text({"ok": not failed, "mypy": bool(mypy), "workflows": [_as_json(result) for result in results]}))
+    elif not results:
+        say("There are no workflows to check. Start one with `weft new NAME`.")
+    else:
+        for result in results:
+            item("ok" if result.ok else "problem", result.name)
+            for remark in result.remarks:
+                item("problem" if remark.problem else "note", remark.message, label=f"{remark.stage}: ", indent=2)
+        say(f"\nChecked {counted(len(results), 'workflow')}: {f'{failed} with' if failed else 'no'} problems.")
+        if types and not mypy:
+            say("Types were not checked, because mypy is not installed.")
+    if failed:
+        sys.exit(1)
+
+
+def _as_json(result: Checked) -> JsonObject:
+    remarks = [asdict(remark) for remark in result.remarks]
+    return {"name": result.name, "path": str(result.path), "ok": result.ok, "remarks": remarks}

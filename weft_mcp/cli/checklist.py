@@ -1,0 +1,48 @@
+"""How the set-up commands print: marked lines, in colour only on a terminal, whose text is never markup."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from weft_engine.reports.text import visible
+from weft_engine.values.wire import printable
+
+_MARKS = {
+    "ok": ("✓", "green"),
+    "note": ("-", "dim"),
+    "warning": ("!", "yellow"),
+    "problem": ("✗", "red"),
+    "added": ("+", "green"),
+    "changed": ("~", "yellow"),
+}
+
+
+def say(text: str = "") -> None:
+    """Never wrapped, so that a command in it can be copied."""
+    print(visible(printable(text)), flush=True)
+
+
+def item(status: str, text: str, *, label: str = "", indent: int = 0) -> None:
+    """On a terminal, long text wraps under itself. An unknown status has no mark."""
+    console, (mark, style) = Console(highlight=False, soft_wrap=True), _MARKS.get(status, (" ", ""))
+    if not console.encoding.startswith("utf"):
+        mark = {"✓": "+", "✗": "x"}.get(mark, mark)
+    head = Text.assemble(" " * indent, (mark, style), " ", (visible(label), "bold"))
+    lines = visible(printable(text)).splitlines()
+    if console.is_terminal:
+        width = max(20, console.width - len(head))
+        wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line)]
+    console.print(head + Text(f"\n{' ' * len(head)}".join(lines)))
+
+
+def short(path: Path) -> str:
+    """As the user would type it here."""
+    if path.is_relative_to(Path.cwd()):
+        return os.path.relpath(path)
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

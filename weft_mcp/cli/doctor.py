@@ -1,0 +1,43 @@
+"""`weft doctor`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from weft_engine.reports.text import counted, json_text
+from weft_engine.service.setup.diagnosis import diagnose
+from weft_mcp.cli.calling import connect
+from weft_mcp.cli.checklist import item, say
+
+
+def doctor(*, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+    """Check git, config, sandbox and logins, and say who would be billed.
+
+    It prints no key and calls no API. The exit code is 1 if it finds a problem.
+
+    ```
+    weft doctor
+    weft doctor --json | jq '.checks[] | select(.billing)'
+    ```
+
+    Parameters
+    ----------
+    json
+        Print the findings as JSON.
+    """
+    findings = diagnose(lambda: connect()[0].places)
+    problems = sum(finding.status == "problem" for finding in findings)
+    if json:
+        say(json_text({"ok": not problems, "checks": [asdict(finding) for finding in findings]}))
+    else:
+        width = max(len(finding.check) for finding in findings) + 2
+        for finding in findings:
+            fix = f"\nFix: {finding.fix}" if finding.fix else ""
+            item(finding.status, finding.message + fix, label=finding.check.ljust(width))
+        say(f"\n{counted(problems, 'problem')} found." if problems else "\nNo problems found.")
+    if problems:
+        sys.exit(1)
