@@ -84,8 +84,33 @@ def _finish(work: Coroutine[Any, Any, JsonObject]) -> NoReturn:
     sys.exit(_EXIT_CODES.get(reply["status"], 1))
 
 
-app.command("weft_mcp.cli.init:init", name="init", help="Register Weft with Claude Code and Codex.")
-app.command("weft_mcp.cli.doctor:doctor", name="doctor", help="Check git, config, sandbox and logins.")
-app.command("weft_mcp.cli.new:new", name="new", help="Start a workflow, with a test that passes.")
-app.command("weft_mcp.cli.check:check", name="check", help="Find mistakes in workflows before anything is paid.")
-app.command("weft_mcp.cli.skill:skill", name="skill", help="Write an agent skill that teaches how to use Weft.")
+app.command(
+    "weft_mcp.cli.init:init",
+    name="init",
+    help="Register Weft with Claude Code and Codex.",
+    help_epilogue="Examples:\n\n    weft init\n    weft init --client codex --dry-run",
+)
+app.command(
+    "weft_mcp.cli.doctor:doctor",
+    name="doctor",
+    help="Check git, config, sandbox and logins.",
+    help_epilogue="Examples:\n\n    weft doctor\n    weft doctor --json",
+)
+app.command(
+    "weft_mcp.cli.new:new",
+    name="new",
+    help="Start a workflow, with a test that passes.",
+    help_epilogue="Examples:\n\n    weft new explain\n    weft new security-review --template review",
+)
+app.command(
+    "weft_mcp.cli.check:check",
+    name="check",
+    help="Find mistakes in workflows before anything is paid.",
+    help_epilogue="Examples:\n\n    weft check\n    weft check triage drafts/audit.py --no-types",
+)
+app.command(
+    "weft_mcp.cli.skill:skill",
+    name="skill",
+    help="Write an agent skill that teaches how to use Weft.",
+    help_epilogue="Examples:\n\n    weft skill\n    weft skill --user --client claude",
+)

@@ -13,19 +13,11 @@ from weft_engine.service.setup.checking import Checked, check_workflows
 from weft_engine.service.setup.typecheck import find_mypy
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.checklist import item, say
+from weft_mcp.cli.checklist import item, say, working
 
 
 def check(*workflow: str, types: bool = True, json: Annotated[bool, Parameter(negative=())] = False) -> None:
     """Find mistakes in workflows before anything is paid.
-
-    It applies the fence, loads each file, tries its schemas for each vendor and checks its types.
-    The exit code is 1 if it finds a problem.
-
-    ```
-    weft check
-    weft check triage drafts/audit.py --no-types
-    ```
 
     Parameters
     ----------
@@ -37,7 +29,8 @@ def check(*workflow: str, types: bool = True, json: Annotated[bool, Parameter(ne
         Print the results as JSON.
     """
     mypy = find_mypy() if types else None
-    results = check_workflows(connect()[0].places, workflow, mypy)
+    with working("Checking. The first run of mypy is slow." if mypy else "Checking."):
+        results = check_workflows(connect()[0].places, workflow, mypy)
     failed = sum(not result.ok for result in results)
     if json:
         say(json_text({"ok": not failed, "mypy": bool(mypy), "workflows": [_as_json(result) for result in results]}))

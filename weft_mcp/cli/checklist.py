@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import textwrap
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from rich.console import Console
@@ -39,6 +40,12 @@ def item(status: str, text: str, *, label: str = "", indent: int = 0) -> None:
         wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
         lines = [part for line in lines for part in wrapper.wrap(line)]
     console.print(head + Text(f"\n{' ' * len(head)}".join(lines)))
+
+
+def working(text: str) -> AbstractContextManager[object]:
+    """A spinner on stderr, if that is a terminal."""
+    console = Console(stderr=True)
+    return console.status(Text(text)) if console.is_terminal else nullcontext()
 
 
 def short(path: Path) -> str:

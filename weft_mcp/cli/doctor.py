@@ -17,13 +17,6 @@ from weft_mcp.cli.checklist import item, say
 def doctor(*, json: Annotated[bool, Parameter(negative=())] = False) -> None:
     """Check git, config, sandbox and logins, and say who would be billed.
 
-    It prints no key and calls no API. The exit code is 1 if it finds a problem.
-
-    ```
-    weft doctor
-    weft doctor --json | jq '.checks[] | select(.billing)'
-    ```
-
     Parameters
     ----------
     json

@@ -23,13 +23,6 @@ def init(
 ) -> None:
     """Register Weft with Claude Code and Codex.
 
-    Only Weft's own entry in their config changes. It is safe to repeat.
-
-    ```
-    weft init
-    weft init --client codex --dry-run
-    ```
-
     Parameters
     ----------
     client

@@ -14,13 +14,6 @@ from weft_mcp.cli.checklist import item, say, short
 def new(name: str, /, *, template: TemplateName = "simple") -> None:
     """Start a workflow, with a test that passes.
 
-    It never overwrites a file.
-
-    ```
-    weft new explain
-    weft new security-review --template review
-    ```
-
     Parameters
     ----------
     name

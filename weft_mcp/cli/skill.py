@@ -21,11 +21,6 @@ def skill(
 ) -> None:
     """Write an agent skill that teaches when and how to use Weft.
 
-    ```
-    weft skill
-    weft skill --user --client claude
-    ```
-
     Parameters
     ----------
     client

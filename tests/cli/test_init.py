@@ -1,0 +1,144 @@
+"""`weft init`, up to both real clients starting on what it wrote."""
+
+import json
+import os
+import subprocess
+import tomllib
+
+import pytest
+from codex_cli_bin import bundled_codex_path
+
+from tests.support import anthropic_api, openai_api
+from tests.support.chat import SERVER
+from tests.support.project import source
+from tests.test_claude_chat import CLAUDE
+from weft_engine.service.setup.installation import Installation, installation_at
+from weft_engine.values.errors import UsageError
+from weft_mcp.cli.init import init
+
+BOTH = ("claude", "codex")
+THEIRS = """\
+# My settings
+model = "mine"  # for now
+
+[mcp_servers.other]
+command = "other"
+env = { TOKEN = "their-secret" }
+
+[features]
+apps = false
+"""
+
+
+@pytest.fixture
+def configs(project, home, monkeypatch):
+    monkeypatch.chdir(project.root)
+    paths = home / ".claude" / ".claude.json", home / ".codex" / "config.toml"
+    for path in paths:
+        path.parent.mkdir()
+    return paths
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    monkeypatch.setattr(Installation, "warm", lambda _: None)
+
+
+def test_both_real_clients_start_weft_from_what_it_wrote(project, configs, anthropic):
+    project.workflow("key", source("return await ctx.env.get('ANTHROPIC_API_KEY')"))
+    with openai_api.OpenAIStandIn() as codex:
+        configs[1].write_text(codex.codex_config())
+        configs[0].write_text("{}")
+        os.environ["STANDIN_PASS"] = "dummy-key"
+        init(approve_tools=True)
+
+        anthropic.script(anthropic_api.tool("mcp__weft__weft_list"), anthropic_api.text("Done."))
+        codex.script(openai_api.codex_tool("mcp__weft__weft_run", {"workflow": "key"}), openai_api.text("Done."))
+        for argv in ([CLAUDE, "-p", "Go.", "--allowedTools", "mcp__weft"], [bundled_codex_path(), "exec", "Go."]):
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=50)
+            assert done.stdout.strip() == "Done.", done.stderr
+
+    assert "key" in [found["name"] for found in json.loads(anthropic.requests[-1].tool_results[0])["workflows"]]
+    shown = codex.requests[-1].tool_results[0]
+    assert json.loads(shown[shown.index("{") :])["structuredContent"]["output"] == "dummy-key"
+
+
+def test_it_keeps_the_rest_shows_no_secret_and_can_be_repeated(project, configs, home, warm, capsys):
+    claude, codex = configs
+    state = {"history": ["caf\u00e9 \ud83d"], "mcpServers": {"weft": {"command": "old", "env": {"A": "their-secret"}}}}
+    claude.write_text(json.dumps(state))
+    (home / "dotfile").write_text(THEIRS)
+    (home / "dotfile").chmod(0o640)
+    codex.symlink_to(home / "dotfile")
+    project.configure_user(providers={"local": {"base_url": "http://127.0.0.1:9", "model": "m", "api_key_env": "MINE"}})
+    init()
+
+    state["mcpServers"]["weft"] |= {"command": SERVER, "args": [], "type": "stdio"}
+    assert json.loads(claude.read_text()) == state
+    lines = iter(codex.read_text().splitlines())
+    assert all(line in lines for line in THEIRS.splitlines())
+    assert (codex.is_symlink(), codex.stat().st_mode & 0o777) == (True, 0o640)
+    entry = tomllib.loads(codex.read_text())["mcp_servers"]["weft"]
+    assert (entry["required"], entry["tool_timeout_sec"], entry.get("default_tools_approval_mode")) == (True, 300, None)
+    assert {"MINE", "CODEX_HOME", "OPENAI_API_KEY", "CLAUDE_CONFIG_DIR"} <= set(entry["env_vars"])
+    said = capsys.readouterr().out
+    assert "~ command = " in said and "+ required = true" in said
+    assert "their-secret" not in said and "dummy-key" not in said + codex.read_text()
+
+    stamps = [path.stat().st_ino for path in configs]
+    init()
+    assert (capsys.readouterr().out.count("up to date"), [path.stat().st_ino for path in configs]) == (2, stamps)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[mcp_servers.weft]\nenv_vars = ["X"]\ntool_timeout_sec = 900 # long\n[mcp_servers.weft.env]\nA = "b"\n',
+        'mcp_servers = { weft = { env_vars = ["X"], tool_timeout_sec = 900 } } # long\n',
+        '[mcp_servers.a]\ncommand = "a"\n[tui]\n[mcp_servers.weft]\r\nenv_vars = ["X"]\r\ntool_timeout_sec = 900 # long',
+    ],
+)
+def test_what_the_user_added_to_the_entry_stays(configs, warm, text):
+    configs[1].write_text(text)
+    init(client=("codex",))
+    entry = tomllib.loads(configs[1].read_text())["mcp_servers"]["weft"]
+    assert (entry["command"], entry["env_vars"][0], entry["tool_timeout_sec"]) == (SERVER, "X", 900)
+    assert "# long" in configs[1].read_text() and not configs[0].exists()
+
+
+@pytest.mark.parametrize("text", ["model = ", "mcp_servers = 3", '[mcp_servers.weft]\nurl = "http://127.0.0.1:9"'])
+def test_a_config_that_it_cannot_use_stops_every_change(configs, warm, text):
+    configs[1].write_text(text)
+    with pytest.raises(UsageError, match=r"config\.toml"):
+        init(client=BOTH)
+    assert (configs[0].exists(), configs[1].read_text()) == (False, text)
+
+
+def test_a_dry_run_and_a_command_that_fails_change_nothing(configs, monkeypatch, capsys):
+    monkeypatch.setattr("weft_mcp.cli.init.this_installation", lambda: Installation(("false",), ()))
+    init(client=BOTH, dry_run=True)
+    assert 'command = "false"' in capsys.readouterr().out
+    with pytest.raises(UsageError, match="`false --version` failed"):
+        init(client=BOTH)
+    assert not any(path.exists() for path in configs)
+
+
+@pytest.mark.parametrize(
+    ("origin", "requirement"),
+    [
+        (None, "weft-mcp"),
+        ({"url": "file:///src/my%20weft", "dir_info": {}}, "/src/my weft"),
+        (
+            {"url": "https://example.com/w", "vcs_info": {"vcs": "git", "requested_revision": "v1"}},
+            "git+https://example.com/w@v1",
+        ),
+    ],
+)
+def test_a_copy_in_a_cache_is_started_through_uvx(tmp_path, origin, requirement):
+    for name in ("cache/CACHEDIR.TAG", "cache/env/bin/weft-mcp", "tool/CACHEDIR.TAG", "tool/bin/weft-mcp", "bin/uvx"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch(0o755)
+    os.environ["PATH"] = str(tmp_path / "bin")
+    through_uvx = (str(tmp_path / "bin/uvx"), "--from", requirement, "weft-mcp")
+    assert installation_at(tmp_path / "cache/env", origin).server == through_uvx
+    assert installation_at(tmp_path / "tool", origin).server == (str(tmp_path / "tool/bin/weft-mcp"),)
