@@ -15,6 +15,7 @@ from tests.test_claude_chat import CLAUDE
 from weft_engine.service.setup.installation import Installation, installation_at
 from weft_engine.values.errors import UsageError
 from weft_mcp.cli.init import init
+from weft_mcp.cli.skill import skill
 
 BOTH = ("claude", "codex")
 THEIRS = """\
@@ -51,6 +52,7 @@ def test_both_real_clients_start_weft_from_what_it_wrote(project, configs, anthr
         configs[0].write_text("{}")
         os.environ["STANDIN_PASS"] = "dummy-key"
         init(approve_tools=True)
+        skill()
 
         anthropic.script(anthropic_api.tool("mcp__weft__weft_list"), anthropic_api.text("Done."))
         codex.script(openai_api.codex_tool("mcp__weft__weft_run", {"workflow": "key"}), openai_api.text("Done."))
@@ -59,6 +61,8 @@ def test_both_real_clients_start_weft_from_what_it_wrote(project, configs, anthr
             assert done.stdout.strip() == "Done.", done.stderr
 
     assert "key" in [found["name"] for found in json.loads(anthropic.requests[-1].tool_results[0])["workflows"]]
+    for requests in (anthropic.requests, codex.requests):
+        assert "Run durable multi-agent coding workflows with Weft" in json.dumps(requests[-1].body)
     shown = codex.requests[-1].tool_results[0]
     assert json.loads(shown[shown.index("{") :])["structuredContent"]["output"] == "dummy-key"
 

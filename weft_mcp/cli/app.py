@@ -88,29 +88,29 @@ app.command(
     "weft_mcp.cli.init:init",
     name="init",
     help="Register Weft with Claude Code and Codex.",
-    help_epilogue="Examples:\n\n    weft init\n    weft init --client codex --dry-run",
+    help_epilogue="**Examples**  \n`weft init`  \n`weft init --client codex --dry-run`",
 )
 app.command(
     "weft_mcp.cli.doctor:doctor",
     name="doctor",
     help="Check git, config, sandbox and logins.",
-    help_epilogue="Examples:\n\n    weft doctor\n    weft doctor --json",
+    help_epilogue="**Examples**  \n`weft doctor`  \n`weft doctor --json`",
 )
 app.command(
     "weft_mcp.cli.new:new",
     name="new",
     help="Start a workflow, with a test that passes.",
-    help_epilogue="Examples:\n\n    weft new explain\n    weft new security-review --template review",
+    help_epilogue="**Examples**  \n`weft new explain`  \n`weft new security-review --template review`",
 )
 app.command(
     "weft_mcp.cli.check:check",
     name="check",
     help="Find mistakes in workflows before anything is paid.",
-    help_epilogue="Examples:\n\n    weft check\n    weft check triage drafts/audit.py --no-types",
+    help_epilogue="**Examples**  \n`weft check`  \n`weft check triage drafts/audit.py --no-types`",
 )
 app.command(
     "weft_mcp.cli.skill:skill",
     name="skill",
     help="Write an agent skill that teaches how to use Weft.",
-    help_epilogue="Examples:\n\n    weft skill\n    weft skill --user --client claude",
+    help_epilogue="**Examples**  \n`weft skill`  \n`weft skill --user --client claude`",
 )
