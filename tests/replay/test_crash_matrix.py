@@ -63,7 +63,8 @@ def assert_nothing_repeated(project, events, store):
     ended = [start for start in ended if "aside" not in start]
     places = Counter((s.get("scope"), s["identity"], s.get("lane"), s.get("occurrence")) for s in ended)
     assert set(places.values()) == {1}
-    asked = [event["question"] for event in events if event["type"] == "request.opened"]
+    opened = [event for event in events if event["type"] == "request.opened"]
+    asked = [event["question"] for event in opened if event["kind"] != "uncertain"]  # each crash earns its own
     assert len(asked) == len(set(asked))
     assert (project.read("effects"), project.read("draft.md")) == ("once\n", "edited")
     assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == ["fixed", "too", None]
@@ -84,6 +85,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
     edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
     landing = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
     task = next(event["n"] for event in events if "task_token" in event.get("memo", {}))
+    tasks = store.database.path.read_bytes()
     commit, commits = (
         next(e["n"] for e in events if e.get("kind") == "git.commit"),
         project.git("rev-list", "HEAD").split(),
@@ -104,8 +106,7 @@ async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_p
         project.write({"a.txt": "fixed", "b.txt": "too"})
         for name in ["a.txt"] * (position < landing) + ["b.txt"] * (happened <= landing):  # at `landing`, half of it
             (project.root / name).unlink()
-        if happened <= task:
-            store.database.path.unlink()
+        store.database.path.write_bytes(tasks * (happened > task))
 
         engine = project.engine(store=store)
         assert engine.status(first.run_id).status in ("interrupted", "waiting")
