@@ -61,7 +61,8 @@ class Project:
         for chat in self._chats:
             chat.close()
         for home in (self.root / ".git" / "weft", *Path.home().glob("**/weft/projects/*")):
-            shutil.rmtree(home / "alarms", ignore_errors=True)
+            for pending in ("alarms", "schedules"):
+                shutil.rmtree(home / pending, ignore_errors=True)
             for lock in home.glob("runs/*/lock"):
                 if _held(lock):
                     with suppress(ProcessLookupError, ValueError):

@@ -1,16 +1,23 @@
-"""The deadlines of a repository's waiting runs, one small file each, for the waker to read."""
+"""The deadlines of a repository's waiting runs, one small file each, and starting the waker that reads them."""
 
 from __future__ import annotations
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from weft_engine.config.places import Places
+from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import own_module, start_detached
 from weft_engine.values import disk
+from weft_engine.values.errors import WeftError
+
+# Longer than the waker can take over one firing.
+_RELIEF_PATIENCE = 120.0
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,64 @@ def pending_alarms(home: Path) -> list[Alarm]:
     return alarms
 
 
+def anything_pending(home: Path) -> bool:
+    return bool(pending_alarms(home) or Schedules(home).readable())
+
+
 def waker_lock(home: Path) -> int | None:
     return disk.try_lock(home / "waker.lock")
 
 
+def waker_alive(home: Path) -> bool:
+    return disk.is_locked(home / "waker.lock")
+
+
+def waker_variables(home: Path) -> set[str]:
+    """The names of the variables that are set in the waker."""
+    return set(json.loads((home / "waker.lock").read_bytes()))
+
+
 def ensure_waker(home: Path) -> None:
-    """Start the waker, if a deadline is pending and none is alive."""
-    if pending_alarms(home) and (lock := waker_lock(home)) is not None:
-        try:
-            start_detached(own_module("weft_engine.runner.waker", home, lock), os.environ, keep=[lock])
-        finally:
-            os.close(lock)
+    """Start the waker, if a deadline or a schedule is pending and none is alive."""
+    if anything_pending(home) and (lock := waker_lock(home)) is not None:
+        start_waker(home, lock)
+
+
+def start_waker(home: Path, lock: int) -> None:
+    try:
+        start_detached(_prepare_waker(home, lock), os.environ, keep=[lock])
+    finally:
+        os.close(lock)
+
+
+def become_waker(home: Path, lock: int) -> NoReturn:
+    """A new program in this process, so that it is as small as any waker."""
+    os.set_inheritable(lock, True)
+    argv = _prepare_waker(home, lock)
+    os.execv(argv[0], argv)
+
+
+def relieve_waker(home: Path) -> int:
+    """The waker's lock, once any waker that is alive has given way."""
+    deadline, request = time.monotonic() + _RELIEF_PATIENCE, None
+    try:
+        while (lock := waker_lock(home)) is None:
+            if time.monotonic() > deadline:
+                raise WeftError("The waker that is running did not give way.", "Try again, or end its process.")
+            request = disk.try_lock(home / "waker.relief") if request is None else request
+            time.sleep(0.02)
+        return lock
+    finally:
+        if request is not None:
+            os.close(request)
+
+
+def relief_waiting(home: Path) -> bool:
+    return disk.is_locked(home / "waker.relief")
+
+
+def _prepare_waker(home: Path, lock: int) -> list[str]:
+    with suppress(OSError):  # a full disk must not stop the clock
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, json.dumps(list(filter(os.environ.get, os.environ))).encode(), 0)
+    return own_module("weft_engine.runner.waker", home, lock)

@@ -39,10 +39,17 @@ class FileStore:
         self.database = Database(self.directory / "tasks.sqlite")
 
     def create(self) -> FileRun:
-        run = FileRun(self.directory / new_run_id())
+        return self._make(new_run_id(), exist_ok=False)
+
+    def reserve(self, run_id: str) -> FileRun:
+        """The run with an id that was chosen beforehand, made or finished if need be."""
+        return self._make(run_id, exist_ok=True)
+
+    def _make(self, run_id: str, *, exist_ok: bool) -> FileRun:
+        run = FileRun(self.directory / run_id)
         with _reporting(f"create a run in {self.directory}"):
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            run.directory.mkdir(mode=0o700)
+            run.directory.mkdir(mode=0o700, exist_ok=exist_ok)
             run.journal.touch(mode=0o600)
             disk.sync_path(run.directory)
             disk.sync_path(self.directory)

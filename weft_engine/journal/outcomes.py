@@ -69,6 +69,15 @@ def fates(state: RunState) -> dict[str, Fate]:
     return found
 
 
+def unlanded(state: RunState) -> list[str]:
+    """The steps whose work only this run holds: it is not in the tree, and no code has chosen to drop it."""
+    settled = {identity for identity, fate in fates(state).items() if fate in ("discarded", "superseded")}
+    settled |= {i for record in landings(state) if not record.memo.get("gone") for i in record.memo["patches"]}
+    made = [record for identity, record in writers(state).items() if identity not in settled]
+    unfinished = [r for r in state.of_kind("agent") if r.memo.get("salvaged") and r.status != "done"]
+    return [state.name_of(record) for record in (*made, *unfinished)]
+
+
 @dataclass(frozen=True)
 class CheckRun:
     """A check's latest word: its own, or that of the last time the engine ran it again.

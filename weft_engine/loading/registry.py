@@ -52,7 +52,7 @@ class Registry:
             raise UsageError(f"{reference!r:.80} is not a workflow's name or path.", "Pass code as `source`.")
         if "\n" in reference:
             raise UsageError("`workflow` takes a name or a path.", "Pass code as `source`.")
-        if "/" in reference or reference.lower().endswith(".py"):
+        if is_path(reference):
             return self._by_path(reference)
         return self.by_name(reference)
 
@@ -87,6 +87,10 @@ class Registry:
         except (OSError, UsageError) as error:
             return Listing(name, "", error=printable(str(error)))
         return self._described[path][1]
+
+
+def is_path(reference: str) -> bool:
+    return "/" in reference or reference.lower().endswith(".py")
 
 
 def _python_files(folder: Path) -> list[Path]:

@@ -51,6 +51,10 @@ def current_environment(accounts: list[Account]) -> JsonObject:
     }
 
 
+def missing_credentials(recorded: JsonObject) -> list[str]:
+    return [name for name in recorded["credentials"] if not os.environ.get(name)]
+
+
 def adopt_environment(recorded: JsonObject) -> None:
     """Make this process use the run's own login, whoever woke it."""
     for name, value in (dict.fromkeys(recorded["unset"]) | recorded["locations"]).items():

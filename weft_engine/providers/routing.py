@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 
+from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
@@ -85,7 +85,7 @@ class Router:
         self._defaults = Defaults(routing["provider"], routing["model"], routing["effort"])
         self._logged_in: list[str] = routing["logged_in"]
         self._routes: dict[tuple[Defaults, ...], Route] = {}
-        self._missing = [name for name in environment["credentials"] if not os.environ.get(name)]
+        self._missing = missing_credentials(environment)
 
     def route(self, levels: tuple[Defaults, ...]) -> Route:
         """`levels` are what the workflow asks for, widest first. The run's own defaults lie under them."""

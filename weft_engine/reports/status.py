@@ -9,9 +9,10 @@ from typing import Any
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
-from weft_engine.journal.store import unknown_run
+from weft_engine.journal.store import Store, unknown_run
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
+from weft_engine.values.errors import JournalError, UsageError
 from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
@@ -84,6 +85,16 @@ def observe(reader: Reader) -> Status:
                 raise unknown_run(reader.storage.id)
             return "interrupted"
     return reader.state.status
+
+
+def status_of_run(store: Store, run_id: str) -> str | None:
+    """`None` if there is no such run."""
+    try:
+        return observe(Reader(store.open(run_id)))
+    except UsageError:
+        return None
+    except JournalError:
+        return "damaged"
 
 
 def result_of(reader: Reader, status: Status) -> RunResult:

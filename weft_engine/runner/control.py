@@ -71,7 +71,7 @@ async def connect(run: FileRun) -> AsyncIterator[Connection | None]:
 
 async def send(places: Places, run: FileRun, message: JsonObject) -> None:
     """Deliver `message` once, however often it has to be sent. Return when it is journaled."""
-    message = {**message, "id": secrets.token_hex(8)}
+    message = {"id": secrets.token_hex(8), **message}
     deadline, launches = time.monotonic() + _PATIENCE, 0
     reached = False
     while time.monotonic() < deadline:

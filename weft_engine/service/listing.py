@@ -1,7 +1,8 @@
-"""`weft.list`: the runs and the workflows of a repository, read without running anything."""
+"""`weft.list`: the runs, workflows and schedules of a repository, read without running anything."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -13,7 +14,7 @@ from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing
 from weft_engine.reports.projections import restore_projections, stored_summary, summarize
 from weft_engine.reports.status import observe
-from weft_engine.service.replies import fitting_items, size
+from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import JournalError, UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, shorten
 
@@ -32,7 +33,12 @@ class Query:
 
 
 def list_all(
-    store: FileStore, reader_of: Callable[[str], Reader], listings: Sequence[Listing], query: Query, room: int
+    store: FileStore,
+    reader_of: Callable[[str], Reader],
+    listings: Sequence[Listing],
+    schedules: Sequence[JsonObject],
+    query: Query,
+    room: int,
 ) -> JsonObject:
     reject_unknown("status", filter(None, [query.status]), STATUSES)
     require_count("limit", query.limit, 1)
@@ -51,6 +57,11 @@ def list_all(
     if workflows and len(workflows) < len(entries):
         more = _MORE_WORKFLOWS + workflows[-1]["name"]
         reply["cut"] = f'{len(entries) - len(workflows)} more workflows: call weft.list with cursor="{more}".'
+    if not cursor:
+        shown = [_schedule(entry) for entry in schedules if query.workflow in (None, entry.get("workflow"))]
+        reply["schedules"] = fitting_items(shown, room // 5)
+        if left_out := len(shown) - len(reply["schedules"]):
+            reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()
     room -= size(reply) + 60
     for summary in () if only_workflows else _runs(store, reader_of, query):
         if len(reply["runs"]) == query.limit or (reply["runs"] and size(summary) > room):
@@ -65,6 +76,15 @@ def _workflow(listing: Listing) -> JsonObject:
     fields = {name: shorten(text, 120) for name, text in list(listing.input.items())[:20]}
     entry = {"name": listing.name, "description": shorten(listing.summary, 300), "input": fields}
     return entry | ({"error": shorten(listing.error, 300)} if listing.error else {})
+
+
+def _schedule(entry: JsonObject) -> JsonObject:
+    short = {name: value for name, value in entry.items() if value or (name == "input" and value is not None)}
+    if "input" in short and size(short["input"]) > 120:
+        short["input"] = fitting(json.dumps(short["input"], ensure_ascii=False), 120) + "…"
+    if (last := short.get("last_firing")) and last["reason"]:
+        short["last_firing"] = last | {"reason": shorten(last["reason"], 200)}
+    return short
 
 
 def _runs(store: FileStore, reader_of: Callable[[str], Reader], query: Query) -> Iterator[JsonObject]:

@@ -26,6 +26,7 @@ from weft_engine.runtime.inbox import answer_object, require_answerable
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query, list_all
 from weft_engine.service.replies import fitting, preview_reply, reply_for
+from weft_engine.service.scheduling import list_schedules
 from weft_engine.service.waiting import wait_for_news
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
@@ -116,7 +117,7 @@ class Service:
         return await self._reply(caller, run, 0)
 
     def list(self, caller: Caller, query: Query) -> JsonObject:
-        return list_all(self._store, self._reader, self.workflows(), query, caller.room)
+        return list_all(self._store, self._reader, self.workflows(), list_schedules(self.places), query, caller.room)
 
     def workflows(self) -> Sequence[Listing]:
         return self._registry.listings()
@@ -137,7 +138,7 @@ class Service:
         return {"text": page, "next_offset": end if end < len(text) else None}
 
     def keep_time(self) -> None:
-        """See to it that pending deadlines have a waker, as they do not after a reboot."""
+        """See to it that pending deadlines and schedules have a waker, as they do not after a reboot."""
         with suppress(WeftError, OSError):
             alarms.ensure_waker(self.places.home)
 

@@ -53,3 +53,12 @@ def try_lock(path: Path, *, shared: bool = False) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def is_locked(path: Path) -> bool:
+    """Whether someone holds the lock. It creates nothing."""
+    if not path.exists():
+        return False
+    if (probe := try_lock(path, shared=True)) is not None:
+        os.close(probe)
+    return probe is None

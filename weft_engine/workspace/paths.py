@@ -47,6 +47,11 @@ def open_up(directory: Path | str) -> bool:
     return closed
 
 
+def size_of(path: Path) -> int:
+    """The bytes in the files under a directory."""
+    return sum(Path(folder, name).lstat().st_size for folder, _, names in os.walk(path) for name in names)
+
+
 def remove(path: Path) -> None:
     if is_directory(path):
         open_up(path)

@@ -54,7 +54,7 @@ class _Record:
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     pool: Pool
     number: int
 
@@ -75,6 +75,9 @@ class _Slot:
         owned = bool(record.owner or self.load().owner)
         replace_file(self.file("json"), json.dumps(asdict(record)).encode(), durable=owned)
 
+    def clear(self) -> None:
+        self.save(_Record())
+
 
 @dataclass(frozen=True)
 class Worktree:
@@ -85,7 +88,7 @@ class Worktree:
     owner: str | None
     resumed: bool
     needs_setup: bool
-    _slot: _Slot = field(repr=False)
+    _slot: Slot = field(repr=False)
     _lock: Lock | None = field(repr=False)
 
     def mark_set_up(self) -> None:
@@ -188,7 +191,7 @@ class Pool:
         try:
             self._reset(slot, replace(record, base=None), tree)
         except BaseException:
-            slot.save(_Record())
+            slot.clear()
             if lock:
                 lock.release()
             raise
@@ -197,22 +200,22 @@ class Pool:
     def held(self, prefix: str) -> list[Worktree]:
         """The unreleased worktrees whose owner starts with `prefix`. None of them may be mid-`lease`."""
         with self.allocating():
-            slots = [slot for slot in self._slots() if (owner := slot.load().owner) and owner.startswith(prefix)]
+            slots = [slot for slot in self.slots() if (owner := slot.load().owner) and owner.startswith(prefix)]
             for slot in slots:
                 if not (slot.load().base and is_directory(slot.index.directory)):
-                    slot.save(_Record())  # its reset never finished, or its files are gone: nothing to save
+                    slot.clear()  # its reset never finished, or its files are gone: nothing to save
             return [self._worktree(slot, None, resumed=True) for slot in slots if slot.load().owner]
 
-    def _slots(self) -> list[_Slot]:
-        return [_Slot(self, number) for number in sorted(int(file.stem) for file in self.records.glob("*.json"))]
+    def slots(self) -> list[Slot]:
+        return [Slot(self, number) for number in sorted(int(file.stem) for file in self.records.glob("*.json"))]
 
-    def _claim(self, owner: str | None) -> tuple[_Slot, Lock | None]:
+    def _claim(self, owner: str | None) -> tuple[Slot, Lock | None]:
         with self.allocating():
-            for slot in self._slots() if owner else ():
+            for slot in self.slots() if owner else ():
                 if slot.load().owner == owner:
                     return slot, None
             for number in itertools.count():
-                slot = _Slot(self, number)
+                slot = Slot(self, number)
                 lock = Lock(slot.file("lock"))
                 if slot.load().owner is None and lock.try_acquire():
                     break
@@ -224,7 +227,7 @@ class Pool:
                 lock.release()
             return slot, None
 
-    def _reset(self, slot: _Slot, record: _Record, tree: str) -> None:
+    def _reset(self, slot: Slot, record: _Record, tree: str) -> None:
         index = slot.index
         if record.set_up and not self._still_set_up(index, record):
             record = replace(record, set_up=None)
@@ -238,7 +241,7 @@ class Pool:
         set_up = wanted if record.set_up == wanted else None
         slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
 
-    def _prepare(self, slot: _Slot, tree: str) -> dict[str, bytes]:
+    def _prepare(self, slot: Slot, tree: str) -> dict[str, bytes]:
         """The part of a reset that leaves the worktree alone. Gives the files for its `.git`."""
         self.store.pin("pool", tree, name=str(slot.number))
         ignored = ignore_rules(self.store)
@@ -259,7 +262,7 @@ class Pool:
         rows = index.git.paths("ls-files", "-z", "--stage", "--", *_LOCK_FILES)
         return digest([self.setup, self.keep, rows])
 
-    def _worktree(self, slot: _Slot, lock: Lock | None, *, resumed: bool) -> Worktree:
+    def _worktree(self, slot: Slot, lock: Lock | None, *, resumed: bool) -> Worktree:
         record = slot.load()
         assert record.base is not None
         needs_setup = record.wanted is not None and record.set_up != record.wanted

@@ -197,8 +197,13 @@ class Store:
         """Keep a tree or commit from `git gc` until its group, usually a run, is unpinned."""
         self._refs.run("update-ref", f"{_PINS}/{group}/{name or target}", target)
 
-    def unpin(self, group: str) -> None:
-        deletions = self._refs.run("for-each-ref", "--format=delete %(refname)", f"{_PINS}/{group}/")
+    def pinned(self) -> set[str]:
+        """The groups that have pins."""
+        names = self._refs.run("for-each-ref", "--format=%(refname:lstrip=2)", f"{_PINS}/")
+        return {spell(name).partition("/")[0] for name in names.splitlines()}
+
+    def unpin(self, group: str, name: str = "") -> None:
+        deletions = self._refs.run("for-each-ref", "--format=delete %(refname)", f"{_PINS}/{group}/{name}")
         self._refs.run("update-ref", "--stdin", stdin=deletions)
 
     @property

@@ -82,3 +82,8 @@ def _finish(work: Coroutine[Any, Any, JsonObject]) -> NoReturn:
         print(f"weft: {visible(str(error))}", file=sys.stderr)
         sys.exit(_BAD_CALL)
     sys.exit(_EXIT_CODES.get(reply["status"], 1))
+
+
+app.command("weft_mcp.cli.schedule:schedule", name="schedule", help="Run workflows at set times.")
+app.command("weft_mcp.cli.gc:gc", name="gc", help="Remove old finished runs, their pins, and idle worktrees.")
+app.command("weft_mcp.cli.task:task", name="task", help="Read and edit the tasks that workflows keep.")

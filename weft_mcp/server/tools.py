@@ -164,7 +164,7 @@ SPECS = {
     ),
     "weft.list": Spec(
         "List workflows and runs",
-        "List the workflows that can be run here, and this repository's runs, newest first.",
+        "List the workflows that can be run here, this repository's runs, newest first, and its schedules.",
         _READS,
         {
             "status": _text('Only runs in this state. "open" is any that has not ended.', enum=list(STATUSES)),

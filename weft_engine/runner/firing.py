@@ -1,0 +1,110 @@
+"""One firing of a schedule, in a short-lived process of the waker's.
+
+The intent is on disk, with its run's id, before the run exists. Whoever finds an intent carries it out again,
+and a run takes the same start message only once. So a crash at any point neither skips nor doubles a firing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from weft_engine.config.files import load_config
+from weft_engine.config.places import Places
+from weft_engine.engine.orders import StartOrder
+from weft_engine.engine.schedules import Firing, Intent, Schedule, Schedules
+from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.store import new_run_id
+from weft_engine.providers.credentials import adopt_environment, missing_credentials
+from weft_engine.providers.registry import Providers
+from weft_engine.providers.routing import require_login
+from weft_engine.reports.status import status_of_run
+from weft_engine.runner import control
+from weft_engine.values.cron import next_due
+from weft_engine.values.errors import UsageError, WeftError
+from weft_engine.values.wire import printable, shorten
+from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.repository import link_runs
+
+
+async def fire(home: Path, schedule_id: str, now: float) -> None:
+    """It takes on the schedule's environment, so it needs a process to itself."""
+    schedules = Schedules(home)
+    with Lock(schedules.lock_file):
+        schedule = schedules.load(schedule_id)
+        if schedule is None or schedule.wakes_at > now:
+            return
+        try:
+            await _fire(schedules, schedule, now)
+        except Exception as error:
+            # It stays due, for the waker to try again later. Nobody reads what the waker is told.
+            stuck = schedules.load(schedule_id) or schedule
+            schedules.save(replace(stuck, last=_refused(stuck.wakes_at, error)))
+            raise
+
+
+async def _fire(schedules: Schedules, schedule: Schedule, now: float) -> None:
+    places = Places(Path(schedule.root), schedules.home)
+    store = FileStore(places.runs)
+    # From now, and not from when it was due: all that has been missed comes to this one firing.
+    following = next_due(schedule.cron, schedule.tz, now)
+    status = schedule.run_id and status_of_run(store, schedule.run_id)
+    if schedule.intent is None and status in ("running", "waiting"):
+        skip = Firing(schedule.due, "skipped", f"Run {schedule.run_id} was still {status}.")
+        schedules.save(replace(schedule, due=following, last=skip, skipped=schedule.skipped + 1))
+        return
+    intent = schedule.intent or Intent(schedule.due, new_run_id())
+    firing = Firing(intent.due, "started")
+    if not _begun(FileRun(places.runs / intent.run_id)):
+        schedules.save(schedule := replace(schedule, due=following, intent=intent))
+        run = store.reserve(intent.run_id)
+        try:
+            await _start(places, schedule, run)
+        except WeftError as error:
+            if await _withdraw(run):
+                firing = _refused(intent.due, error)
+    run_id = intent.run_id if firing.outcome == "started" else schedule.run_id
+    schedules.save(replace(schedule, intent=None, last=firing, run_id=run_id))
+
+
+async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
+    if not places.root.is_dir():
+        raise UsageError(f"It works in {places.root}, which is gone.", "Restore that, or add the schedule again.")
+    adopt_environment(schedule.environment)
+    if missing := missing_credentials(schedule.environment):
+        raise UsageError(
+            f"The waker lacks {', '.join(missing)}, which the schedule was added with.",
+            "Run `weft schedule waker --detach` where that is set.",
+        )
+    config = load_config(places)
+    if schedule.provider and not config.provider:  # or the run would go to whichever vendor has a login
+        require_login(schedule.provider, Providers({}, config.providers), schedule.workflow)
+    order = StartOrder(schedule.workflow, input=schedule.input, budget=schedule.budget, client=schedule.provider)
+    await control.send(places, run, {"op": "start", "order": asdict(order), "id": run.id})
+    link_runs(places)
+
+
+def _begun(run: FileRun) -> bool:
+    return run.journal.exists() and next(run.lines(0), b"").endswith(b"\n")
+
+
+async def _withdraw(run: FileRun) -> bool:
+    """Remove a run that has not begun, and say whether it had not."""
+    if _begun(run):
+        return False
+    await control.stop(run, grace=0.5)
+    if unbegun := not _begun(run):
+        run.discard()
+    run.release()
+    return unbegun
+
+
+def _refused(due: float, error: Exception) -> Firing:
+    return Firing(due, "refused", shorten(printable(str(error) or repr(error)), 1000))
+
+
+if __name__ == "__main__":
+    asyncio.run(fire(Path(sys.argv[1]), sys.argv[2], time.time()))

@@ -1,0 +1,86 @@
+"""A person's way to the tasks of every workflow in a repository."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from weft_engine.config.places import Places
+from weft_engine.journal.files import FileStore
+from weft_engine.tasks.records import Task, TaskNote
+from weft_engine.tasks.requests import Operation, Selector, Upsert
+from weft_engine.tasks.tracker import Tracker
+from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
+from weft_engine.values.wire import JsonObject, plain
+
+
+@dataclass(frozen=True)
+class Entry:
+    workflow: str
+    task: Task
+
+    def as_json(self) -> JsonObject:
+        return {"workflow": self.workflow, **plain(self.task, "task")}
+
+    def criterion_id(self, reference: str) -> str:
+        """From an id, or from a criterion's place in the list, counted from 1."""
+        by_place = {str(place): each.id for place, each in enumerate(self.task.acceptance_criteria, 1)}
+        return by_place.get(reference, reference)
+
+
+class Backlog:
+    def __init__(self, places: Places) -> None:
+        self._tracker = Tracker(FileStore(places.runs))
+
+    def select(self, workflow: str | None, selector: Selector) -> tuple[list[Entry], int]:
+        """Up to the selector's limit, and how many match in all."""
+        require_count("--limit", selector.limit, 1)
+        entries: list[Entry] = []
+        total = 0
+        for name in self._workflows(workflow):
+            page = self._tracker.select(name, selector)
+            total += page.total
+            entries += [Entry(name, task) for task in page.tasks]
+            while page.next_cursor and len(entries) < selector.limit:
+                page = self._tracker.select(name, selector, page.next_cursor)
+                entries += [Entry(name, task) for task in page.tasks]
+        return entries[: selector.limit], total
+
+    def find(self, reference: str, workflow: str | None = None) -> Entry:
+        """By id or by dedupe key."""
+        found = list(self._named(require_text("The task", reference), workflow))
+        if not found:
+            raise UsageError(f"There is no task {reference!r:.80}.", "`weft task ls` lists them.")
+        if len(found) > 1:
+            choices = ", ".join(f"{entry.task.id} in {entry.workflow}" for entry in found)
+            raise UsageError(f"{reference!r:.80} could be any of {choices}.", "Give one of those ids.")
+        return found[0]
+
+    def notes(self, entry: Entry) -> list[TaskNote]:
+        return self._tracker.notes(entry.workflow, entry.task.id)
+
+    def create(self, workflow: str, task: Upsert) -> Entry:
+        selector = Selector(dedupe_keys=[require_text("The key", task.dedupe_key)])
+        if taken := self._tracker.select(require_text("The workflow", workflow), selector).tasks:
+            raise UsageError(
+                f"Task {taken[0].id} already has the key {task.dedupe_key!r:.80}.", "Update it, or give another --key."
+            )
+        return self.apply(workflow, replace(task, if_revision=0))
+
+    def apply(self, workflow: str, operation: Operation) -> Entry:
+        (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
+        return self.find(change.id, workflow)
+
+    def _workflows(self, only: str | None) -> list[str]:
+        known = sorted(self._tracker.workflows())
+        if only is None:
+            return known
+        reject_unknown("workflow id", [only], known, f"These have tasks: {', '.join(known) or 'none'}.")
+        return [only]
+
+    def _named(self, reference: str, workflow: str | None) -> Iterator[Entry]:
+        for name in self._workflows(workflow):
+            tasks = self._tracker.select(name, Selector(ids=[reference])).tasks
+            tasks = tasks or self._tracker.select(name, Selector(dedupe_keys=[reference])).tasks
+            yield from (Entry(name, task) for task in tasks)

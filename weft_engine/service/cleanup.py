@@ -1,0 +1,116 @@
+"""`weft gc`: what may be removed from a repository's store, and why the rest stays."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from weft_engine.config.places import Places
+from weft_engine.engine.schedules import Schedules
+from weft_engine.journal import outcomes
+from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import ENDED, RunState
+from weft_engine.reports.status import observe
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import JournalError, UsageError
+from weft_engine.workspace.paths import remove, size_of
+from weft_engine.workspace.pool import Pool
+from weft_engine.workspace.pruning import THROUGH_LINK, prune
+from weft_engine.workspace.store import Store
+
+_DISCARDED = ".discarded-"
+_IN_USE = "it is in use"
+
+
+@dataclass(frozen=True)
+class Item:
+    """`reason` says why it is kept, and is `None` if it is freed. Pins are named after their run."""
+
+    kind: Literal["run", "worktree", "pins"]
+    name: str
+    reason: str | None = None
+    bytes: int = 0
+
+
+def collect(places: Places, older_than: str, *, dry_run: bool) -> list[Item]:
+    before = time.time() - seconds(older_than, "--older-than")
+    return list(_Collection(places, before, dry_run).items())
+
+
+class _Collection:
+    def __init__(self, places: Places, before: float, dry_run: bool) -> None:
+        self._places, self._before, self._dry_run = places, before, dry_run
+        self._runs = FileStore(places.runs)
+        # Without it, nothing has ever been pinned or pooled here.
+        used_git = (places.home / "raw.git").exists()
+        self._pool = Pool(Store.open(places.root, places.home), places.worktrees) if used_git else None
+        self._pinned = self._pool.store.pinned() - {"pool"} if self._pool else set()
+        self._forked_by: dict[str | None, str] = {}
+
+    def items(self) -> Iterator[Item]:
+        linked = self._places.home.is_symlink() or self._places.runs.is_symlink()
+        if not (linked or self._dry_run):
+            for leftover in self._places.runs.glob(f"{_DISCARDED}r-*"):
+                remove(leftover)
+        run_ids = self._runs.run_ids()
+        for run_id in run_ids:  # newest first, so a fork comes before its original
+            run = FileRun(self._places.runs / run_id)
+            item = Item("run", run_id, THROUGH_LINK) if linked or run.directory.is_symlink() else self._run(run)
+            yield item
+            if run_id in self._pinned:
+                yield Item("pins", run_id, item.reason and "their run is kept")
+        for group in sorted(self._pinned.difference(run_ids)):
+            yield Item("pins", group, "their run is not in this store, and may be open in another")
+        if self._pool and not self._places.home.is_symlink():
+            for pruned in prune(self._pool, self._before, dry_run=self._dry_run):
+                yield Item("worktree", str(pruned.path), pruned.kept, pruned.size)
+
+    def _run(self, run: FileRun) -> Item:
+        reader = Reader(run)
+        try:
+            status = observe(reader)
+            if reason := self._reason_to_keep(reader.state, status):
+                self._forked_by[reader.state.forked_from] = run.id
+                return Item("run", run.id, reason)
+            # Only now, since the lock makes an interrupted run look as if it were running.
+            if not run.acquire() or reader.refresh():
+                return Item("run", run.id, _IN_USE)
+            size = size_of(run.directory)
+            if not self._dry_run:
+                self._remove(run)
+            return Item("run", run.id, bytes=size)
+        except UsageError:
+            return Item("run", run.id, "it has not begun")
+        except JournalError as error:
+            return Item("run", run.id, f"it cannot be read: {error.message}")
+        except OSError as error:
+            return Item("run", run.id, f"it could not be removed: {error}")
+        finally:
+            run.release()
+
+    def _reason_to_keep(self, state: RunState, status: str) -> str | None:
+        run_id = state.run_id
+        if status not in ENDED:
+            return f"it is {status}"
+        if state.updated_at > self._before:
+            return "it is recent"
+        if keys := outcomes.unlanded(state):
+            return f"it has an unlanded patch: {', '.join(keys[:5])}"
+        owners = (slot.load().owner or "" for slot in self._pool.slots()) if self._pool else ()
+        if any(owner.startswith(f"{run_id}/") for owner in owners):
+            return "it has unsaved work in a worktree"
+        if run_id in self._pinned and run_id in self._forked_by:
+            return f"its fork {self._forked_by[run_id]} may need its snapshots"
+        intents = (schedule.intent for schedule in Schedules(self._places.home).readable())
+        if any(intent and intent.run_id == run_id for intent in intents):
+            return "its schedule would start it again"
+        return None
+
+    def _remove(self, run: FileRun) -> None:
+        """Renamed first, so that a crash leaves a whole run or none."""
+        if self._pool and run.id in self._pinned:
+            self._pool.store.unpin(run.id)
+        remove(run.directory.rename(run.directory.with_name(_DISCARDED + run.id)))

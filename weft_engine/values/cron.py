@@ -1,0 +1,50 @@
+"""When a cron expression next comes due, in a named time zone."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from weft_engine.values.errors import UsageError, suggest
+
+_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_HINT = f'Write minute, hour, day, month and weekday, as in "30 2 * * mon-fri", or one of {", ".join(_NICKNAMES)}.'
+
+
+def next_due(cron: str, tz: str, after: float) -> float:
+    """A time of day that the clocks skip is due when they jump, and one that they repeat is due once."""
+    expression = _NICKNAMES.get(cron, cron)
+    try:
+        if len(expression.split()) != 5:  # with a sixth field, cronsim would not treat daylight saving so
+            raise CronSimError("It needs five fields")
+        times = (time.timestamp() for time in CronSim(expression, datetime.fromtimestamp(after, zone(tz))))
+        # Within a repeated hour, cronsim offers that hour's first pass, which is over.
+        return next(time for time in times if time > after)
+    except CronSimError as error:
+        raise UsageError(f"The cron expression {cron!r:.80} cannot be read: {error}.", _HINT) from None
+    except StopIteration:
+        raise UsageError(f"The cron expression {cron!r:.80} never comes due.", _HINT) from None
+
+
+def zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(
+            f"Unknown time zone {name!r:.80}.{suggest(name, available_timezones())}",
+            'Give --tz a name such as "Europe/Paris" or "UTC".',
+        ) from None
+
+
+def local_zone() -> str:
+    """By name, since an offset would be wrong for half of the year."""
+    setting = os.environ.get("TZ", "").removeprefix(":") or "/etc/localtime"
+    if not setting.startswith("/"):
+        return setting
+    _, found, name = os.path.realpath(setting).partition("/zoneinfo")
+    if not found:
+        raise UsageError("This machine's time zone has no name.", 'Give --tz one, such as "Europe/Paris" or "UTC".')
+    return name.partition("/")[2]

@@ -1,0 +1,59 @@
+"""Removing pooled worktrees that nobody has used for a while."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.paths import remove, size_of
+from weft_engine.workspace.pool import Pool, Slot
+
+THROUGH_LINK = "it is behind a symbolic link"
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """`kept` says why the worktree is still there. Otherwise `size` is the bytes that it took."""
+
+    path: Path
+    kept: str | None
+    size: int = 0
+
+
+def prune(pool: Pool, used_before: float, *, dry_run: bool) -> Iterator[Pruned]:
+    for slot in pool.slots():
+        path, lock = slot.index.directory, Lock(slot.file("lock"))
+        with pool.allocating():  # from then on, the slot's own lock turns leases away
+            reason = _reason_to_keep(slot, lock, used_before)
+        try:
+            size = 0 if reason else size_of(path)
+            if not (reason or dry_run):
+                _remove(slot)
+        except OSError as error:
+            reason, size = f"it could not be removed: {error}", 0
+        finally:
+            lock.release()
+        yield Pruned(path, reason, size)
+
+
+def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
+    if any(path.is_symlink() for path in (slot.index.directory, slot.pool.directory, slot.pool.records)):
+        return THROUGH_LINK
+    if owner := slot.load().owner:
+        return f"it is leased to {owner.partition('/')[0]}"
+    if not lock.try_acquire():
+        return "a step is using it"
+    return "it is recent" if slot.file("json").stat().st_mtime > used_before else None
+
+
+def _remove(slot: Slot) -> None:
+    """The record is emptied first and removed last: what a crash leaves is neither trusted nor forgotten."""
+    slot.clear()
+    for file in slot.pool.records.glob(f"{slot.number}.*"):
+        if file not in (slot.file("lock"), slot.file("json")):
+            remove(file)
+    remove(slot.index.directory)
+    slot.pool.store.unpin("pool", str(slot.number))
+    slot.file("json").unlink()

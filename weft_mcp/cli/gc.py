@@ -1,0 +1,57 @@
+"""`weft gc`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from weft_engine.reports.text import counted, json_text
+from weft_engine.service.cleanup import Item, collect
+from weft_mcp.cli.calling import connect
+from weft_mcp.cli.printing import Switch, say
+
+_NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group"}
+_NAMES_SHOWN = 8
+
+
+def gc(*, older_than: str = "30d", dry_run: Switch = False, json: Switch = False) -> None:
+    """Remove old finished runs, their pins, and idle worktrees.
+
+    Open and damaged runs always stay, and so does any run with an unlanded patch or unsaved work.
+
+    ```
+    weft gc --dry-run
+    weft gc --older-than 7d
+    ```
+
+    Parameters
+    ----------
+    older_than
+        How long ago a run must have ended, or a worktree been used.
+    dry_run
+        Say what would be removed, and remove nothing.
+    json
+        Print JSON, which names every item.
+    """
+    from rich.filesize import decimal
+
+    items = collect(connect()[0].places, older_than, dry_run=dry_run)
+    freed, kept = [item for item in items if not item.reason], [item for item in items if item.reason]
+    size = sum(item.bytes for item in freed)
+    if json:
+        lists = {"freed": list(map(asdict, freed)), "kept": list(map(asdict, kept))}
+        print(json_text({"dry_run": dry_run, "older_than": older_than, "bytes": size, **lists}))
+        return
+    _show(freed, "Would remove" if dry_run else "Removed", "green")
+    _show(kept, "Would keep" if dry_run else "Kept", "yellow")
+    total = f"{'Would free' if dry_run else 'Freed'} {decimal(size)}" if freed else "Nothing to remove"
+    say(f"{total} (older than {older_than}).", "bold")
+
+
+def _show(items: list[Item], verb: str, style: str) -> None:
+    groups: dict[tuple[str, str | None], list[str]] = {}
+    for item in items:
+        groups.setdefault((item.kind, item.reason), []).append(item.name)
+    for (kind, reason), names in groups.items():
+        say(f"{verb} {counted(len(names), _NOUNS[kind])}{f' ({reason})' if reason else ''}:", style)
+        more = [f"and {len(names) - _NAMES_SHOWN:,} more"] if len(names) > _NAMES_SHOWN else []
+        say(("\n" if kind == "worktree" else "  ").join(names[:_NAMES_SHOWN] + more), indent=2)

@@ -1,0 +1,166 @@
+"""`weft schedule`."""
+
+from __future__ import annotations
+
+import asyncio
+from datetime import datetime
+from json import dumps, loads
+
+from cyclopts import App
+
+from weft_engine.engine import alarms
+from weft_engine.reports.text import counted, json_text
+from weft_engine.service import scheduling
+from weft_engine.values.cron import zone
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject, shorten
+from weft_mcp.cli.calling import connect
+from weft_mcp.cli.printing import Switch, one_line, say
+
+schedule = App(name="schedule", help="Run workflows at set times.")
+
+_STYLES = {"started": "", "skipped": "yellow", "refused": "red"}
+_WORDS = {"started": "started", "skipped": "skipped", "refused": "could not start"}
+
+
+@schedule.command
+def add(
+    workflow: str,
+    /,
+    *,
+    cron: str,
+    tz: str | None = None,
+    input: str | None = None,
+    budget: str | None = None,
+    json: Switch = False,
+) -> None:
+    """Run a workflow at set times, with this shell's PATH and logins.
+
+    ```
+    weft schedule add review --cron '30 2 * * mon-fri' --tz Europe/Paris
+    weft schedule add review --cron @daily --input '{"base": "main"}'
+    ```
+
+    Parameters
+    ----------
+    workflow
+        A workflow's name or path.
+    cron
+        Minute, hour, day, month and weekday; or @hourly, @daily, @weekly or @monthly.
+    tz
+        A time zone's name. By default, this machine's.
+    input
+        The workflow's input, as JSON.
+    budget
+        The ceiling of each run, such as '500k' or '$5'.
+    json
+        Print the schedule as JSON.
+    """
+    try:
+        given = None if input is None else loads(input)
+    except ValueError as error:
+        raise UsageError(f"--input is not JSON: {error}.", """Write it as in '{"base": "main"}'.""") from None
+    added = asyncio.run(scheduling.add_schedule(connect()[0].places, workflow, cron, tz, given, budget))
+    if json:
+        print(json_text(added))
+    else:
+        _show(added)
+        say("\nTo keep it firing after a reboot, see `weft schedule waker --help`.", "dim")
+
+
+@schedule.command(alias="list")
+def ls(*, json: Switch = False) -> None:
+    """List the schedules, with when each fires next and how it last went.
+
+    ```
+    weft schedule ls --json | jq '.schedules[].last_firing'
+    ```
+
+    Parameters
+    ----------
+    json
+        Print JSON.
+    """
+    places = connect()[0].places
+    entries, alive = scheduling.list_schedules(places), alarms.waker_alive(places.home)
+    if json:
+        print(json_text({"schedules": entries, "waker": alive}))
+        return
+    for entry in entries:
+        _show(entry)
+    if not entries:
+        say("No schedules. `weft schedule add` makes one.")
+    elif not alive and any("error" not in entry for entry in entries):
+        say("\nNothing fires until the waker runs: `weft schedule waker --detach`.", "yellow")
+
+
+@schedule.command
+def rm(schedule: str, /) -> None:
+    """Remove a schedule. A run that it has started goes on.
+
+    ```
+    weft schedule rm s-4f2a
+    weft schedule rm review
+    ```
+
+    Parameters
+    ----------
+    schedule
+        Its id, the start of that, or its workflow.
+    """
+    say(f"Removed {scheduling.remove_schedule(connect()[0].places, schedule)}.")
+
+
+@schedule.command
+def waker(*, detach: Switch = False) -> None:
+    """Keep this repository's schedules and deadlines, until none is left.
+
+    It takes over from a waker that is running, and uses this shell's credentials. To survive reboots, run it
+    from a systemd user unit, from launchd or from cron:
+
+    ```
+    @reboot cd ~/project && ~/.local/bin/weft schedule waker --detach
+    ```
+
+    Parameters
+    ----------
+    detach
+        Start it in the background, and return.
+    """
+    home = connect()[0].places.home
+    if not alarms.anything_pending(home):
+        say("No schedule or deadline is pending, so no waker is needed.")
+    elif detach:
+        alarms.start_waker(home, alarms.relieve_waker(home))
+        say("The waker is running.")
+    else:
+        alarms.become_waker(home, alarms.relieve_waker(home))
+
+
+def _show(entry: JsonObject) -> None:
+    if "error" in entry:
+        say(entry["id"], "bold")
+        say(entry["error"], "red", indent=2)
+        return
+    say(one_line(f"{entry['id']} {entry['workflow']}") + f"  {entry['cron']} ({entry['tz']})", "bold")
+    if entry["input"] is not None:
+        say(f"input    {shorten(dumps(entry['input'], ensure_ascii=False), 68)}", indent=2)
+    if entry["budget"]:
+        say(f"budget   {entry['budget']}", indent=2)
+    say(f"next     {_local(entry['next_at'], entry['tz'])}", indent=2)
+    if last := entry["last_firing"]:
+        style = _STYLES[last["outcome"]]
+        say(f"last     {_local(last['due'], entry['tz'])}: {_WORDS[last['outcome']]}", style, indent=2)
+        if last["reason"]:
+            say(last["reason"], style, indent=11)
+    if run := entry["last_run"]:
+        say(f"run      {run['run_id']}, {run['status'] or 'removed'}", indent=2)
+    if entry["skipped"]:
+        say(f"skipped  {counted(entry['skipped'], 'overlapping firing')} in all", indent=2)
+
+
+def _local(time: str, tz: str) -> str:
+    try:
+        return f"{datetime.fromisoformat(time).astimezone(zone(tz)):%a %Y-%m-%d %H:%M %Z}"
+    except UsageError:  # the machine has lost that zone, which the last firing will say
+        return time

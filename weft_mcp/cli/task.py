@@ -1,0 +1,205 @@
+"""`weft task`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from weft_engine.reports.text import json_text
+from weft_engine.service.backlog import Backlog, Entry
+from weft_engine.tasks.records import TaskPriority, TaskStatus
+from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import plain
+from weft_mcp.cli.calling import connect
+from weft_mcp.cli.printing import Switch, say
+from weft_mcp.cli.task_text import show_rows, show_task
+
+task = App(name="task", help="Read and edit the tasks that workflows keep.")
+
+TaskName = Annotated[str, Parameter(help="The task's id or dedupe key.")]
+AsJson = Annotated[Switch, Parameter(help="Print JSON.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Fields:
+    description: Annotated[str | None, Parameter(help="What it is about.")] = None
+    status: Annotated[TaskStatus | None, Parameter(help="Where it stands.")] = None
+    priority: Annotated[TaskPriority | None, Parameter(help="How much it matters.")] = None
+    tags: Annotated[list[str] | None, Parameter(name="--tag", negative="--no-tags", help="A tag.")] = None
+    related_files: Annotated[
+        list[str] | None, Parameter(name="--file", negative="--no-files", help="A related file.")
+    ] = None
+    dependencies: Annotated[
+        list[str] | None, Parameter(name="--needs", negative="--no-needs", help="The id of a task that it depends on.")
+    ] = None
+    acceptance_criteria: Annotated[
+        list[str] | None, Parameter(name="--criterion", negative="--no-criteria", help="An acceptance criterion.")
+    ] = None
+
+
+_UNCHANGED = Fields()
+
+
+@task.command(alias="list")
+def ls(
+    workflow: str | None = None,
+    /,
+    *,
+    status: Annotated[list[TaskStatus] | None, Parameter(negative=())] = None,
+    tag: Annotated[list[str] | None, Parameter(negative=())] = None,
+    file: Annotated[list[str] | None, Parameter(negative=())] = None,
+    key: Annotated[list[str] | None, Parameter(negative=())] = None,
+    limit: int = 50,
+    json: AsJson = False,
+) -> None:
+    """List tasks, oldest first. Repeat a selector to allow several values.
+
+    ```
+    weft task ls
+    weft task ls audit --status todo --status blocked --tag security
+    ```
+
+    Parameters
+    ----------
+    workflow
+        A workflow's id. By default, all of them.
+    status
+        Only with this status.
+    tag
+        Only with this tag.
+    file
+        Only with this related file.
+    key
+        Only with this dedupe key.
+    limit
+        The most to list.
+    """
+    selector = Selector(statuses=status, tags=tag, related_files=file, dedupe_keys=key, limit=limit)
+    entries, total = _backlog().select(workflow, selector)
+    if json:
+        print(json_text({"total": total, "tasks": [entry.as_json() for entry in entries]}))
+    else:
+        show_rows(entries, total)
+
+
+@task.command
+def show(task: TaskName, /, *, json: AsJson = False) -> None:
+    """Show a task, with all of its notes.
+
+    ```
+    weft task show flaky-login
+    ```
+    """
+    backlog = _backlog()
+    entry = backlog.find(task)
+    if json:
+        print(json_text(entry.as_json() | {"notes": plain(backlog.notes(entry), "notes")}))
+    else:
+        show_task(entry, backlog.notes(entry))
+
+
+@task.command
+def create(
+    workflow: str, title: str, /, *, key: str | None = None, fields: Fields = _UNCHANGED, json: AsJson = False
+) -> None:
+    """Add a task for a workflow to find. List options can be repeated.
+
+    ```
+    weft task create audit 'Login test is flaky' --key flaky-login --tag ci
+    ```
+
+    Parameters
+    ----------
+    workflow
+        The id in the workflow's `@workflow(id=...)`.
+    title
+        One line.
+    key
+        The dedupe key. By default, the title.
+    """
+    new = Upsert(op="upsert", dedupe_key=title if key is None else key, title=title, **asdict(fields))
+    _done("Created", _backlog().create(workflow, new), json)
+
+
+@task.command
+def update(
+    task: TaskName,
+    /,
+    *,
+    title: str | None = None,
+    fields: Fields = _UNCHANGED,
+    note: str | None = None,
+    if_revision: int | None = None,
+    json: AsJson = False,
+) -> None:
+    """Change a task. A list option, repeated as needed, replaces that list.
+
+    ```
+    weft task update flaky-login --status done --note 'Fixed the clock'
+    ```
+
+    Parameters
+    ----------
+    title
+        A new title.
+    note
+        A note to add.
+    if_revision
+        Refuse if the task is no longer at this revision.
+    """
+    if (title, note, fields) == (None, None, _UNCHANGED):
+        raise UsageError("Nothing to change was given.", "`weft task update --help` lists the fields.")
+    backlog = _backlog()
+    entry = backlog.find(task)
+    edit = Update(op="update", id=entry.task.id, title=title, note=note, if_revision=if_revision, **asdict(fields))
+    after = backlog.apply(entry.workflow, edit)
+    _done("Unchanged:" if after == entry else "Updated", after, json)
+
+
+@task.command
+def note(task: TaskName, text: Annotated[str, Parameter(help="The note.")], /, *, json: AsJson = False) -> None:
+    """Add a note to a task.
+
+    ```
+    weft task note flaky-login 'Only fails on macOS'
+    ```
+    """
+    backlog = _backlog()
+    entry = backlog.find(task)
+    _done("Noted on", backlog.apply(entry.workflow, Note(op="note", id=entry.task.id, text=text)), json)
+
+
+@task.command
+def criterion(task: TaskName, criterion: str, /, *, unmet: Switch = False, json: AsJson = False) -> None:
+    """Mark an acceptance criterion as met.
+
+    ```
+    weft task criterion flaky-login 1
+    ```
+
+    Parameters
+    ----------
+    criterion
+        Its number in `weft task show`, or its id.
+    unmet
+        Mark it as not met.
+    """
+    backlog = _backlog()
+    entry = backlog.find(task)
+    mark = SetCriterion(op="set_criterion", id=entry.task.id, criterion_id=entry.criterion_id(criterion), met=not unmet)
+    _done(f"Marked {'unmet' if unmet else 'met'} on", backlog.apply(entry.workflow, mark), json)
+
+
+def _backlog() -> Backlog:
+    return Backlog(connect()[0].places)
+
+
+def _done(verb: str, entry: Entry, json: bool) -> None:
+    if json:
+        print(json_text(entry.as_json()))
+    else:
+        say(f"{verb} {entry.task.id} in {entry.workflow} (revision {entry.task.revision}).")
