@@ -28,4 +28,4 @@ async def _preview(root: str, home: str, run_id: str, order: JsonObject) -> Json
 
 
 if __name__ == "__main__":
-    errands.answer(partial(_preview, *sys.argv[1:]))
+    errands.answer(partial(_preview, sys.argv[1], sys.argv[2], sys.argv[3]))

@@ -40,4 +40,4 @@ async def _start(root: str, home: str, order: JsonObject) -> JsonObject:
 
 
 if __name__ == "__main__":
-    errands.answer(partial(_start, *sys.argv[1:]))
+    errands.answer(partial(_start, sys.argv[1], sys.argv[2]))

@@ -1,0 +1,41 @@
+"""The `weft` command, called in this process."""
+
+import json
+
+import pytest
+
+from weft_engine.values.errors import WeftError
+from weft_mcp.cli.app import app
+
+
+class Command:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *arguments):
+        code, output = self._call(arguments)
+        assert not code, output
+        return output
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def refusal(self, *arguments):
+        code, output = self._call(arguments)
+        assert code == 2, output
+        return output
+
+    def _call(self, arguments):
+        try:
+            code = app(list(arguments))
+        except SystemExit as ending:
+            code = ending.code
+        except WeftError as error:
+            return 2, str(error)
+        return code, "".join(self._capsys.readouterr())
+
+
+@pytest.fixture(name="weft")
+def weft_fixture(project, capsys, monkeypatch):
+    monkeypatch.chdir(project.root)
+    return Command(capsys)
