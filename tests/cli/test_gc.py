@@ -83,4 +83,5 @@ def test_what_could_still_matter_is_kept(project, weft, run, pool, tmp_path):
 def test_an_unused_repository_is_left_as_it_is(project, weft):
     assert "Nothing to remove" in weft("gc")
     assert not (project.root / ".git" / "weft").exists()
+    assert "weft gc --older-than 7d" in weft("gc", "--help")
     assert "not a duration" in weft.refusal("gc", "--older-than", "7")

@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import replace
 from datetime import datetime
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,7 +18,7 @@ from weft_engine.engine import alarms
 from weft_engine.engine.schedules import Schedule, Schedules
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.providers.credentials import current_environment
-from weft_engine.runner import control, firing
+from weft_engine.runner import control, firing, waker
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
 from weft_engine.service.service import Service
@@ -107,7 +108,9 @@ def test_mistakes_are_refused_when_adding(project, weft, schedules, arguments, c
 
 def test_the_waker_fires_under_the_recorded_login_and_leaves_with_the_schedule(project, weft, schedules):
     project.workflow("job", source("return word + (await ctx.bash('echo $CLAUDE_CONFIG_DIR')).stdout", "word: str"))
-    added = weft.json("schedule", "add", "job", "--cron", YEARLY, "--tz", "UTC", "--input", '{"word": "in "}', "--budget", "$2")  # fmt: skip
+    added = weft.json(
+        "schedule", "add", "job", "--cron", YEARLY, "--tz", "UTC", "--input", '{"word": "in "}', "--budget", "$2"
+    )
     assert runs(schedules) == []
     assert "dummy-key" not in (schedules.home / "schedules" / f"{added['id']}.json").read_text()
     (first,), recorded = until(lambda: wakers(schedules)), os.environ["CLAUDE_CONFIG_DIR"]
@@ -160,7 +163,9 @@ def test_a_crash_neither_skips_nor_doubles(project, schedules, overdue, monkeypa
     assert len(project.events({"run_id": after.run_id}, "run.created")) == 1
 
 
-def test_a_start_that_was_in_flight_is_not_doubled_and_overlaps_are_skipped(project, weft, schedules, overdue, monkeypatch):  # fmt: skip
+def test_a_start_that_was_in_flight_is_not_doubled_and_overlaps_are_skipped(
+    project, weft, schedules, overdue, monkeypatch
+):
     overdue("await ctx.human.ask('N?', schema=int)")
     send = control.send
 
@@ -193,6 +198,33 @@ def test_a_firing_that_cannot_start_says_why_and_waits_for_the_next(weft, schedu
     assert fire(schedules).wakes_at > time.time()
     assert reason in weft("schedule", "ls")
     assert runs(schedules) == []
+
+
+def test_adding_replaces_a_waker_that_lacks_a_credential(project, weft, schedules):
+    project.workflow("job", source("return 1"))
+    weft("schedule", "add", "job", "--cron", YEARLY, "--tz", "UTC")
+    (first,) = until(lambda: wakers(schedules))
+    os.environ["OPENAI_API_KEY"] = "dummy-other"
+    weft("schedule", "add", "job", "--cron", YEARLY, "--tz", "UTC")
+    until(lambda: not alive(first))
+    (second,) = until(lambda: wakers(schedules))
+    assert "OPENAI_API_KEY" in psutil.Process(second).environ()
+
+
+def test_the_waker_backs_off_from_a_firing_that_stays_due(schedules, overdue, monkeypatch):
+    overdue()
+    clock, attempts = [0.0], []
+
+    def sleep(seconds):
+        clock[0] += seconds
+        if clock[0] > 40:
+            raise Crash
+
+    monkeypatch.setattr(waker, "time", SimpleNamespace(time=lambda: clock[0], sleep=sleep))
+    monkeypatch.setattr(waker, "subprocess", SimpleNamespace(run=lambda *_, **__: attempts.append(clock[0])))
+    with pytest.raises(Crash):
+        waker.watch(schedules.home, -1)
+    assert attempts == [0, 1, 3, 7, 15, 31]
 
 
 def test_a_failure_of_the_store_keeps_the_firing_due(weft, schedules, overdue, monkeypatch):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
+from cyclopts import App
+
 from weft_engine.reports.text import counted, json_text
 from weft_engine.service.cleanup import Item, collect
 from weft_mcp.cli.calling import connect
@@ -13,15 +15,20 @@ _NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group"}
 _NAMES_SHOWN = 8
 
 
-def gc(*, older_than: str = "30d", dry_run: Switch = False, json: Switch = False) -> None:
+_DETAILS = """\
+Open and damaged runs always stay, and so does any run with an unlanded patch or unsaved work.
+
+```
+weft gc --dry-run
+weft gc --older-than 7d
+```"""
+
+gc = App(name="gc", help_epilogue=_DETAILS)
+
+
+@gc.default
+def free_space(*, older_than: str = "30d", dry_run: Switch = False, json: Switch = False) -> None:
     """Remove old finished runs, their pins, and idle worktrees.
-
-    Open and damaged runs always stay, and so does any run with an unlanded patch or unsaved work.
-
-    ```
-    weft gc --dry-run
-    weft gc --older-than 7d
-    ```
 
     Parameters
     ----------
