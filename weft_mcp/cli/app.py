@@ -15,7 +15,9 @@ from weft_mcp.cli.advice import as_commands
 _BAD_CALL = 2
 # As a shell reports SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
-_DRIVE, _READ = Group("Run", sort_key=0), Group("Read", sort_key=1)
+_DRIVE, _READ, _WRITE, _KEEP, _SET_UP = (
+    Group(name, sort_key=place) for place, name in enumerate(["Run", "Read", "Write", "Keep", "Set up"])
+)
 
 
 def _version() -> str:
@@ -91,7 +93,9 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 
 def _add(target: str, group: Group, summary: str, *examples: str, **options: object) -> None:
     path, name = f"weft_mcp.cli.{target}", target.partition(":")[2]
-    app.command(path, name, alias=None, help=summary, group=group, help_epilogue=_examples(*examples), **options)
+    if examples:
+        options["help_epilogue"] = _examples(*examples)
+    app.command(path, name, alias=None, help=summary, group=group, **options)
 
 
 _add(
@@ -126,3 +130,29 @@ _add("reading:status", _READ, "Show a run's tree, live at a terminal.", "status"
 _add("reading:report", _READ, "Print a run's report, tree, output or patches.", "report", "report last --section patch")
 _add("reading:explain", _READ, "Show a step's prompt, route, attempts, output and cost.", "explain last review:app.py")
 _add("reading:diff", _READ, "Compare two runs, step by step.", "diff r-1k4f last")
+_add("init:init", _SET_UP, "Register Weft with Claude Code and Codex.", "init", "init --client codex --dry-run")
+_add("doctor:doctor", _SET_UP, "Check git, config, sandbox and logins.", "doctor", "doctor --json")
+_add(
+    "skill:skill",
+    _SET_UP,
+    "Write an agent skill that teaches how to use Weft.",
+    "skill",
+    "skill --user --client claude",
+)
+_add(
+    "new:new",
+    _WRITE,
+    "Start a workflow, with a test that passes.",
+    "new explain",
+    "new security-review --template review",
+)
+_add(
+    "check:check",
+    _WRITE,
+    "Find mistakes in workflows before anything is paid.",
+    "check",
+    "check triage drafts/audit.py --no-types",
+)
+_add("schedule:schedule", _KEEP, "Run workflows at set times.")
+_add("task:task", _KEEP, "Read and edit the tasks that workflows keep.")
+_add("gc:gc", _KEEP, "Remove old finished runs, their pins, and idle worktrees.")

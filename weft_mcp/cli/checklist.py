@@ -7,11 +7,11 @@ import textwrap
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import visible
 from weft_engine.values.wire import printable
+from weft_mcp.cli.terminal import Terminal
 
 _MARKS = {
     "ok": ("✓", "green"),
@@ -30,7 +30,7 @@ def say(text: str = "") -> None:
 
 def item(status: str, text: str, *, label: str = "", indent: int = 0) -> None:
     """On a terminal, long text wraps under itself. An unknown status has no mark."""
-    console, (mark, style) = Console(highlight=False, soft_wrap=True), _MARKS.get(status, (" ", ""))
+    console, (mark, style) = Terminal(), _MARKS.get(status, (" ", ""))
     if not console.encoding.startswith("utf"):
         mark = {"✓": "+", "✗": "x"}.get(mark, mark)
     head = Text.assemble(" " * indent, (mark, style), " ", (visible(label), "bold"))
@@ -39,12 +39,12 @@ def item(status: str, text: str, *, label: str = "", indent: int = 0) -> None:
         width = max(20, console.width - len(head))
         wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
         lines = [part for line in lines for part in wrapper.wrap(line)]
-    console.print(head + Text(f"\n{' ' * len(head)}".join(lines)))
+    console.print(head + Text(f"\n{' ' * len(head)}".join(lines)), soft_wrap=True)
 
 
 def working(text: str) -> AbstractContextManager[object]:
     """A spinner on stderr, if that is a terminal."""
-    console = Console(stderr=True)
+    console = Terminal(stderr=True)
     return console.status(Text(text)) if console.is_terminal else nullcontext()
 
 

@@ -6,10 +6,11 @@ from dataclasses import asdict
 
 from cyclopts import App
 
-from weft_engine.reports.text import counted, json_text
+from weft_engine.reports.text import counted
 from weft_engine.service.cleanup import Item, collect
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.printing import Switch, say
+from weft_mcp.cli.options import Switch
+from weft_mcp.cli.terminal import paragraph, print_json
 
 _NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group"}
 _NAMES_SHOWN = 8
@@ -46,12 +47,12 @@ def free_space(*, older_than: str = "30d", dry_run: Switch = False, json: Switch
     size = sum(item.bytes for item in freed)
     if json:
         lists = {"freed": list(map(asdict, freed)), "kept": list(map(asdict, kept))}
-        print(json_text({"dry_run": dry_run, "older_than": older_than, "bytes": size, **lists}))
+        print_json({"dry_run": dry_run, "older_than": older_than, "bytes": size, **lists})
         return
     _show(freed, "Would remove" if dry_run else "Removed", "green")
     _show(kept, "Would keep" if dry_run else "Kept", "yellow")
     total = f"{'Would free' if dry_run else 'Freed'} {decimal(size)}" if freed else "Nothing to remove"
-    say(f"{total} (older than {older_than}).", "bold")
+    paragraph(f"{total} (older than {older_than}).", "bold")
 
 
 def _show(items: list[Item], verb: str, style: str) -> None:
@@ -59,6 +60,6 @@ def _show(items: list[Item], verb: str, style: str) -> None:
     for item in items:
         groups.setdefault((item.kind, item.reason), []).append(item.name)
     for (kind, reason), names in groups.items():
-        say(f"{verb} {counted(len(names), _NOUNS[kind])}{f' ({reason})' if reason else ''}:", style)
+        paragraph(f"{verb} {counted(len(names), _NOUNS[kind])}{f' ({reason})' if reason else ''}:", style)
         more = [f"and {len(names) - _NAMES_SHOWN:,} more"] if len(names) > _NAMES_SHOWN else []
-        say(("\n" if kind == "worktree" else "  ").join(names[:_NAMES_SHOWN] + more), indent=2)
+        paragraph(("\n" if kind == "worktree" else "  ").join(names[:_NAMES_SHOWN] + more), indent=2)

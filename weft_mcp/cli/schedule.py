@@ -9,13 +9,14 @@ from json import dumps, loads
 from cyclopts import App
 
 from weft_engine.engine import alarms
-from weft_engine.reports.text import counted, json_text
+from weft_engine.reports.text import counted
 from weft_engine.service import scheduling
 from weft_engine.values.cron import zone
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject, shorten
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.printing import Switch, one_line, say
+from weft_mcp.cli.options import Switch
+from weft_mcp.cli.terminal import one_line, paragraph, print_json
 
 schedule = App(name="schedule", help="Run workflows at set times.")
 
@@ -62,10 +63,10 @@ def add(
         raise UsageError(f"--input is not JSON: {error}.", """Write it as in '{"base": "main"}'.""") from None
     added = asyncio.run(scheduling.add_schedule(connect()[0].places, workflow, cron, tz, given, budget))
     if json:
-        print(json_text(added))
+        print_json(added)
     else:
         _show(added)
-        say("\nTo keep it firing after a reboot, see `weft schedule waker --help`.", "dim")
+        paragraph("\nTo keep it firing after a reboot, see `weft schedule waker --help`.", "dim")
 
 
 @schedule.command(alias="list")
@@ -84,14 +85,14 @@ def ls(*, json: Switch = False) -> None:
     places = connect()[0].places
     entries, alive = scheduling.list_schedules(places), alarms.waker_alive(places.home)
     if json:
-        print(json_text({"schedules": entries, "waker": alive}))
+        print_json({"schedules": entries, "waker": alive})
         return
     for entry in entries:
         _show(entry)
     if not entries:
-        say("No schedules. `weft schedule add` makes one.")
+        paragraph("No schedules. `weft schedule add` makes one.")
     elif not alive and any("error" not in entry for entry in entries):
-        say("\nNothing fires until the waker runs: `weft schedule waker --detach`.", "yellow")
+        paragraph("\nNothing fires until the waker runs: `weft schedule waker --detach`.", "yellow")
 
 
 @schedule.command
@@ -108,7 +109,7 @@ def rm(schedule: str, /) -> None:
     schedule
         Its id, the start of that, or its workflow.
     """
-    say(f"Removed {scheduling.remove_schedule(connect()[0].places, schedule)}.")
+    paragraph(f"Removed {scheduling.remove_schedule(connect()[0].places, schedule)}.")
 
 
 @schedule.command
@@ -129,38 +130,38 @@ def waker(*, detach: Switch = False) -> None:
     """
     home = connect()[0].places.home
     if not alarms.anything_pending(home):
-        say("No schedule or deadline is pending, so no waker is needed.")
+        paragraph("No schedule or deadline is pending, so no waker is needed.")
     elif detach:
         alarms.start_waker(home, alarms.relieve_waker(home))
-        say("The waker is running.")
+        paragraph("The waker is running.")
     else:
         alarms.become_waker(home, alarms.relieve_waker(home))
 
 
 def _show(entry: JsonObject) -> None:
     if "error" in entry:
-        say(entry["id"], "bold")
-        say(entry["error"], "red", indent=2)
+        paragraph(entry["id"], "bold")
+        paragraph(entry["error"], "red", indent=2)
         return
-    say(one_line(f"{entry['id']} {entry['workflow']}") + f"  {entry['cron']} ({entry['tz']})", "bold")
+    paragraph(one_line(f"{entry['id']} {entry['workflow']}") + f"  {entry['cron']} ({entry['tz']})", "bold")
     if entry["input"] is not None:
-        say(f"input    {shorten(dumps(entry['input'], ensure_ascii=False), 68)}", indent=2)
+        paragraph(f"input    {shorten(dumps(entry['input'], ensure_ascii=False), 68)}", indent=2)
     if entry["budget"]:
-        say(f"budget   {entry['budget']}", indent=2)
-    say(f"next     {_local(entry['next_at'], entry['tz'])}", indent=2)
+        paragraph(f"budget   {entry['budget']}", indent=2)
+    paragraph(f"next     {_local(entry['next_at'], entry['tz'])}", indent=2)
     if last := entry["last_firing"]:
         style = _STYLES[last["outcome"]]
-        say(f"last     {_local(last['due'], entry['tz'])}: {_WORDS[last['outcome']]}", style, indent=2)
+        paragraph(f"last     {_local(last['due'], entry['tz'])}: {_WORDS[last['outcome']]}", style, indent=2)
         if last["reason"]:
-            say(last["reason"], style, indent=11)
+            paragraph(last["reason"], style, indent=11)
     if run := entry["last_run"]:
-        say(f"run      {run['run_id']}, {run['status'] or 'removed'}", indent=2)
+        paragraph(f"run      {run['run_id']}, {run['status'] or 'removed'}", indent=2)
     if entry["skipped"]:
-        say(f"skipped  {counted(entry['skipped'], 'overlapping firing')} in all", indent=2)
+        paragraph(f"skipped  {counted(entry['skipped'], 'overlapping firing')} in all", indent=2)
 
 
 def _local(time: str, tz: str) -> str:
     try:
         return f"{datetime.fromisoformat(time).astimezone(zone(tz)):%a %Y-%m-%d %H:%M %Z}"
-    except UsageError:  # the machine has lost that zone, which the last firing will say
+    except UsageError:  # the machine has lost that zone, which the last firing will paragraph
         return time

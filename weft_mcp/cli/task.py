@@ -7,20 +7,19 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from weft_engine.reports.text import json_text
 from weft_engine.service.backlog import Backlog, Entry
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import plain
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.printing import Switch, say
+from weft_mcp.cli.options import AsJson, Switch
 from weft_mcp.cli.task_text import show_rows, show_task
+from weft_mcp.cli.terminal import paragraph, print_json
 
 task = App(name="task", help="Read and edit the tasks that workflows keep.")
 
 TaskName = Annotated[str, Parameter(help="The task's id or dedupe key.")]
-AsJson = Annotated[Switch, Parameter(help="Print JSON.")]
 
 
 @Parameter(name="*")
@@ -81,7 +80,7 @@ def ls(
     selector = Selector(statuses=status, tags=tag, related_files=file, dedupe_keys=key, limit=limit)
     entries, total = _backlog().select(workflow, selector)
     if json:
-        print(json_text({"total": total, "tasks": [entry.as_json() for entry in entries]}))
+        print_json({"total": total, "tasks": [entry.as_json() for entry in entries]})
     else:
         show_rows(entries, total)
 
@@ -97,7 +96,7 @@ def show(task: TaskName, /, *, json: AsJson = False) -> None:
     backlog = _backlog()
     entry = backlog.find(task)
     if json:
-        print(json_text(entry.as_json() | {"notes": plain(backlog.notes(entry), "notes")}))
+        print_json(entry.as_json() | {"notes": plain(backlog.notes(entry), "notes")})
     else:
         show_task(entry, backlog.notes(entry))
 
@@ -200,6 +199,6 @@ def _backlog() -> Backlog:
 
 def _done(verb: str, entry: Entry, json: bool) -> None:
     if json:
-        print(json_text(entry.as_json()))
+        print_json(entry.as_json())
     else:
-        say(f"{verb} {entry.task.id} in {entry.workflow} (revision {entry.task.revision}).")
+        paragraph(f"{verb} {entry.task.id} in {entry.workflow} (revision {entry.task.revision}).")

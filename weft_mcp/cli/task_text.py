@@ -8,26 +8,26 @@ from weft_engine.reports.text import json_text
 from weft_engine.service.backlog import Entry
 from weft_engine.tasks.records import TaskNote
 from weft_engine.values.wire import shorten
-from weft_mcp.cli.printing import one_line, say, width
+from weft_mcp.cli.terminal import one_line, paragraph, width
 
 _STYLES = {"in_progress": "cyan", "blocked": "yellow", "done": "dim", "cancelled": "dim"}
 
 
 def show_rows(entries: list[Entry], total: int) -> None:
     for workflow, group in groupby(entries, lambda entry: entry.workflow):
-        say(one_line(workflow), "bold")
+        paragraph(one_line(workflow), "bold")
         for task in (entry.task for entry in group):
             row = f"{task.id}  {task.status:11}  {task.priority:8}  {one_line(task.title)}"
-            say(shorten(row, width() - 2), _STYLES.get(task.status, ""), indent=2)
+            paragraph(shorten(row, width() - 2), _STYLES.get(task.status, ""), indent=2)
     if not entries:
-        say("No tasks match.")
+        paragraph("No tasks match.")
     elif total > len(entries):
-        say(f"{len(entries):,} of {total:,} tasks. Raise --limit for more.", "dim")
+        paragraph(f"{len(entries):,} of {total:,} tasks. Raise --limit for more.", "dim")
 
 
 def show_task(entry: Entry, notes: list[TaskNote]) -> None:
     task = entry.task
-    say(one_line(task.title), "bold")
+    paragraph(one_line(task.title), "bold")
     facts = {
         "id": f"{task.id}, revision {task.revision}",
         "workflow": entry.workflow,
@@ -40,7 +40,7 @@ def show_task(entry: Entry, notes: list[TaskNote]) -> None:
     }
     for name, value in facts.items():
         if value:
-            say(f"{name:9} {one_line(value)}", indent=2)
+            paragraph(f"{name:9} {one_line(value)}", indent=2)
     criteria = (
         f"{place}. [{'x' if each.met else ' '}] {one_line(each.text)}"
         for place, each in enumerate(task.acceptance_criteria, 1)
@@ -53,5 +53,5 @@ def show_task(entry: Entry, notes: list[TaskNote]) -> None:
     ]
     for heading, text in sections:
         if text:
-            say(f"\n{heading}", "bold")
-            say(text, indent=2)
+            paragraph(f"\n{heading}", "bold")
+            paragraph(text, indent=2)

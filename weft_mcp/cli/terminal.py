@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 
 from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import visible
-from weft_engine.values.wire import Json
+from weft_engine.values.wire import Json, printable
 
 STYLES = {
     "complete": "green",
@@ -37,6 +38,20 @@ class Terminal(Console):
 def say(console: Console, text: str | Text, style: str = "") -> None:
     """Lines are left whole, so that a command in one can be copied."""
     console.print(Text(visible(text), style) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def paragraph(text: str = "", style: str = "", indent: int = 0) -> None:
+    """Wrapped at a terminal, and left whole in a pipe."""
+    console, whole = Terminal(), Text(visible(printable(text)), style)
+    for line in whole.wrap(console, console.width - indent) if console.is_terminal else whole.split(allow_blank=True):
+        line.rstrip()
+        say(console, Text(" " * indent) + line)
+
+
+def width() -> int:
+    """What a line may take. A pipe takes any."""
+    console = Terminal()
+    return console.width if console.is_terminal else sys.maxsize
 
 
 def one_line(text: object) -> str:
