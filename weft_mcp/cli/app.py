@@ -135,7 +135,7 @@ _add("doctor:doctor", _SET_UP, "Check git, config, sandbox and logins.", "doctor
 _add(
     "skill:skill",
     _SET_UP,
-    "Write an agent skill that teaches how to use Weft.",
+    "Write a skill that teaches agents Weft.",
     "skill",
     "skill --user --client claude",
 )

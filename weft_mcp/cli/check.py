@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import sys
 from dataclasses import asdict
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from weft_engine.reports.text import counted, json_text
+from weft_engine.reports.text import counted
 from weft_engine.service.setup.checking import Checked, check_workflows
 from weft_engine.service.setup.typecheck import find_mypy
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, say, working
+from weft_mcp.cli.options import Switch
+from weft_mcp.cli.terminal import print_json
 
 
-def check(*workflow: str, types: bool = True, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+def check(*workflow: str, types: bool = True, json: Switch = False) -> None:
     """Find mistakes in workflows before anything is paid.
 
     Parameters
@@ -33,7 +32,7 @@ def check(*workflow: str, types: bool = True, json: Annotated[bool, Parameter(ne
         results = check_workflows(connect()[0].places, workflow, mypy)
     failed = sum(not result.ok for result in results)
     if json:
-        say(json_text({"ok": not failed, "mypy": bool(mypy), "workflows": [_as_json(result) for result in results]}))
+        print_json({"ok": not failed, "mypy": bool(mypy), "workflows": [_as_json(result) for result in results]})
     elif not results:
         say("There are no workflows to check. Start one with `weft new NAME`.")
     else:

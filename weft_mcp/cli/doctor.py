@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import sys
 from dataclasses import asdict
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from weft_engine.reports.text import counted, json_text
+from weft_engine.reports.text import counted
 from weft_engine.service.setup.diagnosis import diagnose
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, say
+from weft_mcp.cli.options import Switch
+from weft_mcp.cli.terminal import print_json
 
 
-def doctor(*, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+def doctor(*, json: Switch = False) -> None:
     """Check git, config, sandbox and logins, and say who would be billed.
 
     Parameters
@@ -25,7 +24,7 @@ def doctor(*, json: Annotated[bool, Parameter(negative=())] = False) -> None:
     findings = diagnose(lambda: connect()[0].places)
     problems = sum(finding.status == "problem" for finding in findings)
     if json:
-        say(json_text({"ok": not problems, "checks": [asdict(finding) for finding in findings]}))
+        print_json({"ok": not problems, "checks": [asdict(finding) for finding in findings]})
     else:
         width = max(len(finding.check) for finding in findings) + 2
         for finding in findings:

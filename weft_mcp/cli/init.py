@@ -13,13 +13,14 @@ from weft_engine.service.setup.installation import this_installation
 from weft_engine.service.setup.registration import Registration, Wishes, needed_variables, plan
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, say, short
+from weft_mcp.cli.options import Switch
 
 
 def init(
     *,
     client: Annotated[tuple[ClientName, ...], Parameter(negative=(), show_default=False)] = (),
-    approve_tools: Annotated[bool, Parameter(negative=())] = False,
-    dry_run: Annotated[bool, Parameter(negative=())] = False,
+    approve_tools: Switch = False,
+    dry_run: Switch = False,
 ) -> None:
     """Register Weft with Claude Code and Codex.
 

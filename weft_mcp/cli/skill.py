@@ -10,14 +10,15 @@ from weft_engine.service.setup.clients import ClientName, chosen_clients
 from weft_engine.service.setup.skill import skill_text, write_skill
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, short
+from weft_mcp.cli.options import Switch
 
 
 def skill(
     *,
     client: Annotated[tuple[ClientName, ...], Parameter(negative=(), show_default=False)] = (),
-    user: Annotated[bool, Parameter(negative=())] = False,
-    force: Annotated[bool, Parameter(negative=())] = False,
-    stdout: Annotated[bool, Parameter(negative=())] = False,
+    user: Switch = False,
+    force: Switch = False,
+    stdout: Switch = False,
 ) -> None:
     """Write an agent skill that teaches when and how to use Weft.
 
