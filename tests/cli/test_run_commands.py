@@ -123,3 +123,22 @@ def test_completion_knows_the_commands_and_their_flags(weft):
     script = weft("completion", "bash").out
     assert "--retry-failed" in script
     subprocess.run(["bash", "-n"], input=script, text=True, check=True, timeout=60)
+
+
+def test_flags_and_their_help_see_through_aliases_and_named_marks(project, weft):
+    text = """
+from typing import Annotated
+from pydantic import Field
+from weft_engine import workflow
+
+Ticket = str
+FEW = Field(le=3)
+
+
+@workflow
+async def close(ctx, ticket: Ticket, tries: Annotated[int, FEW] = 1):
+    return [ticket, tries]
+"""
+    project.write({".weft/workflows/close.py": text})
+    assert "--ticket  str  (required)\n  --tries   int = 1" in weft("run", "close", "--help").out
+    assert weft("run", "close", "--ticket", "7", "--tries", "2").json == ["7", 2]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from weft_engine.config.places import Places
+from weft_engine.loading.annotations import Speller
 from weft_engine.loading.bundle import main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import printable
@@ -111,9 +112,10 @@ def _folded(name: str) -> str:
 
 
 def _read_listing(name: str, path: Path) -> Listing:
+    module = parse(read_source(path), path.name)
     marked = {
         node.name: node
-        for node in parse(read_source(path), path.name).body
+        for node in module.body
         if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list))
     }
     if not marked:
@@ -125,9 +127,9 @@ def _read_listing(name: str, path: Path) -> Listing:
     pairs = zip(
         [*positional, *signature.kwonlyargs], [*unset, *signature.defaults, *signature.kw_defaults], strict=True
     )
-    fields, required = {}, []
+    fields, required, speller = {}, [], Speller(module)
     for parameter, default in list(pairs)[1:]:
-        fields[parameter.arg] = ast.unparse(parameter.annotation) if parameter.annotation else "Any"
+        fields[parameter.arg] = speller.spell(parameter.annotation)
         if default is None:
             required.append(parameter.arg)
         else:
