@@ -142,3 +142,5 @@ async def close(ctx, ticket: Ticket, tries: Annotated[int, FEW] = 1):
     project.write({".weft/workflows/close.py": text})
     assert "--ticket  str  (required)\n  --tries   int = 1" in weft("run", "close", "--help").out
     assert weft("run", "close", "--ticket", "7", "--tries", "2").json == ["7", 2]
+    assert "close takes: ticket: str, tries: int = 1." in weft("run", "close", "--ticket", "7", "--tries", "4").err
+    assert "Name two" in weft("diff", "last").err

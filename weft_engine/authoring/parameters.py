@@ -85,7 +85,11 @@ class Parameters:
         return {name: getattr(model, f"field_{index}") for index, name in enumerate(self._names)}
 
     def _usage(self) -> str:
-        listed = ", ".join(str(parameter) for parameter in self._signature.parameters.values())
+        bare = get_type_hints(self._function)  # the marks of `Annotated` print as objects
+        listed = ", ".join(
+            str(parameter.replace(annotation=bare.get(name, parameter.empty)))
+            for name, parameter in self._signature.parameters.items()
+        )
         module = f"{self._function.__module__}."
         return f"{self._name} takes: {listed.replace(module, '') or 'nothing'}."
 

@@ -13,6 +13,7 @@ from weft_engine.reports.comparison import render_comparison
 from weft_engine.reports.text import dollars
 from weft_engine.service.listing import STATUSES, Query
 from weft_engine.service.runs import difference, full_id
+from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.drawing import clock
@@ -93,7 +94,10 @@ def explain(
 
 def diff(before: Run, after: Run = "last", /, *, json: AsJson = False) -> None:
     service, _, before_id = connect_to(before)
-    comparison = difference(service.places, before_id, full_id(service.places, after))
+    after_id = full_id(service.places, after)
+    if before_id == after_id:
+        raise UsageError(f"Both runs are {after_id}.", "Name two, as in `weft diff RUN last`.")
+    comparison = difference(service.places, before_id, after_id)
     if json:
         print_json(comparison)
     else:
