@@ -144,7 +144,7 @@ def test_only_a_person_answers_what_is_person_only(project, chat):
     with pytest.raises(Refused, match=command):
         chat.answer(waiting, {"approved": True}, confirm=request["confirm"])
 
-    argv = [WEFT, *command.split()[1:], '{"approved": true}']
+    argv = [WEFT, *command.split()[1:], '{"approved": true}', "--json"]
     refused = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
     assert (refused.returncode, "cannot be undone" in refused.stderr) == (2, True)
     done = subprocess.run([*argv, "--confirm", request["confirm"]], cwd=project.root, capture_output=True, check=True)
