@@ -13,9 +13,10 @@ from weft_mcp.cli.drawing import draw
 def test_requests_are_asked_in_place_until_the_answer_fits(project):
     plan = """
         from typing import Literal
+        from pydantic import PositiveInt
         class Plan(BaseModel):
             code: str
-            size: int
+            size: PositiveInt
             mode: Literal["fast", "safe"] = "safe"
             tags: list[str]
     """
@@ -30,9 +31,10 @@ def test_requests_are_asked_in_place_until_the_answer_fits(project):
         terminal.expect("Approve?", "")
         terminal.expect("Approve?", "n")
         terminal.expect("Why not?", "too soon")
-        for size in ("big", "3"):
-            for prompt, typed in (("code [", "007"), ("size [", size), ("mode [fast/safe]", ""), ("tags [", "a, 1")):
-                terminal.expect(prompt, typed)
+        slips = [("code [", "007"), ("size [", "big"), ("size [", "0"), ("mode [", "slow"), ("mode [", "fast")]
+        again = [("code [", "007"), ("size [", "3"), ("mode [fast/safe]", "")]
+        for prompt, typed in [*slips, ("tags [", "b"), *again, ("tags [", "a, 1")]:
+            terminal.expect(prompt, typed)
         assert terminal.exit_code() == 0
         assert "answer.size" in terminal.text()
         assert b"\x1b[32m+new \\u001b[2J" in terminal.raw

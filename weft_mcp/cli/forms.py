@@ -13,6 +13,7 @@ from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.terminal import one_line, say
 
 _YES_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_KINDS = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
 
 
 class Form:
@@ -52,11 +53,21 @@ class Form:
                 say(self._console, one_line(field["description"]), "dim")
             if "properties" in field and required and not nullable:
                 answer[name] = self._object(field, f"{path}{name}.")
-            elif typed := self.line(f"{path}{name} {self._hint(field, required)}:", required=required and not nullable):
+            elif typed := self._word(f"{path}{name} {self._hint(field, required)}:", field, required and not nullable):
                 answer[name] = self._read(field, typed)
             elif required:
                 answer[name] = None
         return answer
+
+    def _word(self, prompt: str, field: JsonObject, required: bool) -> str:
+        """A slip in a choice or a number costs that one line, and not the whole form."""
+        kinds = _KINDS.get(str(field.get("type")))
+        while typed := self.line(prompt, required=required):
+            value = self._read(field, typed)
+            if value in field.get("enum", [value]) and (kinds is None or type(value) in kinds):
+                break
+            say(self._console, f"{one_line(typed)} does not fit.", "yellow")
+        return typed
 
     def _hint(self, field: JsonObject, required: bool) -> str:
         kind = field.get("type")
