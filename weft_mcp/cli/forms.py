@@ -64,7 +64,7 @@ class Form:
         kinds = _KINDS.get(str(field.get("type")))
         while typed := self.line(prompt, required=required):
             value = self._read(field, typed)
-            if value in field.get("enum", [value]) and (kinds is None or type(value) in kinds):
+            if ("enum" not in field or value in field["enum"]) and (kinds is None or type(value) in kinds):
                 break
             say(self._console, f"{one_line(typed)} does not fit.", "yellow")
         return typed
