@@ -146,3 +146,13 @@ def test_a_copy_in_a_cache_is_started_through_uvx(tmp_path, origin, requirement)
     through_uvx = (str(tmp_path / "bin/uvx"), "--from", requirement, "weft-mcp")
     assert installation_at(tmp_path / "cache/env", origin).server == through_uvx
     assert installation_at(tmp_path / "tool", origin).server == (str(tmp_path / "tool/bin/weft-mcp"),)
+
+
+def test_configs_saved_with_a_byte_order_mark_and_crlf_are_kept(configs, warm):
+    claude, codex = configs
+    claude.write_text('{"theme": "dark"}\n', encoding="utf-8-sig", newline="\r\n")
+    codex.write_text(THEIRS, encoding="utf-8-sig", newline="\r\n")
+    init(client=BOTH)
+    assert set(json.loads(claude.read_text())) == {"theme", "mcpServers"}
+    assert set(tomllib.loads(codex.read_text())["mcp_servers"]) == {"other", "weft"}
+    assert "# My settings" in codex.read_text()

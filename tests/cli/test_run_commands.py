@@ -144,3 +144,10 @@ async def close(ctx, ticket: Ticket, tries: Annotated[int, FEW] = 1):
     assert weft("run", "close", "--ticket", "7", "--tries", "2").json == ["7", 2]
     assert "close takes: ticket: str, tries: int = 1." in weft("run", "close", "--ticket", "7", "--tries", "4").err
     assert "Name two" in weft("diff", "last").err
+
+
+def test_input_from_a_file_with_a_byte_order_mark(project):
+    project.workflow("echo", source("return word", "word: str"))
+    saved = '{"word": "é"}\r\n'.encode("utf-8-sig")
+    done = subprocess.run([WEFT, "run", "echo", "--input", "-"], input=saved, cwd=project.root, capture_output=True)
+    assert done.stdout.decode() == "é\n"

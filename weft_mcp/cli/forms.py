@@ -13,7 +13,7 @@ from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.terminal import one_line, say
 
 _YES_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
-_KINDS = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
+_KINDS: dict[str, set[type]] = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
 
 
 class Form:

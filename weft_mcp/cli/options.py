@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from typing import Annotated
 
 from cyclopts import Parameter
+
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import Json
 
 Run = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
 AsJson = Annotated[bool, Parameter(name="--json", negative="", show_default=False, help="Print the reply as JSON.")]
@@ -13,3 +18,11 @@ Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 Watch = Annotated[Switch, Parameter(help="Show a live tree, and ask requests in place.")]
 Detach = Annotated[Switch, Parameter(help="Print the run's id and return at once.")]
 Budget = Annotated[str | None, Parameter(help="Ceiling for the whole run: `500k` tokens, `'$5'`, or `'500k,$5'`.")]
+
+
+def parse_json(name: str, text: str) -> Json:
+    """`-` reads stdin."""
+    try:
+        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not JSON: {error}.", """Quote it for the shell: '{"name": "value"}'.""") from None

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json as jsonlib
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,7 +18,7 @@ from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch
+from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json
 from weft_mcp.cli.outcome import conclude, detaching, print_needs, print_reply, summary
 from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
 
@@ -126,13 +124,6 @@ def cancel(run: Run, /, *, json: AsJson = False) -> None:
 def require_one_manner(watch: bool, detach: bool) -> None:
     if watch and detach:
         raise UsageError("Give --watch or --detach, not both.")
-
-
-def parse_json(name: str, text: str) -> Json:
-    try:
-        return jsonlib.loads(sys.stdin.read() if text == "-" else text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{name} is not JSON: {error}.", """Quote it for the shell: '{"name": "value"}'.""") from None
 
 
 def _input(text: str | None, flags: JsonObject) -> Json:

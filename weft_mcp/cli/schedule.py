@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from datetime import datetime
-from json import dumps, loads
+from json import dumps
 
 from cyclopts import App
 
@@ -15,7 +15,7 @@ from weft_engine.values.cron import zone
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject, shorten
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.options import Switch
+from weft_mcp.cli.options import Switch, parse_json
 from weft_mcp.cli.terminal import one_line, paragraph, print_json
 
 schedule = App(name="schedule", help="Run workflows at set times.")
@@ -57,10 +57,7 @@ def add(
     json
         Print the schedule as JSON.
     """
-    try:
-        given = None if input is None else loads(input)
-    except ValueError as error:
-        raise UsageError(f"--input is not JSON: {error}.", """Write it as in '{"base": "main"}'.""") from None
+    given = None if input is None else parse_json("--input", input)
     added = asyncio.run(scheduling.add_schedule(connect()[0].places, workflow, cron, tz, given, budget))
     if json:
         print_json(added)

@@ -42,7 +42,7 @@ class Client:
 
     def text(self) -> str:
         try:
-            return self.config.read_bytes().decode()
+            return self.config.read_bytes().decode("utf-8-sig")
         except FileNotFoundError:
             return ""
         except (OSError, UnicodeError) as error:
