@@ -1,6 +1,7 @@
 """What is particular to `codex`, with the real binary and a scripted model."""
 
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -158,6 +159,24 @@ async def test_cancelling_ends_the_command_while_the_server_lives_on(project, co
         await eventually(lambda: not alive(command.pid))
         assert (len(descendants("app-server")), heard.spent.tokens) == (1, TOKENS)
     await provider.aclose()
+
+
+async def test_a_server_that_dies_during_an_interrupt_leaves_no_error_behind(project, codex):
+    codex.script(hang())
+    provider, unheard = CodexProvider(), []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: unheard.append(context))
+    async with provider.open(request_in(project), Recorder()) as session:
+        turn = asyncio.create_task(session.turn("Go."))
+        await eventually(lambda: codex.requests)
+        (server,) = descendants("app-server")
+        server.suspend()
+        turn.cancel()
+        server.kill()
+        await asyncio.wait([turn])
+    await provider.aclose()
+    del turn, session, provider
+    gc.collect()
+    assert unheard == []
 
 
 async def test_a_server_that_dies_is_restarted_and_the_thread_goes_on(project, codex):

@@ -201,6 +201,8 @@ class _Running:
             self._server.forget(turn)
             if self.reading.used_tools or self.reading.ending["status"] != "completed":
                 await self._server.call("thread/backgroundTerminals/clean", threadId=self._thread)
+        if self._next:  # the server was lost, which this wait would report once more, to nobody
+            self._next.cancel()
 
     async def _interrupt(self, turn: str) -> bool:
         try:
