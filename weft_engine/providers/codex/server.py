@@ -143,7 +143,10 @@ class Server:
             return await asyncio.get_running_loop().run_in_executor(self._pool, blocking)
         except JsonRpcError:
             raise
-        except (CodexError, OSError) as error:
+        except Exception as error:
+            # Closed in the middle of a call, the SDK may raise anything.
+            if self.alive and not isinstance(error, CodexError | OSError):
+                raise
             self.alive = False
             raise ServerLost(error) from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
 
@@ -19,6 +20,8 @@ from weft_engine.providers.toolbox import Toolbox
 from weft_engine.providers.transcript import record
 from weft_engine.values.errors import HaltError, UsageError
 from weft_engine.values.wire import JsonObject, digest
+
+T = TypeVar("T")
 
 _STOP_SECONDS = 5.0
 _AGAIN = "You were interrupted. Go on from where you were. The last message again:\n\n{}"
@@ -176,12 +179,12 @@ class _Running:
         self._next: asyncio.Future[tuple[str, JsonObject]] | None = None
 
     async def start(self, message: str, **params: object) -> None:
-        self._started = asyncio.ensure_future(self._server.start_turn(self._thread, message, **params))
+        self._started = _outliving(self._server.start_turn(self._thread, message, **params))
         await asyncio.shield(self._started)
 
     async def next_event(self) -> tuple[str, JsonObject]:
         """If the wait is cancelled, the next call gets the event: it may be a charge."""
-        self._next = self._next or asyncio.ensure_future(self._server.next_event(self._started.result()))
+        self._next = self._next or _outliving(self._server.next_event(self._started.result()))
         event = await asyncio.shield(self._next)
         self._next = None
         return event
@@ -201,8 +204,6 @@ class _Running:
             self._server.forget(turn)
             if self.reading.used_tools or self.reading.ending["status"] != "completed":
                 await self._server.call("thread/backgroundTerminals/clean", threadId=self._thread)
-        if self._next:  # the server was lost, which this wait would report once more, to nobody
-            self._next.cancel()
 
     async def _interrupt(self, turn: str) -> bool:
         try:
@@ -210,6 +211,13 @@ class _Running:
         except JsonRpcError:
             return False
         return True
+
+
+def _outliving(call: Awaitable[T]) -> asyncio.Future[T]:
+    """Its waiter may be gone when the server is lost. That is then no news for asyncio to log."""
+    future = asyncio.ensure_future(call)
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future
 
 
 def _declared(toolbox: Toolbox | None) -> list[JsonObject]:
