@@ -21,6 +21,7 @@ from weft_engine.values.git import (
     Revision,
     Status,
 )
+from weft_engine.workspace.facts import current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
@@ -31,7 +32,7 @@ _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
 def status(git: Git) -> Status:
     entries = git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     return Status(
-        branch=_current_branch(git),
+        branch=current_branch(git),
         clean=not entries,
         staged=[entry[3:] for entry in entries if entry[0] not in " ?"],
         unstaged=[entry[3:] for entry in entries if entry[1] not in " ?"],
@@ -45,7 +46,7 @@ def head(git: Git) -> Revision:
 
 def branches(git: Git) -> Branches:
     names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
-    return Branches(_current_branch(git), names)
+    return Branches(current_branch(git), names)
 
 
 def default_branch(git: Git) -> str:
@@ -54,7 +55,7 @@ def default_branch(git: Git) -> str:
     usual = ("main", "master", "trunk")
     candidates = [remote.removeprefix("origin/"), remote, *usual, *(f"origin/{name}" for name in usual)]
     existing = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads", "refs/remotes").split()
-    return next((name for name in candidates if name in existing), None) or _current_branch(git)
+    return next((name for name in candidates if name in existing), None) or current_branch(git)
 
 
 def merge_base(git: Git, a: str, b: str) -> Revision:
@@ -140,10 +141,6 @@ def _commit(git: Git, ref: str) -> str:
         raise GitError("This repository has no commit yet.", "Make a first commit.")
     known = ", ".join(branches(git).all[:10])
     raise GitError(f"{ref!r} names no commit in this repository.", f"Its branches: {known}.")
-
-
-def _current_branch(git: Git) -> str:
-    return git.line("branch", "--show-current") or "HEAD"
 
 
 def _empty_tree(git: Git) -> str:
