@@ -15,9 +15,8 @@ from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask
 from weft_mcp.cli.calling import connect_to
 from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json
+from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json, require_one_manner
 from weft_mcp.cli.outcome import conclude, detaching
-from weft_mcp.cli.running import require_one_manner
 from weft_mcp.cli.terminal import Terminal
 
 

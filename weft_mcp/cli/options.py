@@ -26,3 +26,8 @@ def parse_json(name: str, text: str) -> Json:
         return json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not JSON: {error}.", """Quote it for the shell: '{"name": "value"}'.""") from None
+
+
+def require_one_manner(watch: bool, detach: bool) -> None:
+    if watch and detach:
+        raise UsageError("Give --watch or --detach, not both.")

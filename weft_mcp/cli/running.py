@@ -18,7 +18,7 @@ from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json
+from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json, require_one_manner
 from weft_mcp.cli.outcome import conclude, detaching, print_needs, print_reply, summary
 from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
 
@@ -119,11 +119,6 @@ def cancel(run: Run, /, *, json: AsJson = False) -> None:
     else:
         say(console := Terminal(), summary(reply))
         print_needs(console, reply)
-
-
-def require_one_manner(watch: bool, detach: bool) -> None:
-    if watch and detach:
-        raise UsageError("Give --watch or --detach, not both.")
 
 
 def _input(text: str | None, flags: JsonObject) -> Json:
