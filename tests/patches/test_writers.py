@@ -1,6 +1,7 @@
 import asyncio
 import os
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support.anthropic_api import hang, output, tool
 from tests.support.project import source
 from tests.support.waits import eventually, until
 from weft_engine import Config, MockProvider
+from weft_engine.config.places import state_directory
 
 
 def writing(project, act):
@@ -129,13 +131,17 @@ async def test_sixteen_writers_at_once(project, engine):
     assert len(list((project.root / "out").iterdir())) == 16
 
 
-async def test_a_timeout_and_a_cancel_save_the_work_first(project, engine, home):
+async def test_a_timeout_and_a_cancel_save_the_work_first(project, engine):
+    def begun():
+        with suppress(FileNotFoundError):  # the worktree is being reset
+            return any(path.read_text() == "begun\n" for path in state_directory().glob("worktrees/*/*/a.txt"))
+
     slow = "await ctx.agent.detailed('a', schema=str, write=['**'], key='slow', {}**say('x', files={{'a.txt': 'half\\n'}}, delay='1h'))"
     timed_out = await engine.run(source=source(slow.format("timeout='200ms', ")))
     assert "+half" in engine.report(timed_out.run_id, "patch")
 
     running = asyncio.create_task(engine.run(source=source(slow.replace("half", "begun").format(""))))
-    await eventually(lambda: any(path.read_text() == "begun\n" for path in home.glob("**/worktrees/*/*/a.txt")))
+    await eventually(begun)
     cancelled = await engine.cancel(engine.store.run_ids()[0])
     assert (await running).status == "cancelled"
     assert "+begun" in engine.report(cancelled.run_id, "patch", step="slow")
@@ -182,9 +188,11 @@ async def test_a_huge_untracked_file_is_left_out_and_named(project, engine):
     assert sum(path.stat().st_size for path in (project.root / ".git").rglob("*")) < 1_000_000
 
 
-def test_a_real_claude_writer_goes_on_in_its_worktree_after_a_crash(project, anthropic, home):
+def test_a_real_claude_writer_goes_on_in_its_worktree_after_a_crash(project, anthropic):
     def write(name):
-        return lambda request: tool("Write", file_path=str(next(home.glob("**/worktrees/*/0")) / name), content=name)
+        return lambda request: tool(
+            "Write", file_path=str(next(state_directory().glob("worktrees/*/0")) / name), content=name
+        )
 
     anthropic.script(write("before.txt"), hang())
     chat = project.connect()

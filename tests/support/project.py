@@ -15,6 +15,7 @@ from platformdirs import user_config_path
 from tests.support.chat import Chat
 from tests.support.waits import until
 from weft_engine import Engine
+from weft_engine.config.places import state_directory
 
 HEADER = '''\
 import asyncio
@@ -60,7 +61,7 @@ class Project:
     def __exit__(self, *_):
         for chat in self._chats:
             chat.close()
-        for home in (self.root / ".git" / "weft", *Path.home().glob("**/weft/projects/*")):
+        for home in (self.root / ".git" / "weft", *state_directory().glob("projects/*")):
             for pending in ("alarms", "schedules"):
                 shutil.rmtree(home / pending, ignore_errors=True)
             for lock in home.glob("runs/*/lock"):
