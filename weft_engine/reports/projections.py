@@ -9,11 +9,11 @@ from contextlib import suppress
 from pydantic_core import from_json, to_json
 
 from weft_engine.journal.reader import Reader
-from weft_engine.journal.state import Status
+from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.changes import render_patches
 from weft_engine.reports.report import output_of, render_report
-from weft_engine.reports.status import spent_json
+from weft_engine.reports.status import progress_of, spent_json
 from weft_engine.reports.text import json_text, visible
 from weft_engine.reports.tree import render_step, render_tree, tree_json
 from weft_engine.reports.view import View
@@ -28,7 +28,7 @@ _SHORT_INPUT = 200
 
 
 def summarize(reader: Reader, status: Status) -> JsonObject:
-    """A run as `weft.list` shows it."""
+    """A run as lists show it. `seconds` are from its first start to its end, and `pending` is a count."""
     state = reader.state
     given = reader.load(state.created.get("content"))
     text = json.dumps(given, ensure_ascii=False)
@@ -39,8 +39,13 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
         "started_at": format_time(state.created["at"]),
         "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
         "spent": spent_json(state.spent),
+        "steps": vars(progress_of(state, status)),
+        "pending": len(pending := state.pending()),
     }
-    if pending := state.pending():
+    if status in ENDED:
+        summary["ended_at"] = format_time(state.updated_at)
+        summary["seconds"] = round(state.updated_at - state.created["at"], 3)
+    if pending:
         summary["question"] = shorten(pending[0].question, _SHORT_INPUT)
     if state.wakes_at:
         summary["wakes_at"] = format_time(state.wakes_at)

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from weft_engine.journal.files import FileStore
-from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing
-from weft_engine.reports.projections import restore_projections, stored_summary, summarize
-from weft_engine.reports.status import observe
+from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
-from weft_engine.values.errors import JournalError, UsageError, reject_unknown, require_count
+from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, shorten
 
 STATUSES = ("open", *get_args(Status), "damaged")
 
 _OPEN = ("running", "waiting", "interrupted")
 _MORE_WORKFLOWS = "workflows:"
+# A model pays for every field that it reads.
+_DETAILS = ("ended_at", "seconds", "steps", "pending")
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,13 @@ class Query:
     limit: int = 20
     cursor: str | None = None
 
+    def admits(self, summary: JsonObject) -> bool:
+        wanted = _OPEN if self.status == "open" else (self.status,)
+        return (not self.status or summary["status"] in wanted) and self.workflow in (None, summary["workflow"])
+
 
 def list_all(
-    store: FileStore,
-    reader_of: Callable[[str], Reader],
+    catalogue: Catalogue,
     listings: Sequence[Listing],
     schedules: Sequence[JsonObject],
     query: Query,
@@ -63,7 +65,7 @@ def list_all(
         if left_out := len(shown) - len(reply["schedules"]):
             reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()
     room -= size(reply) + 60
-    for summary in () if only_workflows else _runs(store, reader_of, query):
+    for summary in () if only_workflows else _runs(catalogue, query):
         if len(reply["runs"]) == query.limit or (reply["runs"] and size(summary) > room):
             reply["next_cursor"] = reply["runs"][-1]["run_id"]
             break
@@ -87,28 +89,7 @@ def _schedule(entry: JsonObject) -> JsonObject:
     return short
 
 
-def _runs(store: FileStore, reader_of: Callable[[str], Reader], query: Query) -> Iterator[JsonObject]:
-    wanted = _OPEN if query.status == "open" else (query.status,)
-    for run_id in store.run_ids():
-        if query.cursor and run_id >= query.cursor:
-            continue
-        try:
-            summary = stored_summary(store.open(run_id)) or _fresh_summary(reader_of(run_id))
-        except JournalError as error:
-            summary = {"run_id": run_id, "workflow": None, "status": "damaged", "error": str(error)}
-        except UsageError:  # it is only just being started, or never was
-            continue
-        if (not query.status or summary["status"] in wanted) and query.workflow in (
-            None,
-            summary["workflow"],
-        ):
-            yield summary
-
-
-def _fresh_summary(reader: Reader) -> JsonObject:
-    status = observe(reader)
-    if reader.state.position == 0:
-        raise UsageError("The run has not begun.")
-    if not reader.storage.held():
-        restore_projections(reader, status)
-    return summarize(reader, status)
+def _runs(catalogue: Catalogue, query: Query) -> Iterator[JsonObject]:
+    for summary in catalogue.summaries(query.cursor or None):
+        if query.admits(summary):
+            yield {name: value for name, value in summary.items() if name not in _DETAILS}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,7 +14,6 @@ from weft_engine.config.places import Places
 from weft_engine.engine import alarms, offline
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.journal.files import FileRun, FileStore
-from weft_engine.journal.reader import Reader
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.reports.projections import render_section, restore_projections
 from weft_engine.reports.status import observe, result_of, why_held
@@ -24,6 +22,7 @@ from weft_engine.runner import control
 from weft_engine.runner.dry_run import dry_run
 from weft_engine.runtime.inbox import answer_object, require_answerable
 from weft_engine.service.caller import Caller
+from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import Query, list_all
 from weft_engine.service.replies import fitting, preview_reply, reply_for
 from weft_engine.service.scheduling import list_schedules
@@ -35,7 +34,6 @@ from weft_engine.values.wire import Json, JsonObject, require_portable
 from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import link_runs, locate
 
-_READERS_KEPT = 32
 _CANCEL_GRACE = 2.5
 
 
@@ -44,12 +42,15 @@ class Service:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._readers: OrderedDict[str, Reader] = OrderedDict()
         self._paged: tuple[object, str] = (None, "")
 
     @cached_property
     def places(self) -> Places:
         return locate(self._directory)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self._store)
 
     async def run(self, caller: Caller, order: StartOrder, wait: str | None = None) -> JsonObject:
         patience = _patience(caller, wait)
@@ -79,7 +80,7 @@ class Service:
         if (request_id is None) == (signal is None):
             raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
         _require_small("answer", answer, limits.ANSWER)
-        require_answerable(self._reader(run.id).state, request_id)
+        require_answerable(self.catalogue.reader(run.id).state, request_id)
         self.keep_time()
         message = {"op": "answer", "request_id": request_id, "signal": signal, "confirm": confirm}
         await control.send(
@@ -117,7 +118,7 @@ class Service:
         return await self._reply(caller, run, 0)
 
     def list(self, caller: Caller, query: Query) -> JsonObject:
-        return list_all(self._store, self._reader, self.workflows(), list_schedules(self.places), query, caller.room)
+        return list_all(self.catalogue, self.workflows(), list_schedules(self.places), query, caller.room)
 
     def workflows(self) -> Sequence[Listing]:
         return self._registry.listings()
@@ -128,7 +129,7 @@ class Service:
         # Later pages come from the text that the first did: it is made once, and holds still while the run moves.
         if not require_count("offset", offset, 0) or self._paged[0] != (run_id, section, step):
             root_id, _, child = run_id.strip().partition(".")
-            reader = self._reader(self._open(root_id).id)
+            reader = self.catalogue.reader(self._open(root_id).id)
             status = observe(reader)
             restore_projections(reader, status)
             self._paged = (run_id, section, step), render_section(View(reader, status, child), section, step, diff_in)
@@ -157,16 +158,8 @@ class Service:
                 f"{run_id:.80} is a child run.", f'Use the root\'s id, "{root_id:.80}": it answers for all.'
             )
         run = self._store.open(run_id.strip())
-        observe(self._reader(run.id))
+        observe(self.catalogue.reader(run.id))
         return run
-
-    def _reader(self, run_id: str) -> Reader:
-        if run_id not in self._readers:
-            self._readers[run_id] = Reader(self._store.open(run_id))
-        self._readers.move_to_end(run_id)
-        if len(self._readers) > _READERS_KEPT:
-            self._readers.popitem(last=False)
-        return self._readers[run_id]
 
     async def _begin(self, run: FileRun, message: JsonObject) -> None:
         """A call that is refused leaves no run behind."""
@@ -186,7 +179,7 @@ class Service:
         run.release()
 
     async def _reply(self, caller: Caller, run: FileRun, patience: float) -> JsonObject:
-        reader = self._reader(run.id)
+        reader = self.catalogue.reader(run.id)
         status = await wait_for_news(reader, run, caller, patience)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
         return reply_for(result_of(reader, status), caller.room, remark, caller.advise)

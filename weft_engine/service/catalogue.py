@@ -1,0 +1,65 @@
+"""A repository's runs as a host sees them, each read no further than it has changed."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.reader import Reader
+from weft_engine.reports.projections import restore_projections, stored_summary, summarize
+from weft_engine.reports.status import observe
+from weft_engine.values.errors import JournalError, UsageError
+from weft_engine.values.wire import JsonObject
+
+_READERS_KEPT = 64
+
+
+class Catalogue:
+    """The journals are its only truth: a summary is used only while its journal is as it was."""
+
+    def __init__(self, store: FileStore) -> None:
+        self.store = store
+        self._readers: OrderedDict[str, Reader] = OrderedDict()
+        self._known: dict[str, tuple[FileRun, tuple[int, int], JsonObject]] = {}
+
+    def reader(self, run_id: str) -> Reader:
+        """As far as it was last read. `observe` brings it up to date."""
+        reader = self._readers[run_id] = self._readers.pop(run_id, None) or Reader(self.store.open(run_id))
+        if len(self._readers) > _READERS_KEPT:
+            self._readers.popitem(last=False)
+        return reader
+
+    def summaries(self, before: str | None = None) -> Iterator[JsonObject]:
+        """Newest first, from below the id `before` on. They are shared, so copy one to change it."""
+        for run_id in self.store.run_ids():
+            if before is None or run_id < before:
+                try:
+                    yield self._summary(run_id)
+                except JournalError as error:
+                    yield {"run_id": run_id, "workflow": None, "status": "damaged", "error": str(error)}
+                except UsageError:  # it is only just being started, or never was
+                    continue
+
+    def _summary(self, run_id: str) -> JsonObject:
+        if known := self._known.get(run_id):
+            run, stamp, summary = known
+            status = summary["status"]
+            if stamp == run.stamp() and (
+                status not in ("running", "interrupted") or run.held() == (status == "running")
+            ):
+                return summary
+        run = self.store.open(run_id)
+        stamp = run.stamp()
+        summary = stored_summary(run) or _folded_summary(self.reader(run_id))
+        self._known[run_id] = run, stamp, summary
+        return summary
+
+
+def _folded_summary(reader: Reader) -> JsonObject:
+    status = observe(reader)
+    if reader.state.position == 0:
+        raise UsageError("The run has not begun.")
+    if not reader.storage.held():
+        restore_projections(reader, status)
+    return summarize(reader, status)
