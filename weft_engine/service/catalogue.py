@@ -25,10 +25,12 @@ class Catalogue:
 
     def reader(self, run_id: str) -> Reader:
         """As far as it was last read. `observe` brings it up to date."""
-        reader = self._readers[run_id] = self._readers.pop(run_id, None) or Reader(self.store.open(run_id))
+        if run_id not in self._readers:
+            self._readers[run_id] = Reader(self.store.open(run_id))
+        self._readers.move_to_end(run_id)
         if len(self._readers) > _READERS_KEPT:
             self._readers.popitem(last=False)
-        return reader
+        return self._readers[run_id]
 
     def summaries(self, before: str | None = None) -> Iterator[JsonObject]:
         """Newest first, from below the id `before` on. They are shared, so copy one to change it."""
