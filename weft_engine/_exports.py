@@ -2,6 +2,7 @@
 
 from weft_engine.authoring.ctx import Ctx, SequenceItem
 from weft_engine.authoring.definitions import agent, check, check_suite, recipe, workflow
+from weft_engine.authoring.views import View
 from weft_engine.config.settings import Config
 from weft_engine.engine.library import Engine
 from weft_engine.journal.files import FileStore
@@ -53,6 +54,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "UsageLimitError",
+    "View",
     "Waiver",
     "Wave",
     "WeftError",

@@ -22,6 +22,7 @@ from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskCo
 from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.task_context import merged
 from weft_engine.authoring.tasks import TaskCalls
+from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
@@ -57,6 +58,10 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
     @cached_property
     def human(self) -> HumanCalls:
         return HumanCalls(self._binding)
+
+    @cached_property
+    def ui(self) -> UiCalls:
+        return UiCalls(self._binding)
 
     @cached_property
     def fs(self) -> FileCalls:

@@ -10,12 +10,14 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import ApprovalOptions, HumanOptions, Patches, check_names, choice, patches_in
+from weft_engine.authoring.views import View, presentation
 from weft_engine.runtime.step import Step
 from weft_engine.steps.human import Approval, ApprovalStep, AskStep, Terms
 from weft_engine.steps.review import ReviewStep
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import StepError, UsageError, require_text
+from weft_engine.values.pages import Page
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.schemas import Schema, schema_of
@@ -79,6 +81,12 @@ def _shown(options: ApprovalOptions) -> JsonObject:
     return {"detail": options.get("detail"), "patches": patches}
 
 
+def _input_view(view: View | None, props: object) -> tuple[Page | None, JsonObject]:
+    if view is None and props is not None:
+        raise UsageError("props does nothing without view=.", "Put text in detail=.")
+    return (None, {}) if view is None else presentation(view, props)
+
+
 def _default_answer(on_timeout: object, schema: Schema[Any]) -> JsonObject | None:
     if not isinstance(on_timeout, Default):
         choice("on_timeout", on_timeout, ("deny", "escalate"), "Default(value)")
@@ -111,13 +119,15 @@ class ReviewCalls(Asking):
         schema: TypeForm[T],
         question: str | None = None,
         attachments: Sequence[Artifact] = (),
+        view: View | None = None,
+        props: object = None,
         **options: Unpack[ApprovalOptions],
     ) -> T:
         """Show a text or a file, and wait for an answer.
 
         With `File(path, mode="edit")` the answer may replace the file, if it is still as it was shown.
         """
-        return (await self._review(subject, schema_of(schema), question, attachments, options)).answer
+        return (await self._review(subject, schema_of(schema), question, attachments, view, props, options)).answer
 
     @awaited
     async def detailed(
@@ -127,10 +137,12 @@ class ReviewCalls(Asking):
         schema: TypeForm[T],
         question: str | None = None,
         attachments: Sequence[Artifact] = (),
+        view: View | None = None,
+        props: object = None,
         **options: Unpack[ApprovalOptions],
     ) -> Review[T]:
         """As `ctx.human.review`, with what was reviewed beside the answer."""
-        return await self._review(subject, schema_of(schema), question, attachments, options)
+        return await self._review(subject, schema_of(schema), question, attachments, view, props, options)
 
     async def _review(
         self,
@@ -138,6 +150,8 @@ class ReviewCalls(Asking):
         schema: Schema[T],
         question: str | None,
         attachments: Sequence[Artifact],
+        view: View | None,
+        props: object,
         options: ApprovalOptions,
     ) -> Review[T]:
         if isinstance(subject, File):
@@ -149,13 +163,16 @@ class ReviewCalls(Asking):
         check_names(options, ApprovalOptions)
         terms = self._terms(question or name, schema, options)
         attached = [asdict(_artifact(attachment)) for attachment in attachments]
+        page, presented = _input_view(view, props)
         step = ReviewStep(
             self._host.places.root,
             subject,
             question or name,
             schema,
             terms,
+            page,
             attachments=attached,
+            **presented,
             **_shown(options),
         )
         return await self._ask(step, options)
@@ -170,16 +187,26 @@ def _artifact(given: object) -> Artifact:
 
 class HumanCalls(Asking):
     @awaited
-    async def ask(self, question: str, *, schema: TypeForm[T], **options: Unpack[HumanOptions]) -> T:
+    async def ask(
+        self,
+        question: str,
+        *,
+        schema: TypeForm[T],
+        view: View | None = None,
+        props: object = None,
+        **options: Unpack[HumanOptions],
+    ) -> T:
         """Wait for a typed answer.
 
         When `timeout` passes, on_timeout="deny" raises StepError, "escalate" keeps waiting, and
-        `Default(value)` returns that value.
+        `Default(value)` returns that value. In `weft ui`, a `view` shows `props` and can propose the answer.
         """
         check_names(options, HumanOptions)
         contract = schema_of(schema)
         terms = self._terms(question, contract, options)
-        return await self._ask(AskStep("ask", question, contract, terms, detail=options.get("detail")), options)
+        page, presented = _input_view(view, props)
+        step = AskStep("ask", question, contract, terms, page, detail=options.get("detail"), **presented)
+        return await self._ask(step, options)
 
     @awaited
     async def approve(self, action: str, **options: Unpack[ApprovalOptions]) -> Decision:

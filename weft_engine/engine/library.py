@@ -23,7 +23,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.providers.protocol import Provider
 from weft_engine.reports.projections import render_section, write_projections
 from weft_engine.reports.status import RunResult, observe, result_of
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.errors import UsageError, require_strings
 from weft_engine.workspace.patches import diff_in
@@ -145,7 +145,7 @@ class Engine:
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
-        return render_section(View(reader, observe(reader), child), section, step, diff_in)
+        return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
 
     async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Any]) -> RunResult:
         def wake(journal: Journal) -> Run:

@@ -32,7 +32,7 @@ class Program:
 
     def retention(self, journal: Journal) -> JsonObject:
         """The fields of an event that name this source, and hold it unless the journal already does."""
-        kept = self.bundle and {"entry": self.bundle.entry, "files": self.bundle.files}
+        kept = self.bundle and {"entry": self.bundle.entry, "files": self.bundle.files, "pages": self.bundle.pages}
         # New comments leave the digest as it was, but move the lines that errors name.
         known = kept is None or journal.load(journal.state.sources.get(self.digest)) == kept
         return {"source": self.digest} | ({} if known else {"value": kept})

@@ -6,12 +6,13 @@ import ast
 import io
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TypeVar
 
+from weft_engine.loading.pages import pages_of
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import digest, require_portable
@@ -23,10 +24,14 @@ INLINE = "inline"
 
 @dataclass(frozen=True)
 class Bundle:
-    """`files` maps dotted module names, relative to the workflow's folder, to their text."""
+    """`files` maps dotted module names, relative to the workflow's folder, to their text.
+
+    `pages` has the views of each module that names any.
+    """
 
     entry: str
     files: dict[str, str]
+    pages: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @cached_property
     def trees(self) -> dict[str, ast.Module]:
@@ -102,7 +107,11 @@ def _gather(entry: str, text: str, folder: Path) -> Bundle:
             if module not in files:
                 files[module] = read_source(folder / file_name(module))
                 queue.append(module)
-    return Bundle(entry, files)
+    bundle = Bundle(entry, files)
+    for module, source in files.items():
+        if "View" in source and (pages := pages_of(bundle.trees[module], folder, file_name(module))):
+            bundle.pages[module] = pages
+    return bundle
 
 
 def _relative_imports(importer: str, text: str, folder: Path) -> Iterator[str]:

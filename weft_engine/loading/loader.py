@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
+from weft_engine.authoring.views import PAGES
 from weft_engine.loading import fence, inspection
 from weft_engine.loading.bundle import Bundle, file_name, main_of, parse, resolve_relative, syntax_mistake
 from weft_engine.loading.rules import advice_on_module
@@ -69,6 +70,7 @@ class Package:
         if source in files:
             path = module.__file__ = f"/{self._name}/{file_name(source)}"
             vars(module).update(__builtins__=self._builtins, __weft_source__=source)
+            vars(module)[PAGES] = self._bundle.pages.get(source, {})
             linecache.cache[path] = (len(files[source]), None, files[source].splitlines(keepends=True), path)
             tree = fence.GuardAttributes().visit(parse(files[source], file_name(source)))
             try:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
 from weft_engine.reports.text import block, counted, inline
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 
 _FILES_SHOWN = 30
 
@@ -17,7 +17,7 @@ def _listed(paths: list[str]) -> str:
     return ", ".join(inline(path) for path in paths[:_FILES_SHOWN]) + more
 
 
-def changes(view: View) -> Iterator[str]:
+def changes(view: RunView) -> Iterator[str]:
     for record in outcomes.landings(view.state):
         if view.covers(record) and not record.memo.get("gone"):
             yield f"- Landed {inline(outcomes.patch_key(record.memo['patches'][0]))}: {_listed(record.memo['files'])}"
@@ -30,7 +30,7 @@ def changes(view: View) -> Iterator[str]:
             yield f"- The repository changed during {inline(record.label)}"
 
 
-def checks(view: View) -> Iterator[str]:
+def checks(view: RunView) -> Iterator[str]:
     if runs := [run for run in outcomes.check_runs(view.state) if view.covers(run.record)]:
         counts = {run.record.id for run in outcomes.counting(view.state)}
         yield "| Check | Result | Required | On |\n|---|---|---|---|"
@@ -45,7 +45,7 @@ def _result(run: CheckRun) -> str:
     return word if word == "pass" or not run.summary else f"{word}. {inline(run.summary)}"
 
 
-def ledger(view: View) -> Iterator[str]:
+def ledger(view: RunView) -> Iterator[str]:
     made = outcomes.writers(view.state)
     if rows := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
@@ -57,12 +57,12 @@ def ledger(view: View) -> Iterator[str]:
             yield f"| {inline(view.state.name_of(record))} | {word} | {size} | {_listed(patch['files'])} |"
 
 
-def risks(view: View) -> Iterator[str]:
+def risks(view: RunView) -> Iterator[str]:
     found = [*_check_risks(view), *_patch_risks(view), *_step_risks(view)]
     return (f"- {risk}" for risk in dict.fromkeys(found))
 
 
-def _check_risks(view: View) -> Iterator[str]:
+def _check_risks(view: RunView) -> Iterator[str]:
     state = view.state
     failing = {run.subject: run for run in outcomes.failing(state)}
     latest = {run.subject: run for run in outcomes.counting(state) if view.covers(run.record)}
@@ -78,7 +78,7 @@ def _check_risks(view: View) -> Iterator[str]:
         yield "No check has run on what was landed."
 
 
-def _patch_risks(view: View) -> Iterator[str]:
+def _patch_risks(view: RunView) -> Iterator[str]:
     made = outcomes.writers(view.state)
     for identity, fate in outcomes.fates(view.state).items():
         name, patch = inline(outcomes.patch_key(identity)), made[identity].memo["patch"]
@@ -97,7 +97,7 @@ def _patch_risks(view: View) -> Iterator[str]:
             yield f"The patch {name} was landed by an earlier version of the workflow, and has not been taken out."
 
 
-def _step_risks(view: View) -> Iterator[str]:
+def _step_risks(view: RunView) -> Iterator[str]:
     for record in view.records:
         memo = record.memo
         yield from map(inline, memo.get("lost", ()))
@@ -111,7 +111,7 @@ def _step_risks(view: View) -> Iterator[str]:
             yield f'{inline(view.state.name_of(record))} did not finish. The section "patch" has what it had written.'
 
 
-def render_patches(view: View, step: str | None, diff_of: Callable[[str], str]) -> str:
+def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:
     """Every patch that the run has made, whatever became of it; or those of one step."""
     fates, parts = outcomes.fates(view.state), []
     for record in view.named(step) if step else view.records:

@@ -11,11 +11,11 @@ from weft_engine.journal.records import Record
 from weft_engine.reports.report import output_of
 from weft_engine.reports.status import spent_json, step_status
 from weft_engine.reports.text import counted, dollars, visible
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.values.wire import Json, JsonObject
 
 
-def compare(before: View, after: View) -> JsonObject:
+def compare(before: RunView, after: RunView) -> JsonObject:
     """Each change has, for every field that differs, its `before` and `after`."""
     old, new = _by_key(before), _by_key(after)
     changes = {name: _changes(_facts(before, old[name]), _facts(after, new[name])) for name in old if name in new}
@@ -44,7 +44,7 @@ def render_comparison(comparison: JsonObject) -> str:
     return visible("\n".join([*lines, f"{counted(len(comparison['same']), 'step')} the same, {counts}"]))
 
 
-def _by_key(view: View) -> dict[str, Record]:
+def _by_key(view: RunView) -> dict[str, Record]:
     """A step with no key is matched by its label and its turn, since positions differ between runs."""
     found, scopes, turns = {}, {view.child: ""}, Counter[str]()
     for record in view.steps:
@@ -55,7 +55,7 @@ def _by_key(view: View) -> dict[str, Record]:
     return found
 
 
-def _facts(view: View, record: Record) -> JsonObject:
+def _facts(view: RunView, record: Record) -> JsonObject:
     content = view.reader.load(record.content)
     request = dict(content) if isinstance(content, dict) else {"content": content}
     return {
@@ -69,16 +69,16 @@ def _facts(view: View, record: Record) -> JsonObject:
     }
 
 
-def _ends(view: View) -> JsonObject:
+def _ends(view: RunView) -> JsonObject:
     given = view.children[view.child].content if view.child else view.state.created.get("content")
     return {"input": view.reader.load(given), "output": output_of(view) if _status(view) == "complete" else None}
 
 
-def _status(view: View) -> str:
+def _status(view: RunView) -> str:
     return view.child_status(view.child) if view.child else view.status
 
 
-def _summary(view: View) -> JsonObject:
+def _summary(view: RunView) -> JsonObject:
     names = {"run_id": view.run_id, "workflow": view.state.workflow}
     return names | {"status": _status(view), "spent": spent_json(view.spent)}
 

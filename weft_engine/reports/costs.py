@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.reports.status import UNCOUNTED, step_status
 from weft_engine.reports.text import counted, dollars, inline
-from weft_engine.reports.view import View, by_phase, total
+from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 
 _STEPS_SHOWN = 15
 
 
-def phases(view: View) -> Iterator[str]:
+def phases(view: RunView) -> Iterator[str]:
     if view.steps:
         yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
     for phase, records in by_phase(view.steps).items():
@@ -23,7 +23,7 @@ def phases(view: View) -> Iterator[str]:
         yield f"| {inline(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
 
 
-def costs(view: View) -> Iterator[str]:
+def costs(view: RunView) -> Iterator[str]:
     paid = [record for record in view.records if record.usage is not NO_USAGE]
     if not paid:
         return

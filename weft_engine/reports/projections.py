@@ -16,7 +16,7 @@ from weft_engine.reports.report import output_of, render_report
 from weft_engine.reports.status import progress_of, spent_json
 from weft_engine.reports.text import json_text, visible
 from weft_engine.reports.tree import render_step, render_tree, tree_json
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, reject_unknown
 from weft_engine.values.wire import JsonObject, shorten
@@ -63,7 +63,7 @@ def stored_summary(storage: RunStorage) -> JsonObject | None:
 
 def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
     """`stamp` is the journal's, as of what `reader` has folded."""
-    view, storage = View(reader, status), reader.storage
+    view, storage = RunView(reader, status), reader.storage
     with suppress(JournalError):  # on a full disk the journal still says it all
         storage.write_projection("tree.json", to_json(tree_json(view)))
         storage.write_projection("report.md", render_report(view).encode())
@@ -80,7 +80,7 @@ def restore_projections(reader: Reader, status: Status) -> None:
         write_projections(reader, status, reader.stamp)
 
 
-def _child_journals(view: View) -> dict[str, list[bytes]]:
+def _child_journals(view: RunView) -> dict[str, list[bytes]]:
     """Each child's own events, out of the one file that orders the whole run."""
     journals: dict[str, list[bytes]] = {scope: [] for scope in view.children}
     state = view.state
@@ -93,7 +93,7 @@ def _child_journals(view: View) -> dict[str, list[bytes]]:
     return journals
 
 
-def render_section(view: View, section: str, step: str | None, diff_in: Callable[[bytes], str]) -> str:
+def render_section(view: RunView, section: str, step: str | None, diff_in: Callable[[bytes], str]) -> str:
     """`diff_in` reads a stored patch."""
     reject_unknown("section", [section], SECTIONS)
     if section == "patch":

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
-from weft_engine.reports import changes, costs
+from weft_engine.reports import changes, costs, renders
 from weft_engine.reports.status import pending_of, why_held
 from weft_engine.reports.text import block, cost, counted, inline, json_text, value_block
-from weft_engine.reports.view import View, total
+from weft_engine.reports.view import RunView, total
 from weft_engine.values.durations import format_seconds, format_time
 from weft_engine.values.wire import Json, shorten
 
 _OUTPUT_SHOWN = 20_000
 _LOG_SHOWN = 200
-_CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "library": "through the library"}
+_VIEWS_SHOWN = 20
+_CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
 
 
-def render_report(view: View) -> str:
+def render_report(view: RunView) -> str:
     sections = {
         "Error": _error(view),
         "Waiting for": _pending(view),
@@ -28,6 +29,7 @@ def render_report(view: View) -> str:
         "Remaining risk": changes.risks(view),
         "Dropped": _dropped(view),
         "Notes": _notes(view),
+        "Views": _views(view),
         "Decisions": _decisions(view),
         "Children": _children(view),
         "Steps": costs.phases(view),
@@ -41,7 +43,7 @@ def render_report(view: View) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _heading(view: View) -> Iterator[str]:
+def _heading(view: RunView) -> Iterator[str]:
     state = view.state
     if view.child:
         yield f"# {inline(view.children[view.child].label)}: {view.child_status(view.child)}"
@@ -57,7 +59,7 @@ def _heading(view: View) -> Iterator[str]:
         yield "\n".join(caveats)
 
 
-def _caveats(view: View) -> Iterator[str]:
+def _caveats(view: RunView) -> Iterator[str]:
     state = view.state
     agents = [record for record in view.steps if record.kind == "agent"]
     if scripted := sum(bool(record.memo.get("scripted")) for record in agents):
@@ -78,7 +80,7 @@ def _caveats(view: View) -> Iterator[str]:
         yield f"It wakes at {format_time(state.wakes_at)}."
 
 
-def _error(view: View) -> Iterator[str]:
+def _error(view: RunView) -> Iterator[str]:
     if view.child:
         if error := view.endings.get(view.child, {}).get("error"):
             yield block(error)
@@ -87,11 +89,11 @@ def _error(view: View) -> Iterator[str]:
         yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
 
 
-def output_of(view: View) -> Json:
+def output_of(view: RunView) -> Json:
     return view.endings.get(view.child, {}).get("output") if view.child else view.reader.load(view.state.output)
 
 
-def _output(view: View) -> Iterator[str]:
+def _output(view: RunView) -> Iterator[str]:
     if (output := output_of(view)) is not None:
         text = output if isinstance(output, str) else json_text(output)
         yield block(shorten(text, _OUTPUT_SHOWN), "text" if isinstance(output, str) else "json")
@@ -99,7 +101,7 @@ def _output(view: View) -> Iterator[str]:
             yield '\nCut. The section "output" has all of it.'
 
 
-def _pending(view: View) -> Iterator[str]:
+def _pending(view: RunView) -> Iterator[str]:
     mine = {record.id for record in view.records}
     for request in view.state.pending():
         if request.step in mine:
@@ -115,13 +117,13 @@ def _pending(view: View) -> Iterator[str]:
             yield value_block({k: v for k, v in shown.items() if k not in ("id", "kind", "question")}) + "\n"
 
 
-def _dropped(view: View) -> Iterator[str]:
+def _dropped(view: RunView) -> Iterator[str]:
     for mark in view.marks("drop"):
         drop = view.reader.load(mark.content)
         yield f"- Lane {inline(drop['step'] or mark.where)}: {inline(drop['message'], 500)}"
 
 
-def _notes(view: View) -> Iterator[str]:
+def _notes(view: RunView) -> Iterator[str]:
     for record in view.steps:
         if record.kind == "note":
             note = view.reader.load(record.content)
@@ -129,7 +131,19 @@ def _notes(view: View) -> Iterator[str]:
             yield f"- **{note['kind']}:** {inline(note['text'], 20_000)}{evidence}"
 
 
-def _decisions(view: View) -> Iterator[str]:
+def _views(view: RunView) -> Iterator[str]:
+    """Their props, for whoever cannot see the pages."""
+    shown = renders.standing(view)
+    if len(shown) > _VIEWS_SHOWN:
+        yield f'{counted(len(shown) - _VIEWS_SHOWN, "earlier view")} can be found in the section "tree".\n'
+    for record in shown[-_VIEWS_SHOWN:]:
+        props = json_text(view.reader.load(record.content)["props"])
+        cut = " (cut: the step has all of it)" * (len(props) > _OUTPUT_SHOWN)
+        yield f"{inline(view.state.name_of(record))}, the props of {inline(record.label)}{cut}:\n"
+        yield block(shorten(props, _OUTPUT_SHOWN), "json") + "\n"
+
+
+def _decisions(view: RunView) -> Iterator[str]:
     for record in view.records:
         if (record.replaced and not record.doubt) or record.unused:
             continue
@@ -141,7 +155,7 @@ def _decisions(view: View) -> Iterator[str]:
             yield f"- An edit for {inline(record.label)} was refused. Its draft is in blobs/{draft}."
 
 
-def _answer(view: View, record: Record) -> str:
+def _answer(view: RunView, record: Record) -> str:
     request = record.request
     assert request is not None
     answer = view.reader.load(request.answer) or {}
@@ -161,7 +175,7 @@ def _brief(answer: Json) -> str:
     return inline(json_text(answer), 300)
 
 
-def _children(view: View) -> Iterator[str]:
+def _children(view: RunView) -> Iterator[str]:
     for record in view.steps:
         if record.kind == "workflow":
             scope = f"c{record.id}"
@@ -169,7 +183,7 @@ def _children(view: View) -> Iterator[str]:
             yield f"- Run {view.state.run_id}.{scope}, {name}: {view.child_status(scope)}"
 
 
-def _log(view: View) -> Iterator[str]:
+def _log(view: RunView) -> Iterator[str]:
     if lines := view.marks("log"):
         earlier = [f"({len(lines) - _LOG_SHOWN:,} earlier lines are in the journal.)"] * (len(lines) > _LOG_SHOWN)
         yield block("\n".join([*earlier, *(view.reader.load(mark.content) for mark in lines[-_LOG_SHOWN:])]))

@@ -16,12 +16,12 @@ from weft_engine.values.errors import JournalError, UsageError
 from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
-UNCOUNTED = frozenset({"note", "workflow"})
+UNCOUNTED = frozenset({"note", "view", "workflow"})
 
 
 @dataclass(frozen=True)
 class Pending:
-    """A request that waits for an answer. `about` holds what a review or a signal adds."""
+    """A request that waits for an answer. `about` holds what a review, a view or a signal adds."""
 
     id: str
     kind: str

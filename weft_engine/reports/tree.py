@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import step_status
 from weft_engine.reports.text import block, cost, dollars, inline, value_block, visible
-from weft_engine.reports.view import View, by_phase
+from weft_engine.reports.view import RunView, by_phase
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.wire import JsonObject, shorten
 
 
-def tree_json(view: View) -> JsonObject:
+def tree_json(view: RunView) -> JsonObject:
     phases = [
         {"name": phase, "steps": [_node(view, record) for record in records]}
         for phase, records in by_phase(view.steps).items()
@@ -20,7 +20,7 @@ def tree_json(view: View) -> JsonObject:
     return {"run_id": view.run_id, "status": view.status, "phases": phases}
 
 
-def _node(view: View, record: Record) -> JsonObject:
+def _node(view: RunView, record: Record) -> JsonObject:
     is_child = record.kind == "workflow"
     node = {
         "name": view.state.name_of(record),
@@ -39,7 +39,7 @@ def _node(view: View, record: Record) -> JsonObject:
     return node | {name: value for name, value in more.items() if value}
 
 
-def render_tree(view: View) -> str:
+def render_tree(view: RunView) -> str:
     lines = [f"{view.run_id}: {view.status}"]
     for phase in tree_json(view)["phases"]:
         lines.append(phase["name"] or "(no phase)")
@@ -54,7 +54,7 @@ def render_tree(view: View) -> str:
     return visible("\n".join(lines))
 
 
-def render_step(view: View, name: str) -> str:
+def render_step(view: RunView, name: str) -> str:
     """The step in use that has this name or key; failing that, the last that had it."""
     record = max(view.named(name), key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
     load = view.reader.load
@@ -84,7 +84,7 @@ def render_step(view: View, name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _attempts(view: View, record: Record) -> Iterator[str]:
+def _attempts(view: RunView, record: Record) -> Iterator[str]:
     """Each attempt's transcript, then why it was not accepted."""
     number, opened = 1, False
     for event in view.reader.events_of(record):

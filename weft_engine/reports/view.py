@@ -15,7 +15,7 @@ from weft_engine.values.wire import JsonObject
 
 
 @dataclass
-class View:
+class RunView:
     """`child` is the scope of one child, such as "c12"; empty for the whole run."""
 
     reader: Reader

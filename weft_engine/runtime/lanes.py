@@ -32,6 +32,8 @@ class RunScope:
     keys: dict[str, str | None] = field(default_factory=dict)
     # How often each wave has planned each call.
     planned: Counter[str] = field(default_factory=Counter)
+    # How often each slot has been rendered to.
+    turns: Counter[str] = field(default_factory=Counter)
     tasks: dict[asyncio.Task[object], None] = field(default_factory=dict)
 
     def chain(self) -> list[RunScope]:

@@ -20,6 +20,7 @@ from weft_engine.authoring.humans import HumanCalls, ReviewCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.authoring.tasks import TaskCalls
+from weft_engine.authoring.views import UiCalls, View
 from weft_engine.loading.rules import ALLOWED_MODULES
 from weft_engine.tasks import records
 from weft_engine.tasks.contract import Tasks
@@ -50,6 +51,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             _calls("ctx", Ctx, "gate") | _calls("ctx.human", HumanCalls) | _calls("ctx.human.review", ReviewCalls),
             [r.Decision, reviews.Default, reviews.Artifact, reviews.File, reviews.Review, reviews.Subject],
         ),
+        "views": (_calls("ctx.ui", UiCalls), [View]),
         "commands": (
             _calls("ctx", Ctx, "exec", "bash", "fetch", "secret") | _calls("ctx.env", EnvCalls),
             [r.CommandResult, r.Response],

@@ -76,6 +76,9 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
             reply["error"] = _abridged(reply["error"], longest)
         if size(reply) <= room or (longest <= 400 and size(reply["pending"][:1]) < room // 2 and requests):
             break
+    for request in reply["pending"]:
+        if size(request.get("props")) > room // 4:  # too many fields for shorter texts to help
+            request["props"] = fitting(json.dumps(request["props"], ensure_ascii=False), room // 8) + _CUT
     if size(reply["pending"][:1]) > room // 2:
         reply["pending"] = [request | {"schema": {"type": "object"}} for request in reply["pending"]]
     reply["pending"] = fitting_items(reply["pending"], room - size(reply | {"pending": []}))

@@ -8,7 +8,7 @@ from weft_engine.journal.store import RUN_ID, unknown_run
 from weft_engine.reports.board import Follower
 from weft_engine.reports.comparison import compare
 from weft_engine.reports.status import observe
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 
@@ -36,7 +36,7 @@ def difference(places: Places, before: str, after: str) -> JsonObject:
     return compare(_view(places, before), _view(places, after))
 
 
-def _view(places: Places, run_id: str) -> View:
+def _view(places: Places, run_id: str) -> RunView:
     root_id, _, child = run_id.partition(".")
     reader = follow(places, root_id)
-    return View(reader, observe(reader), child)
+    return RunView(reader, observe(reader), child)

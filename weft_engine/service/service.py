@@ -17,7 +17,7 @@ from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.reports.projections import render_section, restore_projections
 from weft_engine.reports.status import observe, result_of, why_held
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.runner import control
 from weft_engine.runner.dry_run import dry_run
 from weft_engine.runtime.inbox import answer_object, require_answerable
@@ -132,7 +132,10 @@ class Service:
             reader = self.catalogue.reader(self._open(root_id).id)
             status = observe(reader)
             restore_projections(reader, status)
-            self._paged = (run_id, section, step), render_section(View(reader, status, child), section, step, diff_in)
+            self._paged = (
+                (run_id, section, step),
+                render_section(RunView(reader, status, child), section, step, diff_in),
+            )
         text = self._paged[1]
         page = fitting(text[offset : offset + caller.room], caller.room - 100)
         end = offset + len(page)

@@ -11,8 +11,10 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.render import keep_page
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
+from weft_engine.values.pages import Page
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.schemas import Schema, schema_of
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -44,7 +46,7 @@ def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown:
     return Question(
         kind,
         text,
-        {name: value for name, value in shown.items() if value} | {"schema": schema.object_schema},
+        {name: value for name, value in shown.items() if value or name == "props"} | {"schema": schema.object_schema},
         lambda answer: read_answer(schema, answer),
         person_only=terms.person_only,
         confirm=shown.get("risk") == "irreversible",
@@ -109,14 +111,18 @@ class AskStep(Step[T]):
     waits = True
     schema: Schema[T]
 
-    def __init__(self, kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> None:
+    def __init__(
+        self, kind: str, text: str, schema: Schema[T], terms: Terms, page: Page | None = None, **shown: Json
+    ) -> None:
         self.kind = kind
         self.content = {"question": text, **shown}
         self.label = shorten(text, 100)
         self.schema = schema
         self._question = question_for(kind, text, schema, terms, **shown)
+        self._page = page
 
     async def run(self, live: LiveStep) -> Json:
+        keep_page(live, self._page)
         return answer_to(live, await live.ask(self._question))
 
     def decode(self, raw: Json, record: Record) -> T:

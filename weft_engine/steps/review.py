@@ -12,7 +12,9 @@ from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
+from weft_engine.steps.render import keep_page
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError
+from weft_engine.values.pages import Page
 from weft_engine.values.reviews import Artifact, File, Review, Subject
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -36,7 +38,14 @@ class ReviewStep(Step[Review[T]]):
     schema: Schema[T]
 
     def __init__(
-        self, root: Path, subject: Artifact | File, text: str, schema: Schema[T], terms: Terms, **shown: Json
+        self,
+        root: Path,
+        subject: Artifact | File,
+        text: str,
+        schema: Schema[T],
+        terms: Terms,
+        page: Page | None,
+        **shown: Json,
     ) -> None:
         # A file counts by its path: its content is what the review itself may change.
         self.content = {"question": text, "subject": asdict(subject), **identifying(shown)}
@@ -47,9 +56,11 @@ class ReviewStep(Step[Review[T]]):
             raise UsageError(f"A review that may edit a file needs the field {min(taken)} for itself.")
         self._root = root
         self._subject = subject
+        self._page = page
         self._plain = question_for("review", text, schema, terms, **shown)
 
     async def run(self, live: LiveStep) -> Json:
+        keep_page(live, self._page)
         again = False
         while True:
             earlier = None if again else live.record.request

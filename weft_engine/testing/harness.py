@@ -19,7 +19,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.providers.mock import MockProvider
 from weft_engine.reports.projections import render_section
 from weft_engine.reports.status import result_of
-from weft_engine.reports.view import View
+from weft_engine.reports.view import RunView
 from weft_engine.testing.clock import VirtualClock
 from weft_engine.testing.fixtures import FixtureError, Table, require_table
 from weft_engine.testing.people import People, unanswered
@@ -113,7 +113,7 @@ def _outcome(run: Run, root: Path) -> WorkflowResult:
         **vars(replace(result_of(journal, state.status), output=run.output if failure is None else None)),
         journal=RunJournal(journal),
         files=files_in(root),
-        report=render_section(View(journal, state.status, ""), "report", None, diff_in),
+        report=render_section(RunView(journal, state.status, ""), "report", None, diff_in),
     )
     if result.status != "complete":
         raise WorkflowFailed(result) from failure

@@ -13,6 +13,8 @@ PROMPT = 4 * MIB
 FILE = 16 * MIB
 COMMAND_OUTPUT = 2 * MIB
 KEY = 1024
+PAGE = 4 * MIB
+PROPS = MIB // 2
 
 
 def require_within(name: str, size: int, limit: int, hint: str) -> None:

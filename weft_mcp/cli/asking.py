@@ -7,6 +7,7 @@ import sys
 
 from rich.console import Console
 
+from weft_engine.reports.text import json_text
 from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
@@ -24,6 +25,9 @@ def show(console: Console, request: JsonObject) -> None:
     say(console, request["question"], "bold")
     if request.get("detail"):
         say(console, request["detail"])
+    if "view" in request:
+        say(console, f"The props of {one_line(request['view']['name'])}, which `weft ui` shows:", "dim")
+        say(console, json_text(request["props"]))
     for item in filter(None, (request.get("subject"), *request.get("attachments", ()))):
         if title := item.get("path") or item.get("label"):
             say(console, one_line(title), "underline")
