@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -19,9 +20,14 @@ NUMBER = "return await ctx.human.ask('N?', schema=int)"
 
 
 def weft_processes(project):
-    """Those of Weft's own that name this project."""
-    named = [p for p in psutil.process_iter(["cmdline"]) if str(project.root) in " ".join(p.info["cmdline"] or ())]
-    return [process for process in named if "weft_engine.runner" in " ".join(process.info["cmdline"])]
+    """Those of Weft's own that name this project, or hold a file of its runs."""
+    own = [p for p in psutil.process_iter(["cmdline"]) if "weft_engine.runner" in " ".join(p.info["cmdline"] or ())]
+    found = []
+    for process in own:
+        with suppress(psutil.Error):
+            if str(project.root) in " ".join([*process.info["cmdline"], *(file.path for file in process.open_files())]):
+                found.append(process)
+    return found
 
 
 def outcomes(*calls):

@@ -65,10 +65,7 @@ class Project:
             for pending in ("alarms", "schedules"):
                 shutil.rmtree(home / pending, ignore_errors=True)
             for lock in home.glob("runs/*/lock"):
-                if _held(lock):
-                    with suppress(ProcessLookupError, ValueError):
-                        os.kill(json.loads(lock.read_text())["pid"], signal.SIGKILL)
-                    until(lambda lock=lock: not _held(lock))
+                until(lambda lock=lock: _ended(lock))
 
     def init(self):
         self.git("init", "-q", "--initial-branch=main")
@@ -124,6 +121,14 @@ class Project:
     def kill_runner(self, run):
         os.kill(self.runner_pid(run), signal.SIGKILL)
         until(lambda: not self.has_runner(run))
+
+
+def _ended(lock):
+    if not _held(lock):
+        return True
+    with suppress(ProcessLookupError, TypeError, ValueError):  # it is gone, or has not yet said who it is
+        os.kill(json.loads(lock.read_text())["pid"], signal.SIGKILL)
+    return False
 
 
 def _held(lock):

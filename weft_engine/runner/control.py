@@ -17,7 +17,7 @@ from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
-from weft_engine.processes.environment import for_workflow_process, own_module, start_detached
+from weft_engine.runner.spare import SPARE
 from weft_engine.values.errors import UsageError, WeftError
 from weft_engine.values.limits import MIB
 from weft_engine.values.wire import JsonObject
@@ -33,7 +33,8 @@ _RETRY = 0.005
 
 @dataclass(frozen=True)
 class Connection:
-    pid: int
+    run: FileRun
+    address: str
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -48,8 +49,10 @@ class Connection:
 
     def kill(self) -> None:
         """Only while the connection is open, which proves that the id is still the runner's."""
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError, ValueError):
+            posted = json.loads(self.run.lock_file.read_bytes())
+            if posted["socket"] == self.address and posted["pid"]:
+                os.kill(posted["pid"], signal.SIGKILL)
 
 
 @asynccontextmanager
@@ -64,7 +67,7 @@ async def connect(run: FileRun) -> AsyncIterator[Connection | None]:
         yield None
         return
     try:
-        yield Connection(address["pid"], reader, writer)
+        yield Connection(run, address["socket"], reader, writer)
     finally:
         writer.transport.abort()
 
@@ -140,9 +143,12 @@ def _launch(places: Places, run: FileRun) -> None:
         with socket.socket(socket.AF_UNIX) as listener, (run.directory / LOG).open("ab") as log:
             listener.bind(str(path))
             listener.listen(128)
-            descriptors = (run.lock, listener.fileno())
-            argv = own_module("weft_engine.runner.main", places.root, places.home, run.id, *descriptors)
-            pid = start_detached(argv, for_workflow_process(), log, descriptors)
-        os.pwrite(run.lock, json.dumps({"socket": str(path), "pid": pid}).encode().ljust(128), 0)
+            post_address(run.lock, str(path))
+            SPARE.hand_over([str(places.root), str(places.home), run.id], [run.lock, listener.fileno()], log)
     except OSError as error:
         raise WeftError(f"A runner for {run.id} could not be started: {error}.") from None
+
+
+def post_address(lock: int, path: str, pid: int | None = None) -> None:
+    """The sender says where the runner will listen, and the runner adds who it is."""
+    os.pwrite(lock, json.dumps({"socket": path, "pid": pid}).encode().ljust(128), 0)

@@ -30,13 +30,15 @@ def start(lock: int, mark: str, socket_directory: Path, home: Path) -> None:
 
 
 def main(session: str, mark: str, socket_directory: str, home: str, lock: str) -> None:
-    from weft_engine.engine.alarms import ensure_waker
     from weft_engine.processes.sweep import sweep
 
     sweep(int(session), mark)
     Path(socket_directory, "control").unlink(missing_ok=True)
     Path(socket_directory).rmdir()
     os.close(int(lock))
+
+    from weft_engine.engine.alarms import ensure_waker  # not before: the next runner may be waiting for the lock
+
     ensure_waker(Path(home))
 
 

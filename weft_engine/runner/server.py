@@ -55,6 +55,8 @@ class Runner:
             write_projections(self._journal, self._journal.state.status, self._storage.stamp())
             if self._journal.state.status in ENDED:
                 alarms.set_alarm(self._places, self._storage.id, None)
+        for watcher in self._watchers:  # sooner than the end of the process would
+            watcher.write_eof()
 
     @cached_property
     def _journal(self) -> Journal:
