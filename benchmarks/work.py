@@ -1,4 +1,7 @@
-"""The work that is timed: step `i` returns `i`, and the run returns their sum."""
+"""The work that is timed: step `i` returns `i`, and the run returns their sum.
+
+Its shape is "sequential", "fan-out" or "gated", which waits for an answer after its last step.
+"""
 
 SOURCE = """\
 from pydantic import BaseModel
@@ -10,7 +13,7 @@ class Answer(BaseModel):
 
 
 @workflow(provider="mock")
-async def count(ctx: Ctx, shape: str, steps: int, then_read: str | None = None) -> int:
+async def count(ctx: Ctx, shape: str, steps: int) -> int:
     def step(i):
         script = {"mock": {"value": {"number": i}}}
         return ctx.agent(f"Say {i}.", schema=Answer, key=f"say:{i}", provider_options=script)
@@ -19,10 +22,18 @@ async def count(ctx: Ctx, shape: str, steps: int, then_read: str | None = None) 
         answers = ctx.all(await ctx.parallel(range(steps), step))
     else:
         answers = [await step(i) for i in range(steps)]
-    if then_read:
-        await ctx.fs.read(then_read)
+    if shape == "gated":
+        assert await ctx.human.approve("Go on")
     return sum(answer.number for answer in answers)
 """
+
+executed = []
+
+
+def step(i):
+    """A peer's step. It is counted, so that a resume that runs steps again is found out."""
+    executed.append(i)
+    return i
 
 
 def require(what, found, expected):
