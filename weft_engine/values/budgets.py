@@ -7,9 +7,16 @@ from dataclasses import dataclass
 
 from weft_engine.values.errors import UsageError
 
-_USD = re.compile(r"\$ ?(\d*\.?\d+)|(\d*\.?\d+) ?(?:usd|\$)", re.ASCII)
-_TOKENS = re.compile(r"(\d*\.?\d+) ?([km]?)(?: ?tokens)?", re.ASCII)
-_SCALE = {"": 1, "k": 1_000, "m": 1_000_000}
+_NUMBER = r"\d*\.?\d+"
+_SCALE = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
+# Dollars take no thousands separator: to half of the world, "$5,500" is five and a half.
+_USD = rf"(?:us\$|\$|usd) ?(?P<usd>{_NUMBER})(?: usd)?|(?P<dollars>{_NUMBER}) ?(?:usd|\$|dollars?)"
+_TOKENS = (
+    rf"(?P<scaled>{_NUMBER}) ?(?P<scale>{'|'.join(_SCALE)})(?: ?tokens)?"
+    r"|(?P<whole>[1-9]\d{0,2}(?:[,_]\d{3})+|\d+) ?tokens?"
+)
+_AND = r"(?: ?[,;+] ?| and | )"
+_ORDERS = (rf"(?:{_USD})(?:{_AND}(?:{_TOKENS}))?", rf"(?:{_TOKENS})(?:{_AND}(?:{_USD}))?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +52,19 @@ class Budget:
 
     @classmethod
     def parse(cls, text: object) -> Budget:
-        tokens: list[int] = []
-        usd: list[float] = []
-        parts = [part.strip() for part in str(text).lower().split(",")]
-        for part in parts if isinstance(text, str) and len(text) < 80 else ():
-            if match := _USD.fullmatch(part):
-                usd.append(float(match[1] or match[2]))
-            elif (match := _TOKENS.fullmatch(part)) and (match[2] or part.endswith("tokens")):
-                tokens.append(round(float(match[1]) * _SCALE[match[2]]))
-        if len(tokens) > 1 or len(usd) > 1 or len(tokens) + len(usd) != len(parts):
+        typed = " ".join(text.lower().split()) if isinstance(text, str) and len(text) < 80 else ""
+        match = re.fullmatch(_ORDERS[0], typed, re.ASCII) or re.fullmatch(_ORDERS[1], typed, re.ASCII)
+        if match is None:
             raise UsageError(
                 f"The budget {text!r:.80} cannot be read.",
                 'Write tokens, dollars or both, without thousands separators: "500k", "800 tokens", "$5" or "500k,$5".',
             )
-        return cls(tokens[0] if tokens else None, usd[0] if usd else None)
+        usd, tokens = match["usd"] or match["dollars"], None
+        if match["scaled"]:
+            tokens = round(float(match["scaled"]) * _SCALE[match["scale"]])
+        elif match["whole"]:
+            tokens = int(match["whole"].replace(",", ""))
+        return cls(tokens, float(usd) if usd else None)
 
     def over(self, base: Budget) -> Budget:
         """This ceiling, with the axes that it leaves open taken from `base`."""
@@ -89,7 +95,7 @@ class Budget:
 
     def __str__(self) -> str:
         tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]
-        usd = [] if self.usd is None else [f"${round(self.usd, 4):g}"]
+        usd = [] if self.usd is None else [f"${self.usd:.4f}".rstrip("0").rstrip(".")]
         return " and ".join(tokens + usd) or "no limit"
 
 

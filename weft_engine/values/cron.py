@@ -10,13 +10,21 @@ from cronsim import CronSim, CronSimError
 
 from weft_engine.values.errors import UsageError, suggest
 
-_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-_HINT = f'Write minute, hour, day, month and weekday, as in "30 2 * * mon-fri", or one of {", ".join(_NICKNAMES)}.'
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_HINT = 'Write minute, hour, day, month and weekday, as in "30 2 * * mon-fri", or @hourly, @daily, @weekly or @monthly.'
 
 
 def next_due(cron: str, tz: str, after: float) -> float:
     """A time of day that the clocks skip is due when they jump, and one that they repeat is due once."""
-    expression = _NICKNAMES.get(cron, cron)
+    expression = _NICKNAMES.get(cron.strip().lower(), cron)
     try:
         if len(expression.split()) != 5:  # with a sixth field, cronsim would not treat daylight saving so
             raise CronSimError("It needs five fields")

@@ -11,8 +11,9 @@ from weft_engine.values.errors import UsageError
 Duration: TypeAlias = str | timedelta
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
-_PART = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd]) ?", re.ASCII)
-_WHOLE = re.compile(f"(?:{_PART.pattern})+", re.ASCII)
+_WORDS = {"d": "days?", "h": "hours?|hrs?", "m": "minutes?|mins?", "s": "seconds?|secs?", "ms": "milliseconds?|msecs?"}
+_UNIT = "|".join(f"(?P<{unit}>{words}|{unit})" for unit, words in _WORDS.items())
+_PART = re.compile(rf"(\d*\.?\d+) ?(?:{_UNIT})(?![a-z]) ?", re.ASCII)
 LONGEST = 3650 * 86400
 
 
@@ -20,8 +21,8 @@ def seconds(duration: object, name: str = "duration") -> float:
     """A bare number is refused: seconds and milliseconds are too easily confused."""
     if isinstance(duration, timedelta):
         total = duration.total_seconds()
-    elif isinstance(duration, str) and _WHOLE.fullmatch(text := duration.strip().lower()):
-        total = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+    elif isinstance(duration, str) and len(duration) < 80 and (parts := _parts(duration)):
+        total = sum(float(part[1]) * _UNITS[str(part.lastgroup)] for part in parts)
     else:
         raise UsageError(
             f"{name} is {duration!r:.80}, which is not a duration.",
@@ -30,6 +31,11 @@ def seconds(duration: object, name: str = "duration") -> float:
     if not 0 <= total <= LONGEST:
         raise UsageError(f"{name} must be between zero and ten years, not {duration}.")
     return total
+
+
+def _parts(duration: str) -> list[re.Match[str]]:
+    text = " ".join(duration.lower().split())
+    return [] if _PART.sub("", text) else list(_PART.finditer(text))
 
 
 def format_seconds(total: float) -> str:

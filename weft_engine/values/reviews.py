@@ -34,7 +34,7 @@ class File:
 
 @dataclass(frozen=True)
 class Subject:
-    """What was reviewed. `sha256` and `size` describe it afterwards, `before_sha256` as it was shown."""
+    """`before_sha256` is of what was shown. `sha256`, also called `after_sha256`, and `size` describe it afterwards."""
 
     kind: Literal["artifact", "file"]
     sha256: str
@@ -45,6 +45,10 @@ class Subject:
     label: str | None = None
     path: str | None = None
     mode: Literal["view", "edit"] | None = None
+
+    @property
+    def after_sha256(self) -> str:
+        return self.sha256
 
 
 @dataclass(frozen=True)
