@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places, user_directory
@@ -21,6 +22,25 @@ from weft_engine.values.results import Effort, Risk
 from weft_engine.values.schemas import schema_of
 
 
+def _person_only_rule(rule: str) -> str:
+    """A misspelt tier would pass for an action glob, and guard nothing."""
+    from difflib import get_close_matches
+
+    names = [*DEFAULT_TIERS, "budget"]
+    near = get_close_matches(rule.strip().lower(), names, n=1, cutoff=0.8)
+    if near and rule != near[0] and not set(rule) & set("*?["):
+        raise ValueError(f'Write "{near[0]}", or "{rule}*" if it is the text of an action')
+    return rule
+
+
+def _host_glob(glob: str) -> str:
+    if not glob or re.search(r"[/\s]|^[^:]*:[\d*]*$", glob):
+        raise ValueError(
+            f'{glob!r:.80} is not a host. Write "api.example.com" or "*.example.com", with no scheme, port or path'
+        )
+    return glob
+
+
 class _Defaults(TypedDict, total=False):
     provider: str
     model: str
@@ -31,7 +51,7 @@ class _Defaults(TypedDict, total=False):
 class _Approval(TypedDict, total=False):
     tiers: dict[Risk, Mode]
     actions: dict[str, Mode]
-    person_only: list[str]
+    person_only: list[Annotated[str, AfterValidator(_person_only_rule)]]
 
 
 class _Limits(TypedDict, total=False):
@@ -49,7 +69,7 @@ class _Worktree(TypedDict, total=False):
 class _File(TypedDict, total=False):
     defaults: _Defaults
     approval: _Approval
-    fetch_allow: list[str]
+    fetch_allow: list[Annotated[str, AfterValidator(_host_glob)]]
     limits: _Limits
     worktree: _Worktree
     default_workflow: str
