@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,6 +58,7 @@ _STOPS = {
     "open_world_hint": False,
 }
 
+_LOWER_CASE = ("run_id", "request_id", "confirm")
 _PYTHON_TYPES = {"string": str, "integer": int, "boolean": bool, "array": list[str]}
 
 
@@ -91,14 +93,33 @@ class Spec:
         return {key: self._value(key, value) for key, value in present.items()}
 
     def _value(self, key: str, value: Any) -> Any:
-        kind = self.properties[key]["type"]
-        if kind == "object" or key in ("wait", "budget"):  # judged by whoever knows their shape
+        declared = self.properties[key]
+        kind = declared["type"]
+        if kind == "object":
+            return _decoded(key, value) if isinstance(value, str) else value
+        if key in ("wait", "budget"):  # judged by whoever knows their shape
             return value
         if kind == "array" and isinstance(value, str):
             text, value = value, [value]
-            with suppress(ValueError):
-                value = json.loads(text) if text.startswith('["') else value
-        return schema_of(_PYTHON_TYPES[kind]).check(value, key)
+            with suppress(ValueError, RecursionError):
+                value = json.loads(text) if re.match(r'\s*\[\s*["\]]', text) else value
+        elif kind == "string" and type(value) is int:  # a token or a ref that happens to have no letter
+            value = str(value)
+        checked: object = schema_of(_PYTHON_TYPES[kind]).check(value, key)
+        return value.strip().lower() if "enum" in declared or key in _LOWER_CASE else checked
+
+
+def _decoded(name: str, text: str) -> Any:
+    """Some clients send an object as a string. Other text stays as it is, for a workflow's only parameter."""
+    if not re.match(r"""\s*(\{\s*["'}]|null\s*$)""", text):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"`{name}` is a string that is not valid JSON: {error}.",
+            "Send it as an object. Text that only looks like JSON goes within a field.",
+        ) from None
 
 
 SPECS = {
