@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 from collections.abc import Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from weft_engine.authoring.commands import require_argv
 from weft_engine.authoring.definitions import Check, CheckCall, Suite, SuiteCall
-from weft_engine.authoring.fanout import FanOut, resolve, values_of
+from weft_engine.authoring.fanout import FanOut, values_of
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids
 from weft_engine.steps.check import CheckSpec, CheckStep
-from weft_engine.values.durations import seconds
+from weft_engine.values.durations import format_seconds, seconds
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.patches import CheckOutcome, CheckResult, SuiteResult, Trust, Waiver
 from weft_engine.values.schemas import schema_of
@@ -71,13 +73,7 @@ class CheckCalls(FanOut):
 
     async def _bound(self, call: CheckCall, required: bool, options: CheckOptions) -> CheckResult:
         definition = call.definition
-        how = await resolve(definition.function(**call.arguments))
-        if isinstance(how, bool):
-            how = CheckOutcome("pass" if how else "fail")
-        elif isinstance(how, CheckOutcome):
-            choice("A check's status", how.status, ("pass", "fail"))
-        else:
-            how = require_argv(how)
+        how = await _verdict_of(call, options)
         given = definition.parameters.dump(call.arguments)
         return await self._check(
             definition.name, definition.revision, given, how, required or definition.required, options
@@ -97,6 +93,34 @@ class CheckCalls(FanOut):
         spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         return await self._request(CheckStep(spec, timeout, self._host.trees, self._host.other_run), options.get("key"))
+
+
+async def _verdict_of(call: CheckCall, options: CheckOptions) -> list[str] | CheckOutcome:
+    """The function may pay for agents of its own, so it is not called for a check that will not be run."""
+    waive = _given(Waiver, "waive", options.get("waive"))
+    if options.get("trust") or (waive and waive.expires_at is None):
+        return CheckOutcome("pass")
+    limit = seconds(options["timeout"], "timeout") if "timeout" in options else None
+    how = call.definition.function(**call.arguments)
+    if inspect.isawaitable(how):
+        try:
+            async with asyncio.timeout(limit) as timer:
+                how = await how
+        except TimeoutError:
+            if limit is None or not timer.expired():
+                raise
+            return CheckOutcome("fail", f"{call.definition.name} did not end within {format_seconds(limit)}.")
+    if isinstance(how, bool):
+        return CheckOutcome("pass" if how else "fail")
+    if isinstance(how, CheckOutcome):
+        choice("A check's status", how.status, ("pass", "fail"))
+        return how
+    if not isinstance(how, list | tuple):
+        raise UsageError(
+            f"The check {call.definition.name} returned {how!r:.80}.",
+            'Return an argv such as ["pytest", "-q"], a bool or a CheckOutcome.',
+        )
+    return require_argv(how)
 
 
 def _given(kind: type[T], name: str, value: object) -> T | None:

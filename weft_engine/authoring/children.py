@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Mapping
+from dataclasses import astuple
 from typing import Any, TypeVar
 
 from weft_engine.authoring.handle import Handle
@@ -24,7 +25,7 @@ def allowance_of(budget: str | Mapping[str, float] | None) -> Allowance | None:
         parsed = Budget.parse(budget)
         return Allowance(tokens=parsed.tokens, usd=parsed.usd)
     allowance = schema_of(Allowance).parse(plain(budget, "budget"), "budget", exact=True)
-    if any(amount <= 0 for amount in budget.values()) or (allowance.fraction or 0) > 1:
+    if any(amount is not None and amount <= 0 for amount in astuple(allowance)) or (allowance.fraction or 0) > 1:
         raise UsageError(f"budget is {budget!r:.80}.", "Each amount must be above 0, and a fraction at most 1.")
     return allowance
 

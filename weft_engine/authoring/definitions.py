@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -32,7 +34,25 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Verdict: TypeAlias = Sequence[str] | bool | CheckOutcome | Awaitable[Sequence[str] | bool | CheckOutcome]
+
+
+def _written_as(form: str) -> Callable[[F], F]:
+    """For a decorator that has one form, where Python's own complaint about the other would not name it."""
+
+    def decorate(decorator: F) -> F:
+        @wraps(decorator)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            try:
+                inspect.signature(decorator).bind(*args, **kwargs)
+            except TypeError:
+                raise UsageError(f"@{decorator.__name__} cannot be called like that.", f"Write {form}.") from None
+            return decorator(*args, **kwargs)
+
+        return cast("F", checked)
+
+    return decorate
 
 
 class _Definition:
@@ -94,6 +114,10 @@ class RecipeCall(_Bound, Generic[T]):
 class Agent(_Definition, Generic[P, T]):
     def __init__(self, function: Callable[P, str], schema: TypeForm[T], defaults: AgentDefaults) -> None:
         super().__init__(function, takes_ctx=False)
+        if inspect.iscoroutinefunction(function):
+            raise UsageError(
+                f"{self.name} only returns a prompt, so it cannot be async.", f"Write `def {self.name}(...)`."
+            )
         self.schema = schema
         self.defaults = defaults
 
@@ -173,11 +197,13 @@ def workflow(function: Any = None, /, **options: Any) -> Any:
     return define if function is None else define(function)
 
 
+@_written_as("@recipe")
 def recipe(function: Callable[Concatenate[Ctx, P], Awaitable[T]], /) -> Recipe[P, T]:
     """A reusable async function with validated input and output. Its steps are its caller's own."""
     return Recipe(function, takes_ctx=True)
 
 
+@_written_as("@agent(schema=...)")
 def agent(*, schema: TypeForm[T], **defaults: Unpack[AgentDefaults]) -> Callable[[Callable[P, str]], Agent[P, T]]:
     """A function that returns a prompt, with the schema and options that go with it."""
     check_names(defaults, AgentDefaults, "schema")
@@ -201,6 +227,7 @@ def check(function: Any = None, /, **options: Any) -> Any:
     return define if function is None else define(function)
 
 
+@_written_as("@check_suite")
 def check_suite(function: Callable[P, Mapping[str, CheckCall]], /) -> Suite[P]:
     """A function that returns bound checks by name. They run at once."""
     return Suite(function, takes_ctx=False)

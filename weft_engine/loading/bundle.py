@@ -20,6 +20,8 @@ from weft_engine.values.wire import digest, require_portable
 T = TypeVar("T")
 
 INLINE = "inline"
+# Python's own compiler gives up a little beyond this, and does not say where.
+_DEEPEST = 600
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Bundle:
     @cached_property
     def digest(self) -> str:
         """The same for as long as the code is: comments and layout do not count."""
-        return digest([[module, ast.unparse(self.trees[module])] for module in sorted(self.files)])
+        return digest([[module, _outline(self.trees[module])] for module in sorted(self.files)])
 
 
 def file_name(module: str) -> str:
@@ -60,7 +62,12 @@ def from_text(source: str, helpers: Path) -> Bundle:
     limits.require_within("source", len(source), limits.SOURCE, "Pass data as input, not in the source.")
     require_portable(source, "source")
     # It is text already, so a `coding` line has no say. Only its line ends are made alike.
-    return _gather(INLINE, io.StringIO(source.removeprefix("\ufeff"), newline=None).read(), helpers)
+    text = io.StringIO(source.removeprefix("\ufeff"), newline=None).read()
+    if text.lstrip().startswith("```"):
+        raise UsageError("source starts with a Markdown fence.", "Send the Python code alone.")
+    if "\\n" in text and "\n" not in text.strip():
+        raise UsageError("source is one line, with `\\n` where its line breaks should be.", "Do not escape it twice.")
+    return _gather(INLINE, text, helpers)
 
 
 def read_source(path: Path) -> str:
@@ -78,11 +85,41 @@ def read_source(path: Path) -> str:
 def parse(text: str, name: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text, name)
+            tree = ast.parse(text, name)
     except SyntaxError as error:
         raise syntax_mistake(error, name) from None
-    except (ValueError, RecursionError, MemoryError) as error:
+    except (RecursionError, MemoryError):
+        raise _too_deep(name) from None
+    except ValueError as error:
         raise UsageError(f"{name} cannot be parsed: {error}.", "Is it Python, saved as UTF-8?") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if lines := [node.lineno for node in level if isinstance(node, ast.expr | ast.stmt)]:
+        raise _too_deep(f"{name}:{lines[0]}")
+    return tree
+
+
+def _too_deep(place: str) -> UsageError:
+    return UsageError(
+        f"{place}: The code is chained or nested more than {_DEEPEST} deep.",
+        'Put the terms in a list, as in `"".join([...])` or `sum([...])`, or the branches in a dict.',
+    )
+
+
+def _outline(tree: ast.Module) -> list[str]:
+    """Every node, without its place. `ast.unparse` and `ast.dump` recurse, and so fail on a long chain of `+`."""
+
+    def spelled(value: object) -> str:
+        if isinstance(value, list):
+            return f"[{','.join(map(spelled, value))}]"
+        return type(value).__name__ if isinstance(value, ast.AST) else hex(value) if type(value) is int else repr(value)
+
+    # Without empty fields, which newer versions of Python add.
+    return [
+        " ".join(f"{name}={spelled(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
+        for node in ast.walk(tree)
+    ]
 
 
 def syntax_mistake(error: SyntaxError, name: str) -> UsageError:

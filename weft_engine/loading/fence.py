@@ -9,12 +9,17 @@ import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
+
+import typing_extensions
 
 from weft_engine.loading.rules import FORBIDDEN, advice_on_module, advice_on_name
 from weft_engine.runtime.failures import calling_line
+from weft_engine.runtime.lanes import current_lane
 from weft_engine.values.errors import UsageError
 
+_YIELDS = 10_000
+_LONGEST_POLL = 10.0
 _GUARD = "__weft_attribute__"
 _CLASSES = ("datetime.datetime.", "datetime.date.", "pathlib.Path.")
 _METHODS = frozenset(name.rpartition(".")[2] for name in FORBIDDEN if name.startswith(_CLASSES))
@@ -63,18 +68,28 @@ def guarded_getattr(owner: object, attribute: str, *default: Any) -> Any:
     return getattr(owner, attribute, *default)
 
 
-class GuardAttributes(ast.NodeTransformer):
-    """Sends the few attribute names that may be a forbidden method through `guarded_getattr`."""
+def guard_attributes(tree: ast.Module) -> ast.Module:
+    """Send the few attribute names that may be a forbidden method through `guarded_getattr`.
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        self.generic_visit(node)
-        if node.attr not in _METHODS or not isinstance(node.ctx, ast.Load):
-            return node
-        call = ast.Call(ast.Name(_GUARD, ast.Load()), [node.value, ast.Constant(node.attr)], [])
-        return ast.fix_missing_locations(ast.copy_location(call, node))
+    Innermost first, and not as a `NodeTransformer`, which runs out of stack on a long chain of `+`.
+    """
+    nodes: list[ast.AST] = [tree]
+    for node in nodes:  # a pattern may hold a dotted name, but not a call
+        nodes.extend(child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.pattern))
+    for node in reversed(nodes):
+        for name, value in ast.iter_fields(node):
+            setattr(node, name, list(map(_guarded, value)) if isinstance(value, list) else _guarded(value))
+    return tree
 
-    def visit_MatchValue(self, node: ast.MatchValue) -> ast.MatchValue:
-        return node  # a pattern may hold a dotted name, but not a call
+
+def _guarded(node: object) -> object:
+    if not (isinstance(node, ast.Attribute) and node.attr in _METHODS and isinstance(node.ctx, ast.Load)):
+        return node
+    guard, attribute = (
+        ast.copy_location(ast.Name(_GUARD, ast.Load()), node),
+        ast.copy_location(ast.Constant(node.attr), node),
+    )
+    return ast.copy_location(ast.Call(guard, [node.value, attribute], []), node)
 
 
 def fenced_builtins(importer: Callable[..., ModuleType]) -> dict[str, Any]:
@@ -94,6 +109,19 @@ def _tasks(awaitables: Iterable[Any]) -> list[asyncio.Future[Any]]:
     return [asyncio.ensure_future(item) for item in dict.fromkeys(awaitables)]
 
 
+async def _sleep(delay: float, result: Any = None) -> Any:
+    """No step ends while a task is ready to run, so one that polls with no delay must really wait now and then."""
+    if delay <= 0:
+        rounds, within = divmod(current_lane().count("yield") + 1, _YIELDS)
+        if not within:
+            delay = min(0.02 * 1.3 ** min(rounds, 30), _LONGEST_POLL)
+    return await asyncio.sleep(delay, result)
+
+
+# Lanes are named after their functions.
+_sleep.__name__ = "sleep"
+
+
 def _attrgetter(*paths: str) -> Callable[[object], Any]:
     def get(owner: object) -> Any:
         found = tuple(reduce(guarded_getattr, path.split("."), owner) for path in paths)
@@ -108,7 +136,10 @@ def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Callable[[object],
 
 _REPLACED: dict[str, Callable[..., Any]] = {
     "asyncio.as_completed": lambda fs, **options: asyncio.as_completed(_tasks(fs), **options),
+    "asyncio.sleep": _sleep,
     "asyncio.wait": lambda fs, **options: asyncio.wait(_tasks(fs), **options),
     "operator.attrgetter": _attrgetter,
     "operator.methodcaller": _methodcaller,
+    # Before Python 3.12, pydantic refuses the one in `typing`.
+    "typing.TypedDict": cast("Any", typing_extensions).TypedDict,
 }

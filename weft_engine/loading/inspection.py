@@ -82,10 +82,14 @@ class _Inspector:
                 yield node.lineno, f"{ast.unparse(node.value.func)}(...) is never awaited. Put `await` before it."
 
     def _is_async(self, callee: ast.expr) -> bool:
-        root, *path = ast.unparse(callee).split(".")
-        if root == "ctx" and path:
-            return all(map(str.isidentifier, path)) and hasattr(Ctx, path[0]) and path[0] not in _NOT_AWAITED
-        return not path and self._definitions.get(root) == {ast.AsyncFunctionDef}
+        first = None
+        while isinstance(callee, ast.Attribute):
+            first = callee.attr
+            callee = callee.value
+        root = callee.id if isinstance(callee, ast.Name) else ""
+        if first is None:
+            return self._definitions.get(root) == {ast.AsyncFunctionDef}
+        return root == "ctx" and hasattr(Ctx, first) and first not in _NOT_AWAITED
 
     def _import_problems(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[int, str]]:
         for alias in node.names:

@@ -38,6 +38,7 @@ class Package:
             module = self._load(entry)
         except (Exception, SystemExit) as error:
             found = describe(error)
+            found["message"] = found["message"].replace(f"/{self._name}/", "").replace(f"{self._name}.", "")
             place = "" if found["message"].startswith(f"{found['where']}:") else f"{found['where'] or entry}: "
             raise UsageError(place + found["message"], getattr(error, "hint", None)) from None
         own = {
@@ -72,7 +73,7 @@ class Package:
             vars(module).update(__builtins__=self._builtins, __weft_source__=source)
             vars(module)[PAGES] = self._bundle.pages.get(source, {})
             linecache.cache[path] = (len(files[source]), None, files[source].splitlines(keepends=True), path)
-            tree = fence.GuardAttributes().visit(parse(files[source], file_name(source)))
+            tree = fence.guard_attributes(parse(files[source], file_name(source)))
             try:
                 with warnings.catch_warnings(action="ignore"):
                     code = compile(tree, path, "exec", dont_inherit=True)

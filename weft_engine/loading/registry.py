@@ -5,15 +5,17 @@ from __future__ import annotations
 import ast
 import os
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.loading.annotations import Speller
-from weft_engine.loading.bundle import main_of, parse, read_source
+from weft_engine.loading.bundle import file_name, main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import printable
 
 BUILT_IN = Path(__file__).parent.parent / "workflows"
+_Stamp = tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Registry:
 
     def __init__(self, places: Places) -> None:
         self._places = places
-        self._described: dict[Path, tuple[tuple[int, int], Listing]] = {}
+        self._described: dict[Path, tuple[dict[Path, _Stamp], Listing]] = {}
 
     def paths(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
@@ -74,7 +76,7 @@ class Registry:
 
     def _by_path(self, reference: str) -> Path:
         root = self._places.root
-        for start in (root, Path.cwd(), self._places.workflows):
+        for start in (root, *_working_directory(), self._places.workflows):
             path = Path(os.path.normpath(start / reference))
             if ".." in Path(reference).parts and not path.is_relative_to(root):
                 continue
@@ -84,13 +86,33 @@ class Registry:
 
     def _describe(self, name: str, path: Path) -> Listing:
         try:
-            status = path.stat()
-            stamp = (status.st_size, status.st_mtime_ns)
-            if path not in self._described or self._described[path][0] != stamp:
-                self._described[path] = stamp, _read_listing(name, path)
+            stamps, listing = self._described.get(path, ({}, None))
+            if listing is None or any(_stamp(file) != stamp for file, stamp in stamps.items()):
+                stamps = {}
+                listing = _read_listing(name, path, stamps)
+                self._described[path] = stamps, listing
         except (OSError, UsageError) as error:
             return Listing(name, "", error=printable(str(error)))
-        return self._described[path][1]
+        except RecursionError:
+            return Listing(
+                name, "", error="Its signature is nested too deeply to show. Name the default in a constant."
+            )
+        return listing
+
+
+def _working_directory() -> list[Path]:
+    try:
+        return [Path.cwd()]
+    except FileNotFoundError:  # a server outlives the directory that it was started in
+        return []
+
+
+def _stamp(path: Path) -> _Stamp:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def is_path(reference: str) -> bool:
@@ -111,8 +133,19 @@ def _folded(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-def _read_listing(name: str, path: Path) -> Listing:
+def _read_listing(name: str, path: Path, stamps: dict[Path, _Stamp]) -> Listing:
+    """`stamps` gets each file that the listing depends on, as it was before it was read."""
+    stamps[path] = _stamp(path)
     module = parse(read_source(path), path.name)
+
+    @cache
+    def tree_of(helper: str) -> ast.Module | None:
+        if not helper:
+            return module
+        file = path.parent / file_name(helper)
+        stamps[file] = _stamp(file)
+        return parse(read_source(file), file_name(helper)) if stamps[file] else None
+
     marked = {
         node.name: node
         for node in module.body
@@ -127,7 +160,7 @@ def _read_listing(name: str, path: Path) -> Listing:
     pairs = zip(
         [*positional, *signature.kwonlyargs], [*unset, *signature.defaults, *signature.kw_defaults], strict=True
     )
-    fields, required, speller = {}, [], Speller(module)
+    fields, required, speller = {}, [], Speller("", tree_of)
     for parameter, default in list(pairs)[1:]:
         fields[parameter.arg] = speller.spell(parameter.annotation)
         if default is None:

@@ -54,9 +54,15 @@ class FetchStep(Step[Any]):
 
         headers = live.journal.secrets.revealed(self._request.headers)
         sent = replace(self._request, headers=headers)
+
+        async def send() -> Response:
+            async with httpx2.AsyncClient(timeout=None) as client:
+                return await self._follow(client, headers)
+
         try:
-            async with asyncio.timeout(self._timeout), httpx2.AsyncClient(timeout=None) as client:
-                got = await live.reach(Effect(self.kind, (sent,), lambda: self._follow(client, headers)))
+            self._require_allowed(httpx2.URL(sent.url).host)  # here too, so that a fixture is held to it
+            async with asyncio.timeout(self._timeout):
+                got = await live.reach(Effect(self.kind, (sent,), send))
                 response = Response(**live.journal.secrets.scrub(asdict(got)))
         except TimeoutError:
             raise StepError(
@@ -78,12 +84,15 @@ class FetchStep(Step[Any]):
             return asdict(Response(200, {}, output))
         return vouched_output(self.schema, output)
 
+    def _require_allowed(self, host: str) -> None:
+        if not self._config.allows_host(host):
+            raise StepError(f"{host} is not in fetch_allow.", "Add it in your config.", code="denied")
+
     async def _follow(self, client: httpx2.AsyncClient, headers: dict[str, str]) -> Response:
         asked = self._request
         request = first = client.build_request(asked.method, asked.url, headers=headers, content=asked.body)
         for _ in range(_MOST_REDIRECTS + 1):
-            if not self._config.allows_host(request.url.host):
-                raise StepError(f"{request.url.host} is not in fetch_allow.", "Add it in your config.", code="denied")
+            self._require_allowed(request.url.host)
             if (request.url.scheme, request.url.netloc) != (first.url.scheme, first.url.netloc):
                 for name, value in asked.headers.items():
                     if isinstance(value, Secret) or name.lower() not in (
