@@ -11,7 +11,10 @@ else:
         # On first use, so that the reaper and the waker, which live in this package, stay small.
         if name.startswith("_") and name != "__all__":
             raise AttributeError(name)
-        exports = import_module("weft_engine._exports")
+        from weft_engine.values.collector import collector_paused
+
+        with collector_paused():
+            exports = import_module("weft_engine._exports")
         if name == "__all__" or name in exports.__all__:
             return getattr(exports, name)
         raise AttributeError(f"module 'weft_engine' has no attribute {name!r}")

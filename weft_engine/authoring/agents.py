@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from weft_engine.authoring.agent_terms import AgentTerms, placement_of
 from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import awaited
-from weft_engine.authoring.options import AgentOptions, check_names, choice, patch_ids
+from weft_engine.authoring.options import AgentOptions, check_names, choice
 from weft_engine.authoring.task_context import WithTasks
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.providers.requirements import require_capabilities
-from weft_engine.providers.routing import Defaults
 from weft_engine.runtime.lanes import current_lane
-from weft_engine.steps.agent import AgentStep, AgentTask, Patience
+from weft_engine.steps.agent import AgentStep, AgentTask
 from weft_engine.steps.isolated import IsolatedAgentStep, Placement
 from weft_engine.values import limits
-from weft_engine.values.durations import seconds
 from weft_engine.values.errors import (
     StepError,
     UsageError,
-    require_count,
-    require_strings,
     require_text,
 )
-from weft_engine.values.patches import Patch, Write
-from weft_engine.values.results import AgentResult, Effort
+from weft_engine.values.patches import Patch
+from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject, plain, shorten
-from weft_engine.workspace.files import require_globs
-from weft_engine.workspace.scopes import require_scope
 
 T = TypeVar("T")
 
-_ROUTING = ("provider", "model", "effort")
+# The options that differ from one call of a loop to the next.
+_OWN = frozenset({"key", "label", "provider_options", "tasks"})
 _NO_SCHEMA: Any = ...
 _RESOLVE = """\
 A patch was merged with edits that were made meanwhile, and these files now have conflict markers:
@@ -53,6 +47,9 @@ This is the patch, as it was made:
 
 
 class AgentCalls(WithTasks):
+    # The terms of the last call, and how its options were spelled.
+    _last: tuple[str | None, AgentTerms] | None = None
+
     @overload
     async def __call__(
         self,
@@ -136,7 +133,8 @@ class AgentCalls(WithTasks):
     async def _resolve(self, patch: Patch, conflicts: list[str]) -> AgentResult[str]:
         prompt = _RESOLVE.format(files="\n".join(conflicts), diff=shorten(patch.diff, 40_000))
         placement = Placement((patch.id,), tuple(conflicts), strict=True, resolving=True)
-        step = self._step(prompt, str, [*self._binding.agent, {"key": f"resolve:{patch.key}"}], placement)
+        terms = AgentTerms(self._host.router, self._binding.agent, placement)
+        step = self._step(prompt, str, terms, {"key": f"resolve:{patch.key}"})
         return await self._request(step, f"resolve:{patch.key}")
 
     async def _run(
@@ -150,19 +148,19 @@ class AgentCalls(WithTasks):
     ) -> AgentResult[T] | None:
         check_names(options, AgentOptions, "schema", "on_error")
         choice("on_error", on_error, ("raise", "none"))
-        levels: list[Mapping[str, Any]] = [*self._binding.agent, options]
+        defaults: Mapping[str, Any] = {}
         if isinstance(prompt, AgentCall):
             if schema is not _NO_SCHEMA:
                 raise UsageError(f"{prompt.definition.name} has its own schema.", "Leave out schema=.")
-            levels.insert(-1, {"label": prompt.definition.name, **prompt.definition.defaults})
+            defaults = {"label": prompt.definition.name, **prompt.definition.defaults}
             schema, prompt = prompt.definition.schema, prompt.prompt
         elif schema is _NO_SCHEMA:
             raise UsageError("An agent step needs schema=.", "Use schema=str for plain text.")
-        placement = _placement({name: value for level in levels for name, value in level.items()})
-        if placement and placement.scope and not keeps_patch:
+        terms = self._terms(defaults, {name: value for name, value in options.items() if name not in _OWN})
+        if terms.placement and terms.placement.scope and not keeps_patch:
             raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:
-            step = self._step(prompt, schema, levels, placement)
+            step = self._step(prompt, schema, terms, options)
             return await self._request_agent(step, schema, options.get("tasks"), options.get("key"))
         except StepError as error:
             if error.code == "budget":
@@ -181,51 +179,41 @@ class AgentCalls(WithTasks):
                     scope.broke.set_result(error)
                 await self._host.execution.loop.create_future()
 
-    def _step(
-        self, prompt: str, form: TypeForm[T], levels: list[Mapping[str, Any]], placement: Placement | None
-    ) -> AgentStep[T]:
+    def _terms(self, defaults: Mapping[str, Any], shared: Mapping[str, Any]) -> AgentTerms:
+        spelling = None if "on" in shared else repr((defaults, shared))  # patches are long, and seldom used twice
+        if spelling is None or self._last is None or spelling != self._last[0]:
+            levels = [*self._binding.agent, defaults, shared]
+            self._last = spelling, AgentTerms(self._host.router, levels, placement_of(levels))
+        return self._last[1]
+
+    def _step(self, prompt: str, form: TypeForm[T], terms: AgentTerms, own: AgentOptions) -> AgentStep[T]:
         require_text("The prompt", prompt)
         limits.require_within("The prompt", len(prompt), limits.PROMPT, "Name files, and let the agent read them.")
-        chosen = {name: value for level in levels for name, value in level.items() if value is not None}
-        named = {name: require_text(name, chosen[name]) for name in _ROUTING if name in chosen}
-        if "effort" in named:
-            choice("effort", named["effort"], Effort)
-        route = self._host.router.route(
-            tuple(Defaults(*map(level.get, _ROUTING)) for level in levels if level.keys() & _ROUTING)
-        )
-        provider_options = self._provider_options(chosen.get("provider_options"))
-        schema = schema_of(form)
+        route, placement, schema = terms.route, terms.placement, schema_of(form)
+        given = own.get("provider_options")
+        provider_options = self._provider_options(terms.provider_options if given is None else given)
         request = AgentRequest(
             prompt,
             schema.object_schema,
             schema.boxed,
             self._binding.run.cwd,
-            chosen.get("key"),
+            own.get("key"),
             route.model,
             route.effort,
-            require_count("max_turns", chosen.get("max_turns", 50), 1),
+            terms.max_turns,
             provider_options.get(route.name, {}),
             write=placement.scope if placement else None,
         )
         route.provider.check(request)
-        if "provider_requirements" in chosen:
-            require_capabilities(route.name, route.provider, chosen["provider_requirements"])
-        patience = Patience(
-            seconds(chosen["timeout"], "timeout") if "timeout" in chosen else None,
-            require_count("retry", chosen.get("retry", 0), 0),
-            require_count("repair", chosen.get("repair", 2), 0),
-            choice("on_max_turns", chosen.get("on_max_turns", "finalize"), ("finalize", "fail")) == "finalize",
-        )
-        task = AgentTask(request, schema, route, patience, self._host.purse, current_lane().share)
+        task = AgentTask(request, schema, route, terms.patience, self._host.purse, current_lane().share)
         step = IsolatedAgentStep(task, self._host.trees, placement) if placement else AgentStep(task)
-        step.content = {"prompt": prompt, **named, **(asdict(placement) if placement else {})}
+        step.content = {"prompt": prompt, **terms.content}
         if provider_options:
             step.content["provider_options"] = provider_options
-        if "reads" in chosen:
-            step.reads = step.content["reads"] = tuple(require_strings("reads", chosen["reads"]))
-            require_globs(step.reads)
-        if "label" in chosen:
-            step.label = require_text("label", chosen["label"])
+        if terms.reads is not None:
+            step.reads = step.content["reads"] = terms.reads
+        if (label := terms.label if own.get("label") is None else own["label"]) is not None:
+            step.label = require_text("label", label)
         return step
 
     def _provider_options(self, given: object) -> dict[str, JsonObject]:
@@ -237,17 +225,3 @@ class AgentCalls(WithTasks):
             self._host.router.providers.get(name)
         options: dict[str, JsonObject] = plain(given, "provider_options")
         return options
-
-
-def _placement(chosen: Mapping[str, Any]) -> Placement | None:
-    """`None` for an agent that reads the user's own tree."""
-    on, write = patch_ids(chosen.get("on")), chosen.get("write")
-    isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"
-    if write is None:
-        return Placement(on) if on or isolated else None
-    if isinstance(write, dict):
-        write = schema_of(Write).parse(plain(write, "write"), "write", exact=True)
-    elif not isinstance(write, Write):
-        write = Write(write)
-    scope = require_scope("write", write.paths) + (require_scope("also", write.also) if write.also else [])
-    return Placement(on, tuple(scope), choice("mode", write.mode, ("warn", "strict")) == "strict")

@@ -157,7 +157,7 @@ def check_names(options: Mapping[str, object], kind: Any, *also: str) -> None:
 
 def choice(name: str, value: T, allowed: Any, *also: str) -> T:
     """`value`, if it is among `allowed`: a tuple, or a `Literal`."""
-    values = get_args(allowed) or allowed
+    values = allowed if isinstance(allowed, tuple) else get_args(allowed) or allowed
     if value not in values:
         listed = ", ".join([*(f'"{item}"' for item in values), *also])
         raise UsageError(f"{name} cannot be {value!r:.80}.{suggest(str(value), values)}", f"Use one of {listed}.")

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from weft_engine.journal.records import Blob, Record
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
+from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import JournalError
 from weft_engine.values.wire import Json, JsonObject
 
@@ -48,6 +49,7 @@ class Reader:
                 if event.get("step") == record.id and event["n"] <= self.state.position:
                     yield event
 
+    @collector_paused()
     def _read(self) -> None:
         state, lines = self.state, self.storage.lines(self._offset)
         for line in lines:

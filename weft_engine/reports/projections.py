@@ -17,6 +17,7 @@ from weft_engine.reports.status import progress_of, spent_json
 from weft_engine.reports.text import json_text, visible
 from weft_engine.reports.tree import render_step, render_tree, tree_json
 from weft_engine.reports.view import RunView
+from weft_engine.values.collector import collector_paused
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, reject_unknown
 from weft_engine.values.wire import JsonObject, shorten
@@ -61,6 +62,7 @@ def stored_summary(storage: RunStorage) -> JsonObject | None:
     return None
 
 
+@collector_paused()
 def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
     """`stamp` is the journal's, as of what `reader` has folded."""
     view, storage = RunView(reader, status), reader.storage

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from weft_engine.runtime.loop import Future, WorkflowLoop
 from weft_engine.runtime.reads import Fingerprint, ReadSets
 from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
+from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
 from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
@@ -182,9 +183,12 @@ class Execution:
         if self._closing:
             return
         try:
-            self.catch_up()
             if self._replaying:
+                with collector_paused() if self.journal.state.replaying else nullcontext():
+                    self.catch_up()
                 self._go_live()
+            else:
+                self.catch_up()
             if self.main.done() and self._may_complete():
                 self._close("complete", self.main.result())
                 return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
@@ -43,8 +43,7 @@ class Patience:
     finalize: bool
 
 
-@dataclass(frozen=True, slots=True)
-class AgentTask(Generic[T]):
+class AgentTask(NamedTuple, Generic[T]):
     request: AgentRequest
     schema: Schema[T]
     route: Route
@@ -110,8 +109,11 @@ class AgentStep(Step[AgentResult[T]]):
             live.remark(unpriced=True)
         if memo.get("session") and memo.get("provider") != route.name:
             live.note(session=None)  # the default has changed since, and that conversation is another vendor's
-        flags = {"scripted": route.provider.scripted, "same_vendor": route.same_vendor}
-        live.remark(provider=route.name, **{name: True for name, flag in flags.items() if flag})
+        live.remark(provider=route.name)
+        if route.provider.scripted:
+            live.remark(scripted=True)
+        if route.same_vendor:
+            live.remark(same_vendor=True)
 
     async def _await_leave(self, live: LiveStep) -> None:
         """Wait out whatever keeps this agent from paying: its vendor's usage limit, or the run's budget."""

@@ -17,6 +17,7 @@ JsonObject: TypeAlias = dict[str, Any]
 _DEEPEST = 100
 # JSON readers, the journal's among them, refuse a number of more than 4,300 digits.
 _MOST_BITS = 14_000
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def digest(value: Json) -> str:
@@ -36,33 +37,74 @@ def plain(value: object, name: str) -> Json:
         raise InvalidValueError(f"{name} cannot be written as JSON: {error}") from None
 
 
-def require_portable(value: object, path: str, depth: int = 0) -> None:
+def require_portable(value: object, path: str) -> None:
     """Refuse what would come back from the journal as something else, or not at all."""
-    if depth > _DEEPEST:
-        raise InvalidValueError(f"{path[:80]}... is nested more than {_DEEPEST} deep, or contains itself.")
+    try:
+        _walk(value, _DEEPEST)
+    except _Unportable as flaw:
+        place = f"{flaw.before}{path}{flaw.after}"
+        place = f"{place[:80]}..." if flaw.hint is None else place
+        raise InvalidValueError(f"{place} is {flaw.what}.", flaw.hint) from None
+
+
+class _Unportable(Exception):
+    """It gathers its place on the way out, so that sound data pays nothing for paths."""
+
+    def __init__(self, what: str, hint: str | None) -> None:
+        self.what, self.hint, self.before, self.after = what, hint, "", ""
+
+
+def _walk(value: object, room: int) -> None:
+    if room < 0:
+        raise _Unportable(f"nested more than {_DEEPEST} deep, or contains itself", None)
     if isinstance(value, dict):
-        for key, item in value.items():
-            require_portable(key, f"a key of {path}", depth + 1)
-            require_portable(item, f"{path}.{key}", depth + 1)
-    elif isinstance(value, list | tuple | set | frozenset):
+        _walk_fields(value, room - 1)
+    elif isinstance(value, int):
+        if value.bit_length() > _MOST_BITS:
+            raise _not_json("a number with thousands of digits", "Use a string, such as its hex().")
+    elif isinstance(value, _COLLECTIONS):
         for index, item in enumerate(value):
-            require_portable(item, f"{path}[{index}]", depth + 1)
-    elif isinstance(value, str):
+            try:
+                _walk(item, room - 1)
+            except _Unportable as flaw:
+                flaw.after = f"[{index}]{flaw.after}"
+                raise
+    elif value is not None:
+        _judge_leaf(value)
+
+
+def _walk_fields(fields: dict[object, object], room: int) -> None:
+    for key, item in fields.items():
+        try:
+            if type(key) is not str or not key.isascii():
+                _walk(key, room)
+        except _Unportable as flaw:
+            flaw.before += "a key of "
+            raise
+        try:
+            if type(item) is not str or not item.isascii():
+                _walk(item, room)
+        except _Unportable as flaw:
+            flaw.after = f".{key}{flaw.after}"
+            raise
+
+
+def _judge_leaf(value: object) -> None:
+    if isinstance(value, str):
         if not value.isascii() and printable(value) != value:
-            raise _unportable(path, "text with a lone surrogate", "Remove or replace that character.")
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise _unportable(path, str(value), "Use None or a string.")
-    elif isinstance(value, int) and value.bit_length() > _MOST_BITS:
-        raise _unportable(path, "a number with thousands of digits", "Use a string, such as its hex().")
-    elif value is not None and not isinstance(value, int) and isinstance(value, Coroutine):
-        value.close()
-        raise InvalidValueError(f"{path} is {value!r}, which was never awaited.", "Put `await` before it.")
+            raise _not_json("text with a lone surrogate", "Remove or replace that character.")
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise _not_json(str(value), "Use None or a string.")
     elif isinstance(value, bytes | bytearray):
-        raise _unportable(path, "bytes", "Decode them, or encode them as base64 text.")
+        raise _not_json("bytes", "Decode them, or encode them as base64 text.")
+    elif isinstance(value, Coroutine):
+        value.close()
+        raise _Unportable(f"{value!r}, which was never awaited", "Put `await` before it.")
 
 
-def _unportable(path: str, what: str, hint: str) -> InvalidValueError:
-    return InvalidValueError(f"{path} is {what}, which JSON cannot carry.", hint)
+def _not_json(what: str, hint: str) -> _Unportable:
+    return _Unportable(f"{what}, which JSON cannot carry", hint)
 
 
 def printable(text: str) -> str:

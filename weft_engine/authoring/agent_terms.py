@@ -1,0 +1,69 @@
+"""An agent call's options, checked and merged with the defaults of its scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from weft_engine.authoring.options import choice, patch_ids
+from weft_engine.providers.requirements import require_capabilities
+from weft_engine.providers.routing import Defaults, Router
+from weft_engine.steps.agent import Patience
+from weft_engine.steps.isolated import Placement
+from weft_engine.values.durations import seconds
+from weft_engine.values.errors import require_count, require_strings, require_text
+from weft_engine.values.patches import Write
+from weft_engine.values.results import Effort
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import JsonObject, plain
+from weft_engine.workspace.files import require_globs
+from weft_engine.workspace.scopes import require_scope
+
+Levels = Sequence[Mapping[str, Any]]
+
+_ROUTING = ("provider", "model", "effort")
+
+
+class AgentTerms:
+    """`levels` go from the widest scope to the call itself. The calls of a loop or a fan-out share one of these."""
+
+    def __init__(self, router: Router, levels: Levels, placement: Placement | None) -> None:
+        chosen = {name: value for level in levels for name, value in level.items() if value is not None}
+        named = {name: require_text(name, chosen[name]) for name in _ROUTING if name in chosen}
+        if "effort" in named:
+            choice("effort", named["effort"], Effort)
+        self.placement = placement
+        self.route = router.route(
+            tuple(Defaults(*map(level.get, _ROUTING)) for level in levels if level.keys() & _ROUTING)
+        )
+        if "provider_requirements" in chosen:
+            require_capabilities(self.route.name, self.route.provider, chosen["provider_requirements"])
+        self.max_turns = require_count("max_turns", chosen.get("max_turns", 50), 1)
+        self.patience = Patience(
+            seconds(chosen["timeout"], "timeout") if "timeout" in chosen else None,
+            require_count("retry", chosen.get("retry", 0), 0),
+            require_count("repair", chosen.get("repair", 2), 0),
+            choice("on_max_turns", chosen.get("on_max_turns", "finalize"), ("finalize", "fail")) == "finalize",
+        )
+        self.reads = tuple(require_strings("reads", chosen["reads"])) if "reads" in chosen else None
+        require_globs(self.reads or ())
+        # Its part of the step's identity.
+        self.content: JsonObject = named | (asdict(placement) if placement else {})
+        # For a call that has none of its own.
+        self.label, self.provider_options = chosen.get("label"), chosen.get("provider_options")
+
+
+def placement_of(levels: Levels) -> Placement | None:
+    """`None` for an agent that reads the user's own tree."""
+    chosen = {name: value for level in levels for name, value in level.items()}
+    on, write = patch_ids(chosen.get("on")), chosen.get("write")
+    isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"
+    if write is None:
+        return Placement(on) if on or isolated else None
+    if isinstance(write, dict):
+        write = schema_of(Write).parse(plain(write, "write"), "write", exact=True)
+    elif not isinstance(write, Write):
+        write = Write(write)
+    scope = require_scope("write", write.paths) + (require_scope("also", write.also) if write.also else [])
+    return Placement(on, tuple(scope), choice("mode", write.mode, ("warn", "strict")) == "strict")
