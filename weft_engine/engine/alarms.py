@@ -8,13 +8,15 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from weft_engine.config.places import Places
 from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import own_module, start_detached
 from weft_engine.values import disk
 from weft_engine.values.errors import WeftError
+
+if TYPE_CHECKING:  # the reaper and the waker do without pydantic
+    from weft_engine.config.places import Places
 
 # Longer than the waker can take over one firing.
 _RELIEF_PATIENCE = 120.0

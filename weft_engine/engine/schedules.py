@@ -6,11 +6,13 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
-from weft_engine.values.wire import Json, JsonObject
+
+if TYPE_CHECKING:
+    from weft_engine.values.wire import Json, JsonObject
 
 FORMAT = 1
 
