@@ -185,7 +185,7 @@ async def test_a_server_that_dies_is_restarted_and_the_thread_goes_on(project, c
     await eventually(lambda: len(codex.requests) == 2)
     descendants("app-server")[0].kill()
     result = await run
-    assert (result.output, result.spent.tokens) == ("done", 2 * TOKENS)
+    assert (result.output, result.spent.tokens // TOKENS) == ("done", 2)  # the rest is an estimate for the cut one
     assert "# A project" in codex.requests[-1].tool_results[0]
 
 

@@ -9,6 +9,8 @@ from weft_engine.config.providers import Price
 from weft_engine.providers.protocol import Observer
 from weft_engine.values.budgets import Usage
 
+_CHARACTERS_IN_A_TOKEN = 4
+
 
 @dataclass(frozen=True)
 class Prices:
@@ -48,3 +50,10 @@ class Prices:
         if usd is None:
             observer.caveat(f"No price is known for {model}, so its tokens count as $0.")
         observer.charge(replace(usage, usd=usd or 0.0), model)
+
+    def estimate(self, observer: Observer, model: str, before: Usage, sent: int, received: int = 0) -> None:
+        """Charge a request whose usage never came, from that of the one `before` and the characters added since."""
+        cached = before.input if before.cache_read else 0
+        new, said = (-(-characters // _CHARACTERS_IN_A_TOKEN) for characters in (sent, received))
+        observer.caveat(f"A request to {model} ended without a usage report, so its cost is estimated from its text.")
+        self.charge(observer, Usage(before.input + new, said, cached), model)

@@ -39,11 +39,25 @@ class Meter:
         self._model = model
         self._total: int | None = None if resumed else 0
         self._charged = False
+        self._last = Usage()
+        self._unseen = 0
+        # Whether a request is on its way for which nothing has been charged.
+        self.under_way = False
+
+    def add(self, text: str) -> None:
+        """`text` is now part of what the next request sends."""
+        self._unseen += len(text)
+
+    def cut_off(self) -> None:
+        if self.under_way:
+            self.under_way = False
+            self._prices.estimate(self._observer, self._model, self._last, self._unseen)
 
     def response(self, usage: JsonObject) -> None:
-        self._charged = True
+        self._charged, self.under_way, self._unseen = True, False, 0
         counts = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
-        self._prices.charge(self._observer, Usage(*(usage.get(name) or 0 for name in counts)), self._model)
+        self._last = Usage(*(usage.get(name) or 0 for name in counts))
+        self._prices.charge(self._observer, self._last, self._model)
 
     def totals(self, usage: JsonObject, *, heard: bool) -> bool:
         """Whether they tell of a new request: a refused one repeats the last. `heard`: the model has acted."""
@@ -70,6 +84,9 @@ class Reading:
         """Whether this event shows that the turn will make another request."""
         if method == "turn/completed":
             self.ending = event["turn"]
+            self._meter.under_way &= self.ending["status"] == "interrupted"
+        elif method == "error":
+            self._meter.under_way = False  # a refusal costs nothing
         elif method == "rawResponse/completed" and event.get("usage"):
             self._meter.response(event["usage"])
         elif method == "thread/tokenUsage/updated" and self._meter.totals(event["tokenUsage"], heard=self._heard):
@@ -87,13 +104,16 @@ class Reading:
         return False
 
     def _completed(self, item: JsonObject) -> None:
-        if item["type"] == "agentMessage":
+        if item["type"] == "userMessage":
+            self._meter.under_way = True
+        elif item["type"] == "agentMessage":
             record(self._observer, "assistant", item["text"])
             if item.get("phase") != "commentary":
                 self.answer, self._answered = item["text"], True
         elif call := _call(item):
             parts = "".join(part.get("text", "") for part in item.get("contentItems", ()))
-            record(self._observer, "tool", item.get("aggregatedOutput") or parts or item.get("status", ""), call[0])
+            self._meter.add(result := item.get("aggregatedOutput") or parts or item.get("status", ""))
+            record(self._observer, "tool", result, call[0])
 
 
 def _call(item: JsonObject) -> tuple[str, Json] | None:

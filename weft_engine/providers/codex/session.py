@@ -136,13 +136,17 @@ class CodexSession:
         assert self._thread is not None
         running = _Running(self._server, self._thread, Reading(self._observer, self._meter))
         reading = running.reading
+        self._meter.add(message)
         try:
             await running.start(message, outputSchema=self._projection.schema, effort=self._request.effort)
             await self._follow(running)
         except JsonRpcError as error:
             raise FAILURES.of_status(400, error.message) from None
         finally:
-            await running.stop()
+            try:
+                await running.stop()
+            finally:
+                self._meter.cut_off()
         ending = reading.ending or {}
         if failure := ending.get("error"):
             status = status_of(failure)
@@ -162,6 +166,7 @@ class CodexSession:
                 self._observer.checkpoint()
                 if reading.requests >= self._request.max_turns:  # Codex has no such limit
                     return
+                self._meter.under_way |= method == "thread/tokenUsage/updated"
             # It would go on retrying a bad key. One retry lets it renew a login.
             if method == "error" and status_of(event["error"]) == 401 and (refusals := refusals + 1) > 1:
                 raise FAILURES.of_status(401, event["error"].get("additionalDetails") or event["error"]["message"])

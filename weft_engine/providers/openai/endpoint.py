@@ -25,6 +25,8 @@ class Call:
 
 @dataclass
 class Reply:
+    # The endpoint took the request, and so will bill it.
+    begun: bool = False
     text: str = ""
     calls: dict[int, Call] = field(default_factory=dict)
     # Its `input` includes the cached tokens.
@@ -61,13 +63,13 @@ class Endpoint:
         # Without a key of some kind, the SDK would send OPENAI_API_KEY.
         self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key or "none", default_headers=private)
 
-    async def ask(self, **body: Any) -> Reply:
-        """Streamed, because hanging up then stops the model, and its bill."""
-        reply = Reply()
+    async def ask(self, reply: Reply, **body: Any) -> None:
+        """Streamed, because hanging up then stops the model, and its bill. `reply` keeps what came until then."""
         try:
             stream = await self._client.chat.completions.create(
                 stream=True, stream_options={"include_usage": True}, **body
             )
+            reply.begun = True
             async with stream:
                 async for chunk in stream:
                     reply.add(chunk)
@@ -75,7 +77,6 @@ class Endpoint:
             raise self._failures.of_status(error.status_code, error.message, _reset(error.response.headers)) from None
         except (openai.APIError, httpx2.HTTPError, ValueError) as error:
             raise self._failures.of_status(None, str(error) or repr(error)) from None
-        return reply
 
     async def close(self) -> None:
         await self._client.close()

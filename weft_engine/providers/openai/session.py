@@ -13,6 +13,7 @@ from weft_engine.providers.projection import OPENAI, Projection
 from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
 from weft_engine.providers.toolbox import Toolbox
 from weft_engine.providers.transcript import record
+from weft_engine.values.budgets import Usage
 from weft_engine.values.wire import JsonObject
 
 _RESULT = "submit_result"
@@ -31,6 +32,8 @@ class OpenAISession:
         self._projection = Projection(request.schema, OPENAI)
         self._toolbox = Toolbox(request)
         self._history = History(request.session)
+        # The last request whose usage was reported, and its length.
+        self._counted = Usage(), 0
         self.continued = bool(self._history.messages)
         parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
         self._system = "\n\n".join(filter(None, [*parts, *briefing.guides(request.cwd)]))
@@ -76,15 +79,24 @@ class OpenAISession:
         if self._request.effort:
             body["reasoning_effort"] = self._request.effort
         messages = [{"role": "system", "content": self._system}, *self._history.messages]
-        reply = await self._endpoint.ask(model=model, messages=messages, **body)
-        if reply.usage:
-            self._prices.charge(self._observer, reply.usage, model)
-        else:
-            self._observer.caveat(f"The endpoint reported no usage for {model}, so the budget did not count it.")
+        reply = Reply()
+        try:
+            await self._endpoint.ask(reply, model=model, messages=messages, **body)
+        finally:
+            self._charge(reply, model, len(json.dumps([messages, body], ensure_ascii=False)))
         self._history.add(reply.message)
         if reply.text:
             record(self._observer, "assistant", reply.text)
         return reply
+
+    def _charge(self, reply: Reply, model: str, length: int) -> None:
+        if reply.usage:
+            self._prices.charge(self._observer, reply.usage, model)
+            self._counted = reply.usage, length
+        elif reply.begun:
+            before, length_before = self._counted
+            received = len(reply.text) + sum(len(call.arguments) for call in reply.calls.values())
+            self._prices.estimate(self._observer, model, before, max(0, length - length_before), received)
 
     async def _run(self, call: Call) -> None:
         record(self._observer, "assistant", call.arguments, call.name)
