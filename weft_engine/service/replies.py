@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from weft_engine.reports.status import Pending, RunResult, spent_json
+from weft_engine.reports.text import counted
 from weft_engine.runtime.inbox import answer_command
 from weft_engine.values.wire import Json, JsonObject
 
@@ -108,10 +109,16 @@ def fitting_items(items: list[Json], room: int) -> list[Json]:
     return items
 
 
+def losses(progress: JsonObject) -> str:
+    """Beside the whole, since 15 lanes may be nearly all of the work or a sliver of it."""
+    failed, dropped = progress["failed"], counted(progress["dropped"], "failed lane")
+    share = f"{failed:,} of {counted(failed + progress['done'], 'step')} failed, and " if failed else ""
+    return f"{share}the result leaves out {dropped}"
+
+
 def _next(result: RunResult) -> str:
     if result.status == "complete":
-        dropped = result.progress.dropped
-        warning = f", and that {dropped} failed lane(s) were dropped" if dropped else ""
+        warning = f", and that it is partial: {losses(asdict(result.progress))}" if result.progress.dropped else ""
         scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
         return f"Tell your user the output{warning}{scripted}; weft.report has the full record."
     if result.status == "failed":

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import counted, dollars, json_text, visible
+from weft_engine.service.replies import losses
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.advice import as_commands
 from weft_mcp.cli.asking import heading
@@ -68,8 +69,8 @@ def summary(reply: JsonObject) -> Text:
 
 def print_needs(console: Console, reply: JsonObject) -> None:
     """What went wrong, what is asked, and what to type next."""
-    if dropped := reply["progress"]["dropped"]:
-        say(console, f"{counted(dropped, 'failed lane')} dropped from the result.", "yellow")
+    if reply["progress"]["dropped"]:
+        say(console, f"Partial: {losses(reply['progress'])}.", "yellow")
     if error := reply.get("error"):
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:
