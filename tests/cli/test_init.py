@@ -145,6 +145,9 @@ def test_a_copy_in_a_cache_is_started_through_uvx(tmp_path, origin, requirement)
     os.environ["PATH"] = str(tmp_path / "bin")
     through_uvx = (str(tmp_path / "bin/uvx"), "--from", requirement, "weft-mcp")
     assert installation_at(tmp_path / "cache/env", origin).server == through_uvx
+    url = {"/src/my weft": "file:///src/my%20weft"}.get(requirement, requirement)
+    with_extra = installation_at(tmp_path / "cache/env", origin, ["otel"]).server[2]
+    assert with_extra == (f"weft-mcp[otel] @ {url}" if origin else "weft-mcp[otel]")
     assert installation_at(tmp_path / "tool", origin).server == (str(tmp_path / "tool/bin/weft-mcp"),)
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -42,10 +45,10 @@ class Installation:
 
 def this_installation() -> Installation:
     origin = distribution(_DISTRIBUTION).read_text("direct_url.json")
-    return installation_at(Path(sys.prefix), json.loads(origin) if origin else None)
+    return installation_at(Path(sys.prefix), json.loads(origin) if origin else None, _installed_extras())
 
 
-def installation_at(prefix: Path, origin: JsonObject | None) -> Installation:
+def installation_at(prefix: Path, origin: JsonObject | None, extras: Sequence[str] = ()) -> Installation:
     """`origin` is the installer's record of where the package came from (PEP 610). An index leaves none."""
     if not _in_cache(prefix):
         script = prefix / "bin" / _DISTRIBUTION
@@ -54,8 +57,24 @@ def installation_at(prefix: Path, origin: JsonObject | None) -> Installation:
     uvx = shutil.which("uvx")
     if uvx is None:
         raise UsageError("This copy of Weft lies in a cache, and uvx is not on PATH to fetch it again.", _INSTALL)
-    start = ("uvx" if _in_cache(Path(uvx)) else str(Path(uvx).absolute()), "--from", _requirement(origin))
+    wanted = _requirement(origin)
+    if extras:
+        wanted = f"{_DISTRIBUTION}[{','.join(extras)}]" + (f" @ {_as_url(wanted)}" if origin else "")
+    start = ("uvx" if _in_cache(Path(uvx)) else str(Path(uvx).absolute()), "--from", wanted)
     return Installation((*start, _DISTRIBUTION), (*start, "python"))
+
+
+def _installed_extras() -> list[str]:
+    """No installer records which were asked for, so these are the ones whose packages are all here."""
+    needs: defaultdict[str, list[str]] = defaultdict(list)
+    for line in distribution(_DISTRIBUTION).requires or ():
+        if match := re.match(r"""([\w.-]+).*\bextra == ["']([\w-]+)""", line):
+            needs[match[2]].append(match[1])
+    return [extra for extra, names in needs.items() if all(any(distributions(name=name)) for name in names)]
+
+
+def _as_url(place: str) -> str:
+    return Path(place).as_uri() if place.startswith("/") else place
 
 
 def _in_cache(path: Path) -> bool:
