@@ -63,3 +63,12 @@ def test_others_text_stays_text(weft):
     weft("task", "create", "audit", "[red]x\x1b[2J\nforged", "--key", "k", "--description", "\x1b]0;title\x07")
     for output in (weft("task", "ls"), weft("task", "show", "k")):
         assert ("\x1b" in output, "[red]x\\u001b[2J forged" in output) == (False, True)
+
+
+def test_extensions_are_held_to_the_workflows_own_schema(project, weft):
+    assert "No saved workflow" in weft.refusal("task", "create", "audit", "a", "--extensions", "{}")
+    model = "from pydantic import BaseModel\nclass Own(BaseModel):\n    line: int\n    seen: int = 1\n"
+    project.workflow("any", model + READER.replace("Tasks()", "Tasks(extensions=Own)"))
+    weft("task", "create", "audit", "a", "--extensions", '{"line": "7"}')
+    assert 'Did you mean "line"' in weft.refusal("task", "update", "a", "--extensions", '{"line": 8, "lien": 9}')
+    assert weft.json("task", "show", "a")["extensions"] == {"line": 7, "seen": 1}

@@ -27,6 +27,8 @@ class Listing:
     input: dict[str, str] = field(default_factory=dict)
     required: tuple[str, ...] = ()
     error: str | None = None
+    # Its `id=`, if that is written out.
+    id: str | None = None
 
     @property
     def summary(self) -> str:
@@ -167,7 +169,16 @@ def _read_listing(name: str, path: Path, stamps: dict[Path, _Stamp]) -> Listing:
             required.append(parameter.arg)
         else:
             fields[parameter.arg] += f" = {ast.unparse(default)}"
-    return Listing(name, printable(ast.get_docstring(function) or ""), fields, tuple(required))
+    return Listing(name, printable(ast.get_docstring(function) or ""), fields, tuple(required), id=_id(function))
+
+
+def _id(function: ast.AsyncFunctionDef | ast.FunctionDef) -> str | None:
+    for decorator in filter(_marks, function.decorator_list):
+        for keyword in getattr(decorator, "keywords", ()):
+            match keyword:
+                case ast.keyword("id", ast.Constant(str(given))):
+                    return given
+    return None
 
 
 def _marks(decorator: ast.expr) -> bool:

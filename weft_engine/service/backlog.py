@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileStore
+from weft_engine.service.extensions import admitted
 from weft_engine.tasks.records import Task, TaskNote
-from weft_engine.tasks.requests import Operation, Selector, Upsert
+from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
 from weft_engine.values.wire import JsonObject, plain
@@ -31,6 +32,7 @@ class Entry:
 
 class Backlog:
     def __init__(self, places: Places) -> None:
+        self._places = places
         self._tracker = Tracker(FileStore(places.runs))
 
     def select(self, workflow: str | None, selector: Selector) -> tuple[list[Entry], int]:
@@ -69,6 +71,8 @@ class Backlog:
         return self.apply(workflow, replace(task, if_revision=0))
 
     def apply(self, workflow: str, operation: Operation) -> Entry:
+        if isinstance(operation, Edit) and operation.extensions is not None:
+            operation = replace(operation, extensions=admitted(self._places, workflow, operation.extensions))
         (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
         return self.find(change.id, workflow)
 

@@ -43,14 +43,17 @@ class Contract:
         """The operation with its extensions validated, in the form in which they are stored."""
         if not isinstance(operation, Edit) or operation.extensions is None:
             return operation
+        return replace(operation, extensions=self.stored(operation.extensions, name))
+
+    def stored(self, extensions: Json, name: str = "extensions") -> Json:
         if self.terms.extensions is None:
             raise InvalidValueError(
                 f"{name}: This workflow's tasks have none.", "Leave them out, or declare Tasks(extensions=Model)."
             )
-        stored = self._stored(operation.extensions, name)
+        stored = self._settled(extensions, name)
         if (size := len(to_json(stored))) > EXTENSIONS:
             raise InvalidValueError(f"{name}: {size:,} bytes is over the limit of {EXTENSIONS:,}.", "Keep less there.")
-        return replace(operation, extensions=stored)
+        return stored
 
     def typed(self, task: Task) -> Task:
         if task.extensions is None or self.terms.extensions is None:
@@ -60,10 +63,10 @@ class Contract:
         except InvalidValueError as error:
             raise InvalidValueError(
                 f'Task {task.id} ("{task.dedupe_key:.80}") no longer fits the contract. {error.message}',
-                "Give new fields a default, or first replace that task's extensions with ctx.tasks.update.",
+                "Give new fields a default, or replace its extensions with ctx.tasks.update or `weft task update`.",
             ) from None
 
-    def _stored(self, given: Json, name: str) -> Json:
+    def _settled(self, given: Json, name: str) -> Json:
         """Reading validates again, so the schema's output is kept only if that leaves it as it is."""
         schema = schema_of(self.terms.extensions)
         output = schema.dump(schema.parse(given, name, exact=True), name)

@@ -11,9 +11,9 @@ from weft_engine.service.backlog import Backlog, Entry
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
 from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import plain
+from weft_engine.values.wire import JsonObject, plain
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.options import AsJson, Switch
+from weft_mcp.cli.options import AsJson, Switch, parse_json
 from weft_mcp.cli.task_text import show_rows, show_task
 from weft_mcp.cli.terminal import paragraph, print_json
 
@@ -38,6 +38,17 @@ class Fields:
     acceptance_criteria: Annotated[
         list[str] | None, Parameter(name="--criterion", negative="--no-criteria", help="An acceptance criterion.")
     ] = None
+    extensions: Annotated[
+        str | None,
+        Parameter(allow_leading_hyphen=True, help="The workflow's own data, whole, as JSON; `-` reads stdin."),
+    ] = None
+
+    def given(self) -> JsonObject:
+        if self.extensions is None:
+            return asdict(self)
+        if (extensions := parse_json("--extensions", self.extensions)) is None:
+            raise UsageError("--extensions cannot be null.", "Give a value that fits the workflow's schema.")
+        return asdict(self) | {"extensions": extensions}
 
 
 _UNCHANGED = Fields()
@@ -120,7 +131,7 @@ def create(
     key
         The dedupe key. By default, the title.
     """
-    new = Upsert(op="upsert", dedupe_key=title if key is None else key, title=title, **asdict(fields))
+    new = Upsert(op="upsert", dedupe_key=title if key is None else key, title=title, **fields.given())
     _done("Created", _backlog().create(workflow, new), json)
 
 
@@ -154,7 +165,7 @@ def update(
         raise UsageError("Nothing to change was given.", "`weft task update --help` lists the fields.")
     backlog = _backlog()
     entry = backlog.find(task)
-    edit = Update(op="update", id=entry.task.id, title=title, note=note, if_revision=if_revision, **asdict(fields))
+    edit = Update(op="update", id=entry.task.id, title=title, note=note, if_revision=if_revision, **fields.given())
     after = backlog.apply(entry.workflow, edit)
     _done("Unchanged:" if after == entry else "Updated", after, json)
 
