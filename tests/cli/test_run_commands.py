@@ -151,3 +151,16 @@ def test_input_from_a_file_with_a_byte_order_mark(project):
     saved = '{"word": "é"}\r\n'.encode("utf-8-sig")
     done = subprocess.run([WEFT, "run", "echo", "--input", "-"], input=saved, cwd=project.root, capture_output=True)
     assert done.stdout.decode() == "é\n"
+
+
+def test_bash_completes_run_ids_and_workflow_names(project, weft):
+    project.workflow("triage", source("pass"))
+    project.workflow("tr$(odd)", source("pass"))
+    run_id = weft("run", "triage", "--json").json["run_id"]
+    script = weft("completion", "bash").out
+    for words, offered in (("run tr", "triage"), ("status r-", run_id)):
+        press_tab = (
+            f'COMP_WORDS=(weft {words}); COMP_CWORD=2; COMP_LINE="weft {words}"; _weft; echo "${{COMPREPLY[@]}}"'
+        )
+        done = subprocess.run(["bash"], input=f"{script}\n{press_tab}", text=True, capture_output=True, timeout=60)
+        assert done.stdout.split() == [offered]

@@ -1,4 +1,6 @@
 import io
+import os
+import re
 import signal
 
 from rich.console import Console
@@ -40,6 +42,24 @@ def test_requests_are_asked_in_place_until_the_answer_fits(project):
         assert b"\x1b[32m+new \\u001b[2J" in terminal.raw
         expected = '[false,"toosoon",{"code":"007","size":3,"mode":"safe","tags":["a","1"]}]'
         assert expected in "".join(terminal.text().split())
+
+
+def test_a_reviewed_file_is_edited_as_a_copy_and_a_stale_draft_overwrites_nothing(project):
+    project.write({"my notes.md": "draft\r\n"})
+    project.workflow("job", source("return await ctx.human.review(File('my notes.md', mode='edit'), schema=bool)"))
+    os.environ["EDITOR"] = "echo more >>"
+    with AtTerminal(project, "run", "job", "--watch") as terminal:
+        terminal.expect("Edit my notes.md?", "y")
+        terminal.expect("value [")
+        project.write({"my notes.md": "theirs\n"})
+        terminal.expect("y/n]", "y")
+        terminal.expect("Open your draft again?", "y")
+        assert project.read("my notes.md") == "theirs\n"
+        terminal.expect("Send your draft?", "y")
+        terminal.expect("(optional)", re.search(r'"base_sha256": "(\w+)"', terminal.text())[1])
+        terminal.expect("value [", "y")
+        assert terminal.exit_code() == 0
+    assert (project.root / "my notes.md").read_bytes() == b"draft\r\nmore\nmore\n"
 
 
 def test_the_tree_shows_what_an_agent_does_and_ctrl_c_leaves_it_running(project):

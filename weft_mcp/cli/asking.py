@@ -13,6 +13,7 @@ from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.advice import as_commands
+from weft_mcp.cli.editing import EDIT_FIELDS, Draft
 from weft_mcp.cli.forms import Form
 from weft_mcp.cli.terminal import diff_text, one_line, say
 
@@ -55,16 +56,35 @@ def answer_in_place(console: Console, service: Service, caller: Caller, run_id: 
     """Ask until an answer is taken. Raises if the request closes meanwhile, and EOFError if the input ends."""
     say(console, f"\n{heading(request)}", "yellow")
     show(console, request)
-    while True:
-        answer, confirm = _fill(Form(console), request)
-        try:
-            asyncio.run(service.answer(caller, run_id, answer, request_id=request["id"], confirm=confirm, wait="0s"))
-        except UsageError as error:
-            if all(item["id"] != request["id"] for item in asyncio.run(service.wait(caller, run_id, "0s"))["pending"]):
-                raise
-            say(console, as_commands(str(error), run_id), "red")
-        else:
-            return
+    subject = request.get("subject") or {}
+    draft = Draft(subject) if subject.get("mode") == "edit" else None
+    try:
+        while not _try_answer(console, service, caller, run_id, request, draft):
+            pass
+        if draft:
+            draft.discard()
+    finally:
+        if draft and draft.copy:
+            say(console, f"Your draft is kept in {draft.copy}", "yellow")
+
+
+def _try_answer(
+    console: Console, service: Service, caller: Caller, run_id: str, request: JsonObject, draft: Draft | None
+) -> bool:
+    form, edit = Form(console), {}
+    try:
+        if draft:
+            edit, schema = draft.fill(form), request["schema"]
+            own = {name: field for name, field in schema["properties"].items() if name not in EDIT_FIELDS}
+            request = request | {"schema": schema | {"properties": own}}
+        answer, confirm = _fill(form, request)
+        asyncio.run(service.answer(caller, run_id, answer | edit, request_id=request["id"], confirm=confirm, wait="0s"))
+    except UsageError as error:
+        if all(item["id"] != request["id"] for item in asyncio.run(service.wait(caller, run_id, "0s"))["pending"]):
+            raise
+        say(console, as_commands(str(error), run_id), "red")
+        return False
+    return True
 
 
 def _fill(form: Form, request: JsonObject) -> tuple[JsonObject, str | None]:

@@ -11,11 +11,11 @@ from weft_engine.service.setup.typecheck import find_mypy
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, say, working
-from weft_mcp.cli.options import Switch
+from weft_mcp.cli.options import Switch, WorkflowName
 from weft_mcp.cli.terminal import print_json
 
 
-def check(*workflow: str, types: bool = True, json: Switch = False) -> None:
+def check(*workflow: WorkflowName, types: bool = True, json: Switch = False) -> None:
     """Find mistakes in workflows before anything is paid.
 
     Parameters

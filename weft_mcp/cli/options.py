@@ -10,8 +10,10 @@ from cyclopts import Parameter
 
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json
+from weft_mcp.cli.completing import run_ids, workflow_names
 
-Run = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
+Run = Annotated[str, Parameter(completer=run_ids, help="A run's id, the start of one, or `last`.")]
+WorkflowName = Annotated[str, Parameter(completer=workflow_names)]
 AsJson = Annotated[bool, Parameter(name="--json", negative="", show_default=False, help="Print the reply as JSON.")]
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 # No short forms: `weft run` would find them inside a field's value, such as "-wd".

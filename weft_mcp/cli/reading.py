@@ -16,6 +16,7 @@ from weft_engine.service.runs import difference, full_id
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect, connect_to
+from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.drawing import clock
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.options import AsJson, Run
@@ -26,7 +27,9 @@ from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_d
 def ls(
     *,
     status: Annotated[str | None, Parameter(help=f"Only runs in this state: {', '.join(STATUSES)}.")] = None,
-    workflow: Annotated[str | None, Parameter(help="Only this workflow and its runs.")] = None,
+    workflow: Annotated[
+        str | None, Parameter(completer=workflow_names, help="Only this workflow and its runs.")
+    ] = None,
     limit: Annotated[int, Parameter(alias="-n", help="How many runs.")] = 20,
     cursor: Annotated[str | None, Parameter(help="Only runs older than this one.")] = None,
     json: AsJson = False,

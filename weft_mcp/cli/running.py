@@ -17,6 +17,7 @@ from weft_engine.service.inputs import find_workflow, flag_of, read_flags
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
+from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json, require_one_manner
 from weft_mcp.cli.outcome import conclude, detaching, print_needs, print_reply, summary
@@ -33,6 +34,7 @@ def run(
         str,
         Parameter(
             name="WORKFLOW",
+            completer=workflow_names,
             allow_leading_hyphen=True,
             help="A name or a path, then its input fields as flags. Without one, the config's `default_workflow`.",
         ),

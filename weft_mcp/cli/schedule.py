@@ -15,7 +15,7 @@ from weft_engine.values.cron import zone
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject, shorten
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.options import Switch, parse_json
+from weft_mcp.cli.options import Switch, WorkflowName, parse_json
 from weft_mcp.cli.terminal import one_line, paragraph, print_json
 
 schedule = App(name="schedule", help="Run workflows at set times.")
@@ -26,7 +26,7 @@ _WORDS = {"started": "started", "skipped": "skipped", "refused": "could not star
 
 @schedule.command
 def add(
-    workflow: str,
+    workflow: WorkflowName,
     /,
     *,
     cron: str,

@@ -1,0 +1,55 @@
+"""Letting the person at the terminal edit a file that is under review."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject
+from weft_engine.workspace.git import Git
+from weft_mcp.cli.forms import Form
+
+EDIT_FIELDS = ("edited_content", "base_sha256")
+
+
+class Draft:
+    """A copy of the file as it was shown. The run writes the real one, and only if that has not changed."""
+
+    def __init__(self, subject: JsonObject) -> None:
+        self._subject = subject
+        self._sent = False
+        self.copy: Path | None = None
+
+    def fill(self, form: Form) -> JsonObject:
+        """What it adds to the answer."""
+        if form.agrees("Open your draft again?" if self.copy else f"Edit {self._subject['path']}?"):
+            self._edit()
+        text = self._text()
+        if text == self._subject["content"] or (self._sent and not form.agrees("Send your draft?")):
+            return {}
+        base = self._sent and form.line("If you merged in the file's changes, its base_sha256 (optional):")
+        self._sent = True
+        return {"edited_content": text} | ({"base_sha256": base} if base else {})
+
+    def discard(self) -> None:
+        if self.copy:
+            shutil.rmtree(self.copy.parent)
+            self.copy = None
+
+    def _edit(self) -> None:
+        if self.copy is None:
+            self.copy = Path(tempfile.mkdtemp(prefix="weft-review-"), Path(self._subject["path"]).name)
+            self.copy.write_bytes(self._subject["content"].encode())
+        editor = Git(self.copy.parent).line("var", "GIT_EDITOR")
+        # As git runs it: the setting is a shell line, and the path stays one word.
+        if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", self.copy]).returncode:
+            raise UsageError(f"The editor, {editor}, ended with {code}.", "Set EDITOR to the one that you use.")
+
+    def _text(self) -> str:
+        try:
+            return self.copy.read_bytes().decode() if self.copy else str(self._subject["content"])
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"Your draft cannot be read: {error}.", "Save it as UTF-8.") from None
