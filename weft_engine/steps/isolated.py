@@ -125,7 +125,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
     def _ignored_in_scope(self, worktree: Worktree) -> list[str]:
         named = [path for path in self._placement.scope or () if (worktree.path / path).is_file()]
-        return sorted(set(named) - self._trees.store.entries(worktree.base).keys()) if named else []
+        return sorted(set(named) - self._trees.store.around(worktree.base, named).keys())
 
     async def _require_resolved(self, worktree: Worktree, patch: Patch, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()

@@ -114,13 +114,13 @@ class LandingStep(Step[Landed]):
         trees, patch = self._trees, self._trees.load(self._patch.ref)
         giving_way = trees.replaced_by([self._patch.id])
 
-        def make_plan() -> tuple[list[Record], landing.Plan]:
-            tree = snapshots.scan(trees.store).tree if giving_way else ""
+        def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
+            tree = outcomes.tree_of(mark) if mark else snapshots.scan(trees.store).tree
             taken, revert = trees.removable(tree, giving_way)
-            return taken, landing.plan(trees.store, trees.state.run_id, patch, revert=revert)
+            return taken, landing.plan(trees.store, trees.state.run_id, patch, revert=revert, live=tree)
 
         while True:
-            taken, plan = await to_completion(make_plan)
+            taken, plan = await to_completion(make_plan, await trees.mark(fresh=True))
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 return list(plan.conflicts)
             # A landing that this very code has made is built upon, and stands. A replay must find it as it was.

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from weft_engine.values.errors import StepError
 from weft_engine.workspace.git import Git, GitError, nul_separated
 from weft_engine.workspace.merging import apply_changes, edits, merge, undoing
-from weft_engine.workspace.patches import Patch, unpack
+from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.presence import presence
 from weft_engine.workspace.store import SUBMODULE, Change, Entry, Store, mode
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_ATTRIBUTES = ".gitattributes"
 
 
 def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
@@ -43,11 +44,14 @@ def commit_patches(store: Store, message: str, patches: Sequence[Patch], earlier
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
     unpack(store, [*earlier, *patches])
     head = _head_tree(store)
-    _refuse_submodules(store.entries(head), patches)
-    old = [replace(patch, changes=tuple(_as_committed(store, head, patch))) for patch in earlier]
+    paths = {path for patch in (*earlier, *patches) for path in patch.files}
+    committed = store.around(head, paths | _attribute_files(paths))
+    _refuse_submodules(committed, patches)
+    converted = [patch for batch in _batches([*earlier, *patches]) for patch in _as_committed(store, committed, batch)]
+    old, new = converted[: len(earlier)], converted[len(earlier) :]
     states = presence(store, head, old) if old else []
     undo = [undoing(patch) for patch, state in zip(old, states, strict=True) if state == "present"]
-    merged = apply_changes(store, head, [*reversed(undo), *(_as_committed(store, head, patch) for patch in patches)])
+    merged = apply_changes(store, head, [*reversed(undo), *(patch.changes for patch in new)])
     if merged.conflicts:
         raise StepError(
             f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
@@ -97,15 +101,43 @@ def _refuse_submodules(files: Mapping[str, Entry], patches: Sequence[Patch]) -> 
                 raise StepError(f"{path} is in the submodule {parent}.", "Commit it inside the submodule.")
 
 
-def _as_committed(store: Store, head: str, patch: Patch) -> list[Change]:
-    """The patch as `git add` would store it: Weft's own trees skip line-ending conversion and filters."""
-    old = {change.old_path or change.path: change.old for change in patch.changes}
-    new = {change.path: change.new for change in patch.changes}
-    nothing = dict.fromkeys(patch.files)
-    return store.changes(_added(store, head, nothing | old), _added(store, head, nothing | new), renames=True)
+def _attribute_files(paths: Iterable[str]) -> set[str]:
+    return {_ATTRIBUTES, *(f"{parent}/{_ATTRIBUTES}" for path in paths for parent in parents(path))}
 
 
-def _added(store: Store, head: str, files: Mapping[str, Entry | None]) -> str:
+def _batches(patches: Iterable[Patch]) -> Iterator[list[Patch]]:
+    """Runs of patches that can lie in one directory: no path is wanted twice, and the same attributes hold."""
+    batch: list[Patch] = []
+    files: set[str] = set()
+    directories: set[str] = set()
+    closed = False
+    for patch in patches:
+        own = set(patch.files)
+        above = {parent for path in own for parent in parents(path)}
+        alone = any(path.rpartition("/")[2] == _ATTRIBUTES for path in own)
+        if batch and (alone or closed or own & files or own & directories or above & files):
+            yield batch
+            batch, files, directories = [], set(), set()
+        batch.append(patch)
+        files |= own
+        directories |= above
+        closed = alone
+    yield batch
+
+
+def _as_committed(store: Store, head: Mapping[str, Entry], batch: Sequence[Patch]) -> Iterator[Patch]:
+    """The patches as `git add` would store them: Weft's own trees skip line-ending conversion and filters."""
+    changes = [change for patch in batch for change in patch.changes]
+    paths = paths_of(changes)
+    near = {path: head[path] for path in paths | _attribute_files(paths) if path in head}
+    old = _added(store, near, dict.fromkeys(paths) | {c.old_path or c.path: c.old for c in changes})
+    new = _added(store, near, dict.fromkeys(paths) | {c.path: c.new for c in changes})
+    for patch in batch:
+        own = (replace(c, old=old.get(c.old_path or c.path), new=new.get(c.path)) for c in patch.changes)
+        yield replace(patch, changes=tuple(c for c in own if c.old_path or c.old != c.new))
+
+
+def _added(store: Store, head: Mapping[str, Entry], files: Mapping[str, Entry | None]) -> dict[str, Entry]:
     with store.scratch() as scratch:
         (directory := scratch / "files").mkdir()
         raw = store.raw(directory, scratch / "raw")
@@ -116,17 +148,20 @@ def _added(store: Store, head: str, files: Mapping[str, Entry | None]) -> str:
             GIT_WORK_TREE=str(directory),
             GIT_INDEX_FILE=str(scratch / "index"),
         )
-        git.run("read-tree", head)
-        store.stage(git, {path: None for path, entry in files.items() if entry is None})
+        store.stage(git, {**head, **{path: None for path, entry in files.items() if entry is None}})
         present = nul_separated(path for path, entry in files.items() if entry)
         git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
-        return git.line("write-tree")
+        return _staged(git)
+
+
+def _staged(git: Git) -> dict[str, Entry]:
+    rows = (row.split("\t", 1) for row in git.paths("ls-files", "-z", "--stage"))
+    return {path: about[:-2] for about, path in rows}
 
 
 def _catch_up(store: Store, committed: Sequence[Change]) -> None:
     """Bring the commit into the user's index, or it would show as staged for undoing."""
-    rows = (row.split("\t", 1) for row in store.user.paths("ls-files", "-z", "--stage"))
-    staged = {path: about[:-2] for about, path in rows}
+    staged = _staged(store.user)
     merged, conflicts = merge(store, staged, committed)
     theirs = {conflict.path for conflict in conflicts}
     store.stage(store.user, {path: entry for path, entry in edits(staged, merged).items() if path not in theirs})

@@ -150,6 +150,11 @@ def native(path: str) -> str:
     return os.fsdecode(unspell(path))
 
 
+def pathspec(path: str) -> str:
+    """For `ls-tree`, which knows no wildcards. The "./" keeps a leading colon from being read as magic."""
+    return f"./{native(path)}"
+
+
 def on_disk(root: Path, path: str) -> Path:
     return root / native(path)
 

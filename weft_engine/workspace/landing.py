@@ -15,7 +15,7 @@ from weft_engine.workspace import livefiles
 from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.merging import Conflict, apply, merge_file
 from weft_engine.workspace.patches import Patch
-from weft_engine.workspace.snapshots import snapshot
+from weft_engine.workspace.snapshots import scan
 from weft_engine.workspace.store import Change, Store
 
 
@@ -56,9 +56,13 @@ def tree_lock(store: Store) -> Lock:
     return Lock(store.home / "tree.lock")
 
 
-def plan(store: Store, run: str, patch: Patch, *, revert: Sequence[Patch] = ()) -> Plan:
-    """Merge `patch` with the live tree, less the earlier landings in `revert`. No file changes."""
-    base = snapshot(store, run).tree
+def plan(store: Store, run: str, patch: Patch, *, revert: Sequence[Patch] = (), live: str | None = None) -> Plan:
+    """Merge `patch` with the live tree, less the earlier landings in `revert`. No file changes.
+
+    `live` is that tree, if the caller has just scanned it.
+    """
+    base = live or scan(store).tree
+    store.pin(run, base)
     merged = apply(store, base, [patch], revert=revert)
     changes = store.changes(base, merged.tree)
     taken = livefiles.blocked(store, changes)

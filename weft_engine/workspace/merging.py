@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from weft_engine.workspace.patches import Patch, unpack
+from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.store import EXECUTABLE, PLAIN, Change, Entry, Store, blob, mode
 
@@ -44,8 +45,8 @@ def undoing(patch: Patch) -> list[Change]:
     return [change.reversed() for change in patch.changes]
 
 
-def apply_changes(store: Store, tree: str, steps: Iterable[Sequence[Change]]) -> Merge:
-    before = files = store.entries(tree)
+def apply_changes(store: Store, tree: str, steps: Sequence[Sequence[Change]]) -> Merge:
+    before = files = store.around(tree, paths_of(chain(*steps)))
     conflicts: dict[str, Conflict] = {}
     for changes in steps:
         files, found = merge(store, files, changes)
@@ -111,12 +112,12 @@ def merge_file(store: Store, change: Change, current: Entry | None) -> tuple[Ent
     return f"{merged_mode} {store.write([text])[0]}", conflict
 
 
-def leftover_markers(store: Store, marked: str, resolved: str, paths: Iterable[str]) -> list[str]:
+def leftover_markers(store: Store, marked: str, resolved: str, paths: Sequence[str]) -> list[str]:
     """Those of `paths` in which the tree `resolved` still has markers from the tree `marked`.
 
     Lines that only look like markers, such as a heading's underline, were there before and do not count.
     """
-    before, after = store.entries(marked), store.entries(resolved)
+    before, after = store.around(marked, paths), store.around(resolved, paths)
     pairs = {path: (blob(before[path]), blob(after[path])) for path in paths if path in before and path in after}
     contents = store.read(name for pair in pairs.values() for name in pair)
     left = []

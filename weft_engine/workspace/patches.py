@@ -12,9 +12,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from weft_engine.values.errors import JournalError
-from weft_engine.workspace.git import PLAIN_DIFF, as_text
-from weft_engine.workspace.overlap import both
-from weft_engine.workspace.store import Change, Store, blob
+from weft_engine.workspace.git import PLAIN_DIFF, as_text, spell
+from weft_engine.workspace.store import Change, Store, blob, parse_changes
 
 _FORMAT = b"weft-patch 1"
 
@@ -62,7 +61,7 @@ class Patch:
     @property
     def files(self) -> list[str]:
         """Every path touched, with both ends of a rename."""
-        return sorted({path for change in self.changes for path in (change.path, change.old_path) if path})
+        return sorted(paths_of(self.changes))
 
     @property
     def insertions(self) -> int:
@@ -73,21 +72,21 @@ class Patch:
         return sum(row.deletions for row in self.stats)
 
 
+def paths_of(changes: Iterable[Change]) -> set[str]:
+    return {path for change in changes for path in (change.path, change.old_path) if path}
+
+
 def diff_in(data: bytes) -> str:
     return Patch.parse(data).diff
 
 
 def between(store: Store, base: str, tree: str) -> Patch:
-    def files() -> tuple[list[Change], dict[str, bytes]]:
-        changes = store.changes(base, tree, renames=True)
-        entries = (entry for change in changes for entry in (change.old, change.new) if entry)
-        return changes, store.read(map(blob, entries))
-
-    def text() -> tuple[bytes, list[str]]:
-        diff = store.raw().run("diff-tree", "-r", "--patch", *PLAIN_DIFF, base, tree)
-        return diff, store.raw().paths("diff-tree", "-r", "-z", "--numstat", "--find-renames", base, tree)
-
-    (changes, contents), (diff, counts) = both(files, text)
+    output = store.raw().run("diff-tree", "-r", "-z", "--raw", "--numstat", "--patch", *PLAIN_DIFF, base, tree)
+    listing, _, diff = output.partition(b"\0\0")
+    fields = spell(listing).split("\0")
+    changes = parse_changes(fields)
+    counts = fields[sum(3 if change.old_path else 2 for change in changes) :]
+    contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
     header = {
         "base": base,
         "tree": tree,

@@ -108,11 +108,8 @@ class Worktree:
         files = found.files | (found.large & touched)
         tree = self.base
         if replaced := files | (touched - found.unreadable):
-            with store.scratch() as scratch:
-                # An index of the changes alone, so that the slot's own goes on describing the base.
-                changed = replace(index, file=scratch / "index")
-                changed.add(files)
-                tree = store.grafted(self.base, changed.git, gone=replaced)
+            # An index of the changes alone, so that the slot's own goes on describing the base.
+            tree = store.grafted(self.base, replaced, lambda empty: replace(index, file=empty).add(files))
         left_out = sorted({*apart, *(found.large - files), *found.unreadable})
         return Capture(between(store, since or self.base, tree), tuple(left_out))
 

@@ -21,7 +21,7 @@ def presence(store: Store, tree: str, patches: Sequence[Patch]) -> list[Presence
     "partial" also covers a patch whose own lines were edited since.
     """
     unpack(store, patches)
-    live = store.entries(tree)
+    live = store.around(tree, (path for patch in patches for path in patch.files))
     files: _Files = live
     # Newest first, each is peeled off, so that it does not hide the one that it built on.
     peeled = set()

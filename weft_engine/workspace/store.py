@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.values.disk import replace_file
-from weft_engine.workspace.git import Git, GitError, nul_separated, spell, unspell
+from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
 from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.paths import remove
+from weft_engine.workspace.paths import parents, remove
 from weft_engine.workspace.trees import graft
 
 Entry: TypeAlias = str
@@ -67,9 +68,9 @@ class Change:
 
 
 def parse_changes(output: Iterable[str]) -> list[Change]:
-    """From the fields of a diff that was given `--raw -z`."""
+    """From the fields of a diff that was given `--raw -z`, up to those of its next format."""
     fields, changes = iter(output), []
-    for about in fields:
+    for about in takewhile(lambda field: field.startswith(":"), fields):
         old_mode, new_mode, old_id, new_id, status = about[1:].split()
         old_path = next(fields) if status.startswith("R") else None
         before = None if status == "A" else f"{old_mode} {old_id}"
@@ -134,8 +135,20 @@ class Store:
             yield Path(directory)
 
     def entries(self, tree: str) -> dict[str, Entry]:
-        rows = (row.split("\t", 1) for row in self.raw().paths("ls-tree", "-r", "-z", tree))
-        return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows}
+        return self._listed("-r", tree)
+
+    def around(self, tree: str, paths: Iterable[str]) -> dict[str, Entry]:
+        """The files at or below `paths`, and those that stand where they need a directory. It may give more."""
+        wanted = set(paths)
+        if len(wanted) > MOST_PATHSPECS:
+            return self.entries(tree)
+        found = self._listed("-r", tree, "--", *map(pathspec, wanted)) if wanted else {}
+        above = {parent for path in wanted - found.keys() for parent in parents(path)}
+        return found | (self._listed(tree, "--", *map(pathspec, above)) if above else {})
+
+    def _listed(self, *arguments: str) -> dict[str, Entry]:
+        rows = (row.split("\t", 1) for row in self.raw().paths("ls-tree", "-z", *arguments))
+        return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows if about[:2] != "04"}
 
     def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
         detection = "--find-renames" if renames else "--no-renames"
@@ -145,14 +158,18 @@ class Store:
         """`tree` with some of its files replaced, added or removed."""
         if not edits:
             return tree
-        with self.scratch() as scratch:
-            git = self.raw(index=scratch / "index")
-            self.stage(git, {path: entry for path, entry in edits.items() if entry})
-            return self.grafted(tree, git, [path for path, entry in edits.items() if not entry])
+        added = {path: entry for path, entry in edits.items() if entry}
+        return self.grafted(tree, edits, lambda index: self.stage(self.raw(index=index), added))
 
-    def grafted(self, tree: str, git: Git, gone: Iterable[str]) -> str:
-        """`tree` without the files `gone`, and with those in the index that `git` uses."""
-        result, objects = graft(git, self.algorithm, tree, [unspell(path) for path in gone])
+    def grafted(self, tree: str, paths: Iterable[str], fill: Callable[[Path], None]) -> str:
+        """`tree` without the files `paths`, but for those of them that `fill` puts in an empty index."""
+
+        def added() -> bytes:
+            with self.scratch() as scratch:
+                fill(scratch / "index")
+                return self.raw(index=scratch / "index").run("ls-files", "-z", "--stage")
+
+        result, objects = graft(self.raw(), self.algorithm, tree, [unspell(path) for path in paths], added)
         # Newer gits would judge names that `tree` already had, which `write-tree` does not.
         self._write(objects, "-t", "tree", "--literally")
         return result

@@ -6,11 +6,11 @@ Git's own way is through an index of the whole tree, which costs as much for one
 from __future__ import annotations
 
 import hashlib
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
-from weft_engine.workspace.git import MOST_PATHSPECS, Git
+from weft_engine.workspace.git import MOST_PATHSPECS, Git, pathspec, spell
+from weft_engine.workspace.overlap import both
 
 _DIRECTORY = b"040000"
 
@@ -18,10 +18,12 @@ _Listing: TypeAlias = dict[bytes, tuple[bytes, bytes]]
 """The mode and id of each name in a directory."""
 
 
-def graft(git: Git, algorithm: str, tree: str, gone: Collection[bytes]) -> tuple[str, list[bytes]]:
-    """`tree` without the files `gone` and with those in `git`'s index: its id, and the objects to write."""
-    added = {path: (mode, name) for (mode, name, _), path in _rows(git.run("ls-files", "-z", "--stage"))}
-    listings = _read(git, tree, _directories([*gone, *added]))
+def graft(
+    git: Git, algorithm: str, tree: str, gone: Collection[bytes], staged: Callable[[], bytes]
+) -> tuple[str, list[bytes]]:
+    """`tree` without the files `gone`, but for those that `staged` lists: its id, and the objects to write."""
+    listings, rows = both(lambda: _read(git, tree, _directories(gone)), staged)
+    added = {path: (mode, name) for (mode, name, _), path in _rows(rows)}
     for path in gone:
         parent, _, name = path.rpartition(b"/")
         if name in listings[parent] and listings[parent][name][0] != _DIRECTORY:
@@ -54,8 +56,7 @@ def _directories(paths: Iterable[bytes]) -> set[bytes]:
 
 
 def _read(git: Git, tree: str, directories: set[bytes]) -> dict[bytes, _Listing]:
-    # The "./" keeps a leading colon from being read as pathspec magic.
-    named = ["--", *(f"./{os.fsdecode(path)}/" for path in directories)]
+    named = ["--", *(f"{pathspec(spell(path))}/" for path in directories)]
     output = git.run("ls-tree", "-z", "-t", tree, *(named if len(directories) <= MOST_PATHSPECS else ["-r"]))
     listings: dict[bytes, _Listing] = {path: {} for path in directories}
     for (mode, _, entry), path in _rows(output):
