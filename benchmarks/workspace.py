@@ -17,12 +17,12 @@ The contenders take turns, and each patch is checked. All runs in a scratch HOME
 import argparse
 import os
 import subprocess
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from benchmarks.scratch import call, conditions, reply, scratch_project
 from weft_engine.workspace.pool import Pool
 from weft_engine.workspace.snapshots import scan, snapshot
 from weft_engine.workspace.store import Store
@@ -41,7 +41,6 @@ def make_repository(root, size):
         (root / name(number)).parent.mkdir(parents=True, exist_ok=True)
         (root / name(number)).write_text(f"value = {number}\n" * 80)
     (root / ".gitignore").write_text("*.log\n")
-    git(root, "init")
     git(root, "add", ".")
     git(
         root,
@@ -118,24 +117,36 @@ def measure(root, size, rounds):
     return times
 
 
+def in_scratch_home(size, rounds):
+    """Each label's times in seconds, from a process that sees nothing of the user's."""
+    with scratch_project() as project:
+        return call(project, "benchmarks.workspace", "--measure", "--files", size, "--rounds", rounds)
+
+
+def write_step_times(rounds=7):
+    """The median seconds of a warm write step and of a fresh worktree, with 20,000 files."""
+    times = in_scratch_home(20_000, rounds)
+    return median(times["warm write step"]), median(times["fresh worktree"])
+
+
 def main(files, rounds):
-    path = os.environ.get("PATH", os.defpath)
     for size in files:
-        with tempfile.TemporaryDirectory(prefix="weft-bench-") as home:
-            os.environ.clear()
-            os.environ.update(PATH=path, HOME=home, GIT_CONFIG_NOSYSTEM="1")
-            times = measure(Path(home, "project"), size, rounds)
+        times = in_scratch_home(size, rounds)
         print(f"{size:,} files")
         for label, own in times.items():
             spread = f"({min(own) * 1e3:.0f}-{max(own) * 1e3:.0f})" if len(own) > 1 else "(once)"
             print(f"  {label:22}{median(own) * 1e3:8.1f} ms  {spread}")
         ratio = median(times["fresh worktree"]) / median(times["warm write step"])
         print(f"  warm is {ratio:.1f}x as fast as fresh")
-    print(f"Medians of {rounds} rounds on {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}.")
+    print(conditions(rounds))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--files", type=int, nargs="+", default=[200, 20_000])
     parser.add_argument("--rounds", type=int, default=7)
-    main(**vars(parser.parse_args()))
+    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    asked = parser.parse_args()
+    if asked.measure:
+        reply(**measure(Path.cwd(), asked.files[0], asked.rounds))
+    main(asked.files, asked.rounds)

@@ -1,3 +1,6 @@
+from contextlib import suppress
+
+import psutil
 import pytest
 
 from tests.patches.conftest import changed
@@ -115,3 +118,36 @@ async def test_a_fix_that_comes_to_the_same_thing_makes_no_second_commit(project
     first = await engine.run(source=source(body.format("One")))
     assert (await engine.resume(first.run_id, source=source(body.format("Two")))).output == first.output
     assert engine.report(first.run_id).count("no commit was made") == 1
+
+
+def hook(project, name, script):
+    project.write({f".git/hooks/{name}": f"#!/bin/sh\n{script}\n"})
+    (project.root / ".git/hooks" / name).chmod(0o755)
+
+
+async def test_a_push_that_hangs_is_stopped_with_its_hook_and_can_be_resumed(project, engine, remote, tmp_path):
+    hook(project, "pre-push", f"echo $$ > {tmp_path}/pid; exec sleep 60")
+    failed = await answer_all(engine, await engine.run(source=source("await ctx.git.push(timeout='500ms')")))
+    assert ("did not end within 500ms" in failed.error.message, remote()) == (True, "")
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == psutil.STATUS_ZOMBIE
+    hook(project, "pre-push", "true")
+    done = await engine.resume(failed.run_id, source=source("await ctx.git.push()"))
+    assert (done.status, remote()) == ("complete", project.git("rev-parse", "HEAD"))
+
+
+@pytest.mark.parametrize(("name", "status"), [("pre-commit", "?? new"), ("post-commit", "")])
+@pytest.mark.parametrize("what", ["patches=fix", "paths=['new']"])
+async def test_a_commit_that_is_stopped_leaves_the_index_in_step_and_unlocked(project, engine, name, status, what):
+    hook(project, name, "exec sleep 60")
+    body = f"await ctx.integrate(fix := await edit(ctx, 'fix', {{'new': 'x'}}))\nawait ctx.git.commit('Fix', {what}, timeout='500ms')"
+    assert "may have taken effect" in (await engine.run(source=source(body))).error.message
+    assert (project.git("status", "--short"), list(project.root.glob(".git/*.lock"))) == (status, [])
+
+
+async def test_a_daemon_that_a_hook_starts_does_not_hold_up_the_write(project, engine, tmp_path):
+    hook(project, "post-commit", f"sleep 200 & echo $! > {tmp_path}/pid")
+    project.write({"a.txt": "new"})
+    done = await engine.run(source=source("await ctx.git.commit('Fix', paths=['a.txt'])"))
+    psutil.Process(int((tmp_path / "pid").read_text())).kill()
+    assert done.status == "complete"

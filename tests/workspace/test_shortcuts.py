@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 
 from tests.workspace.repos import Link, Repo, Script, files, git, put
 from weft_engine.workspace import sweeping
-from weft_engine.workspace.git import MOST_PATHSPECS
+from weft_engine.workspace.committing import commit_patches
+from weft_engine.workspace.git import MOST_PATHSPECS, Git
+from weft_engine.workspace.indexes import Index
+from weft_engine.workspace.merging import apply
 from weft_engine.workspace.snapshots import scan
 
 CONTENT = {".gitignore": b"*.log\nbuild/\n", "top": b"", "a/b/one": b"1", "a/b/two": b"2", "a/c/three": b"3"}
@@ -153,3 +156,48 @@ def test_edited_and_captured_trees_are_those_that_git_would_write(tmp_path, old,
     assert patch.tree == repo.git("write-tree") == repo.tree()
     edits = {change.path: change.new for change in repo.store.changes(patch.base, patch.tree)}
     assert repo.store.edited(patch.base, edits) == patch.tree
+    assert apply(repo.store, patch.base, [patch]).tree == patch.tree
+    everything = repo.store.entries(patch.base)
+    for path in new:
+        near = {name for name in everything if f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/")}
+        assert near <= repo.store.around(patch.base, [path]).keys()
+
+
+def test_a_file_that_vanishes_during_a_scan_is_seen_when_it_is_back(repo, monkeypatch):
+    scan(repo.store)
+    repo.put({"top": b"edited"})
+    sort = Index.sort
+
+    def sort_then_lose(index, paths):
+        found = sort(index, paths)
+        repo.put({"top": None})
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "sort", sort_then_lose)
+        assert "top" not in repo.store.entries(scan(repo.store).tree)
+    repo.put({"top": b""})
+    assert scan(repo.store).tree == repo.git("rev-parse", "HEAD^{tree}")
+
+
+def test_more_patches_cost_a_commit_no_more_processes(repo, monkeypatch):
+    patches = [repo.land(repo.patch({f"new/{number}": b"%d" % number})) for number in range(6)]
+    calls, attempt = [], Git.attempt
+    monkeypatch.setattr(Git, "attempt", lambda *given, **options: calls.append(given) or attempt(*given, **options))
+    commit_patches(repo.store, "One", patches[:1])
+    for_one = len(calls)
+    commit_patches(repo.store, "Five", patches[1:])
+    assert (len(calls), repo.git("status", "--short")) == (2 * for_one, "")
+
+
+def test_patches_that_cannot_lie_side_by_side_are_committed_in_turn(repo):
+    steps = [
+        {"crlf": b"kept\r\n"},
+        {"a/.gitattributes": b"*.txt text\n", "a/b/x.txt": b"converted\r\n"},
+        {"top": None},
+        {"top/inner": b"1"},
+        {"top/inner": b"2"},
+    ]
+    commit_patches(repo.store, "All", [repo.land(repo.patch(step)) for step in steps])
+    shown = [repo.git("show", f"HEAD:{name}") for name in ("crlf", "a/b/x.txt", "top/inner")]
+    assert shown == ["kept\r", "converted", "2"]

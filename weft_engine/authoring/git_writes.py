@@ -12,6 +12,7 @@ from weft_engine.authoring.options import GitOptions, Patches, check_names, choi
 from weft_engine.journal import outcomes
 from weft_engine.steps.git_write import GitWriteStep
 from weft_engine.steps.observation import Observation
+from weft_engine.values.durations import Duration, seconds
 from weft_engine.values.errors import StepError
 from weft_engine.values.git import Revision
 from weft_engine.values.results import Risk
@@ -19,6 +20,8 @@ from weft_engine.values.wire import JsonObject
 from weft_engine.workspace import writes
 from weft_engine.workspace.git import Git
 from weft_engine.workspace.writes import GitWrite
+
+_TIMEOUT = "10m"
 
 
 class _Writing(Asking):
@@ -29,17 +32,19 @@ class _Writing(Asking):
         *,
         of: str | None = None,
         final: Callable[[], GitWrite] | None = None,
+        timeout: Duration = _TIMEOUT,
     ) -> JsonObject:
         """With `of`, what is approved is the commit that this ref names, and the approval lapses if it moves."""
         check_names(options, GitOptions)
         risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
+        patience = seconds(timeout, "timeout")
         key, git, sha = options.get("key"), Git(self._host.places.root), None
         if of:
             look: Observation[str | None] = Observation("git.resolve", str | None, lambda: git.resolve(of), of)
             sha = await self._request(look, key and f"{key}:commit")
         while True:
             await self._require_approval(write.action, risk, key, detail=sha and f"{of} is the commit {sha}.")
-            step = GitWriteStep(self._host.trees, write, (of, sha) if of else None, final or (lambda: write))
+            step = GitWriteStep(self._host.trees, write, (of, sha) if of else None, final or (lambda: write), patience)
             result = await self._request(step, key)
             if "moved_to" not in result:
                 return result
@@ -98,6 +103,7 @@ class GitCalls(GitReads, _Writing):
         *,
         paths: Sequence[str] | None = None,
         patches: Patches = None,
+        timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> Revision:
         """Commit what is staged; or only `paths`; or only landed `patches`, with none of the user's edits.
@@ -105,7 +111,7 @@ class GitCalls(GitReads, _Writing):
         Low risk. The user's hooks run.
         """
         if patches is None:
-            return Revision((await self._write(writes.commit(message, paths=paths), options))["sha"])
+            return Revision((await self._write(writes.commit(message, paths=paths), options, timeout=timeout))["sha"])
         trees, given = self._host.trees, patches_in(patches, "patches")
 
         def as_landed() -> GitWrite:
@@ -125,7 +131,7 @@ class GitCalls(GitReads, _Writing):
             )
 
         write = writes.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
-        return Revision((await self._write(write, options, final=as_landed))["sha"])
+        return Revision((await self._write(write, options, final=as_landed, timeout=timeout))["sha"])
 
     @awaited
     async def checkout(self, ref: str, *, discard: bool = False, **options: Unpack[GitOptions]) -> None:
@@ -133,9 +139,11 @@ class GitCalls(GitReads, _Writing):
         await self._write(writes.checkout(ref, discard=discard), options)
 
     @awaited
-    async def fetch(self, remote: str = "origin", **options: Unpack[GitOptions]) -> None:
+    async def fetch(
+        self, remote: str = "origin", *, timeout: Duration = _TIMEOUT, **options: Unpack[GitOptions]
+    ) -> None:
         """Low risk."""
-        await self._write(writes.fetch(remote=remote), options)
+        await self._write(writes.fetch(remote=remote), options, timeout=timeout)
 
     @awaited
     async def pull(
@@ -144,10 +152,11 @@ class GitCalls(GitReads, _Writing):
         *,
         branch: str | None = None,
         rebase: bool = False,
+        timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> None:
         """Medium risk."""
-        await self._write(writes.pull(remote=remote, branch=branch, rebase=rebase), options)
+        await self._write(writes.pull(remote=remote, branch=branch, rebase=rebase), options, timeout=timeout)
 
     @awaited
     async def push(
@@ -157,11 +166,12 @@ class GitCalls(GitReads, _Writing):
         branch: str | None = None,
         set_upstream: bool = False,
         force: bool = False,
+        timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> None:
         """High risk; with `force`, irreversible. The approval is for one commit, and lapses if the branch moves."""
         write = writes.push(remote=remote, branch=branch, set_upstream=set_upstream, force=force)
-        await self._write(write, options, of=branch or "HEAD")
+        await self._write(write, options, of=branch or "HEAD", timeout=timeout)
 
     @awaited
     async def reset(

@@ -31,7 +31,12 @@ class GitWriteStep(Step[JsonObject]):
     observes = True
 
     def __init__(
-        self, trees: Trees, write: GitWrite, approved: tuple[str, str | None] | None, final: Callable[[], GitWrite]
+        self,
+        trees: Trees,
+        write: GitWrite,
+        approved: tuple[str, str | None] | None,
+        final: Callable[[], GitWrite],
+        timeout: float,
     ) -> None:
         self.kind = f"git.{write.name}"
         self.label = f"`{shorten(write.action, 200)}`"
@@ -40,6 +45,7 @@ class GitWriteStep(Step[JsonObject]):
         self._trees = trees
         self._approved = approved
         self._final = final
+        self._timeout = timeout
 
     async def run(self, live: LiveStep) -> Json:
         return await live.reach(Effect(self.kind, (self.content,), lambda: self._write(live)))
@@ -65,7 +71,7 @@ class GitWriteStep(Step[JsonObject]):
 
     def _perform(self, write: GitWrite, done: JsonObject) -> None:
         """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
-        result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root)
+        result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root, self._timeout)
         done.update(facts=result["facts"], sha=result["sha"])
         if self.kind == "git.commit" and (pack := self._keep_commit(result["sha"])):
             done.update(pack=pack)

@@ -14,7 +14,7 @@ from weft_engine.workspace.merging import apply_changes, edits, merge, undoing
 from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.presence import presence
-from weft_engine.workspace.store import SUBMODULE, Change, Entry, Store, mode
+from weft_engine.workspace.store import SUBMODULE, Entry, Store, mode
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -27,15 +27,18 @@ def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
     listed = nul_separated(f":(literal){path}" for path in new)
     if new:
         git.run("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+    before = git.resolve("HEAD") if new else None
     try:
         git.run("commit", "--file=-", "--", *pathspecs, stdin=message.encode())
-    except GitError:
-        if new:
+    except StepError:
+        if new and git.resolve("HEAD") == before:
             git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(new))
         raise
 
 
-def commit_patches(store: Store, message: str, patches: Sequence[Patch], earlier: Sequence[Patch] = ()) -> None:
+def commit_patches(
+    store: Store, message: str, patches: Sequence[Patch], earlier: Sequence[Patch] = (), timeout: float | None = None
+) -> None:
     """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not.
 
     Those of `earlier` that HEAD holds are taken out first, as they were from the working tree.
@@ -62,13 +65,10 @@ def commit_patches(store: Store, message: str, patches: Sequence[Patch], earlier
     with store.scratch() as scratch:
         git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("read-tree", merged.tree)
-        git.as_user().run("commit", "--file=-", stdin=message.encode())
-    try:
-        # From the commit itself, which a hook may have added to.
-        _catch_up(store, store.changes(head, _head_tree(store), renames=True))
-    except GitError as error:
-        hint = "Run `git reset` on the committed files; do not commit again."
-        raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error
+        try:
+            replace(git.as_user(), timeout=timeout).run("commit", "--file=-", stdin=message.encode())
+        finally:  # a hook may hang once the commit is made
+            _catch_up(store, head)
 
 
 def snapshot_commit(store: Store, run: str) -> str:
@@ -159,9 +159,15 @@ def _staged(git: Git) -> dict[str, Entry]:
     return {path: about[:-2] for about, path in rows}
 
 
-def _catch_up(store: Store, committed: Sequence[Change]) -> None:
-    """Bring the commit into the user's index, or it would show as staged for undoing."""
-    staged = _staged(store.user)
-    merged, conflicts = merge(store, staged, committed)
-    theirs = {conflict.path for conflict in conflicts}
-    store.stage(store.user, {path: entry for path, entry in edits(staged, merged).items() if path not in theirs})
+def _catch_up(store: Store, before: str) -> None:
+    """Bring what HEAD has gained since the tree `before` into the user's index, or it would show as undone there."""
+    try:
+        # From the commit itself, which a hook may have added to.
+        if committed := store.changes(before, _head_tree(store), renames=True):
+            staged = _staged(store.user)
+            merged, conflicts = merge(store, staged, committed)
+            theirs = {conflict.path for conflict in conflicts}
+            store.stage(store.user, {p: entry for p, entry in edits(staged, merged).items() if p not in theirs})
+    except GitError as error:
+        hint = "Run `git reset` on the committed files; do not commit again."
+        raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error

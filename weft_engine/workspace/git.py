@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
 import tempfile
+import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
 from weft_engine.values.wire import printable
 
@@ -26,6 +29,7 @@ _SETTINGS = (
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF_OPTS": ""}
 # Beyond this, matching pathspecs costs more than listing everything, and a command line may not hold them.
 MOST_PATHSPECS = 100
+_PATIENCE = 0.2
 _ESCAPE = re.compile(rb"\\(?:\\|x([0-9a-f]{2}))")
 
 # Options that make a diff the same whatever the user's settings say.
@@ -51,11 +55,12 @@ class GitError(StepError):
 
 @dataclass(frozen=True)
 class Git:
-    """Git in one directory. Calls block, so steps make them from a thread."""
+    """Git in one directory. Calls block, so steps make them from a thread. `timeout` is for each call."""
 
     root: Path
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     settings: tuple[str, ...] = _SETTINGS
+    timeout: float | None = None
 
     def with_env(self, **env: str) -> Git:
         return replace(self, env={**self.env, **env})
@@ -94,15 +99,16 @@ class Git:
                 source.write(stdin)
                 source.seek(0)
             # `-C`, because GitPython falls back on the current directory when its own is gone.
-            code, output, complaint = git.Git().execute(
+            handle = git.Git().execute(
                 ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
                 istream=source,
                 env={**_ENVIRONMENT, **self.env, **(env or {})},
-                with_extended_output=True,
-                with_exceptions=False,
-                stdout_as_string=False,
-                strip_newline_in_stdout=False,
+                as_process=True,
             )
+        process = handle.proc
+        assert process is not None
+        output, errors = process.communicate() if self.timeout is None else _await(process, self.timeout, arguments[0])
+        code, complaint = process.returncode, as_text(errors)
         if code not in ok_codes:
             outside = "not a git repository" in complaint.lower()
             # "Nothing to commit" and merge conflicts are explained on standard output.
@@ -130,6 +136,27 @@ class Git:
     def resolve(self, ref: str) -> str | None:
         """The commit that `ref` names, if there is one."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
+
+
+def _await(process: subprocess.Popen[bytes], timeout: float, verb: str) -> tuple[bytes, bytes]:
+    """Its output. A daemon that a hook or ssh leaves behind may keep the pipes open, and is not waited for."""
+    deadline = time.monotonic() + timeout
+    while True:
+        over = process.poll() is not None
+        try:
+            return process.communicate(timeout=min(_PATIENCE, timeout))
+        except subprocess.TimeoutExpired as waited:
+            if over:
+                return waited.output or b"", waited.stderr or b""
+        if time.monotonic() > deadline and process.poll() is None:
+            from weft_engine.processes.sweep import end_family
+
+            end_family(process.pid)
+            raise StepError(
+                f"git {verb} did not end within {format_seconds(timeout)}, and was stopped. It may have taken effect.",
+                "Look at the repository, raise timeout= if it needs longer, then resume.",
+                code="timeout",
+            )
 
 
 def as_text(output: bytes) -> str:

@@ -89,6 +89,16 @@ class Index:
             options = ("--add", "--replace", "--remove", "-z", "--stdin")
             self.git.run("update-index", *options, stdin=nul_separated(sorted(files)))
 
+    def reread(self, files: Collection[str]) -> str:
+        """The tree, once the recorded `files` are read again. Git refuses whatever would change the names."""
+        if files:
+            self.git.run("update-index", "-z", "--stdin", stdin=nul_separated(files))
+        return self.git.line("write-tree")
+
+    def checksum(self) -> bytes:
+        """Git ends the file with a hash of all the rest."""
+        return self.file.read_bytes()[-32:] if self.file.exists() else b""
+
     def record(self, files: Collection[str], gone: Collection[str]) -> str:
         """The tree, once `files` are read from disk and `gone` is forgotten."""
         if gone:

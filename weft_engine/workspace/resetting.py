@@ -64,18 +64,14 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str]
         changes, outline = index.store.changes(tree, notes.tree), notes.outline
     else:
         changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
-        outline = None
-    if changes:
-        index.store.stage(index.git, {change.path: change.old for change in changes})
-    if not outline or any(not (change.old and change.new) for change in changes):
-        known = sorted(os.fsdecode(index.names()).split("\0")[:-1])
-        outline = Outline(known, outline.tidy if outline else {})
-    for change in changes:
-        if not change.old:  # its file has just become a stray
-            outline.tidy.pop("".join(native(change.path).rpartition("/")[:2]), None)
-    sweep = Sweep(outline, keep)
-    sweep.visit(str(index.directory))
-    return {change.path for change in changes}, sweep
+        outline = Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
+    # The changes lead from `tree` to the index, so what is old in them is wanted.
+    added = [native(change.path) for change in changes if not change.new]
+    removed = {native(change.path) for change in changes if not change.old}
+    sweep = Sweep(outline.edited(added, removed), keep)
+    wanted = {change.path: change.old for change in changes}
+    both(lambda: index.store.stage(index.git, wanted), lambda: sweep.visit(str(index.directory)))
+    return set(wanted), sweep
 
 
 def ignore_rules(store: Store) -> bytes:

@@ -14,6 +14,9 @@ from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.overlap import both
 from weft_engine.workspace.store import Store
 
+# The names in the index that was scanned last, by its checksum.
+_last_names: dict[bytes, bytes] = {}
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -51,7 +54,8 @@ class _Comparison:
 
 
 def _scan(index: Index) -> Snapshot:
-    touched, listed = both(index.touched, lambda: both(lambda: _listing(index, ""), index.names))
+    known = _last_names.get(index.checksum())
+    touched, listed = both(index.touched, lambda: (_listing(index, ""), known or index.names()))
     rows, names = listed
     listings = {"": rows}
     while True:
@@ -67,7 +71,13 @@ def _scan(index: Index) -> Snapshot:
         listings |= {prefix: _listing(index, prefix) for prefix in sorted(inner)}
     large = (found.large & untracked) | _filtered(index.store, found.large - untracked)
     files = (found.files | found.large) - large
-    tree = index.record(files - (paths.spare - touched), gone=(paths.spare | touched) - files)
+    stale, gone = files - (paths.spare - touched), (paths.spare | touched) - files
+    if gone or stale - touched:
+        tree = index.record(stale, gone)
+    else:
+        tree = index.reread(stale)
+        _last_names.clear()
+        _last_names[index.checksum()] = names
     return Snapshot(tree, tuple(sorted({*apart, *large, *found.unreadable})))
 
 

@@ -176,6 +176,8 @@ class Store:
 
     def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
         """Put `edits` in the index that `git` uses."""
+        if not edits:
+            return
         nothing = "0 " + "0" * (40 if self.algorithm == "sha1" else 64)
         removals_first = sorted(edits.items(), key=lambda edit: edit[1] is not None)
         rows = (f"{entry or nothing}\t{path}" for path, entry in removals_first)

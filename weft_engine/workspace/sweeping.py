@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -39,6 +39,14 @@ class Outline:
 
     def knows(self, path: str) -> bool:
         return self._first_from(path) == path
+
+    def edited(self, added: Collection[str], removed: Collection[str]) -> Outline:
+        if not (added or removed):
+            return self
+        # A file that is removed has just become a stray.
+        untidy = {path[: path.rfind("/") + 1] for path in removed}
+        known = sorted([*(path for path in self.known if path not in removed), *added])
+        return Outline(known, {prefix: tidy for prefix, tidy in self.tidy.items() if prefix not in untidy})
 
     def strays(self, place: str, prefix: str = "") -> Iterator[str]:
         """The paths at or below which all unknown files lie."""

@@ -32,9 +32,9 @@ class GitWrite:
     _perform: _Perform = field(repr=False, compare=False)
     _observe: _Observe = field(default=lambda _: [], repr=False, compare=False)
 
-    def run(self, store: Store, run: str, cwd: Path) -> JsonObject:
+    def run(self, store: Store, run: str, cwd: Path, timeout: float | None = None) -> JsonObject:
         """Do it, under `tree_lock`. Gives `sha`, the commit that it left behind if any, and `facts`."""
-        self._perform(store, Git(cwd).as_user())
+        self._perform(store, Git(cwd, timeout=timeout).as_user())
         facts = self._observe(store.user)
         commits = [fact.sha for fact in facts if fact.sha]
         for sha in set(commits):
@@ -61,7 +61,7 @@ def commit(
 
     def perform(store: Store, git: Git) -> None:
         if patches:
-            commit_patches(store, message, patches, earlier)
+            commit_patches(store, message, patches, earlier, git.timeout)
         else:
             commit_paths(git, message, _literal(names))
 
