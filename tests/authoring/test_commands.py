@@ -117,3 +117,15 @@ async def test_a_post_in_flight_at_a_stop_is_asked_about_and_a_get_is_sent_again
         release.set()
         assert [request.kind for request in (await engine.resume(run_id)).pending] == ["uncertain"]
     assert sorted(seen) == ["GET", "GET", "POST"]
+
+
+async def test_a_loop_of_redirects_ends_after_five(engine):
+    seen = []
+
+    def respond(request):
+        seen.append(request.path)
+        return 302, ""
+
+    with serving(respond) as site:
+        failed = await engine.run(source=source("await ctx.fetch(site)", "site: str"), input=site)
+    assert (len(seen), "redirected more than 5 times" in failed.error.message) == (6, True)

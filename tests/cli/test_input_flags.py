@@ -18,6 +18,8 @@ from weft_engine.values.errors import UsageError
         ("bool = False", "--the-field", True),
         ("bool = True", "--no-the-field", False),
         ("bool", "--the-field false", False),
+        ("bool", "--the-field False", False),
+        ("list[str]", "--the-field a.py [1] --the-field c.py", ["a.py", "[1]", "c.py"]),
         ("list[str] | None", "--the-field 1 --the-field a,b", ["1", "a,b"]),
         ("tuple[int, ...]", "--the-field [1,2] --the-field 3", [1, 2, 3]),
         ("Options", '--the-field {"a":1}', {"a": 1}),

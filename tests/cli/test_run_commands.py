@@ -164,3 +164,15 @@ def test_bash_completes_run_ids_and_workflow_names(project, weft):
         )
         done = subprocess.run(["bash"], input=f"{script}\n{press_tab}", text=True, capture_output=True, timeout=60)
         assert done.stdout.split() == [offered]
+
+
+def test_a_budget_whose_dollar_the_shell_took_says_so(weft):
+    refused = weft("run", "review", "--budget", "500k,")
+    assert (refused.code, "Without single quotes" in refused.err) == (2, True)
+
+
+def test_a_deleted_directory_is_named(project, weft, monkeypatch):
+    (gone := project.root / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert "directory has been deleted" in weft("ls").err

@@ -39,3 +39,22 @@ def test_a_step_that_the_assistant_leaves_undone_times_out_and_is_asked_anew_on_
     asked = chat.run(source("return await ask(ctx, 'Go.', provider='host', timeout='1s', retry=1)"))
     again = until(lambda: [r for r in chat.on(asked, "wait", wait="0s")["pending"] if r["id"] == "h2"])
     assert chat.answer(asked, {"value": "late"}, request_id=again[0]["id"])["output"] == "late"
+
+
+async def test_awkward_schemas_round_trip_through_the_assistant(engine):
+    types = """
+        from enum import Enum
+        class Colour(Enum):
+            RED = "red"
+        class Node(BaseModel):
+            pair: tuple[int, str | None]
+            colours: dict[str, Colour] = {}
+            children: list["Node"] = []
+    """
+    body = """
+        (root,) = await ctx.agent("Go.", schema=list[Node], provider="host")
+        return root.pair, root.children[0].colours["a"] is Colour.RED
+    """
+    waiting = await engine.run(source=source(body, before=types))
+    answer = [{"pair": [1, None], "children": [{"pair": [2, "b"], "colours": {"a": "red"}}]}]
+    assert (await engine.answer(waiting.run_id, "h1", {"value": answer})).output == ((1, None), True)

@@ -59,6 +59,12 @@ async def test_a_step_goes_to_the_right_provider_and_model(project, credentials,
     assert (await ask(project, options, providers=vendors(**credentials))).output == chosen
 
 
+async def test_with_no_second_vendor_other_is_the_same_one_and_the_report_says_so(project):
+    result = await ask(project, "provider='other'", providers=vendors(codex=False, openai=False))
+    assert result.output == "claude None"
+    assert "None was available, so the same one ran" in project.engine().report(result.run_id)
+
+
 async def test_other_differs_from_the_workflows_own_provider_and_every_provider_is_closed(project):
     code = source("return await ctx.agent('Go.', schema=str, provider='other')")
     providers = vendors()

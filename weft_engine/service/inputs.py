@@ -15,6 +15,7 @@ from weft_engine.values.errors import UsageError, reject_unknown
 from weft_engine.values.wire import Json, JsonObject
 
 _TEXTS = {"str", "Path", "PurePath", "date", "datetime", "UUID"}
+_SWITCHES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _LISTS = {"list", "List", "Sequence", "set", "frozenset", "tuple"}
 
 
@@ -56,7 +57,7 @@ def flag_of(name: str) -> str:
 
 
 def read_flags(listing: Listing, words: Sequence[str]) -> JsonObject:
-    """`--name VALUE` or `--name=VALUE`; `--name` and `--no-name` for a bool; a list's flag once for each item."""
+    """`--name VALUE` or `--name=VALUE`; `--name` and `--no-name` for a bool; a list's flag before one or more items."""
     if words and listing.error:
         raise UsageError(listing.error)
     fields = {flag_of(name): _field(name, text) for name, text in listing.input.items()}
@@ -79,7 +80,10 @@ def read_flags(listing: Listing, words: Sequence[str]) -> JsonObject:
             word = _take_value(field, rest)
         if field.many:
             whole = json_or_text(word)
-            given.setdefault(field.name, []).extend(whole if isinstance(whole, list) else [field.read(word)])
+            items = given.setdefault(field.name, [])
+            items.extend(whole if isinstance(whole, list) else [field.read(word)])
+            while rest and not rest[0].startswith("-"):  # as a shell's glob gives them
+                items.append(field.read(rest.pop(0)))
         else:
             given[field.name] = field.read(word)
     return given
@@ -87,7 +91,7 @@ def read_flags(listing: Listing, words: Sequence[str]) -> JsonObject:
 
 def _take_value(field: Field, rest: list[str]) -> str:
     if field.is_switch:
-        return rest.pop(0) if rest[:1] in (["true"], ["false"]) else "true"
+        return _SWITCHES[rest.pop(0).lower()] if rest and rest[0].lower() in _SWITCHES else "true"
     if not rest or rest[0].startswith("--"):
         flag = flag_of(field.name)
         raise UsageError(f"{flag} needs a value.", f"Write {flag}=VALUE if it starts with two hyphens.")

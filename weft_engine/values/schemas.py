@@ -57,7 +57,7 @@ class Schema(Generic[T]):
     def dump(self, value: T, name: str = "value") -> Json:
         try:
             # JSON mode would turn NaN into null and bytes into text without a word.
-            require_portable(self._adapter.dump_python(value, warnings=False), name)
+            require_portable(self._adapter.dump_python(value, by_alias=True, warnings=False), name)
             return self._adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
         except ValueError as error:
             raise InvalidValueError(

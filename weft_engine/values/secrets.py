@@ -36,7 +36,7 @@ class Secret:
     def __add__(self, other: object) -> NoReturn:
         self.__str__()
 
-    __radd__ = __add__
+    __radd__ = __format__ = __add__
 
 
 class Scrubber:

@@ -16,6 +16,7 @@ _REWORDINGS = (
     (r'(?:weft\.report with section=|The section )"(\w+)" lists', r"`weft report RUN --section \1` lists"),
     (r'Read the section "report"', "See `weft report RUN`"),
     (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Repeat the answer with --confirm \1"),
+    (r'"\$5" or "500k,\$5"\.', "'$5' or '500k,$5'. Without single quotes, the shell takes the $ for a variable."),
     (r"Pass code as `source`", "Put the code in a file, and give its path"),
     (r"resume with `rerun` naming", "resume with --rerun naming"),
     (r"Pass the `next_cursor` of an earlier reply", "Pass the one that `weft ls` printed"),

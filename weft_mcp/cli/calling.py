@@ -8,15 +8,20 @@ from pathlib import Path
 from weft_engine.service.caller import Caller
 from weft_engine.service.runs import full_id
 from weft_engine.service.service import Service
+from weft_engine.values.errors import UsageError
 from weft_mcp.cli.advice import next_command
 
 
 def connect() -> tuple[Service, Caller]:
     """The service for the repository around this directory, and the person at the terminal as its caller."""
-    return Service(Path.cwd()), Caller("person", "cli", float("inf"), sys.maxsize, advise=next_command)
+    try:
+        directory = Path.cwd()
+    except FileNotFoundError:
+        raise UsageError("The current directory has been deleted.", "Change to one in your repository.") from None
+    return Service(directory), Caller("person", "cli", float("inf"), sys.maxsize, advise=next_command)
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:
     """As `connect`, with the id of the run that was typed."""
     service, caller = connect()
-    return service, caller, full_id(service.places, run)
+    return service, caller, full_id(service.places, run.lower())

@@ -27,7 +27,9 @@ def parse_json(name: str, text: str) -> Json:
     try:
         return json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{name} is not JSON: {error}.", """Quote it for the shell: '{"name": "value"}'.""") from None
+        quoting = """Quote it for the shell, as in '{"name": "value"}', or give `-` and a file on stdin."""
+        hint = "Send JSON alone, with no comments or trailing commas." if text == "-" else quoting
+        raise UsageError(f"{name} is not JSON: {error}.", hint) from None
 
 
 def require_one_manner(watch: bool, detach: bool) -> None:

@@ -97,7 +97,7 @@ def explain(
 
 def diff(before: Run, after: Run = "last", /, *, json: AsJson = False) -> None:
     service, _, before_id = connect_to(before)
-    after_id = full_id(service.places, after)
+    after_id = full_id(service.places, after.lower())
     if before_id == after_id:
         raise UsageError(f"Both runs are {after_id}.", "Name two, as in `weft diff RUN last`.")
     comparison = difference(service.places, before_id, after_id)
