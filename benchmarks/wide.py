@@ -128,13 +128,13 @@ async def tools(call):
             await table.time(f"list, 50 workflows, {turn}", call("list"))
         await table.time("run by name, among 50 workflows", call("run", workflow="flow_7", input={"n": 1}))
         run = {"run_id": (await count(call, "gated", 10_000 * scale))["run_id"]}
-        for tool, arguments in _on_a_run(run):
+        for tool, arguments in _on_a_run():
             label = " ".join([tool, *(f"{name}={value}" for name, value in arguments.items() if name != "answer")])
             await table.time(f"10,000 steps: {label}", call(tool, **run, **arguments))
         await table.time("types", call("types"))
 
 
-def _on_a_run(run):
+def _on_a_run():
     yield "wait", {}
     yield "report", {}
     yield "report", {"section": "tree"}
@@ -148,7 +148,9 @@ def _on_a_run(run):
 
 async def commands(call):
     async def weft(*arguments):
-        process = await asyncio.create_subprocess_exec(Path(sys.executable).with_name("weft"), *arguments, stdout=-3)
+        process = await asyncio.create_subprocess_exec(
+            Path(sys.executable).with_name("weft"), *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         work.require(f"The exit code of weft {arguments[0]}", await process.wait(), 0)
 
     table = Table("Commands, with 50 workflows and a run of 2,000 steps")

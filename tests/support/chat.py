@@ -16,14 +16,19 @@ class Refused(Exception):
     """An `isError` result. Its text is all that a model sees."""
 
 
+class Gone(Exception):
+    """The server ended before it replied."""
+
+
 class Chat:
-    def __init__(self, cwd, client="tests", env=None):
+    def __init__(self, cwd, client="tests", env=None, under=()):
         environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
         pipe = subprocess.PIPE
-        self.server = subprocess.Popen([SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
+        self.server = subprocess.Popen([*under, SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
         self.notifications = []
         self._ids = count(1)
         self._replies = {}
+        self._gone = False
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": client, "version": "1"}}
@@ -34,7 +39,9 @@ class Chat:
         number = next(self._ids)
         self._replies[number] = queue.Queue()
         self._send({"id": number, "method": method, "params": params})
-        reply = self._replies[number].get(timeout=90)
+        reply = None if self._gone else self._replies[number].get(timeout=90)
+        if reply is None:
+            raise Gone
         assert "error" not in reply, reply
         return reply["result"]
 
@@ -75,9 +82,12 @@ class Chat:
         self.server.stdin.flush()
 
     def _read(self):
-        for line in self.server.stdout:
+        for line in filter(lambda line: line.endswith(b"\n"), self.server.stdout):
             message = json.loads(line)
             if "id" in message:
                 self._replies[message["id"]].put(message)
             else:
                 self.notifications.append(message)
+        self._gone = True
+        for waiting in list(self._replies.values()):
+            waiting.put(None)

@@ -14,6 +14,7 @@ from weft_engine.config.places import Places
 from weft_engine.engine import alarms, offline
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.state import ENDED
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.reports.projections import render_section, restore_projections
 from weft_engine.reports.status import observe, result_of, why_held
@@ -110,7 +111,8 @@ class Service:
         run = self._open(run_id)
         await control.stop(run, _CANCEL_GRACE)
         try:
-            offline.record_cancel(run)
+            if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
+                offline.record_cancel(run)
             alarms.set_alarm(self.places, run.id, None)
         finally:
             run.release()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
@@ -21,6 +22,8 @@ from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     import httpx2
 
 _MOST_REDIRECTS = 5
@@ -56,7 +59,7 @@ class FetchStep(Step[Any]):
         sent = replace(self._request, headers=headers)
 
         async def send() -> Response:
-            async with httpx2.AsyncClient(timeout=None) as client:
+            async with httpx2.AsyncClient(timeout=None, verify=_certificates()) as client:
                 return await self._follow(client, headers)
 
         try:
@@ -117,3 +120,11 @@ class FetchStep(Step[Any]):
             if (size := size + len(chunk)) > limits.FILE:
                 raise StepError(f"{self.label} answered with more than the limit of {limits.FILE:,} bytes.")
         return "".join(chunks)
+
+
+@cache
+def _certificates() -> SSLContext:
+    """Loading them takes ten times as long as a request nearby. A client is not shared, since it keeps cookies."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
