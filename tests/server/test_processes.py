@@ -191,3 +191,11 @@ def test_the_demo_runs_with_no_key_and_no_terminal(home):
 async def test_a_deadline_that_the_library_reached_is_met_too(project):
     waiting = await project.engine().run(source=source("return (await ctx.gate('Go', timeout='300ms')).answered_by"))
     assert until(lambda: project.events(waiting, "run.ended"))[0]["value"] == "timeout"
+
+
+def test_a_request_that_follows_a_writer_shows_the_run_as_waiting_although_the_worktree_is_still_being_freed(chat):
+    body = "for i in range(4):\n    fix = await edit(ctx, f'w{i}', {'a': 'b'})\n    await ctx.human.approve('Go')\n    await ctx.discard([fix])"
+    replies = [chat.run(source(body))]
+    for _ in range(4):
+        replies.append(chat.answer(replies[-1], {"approved": True}))
+    assert [reply["status"] for reply in replies] == ["waiting"] * 4 + ["complete"]

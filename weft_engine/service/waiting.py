@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
-from weft_engine.reports.status import observe, progress_of
+from weft_engine.reports.status import observe, progress_of, step_status
 from weft_engine.runner.control import Connection, connect
 from weft_engine.service.caller import Caller
 
@@ -48,7 +48,8 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
         return True
     pending = state.pending()
     if any((state.run_id, f"{request.id} {request.escalated}") not in caller.shown for request in pending):
-        return True
+        # With no step at work, a run is a moment from waiting, and is not to be reported as running.
+        return status == "waiting" or any(step_status(step, status) == "running" for step in state.steps.values())
     if status == "running":
         return False
     wakes_in = state.wakes_at - time.time() if state.wakes_at else None
