@@ -3,35 +3,79 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+ENVIRONMENT_MARK = "pyvenv.cfg"
+SITE_PACKAGES = "lib/python*/site-packages"
+# The import hooks of editable installs, by setuptools and by the `editables` package, and the paths in them.
+HOOKS = ("__editable__*_finder.py", "_editable_impl_*.py")
+QUOTED_PATH = re.compile(r"(?<=')/[^'\n]+(?=')")
 
 
 def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> dict[str, str]:
     """The variables to change. An editable install points at the checkout, so its twin goes on PYTHONPATH."""
 
-    def twin(entry: str) -> str | None:
-        place = Path(entry)
-        moved = worktree / place.relative_to(root) if place.is_relative_to(root) else None
-        return str(moved) if moved and moved.exists() else None
+    def moved(name: str) -> list[str]:
+        return [twin(entry, root, worktree) or entry for entry in _listed(environment, name)]
 
-    def listed(name: str) -> list[str]:
-        return [entry for entry in environment.get(name, "").split(os.pathsep) if entry]
-
-    changes = {"PATH": os.pathsep.join(twin(entry) or entry for entry in listed("PATH"))}
-    if own := twin(environment.get("VIRTUAL_ENV", "")):
+    changes = {"PATH": os.pathsep.join(moved("PATH"))}
+    if own := twin(environment.get("VIRTUAL_ENV", ""), root, worktree):
         changes["VIRTUAL_ENV"] = own
-    environments = {root / ".venv", *(Path(entry).parent for entry in listed("PATH") if entry.endswith("/bin"))}
-    editable = sorted({entry for prefix in environments for entry in _editable_paths(prefix, root)})
-    imports = [*filter(None, map(twin, editable)), *(twin(entry) or entry for entry in listed("PYTHONPATH"))]
+    sources = (twin(str(source), root, worktree) for source in editable_sources(environment, root))
+    imports = [*filter(None, sources), *moved("PYTHONPATH")]
     return changes | ({"PYTHONPATH": os.pathsep.join(imports)} if imports else {})
 
 
-def _editable_paths(prefix: Path, root: Path) -> Iterator[str]:
-    for file in prefix.glob("lib/python*/site-packages/*.pth"):
-        if file.is_file():
-            yield from file.read_text(errors="replace").splitlines()
-    # setuptools maps a flat layout through an import hook.
-    finders = prefix.glob("lib/python*/site-packages/__editable__*_finder.py")
-    if any(f"{root}/" in finder.read_text(errors="replace") for finder in finders):
-        yield str(root)
+def twin(entry: str, root: Path, worktree: Path) -> str | None:
+    """The worktree's own version of a path in the checkout, if it has one."""
+    place = _within(entry, root)
+    moved = place and worktree / place.relative_to(root)
+    return str(moved) if moved and moved.exists() else None
+
+
+def own_environments(root: Path) -> list[Path]:
+    """The virtual environments at the top of the checkout, and each `.venv` one level down."""
+    with os.scandir(root) as listing:
+        places = [entry.path + below for entry in listing if entry.is_dir() for below in ("", "/.venv")]
+    return sorted(Path(place) for place in places if os.access(f"{place}/{ENVIRONMENT_MARK}", os.R_OK))
+
+
+def editable_sources(environment: Mapping[str, str], root: Path) -> list[Path]:
+    """The directories of the checkout that its own environments, and those on PATH, import from."""
+    own = own_environments(root)
+    on_path = (Path(entry).parent for entry in _listed(environment, "PATH") if entry.endswith("/bin"))
+    sites = (site for prefix in {*own, *on_path} for site in prefix.glob(SITE_PACKAGES))
+    sources = {_within(entry, root) for site in sites for entry in _import_paths(site)}
+    return sorted(place for place in sources if place and not any(map(place.is_relative_to, own)))
+
+
+def text_of(file: Path) -> str:
+    with suppress(OSError):
+        return os.fsdecode(file.read_bytes())
+    return ""
+
+
+def _import_paths(site: Path) -> Iterator[str]:
+    for file in site.glob("*.pth"):
+        yield from text_of(file).splitlines()
+    for hook in (file for pattern in HOOKS for file in site.glob(pattern)):
+        for mapped in QUOTED_PATH.findall(text_of(hook)):
+            package = Path(mapped.removesuffix("/__init__.py"))
+            # Within a package, a module such as `types.py` would hide the standard library's.
+            if not (package.parent / "__init__.py").exists():
+                yield str(package.parent)
+
+
+def _within(entry: str, root: Path) -> Path | None:
+    """The checkout may be spelled through a link, as all of /tmp is on macOS."""
+    if not entry.startswith("/"):
+        return None
+    spellings = (Path(os.path.normpath(entry)), Path(os.path.realpath(entry)))
+    return next((place for place in spellings if place.is_relative_to(root)), None)
+
+
+def _listed(environment: Mapping[str, str], name: str) -> list[str]:
+    return [entry for entry in environment.get(name, "").split(os.pathsep) if entry]

@@ -21,6 +21,7 @@ from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.notes import Notes
 from weft_engine.workspace.overlap import both
+from weft_engine.workspace.overlays import lay_overlays
 from weft_engine.workspace.patches import Patch, between
 from weft_engine.workspace.paths import is_directory
 from weft_engine.workspace.resetting import build_repository, ignore_rules, repository_files, reset_files
@@ -230,6 +231,7 @@ class Pool:
             record = replace(record, set_up=None)
         repository = reset_files(index, tree, self.keep, meanwhile=lambda: self._prepare(slot, tree))
         copied = copy_included(self.store, index.directory)
+        lay_overlays(self.store.root, index.directory, wanted=not self.setup)
         build_repository(index, repository)
         if record.owner:
             sync_path(index.file)
