@@ -74,5 +74,12 @@ def test_a_line_that_is_lost_repeated_moved_or_foreign_is_noticed(sample, data, 
     sample.require_true_or_reported(b"".join(lines), one)
 
 
+@given(data=st.data(), bit=st.integers(0, 7))
+def test_a_flipped_bit_is_noticed(sample, data, bit):
+    at = data.draw(st.integers(0, len(sample.whole) - 1))
+    damaged = sample.whole[:at] + bytes([sample.whole[at] ^ 1 << bit]) + sample.whole[at + 1 :]
+    sample.require_true_or_reported(damaged, sample.whole[:at].count(b"\n"))
+
+
 def test_line_ends_and_blank_lines_from_an_editor_change_nothing(sample):
     assert sample.read(sample.whole.replace(b"\n", b"\r\n\r\n")) == sample.history[-1]

@@ -1,6 +1,7 @@
 """Runners, the reaper and the waker."""
 
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -199,3 +200,11 @@ def test_a_request_that_follows_a_writer_shows_the_run_as_waiting_although_the_w
     for _ in range(4):
         replies.append(chat.answer(replies[-1], {"approved": True}))
     assert [reply["status"] for reply in replies] == ["waiting"] * 4 + ["complete"]
+
+
+def test_a_repository_that_is_deleted_under_a_server_is_not_made_again(project, chat):
+    chat.call("list")
+    shutil.rmtree(project.root)
+    with pytest.raises(Refused, match="has been deleted or moved"):
+        chat.run(source("return 1"))
+    assert not project.root.exists()

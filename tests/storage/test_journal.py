@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import shutil
 import stat
 
@@ -101,6 +102,9 @@ async def test_large_values_go_to_blobs_which_are_checked_when_read(project):
     (project.directory(run) / "blobs" / ref).write_text('"changed"')
     assert "has been changed" in (await engine.resume(run.run_id)).error.message
     rewrite(project, run, lambda lines: [line.replace(ref.encode(), b"../../../../config") for line in lines])
+    with pytest.raises(JournalError, match="line 3 of its journal has changed since it was written"):
+        await engine.resume(run.run_id)
+    rewrite(project, run, lambda lines: [re.sub(rb',"crc":"\w+"', b"", line) for line in lines])
     assert "not a blob's name" in (await engine.resume(run.run_id)).error.message
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
+from weft_engine.journal.checksums import intact
 from weft_engine.journal.records import Blob, Record
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
@@ -67,6 +68,8 @@ class Reader:
             try:
                 if state.position == 0:
                     self._check_format(event["format"])
+                if not intact(line):
+                    raise self._damaged("has changed since it was written")
                 if event["n"] != state.position + 1:
                     raise self._damaged("is missing")
                 self._apply(event)

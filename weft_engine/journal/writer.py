@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
+from weft_engine.journal.checksums import sealed
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage
 from weft_engine.values.clock import Clock
@@ -50,7 +51,7 @@ class Journal(Reader):
             if self._torn:
                 self.storage.truncate(self._offset)
                 self._torn = False
-            self.storage.append(line + b"\n")
+            self.storage.append(sealed(line))
         except JournalError as error:
             self._failure = error  # half a line may be there, and nothing may follow it
             raise

@@ -57,6 +57,8 @@ class Service:
         patience = _patience(caller, wait)
         _require_small("source", order.source, limits.SOURCE)
         _require_small("input", order.input, limits.INPUT)
+        if not self.places.root.is_dir():  # or making the run would make it anew
+            raise UsageError(f"{self.places.root} has been deleted or moved.", "Start Weft again where it is now.")
         self.keep_time()
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(order)})
