@@ -225,3 +225,9 @@ def test_submodule_files_are_there_and_edits_to_them_land(repo, tmp_path):
     assert files(repo.lease("w").path) == repo.files()
     repo.land(repo.patch({"lib/lib.txt": lines(l1="user", l9="agent")}))
     assert repo.files()["lib/lib.txt"] == lines(l1="user", l9="agent")
+
+
+def test_the_agents_git_works_where_reftable_is_the_default(tmp_path):
+    git(tmp_path, "config", "--global", "init.defaultRefFormat", "reftable")  # it counts from git 2.47 on
+    repo = Repo.create(tmp_path / "new")
+    assert git(repo.lease("w").path, "rev-parse", "HEAD", "main").split() == [repo.git("rev-parse", "HEAD")] * 2

@@ -33,21 +33,22 @@ def twin(entry: str, root: Path, worktree: Path) -> str | None:
     """The worktree's own version of a path in the checkout, if it has one."""
     place = _within(entry, root)
     moved = place and worktree / place.relative_to(root)
-    return str(moved) if moved and moved.exists() else None
+    return str(moved) if moved and _readable(moved) else None
 
 
 def own_environments(root: Path) -> list[Path]:
     """The virtual environments at the top of the checkout, and each `.venv` one level down."""
     with os.scandir(root) as listing:
-        places = [entry.path + below for entry in listing if entry.is_dir() for below in ("", "/.venv")]
-    return sorted(Path(place) for place in places if os.access(f"{place}/{ENVIRONMENT_MARK}", os.R_OK))
+        folders = [entry.path for entry in listing if not entry.is_file(follow_symlinks=False)]
+    places = (folder + below for folder in folders for below in ("", "/.venv"))
+    return sorted(Path(place) for place in places if _readable(f"{place}/{ENVIRONMENT_MARK}"))
 
 
 def editable_sources(environment: Mapping[str, str], root: Path) -> list[Path]:
     """The directories of the checkout that its own environments, and those on PATH, import from."""
     own = own_environments(root)
     on_path = (Path(entry).parent for entry in _listed(environment, "PATH") if entry.endswith("/bin"))
-    sites = (site for prefix in {*own, *on_path} for site in prefix.glob(SITE_PACKAGES))
+    sites = (site for prefix in filter(_readable, {*own, *on_path}) for site in prefix.glob(SITE_PACKAGES))
     sources = {_within(entry, root) for site in sites for entry in _import_paths(site)}
     return sorted(place for place in sources if place and not any(map(place.is_relative_to, own)))
 
@@ -65,7 +66,7 @@ def _import_paths(site: Path) -> Iterator[str]:
         for mapped in QUOTED_PATH.findall(text_of(hook)):
             package = Path(mapped.removesuffix("/__init__.py"))
             # Within a package, a module such as `types.py` would hide the standard library's.
-            if not (package.parent / "__init__.py").exists():
+            if not _readable(package.parent / "__init__.py"):
                 yield str(package.parent)
 
 
@@ -75,6 +76,11 @@ def _within(entry: str, root: Path) -> Path | None:
         return None
     spellings = (Path(os.path.normpath(entry)), Path(os.path.realpath(entry)))
     return next((place for place in spellings if place.is_relative_to(root)), None)
+
+
+def _readable(path: str | Path) -> bool:
+    """`Path.exists` raises at a directory that is closed, as some on PATH are."""
+    return os.access(path, os.R_OK)
 
 
 def _listed(environment: Mapping[str, str], name: str) -> list[str]:

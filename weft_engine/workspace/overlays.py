@@ -39,7 +39,11 @@ def lay_overlays(root: Path, worktree: Path, *, wanted: bool) -> None:
         mark = text_of(place / _MARK) if is_directory(place) else ""
         if os.path.lexists(place) and not mark:
             continue  # a real one
-        files = dict(_files(original, place, root, worktree)) if wanted and (original / "bin/python").exists() else {}
+        files = (
+            dict(_files(original, place, root, worktree))
+            if wanted and os.access(original / "bin/python", os.X_OK)
+            else {}
+        )
         if mark != (current := digest(ascii(sorted(files.items())))):
             remove(place)
             if files:
@@ -94,7 +98,7 @@ def _programs(original: Path, place: Path) -> Iterator[tuple[str, str | Path]]:
     exports = f'export VIRTUAL_ENV={shlex.quote(str(place))}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
     yield "bin/activate", f"{exports}deactivate() {{ :; }}\n"
     for program in original.glob("bin/*"):
-        if program.is_file() and os.access(program, os.R_OK | os.X_OK) and not program.name.startswith("activate"):
+        if os.access(program, os.R_OK | os.X_OK) and program.is_file() and not program.name.startswith("activate"):
             python = [str(place / "bin" / "python")] if _is_script(program) else []
             if program.name.startswith("python") and not python:
                 yield f"bin/{program.name}", program.resolve()

@@ -99,7 +99,9 @@ class Store:
             attributes = store.git_dir / "info" / "attributes"
             if not attributes.exists():  # written last, so it vouches for the rest
                 remove(store.git_dir)
-                git.run("init", "--bare", "--template=", f"--object-format={algorithm}", str(store.git_dir))
+                # Worktrees get this config, and their refs as plain files, whatever the user's default format is.
+                init = ("init", "--bare", "--template=", f"--object-format={algorithm}", str(store.git_dir))
+                git.run(*init, env={"GIT_DEFAULT_REF_FORMAT": "files"})
                 config = store.git_dir / "config"
                 replace_file(config, config.read_bytes() + _RAW_CONFIG, durable=True)
                 attributes.parent.mkdir()
