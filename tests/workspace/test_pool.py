@@ -231,3 +231,16 @@ def test_the_agents_git_works_where_reftable_is_the_default(tmp_path):
     git(tmp_path, "config", "--global", "init.defaultRefFormat", "reftable")  # it counts from git 2.47 on
     repo = Repo.create(tmp_path / "new")
     assert git(repo.lease("w").path, "rev-parse", "HEAD", "main").split() == [repo.git("rev-parse", "HEAD")] * 2
+
+
+def test_a_rename_that_changes_only_the_case_is_captured_or_named(repo):
+    worktree = repo.lease("w")
+    for old, new in (("a.txt", "A.txt"), ("src", "Src")):
+        (worktree.path / old).rename(worktree.path / "between").rename(worktree.path / new)
+    capture = worktree.capture()
+    worktree.release()
+    if (repo.root / "A.TXT").exists():
+        assert (capture.patch.files, capture.left_out) == ([], ("A.txt", "Src"))
+    else:
+        assert (capture.patch.files, capture.left_out) == (["A.txt", "Src/b.txt", "a.txt", "src/b.txt"], ())
+    assert files(repo.lease("next").path) == repo.files()

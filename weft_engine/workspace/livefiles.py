@@ -1,4 +1,8 @@
-"""Reading and replacing single files in the user's working tree."""
+"""Reading and replacing single files in the user's working tree.
+
+On macOS `fsync` stops at the drive's cache, and emptying that is slow. So each file gets an `fsync`, and one
+`sync_path` then empties the cache for them all.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from weft_engine.values.disk import sync, sync_path
+from weft_engine.values.disk import sync_path
 from weft_engine.workspace.git import on_disk, spell
 from weft_engine.workspace.paths import is_directory, mode_of, obstacle, parents, remove
 from weft_engine.workspace.store import EXECUTABLE, LINK, PLAIN, Change, Entry, Store, blob, mode
@@ -59,6 +63,7 @@ def staged(store: Store, changes: Sequence[Change]) -> Iterator[dict[str, Path]]
                 drafts[change.path] = staging / str(number)
                 replaced = mode_of(on_disk(store.root, change.path)) if change.old else 0
                 _draft(drafts[change.path], mode(change.new), contents[blob(change.new)], replaced)
+        sync_path(staging)
         yield drafts
     finally:
         remove(staging)
@@ -88,8 +93,16 @@ def _settle(root: Path, directories: set[str]) -> None:
             try:
                 place.rmdir()
             except OSError:
-                sync_path(place)
+                _hand_to_drive(place)
     sync_path(root)
+
+
+def _hand_to_drive(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _vacant(root: Path, path: str, leaving: Collection[str]) -> bool:
@@ -115,4 +128,4 @@ def _draft(draft: Path, kind: str, data: bytes, replaced: int) -> None:
             os.fchmod(descriptor, bits)
         file.write(data)
         file.flush()
-        sync(descriptor)
+        os.fsync(descriptor)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import shutil
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from pathlib import Path
 from weft_engine.values.disk import replace_file, sync_path
 from weft_engine.values.errors import StepError
 from weft_engine.values.wire import Json, digest
-from weft_engine.workspace.git import MOST_PATHSPECS
+from weft_engine.workspace.git import MOST_PATHSPECS, spell
 from weft_engine.workspace.includes import copy_included, environments, included
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.locks import Lock
@@ -36,7 +37,7 @@ _LOCK_FILES = (
 
 @dataclass(frozen=True)
 class Capture:
-    """`left_out` names the new files that the patch lacks: large or unreadable ones, virtual environments."""
+    """`left_out` names what the patch lacks: large or unreadable files, virtual environments, a change of case."""
 
     patch: Patch
     left_out: tuple[str, ...]
@@ -102,7 +103,8 @@ class Worktree:
         """The worktree's files as a patch against its base, or against the tree `since`."""
         store, copied = self._slot.pool.store, self._record().copied
         index = self._slot.index
-        touched, new = both(index.touched, self._new_files)
+        touched, searched = both(index.touched, self._search)
+        new, respelled = searched
         touched, apart = touched.difference(copied), environments(new)
         new = {path for path in new.difference(copied) if not path.startswith(apart)}
         found = index.sort(touched | (new - included(store, new)))
@@ -111,7 +113,7 @@ class Worktree:
         if replaced := files | (touched - found.unreadable):
             # An index of the changes alone, so that the slot's own goes on describing the base.
             tree = store.grafted(self.base, replaced, lambda empty: replace(index, file=empty).add(files))
-        left_out = sorted({*apart, *(found.large - files), *found.unreadable})
+        left_out = sorted({*apart, *(found.large - files), *found.unreadable, *respelled})
         return Capture(between(store, since or self.base, tree), tuple(left_out))
 
     def release(self) -> None:
@@ -130,8 +132,18 @@ class Worktree:
             raise StepError(f"The worktree {self.path} was released or removed.", "Run the step again.")
         return record
 
-    def _new_files(self) -> set[str]:
-        index, places = self._slot.index, self._places_to_search()
+    def _search(self) -> tuple[set[str], list[str]]:
+        """The new files, and the names that differ from known ones only in a way that git cannot see here."""
+        if notes := Notes.load(self._slot.index.file):
+            strays = list(itertools.islice(notes.outline.strays(str(self.path)), MOST_PATHSPECS + 1))
+            ignores_case = strays and os.path.lexists(self.path / ".GIT")
+            respelled = [spell(os.fsencode(path)) for path in notes.outline.respelled(strays)] if ignores_case else []
+            few = len(strays) <= MOST_PATHSPECS
+            return self._new_files([f":(literal){path}" for path in strays] if few else ["."]), respelled
+        return self._new_files(["."]), []
+
+    def _new_files(self, places: list[str]) -> set[str]:
+        index = self._slot.index
         if not places:
             return set()
         rules = ("--exclude-per-directory=.gitignore", f"--exclude-from={self._slot.file('ignore')}")
@@ -148,14 +160,6 @@ class Worktree:
                 index.store.stage(probe.git, bait)
                 found = set(probe.git.paths(*listing)) - nested
         return found
-
-    def _places_to_search(self) -> list[str]:
-        """Pathspecs that cover every new file."""
-        if notes := Notes.load(self._slot.index.file):
-            strays = list(itertools.islice(notes.outline.strays(str(self.path)), MOST_PATHSPECS + 1))
-            if len(strays) <= MOST_PATHSPECS:
-                return [f":(literal){path}" for path in strays]
-        return ["."]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -56,8 +56,7 @@ class Outline:
             else:
                 directories = []
                 for entry in self.look_in(place, prefix)[1]:
-                    inner = f"{prefix}{entry.name}/"
-                    if entry.is_dir(follow_symlinks=False) and self._first_from(inner).startswith(inner):
+                    if entry.is_dir(follow_symlinks=False) and self._has_below(f"{prefix}{entry.name}/"):
                         directories.append(entry.name)
                     elif entry.name != ".git":
                         yield prefix + entry.name
@@ -66,6 +65,11 @@ class Outline:
             return
         for name in directories:
             yield from self.strays(f"{place}/{name}", f"{prefix}{name}/")
+
+    def respelled(self, strays: Iterable[str]) -> list[str]:
+        """Those that are a known file or directory in another letter case."""
+        folded = Outline(sorted(map(str.casefold, self.known)), {})
+        return [path for path in strays if folded.knows(name := path.casefold()) or folded._has_below(f"{name}/")]
 
     def still_tidy(self, prefix: str, status: os.stat_result) -> _Tidy | None:
         tidy = self.tidy.get(prefix)
@@ -77,6 +81,9 @@ class Outline:
             entries = list(listing)
         others = [e for e in entries if e.is_dir(follow_symlinks=False) or not self.knows(prefix + e.name)]
         return len(others) < len(entries), others
+
+    def _has_below(self, prefix: str) -> bool:
+        return self._first_from(prefix).startswith(prefix)
 
     def _first_from(self, path: str) -> str:
         position = bisect_left(self.known, path)
