@@ -142,3 +142,23 @@ async def test_work_that_went_with_its_worktree_is_asked_for_again(engine):
     shutil.rmtree(run.pending[0].about["cwd"])
     with pytest.raises(UsageError, match="h2"):
         await engine.answer(run.run_id, "h1", {"value": "ok"})
+
+
+@pytest.mark.parametrize(
+    ("after", "together"), [("Ab", False), ("aB", True), ("AB", True), ("Nab", False), ("aNb", True)]
+)
+async def test_an_edited_writer_with_no_key_and_other_files_replaces_its_own_landing(project, engine, after, together):
+    """Each letter is a writer, which makes the file of that name. A capital is an edit, and N is a new one."""
+
+    def code(names):
+        lines = ["fixes = []"]
+        for name in names:
+            script = f"say('', files={{'{ord(name)}': {name!r}}}, usd=1)"
+            lines += [f"fixes += [await ctx.agent.detailed({name!r}, schema=str, write=['**'], **{script})]"]
+            lines += [] if together else ["await ctx.integrate(fixes.pop())"]
+        return source("\n".join([*lines, "await ctx.integrate(fixes)"]))
+
+    run = await engine.run(source=code("ab"))
+    done = await engine.resume(run.run_id, source=code(after))
+    present = {name for name in "abABN" if project.read(str(ord(name)))}
+    assert (done.status, present, done.spent.usd) == ("complete", set(after), len(set(f"ab{after}")))

@@ -16,6 +16,7 @@ from weft_engine.journal.state import ENDED, RunState
 from weft_engine.reports.status import observe
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import JournalError, UsageError
+from weft_engine.workspace import holders
 from weft_engine.workspace.paths import remove, size_of
 from weft_engine.workspace.pool import Pool
 from weft_engine.workspace.pruning import THROUGH_LINK, prune
@@ -62,8 +63,12 @@ class _Collection:
             yield item
             if run_id in self._pinned:
                 yield Item("pins", run_id, item.reason and "their run is kept")
-        for group in sorted(self._pinned.difference(run_ids)):
-            yield Item("pins", group, "their run is not in this store, and may be open in another")
+        for group in sorted((self._pinned | holders.registered(self._places.home)).difference(run_ids)):
+            reason = THROUGH_LINK if linked else self._reason_to_keep_pins(group)
+            if not (reason or self._dry_run):
+                self._unpin(group)
+            if group in self._pinned:
+                yield Item("pins", group, reason)
         if self._pool and not self._places.home.is_symlink():
             for pruned in prune(self._pool, self._before, dry_run=self._dry_run):
                 yield Item("worktree", str(pruned.path), pruned.kept, pruned.size)
@@ -109,8 +114,20 @@ class _Collection:
             return "its schedule would start it again"
         return None
 
+    def _reason_to_keep_pins(self, run_id: str) -> str | None:
+        """Those of a run that is not in this store."""
+        if (last_used := holders.gone_since(self._places.home, run_id)) is None:
+            return "their run is not in this store, and may be open in another"
+        if run_id in self._forked_by:
+            return f"the fork {self._forked_by[run_id]} may need them"
+        return "they are recent" if last_used > self._before else None
+
     def _remove(self, run: FileRun) -> None:
         """Renamed first, so that a crash leaves a whole run or none."""
-        if self._pool and run.id in self._pinned:
-            self._pool.store.unpin(run.id)
+        self._unpin(run.id)
         remove(run.directory.rename(run.directory.with_name(_DISCARDED + run.id)))
+
+    def _unpin(self, run_id: str) -> None:
+        if self._pool and run_id in self._pinned:
+            self._pool.store.unpin(run_id)
+        holders.forget(self._places.home, run_id)

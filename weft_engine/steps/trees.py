@@ -21,7 +21,7 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps import setup
 from weft_engine.values.errors import HaltError, StepError
-from weft_engine.workspace import landing, merging, snapshots
+from weft_engine.workspace import holders, landing, merging, snapshots
 from weft_engine.workspace.environments import redirected
 from weft_engine.workspace.git import GitError
 from weft_engine.workspace.patches import Patch
@@ -62,7 +62,9 @@ class Trees:
     @cached_property
     def store(self) -> Store:
         """It blocks the first time."""
-        return Store.open(self.places.root, self.places.home)
+        store = Store.open(self.places.root, self.places.home)
+        holders.register(store.home, self.journal.storage)
+        return store
 
     @cached_property
     def pool(self) -> Pool:
@@ -125,7 +127,22 @@ class Trees:
                 return not superseded.isdisjoint(record.memo["patches"])
             return not (keys.isdisjoint(map(name, theirs)) and files.isdisjoint(record.memo["files"]))
 
-        return [record for record in outcomes.landings(self.state) if gives_way(record)]
+        def lanes(ids: Iterable[str]) -> set[tuple[str | None, ...]]:
+            return {(*name(i)[:-1], made[i].lane) for i in ids if i in made and made[i].key is None}
+
+        standing = outcomes.landings(self.state)
+        found = set(filter(gives_way, standing))
+        # With no key and no file in common, a writer stands for the first of its lane that the code has dropped.
+        dropped = [r for r in standing if not any(made[i].current for i in r.memo["patches"] if i in made)]
+        landed = {identity for record in standing for identity in record.memo["patches"]}
+        for identity in (identity for identity in identities if dropped and identity in made):
+            memo, lineage = made[identity].memo, [identity, *made[identity].memo["supersedes"]]
+            alike = [record for record in dropped if lanes(lineage) & lanes(record.memo["patches"])]
+            if landed.isdisjoint(lineage) and all(
+                set(memo["patch"]["files"]).isdisjoint(r.memo["files"]) for r in alike
+            ):
+                found.update([record for record in alike if record not in found][:1])
+        return [record for record in standing if record in found]
 
     def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[Patch]]:
         """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
