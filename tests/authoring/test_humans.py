@@ -204,3 +204,10 @@ async def test_a_file_opened_for_viewing_cannot_be_edited(project, engine):
     with pytest.raises(UsageError):
         await engine.answer(waiting.run_id, "h1", {"value": True, "edited_content": "new"})
     assert project.read("notes.md") == "old"
+
+
+async def test_a_reviews_ref_names_the_text_as_it_was_left(project, engine):
+    body = "return (await ctx.human.review.detailed(File('README.md', mode='edit'), schema=bool)).subject.ref"
+    waiting = await engine.run(source=source(body))
+    done = await engine.answer(waiting.run_id, "h1", {"value": True, "edited_content": "Edited"})
+    assert (project.directory(done) / "blobs" / done.output).read_text() == "Edited"

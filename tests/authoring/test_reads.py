@@ -99,3 +99,14 @@ async def test_a_repository_with_no_commit_and_no_repository_at_all(tmp_path):
         fresh.git("init", "-q")
         assert await value(fresh.engine(), "[f.path for f in (await ctx.git.changed_since()).files]") == ["a.py"]
         assert "no commit yet" in await value(fresh.engine(), "await ctx.git.head()")
+
+
+async def test_tags_come_newest_first_with_the_commits_that_they_name(project, engine):
+    code = source("return [(tag.name, tag.sha) for tag in (await ctx.git.tags()).tags]")
+    assert (await engine.run(source=code)).output == []
+    head = project.git("rev-parse", "HEAD")
+    for name in ("v1.9", "v1.10"):
+        project.git("tag", name)
+    os.environ["GIT_COMMITTER_DATE"] = "2090-01-01T00:00:00Z"
+    project.git("tag", "-a", "v0.1", "-m", "Late")
+    assert (await engine.run(source=code)).output == [(name, head) for name in ("v0.1", "v1.10", "v1.9")]

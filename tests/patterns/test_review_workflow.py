@@ -58,4 +58,6 @@ async def test_when_15_of_18_verifiers_die_the_reply_and_the_report_say_so():
     result = await run_workflow("review", {"refuters": 3}, provider=provider, git=changed(A="a.py"))
     assert (len(result.output.findings), len(result.output.unverified), result.output.refuted) == (1, 5, 0)
     assert "15 of 18 verifiers failed" in result.report
-    assert "partial: 15 of 22 steps failed" in reply_for(replace(result, output=None), 8192)["next"]
+    reply = reply_for(replace(result, output=None), 8192)
+    assert "partial: 15 of 22 steps failed" in reply["next"]
+    assert all(told in " ".join(reply["caveats"]) for told in ("15 of 18 verifiers failed", "the same one ran them"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -189,3 +190,11 @@ def test_every_topic_has_its_signatures_and_fits_any_client(chat):
     assert "idempotent: bool" in pages["commands"]["text"]
     assert "await patterns.adversarial_verify(ctx: Ctx" in pages["patterns"]["text"]
     assert "ChangedFile(path: str" in pages["git"]["text"]
+    assert "from weft_engine import Artifact, Default, File" in pages["humans"]["text"]
+    imported = {}
+    for page in pages.values():
+        exec("\n".join(re.findall(r"^from weft_engine\S* import (?:\([^)]*\)|.*)", page["text"], re.M)), imported)
+    assert {"adversarial_verify", "agent", "Tasks", "Write"} <= imported.keys()
+    for name in ("AgentDefaults", "ParallelOptions", "ProviderRequirements"):
+        assert f"{name}: a dict with any of" in pages["composition"]["text"]
+    assert "`says`" in pages["mock"]["text"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Mapping
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from typing import Any, TypeVar
 
 from weft_engine.authoring.handle import Handle
@@ -43,10 +43,15 @@ class ChildRunner(Handle):
                 raise broke.result()
             output, dumped = task.result()
         except Exception as error:
-            self._mark("child", {"child": scope.id, "status": "failed", "error": summary(error)})
+            self._ended(scope, status="failed", error=summary(error))
             raise
         finally:
             for stray in list(scope.tasks):
                 stray.cancel()
-        self._mark("child", {"child": scope.id, "status": "complete", "output": dumped})
+        self._ended(scope, status="complete", output=dumped)
         return output
+
+    def _ended(self, scope: RunScope, **ending: Json) -> None:
+        self._mark("child", {"child": scope.id, **ending})
+        if ceiling := self._host.purse.passed(scope):
+            self._mark("overrun", {"child": scope.id, "ceiling": asdict(ceiling)})

@@ -15,7 +15,7 @@ from weft_engine.steps.command import BASH, Command, CommandStep
 from weft_engine.steps.fetch import FetchStep, HttpRequest
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, require_text
-from weft_engine.values.results import CommandResult, Response
+from weft_engine.values.results import READING_METHODS, CommandResult, Response
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.secrets import Secret
 from weft_engine.values.wire import shorten
@@ -79,7 +79,7 @@ class CommandCalls(GateCalls):
         step = FetchStep(request, self._host.config, seconds(options.get("timeout", "60s"), "timeout"))
         step.label = shorten(f"{method} {url}", 200)
         step.schema = None if schema is None else schema_of(schema)
-        step.repeatable = options.get("idempotent", method in ("GET", "HEAD"))
+        step.repeatable = options.get("idempotent", method in READING_METHODS)
         result: Response | T = await self._request(step, options.get("key"))
         return result
 
@@ -101,16 +101,19 @@ class CommandCalls(GateCalls):
             None if ok_codes is None else sorted(schema_of(list[int]).check(ok_codes, "ok_codes")),
         )
         timeout = seconds(options.get("timeout", "10m"), "timeout")
-        step = CommandStep(kind, self._host.trees, command, timeout, patch_ids(options.get("on")))
+        on, risk = patch_ids(options.get("on")), options.get("risk")
+        step = CommandStep(kind, self._host.trees, command, timeout, on, risk)
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")
-        if risk := options.get("risk"):
+        if risk:
             setting = [
                 f"{name}={shlex.quote(value) if isinstance(value, str) else repr(value)}"
                 for name, value in command.env.items()
             ]
-            detail = " ".join([f"In {command.cwd}", *(["with", *setting] if setting else [])])
+            folder = "the root" if command.cwd == "." else f"the folder {command.cwd}"
+            place = f"{folder} of {'a worktree with these patches' if on else 'the repository'}"
+            detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
             await self._require_approval(command.line, risk, key, detail=detail, patch=options.get("on"))
         return await self._request(step, key)
 

@@ -153,7 +153,8 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
         It has its own keys, records and report. Its requests show in the root run, and its errors rise here.
         `budget` is "$5", or {"fraction": 0.2} of what is left, with any of "tokens" and "usd". At that ceiling
-        the child fails with a StepError.
+        the child fails with a StepError, though a request under way can overshoot it. A fraction is of what is
+        left when that child starts, so 1/n is an equal share only if all n start together.
         """
         lane, binding = current_lane(), self._binding
         if binding.run.depth >= self._host.config.depth:

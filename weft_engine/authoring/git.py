@@ -9,7 +9,7 @@ from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.runtime.loop import Future
 from weft_engine.steps.observation import Observation
 from weft_engine.values.errors import require_count, require_strings
-from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status
+from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status, Tags
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json
 from weft_engine.workspace import reads
@@ -35,6 +35,11 @@ class GitReads(Handle):
     async def branches(self, *, key: str | None = None) -> Branches:
         """The local branches."""
         return await self._read(Branches, reads.branches, key)
+
+    @awaited
+    async def tags(self, *, key: str | None = None) -> Tags:
+        """Every tag, newest first; of those with one date, the highest version first."""
+        return await self._read(Tags, reads.tags, key)
 
     @awaited
     async def default_branch(self, *, key: str | None = None) -> str:

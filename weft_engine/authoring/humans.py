@@ -73,12 +73,19 @@ class Asking(Handle):
 
 
 def _shown(options: ApprovalOptions) -> JsonObject:
+    given = patches_in(options.get("patch"), "patch")
     patches = [
         {"id": patch.id, "key": patch.key, "files": patch.files, "diff": patch.diff}
         | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
-        for patch in patches_in(options.get("patch"), "patch")
+        for patch in given
     ]
-    return {"detail": options.get("detail"), "patches": patches}
+    diffstat = {
+        "patches": len(given),
+        "files": len({path for patch in given for path in patch.files}),
+        "insertions": sum(patch.stats.insertions for patch in given),
+        "deletions": sum(patch.stats.deletions for patch in given),
+    }
+    return {"detail": options.get("detail"), **({"diffstat": diffstat} if given else {}), "patches": patches}
 
 
 def _input_view(view: View | None, props: object) -> tuple[Page | None, JsonObject]:

@@ -8,9 +8,12 @@ from pathlib import PurePath
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, patch_ids
+from weft_engine.steps.file_write import FileWrite
 from weft_engine.steps.observation import Observation, ReadOnPatches
-from weft_engine.values.errors import require_strings, require_text
+from weft_engine.values import limits
+from weft_engine.values.errors import UsageError, require_strings, require_text
 from weft_engine.values.results import FileContent, FileStat, Paths
+from weft_engine.values.wire import require_portable
 from weft_engine.workspace import files
 
 
@@ -24,6 +27,19 @@ class FileCalls(Handle):
         if patches := patch_ids(on):
             return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
         return await self._request(Observation("fs.read", FileContent, lambda: files.read(root, name), name), key)
+
+    @awaited
+    async def write(self, path: str | PurePath, text: str, *, key: str | None = None) -> None:
+        """Put `text` in a file of the user's tree, as UTF-8, whole or not at all. Missing folders are made.
+
+        What the file held is kept in a blob that the report names. If the old or the new text has a secret,
+        it raises StepError. A resume does not write it again, unless the text or the tree before it differs.
+        """
+        if not isinstance(text, str):
+            raise UsageError(f"The text to write must be a string, not {text!r:.80}.", "Use json.dumps(...) for JSON.")
+        require_portable(text, "The text to write")
+        limits.require_within("The text to write", len(text.encode()), limits.FILE, "Have a command write it.")
+        await self._request(FileWrite(self._host.trees, files.path_text(path), text), key)
 
     @awaited
     async def glob(self, patterns: str | Sequence[str], *, cwd: str = ".", key: str | None = None) -> Paths:

@@ -140,11 +140,16 @@ def latest_required(state: RunState) -> list[CheckRun]:
 
 
 def changed_since(state: RunState, run: CheckRun) -> bool:
-    """Whether a later step of the run itself has changed the tree that the check saw."""
-    later = (record for record in state.tree_changes if record.position > run.position and record.current)
-    return any(
-        tree_of(record.memo["after"]) not in (run.tested, run.left, tree_of(record.memo["before"])) for record in later
-    )
+    """Whether later steps of the run itself have left another tree than the check saw.
+
+    Only the last change counts: patches that were tested together land one by one.
+    """
+    for record in reversed(state.tree_changes):
+        if record.position <= run.position:
+            break
+        if record.current and (left := tree_of(record.memo["after"])) != tree_of(record.memo["before"]):
+            return left not in (run.tested, run.left)
+    return False
 
 
 def tree_of(mark: str) -> str:

@@ -131,6 +131,11 @@ def _python_files(folder: Path) -> list[Path]:
         raise UsageError(f"{folder} cannot be read: {error.strerror}.") from None
 
 
+def name_key(reference: str) -> str:
+    """The same for every spelling of a workflow: its name in any case, with `_` or `-`, or its file's path."""
+    return _folded(Path(reference).stem if is_path(reference) else reference)
+
+
 def _folded(name: str) -> str:
     return name.lower().replace("_", "-")
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from weft_engine.authoring.ctx import Ctx
-
-_MARKUP = re.compile(r"[\\`*_\[\]<>#|]")
+from weft_engine.values.markdown import inline
 
 
 class Outcome(Protocol):
@@ -35,4 +33,4 @@ def _bullets(items: Iterable[object]) -> str:
 
 def _plain(text: object) -> str:
     """An agent's words must not become a heading or a link."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
+    return inline(text, limit=None)

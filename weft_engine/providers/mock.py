@@ -18,6 +18,10 @@ from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, plain
 
 _OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
+SCRIPT_IT = (
+    'Pass provider_options={"mock": {"value": ...}}. For the agents of a pattern, pass it '
+    'ctx.scope(agent={"provider_options": ...}) as its ctx: see weft.types topic `mock`.'
+)
 
 
 class MockProvider(Provider):
@@ -55,15 +59,22 @@ class MockProvider(Provider):
         if "value" not in script:
             raise UsageError(
                 f"The mock provider has nothing scripted for {request.key or 'this step'}.",
-                'Pass provider_options={"mock": {"value": ...}}, or add the fixture '
-                f'.on("{request.key or "*"}", value).',
+                self._how_to_script(request),
             )
         _require_writer(request, script)
         return _Session(request, observer, script)
 
+    def _how_to_script(self, request: AgentRequest) -> str:
+        """Fixtures are only for those who hold this object, and a workflow's author over MCP does not."""
+        return fixture_hint(request) if self._fixtures else SCRIPT_IT
+
     def _script(self, request: AgentRequest) -> JsonObject:
         fixtures = (script for glob, script in self._fixtures if fnmatchcase(request.key or "", glob))
         return next(fixtures, request.options)
+
+
+def fixture_hint(request: AgentRequest) -> str:
+    return f'Add the fixture .on("{request.key or "*"}", value).'
 
 
 def _check(script: JsonObject) -> None:

@@ -1,114 +1,109 @@
-"""The parts of a report about the user's tree: changes, checks, the ledger, remaining risk, and the diffs."""
+"""The parts of a report about the user's tree: changes, checks, the ledger, and the diffs."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
-from weft_engine.reports.text import block, counted, inline
+from weft_engine.journal.records import Record
+from weft_engine.reports.text import MOST_ROWS, capped, counted, listed
 from weft_engine.reports.view import RunView
+from weft_engine.values.markdown import block, cell, inline
 
-_FILES_SHOWN = 30
-
-
-def _listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - _FILES_SHOWN:,} more" if len(paths) > _FILES_SHOWN else ""
-    return ", ".join(inline(path) for path in paths[:_FILES_SHOWN]) + more
+_LANDINGS_SHOWN = 10
+_IN_A_CELL = 5
 
 
 def changes(view: RunView) -> Iterator[str]:
-    for record in outcomes.landings(view.state):
-        if view.covers(record) and not record.memo.get("gone"):
-            yield f"- Landed {inline(outcomes.patch_key(record.memo['patches'][0]))}: {_listed(record.memo['files'])}"
+    yield from _landed(view)
+    yield from _written(view)
+    during: dict[str | None, list[Record]] = {}
     for record in view.records:
         if "facts" in record.memo:
             commit = f", at {record.memo['sha'][:12]}" if record.memo["sha"] else ""
             idle = record.kind == "git.commit" and record.memo.get("before", "").endswith(record.memo["sha"])
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
-        elif record.kind != "integrate" and record.memo.get("before") != record.memo.get("after"):
-            yield f"- The repository changed during {inline(record.label)}"
+        elif record.memo.get("before") != record.memo.get("after") and record.kind not in ("integrate", "fs.write"):
+            during.setdefault(record.label, []).append(record)
+    yield from capped([_side_effect(records) for records in during.values()], 'The section "tree" lists the steps.')
+
+
+def _landed(view: RunView) -> Iterator[str]:
+    memos = [r.memo for r in outcomes.landings(view.state) if view.covers(r) and not r.memo.get("gone")]
+    if len(memos) > _LANDINGS_SHOWN:
+        files = list(dict.fromkeys(path for memo in memos for path in memo["files"]))
+        yield f"- Landed {len(memos):,} patches, in {counted(len(files), 'file')}: {inline(listed(files))}"
+    else:
+        for memo in memos:
+            yield f"- Landed {inline(outcomes.patch_key(memo['patches'][0]))}: {inline(listed(memo['files']))}"
+
+
+def _written(view: RunView) -> Iterator[str]:
+    """Never cut short where a file was overwritten: nothing else tells where its old content is."""
+    new: dict[str, None] = {}
+    for record in view.state.of_kind("fs.write"):
+        if view.covers(record) and (path := record.memo.get("path")):
+            verb = "Wrote" if record.status == "done" else "Began to write"
+            if blobs := [f".weft/runs/{view.state.run_id}/blobs/{ref}" for ref in record.memo["overwrote"]]:
+                yield f"- {verb} {inline(path)}. What it held before is in {' and '.join(blobs)}"
+            elif record.status == "done":
+                new[path] = None
+            else:
+                yield f"- {verb} {inline(path)}"
+    if new:
+        yield f"- Created {inline(listed(list(new), MOST_ROWS))}"
+
+
+def _side_effect(records: list[Record]) -> str:
+    """Of the steps that share a label."""
+    times = f" ({len(records):,} times)" * (len(records) > 1)
+    files = list(dict.fromkeys(path for record in records for path in record.memo.get("changed", ())))
+    uncounted = any(record.memo.get("more_changed") for record in records)
+    named = f"{', '.join(files[:10])} and many more" if uncounted else listed(files)
+    return f"- The repository changed during {inline(records[0].label)}{times}{named and ': '}{inline(named)}"
 
 
 def checks(view: RunView) -> Iterator[str]:
     if runs := [run for run in outcomes.check_runs(view.state) if view.covers(run.record)]:
         counts = {run.record.id for run in outcomes.counting(view.state)}
+        if len(runs) > MOST_ROWS:
+            runs.sort(key=lambda run: run.passed and run.disposition == "executed")
         yield "| Check | Result | Required | On |\n|---|---|---|---|"
+        rows = []
         for run in runs:
-            on = ", ".join(map(outcomes.patch_key, run.on)) or "the working tree"
+            on = listed([*map(outcomes.patch_key, run.on)], _IN_A_CELL) or "the working tree"
             notes = " (not landed)" * (run.record.id not in counts) + " (run again since)" * run.again
-            yield f"| {inline(run.name)} | {_result(run)} | {'yes' if run.required else 'no'} | {inline(on)}{notes} |"
+            rows.append(
+                f"| {cell(run.name)} | {_result(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"
+            )
+        failed = sum(not run.passed for run in runs)
+        yield from capped(rows, f'Of all {len(runs):,}, {failed:,} failed. The section "tree" lists the steps.')
 
 
 def _result(run: CheckRun) -> str:
     word = {"waived": "**WAIVED**", "trusted": "trusted"}.get(run.disposition, "pass" if run.passed else "**FAIL**")
-    return word if word == "pass" or not run.summary else f"{word}. {inline(run.summary)}"
+    return word if word == "pass" or not run.summary else f"{word}. {cell(run.summary)}"
 
 
 def ledger(view: RunView) -> Iterator[str]:
     made = outcomes.writers(view.state)
-    if rows := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
+    if patches := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
         gone = {i: r.memo.get("gone") for r in outcomes.landings(view.state) for i in r.memo["patches"]}
-        for record, fate in rows:
+        rows = []
+        for record, fate in patches:
             patch = record.memo["patch"]
             word = f"{fate}, then removed" if gone.get(outcomes.patch_id(patch)) else fate
             size = f"+{patch['stats']['insertions']} -{patch['stats']['deletions']}"
-            yield f"| {inline(view.state.name_of(record))} | {word} | {size} | {_listed(patch['files'])} |"
-
-
-def risks(view: RunView) -> Iterator[str]:
-    found = [*_check_risks(view), *_patch_risks(view), *_step_risks(view)]
-    return (f"- {risk}" for risk in dict.fromkeys(found))
-
-
-def _check_risks(view: RunView) -> Iterator[str]:
-    state = view.state
-    failing = {run.subject: run for run in outcomes.failing(state)}
-    latest = {run.subject: run for run in outcomes.counting(state) if view.covers(run.record)}
-    for run in (failing.get(subject, run) for subject, run in latest.items()):
-        name = f"The {'required ' * run.required}check {inline(run.name)}"
-        if run.disposition != "executed":
-            yield f"{name} was {run.disposition}. {inline(run.summary)}"
-        elif not run.passed:
-            yield f"{name} failed."
-        elif run.tested and outcomes.changed_since(state, run):
-            yield f"{name} passed, but the run changed the tree afterwards."
-    if not latest and any(map(view.covers, outcomes.landings(state))):
-        yield "No check has run on what was landed."
-
-
-def _patch_risks(view: RunView) -> Iterator[str]:
-    made = outcomes.writers(view.state)
-    for identity, fate in outcomes.fates(view.state).items():
-        name, patch = inline(outcomes.patch_key(identity)), made[identity].memo["patch"]
-        if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
-            yield f"The patch {name} ({fate}) went out of its scope: {_listed(patch['out_of_scope'])}."
-        if view.covers(made[identity]) and fate == "abandoned":
-            name = inline(view.state.name_of(made[identity]))
-            yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
-    for record in filter(view.covers, outcomes.landings(view.state)):
-        name = inline(outcomes.patch_key(record.memo["patches"][0]))
-        if record.memo.get("edited"):
-            yield f"Lines of the patch {name} have been changed from outside the run since it landed."
-        if record.memo.get("markers"):
-            yield f"The patch {name} left conflict markers in {_listed(record.memo['markers'])}."
-        if not record.current:
-            yield f"The patch {name} was landed by an earlier version of the workflow, and has not been taken out."
-
-
-def _step_risks(view: RunView) -> Iterator[str]:
-    for record in view.records:
-        memo = record.memo
-        yield from map(inline, memo.get("lost", ()))
-        if memo.get("caveat") and record.current:
-            yield inline(memo["caveat"])
-        if memo.get("left_out"):
-            yield f"Worktrees did not get these, which are too large or not plain files: {_listed(memo['left_out'])}."
-        if lacking := _listed(memo.get("not_captured", [])):
-            yield f"The patch of {inline(view.state.name_of(record))} lacks ignored or large files: {lacking}."
-        if memo.get("salvaged") and record.status != "done":
-            yield f'{inline(view.state.name_of(record))} did not finish. The section "patch" has what it had written.'
+            files = cell(listed(patch["files"], _IN_A_CELL))
+            rows.append((word, f"| {cell(view.state.name_of(record))} | {word} | {size} | {files} |"))
+        counts = Counter(word for word, _ in rows)
+        if len(rows) > MOST_ROWS:
+            rows.sort(key=lambda row: counts[row[0]])  # the exceptions first
+        in_all = ", ".join(f"{number:,} {word}" for word, number in counts.most_common())
+        yield from capped([row for _, row in rows], f'In all: {in_all}. The section "patch" has each.')
 
 
 def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:

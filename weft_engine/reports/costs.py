@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.reports.status import UNCOUNTED, step_status
-from weft_engine.reports.text import counted, dollars, inline
-from weft_engine.reports.view import RunView, by_phase, total
+from weft_engine.reports.text import counted, dollars
+from weft_engine.reports.tree import in_order
+from weft_engine.reports.view import RunView, total
 from weft_engine.values.budgets import Usage
+from weft_engine.values.markdown import cell
 
 _STEPS_SHOWN = 15
 
@@ -17,10 +19,10 @@ _STEPS_SHOWN = 15
 def phases(view: RunView) -> Iterator[str]:
     if view.steps:
         yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
-    for phase, records in by_phase(view.steps).items():
+    for phase, records in in_order(view).items():
         counts = Counter(step_status(record, view.status) for record in records if record.kind not in UNCOUNTED)
         steps = ", ".join(f"{number} {status}" for status, number in counts.items())
-        yield f"| {inline(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
+        yield f"| {cell(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
 
 
 def costs(view: RunView) -> Iterator[str]:
@@ -34,11 +36,11 @@ def costs(view: RunView) -> Iterator[str]:
     yield "| Model | Input | Output | Cache read | Cache write | Cost |\n|---|--:|--:|--:|--:|--:|"
     for model, usage in models.items():
         counts = " | ".join(f"{count:,}" for count in (usage.input, usage.output, usage.cache_read, usage.cache_write))
-        yield f"| {inline(model)} | {counts} | {dollars(usage.usd)} |"
+        yield f"| {cell(model)} | {counts} | {dollars(usage.usd)} |"
     yield "\n| Step | Attempts | Tokens | Cost |\n|---|--:|--:|--:|"
     paid.sort(key=lambda record: (-record.usage.usd, -record.usage.tokens))
     for record in paid[:_STEPS_SHOWN]:
-        name = inline(view.state.name_of(record)) + ("" if record.current else " (no longer used)")
+        name = cell(view.state.name_of(record)) + ("" if record.current else " (no longer used)")
         yield f"| {name} | {_attempts(record)} | {_amounts(record.usage)} |"
     if rest := paid[_STEPS_SHOWN:]:
         yield f'| {counted(len(rest), "other step")}, listed in the section "tree" | | {_amounts(total(rest))} |'

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
-from weft_engine.reports import changes, costs, renders
-from weft_engine.reports.status import pending_of, why_held
-from weft_engine.reports.text import block, cost, counted, inline, json_text, value_block
+from weft_engine.reports import changes, costs, effects, renders
+from weft_engine.reports.caveats import caveats
+from weft_engine.reports.status import pending_of, resumed_of, why_held
+from weft_engine.reports.text import MOST_ROWS, capped, cost, counted, diffstat, json_text, listed, value_block
 from weft_engine.reports.view import RunView, total
 from weft_engine.values.durations import format_seconds, format_time
+from weft_engine.values.markdown import block, inline
 from weft_engine.values.wire import Json, shorten
 
 _OUTPUT_SHOWN = 20_000
@@ -19,15 +21,18 @@ _CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the bro
 
 
 def render_report(view: RunView) -> str:
+    risks = [f"- {inline(caveat)}" for caveat in caveats(view)]
     sections = {
         "Error": _error(view),
+        "Remaining risk": capped(risks, 'They are under "More risks", at the end.'),
+        "Dropped": _dropped(view),
         "Waiting for": _pending(view),
         "Output": _output(view),
         "Changes": changes.changes(view),
+        "Outside effects": effects.outside(view),
+        "Tasks": effects.tasks(view),
         "Checks": changes.checks(view),
         "Ledger": changes.ledger(view),
-        "Remaining risk": changes.risks(view),
-        "Dropped": _dropped(view),
         "Notes": _notes(view),
         "Views": _views(view),
         "Decisions": _decisions(view),
@@ -35,6 +40,7 @@ def render_report(view: RunView) -> str:
         "Steps": costs.phases(view),
         "Cost": costs.costs(view),
         "Log": _log(view),
+        "More risks": risks[MOST_ROWS:],
     }
     parts = list(_heading(view))
     for title, lines in sections.items():
@@ -55,23 +61,22 @@ def _heading(view: RunView) -> Iterator[str]:
             f"Run {view.run_id}, started {format_time(began)}, last active "
             f"{format_seconds(max(0, state.updated_at - began))} later. Spent {cost(view.spent)}."
         )
-    if caveats := [f"- {caveat}" for caveat in _caveats(view)]:
-        yield "\n".join(caveats)
+    if facts := [f"- {fact}" for fact in _circumstances(view)]:
+        yield "\n".join(facts)
 
 
-def _caveats(view: RunView) -> Iterator[str]:
+def _circumstances(view: RunView) -> Iterator[str]:
     state = view.state
     agents = [record for record in view.steps if record.kind == "agent"]
     if scripted := sum(bool(record.memo.get("scripted")) for record in agents):
         yield f"**Scripted:** {scripted} of {counted(len(agents), 'agent step')} had scripted output, not a model's."
-    if same := sum(bool(record.memo.get("same_vendor")) for record in agents):
-        yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
     if hosted := sum(bool(record.memo.get("unmetered")) for record in agents):
         yield f"The calling assistant did {counted(hosted, 'step')} itself. That usage is unmetered."
-    if unpriced := sum(bool(record.memo.get("unpriced")) for record in agents):
-        yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
     if unused := [record for record in view.records if not record.current and record.usage.tokens + record.usage.usd]:
         yield f"The spend includes {cost(total(unused))} on {counted(len(unused), 'step')} no longer used."
+    if resumed := resumed_of(view):
+        times = counted(len(state.resumes) - 1, "time")
+        yield f"Resumed {times}. The last resume kept {counted(resumed.kept, 'step')} and ran {resumed.ran:,}."
     if state.forked_from:
         yield f"This is a fork of {state.forked_from}. The spend includes what it inherited."
     if held := why_held(state):
@@ -110,6 +115,8 @@ def _pending(view: RunView) -> Iterator[str]:
             subject = shown.pop("subject", None)
             for item in filter(None, [subject, *shown.pop("attachments", ())]):
                 yield f"{inline(item.get('path') or item.get('label') or 'Text')}:\n\n{block(item['content'])}\n"
+            if stat := shown.pop("diffstat", None):
+                yield f"{diffstat(stat)}.\n"
             for patch in shown.pop("patches", ()):
                 yield f"Patch {inline(patch['key'])}:\n\n{block(patch['diff'], 'diff')}\n"
             if detail := shown.pop("detail", None):
@@ -117,17 +124,19 @@ def _pending(view: RunView) -> Iterator[str]:
             yield value_block({k: v for k, v in shown.items() if k not in ("id", "kind", "question")}) + "\n"
 
 
-def _dropped(view: RunView) -> Iterator[str]:
+def _dropped(view: RunView) -> list[str]:
+    rows = []
     for mark in view.marks("drop"):
         drop = view.reader.load(mark.content)
-        yield f"- Lane {inline(drop['step'] or mark.where)}: {inline(drop['message'], 500)}"
+        rows.append(f"- Lane {inline(drop['step'] or mark.where)}: {inline(drop['message'], 500)}")
+    return capped(rows, 'The section "tree" has each failed step with its error.')
 
 
 def _notes(view: RunView) -> Iterator[str]:
     for record in view.steps:
         if record.kind == "note":
             note = view.reader.load(record.content)
-            evidence = f" Evidence: {inline(note['evidence'], 20_000)}" if note["evidence"] else ""
+            evidence = f"\n  - Evidence: {inline(note['evidence'], 20_000)}" if note["evidence"] else ""
             yield f"- **{note['kind']}:** {inline(note['text'], 20_000)}{evidence}"
 
 
@@ -144,15 +153,20 @@ def _views(view: RunView) -> Iterator[str]:
 
 
 def _decisions(view: RunView) -> Iterator[str]:
+    by_policy = []
     for record in view.records:
         if (record.replaced and not record.doubt) or record.unused:
             continue
         if record.request and record.request.answered_by:
             yield f"- {record.request.id}, {inline(record.request.question, 200)}: {_answer(view, record)}"
         elif record.kind == "gate" and record.status == "done":
-            yield f"- Gate, {inline(record.label)}: approved by policy."
+            by_policy.append(record.label or "")
         for draft in record.memo.get("drafts", ()):
             yield f"- An edit for {inline(record.label)} was refused. Its draft is in blobs/{draft}."
+    if len(by_policy) > MOST_ROWS:
+        yield f"- {len(by_policy):,} gates were approved by policy: {inline(listed(by_policy))}."
+    else:
+        yield from (f"- Gate, {inline(label)}: approved by policy." for label in by_policy)
 
 
 def _answer(view: RunView, record: Record) -> str:
@@ -175,12 +189,13 @@ def _brief(answer: Json) -> str:
     return inline(json_text(answer), 300)
 
 
-def _children(view: RunView) -> Iterator[str]:
-    for record in view.steps:
-        if record.kind == "workflow":
-            scope = f"c{record.id}"
-            name = inline(view.state.name_of(record))
-            yield f"- Run {view.state.run_id}.{scope}, {name}: {view.child_status(scope)}"
+def _children(view: RunView) -> list[str]:
+    state = view.state
+    children = [(r, view.child_status(f"c{r.id}")) for r in state.of_kind("workflow") if r.current and view.covers(r)]
+    if len(children) > MOST_ROWS:
+        children.sort(key=lambda child: child[1] == "complete")
+    rows = [f"- Run {state.run_id}.c{r.id}, {inline(state.name_of(r))}: {status}" for r, status in children]
+    return capped(rows, 'The section "tree" lists them.')
 
 
 def _log(view: RunView) -> Iterator[str]:

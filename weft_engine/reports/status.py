@@ -10,6 +10,9 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import Store, unknown_run
+from weft_engine.reports.caveats import caveats
+from weft_engine.reports.text import counted
+from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError
@@ -50,6 +53,14 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """Of the finished steps, how many the latest resume took from the journal, and how many have run since."""
+
+    kept: int
+    ran: int
+
+
+@dataclass(frozen=True)
 class Failure:
     """`where` is the author's `file:line`, and `traceback` has the author's frames alone."""
 
@@ -62,7 +73,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class RunResult:
-    """`output` is set once the run is complete, and `error` once it has failed."""
+    """`output` is set once the run is complete, and `error` once it has failed. `caveats` qualify either."""
 
     run_id: str
     workflow: str
@@ -74,6 +85,8 @@ class RunResult:
     error: Failure | None
     wakes_at: str | None
     scripted: bool
+    caveats: list[str]
+    resumed: Resumed | None
 
 
 def observe(reader: Reader) -> Status:
@@ -99,18 +112,37 @@ def status_of_run(store: Store, run_id: str) -> str | None:
 
 def result_of(reader: Reader, status: Status) -> RunResult:
     state = reader.state
+    progress, view = progress_of(state, status), RunView(reader, status)
     return RunResult(
         state.run_id,
         state.workflow,
         status,
         [pending_of(reader, request) for request in state.pending()],
-        progress_of(state, status),
+        progress,
         state.spent,
         reader.load(state.output),
         Failure(**state.error) if state.error else None,
         format_time(state.wakes_at) if state.wakes_at else None,
-        any(record.memo.get("scripted") for record in state.current_steps()),
+        any(record.current and record.memo.get("scripted") for record in state.of_kind("agent")),
+        [f"Partial: {losses(progress)}."] * bool(progress.dropped) + caveats(view),
+        resumed_of(view),
     )
+
+
+def losses(progress: Progress) -> str:
+    """Beside the whole, since 15 lanes may be nearly all of the work or a sliver of it."""
+    failed, dropped = progress.failed, counted(progress.dropped, "failed lane")
+    share = f"{failed:,} of {counted(failed + progress.done, 'step')} failed, and " if failed else ""
+    return f"{share}the result leaves out {dropped}"
+
+
+def resumed_of(view: RunView) -> Resumed | None:
+    """Nothing until the replay is through, and it is known what the code still asks for."""
+    if len(view.state.resumes) < 2 or view.state.replaying:
+        return None
+    ends = [r.position for r in view.steps if r.status in ("done", "failed") and r.kind not in UNCOUNTED]
+    kept = sum(position < view.state.resumes[-1] for position in ends)
+    return Resumed(kept, len(ends) - kept)
 
 
 def pending_of(reader: Reader, request: Request) -> Pending:

@@ -1,29 +1,16 @@
-"""Putting other people's text in Markdown so that it stays text, in a page or a terminal."""
+"""The small pieces that reports are written with: values, amounts and lists that stay short."""
 
 from __future__ import annotations
 
 import json
-import re
+from collections.abc import Sequence
 
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import Json, shorten
+from weft_engine.values.markdown import block
+from weft_engine.values.markdown import visible as visible
+from weft_engine.values.wire import Json, JsonObject
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_MARKUP = re.compile(r"[<|]|\\(?=[\\<|\]])|\](?=[(\[:])")
-
-
-def visible(text: str) -> str:
-    """Control characters are spelled out, so that they cannot drive a terminal."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
-
-
-def inline(text: object, limit: int = 2000) -> str:
-    return _MARKUP.sub(r"\\\g<0>", visible(shorten(" ".join(str(text).split()), limit)))
-
-
-def block(text: str, language: str = "text") -> str:
-    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence}{language}\n{visible(text)}\n{fence}"
+MOST_ROWS = 20
 
 
 def json_text(value: Json) -> str:
@@ -43,4 +30,18 @@ def dollars(usd: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def diffstat(stat: JsonObject) -> str:
+    sizes = f"+{stat['insertions']:,} -{stat['deletions']:,}"
+    return f"{counted(stat['patches'], 'patch')} in {counted(stat['files'], 'file')}, {sizes}"
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def capped(rows: Sequence[str], rest: str, most: int = MOST_ROWS) -> list[str]:
+    """The first rows of a list or a table, then a line that counts the others. `rest` says where they are."""
+    return [*rows[:most], f"\nAnd {len(rows) - most:,} more. {rest}"] if len(rows) > most else list(rows)

@@ -6,16 +6,35 @@ from collections.abc import Iterator
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import step_status
-from weft_engine.reports.text import block, cost, dollars, inline, value_block, visible
+from weft_engine.reports.text import cost, dollars, value_block
 from weft_engine.reports.view import RunView, by_phase
 from weft_engine.values.durations import format_seconds
+from weft_engine.values.markdown import block, inline, visible
 from weft_engine.values.wire import JsonObject, shorten
+
+
+def in_order(view: RunView) -> dict[str | None, list[Record]]:
+    """The steps by phase. One that ran again stands where its first version did, and not behind all that was kept."""
+    if len(view.state.resumes) == 1:
+        return by_phase(view.steps)
+    first: dict[object, int] = {}
+    began: dict[str | None, int] = {}
+
+    def place(record: Record) -> object:
+        return record.scope, record.kind, record.key or (record.lane, record.label, record.occurrence)
+
+    for record in view.records:
+        began.setdefault(record.phase, record.id)
+        if not record.current:
+            first.setdefault(place(record), record.id)
+    steps = sorted(view.steps, key=lambda record: min(record.id, first.pop(place(record), record.id)))
+    return dict(sorted(by_phase(steps).items(), key=lambda item: began[item[0]]))
 
 
 def tree_json(view: RunView) -> JsonObject:
     phases = [
         {"name": phase, "steps": [_node(view, record) for record in records]}
-        for phase, records in by_phase(view.steps).items()
+        for phase, records in in_order(view).items()
     ]
     return {"run_id": view.run_id, "status": view.status, "phases": phases}
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RUN_ID
-from weft_engine.loading.registry import Listing
+from weft_engine.loading.registry import Listing, name_key
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
@@ -32,7 +32,11 @@ class Query:
 
     def admits(self, summary: JsonObject) -> bool:
         wanted = _OPEN if self.status == "open" else (self.status,)
-        return (not self.status or summary["status"] in wanted) and self.workflow in (None, summary["workflow"])
+        return (not self.status or summary["status"] in wanted) and self.names(summary["workflow"])
+
+    def names(self, workflow: str | None) -> bool:
+        """By spelling alone, since the workflow of a run may be inline code, or gone."""
+        return not self.workflow or (workflow is not None and name_key(workflow) == name_key(self.workflow))
 
 
 def list_all(
@@ -52,7 +56,7 @@ def list_all(
     entries = [
         _workflow(listing)
         for listing in named
-        if query.workflow in (None, listing.name) and (not only_workflows or listing.name > cursor.partition(":")[2])
+        if query.names(listing.name) and (not only_workflows or listing.name > cursor.partition(":")[2])
     ]
     workflows = fitting_items(entries, room - 600 if only_workflows else room // 2)
     reply: JsonObject = {"runs": [], "workflows": workflows, "schedules": []}
@@ -60,7 +64,7 @@ def list_all(
         more = _MORE_WORKFLOWS + workflows[-1]["name"]
         reply["cut"] = f'{len(entries) - len(workflows)} more workflows: call weft.list with cursor="{more}".'
     if not cursor:
-        shown = [_schedule(entry) for entry in schedules if query.workflow in (None, entry.get("workflow"))]
+        shown = [_schedule(entry) for entry in schedules if query.names(entry.get("workflow"))]
         reply["schedules"] = fitting_items(shown, room // 5)
         if left_out := len(shown) - len(reply["schedules"]):
             reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, get_overloads
 
+from typing_extensions import is_typeddict
+
 import weft_engine.patterns as patterns
 from weft_engine.authoring import definitions, options
 from weft_engine.authoring.agents import AgentCalls
@@ -22,10 +24,34 @@ from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls, View
 from weft_engine.loading.rules import ALLOWED_MODULES
+from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.tasks import records
 from weft_engine.tasks.contract import Tasks
 from weft_engine.values import budgets, git, patches, results, reviews
 from weft_engine.values.errors import StepError, reject_unknown
+
+# What a workflow spells out. The other types are results, which it only reads.
+_NAMED_BY_AUTHORS = (
+    *("workflow", "recipe", "agent", "check", "check_suite", "StepError", "Tasks", "View", "Write"),
+    *("AgentResult", "Artifact", "CheckOutcome", "Default", "File", "Trust", "Waiver"),
+)
+_EXAMPLES = {
+    "composition": """
+
+```python
+from weft_engine import Ctx, agent, workflow
+
+
+@agent(schema=list[str], effort="high")
+def risks(path: str) -> str:
+    return f"List the riskiest assumptions in {path}."
+
+
+@workflow
+async def assess(ctx: Ctx, path: str = "README.md") -> list[str]:
+    return await ctx.agent(risks(path=path), key=f"risks:{path}")
+```"""
+}
 
 
 def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
@@ -37,7 +63,7 @@ def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
 def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
     r, decorators = results, {"@recipe": definitions.recipe, "@agent": definitions.agent}
     return {
-        "agents": (_calls("ctx.agent", AgentCalls), [r.AgentResult, budgets.Usage, StepError]),
+        "agents": (_calls("ctx.agent", AgentCalls), [r.AgentResult, budgets.Usage, ProviderRequirements, StepError]),
         "flow": (
             _calls("ctx", Ctx, "parallel", "all", "successes", "pipeline", "sequence", "wave")
             | _calls("pipeline", Pipeline, "step", "filter", "map", "run"),
@@ -45,7 +71,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         ),
         "composition": (
             {"@workflow": definitions.workflow} | decorators | _calls("ctx", Ctx, "workflow", "recipe", "scope"),
-            [],
+            [options.AgentDefaults, options.ParallelOptions, ProviderRequirements],
         ),
         "humans": (
             _calls("ctx", Ctx, "gate") | _calls("ctx.human", HumanCalls) | _calls("ctx.human.review", ReviewCalls),
@@ -91,14 +117,15 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
 
 
 def topics() -> list[str]:
-    return [*_topics(), "rules"]
+    return [*_topics(), "mock", "rules"]
 
 
 def explain(topic: str | None) -> str:
     if not topic:
-        guide = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
-        return f"{guide}\nFor every option and field, call weft.types with a topic: {', '.join(topics())}.\n"
+        return f"{_page('guide')}\nFor every option and field, call weft.types with a topic: {', '.join(topics())}.\n"
     reject_unknown("topic", [topic := topic.strip().lower()], topics())
+    if topic == "mock":
+        return _page("mock").rstrip()
     if topic == "rules":
         listed = ", ".join(sorted(name for name in ALLOWED_MODULES if not name.startswith("_")))
         return textwrap.fill(
@@ -109,7 +136,20 @@ def explain(topic: str | None) -> str:
         )
     calls, types = _topics()[topic]
     parts = [*(_describe_call(name, call) for name, call in calls.items()), *map(_describe_type, types)]
-    return "```text\n" + "\n\n".join(parts) + "\n```"
+    signatures = "```text\n" + "\n\n".join([*_imports(calls, types), *parts]) + "\n```"
+    return signatures + _EXAMPLES.get(topic, "")
+
+
+def _page(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.md").read_text(encoding="utf-8")
+
+
+def _imports(calls: dict[str, Any], types: list[type]) -> Iterator[str]:
+    names = [*(name.removeprefix("@").removeprefix("patterns.") for name in calls), *(kind.__name__ for kind in types)]
+    for module, exported in (("weft_engine", _NAMED_BY_AUTHORS), ("weft_engine.patterns", patterns.__all__)):
+        if own := sorted(set(names).intersection(exported)):
+            listed = textwrap.fill(f"from {module} import ({', '.join(own)})", 106, subsequent_indent="    ")
+            yield listed if "\n" in listed else listed.replace("(", "").replace(")", "")
 
 
 def whole_reference() -> str:
@@ -157,14 +197,18 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
 
 def _describe_type(kind: type) -> str:
     summary = "" if (kind.__doc__ or "").startswith(f"{kind.__name__}(") else inspect.getdoc(kind) or ""
-    fields = (
-        [_field(field) for field in dataclasses.fields(kind) if field.name[0] != "_"]
-        if dataclasses.is_dataclass(kind)
-        else [_spelled(f"{name}: {kind.__annotations__[name]}") for name in getattr(kind, "model_fields", ())]
-    )
-    head = textwrap.fill(
-        kind.__name__ + (f"({', '.join(fields)})" if fields else ""), 106, subsequent_indent="        "
-    )
+    if is_typeddict(kind):
+        summary = inspect.cleandoc(kind.__doc__ or "")  # and not that of `dict`
+        keys = (f'"{name}": {_spelled(hint.__forward_arg__)}' for name, hint in kind.__annotations__.items())
+        shape = f": a dict with any of {{{', '.join(keys)}}}"
+    else:
+        fields = (
+            [_field(field) for field in dataclasses.fields(kind) if field.name[0] != "_"]
+            if dataclasses.is_dataclass(kind)
+            else [_spelled(f"{name}: {kind.__annotations__[name]}") for name in getattr(kind, "model_fields", ())]
+        )
+        shape = f"({', '.join(fields)})" if fields else ""
+    head = textwrap.fill(kind.__name__ + shape, 106, subsequent_indent="        ")
     return (head + "\n" + textwrap.indent(summary.replace("\n\n", "\n"), "    ")).rstrip()
 
 

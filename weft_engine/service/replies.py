@@ -6,13 +6,14 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 
-from weft_engine.reports.status import Pending, RunResult, spent_json
-from weft_engine.reports.text import counted
+from weft_engine.reports.status import Pending, RunResult, losses, spent_json
 from weft_engine.runtime.inbox import answer_command
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.wire import Json, JsonObject, shorten
 
 _ASK_USER = "Put this to your user unless they have already decided it"
 _CUT = "… [cut]"
+_MOST_CAVEATS = 10
+_ITEMS_SHOWN = 10
 
 
 def size(value: Json) -> int:
@@ -39,8 +40,18 @@ def reply_for(
         reply["wakes_at"] = result.wakes_at
     if result.scripted:
         reply["scripted"] = True
+    if result.resumed:
+        reply["resumed"] = asdict(result.resumed)
+    if result.caveats:
+        reply["caveats"] = _first_caveats(result.caveats, room // 4)
     reply["next"] = " ".join(filter(None, [remark, (advise or _next)(result)]))
     return reply if size(reply) <= room else _cut(reply, room)
+
+
+def _first_caveats(caveats: list[str], room: int) -> list[str]:
+    shown = fitting_items([shorten(caveat, 500) for caveat in caveats[:_MOST_CAVEATS]], room)
+    left_out = len(caveats) - len(shown)
+    return shown + [f'{left_out:,} more are in the report, under "Remaining risk".'] * bool(left_out)
 
 
 def preview_reply(preview: JsonObject, room: int) -> JsonObject:
@@ -70,7 +81,7 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
         reply["output"] = fitting(text, room - size(reply) - size(_CUT)) + _CUT
         return reply
     requests = reply["pending"]
-    reply["cut"] += f" {len(requests)} requests are pending in all." if requests else ""
+    reply["cut"] += f" {len(requests)} requests are pending in all." if len(requests) > 1 else ""
     for longest in (room // 2, room // 8, 400, 100):
         reply["pending"] = [_abridged(request, longest) for request in requests[: room // 100]]
         if "error" in reply:
@@ -88,9 +99,11 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
 
 def _abridged(value: Json, longest: int) -> Json:
     if isinstance(value, dict):
-        return {name: item if name == "schema" else _abridged(item, longest) for name, item in value.items()}
+        kept = {name: item if name == "schema" else _abridged(item, longest) for name, item in value.items()}
+        lists = ((name, len(item) - len(kept[name])) for name, item in value.items() if isinstance(item, list))
+        return kept | {f"{name}_left_out": count for name, count in lists if count}
     if isinstance(value, list):
-        return [_abridged(item, longest) for item in value[:10]]
+        return [_abridged(item, longest) for item in value[: min(_ITEMS_SHOWN, longest // 30)]]
     return fitting(value, longest) + _CUT if isinstance(value, str) and size(value) > longest else value
 
 
@@ -109,18 +122,16 @@ def fitting_items(items: list[Json], room: int) -> list[Json]:
     return items
 
 
-def losses(progress: JsonObject) -> str:
-    """Beside the whole, since 15 lanes may be nearly all of the work or a sliver of it."""
-    failed, dropped = progress["failed"], counted(progress["dropped"], "failed lane")
-    share = f"{failed:,} of {counted(failed + progress['done'], 'step')} failed, and " if failed else ""
-    return f"{share}the result leaves out {dropped}"
-
-
 def _next(result: RunResult) -> str:
     if result.status == "complete":
-        warning = f", and that it is partial: {losses(asdict(result.progress))}" if result.progress.dropped else ""
+        warning = f", and that it is partial: {losses(result.progress)}" if result.progress.dropped else ""
         scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
-        return f"Tell your user the output{warning}{scripted}; weft.report has the full record."
+        told = "the output with each of its `caveats`" if result.caveats else "the output"
+        return f"Tell your user {told}{warning}{scripted}; weft.report has the full record."
+    return "Read `caveats` first. " * bool(result.caveats) + _how_to_go_on(result)
+
+
+def _how_to_go_on(result: RunResult) -> str:
     if result.status == "failed":
         return "Fix what `error` names, then call weft.resume (with `source` for inline code): finished steps are kept."
     if result.status == "cancelled":

@@ -6,6 +6,7 @@ import asyncio
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
 from weft_engine.runtime.effects import Effect
@@ -22,15 +24,16 @@ from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
-from weft_engine.values.results import CommandResult
+from weft_engine.values.results import CommandResult, Risk
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
-from weft_engine.values.wire import Json, shorten
+from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace.files import inside
 
 BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
+_FILES_NAMED = 50
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class CommandStep(Step[Any]):
     heavy = True
     observes = True
 
-    def __init__(self, kind: str, trees: Trees, command: Command, timeout: float, on: tuple[str, ...]) -> None:
+    def __init__(
+        self, kind: str, trees: Trees, command: Command, timeout: float, on: tuple[str, ...], risk: Risk | None
+    ) -> None:
         self.kind = kind
         self.content = asdict(command) | ({"on": on} if on else {})
         self.label = str(command)
@@ -66,11 +71,16 @@ class CommandStep(Step[Any]):
         self._command = command
         self._timeout = timeout
         self._on = on
+        self._risk = risk
+        self._live: LiveStep | None = None
 
     def prepare(self, secrets: Scrubber) -> None:
         secrets.revealed(self._command.env)
 
     async def run(self, live: LiveStep) -> Json:
+        if self._risk:
+            live.note(risk=self._risk)
+        self._live = live
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
             async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
@@ -80,6 +90,8 @@ class CommandStep(Step[Any]):
         else:
             result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
+        if self._risk:
+            live.remark(outcome=f"exit code {result.exit_code}")
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -89,12 +101,23 @@ class CommandStep(Step[Any]):
         return accept_output(live, self.schema, result.stdout, "stdout")
 
     def decode(self, raw: Json, record: Record) -> Any:
+        if self._live:  # it has just run, and only now are both trees known
+            self._name_changes(self._live)
         return CommandResult(**raw) if self.schema is None else self.schema.parse(raw, "stdout")
 
     def assume_done(self, output: str) -> Json:
         if self.schema is None:
             return asdict(CommandResult(0, output, ""))
         return vouched_output(self.schema, output)
+
+    def _name_changes(self, live: LiveStep) -> None:
+        """For the report, which cannot count on git still having those trees."""
+        before, after = (tree_of(live.record.memo.get(name, "")) for name in ("before", "after"))
+        if before != after:
+            with suppress(StepError):
+                changes = self._trees.store.changes(before, after)
+                named = [printable(change.path) for change in changes[:_FILES_NAMED]]
+                live.remark(changed=named, more_changed=len(changes) > len(named))
 
 
 async def execute(

@@ -17,7 +17,7 @@ from weft_engine.steps.command import accept_output, vouched_output
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
-from weft_engine.values.results import Response
+from weft_engine.values.results import READING_METHODS, Response
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 
@@ -73,6 +73,8 @@ class FetchStep(Step[Any]):
             ) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise StepError(f"{self.label} failed: {error or type(error).__name__}") from None
+        if sent.method not in READING_METHODS:
+            live.remark(outcome=f"status {response.status}")
         if self.schema is None:
             return asdict(response)
         if not 200 <= response.status < 300:

@@ -69,12 +69,12 @@ class ReviewStep(Step[Review[T]]):
             answer = answer_to(live, request)
             before = shown["sha256"]
             if not self._editable or "edited_content" not in answer:
-                return self._result(answer, shown, before, applied=False)
+                return self._result(live, answer, shown, before, applied=False)
             await live.journal.durable()
             async with live.changing():
                 applied = self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before))
             if applied:
-                return self._result(answer, self._open(), before, applied=True)
+                return self._result(live, answer, self._open(), before, applied=True)
             self._keep_draft(live, answer)
             again = True  # the file changed between the answer and the write
 
@@ -147,9 +147,10 @@ class ReviewStep(Step[Review[T]]):
     def _without_edit(self, answer: JsonObject) -> JsonObject:
         return {name: value for name, value in answer.items() if not (self._editable and name in _EDIT_FIELDS)}
 
-    def _result(self, answer: JsonObject, subject: JsonObject, before: str, *, applied: bool) -> Json:
+    def _result(self, live: LiveStep, answer: JsonObject, subject: JsonObject, before: str, *, applied: bool) -> Json:
         described = {name: value for name, value in subject.items() if name != "content"}
+        ref = live.journal.storage.put_blob(live.journal.secrets.scrub(subject["content"]).encode())
         return {
             "answer": self._without_edit(answer),
-            "subject": {**described, "before_sha256": before, "applied": applied},
+            "subject": {**described, "before_sha256": before, "ref": ref, "applied": applied},
         }

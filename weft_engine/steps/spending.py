@@ -66,6 +66,11 @@ class Purse:
                     code="budget",
                 )
 
+    def passed(self, scope: RunScope) -> Budget | None:
+        """A child's own ceiling, if it has spent more than that."""
+        ceiling = self._ceiling(scope)
+        return ceiling if ceiling.passed_by(self.spent(scope)) else None
+
     def needs_prices(self, scope: RunScope) -> bool:
         return self.state.usd_given or any(
             child.allowance and child.allowance.usd is not None for child in scope.chain()

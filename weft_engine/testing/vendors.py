@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from weft_engine.providers.mock import MockProvider
+from weft_engine.providers.mock import SCRIPT_IT, MockProvider, fixture_hint
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session
 from weft_engine.providers.registry import Providers
 from weft_engine.testing.fixtures import FixtureError
@@ -48,7 +48,8 @@ class _Alias(Provider):
         try:
             return self._mock.open(self._for_mock(request), observer)
         except UsageError as error:
-            raise FixtureError(str(error)) from None
+            unscripted = error.hint == SCRIPT_IT
+            raise FixtureError(f"{error.message} {fixture_hint(request)}" if unscripted else str(error)) from None
 
     def _for_mock(self, request: AgentRequest) -> AgentRequest:
         """Another vendor's options would be unknown to the mock."""

@@ -89,6 +89,9 @@ class Budget:
             None if self.usd is None else max(0.0, round(self.usd - spent.usd, 9)),
         )
 
+    def passed_by(self, spent: Usage) -> bool:
+        return not Budget(spent.tokens, round(spent.usd - 1e-9, 9)).within(self)
+
     @property
     def empty(self) -> bool:
         return self.tokens == 0 or self.usd == 0

@@ -29,6 +29,20 @@ class Branches:
 
 
 @dataclass(frozen=True)
+class Tag:
+    """`sha` is what it points to. `date` is an annotated tag's own, and otherwise its commit's."""
+
+    name: str
+    sha: str
+    date: str
+
+
+@dataclass(frozen=True)
+class Tags:
+    tags: list[Tag]
+
+
+@dataclass(frozen=True)
 class ChangedFile:
     path: str
     status: Literal["A", "M", "D", "R"]

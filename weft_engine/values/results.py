@@ -97,6 +97,9 @@ class CommandResult:
     stderr: str
 
 
+READING_METHODS = ("GET", "HEAD")
+
+
 @dataclass(frozen=True)
 class Response:
     status: int

@@ -34,12 +34,16 @@ class File:
 
 @dataclass(frozen=True)
 class Subject:
-    """`before_sha256` is of what was shown. `sha256`, also called `after_sha256`, and `size` describe it afterwards."""
+    """`before_sha256` is of what was shown. `sha256`, also called `after_sha256`, and `size` describe it afterwards.
+
+    `ref` names the file in the run's `blobs/` that keeps the text as the review left it, less any secret.
+    """
 
     kind: Literal["artifact", "file"]
     sha256: str
     size: int
     before_sha256: str
+    ref: str
     applied: bool = False
     media_type: str | None = None
     label: str | None = None

@@ -20,6 +20,8 @@ from weft_engine.values.git import (
     Log,
     Revision,
     Status,
+    Tag,
+    Tags,
 )
 from weft_engine.workspace.facts import current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
@@ -47,6 +49,13 @@ def head(git: Git) -> Revision:
 def branches(git: Git) -> Branches:
     names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
     return Branches(current_branch(git), names)
+
+
+def tags(git: Git) -> Tags:
+    target = "%(if)%(*objectname)%(then)%(*objectname)%(else)%(objectname)%(end)"
+    shape = f"--format=%(refname:lstrip=2) {target} %(creatordate:iso-strict)"
+    rows = git.text("for-each-ref", "--sort=-version:refname", "--sort=-creatordate", shape, "refs/tags")
+    return Tags([Tag(*row.split(" ")) for row in rows.split("\n") if row])
 
 
 def default_branch(git: Git) -> str:

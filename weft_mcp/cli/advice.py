@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 _REWORDINGS = (
     (r"weft\.list shows", "`weft ls` shows"),
     (r"weft\.cancel stops", "`weft cancel RUN` stops"),
-    (r"weft\.types topic `rules`", "docs/reference.md"),
+    (r"weft\.types topic `\w+`", "docs/reference.md"),
     (r'weft\.report shows them under section="patch"', "`weft report RUN --section patch` shows them"),
-    (r'(?:weft\.report with section=|The section )"(\w+)" lists', r"`weft report RUN --section \1` lists"),
+    (r'(?:weft\.report with section=|The section )"(\w+)" (lists|has)', r"`weft report RUN --section \1` \2"),
     (r'Read the section "report"', "See `weft report RUN`"),
     (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Repeat the answer with --confirm \1"),
     (r'"\$5" or "500k,\$5"\.', "'$5' or '500k,$5'. Without single quotes, the shell takes the $ for a variable."),

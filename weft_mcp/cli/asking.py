@@ -7,7 +7,7 @@ import sys
 
 from rich.console import Console
 
-from weft_engine.reports.text import json_text
+from weft_engine.reports.text import diffstat, json_text
 from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
@@ -38,6 +38,8 @@ def show(console: Console, request: JsonObject) -> None:
         say(console, diff_text(patch["diff"]))
         if patch.get("out_of_scope"):
             say(console, f"Outside its write scope: {one_line(', '.join(patch['out_of_scope']))}", "yellow")
+    if "diffstat" in request:  # last, where a long diff does not scroll it away
+        say(console, diffstat(request["diffstat"]), "dim")
 
 
 def heading(request: JsonObject) -> str:

@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import counted, dollars, json_text, visible
-from weft_engine.service.replies import losses
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.advice import as_commands
 from weft_mcp.cli.asking import heading
@@ -62,6 +61,8 @@ def summary(reply: JsonObject) -> Text:
     progress, status = reply["progress"], reply["status"]
     facts = [f"{counted(progress['done'], 'step')} done", dollars(reply["spent"]["usd"])]
     facts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
+    if resumed := reply.get("resumed"):
+        facts.append(f"{resumed['kept']:,} kept and {resumed['ran']:,} run since the resume")
     facts += ["scripted agents"] if reply.get("scripted") else []
     title = f"{one_line(reply['workflow'])} {reply['run_id']} "
     return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")
@@ -69,8 +70,8 @@ def summary(reply: JsonObject) -> Text:
 
 def print_needs(console: Console, reply: JsonObject) -> None:
     """What went wrong, what is asked, and what to type next."""
-    if reply["progress"]["dropped"]:
-        say(console, f"Partial: {losses(reply['progress'])}.", "yellow")
+    for caveat in reply.get("caveats", ()):
+        say(console, as_commands(one_line(caveat), reply["run_id"]), "yellow")
     if error := reply.get("error"):
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:

@@ -1,0 +1,127 @@
+"""What a reader must be told beside a run's result. The report, the reply and the terminal all take it from here.
+
+Each is a plain sentence, which whoever shows it escapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from weft_engine.journal import outcomes
+from weft_engine.reports.text import counted, listed
+from weft_engine.reports.view import RunView
+from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.wire import shorten
+
+_LONGEST_NOTE = 500
+# The steps that can work in a worktree, or find that work is gone.
+_IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile")
+
+
+def caveats(view: RunView) -> list[str]:
+    """Those of which a run has few come first, since a reply shows only the start."""
+    sources = (_signals, _overruns, _vendors, _checks, _risk_notes, _patches, _steps)
+    return list(dict.fromkeys(caveat for source in sources for caveat in source(view)))
+
+
+def _signals(view: RunView) -> Iterator[str]:
+    if view.child or not (kept := dict.fromkeys(signal.name for signal in view.state.signals.values())):
+        return
+    waits = (request for request in view.state.pending() if request.kind == "signal")
+    awaited = dict.fromkeys(view.reader.load(request.shown)["signal"] for request in waits)
+    yield (
+        f"Signals that were sent and kept, but that no wait has taken: {_quoted(list(kept))}."
+        + (f" The run waits for {_quoted(list(awaited))}." if awaited else "")
+    )
+
+
+def _quoted(names: list[str]) -> str:
+    return listed([f'"{shorten(name, 60)}"' for name in names], 5)
+
+
+def _overruns(view: RunView) -> Iterator[str]:
+    state = view.state
+    if not view.child and state.budget.passed_by(state.spent):
+        yield f"The run went over its budget: it spent {_against(state.spent, state.budget)}."
+    over = []
+    for mark in view.marks("overrun") if state.spent_by_child else ():
+        child, ceiling = mark.content["child"], Budget(**mark.content["ceiling"])
+        over.append(f"{state.name_of(state.child(child))} spent {_against(state.spent_by_child[child], ceiling)}")
+    if over:
+        yield f"{counted(len(over), 'child run')} went over budget: {listed(over, 3)}."
+
+
+def _against(spent: Usage, ceiling: Budget) -> str:
+    """On the axes that were passed."""
+    axes = (
+        (Budget(tokens=spent.tokens), Budget(tokens=ceiling.tokens)),
+        (Budget(usd=spent.usd), Budget(usd=ceiling.usd)),
+    )
+    return " and ".join(f"{used} of {most}" for used, most in axes if most.passed_by(spent))
+
+
+def _vendors(view: RunView) -> Iterator[str]:
+    memos = [record.memo for record in view.state.of_kind("agent") if record.current and view.covers(record)]
+    if same := sum("same_vendor" in memo for memo in memos):
+        yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
+    if unpriced := sum("unpriced" in record.memo for record in view.state.of_kind("agent") if view.covers(record)):
+        yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
+
+
+def _checks(view: RunView) -> Iterator[str]:
+    state, latest = view.state, {}
+    if state.has_any("check"):
+        failing = {run.subject: run for run in outcomes.failing(state)}
+        latest = {run.subject: run for run in outcomes.counting(state) if view.covers(run.record)}
+        for run in (failing.get(subject, run) for subject, run in latest.items()):
+            name = f"The {'required ' * run.required}check {run.name}"
+            if run.disposition != "executed":
+                yield f"{name} was {run.disposition}. {run.summary}"
+            elif not run.passed:
+                yield f"{name} failed."
+            elif run.tested and outcomes.changed_since(state, run):
+                yield f"{name} passed, but the run changed the tree afterwards."
+    if not latest and any(map(view.covers, outcomes.landings(state))):
+        yield "No check has run on what was landed."
+
+
+def _risk_notes(view: RunView) -> Iterator[str]:
+    """Patterns disclose their losses in these."""
+    for record in view.state.of_kind("note"):
+        if record.current and view.covers(record) and (note := view.reader.load(record.content))["kind"] == "risk":
+            yield shorten(note["text"], _LONGEST_NOTE)
+
+
+def _patches(view: RunView) -> Iterator[str]:
+    made = outcomes.writers(view.state)
+    for identity, fate in outcomes.fates(view.state).items() if made else ():
+        name, patch = outcomes.patch_key(identity), made[identity].memo["patch"]
+        if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
+            yield f"The patch {name} ({fate}) went out of its scope: {listed(patch['out_of_scope'])}."
+        if view.covers(made[identity]) and fate == "abandoned":
+            name = view.state.name_of(made[identity])
+            yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
+    for record in filter(view.covers, outcomes.landings(view.state)):
+        name = outcomes.patch_key(record.memo["patches"][0])
+        if record.memo.get("edited"):
+            yield f"Lines of the patch {name} have been changed from outside the run since it landed."
+        if record.memo.get("markers"):
+            yield f"The patch {name} left conflict markers in {listed(record.memo['markers'])}."
+        if not record.current:
+            yield f"The patch {name} was landed by an earlier version of the workflow, and has not been taken out."
+
+
+def _steps(view: RunView) -> Iterator[str]:
+    remarks = {"lost", "caveat", "left_out", "not_captured", "salvaged"}
+    for record in view.state.of_kind(*_IN_THE_TREE):
+        if remarks.isdisjoint(memo := record.memo) or not view.covers(record):
+            continue
+        yield from memo.get("lost", ())
+        if memo.get("caveat") and record.current:
+            yield memo["caveat"]
+        if memo.get("left_out"):
+            yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
+        if lacking := listed(memo.get("not_captured", [])):
+            yield f"The patch of {view.state.name_of(record)} lacks ignored or large files: {lacking}."
+        if memo.get("salvaged") and record.status != "done":
+            yield f'{view.state.name_of(record)} did not finish. The section "patch" has what it had written.'

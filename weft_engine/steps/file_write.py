@@ -1,0 +1,112 @@
+"""Writing one file in the user's tree, without losing what it held."""
+
+from __future__ import annotations
+
+import os
+import stat
+from bisect import bisect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import takewhile
+from pathlib import Path
+
+from weft_engine.journal.records import Record
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.runtime.step import Step
+from weft_engine.steps.trees import Trees
+from weft_engine.values import disk, limits
+from weft_engine.values.errors import StepError
+from weft_engine.values.secrets import Scrubber
+from weft_engine.values.wire import Json, shorten
+from weft_engine.workspace.files import inside
+
+
+class FileWrite(Step[None]):
+    """Its memo has the `path`, and under `overwrote` a blob for each content that it was about to replace."""
+
+    kind = "fs.write"
+    outward = False  # it syncs by itself, once the old bytes are on record
+    observes = True
+
+    def __init__(self, trees: Trees, path: str, text: str) -> None:
+        self.content = {"path": path, "text": text}
+        self.label = shorten(f"{self.kind} {path}", 100)
+        self._trees = trees
+        self._path = os.path.normpath(path)
+        self._bytes = text.encode()
+
+    def prepare(self, secrets: Scrubber) -> None:
+        if secrets.found_in(self._bytes):
+            raise StepError(f"The text for {self._path} contains a secret.", "Keep it out of files.", code="denied")
+
+    def outdated(self, record: Record) -> str | None:
+        """An edit that is taken back finds its old record, while the file has what the edit wrote."""
+        state = self._trees.state
+        following = bisect(state.resumes, record.id)
+        if not record.unused or following == len(state.resumes):
+            return None
+        later = takewhile(lambda other: other.id > state.resumes[following], reversed(state.of_kind(self.kind)))
+        overwritten = any(other.memo.get("path") == self._path for other in later)
+        return "the run has written that file again since" if overwritten else None
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
+
+    async def run(self, live: LiveStep) -> Json:
+        trees, continued = self._trees, "path" in live.record.memo
+        in_repository = (trees.places.root / ".git").exists()
+        async with trees.locked() if in_repository else nullcontext(), live.changing():
+            while (old := await to_completion(self._current)) != self._bytes:
+                kept = list(live.record.memo.get("overwrote", ()))
+                if old is not None:
+                    kept.append(await to_completion(live.journal.put_blob, old, f"{self._path}, as it is now,"))
+                live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
+                await live.journal.durable()
+                if await to_completion(self._replace, old):
+                    return None
+        if continued and in_repository and (after := await trees.mark(fresh=False)):
+            live.remark(before="", after=after)  # it wrote before a crash, which took the tree's earlier state along
+        return None
+
+    def _target(self) -> Path:
+        root = self._trees.places.root
+        target = inside(root, self._path)
+        if ".git" in (part.lower() for part in target.relative_to(os.path.realpath(root)).parts):
+            raise StepError(f"{self._path} is among git's own files.", "Use ctx.git to change those.", code="denied")
+        return target
+
+    def _current(self) -> bytes | None:
+        with self._failing_plainly():
+            target = self._target()
+            try:
+                status = target.stat()
+            except FileNotFoundError:
+                return None
+            if not stat.S_ISREG(status.st_mode):
+                raise StepError(f"{self._path} is not a file.", "Name a file to write.")
+            if status.st_size > limits.FILE:
+                raise StepError(f"{self._path} is over {limits.FILE:,} bytes, too large to keep a copy of.")
+            return target.read_bytes()
+
+    def _replace(self, old: bytes | None) -> bool:
+        """False if the file no longer holds `old`, which is all that has been kept."""
+        if self._current() != old:
+            return False
+        with self._failing_plainly():
+            target = self._target()
+            missing = list(takewhile(lambda folder: not folder.exists(), target.parents))
+            for folder in reversed(missing):
+                folder.mkdir(exist_ok=True)
+                disk.sync_path(folder.parent)
+            # A new file is as open as its folder, which follows the user's umask.
+            mode = target.parent.stat().st_mode & 0o664 if old is None else stat.S_IMODE(target.stat().st_mode)
+            disk.replace_file(target, self._bytes, durable=True, mode=mode)
+        return True
+
+    @contextmanager
+    def _failing_plainly(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StepError(f"{self._path} cannot be written: {error.strerror}.") from None
