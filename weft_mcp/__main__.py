@@ -6,8 +6,9 @@ import sys
 
 
 def weft() -> None:
-    from weft_mcp.cli.app import main
+    from weft_mcp.cli.app import add_ui, main
 
+    add_ui("weft_mcp.web.command:ui")
     main()
 
 

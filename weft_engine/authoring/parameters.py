@@ -40,6 +40,10 @@ class Parameters:
     def returns(self) -> Schema[Any]:
         return schema_of(self._hints.get("return", Any))
 
+    @property
+    def json_schema(self) -> Json:
+        return self._schema.object_schema if self._names else {"type": "object", "properties": {}}
+
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
         """The validated arguments of a call in workflow code."""
         reject_unknown("argument", kwargs, self._names, self._usage())

@@ -32,8 +32,10 @@ class Request:
     shown: Json
     deadline: float | None
     confirm: str | None
+    opened_at: float
     escalated: bool = False
     answered_by: str | None = None
+    answered_at: float | None = None
     via: str | None = None
     answer: Json = None
 

@@ -230,6 +230,7 @@ class RunState:
             event["content"],
             event.get("deadline"),
             event.get("confirm"),
+            event["at"],
         )
         self.requests[request.id] = self._unanswered[request.id] = self.steps[request.step].request = request
 
@@ -240,6 +241,7 @@ class RunState:
     def _request_answered(self, event: JsonObject) -> None:
         request = self._unanswered.pop(event["id"])
         request.answered_by, request.via, request.answer = event["by"], event["via"], event.get("value")
+        request.answered_at = event["at"]
         self.signals.pop(event.get("signal", 0), None)
         self._move()
 

@@ -33,18 +33,22 @@ def in_order(view: RunView) -> dict[str | None, list[Record]]:
 
 def tree_json(view: RunView) -> JsonObject:
     phases = [
-        {"name": phase, "steps": [_node(view, record) for record in records]}
+        {"name": phase, "steps": [node_of(view, record) for record in records]}
         for phase, records in in_order(view).items()
     ]
     return {"run_id": view.run_id, "status": view.status, "phases": phases}
 
 
-def _node(view: RunView, record: Record) -> JsonObject:
+def status_in(view: RunView, record: Record) -> str:
+    return view.child_status(f"c{record.id}") if record.kind == "workflow" else step_status(record, view.status)
+
+
+def node_of(view: RunView, record: Record) -> JsonObject:
     is_child = record.kind == "workflow"
     node = {
         "name": view.state.name_of(record),
         "kind": record.kind,
-        "status": view.child_status(f"c{record.id}") if is_child else step_status(record, view.status),
+        "status": status_in(view, record),
     }
     more = {
         "label": record.label if record.key else None,
@@ -74,8 +78,7 @@ def render_tree(view: RunView) -> str:
 
 
 def render_step(view: RunView, name: str) -> str:
-    """The step in use that has this name or key; failing that, the last that had it."""
-    record = max(view.named(name), key=lambda r: (r.current, view.state.name_of(r) == name, r.id))
+    record = view.step(name)
     load = view.reader.load
     content = load(record.content)
     effort = content.get("effort") if record.kind == "agent" else None
@@ -103,19 +106,29 @@ def render_step(view: RunView, name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _attempts(view: RunView, record: Record) -> Iterator[str]:
-    """Each attempt's transcript, then why it was not accepted."""
-    number, opened = 1, False
+def attempts_of(view: RunView, record: Record) -> list[JsonObject]:
+    """Each has its `transcript` and, if it was not accepted, the `problem` and the `output` that had it."""
+    attempts: list[JsonObject] = []
     for event in view.reader.events_of(record):
         if event["type"] not in ("step.said", "step.attempted"):
             continue
-        if not opened:
-            yield f"## Attempt {number}"
-        if opened := event["type"] == "step.said":
-            yield f"{inline(event['role'])}{f' ({inline(tool)})' if (tool := event.get('tool')) else ''}:"
-            yield block(event["text"])
+        if not attempts or "problem" in attempts[-1]:
+            attempts.append({"transcript": []})
+        if event["type"] == "step.said":
+            attempts[-1]["transcript"].append({name: event.get(name) for name in ("role", "tool", "text")})
         else:
-            attempt, number = record.attempts[number - 1], number + 1
+            refused = record.attempts[len(attempts) - 1]
+            attempts[-1] |= {"problem": refused["problem"], "output": view.reader.load(refused.get("value"))}
+    return attempts
+
+
+def _attempts(view: RunView, record: Record) -> Iterator[str]:
+    for number, attempt in enumerate(attempts_of(view, record), 1):
+        yield f"## Attempt {number}"
+        for said in attempt["transcript"]:
+            yield f"{inline(said['role'])}{f' ({inline(tool)})' if (tool := said['tool']) else ''}:"
+            yield block(said["text"])
+        if "problem" in attempt:
             yield f"Not accepted:\n\n{block(attempt['problem'])}"
-            if attempt.get("value") is not None:
-                yield value_block(view.reader.load(attempt["value"]))
+        if attempt.get("output") is not None:
+            yield value_block(attempt["output"])

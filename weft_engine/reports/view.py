@@ -58,6 +58,17 @@ class RunView:
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
         return str(self.endings.get(scope, {}).get("status", unended))
 
+    def child_end(self, began: Record) -> float | None:
+        return self._ended_at.get(f"c{began.id}")
+
+    @cached_property
+    def _ended_at(self) -> dict[str, float]:
+        return {self.reader.load(mark.content)["child"]: mark.started_at for mark in self.state.current_marks("child")}
+
+    def step(self, name: str) -> Record:
+        """The step in use that has this name or key; failing that, the last that had it."""
+        return max(self.named(name), key=lambda r: (r.current, self.state.name_of(r) == name, r.id))
+
     def named(self, name: str) -> list[Record]:
         """The steps that have, or had, this name or key."""
         if found := [record for record in self.records if name in (self.state.name_of(record), record.key)]:

@@ -76,8 +76,12 @@ class Backlog:
         (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
         return self.find(change.id, workflow)
 
+    def workflows(self) -> list[str]:
+        """The ids of those that have tasks."""
+        return sorted(self._tracker.workflows())
+
     def _workflows(self, only: str | None) -> list[str]:
-        known = sorted(self._tracker.workflows())
+        known = self.workflows()
         if only is None:
             return known
         reject_unknown("workflow id", [only], known, f"These have tasks: {', '.join(known) or 'none'}.")

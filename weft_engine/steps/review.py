@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import Path
@@ -122,6 +123,8 @@ class ReviewStep(Step[Review[T]]):
     def _apply(self, content: bytes, base: str) -> bool:
         assert isinstance(self._subject, File)
         now = self._current_hash()
+        if now and (opened := self._open())["size"] > len(opened["content"].encode()):
+            content = BOM_UTF8 + content.removeprefix(BOM_UTF8)  # the file has one, which was not shown
         if now == base:
             try:
                 files.rewrite(self._root, self._subject.path, content)

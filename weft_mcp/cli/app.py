@@ -91,6 +91,12 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
+def add_ui(target: str) -> None:
+    """`weft ui` is another host, so whoever knows both says where it is."""
+    summary, examples = "Serve the browser manager and the HTTP API.", _examples("ui", "ui --port 0 --no-open")
+    app.command(target, "ui", alias=None, help=summary, group=_READ, help_epilogue=examples)
+
+
 def _add(target: str, group: Group, summary: str, *examples: str, **options: object) -> None:
     path, name = f"weft_mcp.cli.{target}", target.partition(":")[2]
     if examples:

@@ -1,0 +1,66 @@
+"""What a run has written or put before someone: patches, reviewed texts, refused drafts and views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+from weft_engine.journal import outcomes
+from weft_engine.reports.view import RunView
+from weft_engine.values.wire import JsonObject
+
+
+@dataclass(frozen=True)
+class Made:
+    """A patch, or the work of an agent that did not finish."""
+
+    step: str
+    step_id: int
+    ref: str
+    fate: str
+    out_of_scope: list[str]
+
+
+@dataclass(frozen=True)
+class Item:
+    """Its bytes are `content`, or failing that the blob `sha256`."""
+
+    kind: str
+    step: str
+    label: str | None
+    media_type: str
+    sha256: str
+    content: bytes | None = None
+
+
+def patches_of(view: RunView) -> Iterator[Made]:
+    """Every one that the run has made, whatever became of it."""
+    fates = outcomes.fates(view.state)
+    for record in view.records:
+        if patch := record.memo.get("patch"):
+            fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
+            yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
+        else:
+            for ref in record.memo.get("salvaged", ()):
+                yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
+
+
+def items_of(view: RunView) -> Iterator[Item]:
+    for made in patches_of(view):
+        yield Item("patch", made.step, made.fate, "application/octet-stream", made.ref)
+    for record in view.records:
+        if record.request or (record.kind == "view" and record.status == "done"):
+            name = view.state.name_of(record)
+            shown = view.reader.load(record.request.shown if record.request else record.content)
+            if page := shown.get("view"):
+                yield Item("view", name, page["name"], "text/html", page["ref"])
+            if subject := shown.get("subject"):
+                yield _text(subject["kind"], name, subject)
+            yield from (_text("attachment", name, attachment) for attachment in shown.get("attachments", ()))
+            yield from (Item("draft", name, record.label, "text/plain", ref) for ref in record.memo.get("drafts", ()))
+
+
+def _text(kind: str, step: str, shown: JsonObject) -> Item:
+    content, label = shown["content"].encode(), shown.get("path") or shown.get("label")
+    return Item(kind, step, label, shown.get("media_type", "text/plain"), sha256(content).hexdigest(), content)

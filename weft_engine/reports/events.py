@@ -1,0 +1,37 @@
+"""A journal's events as they stand in the file, as far as a reader has found them sound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import from_json
+
+from weft_engine.journal.reader import Reader
+
+
+class Tail:
+    """Gives each event once, and never reads a line again."""
+
+    def __init__(self, reader: Reader, after: int = 0) -> None:
+        self._reader = reader
+        self._after = after
+        self._position = 0
+        self._offset = 0
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        """Each position with its line. Iterating again goes on from where this was left."""
+        if self._position >= self._reader.state.position:
+            return
+        for line in self._reader.storage.lines(self._offset):
+            if self._position >= self._reader.state.position:
+                return
+            self._offset += len(line)
+            if not line.isspace():
+                self._position += 1
+                if self._position > self._after:
+                    yield self._position, line.strip()
+
+
+def event_times(reader: Reader, positions: Sequence[int]) -> list[float]:
+    wanted = set(positions)
+    return [from_json(line)["at"] for position, line in Tail(reader) if position in wanted] if wanted else []

@@ -1,0 +1,96 @@
+"""A run's steps as data: a page of them by phase, or one in full."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.reports.status import UNCOUNTED
+from weft_engine.reports.tree import attempts_of, node_of, status_in
+from weft_engine.reports.view import RunView, by_phase, total
+from weft_engine.values.budgets import Usage
+from weft_engine.values.wire import JsonObject
+
+
+@dataclass(frozen=True)
+class StepFilter:
+    """`text` is looked for in a step's name, label and kind. A `phase` of "" means the steps without one."""
+
+    text: str = ""
+    status: str = ""
+    phase: str | None = None
+
+    def apply(self, view: RunView) -> list[Record]:
+        records, text = view.steps, self.text.strip().casefold()
+        if self.phase is not None:
+            records = [record for record in records if (record.phase or "") == self.phase]
+        if self.status == "replayed":
+            records = [record for record in records if was_replayed(view.state, record)]
+        elif self.status:
+            records = [record for record in records if status_in(view, record) == self.status]
+        if text:
+            records = [r for r in records if text in f"{view.state.name_of(r)} {r.label or ''} {r.kind}".casefold()]
+        return records
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`counts` and `usage` are of all its steps, `rows` only those on the page."""
+
+    name: str | None
+    counts: Counter[str]
+    usage: Usage
+    rows: list[JsonObject]
+
+
+def was_replayed(state: RunState, record: Record) -> bool:
+    """Whether the latest resume took its result from the journal, and did not run it."""
+    ended = record.status in ("done", "failed") and record.kind != "workflow"
+    return ended and record.current and not state.replaying and record.position < state.resumes[-1]
+
+
+def row_of(view: RunView, record: Record) -> JsonObject:
+    depth, scope = 0, record.scope
+    while scope and scope != view.child:
+        depth, scope = depth + 1, view.state.child(scope).scope
+    facts = {"id": record.id, "depth": depth, "started_at": record.started_at}
+    return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
+
+
+def in_tree_order(records: list[Record]) -> list[Record]:
+    return [record for members in by_phase(records).values() for record in members]
+
+
+def phases_of(view: RunView, shown: Iterable[Record]) -> list[Phase]:
+    rows = by_phase(list(shown))
+    return [
+        Phase(
+            name,
+            Counter(status_in(view, record) for record in members if record.kind not in UNCOUNTED),
+            total(members),
+            [row_of(view, record) for record in rows.get(name, ())],
+        )
+        for name, members in by_phase(view.steps).items()
+    ]
+
+
+def detail_of(view: RunView, record: Record) -> JsonObject:
+    load, request = view.reader.load, record.request
+    content = load(record.content)
+    return row_of(view, record) | {
+        "phase": record.phase,
+        "where": record.where,
+        "current": record.current,
+        "provider": record.memo.get("provider"),
+        "usage": {model: asdict(usage) for model, usage in record.usage_by_model.items()},
+        "prompt": content.get("prompt") if record.kind == "agent" else None,
+        "content": content,
+        "attempts": attempts_of(view, record),
+        "output": load(record.value),
+        "hint": record.error and record.error["hint"],
+        "patch": record.memo.get("patch"),
+        "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
+    }

@@ -1,0 +1,85 @@
+"""Noticing that some run has changed, at a cost that does not grow with the number of runs."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from contextlib import suppress
+
+from weft_engine.service.catalogue import Catalogue
+from weft_engine.values.errors import WeftError
+
+INTERVAL = 1.0
+
+_TURN = 40
+_Stamp = tuple[int, int] | None
+
+
+class Pulse:
+    """Each beat looks at the runs that have a process, and at a few of the others in turn.
+
+    Those that have been open take turns among themselves, since they are the likeliest to move.
+    """
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._store = catalogue.store
+        self._folder = self._folder_stamp()
+        self._stamps = {run_id: self._stamp(run_id) for run_id in self._store.run_ids()}
+        ended = {run["run_id"] for run in catalogue.summaries() if "ended_at" in run}
+        self._live = self._stamps.keys() - ended
+        self._open: deque[str] = deque()
+        self._all = deque(self._stamps)
+        self._beaten_at = 0.0
+        # From the clock, so that a version from before a restart is never taken for this one's.
+        self.version = time.time_ns() // 1_000_000
+        self.beat()
+
+    def beat(self) -> int:
+        """The version, which changes with any run."""
+        if time.monotonic() - self._beaten_at >= INTERVAL / 2:
+            self._beaten_at = time.monotonic()
+            self._relist()
+            for run_id in {*self._live, *_turn(self._open), *_turn(self._all)} & self._stamps.keys():
+                self._look_at(run_id)
+        return self.version
+
+    def _look_at(self, run_id: str) -> None:
+        if (stamp := self._stamp(run_id)) != self._stamps[run_id]:
+            self._stamps[run_id] = stamp
+            self._live.add(run_id)
+            self.version += 1
+        elif run_id in self._live and not self._held(run_id):  # it has parked or ended, or was killed
+            self._live.remove(run_id)
+            if run_id not in self._open:
+                self._open.append(run_id)
+            self.version += 1
+
+    def _relist(self) -> None:
+        if (folder := self._folder_stamp()) != self._folder:
+            self._folder, known = folder, self._stamps
+            self._stamps = {run_id: known.get(run_id) for run_id in self._store.run_ids()}
+            self._live |= self._stamps.keys() - known.keys()
+            self._all.extend(self._stamps.keys() - known.keys())
+            self.version += self._stamps.keys() != known.keys()
+
+    def _folder_stamp(self) -> int | None:
+        with suppress(OSError):
+            return self._store.directory.stat().st_mtime_ns
+        return None
+
+    def _stamp(self, run_id: str) -> _Stamp:
+        with suppress(OSError):  # becoming unreadable is a change too, which a listing then explains
+            status = self._store.directory.joinpath(run_id, "journal.jsonl").stat()
+            return status.st_size, status.st_mtime_ns
+        return None
+
+    def _held(self, run_id: str) -> bool:
+        with suppress(WeftError):
+            return self._store.open(run_id).held()
+        return False
+
+
+def _turn(waiting: deque[str]) -> list[str]:
+    count = min(_TURN, len(waiting))
+    waiting.rotate(count)
+    return [waiting[index] for index in range(count)]

@@ -1,0 +1,61 @@
+"""The requests that wait on someone, across all runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from weft_engine.reports.status import observe
+from weft_engine.service.catalogue import Catalogue
+from weft_engine.service.dossier import Dossier, NotFoundError
+from weft_engine.values.errors import JournalError
+from weft_engine.values.wire import JsonObject
+
+# When it was asked, its run, its place among that run's requests, and its id.
+_Entry = tuple[float, str, int, str]
+
+
+@dataclass(frozen=True)
+class QueuePage:
+    """`unreadable` has each run whose requests, if it has any, cannot be known."""
+
+    pending: list[JsonObject]
+    total: int
+    unreadable: list[JsonObject]
+
+
+class Queue:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._entries: dict[str, tuple[tuple[int, int], list[_Entry]]] = {}
+
+    def page(self, offset: int, limit: int, run_id: str | None = None) -> QueuePage:
+        """Oldest first."""
+        entries: list[_Entry] = []
+        damaged: dict[str, str] = {}
+        for summary in self._catalogue.summaries():
+            if run_id in (None, summary["run_id"]):
+                try:
+                    if summary["status"] == "damaged":
+                        damaged[summary["run_id"]] = summary["error"]
+                    elif summary["pending"]:
+                        entries += self._entries_of(summary["run_id"])
+                except JournalError as error:
+                    damaged[summary["run_id"]] = str(error)
+        pending = []
+        for _, asking, _, request_id in sorted(entries)[offset : offset + limit]:
+            try:
+                pending.append(Dossier(self._catalogue, asking).request(request_id))
+            except JournalError as error:
+                damaged[asking] = str(error)
+            except NotFoundError:  # removed this very moment
+                continue
+        return QueuePage(pending, len(entries), [{"run_id": run, "error": error} for run, error in damaged.items()])
+
+    def _entries_of(self, run_id: str) -> list[_Entry]:
+        """Remembered, since more runs may wait than the catalogue keeps readers for."""
+        stamp = self._catalogue.store.open(run_id).stamp()
+        if run_id not in self._entries or self._entries[run_id][0] != stamp:
+            observe(reader := self._catalogue.reader(run_id))
+            waiting = enumerate(reader.state.pending())
+            self._entries[run_id] = stamp, [(r.opened_at, run_id, place, r.id) for place, r in waiting]
+        return self._entries[run_id][1]

@@ -1,0 +1,48 @@
+"""Workflows by their registry names, with what a launch form needs."""
+
+from __future__ import annotations
+
+from weft_engine.config.places import Places
+from weft_engine.loading import bundle
+from weft_engine.loading.registry import BUILT_IN, Registry, is_path
+from weft_engine.runner.signature import signature_of
+from weft_engine.service.dossier import NotFoundError
+from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.wire import JsonObject
+
+
+class Signatures:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._registry = Registry(places)
+        self._known: dict[str, tuple[bundle.Bundle, JsonObject]] = {}
+
+    def entries(self) -> list[JsonObject]:
+        """Read off the source, so that none of it runs. The repository's come first."""
+        paths = self._registry.paths()
+        origins = {self._places.workflows: "repository", BUILT_IN: "built-in"}
+        return [
+            {"name": each.name, "summary": each.summary, "description": each.description, "input": each.input}
+            | {"origin": origins.get(paths[each.name].parent, "user")}
+            | ({"error": each.error} if each.error else {})
+            for each in self._registry.listings()
+            if each.name in paths
+        ]
+
+    def entry(self, name: object) -> JsonObject:
+        if is_path(name := require_text("The workflow's name", name)):
+            raise UsageError(f"{name!r:.80} is a path, and only registry names are taken here.")
+        try:
+            path = self._registry.by_name(name)
+        except UsageError as error:
+            raise NotFoundError(error.message, error.hint) from None
+        paths = self._registry.paths()
+        return next(entry for entry in self.entries() if paths.get(entry["name"]) == path)
+
+    async def with_schemas(self, name: str) -> JsonObject:
+        """Its `input` and `output` as JSON Schema. This loads it, in a process of its own, once for each version."""
+        entry = self.entry(name)
+        code = bundle.from_file(self._registry.by_name(name))
+        if name not in self._known or self._known[name][0] != code:
+            self._known[name] = code, await signature_of(self._places, entry["name"])
+        return entry | self._known[name][1]

@@ -1,0 +1,71 @@
+"""How a workflow's runs have gone lately."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+
+from weft_engine.journal.state import ENDED
+from weft_engine.values.durations import format_time
+from weft_engine.values.wire import JsonObject
+
+DAYS = 30
+
+_RECENT = 10
+_PERCENTILES = (50, 90, 95)
+
+
+def by_workflow(summaries: Iterable[JsonObject]) -> dict[str | None, list[JsonObject]]:
+    """The runs that began today or in the days before, by this machine's calendar. Damaged ones are under `None`."""
+    since = format_time(time.mktime(_days()[0].timetuple()))
+    groups: dict[str | None, list[JsonObject]] = {}
+    for summary in summaries:
+        if summary.get("started_at", since) >= since:
+            groups.setdefault(summary["workflow"], []).append(summary)
+    return groups
+
+
+def statistics(runs: list[JsonObject]) -> JsonObject:
+    """A cancelled run is neither a success nor a failure. Durations are those of complete runs, waits included."""
+    counts = _counts(runs)
+    judged, durations, costs = counts["complete"] + counts["failed"], durations_of(runs), _costs(runs)
+    days: dict[date, list[JsonObject]] = {day: [] for day in _days()}
+    for run in runs:
+        days.setdefault(datetime.fromisoformat(run["started_at"]).astimezone().date(), []).append(run)
+    return {
+        "window_days": DAYS,
+        **counts,
+        "success_rate": counts["complete"] / judged if judged else None,
+        **{f"p{rank}_seconds": _percentile(durations, rank) for rank in _PERCENTILES},
+        **{f"p{rank}_usd": _percentile(costs, rank) for rank in _PERCENTILES},
+        "tokens": sum(run["spent"]["tokens"] for run in runs),
+        "days": [{"date": day.isoformat(), **_counts(days[day])} for day in _days()],
+        "recent": runs[:_RECENT],
+    }
+
+
+def durations_of(runs: list[JsonObject]) -> list[float]:
+    """Shortest first."""
+    return sorted(run["seconds"] for run in runs if run["status"] == "complete")
+
+
+def _costs(runs: list[JsonObject]) -> list[float]:
+    return sorted(run["spent"]["usd"] for run in runs if run["status"] == "complete")
+
+
+def _counts(runs: list[JsonObject]) -> JsonObject:
+    counts = Counter(run["status"] if run["status"] in ENDED else "open" for run in runs)
+    usd = round(sum(run["spent"]["usd"] for run in runs), 6)
+    return {"runs": len(runs), **{status: counts[status] for status in (*ENDED, "open")}, "usd": usd}
+
+
+def _percentile(ordered: list[float], rank: int) -> float | None:
+    """By nearest rank, so that it is a figure that some run really had."""
+    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if ordered else None
+
+
+def _days() -> list[date]:
+    return [date.today() - timedelta(back) for back in reversed(range(DAYS))]

@@ -1,0 +1,1 @@
+"""The browser manager and the HTTP API."""

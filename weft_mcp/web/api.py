@@ -1,0 +1,128 @@
+"""The HTTP API, but for single runs."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from weft_engine.service import settings
+from weft_engine.service.backlog import Entry
+from weft_engine.service.dossier import NotFoundError, find_blob
+from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
+from weft_engine.service.statistics import by_workflow, statistics
+from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update
+from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import JsonObject, plain
+from weft_mcp.web.arguments import body_of, budget_text, fields_of, number, required, switch
+from weft_mcp.web.rendering import as_bytes, as_json
+from weft_mcp.web.site import site_of
+
+_TASK_OPERATIONS: dict[str, Any] = {"update": Update, "note": Note, "set_criterion": SetCriterion}
+
+
+async def meta(request: Request) -> Response:
+    return as_json(settings.describe(site_of(request).places))
+
+
+async def pending(request: Request) -> Response:
+    offset, limit = number(request, "offset", 0), number(request, "limit", 500, 1)
+    page = site_of(request).queue.page(offset, limit)
+    return as_json(vars(page) | {"next_offset": offset + limit if offset + limit < page.total else None})
+
+
+async def blob(request: Request) -> Response:
+    return as_bytes(find_blob(site_of(request).catalogue.store, request.path_params["ref"]))
+
+
+async def workflows(request: Request) -> Response:
+    return as_json({"workflows": site_of(request).signatures.entries()})
+
+
+async def workflow(request: Request) -> Response:
+    return as_json(await site_of(request).signatures.with_schemas(request.path_params["name"]))
+
+
+async def workflow_stats(request: Request) -> Response:
+    site = site_of(request)
+    name, groups = site.signatures.entry(request.path_params["name"])["name"], by_workflow(site.catalogue.summaries())
+    return as_json({"workflow": name, **statistics(groups.get(name, [])), "unreadable": groups.get(None, [])})
+
+
+async def config(request: Request) -> Response:
+    """A PUT's body is the config itself, or has it as `config`, or as the `text` of the file."""
+    places = site_of(request).places
+    if request.method == "PUT":
+        if not request.headers.get("content-length", "").strip("0") and "transfer-encoding" not in request.headers:
+            raise UsageError("The body is missing.", "Send {} to empty the config.")
+        body = await body_of(request)
+        if body.keys() == {"text"}:
+            text = schema_of(str).check(body["text"], "text")
+        else:
+            text = json.dumps(body["config"] if body.keys() == {"config"} else body, indent=2) + "\n"
+        if switch(request, "dry_run"):
+            settings.check_config(places, text)
+            return as_json({"valid": True})
+        settings.write_config(places, text, request.headers.get("if-match", "").strip('"') or None)
+    file: JsonObject = settings.read_config(places) | {"config": None, "error": settings.describe(places).get("error")}
+    with suppress(ValueError, RecursionError):
+        file["config"] = json.loads(file["text"].strip() or "{}")
+    return as_json(file, headers={"ETag": f'"{file["revision"]}"'})
+
+
+def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry], int]:
+    given = request.query_params
+    lists = {
+        field: list(filter(None, given.getlist(name))) or None
+        for name, field in (("status", "statuses"), ("tag", "tags"))
+    }
+    selector = schema_of(Selector).check(lists | {"limit": offset + limit}, "query")
+    entries, total = site_of(request).backlog.select(given.get("workflow") or None, selector)
+    return entries[offset:], total
+
+
+def whole_task(request: Request, entry: Entry) -> JsonObject:
+    return entry.as_json() | {"notes": plain(site_of(request).backlog.notes(entry), "notes")}
+
+
+def find_task(request: Request, reference: str) -> Entry:
+    try:
+        return site_of(request).backlog.find(reference)
+    except UsageError as error:
+        raise NotFoundError(error.message) from None
+
+
+async def tasks(request: Request) -> Response:
+    entries, total = select_tasks(request, number(request, "offset", 0), number(request, "limit", 50, 1))
+    return as_json({"total": total, "tasks": [entry.as_json() for entry in entries]})
+
+
+async def task(request: Request) -> Response:
+    entry = find_task(request, request.path_params["task"])
+    if request.method == "POST":
+        body = {"op": "update"} | await body_of(request) | {"id": entry.task.id}
+        reject_unknown("op", [body["op"]], _TASK_OPERATIONS)
+        entry = site_of(request).backlog.apply(
+            entry.workflow, schema_of(_TASK_OPERATIONS[body["op"]]).parse(body, "body")
+        )
+    return as_json(whole_task(request, entry))
+
+
+async def schedules(request: Request) -> Response:
+    site = site_of(request)
+    if request.method != "POST":
+        return as_json({"schedules": list_schedules(site.places)})
+    fields = await fields_of(
+        request, {"workflow": str, "cron": str, "tz": str, "input": Any, "budget": Any}, name="workflow"
+    )
+    name, cron = site.signatures.entry(required(fields, "workflow"))["name"], required(fields, "cron")
+    budget = budget_text(fields.get("budget"))
+    return as_json(await add_schedule(site.places, name, cron, fields.get("tz"), fields.get("input"), budget))
+
+
+async def unschedule(request: Request) -> Response:
+    return as_json({"removed": remove_schedule(site_of(request).places, request.path_params["schedule"])})

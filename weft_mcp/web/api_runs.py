@@ -1,0 +1,130 @@
+"""The HTTP API of runs. Bodies and replies are those of the MCP tools."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any, Literal
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.journal.store import RUN_ID
+from weft_engine.reports.steps import detail_of
+from weft_engine.reports.tree import tree_json
+from weft_engine.values.errors import UsageError
+from weft_engine.values.wire import JsonObject
+from weft_mcp.web.arguments import budget_text, fields_of, number, required, switch
+from weft_mcp.web.rendering import as_bytes, as_json
+from weft_mcp.web.site import site_of
+
+_REUSE = Literal["content", "key"]
+_START = {"workflow": str, "source": str, "input": Any, "budget": Any, "base_ref": str, "reuse": _REUSE}
+_ANSWER = {"request_id": str, "signal": str, "answer": Any, "confirm": str}
+_RESUME = {
+    "source": str,
+    "budget": Any,
+    "reuse": _REUSE,
+    "rerun": list[str],
+    "retry_failed": bool,
+    "fork": bool,
+    "dry_run": bool,
+}
+
+
+async def runs(request: Request) -> Response:
+    limit, cursor = number(request, "limit", 100, 1), request.query_params.get("cursor") or None
+    if cursor and not RUN_ID.fullmatch(cursor):
+        raise UsageError(f"{cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
+    site = site_of(request)
+    found = list(islice(site.select_runs(request, site.catalogue.summaries(cursor)), limit + 1))
+    left_out = () if switch(request, "spend") else ("spent", "steps")
+    listed = [{name: value for name, value in run.items() if name not in left_out} for run in found[:limit]]
+    return as_json({"runs": listed} | ({"next_cursor": listed[-1]["run_id"]} if found[limit:] else {}))
+
+
+async def start(request: Request) -> Response:
+    site, fields = site_of(request), await fields_of(request, _START | {"wait": Any}, name="workflow")
+    if "source" in fields:
+        raise UsageError("Only registry names are taken here.", "Save the source in .weft/workflows/, and name it.")
+    name = site.signatures.entry(required(fields, "workflow"))["name"]
+    # `reuse` has nothing to decide yet: a new run has no results.
+    order = StartOrder(name, None, fields.get("input"), budget_text(fields.get("budget")), fields.get("base_ref"))
+    return as_json(await site.service.run(site.caller, order, fields.get("wait")))
+
+
+async def state(request: Request) -> Response:
+    site, dossier = site_of(request), site_of(request).dossier(request)
+    if dossier.view.child:
+        pending = list(map(dossier.request, dossier.pending()))
+        return as_json(dossier.facts | {"pending": pending, "output": dossier.output, "error": dossier.error})
+    reply = await site.service.wait(site.caller, dossier.root_id, request.query_params.get("wait"))
+    return as_json(site.dossier(request).facts | reply)
+
+
+async def report(request: Request) -> Response:
+    site, given = site_of(request), request.query_params
+    run_id, offset = site.dossier(request).view.run_id, number(request, "offset", 0)
+    return as_json(site.service.report(site.caller, run_id, given.get("section", "report"), given.get("step"), offset))
+
+
+async def tree(request: Request) -> Response:
+    return as_json(tree_json(site_of(request).dossier(request).view))
+
+
+async def step(request: Request) -> Response:
+    dossier = site_of(request).dossier(request)
+    return as_json(detail_of(dossier.view, dossier.step(request.path_params["step"])))
+
+
+async def pending(request: Request) -> Response:
+    dossier = site_of(request).dossier(request)
+    return as_json({"pending": list(map(dossier.request, dossier.pending()))})
+
+
+async def artifacts(request: Request) -> Response:
+    return as_json({"artifacts": site_of(request).dossier(request).artifacts()})
+
+
+async def artifact(request: Request) -> Response:
+    return as_bytes(site_of(request).dossier(request).artifact(request.path_params["sha256"]))
+
+
+async def patch(request: Request) -> Response:
+    return as_json(site_of(request).dossier(request).changes())
+
+
+async def answer(request: Request) -> Response:
+    site, (run_id, fields) = site_of(request), await _call(request, _ANSWER, id="request_id")
+    return as_json(await site.service.answer(site.caller, run_id, required(fields, "answer"), **fields))
+
+
+async def signal(request: Request) -> Response:
+    types = {"signal": str, "answer": Any}
+    site, (run_id, fields) = site_of(request), await _call(request, types, name="signal", payload="answer")
+    name, payload = required(fields, "signal"), fields.pop("answer", {})
+    payload = payload if isinstance(payload, dict) else {"value": payload}
+    return as_json(await site.service.answer(site.caller, run_id, payload, signal=name, **fields))
+
+
+async def cancel(request: Request) -> Response:
+    site, (run_id, _) = site_of(request), await _call(request, {})
+    return as_json(await site.service.cancel(site.caller, run_id))
+
+
+async def resume(request: Request) -> Response:
+    site, (run_id, fields) = site_of(request), await _call(request, _RESUME)
+    wait, fork, dry = fields.pop("wait", None), fields.pop("fork", False), fields.pop("dry_run", False)
+    order = ResumeOrder(**fields | {"budget": budget_text(fields.get("budget"))})
+    if dry:
+        return as_json(await site.service.dry_run(site.caller, run_id, order))
+    return as_json(await site.service.resume(site.caller, run_id, order, fork=fork, wait=wait))
+
+
+async def _call(request: Request, types: JsonObject, **aliases: str) -> tuple[str, JsonObject]:
+    """The run that is acted on, and the body. That may repeat the id, as a tool's arguments do."""
+    run_id = site_of(request).dossier(request).view.run_id
+    fields = await fields_of(request, types | {"run_id": str, "wait": Any}, **aliases)
+    if fields.pop("run_id", run_id) != run_id:
+        raise UsageError(f"`run_id` is not {run_id}, which the address names.", "Leave it out.")
+    return run_id, fields

@@ -1,0 +1,74 @@
+"""Reading a request's body and query."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.requests import Request
+
+from weft_engine.values import limits
+from weft_engine.values.errors import UsageError, reject_unknown, require_count
+from weft_engine.values.schemas import schema_of
+from weft_engine.values.wire import Json, JsonObject
+
+# Room for the largest answer, however its text is escaped.
+_LONGEST_BODY = 8 * limits.ANSWER
+
+
+async def body_of(request: Request) -> JsonObject:
+    content, hint = bytearray(), "Put the data in a file, and pass its path."
+    limits.require_within("The body", int(request.headers.get("content-length", 0)), _LONGEST_BODY, hint)
+    async for chunk in request.stream():
+        content += chunk
+        limits.require_within("The body", len(content), _LONGEST_BODY, hint)
+    try:
+        body = json.loads(content) if content.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The body is not JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise UsageError(f"The body must be a JSON object, not {body!r:.80}.")
+    return body
+
+
+async def fields_of(request: Request, types: Mapping[str, Any], **aliases: str) -> JsonObject:
+    """The body's fields that are not null. `aliases` gives the field that each other name stands for."""
+    body, fields = await body_of(request), dict[str, Json]()
+    reject_unknown("field", body, [*types, *aliases])
+    for given, value in body.items():
+        if value is not None:
+            name = aliases.get(given, given)
+            value = schema_of(types[name]).check(value, given)
+            if fields.setdefault(name, value) != value:
+                raise UsageError(f"`{given}` is given twice, under two names.")
+    return fields
+
+
+def required(fields: JsonObject, name: str) -> Json:
+    if name not in fields:
+        raise UsageError(f"`{name}` is missing.")
+    return fields.pop(name)
+
+
+def budget_text(given: Json) -> Json:
+    """A budget may also be written by its axes, as {"tokens": 500000, "usd": 5}."""
+    if not isinstance(given, dict):
+        return given
+    reject_unknown("budget axis", given, ("tokens", "usd"))
+    axes = {name: amount for name, amount in given.items() if amount is not None}
+    tokens = [f"{require_count('budget.tokens', axes['tokens'], 0)} tokens"] if "tokens" in axes else []
+    usd = [f"${schema_of(float).check(axes['usd'], 'budget.usd'):f}"] if "usd" in axes else []
+    return ",".join(tokens + usd) or None
+
+
+def number(request: Request, name: str, default: int, least: int = 0) -> int:
+    return whole_number(name, request.query_params.get(name) or str(default), least)
+
+
+def whole_number(name: str, text: str, least: int = 0) -> int:
+    return require_count(name, int(text) if text.isdecimal() and len(text) < 16 else text[:80], least)
+
+
+def switch(request: Request, name: str) -> bool:
+    return request.query_params.get(name, "0").lower() not in ("0", "false")

@@ -1,0 +1,105 @@
+"""A patch as numbered, coloured rows, a part at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from markupsafe import Markup, escape
+
+from weft_engine.reports.text import visible
+from weft_engine.workspace.patches import FileStats, Patch
+from weft_mcp.web.markup import coloured
+
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+_TELLING = ("old mode", "new mode", "Binary files")
+_USUAL_MODES = ("new file mode 100644", "deleted file mode 100644")
+_KINDS = {"+": "ins", "-": "del", " ": "same"}
+# What a file's heading takes of a part's room.
+_HEADING = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    kind: str
+    text: str
+    old: int | None = None
+    new: int | None = None
+
+
+@dataclass(frozen=True)
+class FilePart:
+    stats: FileStats
+    rows: list[Row]
+    continued: bool
+
+
+@dataclass(frozen=True)
+class DiffPart:
+    """`next` is where the following part starts, if there is one."""
+
+    files: list[FilePart]
+    next: int | None
+    size: int
+
+
+def diff_part(patch: Patch, start: int, room: int) -> DiffPart:
+    files: list[FilePart] = []
+    place, end = 0, start + room
+    for stats, lines in zip(patch.stats, _sections(patch.diff), strict=True):
+        if place >= end:
+            return DiffPart(files, end, room)
+        rows = list(_rows(lines))
+        first, last = max(0, start - place), end - place
+        if first < len(rows) or not first:
+            files.append(FilePart(stats, _coloured(rows[first:last], stats.path), first > 0))
+        if last < len(rows):
+            return DiffPart(files, end, room)
+        place += len(rows) + _HEADING
+    return DiffPart(files, None, max(0, place - start))
+
+
+def _sections(diff: str) -> list[list[str]]:
+    """Each file's lines. A file that becomes a link has two headings, both the same."""
+    sections: list[list[str]] = []
+    for line in diff.removesuffix("\n").split("\n"):
+        if line.startswith("diff --git ") and not (sections and sections[-1][0] == line):
+            sections.append([])
+        sections[-1].append(line)
+    return sections
+
+
+def _rows(lines: list[str]) -> Iterator[Row]:
+    old = new = 0
+    in_hunk = False
+    for line in lines:
+        if hunk := _HUNK.match(line):
+            old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
+            yield Row("hunk", line)
+        elif in_hunk and (kind := _KINDS.get(line[:1])):
+            yield Row(kind, line[1:], None if kind == "ins" else old, None if kind == "del" else new)
+            old, new = old + (kind != "ins"), new + (kind != "del")
+        elif line.startswith("diff --git "):
+            in_hunk = False
+        elif line.startswith(("\\", *_TELLING, "new file mode", "deleted file mode")) and line not in _USUAL_MODES:
+            yield Row("note", line)
+
+
+def _coloured(rows: list[Row], path: str) -> list[Row]:
+    """Each side of a hunk is lexed as the text that it is, so that a string or comment can span lines."""
+    done = []
+    for _, group in groupby(rows, lambda row: row.kind == "hunk"):
+        hunk = list(group)
+        texts: dict[int, Markup] = {}
+        for side in ("del", "ins"):
+            if any(row.kind == side for row in hunk):
+                own = {index: row.text for index, row in enumerate(hunk) if row.kind in (side, "same")}
+                lines = [visible(text.removesuffix("\r")) for text in own.values()]
+                texts.update(zip(own, coloured(lines, path), strict=True))
+        for index, row in enumerate(hunk):
+            text = texts[index] if index in texts else escape(visible(row.text.removesuffix("\r")))
+            changed_ending = row.kind != "same" and row.text.endswith("\r")  # which may be all that differs
+            done.append(replace(row, text=text + Markup('<span class="c">␍</span>') if changed_ending else text))
+    return done

@@ -1,0 +1,101 @@
+"""Who is let in: this machine's own pages with the cookie, and programs with the token."""
+
+from __future__ import annotations
+
+import secrets
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    # A view's frame can thereby be sent nowhere else, not even by itself.
+    "frame-src http://{host}/views/; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_NO_TOKEN = "Open the address that `weft ui` printed, or send its token as `Authorization: Bearer TOKEN`."
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, port: int) -> None:
+        self.token = secrets.token_urlsafe(32)
+        self._app = app
+        self._hosts = tuple(name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost"))
+        # Browsers share cookies among ports, and each repository has a manager of its own.
+        self._cookie = f"weft_{port}"
+        self._session = secrets.token_urlsafe(32)
+        self._tickets: set[str] = set()
+
+    def ticket(self) -> str:
+        """A token that is swapped for the cookie once, and is good for nothing else."""
+        self._tickets.add(ticket := secrets.token_urlsafe(32))
+        return ticket
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        host = request.headers.get("host", "").lower()
+        policy = _POLICY.format(host=host if host in self._hosts else self._hosts[0])
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in (*_HEADERS.items(), ("Content-Security-Policy", policy)):
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await (self._intercept(request, host) or self._app)(scope, receive, with_headers)
+
+    def _intercept(self, request: Request, host: str) -> Response | None:
+        headers = request.headers
+        if host not in self._hosts:
+            return _refusal(request, 403, f"This server answers only as {self._hosts[0]}.")
+        if headers.get("origin", f"http://{host}") != f"http://{host}":
+            return _refusal(request, 403, "Pages of other origins may not use this server.")
+        # Another port of this machine is the "same site", so its pages do get the cookie sent along.
+        foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+        if request.method == "GET" and not _is_api(request) and self._redeem(request.query_params.get("token", "")):
+            return self._welcome(request, foreign)
+        if foreign:
+            return _refusal(request, 403, "Another site led here. Enter this address yourself to open it.")
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        by_token = scheme.lower() == "bearer" and _same(bearer.strip(), self.token)
+        if by_token or _same(request.cookies.get(self._cookie, ""), self._session):
+            return None
+        return _refusal(request, 401, _NO_TOKEN)
+
+    def _redeem(self, token: str) -> bool:
+        used = {ticket for ticket in self._tickets if _same(token, ticket)}
+        self._tickets -= used
+        return bool(used) or _same(token, self.token)
+
+    def _welcome(self, request: Request, foreign: bool) -> Response:
+        target = str(request.url.remove_query_params("token"))
+        # A redirect would still count as the other site's request, and go without the cookie.
+        response = (
+            PlainTextResponse("", headers={"Refresh": f"0; url={target}"}) if foreign else RedirectResponse(target, 303)
+        )
+        response.set_cookie(self._cookie, self._session, httponly=True, samesite="strict")
+        return response
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _is_api(request: Request) -> bool:
+    return str(request.scope["path"]).startswith("/api/")
+
+
+def _refusal(request: Request, status: int, message: str) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if _is_api(request):
+        return JSONResponse({"error": message}, status, headers)
+    return PlainTextResponse(message, status, headers)

@@ -1,0 +1,138 @@
+"""The pages, but for a single run's."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import get_args
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from weft_engine.service import settings as configuration
+from weft_engine.service.dossier import Dossier
+from weft_engine.service.listing import STATUSES
+from weft_engine.service.scheduling import list_schedules
+from weft_engine.service.statistics import by_workflow, durations_of, statistics
+from weft_engine.tasks.records import TaskPriority, TaskStatus
+from weft_engine.values.errors import WeftError
+from weft_engine.values.wire import JsonObject
+from weft_mcp.web import api, charts
+from weft_mcp.web.arguments import number
+from weft_mcp.web.evidence import Evidence
+from weft_mcp.web.rendering import Pager, page
+from weft_mcp.web.site import Site, site_of
+
+_REQUESTS = 10
+_RUNS = 50
+_TASKS = 50
+
+
+def frame_of(site: Site, section: str) -> tuple[JsonObject, list[JsonObject]]:
+    """What the frame around every page shows, and the runs that it was counted from."""
+    version = site.pulse.version  # first, so that no change can fall between the page and its stream
+    summaries = list(site.catalogue.summaries())
+    frame = {
+        "section": section,
+        "root": site.places.root,
+        "waiting": sum(run.get("pending", 0) for run in summaries),
+        "stream": f"/api/changes?after={version}",
+    }
+    return frame, summaries
+
+
+def problem(request: Request, status: int, text: str) -> Response:
+    site = site_of(request)
+    frame = {"section": "", "root": site.places.root, "waiting": 0, "stream": ""}
+    with suppress(WeftError):  # it may be the list of runs that cannot be read
+        frame = frame_of(site, "")[0]
+    return page(request, "problem.html", status, **frame, status=status, text=text)
+
+
+async def queue(request: Request) -> Response:
+    site, only = site_of(request), request.query_params.get("run") or None
+    frame, summaries = frame_of(site, "queue")
+    pager = Pager.of(
+        request, _REQUESTS, sum(run.get("pending", 0) for run in summaries if only in (None, run["run_id"]))
+    )
+    found = site.queue.page(pager.items.start, pager.size, only)
+    evidence = Evidence()
+    cards = [evidence.card(Dossier(site.catalogue, asked["run_id"]), asked) for asked in found.pending]
+    return page(
+        request, "queue.html", **frame, cards=cards, pager=pager, unreadable=found.unreadable, runs=len(summaries)
+    )
+
+
+async def runs(request: Request) -> Response:
+    site = site_of(request)
+    frame, summaries = frame_of(site, "runs")
+    found = list(site.select_runs(request, summaries))
+    pager = Pager.of(request, _RUNS, len(found))
+    return page(
+        request,
+        "runs.html",
+        **frame,
+        runs=found[pager.items],
+        pager=pager,
+        statuses=STATUSES,
+        names=sorted({run["workflow"] for run in summaries if run["workflow"]}),
+        spent={axis: sum(run["spent"][axis] for run in found if "spent" in run) for axis in ("usd", "tokens")},
+        any_runs=bool(summaries),
+        unreadable=[run for run in summaries if run["status"] == "damaged"],
+    )
+
+
+async def workflows(request: Request) -> Response:
+    site = site_of(request)
+    frame, summaries = frame_of(site, "workflows")
+    groups = by_workflow(summaries)
+    listed = [(entry, statistics(groups.get(entry["name"], []))) for entry in site.signatures.entries()]
+    return page(request, "workflows.html", **frame, workflows=listed, unreadable=groups.get(None, []))
+
+
+async def workflow(request: Request) -> Response:
+    site = site_of(request)
+    frame, summaries = frame_of(site, "workflows")
+    entry, groups = site.signatures.entry(request.path_params["name"]), by_workflow(summaries)
+    own = groups.get(entry["name"], [])
+    durations = durations_of(own)
+    return page(
+        request,
+        "workflow.html",
+        **frame,
+        workflow=entry,
+        stats=statistics(own),
+        histogram=charts.histogram(durations) if durations else None,
+        unreadable=groups.get(None, []),
+    )
+
+
+async def tasks(request: Request) -> Response:
+    site, chosen = site_of(request), request.query_params.get("task")
+    entries, total = api.select_tasks(request, (number(request, "page", 1, 1) - 1) * _TASKS, _TASKS)
+    pager = Pager.of(request, _TASKS, total)
+    if total and not entries:
+        entries, _ = api.select_tasks(request, pager.items.start, _TASKS)
+    return page(
+        request,
+        "tasks.html",
+        **frame_of(site, "tasks")[0],
+        tasks=[entry.as_json() for entry in entries],
+        pager=pager,
+        chosen=api.whole_task(request, api.find_task(request, chosen)) if chosen else None,
+        names=site.backlog.workflows(),
+        statuses=get_args(TaskStatus),
+        priorities=get_args(TaskPriority),
+    )
+
+
+async def schedules(request: Request) -> Response:
+    site = site_of(request)
+    names = [entry["name"] for entry in site.signatures.entries()]
+    listed = list_schedules(site.places)
+    return page(request, "schedules.html", **frame_of(site, "schedules")[0], schedules=listed, names=names)
+
+
+async def settings(request: Request) -> Response:
+    site = site_of(request)
+    file, meta = configuration.read_config(site.places), configuration.describe(site.places)
+    return page(request, "settings.html", **frame_of(site, "settings")[0], file=file, meta=meta)

@@ -1,0 +1,144 @@
+"""Responses: JSON, bytes, and pages from templates."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from weft_engine.reports.text import counted, dollars, json_text, visible
+from weft_engine.values.durations import format_seconds, format_time
+from weft_engine.values.wire import Json, printable, shorten
+from weft_mcp.web import charts, markup
+from weft_mcp.web.arguments import number
+
+_REWORDINGS = (
+    (r"weft\.list shows", "The list of runs shows"),
+    (r"weft\.cancel stops", "Cancelling stops"),
+    (r'weft\.report shows them under section="patch"', "The run's changes show them"),
+    (r'(?:weft\.report with section=|The section )"tree" lists', "The run's tree lists"),
+    (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Confirm it with the token \1"),
+)
+
+
+def reworded(text: str) -> str:
+    """Without the names of MCP tools, which nobody has here."""
+    for phrase, plain in _REWORDINGS:
+        text = re.sub(phrase, plain, text)
+    return text
+
+
+def as_json(value: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(value), status, headers, "application/json")
+
+
+def as_bytes(content: bytes) -> Response:
+    """For what is named by its hash. A browser saves it, and never shows it as a page of this origin."""
+    headers = {"Cache-Control": "private, max-age=31536000, immutable", "Content-Disposition": "attachment"}
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+@dataclass(frozen=True)
+class Pager:
+    """One page of `total` items, which the address's `name` counts from 1."""
+
+    page: int
+    size: int
+    total: int
+    name: str = "page"
+
+    @classmethod
+    def of(cls, request: Request, size: int, total: int, name: str = "page", default: int = 1) -> Pager:
+        """A page past the end, as when a list has shrunk, is the last."""
+        return cls(min(number(request, name, default, 1), cls(1, size, total).last), size, total, name)
+
+    @property
+    def last(self) -> int:
+        return max(1, -(-self.total // self.size))
+
+    @property
+    def items(self) -> slice:
+        return slice((self.page - 1) * self.size, min(self.page * self.size, self.total))
+
+
+def page(request: Request, template: str, code: int = 200, /, **context: object) -> Response:
+    def link(**changes: object) -> str:
+        """This address, with some of its query changed. `None` takes a name out."""
+        query = {name: value for name, value in (dict(request.query_params) | changes).items() if value is not None}
+        return quote(request.scope["path"]) + (f"?{urlencode(query)}" if query else "")
+
+    theme = request.cookies.get("weft_theme", "auto")
+    html = _TEMPLATES.get_template(template).render(context, link=link, query=request.query_params, theme=theme)
+    return HTMLResponse(printable(html), code)
+
+
+def _as_text(value: object) -> object:
+    """All that a template prints passes through here."""
+    return "" if value is None else visible(value) if type(value) is str else value
+
+
+def _moment(at: str | float) -> Markup:
+    stamp = at if isinstance(at, str) else format_time(at)
+    local = datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(stamp, local, local[:16])
+
+
+def _offset(seconds: float) -> str:
+    """A time since a run began, exact enough to tell two ticks apart."""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{seconds:.2f}s" if seconds < 60 else f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def _compact(count: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= s * 0.9995), (1, ""))
+    return f"{float(f'{count / scale:.3g}'):g}{unit}"
+
+
+def _brief(value: Json) -> str:
+    """An input in one line."""
+    if isinstance(value, dict):
+        return "  ".join(
+            f"{name}={item if isinstance(item, str) else to_json(item).decode()}" for name, item in value.items()
+        )
+    return "" if value is None else value if isinstance(value, str) else to_json(value).decode()
+
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+    finalize=_as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {}  # a schema's fields keep their order
+_TEMPLATES.filters.update(
+    brief=_brief,
+    ceiling=charts.ceiling,
+    code=markup.code,
+    compact=_compact,
+    counted=counted,
+    dollars=dollars,
+    duration=format_seconds,
+    json_text=json_text,
+    markdown=markup.markdown,
+    moment=_moment,
+    offset=_offset,
+    percent=lambda share: f"{share * 100:.3f}%",
+    reworded=reworded,
+    segment=lambda name: quote(name, safe=""),
+    sha256=lambda text: sha256(text.encode()).hexdigest(),
+    shorten=shorten,
+    thousands="{:,}".format,
+)

@@ -1,0 +1,145 @@
+"""A run's page. Each tab reads only what it shows."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import ENDED
+from weft_engine.reports import renders
+from weft_engine.reports.report import render_report
+from weft_engine.reports.status import why_held
+from weft_engine.reports.steps import StepFilter, detail_of, in_tree_order, phases_of
+from weft_engine.reports.timeline import timeline_of
+from weft_engine.service.dossier import Dossier
+from weft_engine.values.errors import reject_unknown
+from weft_engine.values.wire import JsonObject
+from weft_mcp.web.arguments import number
+from weft_mcp.web.diffs import diff_part
+from weft_mcp.web.evidence import PART, Evidence
+from weft_mcp.web.markup import markdown_pages
+from weft_mcp.web.pages import frame_of
+from weft_mcp.web.rendering import Pager, page
+from weft_mcp.web.site import site_of
+
+_REQUESTS = 2
+_STEPS = 100
+_SAID = 100
+_PATCHES = 10
+_VIEWS = 10
+_LOG_LINES = 50
+_REPORT = 50_000
+
+
+async def run(request: Request) -> Response:
+    site, tab = site_of(request), request.query_params.get("tab", "steps")
+    reject_unknown("tab", [tab], _TABS)
+    frame, dossier = frame_of(site, "runs")[0], site.dossier(request)
+    view, state, facts = dossier.view, dossier.state, dossier.facts
+    pending, evidence = dossier.pending(), Evidence()
+    began = datetime.fromisoformat(facts["started_at"]).timestamp()
+    ended = view.child_end(view.children[view.child]) if view.child else None
+    return page(
+        request,
+        f"run_{tab}.html",
+        **frame | {"stream": f"/api/runs/{dossier.root_id}/events?follow=1&after={state.position}"},
+        **_TABS[tab](request, dossier),
+        tab=tab,
+        run=facts,
+        root_id=dossier.root_id,
+        over=facts["status"] in (*ENDED, "interrupted"),
+        began=began,
+        seconds=max(0, (ended or state.updated_at) - began),
+        error=dossier.error,
+        held=why_held(state),
+        wakes_at=state.wakes_at,
+        scripted=any(record.memo.get("scripted") for record in view.steps),
+        dropped=len(view.marks("drop")),
+        counts={"steps": len(view.steps), "views": len(renders.standing(view)), "changes": len(dossier.patches)},
+        cards=[evidence.card(dossier, dossier.request(asked)) for asked in pending[:_REQUESTS]],
+        more_pending=len(pending[_REQUESTS:]),
+    )
+
+
+async def more_diff(request: Request) -> Response:
+    patch = site_of(request).dossier(request).patch(request.path_params["ref"])
+    return page(
+        request, "diff_part.html", part=diff_part(patch, number(request, "start", 0), PART), url=request.url.path
+    )
+
+
+def _steps(request: Request, dossier: Dossier) -> JsonObject:
+    view, chosen = dossier.view, request.query_params.get("step")
+    records, record = in_tree_order(_filter(request).apply(view)), dossier.step(chosen) if chosen else None
+    pager = Pager.of(
+        request, _STEPS, len(records), default=records.index(record) // _STEPS + 1 if record in records else 1
+    )
+    context = {"phases": phases_of(view, records[pager.items]), "pager": pager, "step": None}
+    if record is None:
+        log = [dossier.reader.load(mark.content) for mark in view.marks("log")[-_LOG_LINES:]]
+        return context | {"output": dossier.output, "log": log, "views": _shown(renders.standing(view)[-2:], dossier)}
+    step = detail_of(view, record)
+    said = [
+        entry | {"attempt": count}
+        for count, attempt in enumerate(step["attempts"], 1)
+        for entry in (*attempt["transcript"], *([attempt] if "problem" in attempt else ()))
+    ]
+    # While an agent works, the end of its transcript is the news.
+    latest = Pager(1, _SAID, len(said)).last if step["status"] == "running" else 1
+    said_pager = Pager.of(request, _SAID, len(said), "said", latest)
+    diff = step["patch"] and Evidence().patch(dossier, step["patch"]["ref"])
+    return context | {"step": step, "said": said[said_pager.items], "said_pager": said_pager, "diff": diff}
+
+
+def _timeline(request: Request, dossier: Dossier) -> JsonObject:
+    records = _filter(request).apply(dossier.view)
+    pager = Pager.of(request, _STEPS, len(records))
+    return {
+        "pager": pager,
+        "timeline": timeline_of(dossier.view, records[pager.items], time.time()) if records else None,
+    }
+
+
+def _views(request: Request, dossier: Dossier) -> JsonObject:
+    records = renders.standing(dossier.view)
+    pager = Pager.of(request, _VIEWS, len(records))
+    return {"pager": pager, "views": _shown(records[pager.items], dossier)}
+
+
+def _changes(request: Request, dossier: Dossier) -> JsonObject:
+    pager, evidence = Pager.of(request, _PATCHES, len(dossier.patches)), Evidence()
+    return {
+        "pager": pager,
+        "patches": [(made, evidence.patch(dossier, made.ref)) for made in dossier.patches[pager.items]],
+    }
+
+
+def _report(request: Request, dossier: Dossier) -> JsonObject:
+    parts = markdown_pages(render_report(dossier.view), _REPORT)
+    pager = Pager.of(request, 1, len(parts))
+    return {"pager": pager, "report": parts[pager.page - 1]}
+
+
+def _filter(request: Request) -> StepFilter:
+    given = request.query_params
+    return StepFilter(given.get("q", ""), given.get("status", ""), given.get("phase"))
+
+
+def _shown(records: list[Record], dossier: Dossier) -> list[JsonObject]:
+    return [
+        {"id": r.id, "name": dossier.state.name_of(r), "page": r.label, "slot": r.memo.get("slot")} for r in records
+    ]
+
+
+_TABS: dict[str, Callable[[Request, Dossier], JsonObject]] = {
+    "steps": _steps,
+    "timeline": _timeline,
+    "views": _views,
+    "changes": _changes,
+    "report": _report,
+}

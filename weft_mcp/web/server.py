@@ -1,0 +1,63 @@
+"""The process behind `weft ui`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+
+from weft_engine.service.service import Service
+from weft_engine.values.errors import UsageError
+from weft_mcp.web.app import application
+from weft_mcp.web.guard import Guard
+from weft_mcp.web.site import Site
+
+
+class _Server(uvicorn.Server):
+    """Sleeps until it is stopped, where uvicorn's own loop wakes ten times a second."""
+
+    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
+        super().__init__(config)
+        self._stopping = stopping
+
+    async def main_loop(self) -> None:
+        await self._stopping.wait()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        asyncio.get_running_loop().call_soon_threadsafe(self._stopping.set)
+
+
+def serve(port: int, *, open_browser: bool) -> None:
+    site = Site(Service(Path.cwd()))
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise UsageError(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}.", "Pass --port 0 to pick a free one."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own
+    port = listener.getsockname()[1]
+    guard, address = Guard(application(site), port), f"http://127.0.0.1:{port}/?token="
+    config = uvicorn.Config(
+        guard,
+        loop="asyncio",
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        proxy_headers=False,
+        timeout_graceful_shutdown=3,
+    )
+    threading.Thread(target=site.service.keep_time).start()
+    print(address + guard.token, flush=True)
+    print("Ctrl-C stops the manager. Runs go on without it.", file=sys.stderr)
+    if open_browser:  # other users can read a browser's command line, so it gets a token that works once
+        threading.Thread(target=webbrowser.open, args=(address + guard.ticket(),), daemon=True).start()
+    _Server(config, site.stopping).run([listener])

@@ -1,0 +1,112 @@
+// Making elements and updating them in place. Text is only ever set as text.
+
+export function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.filter((child) => child != null && child !== false));
+  return element;
+}
+
+/** Make `old` like `fresh`, keeping its nodes, and with them the focus, the scroll position and what was typed. */
+export function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.hasAttribute("data-keep")) return;
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || name === "data-dirty" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+}
+
+function morphChildren(old, fresh) {
+  const wanted = new Set([...fresh.children].map((child) => child.id));
+  const named = new Map();
+  const staying = new Set();
+  for (const child of [...old.childNodes]) {
+    if (child.id && wanted.has(child.id)) named.set(child.id, child);
+    else if (child.matches?.("[data-dirty], [data-own]")) {
+      staying.add(child); // it holds what someone has typed, or a message that the server knows nothing of
+      child.setAttribute("data-gone", "");
+    } else if (child.id) child.remove();
+  }
+  // A frame that is moved loads again and a field loses the focus, so only new nodes are ever inserted.
+  let place = old.firstChild;
+  const advance = () => (place = place.nextSibling);
+  for (const child of [...fresh.childNodes]) {
+    const match = named.get(child.id);
+    while (place && (staying.has(place) || (match && place !== match && !place.id))) {
+      const passed = place;
+      advance();
+      if (!staying.has(passed)) passed.remove();
+    }
+    if (match) {
+      if (match === place) advance();
+      else old.insertBefore(match, place);
+      morph(match, child);
+    } else if (place && !place.id && !child.id && place.nodeName === child.nodeName) {
+      morph(place, child);
+      advance();
+    } else old.insertBefore(child, place);
+  }
+  while (place) {
+    const passed = place;
+    advance();
+    if (!staying.has(passed)) passed.remove();
+  }
+}
+
+let toastTimer;
+
+export function toast(text) {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (box.textContent = ""), 4000);
+}
+
+export const problem = (error) => el("p", { class: "notice bad", role: "alert", "data-own": true }, error.message);
+
+/** Run `work` on each submit of `form`, one at a time. What it throws is shown above the buttons. */
+export function onSubmit(form, work) {
+  form.addEventListener("submit", (event) => submitted(event, work));
+}
+
+export async function submitted(event, work) {
+  const form = event.target;
+  event.preventDefault();
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  form.querySelector("[role=alert]")?.remove();
+  try {
+    await work(event.submitter);
+  } catch (error) {
+    form.insertBefore(problem(error), form.querySelector(":scope > .actions"));
+  } finally {
+    form.ariaBusy = null;
+  }
+}
+
+export function debounced(work, delay) {
+  let timer;
+  return (...given) => {
+    clearTimeout(timer);
+    timer = setTimeout(work, delay, ...given);
+  };
+}
+
+/** Each call gives a test of whether it is still the latest, so that a slow reply never replaces a newer one. */
+export function turns() {
+  let latest = 0;
+  return () => {
+    const mine = ++latest;
+    return () => mine === latest;
+  };
+}

@@ -1,0 +1,15 @@
+// The manager's side of a custom view. A frame can say two things: its height, and a proposed answer.
+
+const TALLEST = 1600;
+const LONGEST_PROPOSAL = 4 * 2 ** 20;
+
+export function hostViews() {
+  addEventListener("message", ({ source, data }) => {
+    const frame = [...document.querySelectorAll("iframe.view")].find((each) => each.contentWindow === source);
+    if (!frame) return;
+    if (Number.isFinite(data?.height)) frame.style.height = `${Math.min(Math.max(data.height, 48), TALLEST)}px`;
+    if (typeof data?.proposal === "string" && data.proposal.length <= LONGEST_PROPOSAL) {
+      frame.closest(".request")?.dispatchEvent(new CustomEvent("proposal", { detail: data.proposal }));
+    }
+  });
+}

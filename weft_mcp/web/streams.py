@@ -1,0 +1,77 @@
+"""Server-sent events: one run's journal, and word that any run has changed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import ENDED
+from weft_engine.reports.events import Tail
+from weft_engine.reports.status import observe
+from weft_engine.service import pulse
+from weft_engine.values.errors import WeftError
+from weft_engine.values.wire import Json, printable
+from weft_mcp.web.arguments import switch, whole_number
+from weft_mcp.web.site import Site, site_of
+
+_OPENING = b"retry: 1000\n\n"
+_BATCH = 500
+_WHILE_RUNNING = 0.1
+
+
+async def events(request: Request) -> Response:
+    site, after, follow = site_of(request), _after(request), switch(request, "follow")
+    dossier = site.dossier(request)
+    over = dossier.view.status in ENDED and after >= dossier.state.position
+    if over and not follow and "last-event-id" in request.headers:
+        return Response(status_code=204)  # which tells an EventSource not to connect again
+    return StreamingResponse(_journal(site, dossier.reader, after, follow), media_type="text/event-stream")
+
+
+async def changes(request: Request) -> Response:
+    return StreamingResponse(_versions(site_of(request), _after(request)), media_type="text/event-stream")
+
+
+def _after(request: Request) -> int:
+    if text := request.headers.get("last-event-id"):
+        return whole_number("Last-Event-ID", text)
+    return whole_number("after", request.query_params.get("after") or "0")
+
+
+async def _journal(site: Site, reader: Reader, after: int, follow: bool) -> AsyncIterator[bytes]:
+    yield _OPENING
+    tail, state, told = Tail(reader, after), reader.state, None
+    try:
+        while True:
+            status = observe(reader)
+            if reader.state is not state:  # the file was rewritten, so a client has to connect anew
+                return
+            while batch := list(islice(tail, _BATCH)):
+                yield b"".join(b"id: %d\ndata: %s\n\n" % event for event in batch)
+            if status == "interrupted" != told:  # which no event says
+                yield _named("interrupted", {"status": status})
+            told = status
+            if status in (*ENDED, "interrupted") and not follow:
+                return
+            if not await site.rest(_WHILE_RUNNING if status == "running" else pulse.INTERVAL):
+                return
+    except WeftError as error:
+        yield _named("damaged", {"error": printable(str(error))})
+
+
+async def _versions(site: Site, known: int) -> AsyncIterator[bytes]:
+    yield _OPENING
+    while True:
+        if (version := site.pulse.beat()) != known:
+            yield b"id: %d\ndata: %d\n\n" % (known := version, version)
+        if not await site.rest(pulse.INTERVAL):
+            return
+
+
+def _named(name: str, data: Json) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), to_json(data))
