@@ -14,9 +14,9 @@ _HEADERS = {
     "Content-Security-Policy": (
         "sandbox allow-scripts allow-forms; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
         "style-src 'unsafe-inline'; img-src data: blob:; font-src data:; media-src data: blob:; "
-        "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+        "form-action 'none'; base-uri 'none'; frame-ancestors 'self'; require-trusted-types-for 'script'"
     ),
-    # These cover what the policy above does not: WebRTC, and connections that are opened ahead of need.
+    # For what no such policy covers: WebRTC, and connections that are opened ahead of need.
     "Connection-Allowlist": "(); webrtc=block",
     "X-DNS-Prefetch-Control": "off",
 }

@@ -5,7 +5,8 @@ let timer;
 
 function roughly(seconds) {
   const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? UNITS.at(-1);
-  return `${Math.floor(seconds / size)}${unit}`;
+  const rest = { d: `${Math.floor((seconds % size) / 3600)}h`, h: `${Math.floor((seconds % size) / 60)}m` }[unit];
+  return `${Math.floor(seconds / size)}${unit}${seconds < 3 * size && parseInt(rest) ? ` ${rest}` : ""}`;
 }
 
 function relative(moment) {

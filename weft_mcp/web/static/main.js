@@ -10,9 +10,9 @@ import { refresh, stayLive, visit } from "./live.js";
 import { request } from "./request.js";
 import { resume } from "./resume.js";
 import { settings } from "./settings.js";
-import { hostViews } from "./views.js";
+import { hostViews, view } from "./views.js";
 
-const WIDGETS = { launch, request, resume, schedule, settings };
+const WIDGETS = { launch, request, resume, schedule, settings, view };
 const THEMES = ["auto", "light", "dark"];
 const wired = new WeakSet();
 

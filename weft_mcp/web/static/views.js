@@ -3,6 +3,9 @@
 const TALLEST = 1600;
 const LONGEST_PROPOSAL = 4 * 2 ** 20;
 
+/** It loads only now, so that nothing it says can come before the manager listens. */
+export const view = (frame) => (frame.src = frame.dataset.src);
+
 export function hostViews() {
   addEventListener("message", ({ source, data }) => {
     const frame = [...document.querySelectorAll("iframe.view")].find((each) => each.contentWindow === source);

@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+
+from tests.support.isolation import scratch_environment
+from tests.support.project import Project
+from tests.web.manager import Manager
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="package")
+def shared_manager(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("web") / "project") as project:
+        project.init()
+        with Manager(project, env=scratch_environment(tmp_path_factory.mktemp("home"))) as manager:
+            yield manager, project.git("rev-parse", "HEAD")
+
+
+@pytest.fixture
+def ui(shared_manager):
+    """A manager whose repository has no runs."""
+    manager, commit = shared_manager
+    yield manager
+    manager.reset(commit)
+
+
+@pytest.fixture(scope="package")
+def browser(tmp_path_factory):
+    if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
+        pytest.skip(f"There is no browser on PATH: install one of {', '.join(BROWSERS)}.")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        environment = scratch_environment(tmp_path_factory.mktemp("home"))
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic"], env=environment
+        )
+
+
+@pytest.fixture(scope="package")
+def shared_context(browser, shared_manager):
+    manager, _ = shared_manager
+    context = browser.new_context(base_url=manager.origin, viewport={"width": 1400, "height": 900})
+    context.request.get(manager.address)
+    return context
+
+
+@pytest.fixture
+def page(ui, shared_context):
+    """A tab that is let in. An error in one of the manager's scripts fails the test."""
+    tab, errors = shared_context.new_page(), []
+    tab.on("pageerror", errors.append)
+    yield tab
+    tab.close()
+    assert errors == []

@@ -1,0 +1,102 @@
+"""What the server draws, which needs no browser to check."""
+
+import html
+import re
+
+import pytest
+
+
+def text_of(markup):
+    return html.unescape(re.sub(r"<[^>]*>", "", markup))
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("/", "Nothing is waiting"),
+        ("/runs", "No runs yet"),
+        ("/workflows/review", "No runs in the last 30 days"),
+        ("/tasks", "No tasks yet"),
+        ("/schedules", "No schedules"),
+    ],
+)
+def test_an_empty_page_says_so_and_names_no_other_server(ui, path, said):
+    page = ui.html(path)
+    assert said in page
+    assert not re.search(r'(?:href|src)="(?:\w+:)?//', page)
+
+
+def test_steps_are_paged_and_an_address_opens_the_page_of_its_step(ui):
+    run = ui.record("await ctx.parallel(range(250), lambda n: ask(ctx, f'Say {n}', key=f's{n}', **say('ok')))")
+
+    def shown(query):
+        return re.findall(r"<span[^>]*>(s\d+)\b", ui.html(f"/runs/{run}?{query}"))
+
+    for tab in ("steps", "timeline"):
+        pages = [shown(f"tab={tab}&page={page}") for page in (1, 2, 3)]
+        assert (list(map(len, pages)), len({name for page in pages for name in page})) == ([100, 100, 50], 250)
+    assert "s249" in shown("step=s249")
+    assert shown("page=99") == shown("page=3")
+    assert shown("q=S24")[:2] == ["s24", "s240"]
+
+
+def test_the_timeline_shows_parallel_work_waits_and_what_was_replayed(ui):
+    body = """
+        await ctx.parallel(list("abc"), lambda key: ask(ctx, key, key=key, **say("ok", delay="100ms")))
+        await ctx.gate("Push", key="gate")
+    """
+    run = ui.record(body)
+    assert "replayed ·" not in ui.html(f"/runs/{run}?tab=timeline")
+    ui.engine(lambda engine: engine.resume(run, rerun=["b"]))
+    page = ui.html(f"/runs/{run}?tab=timeline")
+    lanes = re.findall(r"<span>(\w+)</span><small>(replayed)?.*?<title>(\w+)", page, re.S)
+    assert lanes == [
+        ("a", "replayed", "worked"),
+        ("c", "replayed", "worked"),
+        ("gate", "", "waited"),
+        ("b", "", "worked"),
+    ]
+    assert ("up to 2," in page, 'class="resume"' in page) == (True, True)
+
+
+def test_a_long_patch_comes_in_parts_that_leave_out_no_line(ui):
+    files = "{'big.py': ''.join(f'x = {n}\\n' for n in range(2600)), **{f'f{n}.txt': f'{n}\\n' for n in range(60)}}"
+    run = ui.record(f"await ctx.discard([await edit(ctx, 'fix', {files})])")
+    address, lines, parts = f"/runs/{run}?tab=changes", [], 0
+    while address:
+        part, parts = ui.html(address), parts + 1
+        lines += map(text_of, re.findall(r'<tr class="ins"><td></td><td>\d+</td><td>(.*?)</td>', part))
+        address = next(iter(re.findall(r'data-more="(.*?)"', part)), None)
+    assert (lines, parts) == ([f"x = {n}" for n in range(2600)] + sorted(map(str, range(60)), key=lambda n: n + "."), 3)
+
+
+def test_a_diff_hides_nothing_that_it_changes(ui):
+    ui.project.commit({"a.py": "-- a\nsame\n", "old name.txt": "kept\n" * 9, "picture.bin": b"\0\1"})
+    (ui.project.root / "link").symlink_to("a.py")
+    ui.project.git("add", "link")
+    files = {
+        "a.py": "++ b\nsame\r\nok = '\u202e'",
+        "old name.txt": None,
+        "né w.txt": "kept\n" * 9,
+        "picture.bin": "\0\2",
+        "link": None,
+    }
+    run = ui.record(f"await ctx.discard([await edit(ctx, 'fix', {files!r})])")
+    shown = text_of(ui.html(f"/runs/{run}?tab=changes"))
+    for part in (
+        "-- a",
+        "++ b",
+        "same␍",
+        "\\u202e",
+        "No newline",
+        "old name.txt → né w.txt",
+        "Binary files",
+        "mode 120000",
+    ):
+        assert part in shown
+
+
+def test_a_long_report_is_paged_and_its_code_stays_code(ui):
+    run = ui.record("for n in range(150):\n    ctx.log(f'# {n} ' + 'x' * 500)")
+    second = ui.html(f"/runs/{run}?tab=report&page=2")
+    assert ("# 149 x" in second, "<h1>149" in second, "# 0 x" in second) == (True, False, False)
