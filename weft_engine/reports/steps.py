@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from weft_engine.journal.records import Record
@@ -23,8 +22,8 @@ class StepFilter:
     status: str = ""
     phase: str | None = None
 
-    def apply(self, view: RunView) -> list[Record]:
-        records, text = view.steps, self.text.strip().casefold()
+    def apply(self, view: RunView, records: list[Record]) -> list[Record]:
+        text = self.text.strip().casefold()
         if self.phase is not None:
             records = [record for record in records if (record.phase or "") == self.phase]
         if self.status == "replayed":
@@ -60,12 +59,8 @@ def row_of(view: RunView, record: Record) -> JsonObject:
     return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
 
 
-def in_tree_order(records: list[Record]) -> list[Record]:
-    return [record for members in by_phase(records).values() for record in members]
-
-
-def phases_of(view: RunView, shown: Iterable[Record]) -> list[Phase]:
-    rows = by_phase(list(shown))
+def phases_of(view: RunView, phases: dict[str | None, list[Record]], shown: list[Record]) -> list[Phase]:
+    rows = by_phase(shown)
     return [
         Phase(
             name,
@@ -73,7 +68,7 @@ def phases_of(view: RunView, shown: Iterable[Record]) -> list[Phase]:
             total(members),
             [row_of(view, record) for record in rows.get(name, ())],
         )
-        for name, members in by_phase(view.steps).items()
+        for name, members in phases.items()
     ]
 
 

@@ -26,6 +26,7 @@ _REWORDINGS = (
     (r"weft\.list shows", "The list of runs shows"),
     (r"weft\.cancel stops", "Cancelling stops"),
     (r'weft\.report shows them under section="patch"', "The run's changes show them"),
+    (r'The section "patch" has', "The run's changes have"),
     (r'(?:weft\.report with section=|The section )"tree" lists', "The run's tree lists"),
     (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Confirm it with the token \1"),
 )

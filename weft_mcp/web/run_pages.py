@@ -12,10 +12,12 @@ from starlette.responses import Response
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
+from weft_engine.reports.caveats import caveats
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import why_held
-from weft_engine.reports.steps import StepFilter, detail_of, in_tree_order, phases_of
+from weft_engine.reports.steps import StepFilter, detail_of, phases_of
 from weft_engine.reports.timeline import timeline_of
+from weft_engine.reports.tree import in_order
 from weft_engine.service.dossier import Dossier
 from weft_engine.values.errors import reject_unknown
 from weft_engine.values.wire import JsonObject
@@ -56,6 +58,7 @@ async def run(request: Request) -> Response:
         began=began,
         seconds=max(0, (ended or state.updated_at) - began),
         error=dossier.error,
+        caveats=caveats(view),
         held=why_held(state),
         wakes_at=state.wakes_at,
         scripted=any(record.memo.get("scripted") for record in view.steps),
@@ -75,11 +78,12 @@ async def more_diff(request: Request) -> Response:
 
 def _steps(request: Request, dossier: Dossier) -> JsonObject:
     view, chosen = dossier.view, request.query_params.get("step")
-    records, record = in_tree_order(_filter(request).apply(view)), dossier.step(chosen) if chosen else None
+    phases, record = in_order(view), dossier.step(chosen) if chosen else None
+    records = _filter(request).apply(view, [each for members in phases.values() for each in members])
     pager = Pager.of(
         request, _STEPS, len(records), default=records.index(record) // _STEPS + 1 if record in records else 1
     )
-    context = {"phases": phases_of(view, records[pager.items]), "pager": pager, "step": None}
+    context = {"phases": phases_of(view, phases, records[pager.items]), "pager": pager, "step": None}
     if record is None:
         log = [dossier.reader.load(mark.content) for mark in view.marks("log")[-_LOG_LINES:]]
         return context | {"output": dossier.output, "log": log, "views": _shown(renders.standing(view)[-2:], dossier)}
@@ -97,7 +101,7 @@ def _steps(request: Request, dossier: Dossier) -> JsonObject:
 
 
 def _timeline(request: Request, dossier: Dossier) -> JsonObject:
-    records = _filter(request).apply(dossier.view)
+    records = _filter(request).apply(dossier.view, dossier.view.steps)
     pager = Pager.of(request, _STEPS, len(records))
     return {
         "pager": pager,
