@@ -176,3 +176,9 @@ def test_a_deleted_directory_is_named(project, weft, monkeypatch):
     monkeypatch.chdir(gone)
     gone.rmdir()
     assert "directory has been deleted" in weft("ls").err
+
+
+def test_caveats_and_what_a_resume_kept_are_printed(project, weft):
+    project.workflow("risky", source(f"await ctx.now()\nawait ctx.note({HOSTILE!r}, kind='risk')"))
+    assert "[red]x[/red] :smile: \\u001b[2J" in weft("run", "risky").err
+    assert "1 kept and 0 run since the resume" in weft("resume", "last").err

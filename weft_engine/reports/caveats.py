@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Budget, Usage
@@ -16,12 +17,18 @@ from weft_engine.values.wire import shorten
 _LONGEST_NOTE = 500
 # The steps that can work in a worktree, or find that work is gone.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile")
+_REMARKS = frozenset({"same_vendor", "unpriced", "patch", "lost", "caveat", "left_out", "not_captured", "salvaged"})
 
 
 def caveats(view: RunView) -> list[str]:
     """Those of which a run has few come first, since a reply shows only the start."""
-    sources = (_signals, _overruns, _vendors, _checks, _risk_notes, _patches, _steps)
-    return list(dict.fromkeys(caveat for source in sources for caveat in source(view)))
+    # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
+    steps = view.state.of_kind(*_IN_THE_TREE)
+    marked = [record for record in steps if not _REMARKS.isdisjoint(record.memo) and view.covers(record)]
+    found = [*_signals(view), *_overruns(view), *_vendors(marked), *_checks(view), *_risk_notes(view)]
+    if any(record.memo.get("patch") for record in marked) or view.state.has_any("integrate"):
+        found += _patches(view)
+    return list(dict.fromkeys([*found, *_steps(view, marked)]))
 
 
 def _signals(view: RunView) -> Iterator[str]:
@@ -60,11 +67,10 @@ def _against(spent: Usage, ceiling: Budget) -> str:
     return " and ".join(f"{used} of {most}" for used, most in axes if most.passed_by(spent))
 
 
-def _vendors(view: RunView) -> Iterator[str]:
-    memos = [record.memo for record in view.state.of_kind("agent") if record.current and view.covers(record)]
-    if same := sum("same_vendor" in memo for memo in memos):
+def _vendors(records: list[Record]) -> Iterator[str]:
+    if same := sum(record.current and "same_vendor" in record.memo for record in records):
         yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
-    if unpriced := sum("unpriced" in record.memo for record in view.state.of_kind("agent") if view.covers(record)):
+    if unpriced := sum("unpriced" in record.memo for record in records):
         yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
 
 
@@ -94,7 +100,7 @@ def _risk_notes(view: RunView) -> Iterator[str]:
 
 def _patches(view: RunView) -> Iterator[str]:
     made = outcomes.writers(view.state)
-    for identity, fate in outcomes.fates(view.state).items() if made else ():
+    for identity, fate in outcomes.fates(view.state).items():
         name, patch = outcomes.patch_key(identity), made[identity].memo["patch"]
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {listed(patch['out_of_scope'])}."
@@ -111,11 +117,9 @@ def _patches(view: RunView) -> Iterator[str]:
             yield f"The patch {name} was landed by an earlier version of the workflow, and has not been taken out."
 
 
-def _steps(view: RunView) -> Iterator[str]:
-    remarks = {"lost", "caveat", "left_out", "not_captured", "salvaged"}
-    for record in view.state.of_kind(*_IN_THE_TREE):
-        if remarks.isdisjoint(memo := record.memo) or not view.covers(record):
-            continue
+def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
+    for record in records:
+        memo = record.memo
         yield from memo.get("lost", ())
         if memo.get("caveat") and record.current:
             yield memo["caveat"]

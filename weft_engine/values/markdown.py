@@ -9,7 +9,7 @@ from weft_engine.values.wire import shorten
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Tags and links are defused in code too, since renderers differ on where a code span starts.
 _ACTIVE = r"<(?! )|\](?=\()"
-_IN_CODE = re.compile(rf"{_ACTIVE}|\\(?=\\*(?:{_ACTIVE}))")
+_IN_CODE = re.compile(rf"(?<!\\)\\*(?:{_ACTIVE})")
 _MARKS = re.compile(
     r"(?P<code>(?P<ticks>`+)(?!`).+?(?<!`)(?P=ticks)(?!`))"
     r"|(?P<closer>(?<![ *])\*+|(?<![ _])_+(?!\w))"
