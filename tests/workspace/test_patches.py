@@ -190,3 +190,13 @@ def test_scopes_take_globs_and_plain_paths(pattern, inside, outside):
 def test_a_bad_scope_is_refused_by_name(scope):
     with pytest.raises(UsageError, match="write"):
         require_scope("write", scope)
+
+
+def test_presence_copes_with_ten_thousand_edits_in_one_file(repo):
+    def rows(mark):
+        return b"".join(b"row %d%b\n" % (number, mark * (number % 10 == 0)) for number in range(100_000))
+
+    repo.put({"big": rows(b"")})
+    patch = repo.land(repo.patch({"big": rows(b" patched")}))
+    repo.put({"big": rows(b" patched").replace(b"row 1\n", b"the next line\n")})
+    assert presence(repo.store, repo.tree(), [patch]) == ["present"]

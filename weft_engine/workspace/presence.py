@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from difflib import SequenceMatcher
+from io import BytesIO
 from typing import Literal, TypeAlias
 
 from weft_engine.workspace.merging import merge, merge_file, undoing
@@ -13,6 +15,7 @@ from weft_engine.workspace.store import Change, Entry, Store, blob, mode
 
 Presence: TypeAlias = Literal["present", "absent", "partial"]
 _Files: TypeAlias = Mapping[str, Entry]
+_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 
 
 def presence(store: Store, tree: str, patches: Sequence[Patch]) -> list[Presence]:
@@ -55,20 +58,40 @@ def _advance(store: Store, files: _Files, changes: Sequence[Change]) -> _Files:
     merged, conflicts = merge(store, files, changes)
     marked = {conflict.path for conflict in conflicts if conflict.marked}
     for change in (change for change in changes if change.path in marked):
-        text = _splice(*_lines(store, change, files.get(change.old_path or "") or files[change.path]))
+        text = _splice(store, change, files.get(change.old_path or "") or files[change.path])
         merged[change.path] = f"{mode(merged[change.path])} {store.write([text])[0]}"
     return merged
 
 
-def _splice(old: list[bytes], new: list[bytes], now: list[bytes]) -> bytes:
-    """`now` with each edit from `old` to `new` whose own lines are intact, whatever became of the next."""
-    blocks = SequenceMatcher(None, old, now).get_matching_blocks()
-    result = list(now)
-    for kind, start, end, new_start, new_end in reversed(SequenceMatcher(None, old, new).get_opcodes()):
-        shift = next((b - a for a, b, size in blocks if a <= start and end <= a + size), None)
-        if kind != "equal" and shift is not None:
-            result[start + shift : end + shift] = new[new_start:new_end]
-    return b"".join(result)
+def _splice(store: Store, change: Change, current: Entry) -> bytes:
+    """`current` with each edit of `change` whose own lines are intact, whatever became of the next."""
+    old, new, now = _lines(store, change, current)
+    # The runs of old lines that `current` still has: where each ends and starts, and how far it has moved.
+    intact, start, shift = [], 0, 0
+    for before, after in _hunks(store, change.old, current):
+        if before.start > start:
+            intact.append((before.start, start, shift))
+        start, shift = before.stop, after.stop - before.stop
+    intact.append((len(old), start, shift))
+    result, copied = [], 0
+    for before, after in _hunks(store, change.old, change.new):
+        _, start, shift = intact[bisect_left(intact, (before.stop,))]
+        if start <= before.start:
+            result += [*now[copied : before.start + shift], *new[after.start : after.stop]]
+            copied = before.stop + shift
+    return b"".join([*result, *now[copied:]])
+
+
+def _hunks(store: Store, old: Entry | None, new: Entry | None) -> list[tuple[range, range]]:
+    """The lines that differ, on each side. `difflib` would take minutes over a lock file with many edits."""
+
+    def lines(first: bytes, count: bytes) -> range:
+        start = int(first) - (count != b"0")  # an empty range is named after the line before it
+        return range(start, start + int(count or 1))
+
+    sides = (blob(entry) if entry else store.write([b""])[0] for entry in (old, new))
+    diff = store.raw().run("diff", "--text", "--unified=0", *sides)
+    return [(lines(*hunk[:2]), lines(*hunk[2:])) for hunk in _HUNK.findall(diff)]
 
 
 def _holds(store: Store, files: _Files, changes: Sequence[Change]) -> bool:
@@ -93,4 +116,4 @@ def _file_holds(store: Store, change: Change, current: Entry | None) -> bool:
 def _lines(store: Store, change: Change, current: Entry | None) -> list[list[bytes]]:
     entries = (change.old, change.new, current)
     contents = store.read(blob(entry) for entry in entries if entry)
-    return [contents[blob(entry)].splitlines(keepends=True) if entry else [] for entry in entries]
+    return [BytesIO(contents[blob(entry)]).readlines() if entry else [] for entry in entries]
