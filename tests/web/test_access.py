@@ -68,7 +68,7 @@ def test_dots_in_a_name_reach_nothing(ui):
         f"/runs/{run}/diffs/%2e%2e",
         f"/api/workflows/{up}{up}outside",
         "/api/workflows/%2e%2e/stats",
-        f"/static/{up}guard.py",
+        re.search(r'"(/static/\w+/)', ui.html("/"))[1] + f"{up}guard.py",
         f"/views/{run}/%2e%2e",
     ):
         assert ui.http.get(path).status_code == 404, path

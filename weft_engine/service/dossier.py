@@ -96,7 +96,9 @@ class Dossier:
         return self.blob(content["view"]["ref"]).decode(), content["props"]
 
     def patch(self, ref: str) -> Patch:
-        if all(made.ref != ref for made in self.patches):
+        # A child may show a patch that its parent made.
+        known = patches_of(RunView(self.reader, self.view.status)) if self.view.child else self.patches
+        if all(made.ref != ref for made in known):
             raise NotFoundError(f"This run has no patch {ref!r:.80}.")
         return Patch.parse(self.blob(ref))
 

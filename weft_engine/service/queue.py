@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
@@ -10,8 +10,16 @@ from weft_engine.service.dossier import Dossier, NotFoundError
 from weft_engine.values.errors import JournalError
 from weft_engine.values.wire import JsonObject
 
-# When it was asked, its run, its place among that run's requests, and its id.
-_Entry = tuple[float, str, int, str]
+
+@dataclass(order=True)
+class _Entry:
+    """`place` is among its run's requests. `shown` is read once a page has it."""
+
+    asked_at: float
+    run_id: str
+    place: int
+    id: str
+    shown: JsonObject | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,17 @@ class Queue:
                         damaged[summary["run_id"]] = summary["error"]
                     elif summary["pending"]:
                         entries += self._entries_of(summary["run_id"])
+                    else:
+                        self._entries.pop(summary["run_id"], None)
                 except JournalError as error:
                     damaged[summary["run_id"]] = str(error)
         pending = []
-        for _, asking, _, request_id in sorted(entries)[offset : offset + limit]:
+        for entry in sorted(entries)[offset : offset + limit]:
             try:
-                pending.append(Dossier(self._catalogue, asking).request(request_id))
+                entry.shown = entry.shown or Dossier(self._catalogue, entry.run_id).request(entry.id)
+                pending.append(entry.shown)
             except JournalError as error:
-                damaged[asking] = str(error)
+                damaged[entry.run_id] = str(error)
             except NotFoundError:  # removed this very moment
                 continue
         return QueuePage(pending, len(entries), [{"run_id": run, "error": error} for run, error in damaged.items()])
@@ -57,5 +68,5 @@ class Queue:
         if run_id not in self._entries or self._entries[run_id][0] != stamp:
             observe(reader := self._catalogue.reader(run_id))
             waiting = enumerate(reader.state.pending())
-            self._entries[run_id] = stamp, [(r.opened_at, run_id, place, r.id) for place, r in waiting]
+            self._entries[run_id] = stamp, [_Entry(r.opened_at, run_id, place, r.id) for place, r in waiting]
         return self._entries[run_id][1]

@@ -15,7 +15,7 @@ from weft_engine.service.dossier import NotFoundError, find_blob
 from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
 from weft_engine.service.statistics import by_workflow, statistics
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update
-from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.errors import InvalidValueError, UsageError, reject_unknown
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject, plain
 from weft_mcp.web.arguments import body_of, budget_text, fields_of, number, required, switch
@@ -69,8 +69,8 @@ async def config(request: Request) -> Response:
             return as_json({"valid": True})
         settings.write_config(places, text, request.headers.get("if-match", "").strip('"') or None)
     file: JsonObject = settings.read_config(places) | {"config": None, "error": settings.describe(places).get("error")}
-    with suppress(ValueError, RecursionError):
-        file["config"] = json.loads(file["text"].strip() or "{}")
+    with suppress(ValueError, RecursionError, InvalidValueError):
+        file["config"] = plain(json.loads(file["text"].strip() or "{}"), "config")
     return as_json(file, headers={"ETag": f'"{file["revision"]}"'})
 
 

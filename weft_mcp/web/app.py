@@ -10,13 +10,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from weft_engine.service.dossier import NotFoundError
 from weft_engine.service.settings import StaleError
 from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
 from weft_engine.values.wire import printable
 from weft_mcp.web import api, api_runs, frames, pages, run_pages, streams
-from weft_mcp.web.rendering import as_json, reworded
+from weft_mcp.web.rendering import FOR_EVER, STATIC, as_json, reworded
 from weft_mcp.web.site import Site
 
 _STATUSES = (
@@ -26,6 +27,13 @@ _STATUSES = (
     (UsageError, 400),
     (StepError, 400),
 )
+
+
+class _KeptFiles(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(FOR_EVER)
+        return response
 
 
 def application(site: Site) -> Starlette:
@@ -69,7 +77,7 @@ def application(site: Site) -> Starlette:
         Route("/tasks", pages.tasks),
         Route("/schedules", pages.schedules),
         Route("/settings", pages.settings),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        Mount(STATIC, _KeptFiles(directory=Path(__file__).with_name("static"))),
     ]
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys((WeftError, OSError, HTTPException), _explain))
     app.state.site = site

@@ -19,6 +19,7 @@ _USUAL_MODES = ("new file mode 100644", "deleted file mode 100644")
 _KINDS = {"+": "ins", "-": "del", " ": "same"}
 # What a file's heading takes of a part's room.
 _HEADING = 5
+_LONGEST_LINE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,9 @@ def _rows(lines: list[str]) -> Iterator[Row]:
             old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
             yield Row("hunk", line)
         elif in_hunk and (kind := _KINDS.get(line[:1])):
-            yield Row(kind, line[1:], None if kind == "ins" else old, None if kind == "del" else new)
+            yield Row(kind, line[1 : 1 + _LONGEST_LINE], None if kind == "ins" else old, None if kind == "del" else new)
+            if (rest := len(line) - 1 - _LONGEST_LINE) > 0:
+                yield Row("note", f"That line has {rest:,} more characters. `weft report --section patch` has them.")
             old, new = old + (kind != "ins"), new + (kind != "del")
         elif line.startswith("diff --git "):
             in_hunk = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weft_engine.journal.outcomes import patch_ref
 from weft_engine.service.dossier import Dossier
-from weft_engine.values.errors import JournalError
+from weft_engine.values.errors import WeftError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.web.diffs import diff_part
 
@@ -21,7 +21,7 @@ class Evidence:
         """Its counts and its first part, or why it cannot be read."""
         try:
             patch = dossier.patch(ref)
-        except JournalError as error:
+        except WeftError as error:
             return {"error": str(error)}
         part = diff_part(patch, 0, max(self._room // 2, _LEAST))
         self._room -= part.size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +22,10 @@ from weft_engine.values.durations import format_seconds, format_time
 from weft_engine.values.wire import Json, printable, shorten
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
+
+# Another at each start, so that a browser can keep the files and still never has those of an older Weft.
+STATIC = f"/static/{secrets.token_hex(4)}"
+FOR_EVER = {"Cache-Control": "private, max-age=31536000, immutable"}
 
 _REWORDINGS = (
     (r"weft\.list shows", "The list of runs shows"),
@@ -45,7 +50,7 @@ def as_json(value: Json, status: int = 200, headers: Mapping[str, str] | None = 
 
 def as_bytes(content: bytes) -> Response:
     """For what is named by its hash. A browser saves it, and never shows it as a page of this origin."""
-    headers = {"Cache-Control": "private, max-age=31536000, immutable", "Content-Disposition": "attachment"}
+    headers = FOR_EVER | {"Content-Disposition": "attachment"}
     return Response(content, headers=headers, media_type="application/octet-stream")
 
 
@@ -124,6 +129,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.policies["json.dumps_kwargs"] = {}  # a schema's fields keep their order
+_TEMPLATES.globals["static"] = STATIC
 _TEMPLATES.filters.update(
     brief=_brief,
     ceiling=charts.ceiling,
