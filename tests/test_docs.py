@@ -26,6 +26,7 @@ def examples(language):
 @pytest.fixture
 def scripted(project):
     project.write({"test_app.py": "def test_it():\n    assert True\n"})
+    project.write({".weft/workflows/lanes.html": examples("html")[0].values[0]})
     return project.engine(providers={"claude": any_agent()})
 
 

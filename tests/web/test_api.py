@@ -7,6 +7,8 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import until
 from tests.web.manager import messages
+from weft_engine.service.pulse import Pulse
+from weft_engine.service.service import Service
 
 YES = {"approved": True}
 
@@ -113,6 +115,15 @@ def test_a_stream_sends_only_new_events_and_picks_up_where_it_broke_off(ui):
         heard += stream
     assert [(m["id"], m["data"]) for m in heard] == [(event["n"], event) for event in ui.events(run)[recorded - 1 :]]
     assert ui.http.get(path, headers={"Last-Event-ID": str(heard[-1]["id"])}).status_code == 204
+
+
+def test_watchers_hear_of_a_run_that_had_ended_and_is_resumed_elsewhere(ui):
+    run = ui.record("await ctx.gate('Push')")
+    ui.act(run, "cancel")
+    pulse = Pulse(Service(ui.project.root).catalogue)
+    before = pulse.version
+    ui.engine(lambda engine: engine.resume(run))
+    until(lambda: pulse.beat() != before)
 
 
 def test_a_stream_tells_of_a_runner_that_died_and_of_damage(ui):

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.project import source
 from tests.support.waits import until
+from tests.support.web import serving
 
 FORM = """
     from typing import Literal
@@ -199,7 +200,7 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     page.get_by_label("Note").fill("Fixed the clock")
     button(page, "Save").click()
     expect(page.locator(".transcript")).to_contain_text("Fixed the clock")
-    task = ui.get("/api/tasks/flaky")
+    (task,) = ui.get("/api/tasks?status=done")["tasks"]
     assert (task["status"], task["acceptance_criteria"][0]["met"]) == ("done", True)
 
     page.goto("/schedules")
@@ -212,6 +213,17 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Remove").click()
     expect(page.get_by_text("No schedules")).to_be_visible()
+
+
+def test_a_page_on_another_port_cannot_act_with_the_cookie_but_can_link_with_the_token(ui, page):
+    run = ui.record("await ctx.gate('Push')")
+    with serving(lambda request: (200, f'<!doctype html><a href="{ui.address}">Open</a>')) as site:
+        page.goto(site)
+        post = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'}).catch(() => {})"
+        page.evaluate(post, f"{ui.origin}/api/runs/{run}/cancel")
+        page.get_by_role("link").click()
+        expect(page.get_by_role("article", name="Push")).to_be_visible()
+    assert ui.get(f"/api/runs/{run}")["status"] == "waiting"
 
 
 def test_the_text_of_agents_and_files_stays_text(ui, page):

@@ -40,6 +40,13 @@ def test_steps_are_paged_and_an_address_opens_the_page_of_its_step(ui):
     assert shown("q=S24")[:2] == ["s24", "s240"]
 
 
+def test_a_childs_steps_stand_under_it(ui):
+    child = "@workflow\nasync def child(ctx: Ctx):\n    await ctx.now(key='a')\n    await ctx.now(key='b')"
+    run = ui.record("await ctx.parallel(['x', 'y'], lambda key: ctx.workflow(child(), key=key))", before=child)
+    rows = re.findall(r'depth-(\d).*?class="name">([\w/]+)', ui.html(f"/runs/{run}"), re.S)
+    assert rows == [("0", "x"), ("1", "x/a"), ("1", "x/b"), ("0", "y"), ("1", "y/a"), ("1", "y/b")]
+
+
 def test_the_timeline_shows_parallel_work_waits_and_what_was_replayed(ui):
     body = """
         await ctx.parallel(list("abc"), lambda key: ask(ctx, key, key=key, **say("ok", delay="100ms")))

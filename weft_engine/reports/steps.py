@@ -52,11 +52,23 @@ def was_replayed(state: RunState, record: Record) -> bool:
 
 
 def row_of(view: RunView, record: Record) -> JsonObject:
-    depth, scope = 0, record.scope
-    while scope and scope != view.child:
-        depth, scope = depth + 1, view.state.child(scope).scope
-    facts = {"id": record.id, "depth": depth, "started_at": record.started_at}
+    facts = {"id": record.id, "depth": len(_parents(view, record)), "started_at": record.started_at}
     return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
+
+
+def nested(view: RunView, members: list[Record]) -> list[Record]:
+    """One phase's steps, with those of a child under the step that began it."""
+    if not view.state.has_any("workflow"):
+        return members
+    places = {record: place for place, record in enumerate(members)}
+    return sorted(members, key=lambda record: [places.get(each, -1) for each in (*_parents(view, record), record)])
+
+
+def _parents(view: RunView, record: Record) -> list[Record]:
+    """The steps that began the children that it is in, outermost first, as far as they are in its phase."""
+    if record.scope in ("", view.child) or (parent := view.state.child(record.scope)).phase != record.phase:
+        return []
+    return [*_parents(view, parent), parent]
 
 
 def phases_of(view: RunView, phases: dict[str | None, list[Record]], shown: list[Record]) -> list[Phase]:

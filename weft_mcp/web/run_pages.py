@@ -15,7 +15,7 @@ from weft_engine.reports import renders
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import why_held
-from weft_engine.reports.steps import StepFilter, detail_of, phases_of
+from weft_engine.reports.steps import StepFilter, detail_of, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
 from weft_engine.reports.tree import in_order
 from weft_engine.service.dossier import Dossier
@@ -31,6 +31,7 @@ from weft_mcp.web.site import site_of
 
 _REQUESTS = 2
 _STEPS = 100
+_AT_WORK = 16
 _SAID = 100
 _PATCHES = 10
 _VIEWS = 10
@@ -79,13 +80,16 @@ async def more_diff(request: Request) -> Response:
 def _steps(request: Request, dossier: Dossier) -> JsonObject:
     view, chosen = dossier.view, request.query_params.get("step")
     phases, record = in_order(view), dossier.step(chosen) if chosen else None
-    records = _filter(request).apply(view, [each for members in phases.values() for each in members])
+    records = _filter(request).apply(view, [each for members in phases.values() for each in nested(view, members)])
     pager = Pager.of(
         request, _STEPS, len(records), default=records.index(record) // _STEPS + 1 if record in records else 1
     )
-    context = {"phases": phases_of(view, phases, records[pager.items]), "pager": pager, "step": None}
+    context: JsonObject = {"phases": phases_of(view, phases, records[pager.items]), "pager": pager, "step": None}
     if record is None:
         log = [dossier.reader.load(mark.content) for mark in view.marks("log")[-_LOG_LINES:]]
+        # Only where the page may not have them.
+        at_work = StepFilter(status="running").apply(view, view.steps)[:_AT_WORK] if pager.last > 1 else []
+        context["at_work"] = [row_of(view, each) | {"depth": 0} for each in at_work]
         return context | {"output": dossier.output, "log": log, "views": _shown(renders.standing(view)[-2:], dossier)}
     step = detail_of(view, record)
     said = [

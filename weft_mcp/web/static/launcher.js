@@ -31,7 +31,7 @@ async function entries(text) {
   const go = (address) => () => location.assign(address);
   const rank = ({ name }) => (name.toLowerCase() === text ? 0 : name.toLowerCase().startsWith(text) ? 1 : fits(name) ? 2 : 3);
   return [
-    ...listed.workflows.filter((each) => fits(each.name, each.summary)).map((each) => ({ kind: "launch", name: each.name, about: each.summary, act: () => choose(each) })),
+    ...listed.workflows.filter((each) => fits(each.name, each.summary)).map((each) => ({ kind: "launch", name: each.name, about: each.summary.replaceAll("`", ""), act: () => choose(each) })),
     ...[...document.querySelectorAll("#sections a")].filter((link) => fits(link.dataset.label)).map((link) => ({ kind: "page", name: link.dataset.label, act: go(link.href) })),
   ]
     .sort((a, b) => rank(a) - rank(b))

@@ -45,9 +45,11 @@ export function request(card) {
   });
 
   const told = el("small", { role: "status" });
-  let settling;
+  let [settling, latest] = [null, null];
+  form.addEventListener("input", () => (latest = null));
   card.addEventListener("proposal", ({ detail }) => {
-    const value = parseJson(detail);
+    if (detail === latest) return; // or a view that repeats itself would keep the button off
+    const value = parseJson((latest = detail));
     // A schema that is no object is answered as {"value": ...}, which a view need not know.
     const boxed = Object.keys(properties).join() === "value" && !Object.hasOwn(Object(value), "value");
     answer.set(boxed ? { value } : value);
