@@ -49,6 +49,20 @@ async def test_json_examples_are_valid_config(project, code):
         assert (await project.engine().run(source=source("return 1"))).output == 1
 
 
+async def test_the_bisect_recipe_finds_the_commit_and_disturbs_nothing(project, engine):
+    page = (ROOT / "weft_engine" / "service" / "git.md").read_text()
+    assert page in (ROOT / "docs" / "recipes.md").read_text()
+    good = project.git("rev-parse", "HEAD")
+    for number in range(5):
+        project.commit({"state": f"{'fine' if number < 3 else 'broken'} {number}"}, f"Commit {number}")
+    project.write({"state": "fine, but not committed"})
+    before = project.git("reflog"), project.git("status", "--porcelain", "--", ":!.weft")
+    test = "touch litter; grep -q fine state"
+    done = await engine.run(source=page.split("```")[1].removeprefix("python"), input={"good": good, "test": test})
+    assert (done.output, project.read("state")) == ("Commit 3", "fine, but not committed")
+    assert (project.git("reflog"), project.git("status", "--porcelain", "--", ":!.weft")) == before
+
+
 def test_links_lead_to_files():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import sys
 import threading
 import tracemalloc
@@ -129,3 +130,11 @@ async def test_a_loop_of_redirects_ends_after_five(engine):
     with serving(respond) as site:
         failed = await engine.run(source=source("await ctx.fetch(site)", "site: str"), input=site)
     assert (len(seen), "redirected more than 5 times" in failed.error.message) == (6, True)
+
+
+async def test_a_refused_connection_is_a_step_error(engine):
+    body = "try:\n    await ctx.fetch(site)\nexcept StepError as error:\n    return error.code"
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        site = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        assert (await engine.run(source=source(body, "site: str"), input=site)).output == "failed"

@@ -1,5 +1,7 @@
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +57,21 @@ async def test_after_a_crash_it_is_repeated_unasked_and_loses_nothing(project, e
     assert kept(project, again, run) == [b"old", *([found.encode()] if "edited" in found else [])]
     memo = project.events(run, "step.ended")[0]["memo"]
     assert memo["before"] != memo["after"]
+
+
+async def test_the_draft_that_a_kill_leaves_is_cleared(project, engine):
+    program = """
+import asyncio, os, sys
+from weft_engine import Engine
+sys.addaudithook(lambda event, given: event == "os.rename" and str(given[1]).endswith("/a") and os.kill(os.getpid(), 9))
+asyncio.run(Engine().run(source=sys.argv[1]))
+"""
+    subprocess.run(
+        [sys.executable, "-c", program, source("await ctx.fs.write('a', 'x')")], cwd=project.root, timeout=60
+    )
+    assert len(list(project.root.glob(".weft-*"))) == 1
+    await engine.resume(engine.store.run_ids()[0])
+    assert (project.read("a"), list(project.root.glob(".weft-*"))) == ("x", [])
 
 
 @pytest.mark.parametrize(

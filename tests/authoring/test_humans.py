@@ -118,6 +118,17 @@ async def test_a_deadline_that_has_passed_wins_over_a_late_answer(project, engin
     assert (await engine.resume(waiting.run_id)).output == expected
 
 
+async def test_a_request_shows_the_default_that_its_deadline_will_use(engine):
+    def code(number):
+        return source(f"return await ctx.human.ask('N?', schema=int, timeout='1h', on_timeout=Default({number}))")
+
+    first = await engine.run(source=code(0))
+    results = [first, await engine.resume(first.run_id), await engine.resume(first.run_id, source=code(7))]
+    shown = [result.pending[0].as_json() for result in results]
+    assert [(one["id"], one["default"]["value"]) for one in shown] == [("h1", 0), ("h1", 0), ("h2", 7)]
+    assert shown[0]["deadline"] == shown[2]["deadline"]
+
+
 async def test_an_escalated_request_keeps_waiting(project, engine):
     waiting = await overdue(
         project, engine, "return (await ctx.gate('Push', timeout='300ms', on_timeout='escalate')).approved"
@@ -139,6 +150,9 @@ async def test_signals_are_kept_when_early_used_once_and_not_blocked_by_a_bad_on
         await engine.signal(run_id, "n", {"value": value})
     waiting = await engine.answer(run_id, "h1", YES)
     assert [(request.kind, request.about["signal"]) for request in waiting.pending] == [("signal", "n")]
+    (caveat,) = waiting.caveats
+    assert ('"n" was sent early, and rejected' in caveat, "valid integer" in caveat) == (True, True)
+    assert "was sent early, and rejected" in engine.report(run_id)
     assert (await engine.resume(run_id)).status == "waiting"
     with pytest.raises(UsageError, match="valid integer"):
         await engine.signal(run_id, "n", {"value": "bad"})

@@ -110,3 +110,9 @@ async def test_tags_come_newest_first_with_the_commits_that_they_name(project, e
     os.environ["GIT_COMMITTER_DATE"] = "2090-01-01T00:00:00Z"
     project.git("tag", "-a", "v0.1", "-m", "Late")
     assert (await engine.run(source=code)).output == [(name, head) for name in ("v0.1", "v1.10", "v1.9")]
+
+
+async def test_a_read_is_named_by_what_it_reads(engine):
+    body = "await ctx.fs.glob(['src/*.py', '*.md'])\nawait ctx.git.log(paths=['README.md'], max=3)"
+    tree = engine.report((await engine.run(source=source(body))).run_id, "tree")
+    assert ("fs.glob src/*.py *.md#" in tree, "git.log README.md#" in tree) == (True, True)

@@ -42,6 +42,8 @@ def test_requests_are_asked_in_place_until_the_answer_fits(project):
         assert b"\x1b[32m+new \\u001b[2J" in terminal.raw
         expected = '[false,"toosoon",{"code":"007","size":3,"mode":"safe","tags":["a","1"]}]'
         assert expected in "".join(terminal.text().split())
+    engine = project.engine()
+    assert "denied by the person, on the command line" in engine.report(engine.store.run_ids()[0])
 
 
 def test_a_reviewed_file_is_edited_as_a_copy_and_a_stale_draft_overwrites_nothing(project):

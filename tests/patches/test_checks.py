@@ -77,6 +77,8 @@ async def test_a_check_on_a_patch_runs_again_if_it_would_land_on_another_tree(
     result = await engine.answer(waiting.run_id, "h1", YES)
     assert (result.status == "complete", project.read("a.txt") == "new") == (landed, landed)
     assert (tmp_path / "runs").read_text() == "\n" * runs
+    row = "| tests | pass; run again by integrate, on the merged tree: pass |"
+    assert (row in engine.report(result.run_id)) == (landed and runs == 2)
 
 
 async def test_patches_that_pass_alone_and_fail_together_do_not_both_land(project, engine):
@@ -100,7 +102,7 @@ def test_an_edit_during_a_wait_leaves_no_required_check_green(project, chat, lin
     project.write({"a.txt": "broken"})
     failed = chat.answer(waiting, YES)
     assert ("had passed, but fails now" in failed["error"]["message"], project.read("deployed")) == (True, None)
-    assert "**FAIL**" in chat.report(failed)
+    assert "pass; run again as the files had changed: **FAIL**" in chat.report(failed)
     project.write({"a.txt": "1 again"})
     assert (chat.on(waiting, "resume")["status"], project.read("deployed")) == ("complete", "")
 

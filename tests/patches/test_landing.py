@@ -46,6 +46,7 @@ async def test_a_conflict_changes_not_one_byte_and_leaves_earlier_patches_landed
     assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == [changed(2, "user"), "mine", None]
     if "skip" in (policy, action):
         assert result.output == (["b"], ["a"], ["a"])
+        assert "The patch a conflicted with the tree in a.txt. It was left out." in engine.report(result.run_id)
     else:
         project.write({"a.txt": LINES})
         assert (result.status, (await engine.resume(result.run_id)).output) == ("failed", (["b", "a"], [], []))
@@ -58,6 +59,14 @@ async def test_a_conflict_can_be_retried_or_landed_with_markers(project, engine)
     assert done.output == (["b", "a"], ["a"], [])
     assert all(part in project.read("a.txt") for part in ("<<<<<<<", "user", "agent"))
     assert "left conflict markers in a.txt" in engine.report(run_id)
+    assert "in a.txt. It landed with conflict markers." in engine.report(run_id)
+
+
+async def test_a_conflict_that_was_cleared_by_hand_is_reported(project, engine):
+    run_id = (await clash(project, engine, "ask")).run_id
+    project.write({"a.txt": LINES})
+    await engine.resume(run_id)
+    assert "The patch a conflicted with the tree. It landed on a retry." in engine.report(run_id)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +86,8 @@ async def test_a_resolvers_work_lands_only_if_it_is_clean(project, files, fault)
 
     engine = project.engine(providers={"mock": MockProvider().on("resolve:*", resolve)}, config=Config(provider="mock"))
     result = await clash(project, engine, "agent")
+    settled = "was to resolve that. It has not landed" if fault else "resolved that, and it landed"
+    assert f"in a.txt. The agent resolve:a {settled}." in engine.report(result.run_id)
     if fault:
         assert fault in result.error.message
         assert [project.read(name) for name in ("a.txt", "c.txt", "x")] == [changed(2, "user"), None, None]

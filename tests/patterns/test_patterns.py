@@ -83,6 +83,42 @@ async def test_a_search_says_why_it_stopped(rounds, budget, expected):
     assert (result.output, "There may be more" in result.report) == (expected, expected[2] != "dry")
 
 
+@pytest.mark.parametrize(("reserve", "rounds"), [("$0.2", 4), ("$0.21", 3), ("300 tokens", 2), ("$2", 0)])
+async def test_a_search_leaves_its_reserve_to_the_steps_after_it(reserve, rounds):
+    body = f"""
+        find = lambda n, seen: ctx.agent("Find", schema=list[int], **say([n], usd=0.2, tokens=100))
+        found = await loop_until_dry(ctx, find, max_rounds=20, reserve={reserve!r})
+        return found.rounds, found.stopped, await ask(ctx, "Write", **say("written", usd=0.1))
+    """
+    result = await run(body, budget="550 tokens" if "tokens" in reserve else "$1")
+    assert (result.output, "beside the reserve" in result.caveats[0]) == ((rounds, "budget", "written"), True)
+
+
+async def test_a_scope_scripts_a_panel_by_key_and_a_script_is_no_vendor():
+    body = """
+        no = {"value": {"real": False}}
+        script = {"on": {"refute:b:3": {"value": {"real": True}}, "refute:a[1]": no, "refute:*:[23]": no}, "value": {"real": True}}
+        scope = ctx.scope(agent={"provider": "mock", "provider_options": {"mock": script}})
+        found = await adversarial_verify(scope, ["a[1]", "b"], key_of=str)
+        return [[verdict.real for verdict in result.verdicts] for result in found.results]
+    """
+    result = await run(body)
+    assert (result.output, result.caveats) == ([[False, False, False], [True, False, True]], [])
+
+
+@pytest.mark.parametrize(
+    ("on", "said"), [({"a": True}, "scripts by key glob"), ({"a": {"value": 1, "on": {}}}, 'mock option "on"')]
+)
+async def test_a_wrong_script_by_key_is_refused(on, said):
+    with pytest.raises(WorkflowFailed, match=said):
+        await run(f"await ask(ctx, 'a', **say('x', on={on}))")
+
+
+async def test_the_final_report_has_the_cost_only_if_asked():
+    plain, costed = (await run("return [final_report(ctx, 'T', {}, **o) for o in ({}, {'cost': True})]")).output
+    assert (plain, "spent 0 tokens" in costed) == ("# T\n", True)
+
+
 async def test_the_final_report_leads_with_what_a_sweep_missed_and_keeps_agents_words_plain():
     gap = {"missing": "\n# Forged", "evidence": "None.", "next_step": "Look."}
     provider = mock().on("sweep:a", ["x", "y"]).on("sweep:b", ["y", "z"]).on("sweep:c", fail).on("critic", [gap])
@@ -92,9 +128,9 @@ async def test_the_final_report_leads_with_what_a_sweep_missed_and_keeps_agents_
         sections = {"Found": swept.items, "Gaps": [gap.missing for gap in gaps], "Fixed": []}
         return final_report(ctx, "Audit", sections, outcomes=[swept])
     """
-    assert (await run(body, provider)).output.split("\n\n")[1:-1] == [
+    assert (await run(body, provider)).output.split("\n\n")[1:] == [
         *("## Incomplete", "- 1 of 3 lenses failed, so nobody looked at: c."),
-        *("## Found", "- x\n- y\n- z", "## Gaps", "- \\# Forged", "## Fixed", "None."),
+        *("## Found", "- x\n- y\n- z", "## Gaps", "- \\# Forged", "## Fixed", "None.\n"),
     ]
 
 

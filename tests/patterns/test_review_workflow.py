@@ -60,4 +60,4 @@ async def test_when_15_of_18_verifiers_die_the_reply_and_the_report_say_so():
     assert "15 of 18 verifiers failed" in result.report
     reply = reply_for(replace(result, output=None), 8192)
     assert "partial: 15 of 22 steps failed" in reply["next"]
-    assert all(told in " ".join(reply["caveats"]) for told in ("15 of 18 verifiers failed", "the same one ran them"))
+    assert "15 of 18 verifiers failed" in " ".join(reply["caveats"])

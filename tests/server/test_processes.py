@@ -151,12 +151,17 @@ def test_only_a_person_answers_what_is_person_only(project, chat):
     with pytest.raises(Refused, match=command):
         chat.answer(waiting, {"approved": True}, confirm=request["confirm"])
 
-    argv = [WEFT, *command.split()[1:], '{"approved": true}', "--json"]
-    refused = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
+    def in_a_shell(*more):
+        argv = [WEFT, *command.split()[1:], *more]
+        return subprocess.run(argv, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    bare = in_a_shell()
+    assert (bare.returncode, "Only a person may answer" in bare.stderr, "JSON" in bare.stderr) == (2, True, False)
+    refused = in_a_shell('{"approved": true}', "--json")
     assert (refused.returncode, "cannot be undone" in refused.stderr) == (2, True)
-    done = subprocess.run([*argv, "--confirm", request["confirm"]], cwd=project.root, capture_output=True, check=True)
+    done = in_a_shell('{"approved": true}', "--json", "--confirm", request["confirm"])
     assert json.loads(done.stdout)["output"] == "person"
-    assert "approved by the person, on the command line" in chat.report(waiting)
+    assert "approved on a command line with no terminal" in chat.report(waiting)
 
 
 def test_a_long_odd_path_a_subdirectory_and_a_linked_worktree(tmp_path):

@@ -107,11 +107,12 @@ def test_a_bug_after_paid_steps_is_fixed_by_resuming_with_corrected_source(chat)
     with pytest.raises(Refused, match="invalid syntax"):
         chat.on(failed, "resume", source="def (")
     fixed = source(paid + "return said.upper()")
-    assert chat.on(failed, "resume", source=fixed, dry_run=True) | {"note": ""} == {
-        "reused": ["a"],
-        "rerun": [],
-        "note": "",
-    }
+    preview = chat.on(failed, "resume", source=fixed, dry_run=True)
+    assert ("No step has to run again" in preview.pop("note"), "without `dry_run`" in preview.pop("next")) == (
+        True,
+        True,
+    )
+    assert preview == {"reused": ["a"], "rerun": []}
     forked = chat.on(failed, "resume", source=fixed, fork=True)
     assert (forked["output"], chat.on(failed, "wait")["status"]) == ("X", "failed")
     done = chat.on(failed, "resume", source=fixed)
@@ -197,4 +198,5 @@ def test_every_topic_has_its_signatures_and_fits_any_client(chat):
     assert {"adversarial_verify", "agent", "Tasks", "Write"} <= imported.keys()
     for name in ("AgentDefaults", "ParallelOptions", "ProviderRequirements"):
         assert f"{name}: a dict with any of" in pages["composition"]["text"]
+    assert "tasks=Tasks())" in pages["tasks"]["text"].splitlines()[0]
     assert "`says`" in pages["mock"]["text"]

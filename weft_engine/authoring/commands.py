@@ -66,7 +66,8 @@ class CommandCalls(GateCalls):
     ) -> Response | T:
         """Make an HTTP request. `timeout` is 60s. Headers are journaled, so pass a key as `ctx.secret`.
 
-        Any status is a result; with `schema`, it must be 2xx and the body is parsed as JSON. After a crash
+        `body` is a string, such as `json.dumps(...)` gives. Any status is a result, also a 503; with `schema`, it
+        must be 2xx and the body is parsed as JSON. A refused connection or a timeout raises StepError. After a crash
         GET, HEAD and `idempotent` requests are sent again; of any other, someone is asked.
         """
         check_names(options, FetchOptions, "schema")

@@ -111,8 +111,8 @@ class GateCalls(Asking):
         """Ask whether `action` may go ahead, unless the approval policy says so: by default, at low risk.
 
         A denial is a result, so check `.approved`. When `timeout` passes, on_timeout="deny" denies and
-        "escalate" keeps waiting. With `person_only` the calling assistant cannot answer. With `patch`, the
-        request shows the diff, and the approval lapses if the patch changes.
+        "escalate" keeps waiting. With `person_only` weft.answer refuses, which prevents a mistake and does not
+        stop a shell. With `patch`, the request shows the diff, and the approval lapses if the patch changes.
         """
         return await self._gate(action, choice("risk", risk, Risk), options)
 

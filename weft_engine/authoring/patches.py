@@ -25,6 +25,9 @@ class PatchCalls(Handle):
         """Land patches in the user's working tree, one after another, merged with what was edited meanwhile.
 
         Each lands whole or not at all, and nothing is staged. A conflict leaves the earlier ones landed.
+        on_conflict="ask" opens a `conflict` request: retry, agent, keep_markers, skip or abort. "fail" raises
+        StepError with the code "conflict". "skip" leaves that patch out. "agent" has an agent, with the key
+        "resolve:<the patch's key>" and this context's defaults, edit the files that clash; its result lands.
         """
         choice("on_conflict", on_conflict, ("ask", "fail", "skip", "agent"))
         choice("order", order, ("sequential",))

@@ -74,7 +74,11 @@ class TaskCalls(Handle):
 
 def require_contract(binding: Binding) -> Contract:
     if binding.contract is None:
-        raise UsageError("This workflow declares no tasks.", 'Write @workflow(id="...", tasks=Tasks()).')
+        raise UsageError(
+            "This workflow declares no tasks.",
+            'Import Tasks from weft_engine, and write @workflow(id="...", tasks=Tasks()). '
+            "The id is any lasting name: runs with the same id share their tasks.",
+        )
     return binding.contract
 
 

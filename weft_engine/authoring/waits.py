@@ -48,7 +48,7 @@ class WaitCalls(Handle):
 
     @awaited
     async def now(self, *, key: str | None = None) -> datetime:
-        """The time, in UTC. A replay gets the same."""
+        """An aware `datetime`, in UTC. A replay gets the same. `from datetime import timedelta` is allowed."""
         return await self._request(Instant("now", None, self._host.execution.journal.clock.now, _moment), key)
 
     @awaited

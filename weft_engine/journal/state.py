@@ -46,6 +46,8 @@ class RunState:
         self.marks: dict[int, Record] = {}
         self.requests: dict[str, Request] = {}
         self.signals: dict[int, Signal] = {}
+        # The name of each early signal that turned out not to fit its wait, and why.
+        self.rejected_signals: list[tuple[str, str]] = []
         self.messages: set[str] = set()
         self.tree_changes: list[Record] = []
         # The state of the repository when a step last looked.
@@ -249,7 +251,7 @@ class RunState:
         self.signals[event["n"]] = Signal(event["n"], event["name"], event["value"], event["by"], event["via"])
 
     def _signal_rejected(self, event: JsonObject) -> None:
-        del self.signals[event["signal"]]
+        self.rejected_signals.append((self.signals.pop(event["signal"]).name, event["why"]))
 
     def _move(self) -> None:
         self.status, self.wakes_at, self.blocked = "running", None, None

@@ -44,6 +44,7 @@ async def judge_panel(
 ) -> Judgement[K]:
     """Vote on texts, by name. A failed judge abstains; if all fail, it raises. The earliest judge breaks a tie.
 
+    Every other judge, from the first, is another vendor's, if one is logged in. Keys: "<key>", then with ":2", ":3".
     With `none`, that name is a vote for no candidate, and can win.
     """
     require_count("judges", judges, 1)

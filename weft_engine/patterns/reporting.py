@@ -15,16 +15,26 @@ class Outcome(Protocol):
 
 
 def final_report(
-    ctx: Ctx, title: str, sections: Mapping[str, str | Iterable[object]], *, outcomes: Iterable[Outcome] = ()
+    ctx: Ctx,
+    title: str,
+    sections: Mapping[str, str | Iterable[object]],
+    *,
+    outcomes: Iterable[Outcome] = (),
+    cost: bool = False,
 ) -> str:
-    """Markdown, made by no agent: first the `.caveat` of each pattern's result in `outcomes`, then the sections."""
+    """Markdown, made by no agent: first the `.caveat` of each pattern's result in `outcomes`, then the sections.
+
+    With `cost`, a last line has the run's id and what it has spent.
+    """
     parts = [f"# {_plain(title)}"]
     if caveats := [outcome.caveat for outcome in outcomes if outcome.caveat]:
         parts += ["## Incomplete", _bullets(caveats)]
     for heading, body in sections.items():
         parts += [f"## {_plain(heading)}", (_plain(body) if isinstance(body, str) else _bullets(body)) or "None."]
-    spent = ctx.budget.spent
-    return "\n\n".join([*parts, f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.4f}."]) + "\n"
+    if cost:
+        spent = ctx.budget.spent
+        parts.append(f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.4f}.")
+    return "\n\n".join(parts) + "\n"
 
 
 def _bullets(items: Iterable[object]) -> str:

@@ -11,6 +11,7 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.patterns.panels import MATERIAL, at_least_one, disclose
+from weft_engine.values.budgets import Budget, BudgetView, Usage
 from weft_engine.values.errors import StepError, UsageError, require_count
 from weft_engine.values.results import Failed
 
@@ -46,16 +47,21 @@ async def loop_until_dry(
     key_of: Callable[[T], str] = str,
     dry_rounds: int = 2,
     max_rounds: int = 6,
+    reserve: str | None = None,
 ) -> Harvest[T]:
     """Await `find(round, found_so_far)` until `dry_rounds` in a row bring nothing new. Put the round in its keys.
 
-    It stops before a round that the budget would not cover. A failed round is not dry; if the first, it raises.
+    It stops before a round that, going by the last, the budget would not cover. So it may spend all of it, unless
+    `reserve`, such as "$2", keeps that much for later steps. A failed round is not dry; if the first, it raises.
     """
     require_count("dry_rounds", dry_rounds, 1)
     require_count("max_rounds", max_rounds, 1)
     found: dict[str, T] = {}
     stopped: Literal["dry", "max_rounds", "budget", "failed"] | None = None
     rounds = dry = 0
+    kept = Budget() if reserve is None else Budget.parse(reserve)
+    if reserve is not None and not _covers_another(at_first := ctx.budget, at_first.spent, kept):
+        stopped = "budget"
     while stopped is None:
         before, known = ctx.budget.spent, len(found)
         try:
@@ -69,20 +75,25 @@ async def loop_until_dry(
         for item in batch:
             found.setdefault(key_of(item), item)
         rounds, dry, budget = rounds + 1, dry + 1 if len(found) == known else 0, ctx.budget
-        axes = (
-            (budget.remaining.usd, budget.spent.usd - before.usd),
-            (budget.remaining.tokens, budget.spent.tokens - before.tokens),
-        )
         if dry >= dry_rounds:
             stopped = "dry"
         elif rounds >= max_rounds:
             stopped = "max_rounds"
-        elif any(left is not None and left < cost for left, cost in axes):
+        elif not _covers_another(budget, before, kept):
             stopped = "budget"
     why = _UNFINISHED.get(stopped)
+    if stopped == "budget" and reserve is not None:
+        why = f"{why} beside the reserve of {kept}"
     caveat = why and f"The search stopped after {rounds} round(s), as {why}. There may be more to find."
     await disclose(ctx, caveat)
     return Harvest(list(found.values()), rounds, stopped, caveat)
+
+
+def _covers_another(budget: BudgetView, before: Usage, reserve: Budget) -> bool:
+    """Whether what was spent since `before` can be spent again, and still leave the reserve."""
+    tokens = budget.spent.tokens - before.tokens + (reserve.tokens or 0)
+    usd = budget.spent.usd - before.usd + (reserve.usd or 0)
+    return not budget.remaining.passed_by(Usage(output=tokens, usd=usd))
 
 
 async def multi_lens_sweep(

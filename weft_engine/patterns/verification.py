@@ -61,8 +61,9 @@ async def adversarial_verify(
 ) -> Verification[T]:
     """Have agents try to refute each `claim(item)`. It survives if most who answer uphold it.
 
-    A failed refuter abstains; with no answer an item is unverified. Keys: "<key>:<key_of(item)>", by default a
-    hash of the claim. Each refuter starts from one of `doubts`. `proof` ends "Answer real=true only if".
+    Every other refuter, from the first, is another vendor's (provider="other"), if one is logged in. A failed
+    refuter abstains; with no answer an item is unverified. Keys: "<key>:<key_of(item)>", by default a hash of the
+    claim, then with ":2", ":3". Each refuter starts from one of `doubts`. `proof` ends "Answer real=true only if".
     """
     require_count("refuters", refuters, 1)
     angles = require_strings("doubts", doubts or _DOUBTS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -18,6 +18,7 @@ from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, plain
 
 _OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
+_STEP_OPTIONS = (*_OPTIONS, "on")
 SCRIPT_IT = (
     'Pass provider_options={"mock": {"value": ...}}. For the agents of a pattern, pass it '
     'ctx.scope(agent={"provider_options": ...}) as its ctx: see weft.types topic `mock`.'
@@ -51,7 +52,9 @@ class MockProvider(Provider):
         return True
 
     def check(self, request: AgentRequest) -> None:
-        _check(request.options)
+        _check(request.options, _STEP_OPTIONS)
+        if "on" in request.options:
+            _check_by_key(request.options["on"])
         _require_writer(request, self._script(request))
 
     def open(self, request: AgentRequest, observer: Observer) -> _Session:
@@ -69,16 +72,36 @@ class MockProvider(Provider):
         return fixture_hint(request) if self._fixtures else SCRIPT_IT
 
     def _script(self, request: AgentRequest) -> JsonObject:
-        fixtures = (script for glob, script in self._fixtures if fnmatchcase(request.key or "", glob))
-        return next(fixtures, request.options)
+        key, options = request.key or "", request.options
+        script = _first_for(key, self._fixtures)
+        if script is None and "on" in options:
+            script = _first_for(key, options["on"].items())
+        return script or options
+
+
+def _first_for(key: str, scripts: Iterable[tuple[str, JsonObject]]) -> JsonObject | None:
+    for glob, script in scripts:
+        if key == glob or fnmatchcase(key, glob):
+            return script
+    return None
 
 
 def fixture_hint(request: AgentRequest) -> str:
     return f'Add the fixture .on("{request.key or "*"}", value).'
 
 
-def _check(script: JsonObject) -> None:
-    reject_unknown("mock option", script, _OPTIONS)
+def _check_by_key(scripts: object) -> None:
+    if not isinstance(scripts, dict) or not all(isinstance(one, dict) and "value" in one for one in scripts.values()):
+        raise UsageError(
+            f'The mock\'s "on" must be scripts by key glob, not {scripts!r:.80}.',
+            'Write {"on": {"refute:*:2": {"value": ...}}}.',
+        )
+    for script in scripts.values():
+        _check(script)
+
+
+def _check(script: JsonObject, known: tuple[str, ...] = _OPTIONS) -> None:
+    reject_unknown("mock option", script, known)
     if "tokens" in script:
         require_count("The mock's tokens", script["tokens"], 0)
     if "usd" in script and not (isinstance(script["usd"], int | float) and script["usd"] >= 0):

@@ -23,7 +23,7 @@ class Route:
     provider: Provider
     model: str | None
     effort: str | None
-    # True when the step asked for another vendor, and there was none.
+    # True when the step asked for another vendor, and there was none. A script is no vendor's.
     same_vendor: bool = False
     # Credentials that the run began with, and this process lacks.
     missing: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ class Router:
         for level in levels:
             if level.provider == OTHER:
                 name = self._other_than(usual)
-                same_vendor = name == usual
+                same_vendor = name == usual and not self.providers.get(name).scripted
             elif level.provider or name != _owner(self.providers, level.model, name, self._logged_in):
                 name = usual = level.provider or _owner(self.providers, level.model, name, self._logged_in)
                 same_vendor = False

@@ -5,6 +5,7 @@ Each is a plain sentence, which whoever shows it escapes.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from weft_engine.journal import outcomes
@@ -25,7 +26,8 @@ def caveats(view: RunView) -> list[str]:
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(record.memo) and view.covers(record)]
-    found = [*_signals(view), *_overruns(view), *_vendors(marked), *_checks(view), *_risk_notes(view)]
+    found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(marked)]
+    found += [*_checks(view), *_risk_notes(view)]
     if any(record.memo.get("patch") for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
@@ -40,6 +42,12 @@ def _signals(view: RunView) -> Iterator[str]:
         f"Signals that were sent and kept, but that no wait has taken: {_quoted(list(kept))}."
         + (f" The run waits for {_quoted(list(awaited))}." if awaited else "")
     )
+
+
+def _rejected_signals(view: RunView) -> Iterator[str]:
+    for (name, why), times in Counter(() if view.child else view.state.rejected_signals).items():
+        sent = "was sent early" + f" {times:,} times" * (times > 1)
+        yield f"The signal {_quoted([name])} {sent}, and rejected as it did not fit its wait's schema: {why}"
 
 
 def _quoted(names: list[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
@@ -18,6 +19,7 @@ _IN_A_CELL = 5
 
 def changes(view: RunView) -> Iterator[str]:
     yield from _landed(view)
+    yield from capped(list(_conflicts(view)), 'The section "tree" lists the landings.')
     yield from _written(view)
     during: dict[str | None, list[Record]] = {}
     for record in view.records:
@@ -38,6 +40,30 @@ def _landed(view: RunView) -> Iterator[str]:
     else:
         for memo in memos:
             yield f"- Landed {inline(outcomes.patch_key(memo['patches'][0]))}: {inline(listed(memo['files']))}"
+
+
+def _conflicts(view: RunView) -> Iterator[str]:
+    """Each landing that met one, and how that was settled. A landing that failed is told by its error."""
+    done = [r for r in view.state.of_kind("integrate") if r.current and r.status == "done" and view.covers(r)]
+    landed = {identity for r in done if r.memo.get("fate") == "landed" for identity in r.memo["patches"]}
+    for record in done:
+        result = view.reader.load(record.value)
+        # A wake tries again by itself, and if that lands, only the request tells of the conflict.
+        asked = record.request and record.request.kind == "conflict" and result["outcome"] == "landed"
+        if not (result["conflicts"] or asked):
+            continue
+        identity = view.reader.load(record.content)["patches"][0]
+        key = outcomes.patch_key(identity)
+        if result["outcome"] == "resolve":
+            agent = f"The agent {inline(view.state.qualified(record.scope, f'resolve:{key}'))}"
+            how = "resolved that, and it landed" if identity in landed else "was to resolve that. It has not landed"
+            settled = f"{agent} {how}"
+        elif result["outcome"] == "skipped":
+            settled = "It was left out"
+        else:
+            settled = "It landed with conflict markers" if record.memo.get("markers") else "It landed on a retry"
+        files = inline(listed(result["conflicts"]))
+        yield f"- The patch {inline(key)} conflicted with the tree{files and ' in '}{files}. {settled}."
 
 
 def _written(view: RunView) -> Iterator[str]:
@@ -74,12 +100,21 @@ def checks(view: RunView) -> Iterator[str]:
         rows = []
         for run in runs:
             on = listed([*map(outcomes.patch_key, run.on)], _IN_A_CELL) or "the working tree"
-            notes = " (not landed)" * (run.record.id not in counts) + " (run again since)" * run.again
+            notes = " (not landed)" * (run.record.id not in counts)
             rows.append(
-                f"| {cell(run.name)} | {_result(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"
+                f"| {cell(run.name)} | {_results(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"
             )
         failed = sum(not run.passed for run in runs)
         yield from capped(rows, f'Of all {len(runs):,}, {failed:,} failed. The section "tree" lists the steps.')
+
+
+def _results(run: CheckRun) -> str:
+    if not run.again:
+        return _result(run)
+    memo = run.record.memo
+    first = replace(run, **{name: memo["check"][name] for name in ("status", "disposition", "summary")})
+    why = "by integrate, on the merged tree" if memo["again"]["again"] == "integrate" else "as the files had changed"
+    return f"{_result(first)}; run again {why}: {_result(run)}"
 
 
 def _result(run: CheckRun) -> str:

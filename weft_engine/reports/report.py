@@ -176,6 +176,8 @@ def _answer(view: RunView, record: Record) -> str:
     if request.answered_by == "timeout":
         return "nobody answered in time" + (f", so the default was used: {_brief(answer)}" if answer else ".")
     who = f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"
+    if request.via == "cli-no-terminal":
+        who = "on a command line with no terminal, so perhaps not by a person"
     if request.kind == "agent":
         return f"done {who}."
     if request.kind not in ("gate", "approve"):

@@ -24,7 +24,7 @@ UNCOUNTED = frozenset({"note", "view", "workflow"})
 
 @dataclass(frozen=True)
 class Pending:
-    """A request that waits for an answer. `about` holds what a review, a view or a signal adds."""
+    """A request that waits for an answer. `about` holds what a review, a view, a signal or a default adds."""
 
     id: str
     kind: str
@@ -147,6 +147,8 @@ def resumed_of(view: RunView) -> Resumed | None:
 
 def pending_of(reader: Reader, request: Request) -> Pending:
     about = dict(reader.load(request.shown))
+    if not request.deadline:  # it was first asked without one, and keeps that
+        about.pop("default", None)
     return Pending(
         request.id,
         request.kind,

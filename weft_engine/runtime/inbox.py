@@ -14,7 +14,7 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import ENDED, RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.values.errors import InvalidValueError, UsageError
-from weft_engine.values.wire import Json, JsonObject, plain
+from weft_engine.values.wire import Json, JsonObject, plain, shorten
 
 
 @dataclass(frozen=True)
@@ -150,18 +150,27 @@ class Inbox:
         if request.kind != question.kind:
             return False
         if not request.answered_by:
-            return (request.answer_by == "person") == question.person_only
-        return request.answered_by == "timeout" or self._fits(question, self._journal.load(request.answer))
+            return (request.answer_by == "person") == question.person_only and self._shows_default(request, question)
+        return request.answered_by == "timeout" or not self._misfit(question, self._journal.load(request.answer))
+
+    def _shows_default(self, request: Request, question: Question) -> bool:
+        """An edit may have changed what the deadline will answer."""
+        journal = self._journal
+        return not request.deadline or (
+            journal.load(request.shown).get("default") == journal.secrets.scrub(question.default)
+        )
 
     def _take_early_signal(self, entry: OpenRequest) -> None:
         for signal in list(self._state.signals.values()):
             if signal.name != entry.question.signal:
                 continue
             payload = self._journal.load(signal.payload)
-            if self._fits(entry.question, payload):
+            if not (misfit := self._misfit(entry.question, payload)):
                 self._settle(entry, payload, Sender(signal.by, signal.via), signal=signal.position)
                 return
-            self._journal.append({"type": "signal.rejected", "signal": signal.position})
+            self._journal.append(
+                {"type": "signal.rejected", "signal": signal.position, "why": shorten(misfit.message, 300)}
+            )
 
     def _validate(self, entry: OpenRequest, answer: JsonObject) -> None:
         try:
@@ -178,12 +187,12 @@ class Inbox:
             entry.answered.set_result(None)
 
     @staticmethod
-    def _fits(question: Question, answer: JsonObject) -> bool:
+    def _misfit(question: Question, answer: JsonObject) -> InvalidValueError | None:
         try:
             question.check(answer)
-        except InvalidValueError:
-            return False
-        return True
+        except InvalidValueError as error:
+            return error
+        return None
 
     @staticmethod
     def _approves(answer: JsonObject) -> bool:

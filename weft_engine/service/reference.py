@@ -35,22 +35,14 @@ _NAMED_BY_AUTHORS = (
     *("workflow", "recipe", "agent", "check", "check_suite", "StepError", "Tasks", "View", "Write"),
     *("AgentResult", "Artifact", "CheckOutcome", "Default", "File", "Trust", "Waiver"),
 )
-_EXAMPLES = {
-    "composition": """
-
-```python
-from weft_engine import Ctx, agent, workflow
-
-
-@agent(schema=list[str], effort="high")
-def risks(path: str) -> str:
-    return f"List the riskiest assumptions in {path}."
-
-
-@workflow
-async def assess(ctx: Ctx, path: str = "README.md") -> list[str]:
-    return await ctx.agent(risks(path=path), key=f"risks:{path}")
-```"""
+# The topics that end with the page of their name.
+_WITH_EXAMPLE = ("composition", "git")
+_OPENINGS = {
+    "tasks": (
+        'Every call here needs the workflow to be declared as `@workflow(id="todos", tasks=Tasks())`. Tasks outlive\n'
+        "a run, and `id` is the lasting name under which they are kept: runs with the same id share them, whatever\n"
+        "the file or function is called."
+    )
 }
 
 
@@ -137,7 +129,8 @@ def explain(topic: str | None) -> str:
     calls, types = _topics()[topic]
     parts = [*(_describe_call(name, call) for name, call in calls.items()), *map(_describe_type, types)]
     signatures = "```text\n" + "\n\n".join([*_imports(calls, types), *parts]) + "\n```"
-    return signatures + _EXAMPLES.get(topic, "")
+    example = _page(topic).rstrip() if topic in _WITH_EXAMPLE else None
+    return "\n\n".join(filter(None, [_OPENINGS.get(topic), signatures, example]))
 
 
 def _page(name: str) -> str:

@@ -56,8 +56,11 @@ def _first_caveats(caveats: list[str], room: int) -> list[str]:
 
 def preview_reply(preview: JsonObject, room: int) -> JsonObject:
     reply = {name: value for name, value in preview.items() if value or name in ("reused", "rerun")}
-    reply["note"] = "Nothing was changed. This is exact up to each lane's first step that has to run or wait" + (
-        "; an undecided step is reused if the workflow then asks for it unchanged." if "undecided" in reply else "."
+    reply["note"] = f"This previews a resume, with any edit to the code, and leaves the run as it is. {_outlook(reply)}"
+    reply["next"] = (
+        "Fix what `error` names before you call weft.resume without `dry_run`."
+        if "error" in reply
+        else "To go on for real, call weft.resume with the same arguments, without `dry_run`."
     )
     if size(reply) > room:
         lists = {name: value for name, value in reply.items() if isinstance(value, list)}
@@ -66,6 +69,14 @@ def preview_reply(preview: JsonObject, room: int) -> JsonObject:
         for name in sorted(lists, key=lambda name: name != "rerun"):
             reply[name] = fitting_items(lists[name], (room - size(reply)) * 3 // 4)
     return reply
+
+
+def _outlook(preview: JsonObject) -> str:
+    if not any(preview.get(name) for name in ("rerun", "waiting", "undecided", "error")):
+        return "No step has to run again: an edit that changes no step's arguments needs none."
+    return "It is exact up to each lane's first step that has to run or wait" + (
+        "; an undecided step is reused if the workflow then asks for it unchanged." if "undecided" in preview else "."
+    )
 
 
 def _cut(reply: JsonObject, room: int) -> JsonObject:
@@ -150,7 +161,7 @@ def _how_to_answer(run_id: str, request: Pending) -> str:
     call = f'call weft.answer with request_id "{request.id}"'
     if request.answer_by == "person":
         command = answer_command(run_id, request.id)
-        return f"Only a person may answer: ask your user to run `{command}`, then call weft.wait."
+        return f"Only a person may answer: ask your user to run `{command}` in their own terminal, then call weft.wait."
     if request.kind in ("gate", "approve"):
         confirm = f', confirm "{request.confirm}"' if request.confirm else ""
         return f'{_ASK_USER}, then {call}{confirm} and answer {{"approved": true or false}}.'

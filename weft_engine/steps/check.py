@@ -75,9 +75,12 @@ class CheckStep(Step[CheckResult]):
         return CheckResult(**raw)
 
     async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
-        """Run it on `tree`, or in the user's own. The second value is for the `again` of its record's memo."""
+        """Run it on `tree`, or in the user's own. The second value is for the `again` of its record's memo.
+
+        In that, `again` is the kind of the step that had it run.
+        """
         result, seen = await self._execute(live, tree)
-        return result, _verdict(result) | seen | {"position": live.journal.state.position}
+        return result, _verdict(result) | seen | {"position": live.journal.state.position, "again": live.record.kind}
 
     async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
         trees = self._trees

@@ -18,7 +18,7 @@ from weft_engine.steps.trees import Trees
 from weft_engine.values import disk, limits
 from weft_engine.values.errors import StepError
 from weft_engine.values.secrets import Scrubber
-from weft_engine.values.wire import Json, shorten
+from weft_engine.values.wire import Json, digest, shorten
 from weft_engine.workspace.files import inside
 
 
@@ -55,6 +55,9 @@ class FileWrite(Step[None]):
 
     async def run(self, live: LiveStep) -> Json:
         trees, continued = self._trees, "path" in live.record.memo
+        tag = digest([live.record.id, live.record.started_at])[:12]
+        if continued:
+            await to_completion(self._clear_draft, tag)
         in_repository = (trees.places.root / ".git").exists()
         async with trees.locked() if in_repository else nullcontext(), live.changing():
             while (old := await to_completion(self._current)) != self._bytes:
@@ -63,7 +66,7 @@ class FileWrite(Step[None]):
                     kept.append(await to_completion(live.journal.put_blob, old, f"{self._path}, as it is now,"))
                 live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
                 await live.journal.durable()
-                if await to_completion(self._replace, old):
+                if await to_completion(self._replace, old, tag):
                     return None
         if continued and in_repository and (after := await trees.mark(fresh=False)):
             live.remark(before="", after=after)  # it wrote before a crash, which took the tree's earlier state along
@@ -89,7 +92,11 @@ class FileWrite(Step[None]):
                 raise StepError(f"{self._path} is over {limits.FILE:,} bytes, too large to keep a copy of.")
             return target.read_bytes()
 
-    def _replace(self, old: bytes | None) -> bool:
+    def _clear_draft(self, tag: str) -> None:
+        with self._failing_plainly():
+            disk.draft_of(self._target(), tag).unlink(missing_ok=True)
+
+    def _replace(self, old: bytes | None, tag: str) -> bool:
         """False if the file no longer holds `old`, which is all that has been kept."""
         if self._current() != old:
             return False
@@ -101,7 +108,7 @@ class FileWrite(Step[None]):
                 disk.sync_path(folder.parent)
             # A new file is as open as its folder, which follows the user's umask.
             mode = target.parent.stat().st_mode & 0o664 if old is None else stat.S_IMODE(target.stat().st_mode)
-            disk.replace_file(target, self._bytes, durable=True, mode=mode)
+            disk.replace_file(target, self._bytes, durable=True, mode=mode, tag=tag)
         return True
 
     @contextmanager

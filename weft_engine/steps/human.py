@@ -43,10 +43,13 @@ def read_answer(schema: Schema[T], answer: JsonObject) -> T:
 
 
 def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> Question:
+    shown = {name: value for name, value in shown.items() if value or name == "props"}
+    if terms.default is not None:
+        shown["default"] = terms.default
     return Question(
         kind,
         text,
-        {name: value for name, value in shown.items() if value or name == "props"} | {"schema": schema.object_schema},
+        shown | {"schema": schema.object_schema},
         lambda answer: read_answer(schema, answer),
         person_only=terms.person_only,
         confirm=shown.get("risk") == "irreversible",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ class Observation(Step[T]):
     def __init__(self, kind: str, result: TypeForm[T], look: Callable[[], T], *arguments: Json) -> None:
         self.kind = kind
         self.content = self._arguments = arguments
-        self.label = shorten(" ".join([kind, *(str(given) for given in arguments if given)]), 100)
+        self.label = shorten(" ".join([kind, *_names_in(arguments)]), 100)
         self._result = schema_of(result)
         self._look = look
 
@@ -39,6 +39,15 @@ class Observation(Step[T]):
 
     def decode(self, raw: Json, record: Record) -> T:
         return self._result.parse(raw)
+
+
+def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
+    """The paths, globs and refs, as someone would type them. A bare number or the root would say nothing."""
+    for given in arguments:
+        if isinstance(given, list):
+            yield from _names_in(given)
+        elif isinstance(given, str) and given != ".":
+            yield given
 
 
 class ReadOnPatches(Observation[FileContent]):

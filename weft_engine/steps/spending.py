@@ -61,7 +61,7 @@ class Purse:
                 live.remark(over=child.id)
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
-                    f"The child {name} has spent its budget of {ceiling}.",
+                    f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child))}.",
                     "Raise its budget=, then resume; with retry_failed if the workflow caught this.",
                     code="budget",
                 )
@@ -142,10 +142,13 @@ class BudgetRequest(Step[None]):
                 f" {fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest need "
                 f"{fan.rest()} more. The same budget again lets them run as far as it reaches."
             )
-        trouble = "is spent" if self._purse.empty else "will not be enough"
+        limit, trouble = state.budget.reached_by(state.spent), "is spent"
+        if not self._purse.empty and fan and (rest := fan.rest()):
+            in_the_end = state.spent + Usage(output=rest.tokens or 0, usd=rest.usd or 0)
+            limit, trouble = state.budget.reached_by(in_the_end), "will not be enough"
         return Question(
             self.kind,
-            f"The run's budget of {state.budget} {trouble}. Raise it, or stop?",
+            f"The run's budget of {limit} {trouble}. Raise it, or stop?",
             {"detail": detail, "schema": schema_of(_Answer).object_schema},
             _read,
             self._require_room,
@@ -156,7 +159,8 @@ class BudgetRequest(Step[None]):
         state, text = self._state, _read(answer).budget
         if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
             raise UsageError(
-                f"A budget of {budget} is spent already: the run is at {Budget(state.spent.tokens, state.spent.usd)}.",
+                f"A budget of {budget.reached_by(state.spent)} is spent already: "
+                f"the run is at {Budget(state.spent.tokens, state.spent.usd)}.",
                 "Give a total for the whole run, above that.",
             )
 

@@ -89,6 +89,11 @@ class Budget:
             None if self.usd is None else max(0.0, round(self.usd - spent.usd, 9)),
         )
 
+    def reached_by(self, spent: Usage) -> Budget:
+        """The axes of this ceiling on which nothing is left."""
+        left = self.after(spent)
+        return Budget(self.tokens if left.tokens == 0 else None, self.usd if left.usd == 0 else None)
+
     def passed_by(self, spent: Usage) -> bool:
         return not Budget(spent.tokens, round(spent.usd - 1e-9, 9)).within(self)
 

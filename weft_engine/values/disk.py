@@ -24,8 +24,13 @@ def sync_path(path: Path) -> None:
         os.close(descriptor)
 
 
-def replace_file(path: Path, content: bytes, *, durable: bool, mode: int = 0o600) -> None:
-    draft = path.with_name(f".weft-{secrets.token_hex(6)}")
+def draft_of(path: Path, tag: str) -> Path:
+    return path.with_name(f".weft-{tag}")
+
+
+def replace_file(path: Path, content: bytes, *, durable: bool, mode: int = 0o600, tag: str | None = None) -> None:
+    """A kill can leave the draft behind. Who gives a `tag` can find it again with `draft_of`."""
+    draft = draft_of(path, tag or secrets.token_hex(6))
     try:
         with draft.open("xb") as file:
             os.fchmod(file.fileno(), mode)

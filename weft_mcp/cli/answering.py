@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from weft_engine.runtime.inbox import require_answerable
+from weft_engine.runtime.inbox import answer_command, require_answerable
 from weft_engine.service.inputs import json_or_text
 from weft_engine.service.runs import follow
 from weft_engine.values.errors import UsageError
@@ -44,6 +44,12 @@ def answer(
         asyncio.run(service.answer(caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
     else:
         pending = _open_request(attachment, request)
+        if not can_ask() and pending["answer_by"] == "person":
+            raise UsageError(
+                f"Only a person may answer {pending['id']}, and there is no terminal to ask one on.",
+                f"An assistant must leave this to its user, who can run `{answer_command(run_id, pending['id'])}` "
+                "in a terminal of their own, or answer in `weft ui`.",
+            )
         if not can_ask():
             raise UsageError("There is no terminal to ask on.", "Give the answer as JSON, after the request's id.")
         try:

@@ -26,6 +26,8 @@ def show(console: Console, request: JsonObject) -> None:
     say(console, request["question"], "bold")
     if request.get("detail"):
         say(console, request["detail"])
+    if "default" in request:
+        say(console, f"With no answer by {request['deadline']}, it is: {json_text(request['default'])}", "dim")
     if "view" in request:
         say(console, f"The props of {one_line(request['view']['name'])}, which `weft ui` shows:", "dim")
         say(console, json_text(request["props"]))

@@ -18,7 +18,9 @@ def connect() -> tuple[Service, Caller]:
         directory = Path.cwd()
     except FileNotFoundError:
         raise UsageError("The current directory has been deleted.", "Change to one in your repository.") from None
-    return Service(directory), Caller("person", "cli", float("inf"), sys.maxsize, advise=next_command)
+    # Without a terminal it may as well be a script or an assistant's shell, and the record must not hide that.
+    via = "cli" if any(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) else "cli-no-terminal"
+    return Service(directory), Caller("person", via, float("inf"), sys.maxsize, advise=next_command)
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:

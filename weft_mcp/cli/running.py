@@ -90,6 +90,8 @@ def resume(
     order = ResumeOrder(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
     if dry_run:
         preview = asyncio.run(service.dry_run(caller, run_id, order))
+        when = "Fix that, then go on" if "error" in preview else "To go on"
+        preview["next"] = f"{when} for real, with the same options: weft resume {run_id}"
         (print_json if json else _print_preview)(preview)
         return 0
     with detaching(None):
@@ -153,4 +155,4 @@ def _print_preview(preview: JsonObject) -> None:
         say(console, f"{len(undecided):,} undecided, which cost {dollars(preview.get('undecided_usd', 0))}")
     if "error" in preview:
         say(console, f"It would fail: {preview['error']}", "red")
-    say(console, preview["note"], "dim")
+    say(console, f"{preview['note']}\n{preview['next']}", "dim")

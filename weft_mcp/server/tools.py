@@ -130,7 +130,9 @@ SPECS = {
         _ACTS,
         {
             "workflow": _text("A name from weft.list, or the path of a workflow file."),
-            "source": _text("Instead of `workflow`: Python code with one @workflow function. See weft.types."),
+            "source": _text(
+                "Instead of `workflow`: Python code, whose last @workflow function is run. See weft.types."
+            ),
             "input": _typed("object", "The workflow's parameters, by name."),
             "budget": _BUDGET,
             "base_ref": _text("The git ref that changes are measured from. By default, the default branch."),
