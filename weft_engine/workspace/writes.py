@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
@@ -107,9 +107,9 @@ def apply(patch: str, *, three_way: bool = False) -> GitWrite:
     text = require_text("patch", patch).encode()
     arguments = ["apply", *["--3way"] * three_way]
 
-    def perform(store: Store, _: Git) -> None:
+    def perform(store: Store, git: Git) -> None:
         # From the top: in a subdirectory, git silently skips the files outside it.
-        store.user.run(*arguments, "--whitespace=nowarn", stdin=text)
+        replace(store.user, timeout=git.timeout).run(*arguments, "--whitespace=nowarn", stdin=text)
 
     content = {"patch": _hash(text), "three_way": three_way}
     return GitWrite("apply", f"git {' '.join(arguments)} ({len(text):,} bytes)", "medium", content, perform)
