@@ -105,9 +105,11 @@ class Git:
                 env={**_ENVIRONMENT, **self.env, **(env or {})},
                 as_process=True,
             )
-        process = handle.proc
-        assert process is not None
-        output, errors = process.communicate() if self.timeout is None else _await(process, self.timeout, arguments[0])
+        assert handle.proc is not None
+        with handle.proc as process:
+            output, errors = (
+                process.communicate() if self.timeout is None else _await(process, self.timeout, arguments[0])
+            )
         code, complaint = process.returncode, as_text(errors)
         if code not in ok_codes:
             outside = "not a git repository" in complaint.lower()
