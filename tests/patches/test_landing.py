@@ -37,6 +37,33 @@ async def test_the_users_edits_to_other_lines_and_their_index_survive(project, e
     assert project.git("diff", "--cached", "--name-only") == "staged.txt"
 
 
+@pytest.mark.parametrize(
+    ("action", "status", "lands"),
+    [("skip", "complete", False), ("abort", "failed", False), ("retry", "complete", True)],
+)
+async def test_the_answer_to_a_conflict_is_heard_although_the_conflict_has_gone_meanwhile(
+    project, engine, action, status, lands
+):
+    parked = await clash(project, engine, "ask")
+    project.write({"a.txt": LINES})
+    ended = await engine.answer(parked.run_id, "h2", {"action": action})
+    assert (ended.status, project.read("a.txt")) == (status, changed(2, "agent") if lands else LINES)
+
+
+async def test_a_run_is_stopped_as_asked_although_its_lost_work_has_come_back_meanwhile(project, engine):
+    body = """
+        await ctx.integrate([await edit(ctx, "b", {"b.txt": "mine"})])
+        await ctx.gate("Go on")
+        await ctx.bash("touch went-on")
+    """
+    waiting = await engine.run(source=source(body))
+    project.write({"b.txt": LINES})
+    assert (await engine.answer(waiting.run_id, "h1", YES)).pending[0].kind == "conflict"
+    project.write({"b.txt": "mine"})
+    stopped = await engine.answer(waiting.run_id, "h2", {"action": "abort"})
+    assert ("stopped, as asked" in stopped.error.message, project.read("went-on")) == (True, None)
+
+
 @pytest.mark.parametrize(("policy", "action"), [("skip", None), ("fail", None), ("ask", "skip"), ("ask", "abort")])
 async def test_a_conflict_changes_not_one_byte_and_leaves_earlier_patches_landed(project, engine, policy, action):
     result = await clash(project, engine, policy)
@@ -238,4 +265,4 @@ async def test_the_report_says_when_landed_lines_were_changed_and_when_a_file_wa
     project.write({"a.txt": "the user's"})
     report = engine.report((await engine.resume(run.run_id)).run_id)
     assert "Lines of the patch fix have been changed" in report
-    assert "The patch of env lacks ignored or large files: .env" in report
+    assert "The patch of env lacks files that are ignored, large or renamed in case alone: .env" in report

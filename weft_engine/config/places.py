@@ -46,6 +46,7 @@ def user_directory() -> Path:
 
 
 def state_directory() -> Path:
-    from platformdirs import user_state_path
+    """On macOS too: worktrees lie here, and the space in "Application Support" breaks make and shebangs."""
+    from platformdirs.unix import Unix
 
-    return user_state_path("weft")
+    return Unix("weft").user_state_path

@@ -32,6 +32,8 @@ class AgentRequest:
     write: tuple[str, ...] | None = None
     # The variables that hold the run's secrets. No command of the agent's may see them.
     hidden: tuple[str, ...] = ()
+    # Variables for the agent's commands, by which they use the code in `cwd` and not the checkout's.
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,6 +134,7 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
         if lacking := listed(memo.get("not_captured", [])):
-            yield f"The patch of {view.state.name_of(record)} lacks ignored or large files: {lacking}."
+            name = view.state.name_of(record)
+            yield f"The patch of {name} lacks files that are ignored, large or renamed in case alone: {lacking}."
         if memo.get("salvaged") and record.status != "done":
             yield f'{view.state.name_of(record)} did not finish. The section "patch" has what it had written.'

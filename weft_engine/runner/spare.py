@@ -55,6 +55,9 @@ class _Spare:
             socket.send_fds(self.prepare(log), message, enclosed)
         self._served += 1
         if not _FORKS:
+            # macOS can lose a socket that its sender closes on the way. The spare hangs up once it has them.
+            with suppress(ConnectionError):
+                self.prepare().recv(1)
             self._let_go()
             if self._served > 1:  # a host that has needed two will need a third
                 with suppress(OSError):

@@ -92,6 +92,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def _work(self, live: LiveStep, worktree: Worktree) -> Json:
         request = replace(self.request, cwd=str(worktree.path), write=self._placement.scope)
+        request = replace(request, environment=self._trees.environment(worktree))
         return await self.converse(live, request, lambda raw: live.note(result=[raw]))
 
     async def _capture(self, live: LiveStep, worktree: Worktree) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from pydantic import create_model
@@ -75,6 +75,8 @@ class LandingStep(Step[Landed]):
             return self._result(live, "quarantined", ())
         action, asked = "retry", False
         conflicts: list[Conflict] = []
+        if (word := await awaited_action(live)) in ("skip", "abort"):
+            action, conflicts = word, [Conflict(**conflict) for conflict in live.record.memo["in_the_way"]]
         while action in ("retry", "keep_markers"):
             async with self._trees.locked():
                 await finish_cut_landings(self._trees, live)
@@ -193,6 +195,7 @@ class LandingStep(Step[Landed]):
         actions = [name for name in _ACTIONS if textual or name not in ("agent", "keep_markers")]
         detail = f"{describe(conflicts)}. No file has been changed."
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
+        live.note(in_the_way=[asdict(conflict) for conflict in conflicts])
         return await ask_action(live, text, detail, {name: _ACTIONS[name] for name in actions}, again=again)
 
     def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> JsonObject:
@@ -204,6 +207,8 @@ class LandingStep(Step[Landed]):
 
 async def ask_action(live: LiveStep, text: str, detail: str, actions: dict[str, str], *, again: bool) -> str:
     """Put a `conflict` request. An answer that was given for another state of things does not count."""
+    asked = {"text": text, "detail": detail, "actions": actions}
+    live.note(asked=asked, asked_in=len(live.journal.state.resumes))
     choices: Any = Literal
     schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
     detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
@@ -211,6 +216,16 @@ async def ask_action(live: LiveStep, text: str, detail: str, actions: dict[str, 
     changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
     request = await live.ask(question_for("conflict", text, schema, Terms(), detail=detail), again=again or changed)
     return str(live.journal.load(request.answer)["action"])
+
+
+async def awaited_action(live: LiveStep) -> str | None:
+    """On a wake, the answer that the run was parked for. The trouble may be over, but a "no" must still be heard.
+
+    Only a resume looks at things afresh without one.
+    """
+    if live.record.memo.get("asked_in") != len(live.journal.state.resumes):
+        return None
+    return await ask_action(live, **live.record.memo["asked"], again=False)
 
 
 async def write(

@@ -12,7 +12,7 @@ from weft_engine.runtime.asides import CHECKPOINT
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.git_write import KINDS_WITH_FACTS
-from weft_engine.steps.landing import ask_action, finish_cut_landings, write
+from weft_engine.steps.landing import ask_action, awaited_action, finish_cut_landings, write
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import StepError
 from weft_engine.values.wire import Json, digest
@@ -46,6 +46,8 @@ class Reconcile(Step[None]):
         return None
 
     async def run(self, live: LiveStep) -> Json:
+        if await awaited_action(live) == "abort":
+            raise _stopped(live.record.memo["asked"]["detail"])
         if await self._trees.mark(fresh=False) is None:
             return None
         again, trouble = False, ""
@@ -61,7 +63,7 @@ class Reconcile(Step[None]):
             text = "Some of this run's work is gone from the repository. What now?"
             action = await ask_action(live, text, "\n".join(lost) + trouble, _ACTIONS, again=again)
             if action == "abort":
-                raise StepError(f"The run was stopped, as asked: {' '.join(lost)}", "A resume asks again.")
+                raise _stopped("\n".join(lost))
             if action == "skip":
                 live.note(accepted=[_name(item) for item in broken], lost=lost)
                 break
@@ -138,6 +140,10 @@ class Reconcile(Step[None]):
                     + result.evidence[-1500:],
                     "Mend that, then resume.",
                 )
+
+
+def _stopped(lost: str) -> StepError:
+    return StepError(f"The run was stopped, as asked: {' '.join(lost.splitlines())}", "A resume asks again.")
 
 
 def _name(broken: facts.Broken) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import tempfile
 import time
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,7 +25,9 @@ _SETTINGS = (
     "i18n.logOutputEncoding=UTF-8",
     "log.showSignature=false",
 )
-_ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF_OPTS": ""}
+# Weft reads some of git's messages, so they must be in English.
+_LOCALE = {"LC_ALL": "C", "LANGUAGE": "C"}
+_ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF_OPTS": "", **_LOCALE}
 # Beyond this, matching pathspecs costs more than listing everything, and a command line may not hold them.
 MOST_PATHSPECS = 100
 _PATIENCE = 0.2
@@ -66,8 +67,8 @@ class Git:
         return replace(self, env={**self.env, **env})
 
     def as_user(self) -> Git:
-        """For commands that run hooks, which would inherit Weft's settings and GitPython's C locale."""
-        locale = {name: os.environ.get(name, "") for name in ("LC_ALL", "LANGUAGE")}
+        """For commands that run hooks, which would inherit Weft's settings and its C locale."""
+        locale = {name: os.environ.get(name, "") for name in _LOCALE}
         return replace(self, settings=()).with_env(**locale)
 
     def run(
@@ -87,26 +88,19 @@ class Git:
         ok_codes: Collection[int] = (0, 1),
     ) -> tuple[int, bytes]:
         """The exit code and the output, for commands that answer with their exit code."""
-        try:
-            import git  # a tenth of a second, which a run without git steps never pays
-        except ImportError:
-            raise HaltError("git is not on PATH.", "Install git 2.34 or later.") from None
         settings = [part for setting in self.settings for part in ("-c", setting)]
-        with ExitStack() as stack:
-            source = None
-            if stdin:
-                source = stack.enter_context(tempfile.TemporaryFile())
-                source.write(stdin)
-                source.seek(0)
-            # `-C`, because GitPython falls back on the current directory when its own is gone.
-            handle = git.Git().execute(
-                ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
-                istream=source,
-                env={**_ENVIRONMENT, **self.env, **(env or {})},
-                as_process=True,
-            )
-        assert handle.proc is not None
-        with handle.proc as process:
+        with _holding(stdin) if stdin else nullcontext(subprocess.DEVNULL) as source:
+            try:
+                process = subprocess.Popen(
+                    ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
+                    stdin=source,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env={**os.environ, **_ENVIRONMENT, **self.env, **(env or {})},
+                )
+            except (FileNotFoundError, PermissionError):
+                raise HaltError("git is not on PATH.", "Install git 2.34 or later.") from None
+        with process:
             output, errors = (
                 process.communicate() if self.timeout is None else _await(process, self.timeout, arguments[0])
             )
@@ -138,6 +132,17 @@ class Git:
     def resolve(self, ref: str) -> str | None:
         """The commit that `ref` names, if there is one."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
+
+
+@contextmanager
+def _holding(content: bytes) -> Iterator[int]:
+    """A file and not a pipe: `communicate` stops feeding one once it has timed out."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file.fileno()
 
 
 def _await(process: subprocess.Popen[bytes], timeout: float, verb: str) -> tuple[bytes, bytes]:

@@ -95,5 +95,5 @@ def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
         # Usage is complete only in the stream's own events.
         include_partial_messages=True,
         max_buffer_size=64 * limits.MIB,
-        env=dict(_ENVIRONMENT),
+        env=request.environment | _ENVIRONMENT,
     )

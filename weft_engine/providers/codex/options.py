@@ -56,7 +56,7 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
         "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
         "shell_environment_policy.ignore_default_excludes": False,
         "shell_environment_policy.exclude": (limits.secrets + Secrets(request.hidden)).set_variables(),
-        "shell_environment_policy.set": variables,
+        "shell_environment_policy.set": request.environment | variables,
     }
     if limits.shell == "none":
         config |= {"features.shell_tool": False, "features.view_image": False}
