@@ -26,6 +26,14 @@ def test_an_empty_page_says_so_and_names_no_other_server(ui, path, said):
     assert not re.search(r'(?:href|src)="(?:\w+:)?//', page)
 
 
+def test_the_queue_is_paged_and_shows_what_a_deadline_would_answer(ui):
+    terms = "timeout='1h', on_timeout=Default(7)"
+    ui.record(f"await ctx.parallel(range(12), lambda n: ctx.human.ask(f'Question {{n}}', schema=int, {terms}))")
+    second = text_of(ui.html("/?page=2"))
+    assert re.findall(r"Question (\d+)", second) == ["10", "11"]
+    assert "If nobody answers in time: value=7" in second
+
+
 def test_steps_are_paged_and_an_address_opens_the_page_of_its_step(ui):
     run = ui.record("await ctx.parallel(range(250), lambda n: ask(ctx, f'Say {n}', key=f's{n}', **say('ok')))")
 

@@ -32,7 +32,7 @@ export function request(card) {
     const given = { ...answer.get(), ...(approval && { approved: submitter === send }), ...editor?.fields() };
     card.dataset.dirty = ""; // it leaves the queue for a moment if its run has to be woken
     try {
-      await call("POST", `/api/runs/${asked.run_id}/answer`, { request_id: asked.id, answer: given, confirm: token?.value.trim() });
+      await call("POST", `/api/runs/${asked.run_id}/answer`, { request_id: asked.id, answer: given, confirm: token?.value.trim().toLowerCase() });
     } catch (error) {
       throw editor?.explain(error, form) ?? error;
     }
