@@ -9,8 +9,7 @@ from typing import Any
 from weft_engine.authoring.options import choice, patch_ids
 from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults, Router
-from weft_engine.steps.agent import Patience
-from weft_engine.steps.isolated import Placement
+from weft_engine.steps.agent import Patience, Placement
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import require_count, require_strings, require_text
 from weft_engine.values.patches import Write

@@ -9,13 +9,11 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.agent_terms import AgentTerms, placement_of
 from weft_engine.authoring.definitions import AgentCall
-from weft_engine.authoring.handle import awaited
-from weft_engine.authoring.options import AgentOptions, check_names, choice
-from weft_engine.authoring.task_context import WithTasks
+from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.authoring.options import AgentOptions, check_names, choice, merged_tasks
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.lanes import current_lane
-from weft_engine.steps.agent import AgentStep, AgentTask
-from weft_engine.steps.isolated import IsolatedAgentStep, Placement
+from weft_engine.steps.agent import AgentStep, AgentTask, Placement
 from weft_engine.values import limits
 from weft_engine.values.errors import (
     StepError,
@@ -46,7 +44,7 @@ This is the patch, as it was made:
 {diff}</diff>"""
 
 
-class AgentCalls(WithTasks):
+class AgentCalls(Handle):
     # The terms of the last call, and how its options were spelled.
     _last: tuple[str | None, AgentTerms] | None = None
 
@@ -161,7 +159,12 @@ class AgentCalls(WithTasks):
             raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:
             step = self._step(prompt, schema, terms, options)
-            return await self._request_agent(step, schema, options.get("tasks"), options.get("key"))
+            wanted, declared = merged_tasks(self._binding.tasks, options.get("tasks")), self._binding.contract
+            if wanted is False or (wanted is None and not (declared and declared.terms.agent_access)):
+                return await self._request(step, options.get("key"))
+            from weft_engine.authoring.task_context import WithTasks
+
+            return await WithTasks(self._binding).request(step, schema, wanted or {}, options.get("key"))
         except StepError as error:
             if error.code == "budget":
                 await self._end_child(error)
@@ -206,7 +209,7 @@ class AgentCalls(WithTasks):
         )
         route.provider.check(request)
         task = AgentTask(request, schema, route, terms.patience, self._host.purse, current_lane().share)
-        step = IsolatedAgentStep(task, self._host.trees, placement) if placement else AgentStep(task)
+        step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}
         if provider_options:
             step.content["provider_options"] = provider_options
@@ -215,6 +218,11 @@ class AgentCalls(WithTasks):
         if (label := terms.label if own.get("label") is None else own["label"]) is not None:
             step.label = require_text("label", label)
         return step
+
+    def _isolated(self, task: AgentTask[T], placement: Placement) -> AgentStep[T]:
+        from weft_engine.steps.isolated import IsolatedAgentStep
+
+        return IsolatedAgentStep(task, self._host.trees, placement)
 
     def _provider_options(self, given: object) -> dict[str, JsonObject]:
         if given is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
@@ -14,14 +14,11 @@ from weft_engine.authoring.commands import CommandCalls
 from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.flow import FlowCalls
-from weft_engine.authoring.git_writes import GitCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
-from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice
+from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice, merged_tasks
 from weft_engine.authoring.patches import PatchCalls
-from weft_engine.authoring.task_context import merged
-from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.runtime.failures import summary
@@ -30,6 +27,10 @@ from weft_engine.steps.child import ChildStep
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
 from weft_engine.values.wire import Json, plain, require_portable
+
+if TYPE_CHECKING:
+    from weft_engine.authoring.git_writes import GitCalls
+    from weft_engine.authoring.tasks import TaskCalls
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -69,6 +70,8 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def git(self) -> GitCalls:
+        from weft_engine.authoring.git_writes import GitCalls
+
         return GitCalls(self._binding)
 
     @cached_property
@@ -77,6 +80,8 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def tasks(self) -> TaskCalls:
+        from weft_engine.authoring.tasks import TaskCalls
+
         return TaskCalls(self._binding)
 
     @property
@@ -109,7 +114,7 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         """A context with other defaults for its agents and fan-outs. A call's own options win."""
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)
-        binding = replace(self._binding, tasks=merged(self._binding.tasks, tasks))
+        binding = replace(self._binding, tasks=merged_tasks(self._binding.tasks, tasks))
         return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
 
     @awaited

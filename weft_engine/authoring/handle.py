@@ -5,14 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState
+from weft_engine.journal.store import Store
 from weft_engine.providers.routing import Router
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.failures import calling_line, summary
@@ -21,13 +23,15 @@ from weft_engine.runtime.loop import Future
 from weft_engine.runtime.step import Step
 from weft_engine.steps.instant import entry
 from weft_engine.steps.spending import Purse
-from weft_engine.steps.tasks import Desk
-from weft_engine.steps.trees import Trees
 from weft_engine.tasks.contract import Contract
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
+
+if TYPE_CHECKING:
+    from weft_engine.steps.tasks import Desk
+    from weft_engine.steps.trees import Trees
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -35,17 +39,35 @@ F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 @dataclass(frozen=True)
 class Host:
-    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
+    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name.
+
+    Worktrees and tasks are a third of the engine's code, so a run imports them only when it uses them.
+    """
 
     execution: Execution
     places: Places
     config: Config
     router: Router
-    trees: Trees
     purse: Purse
-    other_run: Callable[[str], RunState]
+    store: Store
     load: Callable[[str], tuple[Workflow[..., Any], str]]
-    desk: Desk
+
+    @cached_property
+    def trees(self) -> Trees:
+        from weft_engine.steps.trees import Trees
+
+        return Trees(self.places, self.config, self.execution.journal)
+
+    @cached_property
+    def desk(self) -> Desk:
+        from weft_engine.steps.tasks import Desk
+
+        return Desk(self.store, self.execution.journal)
+
+    def other_run(self, run_id: str) -> RunState:
+        reader = Reader(self.store.open(run_id))
+        reader.refresh()
+        return reader.state
 
 
 @dataclass(frozen=True)

@@ -162,3 +162,18 @@ def choice(name: str, value: T, allowed: Any, *also: str) -> T:
         listed = ", ".join([*(f'"{item}"' for item in values), *also])
         raise UsageError(f"{name} cannot be {value!r:.80}.{suggest(str(value), values)}", f"Use one of {listed}.")
     return value
+
+
+WantedTasks: TypeAlias = TaskContext | Literal[False] | None
+
+
+def merged_tasks(outer: WantedTasks, inner: WantedTasks) -> WantedTasks:
+    """`None` says nothing, False omits the context, and fields override those of the scope around."""
+    if inner is None:
+        return outer
+    if inner is False:
+        return False
+    if not isinstance(inner, dict):
+        raise UsageError(f"tasks cannot be {inner!r:.80}.", 'Use False, or {"mode": "read", "tags": [...]}.')
+    check_names(inner, TaskContext)
+    return (outer or {}) | inner

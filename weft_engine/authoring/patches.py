@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, choice, patches_in, results_in
 from weft_engine.steps.instant import Discard
-from weft_engine.steps.landing import Landed, LandingStep
 from weft_engine.values.patches import Ledger, Patch
+
+if TYPE_CHECKING:
+    from weft_engine.steps.landing import Landed
 
 
 class PatchCalls(Handle):
@@ -35,7 +37,7 @@ class PatchCalls(Handle):
         ledger, patches = Ledger(skipped=empty), patches_in(results, "integrate")
         for patch in patches:
             last = patch is patches[-1]
-            landed = await self._request(LandingStep(self._host.trees, patch, None, on_conflict, last=last))
+            landed = await self._land(patch, None, on_conflict, last=last)
             if landed.conflicts:
                 ledger.conflicts.append(patch.key)
             if landed.outcome == "resolve":
@@ -55,4 +57,9 @@ class PatchCalls(Handle):
         resolved = (await AgentCalls(self._binding)._resolve(patch, conflicts)).patch
         if resolved is None:  # it kept the tree's side throughout
             return Landed("skipped", conflicts, [])
-        return await self._request(LandingStep(self._host.trees, resolved, patch, "fail", last=last))
+        return await self._land(resolved, patch, "fail", last=last)
+
+    async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:
+        from weft_engine.steps.landing import LandingStep
+
+        return await self._request(LandingStep(self._host.trees, patch, original, on_conflict, last=last))

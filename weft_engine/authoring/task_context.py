@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import Handle
-from weft_engine.authoring.options import TaskContext, check_names, choice
+from weft_engine.authoring.options import TaskContext, choice
 from weft_engine.authoring.tasks import require_contract, selector_of
 from weft_engine.steps.agent import AgentStep
 from weft_engine.steps.tasks import TOKEN, Mutation, Snapshot, admitted, supplied
@@ -19,29 +19,12 @@ from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.results import AgentResult
 from weft_engine.values.wire import digest
 
-Wanted = TaskContext | Literal[False] | None
-
-
-def merged(outer: Wanted, inner: Wanted) -> Wanted:
-    """`None` says nothing, False omits the context, and fields override those of the scope around."""
-    if inner is None:
-        return outer
-    if inner is False:
-        return False
-    if not isinstance(inner, dict):
-        raise UsageError(f"tasks cannot be {inner!r:.80}.", 'Use False, or {"mode": "read", "tags": [...]}.')
-    check_names(inner, TaskContext)
-    return (outer or {}) | inner
-
 
 class WithTasks(Handle):
-    async def _request_agent(
-        self, step: AgentStep[Any], form: TypeForm[Any], given: Wanted, key: str | None
+    async def request(
+        self, step: AgentStep[Any], form: TypeForm[Any], wanted: TaskContext, key: str | None
     ) -> AgentResult[Any]:
-        wanted, declared = merged(self._binding.tasks, given), self._binding.contract
-        if wanted is False or (wanted is None and not (declared and declared.terms.agent_access)):
-            return await self._request(step, key)
-        contract, desk, fields = require_contract(self._binding), self._host.desk, dict(wanted or {})
+        contract, desk, fields = require_contract(self._binding), self._host.desk, dict(wanted)
         write = _writes(contract, fields.pop("mode", "read"))
         selector = selector_of(fields, "tasks")
         # The snapshot stays out of the agent's identity, so that taking it again never costs a finished agent.

@@ -15,22 +15,20 @@ from weft_engine.config.settings import Config
 from weft_engine.engine import settlement
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
-from weft_engine.journal.reader import Reader
-from weft_engine.journal.state import RunState
+from weft_engine.journal.outcomes import has_stake
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
 from weft_engine.loading.inspection import named_secrets
 from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
+from weft_engine.runtime.asides import CHECKPOINT
 from weft_engine.runtime.effects import World
 from weft_engine.runtime.execution import Execution, Settings
-from weft_engine.steps.reconcile import Reconcile, has_stake
+from weft_engine.runtime.step import Step
 from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.steps.spending import BudgetRequest, Purse
-from weft_engine.steps.tasks import Desk
-from weft_engine.steps.trees import Trees
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
 from weft_engine.workspace.files import Fingerprints
@@ -51,37 +49,36 @@ class Parts:
         accounts = [provider.account for provider in self.providers.loaded.values()]
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
-        trees, purse = Trees(places, config, journal), Purse(state)
+        purse = Purse(state)
 
         async def tidy(status: str | None) -> None:
             await self.providers.aclose()
             if status == "complete":
-                await settlement.clear_away(trees)
+                await settlement.clear_away(host)
 
         settings = Settings(
             concurrency=config.concurrency,
             fingerprint=Fingerprints(places.root),
             timer=SleepStep,
             alarm=self.alarm,
-            tree_mark=trees.mark,
+            tree_mark=lambda fresh: host.trees.mark(fresh=fresh),
             verdict=partial(settlement.verdict, state),
             tidy=tidy,
             world=self.world,
             resuming=resuming,
         )
         execution = Execution(journal, settings)
+        router = Router(self.providers, state.routing, state.environment)
+        host: Host = Host(execution, places, config, router, purse, self.store, partial(self.programs.child, journal))
         execution.asides.has_stake = partial(has_stake, state)
         execution.asides.kinds = {
-            Reconcile.kind: partial(Reconcile, trees),
+            CHECKPOINT: partial(_reconcile, host),
             SetupGate.kind: partial(SetupGate, places, config),
             BudgetRequest.kind: partial(
                 BudgetRequest, purse, execution.cancel, person_only=config.needs_person("budget")
             ),
         }
         execution.over.add_done_callback(lambda _: self.programs.close())
-        router = Router(self.providers, state.routing, state.environment)
-        load, desk = partial(self.programs.child, journal), Desk(self.store, journal)
-        host = Host(execution, places, config, router, trees, purse, self._other_run, load, desk)
         info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
         binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
         run = Run(execution, program, config)
@@ -93,7 +90,8 @@ class Parts:
         execution.begin(body())
         return run
 
-    def _other_run(self, run_id: str) -> RunState:
-        reader = Reader(self.store.open(run_id))
-        reader.refresh()
-        return reader.state
+
+def _reconcile(host: Host) -> Step[None]:
+    from weft_engine.steps.reconcile import Reconcile
+
+    return Reconcile(host.trees)

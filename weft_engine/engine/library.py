@@ -26,7 +26,6 @@ from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.errors import UsageError, require_strings
-from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
@@ -143,6 +142,8 @@ class Engine:
         return result_of(reader, observe(reader))
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
+        from weft_engine.workspace.patches import diff_in
+
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)

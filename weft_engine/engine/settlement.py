@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from weft_engine.authoring.handle import Host
 from weft_engine.journal import outcomes
 from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
-from weft_engine.steps.git_write import KINDS_WITH_FACTS
-from weft_engine.steps.isolated import salvage
-from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import StepError, WeftError
 
 
@@ -31,10 +29,15 @@ def verdict(state: RunState) -> None:
         raise error
 
 
-async def clear_away(trees: Trees) -> None:
+async def clear_away(host: Host) -> None:
     """Free the worktrees of agents that were stopped, and let git forget the run's snapshots."""
-    state = trees.state
+    state = host.execution.journal.state
     placed = any("since" in record.memo for record in state.of_kind("agent"))
+    if not (placed or state.has_any("integrate", *outcomes.KINDS_WITH_FACTS)):
+        return
+    from weft_engine.steps.isolated import salvage
+
+    trees = host.trees
     with suppress(StepError, OSError):  # the run is complete, and leftovers cost only disk space
         for worktree in await to_completion(lambda: trees.pool.held(f"{state.run_id}/")) if placed else ():
             record = state.steps.get(int((worktree.owner or "").rpartition("/")[2]))
@@ -42,5 +45,4 @@ async def clear_away(trees: Trees) -> None:
                 await salvage(trees, record, worktree)
                 await trees.journal.durable()
             await to_completion(worktree.release)
-        if placed or state.has_any("integrate", *KINDS_WITH_FACTS):
-            await to_completion(lambda: trees.store.unpin(state.run_id))
+        await to_completion(lambda: trees.store.unpin(state.run_id))

@@ -12,6 +12,16 @@ from weft_engine.values.wire import JsonObject
 
 Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"]
 
+# The git writes whose outcome can later be found to be gone.
+KINDS_WITH_FACTS = tuple(
+    f"git.{name}" for name in ("commit", "checkout", "pull", "reset", "tag", "branch.create", "branch.delete")
+)
+
+
+def has_stake(state: RunState) -> bool:
+    """Whether the run has anything in the repository that time could undo."""
+    return state.has_any("integrate", "check", *KINDS_WITH_FACTS)
+
 
 def patch_id(patch: JsonObject) -> str:
     return f"{patch['key']}@{patch['ref']}"

@@ -43,6 +43,19 @@ class Patience:
     finalize: bool
 
 
+@dataclass(frozen=True)
+class Placement:
+    """For an agent in a worktree. `on` holds patch ids.
+
+    A `resolving` writer starts with their conflicts marked, and must leave none.
+    """
+
+    on: tuple[str, ...]
+    scope: tuple[str, ...] | None = None
+    strict: bool = False
+    resolving: bool = False
+
+
 class AgentTask(NamedTuple, Generic[T]):
     request: AgentRequest
     schema: Schema[T]

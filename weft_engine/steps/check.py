@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC
+from typing import TYPE_CHECKING
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
@@ -12,11 +13,13 @@ from weft_engine.journal.state import RunState
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import Command, execute
-from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import StepError, UsageError
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
 from weft_engine.values.wire import Json, JsonObject, digest, plain, shorten
+
+if TYPE_CHECKING:
+    from weft_engine.steps.trees import Trees
 
 _EVIDENCE = 12_000
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
@@ -20,7 +20,6 @@ from weft_engine.processes.commands import run_command
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
@@ -29,6 +28,9 @@ from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace.files import inside
+
+if TYPE_CHECKING:
+    from weft_engine.steps.trees import Trees
 
 BASH = ["bash", "-c", "--"]
 

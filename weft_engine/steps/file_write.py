@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.trees import Trees
 from weft_engine.values import disk, limits
 from weft_engine.values.errors import StepError
 from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import Json, digest, shorten
 from weft_engine.workspace.files import inside
+
+if TYPE_CHECKING:
+    from weft_engine.steps.trees import Trees
 
 
 class FileWrite(Step[None]):

@@ -11,17 +11,13 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.wire import Json, JsonObject, shorten
 from weft_engine.workspace.git import Git
 
 if TYPE_CHECKING:
+    from weft_engine.steps.trees import Trees
     from weft_engine.workspace.writes import GitWrite
-
-KINDS_WITH_FACTS = tuple(
-    f"git.{name}" for name in ("commit", "checkout", "pull", "reset", "tag", "branch.create", "branch.delete")
-)
 
 
 class GitWriteStep(Step[JsonObject]):

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TypeVar
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.steps.agent import AgentStep, AgentTask
+from weft_engine.steps.agent import AgentStep, AgentTask, Placement
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values import patches as public
 from weft_engine.values.errors import StepError
-from weft_engine.values.git import DiffStats
 from weft_engine.values.results import AgentResult
 from weft_engine.values.wire import Json
 from weft_engine.workspace import merging
@@ -24,16 +23,6 @@ from weft_engine.workspace.pool import Worktree
 from weft_engine.workspace.scopes import out_of_scope
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Placement:
-    """`on` holds patch ids. A `resolving` writer starts with their conflicts marked, and must leave none."""
-
-    on: tuple[str, ...]
-    scope: tuple[str, ...] | None = None
-    strict: bool = False
-    resolving: bool = False
 
 
 class IsolatedAgentStep(AgentStep[T]):
@@ -46,7 +35,9 @@ class IsolatedAgentStep(AgentStep[T]):
         result = super().decode(raw, record)
         if not (about := record.memo.get("patch")):
             return result
-        patch = public.Patch(**about | {"stats": DiffStats(**about["stats"])}, diff=self._trees.load(about["ref"]).diff)
+        patch = public.Patch(
+            **about | {"stats": public.DiffStats(**about["stats"])}, diff=self._trees.load(about["ref"]).diff
+        )
         return replace(result, key=patch.key, files=patch.files, patch=patch)
 
     async def attempt(self, live: LiveStep) -> Json:
@@ -118,7 +109,7 @@ class IsolatedAgentStep(AgentStep[T]):
                     "key": live.record.key or trees.state.name_of(live.record),
                     "ref": await to_completion(trees.save, patch),
                     "files": patch.files,
-                    "stats": asdict(DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
+                    "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
                     "quarantined": bool(strays and placement.strict) or any(strict for _, strict in inherited),
                     "out_of_scope": sorted({*strays, *(path for path, _ in inherited)}),
                 }

@@ -6,12 +6,10 @@ from contextlib import suppress
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
-from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.asides import CHECKPOINT
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.git_write import KINDS_WITH_FACTS
 from weft_engine.steps.landing import ask_action, awaited_action, finish_cut_landings, write
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import StepError
@@ -25,10 +23,6 @@ _ACTIONS = {
     "skip": "go on with the repository as it is",
     "abort": "stop the run",
 }
-
-
-def has_stake(state: RunState) -> bool:
-    return state.has_any("integrate", "check", *KINDS_WITH_FACTS)
 
 
 class Reconcile(Step[None]):
@@ -77,7 +71,9 @@ class Reconcile(Step[None]):
 
     def _survey(self) -> tuple[list[facts.Broken], list[Record]]:
         store, state = self._trees.store, self._state
-        writes = sorted((r for r in state.of_kind(*KINDS_WITH_FACTS) if "facts" in r.memo), key=lambda r: r.position)
+        writes = sorted(
+            (r for r in state.of_kind(*outcomes.KINDS_WITH_FACTS) if "facts" in r.memo), key=lambda r: r.position
+        )
         for record in writes:
             if "pack" in record.memo and store.user.resolve(record.memo["sha"]) is None:
                 with suppress(GitError):  # its parent is missing too

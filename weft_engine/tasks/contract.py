@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import to_json
 
 from weft_engine.tasks.records import Task
-from weft_engine.tasks.requests import EXTENSIONS, Edit, Operation
 from weft_engine.values.errors import InvalidValueError, UsageError
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json
+
+if TYPE_CHECKING:
+    from weft_engine.tasks.requests import Operation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +43,15 @@ class Contract:
 
     def admit(self, operation: Operation, name: str = "extensions") -> Operation:
         """The operation with its extensions validated, in the form in which they are stored."""
+        from weft_engine.tasks.requests import Edit
+
         if not isinstance(operation, Edit) or operation.extensions is None:
             return operation
         return replace(operation, extensions=self.stored(operation.extensions, name))
 
     def stored(self, extensions: Json, name: str = "extensions") -> Json:
+        from weft_engine.tasks.requests import EXTENSIONS
+
         if self.terms.extensions is None:
             raise InvalidValueError(
                 f"{name}: This workflow's tasks have none.", "Leave them out, or declare Tasks(extensions=Model)."

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from weft_engine.values.patches import DiffStats
+
 
 @dataclass(frozen=True)
 class Status:
@@ -55,13 +57,6 @@ class Changes:
 
     files: list[ChangedFile]
     base: str | None = None
-
-
-@dataclass(frozen=True)
-class DiffStats:
-    files: int
-    insertions: int
-    deletions: int
 
 
 @dataclass(frozen=True)

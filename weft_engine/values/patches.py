@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from weft_engine.values.git import DiffStats
+
+@dataclass(frozen=True)
+class DiffStats:
+    files: int
+    insertions: int
+    deletions: int
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from weft_engine.values.git import (
     Commit,
     Content,
     Diff,
-    DiffStats,
     Log,
     Revision,
     Status,
     Tag,
     Tags,
 )
+from weft_engine.values.patches import DiffStats
 from weft_engine.workspace.facts import current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from wcmatch import glob
-
 from weft_engine.values.errors import UsageError, require_strings
 
-_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX
 _EXAMPLE = 'Write a path or glob from the top of the repository, such as "src/**".'
 
 
@@ -22,8 +19,11 @@ def require_scope(name: str, patterns: object) -> list[str]:
 
 def out_of_scope(scope: Sequence[str], paths: Iterable[str]) -> list[str]:
     """Give it `Patch.files`, which has deletions and both ends of renames."""
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX
     globs = [spelling for pattern in scope for spelling in _spellings(pattern)]
-    matcher = glob.compile([*globs, *(f"{pattern}/**" for pattern in map(glob.escape, scope))], flags=_FLAGS)
+    matcher = glob.compile([*globs, *(f"{pattern}/**" for pattern in map(glob.escape, scope))], flags=flags)
     return [path for path in paths if path not in scope and not matcher.match(path)]
 
 
