@@ -64,9 +64,9 @@ def cases(peers, stack):
         )
 
     def write():
-        from benchmarks.workspace import warm_and_fresh
+        from benchmarks.workspace import write_step_times
 
-        warm, fresh = warm_and_fresh()
+        warm, fresh = write_step_times()
         ours, theirs = {"Weft": lambda: {"seconds": warm}}, {"A fresh git worktree": lambda: {"seconds": fresh}}
         return Case("A warm write step, 20,000 files", ours, theirs, 8)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -90,7 +90,9 @@ class FileRun:
         if self._inherited:
             return True
         with _reporting(f"lock run {self.id}"):
-            lock = disk.try_lock(self.lock_file)
+            # A watcher's look at the lock holds it too, for an instant.
+            while (lock := disk.try_lock(self.lock_file)) is None and not self.held():
+                time.sleep(0.0005)
         if lock is not None:
             self.lock = lock
         return lock is not None
@@ -178,4 +180,6 @@ class FileRun:
                 return None
 
     def discard(self) -> None:
+        import shutil
+
         shutil.rmtree(self.directory, ignore_errors=True)

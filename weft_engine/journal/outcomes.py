@@ -66,6 +66,8 @@ def fates(state: RunState) -> dict[str, Fate]:
         return "unresolved" if not scope else "abandoned" if scope in failed else unsettled(state.child(scope).scope)
 
     found = {identity: unsettled(record.scope) for identity, record in writers(state).items() if record.current}
+    if not found:
+        return found
     settled: list[tuple[str, Fate]] = []
     for record in state.of_kind("agent", "discard", "integrate"):
         if record.current and record.status == "done":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from weft_engine.journal.records import Record
-from weft_engine.reports.status import step_status
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.reports.status import spent_json, step_status
 from weft_engine.reports.text import cost, dollars, value_block
 from weft_engine.reports.view import RunView, by_phase
 from weft_engine.values.durations import format_seconds
@@ -44,22 +44,21 @@ def status_in(view: RunView, record: Record) -> str:
 
 
 def node_of(view: RunView, record: Record) -> JsonObject:
-    is_child = record.kind == "workflow"
-    node = {
-        "name": view.state.name_of(record),
-        "kind": record.kind,
-        "status": status_in(view, record),
-    }
-    more = {
-        "label": record.label if record.key else None,
-        "run_id": f"{view.state.run_id}.c{record.id}" if is_child else None,
-        "seconds": record.ended_at and not is_child and round(record.ended_at - record.started_at, 3),
-        "tokens": record.usage.tokens,
-        "usd": round(record.usage.usd, 6),
-        "scripted": record.memo.get("scripted"),
-        "error": record.error and record.error["message"],
-    }
-    return node | {name: value for name, value in more.items() if value}
+    """Without the fields that have nothing to say."""
+    node: JsonObject = {"name": view.state.name_of(record), "kind": record.kind, "status": status_in(view, record)}
+    if record.key and record.label:
+        node["label"] = record.label
+    if record.kind == "workflow":
+        node["run_id"] = f"{view.state.run_id}.c{record.id}"
+    elif record.ended_at and (seconds := round(record.ended_at - record.started_at, 3)):
+        node["seconds"] = seconds
+    if record.usage is not NO_USAGE:
+        node |= {name: amount for name, amount in spent_json(record.usage).items() if amount}
+    if record.memo.get("scripted"):
+        node["scripted"] = True
+    if record.error:
+        node["error"] = record.error["message"]
+    return node
 
 
 def render_tree(view: RunView) -> str:

@@ -38,7 +38,8 @@ class RunView:
     @cached_property
     def records(self) -> list[Record]:
         """Every step, also those that were paid for and are no longer used."""
-        return [record for record in self.state.steps.values() if self.covers(record)]
+        every = self.state.steps.values()
+        return list(filter(self.covers, every) if self.child else every)
 
     @cached_property
     def steps(self) -> list[Record]:
