@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
+
+# For these, the runner loads while the command line does.
+_NEED_A_RUNNER = ("run", "resume", "answer", "signal")
 
 
 def weft() -> None:
+    if sys.argv[1:2] and sys.argv[1] in _NEED_A_RUNNER and "--help" not in sys.argv:
+        from weft_engine.runner.spare import SPARE
+
+        with suppress(OSError):  # the command itself will say so
+            SPARE.prepare()
+
     from weft_mcp.cli.app import add_ui, main
 
     add_ui("weft_mcp.web.command:ui")

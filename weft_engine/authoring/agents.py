@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
@@ -195,7 +196,8 @@ class AgentCalls(Handle):
         route, placement, schema = terms.route, terms.placement, schema_of(form)
         given = own.get("provider_options")
         provider_options = self._provider_options(terms.provider_options if given is None else given)
-        request = AgentRequest(
+        request = partial(
+            AgentRequest,
             prompt,
             schema.object_schema,
             schema.boxed,
@@ -207,7 +209,6 @@ class AgentCalls(Handle):
             provider_options.get(route.name, {}),
             write=placement.scope if placement else None,
         )
-        route.provider.check(request)
         task = AgentTask(request, schema, route, terms.patience, self._host.purse, current_lane().share)
         step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -25,6 +25,7 @@ from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
 from weft_engine.steps.child import ChildStep
 from weft_engine.values.errors import UsageError, require_text
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
 from weft_engine.values.wire import Json, plain, require_portable
 
@@ -36,7 +37,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class SequenceItem:
     """`ctx` is bound to the item's phase."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import wraps
 from typing import (
     TYPE_CHECKING,
@@ -26,6 +25,7 @@ from weft_engine.authoring.options import AgentDefaults, check_names, choice
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.tasks.contract import Contract, Tasks, contract_of
 from weft_engine.values.errors import UsageError, reject_unknown
+from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome
 from weft_engine.values.results import Effort
 
@@ -92,7 +92,7 @@ class Workflow(_Definition, Generic[P, T]):
         return WorkflowCall(self, self.parameters.bind(args, kwargs))
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkflowCall(_Bound, Generic[T]):
     definition: Workflow[..., T]
     arguments: Arguments
@@ -104,7 +104,7 @@ class Recipe(_Definition, Generic[P, T]):
         return RecipeCall(self, self.parameters.bind(args, kwargs))
 
 
-@dataclass(frozen=True)
+@frozen
 class RecipeCall(_Bound, Generic[T]):
     definition: Recipe[..., T]
     arguments: Arguments
@@ -125,7 +125,7 @@ class Agent(_Definition, Generic[P, T]):
         return AgentCall(self, self.parameters.bind(args, kwargs))
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentCall(_Bound, Generic[T]):
     definition: Agent[..., T]
     arguments: Arguments
@@ -147,7 +147,7 @@ class Check(_Definition, Generic[P]):
         return CheckCall(self, self.parameters.bind(args, kwargs))
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckCall(_Bound):
     definition: Check[...]
     arguments: Arguments
@@ -159,7 +159,7 @@ class Suite(_Definition, Generic[P]):
         return SuiteCall(self, self.parameters.bind(args, kwargs))
 
 
-@dataclass(frozen=True)
+@frozen
 class SuiteCall(_Bound):
     definition: Suite[...]
     arguments: Arguments

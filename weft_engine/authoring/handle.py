@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine, Generator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
@@ -26,6 +26,7 @@ from weft_engine.steps.spending import Purse
 from weft_engine.tasks.contract import Contract
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
 
@@ -37,7 +38,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """What the engine lends to one execution. `load` gives a workflow and its source's digest by name.
 
@@ -70,7 +71,7 @@ class Host:
         return reader.state
 
 
-@dataclass(frozen=True)
+@frozen
 class Binding:
     host: Host
     run: RunInfo

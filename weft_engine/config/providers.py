@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
 from pydantic import Field
 
+from weft_engine.values.frozen import frozen
+
 _Dollars = Annotated[float, Field(ge=0)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Price:
     """Dollars for a million tokens. Cached tokens cost as much as `input` unless they have a price."""
 
@@ -20,7 +22,7 @@ class Price:
     cache_write: _Dollars | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderSettings:
     """One provider's entry. A new name with a `base_url` is an OpenAI-compatible endpoint."""
 

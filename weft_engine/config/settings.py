@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.values.budgets import Budget
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Effort, Risk
 
 Mode = Literal["auto", "ask"]
@@ -15,7 +16,7 @@ Mode = Literal["auto", "ask"]
 DEFAULT_TIERS: dict[Risk, Mode] = {"low": "auto", "medium": "ask", "high": "ask", "irreversible": "ask"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Approval:
     """One file's approval rules. The first action glob that matches goes before the tiers."""
 
@@ -28,7 +29,7 @@ class Approval:
         return next(by_action, self.tiers.get(risk))
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     """The user's config with the repository's laid over it. `docs/config.md` explains each field."""
 

@@ -6,7 +6,6 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -14,6 +13,7 @@ from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import own_module, start_detached
 from weft_engine.values import disk
 from weft_engine.values.errors import WeftError
+from weft_engine.values.frozen import frozen
 
 if TYPE_CHECKING:  # the reaper and the waker do without pydantic
     from weft_engine.config.places import Places
@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # the reaper and the waker do without pydantic
 _RELIEF_PATIENCE = 120.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Alarm:
     run_id: str
     at: float

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
 
 from weft_engine.authoring.ctx import enter
@@ -29,12 +28,13 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.steps.spending import BudgetRequest, Purse
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
 from weft_engine.workspace.files import Fingerprints
 
 
-@dataclass(frozen=True)
+@frozen
 class Parts:
     places: Places
     config: Config

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,12 @@ from weft_engine.runtime.effects import World, real_world
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, plain, printable
 from weft_engine.workspace.git import require_ref
 
 
-@dataclass(frozen=True)
+@frozen
 class Launcher:
     """Each method checks all that it can before it writes. The run moves at `Run.go`."""
 

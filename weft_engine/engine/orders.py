@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json
 
 
-@dataclass(frozen=True)
+@frozen
 class StartOrder:
     workflow: str | None = None
     source: str | None = None
@@ -19,7 +20,7 @@ class StartOrder:
     client: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ResumeOrder:
     source: str | None = None
     budget: str | None = None

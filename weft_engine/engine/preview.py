@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
 from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
@@ -16,9 +15,10 @@ from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.step import Ticket
+from weft_engine.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Rerun:
     """`last_usd` is what it cost last time, and `None` for a new step."""
 
@@ -27,7 +27,7 @@ class Rerun:
     last_usd: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Preview:
     """It is exact up to each lane's first step that has to run or wait.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,11 @@ from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_known
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, digest, printable
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """`origin` says where a resume looks for today's code. A function passed in has no `bundle`."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
+from weft_engine.values.frozen import frozen
 
 if TYPE_CHECKING:
     from weft_engine.values.wire import Json, JsonObject
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Intent:
     """A firing that is decided and not yet known to have started. It can only ever be the run `run_id`."""
 
@@ -25,14 +26,14 @@ class Intent:
     run_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Firing:
     due: float
     outcome: Literal["started", "skipped", "refused"]
     reason: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started."""
 
@@ -56,7 +57,7 @@ class Schedule:
         return self.intent.due if self.intent else self.due
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedules:
     """Whoever changes or removes an existing schedule holds the lock on `lock_file`."""
 

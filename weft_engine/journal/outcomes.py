@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
 
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"]
@@ -90,7 +90,7 @@ def unlanded(state: RunState) -> list[str]:
     return [state.name_of(record) for record in (*made, *unfinished)]
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckRun:
     """A check's latest word: its own, or that of the last time the engine ran it again.
 

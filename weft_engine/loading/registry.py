@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from weft_engine.config.places import Places
 from weft_engine.loading.annotations import Speller
 from weft_engine.loading.bundle import file_name, main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable
 
 BUILT_IN = Path(__file__).parent.parent / "workflows"
 _Stamp = tuple[int, int] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """A workflow as its source describes it. `input` maps each parameter to its type and default."""
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.protocol import Account
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 _SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Secrets:
     """What no agent's shell may see: these, and every variable that looks like a secret."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from weft_engine.values.errors import HaltError, StepError, UsageLimitError, WeftError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import shorten
 
 
-@dataclass(frozen=True)
+@frozen
 class Failures:
     """`login` says how to log in to `name`."""
 

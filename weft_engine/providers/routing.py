@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 # They run only the steps that are sent to them by name.
@@ -17,7 +18,7 @@ _NEVER_CHOSEN = ("mock", "host")
 _CLIENTS = ("claude", "codex")
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     name: str
     provider: Provider
@@ -29,7 +30,7 @@ class Route:
     missing: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Defaults:
     """One level of routing: a scope's, a workflow's or the config's."""
 

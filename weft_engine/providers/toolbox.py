@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import subprocess
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.providers.trees import inside
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable
 
 _LONGEST_REPLY = 30_000
@@ -17,7 +17,7 @@ _SEARCH_SECONDS = 20
 _TYPES = {str: "string", int: "integer"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     description: str
     arguments: dict[str, type]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from hashlib import sha256
 
 from weft_engine.journal import outcomes
 from weft_engine.reports.view import RunView
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
-@dataclass(frozen=True)
+@frozen
 class Made:
     """A patch, or the work of an agent that did not finish."""
 
@@ -22,7 +22,7 @@ class Made:
     out_of_scope: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Item:
     """Its bytes are `content`, or failing that the blob `sha256`."""
 

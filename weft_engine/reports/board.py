@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
 
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
@@ -13,13 +12,14 @@ from weft_engine.journal.store import RunStorage
 from weft_engine.reports.status import UNCOUNTED, step_status
 from weft_engine.reports.view import by_phase, total
 from weft_engine.values.budgets import Usage
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 _URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1}
 _LONGEST_NOTE = 300
 
 
-@dataclass(frozen=True)
+@frozen
 class StepRow:
     """`note` is what a running agent last said or did, why a step failed, or what it waits for."""
 
@@ -31,7 +31,7 @@ class StepRow:
     note: str
 
 
-@dataclass(frozen=True)
+@frozen
 class PhaseRow:
     name: str | None
     counts: Counter[str]
@@ -39,7 +39,7 @@ class PhaseRow:
     steps: list[StepRow]
 
 
-@dataclass(frozen=True)
+@frozen
 class Board:
     """`earlier` counts the phases for which there was no room."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 from weft_engine.journal.reader import Reader
@@ -16,13 +15,14 @@ from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
 UNCOUNTED = frozenset({"note", "view", "workflow"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Pending:
     """A request that waits for an answer. `about` holds what a review, a view, a signal or a default adds."""
 
@@ -43,7 +43,7 @@ class Pending:
         return fields | self.about
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     phase: str | None
     done: int
@@ -52,7 +52,7 @@ class Progress:
     dropped: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Resumed:
     """Of the finished steps, how many the latest resume took from the journal, and how many have run since."""
 
@@ -60,7 +60,7 @@ class Resumed:
     ran: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """`where` is the author's `file:line`, and `traceback` has the author's frames alone."""
 
@@ -71,7 +71,7 @@ class Failure:
     traceback: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunResult:
     """`output` is set once the run is complete, and `error` once it has failed. `caveats` qualify either."""
 

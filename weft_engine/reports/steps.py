@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
@@ -11,10 +11,11 @@ from weft_engine.reports.status import UNCOUNTED
 from weft_engine.reports.tree import attempts_of, node_of, status_in
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
-@dataclass(frozen=True)
+@frozen
 class StepFilter:
     """`text` is looked for in a step's name, label and kind. A `phase` of "" means the steps without one."""
 
@@ -35,7 +36,7 @@ class StepFilter:
         return records
 
 
-@dataclass(frozen=True)
+@frozen
 class Phase:
     """`counts` and `usage` are of all its steps, `rows` only those on the page."""
 

@@ -12,13 +12,13 @@ import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
 from weft_engine.runner.spare import SPARE
 from weft_engine.values.errors import UsageError, WeftError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.limits import MIB
 from weft_engine.values.wire import JsonObject
 
@@ -31,7 +31,7 @@ _MOST_LAUNCHES = 4
 _RETRY = 0.005
 
 
-@dataclass(frozen=True)
+@frozen
 class Connection:
     run: FileRun
     address: str

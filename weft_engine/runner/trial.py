@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from weft_engine.config.places import Places
 from weft_engine.engine.orders import StartOrder
 from weft_engine.processes.environment import own_module
 from weft_engine.runner import errands
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """What the run would have recorded."""
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -24,12 +24,13 @@ from weft_engine.processes.environment import for_workflow_process, own_module
 from weft_engine.providers.projection import OPENAI, Projection, for_claude
 from weft_engine.providers.registry import Providers
 from weft_engine.values.errors import InvalidValueError, WeftError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 
 _PATIENCE = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class Remark:
     """Something wrong with a workflow or, if not a `problem`, something that could not be checked."""
 

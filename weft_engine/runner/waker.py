@@ -7,20 +7,20 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.engine.alarms import Alarm, anything_pending, pending_alarms, relief_waiting, waker_lock
 from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import own_module
 from weft_engine.values import disk
+from weft_engine.values.frozen import frozen
 
 # New alarms and a machine that has slept are both noticed within this time.
 _TICK = 0.5
 _LONGEST_BACKOFF = 300.0
 
 
-@dataclass(frozen=True)
+@frozen
 class _Job:
     at: float
     argv: tuple[str, ...]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,6 +22,7 @@ from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
 from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _STOP_GRACE = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     concurrency: int
     fingerprint: Fingerprint
@@ -87,6 +87,7 @@ class Execution:
         ticket = self._identify(step, future, phase)
         try:
             if not self.replay.match(ticket):
+                step.check()
                 self.wanted[ticket] = None
                 future.on_cancel = partial(self._abandon, ticket)
         except JournalError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Protocol
 
 from weft_engine.journal.records import Record, Request
@@ -18,10 +18,11 @@ from weft_engine.runtime.reads import ReadSets, differences
 from weft_engine.runtime.step import Ticket
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait:
     """Why a step is idle: for an answer, until a time, or until its run is resumed from elsewhere."""
 

@@ -56,6 +56,10 @@ class Step(ABC, Generic[T]):
     def decode(self, raw: Json, record: Record) -> T:
         """The value that workflow code gets, live and on replay alike."""
 
+    def check(self) -> None:
+        """Raise, to the code that asks for it, what is wrong with a call that no record answers."""
+        return
+
     def prepare(self, secrets: Scrubber) -> None:
         """Raise if it cannot even begin. Its start is not yet on record, so nobody will have to ask if it ran."""
         return

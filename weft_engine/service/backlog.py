@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileStore
@@ -13,10 +13,11 @@ from weft_engine.tasks.records import Task, TaskNote
 from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, plain
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     workflow: str
     task: Task

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from weft_engine.config.places import Places
@@ -16,6 +15,7 @@ from weft_engine.journal.state import ENDED, RunState
 from weft_engine.reports.status import observe
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import JournalError, UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
 from weft_engine.workspace.paths import remove, size_of
 from weft_engine.workspace.pool import Pool
@@ -26,7 +26,7 @@ _DISCARDED = ".discarded-"
 _IN_USE = "it is in use"
 
 
-@dataclass(frozen=True)
+@frozen
 class Item:
     """`reason` says why it is kept, and is `None` if it is freed. Pins are named after their run."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import get_args
 
 from weft_engine.journal.state import Status
@@ -13,6 +12,7 @@ from weft_engine.loading.registry import Listing, name_key
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, shorten
 
 STATUSES = ("open", *get_args(Status), "damaged")
@@ -23,7 +23,7 @@ _MORE_WORKFLOWS = "workflows:"
 _DETAILS = ("ended_at", "seconds", "steps", "pending")
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     status: str | None = None
     workflow: str | None = None

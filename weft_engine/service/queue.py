@@ -8,6 +8,7 @@ from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.dossier import Dossier, NotFoundError
 from weft_engine.values.errors import JournalError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
@@ -22,7 +23,7 @@ class _Entry:
     shown: JsonObject | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class QueuePage:
     """`unreadable` has each run whose requests, if it has any, cannot be known."""
 

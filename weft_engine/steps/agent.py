@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from weft_engine.journal.records import NO_USAGE, Record
@@ -18,6 +19,7 @@ from weft_engine.steps.observer import StepObserver
 from weft_engine.steps.spending import BudgetRequest, CeilingReached, Purse
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError, UsageLimitError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, printable, require_portable
@@ -43,7 +45,7 @@ class Patience:
     finalize: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """For an agent in a worktree. `on` holds patch ids.
 
@@ -57,7 +59,8 @@ class Placement:
 
 
 class AgentTask(NamedTuple, Generic[T]):
-    request: AgentRequest
+    # A replayed step never calls it.
+    request: Callable[[], AgentRequest]
     schema: Schema[T]
     route: Route
     patience: Patience
@@ -77,13 +80,20 @@ class AgentStep(Step[AgentResult[T]]):
 
     def __init__(self, task: AgentTask[T]) -> None:
         self.schema = task.schema
-        self.request = task.request
+        self._make_request = task.request
         self._route = task.route
         self._patience = task.patience
         self._purse = task.purse
         self._share = task.share
         self._ran = False
         self._accepted: tuple[Json, T] | None = None
+
+    @cached_property
+    def request(self) -> AgentRequest:
+        return self._make_request()
+
+    def check(self) -> None:
+        self._route.provider.check(self.request)
 
     async def run(self, live: LiveStep) -> Json:
         self._ran = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import Command, execute
 from weft_engine.values.errors import StepError, UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
 from weft_engine.values.wire import Json, JsonObject, digest, plain, shorten
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _EVIDENCE = 12_000
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckSpec:
     """`how` is the command to run, or the outcome that the check's own function gave."""
 

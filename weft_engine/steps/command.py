@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ from weft_engine.runtime.step import Step
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import CommandResult, Risk
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
@@ -38,7 +39,7 @@ _STDERR_SHOWN = 1500
 _FILES_NAMED = 50
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     """What is run, as plain data. `ok_codes` of `None` takes any exit code for a result."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from weft_engine.steps.command import accept_output, vouched_output
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.results import READING_METHODS, Response
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
@@ -31,7 +32,7 @@ _MOST_REDIRECTS = 5
 _TRAVELLING_HEADERS = ("accept", "content-type", "user-agent")
 
 
-@dataclass(frozen=True)
+@frozen
 class HttpRequest:
     url: str
     method: str

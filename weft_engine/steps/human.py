@@ -14,6 +14,7 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.render import keep_page
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.pages import Page
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.schemas import Schema, schema_of
@@ -22,7 +23,7 @@ from weft_engine.values.wire import Json, JsonObject, shorten
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Terms:
     """Who may answer and by when. `default` is the answer, as someone would send it, once time is up."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import create_model
@@ -18,6 +18,7 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.human import Terms, question_for
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import HaltError, StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import Patch
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject
@@ -35,7 +36,7 @@ _ACTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Landed:
     """With "resolve", nothing has landed yet, and `conflicts` are for an agent."""
 

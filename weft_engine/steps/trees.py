@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,6 +20,7 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps import setup
 from weft_engine.values.errors import HaltError, StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders, landing, merging, snapshots
 from weft_engine.workspace.environments import redirected
 from weft_engine.workspace.git import GitError
@@ -38,7 +38,7 @@ _SETUP_TIMEOUT = 30 * 60
 _MOST_NAMED = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Base:
     """Where a step in a worktree starts: `tree`, which is `since` with its patches applied."""
 

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
+
+from weft_engine.values.frozen import frozen
 
 TaskStatus: TypeAlias = Literal["todo", "in_progress", "blocked", "done", "cancelled"]
 TaskPriority: TypeAlias = Literal["low", "medium", "high", "critical"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Criterion:
     id: str
     text: str
     met: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class TaskNote:
     text: str
     by: str
     at: datetime
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """`extensions` has the contract's type, and is None until it is set."""
 
@@ -45,7 +46,7 @@ class Task:
     updated_at: datetime
 
 
-@dataclass(frozen=True)
+@frozen
 class TaskPage:
     """`total` counts every match. If `truncated`, pass `next_cursor` as `cursor` for more."""
 
@@ -55,7 +56,7 @@ class TaskPage:
     next_cursor: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class TaskChange:
     """Where a mutation left its task."""
 

@@ -10,43 +10,44 @@ from typing import Any, Protocol
 
 from weft_engine.providers.protocol import AgentRequest, Provider, Session
 from weft_engine.values.budgets import Usage
+from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """Give this object as the result."""
 
     value: JsonObject
 
 
-@dataclass(frozen=True)
+@frozen
 class Prose:
     """Say this, and call no tool."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadFile:
     path: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class WriteFile:
     path: Path
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Refuse:
     """Fail with this HTTP status."""
 
     status: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Hang:
     """Never finish the reply."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import DiffStats
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     """`branch` is "HEAD" when none is checked out."""
 
@@ -19,18 +19,18 @@ class Status:
     untracked: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Revision:
     sha: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Branches:
     current: str
     all: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Tag:
     """`sha` is what it points to. `date` is an annotated tag's own, and otherwise its commit's."""
 
@@ -39,19 +39,19 @@ class Tag:
     date: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Tags:
     tags: list[Tag]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangedFile:
     path: str
     status: Literal["A", "M", "D", "R"]
     old_path: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Changes:
     """`base` is the commit compared with, and `None` in a repository with no commit."""
 
@@ -59,13 +59,13 @@ class Changes:
     base: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Diff:
     patch: str
     stats: DiffStats
 
 
-@dataclass(frozen=True)
+@frozen
 class Commit:
     sha: str
     author: str
@@ -74,17 +74,17 @@ class Commit:
     body: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     commits: list[Commit]
 
 
-@dataclass(frozen=True)
+@frozen
 class Content:
     content: str
 
 
-@dataclass(frozen=True)
+@frozen
 class BlameLine:
     line: int
     sha: str
@@ -92,11 +92,11 @@ class BlameLine:
     content: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Blame:
     lines: list[BlameLine]
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     ref: str

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Any, Literal
 
+from weft_engine.values.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class DiffStats:
     files: int
     insertions: int
     deletions: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     """What a writer may change: globs from the repository's root. `also` is for lock files and the like.
 
@@ -27,7 +29,7 @@ class Write:
     mode: Literal["warn", "strict"] = "warn"
 
 
-@dataclass(frozen=True)
+@frozen
 class Patch:
     """A writer's changes. They are not in the user's tree until `ctx.integrate` lands them."""
 
@@ -44,7 +46,7 @@ class Patch:
         return f"{self.key}@{self.ref}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Ledger:
     """The keys of patches by what became of them, and the `files` that landed.
 
@@ -58,7 +60,7 @@ class Ledger:
     files: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckOutcome:
     """What a `@check` returns when it decides by itself. `details` is any JSON data."""
 
@@ -68,7 +70,7 @@ class CheckOutcome:
     details: Any = None
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckResult:
     """It is true when `status` is "pass". Only the disposition "executed" says that it ran here."""
 
@@ -82,7 +84,7 @@ class CheckResult:
         return self.status == "pass"
 
 
-@dataclass(frozen=True)
+@frozen
 class SuiteResult:
     passed: bool
     results: dict[str, CheckResult]
@@ -91,7 +93,7 @@ class SuiteResult:
         return self.passed
 
 
-@dataclass(frozen=True)
+@frozen
 class Trust:
     """Take the pass of a completed `run`, which ran the same revision of the check on the same input."""
 
@@ -99,7 +101,7 @@ class Trust:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Waiver:
     """Do not run the check. After `expires_at` it runs as usual."""
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
+
+from weft_engine.values.frozen import frozen
 
 T = TypeVar("T", covariant=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Default:
     """As `on_timeout`: the answer to use when nobody has answered in time."""
 
     value: object
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     """Text to be reviewed, or attached to a review."""
 
@@ -24,7 +25,7 @@ class Artifact:
     label: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class File:
     """A file of the repository to be reviewed. In "edit" mode the answer may carry new content."""
 
@@ -32,7 +33,7 @@ class File:
     mode: Literal["view", "edit"] = "view"
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """`before_sha256` is of what was shown. `sha256`, also called `after_sha256`, and `size` describe it afterwards.
 
@@ -55,7 +56,7 @@ class Subject:
         return self.sha256
 
 
-@dataclass(frozen=True)
+@frozen
 class Review(Generic[T]):
     answer: T
     subject: Subject

@@ -7,11 +7,11 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NoReturn
 from urllib.parse import quote, quote_plus
 
 from weft_engine.values.errors import HaltError, UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, printable
 
 REDACTED = "<redacted>"
@@ -20,7 +20,7 @@ REDACTED = "<redacted>"
 _SHORTEST = 6
 
 
-@dataclass(frozen=True)
+@frozen
 class Secret:
     """Stands for `prefix` and the value of the environment variable `name`. Workflow code never sees that value."""
 

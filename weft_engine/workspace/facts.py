@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
 
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace.git import Git, GitError
 from weft_engine.workspace.store import Store
@@ -13,7 +13,7 @@ from weft_engine.workspace.store import Store
 DETACHED = "HEAD"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fact:
     """One of three things.
 
@@ -29,7 +29,7 @@ class Fact:
     sha: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Broken:
     """`restorable` is false when restoring would lose something, or when the commit no longer exists."""
 

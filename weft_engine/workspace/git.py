@@ -8,11 +8,12 @@ import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable
 
 # Settings that would change what Weft parses, or run the repository's own programs on a read.
@@ -54,7 +55,7 @@ class GitError(StepError):
     """Git refused. The message carries its own words."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Git:
     """Git in one directory. Calls block, so steps make them from a thread. `timeout` is for each call."""
 

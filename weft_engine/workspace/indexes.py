@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.values import limits
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import Git, GitError, nul_separated, unspell
 from weft_engine.workspace.paths import obstacle
 from weft_engine.workspace.store import Store
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _SPLIT = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=1.day.ago")
 
 
-@dataclass(frozen=True)
+@frozen
 class Sorting:
     """Paths by what is there. `files` are the files and links to record: neither `large` nor `unreadable`."""
 
@@ -30,7 +31,7 @@ class Sorting:
     directories: set[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Index:
     """Only one thread or process may use a `file` at a time.
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.store import EXECUTABLE, PLAIN, Change, Entry, Store, blob, mode
@@ -17,7 +17,7 @@ _MARKER = re.compile(rb"^(<{7}|={7}|>{7})(?: |\r?$)", re.MULTILINE)
 _BINARY_PROBE = 8000  # how far git looks for a NUL
 
 
-@dataclass(frozen=True)
+@frozen
 class Conflict:
     """Unless it is `marked`, no marker shows it: the path is as it was, and the patch's side is missing."""
 
@@ -26,7 +26,7 @@ class Conflict:
     marked: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     """With conflicts, `tree` holds all that did merge, and markers where text did not."""
 

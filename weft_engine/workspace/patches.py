@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Literal
 
 from weft_engine.values.errors import JournalError
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import PLAIN_DIFF, as_text, spell
 from weft_engine.workspace.store import Change, Store, blob, parse_changes
 
 _FORMAT = b"weft-patch 1"
 
 
-@dataclass(frozen=True)
+@frozen
 class FileStats:
     path: str
     status: Literal["A", "M", "D", "R"]
@@ -28,7 +29,7 @@ class FileStats:
     binary: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Patch:
     """What turns the tree `base` into `tree`. Store `data`; `Patch.parse` gives the rest back."""
 

@@ -10,11 +10,12 @@ import itertools
 import json
 import os
 import shutil
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from pathlib import Path
 
 from weft_engine.values.disk import replace_file, sync_path
 from weft_engine.values.errors import StepError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, digest
 from weft_engine.workspace.git import MOST_PATHSPECS, spell
 from weft_engine.workspace.includes import copy_included, environments, included
@@ -35,7 +36,7 @@ _LOCK_FILES = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Capture:
     """`left_out` names what the patch lacks: large or unreadable files, virtual environments, a change of case."""
 
@@ -43,7 +44,7 @@ class Capture:
     left_out: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Record:
     """`base` is set once a reset is complete. `wanted` and `set_up` describe what the setup depends on."""
 
@@ -55,7 +56,7 @@ class _Record:
     installed: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Slot:
     pool: Pool
     number: int
@@ -81,7 +82,7 @@ class Slot:
         self.save(_Record())
 
 
-@dataclass(frozen=True)
+@frozen
 class Worktree:
     """A leased worktree. `resumed` says that it is as an earlier holder with the same owner left it."""
 
@@ -162,7 +163,7 @@ class Worktree:
         return found
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """`keep` holds `.gitignore` patterns for what a reset leaves; `setup` is the setup command, if any."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.values.frozen import frozen
 from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.paths import remove, size_of
 from weft_engine.workspace.pool import Pool, Slot
@@ -13,7 +13,7 @@ from weft_engine.workspace.pool import Pool, Slot
 THROUGH_LINK = "it is behind a symbolic link"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pruned:
     """`kept` says why the worktree is still there. Otherwise `size` is the bytes that it took."""
 

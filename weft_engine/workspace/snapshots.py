@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from functools import lru_cache
 
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, printable
 from weft_engine.workspace.git import Git, nul_separated, on_disk, spell
 from weft_engine.workspace.includes import environments, included
@@ -18,7 +18,7 @@ from weft_engine.workspace.store import Store
 _last_names: dict[bytes, bytes] = {}
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """`left_out` names what git does not ignore and the tree still lacks.
 
@@ -44,7 +44,7 @@ def snapshot(store: Store, run: str) -> Snapshot:
     return live
 
 
-@dataclass(frozen=True)
+@frozen
 class _Comparison:
     """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
 

@@ -6,7 +6,7 @@ import asyncio
 import sys
 import termios
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rich.console import Console
 from rich.live import Live
@@ -17,6 +17,7 @@ from weft_engine.service.caller import Caller
 from weft_engine.service.runs import follow
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
@@ -29,7 +30,7 @@ _OTHER_LINES = 5
 _STILL_ROWS = 40
 
 
-@dataclass(frozen=True)
+@frozen
 class Attachment:
     service: Service
     caller: Caller

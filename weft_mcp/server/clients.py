@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from weft_engine.values.frozen import frozen
 
 _FIRST_STATELESS_PROTOCOL = "2026-07-28"
 
 
-@dataclass(frozen=True)
+@frozen
 class Tolerance:
     seconds: float
     reply_bytes: int

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+
+from weft_engine.values.frozen import frozen
 
 _BINS = 24
 
 
-@dataclass(frozen=True)
+@frozen
 class Histogram:
     """Durations differ by factors, so its axis is logarithmic. `edges` has one more item than `counts`."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -19,7 +19,7 @@ _SYSTEM = Path("/etc/codex")
 FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Home:
     path: Path
     config: JsonObject

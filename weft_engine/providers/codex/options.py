@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.protocol import AgentRequest
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 Shell = Literal["none", "sandboxed", "unsandboxed"]
@@ -36,7 +36,7 @@ SERVER_CONFIG: JsonObject = {
 _PROFILE = "weft-step"
 
 
-@dataclass(frozen=True)
+@frozen
 class Confinement:
     shell: Shell
     mcp_servers: Iterable[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +17,10 @@ from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.runner.trial_load import Remark, trial_load
 from weft_engine.service.setup.typecheck import type_errors
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Checked:
     name: str
     path: Path

@@ -7,7 +7,6 @@ import os
 import shutil
 import tomllib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +15,7 @@ import tomlkit
 from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 ClientName = Literal["claude", "codex"]
@@ -23,7 +23,7 @@ ClientName = Literal["claude", "codex"]
 SERVER = "weft"
 
 
-@dataclass(frozen=True)
+@frozen
 class Client:
     """`table` is the key of its servers in `config`. `edit` gives that file's text with Weft's settings changed."""
 

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from weft_engine.config.files import load_config
@@ -24,6 +23,7 @@ from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.reports.text import counted
 from weft_engine.service.setup.clients import Client, known_clients
 from weft_engine.values.errors import WeftError
+from weft_engine.values.frozen import frozen
 
 Level = Literal["ok", "note", "warning", "problem"]
 
@@ -31,7 +31,7 @@ _OLDEST_GIT = (2, 34)
 _INIT = "Run `weft init`."
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """`billing` is the kind of account that a provider would charge."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tomlkit.exceptions import TOMLKitError
 
@@ -15,6 +14,7 @@ from weft_engine.providers.registry import Providers
 from weft_engine.service.setup.clients import SERVER, Client
 from weft_engine.values.disk import replace_file
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 # Weft ends a wait after 280 seconds, which an older Codex would not sit through.
@@ -33,7 +33,7 @@ _CLOUDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Wishes:
     """With `approve_tools`, Codex calls Weft's tools without asking."""
 
@@ -42,7 +42,7 @@ class Wishes:
     approve_tools: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Registration:
     """`settings` are those that change, `replaced` names the ones that had a value, and `text` is the new file."""
 
