@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from contextlib import suppress
+
+from weft_engine.values.collector import collector_paused
 
 # For these, the runner loads while the command line does.
 _NEED_A_RUNNER = ("run", "resume", "answer", "signal")
@@ -16,6 +19,7 @@ def weft() -> None:
         with suppress(OSError):  # the command itself will say so
             SPARE.prepare()
 
+    gc.set_threshold(50_000)  # a command is mostly imports, which make no garbage
     from weft_mcp.cli.app import add_ui, main
 
     add_ui("weft_mcp.web.command:ui")
@@ -27,8 +31,10 @@ def weft_mcp() -> None:
     if len(sys.argv) > 1:
         weft()
     else:
-        from weft_mcp.server.app import serve
+        with collector_paused():
+            from weft_mcp.server.app import serve
 
+            gc.freeze()
         serve()
 
 

@@ -44,7 +44,7 @@ class Runner:
 
     async def serve(self, listener: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()  # events are also appended from the workflow's own loop
-        await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
+        server = await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stir.wait(), _FIRST_MESSAGE)
         while self._handling or (self._run and not self._run.execution.over.done()):
@@ -55,7 +55,8 @@ class Runner:
             write_projections(self._journal, self._journal.state.status, self._storage.stamp())
             if self._journal.state.status in ENDED:
                 alarms.set_alarm(self._places, self._storage.id, None)
-        for watcher in self._watchers:  # sooner than the end of the process would
+        server.close()  # this tells whoever waits, milliseconds before the end of the process would
+        for watcher in self._watchers:
             watcher.write_eof()
 
     @cached_property

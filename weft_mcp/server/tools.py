@@ -106,7 +106,8 @@ class Spec:
                 value = json.loads(text) if re.match(r'\s*\[\s*["\]]', text) else value
         elif kind == "string" and type(value) is int:  # a token or a ref that happens to have no letter
             value = str(value)
-        checked: object = schema_of(_PYTHON_TYPES[kind]).check(value, key)
+        wanted = _PYTHON_TYPES[kind]
+        checked: object = value if type(value) is wanted else schema_of(wanted).check(value, key)
         return value.strip().lower() if "enum" in declared or key in _LOWER_CASE else checked
 
 
