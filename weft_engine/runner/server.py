@@ -27,7 +27,7 @@ from weft_engine.values.wire import JsonObject, printable, shorten
 # How long a new runner waits for the message that it was started for.
 _FIRST_MESSAGE = 10.0
 _NEWS_INTERVAL = 0.25
-_URGENT = frozenset({"request.opened", "run.waiting"})
+_URGENT = frozenset({"request.opened", "run.waiting", "run.ended"})
 
 
 class Runner:
@@ -44,7 +44,7 @@ class Runner:
 
     async def serve(self, listener: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()  # events are also appended from the workflow's own loop
-        server = await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
+        await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stir.wait(), _FIRST_MESSAGE)
         while self._handling or (self._run and not self._run.execution.over.done()):
@@ -55,9 +55,6 @@ class Runner:
             write_projections(self._journal, self._journal.state.status, self._storage.stamp())
             if self._journal.state.status in ENDED:
                 alarms.set_alarm(self._places, self._storage.id, None)
-        server.close()  # this tells whoever waits, milliseconds before the end of the process would
-        for watcher in self._watchers:
-            watcher.write_eof()
 
     @cached_property
     def _journal(self) -> Journal:

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
+from weft_engine.reports.projections import stored_summary
 from weft_engine.reports.status import observe, progress_of, step_status
 from weft_engine.runner.control import Connection, connect
 from weft_engine.service.caller import Caller
@@ -32,10 +33,17 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
                 told, told_at = state.position, now
                 await caller.on_progress(progress_of(state, status))
             await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
-        if status in ("complete", "failed") and seconds:
-            await changes.runner_gone()
+    if status in ("complete", "failed") and seconds:
+        await _report_written(run)
     caller.shown.update((state.run_id, item) for item in _tellable(state))
     return status
+
+
+async def _report_written(run: FileRun) -> None:
+    """Give the runner the moment that it needs to write `report.md`, which comes before the summary."""
+    began = time.monotonic()
+    while not stored_summary(run) and run.held() and (waited := time.monotonic() - began) < _LAST_WRITES:
+        await asyncio.sleep(max(0.0005, waited / 10))
 
 
 def _tellable(state: RunState) -> list[str]:
@@ -81,14 +89,6 @@ class _Changes:
             await asyncio.sleep(min(timeout, _PARKED_POLL))
         elif not await self._subscribe():
             await asyncio.sleep(min(timeout, _HANDOVER_POLL))
-
-    async def runner_gone(self) -> None:
-        """Give the runner the moment that it needs to write `report.md`."""
-        if self._connection or (self._run.held() and await self._subscribe()):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WRITES):
-                    while await self._read():
-                        pass
 
     async def _subscribe(self) -> bool:
         self._connection = await self._stack.enter_async_context(connect(self._run))
