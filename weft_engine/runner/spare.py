@@ -5,6 +5,7 @@ This module imports next to nothing, so that a command can start the spare first
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import socket
@@ -28,6 +29,7 @@ class _Spare:
         self._channel: socket.socket | None = None
         self._inherited: object = None
         self._served = 0
+        atexit.register(self._let_go)
 
     def prepare(self, log: IO[bytes] | None = None) -> socket.socket:
         """Start it, unless there is one that has what a new child of this process would inherit."""
