@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -127,6 +127,7 @@ class FileRun:
             os.truncate(self.journal, size)
 
     def append(self, line: bytes) -> None:
+        first = self._appender is None
         try:
             if self._appender is None:
                 self._appender = os.open(self.journal, os.O_WRONLY | os.O_APPEND)
@@ -134,6 +135,14 @@ class FileRun:
                 line = line[os.write(self._appender, line) :]
         except OSError as error:
             raise _storage_error(f"write the journal of run {self.id}", error) from error
+        if first:
+            self._announce()
+
+    def _announce(self) -> None:
+        """Touch the store's directory, so that whoever watches all runs has one thing to look at."""
+        with suppress(OSError):
+            now = time.time_ns()  # the file system's own clock may give two writers the same time
+            os.utime(self.directory.parent, ns=(now, now))
 
     def sync(self) -> None:
         try:

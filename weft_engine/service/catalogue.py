@@ -23,13 +23,19 @@ class Catalogue:
         self._readers: OrderedDict[str, Reader] = OrderedDict()
         self._known: dict[str, tuple[FileRun, tuple[int, int], JsonObject]] = {}
 
-    def reader(self, run_id: str) -> Reader:
-        """As far as it was last read. `observe` brings it up to date."""
+    def reader(self, run_id: str, *, passing: bool = False) -> Reader:
+        """As far as it was last read. `observe` brings it up to date.
+
+        One that is made in `passing` over many runs is the first to go, so a pass displaces one other at most.
+        """
         if run_id not in self._readers:
-            self._readers[run_id] = Reader(self.store.open(run_id))
-        self._readers.move_to_end(run_id)
-        if len(self._readers) > _READERS_KEPT:
-            self._readers.popitem(last=False)
+            reader = Reader(self.store.open(run_id))
+            if len(self._readers) == _READERS_KEPT:
+                self._readers.popitem(last=False)
+            self._readers[run_id] = reader
+            self._readers.move_to_end(run_id, last=False)
+        if not passing:
+            self._readers.move_to_end(run_id)
         return self._readers[run_id]
 
     def summaries(self, before: str | None = None) -> Iterator[JsonObject]:
@@ -53,7 +59,7 @@ class Catalogue:
                 return summary
         run = self.store.open(run_id)
         stamp = run.stamp()
-        summary = stored_summary(run) or _folded_summary(self.reader(run_id))
+        summary = stored_summary(run) or _folded_summary(self.reader(run_id, passing=not run.held()))
         self._known[run_id] = run, stamp, summary
         return summary
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import islice
 
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.values.errors import WeftError
@@ -16,9 +17,9 @@ _Stamp = tuple[int, int] | None
 
 
 class Pulse:
-    """Each beat looks at the runs that have a process, and at a few of the others in turn.
+    """Each beat looks at the runs that have a process, and at all of them once a writer has touched their folder.
 
-    Those that have been open take turns among themselves, since they are the likeliest to move.
+    A few more take turns, for a journal that is changed by something other than Weft.
     """
 
     def __init__(self, catalogue: Catalogue) -> None:
@@ -27,8 +28,7 @@ class Pulse:
         self._stamps = {run_id: self._stamp(run_id) for run_id in self._store.run_ids()}
         ended = {run["run_id"] for run in catalogue.summaries() if "ended_at" in run}
         self._live = self._stamps.keys() - ended
-        self._open: deque[str] = deque()
-        self._all = deque(self._stamps)
+        self._turns = deque(self._stamps)
         self._beaten_at = 0.0
         # From the clock, so that a version from before a restart is never taken for this one's.
         self.version = time.time_ns() // 1_000_000
@@ -38,8 +38,8 @@ class Pulse:
         """The version, which changes with any run."""
         if time.monotonic() - self._beaten_at >= INTERVAL / 2:
             self._beaten_at = time.monotonic()
-            self._relist()
-            for run_id in {*self._live, *_turn(self._open), *_turn(self._all)} & self._stamps.keys():
+            touched = self._relist()
+            for run_id in self._stamps if touched else {*self._live, *self._next_in_turn()}:
                 self._look_at(run_id)
         return self.version
 
@@ -50,17 +50,23 @@ class Pulse:
             self.version += 1
         elif run_id in self._live and not self._held(run_id):  # it has parked or ended, or was killed
             self._live.remove(run_id)
-            if run_id not in self._open:
-                self._open.append(run_id)
             self.version += 1
 
-    def _relist(self) -> None:
-        if (folder := self._folder_stamp()) != self._folder:
-            self._folder, known = folder, self._stamps
-            self._stamps = {run_id: known.get(run_id) for run_id in self._store.run_ids()}
-            self._live |= self._stamps.keys() - known.keys()
-            self._all.extend(self._stamps.keys() - known.keys())
-            self.version += self._stamps.keys() != known.keys()
+    def _relist(self) -> bool:
+        """Whether the folder has been touched."""
+        if (folder := self._folder_stamp()) == self._folder:
+            return False
+        self._folder, known = folder, self._stamps
+        self._stamps = {run_id: known.get(run_id) for run_id in self._store.run_ids()}
+        if self._stamps.keys() != known.keys():
+            self._live &= self._stamps.keys()
+            self._turns = deque(self._stamps)
+            self.version += 1
+        return True
+
+    def _next_in_turn(self) -> list[str]:
+        self._turns.rotate(-_TURN)
+        return list(islice(self._turns, _TURN))
 
     def _folder_stamp(self) -> int | None:
         with suppress(OSError):
@@ -77,9 +83,3 @@ class Pulse:
         with suppress(WeftError):
             return self._store.open(run_id).held()
         return False
-
-
-def _turn(waiting: deque[str]) -> list[str]:
-    count = min(_TURN, len(waiting))
-    waiting.rotate(count)
-    return [waiting[index] for index in range(count)]

@@ -52,22 +52,22 @@ class Queue:
                         self._entries.pop(summary["run_id"], None)
                 except JournalError as error:
                     damaged[summary["run_id"]] = str(error)
-        pending = []
-        for entry in sorted(entries)[offset : offset + limit]:
+        wanted = sorted(entries)[offset : offset + limit]
+        for entry in sorted(wanted, key=lambda entry: entry.run_id):  # so that each journal is read once
             try:
-                entry.shown = entry.shown or Dossier(self._catalogue, entry.run_id).request(entry.id)
-                pending.append(entry.shown)
+                entry.shown = entry.shown or Dossier(self._catalogue, entry.run_id, passing=True).request(entry.id)
             except JournalError as error:
                 damaged[entry.run_id] = str(error)
             except NotFoundError:  # removed this very moment
                 continue
+        pending = [entry.shown for entry in wanted if entry.shown]
         return QueuePage(pending, len(entries), [{"run_id": run, "error": error} for run, error in damaged.items()])
 
     def _entries_of(self, run_id: str) -> list[_Entry]:
         """Remembered, since more runs may wait than the catalogue keeps readers for."""
         stamp = self._catalogue.store.open(run_id).stamp()
         if run_id not in self._entries or self._entries[run_id][0] != stamp:
-            observe(reader := self._catalogue.reader(run_id))
+            observe(reader := self._catalogue.reader(run_id, passing=True))
             waiting = enumerate(reader.state.pending())
             self._entries[run_id] = stamp, [_Entry(r.opened_at, run_id, place, r.id) for place, r in waiting]
         return self._entries[run_id][1]
