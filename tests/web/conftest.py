@@ -43,7 +43,8 @@ def browser(tmp_path_factory):
 def shared_context(browser, shared_manager):
     manager, _ = shared_manager
     context = browser.new_context(base_url=manager.origin, viewport={"width": 1400, "height": 900})
-    context.request.get(manager.address)
+    with context.new_page() as tab:
+        tab.goto(manager.address)
     return context
 
 

@@ -55,6 +55,18 @@ def test_the_token_is_swapped_for_a_cookie_that_scripts_and_other_sites_never_ge
         assert visitor.get("/api/meta").status_code == 200
 
 
+def test_the_cookie_alone_cannot_act_since_every_port_gets_it(ui):
+    run = ui.record("await ctx.gate('Push')")
+    cancel = f"/api/runs/{run}/cancel"
+    with httpx2.Client(base_url=ui.origin, headers={"Accept": "text/html"}) as visitor:
+        key = visitor.get(ui.address).headers["location"].partition("#key=")[2]
+        assert [visitor.post(cancel, headers=given).status_code for given in ({}, {"Weft-Key": "no"})] == [401, 401]
+        assert visitor.put("/api/config", json={}).status_code == 401
+        assert key not in visitor.get(f"/runs/{run}").text + str(visitor.cookies)
+        assert httpx2.post(ui.origin + cancel, headers={"Weft-Key": key}).status_code == 401
+        assert visitor.post(cancel, headers={"Weft-Key": key}).json()["status"] == "cancelled"
+
+
 def test_dots_in_a_name_reach_nothing(ui):
     run = ui.record("return 1")
     ui.project.write({"outside.py": source("return 'LEAK'"), ".git/weft/LEAK": "LEAK"})

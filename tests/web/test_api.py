@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from tests.support.project import source
 from tests.support.waits import until
 from tests.web.manager import messages
 from weft_engine.service.pulse import Pulse
+from weft_engine.service.queue import Queue
 from weft_engine.service.service import Service
 
 YES = {"approved": True}
@@ -53,6 +55,7 @@ def test_a_run_is_started_answered_signalled_cancelled_and_resumed(ui):
         ({"name": "job", "budget": {"tokns": 5}}, 400, 'Unknown budget axis "tokns". Did you mean "tokens"'),
         ({"name": "job", "budgte": "$5"}, 400, 'Did you mean "budget"'),
         ({"name": "job", "workflow": "review"}, 400, "given twice"),
+        ({"name": "job", "reuse": "key"}, 400, "Pass it to /resume"),
         ({"name": 5}, 400, "name: Input should be a valid string"),
         ({}, 400, "`workflow` is missing"),
         ([], 400, "must be a JSON object"),
@@ -124,6 +127,29 @@ def test_watchers_hear_of_a_run_that_had_ended_and_is_resumed_elsewhere(ui):
     before = pulse.version
     ui.engine(lambda engine: engine.resume(run))
     until(lambda: pulse.beat() != before)
+
+
+def test_watchers_hear_at_the_next_beat_however_many_runs_there_are(ui, monkeypatch):
+    monkeypatch.setattr("weft_engine.service.pulse.INTERVAL", 0)
+    run = ui.record("await ctx.gate('Push')")
+    ui.act(run, "cancel")
+    for number in range(1000):  # older and newer ones, so that it is nobody's first turn
+        ui.directory(f"r-{'0v'[number % 2]}{number:012}").mkdir()
+    pulse = Pulse(Service(ui.project.root).catalogue)
+    before = pulse.beat()
+    assert pulse.beat() == before
+    ui.engine(lambda engine: engine.resume(run))
+    assert pulse.beat() != before
+
+
+def test_reading_a_long_queue_keeps_the_readers_of_the_runs_that_are_watched(ui):
+    watched, waiting = ui.record("return 1"), ui.record("await ctx.gate('Push')")
+    for number in range(70):
+        shutil.copytree(ui.directory(waiting), ui.directory(f"r-{number:013}"), copy_function=shutil.copy)
+    catalogue = Service(ui.project.root).catalogue
+    reader = catalogue.reader(watched)
+    assert len({request["run_id"] for request in Queue(catalogue).page(0, 500).pending}) == 71
+    assert catalogue.reader(watched) is reader
 
 
 def test_a_stream_tells_of_a_runner_that_died_and_of_damage(ui):

@@ -34,6 +34,18 @@ def test_the_queue_is_paged_and_shows_what_a_deadline_would_answer(ui):
     assert "If nobody answers in time: value=7" in second
 
 
+def test_a_request_comes_with_the_size_of_its_patches_and_its_runs_caveats(ui):
+    body = """
+        fixes = [await edit(ctx, name, {name: "x\\n"}) for name in "ab"]
+        await ctx.note("The tests were not run.", kind="risk")
+        await ctx.gate("Land", patch=fixes)
+    """
+    run = ui.record(body)
+    for path in ("/", f"/runs/{run}"):
+        shown = text_of(ui.html(path))
+        assert (shown.count("2 patches in 2 files, +2 -0"), shown.count("The tests were not run.")) == (1, 1)
+
+
 def test_steps_are_paged_and_an_address_opens_the_page_of_its_step(ui):
     run = ui.record("await ctx.parallel(range(250), lambda n: ask(ctx, f'Say {n}', key=f's{n}', **say('ok')))")
 
@@ -71,6 +83,7 @@ def test_the_timeline_shows_parallel_work_waits_and_what_was_replayed(ui):
         ("gate", "", "waited"),
         ("b", "", "worked"),
     ]
+    assert "kept 2, ran 1" in text_of(page)
     assert ("up to 2," in page, 'class="resume"' in page) == (True, True)
 
 

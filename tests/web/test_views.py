@@ -1,5 +1,6 @@
 """Custom views in a real browser."""
 
+import re
 import shutil
 import socket
 
@@ -46,6 +47,22 @@ def test_a_proposal_that_the_form_cannot_show_is_shown_as_json(ui, page):
     ui.record("await ctx.human.review(Artifact('Text'), schema=Lane, view=View('own.html'))", before=LANE)
     page.goto("/")
     expect(page.get_by_role("textbox", name="JSON")).to_have_value('{\n  "name": "a",\n  "hidden": 1\n}')
+
+
+def test_a_view_has_no_inner_page_in_which_to_get_webrtc_back(ui, page):
+    inner = "<script>parent.postMessage(1, `*`)</script>"
+    markup = f"""<body><script>
+      const heard = [];
+      onmessage = ({{ source, data }}) => source === window ? weft.propose(heard.join() || "none") : heard.push(data);
+      onload = () => setTimeout(() => postMessage(0, "*"), 200);
+    </script>
+    <iframe srcdoc="{inner}"></iframe><IFRAME SrcDoc\n= "{inner}"></IFRAME>
+    <script>try {{ document.write("<ifr"); document.write("ame src" + 'doc="' + weft.props + '"></iframe>') }} catch {{}}</script>"""
+    ui.project.write({".weft/workflows/inner.html": markup})
+    ui.record(f"await ctx.human.ask('Heard?', schema=str, view=View('inner.html'), props={inner!r})")
+    page.goto("/")
+    expect(page.get_by_label("Value")).to_have_value(re.compile("."))
+    assert page.get_by_label("Value").input_value() == "none"
 
 
 WAYS_OUT = """<body><script>

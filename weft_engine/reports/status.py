@@ -112,21 +112,27 @@ def status_of_run(store: Store, run_id: str) -> str | None:
 
 def result_of(reader: Reader, status: Status) -> RunResult:
     state = reader.state
-    progress, view = progress_of(state, status), RunView(reader, status)
+    view = RunView(reader, status)
     return RunResult(
         state.run_id,
         state.workflow,
         status,
         [pending_of(reader, request) for request in state.pending()],
-        progress,
+        progress_of(state, status),
         state.spent,
         reader.load(state.output),
         Failure(**state.error) if state.error else None,
         format_time(state.wakes_at) if state.wakes_at else None,
         any(record.current and record.memo.get("scripted") for record in state.of_kind("agent")),
-        [f"Partial: {losses(progress)}."] * bool(progress.dropped) + caveats(view),
+        qualifications(view),
         resumed_of(view),
     )
+
+
+def qualifications(view: RunView) -> list[str]:
+    """The caveats, after a word on dropped lanes, to which the report gives a section of their own."""
+    partial = not view.child and view.state.current_marks("drop")
+    return ([f"Partial: {losses(progress_of(view.state, view.status))}."] if partial else []) + caveats(view)
 
 
 def losses(progress: Progress) -> str:

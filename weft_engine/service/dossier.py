@@ -9,7 +9,7 @@ from weft_engine.journal.files import FileStore
 from weft_engine.journal.records import Record
 from weft_engine.reports.artifacts import Item, Made, items_of, patches_of
 from weft_engine.reports.report import output_of
-from weft_engine.reports.status import observe, pending_of, spent_json
+from weft_engine.reports.status import observe, pending_of, qualifications, spent_json
 from weft_engine.reports.view import RunView
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.values.durations import format_time
@@ -25,11 +25,11 @@ class NotFoundError(UsageError):
 class Dossier:
     """`run_id` may name a child. A damaged journal raises `JournalError`."""
 
-    def __init__(self, catalogue: Catalogue, run_id: str) -> None:
+    def __init__(self, catalogue: Catalogue, run_id: str, *, passing: bool = False) -> None:
         self.root_id, _, child = run_id.partition(".")
         try:
             self._run = catalogue.store.open(self.root_id)
-            self.reader = catalogue.reader(self.root_id)
+            self.reader = catalogue.reader(self.root_id, passing=passing)
             self.view = RunView(self.reader, observe(self.reader), child)
         except UsageError:
             raise NotFoundError(f"There is no run {run_id!r:.80} here.") from None
@@ -63,6 +63,10 @@ class Dossier:
             message = self.view.endings.get(self.view.child, {}).get("error")
             return {"message": message} if message else None
         return self.state.error
+
+    @property
+    def caveats(self) -> list[str]:
+        return qualifications(self.view)
 
     def pending(self) -> list[str]:
         """The ids of its open requests, oldest first."""

@@ -48,7 +48,8 @@ async def start(request: Request) -> Response:
     if "source" in fields:
         raise UsageError("Only registry names are taken here.", "Save the source in .weft/workflows/, and name it.")
     name = site.signatures.entry(required(fields, "workflow"))["name"]
-    # `reuse` has nothing to decide yet: a new run has no results.
+    if fields.get("reuse") == "key":  # "content" is what every run does
+        raise UsageError('A new run has no results for reuse="key" to keep.', "Pass it to /resume, each time.")
     order = StartOrder(name, None, fields.get("input"), budget_text(fields.get("budget")), fields.get("base_ref"))
     return as_json(await site.service.run(site.caller, order, fields.get("wait")))
 

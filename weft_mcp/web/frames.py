@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from jinja2.utils import htmlsafe_json_dumps
@@ -20,6 +21,8 @@ _HEADERS = {
     "Connection-Allowlist": "(); webrtc=block",
     "X-DNS-Prefetch-Control": "off",
 }
+# An inner page would have WebRTC, which the bridge takes away. An attribute's name has no other spelling.
+_INNER_PAGE = re.compile(r"srcdoc(?=\s*=)", re.IGNORECASE)
 _STYLE = ":root{color-scheme:light dark;font:14px/1.5 system-ui,sans-serif}body{margin:16px}"
 _BRIDGE = Path(__file__).with_name("static").joinpath("bridge.js").read_text(encoding="utf-8")
 
@@ -31,4 +34,4 @@ async def frame(request: Request) -> Response:
         f"<!doctype html><meta charset=utf-8><style>{_STYLE}</style>"
         f"<script type=application/json id=weft-props>{htmlsafe_json_dumps(props)}</script><script>{_BRIDGE}</script>"
     )
-    return HTMLResponse(opening + page, headers=_HEADERS)
+    return HTMLResponse(opening + _INNER_PAGE.sub("no_srcdoc", page), headers=_HEADERS)

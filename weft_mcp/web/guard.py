@@ -1,4 +1,4 @@
-"""Who is let in: this machine's own pages with the cookie, and programs with the token."""
+"""Who is let in: programs with the token, and this origin's pages with the cookie and, to act, the key."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ class Guard:
         # Browsers share cookies among ports, and each repository has a manager of its own.
         self._cookie = f"weft_{port}"
         self._session = secrets.token_urlsafe(32)
+        # Any server on this host is sent the cookie. This is kept in the pages' storage, which goes by port too.
+        self._key = secrets.token_urlsafe(32)
         self._tickets: set[str] = set()
 
     def ticket(self) -> str:
@@ -65,11 +67,14 @@ class Guard:
             return self._welcome(request, foreign)
         if foreign:
             return _refusal(request, 403, "Another site led here. Enter this address yourself to open it.")
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        by_token = scheme.lower() == "bearer" and _same(bearer.strip(), self.token)
-        if by_token or _same(request.cookies.get(self._cookie, ""), self._session):
-            return None
-        return _refusal(request, 401, _NO_TOKEN)
+        return None if self._admits(request) else _refusal(request, 401, _NO_TOKEN)
+
+    def _admits(self, request: Request) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(bearer.strip(), self.token):
+            return True
+        may = request.method in ("GET", "HEAD") or _same(request.headers.get("weft-key", ""), self._key)
+        return may and _same(request.cookies.get(self._cookie, ""), self._session)
 
     def _redeem(self, token: str) -> bool:
         used = {ticket for ticket in self._tickets if _same(token, ticket)}
@@ -78,6 +83,8 @@ class Guard:
 
     def _welcome(self, request: Request, foreign: bool) -> Response:
         target = str(request.url.remove_query_params("token"))
+        if "text/html" in request.headers.get("accept", ""):
+            target += f"#key={self._key}"  # a browser sends a fragment to no server
         # A redirect would still count as the other site's request, and go without the cookie.
         response = (
             PlainTextResponse("", headers={"Refresh": f"0; url={target}"}) if foreign else RedirectResponse(target, 303)

@@ -56,9 +56,16 @@ async def queue(request: Request) -> Response:
     )
     found = site.queue.page(pager.items.start, pager.size, only)
     evidence = Evidence()
-    cards = [evidence.card(Dossier(site.catalogue, asked["run_id"]), asked) for asked in found.pending]
+    dossiers = {asked["run_id"]: Dossier(site.catalogue, asked["run_id"]) for asked in found.pending}
     return page(
-        request, "queue.html", **frame, cards=cards, pager=pager, unreadable=found.unreadable, runs=len(summaries)
+        request,
+        "queue.html",
+        **frame,
+        cards=[evidence.card(dossiers[asked["run_id"]], asked) for asked in found.pending],
+        caveats={run_id: dossier.caveats for run_id, dossier in dossiers.items()},
+        pager=pager,
+        unreadable=found.unreadable,
+        runs=len(summaries),
     )
 
 

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from weft_engine.reports.text import counted, dollars, json_text, visible
+from weft_engine.reports.text import counted, diffstat, dollars, json_text, visible
 from weft_engine.values.durations import format_seconds, format_time
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, printable, shorten
@@ -138,6 +138,7 @@ _TEMPLATES.filters.update(
     counted=counted,
     dollars=lambda usd: re.sub(r"(\.\d\d\d*?)0+$", r"\1", dollars(usd)),
     day=lambda date: datetime.fromisoformat(date).strftime("%b %-d"),
+    diffstat=diffstat,
     duration=format_seconds,
     json_text=json_text,
     markdown=markup.markdown,

@@ -12,9 +12,8 @@ from starlette.responses import Response
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
-from weft_engine.reports.caveats import caveats
 from weft_engine.reports.report import render_report
-from weft_engine.reports.status import why_held
+from weft_engine.reports.status import resumed_of, why_held
 from weft_engine.reports.steps import StepFilter, detail_of, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
 from weft_engine.reports.tree import in_order
@@ -59,7 +58,8 @@ async def run(request: Request) -> Response:
         began=began,
         seconds=max(0, (ended or state.updated_at) - began),
         error=dossier.error,
-        caveats=caveats(view),
+        caveats=dossier.caveats,
+        resumed=resumed_of(view),
         held=why_held(state),
         wakes_at=state.wakes_at,
         scripted=any(record.memo.get("scripted") for record in view.steps),

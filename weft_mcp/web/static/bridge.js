@@ -5,10 +5,12 @@
   window.weft = Object.freeze({ props, propose });
 
   // Not every browser knows the header against WebRTC. So it is taken away, and no inner frame can bring it back.
-  for (const name of Object.getOwnPropertyNames(window)) if (/^(webkit)?RTC/.test(name)) delete window[name];
+  for (const name of Object.getOwnPropertyNames(window)) if (/^((webkit)?RTC|XSLTProcessor)/.test(name)) delete window[name];
+  // Also a tag that breaks off, since the next `document.write` could finish it.
+  const FRAME = /<([^\s<>]*:)?i?frame|<i?f?r?a?m?$|<!entity/i;
   const asItIs = (text) => text;
   window.trustedTypes?.createPolicy("default", {
-    createHTML: (html, _, sink) => (sink.endsWith("srcdoc") || /<iframe/i.test(html) ? null : html),
+    createHTML: (html, _, sink) => (sink.endsWith("srcdoc") || FRAME.test(html) ? null : html),
     createScript: asItIs,
     createScriptURL: asItIs,
   });
