@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import struct
 import sys
 import threading
 import tracemalloc
@@ -99,6 +100,23 @@ async def test_fetch_keeps_headers_within_their_origin_and_checks_every_hop(proj
     project.configure(fetch_allow=["127.0.0.1"])
     refused = await engine.run(source=source(body, "site: str"), input=site)
     assert refused.error.message == "localhost is not in fetch_allow."
+
+
+async def test_a_connection_that_is_reset_fails_with_a_reason(engine):
+    async def reset(reader, writer):
+        await reader.readline()
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.transport.abort()
+
+    async with await asyncio.start_server(reset, "127.0.0.1", 0) as server:
+        site = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        failed = await engine.run(source=source("await ctx.fetch(site)", "site: str"), input=site)
+    assert failed.error.message.partition("failed:")[2].strip()
+
+
+async def test_the_report_names_the_files_that_a_failed_command_changed(engine):
+    failed = await engine.run(source=source("await ctx.bash('touch made; exit 1', ok_codes=[0])"))
+    assert "changed during `touch made; exit 1`: made" in engine.report(failed.run_id)
 
 
 async def test_a_post_in_flight_at_a_stop_is_asked_about_and_a_get_is_sent_again(engine):

@@ -118,6 +118,22 @@ async def test_landed_patches_are_checked_together_although_the_last_one_stays_o
     assert (await engine.resume(run.run_id)).status == "complete"
 
 
+async def test_a_patch_of_which_its_resolver_keeps_nothing_is_skipped_and_the_rest_is_checked(project, engine):
+    body = """
+        fixes = [await edit(ctx, "a", {"a.txt": "a"}), await edit(ctx, "b", {"b.txt": "b"})]
+        await ctx.check("tests", exec=["grep", "1", "b.txt"], required=True, on=fixes[0])
+        fixes.append(await edit(ctx, "clash", {"a.txt": "c"}))
+        ledger = await ctx.scope(agent=say("ours", files={"a.txt": "a"})).integrate(fixes, on_conflict="agent")
+        return ledger.merged, ledger.conflicts, ledger.skipped
+    """
+    run = await engine.run(source=source(body))
+    assert "leave together" in run.error.message
+    project.write({"b.txt": "1"})
+    done = await engine.resume(run.run_id)
+    assert (done.output, project.read("a.txt")) == ((["a", "b"], ["clash"], ["clash"]), "a")
+    assert "| clash | skipped |" in engine.report(run.run_id)
+
+
 async def test_a_commit_that_goes_through_during_a_cancel_is_on_record(project, engine, tmp_path):
     project.write({".git/hooks/pre-commit": f"#!/bin/sh\ntouch {tmp_path}/begun; sleep 0.3", "a.txt": "new"})
     (project.root / ".git/hooks/pre-commit").chmod(0o755)

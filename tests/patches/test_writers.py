@@ -1,7 +1,7 @@
 import asyncio
 import os
 import venv
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -163,6 +163,27 @@ async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(pr
     assert (await engine.answer(asked.run_id, asked.pending[0].id, {"approved": True})).output == ("pass", ["a.txt"])
     assert (await engine.run(source=source(body))).output == ("pass", ["a.txt"])
     assert (tmp_path / "count").read_text() == "x\n"
+
+
+async def test_a_setup_command_that_hangs_is_said_to_have_timed_out(project, engine, monkeypatch):
+    monkeypatch.setattr("weft_engine.steps.trees._SETUP_TIMEOUT", 0.05)
+    project.configure_user(worktree={"setup": ["sleep", "600"]}, approval={"tiers": {"high": "auto"}})
+    failed = await engine.run(source=source("await edit(ctx, 'fix', {'a.txt': 'new'})"))
+    assert failed.error.message == "worktree.setup did not finish: it timed out"
+
+
+async def test_a_writers_result_stands_although_its_time_runs_out_while_its_session_closes(project):
+    class Lingering(MockProvider):
+        @asynccontextmanager
+        async def open(self, request, observer):
+            async with super().open(request, observer) as session:
+                yield session
+            await asyncio.Event().wait()
+
+    engine = project.engine(providers={"mock": Lingering()})
+    body = "await ctx.integrate(await edit(ctx, 'fix', {'a.txt': 'new'}, timeout='50ms', retry=1))"
+    done = await engine.run(source=source(body))
+    assert (done.status, done.spent.usd, project.read("a.txt")) == ("complete", 1, "new")
 
 
 async def test_a_check_imports_the_worktrees_code_although_the_checkout_is_installed(project, engine):

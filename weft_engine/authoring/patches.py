@@ -55,8 +55,8 @@ class PatchCalls(Handle):
 
     async def _land_resolved(self, patch: Patch, conflicts: list[str], *, last: bool) -> Landed:
         resolved = (await AgentCalls(self._binding)._resolve(patch, conflicts)).patch
-        if resolved is None:  # it kept the tree's side throughout
-            return Landed("skipped", conflicts, [])
+        if resolved is None:  # it kept the tree's side throughout, and a landing puts that outcome on record
+            return await self._land(patch, patch, "skip", last=last)
         return await self._land(resolved, patch, "fail", last=last)
 
     async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:

@@ -218,6 +218,7 @@ class LiveStep:
             failure = error
         if before and (after := await mark(fresh=True)):
             self.remark(before=before, after=after)
+            self.ticket.step.changed(self, before, after)
         if watched is not None and (touched := differences(watched, await asyncio.to_thread(reads.watched_files))):
             self.remark(touched=touched)
         if failure:

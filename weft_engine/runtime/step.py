@@ -68,6 +68,10 @@ class Step(ABC, Generic[T]):
         """Why its record will not do, for a reason that only this kind of step knows."""
         return None
 
+    def changed(self, live: LiveStep, before: str, after: str) -> None:
+        """Hear the repository's state on both sides of its change, whether it succeeded or failed."""
+        return
+
     def assume_done(self, output: str) -> Json:
         """The result to record when someone vouches that an interrupted run of it went through."""
         raise NotImplementedError

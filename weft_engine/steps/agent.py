@@ -185,6 +185,7 @@ class AgentStep(Step[AgentResult[T]]):
             request = replace(
                 request, session=live.record.memo.get("session"), hidden=tuple(live.journal.secrets.names)
             )
+        given: list[Json] = []
         try:
             async with (
                 asyncio.timeout(timeout) as limit,
@@ -192,9 +193,12 @@ class AgentStep(Step[AgentResult[T]]):
             ):
                 raw = await self._turns(live, session, observer)
                 keep(raw)
+                given.append(raw)
                 return raw
-        except TimeoutError:
-            if not limit.expired():
+        except (TimeoutError, StepError) as error:
+            if given:  # only the closing went wrong, which is no reason to pay again
+                return given[0]
+            if isinstance(error, StepError) or not limit.expired():
                 raise
             raise StepError(
                 f"The agent gave no result within {format_seconds(timeout or 0)}.",

@@ -75,7 +75,6 @@ class CommandStep(Step[Any]):
         self._timeout = timeout
         self._on = on
         self._risk = risk
-        self._live: LiveStep | None = None
 
     def prepare(self, secrets: Scrubber) -> None:
         secrets.revealed(self._command.env)
@@ -83,7 +82,6 @@ class CommandStep(Step[Any]):
     async def run(self, live: LiveStep) -> Json:
         if self._risk:
             live.note(risk=self._risk)
-        self._live = live
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
             async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
@@ -104,8 +102,6 @@ class CommandStep(Step[Any]):
         return accept_output(live, self.schema, result.stdout, "stdout")
 
     def decode(self, raw: Json, record: Record) -> Any:
-        if self._live:  # it has just run, and only now are both trees known
-            self._name_changes(self._live)
         return CommandResult(**raw) if self.schema is None else self.schema.parse(raw, "stdout")
 
     def assume_done(self, output: str) -> Json:
@@ -113,12 +109,11 @@ class CommandStep(Step[Any]):
             return asdict(CommandResult(0, output, ""))
         return vouched_output(self.schema, output)
 
-    def _name_changes(self, live: LiveStep) -> None:
-        """For the report, which cannot count on git still having those trees."""
-        before, after = (tree_of(live.record.memo.get(name, "")) for name in ("before", "after"))
-        if before != after:
+    def changed(self, live: LiveStep, before: str, after: str) -> None:
+        """Name the files for the report, which cannot count on git still having those trees."""
+        if tree_of(before) != tree_of(after):
             with suppress(StepError):
-                changes = self._trees.store.changes(before, after)
+                changes = self._trees.store.changes(tree_of(before), tree_of(after))
                 named = [printable(change.path) for change in changes[:_FILES_NAMED]]
                 live.remark(changed=named, more_changed=len(changes) > len(named))
 

@@ -73,7 +73,7 @@ class FetchStep(Step[Any]):
                 f"{self.label} had no answer within {format_seconds(self._timeout)}.", code="timeout"
             ) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            raise StepError(f"{self.label} failed: {error or type(error).__name__}") from None
+            raise StepError(f"{self.label} failed: {str(error) or type(error).__name__}") from None
         if sent.method not in READING_METHODS:
             live.remark(outcome=f"status {response.status}")
         if self.schema is None:

@@ -46,7 +46,7 @@ class Landed:
 
 
 class LandingStep(Step[Landed]):
-    """`original` is the patch that a resolver's `patch` stands for. `last` ends an `integrate` call."""
+    """`original` is the patch that was given to a resolver, if one has run. `last` ends an `integrate` call."""
 
     kind = "integrate"
 

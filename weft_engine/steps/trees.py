@@ -236,7 +236,7 @@ class Trees:
                 result = await run_command(self.config.setup, worktree.path, environment | {"PWD": str(worktree.path)})
             problem = result.exit_code and f"exited with {result.exit_code}: {(result.stdout + result.stderr)[-1500:]}"
         except OSError as error:
-            problem = f"did not finish: {error or 'it timed out'}"
+            problem = f"did not finish: {str(error) or 'it timed out'}"
         if problem:
             raise HaltError(f"worktree.setup {problem}", "Fix the command in the config, then resume.")
         await to_completion(worktree.mark_set_up)
