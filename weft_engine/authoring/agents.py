@@ -16,11 +16,7 @@ from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.lanes import current_lane
 from weft_engine.steps.agent import AgentStep, AgentTask, Placement
 from weft_engine.values import limits
-from weft_engine.values.errors import (
-    StepError,
-    UsageError,
-    require_text,
-)
+from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.patches import Patch
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import schema_of

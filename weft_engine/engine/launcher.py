@@ -52,18 +52,18 @@ class Launcher:
     def start(
         self, journal: Journal, order: StartOrder, function: Workflow[..., Any] | None = None, **more: Json
     ) -> Run:
-        with self._setup(self.places) as setup:
+        with self._parts(self.places) as parts:
             given = plain(order.input, "input")
             limits.require_within(
                 "input", len(to_json(given)), limits.INPUT, "Put the data in a file, and pass its path."
             )
-            budget = _budget(order.budget, setup.config.budget, setup.config.usd_given)
+            budget = _budget(order.budget, parts.config.budget, parts.config.usd_given)
             base_ref = None if order.base_ref is None else require_ref("base_ref", order.base_ref)
-            program = setup.programs.of_function(function) if function else _ordered(setup, order)
+            program = parts.programs.of_function(function) if function else _ordered(parts, order)
             arguments = program.definition.parameters.parse(given)
             for name, place in named_providers(program.bundle) if program.bundle else ():
-                routing.require_login(name, setup.providers, place)
-            opening = _opening(setup, journal, program, budget, order.client)
+                routing.require_login(name, parts.providers, place)
+            opening = _opening(parts, journal, program, budget, order.client)
             journal.append(
                 {
                     "type": "run.created",
@@ -74,60 +74,60 @@ class Launcher:
                     **more,
                 }
             )
-            return setup.assemble(journal, program, arguments)
+            return parts.assemble(journal, program, arguments)
 
     def resume(
         self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None, **more: Json
     ) -> Run:
         state = journal.state
-        with self._setup(self._places_of(state)) as setup:
+        with self._parts(self._places_of(state)) as parts:
             reject_unknown("reuse", [order.reuse], ("content", "key"))
             budget, retire = _budget(order.budget, state.budget, state.usd_given), _to_run_again(state, order)
             raised = not Budget(**budget["budget"]).within(state.budget)
-            if raised and not order.by_person and setup.config.needs_person("budget"):
+            if raised and not order.by_person and parts.config.needs_person("budget"):
                 raise UsageError(
                     "Only a person may raise this run's budget.",
                     "Resume without `budget`, and ask your user to answer the run's request with `weft answer`.",
                 )
             if order.source is not None:
-                program = setup.programs.of_text(order.source)
+                program = parts.programs.of_text(order.source)
             else:
-                program = setup.programs.of_function(function) if function else setup.programs.todays(journal)
+                program = parts.programs.of_function(function) if function else parts.programs.todays(journal)
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
-            opening = _opening(setup, journal, program, budget) | {"workflow": state.workflow}
+            opening = _opening(parts, journal, program, budget) | {"workflow": state.workflow}
             journal.append({"type": "run.started", **opening, "retire": retire, "reuse": order.reuse, **more})
-            return setup.assemble(journal, program, arguments, resuming=True)
+            return parts.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
         state = journal.state
-        with self._setup(self._places_of(state)) as setup:
-            programs = setup.programs
+        with self._parts(self._places_of(state)) as parts:
+            programs = parts.programs
             program = (
                 programs.of_function(function) if function else programs.retained(journal, state.source, state.workflow)
             )
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             journal.append({"type": "run.woken"})
-            return setup.assemble(journal, program, arguments)
+            return parts.assemble(journal, program, arguments)
 
     def unchanged(self, journal: Journal) -> bool:
         """Whether a resume would run the very code that is running."""
-        with self._setup(self._places_of(journal.state)) as setup:
-            same = setup.programs.todays(journal).digest == journal.state.source
-            setup.programs.close()
+        with self._parts(self._places_of(journal.state)) as parts:
+            same = parts.programs.todays(journal).digest == journal.state.source
+            parts.programs.close()
             return same
 
     @contextmanager
-    def _setup(self, places: Places) -> Iterator[Parts]:
+    def _parts(self, places: Places) -> Iterator[Parts]:
         config = self.config or load_config(places)
         providers = (
             self.providers if isinstance(self.providers, Providers) else Providers(self.providers, config.providers)
         )
         store = self.store or FileStore(places.runs)
-        setup = Parts(places, config, providers, Programs(places, providers), store, self.alarm, self.world)
+        parts = Parts(places, config, providers, Programs(places, providers), store, self.alarm, self.world)
         try:
-            yield setup
+            yield parts
         except BaseException:
-            setup.programs.close()
+            parts.programs.close()
             raise
 
     def _places_of(self, state: RunState) -> Places:
@@ -139,13 +139,13 @@ class Launcher:
         return Places(Path(state.cwd), self.places.home)
 
 
-def _ordered(setup: Parts, order: StartOrder) -> Program:
+def _ordered(parts: Parts, order: StartOrder) -> Program:
     if order.source is not None:
         if order.workflow:
             raise UsageError("Give `workflow` or `source`, not both.")
-        return setup.programs.of_text(order.source)
-    if reference := order.workflow or setup.config.default_workflow:
-        return setup.programs.of_reference(reference)
+        return parts.programs.of_text(order.source)
+    if reference := order.workflow or parts.config.default_workflow:
+        return parts.programs.of_reference(reference)
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
 
 
@@ -155,19 +155,19 @@ def _budget(text: str | None, base: Budget, usd_given: bool) -> JsonObject:
 
 
 def _opening(
-    setup: Parts, journal: Journal, program: Program, budget: JsonObject, client: str | None = None
+    parts: Parts, journal: Journal, program: Program, budget: JsonObject, client: str | None = None
 ) -> JsonObject:
-    config = setup.config
+    config = parts.config
     configured = routing.Defaults(config.provider, config.model, config.effort)
     return {
         "workflow": program.name,
         "origin": program.origin,
         **program.retention(journal),
-        "cwd": printable(str(setup.places.root)),
-        "home": printable(str(setup.places.home)),
+        "cwd": printable(str(parts.places.root)),
+        "home": printable(str(parts.places.home)),
         **budget,
-        "routing": routing.run_routing(setup.providers, configured, journal.state.routing.get("provider"), client),
-        "environment": current_environment([provider.account for provider in setup.providers.loaded.values()]),
+        "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),
+        "environment": current_environment([provider.account for provider in parts.providers.loaded.values()]),
     }
 
 

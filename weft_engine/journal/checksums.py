@@ -10,7 +10,8 @@ _SIZE = len(_OPENING) + len(b'01234567"}\n')
 
 def sealed(event: bytes) -> bytes:
     """The line for a JSON object."""
-    return b'%b%b%08x"}\n' % (body := event[:-1], _OPENING, crc32(body))
+    body = event[:-1]
+    return b'%b%b%08x"}\n' % (body, _OPENING, crc32(body))
 
 
 def intact(line: bytes) -> bool:

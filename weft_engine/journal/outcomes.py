@@ -47,6 +47,20 @@ def landings(state: RunState) -> list[Record]:
     return sorted(standing, key=lambda record: record.memo["landed_at"])
 
 
+def patches_of(records: Iterable[Record]) -> set[str]:
+    """The ids of the patches of these landings."""
+    return {identity for record in records for identity in record.memo["patches"]}
+
+
+def in_the_tree(state: RunState) -> set[str]:
+    """The patches that any version of the code has landed, and that have not been found to be gone."""
+    return patches_of(record for record in landings(state) if not record.memo.get("gone"))
+
+
+def landed_by_this_code(state: RunState) -> set[str]:
+    return patches_of(record for record in landings(state) if record.current)
+
+
 def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]:
     """These landings, and all that they replaced or built upon, in the order in which they landed."""
     found, todo = set(), list(records)
@@ -84,7 +98,7 @@ def fates(state: RunState) -> dict[str, Fate]:
 def unlanded(state: RunState) -> list[str]:
     """The steps whose work only this run holds: it is not in the tree, and no code has chosen to drop it."""
     settled = {identity for identity, fate in fates(state).items() if fate in ("discarded", "superseded")}
-    settled |= {i for record in landings(state) if not record.memo.get("gone") for i in record.memo["patches"]}
+    settled |= in_the_tree(state)
     made = [record for identity, record in writers(state).items() if identity not in settled]
     unfinished = [r for r in state.of_kind("agent") if r.memo.get("salvaged") and r.status != "done"]
     return [state.name_of(record) for record in (*made, *unfinished)]

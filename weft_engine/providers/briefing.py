@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.providers.trees import inside
+from weft_engine.values.confinement import project_path
 
 _LONGEST_GUIDE = 32 * 1024
 
@@ -29,7 +29,7 @@ def guides(root: str, *, reads_claude_md: bool = False) -> list[str]:
 
 
 def _guide(root: str, name: str) -> str | None:
-    path = inside(root, name)
+    path = project_path(root, name)
     if path is None or not path.is_file():
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as file:

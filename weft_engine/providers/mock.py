@@ -11,8 +11,8 @@ from typing import Any, Self, get_args
 
 from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn
 from weft_engine.providers.transcript import record
-from weft_engine.providers.trees import inside
 from weft_engine.values.budgets import Usage
+from weft_engine.values.confinement import project_path
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.wire import JsonObject, plain
@@ -122,7 +122,7 @@ def _require_writer(request: AgentRequest, script: JsonObject) -> None:
 
 def _write(root: str, files: dict[str, str | None]) -> None:
     for name, text in files.items():
-        path = inside(root, name)
+        path = project_path(root, name)
         if path is None:
             raise UsageError(f'The mock\'s file "{name}" is outside the worktree.', "Give a path within the project.")
         try:

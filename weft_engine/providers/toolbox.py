@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.providers.trees import inside
+from weft_engine.values.confinement import project_path
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable
 
@@ -92,7 +92,7 @@ class Toolbox:
         return "Edited."
 
     def _path(self, path: str) -> Path:
-        if (target := inside(self._root, path)) is None:
+        if (target := project_path(self._root, path)) is None:
             raise ValueError(f"{path} is outside the project's files.")
         return target
 

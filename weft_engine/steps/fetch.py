@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _MOST_REDIRECTS = 5
 # Any other header that the workflow set may be a credential, and stays with the origin it was meant for.
-_TRAVELLING_HEADERS = ("accept", "content-type", "user-agent")
+_TRAVELLING_HEADERS = ("accept", "content-length", "content-type", "host", "user-agent")
 
 
 @frozen
@@ -101,11 +101,7 @@ class FetchStep(Step[Any]):
             self._require_allowed(request.url.host)
             if (request.url.scheme, request.url.netloc) != (first.url.scheme, first.url.netloc):
                 for name, value in asked.headers.items():
-                    if isinstance(value, Secret) or name.lower() not in (
-                        *_TRAVELLING_HEADERS,
-                        "host",
-                        "content-length",
-                    ):
+                    if isinstance(value, Secret) or name.lower() not in _TRAVELLING_HEADERS:
                         request.headers.pop(name, None)
             response = await client.send(request, stream=True)
             try:

@@ -16,6 +16,7 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.values import disk, limits
+from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import StepError
 from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import Json, digest, shorten
@@ -78,7 +79,7 @@ class FileWrite(Step[None]):
     def _target(self) -> Path:
         root = self._trees.places.root
         target = inside(root, self._path)
-        if ".git" in (part.lower() for part in target.relative_to(os.path.realpath(root)).parts):
+        if project_path(root, self._path) is None:
             raise StepError(f"{self._path} is among git's own files.", "Use ctx.git to change those.", code="denied")
         return target
 

@@ -12,6 +12,7 @@ from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.agent import AgentStep, AgentTask, Placement
+from weft_engine.steps.replacing import replaced_by, unreached
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values import patches as public
 from weft_engine.values.errors import StepError
@@ -64,7 +65,7 @@ class IsolatedAgentStep(AgentStep[T]):
         owner = f"{trees.state.run_id}/{live.record.id}"
         # A writer starts where it would have the first time: before whatever an earlier version landed.
         fresh = placement.scope is not None and not placement.resolving
-        without = trees.unreached() if fresh else trees.replaced_by(placement.on)
+        without = unreached(trees.state) if fresh else replaced_by(trees.state, placement.on)
         if live.record.memo.get("since"):
             worktree = await trees.lease(live, live.record.memo["tree"], owner)
             if worktree.resumed:
@@ -73,7 +74,7 @@ class IsolatedAgentStep(AgentStep[T]):
         base = await trees.base(live, placement.on, without, clean=not placement.resolving)
         if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
-        landed = {identity for r in outcomes.landings(trees.state) if r.current for identity in r.memo["patches"]}
+        landed = outcomes.landed_by_this_code(trees.state)
         on = [identity for identity in placement.on if identity not in landed]
         live.note(since=base.since, tree=base.tree, on=on, session=None, result=None)
         if live.record.request:  # what the calling assistant did, it did in a worktree that is gone

@@ -16,6 +16,7 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.human import Terms, question_for
+from weft_engine.steps.replacing import replaced_by
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.frozen import frozen
@@ -115,7 +116,7 @@ class LandingStep(Step[Landed]):
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict]:
         """Land it, or give the conflicts that are in the way."""
         trees, patch = self._trees, self._trees.load(self._patch.ref)
-        giving_way = trees.replaced_by([self._patch.id])
+        giving_way = replaced_by(trees.state, [self._patch.id])
 
         def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
             tree = outcomes.tree_of(mark) if mark else snapshots.scan(trees.store).tree
@@ -151,7 +152,7 @@ class LandingStep(Step[Landed]):
     def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
         """The runs of each required check on this patch; at the end of a call, on any that has landed."""
         state = self._trees.state
-        landed = {identity for r in outcomes.landings(state) if r.current for identity in r.memo["patches"]}
+        landed = outcomes.landed_by_this_code(state)
         due: dict[str, list[outcomes.CheckRun]] = {}
         for run in outcomes.check_runs(state):
             mine = self._last or not set(run.on).isdisjoint(landing_now)

@@ -19,6 +19,7 @@ from weft_engine.processes.commands import run_command
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps import setup
+from weft_engine.steps.replacing import replaced_by
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders, landing, merging, snapshots
@@ -87,7 +88,7 @@ class Trees:
         """Against the other lanes of this run, and against other runs."""
         async with self._turn:
             lock = landing.tree_lock(await asyncio.to_thread(lambda: self.store))
-            while not lock.try_acquire():
+            while not lock.try_acquire():  # a thread that blocked on it could not be cancelled
                 await asyncio.sleep(_LOCK_POLL)
             try:
                 yield
@@ -99,50 +100,6 @@ class Trees:
 
     def save(self, patch: Patch) -> str:
         return self.journal.put_blob(patch.data, "The patch")
-
-    def unreached(self) -> list[Record]:
-        """Landings of an earlier version of the code, which this one has not come to and may never."""
-        return [record for record in outcomes.landings(self.state) if not record.current]
-
-    def replaced_by(self, identities: Sequence[str]) -> list[Record]:
-        """The landings that these patches take the place of."""
-        made = outcomes.writers(self.state)
-        own = [made[identity].memo for identity in identities if identity in made]
-        superseded = {identity for memo in own for identity in memo.get("supersedes", ())}
-
-        def name(identity: str) -> tuple[str | None, ...]:
-            """Its key behind those of the children that it is in, since each child has keys of its own."""
-            children, scope = [], made[identity].scope if identity in made else ""
-            while scope:
-                children.append(self.state.child(scope).key)
-                scope = self.state.child(scope).scope
-            return (*children, outcomes.patch_key(identity))
-
-        keys = set(map(name, (*identities, *superseded)))
-        files = {path for memo in own for path in memo["patch"]["files"]}
-
-        def gives_way(record: Record) -> bool:
-            theirs = {*record.memo["patches"], *record.memo["lineage"]}
-            if record.current:
-                return not superseded.isdisjoint(record.memo["patches"])
-            return not (keys.isdisjoint(map(name, theirs)) and files.isdisjoint(record.memo["files"]))
-
-        def lanes(ids: Iterable[str]) -> set[tuple[str | None, ...]]:
-            return {(*name(i)[:-1], made[i].lane) for i in ids if i in made and made[i].key is None}
-
-        standing = outcomes.landings(self.state)
-        found = set(filter(gives_way, standing))
-        # With no key and no file in common, a writer stands for the first of its lane that the code has dropped.
-        dropped = [r for r in standing if not any(made[i].current for i in r.memo["patches"] if i in made)]
-        landed = {identity for record in standing for identity in record.memo["patches"]}
-        for identity in (identity for identity in identities if dropped and identity in made):
-            memo, lineage = made[identity].memo, [identity, *made[identity].memo["supersedes"]]
-            alike = [record for record in dropped if lanes(lineage) & lanes(record.memo["patches"])]
-            if landed.isdisjoint(lineage) and all(
-                set(memo["patch"]["files"]).isdisjoint(r.memo["files"]) for r in alike
-            ):
-                found.update([record for record in alike if record not in found][:1])
-        return [record for record in standing if record in found]
 
     def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[Patch]]:
         """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
@@ -157,17 +114,17 @@ class Trees:
     async def base(self, live: LiveStep, on: Sequence[str], without: Sequence[Record], *, clean: bool = True) -> Base:
         """The live tree, less the landings in `without`, plus the patches `on`."""
 
-        landed = {i for r in outcomes.landings(self.state) if not r.memo.get("gone") for i in r.memo["patches"]}
+        landed = outcomes.in_the_tree(self.state)
 
         def compose(live_tree: str) -> Base:
             taken, out = self.removable(live_tree, without)
             since = merging.apply(self.store, live_tree, [], revert=out).tree if out else live_tree
             patches = [self.load(outcomes.patch_ref(identity)) for identity in on]
             merged = merging.apply(self.store, since, patches) if patches else merging.Merge(since, ())
-            inside = landed.difference(*(record.memo["patches"] for record in taken))
-            if merged.conflicts and clean and inside.intersection(on):
+            still_in = landed - outcomes.patches_of(taken)
+            if merged.conflicts and clean and still_in.intersection(on):
                 # It has landed, and its lines have been edited since: the tree is the later word.
-                patches = [patch for identity, patch in zip(on, patches, strict=True) if identity not in inside]
+                patches = [patch for identity, patch in zip(on, patches, strict=True) if identity not in still_in]
                 merged = merging.apply(self.store, since, patches)
             if merged.conflicts and clean:
                 # The user has edited the same lines since. That is for the landing to sort out.
@@ -212,7 +169,7 @@ class Trees:
 
     async def tree_with(self, live: LiveStep, on: Sequence[str]) -> str:
         """The tree that landing these patches would leave."""
-        return (await self.base(live, on, self.replaced_by(on))).tree
+        return (await self.base(live, on, replaced_by(self.state, on))).tree
 
     def environment(self, worktree: Worktree) -> dict[str, str]:
         return redirected(os.environ, self.places.root, worktree.path)

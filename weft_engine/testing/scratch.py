@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from weft_engine.config.places import Places
-from weft_engine.providers.trees import inside
+from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import plain
@@ -47,7 +47,7 @@ def scratch_project(cwd: Path, files: Mapping[str, str | bytes]) -> Iterator[Scr
             (root / ".git" / folder).mkdir(parents=True)
         (root / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
         for name, content in files.items():
-            if not isinstance(content, str | bytes) or (path := inside(str(root), name)) is None:
+            if not isinstance(content, str | bytes) or (path := project_path(root, name)) is None:
                 raise UsageError(f"files cannot hold {name!r}.", "Give text or bytes, by a path within the project.")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)

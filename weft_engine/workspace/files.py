@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from weft_engine.values import disk, limits
+from weft_engine.values.confinement import within
 from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.results import FileContent, FileStat
 from weft_engine.values.wire import printable
@@ -25,9 +26,8 @@ def path_text(path: object, name: str = "path") -> str:
 
 
 def inside(root: Path, path: str) -> Path:
-    """Where `path` leads, which links and `..` may not take out of `root`."""
-    target = Path(os.path.realpath(root / path))
-    if not target.is_relative_to(os.path.realpath(root)):
+    """Where `path` leads. The step fails if that is outside `root`."""
+    if (target := within(root, path)) is None:
         raise StepError(f"{path} leads outside {root}.", "Use a path within the repository.")
     return target
 

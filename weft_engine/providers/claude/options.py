@@ -12,8 +12,8 @@ from weft_engine.providers.claude import sandbox
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.projection import for_claude
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.providers.trees import inside
 from weft_engine.values import limits
+from weft_engine.values.confinement import project_path
 from weft_engine.values.results import Effort
 
 Shell = Literal["read-only", "sandboxed", "unsandboxed"]
@@ -52,7 +52,7 @@ def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> Claude
     async def decide(tool: str, arguments: dict[str, Any], context: object) -> PermissionResult:
         if tool == "Bash" and shell != "read-only":
             return PermissionResultAllow()
-        if tool in _EDIT_TOOLS and inside(request.cwd, arguments[_EDIT_TOOLS[tool]]):
+        if tool in _EDIT_TOOLS and project_path(request.cwd, arguments[_EDIT_TOOLS[tool]]):
             return PermissionResultAllow()
         reason = _SHELLS[shell] if tool == "Bash" else "That path is outside the project's files."
         return PermissionResultDeny(message=f"Denied. {reason}")

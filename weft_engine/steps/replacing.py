@@ -1,0 +1,79 @@
+"""Which of a run's landings a patch takes the place of, going by the journal alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+
+# A key or a lane, behind the keys of the children that it is in: each child has keys and lanes of its own.
+_Name = tuple[str | None, ...]
+
+
+def unreached(state: RunState) -> list[Record]:
+    """Landings of an earlier version of the code, which this one has not come to and may never."""
+    return [record for record in outcomes.landings(state) if not record.current]
+
+
+def replaced_by(state: RunState, identities: Sequence[str]) -> list[Record]:
+    """The landings that these patches take the place of, in the order in which they landed."""
+    writers, standing = _Writers(state), outcomes.landings(state)
+    own = [identity for identity in identities if identity in writers.made]
+    superseded = {earlier for identity in own for earlier in writers.supersedes(identity)}
+    keys = writers.keys([*identities, *superseded])
+    files = {path for identity in own for path in writers.files(identity)}
+
+    def gives_way(record: Record) -> bool:
+        memo = record.memo
+        if record.current:  # this very code landed it, so only a patch that was built on it can replace it
+            return not superseded.isdisjoint(memo["patches"])
+        return bool(keys & writers.keys([*memo["patches"], *memo["lineage"]]) or files.intersection(memo["files"]))
+
+    found = set(filter(gives_way, standing))
+    # With no key and no file in common, a writer stands for the first of its lane that the code has dropped.
+    dropped = [record for record in standing if not writers.any_current(record.memo["patches"])]
+    landed = outcomes.patches_of(standing)
+    for identity in own if dropped else ():
+        lineage = [identity, *writers.supersedes(identity)]
+        lanes, touched = writers.keyless_lanes(lineage), set(writers.files(identity))
+        alike = [record for record in dropped if lanes & writers.keyless_lanes(record.memo["patches"])]
+        if landed.isdisjoint(lineage) and all(touched.isdisjoint(record.memo["files"]) for record in alike):
+            found.update([record for record in alike if record not in found][:1])
+    return [record for record in standing if record in found]
+
+
+class _Writers:
+    """What is known of the step that made each patch. Every method takes patch ids."""
+
+    def __init__(self, state: RunState) -> None:
+        self.made = outcomes.writers(state)
+        self._state = state
+
+    def supersedes(self, identity: str) -> Sequence[str]:
+        earlier: Sequence[str] = self.made[identity].memo["supersedes"]
+        return earlier
+
+    def files(self, identity: str) -> Sequence[str]:
+        files: Sequence[str] = self.made[identity].memo["patch"]["files"]
+        return files
+
+    def any_current(self, identities: Iterable[str]) -> bool:
+        return any(record.current for record in self._records(identities))
+
+    def keys(self, identities: Iterable[str]) -> set[_Name]:
+        scopes = {identity: self.made[identity].scope if identity in self.made else "" for identity in identities}
+        return {self._name(scope, outcomes.patch_key(identity)) for identity, scope in scopes.items()}
+
+    def keyless_lanes(self, identities: Iterable[str]) -> set[_Name]:
+        return {self._name(record.scope, record.lane) for record in self._records(identities) if record.key is None}
+
+    def _records(self, identities: Iterable[str]) -> list[Record]:
+        return [self.made[identity] for identity in identities if identity in self.made]
+
+    def _name(self, scope: str, last: str | None) -> _Name:
+        if not scope:
+            return (last,)
+        child = self._state.child(scope)
+        return (*self._name(child.scope, child.key), last)
