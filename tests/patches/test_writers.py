@@ -172,6 +172,14 @@ async def test_a_setup_command_that_hangs_is_said_to_have_timed_out(project, eng
     assert failed.error.message == "worktree.setup did not finish: it timed out"
 
 
+async def test_a_failed_setup_commands_output_is_scrubbed_before_it_is_cut(project, engine, monkeypatch):
+    monkeypatch.setenv("TOKEN", "its-head-and-its-tail")
+    setup = ["bash", "-c", "printf '%s%1490s' $TOKEN x; exit 1"]
+    project.configure_user(worktree={"setup": setup}, approval={"tiers": {"high": "auto"}})
+    failed = await engine.run(source=source("ctx.secret('TOKEN')\nawait edit(ctx, 'fix', {'a.txt': 'new'})"))
+    assert ("exited with 1" in failed.error.message, "its-tail" in failed.error.message) == (True, False)
+
+
 async def test_a_writers_result_stands_although_its_time_runs_out_while_its_session_closes(project):
     class Lingering(MockProvider):
         @asynccontextmanager

@@ -191,7 +191,8 @@ class Trees:
         try:
             async with asyncio.timeout(_SETUP_TIMEOUT):
                 result = await run_command(self.config.setup, worktree.path, environment | {"PWD": str(worktree.path)})
-            problem = result.exit_code and f"exited with {result.exit_code}: {(result.stdout + result.stderr)[-1500:]}"
+            said = self.journal.secrets.scrub(result.stdout + result.stderr)  # before any of it is cut short
+            problem = result.exit_code and f"exited with {result.exit_code}: {said[-1500:]}"
         except OSError as error:
             problem = f"did not finish: {str(error) or 'it timed out'}"
         if problem:
