@@ -1,6 +1,8 @@
-"""Every example in the docs runs, with scripted agents."""
+"""Every example in the docs runs, with scripted agents, and what they quote from the code is still there."""
 
+import ast
 import json
+import plistlib
 import re
 import subprocess
 import sys
@@ -10,9 +12,11 @@ import pytest
 
 from tests.support.project import source
 from tests.support.samples import answer_all, any_agent
+from weft_engine.journal.state import _FOLD
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "weft_engine" / "service" / "guide.md"]
+DOCS = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS, ROOT / "weft_engine" / "service" / "guide.md"]
 
 
 def examples(language):
@@ -49,6 +53,25 @@ async def test_json_examples_are_valid_config(project, code):
         assert (await project.engine().run(source=source("return 1"))).output == 1
 
 
+@pytest.mark.parametrize("code", [each for each in examples("sh") if re.search(r"^weft (?!ui)", each.values[0], re.M)])
+def test_shell_examples_run(project, home, code):
+    """All but `uv`, which would download, and `weft ui`, which serves until it is stopped."""
+    project.configure_user(defaults={"provider": "mock"})
+    (home / ".codex").mkdir()
+    (home / ".codex" / "config.toml").touch()
+    script = re.sub(r"^uv .*", "", code, flags=re.M)
+    done = subprocess.run(["bash", "-ec", script], cwd=project.root, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_boot_examples_start_a_waker(project):
+    page = (ROOT / "docs" / "schedules.md").read_text()
+    cron, systemd = (line.split() for line in re.findall(r"^(?:@reboot|ExecStart).*/weft (.*)", page, re.M))
+    launchd = plistlib.loads(examples("xml")[0].values[0].encode())["ProgramArguments"][1:]
+    for arguments in {tuple(cron), tuple(systemd), tuple(launchd)}:
+        subprocess.run(["weft", *arguments], cwd=project.root, check=True, timeout=60)
+
+
 async def test_the_bisect_recipe_finds_the_commit_and_disturbs_nothing(project, engine):
     page = (ROOT / "weft_engine" / "service" / "git.md").read_text()
     assert page in (ROOT / "docs" / "recipes.md").read_text()
@@ -63,9 +86,46 @@ async def test_the_bisect_recipe_finds_the_commit_and_disturbs_nothing(project, 
     assert (project.git("reflog"), project.git("status", "--porcelain", "--", ":!.weft")) == before
 
 
-def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", prose, re.M)}
+
+
+def test_links_lead_to_files_and_headings():
+    def leads(page, path, anchor):
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = [
+        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text())
+    ]
+    assert [link for link in links if not leads(*link)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.M)
+    assert sorted(listed) == [page.name for page in DOCS]
+
+
+def texts_in(file):
+    """Its strings, with … for each field of an f-string."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def test_troubleshooting_quotes_real_messages():
+    texts = "\n".join(text for file in ROOT.glob("weft_*/**/*.py") for text in texts_in(file))
+    headings = re.findall(r"^### (.*)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.M)
+    assert headings
+    assert [heading for heading in headings if heading.strip("… ") not in texts] == []
+
+
+def test_storage_lists_every_event():
+    table = (ROOT / "docs" / "storage.md").read_text().partition("| Event |")[2]
+    assert sorted(re.findall(r"^\| `(.*?)`", table, re.M)) == sorted(_FOLD)
 
 
 async def test_this_repositorys_own_workflow_runs(project, scripted):
