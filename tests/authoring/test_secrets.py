@@ -113,3 +113,15 @@ async def test_a_vendors_key_is_scrubbed_unasked_and_a_placeholder_is_not(engine
     os.environ.update(ANTHROPIC_API_KEY="dummy-key-of-a-real-length", OPENAI_API_KEY="ollama")
     done = await engine.run(source=source("return (await ctx.bash('echo $ANTHROPIC_API_KEY $OPENAI_API_KEY')).stdout"))
     assert done.output == "<redacted> ollama\n"
+
+
+async def test_a_secret_that_lies_across_a_cut_leaves_neither_half(project):
+    body = """
+        fill = "head -c 1048568 /dev/zero | tr '\\\\0' ."
+        script = f'{fill}; printf %s "$P"; {fill}; printf %s "$P"; {fill}'
+        out = (await ctx.bash(script, env={"P": ctx.secret("DEPLOY_PHRASE")})).stdout
+        return out.strip(".")
+    """
+    run = await project.engine().run(source=source(body))
+    assert run.output == "<redacted>\n[... 1,048,578 bytes cut ...]\n<redacted>"
+    assert leaks(project, run) == []

@@ -74,7 +74,7 @@ class LiveStep:
             if not await self._settled_by_word():
                 await self._execute()
         except StepError as error:
-            message = shorten(printable(error.message), 4000)
+            message = self._storable(error.message)
             self._end("failed", None, error={"message": message, "hint": error.hint, "code": error.code})
         finally:
             self._leave()
@@ -116,7 +116,7 @@ class LiveStep:
         self._memo.update(memo)
 
     def attempted(self, problem: str, **output: Json) -> None:
-        problem = shorten(printable(problem), 4000)
+        problem = self._storable(problem)
         self.journal.append({"type": "step.attempted", "step": self.record.id, "problem": problem, **output})
 
     def charge(self, usage: Usage, model: str) -> None:
@@ -223,6 +223,9 @@ class LiveStep:
             self.remark(touched=touched)
         if failure:
             raise failure
+
+    def _storable(self, message: str) -> str:
+        return shorten(self.journal.secrets.scrub(printable(message)), 4000)
 
     def _begin(self) -> None:
         ticket = self.ticket

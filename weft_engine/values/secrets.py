@@ -18,6 +18,9 @@ REDACTED = "<redacted>"
 
 # Anything shorter turns up in honest text, which scrubbing would then corrupt.
 _SHORTEST = 6
+# How Weft marks a cut: in a command's output, and at the end of a text.
+_CUT = re.compile(r"(\n\[\.\.\. [\d,]+ bytes cut \.\.\.\]\n|…\Z)")
+_MOST_CUTS = 8
 
 
 @frozen
@@ -66,12 +69,25 @@ class Scrubber:
         if self._pattern is None:
             return value
         if isinstance(value, str):
-            return self._pattern.sub(REDACTED, value)
+            return self._without_remnants(self._pattern.sub(REDACTED, value))
         if isinstance(value, dict):
             return {self.scrub(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.scrub(item) for item in value]
         return REDACTED if type(value) is int and self._pattern.search(str(value)) else value
+
+    def _without_remnants(self, text: str) -> str:
+        """Text may have been cut before it came here, in the middle of a secret."""
+        if len(parts := _CUT.split(text, maxsplit=_MOST_CUTS)) == 1:
+            return text
+        splits = [(form, at) for form in self._forms for at in range(len(form))]
+        for index in range(1, len(parts), 2):
+            before, after = parts[index - 1], parts[index + 1]
+            head = max((at for form, at in splits if before.endswith(form[:at])), default=0)
+            tail = max((len(form) - at for form, at in splits if after.startswith(form[at:])), default=0)
+            parts[index - 1] = before[:-head] + REDACTED if head >= _SHORTEST else before
+            parts[index + 1] = REDACTED + after[tail:] if tail >= _SHORTEST else after
+        return "".join(parts)
 
     def revealed(self, values: Mapping[str, str | Secret]) -> dict[str, str]:
         return {key: self.reveal(value) if isinstance(value, Secret) else value for key, value in values.items()}

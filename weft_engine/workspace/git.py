@@ -14,7 +14,7 @@ from pathlib import Path
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import printable
+from weft_engine.values.wire import printable, shorten
 
 # Settings that would change what Weft parses, or run the repository's own programs on a read.
 _SETTINGS = (
@@ -109,9 +109,9 @@ class Git:
         if code not in ok_codes:
             outside = "not a git repository" in complaint.lower()
             # "Nothing to commit" and merge conflicts are explained on standard output.
-            words = printable(complaint.strip()) or as_text(output[-2000:]).strip()
+            words = printable(complaint.strip()) or "\n".join(as_text(output).splitlines()[-20:]).strip()
             raise GitError(
-                f"git {arguments[0]} failed: {words[:2000] or f'exit code {code}'}",
+                f"git {arguments[0]} failed: {shorten(words, 2000) or f'exit code {code}'}",
                 "Run `git init`, or start Weft inside a repository." if outside else None,
             )
         return code, output
