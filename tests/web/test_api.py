@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 import time
 
@@ -199,6 +200,35 @@ def test_a_child_is_read_by_its_own_id(ui):
     for tab in ("steps", "timeline", "report"):
         page = ui.html(f"/runs/{child_id}?tab={tab}")
         assert ("kid/go" in page, "Own" in page) == (True, False)
+
+
+def test_a_child_that_failed_says_so_in_its_tree_and_in_its_step(ui):
+    child = "@workflow\nasync def child(ctx: Ctx, n: int):\n    return 6 // n"
+    body = "await ctx.parallel([0, 2], lambda n: ctx.workflow(child(n), key=f'kid{n}'))"
+    run = ui.record(body, before=child)
+    failed, done = (ui.get(f"/api/runs/{run}/steps/kid{n}") for n in (0, 2))
+    assert ui.get(f"/api/runs/{failed['run_id']}/tree")["status"] == "failed"
+    assert ("ZeroDivisionError" in failed["error"], failed["output"], done["output"]) == (True, None, 3)
+    told = ui.get(f"/api/runs/{run}/report?step=kid0")["text"]
+    assert (told.startswith("# kid0: failed"), "ZeroDivisionError" in told, "## Result" in told) == (True, True, False)
+
+
+def test_a_key_that_is_a_number_is_not_taken_for_another_steps_id(ui):
+    run = ui.record("await ask(ctx, 'First', **say('ok'))\nawait ask(ctx, 'Second', key='2', **say([]))")
+    assert ui.events(run, "step.started")[0]["n"] == 2
+    assert ui.get(f"/api/runs/{run}/steps/2")["prompt"] == "Second"
+    link = re.search(r'In step <a href="(.*?)"', ui.html(f"/runs/{run}"))[1]
+    assert "Second" in ui.html(f"/runs/{run}{link}")
+
+
+def test_a_tasks_extensions_are_held_to_the_workflows_schema(ui):
+    code = source(
+        "await ctx.tasks.upsert('flaky', title='Flaky', key='t')", before="class More(BaseModel):\n    n: int = 0"
+    )
+    ui.project.workflow("keep", code.replace("@workflow", "@workflow(id='keep', tasks=Tasks(extensions=More))"))
+    ui.record(name="keep")
+    assert ui.call("POST", "/api/tasks/flaky", {"extensions": {"n": 2}})["extensions"] == {"n": 2}
+    assert "extensions.n" in ui.call("POST", "/api/tasks/flaky", {"extensions": {"n": "x"}}, 400)["error"]
 
 
 def test_only_a_workflows_own_address_loads_it_and_gives_its_schemas(ui):

@@ -115,6 +115,31 @@ def test_a_form_is_made_from_its_schema_and_keeps_what_was_typed_while_the_queue
     assert ui.answers(other) == [{"approved": False, "note": "Not today"}]
 
 
+def test_a_union_is_filled_in_by_choosing_one_of_its_members(ui, page):
+    members = """
+        from typing import Literal
+
+        class Split(BaseModel):
+            kind: Literal["split"]
+            rest: "Split | Ship"
+
+        class Ship(BaseModel):
+            kind: Literal["ship"]
+            percent: int
+    """
+    run = ui.record("await ctx.human.ask('Next?', schema=Split | Ship)", before=members)
+    page.goto("/")
+    page.get_by_label("One of").select_option("Split")
+    page.get_by_label("One of").last.select_option("Ship")
+    page.get_by_label("Percent").fill("5")
+    button(page, "Edit as JSON").click()
+    button(page, "Edit as a form").click()
+    expect(page.get_by_label("Percent")).to_have_value("5")
+    button(page, "Send").click()
+    expect(page.get_by_role("article")).to_have_count(0)
+    assert ui.answers(run) == [{"value": {"kind": "split", "rest": {"kind": "ship", "percent": 5}}}]
+
+
 def test_an_edit_of_a_file_that_has_changed_is_refused_and_the_draft_kept(ui, page):
     ui.project.write({"notes.txt": b"\xef\xbb\xbfone\r\ntwo\nthree\r\n"})
     run = ui.record("await ctx.human.review(File('notes.txt', mode='edit'), schema=bool)")

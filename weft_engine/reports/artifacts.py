@@ -34,10 +34,10 @@ class Item:
     content: bytes | None = None
 
 
-def patches_of(view: RunView) -> Iterator[Made]:
-    """Every one that the run has made, whatever became of it."""
+def patches_of(view: RunView, step: str | None = None) -> Iterator[Made]:
+    """Every one that the run has made, whatever became of it; or those of one step."""
     fates = outcomes.fates(view.state)
-    for record in view.records:
+    for record in view.named(step) if step else view.records:
         if patch := record.memo.get("patch"):
             fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
             yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])

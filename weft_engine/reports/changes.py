@@ -9,6 +9,7 @@ from dataclasses import replace
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
 from weft_engine.journal.records import Record
+from weft_engine.reports.artifacts import patches_of
 from weft_engine.reports.text import MOST_ROWS, capped, counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.values.markdown import block, cell, inline
@@ -142,17 +143,9 @@ def ledger(view: RunView) -> Iterator[str]:
 
 
 def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:
-    """Every patch that the run has made, whatever became of it; or those of one step."""
-    fates, parts = outcomes.fates(view.state), []
-    for record in view.named(step) if step else view.records:
-        name = inline(view.state.name_of(record))
-        if patch := record.memo.get("patch"):
-            fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
-            parts += [
-                f"## {name}: {fate}, {counted(len(patch['files']), 'file')}",
-                block(diff_of(patch["ref"]), "diff"),
-            ]
-        elif salvaged := record.memo.get("salvaged"):
-            for ref in salvaged:
-                parts += [f"## {name}: unfinished work", block(diff_of(ref), "diff")]
+    parts = []
+    for made in patches_of(view, step):
+        patch = view.state.steps[made.step_id].memo.get("patch")
+        files = f", {counted(len(patch['files']), 'file')}" if patch else ""
+        parts += [f"## {inline(made.step)}: {made.fate}{files}", block(diff_of(made.ref), "diff")]
     return "\n\n".join(parts) + "\n" if parts else f"{'That step' if step else 'This run'} has made no patch."

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from difflib import unified_diff
 
 from weft_engine.journal.records import Record
-from weft_engine.reports.report import output_of
-from weft_engine.reports.status import spent_json, step_status
+from weft_engine.reports.status import spent_json, status_in
 from weft_engine.reports.text import counted, dollars, visible
 from weft_engine.reports.view import RunView
 from weft_engine.values.wire import Json, JsonObject
@@ -59,28 +58,27 @@ def _facts(view: RunView, record: Record) -> JsonObject:
     content = view.reader.load(record.content)
     request = dict(content) if isinstance(content, dict) else {"content": content}
     return {
-        "status": view.child_status(f"c{record.id}") if record.kind == "workflow" else step_status(record, view.status),
+        "status": status_in(view, record),
         "prompt": request.pop("prompt", None),
         "request": request,
         "provider": record.memo.get("provider"),
-        "result": view.reader.load(record.value),
+        "result": view.result_of(record),
         "patch": (record.memo.get("patch") or {}).get("ref"),
-        "error": record.error and record.error["message"],
+        "error": view.error_of(record),
     }
 
 
 def _ends(view: RunView) -> JsonObject:
-    given = view.children[view.child].content if view.child else view.state.created.get("content")
-    return {"input": view.reader.load(given), "output": output_of(view) if _status(view) == "complete" else None}
-
-
-def _status(view: RunView) -> str:
-    return view.child_status(view.child) if view.child else view.status
+    return {"input": view.input, "output": view.output if view.own_status == "complete" else None}
 
 
 def _summary(view: RunView) -> JsonObject:
-    names = {"run_id": view.run_id, "workflow": view.state.workflow}
-    return names | {"status": _status(view), "spent": spent_json(view.spent)}
+    return {
+        "run_id": view.run_id,
+        "workflow": view.workflow,
+        "status": view.own_status,
+        "spent": spent_json(view.spent),
+    }
 
 
 def _changes(old: JsonObject, new: JsonObject) -> JsonObject:

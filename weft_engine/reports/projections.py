@@ -12,10 +12,11 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.changes import render_patches
-from weft_engine.reports.report import output_of, render_report
+from weft_engine.reports.report import render_report
 from weft_engine.reports.status import progress_of, spent_json
+from weft_engine.reports.step_detail import render_step
 from weft_engine.reports.text import json_text, visible
-from weft_engine.reports.tree import render_step, render_tree, tree_json
+from weft_engine.reports.tree import render_tree, tree_json
 from weft_engine.reports.view import RunView
 from weft_engine.values.collector import collector_paused
 from weft_engine.values.durations import format_time
@@ -103,8 +104,8 @@ def render_section(view: RunView, section: str, step: str | None, diff_in: Calla
     if step is not None:
         return render_step(view, step)
     if section == "output":
-        if (status := view.child_status(view.child) if view.child else view.status) != "complete":
-            raise UsageError(f"Run {view.run_id} has no output: it is {status}.", 'Read the section "report".')
-        output = output_of(view)
+        if view.own_status != "complete":
+            raise UsageError(f"Run {view.run_id} has no output: it is {view.own_status}.", 'Read the section "report".')
+        output = view.output
         return visible(output) if isinstance(output, str) else json_text(output)
     return render_tree(view) if section == "tree" else render_report(view)

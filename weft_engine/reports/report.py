@@ -51,12 +51,11 @@ def render_report(view: RunView) -> str:
 
 def _heading(view: RunView) -> Iterator[str]:
     state = view.state
+    yield f"# {inline(view.workflow)}: {view.own_status}"
     if view.child:
-        yield f"# {inline(view.children[view.child].label)}: {view.child_status(view.child)}"
         yield f"Child run {view.run_id}. Spent {cost(view.spent)}."
     else:
         began = state.created["at"]
-        yield f"# {inline(state.workflow)}: {view.status}"
         yield (
             f"Run {view.run_id}, started {format_time(began)}, last active "
             f"{format_seconds(max(0, state.updated_at - began))} later. Spent {cost(view.spent)}."
@@ -87,19 +86,15 @@ def _circumstances(view: RunView) -> Iterator[str]:
 
 def _error(view: RunView) -> Iterator[str]:
     if view.child:
-        if error := view.endings.get(view.child, {}).get("error"):
-            yield block(error)
+        if message := view.error_of(view.children[view.child]):
+            yield block(message)
     elif error := view.state.error:
         places = [f"{word} {error[name]}" for word, name in (("In step", "step"), ("At", "where")) if error[name]]
         yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
 
 
-def output_of(view: RunView) -> Json:
-    return view.endings.get(view.child, {}).get("output") if view.child else view.reader.load(view.state.output)
-
-
 def _output(view: RunView) -> Iterator[str]:
-    if (output := output_of(view)) is not None:
+    if (output := view.output) is not None:
         text = output if isinstance(output, str) else json_text(output)
         yield block(shorten(text, _OUTPUT_SHOWN), "text" if isinstance(output, str) else "json")
         if len(text) > _OUTPUT_SHOWN:

@@ -120,7 +120,7 @@ def result_of(reader: Reader, status: Status) -> RunResult:
         [pending_of(reader, request) for request in state.pending()],
         progress_of(state, status),
         state.spent,
-        reader.load(state.output),
+        view.output,
         Failure(**state.error) if state.error else None,
         format_time(state.wakes_at) if state.wakes_at else None,
         any(record.current and record.memo.get("scripted") for record in state.of_kind("agent")),
@@ -142,13 +142,19 @@ def losses(progress: Progress) -> str:
     return f"{share}the result leaves out {dropped}"
 
 
+def was_replayed(state: RunState, record: Record) -> bool:
+    """Whether the latest resume took its result from the journal, and did not run it."""
+    ended = record.status in ("done", "failed") and record.kind != "workflow"
+    return ended and record.current and not state.replaying and record.position < state.resumes[-1]
+
+
 def resumed_of(view: RunView) -> Resumed | None:
     """Nothing until the replay is through, and it is known what the code still asks for."""
     if len(view.state.resumes) < 2 or view.state.replaying:
         return None
-    ends = [r.position for r in view.steps if r.status in ("done", "failed") and r.kind not in UNCOUNTED]
-    kept = sum(position < view.state.resumes[-1] for position in ends)
-    return Resumed(kept, len(ends) - kept)
+    ended = [r for r in view.steps if r.status in ("done", "failed") and r.kind not in UNCOUNTED]
+    kept = sum(was_replayed(view.state, record) for record in ended)
+    return Resumed(kept, len(ended) - kept)
 
 
 def pending_of(reader: Reader, request: Request) -> Pending:
@@ -176,6 +182,10 @@ def step_status(record: Record, run: Status) -> str:
     if run == "waiting" or record.kind == "sleep" or (record.request and not record.request.answered_by):
         return "waiting"
     return "interrupted" if run == "interrupted" else "running"
+
+
+def status_in(view: RunView, record: Record) -> str:
+    return view.child_status(f"c{record.id}") if record.kind == "workflow" else step_status(record, view.status)
 
 
 def progress_of(state: RunState, status: Status) -> Progress:

@@ -1,14 +1,12 @@
-"""A run's steps as data: a page of them by phase, or one in full."""
+"""A page of a run's steps, filtered and by phase."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict
 
 from weft_engine.journal.records import Record
-from weft_engine.journal.state import RunState
-from weft_engine.reports.status import UNCOUNTED
-from weft_engine.reports.tree import attempts_of, node_of, status_in
+from weft_engine.reports.status import UNCOUNTED, status_in, was_replayed
+from weft_engine.reports.tree import node_of
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
@@ -46,12 +44,6 @@ class Phase:
     rows: list[JsonObject]
 
 
-def was_replayed(state: RunState, record: Record) -> bool:
-    """Whether the latest resume took its result from the journal, and did not run it."""
-    ended = record.status in ("done", "failed") and record.kind != "workflow"
-    return ended and record.current and not state.replaying and record.position < state.resumes[-1]
-
-
 def row_of(view: RunView, record: Record) -> JsonObject:
     facts = {"id": record.id, "depth": len(_parents(view, record)), "started_at": record.started_at}
     return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
@@ -83,22 +75,3 @@ def phases_of(view: RunView, phases: dict[str | None, list[Record]], shown: list
         )
         for name, members in phases.items()
     ]
-
-
-def detail_of(view: RunView, record: Record) -> JsonObject:
-    load, request = view.reader.load, record.request
-    content = load(record.content)
-    return row_of(view, record) | {
-        "phase": record.phase,
-        "where": record.where,
-        "current": record.current,
-        "provider": record.memo.get("provider"),
-        "usage": {model: asdict(usage) for model, usage in record.usage_by_model.items()},
-        "prompt": content.get("prompt") if record.kind == "agent" else None,
-        "content": content,
-        "attempts": attempts_of(view, record),
-        "output": load(record.value),
-        "hint": record.error and record.error["hint"],
-        "patch": record.memo.get("patch"),
-        "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
-    }

@@ -11,12 +11,12 @@ from weft_engine.journal.state import Status
 from weft_engine.journal.store import unknown_run
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import UsageError, suggest
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.wire import Json, JsonObject
 
 
 @dataclass
 class RunView:
-    """`child` is the scope of one child, such as "c12"; empty for the whole run."""
+    """`child` is the scope of one child, such as "c12"; empty for the whole run. `status` is always the root's."""
 
     reader: Reader
     status: Status
@@ -30,6 +30,24 @@ class RunView:
     @property
     def run_id(self) -> str:
         return f"{self.state.run_id}.{self.child}" if self.child else self.state.run_id
+
+    @property
+    def workflow(self) -> str:
+        return str(self.children[self.child].label) if self.child else self.state.workflow
+
+    @property
+    def own_status(self) -> str:
+        return self.child_status(self.child) if self.child else self.status
+
+    @property
+    def input(self) -> Json:
+        if self.child:
+            return self.reader.load(self.children[self.child].content).get("input")
+        return self.reader.load(self.state.created.get("content"))
+
+    @property
+    def output(self) -> Json:
+        return self.endings.get(self.child, {}).get("output") if self.child else self.reader.load(self.state.output)
 
     @cached_property
     def children(self) -> dict[str, Record]:
@@ -58,6 +76,17 @@ class RunView:
     def child_status(self, scope: str) -> str:
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
         return str(self.endings.get(scope, {}).get("status", unended))
+
+    def result_of(self, record: Record) -> Json:
+        """The step that begins a child is over at once, so its result and error are taken from the child's end."""
+        if record.kind == "workflow":
+            return self.endings.get(f"c{record.id}", {}).get("output")
+        return self.reader.load(record.value)
+
+    def error_of(self, record: Record) -> str | None:
+        if record.error:
+            return str(record.error["message"])
+        return self.endings.get(f"c{record.id}", {}).get("error") if record.kind == "workflow" else None
 
     def child_end(self, began: Record) -> float | None:
         return self._ended_at.get(f"c{began.id}")

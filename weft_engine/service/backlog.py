@@ -9,6 +9,7 @@ from dataclasses import replace
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileStore
 from weft_engine.service.extensions import admitted
+from weft_engine.service.refusals import NotFoundError
 from weft_engine.tasks.records import Task, TaskNote
 from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
@@ -54,7 +55,7 @@ class Backlog:
         """By id or by dedupe key."""
         found = list(self._named(require_text("The task", reference), workflow))
         if not found:
-            raise UsageError(f"There is no task {reference!r:.80}.", "`weft task ls` lists them.")
+            raise NotFoundError(f"There is no task {reference!r:.80}.", "`weft task ls` lists them.")
         if len(found) > 1:
             choices = ", ".join(f"{entry.task.id} in {entry.workflow}" for entry in found)
             raise UsageError(f"{reference!r:.80} could be any of {choices}.", "Give one of those ids.")
@@ -62,6 +63,9 @@ class Backlog:
 
     def notes(self, entry: Entry) -> list[TaskNote]:
         return self._tracker.notes(entry.workflow, entry.task.id)
+
+    def with_notes(self, entry: Entry) -> JsonObject:
+        return entry.as_json() | {"notes": plain(self.notes(entry), "notes")}
 
     def create(self, workflow: str, task: Upsert) -> Entry:
         selector = Selector(dedupe_keys=[require_text("The key", task.dedupe_key)])
@@ -72,6 +76,7 @@ class Backlog:
         return self.apply(workflow, replace(task, if_revision=0))
 
     def apply(self, workflow: str, operation: Operation) -> Entry:
+        """Not on an event loop: it waits for the database and, to check extensions, for a process."""
         if isinstance(operation, Edit) and operation.extensions is not None:
             operation = replace(operation, extensions=admitted(self._places, workflow, operation.extensions))
         (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")

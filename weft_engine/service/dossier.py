@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.records import Record
 from weft_engine.reports.artifacts import Item, Made, items_of, patches_of
-from weft_engine.reports.report import output_of
 from weft_engine.reports.status import observe, pending_of, qualifications, spent_json
 from weft_engine.reports.view import RunView
 from weft_engine.service.catalogue import Catalogue
+from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace.patches import Patch
-
-
-class NotFoundError(UsageError):
-    """A name or an id that means nothing here."""
 
 
 class Dossier:
@@ -41,12 +38,10 @@ class Dossier:
         began = view.children[view.child] if view.child else None
         return {
             "run_id": view.run_id,
-            "workflow": began.label if began else state.workflow,
-            "status": view.child_status(view.child) if began else view.status,
+            "workflow": view.workflow,
+            "status": view.own_status,
             "started_at": format_time(began.started_at if began else state.created["at"]),
-            "input": self.reader.load(began.content).get("input")
-            if began
-            else self.reader.load(state.created["content"]),
+            "input": view.input,
             "spent": spent_json(view.spent if began else state.spent),
             "budget": asdict(state.budget),
             "forked_from": state.forked_from,
@@ -54,15 +49,18 @@ class Dossier:
         }
 
     @property
-    def output(self) -> Json:
-        return output_of(self.view)
-
-    @property
     def error(self) -> JsonObject | None:
         if self.view.child:
-            message = self.view.endings.get(self.view.child, {}).get("error")
+            message = self.view.error_of(self.view.children[self.view.child])
             return {"message": message} if message else None
         return self.state.error
+
+    @property
+    def failed_step(self) -> Record | None:
+        with suppress(NotFoundError):  # it may have been refused before it was recorded
+            if name := (self.error or {}).get("step"):
+                return self.named_step(name)
+        return None
 
     @property
     def caveats(self) -> list[str]:
@@ -87,8 +85,12 @@ class Dossier:
         """By its id or, failing that, by its name."""
         if reference.isdecimal() and len(reference) < 16 and (record := self.state.steps.get(int(reference))):
             return record
+        return self.named_step(reference)
+
+    def named_step(self, name: str) -> Record:
+        """A key may be a number, and then is not the id of its step."""
         try:
-            return self.view.step(reference)
+            return self.view.step(name)
         except UsageError as error:
             raise NotFoundError(error.message) from None
 

@@ -19,24 +19,42 @@ STATUSES = ("open", *get_args(Status), "damaged")
 
 _OPEN = ("running", "waiting", "interrupted")
 _MORE_WORKFLOWS = "workflows:"
+_SEARCHED = ("run_id", "workflow", "input", "question")
 # A model pays for every field that it reads.
 _DETAILS = ("ended_at", "seconds", "steps", "pending")
 
 
 @frozen
 class Query:
+    """`text` is looked for in a run's id, workflow, input and question."""
+
     status: str | None = None
     workflow: str | None = None
     limit: int = 20
     cursor: str | None = None
+    text: str = ""
+
+    def __post_init__(self) -> None:
+        reject_unknown("status", filter(None, [self.status]), STATUSES)
+        require_count("limit", self.limit, 1)
+        if self.cursor and not (RUN_ID.fullmatch(self.cursor) or self.cursor.startswith(_MORE_WORKFLOWS)):
+            raise UsageError(f"{self.cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
 
     def admits(self, summary: JsonObject) -> bool:
         wanted = _OPEN if self.status == "open" else (self.status,)
-        return (not self.status or summary["status"] in wanted) and self.names(summary["workflow"])
+        return (
+            (not self.status or summary["status"] in wanted)
+            and self.names(summary["workflow"])
+            and self._finds(summary)
+        )
 
     def names(self, workflow: str | None) -> bool:
         """By spelling alone, since the workflow of a run may be inline code, or gone."""
         return not self.workflow or (workflow is not None and name_key(workflow) == name_key(self.workflow))
+
+    def _finds(self, summary: JsonObject) -> bool:
+        text = self.text.strip().casefold()
+        return not text or text in " ".join(str(summary.get(name) or "") for name in _SEARCHED).casefold()
 
 
 def list_all(
@@ -46,11 +64,7 @@ def list_all(
     query: Query,
     room: int,
 ) -> JsonObject:
-    reject_unknown("status", filter(None, [query.status]), STATUSES)
-    require_count("limit", query.limit, 1)
     cursor = query.cursor or ""
-    if cursor and not (RUN_ID.fullmatch(cursor) or cursor.startswith(_MORE_WORKFLOWS)):
-        raise UsageError(f"{cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
     only_workflows = cursor.startswith(_MORE_WORKFLOWS)
     named = sorted(listings, key=lambda listing: listing.name)
     entries = [

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
-from weft_engine.service.dossier import Dossier, NotFoundError
+from weft_engine.service.dossier import Dossier
+from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import JournalError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject

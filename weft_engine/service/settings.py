@@ -15,6 +15,7 @@ from weft_engine.config.places import Places, user_directory
 from weft_engine.config.settings import DEFAULT_TIERS, Config
 from weft_engine.loading.registry import Registry
 from weft_engine.providers.registry import Providers
+from weft_engine.service.refusals import StaleError
 from weft_engine.values import disk, limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import UsageError, WeftError
@@ -22,10 +23,6 @@ from weft_engine.values.wire import JsonObject, printable, require_portable
 from weft_engine.workspace.files import inside
 
 _FILE = ".weft/config.json"
-
-
-class StaleError(UsageError):
-    """What was to be replaced has changed since it was read."""
 
 
 def describe(places: Places) -> JsonObject:

@@ -6,7 +6,7 @@ from weft_engine.config.places import Places
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import BUILT_IN, Registry, is_path
 from weft_engine.runner.signature import signature_of
-from weft_engine.service.dossier import NotFoundError
+from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.wire import JsonObject
 

@@ -10,7 +10,7 @@ from weft_engine.service.setup.checking import Checked, check_workflows
 from weft_engine.service.setup.typecheck import find_mypy
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.checklist import item, say, working
+from weft_mcp.cli.checklist import item, plain_line, working
 from weft_mcp.cli.options import Switch, WorkflowName
 from weft_mcp.cli.terminal import print_json
 
@@ -34,15 +34,15 @@ def check(*workflow: WorkflowName, types: bool = True, json: Switch = False) -> 
     if json:
         print_json({"ok": not failed, "mypy": bool(mypy), "workflows": [_as_json(result) for result in results]})
     elif not results:
-        say("There are no workflows to check. Start one with `weft new NAME`.")
+        plain_line("There are no workflows to check. Start one with `weft new NAME`.")
     else:
         for result in results:
             item("ok" if result.ok else "problem", result.name)
             for remark in result.remarks:
                 item("problem" if remark.problem else "note", remark.message, label=f"{remark.stage}: ", indent=2)
-        say(f"\nChecked {counted(len(results), 'workflow')}: {f'{failed} with' if failed else 'no'} problems.")
+        plain_line(f"\nChecked {counted(len(results), 'workflow')}: {f'{failed} with' if failed else 'no'} problems.")
         if types and not mypy:
-            say("Types were not checked, because mypy is not installed.")
+            plain_line("Types were not checked, because mypy is not installed.")
     if failed:
         sys.exit(1)
 

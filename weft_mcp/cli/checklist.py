@@ -23,7 +23,7 @@ _MARKS = {
 }
 
 
-def say(text: str = "") -> None:
+def plain_line(text: str = "") -> None:
     """Never wrapped, so that a command in it can be copied."""
     print(visible(printable(text)), flush=True)
 

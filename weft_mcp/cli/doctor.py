@@ -8,7 +8,7 @@ from dataclasses import asdict
 from weft_engine.reports.text import counted
 from weft_engine.service.setup.diagnosis import diagnose
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.checklist import item, say
+from weft_mcp.cli.checklist import item, plain_line
 from weft_mcp.cli.options import Switch
 from weft_mcp.cli.terminal import print_json
 
@@ -30,6 +30,6 @@ def doctor(*, json: Switch = False) -> None:
         for finding in findings:
             fix = f"\nFix: {finding.fix}" if finding.fix else ""
             item(finding.status, finding.message + fix, label=finding.check.ljust(width))
-        say(f"\n{counted(problems, 'problem')} found." if problems else "\nNo problems found.")
+        plain_line(f"\n{counted(problems, 'problem')} found." if problems else "\nNo problems found.")
     if problems:
         sys.exit(1)

@@ -12,7 +12,7 @@ from weft_engine.service.setup.clients import SERVER, ClientName, chosen_clients
 from weft_engine.service.setup.installation import this_installation
 from weft_engine.service.setup.registration import Registration, Wishes, needed_variables, plan
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.checklist import item, say, short
+from weft_mcp.cli.checklist import item, plain_line, short
 from weft_mcp.cli.options import Switch
 
 
@@ -37,7 +37,7 @@ def init(
     wishes = Wishes(installation.server, needed_variables(connect()[0].places), approve_tools)
     registrations = [plan(each, wishes) for each in clients]
     if not dry_run:
-        say(f"Warming up {shlex.join(installation.server)}")
+        plain_line(f"Warming up {shlex.join(installation.server)}")
         installation.warm()
         # That may have taken minutes, in which a running client has written its own config.
         registrations = [plan(each, wishes) for each in clients]
@@ -46,9 +46,9 @@ def init(
             registration.write()
         _show(registration, dry_run)
     if dry_run:
-        say("\nThis was a dry run: nothing was changed.")
+        plain_line("\nThis was a dry run: nothing was changed.")
     elif any(registration.settings for registration in registrations):
-        say('\nStart a new chat, and ask for "a Weft review of my changes".\n`weft doctor` checks your logins.')
+        plain_line('\nStart a new chat, and ask for "a Weft review of my changes".\n`weft doctor` checks your logins.')
 
 
 def _show(registration: Registration, dry_run: bool) -> None:

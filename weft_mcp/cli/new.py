@@ -8,7 +8,7 @@ import shlex
 from weft_engine.service.setup.installation import this_installation
 from weft_engine.service.setup.scaffold import TemplateName, scaffold
 from weft_mcp.cli.calling import connect
-from weft_mcp.cli.checklist import item, say, short
+from weft_mcp.cli.checklist import item, plain_line, short
 
 
 def new(name: str, /, *, template: TemplateName = "simple") -> None:
@@ -27,5 +27,5 @@ def new(name: str, /, *, template: TemplateName = "simple") -> None:
         item("added", short(path))
     if made.hides:
         item("warning", f"In this repository, it takes the place of {short(made.hides)}.")
-    say(f"\nTest it:   {shlex.join([*python, os.path.relpath(made.test)])}")
-    say(f"Check it:  weft check {name}\nRun it:    weft run {name} --watch")
+    plain_line(f"\nTest it:   {shlex.join([*python, os.path.relpath(made.test)])}")
+    plain_line(f"Check it:  weft check {name}\nRun it:    weft run {name} --watch")

@@ -160,5 +160,5 @@ def _show(entry: JsonObject) -> None:
 def _local(time: str, tz: str) -> str:
     try:
         return f"{datetime.fromisoformat(time).astimezone(zone(tz)):%a %Y-%m-%d %H:%M %Z}"
-    except UsageError:  # the machine has lost that zone, which the last firing will paragraph
+    except UsageError:  # the machine has lost that zone, which the last firing will say
         return time

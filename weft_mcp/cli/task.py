@@ -11,7 +11,7 @@ from weft_engine.service.backlog import Backlog, Entry
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
 from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import AsJson, Switch, parse_json
 from weft_mcp.cli.task_text import show_rows, show_task
@@ -107,7 +107,7 @@ def show(task: TaskName, /, *, json: AsJson = False) -> None:
     backlog = _backlog()
     entry = backlog.find(task)
     if json:
-        print_json(entry.as_json() | {"notes": plain(backlog.notes(entry), "notes")})
+        print_json(backlog.with_notes(entry))
     else:
         show_task(entry, backlog.notes(entry))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from starlette.responses import Response
 
 from weft_engine.service import settings
 from weft_engine.service.backlog import Entry
-from weft_engine.service.dossier import NotFoundError, find_blob
+from weft_engine.service.dossier import find_blob
 from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
 from weft_engine.service.statistics import by_workflow, statistics
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update
@@ -85,31 +86,20 @@ def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry]
     return entries[offset:], total
 
 
-def whole_task(request: Request, entry: Entry) -> JsonObject:
-    return entry.as_json() | {"notes": plain(site_of(request).backlog.notes(entry), "notes")}
-
-
-def find_task(request: Request, reference: str) -> Entry:
-    try:
-        return site_of(request).backlog.find(reference)
-    except UsageError as error:
-        raise NotFoundError(error.message) from None
-
-
 async def tasks(request: Request) -> Response:
     entries, total = select_tasks(request, number(request, "offset", 0), number(request, "limit", 50, 1))
     return as_json({"total": total, "tasks": [entry.as_json() for entry in entries]})
 
 
 async def task(request: Request) -> Response:
-    entry = find_task(request, request.path_params["task"])
+    backlog = site_of(request).backlog
+    entry = backlog.find(request.path_params["task"])
     if request.method == "POST":
         body = {"op": "update"} | await body_of(request) | {"id": entry.task.id}
         reject_unknown("op", [body["op"]], _TASK_OPERATIONS)
-        entry = site_of(request).backlog.apply(
-            entry.workflow, schema_of(_TASK_OPERATIONS[body["op"]]).parse(body, "body")
-        )
-    return as_json(whole_task(request, entry))
+        operation = schema_of(_TASK_OPERATIONS[body["op"]]).parse(body, "body")
+        entry = await asyncio.to_thread(backlog.apply, entry.workflow, operation)
+    return as_json(backlog.with_notes(entry))
 
 
 async def schedules(request: Request) -> Response:

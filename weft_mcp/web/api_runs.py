@@ -9,12 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from weft_engine.engine.orders import ResumeOrder, StartOrder
-from weft_engine.journal.store import RUN_ID
-from weft_engine.reports.steps import detail_of
+from weft_engine.reports.step_detail import detail_of
 from weft_engine.reports.tree import tree_json
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
-from weft_mcp.web.arguments import budget_text, fields_of, number, required, switch
+from weft_mcp.web.arguments import budget_text, fields_of, number, required, run_query, switch
 from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of
 
@@ -33,14 +32,11 @@ _RESUME = {
 
 
 async def runs(request: Request) -> Response:
-    limit, cursor = number(request, "limit", 100, 1), request.query_params.get("cursor") or None
-    if cursor and not RUN_ID.fullmatch(cursor):
-        raise UsageError(f"{cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
-    site = site_of(request)
-    found = list(islice(site.select_runs(request, site.catalogue.summaries(cursor)), limit + 1))
+    query = run_query(request)
+    found = list(islice(filter(query.admits, site_of(request).catalogue.summaries(query.cursor)), query.limit + 1))
     left_out = () if switch(request, "spend") else ("spent", "steps")
-    listed = [{name: value for name, value in run.items() if name not in left_out} for run in found[:limit]]
-    return as_json({"runs": listed} | ({"next_cursor": listed[-1]["run_id"]} if found[limit:] else {}))
+    listed = [{name: value for name, value in run.items() if name not in left_out} for run in found[: query.limit]]
+    return as_json({"runs": listed} | ({"next_cursor": listed[-1]["run_id"]} if found[query.limit :] else {}))
 
 
 async def start(request: Request) -> Response:
@@ -58,7 +54,7 @@ async def state(request: Request) -> Response:
     site, dossier = site_of(request), site_of(request).dossier(request)
     if dossier.view.child:
         pending = list(map(dossier.request, dossier.pending()))
-        return as_json(dossier.facts | {"pending": pending, "output": dossier.output, "error": dossier.error})
+        return as_json(dossier.facts | {"pending": pending, "output": dossier.view.output, "error": dossier.error})
     reply = await site.service.wait(site.caller, dossier.root_id, request.query_params.get("wait"))
     return as_json(site.dossier(request).facts | reply)
 
@@ -75,7 +71,9 @@ async def tree(request: Request) -> Response:
 
 async def step(request: Request) -> Response:
     dossier = site_of(request).dossier(request)
-    return as_json(detail_of(dossier.view, dossier.step(request.path_params["step"])))
+    exact = request.query_params.get("id")  # steps that are no longer used share their names with others
+    record = dossier.step(exact) if exact else dossier.named_step(request.path_params["step"])
+    return as_json(detail_of(dossier.view, record))
 
 
 async def pending(request: Request) -> Response:

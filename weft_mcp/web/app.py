@@ -12,8 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-from weft_engine.service.dossier import NotFoundError
-from weft_engine.service.settings import StaleError
+from weft_engine.service.refusals import NotFoundError, StaleError
 from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
 from weft_engine.values.wire import printable
 from weft_mcp.web import api, api_runs, frames, pages, run_pages, streams

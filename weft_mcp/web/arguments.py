@@ -8,6 +8,7 @@ from typing import Any
 
 from starlette.requests import Request
 
+from weft_engine.service.listing import Query
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.schemas import schema_of
@@ -60,6 +61,12 @@ def budget_text(given: Json) -> Json:
     tokens = [f"{require_count('budget.tokens', axes['tokens'], 0)} tokens"] if "tokens" in axes else []
     usd = [f"${schema_of(float).check(axes['usd'], 'budget.usd'):f}"] if "usd" in axes else []
     return ",".join(tokens + usd) or None
+
+
+def run_query(request: Request) -> Query:
+    given = request.query_params
+    status, workflow, cursor = (given.get(name) or None for name in ("status", "workflow", "cursor"))
+    return Query(status, workflow, number(request, "limit", 100, 1), cursor, given.get("q", ""))
 
 
 def number(request: Request, name: str, default: int, least: int = 0) -> int:

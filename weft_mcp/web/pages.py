@@ -17,7 +17,7 @@ from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.errors import WeftError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.web import api, charts
-from weft_mcp.web.arguments import number
+from weft_mcp.web.arguments import number, run_query
 from weft_mcp.web.evidence import Evidence
 from weft_mcp.web.rendering import Pager, page
 from weft_mcp.web.site import Site, site_of
@@ -72,7 +72,7 @@ async def queue(request: Request) -> Response:
 async def runs(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "runs")
-    found = list(site.select_runs(request, summaries))
+    found = list(filter(run_query(request).admits, summaries))
     pager = Pager.of(request, _RUNS, len(found))
     return page(
         request,
@@ -125,7 +125,7 @@ async def tasks(request: Request) -> Response:
         **frame_of(site, "tasks")[0],
         tasks=[entry.as_json() for entry in entries],
         pager=pager,
-        chosen=api.whole_task(request, api.find_task(request, chosen)) if chosen else None,
+        chosen=site.backlog.with_notes(site.backlog.find(chosen)) if chosen else None,
         names=site.backlog.workflows(),
         statuses=get_args(TaskStatus),
         priorities=get_args(TaskPriority),

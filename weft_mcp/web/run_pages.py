@@ -14,7 +14,8 @@ from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import resumed_of, why_held
-from weft_engine.reports.steps import StepFilter, detail_of, nested, phases_of, row_of
+from weft_engine.reports.step_detail import detail_of
+from weft_engine.reports.steps import StepFilter, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
 from weft_engine.reports.tree import in_order
 from weft_engine.service.dossier import Dossier
@@ -58,12 +59,13 @@ async def run(request: Request) -> Response:
         began=began,
         seconds=max(0, (ended or state.updated_at) - began),
         error=dossier.error,
+        failed_step=dossier.failed_step,
         caveats=dossier.caveats,
         resumed=resumed_of(view),
         held=why_held(state),
         wakes_at=state.wakes_at,
         scripted=any(record.memo.get("scripted") for record in view.steps),
-        dropped=len(view.marks("drop")),
+        dropped=len(view.marks("drop")) if view.child else 0,
         counts={"steps": len(view.steps), "views": len(renders.standing(view)), "changes": len(dossier.patches)},
         cards=[evidence.card(dossier, dossier.request(asked)) for asked in pending[:_REQUESTS]],
         more_pending=len(pending[_REQUESTS:]),
@@ -90,7 +92,7 @@ def _steps(request: Request, dossier: Dossier) -> JsonObject:
         # Only where the page may not have them.
         at_work = StepFilter(status="running").apply(view, view.steps)[:_AT_WORK] if pager.last > 1 else []
         context["at_work"] = [row_of(view, each) | {"depth": 0} for each in at_work]
-        return context | {"output": dossier.output, "log": log, "views": _shown(renders.standing(view)[-2:], dossier)}
+        return context | {"output": view.output, "log": log, "views": _shown(renders.standing(view)[-2:], dossier)}
     step = detail_of(view, record)
     said = [
         entry | {"attempt": count}

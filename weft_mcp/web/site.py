@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,13 +13,10 @@ from weft_engine.reports.status import RunResult
 from weft_engine.service.backlog import Backlog
 from weft_engine.service.caller import Caller
 from weft_engine.service.dossier import Dossier
-from weft_engine.service.listing import STATUSES, Query
 from weft_engine.service.pulse import Pulse
 from weft_engine.service.queue import Queue
 from weft_engine.service.service import Service
 from weft_engine.service.signatures import Signatures
-from weft_engine.values.errors import reject_unknown
-from weft_engine.values.wire import JsonObject
 
 
 class Site:
@@ -45,15 +41,6 @@ class Site:
     def dossier(self, request: Request) -> Dossier:
         return Dossier(self.catalogue, request.path_params["run"])
 
-    def select_runs(self, request: Request, summaries: Iterable[JsonObject]) -> Iterator[JsonObject]:
-        """Those that the address's `status`, `workflow` and `q` select."""
-        given = request.query_params
-        query, text = Query(given.get("status") or None, given.get("workflow") or None), given.get("q", "").casefold()
-        reject_unknown("status", filter(None, [query.status]), STATUSES)
-        for run in summaries:
-            if query.admits(run) and (not text or text.strip() in _searched(run)):
-                yield run
-
     async def rest(self, seconds: float) -> bool:
         """False once the server is stopping, which must end every stream."""
         with suppress(TimeoutError):
@@ -64,10 +51,6 @@ class Site:
 def site_of(request: Request) -> Site:
     site: Site = request.app.state.site
     return site
-
-
-def _searched(run: JsonObject) -> str:
-    return " ".join(str(run.get(name) or "") for name in ("run_id", "workflow", "input", "question")).casefold()
 
 
 def _next_call(result: RunResult) -> str:

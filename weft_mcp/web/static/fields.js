@@ -10,6 +10,14 @@ const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 const titled = (name) => name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
 
+/** Whether `shown` has all that `value` says. It may add defaults. */
+export function holds(shown, value) {
+  if (value === null) return shown == null;
+  if (typeof value !== "object") return shown === value;
+  if (Array.isArray(value)) return Array.isArray(shown) && shown.length === value.length && value.every((item, index) => holds(shown[index], item));
+  return typeof shown === "object" && shown !== null && Object.keys(value).every((name) => holds(shown[name], value[name]));
+}
+
 /** `root` is the schema that has the `$defs`. */
 export function control(given, root, required) {
   const schema = resolved(given, root);
@@ -22,14 +30,17 @@ export function control(given, root, required) {
 }
 
 function resolved(schema, root, depth = 0) {
-  const { $ref, anyOf, ...own } = schema;
+  const { $ref, oneOf, anyOf = oneOf, ...own } = schema;
   if ($ref && depth < 20) return { ...resolved(root.$defs[$ref.split("/").pop()], root, depth + 1), title: undefined, ...own };
   const others = anyOf?.filter((option) => option.type !== "null");
-  if (others?.length === 1) return { ...resolved(others[0], root, depth + 1), ...own, nullable: others.length < anyOf.length };
-  return schema;
+  if (!others?.length) return schema;
+  const members = others.length === 1 ? resolved(others[0], root, depth + 1) : { anyOf: others };
+  return { ...members, ...own, nullable: others.length < anyOf.length };
 }
 
 function choose(schema, root, required) {
+  if (schema.anyOf) return union(schema.anyOf, root, required);
+  if ("const" in schema && !schema.nullable) return fixed(schema.const);
   const options = "const" in schema ? [schema.const] : schema.enum;
   if (options) return choice(options.map((value) => [value, spelled(value)]), required, "default" in schema && !schema.nullable);
   if (schema.type === "boolean") return typeof schema.default === "boolean" && !schema.nullable ? checkbox() : choice([[true, "Yes"], [false, "No"]], required);
@@ -39,7 +50,40 @@ function choose(schema, root, required) {
   if (schema.type === "object" && schema.properties) return optional(() => fields(schema, root));
   if (schema.type === "object" && typeof schema.additionalProperties === "object") return entries(schema, root, required);
   if (schema.type === "array" && schema.items && !schema.prefixItems) return list(schema, root, required);
-  return json(required);
+  return json(required, schema.prefixItems && `[${schema.prefixItems.map((item) => nameOf(item, root)).join(", ")}]`);
+}
+
+function nameOf(given, root) {
+  const schema = resolved(given, root);
+  const values = "const" in schema ? [schema.const] : schema.enum;
+  return given.$ref?.split("/").pop() ?? values?.map(spelled).join(" / ") ?? schema.format ?? schema.type ?? "JSON";
+}
+
+/** Such as the tag of a union's member. */
+function fixed(value) {
+  return { element: el("input", { readonly: true, value: spelled(value) }), get: () => value, set() {} };
+}
+
+/** A member is made only once it is wanted, since it may contain the union. */
+function union(members, root, required) {
+  const names = members.map((member) => el("option", {}, nameOf(member, root)));
+  const picker = el("select", { required, "aria-label": "One of", onchange: () => show(picker.selectedIndex - 1) }, el("option", { value: "" }), ...names);
+  const element = el("div", { class: "list-of" }, picker);
+  const controls = [];
+  let shown;
+  function show(index) {
+    shown?.element.remove();
+    picker.selectedIndex = index + 1;
+    shown = index < 0 ? undefined : (controls[index] ??= control(members[index], root, true));
+    if (shown) element.append(shown.element);
+  }
+  function fits(index, value) {
+    show(index);
+    shown.set(value);
+    return holds(shown.get(), value);
+  }
+  const set = (value) => show(value === undefined ? -1 : members.findIndex((_, index) => fits(index, value)));
+  return { element, group: true, get: () => shown?.get(), set };
 }
 
 function text(schema, required) {
@@ -77,8 +121,8 @@ function boxesOf(options, attributes) {
   return { boxes, element: el("div", { class: "choices" }, ...boxes.map((box, index) => el("label", { class: "check" }, box, options[index][1]))) };
 }
 
-export function json(required) {
-  const element = el("textarea", { class: "json", required, spellcheck: "false", placeholder: "JSON" });
+export function json(required, shape = "JSON") {
+  const element = el("textarea", { class: "json", required, spellcheck: "false", placeholder: shape });
   function get() {
     try {
       return element.value.trim() ? parseJson(element.value) : undefined;

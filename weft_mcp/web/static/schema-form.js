@@ -1,15 +1,7 @@
 // The fields of an object's schema, with JSON as the way to say what they cannot.
 
 import { el, toast } from "./dom.js";
-import { fields, json } from "./fields.js";
-
-/** Whether `shown` has all that `value` says. It may add defaults. */
-function holds(shown, value) {
-  if (value === null) return shown == null;
-  if (typeof value !== "object") return shown === value;
-  if (Array.isArray(value)) return Array.isArray(shown) && shown.length === value.length && value.every((item, index) => holds(shown[index], item));
-  return typeof shown === "object" && shown !== null && Object.keys(value).every((name) => holds(shown[name], value[name]));
-}
+import { fields, holds, json } from "./fields.js";
 
 /** What `get` gives is always what is on show. */
 export function schemaForm(schema) {

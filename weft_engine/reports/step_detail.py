@@ -1,0 +1,88 @@
+"""One step in full, as data or as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from weft_engine.journal.records import Record
+from weft_engine.reports.status import status_in
+from weft_engine.reports.steps import row_of
+from weft_engine.reports.text import cost, value_block
+from weft_engine.reports.view import RunView
+from weft_engine.values.markdown import block, inline
+from weft_engine.values.wire import JsonObject
+
+
+def detail_of(view: RunView, record: Record) -> JsonObject:
+    content, request = view.reader.load(record.content), record.request
+    return row_of(view, record) | {
+        "phase": record.phase,
+        "where": record.where,
+        "current": record.current,
+        "provider": record.memo.get("provider"),
+        "usage": {model: asdict(usage) for model, usage in record.usage_by_model.items()},
+        "prompt": content.get("prompt") if record.kind == "agent" else None,
+        "content": content,
+        "attempts": _attempts(view, record),
+        "output": view.result_of(record),
+        "hint": record.error and record.error["hint"],
+        "patch": record.memo.get("patch"),
+        "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
+    }
+
+
+def render_step(view: RunView, name: str) -> str:
+    record = view.step(name)
+    content, status = view.reader.load(record.content), status_in(view, record)
+    effort = content.get("effort") if record.kind == "agent" else None
+    facts = [
+        record.kind,
+        record.where,
+        record.memo.get("provider"),
+        *(model for model in record.usage_by_model if model != record.memo.get("provider")),
+        effort and f"{effort} effort",
+        cost(record.usage) if record.usage.tokens or record.usage.usd else None,
+    ]
+    parts = [
+        f"# {inline(view.state.name_of(record))}: {status}",
+        inline(", ".join(filter(None, facts))) + (". **Its output was scripted.**" * bool(record.memo.get("scripted"))),
+    ]
+    if isinstance(content, dict) and "prompt" in content:
+        parts += ["## Prompt", block(content["prompt"])]
+    elif content:
+        parts += ["## Request", value_block(content)]
+    parts += _attempt_sections(view, record)
+    if (error := view.error_of(record)) is not None:
+        parts += ["## Error", block(error)]
+    elif status in ("done", "complete"):
+        parts += ["## Result", value_block(view.result_of(record))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _attempts(view: RunView, record: Record) -> list[JsonObject]:
+    """Each has its `transcript` and, if it was not accepted, the `problem` and the `output` that had it."""
+    attempts: list[JsonObject] = []
+    for event in view.reader.events_of(record):
+        if event["type"] not in ("step.said", "step.attempted"):
+            continue
+        if not attempts or "problem" in attempts[-1]:
+            attempts.append({"transcript": []})
+        if event["type"] == "step.said":
+            attempts[-1]["transcript"].append({name: event.get(name) for name in ("role", "tool", "text")})
+        else:
+            refused = record.attempts[len(attempts) - 1]
+            attempts[-1] |= {"problem": refused["problem"], "output": view.reader.load(refused.get("value"))}
+    return attempts
+
+
+def _attempt_sections(view: RunView, record: Record) -> Iterator[str]:
+    for number, attempt in enumerate(_attempts(view, record), 1):
+        yield f"## Attempt {number}"
+        for said in attempt["transcript"]:
+            yield f"{inline(said['role'])}{f' ({inline(tool)})' if (tool := said['tool']) else ''}:"
+            yield block(said["text"])
+        if "problem" in attempt:
+            yield f"Not accepted:\n\n{block(attempt['problem'])}"
+        if attempt.get("output") is not None:
+            yield value_block(attempt["output"])
