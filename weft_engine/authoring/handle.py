@@ -120,11 +120,11 @@ class Call(Coroutine[Any, Any, T]):
 
     __slots__ = ("_body", "_execution", "_name", "_started", "_where")
 
-    def __init__(self, body: Coroutine[Any, Any, T], name: str, execution: Execution) -> None:
+    def __init__(self, body: Coroutine[Any, Any, T], name: str, execution: Execution, where: str | None) -> None:
         self._body = body
         self._name = name
         self._execution = execution
-        self._where = calling_line()
+        self._where = where
         self._started = False
 
     @property
@@ -195,7 +195,7 @@ def awaited(method: F) -> F:
             body = method(self, *args, **kwargs)
         except TypeError as error:
             raise _wrong_call(method, name, kwargs, error) from None
-        return Call(body, name, self._host.execution)
+        return Call(body, name, self._host.execution, calling_line(2))
 
     return cast("F", call)
 

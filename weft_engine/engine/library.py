@@ -25,6 +25,7 @@ from weft_engine.reports.projections import render_section, write_projections
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
+from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import UsageError, require_strings
 from weft_engine.workspace.repository import locate
 
@@ -170,7 +171,8 @@ class Engine:
     def _launch(self, storage: RunStorage, launch: Callable[[Journal], Run], *, new: bool) -> _Attended:
         self._lock(storage)
         try:
-            run = launch(Journal(storage))
+            with collector_paused():
+                run = launch(Journal(storage))
         except BaseException:
             storage.release()
             if new:

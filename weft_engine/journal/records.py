@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from weft_engine.values.budgets import Usage
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
 
 NO_USAGE = Usage()
@@ -13,7 +14,7 @@ NO_USAGE = Usage()
 StepStatus = Literal["running", "done", "failed", "stopped"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Blob:
     """Stands for a value too large for a journal line. `Reader.load` fetches it."""
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Protocol
 
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import reject_unknown, require_text
+from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
 
 Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentRequest:
     """One agent step, as plain data. `schema` describes an object; `boxed` says it is `{"value": ...}`."""
 
@@ -36,7 +37,7 @@ class AgentRequest:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turn:
     """How a turn ended: with an `output` to be judged, or else with a `problem`."""
 
@@ -48,7 +49,7 @@ class Turn:
 OUT_OF_TURNS = Turn(problem="It used up its turns without a result.", out_of_turns=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Account:
     """Who is paid, and what decides from whose account."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from weft_engine.config.places import user_directory
 from weft_engine.loading import bundle
 from weft_engine.loading.loader import Package
+from weft_engine.values.frozen import compile_constructors
 
 # With all that they import, this is what a run otherwise loads on first use.
 _PARTS = ("runner.server", "authoring.git_writes", "authoring.task_context", "steps.isolated", "steps.reconcile")
@@ -23,6 +24,7 @@ def rehearse() -> None:
     """Libraries load much of themselves only when they are first used."""
     for part in _PARTS:
         import_module(f"weft_engine.{part}")
+    compile_constructors()
     user_directory()
     package = Package(bundle.from_text(_SAMPLE, Path()))
     package.workflow().parameters.parse({})

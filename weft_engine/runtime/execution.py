@@ -126,6 +126,11 @@ class Execution:
         return self._closing is not None
 
     @property
+    def alone(self) -> bool:
+        """Whether only one step is under way."""
+        return len(self._live) == 1
+
+    @property
     def idle(self) -> bool:
         """Whether nothing is outstanding but waits."""
         return len(self._waits) == len(self._live) and not any(
@@ -150,11 +155,15 @@ class Execution:
 
     def catch_up(self, delivered: Callable[[Record], object] | None = None) -> None:
         """Run the workflow as far as the results at hand take it."""
-        self.loop.drain()
-        while not (self.main.done() or self._halt) and (record := self.replay.deliver()):
+
+        def deliver() -> bool:
+            if self.main.done() or self._halt or not (record := self.replay.deliver()):
+                return False
             if delivered:
                 delivered(record)
-            self.loop.drain()
+            return True
+
+        self.loop.drain(deliver)
         if self.main.done():
             self.main.result()  # an error of its own goes first: it may be why a call was dropped
         if self._halt:

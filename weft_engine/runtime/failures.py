@@ -31,9 +31,9 @@ def _place(frame: FrameType, line: int) -> str:
     return f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}"
 
 
-def calling_line() -> str | None:
-    """The nearest line of the author's on the stack, as `file:line`."""
-    frame: FrameType | None = sys._getframe(1)
+def calling_line(depth: int = 1) -> str | None:
+    """The nearest line of the author's on the stack, as `file:line`. The search begins `depth` frames up."""
+    frame: FrameType | None = sys._getframe(depth)
     while frame is not None and frame.f_code.co_name != "drain":
         if is_authors(frame):
             return _place(frame, frame.f_lineno)

@@ -48,6 +48,9 @@ class Driver(Protocol):
     tree_mark: TreeMark
     world: World
 
+    @property
+    def alone(self) -> bool: ...
+
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None: ...
 
     def waiting(self, live: LiveStep, wait: Wait | None) -> None: ...
@@ -202,7 +205,10 @@ class LiveStep:
     async def _run(self) -> Json:
         self._begin()
         if self.ticket.step.outward:
-            await self.journal.durable()
+            if self._driver.alone:  # there is nobody to share a sync with
+                self.journal.sync()
+            else:
+                await self.journal.durable()
         return await self.ticket.step.run(self)
 
     @asynccontextmanager

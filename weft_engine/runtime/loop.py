@@ -59,13 +59,16 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[None]] = {}
 
-    def drain(self) -> None:
-        """Run until every task is blocked. Call it from a callback: tasks do not nest."""
+    def drain(self, unblock: Callable[[], bool] = bool) -> None:
+        """Run until every task is blocked, and again whenever `unblock` says that it has changed that.
+
+        Call it from a callback: tasks do not nest.
+        """
         outer, ready = asyncio._get_running_loop(), self._ready
         asyncio._set_running_loop(self)
         try:
-            while ready:
-                if not (handle := ready.popleft()).cancelled():
+            while ready or unblock():
+                if ready and not (handle := ready.popleft()).cancelled():
                     handle._run()
         finally:
             asyncio._set_running_loop(outer)

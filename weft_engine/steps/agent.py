@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
@@ -35,7 +35,7 @@ _FIRST_LIMIT_WAIT = 60.0
 _LONGEST_LIMIT_WAIT = 3600.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Patience:
     """How hard to try. None of it is part of the step's identity."""
 
@@ -164,7 +164,7 @@ class AgentStep(Step[AgentResult[T]]):
         if self._share and not self._ran and record.usage is not NO_USAGE:
             self._share.add(record.usage)
         accepted, self.decoded = self._accepted, record
-        value = accepted[1] if accepted and accepted[0] is raw else self.schema.parse(raw, "output")
+        value = accepted[1] if accepted and accepted[0] is raw else self.schema.reparse(raw, "output")
         name = record.key or f"{record.label or self.kind}#{record.id}"
         return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"), name)
 

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
 
 _NUMBER = r"\d*\.?\d+"
 _SCALE = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
@@ -107,7 +108,7 @@ class Budget:
         return " and ".join(tokens + usd) or "no limit"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Allowance:
     """A child's ceiling: the least of these. `fraction` is of what its parent had left when it began."""
 
@@ -116,7 +117,7 @@ class Allowance:
     usd: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BudgetView:
     """What `ctx.budget` gives. An axis of `remaining` is `None` when it has no limit."""
 

@@ -1,20 +1,55 @@
-"""`@frozen`: a frozen dataclass that takes half as long to define."""
+"""`@frozen`: a frozen dataclass that is quick to define.
+
+`@dataclass(frozen=True)` compiles six methods anew for each class, which would be a third of Weft's start-up. Here
+five are shared, and the constructor is compiled when it is first needed.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, dataclass_transform
+from copy import copy
+from dataclasses import FrozenInstanceError, dataclass, field, fields, make_dataclass
+from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+_DEFINED: list[Any] = []
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    """As `@dataclass(frozen=True)`, which compiles these three anew for each class: a tenth of Weft's start-up."""
-    for name, method in (("__eq__", _equal), ("__hash__", _hash), ("__repr__", _repr)):
+    cls.__doc__ = cls.__doc__ or f"{cls.__name__}()"  # or `dataclass` would work one out, slowly
+    dataclass(init=False, eq=False, repr=False)(cls)
+    shared = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__setattr__": _refuse, "__delattr__": _refuse}
+    for name, method in {"__init__": _Constructor(cls), **shared}.items():
         if name not in vars(cls):
             setattr(cls, name, method)
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    _DEFINED.append(cls)
+    return cls
+
+
+def compile_constructors() -> None:
+    """For a process that has time now, and whose forks will not."""
+    for cls in _DEFINED:
+        _ = cls.__init__
+
+
+class _Constructor:
+    """Stands in for `__init__`, and replaces itself with that of a real frozen dataclass with the same fields."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        cls = self._cls
+        parts = [(part.name, part.type, copy(part)) for part in fields(cls)]
+        body = {name: getattr(cls, name) for name in ("__doc__", "__post_init__") if hasattr(cls, name)}
+        twin: Any = make_dataclass(cls.__name__, parts, namespace=body, frozen=True, eq=False, repr=False)
+        cls.__init__ = twin.__init__
+        return twin.__init__.__get__(instance, owner)
+
+
+def _refuse(self: object, name: str, *_: object) -> NoReturn:
+    raise FrozenInstanceError(f"cannot change field {name!r}")
 
 
 def _equal(self: Any, other: Any) -> Any:

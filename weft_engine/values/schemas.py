@@ -40,6 +40,10 @@ class Schema(Generic[T]):
     def parse(self, raw: Json, name: str = "value", *, exact: bool = False) -> T:
         """The typed value of JSON data. With `exact`, a field that would be ignored is an error."""
         require_portable(raw, name)
+        return self.reparse(raw, name, exact=exact)
+
+    def reparse(self, raw: Json, name: str, *, exact: bool = False) -> T:
+        """As `parse`, for data that has been through it before, and so is known to be JSON."""
         try:
             return self._adapter.validate_json(to_json(raw), extra="forbid" if exact and self._closed else None)
         except ValidationError as error:
