@@ -27,7 +27,7 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import Query, list_all
 from weft_engine.service.replies import fitting, preview_reply, reply_for
 from weft_engine.service.scheduling import list_schedules
-from weft_engine.service.waiting import wait_for_news
+from weft_engine.service.waiting import report_written, wait_for_news
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, WeftError, require_count
@@ -189,7 +189,10 @@ class Service:
         reader = self.catalogue.reader(run.id)
         status = await wait_for_news(reader, run, caller, patience)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
-        return reply_for(result_of(reader, status), caller.room, remark, caller.advise)
+        reply = reply_for(result_of(reader, status), caller.room, remark, caller.advise)
+        if status in ("complete", "failed") and patience:
+            await report_written(run)
+        return reply
 
 
 def _patience(caller: Caller, wait: str | None) -> float:

@@ -33,13 +33,11 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
                 told, told_at = state.position, now
                 await caller.on_progress(progress_of(state, status))
             await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
-    if status in ("complete", "failed") and seconds:
-        await _report_written(run)
     caller.shown.update((state.run_id, item) for item in _tellable(state))
     return status
 
 
-async def _report_written(run: FileRun) -> None:
+async def report_written(run: FileRun) -> None:
     """Give the runner the moment that it needs to write `report.md`, which comes before the summary."""
     began = time.monotonic()
     while not stored_summary(run) and run.held() and (waited := time.monotonic() - began) < _LAST_WRITES:
