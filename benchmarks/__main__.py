@@ -48,6 +48,9 @@ def cases(peers, stack):
         labels = LABELS | peers
         return {labels[name]: partial(measure, name, **arguments) for name in names if name in labels}
 
+    def against(**targets):
+        return {peers[name]: target for name, target in targets.items() if name in peers}
+
     def steps(shape, target):
         measure = partial(processes.steps_in, shape)
         ours, theirs = each(measure, *LABELS, steps=1000), each(measure, *PEERS, steps=1000)
@@ -58,10 +61,8 @@ def cases(peers, stack):
             made = each(processes.killed_at_gate, *names, steps=10_000)
             return {label: stack.enter_context(record()) for label, record in made.items()}
 
-        against = {peers[name]: target for name, target in (("dbos", 8), ("langgraph", 1)) if name in peers}
-        return Case(
-            "A new process resumes 10,000 steps", recorded("library"), recorded("dbos", "langgraph"), 1, against=against
-        )
+        ours, theirs = recorded("library"), recorded("dbos", "langgraph")
+        return Case("A new process resumes 10,000 steps", ours, theirs, 1, against=against(dbos=8, langgraph=1))
 
     def write():
         from benchmarks.workspace import write_step_times
@@ -79,6 +80,7 @@ def cases(peers, stack):
             each(processes.answer, "server", steps=1),
             each(processes.answer, "dbos", "temporal", steps=1),
             2,
+            against=against(temporal=2, dbos=2),
         ),
         "cold": lambda: Case(
             "A new process, to the end of a one-step run",

@@ -40,3 +40,21 @@ def test_a_run_of_scripted_agents_loads_no_sdk_no_worktrees_and_no_tracker(proje
 def test_the_reaper_and_the_waker_load_neither_pydantic_nor_asyncio(project):
     loaded = loaded_by(project, "import weft_engine.runner.reaper, weft_engine.runner.waker")
     assert loaded & {"asyncio", "pydantic", "pydantic_core"} == set()
+
+
+def test_a_public_class_is_a_frozen_dataclass_before_its_first_instance_is_made(project):
+    code = """
+import copy, dataclasses, inspect, pickle
+import pytest
+from weft_engine import Ledger, Trust, Write
+
+assert list(inspect.signature(Trust).parameters) == ["run", "reason"]
+assert Ledger().merged == [] and Ledger().merged is not Ledger().merged
+write = Write(("a",), mode="strict")
+assert {write} == {pickle.loads(pickle.dumps(write)), copy.deepcopy(write), dataclasses.replace(write)}
+with pytest.raises(dataclasses.FrozenInstanceError):
+    write.mode = "warn"
+with pytest.raises(TypeError, match=r"Write.*'paths'"):
+    Write()
+"""
+    loaded_by(project, code)

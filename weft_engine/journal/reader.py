@@ -39,6 +39,8 @@ class Reader:
 
     def load(self, value: Json) -> Json:
         """The value itself, wherever it is kept."""
+        if isinstance(value, bytes):
+            return from_json(value)["content"]
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
 
     def events_of(self, record: Record) -> Iterator[JsonObject]:
@@ -72,6 +74,8 @@ class Reader:
                     raise self._damaged("has changed since it was written")
                 if event["n"] != state.position + 1:
                     raise self._damaged("is missing")
+                if event.get("kind") == "agent" and event["type"] == "step.started":
+                    event["content"] = line  # seldom read, and the most of a long run's objects
                 self._apply(event)
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise self._damaged("is not an event that fits there") from None

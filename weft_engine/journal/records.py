@@ -45,7 +45,8 @@ class Request:
 class Record:
     """One step. Its id is the position of the event that began it.
 
-    `scope`, `lane` and `occurrence` say where in the code of `source` it was last asked for.
+    `scope`, `lane` and `occurrence` say where in the code of `source` it was last asked for. Read `content` and
+    `value` through `Reader.load`.
     """
 
     id: int

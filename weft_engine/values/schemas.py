@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
@@ -147,12 +147,13 @@ def unusable_as_schema(form: object) -> Iterator[None]:
 
 
 def schema_of(form: TypeForm[T]) -> Schema[T]:
+    given: Any = form
     try:
-        hash(form)
+        hash(given)
     except TypeError:
-        return Schema(form)
+        return Schema(given)
     # `int | str == str | int`, yet their JSON Schemas differ: the spelling tells them apart.
-    return cast("Schema[T]", _cached(cast("Any", form), repr(form)))
+    return _cached(given, "" if isinstance(given, type) else repr(given))
 
 
 @lru_cache(maxsize=512)
