@@ -10,7 +10,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.status import UNCOUNTED, step_status
-from weft_engine.reports.view import by_phase, total
+from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
@@ -83,7 +83,7 @@ class Follower(Reader):
             for name, members in phases.items()
             if name in kept
         ]
-        scripted = any(record.memo.get("scripted") for record in records)
+        scripted = RunView(self, status).scripted
         times = state.created["at"], state.updated_at
         return Board(
             state.run_id, state.workflow, status, *times, state.spent, scripted, lines, len(phases) - len(kept)

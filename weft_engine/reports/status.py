@@ -123,7 +123,7 @@ def result_of(reader: Reader, status: Status) -> RunResult:
         view.output,
         Failure(**state.error) if state.error else None,
         format_time(state.wakes_at) if state.wakes_at else None,
-        any(record.current and record.memo.get("scripted") for record in state.of_kind("agent")),
+        view.scripted,
         qualifications(view),
         resumed_of(view),
     )

@@ -63,6 +63,11 @@ class RunView:
     def steps(self) -> list[Record]:
         return [record for record in self.records if record.current and not record.aside]
 
+    @property
+    def scripted(self) -> bool:
+        """Whether any agent's output that is in use came from a script, and not from a model."""
+        return any(r.memo.get("scripted") and r.current and self.covers(r) for r in self.state.of_kind("agent"))
+
     @cached_property
     def spent(self) -> Usage:
         return total(self.records)

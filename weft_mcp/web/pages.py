@@ -63,6 +63,7 @@ async def queue(request: Request) -> Response:
         **frame,
         cards=[evidence.card(dossiers[asked["run_id"]], asked) for asked in found.pending],
         caveats={run_id: dossier.caveats for run_id, dossier in dossiers.items()},
+        scripted={run_id for run_id, dossier in dossiers.items() if dossier.view.scripted},
         pager=pager,
         unreadable=found.unreadable,
         runs=len(summaries),

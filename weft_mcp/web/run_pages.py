@@ -13,7 +13,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
 from weft_engine.reports.report import render_report
-from weft_engine.reports.status import resumed_of, why_held
+from weft_engine.reports.status import UNCOUNTED, resumed_of, why_held
 from weft_engine.reports.step_detail import detail_of
 from weft_engine.reports.steps import StepFilter, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
@@ -47,6 +47,7 @@ async def run(request: Request) -> Response:
     pending, evidence = dossier.pending(), Evidence()
     began = datetime.fromisoformat(facts["started_at"]).timestamp()
     ended = view.child_end(view.children[view.child]) if view.child else None
+    steps = sum(record.kind not in UNCOUNTED for record in view.steps)
     return page(
         request,
         f"run_{tab}.html",
@@ -64,9 +65,9 @@ async def run(request: Request) -> Response:
         resumed=resumed_of(view),
         held=why_held(state),
         wakes_at=state.wakes_at,
-        scripted=any(record.memo.get("scripted") for record in view.steps),
+        scripted=view.scripted,
         dropped=len(view.marks("drop")) if view.child else 0,
-        counts={"steps": len(view.steps), "views": len(renders.standing(view)), "changes": len(dossier.patches)},
+        counts={"steps": steps, "views": len(renders.standing(view)), "changes": len(dossier.patches)},
         cards=[evidence.card(dossier, dossier.request(asked)) for asked in pending[:_REQUESTS]],
         more_pending=len(pending[_REQUESTS:]),
     )
