@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -74,7 +75,8 @@ class Chat:
         self.server.kill()
         self.server.wait()
         self._reader.join()
-        self.server.stdin.close()
+        with suppress(BrokenPipeError):  # it was killed before it had read a call
+            self.server.stdin.close()
         self.server.stdout.close()
 
     def _send(self, message):

@@ -45,7 +45,7 @@ def test_a_request_comes_with_the_size_of_its_patches_and_its_runs_caveats(ui):
         shown = text_of(ui.html(path))
         assert (shown.count("2 patches in 2 files, +2 -0"), shown.count("The tests were not run.")) == (1, 1)
         assert shown.count("scripted agents") == 1
-    assert "Steps 3 " in shown  # as in replies and reports, a note is not counted
+    assert re.search(r"Steps\s*3\s", shown)  # as in replies and reports, a note is not counted
 
 
 def test_steps_are_paged_and_an_address_opens_the_page_of_its_step(ui):
