@@ -24,7 +24,7 @@ from statistics import median
 
 from benchmarks.scratch import call, conditions, reply, scratch_project
 from weft_engine.workspace.pool import Pool
-from weft_engine.workspace.snapshots import scan, snapshot
+from weft_engine.workspace.snapshots import scan
 from weft_engine.workspace.store import Store
 
 
@@ -63,7 +63,8 @@ def edit(path):
 
 
 def warm_step(pool, path):
-    worktree = pool.lease(snapshot(pool.store, "run").tree, "run/step")
+    pool.store.pin("run", tree := scan(pool.store).tree)
+    worktree = pool.lease(tree, "run/step")
     edit(worktree.path / path)
     patch = worktree.capture().patch
     assert (worktree.path / "notes").read_text() == (pool.store.root / "notes").read_text()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from weft_engine.workspace import landing
 from weft_engine.workspace.pool import Pool
-from weft_engine.workspace.snapshots import snapshot
+from weft_engine.workspace.snapshots import scan
 from weft_engine.workspace.store import Store
 
 
@@ -117,8 +117,9 @@ class Repo:
     def pool(self, **options):
         return Pool(self.store, self.root.with_name(f"{self.root.name} pool"), **options)
 
-    def tree(self):
-        return snapshot(self.store, "run").tree
+    def tree(self, run="run"):
+        self.store.pin(run, tree := scan(self.store).tree)
+        return tree
 
     def lease(self, owner=None, **options):
         return self.pool(**options).lease(self.tree(), owner)

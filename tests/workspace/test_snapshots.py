@@ -2,7 +2,7 @@ import os
 
 from tests.workspace.repos import Link, Repo, files, lines
 from weft_engine.values import limits
-from weft_engine.workspace.snapshots import scan, snapshot
+from weft_engine.workspace.snapshots import scan
 
 
 def names(repo):
@@ -38,8 +38,8 @@ def test_an_edit_of_the_same_size_in_the_same_instant_is_seen(repo):
 
 def test_a_snapshot_outlives_gc_until_its_run_is_unpinned(repo):
     repo.put({"new.txt": b"only here"})
-    tree = snapshot(repo.store, "run").tree
-    snapshot(repo.store, "run-2")
+    tree = repo.tree("run")
+    repo.tree("run-2")
     repo.store.unpin("run")
     repo.git("gc", "--prune=now")
     assert repo.git("show", f"{tree}:new.txt") == "only here"

@@ -5,6 +5,9 @@ from __future__ import annotations
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.confinement import project_path
 
+# For sandboxed commands. uv can reach neither its cache nor an index there, so it uses what is installed.
+SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
+
 _LONGEST_GUIDE = 32 * 1024
 
 

@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import ast
-import json
-import os
-import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,14 +16,14 @@ from weft_engine.config.places import Places
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.loading.bundle import file_name
 from weft_engine.loading.inspection import agent_schemas
-from weft_engine.processes.environment import for_workflow_process, own_module
+from weft_engine.processes.environment import own_module
 from weft_engine.providers.projection import OPENAI, Projection, for_claude
 from weft_engine.providers.registry import Providers
+from weft_engine.runner import errands
 from weft_engine.values.errors import InvalidValueError, WeftError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
-
-_PATIENCE = 30
+from weft_engine.values.wire import JsonObject
 
 
 @frozen
@@ -39,25 +35,21 @@ class Remark:
     problem: bool = True
 
 
-def trial_load(places: Places, path: Path) -> list[Remark]:
-    argv = own_module(__name__, places.root, places.home, path)
+async def trial_load(places: Places, path: Path) -> list[Remark]:
+    argv = own_module(__name__, places.root, places.home)
     try:
-        done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, env=for_workflow_process(), timeout=_PATIENCE
-        )
-    except subprocess.TimeoutExpired:
-        return [Remark("load", f"{path.name} did not load within {_PATIENCE}s. Look for an endless loop.")]
-    if not done.stdout:
-        return [Remark("load", f"Loading {path.name} ended the process: {done.stderr.decode(errors='replace')[-500:]}")]
-    return [Remark(**fields) for fields in json.loads(done.stdout)]
+        reply = await errands.ask(f"Loading {path.name}", argv, {"path": str(path)})
+    except WeftError as error:
+        return [Remark("load", str(error))]
+    return [Remark(**fields) for fields in reply["remarks"]]
+
+
+async def _load(root: str, home: str, question: JsonObject) -> JsonObject:
+    return {"remarks": [asdict(remark) for remark in _remarks(Places(Path(root), Path(home)), question["path"])]}
 
 
 def _remarks(places: Places, path: str) -> Iterator[Remark]:
-    try:
-        program = Programs(places, Providers({}, load_config(places).providers)).of_reference(path)
-    except WeftError as error:
-        yield Remark("load", str(error))
-        return
+    program = Programs(places, Providers({}, load_config(places).providers)).of_reference(path)
     yield from _attempt(f"{Path(path).name}: Its input or output", partial(_try_signature, program))
     assert program.bundle
     package = program.definition.function.__module__.partition(".")[0]
@@ -106,14 +98,5 @@ def _try_vendors(node: ast.expr, namespace: dict[str, Any]) -> None:
     Projection(schema, OPENAI)
 
 
-def main(root: str, home: str, path: str) -> None:
-    signal.alarm(_PATIENCE + 5)  # its parent may be killed while the workflow spins
-    with Path(os.devnull).open("w") as sys.stdout:
-        remarks = [asdict(remark) for remark in _remarks(Places(Path(root), Path(home)), path)]
-    with os.fdopen(1, "w") as output:
-        json.dump(remarks, output)
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
-    os._exit(0)
+    errands.answer(partial(_load, sys.argv[1], sys.argv[2]))

@@ -37,13 +37,6 @@ def scan(store: Store) -> Snapshot:
         return index.mending(lambda: _scan(index))
 
 
-def snapshot(store: Store, run: str) -> Snapshot:
-    """The live tree, kept until `store.unpin(run)`."""
-    live = scan(store)
-    store.pin(run, live.tree)
-    return live
-
-
 @frozen
 class _Comparison:
     """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""

@@ -63,6 +63,7 @@ def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> Claude
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
         permission_mode="default",
         can_use_tool=decide,
+        env=options.env | (briefing.SANDBOX_VARIABLES if shell == "sandboxed" else {}),
         sandbox=sandbox.settings(request.cwd, secrets + Secrets(request.hidden)) if shell == "sandboxed" else None,
     )
 

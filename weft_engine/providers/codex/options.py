@@ -50,6 +50,8 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
     """What both starting and resuming a thread take."""
     cwd = Path(os.path.realpath(request.cwd))
     variables = {"GIT_OPTIONAL_LOCKS": "0"} | ({} if request.write is None else {"TMPDIR": str(limits.scratch)})
+    if limits.shell == "sandboxed":
+        variables |= briefing.SANDBOX_VARIABLES
     config: JsonObject = {
         # Or Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
         "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,4 +57,4 @@ def _check(places: Places, name: str, path: Path) -> Checked:
         inspection.check(bundle)
     except UsageError as error:
         return Checked(name, path, bundle, [Remark("fence", line) for line in error.message.splitlines()])
-    return Checked(name, path, bundle, trial_load(places, path))
+    return Checked(name, path, bundle, asyncio.run(trial_load(places, path)))
