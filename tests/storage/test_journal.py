@@ -151,3 +151,11 @@ async def test_text_from_agents_stays_text_in_the_report(project):
     page = MarkdownIt().enable("table").render(report)
     assert not [mark for mark in ("\x1b", "<script>", "<h1>Approved", "<a ") if mark in page]
     assert page.count("&lt;script&gt;") == 4
+
+
+async def test_a_server_follows_a_journal_that_was_cut_and_grew_again_while_it_did_not_look(project, engine, chat):
+    run = await engine.run(source=TWO_STEPS)
+    assert chat.call("wait", run_id=run.run_id)["status"] == "complete"
+    rewrite(project, run, lambda lines: lines[:2])
+    longer = await engine.resume(run.run_id, source=source("return [await ask(ctx, p, key=p) for p in 'abcd']"))
+    assert chat.call("wait", run_id=run.run_id)["output"] == longer.output

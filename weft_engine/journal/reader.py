@@ -23,14 +23,15 @@ class Reader:
         self.state = RunState(storage.id)
         self.stamp = (0, 0)
         self._offset = 0
+        self._last_line = b""
 
     def refresh(self) -> bool:
         """Fold in the new events, and say whether the journal has changed."""
         stamp = self.storage.stamp()
         if stamp == self.stamp:
             return False
-        if stamp[0] <= self.stamp[0]:  # rewritten, not appended to
-            self.state, self._offset = RunState(self.storage.id), 0
+        if stamp[0] <= self.stamp[0] or self._lost_its_place():  # rewritten, not appended to
+            self.state, self._offset, self._last_line = RunState(self.storage.id), 0, b""
         self._read()
         # The writer syncs in groups, and nobody may be told of an event that a power cut could undo.
         self.storage.sync()
@@ -52,6 +53,11 @@ class Reader:
                 if event.get("step") == record.id and event["n"] <= self.state.position:
                     yield event
 
+    def _lost_its_place(self) -> bool:
+        """A journal that was cut or restored may have grown past its old size since."""
+        last = self._last_line
+        return bool(last) and next(self.storage.lines(self._offset - len(last)), None) != last
+
     @collector_paused()
     def _read(self) -> None:
         state, lines = self.state, self.storage.lines(self._offset)
@@ -59,7 +65,7 @@ class Reader:
             if not line.endswith(b"\n"):
                 return  # torn by a crash, or still being written
             if line.isspace():
-                self._offset += len(line)
+                self._offset, self._last_line = self._offset + len(line), line
                 continue
             try:
                 event = from_json(line)
@@ -79,7 +85,7 @@ class Reader:
                 self._apply(event)
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise self._damaged("is not an event that fits there") from None
-            self._offset += len(line)
+            self._offset, self._last_line = self._offset + len(line), line
 
     def _apply(self, event: JsonObject) -> None:
         if "blobs" in event:
