@@ -107,3 +107,13 @@ async def test_under_test_it_writes_the_scratch_project():
 async def test_it_works_outside_a_repository(tmp_path):
     done = await Engine(tmp_path).run(source=source("await ctx.fs.write('a', 'x')"))
     assert (done.status, (tmp_path / "a").read_text()) == ("complete", "x")
+
+
+async def test_a_new_file_follows_the_umask(project, engine):
+    project.root.chmod(0o755)
+    usual = os.umask(0o077)
+    try:
+        await engine.run(source=source("await ctx.fs.write('notes.md', 'private')"))
+    finally:
+        os.umask(usual)
+    assert (project.root / "notes.md").stat().st_mode & 0o777 == 0o600

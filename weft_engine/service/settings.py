@@ -73,7 +73,7 @@ def write_config(places: Places, text: str, revision: str | None) -> None:
         raise StaleError(f"{_FILE} has changed since it was read, so it was not replaced.", "Read it again.")
     path = inside(places.root, _FILE)
     path.parent.mkdir(exist_ok=True)
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
     disk.replace_file(path, text.encode(), durable=True, mode=mode)
 
 

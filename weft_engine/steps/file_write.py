@@ -110,8 +110,7 @@ class FileWrite(Step[None]):
             for folder in reversed(missing):
                 folder.mkdir(exist_ok=True)
                 disk.sync_path(folder.parent)
-            # A new file is as open as its folder, which follows the user's umask.
-            mode = target.parent.stat().st_mode & 0o664 if old is None else stat.S_IMODE(target.stat().st_mode)
+            mode = None if old is None else stat.S_IMODE(target.stat().st_mode)
             disk.replace_file(target, self._bytes, durable=True, mode=mode, tag=tag)
         return True
 

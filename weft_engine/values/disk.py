@@ -34,12 +34,18 @@ def draft_of(path: Path, tag: str) -> Path:
     return path.with_name(f".weft-{tag}")
 
 
-def replace_file(path: Path, content: bytes, *, durable: bool, mode: int = 0o600, tag: str | None = None) -> None:
-    """A kill can leave the draft behind. Who gives a `tag` can find it again with `draft_of`."""
+def replace_file(
+    path: Path, content: bytes, *, durable: bool, mode: int | None = 0o600, tag: str | None = None
+) -> None:
+    """A kill can leave the draft behind. Who gives a `tag` can find it again with `draft_of`.
+
+    A `mode` of `None` follows the umask, as a new file of the user's should.
+    """
     draft = draft_of(path, tag or secrets.token_hex(6))
     try:
         with draft.open("xb") as file:
-            os.fchmod(file.fileno(), mode)
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
             file.write(content)
             file.flush()
             if durable:

@@ -29,7 +29,7 @@ def write_skill(clients: Sequence[Client], project: Path | None, *, force: bool)
             raise UsageError(f"{edited} exists, and says something else.", "Pass --force to replace it.")
         for path in stale:
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, content, durable=False, mode=0o644)
+            replace_file(path, content, durable=False, mode=None)
     except OSError as error:
         raise UsageError(f"The skill cannot be written to {error.filename}: {error.strerror}.") from None
     return {path: path in stale for path in paths}
