@@ -46,3 +46,9 @@ def test_a_workflow_folder_that_cannot_be_read_is_not_taken_for_empty(project, c
 def test_no_question_about_a_path_reaches_the_disk(chat):
     reply = chat.run(source("path = Path('a') / 'b'\nreturn path.is_mount()", before="from pathlib import Path"))
     assert "ctx.fs.stat" in reply["error"]["message"]
+
+
+async def test_a_frozen_dataclass_can_extend_a_result_class(engine):
+    timed = "from dataclasses import dataclass\n@dataclass(frozen=True)\nclass Timed(CommandResult):\n    seconds: int"
+    done = await engine.run(source=source("return Timed(0, 'out', '', 3)", before=timed, returns="Timed"))
+    assert vars(done.output) == {"exit_code": 0, "stdout": "out", "stderr": "", "seconds": 3}

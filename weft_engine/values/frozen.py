@@ -7,7 +7,7 @@ five are shared, and the constructor is compiled when it is first needed.
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import FrozenInstanceError, dataclass, field, fields, make_dataclass
+from dataclasses import FrozenInstanceError, dataclass, field, fields, is_dataclass, make_dataclass
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -18,7 +18,9 @@ _DEFINED: list[Any] = []
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
     cls.__doc__ = cls.__doc__ or f"{cls.__name__}()"  # or `dataclass` would work one out, slowly
-    dataclass(init=False, eq=False, repr=False)(cls)
+    # A dataclass must be as frozen as its base. Asking for that compiles two methods, so only subclasses do.
+    dataclass(init=False, eq=False, repr=False, frozen=is_dataclass(cls))(cls)
+    vars(cls)["__dataclass_params__"].frozen = True
     shared = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__setattr__": _refuse, "__delattr__": _refuse}
     for name, method in {"__init__": _Constructor(cls), **shared}.items():
         if name not in vars(cls):
