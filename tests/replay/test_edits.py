@@ -229,3 +229,12 @@ async def test_errors_name_todays_lines_after_only_comments_changed(engine):
     await engine.resume(run_id, source="#\n" * 50 + code)
     failed = await engine.answer(run_id, "h1", {"approved": True})
     assert failed.error.where == f"inline.py:{line_of(code, 'raise ValueError') + 50}"
+
+
+async def test_a_dry_run_counts_the_steps_that_the_resume_counts(engine):
+    child = "@workflow\nasync def child(ctx: Ctx):\n    await ctx.note('Seen')\n    await ask(ctx, 'a', key='a')"
+    body = "await ctx.workflow(child(), key='x')\nawait ask(ctx, 'b', key='b')\nawait ctx.workflow(child(), key='y')"
+    run = await engine.run(source=source(body, before=child))
+    preview = await engine.dry_run(run.run_id, rerun=["b"])
+    assert (preview.reused, preview.undecided) == (["x/a"], ["y/a"])
+    assert (await engine.resume(run.run_id, rerun=["b"])).resumed.kept == 2

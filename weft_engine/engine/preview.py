@@ -12,6 +12,7 @@ from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStorage
 from weft_engine.journal.writer import Journal
+from weft_engine.reports.status import UNCOUNTED
 from weft_engine.runtime import failures
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.step import Ticket
@@ -79,10 +80,10 @@ def _replay(execution: Execution) -> Preview:
         name = state.qualified(ticket.scope.id, ticket.step.key or ticket.step.label or ticket.step.kind)
         rerun.append(Rerun(name, _why(ticket, before), round(before.usage.usd, 6) if before else None))
     return Preview(
-        [state.name_of(record) for record in reused],
+        [state.name_of(record) for record in reused if record.kind not in UNCOUNTED],
         rerun,
         waiting,
-        [state.name_of(record) for record in undecided],
+        [state.name_of(record) for record in undecided if record.kind not in UNCOUNTED],
         round(sum(record.usage.usd for record in undecided), 6),
         error,
     )
