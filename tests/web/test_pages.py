@@ -130,3 +130,23 @@ def test_a_long_report_is_paged_and_its_code_stays_code(ui):
     run = ui.record("for n in range(150):\n    ctx.log(f'# {n} ' + 'x' * 500)")
     second = ui.html(f"/runs/{run}?tab=report&page=2")
     assert ("# 149 x" in second, "<h1>149" in second, "# 0 x" in second) == (True, False, False)
+
+
+def test_a_childs_page_does_not_make_up_its_input_or_its_ceiling(ui):
+    child = "@workflow\nasync def child(ctx: Ctx, word: str): ..."
+    body = "await ctx.workflow(child(word='one'), key='x', budget='$2')\nawait ctx.workflow(child(word='two'))"
+    run = ui.record(body, before=child)
+    keyed, keyless = (f"/runs/{run}.c{event['n']}" for event in ui.events(run, "step.started"))
+    assert not re.findall(r"None was given|of \$25", ui.html(keyed))
+    assert not {"input", "budget"} & ui.get(f"/api{keyed}").keys()
+    assert ui.get(f"/api{keyless}")["input"] == {"word": "two"}
+
+
+def test_totals_count_once_what_a_fork_inherited(ui):
+    body = "for key in 'ab':\n    await ask(ctx, key, key=key, **say('ok', usd=1, tokens=5))"
+    run = ui.record(body, name="job")
+    fork = ui.engine(lambda engine: engine.resume(run, rerun=["b"], fork=True))
+    ui.engine(lambda engine: engine.resume(fork.run_id, rerun=["b"], fork=True))
+    stats = ui.get("/api/workflows/job/stats")
+    assert (stats["usd"], stats["tokens"], stats["days"][-1]["usd"]) == (4, 20, 4)
+    assert "which spent $4.00 and 20 tokens" in ui.html("/runs")

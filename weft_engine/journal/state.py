@@ -53,6 +53,8 @@ class RunState:
         # The state of the repository when a step last looked.
         self.tree: str | None = None
         self.spent = NO_USAGE
+        # The part of `spent` that a fork's original paid.
+        self.inherited = NO_USAGE
         self.spent_by_child: dict[str, Usage] = {}
         # When each provider that has reported a usage limit may be tried again.
         self.limited: dict[str, float] = {}
@@ -112,7 +114,7 @@ class RunState:
         self._run_started(event)
 
     def _run_forked(self, event: JsonObject) -> None:
-        self.forked_from = event["parent"]
+        self.forked_from, self.inherited = event["parent"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
                 for name in ("session", "result"):  # the original keeps that conversation and its worktree

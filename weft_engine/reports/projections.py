@@ -47,6 +47,8 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
     if status in ENDED:
         summary["ended_at"] = format_time(state.updated_at)
         summary["seconds"] = round(state.updated_at - state.created["at"], 3)
+    if state.forked_from:
+        summary["inherited"] = spent_json(state.inherited)
     if pending:
         summary["question"] = shorten(pending[0].question, _SHORT_INPUT)
     if state.wakes_at:

@@ -34,6 +34,7 @@ class Dossier:
 
     @cached_property
     def facts(self) -> JsonObject:
+        """The journal has no child's ceiling, nor the input of one with a key, which may change on a resume."""
         view, state = self.view, self.state
         began = view.children[view.child] if view.child else None
         return {
@@ -41,9 +42,9 @@ class Dossier:
             "workflow": view.workflow,
             "status": view.own_status,
             "started_at": format_time(began.started_at if began else state.created["at"]),
-            "input": view.input,
+            **({} if began and began.key else {"input": view.input}),
             "spent": spent_json(view.spent if began else state.spent),
-            "budget": asdict(state.budget),
+            **({} if began else {"budget": asdict(state.budget)}),
             "forked_from": state.forked_from,
             "position": state.position,
         }

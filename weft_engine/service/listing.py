@@ -21,7 +21,7 @@ _OPEN = ("running", "waiting", "interrupted")
 _MORE_WORKFLOWS = "workflows:"
 _SEARCHED = ("run_id", "workflow", "input", "question")
 # A model pays for every field that it reads.
-_DETAILS = ("ended_at", "seconds", "steps", "pending")
+_DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited")
 
 
 @frozen

@@ -41,7 +41,7 @@ def statistics(runs: list[JsonObject]) -> JsonObject:
         "success_rate": counts["complete"] / judged if judged else None,
         **{f"p{rank}_seconds": _percentile(durations, rank) for rank in _PERCENTILES},
         **{f"p{rank}_usd": _percentile(costs, rank) for rank in _PERCENTILES},
-        "tokens": sum(run["spent"]["tokens"] for run in runs),
+        "tokens": total_spent(runs)["tokens"],
         "days": [{"date": day.isoformat(), **_counts(days[day])} for day in _days()],
         "recent": runs[:_RECENT],
     }
@@ -52,13 +52,22 @@ def durations_of(runs: list[JsonObject]) -> list[float]:
     return sorted(run["seconds"] for run in runs if run["status"] == "complete")
 
 
+def total_spent(runs: list[JsonObject]) -> JsonObject:
+    """Less what forks inherited, which was paid only once. A damaged run has no figures."""
+
+    def total(part: str, axis: str) -> float:
+        return sum(run[part][axis] for run in runs if part in run)
+
+    return {axis: round(total("spent", axis) - total("inherited", axis), 6) for axis in ("usd", "tokens")}
+
+
 def _costs(runs: list[JsonObject]) -> list[float]:
     return sorted(run["spent"]["usd"] for run in runs if run["status"] == "complete")
 
 
 def _counts(runs: list[JsonObject]) -> JsonObject:
     counts = Counter(run["status"] if run["status"] in ENDED else "open" for run in runs)
-    usd = round(sum(run["spent"]["usd"] for run in runs), 6)
+    usd = total_spent(runs)["usd"]
     return {"runs": len(runs), **{status: counts[status] for status in (*ENDED, "open")}, "usd": usd}
 
 

@@ -12,7 +12,7 @@ from weft_engine.service import settings as configuration
 from weft_engine.service.dossier import Dossier
 from weft_engine.service.listing import STATUSES
 from weft_engine.service.scheduling import list_schedules
-from weft_engine.service.statistics import by_workflow, durations_of, statistics
+from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.errors import WeftError
 from weft_engine.values.wire import JsonObject
@@ -83,7 +83,7 @@ async def runs(request: Request) -> Response:
         pager=pager,
         statuses=STATUSES,
         names=sorted({run["workflow"] for run in summaries if run["workflow"]}),
-        spent={axis: sum(run["spent"][axis] for run in found if "spent" in run) for axis in ("usd", "tokens")},
+        spent=total_spent(found),
         any_runs=bool(summaries),
         unreadable=[run for run in summaries if run["status"] == "damaged"],
     )
