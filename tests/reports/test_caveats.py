@@ -72,3 +72,17 @@ async def test_a_resume_says_what_it_kept_and_the_tree_keeps_its_order(engine):
     ):
         lines = engine.report(resumed.run_id, "tree").splitlines()
         assert [line.split()[1] for line in lines if "done" in line] == ["find:a", "find:b", "verify:a", "verify:b"]
+
+
+async def test_patches_of_one_key_in_two_children_are_told_apart(project):
+    engine = project.engine()
+    child = """
+        @workflow
+        async def part(ctx: Ctx, name: str):
+            await ctx.integrate([await edit(ctx, "fix", {name: "new"})])
+    """
+    body = "for name in 'ab':\n    await ctx.workflow(part(name=name), key=name)"
+    run = await engine.run(source=source(body, before=child))
+    assert "- Landed a/fix: a\n- Landed b/fix: b" in engine.report(run.run_id)
+    edited = await engine.resume(run.run_id, source=source("return None"))
+    assert [text.split()[2] for text in edited.caveats if "earlier version" in text] == ["a/fix", "b/fix"]

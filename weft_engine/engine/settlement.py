@@ -18,7 +18,7 @@ def verdict(state: RunState) -> None:
         error.step, error.where = state.name_of(failing[0].record), failing[0].record.where
         raise error
     if unresolved := [identity for identity, fate in outcomes.fates(state).items() if fate == "unresolved"]:
-        keys = ", ".join(map(outcomes.patch_key, unresolved[:20]))
+        keys = ", ".join(map(outcomes.patch_namer(state), unresolved[:20]))
         error = WeftError(
             f"The workflow returned with unresolved patches: {keys}.",
             "Pass each writer's result to `ctx.integrate` or `ctx.discard`, then resume. "

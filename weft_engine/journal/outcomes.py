@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from weft_engine.journal.records import Record
@@ -39,6 +39,12 @@ def writers(state: RunState) -> dict[str, Record]:
     """The step that made each patch, by the patch's id."""
     made = [record for record in state.of_kind("agent") if record.memo.get("patch")]
     return {patch_id(record.memo["patch"]): record for record in sorted(made, key=lambda record: record.current)}
+
+
+def patch_namer(state: RunState) -> Callable[[str], str]:
+    """What users call the patch that has an id: its writer's name, since each child has keys of its own."""
+    made = writers(state)
+    return lambda identity: state.name_of(made[identity]) if identity in made else patch_key(identity)
 
 
 def landings(state: RunState) -> list[Record]:

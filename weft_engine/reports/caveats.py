@@ -107,16 +107,15 @@ def _risk_notes(view: RunView) -> Iterator[str]:
 
 
 def _patches(view: RunView) -> Iterator[str]:
-    made = outcomes.writers(view.state)
+    made, name_of = outcomes.writers(view.state), outcomes.patch_namer(view.state)
     for identity, fate in outcomes.fates(view.state).items():
-        name, patch = outcomes.patch_key(identity), made[identity].memo["patch"]
+        name, patch = name_of(identity), made[identity].memo["patch"]
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {listed(patch['out_of_scope'])}."
         if view.covers(made[identity]) and fate == "abandoned":
-            name = view.state.name_of(made[identity])
             yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
     for record in filter(view.covers, outcomes.landings(view.state)):
-        name = outcomes.patch_key(record.memo["patches"][0])
+        name = name_of(record.memo["patches"][0])
         if record.memo.get("edited"):
             yield f"Lines of the patch {name} have been changed from outside the run since it landed."
         if record.memo.get("markers"):

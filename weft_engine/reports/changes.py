@@ -39,14 +39,16 @@ def _landed(view: RunView) -> Iterator[str]:
         files = list(dict.fromkeys(path for memo in memos for path in memo["files"]))
         yield f"- Landed {len(memos):,} patches, in {counted(len(files), 'file')}: {inline(listed(files))}"
     else:
+        name_of = outcomes.patch_namer(view.state)
         for memo in memos:
-            yield f"- Landed {inline(outcomes.patch_key(memo['patches'][0]))}: {inline(listed(memo['files']))}"
+            yield f"- Landed {inline(name_of(memo['patches'][0]))}: {inline(listed(memo['files']))}"
 
 
 def _conflicts(view: RunView) -> Iterator[str]:
     """Each landing that met one, and how that was settled. A landing that failed is told by its error."""
     done = [r for r in view.state.of_kind("integrate") if r.current and r.status == "done" and view.covers(r)]
     landed = {identity for r in done if r.memo.get("fate") == "landed" for identity in r.memo["patches"]}
+    name_of = outcomes.patch_namer(view.state)
     for record in done:
         result = view.reader.load(record.value)
         # A wake tries again by itself, and if that lands, only the request tells of the conflict.
@@ -64,7 +66,7 @@ def _conflicts(view: RunView) -> Iterator[str]:
         else:
             settled = "It landed with conflict markers" if record.memo.get("markers") else "It landed on a retry"
         files = inline(listed(result["conflicts"]))
-        yield f"- The patch {inline(key)} conflicted with the tree{files and ' in '}{files}. {settled}."
+        yield f"- The patch {inline(name_of(identity))} conflicted with the tree{files and ' in '}{files}. {settled}."
 
 
 def _written(view: RunView) -> Iterator[str]:
@@ -95,12 +97,13 @@ def _side_effect(records: list[Record]) -> str:
 def checks(view: RunView) -> Iterator[str]:
     if runs := [run for run in outcomes.check_runs(view.state) if view.covers(run.record)]:
         counts = {run.record.id for run in outcomes.counting(view.state)}
+        name_of = outcomes.patch_namer(view.state)
         if len(runs) > MOST_ROWS:
             runs.sort(key=lambda run: run.passed and run.disposition == "executed")
         yield "| Check | Result | Required | On |\n|---|---|---|---|"
         rows = []
         for run in runs:
-            on = listed([*map(outcomes.patch_key, run.on)], _IN_A_CELL) or "the working tree"
+            on = listed([*map(name_of, run.on)], _IN_A_CELL) or "the working tree"
             notes = " (not landed)" * (run.record.id not in counts)
             rows.append(
                 f"| {cell(run.name)} | {_results(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"

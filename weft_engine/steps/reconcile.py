@@ -53,7 +53,8 @@ class Reconcile(Step[None]):
             if not broken and not gone:
                 break
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
-            lost += [f"The patch {outcomes.patch_key(r.memo['patches'][0])} is no longer in the tree." for r in gone]
+            name_of = outcomes.patch_namer(self._trees.state)
+            lost += [f"The patch {name_of(r.memo['patches'][0])} is no longer in the tree." for r in gone]
             text = "Some of this run's work is gone from the repository. What now?"
             action = await ask_action(live, text, "\n".join(lost) + trouble, _ACTIONS, again=again)
             if action == "abort":

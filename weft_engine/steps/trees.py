@@ -139,7 +139,7 @@ class Trees:
             live.remark(left_out=snapshot.left_out[:_MOST_NAMED])
         base = await to_completion(compose, snapshot.tree)
         if base.conflicts and clean:
-            names = ", ".join(map(outcomes.patch_key, on))
+            names = ", ".join(map(outcomes.patch_namer(self.state), on))
             raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
         return base
 
