@@ -44,11 +44,12 @@ def test_the_reaper_and_the_waker_load_neither_pydantic_nor_asyncio(project):
 
 def test_a_public_class_is_a_frozen_dataclass_before_its_first_instance_is_made(project):
     code = """
-import copy, dataclasses, inspect, pickle
+import copy, dataclasses, inspect, pickle, typing
 import pytest
 from weft_engine import Ledger, Trust, Write
 
 assert list(inspect.signature(Trust).parameters) == ["run", "reason"]
+assert list(typing.get_type_hints(Write.__init__)) == ["paths", "also", "mode", "return"]
 assert Ledger().merged == [] and Ledger().merged is not Ledger().merged
 write = Write(("a",), mode="strict")
 assert {write} == {pickle.loads(pickle.dumps(write)), copy.deepcopy(write), dataclasses.replace(write)}

@@ -38,3 +38,8 @@ async def test_a_mistake_within_a_task_group_is_not_a_dropped_lane(engine):
 async def test_a_function_that_cannot_take_an_item_is_a_mistake(engine, function):
     result = await engine.run(source=source(f"return ctx.successes(await ctx.parallel(enumerate('ab'), {function}))"))
     assert result.status == "failed" and "one argument" in result.error.message
+
+
+async def test_returning_a_failed_lane_says_how_to_take_the_values(engine):
+    error = (await engine.run(source=source("return await ctx.parallel([1, 0], lambda n: 1 // n)"))).error
+    assert ("output[1].error is an exception" in error.message, "ctx.successes" in error.hint) == (True, True)

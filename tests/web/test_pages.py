@@ -150,3 +150,5 @@ def test_totals_count_once_what_a_fork_inherited(ui):
     stats = ui.get("/api/workflows/job/stats")
     assert (stats["usd"], stats["tokens"], stats["days"][-1]["usd"]) == (4, 20, 4)
     assert "which spent $4.00 and 20 tokens" in ui.html("/runs")
+    listed = {each["run_id"]: each for each in ui.get("/api/runs")["runs"]}
+    assert listed[fork.run_id]["started_at"] >= listed[run]["ended_at"]

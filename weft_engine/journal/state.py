@@ -24,6 +24,8 @@ class RunState:
         self.created: JsonObject = {}
         self.forked_from: str | None = None
         self.status: Status = "running"
+        # For a fork, when it was forked.
+        self.began_at = 0.0
         self.updated_at = 0.0
 
         # What the latest start or resume settled. A wake keeps all of it.
@@ -110,11 +112,11 @@ class RunState:
         return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
     def _run_created(self, event: JsonObject) -> None:
-        self.created = event
+        self.created, self.began_at = event, event["at"]
         self._run_started(event)
 
     def _run_forked(self, event: JsonObject) -> None:
-        self.forked_from, self.inherited = event["parent"], self.spent
+        self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
                 for name in ("session", "result"):  # the original keeps that conversation and its worktree

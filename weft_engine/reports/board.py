@@ -84,7 +84,7 @@ class Follower(Reader):
             if name in kept
         ]
         scripted = RunView(self, status).scripted
-        times = state.created["at"], state.updated_at
+        times = state.began_at, state.updated_at
         return Board(
             state.run_id, state.workflow, status, *times, state.spent, scripted, lines, len(phases) - len(kept)
         )

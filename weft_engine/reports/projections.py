@@ -38,7 +38,7 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
         "run_id": state.run_id,
         "workflow": state.workflow,
         "status": status,
-        "started_at": format_time(state.created["at"]),
+        "started_at": format_time(state.began_at),
         "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
         "spent": spent_json(state.spent),
         "steps": vars(progress_of(state, status)),
@@ -46,7 +46,7 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
     }
     if status in ENDED:
         summary["ended_at"] = format_time(state.updated_at)
-        summary["seconds"] = round(state.updated_at - state.created["at"], 3)
+        summary["seconds"] = round(state.updated_at - state.began_at, 3)
     if state.forked_from:
         summary["inherited"] = spent_json(state.inherited)
     if pending:

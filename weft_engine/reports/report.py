@@ -55,7 +55,7 @@ def _heading(view: RunView) -> Iterator[str]:
     if view.child:
         yield f"Child run {view.run_id}. Spent {cost(view.spent)}."
     else:
-        began = state.created["at"]
+        began = state.began_at
         yield (
             f"Run {view.run_id}, started {format_time(began)}, last active "
             f"{format_seconds(max(0, state.updated_at - began))} later. Spent {cost(view.spent)}."

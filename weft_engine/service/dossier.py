@@ -41,7 +41,7 @@ class Dossier:
             "run_id": view.run_id,
             "workflow": view.workflow,
             "status": view.own_status,
-            "started_at": format_time(began.started_at if began else state.created["at"]),
+            "started_at": format_time(began.started_at if began else state.began_at),
             **({} if began and began.key else {"input": view.input}),
             "spent": spent_json(view.spent if began else state.spent),
             **({} if began else {"budget": asdict(state.budget)}),

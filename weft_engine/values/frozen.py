@@ -7,7 +7,7 @@ five are shared, and the constructor is compiled when it is first needed.
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import FrozenInstanceError, dataclass, field, fields, is_dataclass, make_dataclass
+from dataclasses import FrozenInstanceError, dataclass, field, fields, is_dataclass
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -43,9 +43,10 @@ class _Constructor:
 
     def __get__(self, instance: object, owner: type) -> Any:
         cls = self._cls
-        parts = [(part.name, part.type, copy(part)) for part in fields(cls)]
-        body = {name: getattr(cls, name) for name in ("__doc__", "__post_init__") if hasattr(cls, name)}
-        twin: Any = make_dataclass(cls.__name__, parts, namespace=body, frozen=True, eq=False, repr=False)
+        body = {name: getattr(cls, name) for name in ("__doc__", "__module__", "__post_init__") if hasattr(cls, name)}
+        body |= {part.name: copy(part) for part in fields(cls)}
+        body["__annotations__"] = {part.name: part.type for part in fields(cls)}
+        twin: Any = dataclass(frozen=True, eq=False, repr=False)(type(cls.__name__, (), body))
         cls.__init__ = twin.__init__
         return twin.__init__.__get__(instance, owner)
 

@@ -98,6 +98,8 @@ def _judge_leaf(value: object) -> None:
             raise _not_json(str(value), "Use None or a string.")
     elif isinstance(value, bytes | bytearray):
         raise _not_json("bytes", "Decode them, or encode them as base64 text.")
+    elif isinstance(value, BaseException):
+        raise _not_json("an exception", "Use its str(). Of lanes, take `ctx.all(lanes)` or `ctx.successes(lanes)`.")
     elif isinstance(value, Coroutine):
         value.close()
         raise _Unportable(f"{value!r}, which was never awaited", "Put `await` before it.")
