@@ -267,7 +267,8 @@ class Execution:
                 error.where = live.ticket.where
                 error.step = self.journal.state.name_of(live.record) if live.ticket.record else None
             self._fail(error)
-        self.schedule()
+        if self.main.done() or self.idle:  # otherwise a step that is still at work will bring the next turn
+            self.schedule()
 
     def _record_waiting(self) -> None:
         waits, state = self._waits.values(), self.journal.state

@@ -63,7 +63,7 @@ class Scrubber:
 
     def found_in(self, content: bytes) -> bool:
         """In raw bytes, or in a string of JSON."""
-        return any(needle in content for needle in self._needles)
+        return any(map(content.__contains__, self._needles))
 
     def scrub(self, value: Json) -> Json:
         if self._pattern is None:
