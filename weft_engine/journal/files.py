@@ -68,7 +68,7 @@ class FileStore:
     def run_ids(self) -> list[str]:
         with _reporting(f"list the runs in {self.directory}"):
             try:
-                names = [entry.name for entry in os.scandir(self.directory)]
+                names = os.listdir(self.directory)  # noqa: PTH208 (paths would triple the time of a list)
             except FileNotFoundError:
                 return []
         return sorted(filter(RUN_ID.fullmatch, names), reverse=True)
