@@ -1,4 +1,4 @@
-"""What Weft adds to a vendor's own work. Run it from the repository: python benchmarks/vendors.py
+"""What Weft adds to a vendor's own work. Run it from the repository: uv run python -m benchmarks.vendors
 
 The real binaries run against the test suite's scripted stand-ins, which answer at once, in a scratch
 environment. No model is called, so the ratios show overhead at its most visible.
