@@ -40,7 +40,7 @@ class Reader:
 
     def load(self, value: Json) -> Json:
         """The value itself, wherever it is kept."""
-        if isinstance(value, bytes):
+        if isinstance(value, bytes):  # the line that began an agent, which `_read` keeps in place of its content
             return from_json(value)["content"]
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
 

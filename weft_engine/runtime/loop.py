@@ -59,7 +59,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[None]] = {}
 
-    def drain(self, unblock: Callable[[], bool] = bool) -> None:
+    def drain(self, unblock: Callable[[], bool] = lambda: False) -> None:
         """Run until every task is blocked, and again whenever `unblock` says that it has changed that.
 
         Call it from a callback: tasks do not nest.

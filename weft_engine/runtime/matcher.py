@@ -37,14 +37,14 @@ class Matcher:
     def __init__(self, records: Iterable[Record]) -> None:
         self.unclaimed = {record: None for record in records if not record.replaced}
         self._records = list(self.unclaimed)
-        self._by_identity: dict[str, list[Record]] = {}
+        self._by_identity: dict[tuple[str, str], list[Record]] = {}
         for record in self._records:
-            self._by_identity.setdefault(record.scope + record.identity, []).append(record)
-        self._twins: dict[str, _Twins] = {}
+            self._by_identity.setdefault((record.scope, record.identity), []).append(record)
+        self._twins: dict[tuple[str, str], _Twins] = {}
 
     def claim(self, ticket: Ticket, *, by_key: bool = False) -> Record | None:
         """With `by_key`, a finished record with the call's key will do when none has its content."""
-        name = ticket.scope.id + ticket.identity  # identities are all of one length
+        name = (ticket.scope.id, ticket.identity)
         records = self._by_identity.get(name)
         if records is None:
             record = self.predecessor(ticket) if by_key and ticket.step.key else None
@@ -67,7 +67,7 @@ class Matcher:
         in_use_last = sorted(self._records, key=lambda record: not record.unused)
         return {(record.scope, record.kind, record.key or record.where): record for record in in_use_last}
 
-    def _among_twins(self, name: str, records: list[Record], ticket: Ticket) -> Record | None:
+    def _among_twins(self, name: tuple[str, str], records: list[Record], ticket: Ticket) -> Record | None:
         source, place = ticket.scope.source, (ticket.lane, ticket.occurrence)
         if len(records) == 1:
             only = records[0]

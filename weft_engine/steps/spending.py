@@ -34,7 +34,7 @@ class Purse:
 
     @property
     def empty(self) -> bool:
-        return self.state.budget.used_up_by(self.state.spent)
+        return self.state.budget.after(self.state.spent).empty
 
     def spent(self, scope: RunScope) -> Usage:
         return self.state.spent_by_child.get(scope.id, NO_USAGE) if scope.id else self.state.spent
@@ -57,7 +57,7 @@ class Purse:
             raise CeilingReached("The run's budget is spent.")
         scope = live.ticket.scope
         for child in scope.chain() if scope.id else ():
-            if child.allowance and (ceiling := self._ceiling(child)).used_up_by(self.spent(child)):
+            if child.allowance and (ceiling := self._ceiling(child)).after(self.spent(child)).empty:
                 live.remark(over=child.id)
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
@@ -157,7 +157,7 @@ class BudgetRequest(Step[None]):
 
     def _require_room(self, answer: JsonObject) -> None:
         state, text = self._state, _read(answer).budget
-        if text and (budget := Budget.parse(text).over(state.budget)).used_up_by(state.spent):
+        if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
             raise UsageError(
                 f"A budget of {budget.reached_by(state.spent)} is spent already: "
                 f"the run is at {Budget(state.spent.tokens, state.spent.usd)}.",

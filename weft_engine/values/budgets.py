@@ -98,10 +98,9 @@ class Budget:
     def passed_by(self, spent: Usage) -> bool:
         return not Budget(spent.tokens, round(spent.usd - 1e-9, 9)).within(self)
 
-    def used_up_by(self, spent: Usage) -> bool:
-        """Whether `after` would leave nothing on some axis. It is asked twice for each agent, so it builds nothing."""
-        out_of_tokens = self.tokens is not None and spent.tokens >= self.tokens
-        return out_of_tokens or (self.usd is not None and self.usd - spent.usd < 5e-10)
+    @property
+    def empty(self) -> bool:
+        return self.tokens == 0 or self.usd == 0
 
     def __str__(self) -> str:
         tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]
