@@ -83,3 +83,22 @@ def test_a_flipped_bit_is_noticed(sample, data, bit):
 
 def test_line_ends_and_blank_lines_from_an_editor_change_nothing(sample):
     assert sample.read(sample.whole.replace(b"\n", b"\r\n\r\n")) == sample.history[-1]
+
+
+SAVED_AS = {
+    "CRLF": lambda whole: whole.replace(b"\n", b"\r\n"),
+    "BOM": lambda whole: b"\xef\xbb\xbf" + whole,
+    "trailing spaces": lambda whole: whole.replace(b"\n", b" \n"),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
+def test_however_a_journal_is_saved_it_opens_intact_and_is_refused_changed(sample, saved):
+    assert sample.read(saved(sample.whole)) == sample.history[-1]
+    with pytest.raises(JournalError, match="has changed since it was written"):
+        sample.read(saved(sample.whole.replace(b'"approved":true', b'"approved":false')))
+
+
+def test_a_line_without_its_checksum_is_refused(sample):
+    with pytest.raises(JournalError, match=f"line {len(sample.lines)} of its journal has changed"):
+        sample.read(sample.whole[: sample.whole.rindex(b',"crc"')] + b"}\n")

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from tests.support.chat import Refused
 from tests.support.project import source
 from weft_engine import FileStore, JournalError, MemoryStore, UsageError
+from weft_engine.journal.checksums import sealed
 
 TWO_STEPS = source("return [await ask(ctx, p, key=p) for p in 'ab']")
 
@@ -104,7 +105,7 @@ async def test_large_values_go_to_blobs_which_are_checked_when_read(project):
     rewrite(project, run, lambda lines: [line.replace(ref.encode(), b"../../../../config") for line in lines])
     with pytest.raises(JournalError, match="line 3 of its journal has changed since it was written"):
         await engine.resume(run.run_id)
-    rewrite(project, run, lambda lines: [re.sub(rb',"crc":"\w+"', b"", line) for line in lines])
+    rewrite(project, run, lambda lines: [sealed(re.sub(rb',"crc":"\w+"}\n', b"}", line)) for line in lines])
     assert "not a blob's name" in (await engine.resume(run.run_id)).error.message
 
 

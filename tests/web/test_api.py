@@ -9,6 +9,7 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import until
 from tests.web.manager import messages
+from weft_engine.journal.checksums import sealed
 from weft_engine.service.pulse import Pulse
 from weft_engine.service.queue import Queue
 from weft_engine.service.service import Service
@@ -251,7 +252,7 @@ def test_statistics_cover_thirty_days_and_leave_cancelled_runs_out_of_the_rate(u
         began, events = time.time() - days_ago * 86400, ui.events(run)
         moved = [event | {"at": began + seconds * (event is events[-1])} for event in events]
         lines = [json.dumps({name: value for name, value in event.items() if name != "crc"}) for event in moved]
-        (ui.directory(run) / "journal.jsonl").write_text("\n".join(lines) + "\n")
+        (ui.directory(run) / "journal.jsonl").write_bytes(b"".join(sealed(line.encode()) for line in lines))
 
     past(31, 1000)
     for days_ago, seconds in ((20, 30), (3, 10), (3, 20)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 from pydantic_core import from_json
@@ -49,7 +50,7 @@ class Reader:
         mention = b'"step":%d,' % record.id
         for line in self.storage.lines(0):
             if mention in line and line.endswith(b"\n"):
-                event = from_json(line)
+                event = from_json(text_of(line))
                 if event.get("step") == record.id and event["n"] <= self.state.position:
                     yield event
 
@@ -64,11 +65,11 @@ class Reader:
         for line in lines:
             if not line.endswith(b"\n"):
                 return  # torn by a crash, or still being written
-            if line.isspace():
+            if not (text := text_of(line)):
                 self._offset, self._last_line = self._offset + len(line), line
                 continue
             try:
-                event = from_json(line)
+                event = from_json(text)
             except ValueError:
                 if not any(rest.strip() for rest in lines):
                     return
@@ -76,12 +77,13 @@ class Reader:
             try:
                 if state.position == 0:
                     self._check_format(event["format"])
-                if not intact(line):
+                position = event["n"]
+                if not intact(text):
                     raise self._damaged("has changed since it was written")
-                if event["n"] != state.position + 1:
+                if position != state.position + 1:
                     raise self._damaged("is missing")
                 if event.get("kind") == "agent" and event["type"] == "step.started":
-                    event["content"] = line  # seldom read, and the most of a long run's objects
+                    event["content"] = text  # seldom read, and the most of a long run's objects
                 self._apply(event)
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise self._damaged("is not an event that fits there") from None
@@ -105,3 +107,8 @@ class Reader:
             f"Run {self.storage.id} is damaged: line {self.state.position + 1} of its journal {problem}.",
             "Restore journal.jsonl from a backup, or cut it before that line to keep the earlier steps.",
         )
+
+
+def text_of(line: bytes) -> bytes:
+    """Without what an editor may put around it: a byte order mark, spaces, and its own kind of line end."""
+    return line.removeprefix(BOM_UTF8).strip()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import from_json
 
-from weft_engine.journal.reader import Reader
+from weft_engine.journal.reader import Reader, text_of
 
 
 class Tail:
@@ -26,10 +26,10 @@ class Tail:
             if self._position >= self._reader.state.position:
                 return
             self._offset += len(line)
-            if not line.isspace():
+            if text := text_of(line):
                 self._position += 1
                 if self._position > self._after:
-                    yield self._position, line.strip()
+                    yield self._position, text
 
 
 def event_times(reader: Reader, positions: Sequence[int]) -> list[float]:

@@ -12,6 +12,7 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.changes import render_patches
+from weft_engine.reports.events import Tail
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import progress_of, spent_json
 from weft_engine.reports.step_detail import render_step
@@ -89,12 +90,12 @@ def _child_journals(view: RunView) -> dict[str, list[bytes]]:
     """Each child's own events, out of the one file that orders the whole run."""
     journals: dict[str, list[bytes]] = {scope: [] for scope in view.children}
     state = view.state
-    for line, _ in zip(view.reader.storage.lines(0) if journals else (), range(state.position), strict=False):
-        event = from_json(line) if line.strip() else {}
+    for _, line in Tail(view.reader) if journals else ():
+        event = from_json(line)
         request = state.requests.get(event.get("id", ""))
         record_id = request.step if request else event.get("step", event.get("n", 0))
         if (record := state.steps.get(record_id) or state.marks.get(record_id)) and record.scope:
-            journals[record.scope].append(line)
+            journals[record.scope].append(line + b"\n")
     return journals
 
 
