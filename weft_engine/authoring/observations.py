@@ -15,6 +15,7 @@ from weft_engine.values.errors import UsageError, require_strings, require_text
 from weft_engine.values.results import FileContent, FileStat, Paths
 from weft_engine.values.wire import require_portable
 from weft_engine.workspace import files
+from weft_engine.workspace.finding import find
 
 
 class FileCalls(Handle):
@@ -42,8 +43,14 @@ class FileCalls(Handle):
         await self._request(FileWrite(self._host.trees, files.path_text(path), text), key)
 
     @awaited
-    async def glob(self, patterns: str | Sequence[str], *, cwd: str = ".", key: str | None = None) -> Paths:
-        """The sorted files that match, relative to `cwd`. Leaves out .git and node_modules."""
+    async def glob(
+        self, patterns: str | Sequence[str], *, cwd: str = ".", ignored: bool = False, key: str | None = None
+    ) -> Paths:
+        """The sorted files that match, relative to `cwd`. A folder stands for all in it, and a leading `!` excludes.
+
+        Wildcards leave out virtual environments and what git ignores, unless `ignored`, and always .git and
+        node_modules. A name that the pattern spells out is taken in any case, as in "dist/*.js".
+        """
         root, globs, start = (
             self._host.places.root,
             require_strings("patterns", patterns),
@@ -52,9 +59,10 @@ class FileCalls(Handle):
         files.require_globs(globs)
 
         def look() -> Paths:
-            return Paths(files.glob(files.inside(root, start), globs))
+            return Paths(find(root, globs, cwd=str(files.inside(root, start)), ignored=ignored))
 
-        return await self._request(Observation("fs.glob", Paths, look, globs, start), key)
+        arguments = (globs, start, True) if ignored else (globs, start)
+        return await self._request(Observation("fs.glob", Paths, look, *arguments), key)
 
     @awaited
     async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:

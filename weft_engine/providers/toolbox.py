@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.confinement import project_path
+from weft_engine.values.errors import WeftError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable
+from weft_engine.workspace.files import require_globs
+from weft_engine.workspace.finding import find
+from weft_engine.workspace.git import Git
 
 _LONGEST_REPLY = 30_000
 _SEARCH_SECONDS = 20
+_FILES_AT_ONCE = 500
+_NOTHING = "Nothing matches."
 _TYPES = {str: "string", int: "integer"}
 
 
@@ -56,7 +60,7 @@ class Toolbox:
             return f"Error: {name} takes {', '.join(f'{key} ({_TYPES[kind]})' for key, kind in expected.items())}."
         try:
             reply = printable(getattr(self, f"_{name}")(**arguments))
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        except (OSError, ValueError, WeftError) as error:
             return printable(f"Error: {error}")
         return reply if len(reply) <= _LONGEST_REPLY else f"{reply[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]"
 
@@ -70,10 +74,18 @@ class Toolbox:
         return "".join(shown) or "There are no lines there."
 
     def _glob(self, pattern: str) -> str:
-        return self._search(pattern, "--files-without-match", "-e", "a^")  # which nothing matches
+        return "".join(f"{path}\n" for path in self._matching(pattern)) or _NOTHING
 
     def _grep(self, pattern: str, glob: str) -> str:
-        return self._search(glob, "-I", "--line-number", "-e", pattern)
+        """In a process of its own, so that a runaway pattern cannot stall this one."""
+        git, paths, found = Git(Path(self._root), timeout=_SEARCH_SECONDS), self._matching(glob), ""
+        options = ("--no-index", "--no-exclude-standard", "--no-color", "-E", "-I", "--line-number", "-e", pattern)
+        for start in range(0, len(paths), _FILES_AT_ONCE):
+            named = (f":(literal){path}" for path in paths[start : start + _FILES_AT_ONCE])
+            found += git.text("grep", *options, "--", *named, ok_codes=(0, 1))
+            if len(found) > _LONGEST_REPLY:
+                break
+        return found or _NOTHING
 
     def _write(self, path: str, content: str) -> str:
         target, data = self._path(path), content.encode()
@@ -101,21 +113,9 @@ class Toolbox:
             raise ValueError(f"{path} is not a file.")
         return target
 
-    def _search(self, glob: str, *arguments: str) -> str:
-        """git skips ignored files and links, and a runaway pattern cannot stall this process."""
+    def _matching(self, glob: str) -> list[str]:
+        """Without links, which may lead anywhere."""
         glob = glob.removeprefix(f"{self._root}/") or "**"
-        if glob.startswith("/") or ".." in PurePosixPath(glob).parts:
-            raise ValueError(f"{glob} is outside the project's files.")
+        require_globs([glob])
         self._path(glob)
-        git = ["git", "-c", "core.quotePath=false", "grep", "--no-index", "--exclude-standard", "--no-color", "-E"]
-        done = subprocess.run(
-            [*git, *arguments, "--", f":(glob){glob}"],
-            cwd=self._root,
-            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_SEARCH_SECONDS,
-        )
-        if done.returncode > 1:
-            raise ValueError(done.stderr.decode(errors="replace").strip())
-        return done.stdout.decode(errors="replace") or "Nothing matches."
+        return [path for path in find(Path(self._root), [glob], dots=True) if not Path(self._root, path).is_symlink()]

@@ -45,7 +45,10 @@ class ReadSets:
         """A file of the record's that has changed. A wake only continues, so it ignores outside edits."""
         if "reads" not in record.memo or not (self._resuming or self._latest_delivered > record.id):
             return None
-        for path, now in differences(record.memo["files"], self.fingerprint(record.memo["reads"])).items():
+        then, found = record.memo["files"], self.fingerprint(record.memo["reads"])
+        # A file that git has come to ignore is no longer matched, and has not changed for that.
+        named = self.fingerprint([path for path in then if path not in found])
+        for path, now in differences(then, found | {path: named[path] for path in named if path in then}).items():
             own = self._last_touch.get(path)
             ahead = own is not None and own.position > record.id and own not in self._delivered
             if not (own and ahead and own.memo["touched"][path] == now):

@@ -53,10 +53,14 @@ class ChangedFile:
 
 @frozen
 class Changes:
-    """`base` is the commit compared with, and `None` in a repository with no commit."""
+    """`base` is the commit compared with, and `None` in a repository with no commit.
+
+    `caveat` says why `files` can have only uncommitted work: the clone is shallow, or has no default branch.
+    """
 
     files: list[ChangedFile]
     base: str | None = None
+    caveat: str | None = None
 
 
 @frozen

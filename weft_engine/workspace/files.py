@@ -6,15 +6,14 @@ import hashlib
 import os
 import stat
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from weft_engine.values import disk, limits
 from weft_engine.values.confinement import within
 from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.results import FileContent, FileStat
-from weft_engine.values.wire import printable
-
-_SKIPPED = frozenset({".git", "node_modules"})
+from weft_engine.workspace.finding import find
+from weft_engine.workspace.globs import alternatives
 
 
 def path_text(path: object, name: str = "path") -> str:
@@ -69,25 +68,8 @@ def describe(root: Path, path: str) -> FileStat:
 
 def require_globs(patterns: Sequence[str]) -> None:
     for pattern in patterns:
-        if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
+        if pattern.startswith("/") or any(".." in [s.text for s in each] for each in alternatives(pattern)):
             raise UsageError(f"The pattern {pattern!r} leads outside the repository.", 'Write it like "src/**/*.py".')
-
-
-def glob(root: Path, patterns: Sequence[str]) -> list[str]:
-    """The files that match, sorted. A leading `!` excludes; `**` leaves out what starts with a dot."""
-    from wcmatch import glob as matching
-
-    flags = matching.GLOBSTAR | matching.BRACE | matching.NODIR | matching.NEGATE
-    literal = [pattern for pattern in patterns if os.path.isfile(root / pattern)]  # noqa: PTH113
-    found = {*literal, *matching.iglob([p for p in patterns if p not in literal], flags=flags, root_dir=root)}
-    real_root = Path(os.path.realpath(root))
-    homes = {home: Path(os.path.realpath(root / home)) for home in {path.rpartition("/")[0] for path in found}}
-    reachable = {
-        home
-        for home, real in homes.items()
-        if real.is_relative_to(real_root) and _SKIPPED.isdisjoint(real.relative_to(real_root).parts)
-    }
-    return sorted(printable(path.removeprefix("./")) for path in found if path.rpartition("/")[0] in reachable)
 
 
 class Fingerprints:
@@ -98,8 +80,7 @@ class Fingerprints:
         self._known: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def __call__(self, patterns: Sequence[str]) -> dict[str, str]:
-        spread = [f"{p.rstrip('/')}/**" if (self._root / p).is_dir() else p for p in patterns]
-        return {path: self._hash(path) for path in glob(self._root, spread)}
+        return {path: self._hash(path) for path in find(self._root, patterns)}
 
     def _hash(self, path: str) -> str:
         try:

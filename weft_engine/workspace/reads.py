@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -23,11 +24,13 @@ from weft_engine.values.git import (
     Tags,
 )
 from weft_engine.values.patches import DiffStats
-from weft_engine.workspace.facts import current_branch
+from weft_engine.workspace.facts import DETACHED, current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
+from weft_engine.workspace.globs import as_pathspec
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
 _LISTING = ("-z", "--no-ext-diff", "--no-textconv", "--no-relative", "--find-renames")
+_UNSHALLOW = "Run `git fetch --unshallow`, and fetch the branch to compare with."
 _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
 
 
@@ -60,11 +63,15 @@ def tags(git: Git) -> Tags:
 
 def default_branch(git: Git) -> str:
     """What `origin` calls its default, else main, master or trunk, else the current branch."""
+    return _known_default(git) or current_branch(git)
+
+
+def _known_default(git: Git) -> str | None:
     remote = git.line("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD", ok_codes=(0, 1))
     usual = ("main", "master", "trunk")
     candidates = [remote.removeprefix("origin/"), remote, *usual, *(f"origin/{name}" for name in usual)]
     existing = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads", "refs/remotes").split()
-    return next((name for name in candidates if name in existing), None) or current_branch(git)
+    return next((name for name in candidates if name in existing), None)
 
 
 def merge_base(git: Git, a: str, b: str) -> Revision:
@@ -75,10 +82,9 @@ def merge_base(git: Git, a: str, b: str) -> Revision:
 
 
 def changed_since(git: Git, ref: str | None) -> Changes:
-    if ref is None and git.resolve("HEAD") is None:
-        base = None
-    else:
-        base = merge_base(git, ref or default_branch(git), "HEAD").sha
+    tip = git.resolve("HEAD")
+    other = ref or _known_default(git)
+    base = None if ref is None and tip is None else merge_base(git, other or "HEAD", "HEAD").sha
     against = base or _empty_tree(git)
     # Unlike --name-status, --numstat compares content, so a file that was only touched is not in it.
     differing = {path for path, _, _ in _numstat(git, against)}
@@ -90,11 +96,28 @@ def changed_since(git: Git, ref: str | None) -> Changes:
             files[path] = ChangedFile(path, "R" if old_path else _STATUS.get(code[0], "M"), old_path)
     for path in git.fields("ls-files", "-z", "--others", "--exclude-standard"):
         files[path] = ChangedFile(path, "M" if path in files else "A")
-    return Changes([files[path] for path in sorted(files)], base)
+    caveat = _why_no_commits(git, other, changed=bool(files)) if ref is None and tip and base == tip else None
+    return Changes([files[path] for path in sorted(files)], base, caveat)
+
+
+def _why_no_commits(git: Git, default: str | None, *, changed: bool) -> str | None:
+    """The base has turned out to be HEAD itself. Say so if that is only because the real base is not in this clone."""
+    detached = current_branch(git) == DETACHED
+    state = " and HEAD is detached" * detached
+    if _is_shallow(git) and (detached or not default or not changed):
+        return f"This clone is shallow{state}, so there is no earlier commit to compare with. {_UNSHALLOW}"
+    if not default:
+        return f"No default branch was found (origin's, main, master or trunk){state}, so no commits were compared."
+    return None
+
+
+def _is_shallow(git: Git) -> bool:
+    return git.line("rev-parse", "--is-shallow-repository") == "true"
 
 
 def diff(git: Git, from_: str | None, to: str | None, paths: Sequence[str]) -> Diff:
     ends = [from_ or git.resolve("HEAD") or _empty_tree(git), *([to] if to else [])]
+    paths = _pathspecs(git, paths)
     counts = _numstat(git, *ends, paths=paths)
     patch = _bounded(git.run("diff", *PLAIN_DIFF, *ends, "--", *paths), "The diff")
     return Diff(patch, DiffStats(len(counts), sum(c[1] for c in counts), sum(c[2] for c in counts)))
@@ -105,6 +128,7 @@ def log(git: Git, from_: str | None, to: str | None, paths: Sequence[str], most:
         return Log([])
     span = f"{from_}..{to or 'HEAD'}" if from_ else to or "HEAD"
     count = [] if most is None else [f"--max-count={most}"]
+    paths = _pathspecs(git, paths)
     output = git.run("log", "-z", "--format=%H%x00%an%x00%aI%x00%s%x00%b", *count, span, "--", *paths)
     fields = [field.strip() for field in _bounded(output, "The log").split("\0")[:-1]]
     return Log([Commit(*fields[start : start + 5]) for start in range(0, len(fields), 5)])
@@ -132,6 +156,10 @@ def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
     return Blame(found)
 
 
+def _pathspecs(git: Git, paths: Sequence[str]) -> list[str]:
+    return [as_pathspec(path, exists=os.path.lexists(git.root / path)) for path in paths]
+
+
 def _numstat(git: Git, *ends: str, paths: Sequence[str] = ()) -> list[tuple[str, int, int]]:
     counts = []
     fields = iter(git.fields("diff", *_LISTING, "--numstat", *ends, "--", *paths))
@@ -149,7 +177,8 @@ def _commit(git: Git, ref: str) -> str:
     if git.resolve("HEAD") is None:
         raise GitError("This repository has no commit yet.", "Make a first commit.")
     known = ", ".join(branches(git).all[:10])
-    raise GitError(f"{ref!r} names no commit in this repository.", f"Its branches: {known}.")
+    hint = f"The clone is shallow. {_UNSHALLOW}" if _is_shallow(git) else f"Its branches: {known}."
+    raise GitError(f"{ref!r} names no commit in this repository.", hint)
 
 
 def _empty_tree(git: Git) -> str:

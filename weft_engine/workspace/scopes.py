@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from weft_engine.values.errors import UsageError, require_strings
+from weft_engine.workspace.globs import matching
 
 _EXAMPLE = 'Write a path or glob from the top of the repository, such as "src/**".'
 
@@ -19,19 +20,9 @@ def require_scope(name: str, patterns: object) -> list[str]:
 
 def out_of_scope(scope: Sequence[str], paths: Iterable[str]) -> list[str]:
     """Give it `Patch.files`, which has deletions and both ends of renames."""
-    from wcmatch import glob
-
-    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX
-    globs = [spelling for pattern in scope for spelling in _spellings(pattern)]
-    matcher = glob.compile([*globs, *(f"{pattern}/**" for pattern in map(glob.escape, scope))], flags=flags)
-    return [path for path in paths if path not in scope and not matcher.match(path)]
-
-
-def _spellings(pattern: str) -> list[str]:
-    # Brackets are as often part of a name, as in app/[id]/page.tsx, as they are a set of characters.
-    if not any(character in pattern for character in "*?{"):
-        return []
-    return [pattern, pattern.replace("[", r"\[")]
+    listed = list(paths)
+    allowed = matching(scope, listed)
+    return [path for path in listed if path not in allowed]
 
 
 def _require_pattern(name: str, pattern: str) -> str:
