@@ -33,12 +33,12 @@ def reasons(reply, kind):
 def test_old_runs_go_with_their_pins_and_worktrees(project, weft, run, pool):
     failed = run(f"{EDIT}await ctx.integrate([fix])\nraise ValueError")
     assert weft.json("gc")["freed"] == []
-    pins, planned = project.git("for-each-ref", "refs/weft"), weft.json(*NOW, "--dry-run")
-    assert (project.directory(failed).exists(), project.git("for-each-ref", "refs/weft")) == (True, pins)
+    pins, planned = pool.store.pins.roots(), weft.json(*NOW, "--dry-run")
+    assert (project.directory(failed).exists(), pool.store.pins.roots()) == (True, pins)
 
     assert weft.json(*NOW)["freed"] == planned["freed"]
     assert [item["kind"] for item in planned["freed"]] == ["run", "pins", "worktree"]
-    assert (project.directory(failed).exists(), project.git("for-each-ref", "refs/weft")) == (False, "")
+    assert (project.directory(failed).exists(), pool.store.pinned()) == (False, set())
     assert (list(pool.directory.iterdir()), project.read("a.txt")) == ([], "a")
     assert run("await ctx.discard([await edit(ctx, 'b', {'b.txt': 'b'})])").status == "complete"
     assert "Removed 1 run" in weft(*NOW)
@@ -57,12 +57,12 @@ def test_what_could_still_matter_is_kept(project, weft, run, pool, tmp_path):
     pool.store.pin("r-0000000000000", tree)
     holder = FileRun(project.directory(held))
     assert holder.acquire()
-    pins = project.git("for-each-ref", "refs/weft")
+    pins = pool.store.pins.roots()
 
     reply = weft.json(*NOW)
     holder.release()
     busy.release()
-    assert (reply["freed"], project.git("for-each-ref", "refs/weft")) == ([], pins)
+    assert (reply["freed"], pool.store.pins.roots()) == ([], pins)
     kept = reasons(reply, "run")
     assert "damaged" in kept.pop(damaged.run_id)
     assert kept == {

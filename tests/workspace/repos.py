@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from weft_engine.workspace import landing
+from weft_engine.workspace.compacting import compact
 from weft_engine.workspace.pool import Pool
 from weft_engine.workspace.snapshots import scan
 from weft_engine.workspace.store import Store
@@ -113,6 +114,12 @@ class Repo:
         self.git("add", "--force", "--", *content)
         self.git("commit", "-m", "Work")
         return self.git("rev-parse", "HEAD")
+
+    def collect(self):
+        """Both the user and Weft remove all that they do not need."""
+        self.git("reflog", "expire", "--expire=now", "--all")
+        self.git("gc", "--prune=now")
+        return compact(self.store, (), dry_run=False)
 
     def pool(self, **options):
         return Pool(self.store, self.root.with_name(f"{self.root.name} pool"), **options)

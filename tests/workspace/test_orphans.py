@@ -9,6 +9,7 @@ from weft_engine.journal.files import FileStore
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.service.cleanup import collect
 from weft_engine.workspace.repository import locate
+from weft_engine.workspace.store import Store
 
 PIN = source("await ctx.git.snapshot()")
 IN_MEMORY = """
@@ -30,9 +31,8 @@ async def test_they_are_freed_once_old_if_the_run_is_known_to_be_gone(project, t
         shutil.rmtree(directory)
 
     def freed(age, *, dry_run):
-        return {item.name for item in collect(places, age, dry_run=dry_run) if not item.reason}
+        return {item.name for item in collect(places, age, dry_run=dry_run).items if not item.reason}
 
     assert freed("1h", dry_run=False) == set()
     assert freed("0s", dry_run=True) == freed("0s", dry_run=False) == {deleted, deleted_there, ended}
-    groups = {ref.split("/")[2] for ref in project.git("for-each-ref", "--format=%(refname)", "refs/weft").split()}
-    assert groups == {there, moved, in_memory}
+    assert Store.open(places.root, places.home).pinned() == {there, moved, in_memory}

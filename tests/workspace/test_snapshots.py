@@ -41,13 +41,17 @@ def test_a_snapshot_outlives_gc_until_its_run_is_unpinned(repo):
     tree = repo.tree("run")
     repo.tree("run-2")
     repo.store.unpin("run")
-    repo.git("gc", "--prune=now")
-    assert repo.git("show", f"{tree}:new.txt") == "only here"
+
+    def content():
+        return repo.store.raw().line("show", f"{tree}:new.txt", ok_codes=(0, 128))
+
+    repo.collect()
+    assert content() == "only here"
     repo.store.unpin("run-2")
-    repo.git("gc", "--prune=now")
-    assert repo.git("show", f"{tree}:new.txt", check=False) == ""
+    repo.collect()
+    assert content() == ""
     assert scan(repo.store).tree == tree
-    assert repo.git("show", f"{tree}:new.txt") == "only here"
+    assert content() == "only here"
 
 
 def test_what_is_left_out_is_named(repo):

@@ -174,7 +174,8 @@ def test_a_snapshot_commit_moves_neither_head_nor_the_index(repo):
     assert snapshot_commit(repo.store, "run") == head
     repo.put({"a.txt": b"dirty", "untracked": b""})
     commit = snapshot_commit(repo.store, "run")
-    repo.git("gc", "--prune=now")
+    repo.collect()
+    repo.store.objects.give_back([commit])
     assert repo.git("diff", "--name-only", head, commit) == "a.txt"
     assert repo.git("status", "--porcelain") == " M a.txt\n?? untracked"
 
@@ -204,6 +205,7 @@ def test_a_lost_commit_branch_tag_and_checkout_are_restored_even_after_gc(repo):
         repo.git(*command.split())
     repo.git("reflog", "expire", "--expire=now", "--all")
     repo.git("gc", "--prune=now")
+    repo.store.objects.give_back([results[0]["sha"]])
     broken = reconcile(repo.store, results)
     expected = [("branch", "main"), ("tag", "v1"), ("branch", "side"), ("checkout", "side")]
     assert [(item.fact.kind, item.fact.name) for item in broken if item.restorable] == expected

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.places import Places
@@ -17,6 +18,7 @@ from weft_engine.values.durations import seconds
 from weft_engine.values.errors import JournalError, UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
+from weft_engine.workspace.compacting import Compacted, compact
 from weft_engine.workspace.paths import remove, size_of
 from weft_engine.workspace.pool import Pool
 from weft_engine.workspace.pruning import THROUGH_LINK, prune
@@ -36,9 +38,19 @@ class Item:
     bytes: int = 0
 
 
-def collect(places: Places, older_than: str, *, dry_run: bool) -> list[Item]:
+@frozen
+class Collected:
+    """`snapshots` is about the store of snapshots, whose content runs and worktrees share."""
+
+    items: list[Item]
+    snapshots: Compacted
+
+
+def collect(places: Places, older_than: str, *, dry_run: bool) -> Collected:
     before = time.time() - seconds(older_than, "--older-than")
-    return list(_Collection(places, before, dry_run).items())
+    collection = _Collection(places, before, dry_run)
+    items = list(collection.items())
+    return Collected(items, collection.snapshots(items))
 
 
 class _Collection:
@@ -50,6 +62,8 @@ class _Collection:
         self._pool = Pool(Store.open(places.root, places.home), places.worktrees) if used_git else None
         self._pinned = self._pool.store.pinned() - {"pool"} if self._pool else set()
         self._forked_by: dict[str | None, str] = {}
+        # The tree as each kept run left it, which its resume compares with.
+        self._last_trees: set[str] = set()
 
     def items(self) -> Iterator[Item]:
         linked = self._places.home.is_symlink() or self._places.runs.is_symlink()
@@ -73,12 +87,25 @@ class _Collection:
             for pruned in prune(self._pool, self._before, dry_run=self._dry_run):
                 yield Item("worktree", str(pruned.path), pruned.kept, pruned.size)
 
+    def snapshots(self, items: list[Item]) -> Compacted:
+        """Free what only `items` needed, and all else that nothing needs."""
+        if not self._pool:
+            return Compacted(0, 0)
+        store = self._pool.store
+        if any(path.is_symlink() for path in (store.home, store.git_dir, store.objects.own)):
+            return Compacted(0, size_of(store.objects.own))
+        freed = (item for item in items if not item.reason)
+        released = [f"pool/{Path(item.name).name}" if item.kind == "worktree" else item.name for item in freed]
+        return compact(store, self._last_trees, released if self._dry_run else (), dry_run=self._dry_run)
+
     def _run(self, run: FileRun) -> Item:
         reader = Reader(run)
         try:
             status = observe(reader)
             if reason := self._reason_to_keep(reader.state, status):
                 self._forked_by[reader.state.forked_from] = run.id
+                if reader.state.tree and status != "complete":
+                    self._last_trees.add(outcomes.tree_of(reader.state.tree))
                 return Item("run", run.id, reason)
             # Only now, since the lock makes an interrupted run look as if it were running.
             if not run.acquire() or reader.refresh():

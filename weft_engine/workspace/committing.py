@@ -11,10 +11,11 @@ from pathlib import Path
 from weft_engine.values.errors import StepError
 from weft_engine.workspace.git import Git, GitError, nul_separated
 from weft_engine.workspace.merging import apply_changes, edits, merge, undoing
+from weft_engine.workspace.objects import alternate
 from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.presence import presence
-from weft_engine.workspace.store import SUBMODULE, Entry, Store, mode
+from weft_engine.workspace.store import SUBMODULE, Entry, Store, blob, mode
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -62,6 +63,7 @@ def commit_patches(
         )
     if merged.tree == head:  # as when an edited fix comes to the same thing
         return
+    store.objects.give_tree(head, merged.tree)
     with store.scratch() as scratch:
         git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("read-tree", merged.tree)
@@ -81,6 +83,7 @@ def snapshot_commit(store: Store, run: str) -> str:
         tree = git.line("write-tree")
     head = store.user.resolve("HEAD")
     commit = head if head and tree == _head_tree(store) else store.commit(tree, head, "Weft snapshot")
+    store.objects.give([commit])  # like one from `git stash create`, so that commands can name it
     store.pin(run, commit)
     return commit
 
@@ -147,6 +150,8 @@ def _added(store: Store, head: Mapping[str, Entry], files: Mapping[str, Entry | 
             GIT_DIR=str(_git_path(store, "HEAD").parent),
             GIT_WORK_TREE=str(directory),
             GIT_INDEX_FILE=str(scratch / "index"),
+            GIT_OBJECT_DIRECTORY=str(store.objects.own),
+            **alternate(store.user_objects),
         )
         store.stage(git, {**head, **{path: None for path, entry in files.items() if entry is None}})
         present = nul_separated(path for path, entry in files.items() if entry)
@@ -167,7 +172,9 @@ def _catch_up(store: Store, before: str) -> None:
             staged = _staged(store.user)
             merged, conflicts = merge(store, staged, committed)
             theirs = {conflict.path for conflict in conflicts}
-            store.stage(store.user, {p: entry for p, entry in edits(staged, merged).items() if p not in theirs})
+            wanted = {p: entry for p, entry in edits(staged, merged).items() if p not in theirs}
+            store.objects.give(blob(entry) for entry in wanted.values() if entry and mode(entry) != SUBMODULE)
+            store.stage(store.user, wanted)
     except GitError as error:
         hint = "Run `git reset` on the committed files; do not commit again."
         raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.store import RunStorage
+from weft_engine.values.disk import is_locked
+
+# In seconds. It is assumed of a run in a store that cannot be asked.
+_LONGEST_RUN = 7 * 24 * 3600
 
 
 def register(home: Path, run: RunStorage) -> None:
@@ -39,6 +45,25 @@ def gone_since(home: Path, run_id: str) -> float | None:
         if gone:
             return _note(home, run_id).stat().st_mtime
     return None
+
+
+def running_since(home: Path) -> Iterator[float]:
+    """When each run that may be running now began to use the repository."""
+    import psutil
+
+    for file in home.glob("holders/*"):
+        with suppress(FileNotFoundError):
+            since, note = file.stat().st_mtime, {}
+            with suppress(ValueError):  # it is being written
+                note = json.loads(file.read_bytes())
+            if "directory" in note:
+                running = is_locked(FileRun(home / note["directory"]).lock_file)
+            elif "process" in note:
+                running = psutil.pid_exists(note["process"])
+            else:
+                running = time.time() - since < _LONGEST_RUN
+            if running:
+                yield since
 
 
 def registered(home: Path) -> set[str]:

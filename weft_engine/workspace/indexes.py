@@ -35,13 +35,15 @@ class Sorting:
 class Index:
     """Only one thread or process may use a `file` at a time.
 
-    A `split` index is quicker to write, but cannot be copied to another repository.
+    A `split` index is quicker to write, but cannot be copied to another repository. With `stored`, only those
+    paths have their content stored, and other files are just hashed.
     """
 
     store: Store
     directory: Path
     file: Path
     split: bool = False
+    stored: frozenset[str] | None = None
 
     @property
     def git(self) -> Git:
@@ -85,16 +87,18 @@ class Index:
 
     def add(self, files: Collection[str]) -> None:
         """Read `files` from disk."""
-        if files:
-            # `--remove` is for a file that vanishes just now. Git inserts fastest in order.
-            options = ("--add", "--replace", "--remove", "-z", "--stdin")
-            self.git.run("update-index", *options, stdin=nul_separated(sorted(files)))
+        self._update(files, "--add", "--replace", "--remove")  # `--remove` is for a file that vanishes just now
+
+    def _update(self, files: Collection[str], *options: str) -> None:
+        hashed = set() if self.stored is None else set(files) - self.stored
+        for paths, how in ((set(files) - hashed, ()), (hashed, ("--info-only",))):
+            if paths:  # git inserts fastest in order
+                self.git.run("update-index", *options, *how, "-z", "--stdin", stdin=nul_separated(sorted(paths)))
 
     def reread(self, files: Collection[str]) -> str:
         """The tree, once the recorded `files` are read again. Git refuses whatever would change the names."""
-        if files:
-            self.git.run("update-index", "-z", "--stdin", stdin=nul_separated(files))
-        return self.git.line("write-tree")
+        self._update(files)
+        return self.git.line("write-tree", "--missing-ok")
 
     def checksum(self) -> bytes:
         """Git ends the file with a hash of all the rest."""
@@ -105,10 +109,10 @@ class Index:
         if gone:
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
         self.add(files)
-        return self.git.line("write-tree")
+        return self.git.line("write-tree", "--missing-ok")
 
     def mending(self, work: Callable[[], T]) -> T:
-        """Do `work`, afresh if need be: a crash can tear the index, and `git gc` prune what it names."""
+        """Do `work`, afresh if need be: a crash can tear the index, and a collection remove what it names."""
         self.file.with_name(f"{self.file.name}.lock").unlink(missing_ok=True)
         try:
             return work()

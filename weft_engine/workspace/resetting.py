@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
+import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -86,18 +89,20 @@ def ignore_rules(store: Store) -> bytes:
 def repository_files(store: Store, tree: str, ignored: bytes) -> dict[str, bytes]:
     """The content of a worktree's `.git`, which is for the agent alone: Weft never reads it.
 
-    It borrows the user's objects and has copies of their refs. The user's uncommitted work is a commit on
+    It borrows Weft's objects and the user's, and has copies of their refs. The user's uncommitted work is a commit on
     top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
     """
     refs = store.user.run(
         "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
     )
+    start, commits = _starting_commits(store, tree)
     contents = {
+        **commits,
         "HEAD": b"ref: " + _BRANCH + b"\n",
-        _BRANCH.decode(): _starting_commit(store, tree).encode() + b"\n",
+        _BRANCH.decode(): start.encode() + b"\n",
         "packed-refs": refs,
         "config": (store.git_dir / "config").read_bytes() + _CONFIG,
-        "objects/info/alternates": os.fsencode(store.objects) + b"\n",
+        "objects/info/alternates": alternates(store),
         "info/attributes": RAW_ATTRIBUTES,
         "info/exclude": ignored,
     }
@@ -114,9 +119,23 @@ def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:
     shutil.copy2(index.file, git_dir / "index")  # with its time, by which git knows which entries to distrust
 
 
-def _starting_commit(store: Store, tree: str) -> str:
-    found = store.user.run("cat-file", "--batch-check=%(objectname)", stdin=b"HEAD\nHEAD^{tree}\n")
-    head, head_tree = (None if "missing" in line else line for line in found.decode().splitlines())
-    if head and head_tree == tree:
-        return head
-    return store.commit(tree, head, "Uncommitted work, as Weft found it")
+def alternates(store: Store) -> bytes:
+    """What a worktree's `objects/info/alternates` holds."""
+    return b"".join(os.fsencode(directory) + b"\n" for directory in (store.objects.own, store.user_objects))
+
+
+def _starting_commits(store: Store, tree: str) -> tuple[str, dict[str, bytes]]:
+    """The id of a commit of `tree`, and the object files of it and of HEAD, which no collection can reach there."""
+    about, _, body = store.user.run("cat-file", "--batch", stdin=b"HEAD\n").partition(b"\n")
+    commits = [body[:-1]] if body else []
+    if not body.startswith(b"tree %b\n" % tree.encode()):
+        parent = f"parent {about.split()[0].decode()}\n" if body else ""
+        who = f"Weft <weft@localhost> {int(time.time())} +0000"
+        text = f"tree {tree}\n{parent}author {who}\ncommitter {who}\n\nUncommitted work, as Weft found it\n"
+        commits.append(text.encode())
+    files = {}
+    for commit in commits:
+        content = b"commit %d\0%b" % (len(commit), commit)
+        name = hashlib.new(store.algorithm, content, usedforsecurity=False).hexdigest()
+        files[f"objects/{name[:2]}/{name[2:]}"] = zlib.compress(content)
+    return name, files

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 from weft_engine.values.frozen import frozen
@@ -30,11 +32,32 @@ class Snapshot:
 
 
 def scan(store: Store) -> Snapshot:
-    """The live tree, unpinned: good for comparing, but `git gc` may take its content."""
+    """The live tree with all its content. It is safe while this run is running; pin it to have it longer."""
+    with _live_index(store, None) as index:
+        return index.mending(lambda: _with_content(index, _scan(index)))
+
+
+def fingerprint(store: Store, stored: Iterable[str] = ()) -> str:
+    """The id that `scan` would give, for comparing. Of the files, only the paths `stored` are put in the store."""
+    with _live_index(store, frozenset(stored)) as index:
+        return index.mending(lambda: _scan(index)).tree
+
+
+@contextmanager
+def _live_index(store: Store, stored: frozenset[str] | None) -> Iterator[Index]:
     name = f"live-{digest(printable(str(store.root)))}"
-    index = Index(store, store.root, store.home / f"{name}.index", split=True)
     with Lock(store.home / f"{name}.lock"):
-        return index.mending(lambda: _scan(index))
+        yield Index(store, store.root, store.home / f"{name}.index", split=True, stored=stored)
+
+
+def _with_content(index: Index, snapshot: Snapshot) -> Snapshot:
+    """The index also names content that was only hashed, or has been removed since. Those files are read again."""
+    objects, tree = index.store.objects, snapshot.tree
+    with objects.lock:
+        if missing := objects.keep_tree(tree):
+            tree = index.record(missing, gone=missing)
+            objects.keep(tree)
+    return Snapshot(tree, snapshot.left_out)
 
 
 @frozen

@@ -1,8 +1,9 @@
-"""The repository's objects, seen without any of its conversions.
+"""Weft's own store of trees and files, which knows none of the repository's conversions.
 
 Weft's trees hold the bytes that are on disk, not what `git add` would make of them: a round trip through
 `autocrlf` or a filter does not give the same file back. The only switch that overrides `.gitattributes`
-is `info/attributes`, so Weft works through a git directory of its own that shares the user's objects.
+is `info/attributes`, so Weft works through a git directory of its own. Its objects are its own too, since
+they hold untracked and decrypted files: no push or clone of the user's repository takes them along.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from weft_engine.values.disk import replace_file
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
 from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.objects import Objects, alternate
 from weft_engine.workspace.paths import parents, remove
+from weft_engine.workspace.pins import LIST_OLD_REFS, Pins
 from weft_engine.workspace.trees import graft
 
 Entry: TypeAlias = str
@@ -43,7 +46,6 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Weft"), ("EMAIL", "weft@localhost"))
 }
-_PINS = "refs/weft"
 
 
 def mode(entry: Entry) -> str:
@@ -85,14 +87,16 @@ class Store:
 
     root: Path
     home: Path
-    objects: Path
+    user_objects: Path
     algorithm: str
 
     @classmethod
     def open(cls, root: Path, home: Path) -> Store:
         git = Git(root)
-        found = git.run("rev-parse", "--show-object-format", "--path-format=absolute", "--git-path", "objects")
-        algorithm, objects = os.fsdecode(found).removesuffix("\n").split("\n", 1)
+        asked = ("--show-object-format", *LIST_OLD_REFS, "--path-format=absolute", "--git-path", "objects")
+        algorithm, *rows = os.fsdecode(git.run("rev-parse", *asked)).removesuffix("\n").split("\n")
+        old_refs = list(takewhile(lambda row: row.startswith("refs/"), rows))
+        objects = "\n".join(rows[len(old_refs) :])
         store = cls(root, home, Path(objects), algorithm)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with Lock(home / "raw.lock"):
@@ -106,11 +110,21 @@ class Store:
                 replace_file(config, config.read_bytes() + _RAW_CONFIG, durable=True)
                 attributes.parent.mkdir()
                 replace_file(attributes, RAW_ATTRIBUTES, durable=True)
+            if old_refs:
+                store.pins.migrate(old_refs)
         return store
 
     @property
     def git_dir(self) -> Path:
         return self.home / "raw.git"
+
+    @property
+    def objects(self) -> Objects:
+        return Objects(self.git_dir / "objects", self.user_objects, self.raw(), self.user)
+
+    @property
+    def pins(self) -> Pins:
+        return Pins(self.home / "pins", self.objects)
 
     @property
     def user(self) -> Git:
@@ -124,10 +138,11 @@ class Store:
             GIT_DIR=str(self.git_dir),
             GIT_WORK_TREE=str(directory),
             GIT_INDEX_FILE=str(index or self.git_dir / "index"),
-            GIT_OBJECT_DIRECTORY=str(self.objects),
+            GIT_OBJECT_DIRECTORY=str(self.git_dir / "objects"),
             GIT_CONFIG_GLOBAL=os.devnull,
             GIT_CONFIG_NOSYSTEM="1",
             XDG_CONFIG_HOME=str(self.git_dir),
+            **alternate(self.user_objects),
             **_IDENTITY,
         )
 
@@ -215,20 +230,12 @@ class Store:
         return self.raw().line("commit-tree", "-m", message, *(("-p", parent) if parent else ()), tree)
 
     def pin(self, group: str, target: str, name: str | None = None) -> None:
-        """Keep a tree or commit from `git gc` until its group, usually a run, is unpinned."""
-        self._refs.run("update-ref", f"{_PINS}/{group}/{name or target}", target)
+        """Keep a tree or commit from `git gc` and `weft gc` until its group, usually a run, is unpinned."""
+        self.pins.add(group, name or target, target)
 
     def pinned(self) -> set[str]:
         """The groups that have pins."""
-        names = self._refs.run("for-each-ref", "--format=%(refname:lstrip=2)", f"{_PINS}/")
-        return {spell(name).partition("/")[0] for name in names.splitlines()}
+        return self.pins.groups()
 
     def unpin(self, group: str, name: str = "") -> None:
-        deletions = self._refs.run("for-each-ref", "--format=delete %(refname)", f"{_PINS}/{group}/{name}")
-        self._refs.run("update-ref", "--stdin", stdin=deletions)
-
-    @property
-    def _refs(self) -> Git:
-        # Parallel steps pin the same tree at the same moment.
-        waits = ("core.filesRefLockTimeout=30000", "core.packedRefsTimeout=30000")
-        return Git(self.root, settings=(*waits, f"core.hooksPath={os.devnull}"))
+        self.pins.remove(group, name)

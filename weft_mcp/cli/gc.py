@@ -29,7 +29,7 @@ gc = App(name="gc", help_epilogue=_DETAILS)
 
 @gc.default
 def free_space(*, older_than: str = "30d", dry_run: Switch = False, json: Switch = False) -> None:
-    """Remove old finished runs, their pins, and idle worktrees.
+    """Remove old finished runs, idle worktrees, and the snapshots that nothing needs.
 
     Parameters
     ----------
@@ -42,16 +42,21 @@ def free_space(*, older_than: str = "30d", dry_run: Switch = False, json: Switch
     """
     from rich.filesize import decimal
 
-    items = collect(connect()[0].places, older_than, dry_run=dry_run)
+    collected = collect(connect()[0].places, older_than, dry_run=dry_run)
+    items, snapshots = collected.items, collected.snapshots
     freed, kept = [item for item in items if not item.reason], [item for item in items if item.reason]
-    size = sum(item.bytes for item in freed)
+    size = sum(item.bytes for item in freed) + snapshots.freed
     if json:
-        lists = {"freed": list(map(asdict, freed)), "kept": list(map(asdict, kept))}
+        lists = {"freed": list(map(asdict, freed)), "kept": list(map(asdict, kept)), "snapshots": asdict(snapshots)}
         print_json({"dry_run": dry_run, "older_than": older_than, "bytes": size, **lists})
         return
     _show(freed, "Would remove" if dry_run else "Removed", "green")
     _show(kept, "Would keep" if dry_run else "Kept", "yellow")
-    total = f"{'Would free' if dry_run else 'Freed'} {decimal(size)}" if freed else "Nothing to remove"
+    if snapshots.freed:
+        paragraph(f"{'Would remove' if dry_run else 'Removed'} {decimal(snapshots.freed)} of snapshots.", "green")
+    if snapshots.kept:
+        paragraph(f"{decimal(snapshots.kept)} of snapshots are needed by runs and worktrees that stay.", "yellow")
+    total = f"{'Would free' if dry_run else 'Freed'} {decimal(size)}" if freed or size else "Nothing to remove"
     paragraph(f"{total} (older than {older_than}).", "bold")
 
 
