@@ -17,6 +17,7 @@ async def test_the_repository_goes_before_the_user_and_the_user_before_the_built
     project.workflow("review", source("return WHO", before="from ._names import WHO"))
     project.workflow("_names", "WHO = 'repository'")
     project.configure(default_workflow="review")
+    await engine.answer((await engine.run("review")).run_id, "h1", {"approved": True})
     assert {(await engine.run(name)).output for name in ("Review", ".weft/workflows/review.py", None)} == {"repository"}
 
 

@@ -11,7 +11,7 @@ from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
 from weft_engine.authoring.children import ChildRunner, allowance_of
 from weft_engine.authoring.commands import CommandCalls
-from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
+from weft_engine.authoring.definitions import AgentCall, Deferred, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.flow import FlowCalls
 from weft_engine.authoring.handle import Binding, awaited
@@ -245,6 +245,9 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
 async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], binding: Binding) -> tuple[T, Json]:
     """Run a workflow's body, and give its validated output both typed and as JSON."""
+    if isinstance(definition, Deferred):
+        definition = await definition.resolve(Ctx(binding))
+        arguments = definition.parameters.parse(binding.input)
     ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
     returned = await definition.function(ctx, **arguments)
     returns = definition.parameters.returns

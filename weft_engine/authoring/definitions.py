@@ -28,6 +28,7 @@ from weft_engine.values.errors import UsageError, reject_unknown
 from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome
 from weft_engine.values.results import Effort
+from weft_engine.values.wire import Json
 
 if TYPE_CHECKING:
     from weft_engine.authoring.ctx import Ctx
@@ -90,6 +91,23 @@ class Workflow(_Definition, Generic[P, T]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> WorkflowCall[T]:
         return WorkflowCall(self, self.parameters.bind(args, kwargs))
+
+
+class _AnyInput(Parameters):
+    def parse(self, given: Json) -> Arguments:
+        return {}
+
+
+class Deferred(Workflow[..., Any]):
+    """Stands for a workflow whose code may be loaded only within the run. Its input is validated then."""
+
+    def __init__(self) -> None:
+        super().__init__(self.resolve, None, {}, None)
+        self.parameters = _AnyInput(self.resolve, takes_ctx=True)
+
+    async def resolve(self, ctx: Ctx) -> Workflow[..., Any]:
+        """The workflow itself. It may take steps to get it."""
+        raise NotImplementedError
 
 
 @frozen

@@ -107,7 +107,8 @@ class Launcher:
             )
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             journal.append({"type": "run.woken"})
-            return parts.assemble(journal, program, arguments)
+            # A resume that stopped at the gate on its code has replayed nothing yet.
+            return parts.assemble(journal, program, arguments, resuming=program.held)
 
     def unchanged(self, journal: Journal) -> bool:
         """Whether a resume would run the very code that is running."""

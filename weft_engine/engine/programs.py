@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.config.places import Places
+from weft_engine.engine.gated import Gated, gate_on_record
 from weft_engine.journal.writer import Journal
 from weft_engine.loading import bundle, inspection
 from weft_engine.loading.bundle import Bundle
 from weft_engine.loading.loader import Package
 from weft_engine.loading.registry import BUILT_IN, Registry
+from weft_engine.loading.shadowing import Consent, Shadow, shadow_of
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_known
 from weft_engine.values.errors import UsageError
@@ -22,17 +26,25 @@ from weft_engine.values.wire import JsonObject, digest, printable
 
 @frozen
 class Program:
-    """`origin` says where a resume looks for today's code. A function passed in has no `bundle`."""
+    """`origin` says where a resume looks for today's code. A function passed in has no `bundle`.
+
+    `held` means that none of the code has been loaded, since its `shadow` has yet to be approved.
+    """
 
     name: str
     definition: Workflow[..., Any]
     digest: str
     origin: JsonObject
     bundle: Bundle | None
+    shadow: Shadow | None = None
+    held: bool = False
 
     def retention(self, journal: Journal) -> JsonObject:
         """The fields of an event that name this source, and hold it unless the journal already does."""
-        kept = self.bundle and {"entry": self.bundle.entry, "files": self.bundle.files, "pages": self.bundle.pages}
+        kept: JsonObject | None = None
+        if code := self.bundle:
+            kept = {"entry": code.entry, "files": code.files, "pages": code.pages}
+            kept |= {"shadow": asdict(self.shadow)} if self.shadow else {}
         # New comments leave the digest as it was, but move the lines that errors name.
         known = kept is None or journal.load(journal.state.sources.get(self.digest)) == kept
         return {"source": self.digest} | ({} if known else {"value": kept})
@@ -70,7 +82,7 @@ class Programs:
             # Weft's own location is never stored: uvx environments come and go.
             path = (BUILT_IN if origin["kind"] == "built-in" else self._places.root) / origin["path"]
             if path.exists():
-                return self._of_file(path)
+                return self._of_file(path, journal)
         return self.retained(journal, journal.state.source, journal.state.workflow)
 
     def retained(self, journal: Journal, source: str, name: str) -> Program:
@@ -79,9 +91,11 @@ class Programs:
                 f"Run {journal.state.run_id} was started from a Python function, which it could not keep.",
                 "Pass it again: `engine.resume(run_id, workflow=...)`.",
             )
-        kept = Bundle(**journal.load(journal.state.sources[source]))
+        kept = dict(journal.load(journal.state.sources[source]))
+        shadow = Shadow(**kept.pop("shadow")) if "shadow" in kept else None
+        program = self._load(name, Bundle(**kept), journal.state.origin, shadow, journal)
         # Under the recorded digest, which another version of Python might spell differently.
-        return Program(name, self._load(name, kept, {}).definition, source, journal.state.origin, kept)
+        return replace(program, digest=source)
 
     def child(self, journal: Journal, name: str) -> tuple[Workflow[..., Any], str]:
         """A child by name. Until the next resume, that name stays with the code that it first meant."""
@@ -89,7 +103,7 @@ class Programs:
             if source := journal.state.child_sources.get(name):
                 self._children[name] = self.retained(journal, source, name)
             else:
-                program = self._children[name] = self._of_file(self._registry.by_name(name))
+                program = self._children[name] = self._of_file(self._registry.by_name(name), journal)
                 journal.append({"type": "source.retained", "child": name, **program.retention(journal)})
             if code := self._children[name].bundle:
                 journal.secrets.watch(inspection.named_secrets(code))
@@ -99,20 +113,37 @@ class Programs:
         for package in self._packages:
             package.close()
 
-    def _of_file(self, path: Path) -> Program:
+    def _of_file(self, path: Path, journal: Journal | None = None) -> Program:
         if path.parent == BUILT_IN:
             return self._load(
                 path.stem.replace("_", "-"), bundle.from_file(path), {"kind": "built-in", "path": path.name}
             )
         stored = path.relative_to(self._places.root) if path.is_relative_to(self._places.root) else path
-        return self._load(path.stem, bundle.from_file(path), {"kind": "file", "path": str(stored)})
+        origin = {"kind": "file", "path": str(stored)}
+        return self._load(path.stem, bundle.from_file(path), origin, shadow_of(self._places, path), journal)
 
-    def _load(self, name: str | None, code: Bundle, origin: JsonObject) -> Program:
+    def _load(
+        self,
+        name: str | None,
+        code: Bundle,
+        origin: JsonObject,
+        shadow: Shadow | None = None,
+        journal: Journal | None = None,
+    ) -> Program:
         for provider, place in inspection.named_providers(code):
             try:
                 require_known(provider, self._providers)
             except UsageError as error:
                 raise UsageError(f"{place}: {error.message}", error.hint) from None
+        if shadow and name:
+            consent = Consent(self._places, code)
+            gate = gate_on_record(journal.state, consent) if journal else None
+            if gate or not consent.given:
+                gated = Gated(shadow, shadow.files(code), consent, partial(self._execute, code))
+                return Program(name, gated, code.digest, origin, code, shadow, not gate or gate.status != "done")
+        definition = self._execute(code)
+        return Program(name or definition.id or definition.name, definition, code.digest, origin, code, shadow)
+
+    def _execute(self, code: Bundle) -> Workflow[..., Any]:
         self._packages.append(package := Package(code))
-        definition = package.workflow()
-        return Program(name or definition.id or definition.name, definition, code.digest, origin, code)
+        return package.workflow()

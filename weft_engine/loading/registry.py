@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +30,10 @@ class Listing:
     error: str | None = None
     # Its `id=`, if that is written out.
     id: str | None = None
+    # The workflow that its name would otherwise mean, in words.
+    shadows: str | None = None
+    # The parameters that are marked `PATH_PATTERNS`.
+    path_inputs: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -46,11 +50,21 @@ class Registry:
     def paths(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
         for folder in (*self._places.workflow_folders, BUILT_IN):
-            for path in _python_files(folder):
-                if not path.name.startswith(("_", ".")):
-                    name = path.stem.replace("_", "-") if folder == BUILT_IN else path.stem
-                    found.setdefault(printable(name), path)
+            for name, path in _workflows_in(folder):
+                found.setdefault(name, path)
         return found
+
+    def shadowed_by(self, path: Path) -> str | None:
+        """The user's or built-in workflow whose name or id a file of the repository takes, in words."""
+        own = self._places.workflows
+        # The test harness takes workflows from outside its scratch repository, as code under test.
+        if not own.is_relative_to(self._places.root) or os.path.realpath(path.parent) != os.path.realpath(own):
+            return None
+        for folder in (*self._places.workflow_folders, BUILT_IN):
+            for name, other in _workflows_in(folder) if os.path.realpath(folder) != os.path.realpath(own) else ():
+                if _folded(name) == _folded(path.stem) or (folder != BUILT_IN and self._same_id(path, other)):
+                    return f"the built-in workflow {name}" if folder == BUILT_IN else f"your own workflow {name}"
+        return None
 
     def find(self, reference: str) -> Path:
         """The file for a registry name, or for a path from the repository's root."""
@@ -72,10 +86,14 @@ class Registry:
         )
 
     def listings(self) -> list[Listing]:
-        return [self._describe(name, path) for name, path in self.paths().items()]
+        named = self.paths().items()
+        return [replace(self._describe(name, path), shadows=self.shadowed_by(path)) for name, path in named]
 
     def listing(self, path: Path) -> Listing:
         return self._describe(printable(path.stem), path)
+
+    def _same_id(self, path: Path, other: Path) -> bool:
+        return (given := self.listing(other).id) is not None and given == self.listing(path).id
 
     def _by_path(self, reference: str) -> Path:
         root = self._places.root
@@ -120,6 +138,11 @@ def _stamp(path: Path) -> _Stamp:
 
 def is_path(reference: str) -> bool:
     return "/" in reference or reference.lower().endswith(".py")
+
+
+def _workflows_in(folder: Path) -> list[tuple[str, Path]]:
+    paths = (path for path in _python_files(folder) if not path.name.startswith(("_", ".")))
+    return [(printable(path.stem.replace("_", "-") if folder == BUILT_IN else path.stem), path) for path in paths]
 
 
 def _python_files(folder: Path) -> list[Path]:
@@ -175,7 +198,13 @@ def _read_listing(name: str, path: Path, stamps: dict[Path, _Stamp]) -> Listing:
             required.append(parameter.arg)
         else:
             fields[parameter.arg] += f" = {ast.unparse(default)}"
-    return Listing(name, printable(ast.get_docstring(function) or ""), fields, tuple(required), id=_id(function))
+    description = printable(ast.get_docstring(function) or "")
+    paths = tuple(parameter.arg for parameter in (*positional, *signature.kwonlyargs) if _takes_paths(parameter))
+    return Listing(name, description, fields, tuple(required), id=_id(function), path_inputs=paths)
+
+
+def _takes_paths(parameter: ast.arg) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == "PATH_PATTERNS" for node in ast.walk(parameter))
 
 
 def _id(function: ast.AsyncFunctionDef | ast.FunctionDef) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.loading.registry import Registry
+from weft_engine.loading.shadowing import unapproved
 from weft_engine.processes.environment import own_module
 from weft_engine.runner import errands
 from weft_engine.values.errors import UsageError
@@ -26,7 +27,10 @@ def admitted(places: Places, workflow_id: str, extensions: Json) -> Json:
             f"No saved workflow has @workflow(id={workflow_id!r:.80}), so nothing can check these extensions.",
             "Save it in .weft/workflows, with the id written out there.",
         )
-    argv = own_module(__name__, places.root, places.home, registry.by_name(name))
+    path = registry.by_name(name)
+    if shadow := unapproved(places, path):
+        raise UsageError(shadow.refusal)
+    argv = own_module(__name__, places.root, places.home, path)
     return asyncio.run(errands.ask("Loading the workflow", argv, {"extensions": extensions}))["extensions"]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -50,6 +51,24 @@ def find_workflow(places: Places, reference: str | None) -> tuple[Path, Listing]
         raise UsageError("Name a workflow, or set default_workflow.", f"Known: {', '.join(registry.paths())}.")
     path = registry.find(reference)
     return path, registry.listing(path)
+
+
+def from_directory(listing: Listing, given: Json, places: Places, directory: Path) -> Json:
+    """The input, with the paths that were typed in `directory` counted from the repository's root instead."""
+
+    def moved(pattern: Json) -> Json:
+        if not isinstance(pattern, str) or not pattern:
+            return pattern
+        sign = "!" if pattern.startswith("!") else ""
+        path = Path(os.path.normpath(directory / pattern.removeprefix(sign)))
+        for spelling in (path, path.resolve()):  # the shell's own path to the repository may go through a link
+            if spelling.is_relative_to(places.root):
+                return f"{sign}{spelling.relative_to(places.root)}"
+        raise UsageError(f"{pattern!r:.80} is outside the repository {places.root}.", "Give a path within it.")
+
+    if not isinstance(given, dict):
+        return given
+    return given | {name: [*map(moved, given[name])] for name in listing.path_inputs if type(given.get(name)) is list}
 
 
 def flag_of(name: str) -> str:

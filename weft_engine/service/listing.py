@@ -95,6 +95,8 @@ def list_all(
 def _workflow(listing: Listing) -> JsonObject:
     fields = {name: shorten(text, 120) for name, text in list(listing.input.items())[:20]}
     entry = {"name": listing.name, "description": shorten(listing.summary, 300), "input": fields}
+    if listing.shadows:
+        entry["shadows"] = listing.shadows
     return entry | ({"error": shorten(listing.error, 300)} if listing.error else {})
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from weft_engine.config.places import Places
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import BUILT_IN, Registry, is_path
+from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.signature import signature_of
 from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import UsageError, require_text
@@ -24,6 +25,7 @@ class Signatures:
         return [
             {"name": each.name, "summary": each.summary, "description": each.description, "input": each.input}
             | {"origin": origins.get(paths[each.name].parent, "user")}
+            | ({"shadows": each.shadows} if each.shadows else {})
             | ({"error": each.error} if each.error else {})
             for each in self._registry.listings()
             if each.name in paths
@@ -42,7 +44,15 @@ class Signatures:
     async def with_schemas(self, name: str) -> JsonObject:
         """Its `input` and `output` as JSON Schema. This loads it, in a process of its own, once for each version."""
         entry = self.entry(name)
-        code = bundle.from_file(self._registry.by_name(name))
+        path = self._registry.by_name(name)
+        if unapproved(self._places, path):  # its form has the fields that the source shows, each taking any JSON
+            listing = self._registry.listing(path)
+            fields = {field: {"description": declared} for field, declared in listing.input.items()}
+            return entry | {
+                "input": {"type": "object", "properties": fields, "required": listing.required},
+                "output": {},
+            }
+        code = bundle.from_file(path)
         if name not in self._known or self._known[name][0] != code:
             self._known[name] = code, await signature_of(self._places, entry["name"])
         return entry | self._known[name][1]

@@ -13,7 +13,7 @@ from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.loading.bundle import read_source
 from weft_engine.loading.registry import Listing
 from weft_engine.reports.text import counted, dollars
-from weft_engine.service.inputs import find_workflow, flag_of, read_flags
+from weft_engine.service.inputs import find_workflow, flag_of, from_directory, read_flags
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
@@ -62,7 +62,7 @@ def run(
     if help:
         _describe(replace(listing, name=reference or listing.name))
         return 0
-    given = _input(input, read_flags(listing, flags))
+    given = from_directory(listing, _input(input, read_flags(listing, flags)), service.places, Path.cwd())
     # The runner does not share this directory, so it is told the file that was found from here.
     order = StartOrder(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):

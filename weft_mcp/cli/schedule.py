@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 from datetime import datetime
 from json import dumps
+from pathlib import Path
 
 from cyclopts import App
 
 from weft_engine.engine import alarms
 from weft_engine.reports.text import counted
 from weft_engine.service import scheduling
+from weft_engine.service.inputs import find_workflow, from_directory
 from weft_engine.values.cron import zone
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject, shorten
@@ -57,8 +59,9 @@ def add(
     json
         Print the schedule as JSON.
     """
-    given = None if input is None else parse_json("--input", input)
-    added = asyncio.run(scheduling.add_schedule(connect()[0].places, workflow, cron, tz, given, budget))
+    places, given = connect()[0].places, None if input is None else parse_json("--input", input)
+    given = from_directory(find_workflow(places, workflow)[1], given, places, Path.cwd())
+    added = asyncio.run(scheduling.add_schedule(places, workflow, cron, tz, given, budget))
     if json:
         print_json(added)
     else:

@@ -15,6 +15,7 @@ from weft_engine.config.places import Places
 from weft_engine.loading import inspection
 from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import BUILT_IN, Registry
+from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.trial_load import Remark, trial_load
 from weft_engine.service.setup.typecheck import type_errors
 from weft_engine.values.errors import UsageError
@@ -57,4 +58,6 @@ def _check(places: Places, name: str, path: Path) -> Checked:
         inspection.check(bundle)
     except UsageError as error:
         return Checked(name, path, bundle, [Remark("fence", line) for line in error.message.splitlines()])
+    if shadow := unapproved(places, path):
+        return Checked(name, path, bundle, [Remark("load", shadow.refusal, problem=False)])
     return Checked(name, path, bundle, asyncio.run(trial_load(places, path)))
