@@ -8,7 +8,7 @@ from weft_engine.authoring.handle import Host
 from weft_engine.journal import outcomes
 from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
-from weft_engine.values.errors import StepError, WeftError
+from weft_engine.values.errors import HaltError, StepError, WeftError
 
 
 def verdict(state: RunState) -> None:
@@ -35,14 +35,14 @@ async def clear_away(host: Host) -> None:
     placed = any("since" in record.memo for record in state.of_kind("agent"))
     if not (placed or state.has_any("integrate", *outcomes.KINDS_WITH_FACTS)):
         return
-    from weft_engine.steps.isolated import salvage
+    from weft_engine.steps import saving
 
     trees = host.trees
-    with suppress(StepError, OSError):  # the run is complete, and leftovers cost only disk space
+    # The run is complete. A worktree that cannot be saved stays leased, and `weft gc` tries again.
+    with suppress(StepError, HaltError, OSError):
         for worktree in await to_completion(lambda: trees.pool.held(f"{state.run_id}/")) if placed else ():
-            record = state.steps.get(int((worktree.owner or "").rpartition("/")[2]))
+            record = saving.holder(state, worktree)
             if record and record.status != "done":
-                await salvage(trees, record, worktree)
-                await trees.journal.durable()
-            await to_completion(worktree.release)
+                await saving.salvage(trees, record, worktree)
+            await saving.release(trees, worktree)
         await to_completion(lambda: trees.store.unpin(state.run_id))

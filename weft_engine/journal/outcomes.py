@@ -103,11 +103,14 @@ def fates(state: RunState) -> dict[str, Fate]:
 
 def unlanded(state: RunState) -> list[str]:
     """The steps whose work only this run holds: it is not in the tree, and no code has chosen to drop it."""
-    settled = {identity for identity, fate in fates(state).items() if fate in ("discarded", "superseded")}
+    found = fates(state)
+    settled = {identity for identity, fate in found.items() if fate in ("discarded", "superseded")}
     settled |= in_the_tree(state)
     made = [record for identity, record in writers(state).items() if identity not in settled]
     unfinished = [r for r in state.of_kind("agent") if r.memo.get("salvaged") and r.status != "done"]
-    return [state.name_of(record) for record in (*made, *unfinished)]
+    dropped = {record for identity, record in writers(state).items() if found.get(identity) == "discarded"}
+    set_aside = [r for r in state.of_kind("agent") if r.memo.get("set_aside") and r not in dropped]
+    return [state.name_of(record) for record in dict.fromkeys((*made, *unfinished, *set_aside))]
 
 
 @frozen

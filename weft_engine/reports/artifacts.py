@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.saved_work import asides_of
 from weft_engine.reports.view import RunView
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
@@ -41,9 +42,12 @@ def patches_of(view: RunView, step: str | None = None) -> Iterator[Made]:
         if patch := record.memo.get("patch"):
             fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
             yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
-        else:
-            for ref in record.memo.get("salvaged", ()):
-                yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
+        for ref in record.memo.get("given_up" if patch else "salvaged", ()):
+            yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
+        for aside in asides_of(record):
+            if aside["ref"]:
+                fate = f"left in {aside['place']}" if aside["place"] else "ignored files"
+                yield Made(view.state.name_of(record), record.id, aside["ref"], f"{fate}, not landed", [])
 
 
 def items_of(view: RunView) -> Iterator[Item]:

@@ -14,11 +14,13 @@ from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED, RunState
 from weft_engine.reports.status import observe
+from weft_engine.service.freeing import Freed, free_worktrees
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import JournalError, UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
 from weft_engine.workspace.compacting import Compacted, compact
+from weft_engine.workspace.ownership import worktree_folder
 from weft_engine.workspace.paths import remove, size_of
 from weft_engine.workspace.pool import Pool
 from weft_engine.workspace.pruning import THROUGH_LINK, prune
@@ -59,9 +61,10 @@ class _Collection:
         self._runs = FileStore(places.runs)
         # Without it, nothing has ever been pinned or pooled here.
         used_git = (places.home / "raw.git").exists()
-        self._pool = Pool(Store.open(places.root, places.home), places.worktrees) if used_git else None
+        self._pool = Pool(Store.open(places.root, places.home), worktree_folder(places)) if used_git else None
         self._pinned = self._pool.store.pinned() - {"pool"} if self._pool else set()
         self._forked_by: dict[str | None, str] = {}
+        self._freed: list[Freed] = []
         # The tree as each kept run left it, which its resume compares with.
         self._last_trees: set[str] = set()
 
@@ -70,6 +73,8 @@ class _Collection:
         if not (linked or self._dry_run):
             for leftover in self._places.runs.glob(f"{_DISCARDED}r-*"):
                 remove(leftover)
+        if self._pool and not linked:
+            self._freed = free_worktrees(self._places, self._pool, self._before, dry_run=self._dry_run)
         run_ids = self._runs.run_ids()
         for run_id in run_ids:  # newest first, so a fork comes before its original
             run = FileRun(self._places.runs / run_id)
@@ -84,7 +89,7 @@ class _Collection:
             if group in self._pinned:
                 yield Item("pins", group, reason)
         if self._pool and not self._places.home.is_symlink():
-            for pruned in prune(self._pool, self._before, dry_run=self._dry_run):
+            for pruned in prune(self._pool, self._before, [one.path for one in self._freed], dry_run=self._dry_run):
                 yield Item("worktree", str(pruned.path), pruned.kept, pruned.size)
 
     def snapshots(self, items: list[Item]) -> Compacted:
@@ -127,12 +132,15 @@ class _Collection:
         run_id = state.run_id
         if status not in ENDED:
             return f"it is {status}"
+        freed = {one.path: one for one in self._freed if one.run_id == run_id}
+        if any(one.saved for one in freed.values()):
+            return "it has the work that was saved from its worktree"
         if state.updated_at > self._before:
             return "it is recent"
         if keys := outcomes.unlanded(state):
             return f"it has an unlanded patch: {', '.join(keys[:5])}"
-        owners = (slot.load().owner or "" for slot in self._pool.slots()) if self._pool else ()
-        if any(owner.startswith(f"{run_id}/") for owner in owners):
+        slots = (slot for slot in self._pool.slots() if slot.index.directory not in freed) if self._pool else ()
+        if any((slot.load().owner or "").startswith(f"{run_id}/") for slot in slots):
             return "it has unsaved work in a worktree"
         if run_id in self._pinned and run_id in self._forked_by:
             return f"its fork {self._forked_by[run_id]} may need its snapshots"
@@ -157,4 +165,6 @@ class _Collection:
     def _unpin(self, run_id: str) -> None:
         if self._pool and run_id in self._pinned:
             self._pool.store.unpin(run_id)
+        if self._pool:
+            remove(self._pool.kept(run_id))
         holders.forget(self._places.home, run_id)

@@ -19,6 +19,7 @@ from weft_engine.steps.observer import StepObserver
 from weft_engine.steps.spending import BudgetRequest, CeilingReached, Purse
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError, UsageLimitError
+from weft_engine.values.faults import disk_fault, fault_named_in
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import Schema
@@ -108,7 +109,9 @@ class AgentStep(Step[AgentResult[T]]):
                 self._note_limit(live, error)
             except StepError as error:
                 retried = live.record.memo.get("retried", 0)
-                if live.ended or error.code == "budget" or retried >= self._patience.retries:
+                if live.ended or error.code in ("budget", "denied") or disk_fault(error):
+                    raise
+                if retried >= self._patience.retries:
                     raise
                 if error.code != "invalid_output":  # that attempt is on record already
                     live.attempted(error.message)
@@ -195,9 +198,13 @@ class AgentStep(Step[AgentResult[T]]):
                 keep(raw)
                 given.append(raw)
                 return raw
-        except (TimeoutError, StepError) as error:
-            if given:  # only the closing went wrong, which is no reason to pay again
-                return given[0]
+        except Exception as error:
+            if given and isinstance(error, OSError | StepError):
+                return given[0]  # only the closing went wrong, which is no reason to pay again
+            if not isinstance(error, TimeoutError | StepError):
+                raise
+            if isinstance(error, StepError) and error.code == "failed" and (fault := fault_named_in(error.message)):
+                raise error from fault  # the vendor's program has met the full disk first
             if isinstance(error, StepError) or not limit.expired():
                 raise
             raise StepError(

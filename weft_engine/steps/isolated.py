@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
+from weft_engine.journal.saved_work import Lease, lease_of, saved_of
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps import leasing, saving
 from weft_engine.steps.agent import AgentStep, AgentTask, Placement
 from weft_engine.steps.replacing import replaced_by, unreached
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values import patches as public
-from weft_engine.values.errors import StepError
+from weft_engine.values.errors import HaltError, JournalError, StepError
+from weft_engine.values.faults import disk_fault
 from weft_engine.values.results import AgentResult
-from weft_engine.values.wire import Json
+from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace import merging
-from weft_engine.workspace.patches import Patch
+from weft_engine.workspace.environments import redirected
+from weft_engine.workspace.patches import Patch, diff_in
 from weft_engine.workspace.pool import Worktree
 from weft_engine.workspace.scopes import out_of_scope
+from weft_engine.workspace.sealing import files_adding_secrets
 
 T = TypeVar("T")
+
+
+class _SecretAdded(StepError):
+    """The agent has finished, and its worktree is kept for the user to take the secret out."""
 
 
 class IsolatedAgentStep(AgentStep[T]):
@@ -36,61 +48,118 @@ class IsolatedAgentStep(AgentStep[T]):
         result = super().decode(raw, record)
         if not (about := record.memo.get("patch")):
             return result
-        patch = public.Patch(
-            **about | {"stats": public.DiffStats(**about["stats"])}, diff=self._trees.load(about["ref"]).diff
-        )
+        diff = diff_in(self._trees.journal.storage.get_blob(about["ref"]))
+        patch = public.Patch(**about | {"stats": public.DiffStats(**about["stats"])}, diff=diff)
         return replace(result, key=patch.key, files=patch.files, patch=patch)
 
     async def attempt(self, live: LiveStep) -> Json:
         """The worktree outlasts a crash or a cancel, so that the agent can go on in it."""
+        await leasing.take_over_refused(self._trees, live)
         worktree = await self._enter(live)
         try:
-            raw = await self._work(live, worktree)
+            raw = await self._work(live, worktree.path)
             if self._placement.scope is not None:
-                await self._capture(live, worktree)
+                with saving.halting(worktree):
+                    await self._capture(live, worktree)
         except BaseException as error:
-            if self._placement.scope is not None:
-                await salvage(self._trees, live.record, worktree)
-            if isinstance(error, StepError):
-                live.note(since=None, result=None)
-                await to_completion(worktree.release)
+            if not disk_fault(error):
+                await self._leave_unfinished(live, worktree, error)
             raise
         live.finish(raw)
-        await live.journal.durable()  # the next lease wipes it
-        await to_completion(worktree.release)
+        await saving.release(self._trees, worktree)
         return raw
+
+    async def _leave_unfinished(self, live: LiveStep, worktree: Worktree, error: BaseException) -> None:
+        """Only a failure of the agent itself frees the worktree, and only once its work is saved."""
+        failed = isinstance(error, StepError)
+        if self._placement.scope is not None:
+            # If the worktree stays, the work is safe in it, and the first error is the one to tell.
+            with nullcontext() if failed else suppress(HaltError, JournalError):
+                await saving.salvage(self._trees, live.record, worktree)
+        if isinstance(error, _SecretAdded):
+            live.note(refused=True)
+        elif failed:
+            saved = saved_of(live.record)
+            given_up = [*live.record.memo.get("given_up", ()), *([saved["ref"]] if saved and saved["ref"] else [])]
+            live.note(since=None, result=None, saved=None, given_up=given_up)
+            await saving.release(self._trees, worktree)
 
     async def _enter(self, live: LiveStep) -> Worktree:
         trees, placement = self._trees, self._placement
-        owner = f"{trees.state.run_id}/{live.record.id}"
+        if live.record.memo.get("since") and (worktree := await self._go_back(live)):
+            return worktree
         # A writer starts where it would have the first time: before whatever an earlier version landed.
         fresh = placement.scope is not None and not placement.resolving
         without = unreached(trees.state) if fresh else replaced_by(trees.state, placement.on)
-        if live.record.memo.get("since"):
-            worktree = await trees.lease(live, live.record.memo["tree"], owner)
-            if worktree.resumed:
-                return worktree
-            await to_completion(worktree.release)
         base = await trees.base(live, placement.on, without, clean=not placement.resolving)
         if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
         landed = outcomes.landed_by_this_code(trees.state)
         on = [identity for identity in placement.on if identity not in landed]
-        live.note(since=base.since, tree=base.tree, on=on, session=None, result=None)
+        live.note(since=base.since, tree=base.tree, on=on, session=None, result=None, saved=None)
         if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
             live.note(asked_in_attempt=None)
         await live.journal.durable()
-        return await trees.lease(live, base.tree, owner)
+        worktree = await trees.lease(live, base.tree, leasing.owner_name(trees, live.record))
+        self._note_lease(live, worktree)
+        return worktree
 
-    async def _work(self, live: LiveStep, worktree: Worktree) -> Json:
-        request = replace(self.request, cwd=str(worktree.path), write=self._placement.scope)
-        request = replace(request, environment=self._trees.environment(worktree))
+    async def _go_back(self, live: LiveStep) -> Worktree | None:
+        """The worktree that the step had, or another with the same work in it."""
+        trees, record, lease = self._trees, live.record, lease_of(live.record)
+        owner, tree = leasing.owner_name(trees, record), record.memo["tree"]
+        if await to_completion(lambda: trees.pool.holds(owner)):
+            worktree = await trees.lease(live, tree, owner)
+            self._note_lease(live, worktree)
+            return worktree
+        resumed_since = (lease["noted_at"] if lease else record.id) < trees.state.resumes[-1]
+        asked = record.memo.get("asked_in_attempt", 0) == record.memo.get("retried", 0)
+        if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
+            # The calling assistant works where its request said, so the work is copied once it has answered.
+            await self._work(live, Path(live.journal.load(record.request.shown)["cwd"]))
+        if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
+            return None
+        if not earlier.whole:
+            live.note(result=None)
+        if record.request and not (earlier.whole and record.request.answered_by):
+            live.note(asked_in_attempt=None)
+        former = Path(lease["path"]) if lease else None
+        worktree = await trees.lease(live, tree, owner, fill=earlier.fill, wish=former)
+        if worktree.path != former:  # a conversation is tied to its directory
+            live.note(session=None)
+        self._note_lease(live, worktree)
+        return worktree
+
+    def _note_lease(self, live: LiveStep, worktree: Worktree) -> None:
+        state, scope, before = self._trees.state, self._placement.scope, lease_of(live.record)
+        lease = Lease(
+            path=printable(str(worktree.path)),
+            owner=leasing.owner_name(self._trees, live.record),
+            number=before["number"] + (not worktree.resumed) if before else 0,
+            noted_at=state.position,
+            scope=None if scope is None else list(scope),
+            secrets=sorted(live.journal.secrets.names),
+        )
+        live.note(lease=lease)
+
+    async def _work(self, live: LiveStep, directory: Path) -> Json:
+        request = replace(self.request, cwd=str(directory), write=self._placement.scope)
+        request = replace(request, environment=redirected(os.environ, self._trees.places.root, directory))
         return await self.converse(live, request, lambda raw: live.note(result=[raw]))
 
     async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
         trees, placement, memo = self._trees, self._placement, live.record.memo
-        capture = await to_completion(worktree.capture, memo["since"])
-        patch, own = capture.patch, capture.patch.files
+        work = await to_completion(saving.survey, trees.store, live.record, worktree, memo["since"])
+        patch, own = work.patch, work.patch.files
+        if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
+            raise _SecretAdded(
+                "The patch contains a secret, and was refused.",
+                printable(
+                    f"The agent put its value in {shorten(', '.join(leaking), 500)}. Its work is kept in "
+                    f"{worktree.path}. Take the value out there, then resume: the agent does not run again."
+                ),
+                code="denied",
+            )
         if placement.on:  # its scope is for its own changes, not for those that it was given
             own = [c.path for c in await asyncio.to_thread(trees.store.changes, worktree.base, patch.tree)]
         strays = out_of_scope(placement.scope or (), own)
@@ -100,25 +169,20 @@ class IsolatedAgentStep(AgentStep[T]):
         inherited = [(path, m["patch"]["quarantined"]) for m in earlier for path in m["patch"]["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
         live.remark(supersedes=sorted({*memo["on"], *(identity for m in earlier for identity in m["supersedes"])}))
-        # A writer that was asked for an ignored file would otherwise seem to have done nothing.
-        ignored = [] if patch.changes else await asyncio.to_thread(self._ignored_in_scope, worktree)
-        if lacking := [*capture.left_out, *ignored]:
-            live.remark(not_captured=lacking[:20])
+        live.remark(**await to_completion(saving.set_aside, trees, live.record, worktree, work))
+        if work.unkept:
+            live.remark(not_captured=work.unkept[:20])
         if patch.changes:
             live.remark(
                 patch={
                     "key": live.record.key or trees.state.name_of(live.record),
                     "ref": await to_completion(trees.save, patch),
-                    "files": patch.files,
+                    "files": live.journal.secrets.scrub(patch.files),
                     "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
                     "quarantined": bool(strays and placement.strict) or any(strict for _, strict in inherited),
                     "out_of_scope": sorted({*strays, *(path for path, _ in inherited)}),
                 }
             )
-
-    def _ignored_in_scope(self, worktree: Worktree) -> list[str]:
-        named = [path for path in self._placement.scope or () if (worktree.path / path).is_file()]
-        return sorted(set(named) - self._trees.store.around(worktree.base, named).keys())
 
     async def _require_resolved(self, worktree: Worktree, patch: Patch, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()
@@ -126,14 +190,3 @@ class IsolatedAgentStep(AgentStep[T]):
         if marked or strays:
             fault = f"left conflict markers in {', '.join(marked)}" if marked else f"also changed {', '.join(strays)}"
             raise StepError(f"The conflict resolver {fault}. Nothing of it was landed.", code="conflict")
-
-
-async def salvage(trees: Trees, record: Record, worktree: Worktree) -> None:
-    """Keep what an agent had written when it was stopped, where `weft.report` can show it."""
-
-    def keep() -> str | None:
-        patch = worktree.capture().patch
-        return trees.save(patch) if patch.changes and not trees.journal.secrets.found_in(patch.data) else None
-
-    if (ref := await to_completion(keep)) and ref not in (saved := record.memo.get("salvaged", ())):
-        trees.journal.append({"type": "step.noted", "step": record.id, "memo": {"salvaged": [*saved, ref]}})

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weft_engine.config.places import Places
@@ -21,13 +22,17 @@ from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps import setup
 from weft_engine.steps.replacing import replaced_by
 from weft_engine.values.errors import HaltError, StepError
+from weft_engine.values.faults import disk_fault, fault_named_in
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders, landing, merging, snapshots
 from weft_engine.workspace.environments import redirected
 from weft_engine.workspace.git import GitError
+from weft_engine.workspace.indexes import Index
+from weft_engine.workspace.ownership import worktree_folder
 from weft_engine.workspace.patches import Patch
 from weft_engine.workspace.pool import Pool, Worktree
 from weft_engine.workspace.presence import presence
+from weft_engine.workspace.sealing import seal, unseal
 from weft_engine.workspace.store import Store
 
 if TYPE_CHECKING:
@@ -69,7 +74,10 @@ class Trees:
 
     @cached_property
     def pool(self) -> Pool:
-        return Pool(self.store, self.places.worktrees, self.config.keep, self.config.setup)
+        """It blocks the first time."""
+        store = self.store
+        folder = worktree_folder(self.places, Path(self.state.created["home"]))
+        return Pool(store, folder, self.config.keep, self.config.setup)
 
     async def mark(self, *, fresh: bool) -> str | None:
         """Steps that ask at about the same time share one look at the files."""
@@ -96,10 +104,11 @@ class Trees:
                 lock.release()
 
     def load(self, ref: str) -> Patch:
-        return Patch.parse(self.journal.storage.get_blob(ref))
+        return unseal(self.store, self.journal.storage.get_blob(ref), self.journal.secrets)
 
     def save(self, patch: Patch) -> str:
-        return self.journal.put_blob(patch.data, "The patch")
+        """No secret's value is stored. Whether the patch may add one is for the caller to judge."""
+        return self.journal.storage.put_blob(seal(self.store, self.state.run_id, patch, self.journal.secrets))
 
     def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[Patch]]:
         """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
@@ -128,9 +137,14 @@ class Trees:
                 merged = merging.apply(self.store, since, patches)
             if merged.conflicts and clean:
                 # The user has edited the same lines since. That is for the landing to sort out.
-                with suppress(GitError):
+                try:
                     since, merged = patches[0].base, merging.apply(self.store, patches[0].base, patches)
+                except GitError as error:
+                    if disk_fault(error):
+                        raise
             self.store.pin(self.state.run_id, since)
+            if merged.tree != since:
+                self.store.pin(self.state.run_id, merged.tree)
             return Base(since, merged.tree, merged.conflicts)
 
         async with self.locked():  # never half of a landing
@@ -143,13 +157,22 @@ class Trees:
             raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
         return base
 
-    async def lease(self, live: LiveStep, tree: str, owner: str | None, *, set_up: bool = True) -> Worktree:
-        """The caller releases it."""
+    async def lease(
+        self,
+        live: LiveStep,
+        tree: str,
+        owner: str | None,
+        *,
+        set_up: bool = True,
+        fill: Callable[[Index], None] | None = None,
+        wish: Path | None = None,
+    ) -> Worktree:
+        """The caller releases it. See `Pool.lease`."""
         if set_up and self.config.setup and not setup.approved(self.places, self.config.setup):
             await live.join(setup.SetupGate.kind)
         leased: list[Worktree] = []
         try:
-            await to_completion(lambda: leased.append(self.pool.lease(tree, owner)))
+            await to_completion(lambda: leased.append(self.pool.lease(tree, owner, fill, wish)))
             if set_up and leased[0].needs_setup:
                 await self._set_up(leased[0])
         except BaseException:
@@ -180,12 +203,13 @@ class Trees:
             found, head = await asyncio.gather(
                 asyncio.to_thread(snapshots.scan, store), asyncio.to_thread(store.user.resolve, "HEAD")
             )
-        except GitError:  # a command may be the very thing that mends the repository
+        except (GitError, OSError):  # a command may be the very thing that mends the repository, or frees the disk
             return None
         return f"{found.tree} {head or ''}"
 
     async def _set_up(self, worktree: Worktree) -> None:
         assert self.config.setup is not None
+        before = await to_completion(worktree.unknown_files)
         # Installers follow VIRTUAL_ENV, and would point the user's own environment at this worktree.
         environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
         try:
@@ -196,8 +220,10 @@ class Trees:
         except OSError as error:
             problem = f"did not finish: {str(error) or 'it timed out'}"
         if problem:
-            raise HaltError(f"worktree.setup {problem}", "Fix the command in the config, then resume.")
-        await to_completion(worktree.mark_set_up)
+            raise HaltError(
+                f"worktree.setup {problem}", "Fix the command in the config, then resume."
+            ) from fault_named_in(problem)
+        await to_completion(worktree.mark_set_up, before)
 
 
 def describe(conflicts: Iterable[merging.Conflict]) -> str:

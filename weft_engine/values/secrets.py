@@ -55,11 +55,19 @@ class Scrubber:
     def watch(self, names: Iterable[str]) -> None:
         for name in set(names) - self.names:
             self.names.add(name)
-            if len(value := printable(self._environment.get(name, "")).strip()) >= _SHORTEST:
-                self._forms.update(form for form in _forms(value) if len(form) >= _SHORTEST)
+            if forms := self._forms_of(name):
+                self._forms.update(forms)
                 self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
-                escaped = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
-                self._needles = [form.encode() for form in {*self._forms, *escaped}]
+                self._needles = list({*self._needles, *self.spellings(name)})
+
+    def spellings(self, name: str) -> list[bytes]:
+        """All that `found_in` takes for that secret. Stored patches name these by position, so only append."""
+        escaped = ((form, json.dumps(form, ensure_ascii=False)[1:-1]) for form in self._forms_of(name))
+        return [form.encode() for pair in escaped for form in pair]
+
+    def _forms_of(self, name: str) -> list[str]:
+        value = printable(self._environment.get(name, "")).strip()
+        return [form for form in _forms(value) if len(form) >= _SHORTEST] if len(value) >= _SHORTEST else []
 
     def found_in(self, content: bytes) -> bool:
         """In raw bytes, or in a string of JSON."""

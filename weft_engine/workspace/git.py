@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
+import signal
 import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -13,6 +15,7 @@ from pathlib import Path
 
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
+from weft_engine.values.faults import fault_named_in
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable, shorten
 
@@ -113,7 +116,7 @@ class Git:
             raise GitError(
                 f"git {arguments[0]} failed: {shorten(words, 2000) or f'exit code {code}'}",
                 "Run `git init`, or start Weft inside a repository." if outside else None,
-            )
+            ) from _disk_fault(code, complaint)
         return code, output
 
     def text(self, *arguments: str, ok_codes: Collection[int] = (0,)) -> str:
@@ -133,6 +136,13 @@ class Git:
     def resolve(self, ref: str) -> str | None:
         """The commit that `ref` names, if there is one."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
+
+
+def _disk_fault(code: int, complaint: str) -> OSError | None:
+    """Only git's own lines count: a hook or a remote may say anything."""
+    if code == -signal.SIGXFSZ:
+        return OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    return fault_named_in("\n".join(line for line in complaint.splitlines() if line.startswith(("fatal:", "error:"))))
 
 
 @contextmanager

@@ -7,16 +7,18 @@ A plain diff would not do: merging it needs the old files, which a fresh clone m
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, field
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, field, replace
 from typing import Literal
 
 from weft_engine.values.errors import JournalError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace.git import PLAIN_DIFF, as_text, spell
 from weft_engine.workspace.store import Change, Store, blob, parse_changes
 
 _FORMAT = b"weft-patch 1"
+SEALED = b"weft-sealed-patch 1\n"
 
 
 @frozen
@@ -43,7 +45,10 @@ class Patch:
 
     @classmethod
     def parse(cls, data: bytes) -> Patch:
+        """Of a sealed patch this gives the part for readers. To apply one, see `sealing.unseal`."""
         try:
+            if data.startswith(SEALED):
+                return cls.parse(sealed_parts(data)[1])
             label, line, body = data.split(b"\n", 2)
             header = json.loads(line)
             position, contents = header["diff"], {}
@@ -58,6 +63,12 @@ class Patch:
         except (ValueError, KeyError, TypeError):
             pass
         raise JournalError("A stored patch is damaged, or was written by a newer Weft.", "Upgrade Weft.")
+
+    def for_readers(self, scrub: Callable[[Json], Json]) -> bytes:
+        """The names, counts and diff after `scrub`, without the files."""
+        changes = [Change(scrub(c.path), c.old, c.new, scrub(c.old_path)) for c in self.changes]
+        stats = [replace(row, path=scrub(row.path), old_path=scrub(row.old_path)) for row in self.stats]
+        return _encode(self.base, self.tree, changes, stats, scrub(self.diff).encode(), {})
 
     @property
     def files(self) -> list[str]:
@@ -77,6 +88,13 @@ def paths_of(changes: Iterable[Change]) -> set[str]:
     return {path for change in changes for path in (change.path, change.old_path) if path}
 
 
+def sealed_parts(data: bytes) -> tuple[JsonObject, bytes, bytes]:
+    """The header, the patch for readers, and the masked whole."""
+    line, body = data.removeprefix(SEALED).split(b"\n", 1)
+    header = json.loads(line)
+    return header, body[: header["shown"]], body[header["shown"] :]
+
+
 def diff_in(data: bytes) -> str:
     return Patch.parse(data).diff
 
@@ -88,15 +106,21 @@ def between(store: Store, base: str, tree: str) -> Patch:
     changes = parse_changes(fields)
     counts = fields[sum(3 if change.old_path else 2 for change in changes) :]
     contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
+    return Patch.parse(_encode(base, tree, changes, _stats(changes, counts), diff, contents))
+
+
+def _encode(
+    base: str, tree: str, changes: list[Change], stats: Iterable[FileStats], diff: bytes, contents: dict[str, bytes]
+) -> bytes:
     header = {
         "base": base,
         "tree": tree,
         "changes": [asdict(change) for change in changes],
-        "stats": [asdict(row) for row in _stats(changes, counts)],
+        "stats": [asdict(row) for row in stats],
         "diff": len(diff),
         "blobs": {name: len(content) for name, content in contents.items()},
     }
-    return Patch.parse(b"".join([_FORMAT, b"\n", json.dumps(header).encode(), b"\n", diff, *contents.values()]))
+    return b"".join([_FORMAT, b"\n", json.dumps(header).encode(), b"\n", diff, *contents.values()])
 
 
 def unpack(store: Store, patches: Iterable[Patch]) -> None:

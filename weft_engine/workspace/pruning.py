@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from weft_engine.values.frozen import frozen
@@ -22,11 +23,15 @@ class Pruned:
     size: int = 0
 
 
-def prune(pool: Pool, used_before: float, *, dry_run: bool) -> Iterator[Pruned]:
+def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: bool) -> Iterator[Pruned]:
+    """Those in `freed` go at any age. A dry run takes them as released."""
     for slot in pool.slots():
         path, lock = slot.index.directory, Lock(slot.file("lock"))
         with pool.allocating():  # from then on, the slot's own lock turns leases away
-            reason = _reason_to_keep(slot, lock, used_before)
+            if path in freed:
+                reason = None if dry_run else _reason_to_keep(slot, lock, math.inf)
+            else:
+                reason = _reason_to_keep(slot, lock, used_before)
         try:
             size = 0 if reason else size_of(path)
             if not (reason or dry_run):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -100,8 +100,7 @@ class Sweep:
         self.after = Outline(before.known, {})
         self.disturbed = False
         self._before = before
-        patterns = [os.fsencode(_as_glob(pattern)) for pattern in keep]
-        self._kept = glob.compile(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB)
+        self._is_kept = kept_by(keep)
         self._settled = time.time_ns() - _SETTLING_NS
 
     def visit(self, place: str, prefix: str = "") -> bool:
@@ -124,7 +123,7 @@ class Sweep:
         directories = []
         for entry in others:
             spared = entry.name != ".git" and not entry.is_symlink()
-            if spared and self._kept.match(os.fsencode(prefix + entry.name)):
+            if spared and self._is_kept(prefix + entry.name):
                 left = True
             elif spared and entry.is_dir():
                 directories.append(entry.name)
@@ -139,6 +138,12 @@ class Sweep:
         if name != ".git" and (not name.isascii() or os.path.lexists(f"{place}/{name.swapcase()}")):
             self.disturbed = True
         remove(Path(place, name))
+
+
+def kept_by(keep: Sequence[str]) -> Callable[[str], bool]:
+    """Tells whether one of the `.gitignore` patterns `keep` names a path."""
+    matcher = glob.compile([os.fsencode(_as_glob(pattern)) for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB)
+    return lambda path: matcher.match(os.fsencode(path))
 
 
 def _as_glob(pattern: str) -> str:

@@ -1,0 +1,117 @@
+"""Getting an agent its worktree: the one that it had, or else a new one with the work that it had done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record
+from weft_engine.journal.saved_work import lease_of, saved_of
+from weft_engine.processes.threads import to_completion
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps.trees import Trees
+from weft_engine.values.errors import JournalError
+from weft_engine.values.frozen import frozen
+from weft_engine.workspace import refilling
+from weft_engine.workspace.indexes import Index
+from weft_engine.workspace.ownership import owner_of
+from weft_engine.workspace.pool import leased_in
+from weft_engine.workspace.sealing import unseal
+
+# What a step that takes over a refused one needs of its memo.
+_HANDED_OVER = ("since", "tree", "on", "result", "lease", "salvaged", "set_aside")
+
+
+@frozen
+class EarlierWork:
+    """`fill` puts it in a worktree that has just been reset. Unless it is `whole`, the agent may have done more."""
+
+    fill: Callable[[Index], None] | None
+    whole: bool
+
+
+def owner_name(trees: Trees, record: Record) -> str:
+    return f"{trees.state.run_id}/{record.id}"
+
+
+async def take_over_refused(trees: Trees, live: LiveStep) -> None:
+    """A resume gives a failed step a new record. If only its patch was refused, that gets its worktree and result."""
+    new = live.record
+    if "since" in new.memo or len(trees.state.resumes) < 2:
+        return
+    for old in trees.state.of_kind("agent"):
+        if old.memo.get("refused") and old.replaced and (old.identity, old.scope) == (new.identity, new.scope):
+            if (old.lane, old.occurrence) != (new.lane, new.occurrence) and old is not live.ticket.replaces:
+                continue
+            if not (old.retired or "").startswith("rerun"):
+                await to_completion(trees.pool.hand_over, owner_name(trees, old), owner_name(trees, new))
+                saved = saved_of(old)
+                memo = {name: old.memo[name] for name in _HANDED_OVER if name in old.memo}
+                live.note(**memo, saved=saved and saved | {"run": trees.state.run_id})
+                live.note(old, salvaged=[], set_aside=[])
+            live.note(old, refused=False)
+            return
+
+
+def earlier_work(trees: Trees, record: Record) -> EarlierWork | None:
+    """For a step that holds no worktree here: `weft gc` has freed it, or the repository is a copy. It blocks."""
+    if not trees.store.raw().attempt("cat-file", "-e", record.memo["tree"], ok_codes=(0, 1, 128))[0]:
+        return _in_the_original(trees, record) or _as_saved(trees, record)
+    return None
+
+
+def is_copy(trees: Trees, record: Record) -> bool:
+    """Whether the step got its worktree in a repository that this one was copied from."""
+    return _original(trees, record) is not None
+
+
+@frozen
+class _Original:
+    home: Path
+    folder: Path
+    owner: str
+
+
+def _original(trees: Trees, record: Record) -> _Original | None:
+    lease, first_home = lease_of(record), Path(trees.state.created["home"])
+    folder = Path(lease["path"]).parent if lease else Places(first_home, first_home).worktrees
+    if folder == trees.pool.directory:
+        return None
+    return _Original(owner_of(folder) or first_home, folder, lease["owner"] if lease else owner_name(trees, record))
+
+
+def _in_the_original(trees: Trees, record: Record) -> EarlierWork | None:
+    """The original is only read. If it has gone on and given the worktree up, its journal has the work."""
+    if not (original := _original(trees, record)):
+        return None
+    if path := leased_in(original.home, original.folder, original.owner, record.memo["tree"]):
+        return EarlierWork(partial(refilling.copy_worktree, path, trees.config.keep), whole=True)
+    run_id, _, step = original.owner.partition("/")
+    reader = Reader(FileRun(original.home / "runs" / run_id))
+    with suppress(JournalError):  # it has been deleted
+        reader.refresh()
+    if not (twin := reader.state.steps.get(int(step))):
+        return None
+    if twin.status == "done":
+        ref = twin.memo.get("patch", {}).get("ref")
+    elif not (ref := next(reversed(twin.memo.get("salvaged", [])), None)):
+        return None
+    return _from_blob(trees, reader.storage.get_blob(ref) if ref else None, whole=twin.status == "done")
+
+
+def _as_saved(trees: Trees, record: Record) -> EarlierWork | None:
+    """A fork has its original's memo, and starts afresh all the same."""
+    if not (saved := saved_of(record)) or saved["run"] != trees.state.run_id:
+        return None
+    data = trees.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
+    return _from_blob(trees, data, whole=saved["final"])
+
+
+def _from_blob(trees: Trees, data: bytes | None, *, whole: bool) -> EarlierWork:
+    patch = unseal(trees.store, data, trees.journal.secrets) if data else None
+    return EarlierWork(partial(refilling.write_patch, patch) if patch else None, whole)
