@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
+from weft_engine.journal.saved_work import asides_of
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Budget, Usage
@@ -18,7 +19,9 @@ from weft_engine.values.wire import shorten
 _LONGEST_NOTE = 500
 # The steps that can work in a worktree, or find that work is gone.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile")
-_REMARKS = frozenset({"same_vendor", "unpriced", "patch", "lost", "caveat", "left_out", "not_captured", "salvaged"})
+_REMARKS = frozenset(
+    {"same_vendor", "unpriced", "patch", "lost", "caveat", "left_out", "not_captured", "salvaged", "set_aside"}
+)
 
 
 def caveats(view: RunView) -> list[str]:
@@ -132,8 +135,18 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
             yield memo["caveat"]
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
-        if lacking := listed(memo.get("not_captured", [])):
-            name = view.state.name_of(record)
-            yield f"The patch of {name} lacks files that are ignored, large or renamed in case alone: {lacking}."
+        yield from _not_in_the_patch(view.state.name_of(record), record)
         if memo.get("salvaged") and record.status != "done":
             yield f'{view.state.name_of(record)} did not finish. The section "patch" has what it had written.'
+
+
+def _not_in_the_patch(name: str, record: Record) -> Iterator[str]:
+    lacks = f"The patch of {name} lacks files that are ignored, large or renamed in case alone"
+    if unkept := record.memo.get("not_captured"):
+        yield f"{lacks}: {listed(unkept)}."
+    for aside in asides_of(record):
+        files = listed(aside["files"])
+        if place := aside["place"]:
+            yield f'The patch of {name} lacks what its agent left in {place}: {files}. The section "patch" has it.'
+        else:
+            yield f"{lacks}: {files}. They are kept in {aside['folder']}."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
@@ -25,7 +24,6 @@ from weft_engine.values.faults import disk_fault
 from weft_engine.values.results import AgentResult
 from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace import merging
-from weft_engine.workspace.environments import redirected
 from weft_engine.workspace.patches import Patch, diff_in
 from weft_engine.workspace.pool import Worktree
 from weft_engine.workspace.scopes import out_of_scope
@@ -57,7 +55,7 @@ class IsolatedAgentStep(AgentStep[T]):
         await leasing.take_over_refused(self._trees, live)
         worktree = await self._enter(live)
         try:
-            raw = await self._work(live, worktree.path)
+            raw = await self._work(live, str(worktree.path), self._trees.environment(worktree))
             if self._placement.scope is not None:
                 with saving.halting(worktree):
                     await self._capture(live, worktree)
@@ -116,7 +114,7 @@ class IsolatedAgentStep(AgentStep[T]):
         asked = record.memo.get("asked_in_attempt", 0) == record.memo.get("retried", 0)
         if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
             # The calling assistant works where its request said, so the work is copied once it has answered.
-            await self._work(live, Path(live.journal.load(record.request.shown)["cwd"]))
+            await self._work(live, live.journal.load(record.request.shown)["cwd"], {})
         if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
             return None
         if not earlier.whole:
@@ -142,9 +140,8 @@ class IsolatedAgentStep(AgentStep[T]):
         )
         live.note(lease=lease)
 
-    async def _work(self, live: LiveStep, directory: Path) -> Json:
-        request = replace(self.request, cwd=str(directory), write=self._placement.scope)
-        request = replace(request, environment=redirected(os.environ, self._trees.places.root, directory))
+    async def _work(self, live: LiveStep, cwd: str, environment: dict[str, str]) -> Json:
+        request = replace(self.request, cwd=cwd, write=self._placement.scope, environment=environment)
         return await self.converse(live, request, lambda raw: live.note(result=[raw]))
 
     async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
