@@ -34,13 +34,14 @@ _MOST_NAMED = 200
 class Work:
     """`loose` files and the `side` patches, by where they were left, are what `patch` lacks and is worth keeping.
 
-    `unkept` names the rest of what it lacks, which has no content of its own.
+    `unkept` names the rest of what it lacks, which has no content of its own. No report shows the `private` files.
     """
 
     patch: Patch
     loose: list[str]
     side: list[tuple[str, Patch]]
     unkept: list[str]
+    private: frozenset[str]
 
     @property
     def empty(self) -> bool:
@@ -60,7 +61,8 @@ def survey(store: Store, record: Record | None, worktree: Worktree, since: str |
     in_scope = set(capture.ignored).difference(out_of_scope(scope, capture.ignored))
     loose = sorted({*capture.unfit, *ignored.sources(worktree.path, in_scope, scope)})
     side = list(_side_patches(store, worktree, capture.patch.tree, scope))
-    return Work(capture.patch, loose, side, [path for path in capture.left_out if path not in loose])
+    unkept = [path for path in capture.left_out if path not in loose]
+    return Work(capture.patch, loose, side, unkept, frozenset(capture.private))
 
 
 def _side_patches(store: Store, worktree: Worktree, tree: str, scope: Sequence[str]) -> Iterator[tuple[str, Patch]]:
@@ -85,7 +87,7 @@ def set_aside(trees: Trees, record: Record, worktree: Worktree, work: Work) -> J
     if work.loose:
         folder = trees.pool.kept(trees.state.run_id) / f"{record.id}-{number}"
         _link(worktree.path, work.loose, folder)
-        shown = worktree.patch_adding(_small(worktree.path, work.loose))
+        shown = worktree.patch_adding(_small(worktree.path, [path for path in work.loose if path not in work.private]))
         ref = trees.save(shown) if shown.changes else None
         files = work.loose[:_MOST_NAMED]
         asides.append(Aside(lease=number, place=None, files=files, ref=ref, folder=printable(str(folder))))

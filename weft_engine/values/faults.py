@@ -18,6 +18,8 @@ _SPELLINGS = {
     errno.EIO: ("input/output error",),
     errno.EFBIG: ("file too large",),
 }
+# SQLite's primary result codes SQLITE_IOERR and SQLITE_FULL.
+_SQLITE = {10: errno.EIO, 13: errno.ENOSPC}
 
 
 def fault_named_in(text: str) -> OSError | None:
@@ -35,6 +37,8 @@ def disk_fault(error: BaseException | None) -> OSError | None:
     while error is not None and id(error) not in seen:
         if isinstance(error, OSError) and error.errno in _SPELLINGS:
             return error
+        if number := _SQLITE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+            return OSError(number, os.strerror(number))
         seen.add(id(error))
         error = error.__cause__ or error.__context__
     return None

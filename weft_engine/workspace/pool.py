@@ -49,12 +49,14 @@ class Capture:
     """`left_out` names what the patch lacks: large or unreadable files, virtual environments, a change of case.
 
     `unfit` has the files among those. `ignored` has the new files that git ignores, less those in caches.
+    It also has the `private` ones: new and changed files that `.worktreeinclude` names, which may hold keys.
     """
 
     patch: Patch
     left_out: tuple[str, ...]
     unfit: tuple[str, ...]
     ignored: tuple[str, ...]
+    private: tuple[str, ...]
 
 
 @frozen
@@ -62,6 +64,7 @@ class _Record:
     """`base` is set once a reset is complete. `wanted` and `set_up` describe what the setup depends on.
 
     `generated` is what the setup left beside the known files, and `home` is where Weft's home was at the reset.
+    `copied_at` has the modification time that each of `copied` came with.
     """
 
     owner: str | None = None
@@ -72,6 +75,7 @@ class _Record:
     installed: list[str] = field(default_factory=list)
     generated: list[str] = field(default_factory=list)
     home: str | None = None
+    copied_at: dict[str, int] = field(default_factory=dict)
 
 
 def _load(file: Path) -> _Record:
@@ -79,6 +83,11 @@ def _load(file: Path) -> _Record:
         return _Record(**json.loads(file.read_bytes()))
     except (FileNotFoundError, ValueError):  # only a scratch lease's record can be torn
         return _Record()
+
+
+def _modified_at(directory: Path, path: str) -> int:
+    place = on_disk(directory, path)
+    return place.lstat().st_mtime_ns if os.path.lexists(place) else 0
 
 
 def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None:
@@ -142,10 +151,12 @@ class Worktree:
         copied = record.copied
         touched, searched = both(index.touched, self._search)
         new, respelled, unknown = searched
-        ignored = index.sort(set(unknown).difference(new, copied, record.generated))
+        hidden = set(unknown).difference(new, copied, record.generated)
         touched, apart = touched.difference(copied), environments(new)
         new = {path for path in new.difference(copied) if not path.startswith(apart)}
-        found = index.sort(touched | (new - included(store, new)))
+        private = included(store, new | hidden)
+        private |= {path for path, time in record.copied_at.items() if _modified_at(self.path, path) != time}
+        found, ignored = index.sort(touched | (new - private)), index.sort(hidden | private)
         files = found.files | (found.large & touched)
         tree = self._tree_with(files, gone=touched - found.unreadable)
         unfit = (found.large - files) | found.unreadable
@@ -154,6 +165,7 @@ class Worktree:
             left_out=tuple(sorted({*apart, *unfit, *respelled})),
             unfit=tuple(path for path in unfit if os.path.isfile(on_disk(self.path, path))),  # noqa: PTH113
             ignored=tuple(ignored.files | ignored.large),
+            private=tuple(private),
         )
 
     def patch_adding(self, paths: Collection[str]) -> Patch:
@@ -319,6 +331,7 @@ class Pool:
         copied = copy_included(self.store, index.directory)
         lay_overlays(self.store.root, index.directory, wanted=not self.setup)
         build_repository(index, repository)
+        record = replace(record, copied_at={path: _modified_at(index.directory, path) for path in copied})
         if fill:
             fill(index)
             self._reconnect(slot)
