@@ -87,7 +87,7 @@ def test_the_store_needs_nothing_from_where_it_was(repo, tmp_path, move):
     moved.land(moved.patch({"a.txt": b"new"}))
 
 
-@pytest.mark.parametrize("how", [["--depth=1"]])
+@pytest.mark.parametrize("how", [["--depth=1"], ["--filter=blob:none", "--sparse"]])
 def test_a_shallow_or_partial_clone_downloads_nothing(repo, tmp_path, how):
     repo.commit({"src/b.txt": b"later"})
     repo.git("config", "uploadpack.allowFilter", "true")

@@ -6,16 +6,20 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from weft_engine.values.errors import StepError
-from weft_engine.workspace.git import Git, GitError, nul_separated
-from weft_engine.workspace.merging import apply_changes, edits, merge, undoing
+from weft_engine.workspace.git import Git, native, nul_separated
+from weft_engine.workspace.hooks import Hooks
+from weft_engine.workspace.merging import Merge, apply_changes, undoing
 from weft_engine.workspace.objects import alternate
 from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.presence import presence
-from weft_engine.workspace.store import SUBMODULE, Entry, Store, blob, mode
+from weft_engine.workspace.repository import locate
+from weft_engine.workspace.store import EXECUTABLE, PLAIN, SUBMODULE, Change, Entry, Store, mode
+from weft_engine.workspace.tree_commits import commit_tree, head_tree, staged
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -30,7 +34,11 @@ def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
         git.run("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
     before = git.resolve("HEAD") if new else None
     try:
-        git.run("commit", "--file=-", "--", *pathspecs, stdin=message.encode())
+        if (hooks := Hooks.find(git)).watch_commits:
+            store = Store.open(git.root, locate(git.root).home)
+            commit_tree(store, hooks, hooks.tree_to_commit(pathspecs), message, whole_files=True)
+        else:
+            git.run("commit", "--file=-", "--", *pathspecs, stdin=message.encode())
     except StepError:
         if new and git.resolve("HEAD") == before:
             git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(new))
@@ -47,15 +55,21 @@ def commit_patches(
     if any(_git_path(store, name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
     unpack(store, [*earlier, *patches])
-    head = _head_tree(store)
+    head = head_tree(store)
     paths = {path for patch in (*earlier, *patches) for path in patch.files}
     committed = store.around(head, paths | _attribute_files(paths))
     _refuse_submodules(committed, patches)
     converted = [patch for batch in _batches([*earlier, *patches]) for patch in _as_committed(store, committed, batch)]
     old, new = converted[: len(earlier)], converted[len(earlier) :]
     states = presence(store, head, old) if old else []
-    undo = [undoing(patch) for patch, state in zip(old, states, strict=True) if state == "present"]
-    merged = apply_changes(store, head, [*reversed(undo), *(patch.changes for patch in new)])
+
+    def steps(old: Sequence[Patch], new: Sequence[Patch]) -> list[Sequence[Change]]:
+        undo = [undoing(patch) for patch, state in zip(old, states, strict=True) if state == "present"]
+        return [*reversed(undo), *(patch.changes for patch in new)]
+
+    merged = apply_changes(store, head, steps(old, new))
+    if merged.conflicts:
+        merged = _merged_as_on_disk(store, head, committed, steps(earlier, patches)) or merged
     if merged.conflicts:
         raise StepError(
             f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
@@ -64,13 +78,7 @@ def commit_patches(
     if merged.tree == head:  # as when an edited fix comes to the same thing
         return
     store.objects.give_tree(head, merged.tree)
-    with store.scratch() as scratch:
-        git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
-        git.run("read-tree", merged.tree)
-        try:
-            replace(git.as_user(), timeout=timeout).run("commit", "--file=-", stdin=message.encode())
-        finally:  # a hook may hang once the commit is made
-            _catch_up(store, head)
+    commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
 
 
 def snapshot_commit(store: Store, run: str) -> str:
@@ -82,7 +90,7 @@ def snapshot_commit(store: Store, run: str) -> str:
         git.run("add", "--update")
         tree = git.line("write-tree")
     head = store.user.resolve("HEAD")
-    commit = head if head and tree == _head_tree(store) else store.commit(tree, head, "Weft snapshot")
+    commit = head if head and tree == head_tree(store) else store.commit(tree, head, "Weft snapshot")
     store.objects.give([commit])  # like one from `git stash create`, so that commands can name it
     store.pin(run, commit)
     return commit
@@ -90,11 +98,6 @@ def snapshot_commit(store: Store, run: str) -> str:
 
 def _git_path(store: Store, name: str) -> Path:
     return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
-
-
-def _head_tree(store: Store) -> str:
-    found = store.user.line("rev-parse", "--verify", "--quiet", "HEAD^{tree}", ok_codes=(0, 1))
-    return found or store.raw().line("mktree")
 
 
 def _refuse_submodules(files: Mapping[str, Entry], patches: Sequence[Patch]) -> None:
@@ -140,6 +143,22 @@ def _as_committed(store: Store, head: Mapping[str, Entry], batch: Sequence[Patch
         yield replace(patch, changes=tuple(c for c in own if c.old_path or c.old != c.new))
 
 
+def _merged_as_on_disk(
+    store: Store, head: str, near: Mapping[str, Entry], steps: Sequence[Sequence[Change]]
+) -> Merge | None:
+    """Merge with HEAD's files as a checkout gives them. What a filter such as git-crypt stores cannot be merged."""
+    paths = paths_of(chain(*steps))
+    files = [path for path in paths if mode(near.get(path, "")) in (PLAIN, EXECUTABLE)]
+    names = store.write([store.user.run("cat-file", "--filters", f"{head}:{native(path)}") for path in files])
+    smudged = store.edited(head, {path: f"{mode(near[path])} {name}" for path, name in zip(files, names, strict=True)})
+    merged = apply_changes(store, smudged, steps)
+    if merged.conflicts:
+        return None
+    changed = {change.path: change.new for change in store.changes(smudged, merged.tree)}
+    added = _added(store, near, changed)
+    return Merge(store.edited(head, {path: added.get(path) for path in changed}), ())
+
+
 def _added(store: Store, head: Mapping[str, Entry], files: Mapping[str, Entry | None]) -> dict[str, Entry]:
     with store.scratch() as scratch:
         (directory := scratch / "files").mkdir()
@@ -156,25 +175,4 @@ def _added(store: Store, head: Mapping[str, Entry], files: Mapping[str, Entry | 
         store.stage(git, {**head, **{path: None for path, entry in files.items() if entry is None}})
         present = nul_separated(path for path, entry in files.items() if entry)
         git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
-        return _staged(git)
-
-
-def _staged(git: Git) -> dict[str, Entry]:
-    rows = (row.split("\t", 1) for row in git.paths("ls-files", "-z", "--stage"))
-    return {path: about[:-2] for about, path in rows}
-
-
-def _catch_up(store: Store, before: str) -> None:
-    """Bring what HEAD has gained since the tree `before` into the user's index, or it would show as undone there."""
-    try:
-        # From the commit itself, which a hook may have added to.
-        if committed := store.changes(before, _head_tree(store), renames=True):
-            staged = _staged(store.user)
-            merged, conflicts = merge(store, staged, committed)
-            theirs = {conflict.path for conflict in conflicts}
-            wanted = {p: entry for p, entry in edits(staged, merged).items() if p not in theirs}
-            store.objects.give(blob(entry) for entry in wanted.values() if entry and mode(entry) != SUBMODULE)
-            store.stage(store.user, wanted)
-    except GitError as error:
-        hint = "Run `git reset` on the committed files; do not commit again."
-        raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error
+        return staged(git)

@@ -31,7 +31,7 @@ def presence(store: Store, tree: str, patches: Sequence[Patch]) -> list[Presence
     for number, patch in reversed(list(enumerate(patches))):
         if _holds(store, files, patch.changes):
             peeled.add(number)
-            files = _advance(store, files, undoing(patch))
+            files = advance(store, files, undoing(patch))
     answers = _replay(store, files, patches, peeled)
     if peeled and "partial" in answers:
         # A patch that takes back part of an earlier one looks present when both are gone.
@@ -50,11 +50,12 @@ def _replay(store: Store, files: _Files, patches: Sequence[Patch], present: set[
             answers.append("present")
         else:
             answers.append("absent" if _holds(store, files, undoing(patch)) else "partial")
-        files = _advance(store, files, patch.changes)
+        files = advance(store, files, patch.changes)
     return answers
 
 
-def _advance(store: Store, files: _Files, changes: Sequence[Change]) -> _Files:
+def advance(store: Store, files: _Files, changes: Sequence[Change]) -> _Files:
+    """`files` with `changes` merged in. A clash leaves no markers: those lines stay as they are in `files`."""
     merged, conflicts = merge(store, files, changes)
     marked = {conflict.path for conflict in conflicts if conflict.marked}
     for change in (change for change in changes if change.path in marked):

@@ -7,9 +7,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from weft_engine.values.frozen import frozen
+from weft_engine.workspace.checkouts import place_of
+from weft_engine.workspace.landing import tree_lock
 from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.paths import remove, size_of
+from weft_engine.workspace.paths import is_directory, remove, size_of
 from weft_engine.workspace.pool import Pool, Slot
+from weft_engine.workspace.store import Store
 
 THROUGH_LINK = "it is behind a symbolic link"
 
@@ -41,6 +44,20 @@ def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: b
         finally:
             lock.release()
         yield Pruned(path, reason, size)
+    yield from _prune_checkout(pool.store, dry_run=dry_run)
+
+
+def _prune_checkout(store: Store, *, dry_run: bool) -> Iterator[Pruned]:
+    """The copy of the working tree that a crash in a commit's hook has left."""
+    path, lock = place_of(store), tree_lock(store)
+    if is_directory(path) and lock.try_acquire():
+        try:
+            size = size_of(path)
+            if not dry_run:
+                remove(path)
+        finally:
+            lock.release()
+        yield Pruned(path, None, size)
 
 
 def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
