@@ -133,9 +133,7 @@ class Soak:
         until(lambda: not any(map(self.project.has_runner, self.finished.values())))
         leases = [json.loads(path.read_bytes()).get("owner") for path in Path.home().rglob("[0-9]*.json")]
         require("Leased worktrees", list(filter(None, leases)), [])
-        require(
-            "Pins of runs", [ref for ref in self.project.git("for-each-ref", "refs/weft").split() if "/r-" in ref], []
-        )
+        require("Pins of runs", list(self.project.root.glob(".git/weft/pins/r-*")), [])
         self.counts["worktrees in the pool"] = len(leases)
         idle = [psutil.Process(chat.server.pid) for chat in self.chats] + self.processes("spare")
         self.counts["most descriptors in a server or spare"] = most = max(process.num_fds() for process in idle)

@@ -30,12 +30,13 @@ def verdict(state: RunState) -> None:
 
 
 async def clear_away(host: Host) -> None:
-    """Free the worktrees of agents that were stopped, and let git forget the run's snapshots."""
+    """Free the worktrees of agents that were stopped, and unpin the run's snapshots."""
     state = host.execution.journal.state
     placed = any("since" in record.memo for record in state.of_kind("agent"))
     if not (placed or state.has_any("integrate", *outcomes.KINDS_WITH_FACTS)):
         return
     from weft_engine.steps import saving
+    from weft_engine.workspace.compacting import compact_if_due
 
     trees = host.trees
     # The run is complete. A worktree that cannot be saved stays leased, and `weft gc` tries again.
@@ -46,3 +47,4 @@ async def clear_away(host: Host) -> None:
                 await saving.salvage(trees, record, worktree)
             await saving.release(trees, worktree)
         await to_completion(lambda: trees.store.unpin(state.run_id))
+        await to_completion(compact_if_due, trees.store)

@@ -7,6 +7,7 @@ run began stays. Git gives an object a new date whenever it is asked to write it
 from __future__ import annotations
 
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from weft_engine.workspace.store import Store
 
 # Each pack slows every git call a little, so more than this many are joined.
 _MOST_PACKS = 20
+_WEEK = 7 * 24 * 3600
 
 
 @frozen
@@ -29,15 +31,28 @@ class Compacted:
     kept: int
 
 
-def compact(store: Store, roots: Iterable[str], released: Iterable[str] = (), *, dry_run: bool) -> Compacted:
+def compact_if_due(store: Store) -> None:
+    """For those who never run `weft gc`. Like git's own upkeep, it leaves what is less than two weeks old."""
+    stamp = store.git_dir / "compacted"
+    due = _older(stamp, time.time() - _WEEK)
+    if due or not stamp.exists():
+        stamp.touch()
+    if due:
+        compact(store, (), dry_run=False, grace=2 * _WEEK)
+
+
+def compact(
+    store: Store, roots: Iterable[str], released: Iterable[str] = (), *, dry_run: bool, grace: float = 0
+) -> Compacted:
     """Leave what is pinned, what is in use, and what is left of the trees `roots`.
 
-    `released` names pins that count as removed, which in a dry run they are not.
+    `released` names pins that count as removed, which in a dry run they are not. What is younger than `grace`
+    seconds stays too.
     """
     objects = store.objects
     with objects.lock, tempfile.TemporaryDirectory(prefix="tmp_", dir=store.git_dir) as scratch:
         now = Path(scratch).stat().st_mtime  # by the clock that dates the objects
-        cutoff = min([now, *holders.running_since(store.home)])
+        cutoff = min([now - grace, *holders.running_since(store.home)])
         recent = {file.name for file in objects.kept.glob("*") if not _older(file, cutoff)}
         needed = set(objects.within({*roots, *recent, *store.pins.roots(released)}))
         size = size_of(objects.own)

@@ -1,0 +1,72 @@
+"""What runs leave in the user's repository, and what they need of it."""
+
+import asyncio
+import os
+import time
+
+from tests.support.project import source
+from tests.support.waits import until
+from weft_engine.service.cleanup import collect
+from weft_engine.workspace.paths import size_of
+from weft_engine.workspace.repository import locate
+
+YES = {"approved": True}
+GATE = "await ctx.human.approve('Go?')"
+LAND = "await ctx.integrate(fix := await edit(ctx, 'fix', {'a.txt': 'ugly'}))"
+MEGABYTE = 1_000_000
+
+
+def gc(project, age="30d", *, dry_run=False):
+    return collect(locate(project.root), age, dry_run=dry_run).snapshots
+
+
+def prune(project):
+    project.git("reflog", "expire", "--expire=now", "--all")
+    project.git("gc", "--prune=now")
+
+
+async def write_beside(project, engine, content):
+    project.write({"dump": content})
+    assert (await engine.run(source=source("await ctx.discard(await edit(ctx, 'x', {'x': 'x'}))"))).status == "complete"
+
+
+async def test_gc_frees_what_it_says_and_no_mirror_gets_any_of_it(project, engine, tmp_path):
+    before = project.git("cat-file", "--batch-all-objects", "--batch-check")
+    for _ in range(2):
+        await write_beside(project, engine, os.urandom(MEGABYTE))
+    project.git("clone", "--mirror", ".", tmp_path / "mirror")
+    assert project.git("-C", tmp_path / "mirror", "cat-file", "--batch-all-objects", "--batch-check") == before
+    size, planned = size_of(objects := project.root / ".git/weft/raw.git/objects"), gc(project, dry_run=True)
+    assert (gc(project), size - size_of(objects)) == (planned, planned.freed)
+    assert MEGABYTE < planned.freed < 2 * MEGABYTE  # the idle worktree has the other
+    assert gc(project, "0s", dry_run=True) == gc(project, "0s")
+    assert size_of(objects) == 0
+
+
+async def test_old_content_goes_without_gc(project, engine):
+    await write_beside(project, engine, os.urandom(MEGABYTE))
+    for file in (store := project.root / ".git/weft/raw.git").rglob("*"):
+        os.utime(file, (time.time() - 15 * 24 * 3600,) * 2)
+    await write_beside(project, engine, b"small")
+    assert size_of(store) < MEGABYTE
+
+
+async def test_gc_leaves_what_a_running_step_has_not_pinned(project, engine, tmp_path):
+    wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.01; done; echo 1 > made"
+    project.write({"notes": "untracked"})
+    running = asyncio.create_task(engine.run(source=source(f"await ctx.bash({wait!r}, timeout='30s')")))
+    await asyncio.to_thread(until, (tmp_path / "begun").exists)
+    assert gc(project, "0s").freed == 0
+    (tmp_path / "go").touch()
+    assert [event["memo"]["changed"] for event in project.events(await running, "step.ended")] == [["made"]]
+
+
+async def test_a_resume_accepts_a_patch_that_a_hook_has_formatted(project, engine):
+    hook = "#!/bin/sh\ngrep -q neat a.txt || { echo neat > a.txt; exit 1; }\n"
+    project.write({".git/hooks/pre-commit": hook})
+    (project.root / ".git/hooks/pre-commit").chmod(0o755)
+    waiting = await engine.run(source=source(f"{LAND}\nawait ctx.git.commit('Fix', patches=fix)\n{GATE}"))
+    assert (project.git("show", "HEAD:a.txt"), project.git("status", "--porcelain")) == ("neat", "")
+    project.write({"notes": "the user goes on"})
+    gc(project, "0s")
+    assert (await engine.answer(waiting.run_id, "h1", YES)).status == "complete"
