@@ -70,3 +70,9 @@ async def test_a_resume_accepts_a_patch_that_a_hook_has_formatted(project, engin
     project.write({"notes": "the user goes on"})
     gc(project, "0s")
     assert (await engine.answer(waiting.run_id, "h1", YES)).status == "complete"
+
+
+def test_gc_removes_the_refs_of_0_1_whose_runs_are_long_gone(project):
+    project.git("update-ref", "refs/weft/pool/0", "HEAD^{tree}")
+    gc(project)
+    assert (project.git("for-each-ref", "refs/weft"), gc(project).kept) == ("", 0)

@@ -59,8 +59,7 @@ class _Collection:
     def __init__(self, places: Places, before: float, dry_run: bool) -> None:
         self._places, self._before, self._dry_run = places, before, dry_run
         self._runs = FileStore(places.runs)
-        # Without it, nothing has ever been pinned or pooled here.
-        used_git = (places.home / "raw.git").exists()
+        used_git = Store.was_used(places.root, places.home)
         self._pool = Pool(Store.open(places.root, places.home), worktree_folder(places)) if used_git else None
         self._pinned = self._pool.store.pinned() - {"pool"} if self._pool else set()
         self._forked_by: dict[str | None, str] = {}
@@ -101,6 +100,11 @@ class _Collection:
             return Compacted(0, size_of(store.objects.own))
         freed = (item for item in items if not item.reason)
         released = [f"pool/{Path(item.name).name}" if item.kind == "worktree" else item.name for item in freed]
+        with self._pool.allocating():  # a writer's worktree has its record before it has a pin
+            spare = store.pins.names("pool") - {str(slot.number) for slot in self._pool.slots()}
+            for name in () if self._dry_run else spare:
+                store.unpin("pool", name)
+        released += [f"pool/{name}" for name in spare]
         return compact(store, self._last_trees, released if self._dry_run else (), dry_run=self._dry_run)
 
     def _run(self, run: FileRun) -> Item:

@@ -41,6 +41,9 @@ class Pins:
     def groups(self) -> set[str]:
         return {file.parent.name for file in self._files()}
 
+    def names(self, group: str) -> set[str]:
+        return {file.name for file in self._files() if file.parent.name == group}
+
     def roots(self, without: Iterable[str] = ()) -> set[str]:
         """The pinned trees and commits. `without` has pins to pass over, as "group" or "group/name"."""
         places = {self.directory / name for name in without}

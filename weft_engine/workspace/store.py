@@ -114,6 +114,11 @@ class Store:
                 store.pins.migrate(old_refs)
         return store
 
+    @staticmethod
+    def was_used(root: Path, home: Path) -> bool:
+        """Whether anything was ever pinned or pooled here. It creates nothing."""
+        return (home / "raw.git").exists() or bool(Git(root).run("rev-parse", *LIST_OLD_REFS, ok_codes=(0, 128)))
+
     @property
     def git_dir(self) -> Path:
         return self.home / "raw.git"
