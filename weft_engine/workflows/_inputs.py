@@ -10,4 +10,6 @@ def _not_blank(command: str | list[str]) -> str | list[str]:
 
 
 ONE_TO_TEN = Field(ge=1, le=10)
+# The command line counts these from the directory that it is run in. It finds the mark by its name.
+PATH_PATTERNS = Field()
 SHELL_LINE_OR_ARGV = AfterValidator(_not_blank)

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from weft_engine import AgentResult, Ctx, Write, workflow
 from weft_engine.patterns import HOW_TO_WORK, integration_ledger
 
-from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
+from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 from .review import Confirmed, Review, review
 
 
@@ -21,7 +21,7 @@ class Outcome(BaseModel):
 async def audit_and_fix(
     ctx: Ctx,
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
-    paths: list[str] | None = None,
+    paths: Annotated[list[str] | None, PATH_PATTERNS] = None,
     base: str | None = None,
     refuters: Annotated[int, ONE_TO_TEN] = 3,
 ) -> Outcome:
@@ -44,6 +44,7 @@ async def audit_and_fix(
     listed = "\n".join(f"{f.file}:{f.line} ({f.severity}): {f.claim}" for found in by_file.values() for f in found)
     if not await ctx.phase("Fix").gate(f"Fix the bugs found in {len(by_file)} file(s)", detail=listed):
         outcome.not_fixed |= dict.fromkeys(by_file, "the fix was not approved")
+        await ctx.note(f"The bugs in {len(by_file)} file(s) were not fixed: that was not approved.", kind="risk")
         return outcome
 
     lanes = await ctx.parallel(by_file, lambda path: fix(ctx, path, by_file[path]))

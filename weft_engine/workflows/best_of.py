@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from weft_engine import AgentResult, Ctx, Write, workflow
 from weft_engine.patterns import HOW_TO_WORK, judge_panel, run_tests, spelled
 
-from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
+from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 
 # Attempts that all take the obvious road are one attempt at several times the price.
 APPROACHES = (
@@ -34,7 +34,7 @@ async def best_of(
     task: str,
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
     attempts: Annotated[int, ONE_TO_TEN] = 3,
-    write: list[str] | None = None,
+    write: Annotated[list[str] | None, PATH_PATTERNS] = None,
 ) -> Outcome:
     """Have several agents each do `task`, run the `test` command on each attempt, let a judge read the diffs of
     those that pass, and land the winner. `write` lists the globs that they may change.
@@ -59,11 +59,16 @@ async def best_of(
     ctx.phase("Land")
     await ctx.discard([made for _, made, _ in done if made is not winner])
     outcome = Outcome(winner=chosen or None, reason=reason, passed=list(passing))
-    await ctx.note(f"Attempt {chosen} won." if winner else "No attempt won.", kind="decision", evidence=reason)
+    if winner:
+        await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)
+    else:
+        await ctx.note("No attempt won, so nothing was landed.", kind="risk", evidence=reason)
     if winner and await ctx.gate(f"Land attempt {chosen}", risk="low", detail=reason, patch=winner):
         outcome.files = (await ctx.integrate(winner)).files
     else:
         await ctx.discard(winner)
+    if winner and not outcome.files:
+        await ctx.note(f"Attempt {chosen} won, but was not landed.", kind="risk")
     return outcome
 
 

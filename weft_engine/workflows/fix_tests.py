@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from weft_engine import Ctx, workflow
 from weft_engine.patterns import repair_until_green, run_tests
 
-from ._inputs import ONE_TO_TEN, SHELL_LINE_OR_ARGV
+from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 
 
 class Outcome(BaseModel):
@@ -19,7 +19,7 @@ class Outcome(BaseModel):
 async def fix_tests(
     ctx: Ctx,
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
-    write: list[str] | None = None,
+    write: Annotated[list[str] | None, PATH_PATTERNS] = None,
     rounds: Annotated[int, ONE_TO_TEN] = 3,
 ) -> Outcome:
     """Have an agent make the `test` command pass, in at most `rounds` tries and away from your files, then show

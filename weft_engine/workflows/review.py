@@ -8,7 +8,7 @@ from weft_engine import Ctx, StepError, workflow
 from weft_engine.patterns import adversarial_verify
 
 from ._findings import DOUBTS, PROOF, SEVERITIES, WHAT_COUNTS, Finding, as_claim
-from ._inputs import ONE_TO_TEN
+from ._inputs import ONE_TO_TEN, PATH_PATTERNS
 
 # Nobody writes these by hand, and reading them costs more than all the rest.
 GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
@@ -44,7 +44,7 @@ async def review(
     ctx: Ctx,
     base: str | None = None,
     focus: str | None = None,
-    paths: list[str] | None = None,
+    paths: Annotated[list[str] | None, PATH_PATTERNS] = None,
     refuters: Annotated[int, ONE_TO_TEN] = 1,
 ) -> Review:
     """Find bugs in the files changed since `base` (the default branch), uncommitted work included, or in all that
@@ -84,9 +84,9 @@ async def review(
     ctx.successes(lanes)
 
     await verify(ctx.phase("Verify"), list(candidates.values()), refuters, result)
-    if not files:
-        why = "No file matches `paths`" if paths else "No file has changed (`base` names the ref to compare with)"
-        await ctx.note(f"{why}, so nothing was reviewed.")
+    if not result.reviewed:
+        why = "Every file was skipped" if files else "No file has changed (`base` names the ref to compare with)"
+        await ctx.note(f"{why}, so nothing was reviewed.", kind="risk")
     for skipped in result.not_reviewed:
         await ctx.note(f"{skipped.file} was not reviewed: {skipped.reason}", kind="risk")
     return result
@@ -97,9 +97,30 @@ async def scope(
 ) -> tuple[str | None, list[tuple[str, str, str | None]]]:
     """The commit to compare with, and each file's path, status and former path."""
     if paths:
-        return None, [(path, "A", None) for path in (await ctx.fs.glob(paths)).paths]
+        if base:
+            await ctx.note("`base` was not used: with `paths`, whole files are reviewed, and no diff.", kind="risk")
+        return None, [(path, "A", None) for path in await matching(ctx, paths)]
     changes = await ctx.git.changed_since(base)
+    if changes.caveat and not changes.files:
+        raise StepError(f"Nothing was reviewed. {changes.caveat}", "Name a ref as `base`, or files as `paths`.")
+    if changes.caveat:
+        await ctx.note(f"Only uncommitted work was reviewed. {changes.caveat}", kind="risk")
     return changes.base, [(file.path, file.status, file.old_path) for file in changes.files]
+
+
+async def matching(ctx: Ctx, paths: list[str]) -> list[str]:
+    """Each pattern has to match: a misspelt one would pass for files in which nothing was found."""
+    found = (await ctx.fs.glob(paths)).paths
+    unmatched = paths
+    if found:
+        unsure = [path for path in paths if len(paths) > 1 and path not in found and not path.startswith("!")]
+        unmatched = [path for path in unsure if not (await ctx.fs.glob(path)).paths]
+    if unmatched:
+        raise StepError(
+            f"No file matches {', '.join(map(repr, unmatched))} in `paths`, so nothing was reviewed.",
+            f"Paths count from {ctx.run.cwd}. Wildcards leave out ignored files, and names that start with a dot.",
+        )
+    return found
 
 
 async def unreadable(ctx: Ctx, path: str) -> str | None:
@@ -142,7 +163,14 @@ that were there before are out of scope unless the change makes them reachable.{
 
 async def verify(ctx: Ctx, findings: list[Finding], refuters: int, result: Review) -> None:
     verified = await adversarial_verify(
-        ctx, findings, claim=as_claim, key_of=lambda f: f.name, refuters=refuters, doubts=DOUBTS, proof=PROOF
+        ctx,
+        findings,
+        claim=as_claim,
+        key_of=lambda f: f.name,
+        refuters=refuters,
+        doubts=DOUBTS,
+        proof=PROOF,
+        reads=lambda f: [f.file] if f.file in result.reviewed else [],
     )
     result.unverified, result.refuted = verified.unverified, len(verified.refuted)
     for outcome in verified.results:
