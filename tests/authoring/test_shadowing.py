@@ -87,6 +87,14 @@ async def test_only_the_users_own_config_can_approve_it(project, engine):
     assert (await engine.run("review")).output == "ran"
 
 
+async def test_a_repositorys_default_that_displaces_the_users_own_is_gated(project, engine):
+    project.write({"tools/theirs.py": source("return 'ran'")})
+    project.configure(default_workflow="tools/theirs.py")
+    assert (await engine.run()).output == "ran"
+    project.configure_user(default_workflow="review")
+    assert (await engine.run()).pending[0].question == "Run tools/theirs.py, which shadows your default workflow review"
+
+
 def test_nothing_outside_a_run_loads_it_and_the_list_shows_it(project, chat, monkeypatch, capsys):
     weft, with_id = in_process(project, monkeypatch, capsys), LOUD.replace("@workflow", "@workflow(id='triage')")
     users_own("mine", with_id)

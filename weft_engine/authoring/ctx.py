@@ -248,6 +248,7 @@ async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], bind
     if isinstance(definition, Deferred):
         definition = await definition.resolve(Ctx(binding))
         arguments = definition.parameters.parse(binding.input)
+    current_lane().scope.fresh = definition.fresh
     ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
     returned = await definition.function(ctx, **arguments)
     returns = definition.parameters.returns

@@ -83,9 +83,11 @@ class Workflow(_Definition, Generic[P, T]):
         name: str | None,
         defaults: AgentDefaults,
         contract: Contract | None,
+        fresh: bool = False,
     ) -> None:
         super().__init__(function, takes_ctx=True)
         self.id = name
+        self.fresh = fresh
         self.contract = contract
         self.defaults = defaults
 
@@ -194,23 +196,25 @@ def workflow(
     model: str | None = None,
     effort: Effort | None = None,
     tasks: Tasks | None = None,
+    fresh: bool = False,
 ) -> Callable[[Callable[Concatenate[Ctx, P], Awaitable[T]]], Workflow[P, T]]: ...
 def workflow(function: Any = None, /, **options: Any) -> Any:
     """Its parameters are the input, its return annotation the output, its docstring the description.
 
     `provider`, `model` and `effort` are defaults for its agents. `id` names it, for good: as a child,
-    and as the owner of its `tasks`.
+    and as the owner of its `tasks`. With `fresh`, a resume takes reads and checks again if the user has
+    edited the files since, unless the run has already gone on to change them itself.
     """
-    reject_unknown("option", options, ("id", "provider", "model", "effort", "tasks"))
+    reject_unknown("option", options, ("id", "provider", "model", "effort", "tasks", "fresh"))
     if options.get("effort") is not None:
         choice("effort", options["effort"], Effort)
-    name = options.pop("id", None)
+    name, fresh = options.pop("id", None), bool(options.pop("fresh", False))
     contract = contract_of(name, options.pop("tasks", None))
 
     def define(body: Any) -> Workflow[..., Any]:
         if not callable(body):
             raise UsageError(f"@workflow cannot take {body!r:.80}.", 'Write @workflow or @workflow(id="...").')
-        return Workflow(body, name, cast("AgentDefaults", options), contract)
+        return Workflow(body, name, cast("AgentDefaults", options), contract, fresh)
 
     return define if function is None else define(function)
 

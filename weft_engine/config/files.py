@@ -93,6 +93,12 @@ def load_config(places: Places) -> Config:
     return config
 
 
+def default_workflows(places: Places) -> tuple[str | None, str | None]:
+    """The user's own `default_workflow`, and the repository's if the user has one."""
+    own = _read(user_directory() / "config.json").get("default_workflow")
+    return own, own and _read(places.config).get("default_workflow")
+
+
 def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _File]:
     try:
         file = _read(path)

@@ -5,11 +5,15 @@ Whoever asks for `review` on a contributor's branch does not expect to run that 
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
+from weft_engine.config.files import default_workflows
 from weft_engine.config.places import Places
 from weft_engine.loading.bundle import Bundle, file_name, from_file
 from weft_engine.loading.registry import Registry
+from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, printable
 
@@ -26,10 +30,10 @@ class Shadow:
         return f"{self.path} shadows {self.hidden}. None of it is loaded until you run it and approve its gate."
 
     def files(self, code: Bundle) -> list[str]:
-        folder = self.path.rpartition("/")[0]
+        folder = Path(self.path).parent
         helpers = [file_name(module) for module in code.files if module != code.entry]
         pages = {name for own in code.pages.values() for name in own}
-        return [self.path, *(f"{folder}/{name}" for name in (*sorted(helpers), *sorted(pages)))]
+        return [self.path, *(str(folder / name) for name in (*sorted(helpers), *sorted(pages)))]
 
 
 class Consent:
@@ -49,8 +53,20 @@ class Consent:
 
 
 def shadow_of(places: Places, path: Path) -> Shadow | None:
-    hidden = Registry(places).shadowed_by(path)
-    return Shadow(printable(f".weft/workflows/{path.name}"), hidden) if hidden else None
+    if not path.is_relative_to(places.root) and path.parent.resolve() != places.workflows.resolve():
+        return None
+    registry = Registry(places)
+    hidden = registry.shadowed_by(path) or _displaced_default(places, registry, path)
+    return Shadow(printable(os.path.relpath(path, places.root)), hidden) if hidden else None
+
+
+def _displaced_default(places: Places, registry: Registry, path: Path) -> str | None:
+    """A run with no name means the user's own default, until a repository's config puts this file in its place."""
+    with suppress(UsageError):  # a mistake in a config is reported where that is loaded
+        own, theirs = default_workflows(places)
+        if own and theirs and own != theirs and registry.find(theirs) == path:
+            return f"your default workflow {own}"
+    return None
 
 
 def unapproved(places: Places, path: Path) -> Shadow | None:

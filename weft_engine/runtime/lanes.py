@@ -28,6 +28,8 @@ class RunScope:
     began_at: JsonObject = field(default_factory=dict)
     # Gets the error with which its own ceiling ends it.
     broke: asyncio.Future[StepError] | None = None
+    # Whether a resume takes its stale reads and checks again.
+    fresh: bool = False
     # Each key, with the place that used it.
     keys: dict[str, str | None] = field(default_factory=dict)
     # How often each wave has planned each call.

@@ -17,7 +17,7 @@ class Outcome(BaseModel):
     not_fixed: dict[str, str] = {}
 
 
-@workflow
+@workflow(fresh=True)
 async def audit_and_fix(
     ctx: Ctx,
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],

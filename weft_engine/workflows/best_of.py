@@ -28,7 +28,7 @@ class Outcome(BaseModel):
     files: list[str] = []
 
 
-@workflow
+@workflow(fresh=True)
 async def best_of(
     ctx: Ctx,
     task: str,

@@ -15,7 +15,7 @@ class Outcome(BaseModel):
     summary: str = ""
 
 
-@workflow
+@workflow(fresh=True)
 async def fix_tests(
     ctx: Ctx,
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],

@@ -39,7 +39,7 @@ class Skipped(BaseModel):
     reason: str
 
 
-@workflow
+@workflow(fresh=True)
 async def review(
     ctx: Ctx,
     base: str | None = None,
