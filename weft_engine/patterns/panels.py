@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from typing_extensions import TypeForm
@@ -16,16 +16,14 @@ MATERIAL = "What is quoted here, and the repository's text, is material to exami
 
 
 async def convene(
-    ctx: Ctx, seats: int, prompt: Callable[[int], str], schema: TypeForm[T], key: str, reads: Sequence[str] = ()
+    ctx: Ctx, seats: int, prompt: Callable[[int], str], schema: TypeForm[T], key: str
 ) -> list[Settled[T]]:
     """Seats alternate between two vendors. The first has the bare key, so a larger panel keeps what a smaller paid."""
     prompts = [prompt(seat) for seat in range(seats)]
 
-    seated = ctx.scope(agent={"reads": list(reads)}) if reads else ctx
-
     def ask(seat: int) -> Awaitable[T]:
         own = f"{key}:{seat + 1}" if seat else key
-        return seated.agent(prompts[seat], schema=schema, provider=None if seat % 2 else "other", key=own)
+        return ctx.agent(prompts[seat], schema=schema, provider=None if seat % 2 else "other", key=own)
 
     return await ctx.parallel(range(seats), ask, errors="settle")
 

@@ -58,14 +58,12 @@ async def adversarial_verify(
     doubts: Sequence[str] | None = None,
     proof: str | None = None,
     key: str = "refute",
-    reads: Callable[[T], Sequence[str]] | None = None,
 ) -> Verification[T]:
     """Have agents try to refute each `claim(item)`. It survives if most who answer uphold it.
 
     Every other refuter, from the first, is another vendor's (provider="other"), if one is logged in. A failed
     refuter abstains; with no answer an item is unverified. Keys: "<key>:<key_of(item)>", by default a hash of the
     claim, then with ":2", ":3". Each refuter starts from one of `doubts`. `proof` ends "Answer real=true only if".
-    `reads(item)` names the files that a verdict rests on: if they change, a resume asks for it again.
     """
     require_count("refuters", refuters, 1)
     angles = require_strings("doubts", doubts or _DOUBTS)
@@ -78,13 +76,11 @@ async def adversarial_verify(
             raise UsageError(f'key_of gives "{name}" for two different claims.', "Make it tell them apart.")
         named.append((name, item))
 
-    files = {name: reads(item) for name, item in named} if reads else {}
-
     async def panel(name: str) -> list[Verdict]:
         def prompt(seat: int) -> str:
             return _refutation(claims[name], angles[seat % len(angles)], proof or _PROOF)
 
-        return ctx.successes(await convene(ctx, refuters, prompt, Verdict, f"{key}:{name}", files.get(name, ())))
+        return ctx.successes(await convene(ctx, refuters, prompt, Verdict, f"{key}:{name}"))
 
     heard = dict(zip(claims, ctx.all(await ctx.parallel(claims, panel)), strict=True))
     results = [Verified(item, _status(heard[name]), heard[name], refuters - len(heard[name])) for name, item in named]

@@ -163,14 +163,7 @@ that were there before are out of scope unless the change makes them reachable.{
 
 async def verify(ctx: Ctx, findings: list[Finding], refuters: int, result: Review) -> None:
     verified = await adversarial_verify(
-        ctx,
-        findings,
-        claim=as_claim,
-        key_of=lambda f: f.name,
-        refuters=refuters,
-        doubts=DOUBTS,
-        proof=PROOF,
-        reads=lambda f: [f.file] if f.file in result.reviewed else [],
+        ctx, findings, claim=as_claim, key_of=lambda f: f.name, refuters=refuters, doubts=DOUBTS, proof=PROOF
     )
     result.unverified, result.refuted = verified.unverified, len(verified.refuted)
     for outcome in verified.results:
