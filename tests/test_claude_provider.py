@@ -212,6 +212,7 @@ def test_a_wake_never_switches_to_another_login(project, anthropic):
     first = project.connect()
     waiting = first.run(source("await ctx.human.approve('Go?')\nreturn await ctx.agent('Go.', schema=str)"))
     until(lambda: not project.has_runner(waiting))
+    project.kill_keeper()
 
     other = project.connect(env={"ANTHROPIC_API_KEY": None, "ANTHROPIC_AUTH_TOKEN": "another-dummy"})
     parked = other.answer(waiting, {"approved": True})

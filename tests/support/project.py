@@ -10,10 +10,11 @@ import textwrap
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from platformdirs import user_config_path
 
 from tests.support.chat import Chat
-from tests.support.waits import until
+from tests.support.waits import alive, until
 from weft_engine import Engine
 from weft_engine.config.places import state_directory
 
@@ -66,6 +67,8 @@ class Project:
                 shutil.rmtree(home / pending, ignore_errors=True)
             for lock in home.glob("runs/*/lock"):
                 until(lambda lock=lock: _ended(lock))
+            for record in home.glob("runs/*/environment.json"):  # so that the keeper leaves
+                record.unlink()
 
     def init(self):
         self.git("init", "-q", "--initial-branch=main")
@@ -117,6 +120,20 @@ class Project:
 
     def runner_pid(self, run):
         return json.loads((self.directory(run) / "lock").read_text())["pid"]
+
+    def keepers(self):
+        found = []
+        for process in psutil.process_iter(["cmdline"]):
+            with suppress(psutil.Error):
+                if "keeper_main" in str(process.info["cmdline"]) and Path(process.cwd()).is_relative_to(self.root):
+                    found.append(process)
+        return found
+
+    def kill_keeper(self):
+        """As a reboot would."""
+        (keeper,) = until(self.keepers)
+        keeper.kill()
+        until(lambda: not alive(keeper.pid))
 
     def kill_runner(self, run):
         os.kill(self.runner_pid(run), signal.SIGKILL)

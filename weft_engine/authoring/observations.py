@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -13,6 +12,7 @@ from weft_engine.steps.observation import Observation, ReadOnPatches
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError, require_strings, require_text
 from weft_engine.values.results import FileContent, FileStat, Paths
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import require_portable
 from weft_engine.workspace import files
 from weft_engine.workspace.finding import find
@@ -76,6 +76,6 @@ class EnvCalls(Handle):
     async def get(self, name: str, *, key: str | None = None) -> str | None:
         """An environment variable. Its value is journaled, so for a credential use `ctx.secret`."""
         require_text("name", name)
-        step: Observation[str | None] = Observation("env.get", str | None, lambda: os.environ.get(name), name)
+        step: Observation[str | None] = Observation("env.get", str | None, lambda: environ.get(name), name)
         step.observes = False
         return await self._request(step, key)

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from weft_engine.engine.schedules import Schedules
-from weft_engine.processes.environment import own_module, start_detached
+from weft_engine.processes.environment import installation, installed, own_module, start_detached
 from weft_engine.values import disk
 from weft_engine.values.errors import WeftError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import inherited
 
 if TYPE_CHECKING:  # the reaper and the waker do without pydantic
     from weft_engine.config.places import Places
@@ -24,6 +25,8 @@ _RELIEF_PATIENCE = 120.0
 
 @frozen
 class Alarm:
+    """`root` is where the working tree was. The run itself finds out where it is now."""
+
     run_id: str
     at: float
     root: str
@@ -31,12 +34,20 @@ class Alarm:
 
 def set_alarm(places: Places, run_id: str, at: float | None) -> None:
     """Only the holder of the run's lock calls this."""
-    path = places.home / "alarms" / run_id
     if at is None:
-        path.unlink(missing_ok=True)
+        clear_alarm(places.home, run_id)
     else:
+        path = places.home / "alarms" / run_id
         path.parent.mkdir(mode=0o700, exist_ok=True)
         disk.replace_file(path, json.dumps({"at": at, "root": str(places.root)}).encode(), durable=True)
+
+
+def clear_alarm(home: Path, run_id: str) -> None:
+    (home / "alarms" / run_id).unlink(missing_ok=True)
+
+
+def is_set(home: Path, run_id: str) -> bool:
+    return (home / "alarms" / run_id).exists()
 
 
 def pending_alarms(home: Path) -> list[Alarm]:
@@ -56,23 +67,27 @@ def waker_lock(home: Path) -> int | None:
 
 
 def waker_alive(home: Path) -> bool:
-    return disk.is_locked(home / "waker.lock")
+    """Whether there is a waker, and it can still start what is due."""
+    return disk.is_locked(home / "waker.lock") and installed(_posted(home, "installation"))
 
 
 def waker_variables(home: Path) -> set[str]:
     """The names of the variables that are set in the waker."""
-    return set(json.loads((home / "waker.lock").read_bytes()))
+    return set(_posted(home, "variables"))
 
 
 def ensure_waker(home: Path) -> None:
     """Start the waker, if a deadline or a schedule is pending and none is alive."""
-    if anything_pending(home) and (lock := waker_lock(home)) is not None:
-        start_waker(home, lock)
+    if anything_pending(home) and installed(installation()):
+        if (lock := waker_lock(home)) is not None:
+            start_waker(home, lock)
+        elif not installed(_posted(home, "installation")):
+            start_waker(home, relieve_waker(home))
 
 
 def start_waker(home: Path, lock: int) -> None:
     try:
-        start_detached(_prepare_waker(home, lock), os.environ, keep=[lock])
+        start_detached(_prepare_waker(home, lock), inherited(), keep=[lock], cwd=home)
     finally:
         os.close(lock)
 
@@ -81,6 +96,7 @@ def become_waker(home: Path, lock: int) -> NoReturn:
     """A new program in this process, so that it is as small as any waker."""
     os.set_inheritable(lock, True)
     argv = _prepare_waker(home, lock)
+    os.chdir(home)
     os.execv(argv[0], argv)
 
 
@@ -103,8 +119,17 @@ def relief_waiting(home: Path) -> bool:
     return disk.is_locked(home / "waker.relief")
 
 
+def _posted(home: Path, field: str) -> list[str]:
+    """What the waker's starter wrote into the lock."""
+    try:
+        return list(json.loads((home / "waker.lock").read_bytes())[field])
+    except (OSError, TypeError, ValueError):
+        return []
+
+
 def _prepare_waker(home: Path, lock: int) -> list[str]:
     with suppress(OSError):  # a full disk must not stop the clock
         os.ftruncate(lock, 0)
-        os.pwrite(lock, json.dumps(list(filter(os.environ.get, os.environ))).encode(), 0)
+        posted = {"variables": list(filter(os.environ.get, os.environ)), "installation": installation()}
+        os.pwrite(lock, json.dumps(posted).encode(), 0)
     return own_module("weft_engine.runner.waker", home, lock)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, field
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
@@ -16,6 +15,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.engine.assembly import Parts
+from weft_engine.engine.environments import KEPT
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
@@ -36,6 +36,7 @@ from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, plain, printable
 from weft_engine.workspace.git import require_ref
+from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
 
 
 @frozen
@@ -71,6 +72,8 @@ class Launcher:
                     **opening,
                     "content": given,
                     "base_ref": base_ref,
+                    "checkout": checkout_name(self.places.root),
+                    **({"expected_branch": order.branch} if order.branch else {}),
                     **more,
                 }
             )
@@ -80,7 +83,7 @@ class Launcher:
         self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None, **more: Json
     ) -> Run:
         state = journal.state
-        with self._parts(self._places_of(state)) as parts:
+        with self._parts(self.places_of(state)) as parts:
             reject_unknown("reuse", [order.reuse], ("content", "key"))
             budget, retire = _budget(order.budget, state.budget, state.usd_given), _to_run_again(state, order)
             raised = not Budget(**budget["budget"]).within(state.budget)
@@ -100,7 +103,7 @@ class Launcher:
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
         state = journal.state
-        with self._parts(self._places_of(state)) as parts:
+        with self._parts(self.places_of(state)) as parts:
             programs = parts.programs
             program = (
                 programs.of_function(function) if function else programs.retained(journal, state.source, state.workflow)
@@ -112,7 +115,7 @@ class Launcher:
 
     def unchanged(self, journal: Journal) -> bool:
         """Whether a resume would run the very code that is running."""
-        with self._parts(self._places_of(journal.state)) as parts:
+        with self._parts(self.places_of(journal.state)) as parts:
             same = parts.programs.todays(journal).digest == journal.state.source
             parts.programs.close()
             return same
@@ -131,13 +134,12 @@ class Launcher:
             parts.programs.close()
             raise
 
-    def _places_of(self, state: RunState) -> Places:
-        """A run stays in the worktree where it began, unless the whole repository has moved."""
-        if state.home != printable(str(self.places.home)):
+    def places_of(self, state: RunState) -> Places:
+        """A run stays in the working tree where it began, wherever that is now. A new run begins here."""
+        if not state.created:
             return self.places
-        if not Path(state.cwd).is_dir():
-            raise UsageError(f"Run {state.run_id} works in {state.cwd}, which is gone.", "Restore that worktree.")
-        return Places(Path(state.cwd), self.places.home)
+        recorded = Checkout(state.cwd, state.home, state.created.get("checkout"))
+        return find_checkout(self.places, recorded, f"Run {state.run_id}")
 
 
 def _ordered(parts: Parts, order: StartOrder) -> Program:
@@ -159,6 +161,7 @@ def _opening(
     parts: Parts, journal: Journal, program: Program, budget: JsonObject, client: str | None = None
 ) -> JsonObject:
     config = parts.config
+    accounts = [provider.account for provider in parts.providers.loaded.values()]
     configured = routing.Defaults(config.provider, config.model, config.effort)
     return {
         "workflow": program.name,
@@ -168,7 +171,7 @@ def _opening(
         "home": printable(str(parts.places.home)),
         **budget,
         "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),
-        "environment": current_environment([provider.account for provider in parts.providers.loaded.values()]),
+        "environment": current_environment(accounts) | {KEPT: True},
     }
 
 

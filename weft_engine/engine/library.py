@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from weft_engine.authoring.definitions import Workflow, WorkflowCall
+from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.engine import alarms, offline
+from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.preview import Preview, preview
@@ -26,7 +28,8 @@ from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.collector import collector_paused
-from weft_engine.values.errors import UsageError, require_strings
+from weft_engine.values.errors import JournalError, UsageError, require_strings
+from weft_engine.values.variables import using
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
@@ -64,6 +67,8 @@ class Engine:
         self._launcher = Launcher(places, providers or {}, config, store=self.store)
         # A runner could not go on with another store, other providers or another config.
         self._wakeable = store is None and providers is None and config is None
+        elsewhere = store.directory if isinstance(store, FileStore) and store.directory != places.runs else None
+        self._keepers_home = elsewhere or places.home
         self._functions: dict[str, Workflow[..., Any]] = {}
         self._live: dict[str, _Attended] = {}
 
@@ -133,6 +138,7 @@ class Engine:
         storage = self._lock(self.store.open(run_id))
         try:
             offline.record_cancel(storage)
+            offline.clear_waits(self._launcher.places.home, storage)
         finally:
             storage.release()
         return self.status(run_id)
@@ -156,11 +162,15 @@ class Engine:
 
         while True:
             joined = self._live.get(run_id)
-            attended = joined or self._launch(self.store.open(run_id), wake, new=False)
+            attended = joined or self._launch(self.store.open(run_id), wake, new=False, waking=True)
             try:
                 await attended.handle(send)
             except Parked:
                 await attended.result()
+            except JournalError:  # nothing more can be recorded, so the run must let go of its lock
+                attended.run.execution.park()
+                await attended.result()
+                raise
             except UsageError:
                 if not joined:  # the run has been woken, and must not be left going with no caller
                     await attended.result()
@@ -168,11 +178,18 @@ class Engine:
             else:
                 return await attended.result()
 
-    def _launch(self, storage: RunStorage, launch: Callable[[Journal], Run], *, new: bool) -> _Attended:
+    def _launch(
+        self, storage: RunStorage, launch: Callable[[Journal], Run], *, new: bool, waking: bool = False
+    ) -> _Attended:
         self._lock(storage)
         try:
             with collector_paused():
-                run = launch(Journal(storage))
+                journal = Journal(storage)
+                root = self._launcher.places_of(journal.state).root
+                environment = RunEnvironment(journal, lambda: self._keepers_home, root, waking=waking)
+                with using(environment.variables):
+                    run = launch(journal)
+            environment.attach()
         except BaseException:
             storage.release()
             if new:
@@ -181,14 +198,18 @@ class Engine:
         self._functions.pop(storage.id, None)
         if run.program.bundle is None:
             self._functions[storage.id] = run.program.definition
-        self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run))
+        with using(environment.variables):
+            self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run, root))
         return attended
 
-    def _leave(self, run: Run) -> None:
+    def _leave(self, run: Run, root: Path) -> None:
         del self._live[run.state.run_id]
+        home = self._launcher.places.home
         if self._wakeable and run.program.bundle:
-            alarms.set_alarm(self._launcher.places, run.state.run_id, run.state.wakes_at)
-            alarms.ensure_waker(self._launcher.places.home)
+            alarms.set_alarm(Places(root, home), run.state.run_id, run.state.wakes_at)
+            alarms.ensure_waker(home)
+        elif run.state.wakes_at is None or not run.program.bundle:  # a runner may have left one
+            alarms.clear_alarm(home, run.state.run_id)
 
     @staticmethod
     def _lock(storage: RunStorage) -> RunStorage:
@@ -235,6 +256,8 @@ class _Attended:
             result = result_of(journal, journal.state.status)
             write_projections(journal, result.status, journal.storage.stamp())
         finally:
-            forget()
-            journal.storage.release()
+            try:
+                forget()
+            finally:
+                journal.storage.release()
         return replace(result, output=self.run.output) if result.status == "complete" else result

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from weft_engine.engine import alarms, environments
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.store import RunStorage, Store
 from weft_engine.journal.writer import Journal, copy_run
@@ -15,6 +18,12 @@ def record_cancel(storage: RunStorage) -> None:
         journal.append({"type": "run.ended", "status": "cancelled"})
         journal.sync()
         write_projections(journal, "cancelled", storage.stamp())
+
+
+def clear_waits(home: Path, storage: RunStorage) -> None:
+    """Remove what is kept only so that a run can be woken. The caller holds the lock of a run that has ended."""
+    alarms.clear_alarm(home, storage.id)
+    environments.forget(storage)
 
 
 def fork(store: Store, original: RunStorage) -> RunStorage:

@@ -18,6 +18,8 @@ class StartOrder:
     base_ref: str | None = None
     # The name of the MCP client that asks, whose vendor is preferred.
     client: str | None = None
+    # The branch that the run is meant for, if that was settled before it starts, as a schedule's is.
+    branch: str | None = None
 
 
 @frozen

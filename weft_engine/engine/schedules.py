@@ -35,7 +35,10 @@ class Firing:
 
 @frozen
 class Schedule:
-    """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started."""
+    """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started.
+
+    `root`, `home`, `checkout` and `branch` say where it was added. A schedule from 0.1 has only `root`.
+    """
 
     id: str
     workflow: str
@@ -51,6 +54,9 @@ class Schedule:
     last: Firing | None = None
     run_id: str | None = None
     skipped: int = 0
+    home: str | None = None
+    checkout: str | None = None
+    branch: str | None = None
 
     @property
     def wakes_at(self) -> float:
@@ -66,6 +72,9 @@ class Schedules:
     @property
     def lock_file(self) -> Path:
         return self.home / "schedules.lock"
+
+    def environment_file(self, schedule_id: str) -> Path:
+        return self._path(schedule_id).with_suffix(".environment")
 
     def ids(self) -> list[str]:
         return sorted(path.stem for path in self.home.glob("schedules/s-*.json"))
@@ -99,15 +108,19 @@ class Schedules:
         return [schedule for schedule in found if schedule]
 
     def save(self, schedule: Schedule) -> None:
-        path = self._path(schedule.id)
-        if not path.parent.exists():
+        self.make_folder()
+        content = json.dumps({"format": FORMAT, **asdict(schedule)}).encode()
+        disk.replace_file(self._path(schedule.id), content, durable=True)
+
+    def make_folder(self) -> None:
+        if not (folder := self.home / "schedules").exists():
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
             disk.sync_path(self.home)
-        disk.replace_file(path, json.dumps({"format": FORMAT, **asdict(schedule)}).encode(), durable=True)
 
     def delete(self, schedule_id: str) -> None:
         self._path(schedule_id).unlink(missing_ok=True)
+        self.environment_file(schedule_id).unlink(missing_ok=True)
         disk.sync_path(self._path(schedule_id).parent)
 
     def _path(self, schedule_id: str) -> Path:

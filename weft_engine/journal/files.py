@@ -79,12 +79,22 @@ class FileRun:
 
     def __init__(self, directory: Path, lock: int | None = None) -> None:
         self.id = directory.name
-        self.directory = directory
-        self.journal = directory / "journal.jsonl"
-        self.lock_file = directory / "lock"
+        self._directory = directory
         self.lock = lock
         self._inherited = lock is not None
         self._appender: int | None = None
+
+    @property
+    def directory(self) -> Path:
+        return self._directory
+
+    @property
+    def journal(self) -> Path:
+        return self.directory / "journal.jsonl"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.directory / "lock"
 
     def acquire(self) -> bool:
         if self._inherited:
@@ -178,6 +188,7 @@ class FileRun:
     def write_projection(self, name: str, content: bytes) -> None:
         path = self.directory / name
         with _reporting(f"write {name} of run {self.id}"):
+            self.directory.stat()  # or a deleted repository would be made again
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             disk.replace_file(path, content, durable=False)
 

@@ -61,20 +61,30 @@ async def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT
 ) -> CommandResult:
     """When the command exits or this is cancelled, all that it started is ended too."""
-    transport, command = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Command(limit), *argv, stdin=subprocess.DEVNULL, cwd=cwd, env=env, process_group=0
-    )
-    group = transport.get_pid()
-    try:
-        await command.exited.wait()
-    finally:
+    from weft_engine.processes.families import family
+
+    async with family() as kin:
+        transport, command = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Command(limit),
+            *argv,
+            stdin=subprocess.DEVNULL,
+            cwd=cwd,
+            env={**env, **kin.variables},
+            pass_fds=[kin.descriptor],
+            process_group=0,
+        )
+        kin.add(group := transport.get_pid())
         try:
-            _signal_group(group, signal.SIGTERM)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(command.closed.wait(), _GRACE)
+            await command.exited.wait()
         finally:
-            _signal_group(group, signal.SIGKILL)
-            transport.close()
+            try:
+                await kin.end()  # first, while the group's processes still show whose parents they are
+                _signal_group(group, signal.SIGTERM)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(command.closed.wait(), _GRACE)
+            finally:
+                _signal_group(group, signal.SIGKILL)
+                transport.close()
     code = transport.get_returncode()
     assert code is not None
     return CommandResult(code, command.streams[1].text(), command.streams[2].text())

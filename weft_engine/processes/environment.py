@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from weft_engine.values.variables import environ, inherited
+
 # Set to one value in a runner and all that it starts, so that the reaper can find strays.
 MARK = "WEFT_RUNNER"
+# The same for one step. See `families`.
+STEP_MARK = "WEFT_STEP"
+# An option that Python ignores, by which a process that is meant to outlive its parent is told from a stray.
+DETACHED = "-Xweft-detached"
 
 _HASH_SEED = "PYTHONHASHSEED"
 _USERS_HASH_SEED = "WEFT_USERS_HASH_SEED"
@@ -19,7 +27,7 @@ _USERS_HASH_SEED = "WEFT_USERS_HASH_SEED"
 
 def for_workflow_process() -> dict[str, str]:
     """With a fixed hash seed, or iterating a set of strings would differ on replay."""
-    return {**os.environ, _USERS_HASH_SEED: os.environ.get(_HASH_SEED, ""), _HASH_SEED: "0"}
+    return {**inherited(), _USERS_HASH_SEED: os.environ.get(_HASH_SEED, ""), _HASH_SEED: "0"}
 
 
 def restore_hash_seed() -> None:
@@ -27,6 +35,40 @@ def restore_hash_seed() -> None:
     os.environ.pop(_HASH_SEED, None)
     if seed := os.environ.pop(_USERS_HASH_SEED, ""):
         os.environ[_HASH_SEED] = seed
+
+
+def without_marks(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name not in (MARK, STEP_MARK)}
+
+
+def with_own_marks(variables: Mapping[str, str]) -> dict[str, str]:
+    return without_marks(variables) | {name: os.environ[name] for name in (MARK, STEP_MARK) if name in os.environ}
+
+
+def replace_environment(variables: Mapping[str, str]) -> None:
+    """Only for a process of Weft's own that serves one run or schedule."""
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
+
+
+@contextmanager
+def without_strangers(program: Path) -> Iterator[Path | None]:
+    """A script that runs `program` without the variables that this process has and the run does not, if any.
+
+    The vendors' SDKs can add to the environment of this process, but cannot take from it.
+    """
+    if not (strangers := sorted(os.environ.keys() - environ.keys())):
+        yield None
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="weft-") as directory:
+        script = Path(directory, program.name)
+        argv = ["/usr/bin/env", *(part for name in strangers for part in ("-u", name)), str(program)]
+        script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'))
+        script.chmod(0o700)
+        yield script
 
 
 def leave_own_virtualenv(project: Path) -> None:
@@ -46,16 +88,30 @@ def own_module(name: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", name, *map(str, arguments)]
 
 
+def installation() -> list[str]:
+    """The files that `own_module` needs. `uvx` prunes its environments, whether or not they are in use."""
+    return [sys.executable, __file__]
+
+
+def installed(files: Sequence[str]) -> bool:
+    return all(map(os.path.exists, files))
+
+
 def start_detached(
-    argv: Sequence[str], env: Mapping[str, str], log: IO[bytes] | None = None, keep: Sequence[int] = ()
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    log: IO[bytes] | None = None,
+    keep: Sequence[int] = (),
+    cwd: Path | None = None,
 ) -> int:
-    """Start a process that outlives this one, and that no reaper above takes for a stray."""
+    """Start a Python process that outlives this one, and that no reaper above takes for a stray."""
     process = subprocess.Popen(
-        argv,
+        [argv[0], DETACHED, *argv[1:]],
+        cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=log or subprocess.DEVNULL,
         stderr=subprocess.STDOUT,
-        env={name: value for name, value in env.items() if name != MARK},
+        env=without_marks(env),
         pass_fds=keep,
         start_new_session=True,
     )

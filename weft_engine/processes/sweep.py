@@ -4,20 +4,63 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import psutil
 
-from weft_engine.processes.environment import MARK
+from weft_engine.processes.environment import DETACHED, MARK, STEP_MARK
 
 _GRACE = 1.0
 _PATIENCE = 10.0
 
+# Told the traces of all steps under way, whenever those change. A runner passes them on to its reaper.
+listeners: list[Callable[[list[Traces]], object]] = []
 
-def sweep(session: int, mark: str) -> None:
-    """Return once nothing in that session, or bearing that mark, is alive."""
-    _end(lambda: _find(session, mark))
+
+@dataclass
+class Traces:
+    """How the processes of one step are recognized. See `families`.
+
+    `descriptor` is a number and what it links to. `members` has the time at which each known process began.
+    """
+
+    mark: str
+    descriptor: str
+    members: dict[int, float]
+
+    def find(self, pids: Iterable[int]) -> list[psutil.Process]:
+        """The living members among `pids`, which are remembered."""
+        found: dict[int, psutil.Process] = {}
+        children: dict[int, list[psutil.Process]] = {}
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if self.members.get(pid) == process.create_time() or self._shown_by(process):
+                    found[pid] = process
+                else:
+                    children.setdefault(process.ppid(), []).append(process)
+        members, waiting = [], list(found.values())
+        while waiting:
+            if _alive(process := waiting.pop()) and not _detached(process):
+                members.append(process)
+                waiting += children.pop(process.pid, ())
+        self.members = {process.pid: process.create_time() for process in members}
+        return members
+
+    def _shown_by(self, process: psutil.Process) -> bool:
+        number, target = self.descriptor.split()
+        with suppress(OSError):
+            # A child of this process has all of its descriptors, for the moment between fork and exec.
+            if os.readlink(f"/proc/{process.pid}/fd/{number}") == target and process.ppid() != os.getpid():  # noqa: PTH115
+                return True
+        return self.mark in _variable(process, STEP_MARK)
+
+
+def sweep(session: int, mark: str, families: Sequence[Traces]) -> None:
+    """Return once nothing in that session, bearing that mark, or of those families is alive."""
+    end_all(lambda: _find(session, mark) + [each for traces in families for each in traces.find(psutil.pids())])
 
 
 def end_family(pid: int) -> None:
@@ -25,10 +68,10 @@ def end_family(pid: int) -> None:
     with suppress(psutil.NoSuchProcess):
         head = psutil.Process(pid)
         family = [head, *head.children(recursive=True)]
-        _end(lambda: [process for process in family if _alive(process)])
+        end_all(lambda: [process for process in family if _alive(process)])
 
 
-def _end(find: Callable[[], list[psutil.Process]]) -> None:
+def end_all(find: Callable[[], list[psutil.Process]]) -> None:
     """SIGTERM goes first: only when asked does a vendor's CLI end its shell commands, or git remove its locks."""
     began, asked = time.monotonic(), set()
     while (strays := find()) and (waited := time.monotonic() - began) < _PATIENCE:
@@ -46,10 +89,25 @@ def _find(session: int, mark: str) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            ours = os.getsid(process.pid) == session or process.environ().get(MARK) == mark
+            ours = os.getsid(process.pid) == session or _variable(process, MARK) == mark
             if ours and _alive(process):
                 found.append(process)
     return found
+
+
+def _variable(process: psutil.Process, name: str) -> str:
+    try:
+        return str(process.environ().get(name, ""))
+    except (psutil.Error, OSError):
+        return ""
+
+
+def _detached(process: psutil.Process) -> bool:
+    """A command may start a Weft run, which is meant to outlive it."""
+    try:
+        return DETACHED in process.cmdline()[1:2]
+    except psutil.Error:
+        return False
 
 
 def _alive(process: psutil.Process) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.protocol import Account
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import JsonObject
 
 _SHORTEST_KEY = 16
@@ -28,10 +29,14 @@ class Secrets:
         return Secrets(self.variables + other.variables, self.files + other.files)
 
     def set_variables(self) -> list[str]:
-        return [name for name in os.environ if name in self.variables or _SECRET.search(name)]
+        return [name for name in environ if name in self.variables or looks_secret(name)]
 
     def existing_files(self) -> list[str]:
         return sorted({os.path.realpath(path) for path in self.files if path.is_file()})
+
+
+def looks_secret(name: str) -> bool:
+    return bool(_SECRET.search(name))
 
 
 class Billing(NamedTuple):
@@ -43,14 +48,14 @@ class Billing(NamedTuple):
 
 def key_billing(key: str, address: str) -> Billing:
     """For the key in the variable `key`, which goes to another endpoint if the variable `address` is set."""
-    return Billing("endpoint", f"{address} with {key}") if os.environ.get(address) else Billing("api_key", key)
+    return Billing("endpoint", f"{address} with {key}") if environ.get(address) else Billing("api_key", key)
 
 
 def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSettings]) -> list[str]:
     """The variables that hold a real key: not an address, a switch, or a word such as "ollama" in a key's place."""
-    names = [name for account in accounts for name in account.variables if _SECRET.search(name)]
+    names = [name for account in accounts for name in account.variables if looks_secret(name)]
     names += [endpoint.api_key_env for endpoint in endpoints if endpoint.api_key_env]
-    return [name for name in names if len(os.environ.get(name, "")) >= _SHORTEST_KEY]
+    return [name for name in names if len(environ.get(name, "")) >= _SHORTEST_KEY]
 
 
 def current_environment(accounts: list[Account]) -> JsonObject:
@@ -58,20 +63,17 @@ def current_environment(accounts: list[Account]) -> JsonObject:
     variables = list(dict.fromkeys(name for account in accounts for name in account.variables))
     locations = ["PATH", *(name for account in accounts for name in account.locations)]
     return {
-        "locations": {name: os.environ.get(name) for name in locations},
-        "credentials": [name for name in variables if os.environ.get(name)],
-        "unset": [name for name in variables if not os.environ.get(name)],
+        "locations": {name: environ.get(name) for name in locations},
+        "credentials": [name for name in variables if environ.get(name)],
+        "unset": [name for name in variables if not environ.get(name)],
     }
 
 
 def missing_credentials(recorded: JsonObject) -> list[str]:
-    return [name for name in recorded["credentials"] if not os.environ.get(name)]
+    return [name for name in recorded["credentials"] if not environ.get(name)]
 
 
-def adopt_environment(recorded: JsonObject) -> None:
-    """Make this process use the run's own login, whoever woke it."""
-    for name, value in (dict.fromkeys(recorded["unset"]) | recorded["locations"]).items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+def with_login(variables: Mapping[str, str], recorded: JsonObject) -> dict[str, str]:
+    """`variables` with the recorded login in place of their own, as far as that can be done without its values."""
+    merged = {**variables, **dict.fromkeys(recorded["unset"]), **recorded["locations"]}
+    return {name: value for name, value in merged.items() if value is not None}

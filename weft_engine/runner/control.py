@@ -7,15 +7,13 @@ import json
 import os
 import secrets
 import signal
-import socket
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
+from weft_engine.processes.sockets import listen_privately, require_own
 from weft_engine.runner.spare import SPARE
 from weft_engine.values.errors import UsageError, WeftError
 from weft_engine.values.frozen import frozen
@@ -60,8 +58,9 @@ async def connect(run: FileRun) -> AsyncIterator[Connection | None]:
     """Call it while someone holds the lock. `None` means that the holder is not, or not yet, listening."""
     try:
         address = json.loads(run.lock_file.read_bytes())
-        if Path(address["socket"]).parent.stat().st_uid != os.getuid():
-            raise PermissionError
+        if address.get("lock") not in (None, _identity(run.lock_file.stat())):
+            raise ValueError("It was copied with the repository, and names the original's runner.")
+        require_own(address["socket"])
         reader, writer = await asyncio.open_unix_connection(address["socket"], limit=LONGEST_MESSAGE)
     except (OSError, ValueError):
         yield None
@@ -138,12 +137,8 @@ def _launch(places: Places, run: FileRun) -> None:
     """Hand the lock and a bound socket to a new runner, so that there is no moment with neither."""
     assert run.lock is not None
     try:
-        # Not beside the run, nor in TMPDIR: a socket's whole path may have about 100 bytes.
-        path = Path(tempfile.mkdtemp(prefix="weft-", dir="/tmp"), "control")
-        with socket.socket(socket.AF_UNIX) as listener, (run.directory / LOG).open("ab") as log:
-            listener.bind(str(path))
-            listener.listen(128)
-            post_address(run.lock, str(path))
+        with (run.directory / LOG).open("ab") as log, listen_privately("control") as listener:
+            post_address(run.lock, listener.getsockname())
             SPARE.hand_over([str(places.root), str(places.home), run.id], [run.lock, listener.fileno()], log)
     except OSError as error:
         raise WeftError(f"A runner for {run.id} could not be started: {error}.") from None
@@ -151,4 +146,9 @@ def _launch(places: Places, run: FileRun) -> None:
 
 def post_address(lock: int, path: str, pid: int | None = None) -> None:
     """The sender says where the runner will listen, and the runner adds who it is."""
-    os.pwrite(lock, json.dumps({"socket": path, "pid": pid}).encode().ljust(128), 0)
+    posted = {"socket": path, "pid": pid, "lock": _identity(os.fstat(lock))}
+    os.pwrite(lock, json.dumps(posted).encode().ljust(128), 0)
+
+
+def _identity(file: os.stat_result) -> list[int]:
+    return [file.st_dev, file.st_ino]

@@ -9,16 +9,20 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
+from weft_engine.engine import environments
 from weft_engine.engine.orders import StartOrder
 from weft_engine.engine.schedules import Firing, Intent, Schedule, Schedules
 from weft_engine.journal.files import FileRun, FileStore
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import new_run_id
-from weft_engine.providers.credentials import adopt_environment, missing_credentials
+from weft_engine.processes.environment import replace_environment
+from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_login
 from weft_engine.reports.status import status_of_run
@@ -27,18 +31,19 @@ from weft_engine.values.cron import next_due
 from weft_engine.values.errors import UsageError, WeftError
 from weft_engine.values.wire import printable, shorten
 from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.relocation import Checkout, find_checkout
 from weft_engine.workspace.repository import link_runs
 
 
-async def fire(home: Path, schedule_id: str, now: float) -> None:
-    """It takes on the schedule's environment, so it needs a process to itself."""
+async def fire(home: Path, schedule_id: str, now: float, root: Path | None = None) -> None:
+    """It takes on the schedule's environment, so it needs a process to itself. `root` is where its tree may be."""
     schedules = Schedules(home)
     with Lock(schedules.lock_file):
         schedule = schedules.load(schedule_id)
         if schedule is None or schedule.wakes_at > now:
             return
         try:
-            await _fire(schedules, schedule, now)
+            await _fire(schedules, schedule, now, Places(root or Path(schedule.root), home))
         except Exception as error:
             # It stays due, for the waker to try again later. Nobody reads what the waker is told.
             stuck = schedules.load(schedule_id) or schedule
@@ -46,8 +51,7 @@ async def fire(home: Path, schedule_id: str, now: float) -> None:
             raise
 
 
-async def _fire(schedules: Schedules, schedule: Schedule, now: float) -> None:
-    places = Places(Path(schedule.root), schedules.home)
+async def _fire(schedules: Schedules, schedule: Schedule, now: float, places: Places) -> None:
     store = FileStore(places.runs)
     # From now, and not from when it was due: all that has been missed comes to this one firing.
     following = next_due(schedule.cron, schedule.tz, now)
@@ -71,20 +75,43 @@ async def _fire(schedules: Schedules, schedule: Schedule, now: float) -> None:
 
 
 async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
-    if not places.root.is_dir():
-        raise UsageError(f"It works in {places.root}, which is gone.", "Restore that, or add the schedule again.")
-    adopt_environment(schedule.environment)
-    if missing := missing_credentials(schedule.environment):
-        raise UsageError(
-            f"The waker lacks {', '.join(missing)}, which the schedule was added with.",
-            "Run `weft schedule waker --detach` where that is set.",
-        )
+    places = find_checkout(places, _checkout_of(schedule, FileStore(places.runs)), "It")
+    _adopt_environment(places, schedule)
     config = load_config(places)
     if schedule.provider and not config.provider:  # or the run would go to whichever vendor has a login
         require_login(schedule.provider, Providers({}, config.providers), schedule.workflow)
-    order = StartOrder(schedule.workflow, input=schedule.input, budget=schedule.budget, client=schedule.provider)
+    order = StartOrder(
+        schedule.workflow,
+        input=schedule.input,
+        budget=schedule.budget,
+        client=schedule.provider,
+        branch=schedule.branch,
+    )
     await control.send(places, run, {"op": "start", "order": asdict(order), "id": run.id})
     link_runs(places)
+
+
+def _checkout_of(schedule: Schedule, store: FileStore) -> Checkout:
+    """A schedule from 0.1 does not say where its repository was, but its last run does."""
+    home = schedule.home
+    if home is None and schedule.run_id:
+        with suppress(WeftError):
+            (reader := Reader(store.open(schedule.run_id))).refresh()
+            home = reader.state.home if reader.state.cwd == schedule.root else None
+    return Checkout(schedule.root, home, schedule.checkout)
+
+
+def _adopt_environment(places: Places, schedule: Schedule) -> None:
+    file = Schedules(places.home).environment_file(schedule.id)
+    restored = environments.restore(file.read_bytes() if file.exists() else None, schedule.environment, places.root)
+    replace_environment(restored.variables)
+    if lacking := restored.lacking or ", ".join(missing_credentials(schedule.environment)):
+        raise UsageError(
+            f"The waker lacks {lacking} that the schedule was added with.",
+            "Run `weft schedule waker --detach` in a shell like the one that added it, or add it again.",
+        )
+    if restored.to_keep(places.home):
+        environments.keep(places.home, file, restored.variables, places.root)
 
 
 def _begun(run: FileRun) -> bool:
@@ -107,4 +134,4 @@ def _refused(due: float, error: Exception) -> Firing:
 
 
 if __name__ == "__main__":
-    asyncio.run(fire(Path(sys.argv[1]), sys.argv[2], time.time()))
+    asyncio.run(fire(Path(sys.argv[1]), sys.argv[2], time.time(), *map(Path, sys.argv[3:])))

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from weft_engine.processes import environment
-from weft_engine.runner import reaper, spare
+from weft_engine.runner import spare
 
 _MOST_PRINTED = 8 * 1024 * 1024
 _LONGEST_IDLE = 15 * 60
@@ -75,8 +75,10 @@ def _fork_for_each(host: socket.socket) -> tuple[list[str], list[int]] | None:
 def _serve(order: list[str], descriptors: list[int]) -> None:
     from weft_engine.config.places import Places
     from weft_engine.engine.tracing import export_from_environment
+    from weft_engine.runner import reaper
     from weft_engine.runner.control import post_address
     from weft_engine.runner.server import Runner
+    from weft_engine.values.anchors import Anchor
 
     (root, home, run_id), (lock, listener, log) = order, descriptors
     _print_to(log)
@@ -84,7 +86,7 @@ def _serve(order: list[str], descriptors: list[int]) -> None:
     control = socket.socket(fileno=listener)
     post_address(lock, control.getsockname(), os.getpid())
     mark = secrets.token_hex(8)
-    reaper.start(lock, mark, Path(control.getsockname()).parent, Path(home))
+    reaper.start(lock, mark, control, Anchor(Path(home)))
     os.environ[environment.MARK] = mark
     environment.leave_own_virtualenv(Path(root))
     sys.stdout = _BoundedLog()

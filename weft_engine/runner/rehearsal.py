@@ -11,7 +11,15 @@ from weft_engine.loading.loader import Package
 from weft_engine.values.frozen import compile_constructors
 
 # With all that they import, this is what a run otherwise loads on first use.
-_PARTS = ("runner.server", "authoring.git_writes", "authoring.task_context", "steps.isolated", "steps.reconcile")
+_PARTS = (
+    "runner.server",
+    "runner.reaper",
+    "processes.families",
+    "authoring.git_writes",
+    "authoring.task_context",
+    "steps.isolated",
+    "steps.reconcile",
+)
 _SAMPLE = """\
 from weft_engine import Ctx, workflow
 

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.engine.alarms import Alarm, anything_pending, pending_alarms, relief_waiting, waker_lock
+from weft_engine.engine.alarms import Alarm, anything_pending, clear_alarm, pending_alarms, relief_waiting, waker_lock
 from weft_engine.engine.schedules import Schedules
-from weft_engine.processes.environment import own_module
+from weft_engine.processes.environment import installation, installed, own_module
 from weft_engine.values import disk
+from weft_engine.values.anchors import Anchor
 from weft_engine.values.frozen import frozen
 
 # New alarms and a machine that has slept are both noticed within this time.
@@ -27,10 +29,27 @@ class _Job:
     alarm: Alarm | None = None
 
 
+class _Roots:
+    """Where working trees are now. Git does not notice when a linked worktree is moved with `mv`."""
+
+    def __init__(self) -> None:
+        self._anchors: dict[str, Anchor] = {}
+
+    def now(self, root: str) -> Path:
+        with suppress(OSError):
+            if root not in self._anchors or self._anchors[root].deleted:
+                self._anchors[root] = Anchor(Path(root))
+        return self._anchors[root].path if root in self._anchors else Path(root)
+
+
 def watch(home: Path, lock: int | None) -> None:
+    """It leaves if Weft's own files are gone, so that the next host starts a waker that works."""
     tried: dict[_Job, tuple[int, float]] = {}
-    while lock is not None and not relief_waiting(home):
-        jobs = _jobs(home)
+    anchor, roots = Anchor(home), _Roots()
+    while lock is not None and not relief_waiting(home := anchor.path) and installed(installation()):
+        if anchor.deleted:  # whatever is at that path now has a waker of its own
+            return
+        jobs = _jobs(home, roots)
         if not jobs:
             os.close(lock)
             # Whoever set an alarm just now found the lock taken, and started no waker.
@@ -38,20 +57,29 @@ def watch(home: Path, lock: int | None) -> None:
             continue
         tried = {job: tried.get(job, (0, job.at)) for job in jobs}
         for job, (count, due) in tried.items():
-            if due <= time.time() and (job.alarm is None or _unattended(home, job.alarm)):
+            if due <= time.time() and anchor.path == home and (job.alarm is None or _unattended(home, job.alarm)):
                 subprocess.run(job.argv, check=False)
                 tried[job] = count + 1, time.time() + min(2.0 ** min(count, 16), _LONGEST_BACKOFF)
         upcoming = [due - time.time() for _, due in tried.values() if due > time.time()]
         time.sleep(max(0.0, min([_TICK, *upcoming])))
 
 
-def _jobs(home: Path) -> list[_Job]:
+def _jobs(home: Path, roots: _Roots) -> list[_Job]:
+    alarms = []
+    for alarm in pending_alarms(home):
+        if (home / "runs" / alarm.run_id).exists():
+            alarms.append(alarm)
+        else:  # the run has been deleted
+            clear_alarm(home, alarm.run_id)
     wakes = [
-        _Job(alarm.at, tuple(own_module(__spec__.name, "wake", home, alarm.root, alarm.run_id)), alarm)
-        for alarm in pending_alarms(home)
+        _Job(alarm.at, tuple(own_module(__spec__.name, "wake", home, roots.now(alarm.root), alarm.run_id)), alarm)
+        for alarm in alarms
     ]
     return wakes + [
-        _Job(schedule.wakes_at, tuple(own_module("weft_engine.runner.firing", home, schedule.id)))
+        _Job(
+            schedule.wakes_at,
+            tuple(own_module("weft_engine.runner.firing", home, schedule.id, roots.now(schedule.root))),
+        )
         for schedule in Schedules(home).readable()
     ]
 
@@ -60,8 +88,7 @@ def _unattended(home: Path, alarm: Alarm) -> bool:
     """A run that has a runner keeps its own time."""
     try:
         probe = disk.try_lock(home / "runs" / alarm.run_id / "lock", shared=True)
-    except FileNotFoundError:  # the run has been deleted
-        (home / "alarms" / alarm.run_id).unlink(missing_ok=True)
+    except FileNotFoundError:  # deleted or moved just now
         return False
     if probe is not None:
         os.close(probe)
@@ -81,9 +108,10 @@ def wake(home: str, root: str, run_id: str) -> None:
 
 
 if __name__ == "__main__":
+    here = Path.cwd()  # a waker starts in its home, which may have moved since it was named in the arguments
     os.chdir("/")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # in the foreground, Ctrl-C ends it without a traceback
     if sys.argv[1] == "wake":
         wake(*sys.argv[2:])
     else:
-        watch(Path(sys.argv[1]), int(sys.argv[2]))
+        watch(here, int(sys.argv[2]))

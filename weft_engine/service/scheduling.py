@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from weft_engine.config.places import Places
-from weft_engine.engine import alarms
+from weft_engine.engine import alarms, environments
 from weft_engine.engine.orders import StartOrder
 from weft_engine.engine.schedules import Schedule, Schedules
 from weft_engine.journal.files import FileStore
@@ -18,8 +18,11 @@ from weft_engine.reports.status import status_of_run
 from weft_engine.runner.trial import try_start
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, suggest
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.variables import inherited
+from weft_engine.values.wire import Json, JsonObject, printable
+from weft_engine.workspace.git import Git
 from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.relocation import checkout_name, git_directory
 
 
 async def add_schedule(
@@ -37,9 +40,28 @@ async def add_schedule(
     provider = trial.routing["provider"] if trial.routing["provider"] in trial.routing["logged_in"] else None
     schedule_id = f"s-{secrets.token_hex(4)}"
     schedule = Schedule(
-        schedule_id, workflow, given, budget, cron, tz, str(places.root), trial.environment, provider, due
+        schedule_id,
+        workflow,
+        given,
+        budget,
+        cron,
+        tz,
+        str(places.root),
+        trial.environment,
+        provider,
+        due,
+        home=printable(str(places.home)),
+        checkout=checkout_name(places.root),
+        branch=_branch(places),
     )
-    Schedules(places.home).save(schedule)
+    schedules = Schedules(places.home)
+    schedules.make_folder()
+    environments.keep(places.home, schedules.environment_file(schedule_id), inherited(), places.root)
+    try:
+        schedules.save(schedule)
+    except BaseException:
+        schedules.delete(schedule_id)
+        raise
     _provide_waker(places)
     return _described(places, schedule)
 
@@ -71,6 +93,13 @@ def remove_schedule(places: Places, reference: str) -> str:
     with Lock(schedules.lock_file):  # a firing under way would write it back
         schedules.delete(found[0])
     return found[0]
+
+
+def _branch(places: Places) -> str | None:
+    """`None` outside a repository. A detached HEAD counts as a branch, whichever commit it is at."""
+    from weft_engine.workspace.facts import current_branch
+
+    return current_branch(Git(places.root)) if git_directory(places.root) else None
 
 
 def _provide_waker(places: Places) -> None:

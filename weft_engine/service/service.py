@@ -29,13 +29,18 @@ from weft_engine.service.replies import fitting, preview_reply, reply_for
 from weft_engine.service.scheduling import list_schedules
 from weft_engine.service.waiting import report_written, wait_for_news
 from weft_engine.values import limits
-from weft_engine.values.durations import seconds
+from weft_engine.values.durations import format_time, seconds
 from weft_engine.values.errors import UsageError, WeftError, require_count
 from weft_engine.values.wire import Json, JsonObject, require_portable
 from weft_engine.workspace.patches import diff_in
+from weft_engine.workspace.relocation import note_if_moved
 from weft_engine.workspace.repository import link_runs, locate
 
 _CANCEL_GRACE = 2.5
+_NO_WAKER = (
+    "Nothing will wake it at {}: the copy of Weft that is running has been removed, or a program that uses Weft as a "
+    "library has parked it. Start Weft anew, or resume the run."
+)
 
 
 class Service:
@@ -115,7 +120,7 @@ class Service:
         try:
             if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
                 offline.record_cancel(run)
-            alarms.set_alarm(self.places, run.id, None)
+            offline.clear_waits(self.places.home, run)
         finally:
             run.release()
         self.keep_time()
@@ -149,6 +154,14 @@ class Service:
         """See to it that pending deadlines and schedules have a waker, as they do not after a reboot."""
         with suppress(WeftError, OSError):
             alarms.ensure_waker(self.places.home)
+            note_if_moved(self.places)
+
+    def _time_is_kept(self, run: FileRun) -> bool:
+        """Whether something will meet the run's deadline. It starts the waker if need be."""
+        if run.held():
+            return True
+        self.keep_time()
+        return alarms.is_set(self.places.home, run.id) and alarms.waker_alive(self.places.home)
 
     @cached_property
     def _store(self) -> FileStore:
@@ -187,9 +200,17 @@ class Service:
 
     async def _reply(self, caller: Caller, run: FileRun, patience: float) -> JsonObject:
         reader = self.catalogue.reader(run.id)
+        if patience and reader.state.wakes_at:
+            self._time_is_kept(run)
         status = await wait_for_news(reader, run, caller, patience)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
-        reply = reply_for(result_of(reader, status), caller.room, remark, caller.advise)
+        advise = caller.advise
+        if status == "waiting" and reader.state.wakes_at and not self._time_is_kept(run):
+            remark, advise = (
+                _NO_WAKER.format(format_time(reader.state.wakes_at)),
+                advise if reader.state.pending() else lambda result: "",
+            )
+        reply = reply_for(result_of(reader, status), caller.room, remark, advise)
         if status in ("complete", "failed") and patience:
             await report_written(run)
         return reply

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -24,6 +23,7 @@ from weft_engine.steps.replacing import replaced_by
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.faults import disk_fault, fault_named_in
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
 from weft_engine.workspace import holders, landing, merging, snapshots
 from weft_engine.workspace.environments import redirected
 from weft_engine.workspace.git import GitError
@@ -195,7 +195,7 @@ class Trees:
         return (await self.base(live, on, replaced_by(self.state, on))).tree
 
     def environment(self, worktree: Worktree) -> dict[str, str]:
-        return redirected(os.environ, self.places.root, worktree.path)
+        return redirected(environ, self.places.root, worktree.path)
 
     async def _look(self) -> str | None:
         try:
@@ -211,7 +211,7 @@ class Trees:
         assert self.config.setup is not None
         before = await to_completion(worktree.unknown_files)
         # Installers follow VIRTUAL_ENV, and would point the user's own environment at this worktree.
-        environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+        environment = {name: value for name, value in environ.items() if name != "VIRTUAL_ENV"}
         try:
             async with asyncio.timeout(_SETUP_TIMEOUT):
                 result = await run_command(self.config.setup, worktree.path, environment | {"PWD": str(worktree.path)})

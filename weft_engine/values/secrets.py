@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
@@ -12,6 +11,7 @@ from urllib.parse import quote, quote_plus
 
 from weft_engine.values.errors import HaltError, UsageError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, printable
 
 REDACTED = "<redacted>"
@@ -45,7 +45,7 @@ class Secret:
 class Scrubber:
     """Knows each secret as it is, and as it looks in a URL, in JSON and in base64."""
 
-    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, environment: Mapping[str, str] = environ) -> None:
         self._environment = environment
         self.names: set[str] = set()
         self._forms: set[str] = set()

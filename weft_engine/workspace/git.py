@@ -17,6 +17,7 @@ from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
 from weft_engine.values.faults import fault_named_in
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import printable, shorten
 
 # Settings that would change what Weft parses, or run the repository's own programs on a read.
@@ -72,7 +73,7 @@ class Git:
 
     def as_user(self) -> Git:
         """For commands that run hooks, which would inherit Weft's settings and its C locale."""
-        locale = {name: os.environ.get(name, "") for name in _LOCALE}
+        locale = {name: environ.get(name, "") for name in _LOCALE}
         return replace(self, settings=()).with_env(**locale)
 
     def run(
@@ -100,7 +101,7 @@ class Git:
                     stdin=source,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
-                    env={**os.environ, **_ENVIRONMENT, **self.env, **(env or {})},
+                    env={**environ, **_ENVIRONMENT, **self.env, **(env or {})},
                 )
             except (FileNotFoundError, PermissionError):
                 raise HaltError("git is not on PATH.", "Install git 2.34 or later.") from None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from weft_engine.values.variables import environ
 from weft_engine.workspace.environments import ENVIRONMENT_MARK, editable_sources
 from weft_engine.workspace.git import nul_separated, on_disk
 from weft_engine.workspace.paths import is_directory, obstacle, parents, remove
@@ -60,7 +60,7 @@ def copy_included(store: Store, worktree: Path) -> list[str]:
 
 def _built(store: Store) -> list[str]:
     """The ignored files that the checkout's editable installs need."""
-    if not (sources := [f":(literal){source}" for source in editable_sources(os.environ, store.root)]):
+    if not (sources := [f":(literal){source}" for source in editable_sources(environ, store.root)]):
         return []
     ignored = store.user.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", *sources)
     return [path for path in ignored if any(fnmatchcase(path.rpartition("/")[2], name) for name in _BUILT)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from weft_engine.values import limits
@@ -24,9 +25,11 @@ from weft_engine.values.git import (
     Tags,
 )
 from weft_engine.values.patches import DiffStats
+from weft_engine.values.variables import COMMIT_INDEX, environ
 from weft_engine.workspace.facts import DETACHED, current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
 from weft_engine.workspace.globs import as_pathspec
+from weft_engine.workspace.relocation import git_directory
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
 _LISTING = ("-z", "--no-ext-diff", "--no-textconv", "--no-relative", "--find-renames")
@@ -35,6 +38,10 @@ _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
 
 
 def status(git: Git) -> Status:
+    """In a run that a commit's hook started, what is being committed counts as staged, while that commit lasts."""
+    index = Path(environ.get(COMMIT_INDEX, ""))
+    if index.is_file() and index.parent.resolve() == git_directory(git.root):
+        git = git.with_env(GIT_INDEX_FILE=str(index))
     entries = git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     return Status(
         branch=current_branch(git),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from weft_engine.values.variables import environ
 from weft_engine.workspace.git import native, nul_separated
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.notes import Notes
@@ -80,7 +81,7 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str]
 def ignore_rules(store: Store) -> bytes:
     """The user's ignore rules that are not in the tree, weakest first."""
     configured = store.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
+    default = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
     personal = store.root / os.fsdecode(configured) if configured else default
     files = (personal, store.home.parent / "info" / "exclude")
     return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file())

@@ -37,7 +37,7 @@ def add(
     budget: str | None = None,
     json: Switch = False,
 ) -> None:
-    """Run a workflow at set times, with this shell's PATH and logins.
+    """Run a workflow at set times, on this branch and with this shell's environment.
 
     ```
     weft schedule add review --cron '30 2 * * mon-fri' --tz Europe/Paris
@@ -116,7 +116,7 @@ def rm(schedule: str, /) -> None:
 def waker(*, detach: Switch = False) -> None:
     """Keep this repository's schedules and deadlines, until none is left.
 
-    It takes over from a waker that is running, and uses this shell's credentials. To survive reboots, run it
+    It takes over from a waker that is running, and offers this shell's variables. To survive reboots, run it
     from a systemd user unit, from launchd or from cron:
 
     ```

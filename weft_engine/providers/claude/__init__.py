@@ -38,10 +38,13 @@ class ClaudeProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        from weft_engine.processes.families import family
+
         module = await load("weft_engine.providers.claude.session")
-        session = module.ClaudeSession(request, observer, self._prices)
-        try:
-            await session.connect(self._settings.sandbox, self._secrets)
-            yield session
-        finally:
-            await session.close()
+        async with family() as kin:
+            session = module.ClaudeSession(request, observer, self._prices, kin)
+            try:
+                await session.connect(self._settings.sandbox, self._secrets)
+                yield session
+            finally:
+                await session.close()

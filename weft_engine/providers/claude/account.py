@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
+from weft_engine.values.variables import environ
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
@@ -29,12 +29,12 @@ def secrets() -> Secrets:
 
 
 def directory() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
 def state_file() -> Path:
     """It holds the user's MCP servers too."""
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
 
 
 def _login_file() -> Path:
@@ -49,11 +49,11 @@ def _mentions(path: Path, key: str) -> bool:
 
 def billing() -> Billing:
     """A cloud goes before a key, and a key before a subscription."""
-    if cloud := next(filter(os.environ.get, _CLOUDS), None):
+    if cloud := next(filter(environ.get, _CLOUDS), None):
         return Billing("cloud", cloud)
-    if key := next(filter(os.environ.get, _KEYS), None):
+    if key := next(filter(environ.get, _KEYS), None):
         return key_billing(key, "ANTHROPIC_BASE_URL")
-    if os.environ.get(_SUBSCRIPTION):
+    if environ.get(_SUBSCRIPTION):
         return Billing("subscription", _SUBSCRIPTION)
     if _mentions(state_file(), "primaryApiKey"):
         return Billing("api_key", "Claude Code's Console login")
@@ -62,7 +62,7 @@ def billing() -> Billing:
 
 
 def has_credentials() -> bool | None:
-    if any(map(os.environ.get, _LOGINS)) or _login_file().is_file():
+    if any(map(environ.get, _LOGINS)) or _login_file().is_file():
         return True
     if _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey"):
         return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -15,6 +16,7 @@ from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values import limits
 from weft_engine.values.confinement import project_path
 from weft_engine.values.results import Effort
+from weft_engine.values.variables import environ
 
 Shell = Literal["read-only", "sandboxed", "unsandboxed"]
 
@@ -35,6 +37,9 @@ _ENVIRONMENT = {
     # Or the sandbox would leave its own directory wherever a command had moved to.
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
 }
+
+# They speak of a Claude Code that started Weft, and the SDK sets or removes them itself.
+_OF_CALLER = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT")
 
 _SHELLS: dict[Shell, str] = {
     "read-only": "Shell commands that are not read-only are refused.",
@@ -96,5 +101,10 @@ def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
         # Usage is complete only in the stream's own events.
         include_partial_messages=True,
         max_buffer_size=64 * limits.MIB,
-        env=request.environment | _ENVIRONMENT,
+        env=_differing() | request.environment | _ENVIRONMENT,
     )
+
+
+def _differing() -> dict[str, str]:
+    """The SDK starts from the environment of this process, which in a library need not be the run's."""
+    return {name: value for name, value in environ.items() - os.environ.items() if name not in _OF_CALLER}

@@ -7,9 +7,14 @@ import uuid
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage, StreamEvent
 
+from weft_engine.processes.environment import without_strangers
+from weft_engine.processes.families import Family
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import Shell, options_for
@@ -21,12 +26,14 @@ from weft_engine.providers.transcript import record
 from weft_engine.values.errors import HaltError, StepError, WeftError
 
 _STOP_SECONDS = 5.0
+_PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
 
 
 class ClaudeSession:
-    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices) -> None:
+    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, kin: Family) -> None:
         self.continued = False
-        self._request = request
+        self._request = replace(request, environment=request.environment | kin.variables)
+        self._kin = kin
         self._observer = observer
         self._meter = Meter(observer, prices)
         self._stderr: deque[str] = deque(maxlen=10)
@@ -112,14 +119,18 @@ class ClaudeSession:
             sandbox.remove_placeholders(self._request.cwd)
 
     async def _start(self, options: ClaudeAgentOptions) -> None:
-        self._client = ClaudeSDKClient(options)
         try:
-            await self._client.connect()
+            # Where the SDK has no program of its own, it runs the one on PATH.
+            with without_strangers(_PROGRAM if _PROGRAM.exists() else Path("claude")) as script:
+                self._client = ClaudeSDKClient(replace(options, cli_path=script))
+                await self._client.connect()
         except ClaudeSDKError as error:
             self._client = None
             raise HaltError(
                 f"Claude Code did not start: {self._explain(error)}", "Fix that, then resume the run."
             ) from None
+        transport: Any = self._client._transport
+        self._kin.add(transport._process.pid)
 
     def _explain(self, error: Exception) -> str:
         return " ".join(self._stderr) or str(error)  # the reason is often on stderr alone

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from weft_engine.config.providers import ProviderSettings
@@ -44,15 +45,19 @@ class CodexProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        from weft_engine.processes.families import family
+
         self._sessions += 1
         try:
             module = await load("weft_engine.providers.codex.session")
-            session = module.CodexSession(request, observer, self._prices, self._settings.sandbox, self._running)
-            try:
-                await session.connect()
-                yield session
-            finally:
-                await session.close()
+            async with family() as kin:
+                request = replace(request, environment=request.environment | kin.variables)
+                session = module.CodexSession(request, observer, self._prices, self._settings.sandbox, self._running)
+                try:
+                    await session.connect()
+                    yield session
+                finally:
+                    await session.close()
         finally:
             self._sessions -= 1
 

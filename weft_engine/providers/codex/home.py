@@ -11,6 +11,7 @@ from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import JsonObject
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -26,7 +27,7 @@ class Home:
 
     @classmethod
     def read(cls) -> Home:
-        path = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+        path = Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
         try:
             return cls(path, tomllib.loads((path / _CONFIG).read_text(encoding="utf-8")))
         except (OSError, ValueError):  # Codex says what is wrong with it, if a step ever starts Codex
@@ -53,7 +54,7 @@ class Home:
     @property
     def api_key(self) -> str | None:
         """The key to log in with. The user's own login or model provider goes before it."""
-        return None if self._own_provider else next(filter(None, map(os.environ.get, self.keys)), None)
+        return None if self._own_provider else next(filter(None, map(environ.get, self.keys)), None)
 
     @property
     def account(self) -> Account:
@@ -77,7 +78,7 @@ class Home:
     def billing(self) -> Billing:
         if self._own_provider:
             return Billing("endpoint", f"model_provider in {_CONFIG}")
-        if key := next(filter(os.environ.get, self.keys), None):
+        if key := next(filter(environ.get, self.keys), None):
             return key_billing(key, "OPENAI_BASE_URL")
         try:
             login = json.loads(self.login_file.read_bytes())

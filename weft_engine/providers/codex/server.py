@@ -11,20 +11,23 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from codex_cli_bin import bundled_codex_path, bundled_path_dir  # type: ignore[import-untyped]
 from openai_codex.client import CodexClient, CodexConfig
 from openai_codex.errors import CodexError, JsonRpcError
 from openai_codex.models import Notification, UnknownNotification
 from pydantic import BaseModel, RootModel
 
+from weft_engine.processes.environment import without_strangers
 from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.toolbox import Toolbox
 from weft_engine.values.errors import HaltError
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, JsonObject, shorten
 
 T = TypeVar("T")
@@ -58,7 +61,16 @@ class Server:
         self.efforts: dict[str, list[str]] = {}
         self._resets_at: float | None = None
         self._pool = ThreadPoolExecutor(_THREADS, "codex")
-        config = CodexConfig(config_overrides=_overrides(home), cwd=str(self.scratch), client_name="weft")
+        self._cleanup = ExitStack()
+        script = self._cleanup.enter_context(without_strangers(bundled_codex_path()))
+        path = filter(None, [script and bundled_path_dir(), environ.get("PATH")])  # as the SDK does for its own
+        config = CodexConfig(
+            codex_bin=str(script) if script else None,
+            config_overrides=_overrides(home),
+            cwd=str(self.scratch),
+            env={**environ, "PATH": os.pathsep.join(map(str, path))},
+            client_name="weft",
+        )
         self._client = CodexClient(config, self._answer)
         self.started = asyncio.create_task(self._start())
 
@@ -104,6 +116,7 @@ class Server:
             for pipe in filter(None, (process.stdout, process.stderr)):
                 pipe.close()
         self._pool.shutdown(wait=False)
+        self._cleanup.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     async def _start(self) -> None:
@@ -173,7 +186,7 @@ def _overrides(home: Home) -> tuple[str, ...]:
     config = dict(SERVER_CONFIG)
     if home.api_key:
         config["cli_auth_credentials_store"] = "ephemeral"  # or logging in would write the user's auth.json
-        if (url := os.environ.get("OPENAI_BASE_URL")) and "openai_base_url" not in home.config:
+        if (url := environ.get("OPENAI_BASE_URL")) and "openai_base_url" not in home.config:
             config["openai_base_url"] = url  # the key is that endpoint's, and must go nowhere else
     return tuple(f"{name}={json.dumps(value)}" for name, value in config.items())
 

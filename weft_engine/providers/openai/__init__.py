@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from weft_engine.providers.imports import load
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, require_text_options
 from weft_engine.values.errors import UsageError
+from weft_engine.values.variables import environ
 
 if TYPE_CHECKING:
     from weft_engine.providers.openai.endpoint import Endpoint
@@ -42,7 +42,7 @@ class OpenAIProvider(Provider):
         self.account = Account(settings.base_url or "openai", variables, (), login)
 
     def has_credentials(self) -> bool:
-        return self._key is None or bool(os.environ.get(self._key))
+        return self._key is None or bool(environ.get(self._key))
 
     def priced(self, request: AgentRequest) -> bool:
         return self._prices.knows(self._model(request))
@@ -58,7 +58,7 @@ class OpenAIProvider(Provider):
         self._sessions += 1
         try:
             module = await load("weft_engine.providers.openai.session")
-            key = os.environ[self._key] if self._key else None
+            key = environ[self._key] if self._key else None
             self._endpoint = self._endpoint or module.Endpoint(self._settings.base_url, key, failures)
             session = module.OpenAISession(
                 replace(request, model=self._model(request)), observer, self._prices, self._endpoint

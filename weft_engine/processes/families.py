@@ -1,0 +1,95 @@
+"""Knowing all the processes that a step has started, also those that leave its process group.
+
+A process belongs to a step's family if any of these holds:
+
+- Its environment has the family's mark. macOS hides the environment of most processes, and a process can clear it.
+- It was seen below a member. Between two looks, a parent can fork and exit.
+- It has a descriptor that the command inherited. Only Linux shows that, and a process can close it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+
+from weft_engine.processes.environment import STEP_MARK
+from weft_engine.processes.sweep import Traces, end_all, listeners
+from weft_engine.processes.threads import to_completion
+from weft_engine.values.variables import environ
+
+_FIRST_LOOK = 0.02
+_LONGEST_PAUSE = 0.5
+
+_LIVE: set[Family] = set()
+
+
+class Family:
+    """Give `variables` to the first process, and `descriptor` if that can be done. Then call `add` with its id."""
+
+    def __init__(self, descriptor: int) -> None:
+        mark = secrets.token_hex(8)
+        self.descriptor = descriptor
+        # Weft may itself be running in another step's family.
+        self.variables = {STEP_MARK: f"{environ.get(STEP_MARK, '')} {mark}".strip()}
+        self._traces = Traces(mark, f"{descriptor} pipe:[{os.fstat(descriptor).st_ino}]", {})
+        # Examining a process is slow, so it is spared those that are older, or were twice found not to belong.
+        self._strangers = set(psutil.pids())
+        self._doubtful: set[int] = set()
+        self._following = asyncio.create_task(self._follow())
+
+    def add(self, pid: int) -> None:
+        self._strangers.discard(pid)
+        with suppress(psutil.Error):
+            self._traces.members[pid] = psutil.Process(pid).create_time()
+
+    async def end(self) -> None:
+        """Return once no process of the family is alive."""
+        self._following.cancel()
+        if self._look():
+            await to_completion(end_all, self._look)
+
+    def _look(self) -> list[psutil.Process]:
+        pids = set(psutil.pids())
+        members = self._traces.find(examined := pids - self._strangers)
+        others = examined - self._traces.members.keys()
+        self._strangers = (self._strangers & pids) | (others & self._doubtful)
+        self._doubtful = others
+        return members
+
+    async def _follow(self) -> None:
+        pause = _FIRST_LOOK
+        while True:
+            await asyncio.sleep(pause)
+            before = self._traces.members
+            self._look()
+            if self._traces.members != before:
+                _announce()
+            pause = min(pause * 1.3, _LONGEST_PAUSE)
+
+
+@asynccontextmanager
+async def family() -> AsyncIterator[Family]:
+    """When the block ends, so has every process of the family."""
+    descriptor, unused = os.pipe()
+    os.close(unused)
+    made = Family(descriptor)
+    _LIVE.add(made)
+    _announce()
+    try:
+        yield made
+    finally:
+        try:
+            await made.end()
+        finally:
+            _LIVE.discard(made)
+            os.close(descriptor)
+
+
+def _announce() -> None:
+    for listener in listeners:
+        listener([each._traces for each in _LIVE])

@@ -1,0 +1,107 @@
+"""Finding the working tree that a run or a schedule belongs to, after its repository was moved or copied.
+
+A stored path is only a hint. A working tree counts if its `.git` leads into the repository that holds the record.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.values.errors import UsageError
+from weft_engine.values.frozen import frozen
+from weft_engine.values.wire import printable
+
+MAIN = ""
+
+_MOVED = "moved-worktrees"
+
+
+@frozen
+class Checkout:
+    """A working tree as it was recorded.
+
+    `name` is git's name for a linked worktree, or `MAIN`. Records from 0.1 have no `name`, and its schedules no `home`.
+    """
+
+    root: str
+    home: str | None
+    name: str | None
+
+
+def checkout_name(root: Path) -> str:
+    directory = git_directory(root)
+    return directory.name if directory and (directory / "commondir").exists() else MAIN
+
+
+def git_directory(root: Path) -> Path | None:
+    """What the `.git` in `root` is, or names. It need not exist."""
+    dot_git = root / ".git"
+    try:
+        named = dot_git if dot_git.is_dir() else root / _first_line(dot_git).removeprefix("gitdir: ")
+    except OSError:
+        return None
+    return named.resolve()
+
+
+def note_if_moved(here: Places) -> None:
+    """Git does not notice `mv` on a linked worktree. This leaves a link, by which a waker can find it."""
+    if name := checkout_name(here.root):
+        link, registered = here.home / _MOVED / name, _registered(here.home.parent / "worktrees" / name)
+        if registered and not registered.exists() and here.home.exists():
+            link.parent.mkdir(exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(here.root)
+
+
+def find_checkout(here: Places, recorded: Checkout, subject: str) -> Places:
+    """`here` is where the caller stands. `subject` names the run or schedule in the error."""
+    root, common = Path(recorded.root), here.home.parent
+    same_home = recorded.home in (None, printable(str(here.home)))
+    if not (common / "HEAD").exists():  # a plain directory, whose runs are kept by its path
+        if not same_home or root.is_dir():
+            return Places(root, here.home) if same_home else here
+        raise UsageError(f"{subject} works in {root}, which is gone.", "Restore that directory.")
+    name = _guess_name(recorded, common) if recorded.name is None else recorded.name
+    if name is not None:
+        wanted = (common if name == MAIN else common / "worktrees" / name).resolve()
+        candidates = [root, here.root, _registered(wanted) if name else common.parent]
+        with suppress(OSError):
+            candidates.append((here.home / _MOVED / name).readlink())
+        if recorded.home:  # a submodule, or a folder of worktrees that has moved as a whole
+            candidates.append(Path(os.path.normpath(here.home / os.path.relpath(root, recorded.home))))
+        for candidate in filter(None, candidates):
+            if git_directory(candidate) == wanted:
+                return Places(candidate, here.home)
+    if root.is_dir():
+        raise UsageError(
+            f"{subject} works in {root}, which is no longer a working tree of this repository.",
+            "If the repository was moved, run `git worktree repair` in it. A copy has no linked worktrees.",
+        )
+    raise UsageError(
+        f"{subject} works in {root}, which is gone.", "Restore it. If it was moved, run `git worktree repair` in it."
+    )
+
+
+def _guess_name(recorded: Checkout, common: Path) -> str | None:
+    root = Path(recorded.root)
+    if recorded.home and Path(recorded.home).parent == root / ".git":
+        return MAIN
+    if directory := git_directory(root):
+        return directory.name if directory.parent.name == "worktrees" else MAIN
+    if linked := [entry.name for entry in common.glob("worktrees/*") if _registered(entry) == root]:
+        return linked[0]
+    return MAIN if recorded.home and "modules" in Path(recorded.home).parts else None
+
+
+def _registered(directory: Path) -> Path | None:
+    """Where git believes a linked worktree to be."""
+    with suppress(OSError):
+        return (directory / _first_line(directory / "gitdir")).resolve().parent
+    return None
+
+
+def _first_line(path: Path) -> str:
+    return os.fsdecode(path.read_bytes().rstrip(b"\r\n"))
