@@ -7,10 +7,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
 from weft_engine.journal.database import Database
+from weft_engine.journal.reserve import Reserve
 from weft_engine.journal.store import RUN_ID, new_run_id, unknown_run
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
@@ -83,6 +85,7 @@ class FileRun:
         self.lock = lock
         self._inherited = lock is not None
         self._appender: int | None = None
+        self._reserve = Reserve()
 
     @property
     def directory(self) -> Path:
@@ -108,6 +111,7 @@ class FileRun:
         return lock is not None
 
     def release(self) -> None:
+        self._reserve.release()
         if self._appender is not None:
             os.close(self._appender)
             self._appender = None
@@ -141,8 +145,9 @@ class FileRun:
         try:
             if self._appender is None:
                 self._appender = os.open(self.journal, os.O_WRONLY | os.O_APPEND)
+                self._reserve.hold(self.directory)
             while line:
-                line = line[os.write(self._appender, line) :]
+                line = line[self._reserve.backing(partial(os.write, self._appender, line)) :]
         except OSError as error:
             raise _storage_error(f"write the journal of run {self.id}", error) from error
         if first:
@@ -170,7 +175,7 @@ class FileRun:
             if not blobs.exists():
                 blobs.mkdir(mode=0o700, exist_ok=True)
                 disk.sync_path(self.directory)
-            disk.replace_file(blobs / ref, content, durable=True)
+            self._reserve.backing(partial(disk.replace_file, blobs / ref, content, durable=True))
         return ref
 
     def get_blob(self, ref: str) -> bytes:

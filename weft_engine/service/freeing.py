@@ -23,7 +23,7 @@ from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import WeftError
 from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
-from weft_engine.workspace.pool import Pool, Worktree
+from weft_engine.workspace.pool import Pool, Worktree, owners_in
 
 
 @frozen
@@ -38,7 +38,7 @@ class Freed:
 def free_worktrees(places: Places, pool: Pool, before: float, *, dry_run: bool) -> list[Freed]:
     """Those with no edits are freed at any age. Edits are saved first, if the run has not moved since `before`."""
     freed: list[Freed] = []
-    for run_id in sorted({owner.partition("/")[0] for slot in pool.slots() if (owner := slot.load().owner)}):
+    for run_id in sorted({owner.partition("/")[0] for owner in owners_in(places.home)}):
         run = FileRun(places.runs / run_id)
         with suppress(WeftError, OSError):  # what cannot be saved stays leased, and is reported so
             if not run.directory.exists():

@@ -75,9 +75,7 @@ class Trees:
     @cached_property
     def pool(self) -> Pool:
         """It blocks the first time."""
-        store = self.store
-        folder = worktree_folder(self.places, Path(self.state.created["home"]))
-        return Pool(store, folder, self.config.keep, self.config.setup)
+        return Pool(self.store, worktree_folder(self.places), self.config.keep, self.config.setup)
 
     async def mark(self, *, fresh: bool) -> str | None:
         """Steps that ask at about the same time share one look at the files."""

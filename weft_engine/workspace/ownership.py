@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from weft_engine.config.places import Places
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.reader import Reader
 from weft_engine.values.disk import replace_file
+from weft_engine.values.errors import JournalError
 from weft_engine.workspace.locks import Lock
+from weft_engine.workspace.pool import owners_in
 
 
-def worktree_folder(places: Places, former_home: Path | None = None) -> Path:
-    """A moved repository keeps its folder, so that paths which agents were given stay true. A copy gets its own.
-
-    `former_home` is where a run says that the home was, which helps if no folder was ever put on record.
-    """
+def worktree_folder(places: Places) -> Path:
+    """A moved repository keeps its folder, so that paths which agents were given stay true. A copy gets its own."""
     home, default = places.home, places.worktrees
     if (folder := _claimed_by(home)) and owner_of(folder) == home:
         return folder
@@ -27,7 +29,7 @@ def worktree_folder(places: Places, former_home: Path | None = None) -> Path:
     with Lock(default.parent / "lock"):
         folder = _claimed_by(home)
         owner = folder and owner_of(folder)
-        if folder and not owner and former_home and not folder.exists():
+        if folder and not (owner or folder.exists()) and (former_home := _former_home(places)):
             folder = Places(places.root, former_home).worktrees
             owner = owner_of(folder) or former_home
         if not folder or (owner and not _is_same(owner, home) and _claimed_by(owner) == folder):
@@ -49,6 +51,17 @@ def _claimed_by(home: Path) -> Path | None:
     if (home / "worktrees").is_file():
         return default.with_name((home / "worktrees").read_text())
     return default if (home / "pool").is_dir() else None
+
+
+def _former_home(places: Places) -> Path | None:
+    """Weft 0.1 put no folder on record, but a run that holds a worktree knows where the home was."""
+    for owner in owners_in(places.home):
+        with suppress(JournalError):
+            reader = Reader(FileRun(places.runs / owner.partition("/")[0]))
+            reader.refresh()
+            if home := reader.state.created.get("home"):
+                return Path(home)
+    return None
 
 
 def _is_same(one: Path, other: Path) -> bool:

@@ -90,6 +90,10 @@ def _modified_at(directory: Path, path: str) -> int:
     return place.lstat().st_mtime_ns if os.path.lexists(place) else 0
 
 
+def owners_in(home: Path) -> list[str]:
+    return [owner for file in home.glob("pool/*.json") if (owner := _load(file).owner)]
+
+
 def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None:
     """The worktree that `owner` holds in another repository's pool, which is only read."""
     for file in home.glob("pool/*.json"):
