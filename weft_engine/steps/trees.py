@@ -195,15 +195,32 @@ class Trees:
     def environment(self, worktree: Worktree) -> dict[str, str]:
         return redirected(environ, self.places.root, worktree.path)
 
+    def return_commits(self) -> None:
+        """Put back the run's commits and snapshots that the user's `git gc` has pruned. It blocks."""
+        taken = [record.value["ref"] for record in self.state.of_kind("git.snapshot") if record.status == "done"]
+        written = self.state.of_kind(*outcomes.KINDS_WITH_FACTS)
+        made = [fact["sha"] for record in written for fact in record.memo.get("facts", ()) if fact["sha"]]
+        if taken or made:
+            self.store.objects.give_back([*taken, *made])
+
     async def _look(self) -> str | None:
+        """A landing merges with the tree that it sees. All else only compares, and asks what became of landed files."""
+        merges = any(record.status == "running" for record in self.state.of_kind("integrate"))
+        landed = [path for record in outcomes.landings(self.state) for path in record.memo.get("files", ())]
+
+        def files() -> str:
+            return snapshots.scan(store).tree if merges else snapshots.fingerprint(store, landed)
+
+        def commit() -> str | None:
+            self.return_commits()  # each step that could name one looks first
+            return store.user.resolve("HEAD")
+
         try:
             store = await asyncio.to_thread(lambda: self.store)
-            found, head = await asyncio.gather(
-                asyncio.to_thread(snapshots.scan, store), asyncio.to_thread(store.user.resolve, "HEAD")
-            )
+            tree, head = await asyncio.gather(asyncio.to_thread(files), asyncio.to_thread(commit))
         except (GitError, OSError):  # a command may be the very thing that mends the repository, or frees the disk
             return None
-        return f"{found.tree} {head or ''}"
+        return f"{tree} {head or ''}"
 
     async def _set_up(self, worktree: Worktree) -> None:
         assert self.config.setup is not None
