@@ -13,6 +13,7 @@ from weft_engine.authoring.fanout import FanOut, values_of
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids
 from weft_engine.steps.check import CheckSpec, CheckStep
+from weft_engine.steps.perishable import CommandCheck
 from weft_engine.values.durations import format_seconds, seconds
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.patches import CheckOutcome, CheckResult, SuiteResult, Trust, Waiver
@@ -92,7 +93,8 @@ class CheckCalls(FanOut):
             raise UsageError(f"trust= needs a @check with a revision, and no waive=; {name} is not that.")
         spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
         timeout = seconds(options.get("timeout", "10m"), "timeout")
-        return await self._request(CheckStep(spec, timeout, self._host.trees, self._host.other_run), options.get("key"))
+        kind = CommandCheck if isinstance(how, list) else CheckStep
+        return await self._request(kind(spec, timeout, self._host.trees, self._host.other_run), options.get("key"))
 
 
 async def _verdict_of(call: CheckCall, options: CheckOptions) -> list[str] | CheckOutcome:

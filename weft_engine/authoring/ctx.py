@@ -21,6 +21,7 @@ from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskCo
 from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
+from weft_engine.runtime.effects import real_world
 from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
 from weft_engine.steps.child import ChildStep
@@ -250,7 +251,12 @@ async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], bind
         arguments = definition.parameters.parse(binding.input)
     current_lane().scope.fresh = definition.fresh
     ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
+    host, staleness = binding.host, None
+    if not binding.run.depth and host.execution.world is real_world:  # a fixture cannot be compared with the files
+        staleness = host.execution.replay.watch_for_edits(lambda: host.trees.mark_now())
     returned = await definition.function(ctx, **arguments)
+    if staleness:
+        staleness.look()
     returns = definition.parameters.returns
     try:
         output: T = returns.check(returned, "output")

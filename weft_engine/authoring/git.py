@@ -8,6 +8,7 @@ from typing import TypeVar
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.runtime.loop import Future
 from weft_engine.steps.observation import Observation
+from weft_engine.steps.perishable import Read
 from weft_engine.values.errors import require_count, require_strings
 from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status, Tags
 from weft_engine.values.schemas import schema_of
@@ -113,7 +114,7 @@ class GitReads(Handle):
 
     def _read(self, result: type[T], read: Callable[..., T], key: str | None, *arguments: Json) -> Future[T]:
         git = Git(self._host.places.root)
-        step = Observation(f"git.{read.__name__}", result, lambda: read(git, *arguments), *arguments)
+        step = Read(f"git.{read.__name__}", result, lambda: read(git, *arguments), *arguments)
         return self._request(step, key)
 
 

@@ -9,6 +9,7 @@ from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, patch_ids
 from weft_engine.steps.file_write import FileWrite
 from weft_engine.steps.observation import Observation, ReadOnPatches
+from weft_engine.steps.perishable import Read
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError, require_strings, require_text
 from weft_engine.values.results import FileContent, FileStat, Paths
@@ -27,7 +28,7 @@ class FileCalls(Handle):
         root, name = self._host.places.root, files.path_text(path)
         if patches := patch_ids(on):
             return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
-        return await self._request(Observation("fs.read", FileContent, lambda: files.read(root, name), name), key)
+        return await self._request(Read("fs.read", FileContent, lambda: files.read(root, name), name), key)
 
     @awaited
     async def write(self, path: str | PurePath, text: str, *, key: str | None = None) -> None:
@@ -62,13 +63,13 @@ class FileCalls(Handle):
             return Paths(find(root, globs, cwd=str(files.inside(root, start)), ignored=ignored))
 
         arguments = (globs, start, True) if ignored else (globs, start)
-        return await self._request(Observation("fs.glob", Paths, look, *arguments), key)
+        return await self._request(Read("fs.glob", Paths, look, *arguments), key)
 
     @awaited
     async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:
         """What is at `path`, if anything."""
         root, name = self._host.places.root, files.path_text(path)
-        return await self._request(Observation("fs.stat", FileStat, lambda: files.describe(root, name), name), key)
+        return await self._request(Read("fs.stat", FileStat, lambda: files.describe(root, name), name), key)
 
 
 class EnvCalls(Handle):

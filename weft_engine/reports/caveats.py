@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
 from weft_engine.journal.saved_work import asides_of
+from weft_engine.journal.stale import still_relied_on
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Budget, Usage
@@ -30,7 +31,7 @@ def caveats(view: RunView) -> list[str]:
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(record.memo) and view.covers(record)]
     found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(marked)]
-    found += [*_checks(view), *_risk_notes(view)]
+    found += [*_stale(view), *_checks(view), *_risk_notes(view)]
     if any(record.memo.get("patch") for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
@@ -100,6 +101,13 @@ def _checks(view: RunView) -> Iterator[str]:
                 yield f"{name} passed, but the run changed the tree afterwards."
     if not latest and any(map(view.covers, outcomes.landings(state))):
         yield "No check has run on what was landed."
+
+
+def _stale(view: RunView) -> Iterator[str]:
+    steps = view.state.steps.values()
+    if any(record.memo.get("stale") for record in steps) and (stale := still_relied_on(filter(view.covers, steps))):
+        names = [f"the check {r.label}" if r.kind == "check" else shorten(r.label or r.kind, 80) for r in stale]
+        yield f"What these reads and checks saw has changed since, so the result may be stale: {listed(names, 5)}."
 
 
 def _risk_notes(view: RunView) -> Iterator[str]:

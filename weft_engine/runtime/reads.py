@@ -14,7 +14,7 @@ class ReadSets:
 
     def __init__(self, records: Iterable[Record], fingerprint: Fingerprint, *, resuming: bool) -> None:
         self.fingerprint = fingerprint
-        self._resuming = resuming
+        self.resuming = resuming
         self._watched: set[tuple[str, ...]] = set()
         self._last_touch: dict[str, Record] = {}
         self._delivered: set[Record] = set()
@@ -43,7 +43,7 @@ class ReadSets:
 
     def changed(self, record: Record) -> str | None:
         """A file of the record's that has changed. A wake only continues, so it ignores outside edits."""
-        if "reads" not in record.memo or not (self._resuming or self._latest_delivered > record.id):
+        if "reads" not in record.memo or not (self.resuming or self._latest_delivered > record.id):
             return None
         then, found = record.memo["files"], self.fingerprint(record.memo["reads"])
         # A file that git has come to ignore is no longer matched, and has not changed for that.

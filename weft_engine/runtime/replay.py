@@ -11,6 +11,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.runtime import uncertain
 from weft_engine.runtime.matcher import Ambiguous, Matcher
 from weft_engine.runtime.reads import ReadSets
+from weft_engine.runtime.staleness import Mark, Staleness
 from weft_engine.runtime.step import Ticket
 from weft_engine.runtime.trees import TreeHistory
 from weft_engine.values.errors import InvalidValueError, StepError
@@ -30,10 +31,22 @@ class Replay:
         self._journal = journal
         self._reads = reads
         self._reuse_by_key = journal.state.reuse_by_key
+        self._staleness: Staleness | None = None
         self._ready: list[tuple[int, Ticket, Record, Any]] = []
+
+    def watch_for_edits(self, mark: Mark) -> Staleness:
+        """From now on, compare reads and checks with the user's files."""
+        self._staleness = Staleness(self._journal, mark, resuming=self._reads.resuming)
+        return self._staleness
 
     def match(self, ticket: Ticket) -> bool:
         """Whether a recorded result is on its way. If not, the ticket says how the step is to run."""
+        recorded = self._match(ticket)
+        if self._staleness and not recorded:
+            self._staleness.starting(ticket.step)
+        return recorded
+
+    def _match(self, ticket: Ticket) -> bool:
         step = ticket.step
         if step.observes:
             ticket.seen = self._trees.known
@@ -59,7 +72,7 @@ class Replay:
         ticket.record = record
         if record.status in ("running", "stopped"):
             return False
-        self.offer(ticket, record, value)
+        self.offer(ticket, record, value, live=False)
         return True
 
     def mark(self, ticket: Ticket, compute: Callable[[], Json]) -> Json:
@@ -71,7 +84,9 @@ class Replay:
         self._journal.append(ticket.opening("mark") | ({} if value is None else {"value": value}))
         return value
 
-    def offer(self, ticket: Ticket, record: Record, value: Any) -> None:
+    def offer(self, ticket: Ticket, record: Record, value: Any, *, live: bool = True) -> None:
+        if self._staleness:
+            self._staleness.ended(ticket, record, live=live)
         heapq.heappush(self._ready, (record.position, ticket, record, value))
 
     def deliver(self) -> Record | None:
@@ -115,6 +130,8 @@ class Replay:
                 ticket.why = _OVERTAKEN
             elif record.status in ("done", "failed") and self._trees.by_a_later_resume(record):
                 ticket.why, ticket.doubt = _OVERTAKEN, uncertain.OVERTAKEN
+        elif self._staleness:
+            ticket.why = self._staleness.why_again(ticket, record)
 
     def _rebind(self, ticket: Ticket, record: Record) -> None:
         """Tie the record to its place in today's code, where the next replay will look for it."""

@@ -89,6 +89,15 @@ class Trees:
                 self._last_mark = began, time.monotonic(), mark
         return mark
 
+    def mark_now(self) -> str | None:
+        """As `mark`, only for comparing, and for a caller that cannot await. It blocks."""
+        if not (self.places.root / ".git").exists():
+            return None
+        try:
+            return f"{snapshots.fingerprint(self.store)} {self.store.user.resolve('HEAD') or ''}"
+        except (GitError, OSError):
+            return None
+
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Against the other lanes of this run, and against other runs."""
@@ -191,6 +200,18 @@ class Trees:
     async def tree_with(self, live: LiveStep, on: Sequence[str]) -> str:
         """The tree that landing these patches would leave."""
         return (await self.base(live, on, replaced_by(self.state, on))).tree
+
+    def tree_now_with(self, on: Sequence[str]) -> str | None:
+        """As `tree_with`, only for comparing: `None` if the patches do not apply. It blocks."""
+        try:
+            tree = snapshots.scan(self.store).tree
+            taken, out = self.removable(tree, replaced_by(self.state, on))
+            landed = outcomes.in_the_tree(self.state) - outcomes.patches_of(taken)
+            patches = [self.load(outcomes.patch_ref(identity)) for identity in on if identity not in landed]
+            merged = merging.apply(self.store, tree, patches, revert=out)
+        except (GitError, OSError):  # a fresh clone may lack what a patch was made on
+            return None
+        return None if merged.conflicts else merged.tree
 
     def environment(self, worktree: Worktree) -> dict[str, str]:
         return redirected(environ, self.places.root, worktree.path)
