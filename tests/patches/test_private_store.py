@@ -4,6 +4,8 @@ import asyncio
 import os
 import time
 
+import pytest
+
 from tests.support.project import source
 from tests.support.waits import until
 from weft_engine.service.cleanup import collect
@@ -76,3 +78,46 @@ def test_gc_removes_the_refs_of_0_1_whose_runs_are_long_gone(project):
     project.git("update-ref", "refs/weft/pool/0", "HEAD^{tree}")
     gc(project)
     assert (project.git("for-each-ref", "refs/weft"), gc(project).kept) == ("", 0)
+
+
+async def test_commands_store_no_copy_of_the_files(project, engine):
+    body = f"for _ in range(3):\n    await ctx.bash('head -c {MEGABYTE} /dev/urandom > dump')"
+    assert (await engine.run(source=source(body))).status == "complete"
+    assert size_of(project.root / ".git") < MEGABYTE / 2
+
+
+async def test_a_patch_that_the_run_itself_took_out_is_not_missed_after_gc(project, engine):
+    project.commit({"a.txt": "1\n" + "-\n" * 9})
+    land = "await ctx.integrate(await edit(ctx, 'fix', {'a.txt': '2\\n' + '-\\n' * 9}))"
+    waiting = await engine.run(
+        source=source(f"{land}\nawait ctx.bash('git checkout a.txt; echo run >> a.txt')\n{GATE}")
+    )
+    project.write({"a.txt": project.read("a.txt") + "user\n"})
+    gc(project, "0s")
+    assert (await engine.answer(waiting.run_id, "h1", YES)).status == "complete"
+
+
+@pytest.mark.parametrize(
+    "use", ["(await ctx.git.file_at(ref, 'README.md')).content", "(await ctx.bash(f'git show {ref}:README.md')).stdout"]
+)
+async def test_a_snapshot_can_be_used_after_every_collection(project, engine, use):
+    project.write({"README.md": "dirty"})
+    waiting = await engine.run(source=source(f"ref = (await ctx.git.snapshot()).ref\n{GATE}\nreturn {use}"))
+    project.write({"README.md": "other"})
+    prune(project)
+    gc(project, "0s")
+    assert (await engine.answer(waiting.run_id, "h1", YES)).output == "dirty"
+
+
+async def test_a_commit_on_a_deleted_branch_is_restored_after_every_collection(project, engine):
+    project.git("checkout", "-b", "feature")
+    project.commit({"theirs": "1"})
+    waiting = await engine.run(source=source(f"{LAND}\nawait ctx.git.commit('Fix', patches=fix)\n{GATE}"))
+    made = project.git("rev-parse", "HEAD")
+    project.git("checkout", "main")
+    project.git("branch", "-D", "feature")
+    prune(project)
+    gc(project, "0s")
+    asked = await engine.answer(waiting.run_id, "h1", YES)
+    await engine.answer(waiting.run_id, asked.pending[0].id, {"action": "restore"})
+    assert project.git("rev-parse", "feature") == made

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.journal.outcomes import KINDS_WITH_FACTS
 from weft_engine.runtime.loop import Future
 from weft_engine.steps.observation import Observation
 from weft_engine.steps.perishable import Read
@@ -113,9 +114,15 @@ class GitReads(Handle):
         return await self._request(Observation("git.snapshot", Snapshot, take), key)
 
     def _read(self, result: type[T], read: Callable[..., T], key: str | None, *arguments: Json) -> Future[T]:
-        git = Git(self._host.places.root)
-        step = Read(f"git.{read.__name__}", result, lambda: read(git, *arguments), *arguments)
-        return self._request(step, key)
+        host = self._host
+        trees = host.trees if host.execution.journal.state.has_any("git.snapshot", *KINDS_WITH_FACTS) else None
+
+        def look() -> T:
+            if trees:
+                trees.return_commits()
+            return read(Git(host.places.root), *arguments)
+
+        return self._request(Read(f"git.{read.__name__}", result, look, *arguments), key)
 
 
 def _ref(name: str, ref: str | None) -> str | None:
