@@ -22,7 +22,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.processes import keeper
 from weft_engine.processes.environment import with_own_marks, without_marks
 from weft_engine.providers.credentials import with_login
-from weft_engine.runtime.obstacles import Obstacle
+from weft_engine.steps.hold import Obstacle
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
 from weft_engine.values.frozen import frozen

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from weft_engine.config.settings import Config
@@ -10,6 +13,9 @@ from weft_engine.engine.programs import Program
 from weft_engine.engine.tracing import trace_execution
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.inbox import Sender, require_answerable
+from weft_engine.steps.expected_branch import BranchCheck
+from weft_engine.steps.hold import Hold, Obstacle
+from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 
 _TURNS_FOR_OVERDUE_TIMERS = 8
@@ -28,6 +34,22 @@ class Run:
         self.state = execution.journal.state
         # The workflow's own typed output, once it has one.
         self.output: Any = None
+        self._obstacle: Callable[[], Obstacle | None] = lambda: None
+
+    def guard(self, root: Path, obstacle: Callable[[], Obstacle | None]) -> None:
+        """Before each effect, wait while there is an obstacle. Before the first, check a schedule's branch."""
+        self._obstacle, asides = obstacle, self.execution.asides
+        asides.kinds[Hold.kind] = partial(Hold, obstacle)
+        asides.kinds[BranchCheck.kind] = lambda: BranchCheck(root, self.state.created["expected_branch"])
+        usual = asides.checkpoint
+
+        def checkpoint() -> asyncio.Future[None] | None:
+            returned = self.execution.main.done()  # then no effect is left that could need its variables or branch
+            if (found := obstacle()) and not (returned and found.reason):
+                return asides.join(Hold.kind)
+            return asides.join(BranchCheck.kind) if BranchCheck.is_due(self.state) and not returned else usual()
+
+        asides.checkpoint = checkpoint  # type: ignore[method-assign]
 
     def go(self) -> None:
         """Until this, no step starts and nothing is traced, as a dry run needs."""
@@ -38,6 +60,9 @@ class Run:
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
         """Return once the answer is on disk, or raise why it is not taken."""
         if await self._receive(sender, request_id):
+            held_up = self.execution.inbox.expects(request_id) and self._obstacle()
+            if held_up and held_up.reason:
+                raise UsageError(held_up.reason, f"Request {request_id} is still open.")
             self.execution.inbox.answer(request_id, answer, sender, confirm)
         self.journal.sync()
 

@@ -23,6 +23,7 @@ from weft_engine.processes.environment import installation, installed, replace_e
 from weft_engine.reports.projections import write_projections
 from weft_engine.runner.control import LONGEST_MESSAGE
 from weft_engine.runtime.inbox import Sender, require_answerable
+from weft_engine.steps.hold import Obstacle
 from weft_engine.values.anchors import Anchor
 from weft_engine.values.errors import UsageError, WeftError
 from weft_engine.values.wire import JsonObject, printable, shorten
@@ -194,6 +195,7 @@ class Runner:
         self._run, self._root = run, Anchor(environment.root)
         environment.attach()
         self._loop.call_later(_KEEP_AFTER, environment.keep)
+        run.guard(environment.root, lambda: environment.obstacle or (Obstacle() if self._moved else None))
         run.execution.over.add_done_callback(lambda _: self._stir.set())
         # After the reply has gone out: the workflow may never give the loop back.
         self._loop.call_soon(run.go)

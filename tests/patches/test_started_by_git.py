@@ -1,0 +1,34 @@
+"""Weft started from a hook, an alias or `rebase --exec`, where git has set variables that name its repository."""
+
+import json
+
+import pytest
+
+from tests.support.project import source
+from tests.support.terminal import WEFT
+from weft_engine.values.variables import GIT_LOCAL
+
+BODY = """
+fix = await edit(ctx, "fix", {"discarded.txt": "no"})
+await ctx.bash("git add -A", on=[fix])
+await ctx.discard([fix])
+seen = (await ctx.bash("env")).stdout.splitlines()
+return [(await ctx.git.status()).staged, [line.split("=")[0] for line in seen]]
+"""
+
+
+def test_every_variable_that_git_calls_local_is_known(project):
+    unknown = set(project.git("rev-parse", "--local-env-vars").split()) - GIT_LOCAL
+    assert unknown == {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}
+
+
+@pytest.mark.parametrize("how", [["-a"], ["README.md"]], ids=["all", "one path"])
+def test_a_run_in_a_pre_commit_hook_sees_what_is_committed_and_adds_nothing_to_it(project, tmp_path, how):
+    (tmp_path / "job.py").write_text(source(BODY))
+    hook = f"#!/bin/sh\n{WEFT} run {tmp_path}/job.py --json > {tmp_path}/reply\n"
+    project.write({".git/hooks/pre-commit": hook, "README.md": "Edited\n"})
+    (project.root / ".git/hooks/pre-commit").chmod(0o755)
+    project.git("commit", "-qm", "Edit", *how)
+    staged, variables = json.loads((tmp_path / "reply").read_text())["output"]
+    assert (staged, {*GIT_LOCAL, "GIT_AUTHOR_DATE"} & set(variables)) == (["README.md"], set())
+    assert (project.git("show", "--format=", "--name-only"), project.git("status", "-s")) == ("README.md", "")
