@@ -20,6 +20,7 @@ from weft_engine.values.schemas import schema_of
 from weft_engine.values.secrets import Secret
 from weft_engine.values.wire import shorten
 from weft_engine.workspace.files import path_text
+from weft_engine.workspace.assumptions import BRANCH, Assumptions
 
 T = TypeVar("T")
 
@@ -103,7 +104,7 @@ class CommandCalls(GateCalls):
         )
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         on, risk = patch_ids(options.get("on")), options.get("risk")
-        step = CommandStep(kind, self._host.trees, command, timeout, on, risk)
+        step = CommandStep(kind, self._host.trees, self._host.guard, command, timeout, on, risk)
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")
@@ -115,7 +116,10 @@ class CommandCalls(GateCalls):
             folder = "the root" if command.cwd == "." else f"the folder {command.cwd}"
             place = f"{folder} of {'a worktree with these patches' if on else 'the repository'}"
             detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
-            await self._require_approval(command.line, risk, key, detail=detail, patch=options.get("on"))
+            assumes = Assumptions() if on else Assumptions((BRANCH,), ("commit HEAD",))
+            approved = await self._require_approval(command.line, risk, key, assumes, detail=detail, patch=options.get("on"))
+            if approved:
+                step.bind(assumes, approved)
         return await self._request(step, key)
 
 

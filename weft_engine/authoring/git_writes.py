@@ -10,7 +10,7 @@ from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import Asking
 from weft_engine.authoring.options import GitOptions, Patches, check_names, choice, patches_in
 from weft_engine.journal import outcomes
-from weft_engine.steps.git_write import GitWriteStep
+from weft_engine.steps.git_write import Approved, GitWriteStep
 from weft_engine.steps.observation import Observation
 from weft_engine.values.durations import Duration, seconds
 from weft_engine.values.errors import StepError
@@ -18,6 +18,7 @@ from weft_engine.values.git import Revision
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace import writes
+from weft_engine.workspace.assumptions import BRANCH
 from weft_engine.workspace.git import Git
 from weft_engine.workspace.writes import GitWrite
 
@@ -41,10 +42,13 @@ class _Writing(Asking):
         key, git, sha = options.get("key"), Git(self._host.places.root), None
         if of:
             look: Observation[str | None] = Observation("git.resolve", str | None, lambda: git.resolve(of), of)
+            look.needs = "branch" if BRANCH in write.assumes.tracked else None
             sha = await self._request(look, key and f"{key}:commit")
         while True:
-            await self._require_approval(write.action, risk, key, detail=sha and f"{of} is the commit {sha}.")
-            step = GitWriteStep(self._host.trees, write, (of, sha) if of else None, final or (lambda: write), patience)
+            detail = sha and f"{of} is the commit {sha}."
+            values = await self._require_approval(write.action, risk, key, write.assumes, detail=detail)
+            approved = Approved(risk, values, (of, sha) if of else None)
+            step = GitWriteStep(self._host.trees, self._host.guard, write, approved, final or (lambda: write), patience)
             result = await self._request(step, key)
             if "moved_to" not in result:
                 return result

@@ -21,6 +21,7 @@ from weft_engine.runtime.failures import calling_line, summary
 from weft_engine.runtime.lanes import LANE
 from weft_engine.runtime.loop import Future
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import Guard
 from weft_engine.steps.instant import entry
 from weft_engine.steps.spending import Purse
 from weft_engine.tasks.contract import Contract
@@ -50,6 +51,7 @@ class Host:
     config: Config
     router: Router
     purse: Purse
+    guard: Guard
     store: Store
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 

@@ -22,6 +22,7 @@ from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.schemas import Schema, schema_of
 from weft_engine.values.wire import JsonObject, shorten
+from weft_engine.workspace.assumptions import BRANCH, Assumptions, summary
 from weft_engine.workspace.files import path_text
 
 T = TypeVar("T")
@@ -52,24 +53,33 @@ class Asking(Handle):
         return await self._request(step, options.get("key"))
 
     async def _gate(self, action: str, risk: Risk | None, options: ApprovalOptions) -> Decision:
+        return await self._ask(self._approval(action, risk, options), options)
+
+    def _approval(self, action: str, risk: Risk | None, options: ApprovalOptions) -> ApprovalStep:
         check_names(options, ApprovalOptions)
         if risk is not None:
             choice("risk", risk, Risk)
         terms = self._terms(action, schema_of(Approval), options, risk)
         auto = risk is not None and not terms.person_only and self._host.config.approves(action, risk)
-        return await self._ask(ApprovalStep(action, risk, terms, auto=auto, **_shown(options)), options)
+        return ApprovalStep(action, risk, terms, auto=auto, **_shown(options))
 
     async def _require_approval(
-        self, action: str, risk: Risk, key: str | None, *, detail: str | None, patch: Patches = None
-    ) -> None:
-        """The gate before an effect, whose denial fails that effect."""
-        decision = await self._gate(action, risk, {"detail": detail, "patch": patch, "key": key and f"{key}:gate"})
+        self, action: str, risk: Risk, key: str | None, assumes: Assumptions, *, detail: str | None, patch: Patches = None
+    ) -> dict[str, str] | None:
+        """The gate before an effect, whose denial fails that effect. If someone was asked, gives what they approved."""
+        options: ApprovalOptions = {"detail": detail, "patch": patch, "key": key and f"{key}:gate"}
+        step, guard = self._approval(action, risk, options), self._host.guard
+        if guard.enabled and not step.auto:
+            step.covers = lambda: (values := assumes.for_a_gate(guard.git), summary(values))
+            step.needs = "branch" if BRANCH in assumes.tracked else None
+        decision = await self._ask(step, options)
         if not decision.approved:
             raise StepError(
                 f"`{shorten(action, 200)}` was not approved. {decision.note or ''}".strip(),
                 "To ask again, resume with `rerun` naming its gate.",
                 code="denied",
             )
+        return step.covered(self._host.execution.journal.storage)
 
 
 def _shown(options: ApprovalOptions) -> JsonObject:
@@ -172,7 +182,7 @@ class ReviewCalls(Asking):
         attached = [asdict(_artifact(attachment)) for attachment in attachments]
         page, presented = _input_view(view, props)
         step = ReviewStep(
-            self._host.places.root,
+            self._host.guard,
             subject,
             question or name,
             schema,

@@ -22,9 +22,10 @@ from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
 from weft_engine.runtime.asides import CHECKPOINT
-from weft_engine.runtime.effects import World
+from weft_engine.runtime.effects import World, real_world
 from weft_engine.runtime.execution import Execution, Settings
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import ConflictRequest, Guard
 from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.steps.spending import BudgetRequest, Purse
@@ -50,6 +51,7 @@ class Parts:
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         purse = Purse(state)
+        guard = Guard(places.root, state, lambda: host.trees, enabled=self.world is real_world)
 
         async def tidy(status: str | None) -> None:
             await self.providers.aclose()
@@ -62,6 +64,7 @@ class Parts:
             timer=SleepStep,
             alarm=self.alarm,
             tree_mark=lambda fresh: host.trees.mark(fresh=fresh),
+            guard=guard,
             verdict=partial(settlement.verdict, state),
             tidy=tidy,
             world=self.world,
@@ -69,9 +72,11 @@ class Parts:
         )
         execution = Execution(journal, settings)
         router = Router(self.providers, state.routing, state.environment)
-        host: Host = Host(execution, places, config, router, purse, self.store, partial(self.programs.child, journal))
+        load = partial(self.programs.child, journal)
+        host: Host = Host(execution, places, config, router, purse, guard, self.store, load)
         execution.asides.has_stake = partial(has_stake, state)
         execution.asides.kinds = {
+            ConflictRequest.kind: guard.request,
             CHECKPOINT: partial(_reconcile, host),
             SetupGate.kind: partial(SetupGate, places, config),
             BudgetRequest.kind: partial(
@@ -94,4 +99,4 @@ class Parts:
 def _reconcile(host: Host) -> Step[None]:
     from weft_engine.steps.reconcile import Reconcile
 
-    return Reconcile(host.trees)
+    return Reconcile(host.trees, host.guard)

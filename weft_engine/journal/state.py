@@ -54,6 +54,8 @@ class RunState:
         self.tree_changes: list[Record] = []
         # The state of the repository when a step last looked.
         self.tree: str | None = None
+        # The branch, commit and so on that the run began with, or that its own steps or an answer have left.
+        self.expected: dict[str, str] = {}
         self.spent = NO_USAGE
         # The part of `spent` that a fork's original paid.
         self.inherited = NO_USAGE
@@ -138,6 +140,7 @@ class RunState:
         self.home, self.child_sources = event["home"], {}
         self.reuse_by_key = event.get("reuse") == "key"
         self.resumes.append(event["n"])
+        self.expected = {name: event[name] for name in ("branch", "head") if name in event} | self.expected
         self._source_retained(event)
         for step, why in event.get("retire", ()):
             self.steps[step].retired = why
@@ -189,6 +192,7 @@ class RunState:
 
     def _step_noted(self, event: JsonObject) -> None:
         self.steps[event["step"]].memo.update(event["memo"])
+        self.expected.update(event["memo"].get("expects", ()))
 
     def _step_attempted(self, event: JsonObject) -> None:
         self.steps[event["step"]].attempts += (event,)

@@ -27,6 +27,8 @@ def changes(view: RunView) -> Iterator[str]:
         if "facts" in record.memo:
             commit = f", at {record.memo['sha'][:12]}" if record.memo["sha"] else ""
             idle = record.kind == "git.commit" and record.memo.get("before", "").endswith(record.memo["sha"])
+            names = [f["name"] for f in record.memo["facts"] if f["kind"] == "branch" and f["name"] != "HEAD"]
+            commit = f" on {inline(names[0])}{commit}" if names and "branch" not in record.kind else commit
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
         elif record.memo.get("before") != record.memo.get("after") and record.kind not in ("integrate", "fs.write"):
             during.setdefault(record.label, []).append(record)

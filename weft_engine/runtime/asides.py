@@ -33,6 +33,9 @@ class Asides:
             self._start(self.kinds[kind](), last[0] if last and last[0].status in ("running", "stopped") else None)
         return self._running[kind]
 
+    def under_way(self, kind: str) -> bool:
+        return kind in self._running
+
     def finished(self, kind: str) -> None:
         self._running.pop(kind).set_result(None)
 

@@ -15,7 +15,7 @@ from weft_engine.runtime.asides import Asides
 from weft_engine.runtime.effects import World
 from weft_engine.runtime.inbox import Inbox
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
-from weft_engine.runtime.lifecycle import LiveStep, TreeMark, Wait
+from weft_engine.runtime.lifecycle import BranchGuard, LiveStep, TreeMark, Wait
 from weft_engine.runtime.loop import Future, WorkflowLoop
 from weft_engine.runtime.reads import Fingerprint, ReadSets
 from weft_engine.runtime.replay import Replay
@@ -38,6 +38,7 @@ class Settings:
     # Told the earliest deadline before the run is recorded as waiting.
     alarm: Callable[[float | None], None]
     tree_mark: TreeMark
+    guard: BranchGuard
     # Raises why a run whose function has returned may still not complete.
     verdict: Callable[[], None]
     # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
@@ -65,6 +66,7 @@ class Execution:
         self.over: asyncio.Future[None] = self._host.create_future()
         self.asides = Asides(journal.state, self._start_aside)
         self.tree_mark = settings.tree_mark
+        self.guard = settings.guard
         self.world = settings.world
         # What ended the run, if it failed. The journal holds only a description.
         self.failure: BaseException | None = None

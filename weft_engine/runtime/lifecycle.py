@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from typing import Any, Protocol
 
@@ -37,6 +37,14 @@ class TreeMark(Protocol):
         """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
 
 
+class BranchGuard(Protocol):
+    """Keeps the steps that say what they `need` from running on another branch."""
+
+    async def before(self, live: LiveStep) -> None: ...
+
+    def after(self, live: LiveStep) -> None: ...
+
+
 class Driver(Protocol):
     """What a live step needs of the execution that it is in."""
 
@@ -46,6 +54,7 @@ class Driver(Protocol):
     asides: Asides
     slots: asyncio.Semaphore
     tree_mark: TreeMark
+    guard: BranchGuard
     world: World
 
     @property
@@ -151,6 +160,19 @@ class LiveStep:
         """Wait for one of the engine's own steps, and start it unless another lane has."""
         await self._wait(Wait(self._driver.asides.join(aside)))
 
+    def under_way(self, aside: str) -> bool:
+        return self._driver.asides.under_way(aside)
+
+    def went_away(self) -> None:
+        """Have the repository looked at before the next effect, as it is after any wait of the workflow's."""
+        self._driver.asides.went_away()
+
+    async def reconciled(self) -> None:
+        """Return once the repository has been looked at since the run last waited."""
+        step = self.ticket.step
+        if not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
+            await self._wait(Wait(checkpoint))
+
     async def block(self, reason: str) -> None:
         """Park the run until a resume from a better place. This never returns."""
         await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
@@ -186,20 +208,23 @@ class LiveStep:
 
     async def _execute(self) -> None:
         step, reads = self.ticket.step, self._driver.reads
-        if not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
-            await self._wait(Wait(checkpoint))
+        await self.reconciled()
         step.prepare(self.journal.secrets)
         await self._admit()
+        # One that is continued may have a request open, which must stay answerable.
+        if step.needs and not (self.ticket.record and self.ticket.record.request):
+            await self._driver.guard.before(self)
         if step.reads and self.ticket.record is None:
             reads.watch(step.reads)
             files = await asyncio.to_thread(reads.fingerprint, step.reads)
             self._begin()
             self.note(reads=step.reads, files=files)
-        if step.mutates:
-            async with self.changing():
+        if step.mutates or step.hold:
+            async with step.hold(self) if step.hold else nullcontext(), self.changing() if step.mutates else nullcontext():
                 raw = await self._run()
         else:
             raw = await self._run()
+        self._driver.guard.after(self)
         self.finish(raw)
 
     async def _run(self) -> Json:
@@ -264,7 +289,7 @@ class LiveStep:
 
     def _came_back(self) -> None:
         if not self.ticket.step.aside:
-            self._driver.asides.went_away()
+            self.went_away()
 
     def _leave(self) -> None:
         if self._admitted:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lanes import RunScope
@@ -45,6 +47,10 @@ class Step(ABC, Generic[T]):
     waits = False
     # Whether the engine asks for it, and not the workflow.
     aside = False
+    # What it needs of the checkout: the run's own branch, or just that branch's files.
+    needs: Literal["branch", "files"] | None = None
+    # Entered before its start is on record, and left when it has run. It may wait, and it may hold a lock.
+    hold: Callable[[LiveStep], AbstractAsyncContextManager[object]] | None = None
     # Globs of the files that its result stands or falls with.
     reads: tuple[str, ...] = ()
 

@@ -48,6 +48,7 @@ class CheckStep(Step[CheckResult]):
     kind = "check"
     heavy = True
     observes = True
+    needs = "files"
 
     def __init__(self, spec: CheckSpec, timeout: float, trees: Trees, other_run: Callable[[str], RunState]) -> None:
         self.label = spec.name

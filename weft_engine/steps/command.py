@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import shlex
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from weft_engine.processes.commands import run_command
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import Guard
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
@@ -28,6 +30,7 @@ from weft_engine.values.results import CommandResult, Risk
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, printable, shorten
+from weft_engine.workspace.assumptions import BRANCH, TRACKED, Assumptions, Difference, differences, look
 from weft_engine.workspace.files import inside
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
 _FILES_NAMED = 50
+_RUNS_GIT = re.compile(r"(?<![\w.-])(git|gh|glab)\s")
+_SWITCHES = re.compile(r"\s(checkout|switch|branch|symbolic-ref|rebase|bisect|flow|init)\b")
 
 
 @frozen
@@ -53,6 +58,13 @@ class Command:
         """As someone would type it."""
         return self.argv[-1] if self.argv[:-1] == BASH else shlex.join(self.argv)
 
+    @property
+    def may_move(self) -> tuple[str, ...]:
+        """What it is taken to have changed itself, if that changes while it runs. Otherwise its user did."""
+        if not _RUNS_GIT.search(self.line):
+            return ()
+        return TRACKED if _SWITCHES.search(self.line) else tuple(subject for subject in TRACKED if subject != BRANCH)
+
     def __str__(self) -> str:
         return f"`{shorten(self.line, 200)}`"
 
@@ -64,17 +76,33 @@ class CommandStep(Step[Any]):
     observes = True
 
     def __init__(
-        self, kind: str, trees: Trees, command: Command, timeout: float, on: tuple[str, ...], risk: Risk | None
+        self, kind: str, trees: Trees, guard: Guard, command: Command, timeout: float, on: tuple[str, ...], risk: Risk | None
     ) -> None:
         self.kind = kind
         self.content = asdict(command) | ({"on": on} if on else {})
         self.label = str(command)
         self.mutates = not on
+        self.needs = "files" if on else "branch"
         self._trees = trees
+        self._guard = guard
         self._command = command
         self._timeout = timeout
         self._on = on
         self._risk = risk
+
+    def bind(self, assumes: Assumptions, approved: Mapping[str, str]) -> None:
+        """Let it run only while the repository is as it was `approved`."""
+
+        def changed() -> list[Difference]:
+            return differences(approved, look(self._guard.git, assumes.approved))
+
+        @asynccontextmanager
+        async def hold(live: LiveStep) -> AsyncIterator[None]:
+            async with self._guard.holding(live, assumes.tracked, changed):
+                pass  # a command may run for long, or start Weft itself, so it does not keep the lock
+            yield
+
+        self.hold = hold
 
     def prepare(self, secrets: Scrubber) -> None:
         secrets.revealed(self._command.env)
@@ -89,7 +117,8 @@ class CommandStep(Step[Any]):
                     live, self._command, worktree.path, trees.environment(worktree), self._timeout, limit
                 )
         else:
-            result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
+            async with self._guard.following(live, moved) if (moved := self._command.may_move) else nullcontext():
+                result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         if self._risk:
             live.remark(outcome=f"exit code {result.exit_code}")

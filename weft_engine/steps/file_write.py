@@ -6,7 +6,8 @@ import os
 import stat
 from bisect import bisect
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +16,16 @@ from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import Guard
 from weft_engine.values import disk, limits
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import StepError
 from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import Json, digest, shorten
+from weft_engine.workspace.assumptions import CHECKOUT, Difference
 from weft_engine.workspace.files import inside
+from weft_engine.workspace.git import spell
+from weft_engine.workspace.sparse import outside_sparse_checkout
 
 if TYPE_CHECKING:
     from weft_engine.steps.trees import Trees
@@ -33,10 +38,11 @@ class FileWrite(Step[None]):
     outward = False  # it syncs by itself, once the old bytes are on record
     observes = True
 
-    def __init__(self, trees: Trees, path: str, text: str) -> None:
+    def __init__(self, trees: Trees, guard: Guard, path: str, text: str) -> None:
         self.content = {"path": path, "text": text}
         self.label = shorten(f"{self.kind} {path}", 100)
         self._trees = trees
+        self._guard = guard
         self._path = os.path.normpath(path)
         self._bytes = text.encode()
 
@@ -62,19 +68,40 @@ class FileWrite(Step[None]):
         tag = digest([live.record.id, live.record.started_at])[:12]
         if continued:
             await to_completion(self._clear_draft, tag)
-        in_repository = (trees.places.root / ".git").exists()
-        async with trees.locked() if in_repository else nullcontext(), live.changing():
-            while (old := await to_completion(self._current)) != self._bytes:
-                kept = list(live.record.memo.get("overwrote", ()))
-                if old is not None:
-                    kept.append(await to_completion(live.journal.put_blob, old, f"{self._path}, as it is now,"))
-                live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
-                await live.journal.durable()
-                if await to_completion(self._replace, old, tag):
+        while True:
+            seen: list[bytes | None] = []
+            async with self._guard.holding(live, CHECKOUT, partial(self._edits, continued, seen), can_skip=True) as held:
+                if not held:
+                    live.remark(skipped=True)
                     return None
-        if continued and in_repository and (after := await trees.mark(fresh=False)):
+                async with live.changing():
+                    old = seen[0] if seen else await to_completion(self._current)
+                    if old != self._bytes and await self._write(live, old, tag):
+                        return None
+            if old == self._bytes:
+                break
+        if continued and (after := await trees.mark(fresh=False)):
             live.remark(before="", after=after)  # it wrote before a crash, which took the tree's earlier state along
         return None
+
+    def _edits(self, continued: bool, seen: list[bytes | None]) -> list[Difference]:
+        """What it would overwrite that the run knows nothing of. `seen` gets the content that was judged."""
+        seen.append(old := self._current())
+        root, edits = self._trees.places.root, self._guard.outside_edits
+        path = spell(os.fsencode(self._target().relative_to(os.path.realpath(root))))
+        if old is None and (root / ".git").exists() and outside_sparse_checkout(self._guard.git, [path]):
+            return [Difference(f"file {path}", "", f"Git has a file at {path}, outside the sparse checkout.")]
+        if old == self._bytes or (continued and not edits.last_sighting(path)):
+            return []
+        return edits.among([path])
+
+    async def _write(self, live: LiveStep, old: bytes | None, tag: str) -> bool:
+        kept = list(live.record.memo.get("overwrote", ()))
+        if old is not None:
+            kept.append(await to_completion(live.journal.put_blob, old, f"{self._path}, as it is now,"))
+        live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
+        await live.journal.durable()
+        return await to_completion(self._replace, old, tag)
 
     def _target(self) -> Path:
         root = self._trees.places.root

@@ -11,8 +11,12 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import Guard
 from weft_engine.values import limits
+from weft_engine.values.frozen import frozen
+from weft_engine.values.results import Risk
 from weft_engine.values.wire import Json, JsonObject, shorten
+from weft_engine.workspace.assumptions import BRANCH, HEAD, OPERATION, STAGED, STASH, Difference, differences
 from weft_engine.workspace.git import Git
 
 if TYPE_CHECKING:
@@ -20,25 +24,35 @@ if TYPE_CHECKING:
     from weft_engine.workspace.writes import GitWrite
 
 
+@frozen
+class Approved:
+    """What the gate before a write was for.
+
+    `values` are those of the write's assumptions, if someone was asked. `commit` is a ref and the commit that it named.
+    """
+
+    risk: Risk
+    values: dict[str, str] | None
+    commit: tuple[str, str | None] | None
+
+
 class GitWriteStep(Step[JsonObject]):
-    """`approved` is a ref and the commit that it named at the gate. If it has moved, nothing is done."""
+    """If its approval has lapsed, nothing is done, and the result has `moved_to`."""
 
     mutates = True
     observes = True
 
     def __init__(
-        self,
-        trees: Trees,
-        write: GitWrite,
-        approved: tuple[str, str | None] | None,
-        final: Callable[[], GitWrite],
-        timeout: float,
+        self, trees: Trees, guard: Guard, write: GitWrite, approved: Approved, final: Callable[[], GitWrite], timeout: float
     ) -> None:
         self.kind = f"git.{write.name}"
         self.label = f"`{shorten(write.action, 200)}`"
-        self.content = write.content | ({"commit": approved[1]} if approved else {})
+        self.content = write.content | ({"commit": approved.commit[1]} if approved.commit else {})
         self.repeatable = write.name in ("add", "fetch")
+        self.hold = lambda live: guard.holding(live, write.assumes.tracked, lambda: self._differences(live))
         self._trees = trees
+        self._guard = guard
+        self._assumes = write.assumes
         self._approved = approved
         self._final = final
         self._timeout = timeout
@@ -46,24 +60,55 @@ class GitWriteStep(Step[JsonObject]):
     async def run(self, live: LiveStep) -> Json:
         return await live.reach(Effect(self.kind, (self.content,), lambda: self._write(live)))
 
+    def _differences(self, live: LiveStep) -> list[Difference]:
+        """Beyond those in what the run keeps track of. It blocks."""
+        git, values = self._guard.git, self._approved.values
+        if live.ticket.replaces and live.ticket.replaces.error and self._approved.risk == "low":
+            return []  # its user has mended what a hook refused, and resumed
+        if self._moved():
+            return []  # its gate asks again, and shows how things stand
+        found = differences(values, self._assumes.for_a_gate(git)) if values else []
+        found = [item for item in found if item.subject != BRANCH and item.subject not in self._expected()]
+        if values is None or self._approved.risk == "low":  # nobody was shown what it would throw away, or it commits
+            found += self._guard.outside_edits.among(self._assumes.files(git))
+        return found
+
+    def _expected(self) -> list[str]:
+        return [subject for subject in self._assumes.tracked if self._trees.state.expected.get(subject)]
+
+    def _moved(self) -> bool:
+        commit = self._approved.commit
+        return commit is not None and self._guard.git.resolve(commit[0]) != commit[1]
+
+    def _lapsed(self) -> bool:
+        """What cannot be undone is confirmed anew after any change, also one that was accepted."""
+        values = self._approved.values if self._approved.risk == "irreversible" else None
+        return self._moved() or bool(values and differences(values, self._assumes.for_a_gate(self._guard.git)))
+
     async def _write(self, live: LiveStep) -> Json:
-        trees = self._trees
-        async with trees.locked():
-            if self._approved:
-                ref, approved = self._approved
-                if (now := await asyncio.to_thread(trees.store.user.resolve, ref)) != approved:
-                    live.remark(lapsed=True)
-                    return {"moved_to": now}
-            done: JsonObject = {}
-            try:
+        if await asyncio.to_thread(self._lapsed):
+            commit = self._approved.commit
+            return {"moved_to": commit and await asyncio.to_thread(self._guard.git.resolve, commit[0])}
+        done: JsonObject = {}
+        try:
+            async with self._guard.following(live, self._moves()):
                 await to_completion(self._perform, self._final(), done)
-            except asyncio.CancelledError:
-                if done:  # git was left to finish, so there is nothing to be uncertain about
-                    live.remark(**done)
-                    live.finish({"sha": done["sha"]})
-                raise
+        except asyncio.CancelledError:
+            if done:  # git was left to finish, so there is nothing to be uncertain about
+                live.remark(**done)
+                live.finish({"sha": done["sha"]})
+            raise
         live.remark(**done)
         return {"sha": done["sha"]}
+
+    def _moves(self) -> list[str]:
+        """What it may change of all that the run keeps track of."""
+        subjects = [HEAD, STAGED] if OPERATION in self._assumes.tracked else []
+        if self.kind == "git.pull":  # a rebase that stops at a conflict leaves HEAD detached
+            return [*subjects, BRANCH, OPERATION]
+        if self.kind in ("git.checkout", "git.branch.create") and subjects:
+            return [*subjects, BRANCH]
+        return [*subjects, STASH] if self.kind.startswith("git.stash") else subjects
 
     def _perform(self, write: GitWrite, done: JsonObject) -> None:
         """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""

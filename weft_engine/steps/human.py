@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pydantic import StrictBool
+from pydantic_core import from_json, to_json
 
 from weft_engine.journal.records import Record, Request
+from weft_engine.journal.store import RunStorage
 from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
@@ -85,18 +89,29 @@ class ApprovalStep(Step[Decision]):
     outward = False
     waits = True
     observes = True
+    # Looks at what the approval is for: the values to keep, and the lines to show. It blocks.
+    covers: Callable[[], tuple[dict[str, str], list[str]]] | None = None
 
     def __init__(self, action: str, risk: Risk | None, terms: Terms, *, auto: bool, **shown: Json) -> None:
         self.kind = "gate" if risk else "approve"
         self.content = {"action": action, "risk": risk, **identifying(shown)}
         self.label = shorten(action, 100)
         self._question = question_for(self.kind, action, schema_of(Approval), terms, risk=risk, **shown)
-        self._auto = auto
+        self.auto = auto
+        self._covered: str | None = None
 
     async def run(self, live: LiveStep) -> Json:
-        if self._auto and live.record.request is None:
+        if self.auto and live.record.request is None:
             return {"approved": True, "note": None, "answered_by": "policy"}
-        request = await live.ask(self._question)
+        if self.covers and live.record.request is None:
+            values, lines = await asyncio.to_thread(self.covers)
+            kept = to_json(live.journal.secrets.scrub(values))
+            live.note(covers=live.journal.storage.put_blob(kept), about=lines)
+        question = self._question
+        if about := live.record.memo.get("about"):  # it is no part of the step's identity
+            detail = "\n".join(filter(None, [question.shown.get("detail"), *about]))
+            question = replace(question, shown=question.shown | {"detail": detail})
+        request = await live.ask(question)
         answer = live.journal.load(request.answer) or {"approved": False, "note": "Nobody answered in time."}
         return {
             "approved": answer["approved"],
@@ -105,7 +120,12 @@ class ApprovalStep(Step[Decision]):
         }
 
     def decode(self, raw: Json, record: Record) -> Decision:
+        self._covered = record.memo.get("covers")
         return Decision(**raw)
+
+    def covered(self, storage: RunStorage) -> dict[str, str] | None:
+        """What `covers` gave, once this is decided. `None` if nobody was asked."""
+        return None if self._covered is None else dict(from_json(storage.get_blob(self._covered)))
 
 
 class AskStep(Step[T]):

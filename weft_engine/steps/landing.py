@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import create_model
 from pydantic_core import from_json, to_json
 
 from weft_engine.journal import outcomes
@@ -15,15 +14,16 @@ from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.human import Terms, question_for
+from weft_engine.steps.conflicts import ask_action, awaited_action
+from weft_engine.steps.guard import Guard
 from weft_engine.steps.replacing import replaced_by
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import Patch
-from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace import landing, snapshots
+from weft_engine.workspace.assumptions import CHECKOUT
 from weft_engine.workspace.merging import Conflict, apply
 from weft_engine.workspace.patches import between
 from weft_engine.workspace.presence import presence
@@ -51,11 +51,12 @@ class LandingStep(Step[Landed]):
 
     kind = "integrate"
 
-    def __init__(self, trees: Trees, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> None:
+    def __init__(self, trees: Trees, guard: Guard, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> None:
         self._ids = [item.id for item in (original, patch) if item]
         self.content = {"patches": self._ids}
         self.label = f"land {patch.key}"
         self._trees = trees
+        self._guard = guard
         self._patch = patch
         self._policy = on_conflict
         self._last = last
@@ -80,7 +81,9 @@ class LandingStep(Step[Landed]):
         if (word := await awaited_action(live)) in ("skip", "abort"):
             action, conflicts = word, [Conflict(**conflict) for conflict in live.record.memo["in_the_way"]]
         while action in ("retry", "keep_markers"):
-            async with self._trees.locked():
+            async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.memo.get("intent")) as held:
+                if not held:
+                    return self._result(live, "skipped", ())
                 await finish_cut_landings(self._trees, live)
                 if live.record.memo.get("landed"):  # before a crash, which took the tree's earlier state along
                     if after := await self._trees.mark(fresh=True):
@@ -89,6 +92,8 @@ class LandingStep(Step[Landed]):
                 if await self._already_in():
                     return self._result(live, "skipped", ())
                 found = await self._try(live, markers=action == "keep_markers")
+            if found is None:
+                continue
             if not found:
                 return self._result(live, "landed", conflicts)
             conflicts = found
@@ -113,8 +118,8 @@ class LandingStep(Step[Landed]):
         states = await to_completion(lambda: presence(trees.store, snapshots.scan(trees.store).tree, patches))
         return any(states[number] != "absent" for number in mine)
 
-    async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict]:
-        """Land it, or give the conflicts that are in the way."""
+    async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
+        """Land it, or give the conflicts that are in the way. `None` if the checkout has changed under it."""
         trees, patch = self._trees, self._trees.load(self._patch.ref)
         giving_way = replaced_by(trees.state, [self._patch.id])
 
@@ -140,6 +145,8 @@ class LandingStep(Step[Landed]):
             memo["follows"] = [record.id for record in taken]
             notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in replaced)]
             async with live.changing():
+                if self._guard.unmet(CHECKOUT):  # the checks may have taken long
+                    return None
                 if await write(trees, live, live.record, plan.intent, notes):
                     return []
 
@@ -205,29 +212,6 @@ class LandingStep(Step[Landed]):
             live.remark(fate=outcome, patches=self._ids)
         files = self._patch.files if outcome == "landed" else []
         return {"outcome": outcome, "conflicts": [conflict.path for conflict in conflicts], "files": files}
-
-
-async def ask_action(live: LiveStep, text: str, detail: str, actions: dict[str, str], *, again: bool) -> str:
-    """Put a `conflict` request. An answer that was given for another state of things does not count."""
-    asked = {"text": text, "detail": detail, "actions": actions}
-    live.note(asked=asked, asked_in=len(live.journal.state.resumes))
-    choices: Any = Literal
-    schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
-    detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
-    earlier = live.record.request
-    changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
-    request = await live.ask(question_for("conflict", text, schema, Terms(), detail=detail), again=again or changed)
-    return str(live.journal.load(request.answer)["action"])
-
-
-async def awaited_action(live: LiveStep) -> str | None:
-    """On a wake, the answer that the run was parked for. The trouble may be over, but a "no" must still be heard.
-
-    Only a resume looks at things afresh without one.
-    """
-    if live.record.memo.get("asked_in") != len(live.journal.state.resumes):
-        return None
-    return await ask_action(live, **live.record.memo["asked"], again=False)
 
 
 async def write(

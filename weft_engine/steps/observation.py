@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# The reads whose answer, taken on another branch, would pass for one of the run's own.
+_OF_THE_FILES = frozenset(
+    {"fs.read", "fs.glob", "fs.stat", "git.diff", "git.changed_since", "git.blame", "git.log", "git.snapshot"}
+)
+
 
 class Observation(Step[T]):
     outward = False
@@ -34,6 +39,7 @@ class Observation(Step[T]):
         self.label = shorten(" ".join([kind, *_names_in(arguments)]), 100)
         self._result = schema_of(result)
         self._look = look
+        self.needs = "files" if kind in _OF_THE_FILES else None
 
     async def run(self, live: LiveStep) -> Json:
         look = Effect(self.kind, self._arguments, lambda: asyncio.to_thread(self._look), self._result)

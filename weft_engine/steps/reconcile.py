@@ -10,11 +10,14 @@ from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.asides import CHECKPOINT
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.steps.landing import ask_action, awaited_action, finish_cut_landings, write
+from weft_engine.steps.conflicts import aborted, ask_action, awaited_action
+from weft_engine.steps.guard import Guard
+from weft_engine.steps.landing import finish_cut_landings, write
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import StepError
 from weft_engine.values.wire import Json, digest
 from weft_engine.workspace import facts, landing, snapshots
+from weft_engine.workspace.assumptions import BRANCH, CHECKOUT
 from weft_engine.workspace.git import GitError
 from weft_engine.workspace.presence import presence
 
@@ -31,8 +34,9 @@ class Reconcile(Step[None]):
     kind = CHECKPOINT
     aside = True
 
-    def __init__(self, trees: Trees) -> None:
+    def __init__(self, trees: Trees, guard: Guard) -> None:
         self._trees = trees
+        self._guard = guard
         self._state = trees.state
         self._edited: list[Record] = []
 
@@ -41,26 +45,33 @@ class Reconcile(Step[None]):
 
     async def run(self, live: LiveStep) -> Json:
         if await awaited_action(live) == "abort":
-            raise _stopped(live.record.memo["asked"]["detail"])
+            raise aborted(live.record.memo["asked"]["detail"])
         if await self._trees.mark(fresh=False) is None:
             return None
         again, trouble = False, ""
         while True:
-            async with self._trees.locked():
+            cut_short = any(record.memo.get("intent") for record in self._state.of_kind("integrate"))
+            async with self._guard.holding(live, [BRANCH] * cut_short):
                 await finish_cut_landings(self._trees, live)
                 broken, missing = await to_completion(self._survey)
             gone = [record for record in missing if record.current]
             if not broken and not gone:
                 break
+            switched = any(item.fact.kind == "checkout" for item in broken)
+            if gone and not switched and not self._guard.on_its_branch():  # they may be safe on the run's own branch
+                await self._require_branch(live)
+                continue
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
             name_of = outcomes.patch_namer(self._trees.state)
             lost += [f"The patch {name_of(r.memo['patches'][0])} is no longer in the tree." for r in gone]
             text = "Some of this run's work is gone from the repository. What now?"
             action = await ask_action(live, text, "\n".join(lost) + trouble, _ACTIONS, again=again)
             if action == "abort":
-                raise _stopped("\n".join(lost))
+                raise aborted("\n".join(lost))
             if action == "skip":
                 live.note(accepted=[_name(item) for item in broken], lost=lost)
+                if switched:
+                    self._guard.adopt_branch(live)
                 break
             again, trouble = True, await self._restore(live, broken)
         for record in missing:  # one that the code has yet to come to lands anew if it does
@@ -69,6 +80,10 @@ class Reconcile(Step[None]):
             live.note(record, edited=True)
         await self._check_again(live)
         return None
+
+    async def _require_branch(self, live: LiveStep) -> None:
+        async with self._guard.holding(live, CHECKOUT):
+            pass
 
     def _survey(self) -> tuple[list[facts.Broken], list[Record]]:
         store, state = self._trees.store, self._state
@@ -82,6 +97,8 @@ class Reconcile(Step[None]):
                     store.user.run("unpack-objects", "-q", "--strict", stdin=pack)
         accepted = {name for record in state.of_kind(CHECKPOINT) for name in record.memo.get("accepted", ())}
         broken = facts.reconcile(store, [record.memo for record in writes])
+        if self._guard.on_its_branch():  # a command or an answer may have moved the run on since its own checkout
+            broken = [item for item in broken if item.fact.kind != "checkout"]
         return [item for item in broken if _name(item) not in accepted], self._gone()
 
     def _gone(self) -> list[Record]:
@@ -105,7 +122,9 @@ class Reconcile(Step[None]):
         trees = self._trees
         async with trees.locked():
             trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
-            for record in await to_completion(self._gone):  # a commit that is back has brought its patch
+            if unmet := await to_completion(self._guard.unmet, CHECKOUT):
+                trouble += [item.sentence for item in unmet]
+            for record in [] if unmet else await to_completion(self._gone):  # a commit that is back has brought its patch
                 if not record.current:
                     continue
                 patch = trees.load(record.memo["landed"])
@@ -129,6 +148,9 @@ class Reconcile(Step[None]):
         for run in runs:
             if tree in seen[run.subject] or run.record.id not in self._trees.checks:
                 continue
+            if not self._guard.on_its_branch():
+                await self._require_branch(live)
+                return await self._check_again(live)
             result, again = await self._trees.checks[run.record.id].again(live, None)
             live.note(run.record, again=again)
             if run.passed and not result:
@@ -137,10 +159,6 @@ class Reconcile(Step[None]):
                     + result.evidence[-1500:],
                     "Mend that, then resume.",
                 )
-
-
-def _stopped(lost: str) -> StepError:
-    return StepError(f"The run was stopped, as asked: {' '.join(lost.splitlines())}", "A resume asks again.")
 
 
 def _name(broken: facts.Broken) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from codecs import BOM_UTF8
 from dataclasses import asdict, replace
 from hashlib import sha256
-from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.journal.records import Record
 from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.guard import Guard
 from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
 from weft_engine.steps.render import keep_page
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError
@@ -20,6 +20,7 @@ from weft_engine.values.reviews import Artifact, File, Review, Subject
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, JsonObject, shorten
 from weft_engine.workspace import files
+from weft_engine.workspace.assumptions import BRANCH
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class ReviewStep(Step[Review[T]]):
 
     def __init__(
         self,
-        root: Path,
+        guard: Guard,
         subject: Artifact | File,
         text: str,
         schema: Schema[T],
@@ -55,9 +56,11 @@ class ReviewStep(Step[Review[T]]):
         self._editable = isinstance(subject, File) and subject.mode == "edit"
         if self._editable and (taken := _EDIT_FIELDS.keys() & schema.object_schema["properties"]):
             raise UsageError(f"A review that may edit a file needs the field {min(taken)} for itself.")
-        self._root = root
+        self._guard = guard
+        self._root = guard.git.root
         self._subject = subject
         self._page = page
+        self.needs = "files" if isinstance(subject, File) else None
         self._plain = question_for("review", text, schema, terms, **shown)
 
     async def run(self, live: LiveStep) -> Json:
@@ -72,7 +75,7 @@ class ReviewStep(Step[Review[T]]):
             if not self._editable or "edited_content" not in answer:
                 return self._result(live, answer, shown, before, applied=False)
             await live.journal.durable()
-            async with live.changing():
+            async with self._guard.holding(live, [BRANCH]), live.changing():
                 applied = self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before))
             if applied:
                 return self._result(live, answer, self._open(), before, applied=True)

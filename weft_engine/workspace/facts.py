@@ -8,6 +8,7 @@ from typing import Literal
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace.git import Git, GitError
+from weft_engine.workspace.head import would_orphan
 from weft_engine.workspace.store import Store
 
 DETACHED = "HEAD"
@@ -89,17 +90,7 @@ def _check(git: Git, fact: Fact) -> Broken | None:
         if branch == fact.name and (branch != DETACHED or (exists and tip and _contains(git, tip, fact.sha))):
             return None
         wanted = fact.sha[:12] if fact.name == DETACHED else fact.name
-        # Leaving a detached HEAD would orphan the commits that only it has.
-        safe = branch != DETACHED or not git.line(
-            "rev-list",
-            "-1",
-            "HEAD",
-            "--not",
-            "--branches",
-            "--tags",
-            "--remotes",
-            *([fact.sha] if exists else []),
-        )
+        safe = branch != DETACHED or not would_orphan(git, fact.sha)
         return Broken(fact, f"{wanted} is no longer checked out.", exists and safe)
     if tip is None:
         return Broken(fact, f"The {fact.kind} {fact.name} is missing.", exists)

@@ -17,6 +17,7 @@ from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.merging import Conflict, apply, merge_file
 from weft_engine.workspace.patches import Patch
 from weft_engine.workspace.snapshots import scan
+from weft_engine.workspace.sparse import outside_sparse_checkout
 from weft_engine.workspace.store import Change, Store
 
 
@@ -66,10 +67,12 @@ def plan(store: Store, run: str, patch: Patch, *, revert: Sequence[Patch] = (), 
     store.pin(run, base)
     merged = apply(store, base, [patch], revert=revert)
     changes = store.changes(base, merged.tree)
-    taken = livefiles.blocked(store, changes)
+    hidden = outside_sparse_checkout(store.user, [change.path for change in changes if change.old is None])
+    taken = dict.fromkeys(livefiles.blocked(store, changes), "an ignored or left-out file is in the way")
+    taken |= dict.fromkeys(hidden, "git has a file there, outside the sparse checkout")
     tree = store.edited(merged.tree, dict.fromkeys(taken))
     store.pin(run, tree)
-    in_the_way = (Conflict(path, "an ignored or left-out file is in the way") for path in taken)
+    in_the_way = (Conflict(path, reason) for path, reason in taken.items())
     intent = Intent(base, tree, tuple(change for change in changes if change.path not in taken))
     return Plan(intent, (*merged.conflicts, *in_the_way))
 

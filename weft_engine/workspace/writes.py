@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, field, replace
 from hashlib import sha256
@@ -12,11 +14,14 @@ from weft_engine.values.errors import StepError, UsageError, reject_unknown, req
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import JsonObject, shorten
+from weft_engine.workspace.assumptions import BRANCH, CHECKOUT, HEAD, STAGED, STASH, Assumptions
 from weft_engine.workspace.committing import commit_patches, commit_paths
 from weft_engine.workspace.facts import Fact, current_branch
-from weft_engine.workspace.git import Git, require_ref
+from weft_engine.workspace.git import Git, on_disk, require_ref
 from weft_engine.workspace.patches import Patch
 from weft_engine.workspace.store import Store
+
+_RELATIVE = re.compile(r"HEAD(?![\w/-])|@")
 
 _Perform: TypeAlias = Callable[[Store, Git], object]
 _Observe: TypeAlias = Callable[[Git], list[Fact]]
@@ -30,6 +35,7 @@ class GitWrite:
     action: str
     risk: Risk
     content: JsonObject
+    assumes: Assumptions = field(repr=False, compare=False)
     _perform: _Perform = field(repr=False, compare=False)
     _observe: _Observe = field(default=lambda _: [], repr=False, compare=False)
 
@@ -46,7 +52,7 @@ class GitWrite:
 def add(paths: object) -> GitWrite:
     names = _require_paths(paths)
     perform = _command("add", "--", *_literal(names))
-    return GitWrite("add", f"git add {' '.join(names)}", "low", {"paths": names}, perform)
+    return GitWrite("add", f"git add {' '.join(names)}", "low", {"paths": names}, _taking(names), perform)
 
 
 def commit(
@@ -67,8 +73,12 @@ def commit(
             commit_paths(git, message, _literal(names))
 
     content = {"message": message, "paths": names, "patches": [_hash(patch.data) for patch in patches or ()]}
+    if patches:
+        assumes = Assumptions(CHECKOUT)
+    else:
+        assumes = _taking(names) if names else Assumptions((*CHECKOUT, STAGED), files=_staged_files)
     subject = shorten(message.strip().splitlines()[0], 72)
-    return GitWrite("commit", f'git commit "{subject}"', "low", content, perform, _tip)
+    return GitWrite("commit", f'git commit "{subject}"', "low", content, assumes, perform, _tip)
 
 
 def checkout(ref: str, *, discard: bool = False) -> GitWrite:
@@ -76,18 +86,21 @@ def checkout(ref: str, *, discard: bool = False) -> GitWrite:
     if discard:
         perform = _command("checkout", "--", *_literal(_require_paths(require_text("ref", ref))))
         action = f"git checkout -- {ref} (discards its unstaged edits)"
-        return GitWrite("checkout", action, "medium", {"discard": ref}, perform)
-    return _plain("checkout", "low", ["checkout", "--no-overwrite-ignore", require_ref("ref", ref), "--"], _on)
+        assumes = Assumptions(CHECKOUT, files=lambda git: _changed(git, [ref], untracked=False))
+        return GitWrite("checkout", action, "medium", {"discard": ref}, assumes, perform)
+    arguments = ["checkout", "--no-overwrite-ignore", require_ref("ref", ref), "--"]
+    return _plain("checkout", "low", arguments, Assumptions(CHECKOUT), _on)
 
 
 def fetch(*, remote: str = "origin") -> GitWrite:
-    return _plain("fetch", "low", ["fetch", require_ref("remote", remote)])
+    return _plain("fetch", "low", ["fetch", require_ref("remote", remote)], Assumptions(approved=(f"fetch-url {remote}",)))
 
 
 def pull(*, remote: str | None = None, branch: str | None = None, rebase: bool = False) -> GitWrite:
     source = [] if remote is None and branch is None else [require_ref("remote", remote or "origin")]
     source += [] if branch is None else [_require_name("branch", branch)]
-    return _plain("pull", "medium", ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source], _tip)
+    assumes = Assumptions(CHECKOUT, (f"fetch-url {remote or 'origin'}", *["upstream"] * (branch is None)))
+    return _plain("pull", "medium", ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source], assumes, _tip)
 
 
 def push(
@@ -95,13 +108,25 @@ def push(
 ) -> GitWrite:
     options = [*["--set-upstream"] * set_upstream, *["--force"] * force]
     target = [require_ref("remote", remote), "HEAD" if branch is None else _require_name("branch", branch)]
-    return _plain("push", "irreversible" if force else "high", ["push", *options, *target])
+    approved = (f"push-url {remote}", *[f"remote-tip {' '.join(target)}"] * force)
+    assumes = Assumptions(_if_relative(target[1]), approved)
+    return _plain("push", "irreversible" if force else "high", ["push", *options, *target], assumes)
 
 
 def reset(to: str, *, mode: str = "mixed") -> GitWrite:
     reject_unknown("reset mode", [mode], ["soft", "mixed", "hard"])
     risk: Risk = "irreversible" if mode == "hard" else "medium"
-    return _plain("reset", risk, ["reset", f"--{mode}", require_ref("to", to), "--"], _tip)
+    arguments = ["reset", f"--{mode}", require_ref("to", to), "--"]
+
+    def lost(git: Git) -> list[str]:
+        if mode != "hard":
+            return []
+        # A hard reset also overwrites the untracked files that `to` has.
+        coming = git.paths("diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", to, "--", ok_codes=(0, 128))
+        return [*_changed(git, untracked=False), *(path for path in coming if os.path.lexists(on_disk(git.root, path)))]
+
+    tracked = CHECKOUT if mode == "soft" else (*CHECKOUT, STAGED)
+    return _plain("reset", risk, arguments, Assumptions(tracked, (f"commit {to}",), lost), _tip)
 
 
 def apply(patch: str, *, three_way: bool = False) -> GitWrite:
@@ -113,12 +138,13 @@ def apply(patch: str, *, three_way: bool = False) -> GitWrite:
         replace(store.user, timeout=git.timeout).run(*arguments, "--whitespace=nowarn", stdin=text)
 
     content = {"patch": _hash(text), "three_way": three_way}
-    return GitWrite("apply", f"git {' '.join(arguments)} ({len(text):,} bytes)", "medium", content, perform)
+    return GitWrite("apply", f"git {' '.join(arguments)} ({len(text):,} bytes)", "medium", content, Assumptions(CHECKOUT), perform)
 
 
 def tag(name: str, *, ref: str = "HEAD") -> GitWrite:
     arguments = ["tag", "--no-sign", _require_name("name", name), require_ref("ref", ref)]
-    return _plain("tag", "low", arguments, lambda git: [Fact("tag", name, git.resolve(f"refs/tags/{name}"))])
+    assumes = Assumptions((BRANCH, HEAD) if _if_relative(ref) else (), (f"commit {ref}",))
+    return _plain("tag", "low", arguments, assumes, lambda git: [Fact("tag", name, git.resolve(f"refs/tags/{name}"))])
 
 
 def branch_create(name: str, *, from_: str = "HEAD", checkout: bool = False) -> GitWrite:
@@ -128,12 +154,13 @@ def branch_create(name: str, *, from_: str = "HEAD", checkout: bool = False) -> 
     verb = ["checkout", "--no-overwrite-ignore", "-b"] if checkout else ["branch"]
     # With no start point, a repository that has no commit yet can still name its branch.
     start = [] if from_ == "HEAD" else [require_ref("from_", from_)]
-    return _plain("branch.create", "low", [*verb, _require_name("name", name), *start], observe)
+    assumes = Assumptions(CHECKOUT if checkout else _if_relative(from_), (f"commit {from_}",))
+    return _plain("branch.create", "low", [*verb, _require_name("name", name), *start], assumes, observe)
 
 
 def branch_delete(name: str, *, force: bool = False) -> GitWrite:
     arguments = ["branch", "--delete", *["--force"] * force, _require_name("name", name)]
-    return _plain("branch.delete", "irreversible", arguments, lambda _: [Fact("branch", name, None)])
+    return _plain("branch.delete", "irreversible", arguments, Assumptions(), lambda _: [Fact("branch", name, None)])
 
 
 def stash_push(*, message: str | None = None) -> GitWrite:
@@ -146,29 +173,55 @@ def stash_push(*, message: str | None = None) -> GitWrite:
         if git.resolve("refs/stash") == before:
             raise StepError("There are no local changes to stash.", "Check `ctx.git.status()` first.")
 
-    return GitWrite("stash.push", " ".join(["git stash push", *note]), "low", {"message": message}, perform)
+    return GitWrite("stash.push", " ".join(["git stash push", *note]), "low", {"message": message}, Assumptions(CHECKOUT), perform)
 
 
 def stash_pop() -> GitWrite:
-    return _plain("stash.pop", "low", ["stash", "pop"])
+    return _plain("stash.pop", "low", ["stash", "pop"], Assumptions((*CHECKOUT, STASH)))
 
 
 def stash_drop() -> GitWrite:
-    return _plain("stash.drop", "medium", ["stash", "drop"])
+    return _plain("stash.drop", "medium", ["stash", "drop"], Assumptions((STASH,)))
 
 
 def clean(*, force: bool = False) -> GitWrite:
     """Remove untracked files; with `force`, untracked directories too. Ignored files stay."""
-    return _plain("clean", "irreversible", ["clean", "--force", *["-d"] * force])
+
+    def lost(git: Git) -> list[str]:
+        found = git.paths("ls-files", "-z", "--others", "--exclude-standard", *["--directory"] * (not force))
+        return [path for path in found if not path.endswith("/")]
+
+    return _plain("clean", "irreversible", ["clean", "--force", *["-d"] * force], Assumptions(CHECKOUT, files=lost))
 
 
-def _plain(name: str, risk: Risk, arguments: list[str], observe: _Observe = lambda _: []) -> GitWrite:
+def _plain(name: str, risk: Risk, arguments: list[str], assumes: Assumptions, observe: _Observe = lambda _: []) -> GitWrite:
     action = " ".join(["git", *arguments]).removesuffix(" --")
-    return GitWrite(name, action, risk, {"arguments": arguments}, _command(*arguments), observe)
+    return GitWrite(name, action, risk, {"arguments": arguments}, assumes, _command(*arguments), observe)
 
 
 def _command(*arguments: str) -> _Perform:
     return lambda _, git: git.run(*arguments)
+
+
+def _if_relative(ref: str) -> tuple[str, ...]:
+    """The branch matters only to a ref that is relative to what is checked out."""
+    return (BRANCH,) if _RELATIVE.match(ref) else ()
+
+
+def _taking(paths: Sequence[str]) -> Assumptions:
+    return Assumptions(CHECKOUT, files=lambda git: _changed(git, paths, untracked=True))
+
+
+def _changed(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:
+    """The files that differ from HEAD, at or below `paths` if there are any."""
+    options = ("--porcelain", "-z", "--no-renames", f"--untracked-files={'all' if untracked else 'no'}")
+    return [entry[3:] for entry in git.paths("status", *options, "--", *_literal(paths), ok_codes=(0, 128))]
+
+
+def _staged_files(git: Git) -> list[str]:
+    """Those that are staged as they are on disk. A later edit that is not staged does not go into the commit."""
+    entries = git.paths("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    return [entry[3:] for entry in entries if entry[0] != " " and entry[1] == " "]
 
 
 def _tip(git: Git) -> list[Fact]:

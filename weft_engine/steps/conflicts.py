@@ -1,0 +1,42 @@
+"""`conflict` requests: the repository is not as the run left it, and someone chooses what happens next."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import create_model
+
+from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps.human import Terms, question_for
+from weft_engine.values.errors import StepError
+from weft_engine.values.schemas import Schema
+
+
+async def ask_action(
+    live: LiveStep, text: str, detail: str, actions: dict[str, str], *, again: bool, person_only: bool = False
+) -> str:
+    """Put a `conflict` request. An answer that was given for another state of things does not count."""
+    asked = {"text": text, "detail": detail, "actions": actions, "person_only": person_only}
+    live.note(asked=asked, asked_in=len(live.journal.state.resumes))
+    choices: Any = Literal
+    schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
+    detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
+    earlier = live.record.request
+    changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
+    question = question_for("conflict", text, schema, Terms(person_only), detail=detail)
+    request = await live.ask(question, again=again or changed)
+    return str(live.journal.load(request.answer)["action"])
+
+
+async def awaited_action(live: LiveStep) -> str | None:
+    """On a wake, the answer that the run was parked for. The trouble may be over, but a "no" must still be heard.
+
+    Only a resume looks at things afresh without one.
+    """
+    if live.record.memo.get("asked_in") != len(live.journal.state.resumes):
+        return None
+    return await ask_action(live, **live.record.memo["asked"], again=False)
+
+
+def aborted(trouble: str) -> StepError:
+    return StepError(f"The run was stopped, as asked: {' '.join(trouble.splitlines())}", "A resume asks again.")

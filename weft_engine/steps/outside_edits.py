@@ -1,0 +1,164 @@
+"""Telling the changes that someone else made to a file during a run from the run's own.
+
+Each step that may change files records the tree before and after it. A file is the run's own work if its content
+can be reached, through those changes alone, from what the run last knew of it: what it read or wrote there, or else
+what the first recorded tree had. Anything else is an outside edit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from os.path import relpath
+from typing import TypeAlias
+
+from weft_engine.journal.outcomes import tree_of
+from weft_engine.journal.records import Record
+from weft_engine.steps.trees import Trees
+from weft_engine.values.confinement import within
+from weft_engine.workspace.assumptions import Difference, file_digest
+from weft_engine.workspace.git import GitError, native, on_disk
+from weft_engine.workspace.snapshots import scan
+from weft_engine.workspace.store import blob
+from weft_engine.workspace.transitions import Transitions, reachable, transitions
+
+# A file's time may lag behind the clock by one tick of the kernel.
+_CLOCK_TICK = 0.01
+_SIGHTINGS = ("fs.read", "fs.stat", "fs.write")
+
+_Pair: TypeAlias = tuple[str, str]
+
+
+class OutsideEdits:
+    """Its methods block. Paths are from the top of the working tree, as git spells them."""
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees = trees
+        self._state = trees.state
+        self._root = trees.places.root
+        self._sightings: dict[str, list[Record]] = {}
+        self._indexed = dict.fromkeys(_SIGHTINGS, 0)
+
+    def among(self, paths: Iterable[str]) -> list[Difference]:
+        suspects = {path: seen for path in paths if self._may_have_changed(path, seen := self.last_sighting(path))}
+        if not suspects:
+            return []
+        edited = self._not_own(suspects)
+        return [
+            Difference(f"file {path}", file_digest(on_disk(self._root, path)), _sentence(path, seen))
+            for path, seen in suspects.items()
+            if path in edited
+        ]
+
+    def last_sighting(self, path: str) -> Record | None:
+        """The step in which the run last read or wrote the file, or found it missing."""
+        self._index()
+        usable = (record for record in reversed(self._sightings.get(native(path), ())) if self._tells(record))
+        return max(usable, key=lambda record: record.position, default=None)
+
+    def _index(self) -> None:
+        for kind, done in self._indexed.items():
+            records = self._state.of_kind(kind)
+            self._indexed[kind] = len(records)
+            for record in records[done:]:
+                content = self._trees.journal.load(record.content)
+                if kind == "fs.write" or len(content) == 1:  # a read `on` patches says nothing of the user's file
+                    if place := within(self._root, content["path"] if kind == "fs.write" else content[0]):
+                        self._sightings.setdefault(relpath(place, self._root), []).append(record)
+
+    def _tells(self, record: Record) -> bool:
+        if record.kind == "fs.write":
+            return record.status == "done" and not record.memo.get("skipped")
+        return (
+            record.status == "done"
+            and record.current
+            and (record.kind == "fs.read" or not self._trees.journal.load(record.value)["exists"])
+        )
+
+    def _content_at(self, sighting: Record) -> bytes | None:
+        """A read that had a secret is stored without it, and then matches no file."""
+        load = self._trees.journal.load
+        if sighting.kind == "fs.stat":
+            return None
+        if sighting.kind == "fs.write":
+            return str(load(sighting.content)["text"]).encode()
+        read = load(sighting.value)
+        content = str(read["content"]).encode()
+        return content if len(content) == read["size"] else BOM_UTF8 + content
+
+    def _may_have_changed(self, path: str, sighting: Record | None) -> bool:
+        place = on_disk(self._root, path)
+        if sighting is None:
+            return self._modified_between(path, self._state.created["at"], time.time())
+        if sighting.kind == "fs.read":
+            return not self._trees.journal.load(sighting.value)["sha256"].startswith(file_digest(place) or "missing")
+        content = self._content_at(sighting)
+        return file_digest(place) != ("" if content is None else hashlib.sha256(content).hexdigest()[:24])
+
+    def _modified_between(self, path: str, start: float, end: float) -> bool:
+        with suppress(OSError):
+            return start < on_disk(self._root, path).lstat().st_mtime <= end
+        return False
+
+    def _not_own(self, suspects: dict[str, Record | None]) -> set[str]:
+        now: dict[str, str] = {}
+        own: Transitions = {}
+        if (self._root / ".git").exists() and (pairs := list(self._own_changes())):
+            store = self._trees.store
+            with suppress(GitError):
+                now = {path: blob(entry) for path, entry in store.around(scan(store).tree, suspects).items()}
+                own = transitions(store, pairs, list(suspects))
+                first = self._first_entries(list(suspects))
+
+        def is_own(path: str, sighting: Record | None) -> bool:
+            if path not in own:
+                return path not in now and self._written_by_a_command(path, sighting)
+            start = self._blob_of(self._content_at(sighting)) if sighting else first.get(path, "")
+            return now.get(path, "") in reachable(own[path], start)
+
+        return {path for path, sighting in suspects.items() if not is_own(path, sighting)}
+
+    def _own_changes(self) -> Iterator[_Pair]:
+        last = self._first_tree()
+        for record in list(self._state.tree_changes):
+            # A step that a crash cut short has lost its `before`.
+            yield tree_of(record.memo["before"]) or last, (last := tree_of(record.memo["after"]))
+        for record in self._state.of_kind("check"):
+            if (check := record.memo.get("check")) and check["tested"] and check["left"]:
+                yield check["tested"], check["left"]
+
+    def _first_tree(self) -> str:
+        for record in list(self._state.steps.values()):
+            check = record.memo.get("check", {})
+            tested = None if check.get("on") else check.get("tested")
+            if mark := record.memo.get("since") or record.memo.get("before") or tested:
+                return tree_of(mark)
+        return ""
+
+    def _first_entries(self, paths: Sequence[str]) -> dict[str, str]:
+        with suppress(GitError):  # a fresh clone has never seen that tree
+            return {path: blob(entry) for path, entry in self._trees.store.around(self._first_tree(), paths).items()}
+        return {}
+
+    def _blob_of(self, content: bytes | None) -> str:
+        if content is None:
+            return ""
+        return hashlib.new(self._trees.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
+
+    def _written_by_a_command(self, path: str, sighting: Record | None) -> bool:
+        """For a file that no tree holds, such as an ignored one, only its time can tell."""
+        return any(
+            self._modified_between(path, record.started_at - _CLOCK_TICK, record.ended_at or time.time())
+            for record in self._state.of_kind("exec", "bash", "check")
+            if not (sighting and record.ended_at and record.position < sighting.position)
+        )
+
+
+def _sentence(path: str, sighting: Record | None) -> str:
+    if sighting is None:
+        return f"{path} has been changed from outside since this run began."
+    since = {"fs.read": "read it", "fs.write": "wrote it", "fs.stat": "found it missing"}[sighting.kind]
+    return f"{path} has been changed from outside since this run {since}."
