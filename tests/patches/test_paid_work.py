@@ -15,6 +15,7 @@ from tests.support.project import Project, source
 from weft_engine import Config, MockProvider
 from weft_engine.config.places import state_directory
 from weft_engine.journal.files import FileRun
+from weft_engine.values.errors import JournalError
 
 YES = {"approved": True}
 WRITE = "fix = await ctx.agent.detailed('Fix.', schema=str, write=['**'], key='fix', {})\n"
@@ -148,6 +149,28 @@ def break_git(tmp_path):
     return write
 
 
+@pytest.mark.parametrize("where", ["git", "git's own words", "a scratch file", "the blob"])
+async def test_a_full_disk_during_capture_interrupts_and_nothing_is_paid_again(project, monkeypatch, break_git, where):
+    def full(*_, **__):
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    faults = {
+        "git": lambda: break_git("update-index", "fatal: No space left on device"),
+        "git's own words": lambda: break_git("hash-object", "fatal: Out of diskspace"),
+        "a scratch file": lambda: patched.setattr("tempfile.mkdtemp", full),
+        "the blob": lambda: patched.setattr("weft_engine.values.disk.replace_file", full),
+    }
+    writer = Writer(project, "echo paid > a.txt", faults[where])
+    with monkeypatch.context() as patched, pytest.raises(JournalError, match=r"space|quota"):
+        await writer.run(options="retry=2")
+    break_git()
+    (run_id,) = writer.engine.store.run_ids()
+    assert writer.engine.status(run_id).status == "interrupted"
+    await reuse_the_worktree(project)
+    done = await writer.engine.resume(run_id)
+    assert (done.status, done.spent.usd, project.read("a.txt")) == ("complete", 1, "paid\n")
+
+
 async def test_a_result_is_recorded_in_the_room_that_the_run_has_held_back(project, monkeypatch):
     write, close, full = os.write, os.close, []
 
@@ -174,6 +197,31 @@ async def test_other_trouble_during_capture_stops_the_run_and_keeps_the_result(p
     assert f"is still in {writer.trees[0]}" in failed.error.message
     done = await writer.engine.resume(failed.run_id)
     assert (done.spent.usd, project.read("a.txt")) == (1, "paid\n")
+
+
+@pytest.mark.parametrize("step", ["ctx.fs.write('a.txt', 'paid')", "ctx.integrate(fix)"])
+async def test_a_full_disk_is_no_failure_that_a_workflow_can_catch(project, engine, monkeypatch, step):
+    rename = os.replace
+
+    def filling(old, new, **options):
+        if os.fsdecode(new) == str(project.root / "a.txt"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        rename(old, new, **options)
+
+    body = f"""
+        fix = await edit(ctx, "fix", {{"a.txt": "paid"}})
+        try:
+            await {step}
+        except StepError:
+            pass
+        await ctx.discard(fix)
+    """
+    with monkeypatch.context() as patched, pytest.raises(JournalError, match="No space"):
+        patched.setattr(os, "replace", filling)
+        patched.setattr(os, "rename", filling)
+        await engine.run(source=source(body))
+    done = await engine.resume(engine.store.run_ids()[0])
+    assert (done.status, done.spent.usd, project.read("a.txt")) == ("complete", 1, "paid")
 
 
 async def test_ignored_source_and_large_files_are_kept_and_named_and_build_output_is_not(project):

@@ -22,6 +22,7 @@ from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
 from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
+from weft_engine.values.faults import interruption
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, digest, require_portable
 
@@ -61,6 +62,8 @@ class Execution:
         self.wanted: dict[Ticket, None] = {}
         self.parking = False
         self._halt: WeftError | None = None
+        # A disk fault ends the execution with nothing on record, which leaves the run interrupted.
+        self._interruption: JournalError | None = None
         self._host = asyncio.get_running_loop()
         # Done when the execution is over. It holds an error only if its end could not be recorded.
         self.over: asyncio.Future[None] = self._host.create_future()
@@ -263,8 +266,12 @@ class Execution:
 
     def _retire(self, live: LiveStep, task: asyncio.Task[None]) -> None:
         del self._live[live]
+        error = None if task.cancelled() else task.exception()
+        if error and not (live.ended or self._closing) and (fault := interruption(error)):
+            self._interruption = fault
+            self.park()
         self._record_stop(live.ticket)
-        if not task.cancelled() and (error := task.exception()) and not live.ended:
+        if error and not live.ended:
             if isinstance(error, WeftError):
                 error.where = live.ticket.where
                 error.step = self.journal.state.name_of(live.record) if live.ticket.record else None
@@ -314,7 +321,7 @@ class Execution:
         except Exception as error:  # whoever waits for the end must hear of it, whatever it is
             self._host.call_soon(self._dismantle, error)
         else:
-            self._host.call_soon(self._dismantle, None)
+            self._host.call_soon(self._dismantle, self._interruption)
 
     def _ending(self, outcome: Any) -> JsonObject:
         if not isinstance(outcome, BaseException):

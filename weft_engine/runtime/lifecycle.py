@@ -18,6 +18,7 @@ from weft_engine.runtime.reads import ReadSets, differences
 from weft_engine.runtime.step import Ticket
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.values.faults import disk_fault
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
 
@@ -86,6 +87,8 @@ class LiveStep:
             if not await self._settled_by_word():
                 await self._execute()
         except StepError as error:
+            if disk_fault(error):
+                raise
             message = self._storable(error.message)
             self._end("failed", None, error={"message": message, "hint": error.hint, "code": error.code})
         finally:
