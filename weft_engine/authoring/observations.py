@@ -34,14 +34,14 @@ class FileCalls(Handle):
     async def write(self, path: str | PurePath, text: str, *, key: str | None = None) -> None:
         """Put `text` in a file of the user's tree, as UTF-8, whole or not at all. Missing folders are made.
 
-        What the file held is kept in a blob that the report names. If the old or the new text has a secret,
+        What the file held is kept in a blob that the report names. If a line with a secret is new or changed,
         it raises StepError. A resume does not write it again, unless the text or the tree before it differs.
         """
         if not isinstance(text, str):
             raise UsageError(f"The text to write must be a string, not {text!r:.80}.", "Use json.dumps(...) for JSON.")
         require_portable(text, "The text to write")
         limits.require_within("The text to write", len(text.encode()), limits.FILE, "Have a command write it.")
-        await self._request(FileWrite(self._host.trees, files.path_text(path), text), key)
+        await self._request(FileWrite(self._host.trees, self._host.guard, files.path_text(path), text), key)
 
     @awaited
     async def glob(

@@ -35,7 +35,8 @@ from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, plain, printable
-from weft_engine.workspace.git import require_ref
+from weft_engine.workspace.git import Git, require_ref
+from weft_engine.workspace.head import Head
 from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
 
 
@@ -73,7 +74,7 @@ class Launcher:
                     "content": given,
                     "base_ref": base_ref,
                     "checkout": checkout_name(self.places.root),
-                    **({"expected_branch": order.branch} if order.branch else {}),
+                    **({"branch": order.branch, "scheduled": True} if order.branch else {}),
                     **more,
                 }
             )
@@ -169,6 +170,8 @@ def _opening(
         **program.retention(journal),
         "cwd": printable(str(parts.places.root)),
         "home": printable(str(parts.places.home)),
+        "branch": (branch := Head(parts.places.root).branch()),
+        "head": (branch and Git(parts.places.root).resolve("HEAD")) or "",
         **budget,
         "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),
         "environment": current_environment(accounts) | {KEPT: True},

@@ -198,7 +198,7 @@ class Engine:
         self._functions.pop(storage.id, None)
         if run.program.bundle is None:
             self._functions[storage.id] = run.program.definition
-        run.guard(root, lambda: environment.obstacle)
+        run.hold_on(lambda: environment.obstacle)
         with using(environment.variables):
             self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run, root))
         return attended

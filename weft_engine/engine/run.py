@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from weft_engine.config.settings import Config
@@ -13,7 +12,6 @@ from weft_engine.engine.programs import Program
 from weft_engine.engine.tracing import trace_execution
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.inbox import Sender, require_answerable
-from weft_engine.steps.expected_branch import BranchCheck
 from weft_engine.steps.hold import Hold, Obstacle
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
@@ -36,20 +34,16 @@ class Run:
         self.output: Any = None
         self._obstacle: Callable[[], Obstacle | None] = lambda: None
 
-    def guard(self, root: Path, obstacle: Callable[[], Obstacle | None]) -> None:
-        """Before each effect, wait while there is an obstacle. Before the first, check a schedule's branch."""
+    def hold_on(self, obstacle: Callable[[], Obstacle | None]) -> None:
+        """Before each effect, wait while there is an obstacle."""
         self._obstacle, asides = obstacle, self.execution.asides
         asides.kinds[Hold.kind] = partial(Hold, obstacle)
-        asides.kinds[BranchCheck.kind] = lambda: BranchCheck(root, self.state.created["expected_branch"])
-        usual = asides.checkpoint
 
-        def checkpoint() -> asyncio.Future[None] | None:
-            returned = self.execution.main.done()  # then no effect is left that could need its variables or branch
-            if (found := obstacle()) and not (returned and found.reason):
-                return asides.join(Hold.kind)
-            return asides.join(BranchCheck.kind) if BranchCheck.is_due(self.state) and not returned else usual()
+        def due() -> str | None:
+            returned = self.execution.main.done()  # then no effect is left that could need its variables
+            return Hold.kind if (found := obstacle()) and not (returned and found.reason) else None
 
-        asides.checkpoint = checkpoint  # type: ignore[method-assign]
+        asides.overriding = due
 
     def go(self) -> None:
         """Until this, no step starts and nothing is traced, as a dry run needs."""

@@ -195,7 +195,7 @@ class Runner:
         self._run, self._root = run, Anchor(environment.root)
         environment.attach()
         self._loop.call_later(_KEEP_AFTER, environment.keep)
-        run.guard(environment.root, lambda: environment.obstacle or (Obstacle() if self._moved else None))
+        run.hold_on(lambda: environment.obstacle or (Obstacle() if self._moved else None))
         run.execution.over.add_done_callback(lambda _: self._stir.set())
         # After the reply has gone out: the workflow may never give the loop back.
         self._loop.call_soon(run.go)

@@ -20,6 +20,8 @@ class Asides:
         self.kinds: dict[str, Callable[[], Step[Any]]] = {}
         # Whether the run has anything in the repository that time could undo.
         self.has_stake: Callable[[], bool] = lambda: False
+        # The kind of an aside that has to come before the checkpoint, if one does.
+        self.overriding: Callable[[], str | None] = lambda: None
         self._state = state
         self._start = start
         self._running: dict[str, asyncio.Future[None]] = {}
@@ -51,5 +53,7 @@ class Asides:
 
     def checkpoint(self) -> asyncio.Future[None] | None:
         """What has to finish before the next effect, or before the run may complete."""
+        if kind := self.overriding():
+            return self.join(kind)
         due, self._away = self._away, False
         return self.join(CHECKPOINT) if CHECKPOINT in self._running or (due and self.has_stake()) else None

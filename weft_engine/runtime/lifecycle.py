@@ -173,7 +173,7 @@ class LiveStep:
     async def reconciled(self) -> None:
         """Return once the repository has been looked at since the run last waited."""
         step = self.ticket.step
-        if not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
+        while not (step.waits or step.aside) and (checkpoint := self._driver.asides.checkpoint()):
             await self._wait(Wait(checkpoint))
 
     async def block(self, reason: str) -> None:

@@ -73,6 +73,7 @@ class AgentTask(NamedTuple, Generic[T]):
 class AgentStep(Step[AgentResult[T]]):
     kind = "agent"
     heavy = True
+    needs = "files"
     schema: Schema[T]
     # Judges a fresh output against more than its schema. What it turns down is repaired.
     vet: Callable[[LiveStep, T], Awaitable[None]] | None = None

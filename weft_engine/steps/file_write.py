@@ -8,6 +8,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from hashlib import sha256
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from weft_engine.steps.guard import Guard
 from weft_engine.values import disk, limits
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import StepError
+from weft_engine.values.masking import carried_over, masked
 from weft_engine.values.secrets import Scrubber
 from weft_engine.values.wire import Json, digest, shorten
 from weft_engine.workspace.assumptions import CHECKOUT, Difference
@@ -46,10 +48,6 @@ class FileWrite(Step[None]):
         self._path = os.path.normpath(path)
         self._bytes = text.encode()
 
-    def prepare(self, secrets: Scrubber) -> None:
-        if secrets.found_in(self._bytes):
-            raise StepError(f"The text for {self._path} contains a secret.", "Keep it out of files.", code="denied")
-
     def outdated(self, record: Record) -> str | None:
         """An edit that is taken back finds its old record, while the file has what the edit wrote."""
         state = self._trees.state
@@ -69,39 +67,52 @@ class FileWrite(Step[None]):
         if continued:
             await to_completion(self._clear_draft, tag)
         while True:
-            seen: list[bytes | None] = []
-            async with self._guard.holding(live, CHECKOUT, partial(self._edits, continued, seen), can_skip=True) as held:
+            judged: list[bytes | None] = []
+            edits = partial(self._edits, continued, judged)
+            async with self._guard.holding(live, CHECKOUT, edits, can_skip=True) as held:
                 if not held:
                     live.remark(skipped=True)
                     return None
+                old = judged[-1] if judged else await to_completion(self._current)
+                new = self._text_over(old, live.journal.secrets)
+                live.remark(sha256=sha256(new).hexdigest())
                 async with live.changing():
-                    old = seen[0] if seen else await to_completion(self._current)
-                    if old != self._bytes and await self._write(live, old, tag):
+                    if old != new and await self._write(live, old, new, tag):
                         return None
-            if old == self._bytes:
+            if old == new:
                 break
         if continued and (after := await trees.mark(fresh=False)):
             live.remark(before="", after=after)  # it wrote before a crash, which took the tree's earlier state along
         return None
 
-    def _edits(self, continued: bool, seen: list[bytes | None]) -> list[Difference]:
-        """What it would overwrite that the run knows nothing of. `seen` gets the content that was judged."""
-        seen.append(old := self._current())
+    def _edits(self, continued: bool, judged: list[bytes | None]) -> list[Difference]:
+        """What it would overwrite that the run knows nothing of. `judged` gets the content that this speaks for."""
+        judged.append(old := self._current())
         root, edits = self._trees.places.root, self._guard.outside_edits
         path = spell(os.fsencode(self._target().relative_to(os.path.realpath(root))))
         if old is None and (root / ".git").exists() and outside_sparse_checkout(self._guard.git, [path]):
             return [Difference(f"file {path}", "", f"Git has a file at {path}, outside the sparse checkout.")]
-        if old == self._bytes or (continued and not edits.last_sighting(path)):
+        if old == self._text_over(old, self._trees.journal.secrets):
             return []
-        return edits.among([path])
+        return [] if continued and not edits.last_sighting(path) else edits.among([path])
 
-    async def _write(self, live: LiveStep, old: bytes | None, tag: str) -> bool:
+    async def _write(self, live: LiveStep, old: bytes | None, new: bytes, tag: str) -> bool:
         kept = list(live.record.memo.get("overwrote", ()))
         if old is not None:
-            kept.append(await to_completion(live.journal.put_blob, old, f"{self._path}, as it is now,"))
+            copy, _ = masked(old, live.journal.secrets)
+            kept.append(await to_completion(live.journal.storage.put_blob, copy))
         live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
         await live.journal.durable()
-        return await to_completion(self._replace, old, tag)
+        return await to_completion(self._replace, old, new, tag)
+
+    def _text_over(self, old: bytes | None, secrets: Scrubber) -> bytes:
+        if (new := carried_over(old or b"", self._bytes, secrets)) is None:
+            raise StepError(
+                f"{self._path} or its new text contains a secret, on a line that the write would add or change.",
+                "Keep secrets out of the text, and leave the lines that have <redacted> as they are.",
+                code="denied",
+            )
+        return new
 
     def _target(self) -> Path:
         root = self._trees.places.root
@@ -127,7 +138,7 @@ class FileWrite(Step[None]):
         with self._failing_plainly():
             disk.draft_of(self._target(), tag).unlink(missing_ok=True)
 
-    def _replace(self, old: bytes | None, tag: str) -> bool:
+    def _replace(self, old: bytes | None, new: bytes, tag: str) -> bool:
         """False if the file no longer holds `old`, which is all that has been kept."""
         if self._current() != old:
             return False
@@ -138,7 +149,7 @@ class FileWrite(Step[None]):
                 folder.mkdir(exist_ok=True)
                 disk.sync_path(folder.parent)
             mode = None if old is None else stat.S_IMODE(target.stat().st_mode)
-            disk.replace_file(target, self._bytes, durable=True, mode=mode, tag=tag)
+            disk.replace_file(target, new, durable=True, mode=mode, tag=tag)
         return True
 
     @contextmanager

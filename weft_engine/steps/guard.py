@@ -143,9 +143,10 @@ class Guard:
         return {}
 
     def _suits(self, live: LiveStep) -> bool:
-        return self.on_its_branch() or (
-            live.ticket.step.needs == "files" and head.same_files(self.git, self._state.expected[BRANCH])
-        )
+        if self.on_its_branch():
+            return True
+        lenient = live.ticket.step.needs == "files" and "scheduled" not in self._state.created
+        return lenient and head.same_files(self.git, self._state.expected[BRANCH])
 
     def _departures(self, subjects: Sequence[str]) -> list[Difference]:
         expected = self._state.expected

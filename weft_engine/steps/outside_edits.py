@@ -21,7 +21,7 @@ from weft_engine.steps.trees import Trees
 from weft_engine.values.confinement import within
 from weft_engine.workspace.assumptions import Difference, file_digest
 from weft_engine.workspace.git import GitError, native, on_disk
-from weft_engine.workspace.snapshots import scan
+from weft_engine.workspace.snapshots import fingerprint
 from weft_engine.workspace.store import blob
 from weft_engine.workspace.transitions import Transitions, reachable, transitions
 
@@ -94,9 +94,12 @@ class OutsideEdits:
         if sighting is None:
             return self._modified_between(path, self._state.created["at"], time.time())
         if sighting.kind == "fs.read":
-            return not self._trees.journal.load(sighting.value)["sha256"].startswith(file_digest(place) or "missing")
-        content = self._content_at(sighting)
-        return file_digest(place) != ("" if content is None else hashlib.sha256(content).hexdigest()[:24])
+            known = self._trees.journal.load(sighting.value)["sha256"]
+        elif (content := self._content_at(sighting)) is None:
+            known = ""
+        else:
+            known = sighting.memo.get("sha256") or hashlib.sha256(content).hexdigest()
+        return file_digest(place) != known
 
     def _modified_between(self, path: str, start: float, end: float) -> bool:
         with suppress(OSError):
@@ -105,11 +108,12 @@ class OutsideEdits:
 
     def _not_own(self, suspects: dict[str, Record | None]) -> set[str]:
         now: dict[str, str] = {}
+        first: dict[str, str] = {}
         own: Transitions = {}
         if (self._root / ".git").exists() and (pairs := list(self._own_changes())):
             store = self._trees.store
             with suppress(GitError):
-                now = {path: blob(entry) for path, entry in store.around(scan(store).tree, suspects).items()}
+                now = {path: blob(entry) for path, entry in store.around(fingerprint(store), suspects).items()}
                 own = transitions(store, pairs, list(suspects))
                 first = self._first_entries(list(suspects))
 

@@ -15,6 +15,7 @@ from weft_engine.steps.guard import Guard
 from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
 from weft_engine.steps.render import keep_page
 from weft_engine.values.errors import InvalidValueError, StepError, UsageError
+from weft_engine.values.masking import carried_over
 from weft_engine.values.pages import Page
 from weft_engine.values.reviews import Artifact, File, Review, Subject
 from weft_engine.values.schemas import Schema
@@ -76,7 +77,8 @@ class ReviewStep(Step[Review[T]]):
                 return self._result(live, answer, shown, before, applied=False)
             await live.journal.durable()
             async with self._guard.holding(live, [BRANCH]), live.changing():
-                applied = self._apply(answer["edited_content"].encode(), answer.get("base_sha256", before))
+                content = self._edited(live, answer["edited_content"])
+                applied = content is not None and self._apply(content, answer.get("base_sha256", before))
             if applied:
                 return self._result(live, answer, self._open(), before, applied=True)
             self._keep_draft(live, answer)
@@ -111,8 +113,13 @@ class ReviewStep(Step[Review[T]]):
 
         def guard(answer: JsonObject) -> None:
             now, draft = self._current_hash(), answer.get("edited_content", "")
-            if live.journal.secrets.found_in(draft.encode()) or (draft and self._holds_secret(live)):
-                raise UsageError(f"{subject['path']} or its edit contains a secret.", "Edit that file by hand.")
+            # The edit is applied from the journal, which has it scrubbed.
+            forms = (draft, live.journal.secrets.scrub(draft)) if "edited_content" in answer else ()
+            if any(self._edited(live, form) is None for form in forms):
+                raise UsageError(
+                    f"{subject['path']} or its edit contains a secret, on a line that is added or changed.",
+                    "Leave the lines that have <redacted> as they are, or edit that file by hand.",
+                )
             if "edited_content" in answer and now != answer.get("base_sha256", subject["sha256"]):
                 raise UsageError(
                     f"{subject['path']} has changed since it was opened for review, so the edit is refused. "
@@ -135,9 +142,10 @@ class ReviewStep(Step[Review[T]]):
                 raise StepError(f"{self._subject.path} cannot be written: {error.strerror}.") from None
         return now in (base, sha256(content).hexdigest())  # a crash may have come after the write
 
-    def _holds_secret(self, live: LiveStep) -> bool:
-        """It was shown scrubbed then, and an edit of that would destroy the secret."""
-        return self._current_hash() is not None and live.journal.secrets.found_in(self._open()["content"].encode())
+    def _edited(self, live: LiveStep, edit: str) -> bytes | None:
+        """The file was shown scrubbed, so its secrets are put back. `None` if the edit adds or destroys one."""
+        old = "" if self._current_hash() is None else self._open()["content"]
+        return carried_over(old.encode(), edit.encode(), live.journal.secrets)
 
     def _current_hash(self) -> str | None:
         try:
@@ -146,7 +154,7 @@ class ReviewStep(Step[Review[T]]):
             return None
 
     def _keep_draft(self, live: LiveStep, answer: JsonObject) -> str:
-        ref = live.journal.storage.put_blob(answer["edited_content"].encode())
+        ref = live.journal.storage.put_blob(live.journal.secrets.scrub(answer["edited_content"]).encode())
         live.note(drafts=[*live.record.memo.get("drafts", ()), ref])
         return f".weft/runs/{live.journal.state.run_id}/blobs/{ref}"
 

@@ -108,7 +108,7 @@ def file_digest(place: Path) -> str:
         if not place.is_file():
             return "other" if place.exists() else ""
         with place.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return "unreadable"
 
