@@ -1,6 +1,8 @@
 """Weft started from a hook, an alias or `rebase --exec`, where git has set variables that name its repository."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -32,3 +34,13 @@ def test_a_run_in_a_pre_commit_hook_sees_what_is_committed_and_adds_nothing_to_i
     staged, variables = json.loads((tmp_path / "reply").read_text())["output"]
     assert (staged, {*GIT_LOCAL, "GIT_AUTHOR_DATE"} & set(variables)) == (["README.md"], set())
     assert (project.git("show", "--format=", "--name-only"), project.git("status", "-s")) == ("README.md", "")
+
+
+async def test_the_library_works_where_it_is_told_whatever_git_has_set(project, tmp_path):
+    subprocess.run(["git", "init", "-q", outer := tmp_path / "outer"], check=True)
+    before = sorted(outer.rglob("*"))
+    given = {"GIT_DIR": f"{outer}/.git", "GIT_WORK_TREE": str(outer), "GIT_INDEX_FILE": f"{outer}/.git/index"}
+    os.environ.update(given)
+    run = await project.engine().run(source=source(BODY))
+    assert (run.output[0], GIT_LOCAL & set(run.output[1]), project.directory(run).exists()) == ([], set(), True)
+    assert (sorted(outer.rglob("*")), given.items() <= os.environ.items()) == (before, True)

@@ -17,6 +17,7 @@ from tests.support.chat import SERVER, Refused
 from tests.support.project import source
 from tests.support.terminal import WEFT
 from tests.support.waits import alive, until
+from weft_engine import MemoryStore
 from weft_engine.engine.schedules import Schedules
 from weft_engine.service.scheduling import add_schedule
 from weft_engine.workspace.repository import locate
@@ -112,6 +113,16 @@ async def test_a_resume_adopts_its_environment_for_later_wakes(project):
     assert (
         project.connect(env=PRODUCTION).answer(vars(waiting) | {"pending": [{"id": "h1"}]}, YES)["output"] == AS_BEGUN
     )
+
+
+@pytest.mark.parametrize("store", [None, MemoryStore])
+async def test_the_library_gives_each_run_its_own_and_leaves_the_programs_alone(project, store):
+    engine = project.engine(store=store and store())
+    os.environ.update(STAGING)
+    waiting = await engine.run(source=GATED)
+    os.environ.update(PRODUCTION)
+    before = dict(os.environ)
+    assert ((await engine.answer(waiting.run_id, "h1", YES)).output, os.environ) == (AS_BEGUN, before)
 
 
 async def test_in_the_library_claude_has_the_runs_login_and_not_the_callers(project, anthropic):

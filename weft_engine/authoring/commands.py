@@ -19,8 +19,8 @@ from weft_engine.values.results import READING_METHODS, CommandResult, Response
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.secrets import Secret
 from weft_engine.values.wire import shorten
-from weft_engine.workspace.files import path_text
 from weft_engine.workspace.assumptions import BRANCH, Assumptions
+from weft_engine.workspace.files import path_text
 
 T = TypeVar("T")
 
@@ -117,7 +117,9 @@ class CommandCalls(GateCalls):
             place = f"{folder} of {'a worktree with these patches' if on else 'the repository'}"
             detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
             assumes = Assumptions() if on else Assumptions((BRANCH,), ("commit HEAD",))
-            approved = await self._require_approval(command.line, risk, key, assumes, detail=detail, patch=options.get("on"))
+            approved = await self._require_approval(
+                command.line, risk, key, assumes, detail=detail, patch=options.get("on")
+            )
             if approved:
                 step.bind(assumes, approved)
         return await self._request(step, key)

@@ -64,7 +64,14 @@ class Asking(Handle):
         return ApprovalStep(action, risk, terms, auto=auto, **_shown(options))
 
     async def _require_approval(
-        self, action: str, risk: Risk, key: str | None, assumes: Assumptions, *, detail: str | None, patch: Patches = None
+        self,
+        action: str,
+        risk: Risk,
+        key: str | None,
+        assumes: Assumptions,
+        *,
+        detail: str | None,
+        patch: Patches = None,
     ) -> dict[str, str] | None:
         """The gate before an effect, whose denial fails that effect. If someone was asked, gives what they approved."""
         options: ApprovalOptions = {"detail": detail, "patch": patch, "key": key and f"{key}:gate"}

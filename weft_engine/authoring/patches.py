@@ -62,4 +62,6 @@ class PatchCalls(Handle):
     async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:
         from weft_engine.steps.landing import LandingStep
 
-        return await self._request(LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last))
+        return await self._request(
+            LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last)
+        )

@@ -21,7 +21,18 @@ _LONGEST_NOTE = 500
 # The steps that can work in a worktree, or find that work is gone.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile", "conflict")
 _REMARKS = frozenset(
-    {"same_vendor", "unpriced", "patch", "lost", "caveat", "left_out", "not_captured", "salvaged", "set_aside", "switched_to"}
+    {
+        "same_vendor",
+        "unpriced",
+        "patch",
+        "lost",
+        "caveat",
+        "left_out",
+        "not_captured",
+        "salvaged",
+        "set_aside",
+        "switched_to",
+    }
 )
 
 
@@ -142,7 +153,7 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
         if memo.get("caveat") and record.current:
             yield memo["caveat"]
         if memo.get("switched_to") and record.current:
-            yield f"{memo['switched_to']} was checked out while steps were reading the files, so they may have read its."
+            yield f"Some results may be of the wrong branch: {memo['switched_to']} was checked out while steps ran."
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
         yield from _not_in_the_patch(view.state.name_of(record), record)

@@ -223,7 +223,10 @@ class LiveStep:
             self._begin()
             self.note(reads=step.reads, files=files)
         if step.mutates or step.hold:
-            async with step.hold(self) if step.hold else nullcontext(), self.changing() if step.mutates else nullcontext():
+            async with (
+                step.hold(self) if step.hold else nullcontext(),
+                self.changing() if step.mutates else nullcontext(),
+            ):
                 raw = await self._run()
         else:
             raw = await self._run()

@@ -20,9 +20,9 @@ from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, suggest
 from weft_engine.values.variables import inherited
 from weft_engine.values.wire import Json, JsonObject, printable
-from weft_engine.workspace.git import Git
+from weft_engine.workspace.head import Head
 from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.relocation import checkout_name, git_directory
+from weft_engine.workspace.relocation import checkout_name
 
 
 async def add_schedule(
@@ -52,7 +52,7 @@ async def add_schedule(
         due,
         home=printable(str(places.home)),
         checkout=checkout_name(places.root),
-        branch=_branch(places),
+        branch=Head(places.root).branch() or None,
     )
     schedules = Schedules(places.home)
     schedules.make_folder()
@@ -93,13 +93,6 @@ def remove_schedule(places: Places, reference: str) -> str:
     with Lock(schedules.lock_file):  # a firing under way would write it back
         schedules.delete(found[0])
     return found[0]
-
-
-def _branch(places: Places) -> str | None:
-    """`None` outside a repository. A detached HEAD counts as a branch, whichever commit it is at."""
-    from weft_engine.workspace.facts import current_branch
-
-    return current_branch(Git(places.root)) if git_directory(places.root) else None
 
 
 def _provide_waker(places: Places) -> None:

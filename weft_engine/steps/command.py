@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Mapping
@@ -29,6 +28,7 @@ from weft_engine.values.frozen import frozen
 from weft_engine.values.results import CommandResult, Risk
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
+from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace.assumptions import BRANCH, TRACKED, Assumptions, Difference, differences, look
 from weft_engine.workspace.files import inside
@@ -76,7 +76,14 @@ class CommandStep(Step[Any]):
     observes = True
 
     def __init__(
-        self, kind: str, trees: Trees, guard: Guard, command: Command, timeout: float, on: tuple[str, ...], risk: Risk | None
+        self,
+        kind: str,
+        trees: Trees,
+        guard: Guard,
+        command: Command,
+        timeout: float,
+        on: tuple[str, ...],
+        risk: Risk | None,
     ) -> None:
         self.kind = kind
         self.content = asdict(command) | ({"on": on} if on else {})
@@ -157,7 +164,7 @@ async def execute(
 ) -> CommandResult:
     cwd = inside(root, command.cwd)
     own = live.journal.secrets.revealed(command.env)
-    run = partial(run_command, command.argv, cwd, {**os.environ, **env, "PWD": str(cwd), **own}, limit)
+    run = partial(run_command, command.argv, cwd, {**environ, **env, "PWD": str(cwd), **own}, limit)
     try:
         async with asyncio.timeout(timeout):
             result: CommandResult = await live.reach(Effect("command", (command, cwd, own), run))

@@ -43,7 +43,13 @@ class GitWriteStep(Step[JsonObject]):
     observes = True
 
     def __init__(
-        self, trees: Trees, guard: Guard, write: GitWrite, approved: Approved, final: Callable[[], GitWrite], timeout: float
+        self,
+        trees: Trees,
+        guard: Guard,
+        write: GitWrite,
+        approved: Approved,
+        final: Callable[[], GitWrite],
+        timeout: float,
     ) -> None:
         self.kind = f"git.{write.name}"
         self.label = f"`{shorten(write.action, 200)}`"

@@ -25,7 +25,16 @@ from weft_engine.values.errors import StepError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, digest, shorten
 from weft_engine.workspace import head
-from weft_engine.workspace.assumptions import BRANCH, NOTHING_STAGED, OPERATION, STAGED, TRACKED, Difference, differences, look
+from weft_engine.workspace.assumptions import (
+    BRANCH,
+    NOTHING_STAGED,
+    OPERATION,
+    STAGED,
+    TRACKED,
+    Difference,
+    differences,
+    look,
+)
 from weft_engine.workspace.git import Git, GitError
 
 if TYPE_CHECKING:
@@ -132,7 +141,11 @@ class Guard:
         finally:
             expected, after = self._state.expected, await to_completion(self._look, list(before))
             changed = {subject: value for subject, value in after.items() if value != before[subject]}
-            if STAGED in changed and expected.get(STAGED, before[STAGED]) != before[STAGED] and after[STAGED] != NOTHING_STAGED:
+            if (
+                STAGED in changed
+                and expected.get(STAGED, before[STAGED]) != before[STAGED]
+                and after[STAGED] != NOTHING_STAGED
+            ):
                 del changed[STAGED]  # what someone else staged earlier is still in there
             if changed:
                 live.note(expects=changed)

@@ -51,7 +51,9 @@ class LandingStep(Step[Landed]):
 
     kind = "integrate"
 
-    def __init__(self, trees: Trees, guard: Guard, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> None:
+    def __init__(
+        self, trees: Trees, guard: Guard, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool
+    ) -> None:
         self._ids = [item.id for item in (original, patch) if item]
         self.content = {"patches": self._ids}
         self.label = f"land {patch.key}"

@@ -65,9 +65,10 @@ class OutsideEdits:
             self._indexed[kind] = len(records)
             for record in records[done:]:
                 content = self._trees.journal.load(record.content)
-                if kind == "fs.write" or len(content) == 1:  # a read `on` patches says nothing of the user's file
-                    if place := within(self._root, content["path"] if kind == "fs.write" else content[0]):
-                        self._sightings.setdefault(relpath(place, self._root), []).append(record)
+                path, *on = [content["path"]] if kind == "fs.write" else content
+                # A read `on` patches says nothing of the user's file.
+                if not on and (place := within(self._root, path)):
+                    self._sightings.setdefault(relpath(place, self._root), []).append(record)
 
     def _tells(self, record: Record) -> bool:
         if record.kind == "fs.write":
@@ -94,7 +95,7 @@ class OutsideEdits:
         if sighting is None:
             return self._modified_between(path, self._state.created["at"], time.time())
         if sighting.kind == "fs.read":
-            known = self._trees.journal.load(sighting.value)["sha256"]
+            known = str(self._trees.journal.load(sighting.value)["sha256"])
         elif (content := self._content_at(sighting)) is None:
             known = ""
         else:

@@ -124,7 +124,8 @@ class Reconcile(Step[None]):
             trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
             if unmet := await to_completion(self._guard.unmet, CHECKOUT):
                 trouble += [item.sentence for item in unmet]
-            for record in [] if unmet else await to_completion(self._gone):  # a commit that is back has brought its patch
+            # A commit that is back has brought its patch.
+            for record in [] if unmet else await to_completion(self._gone):
                 if not record.current:
                     continue
                 patch = trees.load(record.memo["landed"])
@@ -150,7 +151,8 @@ class Reconcile(Step[None]):
                 continue
             if not self._guard.on_its_branch():
                 await self._require_branch(live)
-                return await self._check_again(live)
+                await self._check_again(live)
+                return
             result, again = await self._trees.checks[run.record.id].again(live, None)
             live.note(run.record, again=again)
             if run.passed and not result:

@@ -93,14 +93,18 @@ def checkout(ref: str, *, discard: bool = False) -> GitWrite:
 
 
 def fetch(*, remote: str = "origin") -> GitWrite:
-    return _plain("fetch", "low", ["fetch", require_ref("remote", remote)], Assumptions(approved=(f"fetch-url {remote}",)))
+    return _plain(
+        "fetch", "low", ["fetch", require_ref("remote", remote)], Assumptions(approved=(f"fetch-url {remote}",))
+    )
 
 
 def pull(*, remote: str | None = None, branch: str | None = None, rebase: bool = False) -> GitWrite:
     source = [] if remote is None and branch is None else [require_ref("remote", remote or "origin")]
     source += [] if branch is None else [_require_name("branch", branch)]
     assumes = Assumptions(CHECKOUT, (f"fetch-url {remote or 'origin'}", *["upstream"] * (branch is None)))
-    return _plain("pull", "medium", ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source], assumes, _tip)
+    return _plain(
+        "pull", "medium", ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source], assumes, _tip
+    )
 
 
 def push(
@@ -122,7 +126,9 @@ def reset(to: str, *, mode: str = "mixed") -> GitWrite:
         if mode != "hard":
             return []
         # A hard reset also overwrites the untracked files that `to` has.
-        coming = git.paths("diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", to, "--", ok_codes=(0, 128))
+        coming = git.paths(
+            "diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", to, "--", ok_codes=(0, 128)
+        )
         return [*_changed(git, untracked=False), *(path for path in coming if os.path.lexists(on_disk(git.root, path)))]
 
     tracked = CHECKOUT if mode == "soft" else (*CHECKOUT, STAGED)
@@ -138,7 +144,9 @@ def apply(patch: str, *, three_way: bool = False) -> GitWrite:
         replace(store.user, timeout=git.timeout).run(*arguments, "--whitespace=nowarn", stdin=text)
 
     content = {"patch": _hash(text), "three_way": three_way}
-    return GitWrite("apply", f"git {' '.join(arguments)} ({len(text):,} bytes)", "medium", content, Assumptions(CHECKOUT), perform)
+    return GitWrite(
+        "apply", f"git {' '.join(arguments)} ({len(text):,} bytes)", "medium", content, Assumptions(CHECKOUT), perform
+    )
 
 
 def tag(name: str, *, ref: str = "HEAD") -> GitWrite:
@@ -173,7 +181,9 @@ def stash_push(*, message: str | None = None) -> GitWrite:
         if git.resolve("refs/stash") == before:
             raise StepError("There are no local changes to stash.", "Check `ctx.git.status()` first.")
 
-    return GitWrite("stash.push", " ".join(["git stash push", *note]), "low", {"message": message}, Assumptions(CHECKOUT), perform)
+    return GitWrite(
+        "stash.push", " ".join(["git stash push", *note]), "low", {"message": message}, Assumptions(CHECKOUT), perform
+    )
 
 
 def stash_pop() -> GitWrite:
@@ -194,7 +204,9 @@ def clean(*, force: bool = False) -> GitWrite:
     return _plain("clean", "irreversible", ["clean", "--force", *["-d"] * force], Assumptions(CHECKOUT, files=lost))
 
 
-def _plain(name: str, risk: Risk, arguments: list[str], assumes: Assumptions, observe: _Observe = lambda _: []) -> GitWrite:
+def _plain(
+    name: str, risk: Risk, arguments: list[str], assumes: Assumptions, observe: _Observe = lambda _: []
+) -> GitWrite:
     action = " ".join(["git", *arguments]).removesuffix(" --")
     return GitWrite(name, action, risk, {"arguments": arguments}, assumes, _command(*arguments), observe)
 
