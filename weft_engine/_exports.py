@@ -12,7 +12,15 @@ from weft_engine.reports.status import RunResult
 from weft_engine.tasks.contract import Tasks
 from weft_engine.tasks.records import Task, TaskChange, TaskPage
 from weft_engine.values.budgets import Budget, Usage
-from weft_engine.values.errors import HaltError, JournalError, StepError, UsageError, UsageLimitError, WeftError
+from weft_engine.values.errors import (
+    HaltError,
+    JournalError,
+    StepError,
+    TransientError,
+    UsageError,
+    UsageLimitError,
+    WeftError,
+)
 from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
@@ -50,6 +58,7 @@ __all__ = [
     "TaskChange",
     "TaskPage",
     "Tasks",
+    "TransientError",
     "Trust",
     "Usage",
     "UsageError",

@@ -1,30 +1,104 @@
-"""A vendor's refusal, classed by who has to act. None of these is bad output."""
+"""A vendor's failures, sorted by what cures them. None of these is bad output.
+
+| The cure | Raised | What the step does |
+|---|---|---|
+| Trying again soon | `TransientError` | backs off, and continues its conversation |
+| A limit's reset | `UsageLimitError` | parks until then |
+| Something the user does | `HaltError` | stops the run, once for all lanes |
+| A different request | `StepError` | fails |
+"""
 
 from __future__ import annotations
 
-from weft_engine.values.errors import HaltError, StepError, UsageLimitError, WeftError
+import re
+
+from weft_engine.values.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import shorten
+
+# The status does not tell these apart: no credit comes as 400, 402 or 429. Each is looked for in the vendor's code and
+# in its words, since the vendors' programs pass on only the words. "You exceeded your current quota" is not here,
+# because Gemini says it of a limit that resets each minute.
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|credits|balance)|usage_not_included|billing_(error|hard_limit|not_active)"
+    r"|credit[_ ]balance|out of credits|spend(ing)?[_ ]?(limit|cap)|specified (\w+ )?API usage limits"
+    r"|Quota exceeded\. Check your plan|To use Codex with your ChatGPT plan",
+    re.IGNORECASE,
+)
+_NO_MODEL = re.compile(
+    r"model_?not_?found|(unknown|invalid|unsupported) model\b|not a valid model|issue with the selected model"
+    r"|model identifier is invalid|model is not supported|\bmodel:? \S+ (does not exist|not found)",
+    re.IGNORECASE,
+)
+_NO_CONNECTION = re.compile(
+    r"ECONNREFUSED|ENOTFOUND|EAI_AGAIN|connection ?refused|connection attempts failed|certificate"
+    r"|name or service not known|nodename nor servname|name resolution|dns error",
+    re.IGNORECASE,
+)
+# For an error that arrives inside a stream, which has a code and no status.
+_STATUSES = {
+    "rate_limit_exceeded": 429,
+    "invalid_api_key": 401,
+    **dict.fromkeys(("server_is_overloaded", "slow_down", "overloaded_error"), 503),
+    **dict.fromkeys(("context_length_exceeded", "invalid_prompt", "invalid_request_error"), 400),
+}
+_WHEN_BACK = "Resume the run once it is back."
 
 
 @frozen
 class Failures:
-    """`login` says how to log in to `name`."""
+    """The errors of the vendor `name`. `login` says how to log in to it."""
 
     name: str
     login: str
 
-    def of_status(self, status: int | None, text: str, resets_at: float | None = None) -> WeftError:
-        """With no `status`, the vendor was not reached."""
-        text = shorten(text.strip().rstrip("."), 1000)
+    def of_status(
+        self, status: int | None, text: str, resets_at: float | None = None, *, code: str | None = None
+    ) -> WeftError:
+        """The error to raise for a failed request. `text` and `code` are the vendor's own.
+
+        There is no `status` if the connection failed, the stream broke off, or the error came inside the stream.
+        """
+        said, text = f"{code or ''} {text}", _quoted(text)
+        status = status or _STATUSES.get(code or "")
+        if status == 402 or _NO_CREDIT.search(said):
+            return HaltError(
+                f"{self.name} will not bill this account for more: {text}.",
+                "Waiting will not help. Add credit, raise the limit or use another account. Then resume the run.",
+            )
+        if status == 404 or _NO_MODEL.search(said):
+            return HaltError(
+                f"{self.name} does not offer that model here: {text}.",
+                "Correct the model or the endpoint, in the workflow or your config. Then resume the run.",
+            )
         if status in (401, 403):
             return HaltError(f"{self.name} refused the login or key: {text}.", f"{self.login} Then resume the run.")
-        if status in (402, 429):
+        if status == 429:
             return UsageLimitError(
                 f"{self.name}'s usage limit is reached: {text}.",
                 "Resume the run once it has reset.",
                 resets_at=resets_at,
             )
-        if status is None or status == 408 or status >= 500:
-            return HaltError(f"{self.name} cannot be reached: {text}.", "Resume the run once it is back.")
+        if status is None and _NO_CONNECTION.search(said):
+            return self.unreachable(text)
+        if status is None:
+            return TransientError(f"{self.name} broke off its reply: {text}.", _WHEN_BACK)
+        if status == 408 or status >= 500:
+            return TransientError(f"{self.name} is overloaded or down: {text}.", _WHEN_BACK, retry_at=resets_at)
         return StepError(f"{self.name} refused the request: {text}.")
+
+    def unreachable(self, text: str) -> TransientError:
+        """No connection could be made."""
+        return TransientError(f"{self.name} cannot be reached: {_quoted(text)}.", _WHEN_BACK, cause="unreachable")
+
+    def stopped(self, text: str) -> TransientError:
+        """The vendor's program ended in the middle of a turn."""
+        return TransientError(
+            f"{self.name}'s process ended without a result: {_quoted(text)}.",
+            "Resume the run: the step will go on.",
+            cause="stopped",
+        )
+
+
+def _quoted(text: str) -> str:
+    return shorten(text.strip().rstrip("."), 1000)

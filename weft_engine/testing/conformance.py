@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from weft_engine.providers.protocol import Turn
 from weft_engine.testing.rules import require
 from weft_engine.testing.subject import Answer, Hang, Prose, ReadFile, Refuse, Subject, WriteFile
-from weft_engine.values.errors import HaltError, StepError, UsageError, UsageLimitError, WeftError
+from weft_engine.values.errors import HaltError, StepError, TransientError, UsageError, UsageLimitError, WeftError
 
 _PATIENCE = 30.0
 _DONE = Answer({"value": "done"})
@@ -155,7 +155,8 @@ async def failures_are_classed_by_who_has_to_act(subject: Subject) -> None:
     for status, kind in ((400, StepError), (401, HaltError), (503, HaltError), (429, UsageLimitError)):
         subject.model.script(Refuse(status))
         error = await _failure(subject)
-        require(type(error) is kind, f"Status {status} must raise {kind.__name__}.", error)
+        allowed = (kind, TransientError) if status == 503 else (kind,)
+        require(type(error) in allowed, f"Status {status} must raise {allowed[-1].__name__}.", error)
         require(status != 401 or subject.provider.account.login in str(error), "It must say how to log in.", error)
     require(not subject.heard.spent.tokens, "A refused request must not be charged.", subject.heard.spent)
     await _require_continuable(subject)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal
 
 
 class WeftError(Exception):
@@ -59,6 +60,25 @@ class UsageLimitError(HaltError):
     def __init__(self, message: str, hint: str | None = None, *, resets_at: float | None = None) -> None:
         super().__init__(message, hint)
         self.resets_at = resets_at
+
+
+class TransientError(HaltError):
+    """A vendor is overloaded or out of reach, or its program was stopped. The step backs off and goes on.
+
+    `retry_at` is when the vendor asked to be tried again, in seconds since the epoch.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        hint: str | None = None,
+        *,
+        cause: Literal["overloaded", "unreachable", "stopped"] = "overloaded",
+        retry_at: float | None = None,
+    ) -> None:
+        super().__init__(message, hint)
+        self.cause = cause
+        self.retry_at = retry_at
 
 
 class JournalError(WeftError):
