@@ -54,6 +54,7 @@ class Reply:
     status: int = 200
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
+    drops: bool = False  # the connection closes once the stream has begun
 
 
 @dataclass
@@ -123,6 +124,15 @@ def error(status, code="scripted", headers=None, **more):
     return Reply(status=status, error=detail, headers=headers or {})
 
 
+def failed(code, message="scripted failure"):
+    """An error inside a stream that began with status 200."""
+    return Reply(error={"code": code, "message": message})
+
+
+def dropped():
+    return Reply(drops=True)
+
+
 def hang():
     return Reply()
 
@@ -171,7 +181,7 @@ class _Handler(Handler):
             if reply.status != 200:
                 self._json(reply.status, {"error": reply.error}, reply.headers)
                 return
-            self._head(200, {"content-type": "text/event-stream"})
+            self._head(200, {"content-type": "text/event-stream", **reply.headers})
             (self._chat if self.path.endswith("/chat/completions") else self._responses)(request, reply)
         except ConnectionError:
             pass  # the client was interrupted or killed
@@ -179,6 +189,10 @@ class _Handler(Handler):
     def _responses(self, request, reply):
         uid = uuid.uuid4().hex[:12]
         self._event("response.created", response={"id": f"resp_{uid}"})
+        if reply.error:
+            self._event("response.failed", response={"id": f"resp_{uid}", "status": "failed", "error": reply.error})
+        if reply.error or reply.drops:
+            return
         if reply.item is None:
             self.server.closed.wait()
             return
@@ -194,6 +208,10 @@ class _Handler(Handler):
             self.wfile.write(f"data: {json.dumps(chunk | more)}\n\n".encode())
 
         send({"role": "assistant"})
+        if reply.error:
+            send(error=reply.error)
+        if reply.error or reply.drops:
+            return
         if (item := reply.item) is None:
             self.server.closed.wait()
             return
