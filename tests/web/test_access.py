@@ -1,3 +1,4 @@
+import hmac
 import os
 import re
 import signal
@@ -44,26 +45,29 @@ def test_another_origin_another_host_or_no_token_can_neither_read_nor_act(ui, he
     assert ui.answers(run) == []
 
 
-def test_the_token_is_swapped_for_a_cookie_that_scripts_and_other_sites_never_get(ui):
+def test_the_token_is_swapped_for_a_key_and_for_no_cookie_since_every_port_would_get_that(ui):
+    run = ui.record("await ctx.gate('Push')")
+    cancel = f"/api/runs/{run}/cancel"
     with httpx2.Client(base_url=ui.origin) as visitor:
         assert visitor.get("/?token=wrong").status_code == 401
         assert visitor.get(f"/api/meta?token={ui.token}").status_code == 401
-        swapped = visitor.get(f"/runs?status=open&token={ui.token}")
-        assert swapped.headers["location"] == f"{ui.origin}/runs?status=open"
-        cookie = swapped.headers["set-cookie"]
-        assert ("HttpOnly" in cookie, "SameSite=strict" in cookie, ui.token in cookie) == (True, True, False)
-        assert visitor.get("/api/meta").status_code == 200
-
-
-def test_the_cookie_alone_cannot_act_since_every_port_gets_it(ui):
-    run = ui.record("await ctx.gate('Push')")
-    cancel = f"/api/runs/{run}/cancel"
-    with httpx2.Client(base_url=ui.origin, headers={"Accept": "text/html"}) as visitor:
-        key = visitor.get(ui.address).headers["location"].partition("#key=")[2]
+        address, _, key = visitor.get(f"/runs?status=open&token={ui.token}").headers["location"].partition("#key=")
+        assert (address, key == ui.token, dict(visitor.cookies)) == (f"{ui.origin}/runs?status=open", False, {})
         assert [visitor.post(cancel, headers=given).status_code for given in ({}, {"Weft-Key": "no"})] == [401, 401]
         assert visitor.put("/api/config", json={}).status_code == 401
-        assert key not in visitor.get(f"/runs/{run}").text + str(visitor.cookies)
-        assert httpx2.post(ui.origin + cancel, headers={"Weft-Key": key}).status_code == 401
+        assert key not in visitor.get(f"/runs/{run}", headers={"Weft-Key": key}).text
+
+        opening = {"Sec-Fetch-Dest": "document"}
+        assert "Push" not in visitor.get(f"/runs/{run}", headers=opening).text
+        for path in ("/api/pending", f"/views/{run}/2", f"/%76iews/{run}/2"):
+            assert visitor.get(path, headers=opening).status_code == 401
+
+        def signed(path):
+            return {"signature": hmac.new(key.encode(), path.encode(), "sha256").hexdigest()}
+
+        assert visitor.get("/api/meta", params=signed("/api/meta")).status_code == 200
+        assert visitor.get("/api/pending", params=signed("/api/meta")).status_code == 401
+        assert visitor.post(cancel, params=signed(cancel)).status_code == 401
         assert visitor.post(cancel, headers={"Weft-Key": key}).json()["status"] == "cancelled"
 
 

@@ -1,13 +1,20 @@
-"""Who is let in: programs with the token, and this origin's pages with the cookie and, to act, the key."""
+"""Who is let in: programs with the token, and this origin's pages with the key.
+
+There is no cookie, since a browser sends one to every port of a host. The key lies in the pages' storage, which goes
+by port. A browser that opens an address thus comes with nothing, and gets a script that asks again with the key.
+"""
 
 from __future__ import annotations
 
+import hmac
 import secrets
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from weft_mcp.web.rendering import STATIC
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -22,6 +29,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _NO_TOKEN = "Open the address that `weft ui` printed, or send its token as `Authorization: Bearer TOKEN`."
+_ENTRANCE = f'<!doctype html><script src="{STATIC}/enter.js"></script>'
 
 
 class Guard:
@@ -29,15 +37,11 @@ class Guard:
         self.token = secrets.token_urlsafe(32)
         self._app = app
         self._hosts = tuple(name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost"))
-        # Browsers share cookies among ports, and each repository has a manager of its own.
-        self._cookie = f"weft_{port}"
-        self._session = secrets.token_urlsafe(32)
-        # Any server on this host is sent the cookie. This is kept in the pages' storage, which goes by port too.
         self._key = secrets.token_urlsafe(32)
         self._tickets: set[str] = set()
 
     def ticket(self) -> str:
-        """A token that is swapped for the cookie once, and is good for nothing else."""
+        """A token that is swapped for the key once, and is good for nothing else."""
         self._tickets.add(ticket := secrets.token_urlsafe(32))
         return ticket
 
@@ -61,20 +65,28 @@ class Guard:
             return _refusal(request, 403, f"This server answers only as {self._hosts[0]}.")
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return _refusal(request, 403, "Pages of other origins may not use this server.")
-        # Another port of this machine is the "same site", so its pages do get the cookie sent along.
         foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         if request.method == "GET" and not _is_api(request) and self._redeem(request.query_params.get("token", "")):
             return self._welcome(request, foreign)
         if foreign:
             return _refusal(request, 403, "Another site led here. Enter this address yourself to open it.")
-        return None if self._admits(request) else _refusal(request, 401, _NO_TOKEN)
+        path = str(request.scope["path"])
+        if path.startswith(f"{STATIC}/") or self._admits(request):
+            return None
+        # The script makes the reply a page of this origin, which a view or a blob must never be.
+        if headers.get("sec-fetch-dest") == "document" and not path.startswith(("/api/", "/views/")):
+            return HTMLResponse(_ENTRANCE)
+        return _refusal(request, 401, _NO_TOKEN)
 
     def _admits(self, request: Request) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _same(bearer.strip(), self.token):
             return True
-        may = request.method in ("GET", "HEAD") or _same(request.headers.get("weft-key", ""), self._key)
-        return may and _same(request.cookies.get(self._cookie, ""), self._session)
+        if _same(request.headers.get("weft-key", ""), self._key):
+            return True
+        # Frames, streams and links can send no header. A signature lets them read their one path.
+        signature = hmac.new(self._key.encode(), request.scope["raw_path"], "sha256").hexdigest()
+        return request.method == "GET" and _same(request.query_params.get("signature", ""), signature)
 
     def _redeem(self, token: str) -> bool:
         used = {ticket for ticket in self._tickets if _same(token, ticket)}
@@ -82,15 +94,10 @@ class Guard:
         return bool(used) or _same(token, self.token)
 
     def _welcome(self, request: Request, foreign: bool) -> Response:
-        target = str(request.url.remove_query_params("token"))
-        if "text/html" in request.headers.get("accept", ""):
-            target += f"#key={self._key}"  # a browser sends a fragment to no server
-        # A redirect would still count as the other site's request, and go without the cookie.
-        response = (
-            PlainTextResponse("", headers={"Refresh": f"0; url={target}"}) if foreign else RedirectResponse(target, 303)
-        )
-        response.set_cookie(self._cookie, self._session, httponly=True, samesite="strict")
-        return response
+        target = f"{request.url.remove_query_params('token')}#key={self._key}"  # a fragment is sent to no server
+        if foreign:  # a redirect would still count as the other site's request
+            return PlainTextResponse("", headers={"Refresh": f"0; url={target}"})
+        return RedirectResponse(target, 303)
 
 
 def _same(given: str, secret: str) -> bool:

@@ -1,23 +1,32 @@
-// The HTTP API, and JSON whose large integers survive the trip.
+// The way to the server, and JSON whose numbers survive the trip.
 
-const KEY = "weft-key";
+const KEY = "weft-key"; // enter.js stores it
 
-// The cookie only lets a page read. The key to act comes once, in the address for which the token was swapped.
-if (location.hash.startsWith("#key=")) {
-  localStorage.setItem(KEY, location.hash.slice("#key=".length));
-  history.replaceState(null, "", location.pathname + location.search);
-}
+const keeping = (isInexact) => (text) =>
+  JSON.parse(text, (_, value, token) => (typeof value === "number" && token && isInexact(value, token.source) ? JSON.rawJSON(token.source) : value));
 
-export function parseJson(text) {
-  const exact = (_, value, token) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(token?.source) ? JSON.rawJSON(token.source) : value;
-  return JSON.parse(text, exact);
-}
+/** Integers that are too large for JavaScript stay as they were written. */
+export const parseJson = keeping((value, source) => !Number.isSafeInteger(value) && /^-?\d+$/.test(source));
+
+/** So does any other number that would be written back differently, such as 1.0. */
+export const parseTyped = keeping((value, source) => String(value) !== source);
 
 export const embedded = (element) => parseJson(element.querySelector("script[type='application/json']").textContent);
 
+/** `fetch`, with the key. */
+export const load = (address, options = {}) => fetch(address, { ...options, headers: { ...options.headers, [KEY]: localStorage.getItem(KEY) } });
+
+/** For a frame, a stream or a link, which can send no header: an address that lets its holder read that one path. */
+export async function signed(address) {
+  const [url, bytes] = [new URL(address, location.href), (text) => new TextEncoder().encode(text)];
+  const key = await crypto.subtle.importKey("raw", bytes(localStorage.getItem(KEY)), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const signature = new Uint8Array(await crypto.subtle.sign("HMAC", key, bytes(url.pathname)));
+  url.searchParams.set("signature", Array.from(signature, (byte) => byte.toString(16).padStart(2, "0")).join(""));
+  return url.href;
+}
+
 export async function call(method, path, body, headers = {}) {
-  const response = await fetch(path, { method, headers: { ...headers, [KEY]: localStorage.getItem(KEY) }, body: JSON.stringify(body) }).catch(() => {
+  const response = await load(path, { method, headers, body: JSON.stringify(body) }).catch(() => {
     throw new Error("The manager cannot be reached. Is `weft ui` still running?");
   });
   const text = await response.text();

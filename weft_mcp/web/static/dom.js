@@ -1,7 +1,11 @@
 // Making elements and updating them in place. Text is only ever set as text.
 
+export const FIELDS = "input, textarea, select";
+
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
+  // Or after Back the browser fills fields in by their position, with what was typed for something else.
+  if (element.matches(FIELDS)) element.setAttribute("autocomplete", "off");
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);

@@ -1,5 +1,6 @@
 // Keeping the page true. The server draws it, and a stream says when to ask again.
 
+import { load, signed } from "./api.js";
 import { morph } from "./dom.js";
 
 const LEAST_REST = 250;
@@ -28,7 +29,7 @@ export function visit(address, { replace = false } = {}) {
 
 async function draw() {
   const address = location.href;
-  const text = await fetch(address).then((response) => response.text(), () => "");
+  const text = await load(address).then((response) => response.text(), () => "");
   const fresh = new DOMParser().parseFromString(text, "text/html");
   offline.hidden = Boolean(fresh.getElementById("main"));
   if (!offline.hidden || address !== location.href) return;
@@ -56,8 +57,9 @@ async function heard() {
 }
 
 /** A browser has six connections to a server, so a hidden tab gives its own up, and catches up when it is shown. */
-function listen() {
-  const address = document.hidden ? "" : document.body.dataset.stream;
+async function listen() {
+  const stream = document.body.dataset.stream && (await signed(document.body.dataset.stream));
+  const address = document.hidden ? "" : stream;
   if (source && source.readyState !== EventSource.CLOSED && address.split("?")[0] === streamed) return;
   source?.close();
   [source, streamed] = [address ? new EventSource(address) : null, address.split("?")[0]];

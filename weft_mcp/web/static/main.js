@@ -1,8 +1,8 @@
 // Wires every page. Markup asks for behaviour with data- attributes.
 
-import { call } from "./api.js";
+import { call, load, signed } from "./api.js";
 import { showTimes } from "./clock.js";
-import { debounced, submitted, toast } from "./dom.js";
+import { FIELDS, debounced, submitted, toast } from "./dom.js";
 import { listenToKeys, openDialog } from "./keys.js";
 import { launch, schedule } from "./launch.js";
 import { launcher } from "./launcher.js";
@@ -22,6 +22,8 @@ function wire() {
     wired.add(element);
     WIDGETS[element.dataset.widget](element);
   }
+  for (const link of document.querySelectorAll('a[href^="/api/"]')) signed(link.href).then((address) => (link.href = address));
+  for (const field of document.querySelectorAll(FIELDS)) field.setAttribute("autocomplete", "off"); // as `el` does
   showTimes();
 }
 
@@ -34,7 +36,7 @@ function nextTheme() {
 
 async function showMore(button) {
   button.disabled = true;
-  const response = await fetch(button.dataset.more).catch(() => null);
+  const response = await load(button.dataset.more).catch(() => null);
   button.disabled = false;
   if (!response?.ok) return toast("The rest of the patch could not be loaded.");
   const parts = [...new DOMParser().parseFromString(await response.text(), "text/html").body.children];

@@ -1,10 +1,12 @@
 // The manager's side of a custom view. A frame can say two things: its height, and a proposed answer.
 
+import { signed } from "./api.js";
+
 const TALLEST = 1600;
 const LONGEST_PROPOSAL = 4 * 2 ** 20;
 
 /** It loads only now, so that nothing it says can come before the manager listens. */
-export const view = (frame) => (frame.src = frame.dataset.src);
+export const view = async (frame) => (frame.src = await signed(frame.dataset.src));
 
 export function hostViews() {
   addEventListener("message", ({ source, data }) => {
