@@ -190,7 +190,7 @@ def test_a_firing_asks_before_it_acts_on_another_branch(project, chat):
     project.git("switch", "-qc", "other")
     asked = fire()
     (request,) = asked["pending"]
-    assert (request["kind"], "added on main, but other" in request["question"]) == ("conflict", True)
+    assert (request["kind"], "works on main, but other" in request["question"]) == ("conflict", True)
     asked = chat.answer(asked, {"action": "retry"})
     project.git("switch", "-qc", "third")
     asked = chat.answer(asked, {"action": "proceed"})

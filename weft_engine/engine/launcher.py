@@ -170,7 +170,7 @@ def _opening(
         **program.retention(journal),
         "cwd": printable(str(parts.places.root)),
         "home": printable(str(parts.places.home)),
-        "branch": (branch := Head(parts.places.root).branch()),
+        "branch": (branch := Head(parts.places.root).branch() if parts.world is real_world else ""),
         "head": (branch and Git(parts.places.root).resolve("HEAD")) or "",
         **budget,
         "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),

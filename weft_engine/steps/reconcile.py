@@ -57,8 +57,7 @@ class Reconcile(Step[None]):
             gone = [record for record in missing if record.current]
             if not broken and not gone:
                 break
-            switched = any(item.fact.kind == "checkout" for item in broken)
-            if gone and not switched and not self._guard.on_its_branch():  # they may be safe on the run's own branch
+            if not broken and not self._guard.on_its_branch():  # they may be safe on the run's own branch
                 await self._require_branch(live)
                 continue
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
@@ -70,7 +69,7 @@ class Reconcile(Step[None]):
                 raise aborted("\n".join(lost))
             if action == "skip":
                 live.note(accepted=[_name(item) for item in broken], lost=lost)
-                if switched:
+                if any(item.fact.kind == "checkout" for item in broken):
                     self._guard.adopt_branch(live)
                 break
             again, trouble = True, await self._restore(live, broken)
