@@ -53,13 +53,13 @@ async def test_nothing_outside_the_tree_can_be_read(project, openai):
     assert "sesame" not in str(openai.requests[-1].body)
 
 
-async def test_a_model_that_calls_no_tool_is_held_to_the_schema(project, openai):
+@pytest.mark.parametrize(
+    ("model", "sent"), [(None, {"text", "reasoning"}), ("small", {"response_format", "reasoning_effort"})]
+)
+async def test_a_model_that_calls_no_tool_is_held_to_the_schema(project, openai, model, sent):
     openai.script(text("It is done."), DONE)
-    assert (await ask(project, "provider='openai', repair=0, effort='low'")).output == "done"
-    assert openai.requests[1].body.keys() & {"tools", "response_format", "reasoning_effort"} == {
-        "response_format",
-        "reasoning_effort",
-    }
+    assert (await ask(project, f"provider='openai', repair=0, effort='low', model={model!r}")).output == "done"
+    assert openai.requests[1].body.keys() & {"tools", *sent} == sent
 
 
 async def test_an_endpoint_has_its_own_name_key_model_and_prices(project, openai):

@@ -1,9 +1,11 @@
 """A scripted stand-in for OpenAI's Responses and Chat Completions APIs.
 
-It refuses schemas that break the documented rules of strict mode, as the real one does.
+As the real one does, it refuses schemas that break the documented rules of strict mode, function tools for current
+models on Chat Completions, one API's parameters on the other, and a conversation with a piece missing.
 """
 
 import json
+import re
 import uuid
 from dataclasses import dataclass, field
 
@@ -55,12 +57,20 @@ class Reply:
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
     drops: bool = False  # the connection closes once the stream has begun
+    before: tuple = ()  # Responses: the items that precede `item`
+    cut_off: bool = False  # it ends at the limit on output tokens
+    deltas: tuple = ()  # Chat Completions: the exact deltas, in place of `item`
 
 
 @dataclass
 class Request:
     headers: dict
     body: dict
+    path: str = ""
+
+    @property
+    def chat(self):
+        return self.path.endswith("/chat/completions")
 
     @property
     def items(self):
@@ -78,7 +88,8 @@ class Request:
 
     @property
     def functions(self):
-        return {tool["function"]["name"]: tool["function"] for tool in self.body.get("tools", ()) if "function" in tool}
+        tools = (tool.get("function", tool) for tool in self.body.get("tools", ()) if tool["type"] == "function")
+        return {tool["name"]: tool for tool in tools}
 
     @property
     def schema(self):
@@ -104,6 +115,10 @@ def output(**fields):
 
 def tool(name, /, **arguments):
     return Reply({"type": "function_call", "name": name, "arguments": json.dumps(arguments)})
+
+
+def refusal(words):
+    return Reply({"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": words}]})
 
 
 def javascript(code):
@@ -157,7 +172,40 @@ def strict_violations(node, path="#"):
         yield from strict_violations(child, f"{path}/{name}")
 
 
+def chat_violations(request):
+    body = request.body
+    if body.get("tools") and re.match(r"gpt-(5\.[4-9]|[6-9])", body["model"]):
+        yield f"Function tools are not supported for {body['model']} in /v1/chat/completions. Use /v1/responses instead."
+    known = {"role", "content", "tool_calls", "tool_call_id", "reasoning_content", "extra_content"}
+    yield from (f"Unknown parameter: {name}" for message in request.items for name in message.keys() - known)
+    calls = [call["id"] for message in request.items for call in message.get("tool_calls", ())]
+    if sorted(calls) != sorted({message["tool_call_id"] for message in request.items if message["role"] == "tool"}):
+        yield "Each tool_call_id must be answered by one tool message"
+
+
+def responses_violations(request):
+    body = request.body
+    yield from (
+        f"Unknown parameter: {name}" for name in body.keys() & {"messages", "response_format", "reasoning_effort"}
+    )
+    if any("function" in tool for tool in body.get("tools", ())):
+        yield "Missing required parameter: tools[0].name"
+    if any(item.get("role") == "tool" or "tool_calls" in item for item in request.items):
+        yield "Unknown parameter in input"
+    calls, results = (
+        {item["call_id"] for item in request.items if item.get("type") == kind}
+        for kind in ("function_call", "function_call_output")
+    )
+    yield from (f"No tool output found for function call {call}" for call in calls - results)
+    for item in request.items:
+        if item.get("type") == "reasoning" and body.get("store") is False and not item.get("encrypted_content"):
+            yield f"Item with id {item.get('id')} not found. Items are not persisted when `store` is set to false"
+
+
 class OpenAIStandIn(StandIn):
+    # Make it a compatible server, which has Chat Completions alone and takes tools there for any model.
+    chat_only = False
+
     def __init__(self):
         super().__init__(_Handler, text("unscripted"))
 
@@ -173,16 +221,22 @@ class _Handler(Handler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        request = Request({name.lower(): value for name, value in self.headers.items()}, body)
+        request = Request({name.lower(): value for name, value in self.headers.items()}, body, self.path)
+        if self.server.chat_only and not request.chat:
+            self._json(404, {"detail": "Not Found"})
+            return
         schemas = [request.schema, *(f["parameters"] for f in request.functions.values() if f.get("strict"))]
         broken = [rule for schema in schemas if schema for rule in strict_violations(schema)]
-        reply = error(400, message=f"Invalid schema: {broken}") if broken else self.server.reply_to(request)
+        refused = [f"Invalid schema: {broken}"] if broken else []
+        if not self.server.chat_only:
+            refused += (chat_violations if request.chat else responses_violations)(request)
+        reply = error(400, message=refused[0]) if refused else self.server.reply_to(request)
         try:
             if reply.status != 200:
                 self._json(reply.status, {"error": reply.error}, reply.headers)
                 return
             self._head(200, {"content-type": "text/event-stream", **reply.headers})
-            (self._chat if self.path.endswith("/chat/completions") else self._responses)(request, reply)
+            (self._chat if request.chat else self._responses)(request, reply)
         except ConnectionError:
             pass  # the client was interrupted or killed
 
@@ -196,10 +250,21 @@ class _Handler(Handler):
         if reply.item is None:
             self.server.closed.wait()
             return
-        ids = {"id": f"msg_{uid}"} if reply.item["type"] == "message" else {"call_id": f"call_{uid}"}
-        self._event("response.output_item.done", item=reply.item | ids)
+        item = reply.item
+        if reply.result and RESULT_TOOL in request.functions:
+            item = {"type": "function_call", "name": RESULT_TOOL, "arguments": _text(item["content"])}
+        ids = {"id": f"msg_{uid}"} if item["type"] == "message" else {"call_id": f"call_{uid}"}
+        items = [*reply.before, item | ids]
+        for item in items:
+            self._event("response.output_item.done", item=item)
         usage = {"input_tokens": INPUT, "input_tokens_details": {"cached_tokens": CACHED}, "output_tokens": OUTPUT}
-        self._event("response.completed", response={"id": f"resp_{uid}", "usage": usage | {"total_tokens": TOKENS}})
+        response = {"id": f"resp_{uid}", "output": items, "usage": usage | {"total_tokens": TOKENS}}
+        if reply.cut_off:
+            self._event(
+                "response.incomplete", response=response | {"incomplete_details": {"reason": "max_output_tokens"}}
+            )
+        else:
+            self._event("response.completed", response=response)
 
     def _chat(self, request, reply):
         def send(*deltas, **more):
@@ -212,17 +277,29 @@ class _Handler(Handler):
             send(error=reply.error)
         if reply.error or reply.drops:
             return
-        if (item := reply.item) is None:
+        if reply.item is None and not reply.deltas:
             self.server.closed.wait()
             return
-        name = RESULT_TOOL if reply.result and RESULT_TOOL in request.functions else item.get("name")
-        said = item.get("arguments") or _text(item["content"])
-        if name:
-            call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": {"name": name}}
-            send({"tool_calls": [call]})
-        for part in (said[:3], said[3:]):
-            send({"tool_calls": [{"index": 0, "function": {"arguments": part}}]} if name else {"content": part})
+        deltas = reply.deltas or list(_deltas(request, reply))
+        for delta in deltas:
+            send(delta)
+        reason = "length" if reply.cut_off else "tool_calls" if "tool_calls" in deltas[-1] else "stop"
+        send(choices=[{"index": 0, "delta": {}, "finish_reason": reason}])
         if request.body.get("stream_options", {}).get("include_usage"):
             details = {"prompt_tokens_details": {"cached_tokens": CACHED}, "total_tokens": TOKENS}
             send(usage={"prompt_tokens": INPUT, "completion_tokens": OUTPUT, **details})
         self.wfile.write(b"data: [DONE]\n\n")
+
+
+def _deltas(request, reply):
+    item = reply.item
+    if refused := item.get("content", [{}])[0].get("refusal"):
+        yield {"refusal": refused}
+        return
+    name = RESULT_TOOL if reply.result and RESULT_TOOL in request.functions else item.get("name")
+    said = item.get("arguments") or _text(item["content"])
+    if name:
+        call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": {"name": name}}
+        yield {"tool_calls": [call]}
+    for part in (said[:3], said[3:]):
+        yield {"tool_calls": [{"index": 0, "function": {"arguments": part}}]} if name else {"content": part}

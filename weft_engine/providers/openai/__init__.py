@@ -1,4 +1,4 @@
-"""The OpenAI API or any compatible endpoint, through Chat Completions and Weft's own file tools."""
+"""The OpenAI API or any compatible endpoint, with Weft's own file tools."""
 
 from __future__ import annotations
 

@@ -1,85 +1,100 @@
-"""One request to a Chat Completions endpoint."""
+"""An endpoint: which of the two APIs it is asked through, and what its errors mean."""
 
 from __future__ import annotations
 
+import re
 import time
-import uuid
-from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
 import openai
-from openai.types.chat import ChatCompletionChunk
 
 from weft_engine.providers.failures import Failures
-from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import JsonObject, printable
+from weft_engine.providers.models import vendor_of
+from weft_engine.providers.openai import chat, responses
+from weft_engine.providers.openai.exchange import Query, Reply
+from weft_engine.values.errors import WeftError
+from weft_engine.values.variables import environ
 
-
-@dataclass
-class Call:
-    id: str = field(default_factory=lambda: f"call_{uuid.uuid4().hex[:20]}")
-    name: str = ""
-    arguments: str = ""
-
-
-@dataclass
-class Reply:
-    # The endpoint took the request, and so will bill it.
-    begun: bool = False
-    text: str = ""
-    calls: dict[int, Call] = field(default_factory=dict)
-    # Its `input` includes the cached tokens.
-    usage: Usage | None = None
-
-    @property
-    def message(self) -> JsonObject:
-        calls = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in self.calls.values()
-        ]
-        return {"role": "assistant", "content": printable(self.text), **({"tool_calls": calls} if calls else {})}
-
-    def add(self, chunk: ChatCompletionChunk) -> None:
-        if usage := chunk.usage:
-            cached = getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0
-            written = getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0
-            self.usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached, written)
-        for delta in (choice.delta for choice in chunk.choices or () if choice.delta):
-            self.text += delta.content or delta.refusal or ""
-            for part in delta.tool_calls or ():
-                call = self.calls.setdefault(part.index, Call())
-                call.id = part.id or call.id
-                if part.function:
-                    call.name = part.function.name or call.name
-                    call.arguments += part.function.arguments or ""
+_OPENAI = "https://api.openai.com/v1"
+_NO_SUCH_PATH = (404, 405, 501)
+# Codes of errors within a stream that are about this one request, so that trying again would not help.
+_REFUSALS = re.compile(r"invalid_|policy|content_filter|_mismatch|image_")
 
 
 class Endpoint:
+    """OpenAI is asked through Responses, and a `base_url` of the user's through Chat Completions.
+
+    `OPENAI_BASE_URL` may lead to either kind, so there the model's name decides. A server that answers that it wants
+    the other API gets that one from then on, for that model.
+    """
+
     def __init__(self, base_url: str | None, key: str | None, failures: Failures) -> None:
         self._failures = failures
-        # The SDK takes these from the environment, and they are no business of another endpoint.
-        private: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit) if base_url else None
-        # Without a key of some kind, the SDK would send OPENAI_API_KEY.
-        self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key or "none", default_headers=private)
+        self._configured = base_url is not None
+        # These are no business of another endpoint. The SDK would take them from this process's environment.
+        names = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+        headers: Any = {header: (not base_url and environ.get(name)) or openai.omit for header, name in names.items()}
+        self._client = openai.AsyncOpenAI(
+            base_url=base_url or environ.get("OPENAI_BASE_URL") or _OPENAI,
+            api_key=key or "none",  # without a key of some kind, the SDK would send OPENAI_API_KEY
+            default_headers=headers,
+        )
+        self._official = self._client.base_url.host.endswith("api.openai.com")
+        self._takes_responses: dict[str, bool] = {}
 
-    async def ask(self, reply: Reply, **body: Any) -> None:
+    async def ask(self, query: Query, reply: Reply) -> None:
         """Streamed, because hanging up then stops the model, and its bill. `reply` keeps what came until then."""
         try:
-            stream = await self._client.chat.completions.create(
-                stream=True, stream_options={"include_usage": True}, **body
-            )
-            reply.begun = True
-            async with stream:
-                async for chunk in stream:
-                    reply.add(chunk)
-        except openai.APIStatusError as error:
-            raise self._failures.of_status(error.status_code, error.message, _reset(error.response.headers)) from None
+            await self._ask_either(query, reply)
         except (openai.APIError, httpx2.HTTPError, ValueError) as error:
-            raise self._failures.of_status(None, str(error) or repr(error)) from None
+            # A connection that breaks after the reply's end has lost nothing but, at most, the usage.
+            if not reply.ended:
+                raise self._failure(error) from None
+        if not reply.ended:
+            raise self._failures.of_status(None, "the stream ended before the reply did")
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def _ask_either(self, query: Query, reply: Reply) -> None:
+        use_responses = self._takes_responses.get(query.model, self._expects_responses(query.model))
+        first, second = (responses.ask, chat.ask) if use_responses else (chat.ask, responses.ask)
+        try:
+            await first(self._client, query, reply)
+        except openai.APIStatusError as error:
+            if not (self._lacks_responses(error) if use_responses else _asks_for_responses(error)):
+                raise
+            await second(self._client, query, reply)
+            self._takes_responses[query.model] = not use_responses
+
+    def _expects_responses(self, model: str) -> bool:
+        served_by_openai = vendor_of(model) == "openai" and not model.startswith("gpt-oss")
+        return self._official or (served_by_openai and not self._configured)
+
+    def _lacks_responses(self, error: openai.APIStatusError) -> bool:
+        return not self._official and error.status_code in _NO_SUCH_PATH and error.code != "model_not_found"
+
+    def _failure(self, error: Exception) -> WeftError:
+        if not isinstance(error, openai.APIError) or isinstance(error, openai.APIConnectionError):
+            return self._failures.of_status(None, _with_causes(error))
+        body = error.body if isinstance(error.body, dict) else {}
+        code = str(body.get("code") or body.get("type") or "")
+        if isinstance(error, openai.APIStatusError):
+            return self._failures.of_status(error.status_code, error.message, _reset(error.response.headers), code=code)
+        refused = code != "invalid_api_key" and _REFUSALS.search(code)
+        status = int(code) if code.isdecimal() else 400 if refused else None
+        return self._failures.of_status(status, f"{error.message} ({code})" if code else error.message, code=code)
+
+
+def _with_causes(error: BaseException) -> str:
+    """The SDK says only "Connection error", and the cause tells a refused connection from a broken one."""
+    said = (str(error) or repr(error)).rstrip(".")
+    return f"{said}: {_with_causes(error.__cause__)}" if error.__cause__ else said
+
+
+def _asks_for_responses(error: openai.APIStatusError) -> bool:
+    return error.status_code in (400, 404) and "v1/responses" in error.message and error.code != "model_not_found"
 
 
 def _reset(headers: httpx2.Headers) -> float | None:

@@ -1,4 +1,7 @@
-"""A conversation on disk. Chat Completions keeps none, and an interrupted step must not pay for it again."""
+"""A conversation on disk. The endpoint keeps none, and an interrupted step must not pay for it again.
+
+Messages are in the form of Chat Completions whichever API they came through, so either can go on with them.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,8 @@ import asyncio
 import json
 
 from weft_engine.providers import briefing
-from weft_engine.providers.openai.endpoint import Call, Endpoint, Reply
+from weft_engine.providers.openai.endpoint import Endpoint
+from weft_engine.providers.openai.exchange import Call, Query, Reply
 from weft_engine.providers.openai.history import History
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
@@ -18,6 +19,7 @@ from weft_engine.values.wire import JsonObject
 
 _RESULT = "submit_result"
 _ENDING = f"You have no shell. Paths are relative to the project. End by calling {_RESULT} with your whole result."
+_SEVERAL = f"It called {_RESULT} several times, with different results. Call it once."
 _AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
 
 
@@ -51,13 +53,14 @@ class OpenAISession:
         for count in range(self._request.max_turns):
             if count:
                 self._observer.checkpoint()
-            reply = await self._ask(tools=self._tools)
+            reply = await self._ask(self._tools)
             if not reply.calls:
                 return await self._from_text(reply.text)
-            for made in reply.calls.values():
+            for made in reply.calls:
                 await self._run(made)
-            if results := [made for made in reply.calls.values() if made.name == _RESULT]:
-                return self._projection.read(results[-1].arguments)
+            if results := [self._projection.read(made.arguments) for made in reply.calls if made.name == _RESULT]:
+                agree = all(result == results[0] for result in results)
+                return results[0] if agree else Turn([result.output for result in results], problem=_SEVERAL)
         return OUT_OF_TURNS
 
     async def _from_text(self, text: str) -> Turn:
@@ -67,26 +70,26 @@ class OpenAISession:
         self._observer.checkpoint()
         schema = self._projection.schema
         self._say(_AS_JSON.format(json.dumps(schema)))
-        shape = {"type": "json_schema", "json_schema": {"name": "result", "strict": True, "schema": schema}}
-        return self._projection.read((await self._ask(response_format=shape)).text)
+        shape = {"name": "result", "strict": True, "schema": schema}
+        return self._projection.read((await self._ask([], shape)).text)
 
     def _say(self, message: str) -> None:
         self._history.add({"role": "user", "content": message})
         record(self._observer, "user", message)
 
-    async def _ask(self, **body: object) -> Reply:
+    async def _ask(self, tools: list[JsonObject], shape: JsonObject | None = None) -> Reply:
         model = str(self._request.model)
-        if self._request.effort:
-            body["reasoning_effort"] = self._request.effort
         messages = [{"role": "system", "content": self._system}, *self._history.messages]
         reply = Reply()
         try:
-            await self._endpoint.ask(reply, model=model, messages=messages, **body)
+            await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape), reply)
         finally:
-            self._charge(reply, model, len(json.dumps([messages, body], ensure_ascii=False)))
+            said = [(message["content"], message.get("tool_calls")) for message in messages]
+            self._charge(reply, model, len(json.dumps([said, tools, shape], ensure_ascii=False)))
+        if reply.text or reply.refusal:
+            record(self._observer, "assistant", reply.text + reply.refusal)
+        reply.require_whole(model)
         self._history.add(reply.message)
-        if reply.text:
-            record(self._observer, "assistant", reply.text)
         return reply
 
     def _charge(self, reply: Reply, model: str, length: int) -> None:
@@ -95,8 +98,7 @@ class OpenAISession:
             self._counted = reply.usage, length
         elif reply.begun:
             before, length_before = self._counted
-            received = len(reply.text) + sum(len(call.arguments) for call in reply.calls.values())
-            self._prices.estimate(self._observer, model, before, max(0, length - length_before), received)
+            self._prices.estimate(self._observer, model, before, max(0, length - length_before), reply.received)
 
     async def _run(self, call: Call) -> None:
         record(self._observer, "assistant", call.arguments, call.name)
@@ -113,5 +115,4 @@ class OpenAISession:
 
 
 def _function(name: str, description: str, schema: JsonObject) -> JsonObject:
-    function = {"name": name, "description": description, "parameters": schema, "strict": True}
-    return {"type": "function", "function": function}
+    return {"name": name, "description": description, "parameters": schema, "strict": True}

@@ -1,0 +1,89 @@
+"""A request to a model and its reply, whichever API they go through."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass, field
+
+from weft_engine.values.budgets import Usage
+from weft_engine.values.errors import StepError
+from weft_engine.values.frozen import frozen
+from weft_engine.values.wire import JsonObject, printable, shorten
+
+
+@frozen
+class Query:
+    """One request, before it is put in the form of either API."""
+
+    model: str
+    effort: str | None
+    # In the form of Chat Completions, as the history keeps them.
+    messages: list[JsonObject]
+    # Each has `name`, `description`, `parameters` and `strict`.
+    tools: list[JsonObject]
+    # The `name`, `schema` and `strict` of the JSON that the reply must be.
+    format: JsonObject | None = None
+
+
+def new_call_id() -> str:
+    """An id for a tool call that came without one of its own."""
+    return f"call_{uuid.uuid4().hex[:20]}"
+
+
+@dataclass
+class Call:
+    """A tool call by the model."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    # What the endpoint added to the call, and wants back with it.
+    extra: JsonObject = field(default_factory=dict)
+
+
+@dataclass
+class Reply:
+    """It is filled as the stream arrives, so that a request that is cut short can still be charged."""
+
+    # The endpoint took the request, and so will bill it.
+    begun: bool = False
+    # The endpoint said that the reply is over. Without that, the stream was dropped.
+    ended: bool = False
+    text: str = ""
+    refusal: str = ""
+    # The endpoint's own word for why it stopped the model early.
+    cut_off: str | None = None
+    calls: list[Call] = field(default_factory=list)
+    # What the endpoint wants back with the message, such as its reasoning.
+    extra: JsonObject = field(default_factory=dict)
+    # Its `input` includes the cached tokens.
+    usage: Usage | None = None
+    # How many characters the model has written, for an estimate when no usage comes.
+    received: int = 0
+
+    @property
+    def message(self) -> JsonObject:
+        """As the history keeps it."""
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | call.extra
+            for call in self.calls
+        ]
+        message = {"role": "assistant", "content": printable(self.text), **self.extra}
+        return message | ({"tool_calls": calls} if calls else {})
+
+    def require_whole(self, model: str) -> None:
+        """Raise for a refusal or a cut-off reply. Neither is output to repair, and half a tool call must not run."""
+        if self.refusal:
+            said = shorten(printable(self.refusal).strip(), 1000)
+            raise StepError(f"{model} refused the task: {said}", "Reword the prompt, or use another model.")
+        if self.cut_off == "content_filter":
+            raise StepError(
+                f"The endpoint's content filter refused the reply of {model} (content_filter).",
+                "Reword the prompt, or use another model.",
+            )
+        if self.cut_off:
+            raise StepError(
+                f"The reply of {model} was cut off at a limit on its length ({self.cut_off}).",
+                "Ask for less in one step, or raise the endpoint's limit on output tokens.",
+            )

@@ -1,0 +1,94 @@
+"""The Responses API, which is the only one on which OpenAI's current models take function tools.
+
+Nothing is stored at OpenAI: each request carries the whole conversation, with the model's encrypted reasoning.
+The events that are read here are whole in themselves, so the package's accumulating stream helper would add nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import openai
+from openai.types.responses import Response, ResponseOutputItem
+
+from weft_engine.providers.openai.exchange import Call, Query, Reply, new_call_id
+from weft_engine.values.budgets import Usage
+from weft_engine.values.wire import JsonObject
+
+# The key under which the history keeps a reply's own output items, beside the message.
+ITEMS = "items"
+# These refuse a request for encrypted reasoning.
+_NO_REASONING = ("gpt-3", "gpt-4", "chatgpt-4")
+
+
+async def ask(client: openai.AsyncOpenAI, query: Query, reply: Reply) -> None:
+    """Send `query`, and fill `reply` as the stream arrives."""
+    body: Any = _body(query)
+    stream = await client.responses.create(stream=True, store=False, **body)
+    reply.begun = True
+    items: list[ResponseOutputItem] = []
+    async with stream:
+        async for event in stream:
+            if event.type == "response.output_item.done":
+                items.append(event.item)
+            elif event.type == "error":
+                raise openai.APIError(event.message, stream.response.request, body=event.to_dict())
+            elif (
+                event.type == "response.completed"
+                or event.type == "response.incomplete"
+                or event.type == "response.failed"
+            ):
+                _read(event.response, items or event.response.output or [], reply)
+                if event.type == "response.failed":
+                    error = event.response.error.to_dict() if event.response.error else {}
+                    said = str(error.get("message", "The response failed"))
+                    raise openai.APIError(said, stream.response.request, body=error)
+                if event.type == "response.incomplete":
+                    reply.cut_off = getattr(event.response.incomplete_details, "reason", None) or "incomplete"
+                reply.ended = True
+            elif isinstance(delta := getattr(event, "delta", None), str):
+                reply.received += len(delta)
+
+
+def _body(query: Query) -> JsonObject:
+    body: JsonObject = {"model": query.model, "input": [item for message in query.messages for item in _items(message)]}
+    if not query.model.removeprefix("ft:").startswith(_NO_REASONING):
+        body["include"] = ["reasoning.encrypted_content"]
+    if query.tools:
+        body["tools"] = [{"type": "function", **tool} for tool in query.tools]
+    if query.format:
+        body["text"] = {"format": {"type": "json_schema", **query.format}}
+    if query.effort:
+        body["reasoning"] = {"effort": query.effort}
+    return body
+
+
+def _items(message: JsonObject) -> Iterator[JsonObject]:
+    if ITEMS in message:
+        yield from message[ITEMS]
+    elif message["role"] == "tool":
+        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
+    else:
+        if message["content"]:
+            yield {"role": message["role"], "content": message["content"]}
+        for call in message.get("tool_calls", ()):
+            yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+
+
+def _read(response: Response, items: list[ResponseOutputItem], reply: Reply) -> None:
+    if usage := response.usage:
+        cached = getattr(usage.input_tokens_details, "cached_tokens", 0) or 0
+        written = getattr(usage.input_tokens_details, "cache_write_tokens", 0) or 0
+        reply.usage = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached, written)
+    for item in items:
+        if item.type == "function_call":
+            item.call_id = item.call_id or new_call_id()
+            reply.calls.append(Call(item.call_id, item.name, item.arguments or ""))
+        elif item.type == "message":  # earlier messages are commentary, and the last is the answer
+            reply.text = "".join(part.text for part in item.content if part.type == "output_text")
+            reply.refusal += "".join(part.refusal for part in item.content if part.type == "refusal")
+    # Reasoning that is not encrypted would be looked up in the store, and none may be a reply's last item.
+    readable = all(item.encrypted_content for item in items if item.type == "reasoning")
+    if items and readable and items[-1].type != "reasoning":
+        reply.extra[ITEMS] = [item.to_dict(mode="json", exclude_none=True, warnings=False) for item in items]
