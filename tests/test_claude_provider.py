@@ -145,7 +145,7 @@ async def test_an_agent_that_runs_out_of_turns_is_asked_for_its_result(project, 
     assert "used its 2 turns" in (await run(project, ", max_turns=2, on_max_turns='fail'")).error.message
 
 
-@pytest.mark.parametrize(("status", "said"), [(401, "/login"), (503, "cannot be reached")])
+@pytest.mark.parametrize(("status", "said"), [(401, "/login"), (503, "overloaded or down")])
 async def test_a_bad_key_or_an_outage_stops_the_run_and_is_never_a_dropped_lane(project, anthropic, status, said):
     os.environ["CLAUDE_CODE_MAX_RETRIES"] = "0"
     anthropic.script(error(status))

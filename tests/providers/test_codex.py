@@ -128,8 +128,11 @@ async def test_the_users_own_login_goes_before_a_key_and_is_left_as_it_is(projec
 
 
 async def test_a_refused_connection_is_an_outage(project, codex, codex_home):
-    (codex_home / "config.toml").write_text(codex.codex_config().replace(codex.url, os.environ["OPENAI_BASE_URL"]))
-    assert "cannot be reached" in (await ask(project, "provider='codex', on_error='none'")).error.message
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        (codex_home / "config.toml").write_text(codex.codex_config().replace(codex.url, url))
+        assert "cannot be reached" in (await ask(project, "provider='codex', on_error='none'")).error.message
 
 
 async def test_a_usage_limit_says_when_it_resets(project, codex):

@@ -31,7 +31,7 @@ _NO_MODEL = re.compile(
     re.IGNORECASE,
 )
 _NO_CONNECTION = re.compile(
-    r"ECONNREFUSED|ENOTFOUND|EAI_AGAIN|connection ?refused|connection attempts failed|certificate"
+    r"ECONNREFUSED|ENOTFOUND|EAI_AGAIN|connection ?refused|connection (attempts )?failed|certificate"
     r"|name or service not known|nodename nor servname|name resolution|dns error",
     re.IGNORECASE,
 )

@@ -22,7 +22,7 @@ from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn
 from weft_engine.providers.transcript import record
 from weft_engine.values.errors import StepError
 
-_STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
+_STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "model_not_found": 404}
 _LONGEST_WAIT = 10.0
 
 
@@ -55,7 +55,7 @@ class Reading:
         if result.subtype == "error_max_turns" and self._offered is None:
             return OUT_OF_TURNS
         if result.terminal_reason == "api_error" or self._refusal:
-            unreached = None if self._refusal == "unknown" else 400
+            unreached = None if self._refusal in ("unknown", "server_error") else 400
             status = _STATUSES.get(self._refusal or "") or result.api_error_status or unreached
             raise FAILURES.of_status(status, result.result or "", self._resets_at)
         if self._offered is not None:
