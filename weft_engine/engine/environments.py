@@ -15,6 +15,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from weft_engine.engine.fingerprints import Fingerprint, fingerprint
+from weft_engine.journal.events import Event, Logins
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.store import RunStorage
@@ -27,10 +28,7 @@ from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import inherited
-from weft_engine.values.wire import JsonObject, printable
-
-# In the `environment` of a journal or a schedule, it says that there is a record. 0.1 kept only the login.
-KEPT = "kept"
+from weft_engine.values.wire import printable
 
 _RECORD = "environment.json"
 _MOST_NAMED = 20
@@ -83,10 +81,10 @@ def keep(home: Path, file: Path, variables: Mapping[str, str], root: Path) -> No
         write(None)
 
 
-def restore(stored: bytes | None, login: JsonObject, root: Path) -> Restored:
+def restore(stored: bytes | None, login: Logins, root: Path) -> Restored:
     """From a record, and the `environment` of its journal or schedule. `root` is the working tree now."""
     offered = inherited()
-    if not login.get(KEPT):
+    if not login.get("kept"):
         return Restored(with_login(offered, login), known=False)
     if (record := _parse(stored)) is None:
         return Restored(with_login(offered, login), "the environment")
@@ -137,7 +135,7 @@ class RunEnvironment:
                 record = replace(record, variables=None, fingerprint=fingerprint(variables))
             storage.write_projection(_RECORD, record.dump())
 
-    def _appended(self, event: JsonObject) -> None:
+    def _appended(self, event: Event) -> None:
         if event["type"] == "run.ended":
             self._settled = True
             forget(self._journal.storage)

@@ -15,11 +15,11 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.engine.assembly import Parts
-from weft_engine.engine.environments import KEPT
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
 from weft_engine.journal import outcomes
+from weft_engine.journal.events import Ceiling, Event, RunCreated, Start
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import Store
@@ -34,7 +34,7 @@ from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import Json, JsonObject, plain, printable
+from weft_engine.values.wire import plain, printable
 from weft_engine.workspace.git import Git, require_ref
 from weft_engine.workspace.head import Head
 from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
@@ -52,7 +52,11 @@ class Launcher:
     world: World = real_world
 
     def start(
-        self, journal: Journal, order: StartOrder, function: Workflow[..., Any] | None = None, **more: Json
+        self,
+        journal: Journal,
+        order: StartOrder,
+        function: Workflow[..., Any] | None = None,
+        message: str | None = None,
     ) -> Run:
         with self._parts(self.places) as parts:
             given = plain(order.input, "input")
@@ -66,22 +70,26 @@ class Launcher:
             for name, place in named_providers(program.bundle) if program.bundle else ():
                 routing.require_login(name, parts.providers, place)
             opening = _opening(parts, journal, program, budget, order.client)
-            journal.append(
-                {
-                    "type": "run.created",
-                    "format": FORMAT,
-                    **opening,
-                    "content": given,
-                    "base_ref": base_ref,
-                    "checkout": checkout_name(self.places.root),
-                    **({"branch": order.branch, "scheduled": True} if order.branch else {}),
-                    **more,
-                }
-            )
+            event: RunCreated = {
+                "type": "run.created",
+                "format": FORMAT,
+                **opening,
+                "content": given,
+                "base_ref": base_ref,
+                "checkout": checkout_name(self.places.root),
+                "scheduled": bool(order.branch),
+            }
+            if order.branch:
+                event["branch"] = order.branch
+            _append(journal, event, message)
             return parts.assemble(journal, program, arguments)
 
     def resume(
-        self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None, **more: Json
+        self,
+        journal: Journal,
+        order: ResumeOrder,
+        function: Workflow[..., Any] | None = None,
+        message: str | None = None,
     ) -> Run:
         state = journal.state
         with self._parts(self.places_of(state)) as parts:
@@ -98,8 +106,9 @@ class Launcher:
             else:
                 program = parts.programs.of_function(function) if function else parts.programs.todays(journal)
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
-            opening = _opening(parts, journal, program, budget) | {"workflow": state.workflow}
-            journal.append({"type": "run.started", **opening, "retire": retire, "reuse": order.reuse, **more})
+            opening = _opening(parts, journal, program, budget)
+            opening["workflow"] = state.workflow
+            _append(journal, {"type": "run.started", **opening, "retire": retire, "reuse": order.reuse}, message)
             return parts.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
@@ -137,10 +146,16 @@ class Launcher:
 
     def places_of(self, state: RunState) -> Places:
         """A run stays in the working tree where it began, wherever that is now. A new run begins here."""
-        if not state.created:
+        if not state.position:
             return self.places
         recorded = Checkout(state.cwd, state.home, state.created.get("checkout"))
         return find_checkout(self.places, recorded, f"Run {state.run_id}")
+
+
+def _append(journal: Journal, event: Event, message: str | None) -> None:
+    if message:
+        event["message"] = message
+    journal.append(event)
 
 
 def _ordered(parts: Parts, order: StartOrder) -> Program:
@@ -153,14 +168,12 @@ def _ordered(parts: Parts, order: StartOrder) -> Program:
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
 
 
-def _budget(text: str | None, base: Budget, usd_given: bool) -> JsonObject:
+def _budget(text: str | None, base: Budget, usd_given: bool) -> Ceiling:
     given = Budget() if text is None else Budget.parse(text)
     return {"budget": asdict(given.over(base)), "usd_given": usd_given or given.usd is not None}
 
 
-def _opening(
-    parts: Parts, journal: Journal, program: Program, budget: JsonObject, client: str | None = None
-) -> JsonObject:
+def _opening(parts: Parts, journal: Journal, program: Program, budget: Ceiling, client: str | None = None) -> Start:
     config = parts.config
     accounts = [provider.account for provider in parts.providers.loaded.values()]
     configured = routing.Defaults(config.provider, config.model, config.effort)
@@ -174,7 +187,7 @@ def _opening(
         "head": (branch and Git(parts.places.root).resolve("HEAD")) or "",
         **budget,
         "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),
-        "environment": current_environment(accounts) | {KEPT: True},
+        "environment": {**current_environment(accounts), "kept": True},
     }
 
 

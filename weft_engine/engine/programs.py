@@ -11,6 +11,7 @@ from typing import Any
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.config.places import Places
 from weft_engine.engine.gated import Gated, gate_on_record
+from weft_engine.journal.events import Origin, Source
 from weft_engine.journal.writer import Journal
 from weft_engine.loading import bundle, inspection
 from weft_engine.loading.bundle import Bundle
@@ -34,12 +35,12 @@ class Program:
     name: str
     definition: Workflow[..., Any]
     digest: str
-    origin: JsonObject
+    origin: Origin
     bundle: Bundle | None
     shadow: Shadow | None = None
     held: bool = False
 
-    def retention(self, journal: Journal) -> JsonObject:
+    def retention(self, journal: Journal) -> Source:
         """The fields of an event that name this source, and hold it unless the journal already does."""
         kept: JsonObject | None = None
         if code := self.bundle:
@@ -47,7 +48,7 @@ class Program:
             kept |= {"shadow": asdict(self.shadow)} if self.shadow else {}
         # New comments leave the digest as it was, but move the lines that errors name.
         known = kept is None or journal.load(journal.state.sources.get(self.digest)) == kept
-        return {"source": self.digest} | ({} if known else {"value": kept})
+        return Source(source=self.digest) if known else Source(source=self.digest, value=kept)
 
 
 class Programs:
@@ -119,14 +120,14 @@ class Programs:
                 path.stem.replace("_", "-"), bundle.from_file(path), {"kind": "built-in", "path": path.name}
             )
         stored = path.relative_to(self._places.root) if path.is_relative_to(self._places.root) else path
-        origin = {"kind": "file", "path": str(stored)}
+        origin = Origin(kind="file", path=str(stored))
         return self._load(path.stem, bundle.from_file(path), origin, shadow_of(self._places, path), journal)
 
     def _load(
         self,
         name: str | None,
         code: Bundle,
-        origin: JsonObject,
+        origin: Origin,
         shadow: Shadow | None = None,
         journal: Journal | None = None,
     ) -> Program:

@@ -13,7 +13,8 @@ from weft_engine.values.errors import JournalError
 from weft_engine.values.frozen import frozen
 
 if TYPE_CHECKING:
-    from weft_engine.values.wire import Json, JsonObject
+    from weft_engine.journal.events import Logins
+    from weft_engine.values.wire import Json
 
 FORMAT = 1
 
@@ -47,7 +48,7 @@ class Schedule:
     cron: str
     tz: str
     root: str
-    environment: JsonObject
+    environment: Logins
     provider: str | None
     due: float
     intent: Intent | None = None

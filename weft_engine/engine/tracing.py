@@ -9,6 +9,7 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
+from weft_engine.journal.events import Event
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.writer import Journal
 from weft_engine.values.wire import JsonObject
@@ -81,7 +82,7 @@ class _Spans:
         self._within = trace.set_span_in_context(self._run)
         self._failure = trace.StatusCode.ERROR
 
-    def hear(self, event: JsonObject) -> None:
+    def hear(self, event: Event) -> None:
         if event["type"] == "step.ended" and (record := self._state.steps[event["step"]]).kind != "workflow":
             self._emit(record, record.status, record.error and record.error["code"])
         elif event["type"] == "mark" and event["kind"] == "child":

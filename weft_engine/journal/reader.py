@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from typing import cast
 
 from pydantic_core import from_json
 
 from weft_engine.journal.checksums import intact
+from weft_engine.journal.events import Event
 from weft_engine.journal.records import Blob, Record
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
@@ -41,11 +43,11 @@ class Reader:
 
     def load(self, value: Json) -> Json:
         """The value itself, wherever it is kept."""
-        if isinstance(value, bytes):  # the line that began an agent, which `_read` keeps in place of its content
+        if isinstance(value, bytes):  # the line that began a step, which `_read` keeps in place of its content
             return from_json(value)["content"]
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
 
-    def events_of(self, record: Record) -> Iterator[JsonObject]:
+    def events_of(self, record: Record) -> Iterator[Event]:
         """A step's events as they stand in the file, which has more than the fold keeps."""
         mention = b'"step":%d,' % record.id
         for line in self.storage.lines(0):
@@ -82,16 +84,16 @@ class Reader:
                     raise self._damaged("has changed since it was written")
                 if position != state.position + 1:
                     raise self._damaged("is missing")
-                if event.get("kind") == "agent" and event["type"] == "step.started":
-                    event["content"] = text  # seldom read, and the most of a long run's objects
+                if event["type"] == "step.started" and isinstance(event.get("content"), dict):
+                    event["content"] = text  # parsed again by `load`: it is seldom read, and takes most of the memory
                 self._apply(event)
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise self._damaged("is not an event that fits there") from None
             self._offset, self._last_line = self._offset + len(line), line
 
-    def _apply(self, event: JsonObject) -> None:
+    def _apply(self, event: Event) -> None:
         if "blobs" in event:
-            event |= {name: Blob(ref) for name, ref in event["blobs"].items()}
+            cast("JsonObject", event).update({name: Blob(ref) for name, ref in event["blobs"].items()})
         self.state.apply(event)
 
     def _check_format(self, version: int) -> None:

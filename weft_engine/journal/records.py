@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from weft_engine.journal.events import Answerer, StepAttempted, StepFailure
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
@@ -35,7 +36,7 @@ class Request:
     confirm: str | None
     opened_at: float
     escalated: bool = False
-    answered_by: str | None = None
+    answered_by: Answerer | None = None
     answered_at: float | None = None
     via: str | None = None
     answer: Json = None
@@ -66,13 +67,13 @@ class Record:
     position: int = 0
     ended_at: float | None = None
     value: Json = None
-    error: JsonObject | None = None
+    error: StepFailure | None = None
     usage: Usage = NO_USAGE
     usage_by_model: dict[str, Usage] = field(default_factory=dict)
     # What a step noted while it ran, so that it can go on from there.
     memo: JsonObject = field(default_factory=dict)
     # Outputs that were turned down, and attempts that failed.
-    attempts: tuple[JsonObject, ...] = ()
+    attempts: tuple[StepAttempted, ...] = ()
     request: Request | None = None
     # Why it may not run without someone's word.
     doubt: str | None = None
@@ -96,5 +97,5 @@ class Signal:
     position: int
     name: str
     payload: Json
-    by: Literal["person", "assistant"]
+    by: Answerer
     via: str

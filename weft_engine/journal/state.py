@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal, cast
 
+from weft_engine.journal import events
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
 from weft_engine.values.budgets import Budget, Usage
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.wire import Json
 
 FORMAT = 1
 
@@ -21,7 +22,8 @@ class RunState:
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.position = 0
-        self.created: JsonObject = {}
+        # Like `origin`, `routing` and `environment`, it is empty until the first event.
+        self.created = cast("events.RunCreated", {})
         self.forked_from: str | None = None
         self.status: Status = "running"
         # For a fork, when it was forked.
@@ -30,15 +32,15 @@ class RunState:
 
         # What the latest start or resume settled. A wake keeps all of it.
         self.workflow = ""
-        self.origin: JsonObject = {}
+        self.origin = cast("events.Origin", {})
         self.source = ""
         self.cwd = ""
         self.home = ""
         self.budget = Budget()
         # Whether someone named a ceiling in dollars, which only a priced model can be held to.
         self.usd_given = False
-        self.routing: JsonObject = {}
-        self.environment: JsonObject = {}
+        self.routing = cast("events.Routing", {})
+        self.environment = cast("events.Logins", {})
         self.reuse_by_key = False
         self.resumes: list[int] = []
         self.child_sources: dict[str, str] = {}
@@ -68,12 +70,12 @@ class RunState:
         self.sleeping = False
         self.blocked: str | None = None
         self.output: Json = None
-        self.error: JsonObject | None = None
+        self.error: events.RunFailure | None = None
         self.ended_by: list[int] = []
         self._unanswered: dict[str, Request] = {}
         self._by_kind: dict[str, list[Record]] = {}
 
-    def apply(self, event: JsonObject) -> None:
+    def apply(self, event: events.Event) -> None:
         _FOLD[event["type"]](self, event)
         self.position = event["n"]
         self.updated_at = event["at"]
@@ -113,11 +115,11 @@ class RunState:
     def qualified(self, scope: str, name: str) -> str:
         return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
-    def _run_created(self, event: JsonObject) -> None:
+    def _run_created(self, event: events.RunCreated) -> None:
         self.created, self.began_at = event, event["at"]
         self._run_started(event)
 
-    def _run_forked(self, event: JsonObject) -> None:
+    def _run_forked(self, event: events.RunForked) -> None:
         self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
@@ -126,42 +128,46 @@ class RunState:
                 if "since" in record.memo:  # a request to the calling assistant names that worktree
                     record.request = None
 
-    def _source_retained(self, event: JsonObject) -> None:
+    def _source_retained(self, event: events.SourceRetained) -> None:
+        self._keep_source(event)
+        self.child_sources[event["child"]] = event["source"]
+
+    def _keep_source(self, event: events.Source) -> None:
         if "value" in event:
             self.sources[event["source"]] = event["value"]
-        if "child" in event:
-            self.child_sources[event["child"]] = event["source"]
 
-    def _run_started(self, event: JsonObject) -> None:
+    def _run_started(self, event: events.RunCreated | events.RunStarted) -> None:
         self.workflow, self.origin, self.source = event["workflow"], event["origin"], event["source"]
         self.cwd, self.routing, self.environment = event["cwd"], event["routing"], event["environment"]
         self._budget_set(event)
         self.limited = {}
         self.home, self.child_sources = event["home"], {}
-        self.reuse_by_key = event.get("reuse") == "key"
         self.resumes.append(event["n"])
-        self.expected = {name: event[name] for name in ("branch", "head") if name in event} | self.expected
-        self._source_retained(event)
-        for step, why in event.get("retire", ()):
-            self.steps[step].retired = why
+        if "branch" in event:
+            self.expected = {"branch": event["branch"], "head": event["head"]} | self.expected
+        self._keep_source(event)
+        if event["type"] == "run.started":
+            self.reuse_by_key = event["reuse"] == "key"
+            for step, why in event["retire"]:
+                self.steps[step].retired = why
         self._run_woken(event)
 
-    def _run_woken(self, event: JsonObject) -> None:
+    def _run_woken(self, event: events.Event) -> None:
         self._move()
         self.replaying = bool(self.steps or self.marks)
         self.output, self.error, self.ended_by = None, None, []
 
-    def _run_replayed(self, event: JsonObject) -> None:
+    def _run_replayed(self, event: events.RunReplayed) -> None:
         self.replaying = False
         for unused in event["unused"]:
             self._record(unused).unused = True
 
-    def _run_waiting(self, event: JsonObject) -> None:
+    def _run_waiting(self, event: events.RunWaiting) -> None:
         self.status = "waiting"
         self.wakes_at, self.blocked = event.get("wakes_at"), event.get("blocked")
         self.sleeping = event.get("sleeping", False)
 
-    def _run_ended(self, event: JsonObject) -> None:
+    def _run_ended(self, event: events.RunEnded) -> None:
         self._move()
         self.status = event["status"]
         self.output, self.error = event.get("value"), event.get("error")
@@ -170,7 +176,7 @@ class RunState:
             if record.status == "running":  # its runner was killed
                 record.status, record.ended_at = "stopped", event["at"]
 
-    def _step_started(self, event: JsonObject) -> None:
+    def _step_started(self, event: events.StepStarted) -> None:
         record = self.steps[event["n"]] = _new_record(event)
         record.doubt, record.seen, record.aside = event.get("doubt"), event.get("seen"), "aside" in event
         self._by_kind.setdefault(record.kind, []).append(record)
@@ -178,26 +184,26 @@ class RunState:
             self.steps[event["replaces"]].replaced = True
         self._move()
 
-    def _step_continued(self, event: JsonObject) -> None:
+    def _step_continued(self, event: events.StepContinued) -> None:
         record = self.steps[event["step"]]
         record.status, record.ended_at = "running", None
         self._move()
 
-    def _step_reused(self, event: JsonObject) -> None:
+    def _step_reused(self, event: events.StepReused) -> None:
         record = self._record(event["step"])
         record.identity, record.source = event["identity"], event["source"]
         record.lane, record.occurrence = event.get("lane", ""), event.get("occurrence", 0)
         record.label, record.phase, record.where = event.get("label"), event.get("phase"), event.get("where")
         record.unused = False
 
-    def _step_noted(self, event: JsonObject) -> None:
+    def _step_noted(self, event: events.StepNoted) -> None:
         self.steps[event["step"]].memo.update(event["memo"])
         self.expected.update(event["memo"].get("expects", ()))
 
-    def _step_attempted(self, event: JsonObject) -> None:
+    def _step_attempted(self, event: events.StepAttempted) -> None:
         self.steps[event["step"]].attempts += (event,)
 
-    def _step_charged(self, event: JsonObject) -> None:
+    def _step_charged(self, event: events.StepCharged) -> None:
         usage, record = Usage(**event["usage"]), self.steps[event["step"]]
         record.usage += usage
         record.usage_by_model[event["model"]] = record.usage_by_model.get(event["model"], NO_USAGE) + usage
@@ -206,16 +212,16 @@ class RunState:
             self.spent_by_child[record.scope] = self.spent_by_child.get(record.scope, NO_USAGE) + usage
             record = self.child(record.scope)
 
-    def _step_said(self, event: JsonObject) -> None:
+    def _step_said(self, event: events.StepSaid) -> None:
         """Transcripts are bulky and seldom read, so they stay in the file."""
 
-    def _budget_set(self, event: JsonObject) -> None:
+    def _budget_set(self, event: events.Ceiling) -> None:
         self.budget, self.usd_given = Budget(**event["budget"]), self.usd_given or event["usd_given"]
 
-    def _provider_limited(self, event: JsonObject) -> None:
+    def _provider_limited(self, event: events.ProviderLimited) -> None:
         self.limited[event["provider"]] = event["until"]
 
-    def _step_ended(self, event: JsonObject) -> None:
+    def _step_ended(self, event: events.StepEnded) -> None:
         record = self.steps[event["step"]]
         record.status, record.position, record.ended_at = event["status"], event["n"], event["at"]
         record.value, record.error = event.get("value"), event.get("error")
@@ -226,11 +232,11 @@ class RunState:
                 self.tree_changes.append(record)
         self._move()
 
-    def _mark(self, event: JsonObject) -> None:
+    def _mark(self, event: events.Marked) -> None:
         record = self.marks[event["n"]] = _new_record(event)
         record.status, record.value = "done", event.get("value")
 
-    def _request_opened(self, event: JsonObject) -> None:
+    def _request_opened(self, event: events.RequestOpened) -> None:
         request = Request(
             event["id"],
             event["step"],
@@ -244,21 +250,21 @@ class RunState:
         )
         self.requests[request.id] = self._unanswered[request.id] = self.steps[request.step].request = request
 
-    def _request_escalated(self, event: JsonObject) -> None:
+    def _request_escalated(self, event: events.RequestEscalated) -> None:
         request = self.requests[event["id"]]
         request.escalated, request.deadline = True, None
 
-    def _request_answered(self, event: JsonObject) -> None:
+    def _request_answered(self, event: events.RequestAnswered) -> None:
         request = self._unanswered.pop(event["id"])
         request.answered_by, request.via, request.answer = event["by"], event["via"], event.get("value")
         request.answered_at = event["at"]
-        self.signals.pop(event.get("signal", 0), None)
+        self.signals.pop(event.get("signal") or 0, None)
         self._move()
 
-    def _signal_received(self, event: JsonObject) -> None:
+    def _signal_received(self, event: events.SignalReceived) -> None:
         self.signals[event["n"]] = Signal(event["n"], event["name"], event["value"], event["by"], event["via"])
 
-    def _signal_rejected(self, event: JsonObject) -> None:
+    def _signal_rejected(self, event: events.SignalRejected) -> None:
         self.rejected_signals.append((self.signals.pop(event["signal"]).name, event["why"]))
 
     def _move(self) -> None:
@@ -268,26 +274,25 @@ class RunState:
         return self.steps.get(record_id) or self.marks[record_id]
 
 
-def _new_record(event: JsonObject) -> Record:
-    get = event.get
+def _new_record(event: events.StepStarted | events.Marked) -> Record:
     return Record(
         event["n"],
         event["kind"],
         event["identity"],
-        get("key"),
-        get("label"),
-        get("phase"),
-        get("where"),
-        get("scope", ""),
-        get("lane", ""),
-        get("occurrence", 0),
+        event.get("key"),
+        event.get("label"),
+        event.get("phase"),
+        event.get("where"),
+        event.get("scope", ""),
+        event.get("lane", ""),
+        event.get("occurrence", 0),
         event["source"],
-        get("content"),
+        event.get("content"),
         event["at"],
     )
 
 
-_FOLD: dict[str, Callable[[RunState, JsonObject], None]] = {
+_FOLD: dict[str, Callable[[RunState, Any], None]] = {
     "run.created": RunState._run_created,
     "run.forked": RunState._run_forked,
     "source.retained": RunState._source_retained,

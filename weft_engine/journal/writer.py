@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 from pydantic_core import to_json
 
 from weft_engine.journal.checksums import sealed
+from weft_engine.journal.events import Event
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage
 from weft_engine.values.clock import Clock
@@ -27,7 +29,7 @@ class Journal(Reader):
     def __init__(self, storage: RunStorage, clock: Clock | None = None, secrets: Scrubber | None = None) -> None:
         super().__init__(storage)
         self.clock = clock or Clock()
-        self.listeners: list[Callable[[JsonObject], object]] = []
+        self.listeners: list[Callable[[Event], object]] = []
         self.secrets = secrets or Scrubber()
         self._failure: JournalError | None = None
         self._read()
@@ -35,19 +37,19 @@ class Journal(Reader):
         self._synced = 0
         self._group: list[asyncio.Future[None]] = []
 
-    def append(self, event: JsonObject) -> int:
+    def append(self, event: Event) -> int:
         """Write `event`, which becomes the journal's own, and return its position."""
         if self._failure:
             raise self._failure
         position = event["n"] = self.state.position + 1
         event["at"] = self.clock.now()
-        line = to_json(event)
+        line, fields = to_json(event), cast("JsonObject", event)
         if self.secrets.found_in(line):  # replies and reports are made from the journal, so this covers them too
-            event.update({name: self.secrets.scrub(event[name]) for name in _TEXT_FIELDS if name in event})
+            fields.update({name: self.secrets.scrub(fields[name]) for name in _TEXT_FIELDS if name in fields})
             line = to_json(event)
         try:
             if len(line) > _LONGEST_LINE:
-                line = self._spill(event)
+                line = self._spill(fields)
             if self._torn:
                 self.storage.truncate(self._offset)
                 self._torn = False

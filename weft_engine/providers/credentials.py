@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
 from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
-from weft_engine.values.wire import JsonObject
 
 _SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
@@ -58,7 +58,7 @@ def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSetting
     return [name for name in names if len(environ.get(name, "")) >= _SHORTEST_KEY]
 
 
-def current_environment(accounts: list[Account]) -> JsonObject:
+def current_environment(accounts: list[Account]) -> Logins:
     """Which credentials are set, never their values, and where the vendors keep their config."""
     variables = list(dict.fromkeys(name for account in accounts for name in account.variables))
     locations = ["PATH", *(name for account in accounts for name in account.locations)]
@@ -69,11 +69,11 @@ def current_environment(accounts: list[Account]) -> JsonObject:
     }
 
 
-def missing_credentials(recorded: JsonObject) -> list[str]:
+def missing_credentials(recorded: Logins) -> list[str]:
     return [name for name in recorded["credentials"] if not environ.get(name)]
 
 
-def with_login(variables: Mapping[str, str], recorded: JsonObject) -> dict[str, str]:
+def with_login(variables: Mapping[str, str], recorded: Logins) -> dict[str, str]:
     """`variables` with the recorded login in place of their own, as far as that can be done without its values."""
     merged = {**variables, **dict.fromkeys(recorded["unset"]), **recorded["locations"]}
     return {name: value for name, value in merged.items() if value is not None}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from weft_engine.journal.events import Logins, Routing
 from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import JsonObject
 
 # They run only the steps that are sent to them by name.
 _NEVER_CHOSEN = ("mock", "host")
@@ -59,7 +59,7 @@ def require_login(name: str, providers: Providers, place: str) -> None:
         raise UsageError(f"{place}: The provider {name} has no login or key.", provider.account.login)
 
 
-def run_routing(providers: Providers, configured: Defaults, earlier: str | None, client: str | None) -> JsonObject:
+def run_routing(providers: Providers, configured: Defaults, earlier: str | None, client: str | None) -> Routing:
     """The choices that a run records when it starts, so that no wake makes them differently."""
     answers = {name: p.has_credentials() for name, p in providers.loaded.items() if name not in _NEVER_CHOSEN}
     sure = [name for name, answer in answers.items() if answer]
@@ -81,7 +81,7 @@ def _owner(providers: Providers, model: str | None, inherited: str, logged_in: l
 
 
 class Router:
-    def __init__(self, providers: Providers, routing: JsonObject, environment: JsonObject) -> None:
+    def __init__(self, providers: Providers, routing: Routing, environment: Logins) -> None:
         self.providers = providers
         self._defaults = Defaults(routing["provider"], routing["model"], routing["effort"])
         self._logged_in: list[str] = routing["logged_in"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 
+from weft_engine.journal.events import Event, StepSaid
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
@@ -13,7 +14,6 @@ from weft_engine.reports.status import UNCOUNTED, step_status
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import JsonObject
 
 _URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1}
 _LONGEST_NOTE = 300
@@ -59,7 +59,7 @@ class Follower(Reader):
 
     def __init__(self, storage: RunStorage) -> None:
         super().__init__(storage)
-        self._said: dict[int, JsonObject] = {}
+        self._said: dict[int, StepSaid] = {}
 
     def board(self, status: Status, rows: int) -> Board:
         """Phases and steps take at most `rows` lines together, however many there are."""
@@ -100,7 +100,7 @@ class Follower(Reader):
         name = self.state.name_of(record)
         return StepRow(name, status, record.started_at, record.ended_at, record.usage, note[:_LONGEST_NOTE])
 
-    def _apply(self, event: JsonObject) -> None:
+    def _apply(self, event: Event) -> None:
         super()._apply(event)
         if event["type"] == "step.said" and event.get("role") == "assistant":
             self._said[event["step"]] = event

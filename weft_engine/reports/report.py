@@ -89,7 +89,7 @@ def _error(view: RunView) -> Iterator[str]:
         if message := view.error_of(view.children[view.child]):
             yield block(message)
     elif error := view.state.error:
-        places = [f"{word} {error[name]}" for word, name in (("In step", "step"), ("At", "where")) if error[name]]
+        places = [f"{word} {place}" for word, place in (("In step", error["step"]), ("At", error["where"])) if place]
         yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
 
 

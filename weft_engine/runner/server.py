@@ -17,6 +17,7 @@ from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.run import Parked, Run
+from weft_engine.journal.events import Event
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.writer import Journal
 from weft_engine.processes.environment import installation, installed, replace_environment
@@ -201,7 +202,7 @@ class Runner:
         self._loop.call_soon(run.go)
         return run
 
-    def _appended(self, event: JsonObject) -> None:
+    def _appended(self, event: Event) -> None:
         urgent = event["type"] in _URGENT
         if self._watchers and (urgent or self._news is None):
             if self._news:

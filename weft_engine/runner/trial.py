@@ -9,6 +9,7 @@ from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.engine.orders import StartOrder
+from weft_engine.journal.events import Logins, Routing
 from weft_engine.processes.environment import own_module
 from weft_engine.runner import errands
 from weft_engine.values.frozen import frozen
@@ -19,8 +20,8 @@ from weft_engine.values.wire import JsonObject
 class Trial:
     """What the run would have recorded."""
 
-    routing: JsonObject
-    environment: JsonObject
+    routing: Routing
+    environment: Logins
 
 
 async def try_start(places: Places, order: StartOrder) -> Trial:

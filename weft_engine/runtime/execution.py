@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from weft_engine.journal.events import RunEnded, RunEnding
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
@@ -24,7 +25,7 @@ from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
 from weft_engine.values.faults import interruption
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import Json, JsonObject, digest, require_portable
+from weft_engine.values.wire import Json, digest, require_portable
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Settings:
     # Raises why a run whose function has returned may still not complete.
     verdict: Callable[[], None]
     # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
-    tidy: Callable[[str | None], Awaitable[None]]
+    tidy: Callable[[RunEnding | None], Awaitable[None]]
     world: World
     resuming: bool = False
 
@@ -300,11 +301,11 @@ class Execution:
             self.failure = error
         self._close("failed", error)
 
-    def _close(self, status: str | None, outcome: Any = None) -> None:
+    def _close(self, status: RunEnding | None, outcome: Any = None) -> None:
         if not self._closing:
             self._closing = self._host.create_task(self._wind_down(status, outcome))
 
-    async def _wind_down(self, status: str | None, outcome: Any) -> None:
+    async def _wind_down(self, status: RunEnding | None, outcome: Any) -> None:
         """Stop what is in flight, and record that, before the final event."""
         for live in list(self._live):
             self._stop(live)
@@ -316,18 +317,19 @@ class Execution:
             await self._settings.tidy(status)
             if status:
                 self.replay.conclude()
-                self.journal.append({"type": "run.ended", "status": status, **self._ending(outcome)})
+                self.journal.append(self._ending(status, outcome))
             self.journal.sync()
         except Exception as error:  # whoever waits for the end must hear of it, whatever it is
             self._host.call_soon(self._dismantle, error)
         else:
             self._host.call_soon(self._dismantle, self._interruption)
 
-    def _ending(self, outcome: Any) -> JsonObject:
+    def _ending(self, status: RunEnding, outcome: Any) -> RunEnded:
         if not isinstance(outcome, BaseException):
-            return {"value": outcome}
+            return {"type": "run.ended", "status": status, "value": outcome}
         ended_by = [cause.record for cause in failures.causes(outcome) if isinstance(cause, StepError) and cause.record]
-        return {"error": failures.describe(outcome), "ended_by": ended_by + self.replay.undelivered_failures()}
+        ended_by += self.replay.undelivered_failures()
+        return {"type": "run.ended", "status": status, "error": failures.describe(outcome), "ended_by": ended_by}
 
     def _dismantle(self, error: Exception | None) -> None:
         """Unwind the workflow's tasks. Their `finally` blocks run, but no step that they ask for."""

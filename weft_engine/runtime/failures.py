@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from functools import cache
 from types import FrameType
 
+from weft_engine.journal.events import RunFailure
 from weft_engine.values.errors import StepError, UsageError, WeftError
-from weft_engine.values.wire import JsonObject, printable, shorten
+from weft_engine.values.wire import printable, shorten
 
 _LIBRARIES = frozenset({"weft_engine", "pydantic", "pydantic_core", *sys.stdlib_module_names})
 _FRAMES_SHOWN = 12
@@ -70,7 +71,7 @@ def summary(error: BaseException) -> str:
     return shorten(printable(text), 4000)
 
 
-def describe(error: BaseException) -> JsonObject:
+def describe(error: BaseException) -> RunFailure:
     """The `error` of a failed run."""
     others = [item for item in causes(error) if not isinstance(item, BaseExceptionGroup)]
     first = others[0]

@@ -8,8 +8,8 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
 
+from weft_engine.journal.events import Answerer, Sent
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import ENDED, RunState
 from weft_engine.journal.writer import Journal
@@ -39,12 +39,15 @@ class Question:
 class Sender:
     """Who answers, and through which channel. A `message` id makes sending twice the same as once."""
 
-    by: Literal["person", "assistant", "timeout"]
+    by: Answerer
     via: str
     message: str | None = None
 
-    def fields(self) -> JsonObject:
-        return {"by": self.by, "via": self.via} | ({"message": self.message} if self.message else {})
+    def fields(self) -> Sent:
+        sent = Sent(by=self.by, via=self.via)
+        if self.message:
+            sent["message"] = self.message
+        return sent
 
 
 _DEADLINE = Sender("timeout", "deadline")
@@ -180,9 +183,10 @@ class Inbox:
             problem = error.message if isinstance(error, InvalidValueError) else repr(error)
             raise InvalidValueError(problem, f"Request {entry.request.id} is still open.") from None
 
-    def _settle(self, entry: OpenRequest, answer: Json, sender: Sender, **more: int) -> None:
-        event = {"type": "request.answered", "id": entry.request.id, "value": answer}
-        self._journal.append(event | sender.fields() | more)
+    def _settle(self, entry: OpenRequest, answer: Json, sender: Sender, signal: int | None = None) -> None:
+        self._journal.append(
+            {"type": "request.answered", "id": entry.request.id, "value": answer, "signal": signal, **sender.fields()}
+        )
         self.close(entry)
         if not entry.answered.done():
             entry.answered.set_result(None)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext, suppres
 from dataclasses import asdict
 from typing import Any, Protocol
 
+from weft_engine.journal.events import StepAttempted, StepEnded, StepFailure
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import uncertain
@@ -90,7 +91,7 @@ class LiveStep:
             if disk_fault(error):
                 raise
             message = self._storable(error.message)
-            self._end("failed", None, error={"message": message, "hint": error.hint, "code": error.code})
+            self._end(error={"message": message, "hint": error.hint, "code": error.code})
         finally:
             self._leave()
 
@@ -100,7 +101,7 @@ class LiveStep:
             raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
             self.record.memo.update(self._memo)  # so that it is decoded from what a replay will see
             value = self.ticket.step.decode(raw, self.record)
-            self._end("done", value, value=raw)
+            self._end(raw, value)
 
     def note(self, on: Record | None = None, /, **memo: Json) -> None:
         """Add to the memo of its own record, or of another. A step that is continued finds it again."""
@@ -130,9 +131,12 @@ class LiveStep:
         """Add to `record.memo` when the step ends, at no cost of its own."""
         self._memo.update(memo)
 
-    def attempted(self, problem: str, **output: Json) -> None:
-        problem = self._storable(problem)
-        self.journal.append({"type": "step.attempted", "step": self.record.id, "problem": problem, **output})
+    def attempted(self, problem: str, value: Json = None) -> None:
+        """Record an attempt that failed, and the output that was turned down if it gave one."""
+        event: StepAttempted = {"type": "step.attempted", "step": self.record.id, "problem": self._storable(problem)}
+        if value is not None:
+            event["value"] = value
+        self.journal.append(event)
 
     def charge(self, usage: Usage, model: str) -> None:
         spent = {name: amount for name, amount in asdict(usage).items() if amount}
@@ -267,21 +271,20 @@ class LiveStep:
     def _begin(self) -> None:
         ticket = self.ticket
         if ticket.record is None:
-            event = ticket.opening("step.started")
-            if ticket.replaces:
-                event["replaces"] = ticket.replaces.id
-            if ticket.doubt:
-                event["doubt"] = ticket.doubt
-            position = self.journal.append(event)
+            position = self.journal.append({"type": "step.started", **ticket.opening()})
             ticket.record = self.journal.state.steps[position]
         elif ticket.record.status == "stopped":
             self.journal.append({"type": "step.continued", "step": ticket.record.id})
 
-    def _end(self, status: str, result: Any, **outcome: Json) -> None:
+    def _end(self, raw: Json = None, result: Any = None, *, error: StepFailure | None = None) -> None:
         if self.ended:
             return
         self._begin()
-        event = {"type": "step.ended", "step": self.record.id, "status": status, **outcome}
+        event: StepEnded = {"type": "step.ended", "step": self.record.id, "status": "failed" if error else "done"}
+        if error:
+            event["error"] = error
+        else:
+            event["value"] = raw
         if self._memo:
             event["memo"] = self._memo
         self.journal.append(event)

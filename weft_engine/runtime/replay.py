@@ -51,7 +51,7 @@ class Replay:
         if step.observes:
             ticket.seen = self._trees.known
         try:
-            record = self.steps.claim(ticket, by_key=self._reuse_by_key and step.kind == "agent")
+            record = self.steps.claim(ticket, by_key=self._reuse_by_key and step.reusable_by_key)
         except Ambiguous:
             ticket.why, ticket.doubt = _AMBIGUOUS, None if step.repeatable else uncertain.TWIN
             return False
@@ -81,7 +81,7 @@ class Replay:
             self._rebind(ticket, record)
             return self._journal.load(record.value)
         value = compute()
-        self._journal.append(ticket.opening("mark") | ({} if value is None else {"value": value}))
+        self._journal.append({"type": "mark", "value": value, **ticket.opening()})
         return value
 
     def offer(self, ticket: Ticket, record: Record, value: Any, *, live: bool = True) -> None:

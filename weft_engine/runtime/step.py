@@ -6,14 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
+from weft_engine.journal.events import Call, Place
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lanes import RunScope
 from weft_engine.runtime.loop import Future
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.wire import Json
 
 if TYPE_CHECKING:
     from weft_engine.runtime.lifecycle import LiveStep
@@ -35,6 +36,8 @@ class Step(ABC, Generic[T]):
     repeatable = True
     # Whether, having no content to know it by, it is matched by its place even after an edit.
     positional = False
+    # Whether a resume with `reuse="key"` may give it the record of its key, although its content has changed.
+    reusable_by_key = False
     # Whether it reaches outside the runner, so that all it depends on must be on disk first.
     outward = True
     # Whether it takes one of the run's slots.
@@ -104,21 +107,25 @@ class Ticket:
     doubt: str | None = None
     seen: str | None = None
 
-    def address(self) -> JsonObject:
+    def address(self) -> Place:
         """What the journal holds of where this call was made."""
-        fields = {
-            "identity": self.identity,
-            "source": self.scope.source,
-            "lane": self.lane,
-            "occurrence": self.occurrence,
-            "label": self.step.label,
-            "phase": self.phase,
-            "where": self.where,
-        }
-        return {name: value for name, value in fields.items() if value}
+        place = Place(identity=self.identity, source=self.scope.source)
+        if self.lane:
+            place["lane"] = self.lane
+        if self.occurrence:
+            place["occurrence"] = self.occurrence
+        if self.step.label:
+            place["label"] = self.step.label
+        if self.phase:
+            place["phase"] = self.phase
+        if self.where:
+            place["where"] = self.where
+        return place
 
-    def opening(self, event_type: str) -> JsonObject:
-        event = {"type": event_type, "kind": self.step.kind, **self.address()}
+    def opening(self) -> Call:
+        """The fields of its first event."""
+        event = cast("Call", self.address())
+        event["kind"] = self.step.kind
         if self.scope.id:
             event["scope"] = self.scope.id
         if self.step.key:
@@ -129,4 +136,8 @@ class Ticket:
             event["aside"] = True
         if self.step.content is not None:
             event["content"] = self.step.content
+        if self.replaces:
+            event["replaces"] = self.replaces.id
+        if self.doubt:
+            event["doubt"] = self.doubt
         return event

@@ -54,7 +54,7 @@ class Dossier:
         if self.view.child:
             message = self.view.error_of(self.view.children[self.view.child])
             return {"message": message} if message else None
-        return self.state.error
+        return dict(self.state.error) if self.state.error else None
 
     @property
     def failed_step(self) -> Record | None:

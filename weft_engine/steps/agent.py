@@ -73,6 +73,7 @@ class AgentTask(NamedTuple, Generic[T]):
 class AgentStep(Step[AgentResult[T]]):
     kind = "agent"
     heavy = True
+    reusable_by_key = True
     needs = "files"
     schema: Schema[T]
     # Judges a fresh output against more than its schema. What it turns down is repaired.
@@ -161,8 +162,10 @@ class AgentStep(Step[AgentResult[T]]):
         # A reset that is said to be past must not turn into a tight loop.
         until = guess if error.resets_at is None else max(error.resets_at, live.journal.clock.now() + min(2**times, 60))
         if until > self._purse.state.limited.get(self._route.name, 0):
-            event = {"provider": self._route.name, "until": until, "text": printable(error.message)}
-            live.journal.append({"type": "provider.limited", **event})
+            text = printable(error.message)
+            live.journal.append(
+                {"type": "provider.limited", "provider": self._route.name, "until": until, "text": text}
+            )
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         if self._share and not self._ran and record.usage is not NO_USAGE:

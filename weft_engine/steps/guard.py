@@ -158,7 +158,7 @@ class Guard:
     def _suits(self, live: LiveStep) -> bool:
         if self.on_its_branch():
             return True
-        lenient = live.ticket.step.needs == "files" and "scheduled" not in self._state.created
+        lenient = live.ticket.step.needs == "files" and not self._state.created.get("scheduled")
         return lenient and head.same_files(self.git, self._state.expected[BRANCH])
 
     def _departures(self, subjects: Sequence[str]) -> list[Difference]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from weft_engine.journal.events import StepSaid
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.forecasts import Share
 from weft_engine.runtime.lifecycle import LiveStep
@@ -39,8 +40,11 @@ class StepObserver:
         self._live.remark(caveat=" ".join(self._caveats))
 
     def transcript(self, entry: JsonObject) -> None:
-        said = {name: printable(text) for name, text in entry.items()}
-        self._live.journal.append({"type": "step.said", "step": self._live.record.id, **said})
+        role, text = printable(entry.get("role", "assistant")), printable(entry.get("text", ""))
+        event = StepSaid(type="step.said", step=self._live.record.id, role=role, text=text)
+        if tool := entry.get("tool"):
+            event["tool"] = printable(tool)
+        self._live.journal.append(event)
 
     def checkpoint(self) -> None:
         self._purse.require(self._live)

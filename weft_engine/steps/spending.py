@@ -129,8 +129,8 @@ class BudgetRequest(Step[None]):
                 self._cancel()
                 return None
             given = Budget.parse(answer.budget)
-            event = {"budget": asdict(given.over(state.budget)), "usd_given": given.usd is not None}
-            live.journal.append({"type": "budget.set", **event})
+            budget = asdict(given.over(state.budget))
+            live.journal.append({"type": "budget.set", "budget": budget, "usd_given": given.usd is not None})
         live.remark(accepted=[fan.name for fan in purse.fans if fan.rest()])
         return None
 

@@ -1,0 +1,311 @@
+"""The events of journal format 1, as one tagged union. `docs/storage.md` describes them for readers of the file.
+
+An event is a plain dict, so these types cost nothing at run time. Testing `event["type"]` tells mypy which one it
+is. A field of the type `Json` holds a value of the workflow's own, whose shape only its author's schema knows.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+from weft_engine.values.wire import Json
+
+Answerer: TypeAlias = Literal["person", "assistant", "timeout"]
+RunEnding: TypeAlias = Literal["complete", "failed", "cancelled"]
+StepEnding: TypeAlias = Literal["done", "failed", "stopped"]
+
+
+class Origin(TypedDict):
+    """Where a resume looks for today's code. Only a file and a built-in have a `path`."""
+
+    kind: Literal["file", "built-in", "inline", "function"]
+    path: NotRequired[str]
+
+
+class Routing(TypedDict):
+    """The default provider that a run chose when it started, and the providers that had a login then."""
+
+    provider: str
+    model: str | None
+    effort: str | None
+    logged_in: list[str]
+
+
+class Logins(TypedDict):
+    """Which of the vendors' variables were set when a run started, and where their config was. It holds no key."""
+
+    locations: dict[str, str | None]
+    credentials: list[str]
+    unset: list[str]
+    # Whether the whole environment is kept for a wake as well. Format 1 allows runs that have only this summary.
+    kept: NotRequired[bool]
+
+
+class StepFailure(TypedDict):
+    """A `StepError`, from which a replay raises the same error again."""
+
+    message: str
+    hint: str | None
+    code: str
+
+
+class RunFailure(TypedDict):
+    """Why a run failed. `where` and `traceback` name the author's lines, not the engine's."""
+
+    message: str
+    step: str | None
+    where: str | None
+    hint: str
+    traceback: str
+
+
+class Stamp(TypedDict, total=False):
+    """What any event may have. The journal adds the position `n`, the time `at` and `blobs` as it writes."""
+
+    n: int
+    at: float
+    # The fields that were too large for the line, and the blob that holds each.
+    blobs: dict[str, str]
+    # The id of the call that caused the event, by which a repeated call is recognized.
+    message: str
+
+
+class Ceiling(TypedDict):
+    """A run's budget. `usd_given` says that someone named the dollars, so every model must have a known price."""
+
+    budget: dict[str, Json]
+    usd_given: bool
+
+
+class Source(Stamp):
+    """The digest of a workflow's code and, the first time that it is named, its files as `value`."""
+
+    source: str
+    value: NotRequired[Json]
+
+
+class Place(Stamp):
+    """Which call a record belongs to, and where in the code that call was made."""
+
+    identity: str
+    source: str
+    lane: NotRequired[str]
+    occurrence: NotRequired[int]
+    label: NotRequired[str]
+    phase: NotRequired[str]
+    where: NotRequired[str]
+
+
+class Call(Place):
+    """What the first event of a step or a mark says of it."""
+
+    kind: str
+    scope: NotRequired[str]
+    key: NotRequired[str]
+    seen: NotRequired[str]
+    aside: NotRequired[bool]
+    content: NotRequired[Json]
+    replaces: NotRequired[int]
+    doubt: NotRequired[str]
+
+
+class Start(Source, Ceiling):
+    """What a start or a resume decides. A wake keeps all of it."""
+
+    workflow: str
+    origin: Origin
+    cwd: str
+    home: str
+    branch: NotRequired[str]
+    head: NotRequired[str]
+    routing: Routing
+    environment: Logins
+
+
+class Sent(Stamp):
+    """Who sent an answer or a signal, and through which channel."""
+
+    by: Answerer
+    via: str
+
+
+class RunCreated(Start):
+    type: Literal["run.created"]
+    format: int
+    content: Json
+    base_ref: str | None
+    checkout: NotRequired[str | None]
+    scheduled: NotRequired[bool]
+
+
+class RunStarted(Start):
+    type: Literal["run.started"]
+    # The steps that are to run again, each with the reason.
+    retire: list[tuple[int, str]]
+    reuse: str
+
+
+class RunWoken(Stamp):
+    type: Literal["run.woken"]
+
+
+class RunForked(Stamp):
+    type: Literal["run.forked"]
+    parent: str
+
+
+class RunReplayed(Stamp):
+    type: Literal["run.replayed"]
+    unused: list[int]
+
+
+class RunWaiting(Stamp):
+    type: Literal["run.waiting"]
+    wakes_at: float | None
+    sleeping: bool
+    blocked: str | None
+
+
+class RunEnded(Stamp):
+    type: Literal["run.ended"]
+    status: RunEnding
+    value: NotRequired[Json]
+    error: NotRequired[RunFailure]
+    ended_by: NotRequired[list[int]]
+
+
+class SourceRetained(Source):
+    type: Literal["source.retained"]
+    child: str
+
+
+class StepStarted(Call):
+    type: Literal["step.started"]
+
+
+class StepContinued(Stamp):
+    type: Literal["step.continued"]
+    step: int
+
+
+class StepReused(Place):
+    type: Literal["step.reused"]
+    step: int
+
+
+class StepNoted(Stamp):
+    type: Literal["step.noted"]
+    step: int
+    memo: dict[str, Json]
+
+
+class StepAttempted(Stamp):
+    type: Literal["step.attempted"]
+    step: int
+    problem: str
+    value: NotRequired[Json]
+
+
+class StepCharged(Stamp):
+    type: Literal["step.charged"]
+    step: int
+    model: str
+    usage: dict[str, Json]
+
+
+class StepSaid(Stamp):
+    type: Literal["step.said"]
+    step: int
+    role: str
+    text: str
+    tool: NotRequired[str]
+
+
+class StepEnded(Stamp):
+    type: Literal["step.ended"]
+    step: int
+    status: StepEnding
+    value: NotRequired[Json]
+    error: NotRequired[StepFailure]
+    memo: NotRequired[dict[str, Json]]
+
+
+class BudgetSet(Stamp, Ceiling):
+    type: Literal["budget.set"]
+
+
+class ProviderLimited(Stamp):
+    type: Literal["provider.limited"]
+    provider: str
+    until: float
+    text: str
+
+
+class Marked(Call):
+    type: Literal["mark"]
+    value: NotRequired[Json]
+
+
+class RequestOpened(Stamp):
+    type: Literal["request.opened"]
+    id: str
+    step: int
+    kind: str
+    question: str
+    answer_by: Literal["person", "assistant"]
+    content: Json
+    deadline: float | None
+    confirm: str | None
+
+
+class RequestEscalated(Stamp):
+    type: Literal["request.escalated"]
+    id: str
+
+
+class RequestAnswered(Sent):
+    type: Literal["request.answered"]
+    id: str
+    value: Json
+    # The position of the early signal that it used.
+    signal: NotRequired[int | None]
+
+
+class SignalReceived(Sent):
+    type: Literal["signal.received"]
+    name: str
+    value: Json
+
+
+class SignalRejected(Stamp):
+    type: Literal["signal.rejected"]
+    signal: int
+    why: str
+
+
+Event: TypeAlias = (
+    RunCreated
+    | RunStarted
+    | RunWoken
+    | RunForked
+    | RunReplayed
+    | RunWaiting
+    | RunEnded
+    | SourceRetained
+    | StepStarted
+    | StepContinued
+    | StepReused
+    | StepNoted
+    | StepAttempted
+    | StepCharged
+    | StepSaid
+    | StepEnded
+    | BudgetSet
+    | ProviderLimited
+    | Marked
+    | RequestOpened
+    | RequestEscalated
+    | RequestAnswered
+    | SignalReceived
+    | SignalRejected
+)
