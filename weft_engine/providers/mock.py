@@ -15,7 +15,7 @@ from weft_engine.values.budgets import Usage
 from weft_engine.values.confinement import project_path
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.values.wire import Json, JsonObject, plain
 
 _OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
 _STEP_OPTIONS = (*_OPTIONS, "on")
@@ -163,4 +163,23 @@ class _Session:
             value = value(self._request)
             value = await value if inspect.isawaitable(value) else value
         value = plain(value, "The scripted value")
-        return Turn({"value": value} if self._request.boxed else value)
+        output, schema = {"value": value} if self._request.boxed else value, self._request.schema
+        return Turn(output if callable(script["value"]) else _without_surplus(output, schema, schema))
+
+
+def _without_surplus(value: Json, node: JsonObject, root: JsonObject) -> Json:
+    """One fixed value may serve steps with different schemas, so an object that has every field may have more.
+
+    Where a field is missing, an unknown key may be a mistake for it, and stays to be refused.
+    """
+    if "$ref" in node:
+        return _without_surplus(value, root["$defs"][node["$ref"].rpartition("/")[2]], root)
+    if len(branches := [branch for branch in node.get("anyOf", ()) if branch.get("type") != "null"]) == 1:
+        return _without_surplus(value, branches[0], root)
+    if isinstance(value, list) and isinstance(node.get("items"), dict):
+        return [_without_surplus(item, node["items"], root) for item in value]
+    if isinstance(value, dict) and (fields := node.get("properties")):
+        whole = fields.keys() <= value.keys() and "additionalProperties" not in node
+        kept = (name for name in value if name in fields or not whole)
+        return {name: _without_surplus(value[name], fields.get(name, {}), root) for name in kept}
+    return value

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 
-from weft_engine.providers import strict
+from weft_engine.providers import outputs, strict
 from weft_engine.providers.protocol import Turn
 from weft_engine.values import limits
 from weft_engine.values.frozen import frozen
@@ -44,13 +44,14 @@ OPENAI = Dialect(
 class Projection:
     def __init__(self, schema: JsonObject, dialect: Dialect) -> None:
         self._dialect = dialect
+        self._original = schema
         self._reduced: JsonObject = rewrite(schema, self._reduce)
         self.schema = strict.close(self._reduced) if dialect.strict else self._reduced
 
     def read(self, text: str) -> Turn:
         """What the model wrote, in the shape that the author asked for."""
         try:
-            value = json.loads(text)
+            value = outputs.unwrap(outputs.decode(text), self._original)
             return Turn(strict.restore(value, self._reduced) if self._dialect.strict else value)
         except (ValueError, RecursionError) as error:
             return Turn(text, problem=f"It is not valid JSON: {error}.")

@@ -6,9 +6,9 @@ and a field that is left out as null.
 
 from __future__ import annotations
 
-import json
 from typing import Literal
 
+from weft_engine.providers import outputs
 from weft_engine.values.wire import Json, JsonObject
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
@@ -126,15 +126,15 @@ def _restore(value: Json, node: JsonObject, root: JsonObject) -> Json:
             return {
                 name: _restore(item, fields[name], root) if name in fields else item for name, item in given.items()
             }
-        case "dict", {"entries": list(entries)} if all(_is_entry(entry) for entry in entries):
+        case "dict", {"entries": list(entries)} if len(value) == 1 and all(map(_is_entry, entries)):
             inner = _inner(node, "additionalProperties")
-            return {entry["key"]: _restore(entry["value"], inner, root) for entry in entries}
+            return outputs.without_repeats((entry["key"], _restore(entry["value"], inner, root)) for entry in entries)
         case "tuple", dict() if set(value) == set(map(str, range(len(node["prefixItems"])))):
             return [_restore(value[str(index)], item, root) for index, item in enumerate(node["prefixItems"])]
         case "list", list():
             return [_restore(item, _inner(node, "items"), root) for item in value]
-        case "any", {"json": str(text)}:
-            return json.loads(text)
+        case "any", {"json": str(text)} if len(value) == 1:
+            return outputs.decode(text)
         case _:
             return value
 

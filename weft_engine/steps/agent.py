@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
+from weft_engine.providers.outputs import looks_like_placeholder, unwrap
 from weft_engine.providers.protocol import AgentRequest, Session
 from weft_engine.providers.routing import Route
 from weft_engine.runtime.forecasts import Share
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 _CONTINUE = "You were interrupted. Go on from where you were, and give your result. The task again:\n\n{}"
 _REPAIR = "Your result was not accepted. {}\nGive the whole result again, corrected."
+_SHRUNK = "It is far shorter than an earlier result that was not accepted, and may be a placeholder."
+_CHALLENGE = f"Your result fits the schema. {_SHRUNK}\nGive your whole, real result. If that was it, give it again."
 _FINALIZE = "You are out of turns. Give your result now, from what you have found, and use no other tool."
 _TIMEOUT = 20 * 60.0
 _LONGEST_BACKOFF = 30.0
@@ -234,12 +237,14 @@ class AgentStep(Step[AgentResult[T]]):
                 try:
                     if turn.problem:
                         raise InvalidValueError(turn.problem)
-                    raw = self.schema.unbox(turn.output)
+                    raw = self.schema.unbox(unwrap(turn.output, self.schema.object_schema))
                     with live.judging(raw):
-                        self._accepted = raw, self.schema.parse(raw, "output")
+                        self._accepted = raw, self.schema.parse(raw, "output", exact=True)
                         if self.vet:
                             await self.vet(live, self._accepted[1])
-                    return raw
+                    if not self._challenges(live, observer, raw):
+                        return raw
+                    message = _CHALLENGE
                 except InvalidValueError as error:
                     live.attempted(error.message, value=_storable(turn.output))
                     if not repairs:
@@ -250,6 +255,18 @@ class AgentStep(Step[AgentResult[T]]):
                         ) from None
                     repairs, message = repairs - 1, _REPAIR.format(error.message)
             observer.checkpoint()
+
+    def _challenges(self, live: LiveStep, observer: StepObserver, raw: Json) -> bool:
+        """Whether to ask again for a valid result that may be a placeholder. That is done once, and is no repair."""
+        attempts = live.record.attempts
+        rejected = (live.journal.load(attempt.get("value")) for attempt in attempts)
+        if not looks_like_placeholder(raw, rejected, self.schema.json_schema):
+            return False
+        if any(attempt["problem"] == _SHRUNK for attempt in attempts):
+            observer.caveat(f"The result of {live.journal.state.name_of(live.record)} is in doubt. {_SHRUNK}")
+            return False
+        live.attempted(_SHRUNK, value=raw)
+        return True
 
 
 def _storable(output: Json) -> Json:

@@ -17,6 +17,7 @@ from weft_engine.values.wire import Json, JsonObject, digest, require_portable, 
 T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 10
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 _ONE = ("items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _MAPS = ("properties", "$defs", "patternProperties")
@@ -45,9 +46,10 @@ class Schema(Generic[T]):
     def reparse(self, raw: Json, name: str, *, exact: bool = False) -> T:
         """As `parse`, for data that has been through it before, and so is known to be JSON."""
         try:
-            return self._adapter.validate_json(to_json(raw), extra="forbid" if exact and self._closed else None)
+            text = to_json(raw)
+            return self._validate_exactly(text, name) if exact else self._adapter.validate_json(text)
         except ValidationError as error:
-            raise self._invalid(error, name) from None
+            raise self._invalid(error.errors(), name) from None
         except PydanticSerializationError as error:
             raise InvalidValueError(f"{name} is not JSON data: {error}") from None
 
@@ -56,7 +58,7 @@ class Schema(Generic[T]):
         try:
             return self._adapter.validate_python(value)
         except ValidationError as error:
-            raise self._invalid(error, name) from None
+            raise self._invalid(error.errors(), name) from None
 
     def dump(self, value: T, name: str = "value") -> Json:
         try:
@@ -117,22 +119,48 @@ class Schema(Generic[T]):
 
     @cached_property
     def _closed(self) -> bool:
-        return not any("properties" in node and node.get("additionalProperties") for node in _nodes(self.json_schema))
+        return not any("properties" in node and node.get("additionalProperties") for node in nodes(self.json_schema))
 
-    def _invalid(self, error: ValidationError, name: str) -> InvalidValueError:
-        problems = [self._describe(problem, name) for problem in error.errors()[:_PROBLEMS_SHOWN]]
-        if error.error_count() > _PROBLEMS_SHOWN:
-            problems.append(f"And {error.error_count() - _PROBLEMS_SHOWN} more.")
+    def _validate_exactly(self, text: bytes, name: str) -> T:
+        """Pydantic forbids extra fields in all models or none. So those that a model keeps are let through here."""
+        try:
+            return self._adapter.validate_json(text, extra="forbid")
+        except ValidationError as error:
+            found = error.errors()
+        unknown = [problem for problem in found if problem["type"] in _UNKNOWN_FIELD]
+        if self._closed and len(unknown) < len(found):
+            raise self._invalid(found, name)
+        value = self._adapter.validate_json(text)
+        dumps = [self._adapter.dump_python(value, mode="json", by_alias=by, warnings=False) for by in (True, False)]
+        if lost := [problem for problem in unknown if not any(_keeps(dump, problem) for dump in dumps)]:
+            raise self._invalid(lost, name)
+        return value
+
+    def _invalid(self, found: list[ErrorDetails], name: str) -> InvalidValueError:
+        problems = [self._describe(problem, name) for problem in found[:_PROBLEMS_SHOWN]]
+        if len(found) > _PROBLEMS_SHOWN:
+            problems.append(f"And {len(found) - _PROBLEMS_SHOWN} more.")
         return InvalidValueError(" ".join(problems))
 
     def _describe(self, problem: ErrorDetails, name: str) -> str:
         path = name + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
-        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            fields = (field for node in _nodes(self.json_schema) for field in node.get("properties", ()))
+        if problem["type"] in _UNKNOWN_FIELD:
+            fields = (field for node in nodes(self.json_schema) for field in node.get("properties", ()))
             return f"{path}: Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
         if problem["type"] in ("missing", "value_error"):
             return f"{path}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
         return f"{path}: {problem['msg']}, got {shorten(repr(problem['input']), 80)}."
+
+
+def _keeps(dump: Json, unknown: ErrorDetails) -> bool:
+    """Whether a parsed value, dumped again, still has the field that `unknown` is about."""
+    *parents, field = unknown["loc"]
+    for part in parents:  # a part that names a union's branch leads nowhere, and is passed over
+        if isinstance(dump, dict):
+            dump = dump.get(str(part), dump)
+        elif isinstance(dump, list) and isinstance(part, int) and part < len(dump):
+            dump = dump[part]
+    return isinstance(dump, dict) and field in dump and bool(dump[field] == unknown["input"])
 
 
 @contextmanager
@@ -176,7 +204,8 @@ def rewrite(node: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
     return change(copy)
 
 
-def _nodes(schema: JsonObject) -> Iterator[JsonObject]:
+def nodes(schema: JsonObject) -> Iterator[JsonObject]:
+    """A JSON Schema, and each schema within it."""
     found: list[JsonObject] = []
 
     def collect(node: JsonObject) -> JsonObject:
