@@ -141,6 +141,9 @@ async def test_a_push_is_for_the_branch_that_was_approved(project, engine):
         (f"await ctx.fs.write('a.txt', 'x')\nawait ctx.git.add(['a.txt'])\n{GATE}await ctx.git.commit('m')", "git rm -q b.txt", "staged"),
         (f"await ctx.fs.write('a.txt', 'x')\n{GATE}await ctx.git.commit('m', paths=['a.txt'])", "echo mine >> a.txt", "a.txt"),
         (f"{FIX}{GATE}await ctx.git.add(['.'])", "echo mine > notes", "notes"),
+        (f"{GATE}await ctx.git.add(['.'])", "rm b.txt", "b.txt"),
+        (f"{GATE}await ctx.git.commit('m', paths=['.'])", "git rm -q b.txt", "b.txt"),
+        (f"{GATE}await ctx.fs.write('a.txt', 'x')", "mv README.md a.txt", "a.txt"),
         (f"{FIX}{GATE}await ctx.integrate(fix)", "git merge -q --no-ff --no-commit $(git commit-tree -p HEAD -m Side HEAD^{tree})", "merge is half finished"),
         (f"{GATE}await ctx.fs.write('new', 'x')", "GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi main", "rebase is half finished"),
         (f"await ctx.fs.read('a.txt')\n{GATE}await ctx.fs.write('./a.txt', 'x')", "rm a.txt", "since this run read it"),
@@ -151,6 +154,33 @@ async def test_a_push_is_for_the_branch_that_was_approved(project, engine):
 )  # fmt: skip
 async def test_whatever_else_an_effect_assumes_is_checked(project, engine, body, line, word):
     await conflict(project, engine, body, lambda: subprocess.run(line, shell=True, cwd=project.root, check=True), word)
+
+
+async def test_what_was_dirty_before_the_run_and_is_staged_during_it_is_not_committed_unasked(project, engine):
+    project.write({"b.txt": "mine"})
+    await conflict(project, engine, f"{GATE}await ctx.git.commit('m')", lambda: project.git("add", "b.txt"), "staged")
+
+
+async def test_what_was_staged_or_deleted_before_the_run_is_no_conflict(project, engine):
+    project.git("rm", "-q", "a.txt")
+    (project.root / "b.txt").unlink()
+    waiting = await engine.run(source=source(f"{GATE}await ctx.git.add(['.'])\nawait ctx.git.commit('m')"))
+    assert ((await reply(engine, waiting)).status, project.git("status", "-s")) == ("complete", "")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "await ctx.bash('echo run >> a.txt')",
+        "await ctx.check('format', exec=['sh', '-c', 'echo run >> a.txt'])",
+        f"await ctx.integrate(await edit(ctx, 'fix', {{'a.txt': {changed(2, 'agent') + 'mine'!r}}}))",
+    ],
+)
+async def test_an_edit_before_the_runs_first_change_of_that_file_is_not_taken_for_its_own(project, engine, change):
+    waiting = await engine.run(source=source(f"{GATE}{change}\n{GATE}await ctx.git.add(['a.txt'])"))
+    project.write({"a.txt": LINES + "mine"})
+    asked = await reply(engine, await reply(engine, waiting))
+    assert "a.txt has been changed from outside" in asked.pending[0].question
 
 
 @pytest.mark.parametrize(("action", "text"), [("skip", "mine"), ("proceed", LINES + "run")])

@@ -35,6 +35,7 @@ from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import plain, printable
+from weft_engine.workspace.assumptions import outset
 from weft_engine.workspace.git import Git, require_ref
 from weft_engine.workspace.head import Head
 from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
@@ -79,6 +80,8 @@ class Launcher:
                 "checkout": checkout_name(self.places.root),
                 "scheduled": bool(order.branch),
             }
+            if opening["branch"] and (found := outset(Git(self.places.root))):
+                event["staged"], event["deleted"] = found
             if order.branch:
                 event["branch"] = order.branch
             _append(journal, event, message)

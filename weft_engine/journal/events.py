@@ -136,6 +136,9 @@ class RunCreated(Start):
     base_ref: str | None
     checkout: NotRequired[str | None]
     scheduled: NotRequired[bool]
+    # A digest of what was staged when the run began, and the tracked files that had been deleted by then.
+    staged: NotRequired[str]
+    deleted: NotRequired[list[str]]
 
 
 class RunStarted(Start):

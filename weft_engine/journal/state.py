@@ -117,6 +117,8 @@ class RunState:
 
     def _run_created(self, event: events.RunCreated) -> None:
         self.created, self.began_at = event, event["at"]
+        if "staged" in event:
+            self.expected["staged"] = event["staged"]
         self._run_started(event)
 
     def _run_forked(self, event: events.RunForked) -> None:

@@ -44,6 +44,8 @@ class BranchGuard(Protocol):
 
     async def before(self, live: LiveStep) -> None: ...
 
+    async def before_change(self, live: LiveStep) -> None: ...
+
     def after(self, live: LiveStep) -> None: ...
 
 
@@ -251,6 +253,7 @@ class LiveStep:
         """Put on record what the block does to the user's files, whether it succeeds or fails."""
         reads, mark = self._driver.reads, self._driver.tree_mark
         watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
+        await self._driver.guard.before_change(self)
         before = await mark(fresh=False)
         failure = None
         try:

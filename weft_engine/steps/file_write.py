@@ -94,7 +94,7 @@ class FileWrite(Step[None]):
             return [Difference(f"file {path}", "", f"Git has a file at {path}, outside the sparse checkout.")]
         if old == self._text_over(old, self._trees.journal.secrets):
             return []
-        return [] if continued and not edits.last_sighting(path) else edits.among([path])
+        return [] if (continued or old is None) and not edits.last_sighting(path) else edits.among([path])
 
     async def _write(self, live: LiveStep, old: bytes | None, new: bytes, tag: str) -> bool:
         kept = list(live.record.memo.get("overwrote", ()))

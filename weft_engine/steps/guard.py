@@ -64,6 +64,7 @@ class Guard:
         self._trees = trees
         self._head = head.Head(root)
         self._dispute: Dispute | None = None
+        self._surveying = asyncio.Lock()
         if BRANCH not in state.expected:  # not every journal names one
             state.expected[BRANCH] = self._head.branch()
 
@@ -90,6 +91,16 @@ class Guard:
             await self._await_answer(live)
         while not self._suits(live):
             await self._ask(live, self._departures([BRANCH, OPERATION]), can_skip=False)
+        if live.ticket.step.kind == "check":  # which may be a formatter
+            await self.before_change(live)
+
+    async def before_change(self, live: LiveStep) -> None:
+        """Before the run first changes a file, record which ones someone else has changed since it began."""
+        if self.enabled and self._head.branch():
+            async with self._surveying:
+                if self.outside_edits.edited_first is None:
+                    edited = await to_completion(self.outside_edits.survey)
+                    (live.note if live.ticket.record else live.remark)(edited_first=edited)
 
     def after(self, live: LiveStep) -> None:
         """An agent or a check cannot be held still while its user switches branch, so that is put on record."""
@@ -141,12 +152,12 @@ class Guard:
         finally:
             expected, after = self._state.expected, await to_completion(self._look, list(before))
             changed = {subject: value for subject, value in after.items() if value != before[subject]}
-            if (
-                STAGED in changed
-                and expected.get(STAGED, before[STAGED]) != before[STAGED]
-                and after[STAGED] != NOTHING_STAGED
-            ):
-                del changed[STAGED]  # what someone else staged earlier is still in there
+            if STAGED in changed and after[STAGED] != NOTHING_STAGED:
+                known = {expected.get(STAGED, before[STAGED])}
+                if expected.get(STAGED) == self._state.created.get("staged"):  # the run had staged nothing itself
+                    known.add(NOTHING_STAGED)
+                if before[STAGED] not in known:
+                    del changed[STAGED]  # what someone else staged earlier is still in there
             if changed:
                 live.note(expects=changed)
 

@@ -2,7 +2,7 @@
 
 Each step that may change files records the tree before and after it. A file is the run's own work if its content
 can be reached, through those changes alone, from what the run last knew of it: what it read or wrote there, or else
-what the first recorded tree had. Anything else is an outside edit.
+what the first recorded tree had, unless the file had been edited by then. Anything else is an outside edit.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.steps.trees import Trees
 from weft_engine.values.confinement import within
-from weft_engine.workspace.assumptions import Difference, file_digest
-from weft_engine.workspace.git import GitError, native, on_disk
+from weft_engine.workspace.assumptions import Difference, file_digest, uncommitted
+from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, native, on_disk
 from weft_engine.workspace.snapshots import fingerprint
 from weft_engine.workspace.store import blob
 from weft_engine.workspace.transitions import Transitions, reachable, transitions
@@ -41,9 +41,23 @@ class OutsideEdits:
         self._root = trees.places.root
         self._sightings: dict[str, list[Record]] = {}
         self._indexed = dict.fromkeys(_SIGHTINGS, 0)
+        surveys = (
+            record.memo["edited_first"] for record in self._state.steps.values() if "edited_first" in record.memo
+        )
+        self.edited_first: list[str] | None = next(surveys, None)
+
+    def survey(self) -> list[str]:
+        """Fill in `edited_first`: the outside edits so far, which the first recorded tree is about to take in."""
+        found = self.among(uncommitted(Git(self._root), untracked=True))
+        self.edited_first = [item.subject.removeprefix("file ") for item in found]
+        return self.edited_first
 
     def among(self, paths: Iterable[str]) -> list[Difference]:
-        suspects = {path: seen for path in paths if self._may_have_changed(path, seen := self.last_sighting(path))}
+        sightings = {path: self.last_sighting(path) for path in paths}
+        touched = self._touched([path for path, seen in sightings.items() if seen is None])
+        suspects = {
+            path: seen for path, seen in sightings.items() if (self._differs(path, seen) if seen else path in touched)
+        }
         if not suspects:
             return []
         edited = self._not_own(suspects)
@@ -90,17 +104,31 @@ class OutsideEdits:
         content = str(read["content"]).encode()
         return content if len(content) == read["size"] else BOM_UTF8 + content
 
-    def _may_have_changed(self, path: str, sighting: Record | None) -> bool:
-        place = on_disk(self._root, path)
-        if sighting is None:
-            return self._modified_between(path, self._state.created["at"], time.time())
+    def _touched(self, paths: Sequence[str]) -> set[str]:
+        """Those that have been written, moved into place or deleted since the run began."""
+        began, deleted = self._state.created["at"], set(self._state.created.get("deleted", ()))
+        written, unsure = set(), set()
+        for path in paths:
+            try:
+                status = on_disk(self._root, path).lstat()
+            except OSError:
+                unsure |= {path} - deleted
+                continue
+            if began < status.st_mtime <= time.time():
+                written.add(path)
+            elif began < status.st_ctime:  # `mv` keeps a file's time, but so does `cp -a` of the whole repository
+                unsure.add(path)
+        only = [native(path) for path in unsure] if len(unsure) <= MOST_PATHSPECS else []
+        return written | unsure.intersection(uncommitted(Git(self._root), only, untracked=True) if unsure else ())
+
+    def _differs(self, path: str, sighting: Record) -> bool:
         if sighting.kind == "fs.read":
             known = str(self._trees.journal.load(sighting.value)["sha256"])
         elif (content := self._content_at(sighting)) is None:
             known = ""
         else:
             known = sighting.memo.get("sha256") or hashlib.sha256(content).hexdigest()
-        return file_digest(place) != known
+        return file_digest(on_disk(self._root, path)) != known
 
     def _modified_between(self, path: str, start: float, end: float) -> bool:
         with suppress(OSError):
@@ -118,7 +146,11 @@ class OutsideEdits:
                 own = transitions(store, pairs, list(suspects))
                 first = self._first_entries(list(suspects))
 
+        edited_first = set(self.edited_first or ())
+
         def is_own(path: str, sighting: Record | None) -> bool:
+            if sighting is None and path in edited_first:
+                return False
             if path not in own:
                 return path not in now and self._written_by_a_command(path, sighting)
             start = self._blob_of(self._content_at(sighting)) if sighting else first.get(path, "")

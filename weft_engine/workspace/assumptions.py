@@ -22,15 +22,18 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from weft_engine.values.errors import StepError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest
-from weft_engine.workspace.git import Git, on_disk
+from weft_engine.workspace.git import Git, GitError, on_disk
 from weft_engine.workspace.head import Head, branch_name
+from weft_engine.workspace.overlap import both
 
 BRANCH, OPERATION, HEAD, STAGED, STASH = "branch", "operation", "head", "staged", "stash"
 # The subjects that a run keeps track of from step to step.
@@ -42,6 +45,7 @@ NOTHING_STAGED = digest([])
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
 _REMOTE_TIMEOUT = 30.0
 _MOST_NAMED = 20
+_MOST_DELETED = 1000
 
 
 @frozen
@@ -69,6 +73,29 @@ class Difference:
     subject: str
     found: str
     sentence: str
+
+
+class Outset(NamedTuple):
+    """What a run finds when it begins, which no file's time could tell later. `staged` is a digest."""
+
+    staged: str
+    deleted: list[str]
+
+
+def outset(git: Git) -> Outset | None:
+    """It reads no file's content, and so runs no filter. A repository that git cannot read gives nothing."""
+    with suppress(GitError):
+        staged, deleted = both(lambda: _staged_changes(git), lambda: git.paths("ls-files", "-z", "--deleted"))
+        deleted += [path for about, path in zip(staged[::2], staged[1::2], strict=True) if about.endswith("D")]
+        return Outset(digest(staged), deleted[:_MOST_DELETED])
+    return None
+
+
+def uncommitted(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:
+    """The files that differ from HEAD, at or below `paths` if there are any."""
+    options = ("--porcelain", "-z", "--no-renames", f"--untracked-files={'all' if untracked else 'no'}")
+    only = (f":(literal){path}" for path in paths)
+    return [entry[3:] for entry in git.paths("status", *options, "--", *only, ok_codes=(0, 128))]
 
 
 def look(git: Git, subjects: Iterable[str]) -> dict[str, str]:
@@ -131,8 +158,8 @@ def _remote_tip(git: Git, name: str) -> str:
         return "unknown"
 
 
-def _staged(git: Git, _: str) -> str:
-    return digest(git.paths("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative"))
+def _staged_changes(git: Git) -> list[str]:
+    return git.paths("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative")
 
 
 _LOOKS: dict[str, Callable[[Git, str], str]] = {
@@ -140,7 +167,7 @@ _LOOKS: dict[str, Callable[[Git, str], str]] = {
     OPERATION: lambda git, _: Head(git.root).operation(),
     HEAD: lambda git, _: git.resolve("HEAD") or "",
     STASH: lambda git, _: git.resolve("refs/stash") or "",
-    STAGED: _staged,
+    STAGED: lambda git, _: digest(_staged_changes(git)),
     "commit": lambda git, ref: git.resolve(ref) or "",
     "upstream": _upstream,
     "fetch-url": _url,

@@ -14,7 +14,7 @@ from weft_engine.values.errors import StepError, UsageError, reject_unknown, req
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import JsonObject, shorten
-from weft_engine.workspace.assumptions import BRANCH, CHECKOUT, HEAD, STAGED, STASH, Assumptions
+from weft_engine.workspace.assumptions import BRANCH, CHECKOUT, HEAD, STAGED, STASH, Assumptions, uncommitted
 from weft_engine.workspace.committing import commit_patches, commit_paths
 from weft_engine.workspace.facts import Fact, current_branch
 from weft_engine.workspace.git import Git, on_disk, require_ref
@@ -86,7 +86,7 @@ def checkout(ref: str, *, discard: bool = False) -> GitWrite:
     if discard:
         perform = _command("checkout", "--", *_literal(_require_paths(require_text("ref", ref))))
         action = f"git checkout -- {ref} (discards its unstaged edits)"
-        assumes = Assumptions(CHECKOUT, files=lambda git: _changed(git, [ref], untracked=False))
+        assumes = Assumptions(CHECKOUT, files=lambda git: uncommitted(git, [ref], untracked=False))
         return GitWrite("checkout", action, "medium", {"discard": ref}, assumes, perform)
     arguments = ["checkout", "--no-overwrite-ignore", require_ref("ref", ref), "--"]
     return _plain("checkout", "low", arguments, Assumptions(CHECKOUT), _on)
@@ -129,7 +129,10 @@ def reset(to: str, *, mode: str = "mixed") -> GitWrite:
         coming = git.paths(
             "diff-index", "--cached", "-z", "--name-only", "--diff-filter=D", to, "--", ok_codes=(0, 128)
         )
-        return [*_changed(git, untracked=False), *(path for path in coming if os.path.lexists(on_disk(git.root, path)))]
+        return [
+            *uncommitted(git, untracked=False),
+            *(path for path in coming if os.path.lexists(on_disk(git.root, path))),
+        ]
 
     tracked = CHECKOUT if mode == "soft" else (*CHECKOUT, STAGED)
     return _plain("reset", risk, arguments, Assumptions(tracked, (f"commit {to}",), lost), _tip)
@@ -221,13 +224,7 @@ def _if_relative(ref: str) -> tuple[str, ...]:
 
 
 def _taking(paths: Sequence[str]) -> Assumptions:
-    return Assumptions(CHECKOUT, files=lambda git: _changed(git, paths, untracked=True))
-
-
-def _changed(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:
-    """The files that differ from HEAD, at or below `paths` if there are any."""
-    options = ("--porcelain", "-z", "--no-renames", f"--untracked-files={'all' if untracked else 'no'}")
-    return [entry[3:] for entry in git.paths("status", *options, "--", *_literal(paths), ok_codes=(0, 128))]
+    return Assumptions(CHECKOUT, files=lambda git: uncommitted(git, paths, untracked=True))
 
 
 def _staged_files(git: Git) -> list[str]:
