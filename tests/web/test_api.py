@@ -125,7 +125,8 @@ def test_a_stream_sends_only_new_events_and_picks_up_where_it_broke_off(ui):
 def test_watchers_hear_of_a_run_that_had_ended_and_is_resumed_elsewhere(ui):
     run = ui.record("await ctx.gate('Push')")
     ui.act(run, "cancel")
-    pulse = Pulse(Service(ui.project.root).catalogue)
+    service = Service(ui.project.root)
+    pulse = Pulse(service.places, service.catalogue)
     before = pulse.version
     ui.engine(lambda engine: engine.resume(run))
     until(lambda: pulse.beat() != before)
@@ -137,7 +138,8 @@ def test_watchers_hear_at_the_next_beat_however_many_runs_there_are(ui, monkeypa
     ui.act(run, "cancel")
     for number in range(1000):  # older and newer ones, so that it is nobody's first turn
         ui.directory(f"r-{'0v'[number % 2]}{number:012}").mkdir()
-    pulse = Pulse(Service(ui.project.root).catalogue)
+    service = Service(ui.project.root)
+    pulse = Pulse(service.places, service.catalogue)
     before = pulse.beat()
     assert pulse.beat() == before
     ui.engine(lambda engine: engine.resume(run))

@@ -8,7 +8,7 @@ from dataclasses import asdict, astuple
 from typing import Any, TypeVar
 
 from weft_engine.authoring.handle import Handle
-from weft_engine.runtime.failures import summary
+from weft_engine.runtime.failures import describe, summary
 from weft_engine.runtime.lanes import Lane, RunScope
 from weft_engine.values.budgets import Allowance, Budget
 from weft_engine.values.errors import UsageError
@@ -43,15 +43,17 @@ class ChildRunner(Handle):
                 raise broke.result()
             output, dumped = task.result()
         except Exception as error:
-            self._ended(scope, status="failed", error=summary(error))
+            place = {name: value for name, value in describe(error).items() if name in ("step", "where", "traceback")}
+            self._ended(scope, place, status="failed", error=summary(error))
             raise
         finally:
             for stray in list(scope.tasks):
                 stray.cancel()
-        self._ended(scope, status="complete", output=dumped)
+        self._ended(scope, None, status="complete", output=dumped)
         return output
 
-    def _ended(self, scope: RunScope, **ending: Json) -> None:
-        self._mark("child", {"child": scope.id, **ending})
+    def _ended(self, scope: RunScope, place: Json, **ending: Json) -> None:
+        """`place` is where it failed, which is no part of the mark's identity."""
+        self._mark("child", {"child": scope.id, **ending}, lambda: place)
         if ceiling := self._host.purse.passed(scope):
             self._mark("overrun", {"child": scope.id, "ceiling": asdict(ceiling)})

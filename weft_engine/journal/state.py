@@ -29,6 +29,10 @@ class RunState:
         # For a fork, when it was forked.
         self.began_at = 0.0
         self.updated_at = 0.0
+        # From and until when it was ended or dead, before something took it up again. A wait is no absence.
+        self.absences: list[tuple[float, float]] = []
+        # Whether a runner died. Nothing says when, so the time that the run took is only known to be no less.
+        self.was_killed = False
 
         # What the latest start or resume settled. A wake keeps all of it.
         self.workflow = ""
@@ -115,6 +119,20 @@ class RunState:
     def qualified(self, scope: str, name: str) -> str:
         return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
+    def spans(self, start: float, end: float) -> list[tuple[float, float]]:
+        """That stretch of time, less the absences. A clock that was set back gives no negative length."""
+        spans, end = [], max(start, end)
+        for left, back in self.absences:
+            if back > start and left < end:
+                spans.append((start, max(start, left)))
+                start = min(back, end)
+        return [*spans, (start, end)]
+
+    def seconds(self, start: float, end: float) -> float:
+        if not self.absences:
+            return max(0.0, end - start)
+        return sum(until - since for since, until in self.spans(start, end))
+
     def _run_created(self, event: events.RunCreated) -> None:
         self.created, self.began_at = event, event["at"]
         if "staged" in event:
@@ -122,6 +140,7 @@ class RunState:
         self._run_started(event)
 
     def _run_forked(self, event: events.RunForked) -> None:
+        self._taken_up(event)
         self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
@@ -155,6 +174,7 @@ class RunState:
         self._run_woken(event)
 
     def _run_woken(self, event: events.Event) -> None:
+        self._taken_up(event)
         self._move()
         self.replaying = bool(self.steps or self.marks)
         self.output, self.error, self.ended_by = None, None, []
@@ -170,13 +190,14 @@ class RunState:
         self.sleeping = event.get("sleeping", False)
 
     def _run_ended(self, event: events.RunEnded) -> None:
+        if killed := [record for record in self.steps.values() if record.status == "running"]:
+            self._taken_up(event)
         self._move()
         self.status = event["status"]
         self.output, self.error = event.get("value"), event.get("error")
         self.ended_by = event.get("ended_by", [])
-        for record in self.steps.values():
-            if record.status == "running":  # its runner was killed
-                record.status, record.ended_at = "stopped", event["at"]
+        for record in killed:
+            record.status, record.ended_at = "stopped", event["at"]
 
     def _step_started(self, event: events.StepStarted) -> None:
         record = self.steps[event["n"]] = _new_record(event)
@@ -268,6 +289,12 @@ class RunState:
 
     def _signal_rejected(self, event: events.SignalRejected) -> None:
         self.rejected_signals.append((self.signals.pop(event["signal"]).name, event["why"]))
+
+    def _taken_up(self, event: events.Event) -> None:
+        """Nothing says when a runner was killed, so it counts as dead from its last event on."""
+        if self.position and self.status != "waiting" and event["at"] > self.updated_at:
+            self.absences.append((self.updated_at, event["at"]))
+            self.was_killed |= self.status == "running"
 
     def _move(self) -> None:
         self.status, self.wakes_at, self.blocked = "running", None, None

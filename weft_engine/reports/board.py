@@ -10,18 +10,21 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RunStorage
-from weft_engine.reports.status import UNCOUNTED, step_status
+from weft_engine.reports.status import UNCOUNTED, status_in
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
 
-_URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1}
+_URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1, "denied": 1}
 _LONGEST_NOTE = 300
 
 
 @frozen
 class StepRow:
-    """`note` is what a running agent last said or did, why a step failed, or what it waits for."""
+    """`note` is what a running agent last said or did, why a step failed, or what it waits for.
+
+    `started_at` is moved forward by the time for which the run was ended or dead, as a board's own is.
+    """
 
     name: str
     status: str
@@ -63,9 +66,9 @@ class Follower(Reader):
 
     def board(self, status: Status, rows: int) -> Board:
         """Phases and steps take at most `rows` lines together, however many there are."""
-        state = self.state
+        state, view = self.state, RunView(self, status)
         records = [record for record in state.current_steps() if record.kind not in UNCOUNTED]
-        statuses = {record: step_status(record, status) for record in records}
+        statuses = {record: status_in(view, record) for record in records}
 
         def urgency(record: Record) -> tuple[int, float]:
             return _URGENCY.get(statuses[record], 0), record.ended_at or -record.id
@@ -78,27 +81,27 @@ class Follower(Reader):
                 name,
                 Counter(statuses[record] for record in members),
                 total(members),
-                [self._row(record, statuses[record]) for record in members if record in shown],
+                [self._row(view, record, statuses[record]) for record in members if record in shown],
             )
             for name, members in phases.items()
             if name in kept
         ]
-        scripted = RunView(self, status).scripted
-        times = state.began_at, state.updated_at
+        times = state.updated_at - state.seconds(state.began_at, state.updated_at), state.updated_at
         return Board(
-            state.run_id, state.workflow, status, *times, state.spent, scripted, lines, len(phases) - len(kept)
+            state.run_id, state.workflow, status, *times, state.spent, view.scripted, lines, len(phases) - len(kept)
         )
 
-    def _row(self, record: Record, status: str) -> StepRow:
+    def _row(self, view: RunView, record: Record, status: str) -> StepRow:
         note = ""
-        if record.error:
-            note = record.error["message"]
+        if error := view.error_of(record):
+            note = error
         elif status == "waiting" and record.request:
             note = f"asks {record.request.id}"
         elif status == "running" and (said := self._said.get(record.id)):
             note = ": ".join(filter(None, [said.get("tool"), self.load(said["text"])]))
-        name = self.state.name_of(record)
-        return StepRow(name, status, record.started_at, record.ended_at, record.usage, note[:_LONGEST_NOTE])
+        name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
+        start = end - self.state.seconds(record.started_at, end)
+        return StepRow(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])
 
     def _apply(self, event: Event) -> None:
         super()._apply(event)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from weft_engine.journal.records import NO_USAGE, Record
-from weft_engine.reports.status import UNCOUNTED, step_status
+from weft_engine.reports.status import UNCOUNTED, status_in
 from weft_engine.reports.text import counted, dollars
 from weft_engine.reports.tree import in_order
 from weft_engine.reports.view import RunView, total
@@ -20,7 +20,7 @@ def phases(view: RunView) -> Iterator[str]:
     if view.steps:
         yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
     for phase, records in in_order(view).items():
-        counts = Counter(step_status(record, view.status) for record in records if record.kind not in UNCOUNTED)
+        counts = Counter(status_in(view, record) for record in records if record.kind not in UNCOUNTED)
         steps = ", ".join(f"{number} {status}" for status, number in counts.items())
         yield f"| {cell(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
 

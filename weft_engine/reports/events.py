@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import from_json
 
 from weft_engine.journal.reader import Reader, text_of
+from weft_engine.journal.store import RunStorage
+from weft_engine.values.wire import Json
 
 
 class Tail:
@@ -30,6 +32,13 @@ class Tail:
                 self._position += 1
                 if self._position > self._after:
                     yield self._position, text
+
+
+def input_of(run: RunStorage) -> Json:
+    """A run's input, for which only the first line of its journal is read."""
+    created = from_json(next(filter(None, map(text_of, run.lines(0))), b""))
+    ref = created.get("blobs", {}).get("content")
+    return from_json(run.get_blob(ref)) if ref else created.get("content")
 
 
 def event_times(reader: Reader, positions: Sequence[int]) -> list[float]:

@@ -28,16 +28,22 @@ SECTIONS = ("report", "tree", "output", "patch")
 
 _FILES = ("state.json", "tree.json", "report.md")
 _SHORT_INPUT = 200
+# Raised when the same journal comes to give other projections, so that those on disk are made again.
+_VERSION = 2
 
 
 def summarize(reader: Reader, status: Status) -> JsonObject:
-    """A run as lists show it. `seconds` are from its first start to its end, and `pending` is a count."""
+    """A run as lists show it. `pending` is a count.
+
+    `seconds` are from its first start to its end, less the time for which it was ended or dead before a resume.
+    """
     state = reader.state
     given = reader.load(state.created.get("content"))
     text = json.dumps(given, ensure_ascii=False)
     summary = {
         "run_id": state.run_id,
         "workflow": state.workflow,
+        "origin": state.created["origin"],
         "status": status,
         "started_at": format_time(state.began_at),
         "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
@@ -47,7 +53,8 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
     }
     if status in ENDED:
         summary["ended_at"] = format_time(state.updated_at)
-        summary["seconds"] = round(state.updated_at - state.began_at, 3)
+        summary["seconds"] = round(state.seconds(state.began_at, state.updated_at), 3)
+        summary |= {"was_killed": True} if state.was_killed else {}
     if state.forked_from:
         summary["inherited"] = spent_json(state.inherited)
     if pending:
@@ -61,7 +68,7 @@ def stored_summary(storage: RunStorage) -> JsonObject | None:
     """The summary in `state.json`, if the journal has not been touched since it was made."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         stored: JsonObject = from_json(storage.read_projection("state.json") or b"")
-        if tuple(stored.pop("journal")) == storage.stamp():
+        if tuple(stored.pop("journal")) == storage.stamp() and stored.pop("version") == _VERSION:
             return stored
     return None
 
@@ -75,7 +82,8 @@ def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) ->
         storage.write_projection("report.md", render_report(view).encode())
         for scope, lines in _child_journals(view).items():
             storage.write_projection(f"children/{scope}.jsonl", b"".join(lines))
-        storage.write_projection("state.json", to_json(summarize(reader, status) | {"journal": stamp}, indent=2))
+        summary = summarize(reader, status) | {"journal": stamp, "version": _VERSION}
+        storage.write_projection("state.json", to_json(summary, indent=2))
 
 
 def restore_projections(reader: Reader, status: Status) -> None:

@@ -85,10 +85,7 @@ def _circumstances(view: RunView) -> Iterator[str]:
 
 
 def _error(view: RunView) -> Iterator[str]:
-    if view.child:
-        if message := view.error_of(view.children[view.child]):
-            yield block(message)
-    elif error := view.state.error:
+    if error := view.failure:
         places = [f"{word} {place}" for word, place in (("In step", error["step"]), ("At", error["where"])) if place]
         yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
 
@@ -191,7 +188,13 @@ def _children(view: RunView) -> list[str]:
     children = [(r, view.child_status(f"c{r.id}")) for r in state.of_kind("workflow") if r.current and view.covers(r)]
     if len(children) > MOST_ROWS:
         children.sort(key=lambda child: child[1] == "complete")
-    rows = [f"- Run {state.run_id}.c{r.id}, {inline(state.name_of(r))}: {status}" for r, status in children]
+    rows = []
+    for record, status in children:
+        where, seconds = view.failed_at(record), view.seconds_of(record)
+        place = f" at {inline(where)}" if where else ""
+        took = "" if seconds is None else f" in {format_seconds(seconds)}"
+        name = f"{state.run_id}.c{record.id}, {inline(state.name_of(record))}"
+        rows.append(f"- Run {name}: {status}{place}. Spent {cost(view.usage_of(record))}{took}.")
     return capped(rows, 'The section "tree" lists them.')
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from weft_engine.journal.outcomes import patch_namer
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import Store, unknown_run
 from weft_engine.reports.caveats import caveats
-from weft_engine.reports.text import counted
+from weft_engine.reports.text import capped, counted, listed
+from weft_engine.reports.verdicts import failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
@@ -167,13 +169,25 @@ def pending_of(reader: Reader, request: Request) -> Pending:
         request.question,
         request.answer_by,
         about.pop("schema"),
-        about.pop("detail", None),
+        "\n".join(filter(None, [*_failed_checks(reader.state, about), about.pop("detail", None)])) or None,
         about.pop("risk", None),
         request.confirm,
         format_time(request.deadline) if request.deadline else None,
         request.escalated,
         about,
     )
+
+
+def _failed_checks(state: RunState, shown: JsonObject) -> list[str]:
+    """Whoever is asked about a patch must know of these, whether or not the workflow says so."""
+    if not (patches := {patch["id"] for patch in shown.get("patches", ())}):
+        return []
+    name_of = patch_namer(state)
+    lines = [
+        f"The check {run.name} failed on the patch {listed([*map(name_of, run.on)])}. {run.summary}".strip()
+        for run in failed_on(state, patches)
+    ]
+    return capped(lines, "The report lists the checks.")
 
 
 def step_status(record: Record, run: Status) -> str:
@@ -185,7 +199,10 @@ def step_status(record: Record, run: Status) -> str:
 
 
 def status_in(view: RunView, record: Record) -> str:
-    return view.child_status(f"c{record.id}") if record.kind == "workflow" else step_status(record, view.status)
+    """As a reader is shown it: a step that is done, with bad news for its result, is not called done."""
+    if record.kind == "workflow":
+        return view.child_status(f"c{record.id}")
+    return verdict.status if (verdict := view.verdict(record)) else step_status(record, view.status)
 
 
 def progress_of(state: RunState, status: Status) -> Progress:

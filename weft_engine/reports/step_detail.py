@@ -11,7 +11,19 @@ from weft_engine.reports.steps import row_of
 from weft_engine.reports.text import cost, value_block
 from weft_engine.reports.view import RunView
 from weft_engine.values.markdown import block, inline
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.wire import Json, JsonObject
+
+# The fields of a result that hold what a program printed, which is shown as text and not as a JSON string.
+_PRINTED = {"check": ("evidence",), "exec": ("stdout", "stderr"), "bash": ("stdout", "stderr"), "fetch": ("body",)}
+
+
+def split_result(kind: str, result: Json) -> tuple[Json, dict[str, str]]:
+    """A result less what was printed, and each printed text that is not empty."""
+    names = _PRINTED.get(kind, ())
+    if not (names and isinstance(result, dict) and all(isinstance(result.get(name), str) for name in names)):
+        return result, {}
+    rest = {name: value for name, value in result.items() if name not in names}
+    return rest, {name: result[name] for name in names if result[name]}
 
 
 def detail_of(view: RunView, record: Record) -> JsonObject:
@@ -42,7 +54,7 @@ def render_step(view: RunView, name: str) -> str:
         record.memo.get("provider"),
         *(model for model in record.usage_by_model if model != record.memo.get("provider")),
         effort and f"{effort} effort",
-        cost(record.usage) if record.usage.tokens or record.usage.usd else None,
+        cost(usage) if (usage := view.usage_of(record)).tokens or usage.usd else None,
     ]
     parts = [
         f"# {inline(view.state.name_of(record))}: {status}",
@@ -54,9 +66,10 @@ def render_step(view: RunView, name: str) -> str:
         parts += ["## Request", value_block(content)]
     parts += _attempt_sections(view, record)
     if (error := view.error_of(record)) is not None:
-        parts += ["## Error", block(error)]
-    elif status in ("done", "complete"):
-        parts += ["## Result", value_block(view.result_of(record))]
+        parts += ["## Outcome" if view.verdict(record) else "## Error", block(error)]
+    if status in ("done", "complete") or view.verdict(record):
+        rest, printed = split_result(record.kind, view.result_of(record))
+        parts += ["## Result", value_block(rest), *(f"### {name}\n\n{block(text)}" for name, text in printed.items())]
     return "\n\n".join(parts) + "\n"
 
 

@@ -7,31 +7,35 @@ from collections import Counter
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import UNCOUNTED, status_in, was_replayed
 from weft_engine.reports.tree import node_of
+from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 from weft_engine.values.frozen import frozen
+from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject
 
 
 @frozen
 class StepFilter:
-    """`text` is looked for in a step's name, label and kind. A `phase` of "" means the steps without one."""
+    """`text` is looked for in a step's name, label, kind and error. A `phase` of "" means the steps without one."""
 
     text: str = ""
     status: str = ""
     phase: str | None = None
 
     def apply(self, view: RunView, records: list[Record]) -> list[Record]:
-        text = self.text.strip().casefold()
         if self.phase is not None:
             records = [record for record in records if (record.phase or "") == self.phase]
         if self.status == "replayed":
             records = [record for record in records if was_replayed(view.state, record)]
         elif self.status:
-            records = [record for record in records if status_in(view, record) == self.status]
-        if text:
-            records = [r for r in records if text in f"{view.state.name_of(r)} {r.label or ''} {r.kind}".casefold()]
-        return records
+            wanted = {"failed": FAILURES, "done": ("done", "complete")}.get(self.status, (self.status,))
+            records = [record for record in records if status_in(view, record) in wanted]
+        return [record for record in records if self._finds(view, record)] if self.text.strip() else records
+
+    def _finds(self, view: RunView, record: Record) -> bool:
+        texts = view.state.name_of(record), record.label, record.kind, view.error_of(record)
+        return finds(self.text, *filter(None, texts))
 
 
 @frozen
@@ -45,7 +49,9 @@ class Phase:
 
 
 def row_of(view: RunView, record: Record) -> JsonObject:
-    facts = {"id": record.id, "depth": len(_parents(view, record)), "started_at": record.started_at}
+    facts: JsonObject = {"id": record.id, "depth": len(_parents(view, record)), "started_at": record.started_at}
+    # The moment from which a clock has to count, while the step goes on.
+    facts["since"] = view.state.updated_at - view.state.seconds(record.started_at, view.state.updated_at)
     return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from pydantic_core import to_json
+
 from weft_engine.values.budgets import Usage
 from weft_engine.values.markdown import block
 from weft_engine.values.markdown import visible as visible
@@ -19,6 +21,17 @@ def json_text(value: Json) -> str:
 
 def value_block(value: Json) -> str:
     return block(value) if isinstance(value, str) else block(json_text(value), "json")
+
+
+def brief(value: Json) -> str:
+    """An input in one line."""
+    if isinstance(value, dict):
+        return "  ".join(f"{name}={_bare(item)}" for name, item in value.items())
+    return "" if value is None else _bare(value)
+
+
+def _bare(value: Json) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def cost(usage: Usage) -> str:

@@ -94,9 +94,15 @@ def timeline_of(view: RunView, shown: Sequence[Record], now: float) -> Timeline:
 
 
 def _parts(view: RunView, record: Record, now: float) -> list[tuple[Span, bool]]:
-    """When it worked and when it waited. A clock that was set back gives no negative length."""
+    """When it worked and when it waited. While the run was ended or dead, it did neither."""
+    parts = [(piece, waits) for span, waits in _work_and_wait(view, record, now) for piece in view.state.spans(*span)]
+    return [(span, waits) for span, waits in parts if span[1] > span[0]] or parts[:1]
+
+
+def _work_and_wait(view: RunView, record: Record, now: float) -> list[tuple[Span, bool]]:
+    """A clock that was set back gives no negative length."""
     start, request = record.started_at, record.request
-    end = max(start, (view.child_end(record) if record.kind == "workflow" else record.ended_at) or now)
+    end = max(start, view.end_of(record) or now)
     if request is None:
         return [((start, end), record.kind == "sleep")]
     asked = min(max(start, request.opened_at), end)

@@ -44,10 +44,12 @@ def node_of(view: RunView, record: Record) -> JsonObject:
         node["label"] = record.label
     if record.kind == "workflow":
         node["run_id"] = f"{view.state.run_id}.c{record.id}"
-    elif record.ended_at and (seconds := round(record.ended_at - record.started_at, 3)):
+        if where := view.failed_at(record):
+            node["failed_at"] = where
+    if seconds := round(view.seconds_of(record) or 0, 3):
         node["seconds"] = seconds
-    if record.usage is not NO_USAGE:
-        node |= {name: amount for name, amount in spent_json(record.usage).items() if amount}
+    if (usage := view.usage_of(record)) is not NO_USAGE:
+        node |= {name: amount for name, amount in spent_json(usage).items() if amount}
     if record.memo.get("scripted"):
         node["scripted"] = True
     if (error := view.error_of(record)) is not None:
@@ -64,6 +66,7 @@ def render_tree(view: RunView) -> str:
             facts += [format_seconds(node["seconds"])] if "seconds" in node else []
             facts += [f"{node['tokens']:,} tokens"] if "tokens" in node else []
             facts += [dollars(node["usd"])] if "usd" in node else []
+            facts += [f"at {node['failed_at']}"] if "failed_at" in node else []
             error = f": {shorten(node['error'], 200)}" if "error" in node else ""
             line = f"{node['name']} ({', '.join(filter(None, facts))}){error}"
             lines.append(f"  {node['status']:<8} {' '.join(line.split())}")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from weft_engine.journal.events import RunFailure
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import NO_USAGE, Record
-from weft_engine.journal.state import Status
+from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import unknown_run
+from weft_engine.reports.verdicts import Verdict, verdict_of
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.wire import Json, JsonObject
@@ -24,6 +26,7 @@ class RunView:
 
     def __post_init__(self) -> None:
         self.state = self.reader.state
+        self._verdicts: dict[Record, Verdict | None] = {}
         if self.child and self.child not in self.children:
             raise unknown_run(self.run_id)
 
@@ -75,8 +78,7 @@ class RunView:
     @cached_property
     def endings(self) -> dict[str, JsonObject]:
         """How each child that has ended did so."""
-        ended = (self.reader.load(mark.content) for mark in self.state.current_marks("child"))
-        return {ending["child"]: ending for ending in ended}
+        return {scope: self.reader.load(mark.content) for scope, mark in self._end_marks.items()}
 
     def child_status(self, scope: str) -> str:
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
@@ -91,14 +93,57 @@ class RunView:
     def error_of(self, record: Record) -> str | None:
         if record.error:
             return str(record.error["message"])
+        if verdict := self.verdict(record):
+            return verdict.reason
         return self.endings.get(f"c{record.id}", {}).get("error") if record.kind == "workflow" else None
 
-    def child_end(self, began: Record) -> float | None:
-        return self._ended_at.get(f"c{began.id}")
+    def verdict(self, record: Record) -> Verdict | None:
+        if record not in self._verdicts:
+            self._verdicts[record] = verdict_of(self.reader, record)
+        return self._verdicts[record]
+
+    @property
+    def failure(self) -> RunFailure | None:
+        return self.child_failure(self.child) if self.child else self.state.error
+
+    def child_failure(self, scope: str) -> RunFailure | None:
+        """As the `error` of a run. A child that failed under 0.1 has only the message."""
+        if not (message := self.error_of(self.children[scope])):
+            return None
+        place = self.reader.load(self._end_marks[scope].value) if scope in self._end_marks else None
+        step, where, traceback = ((place or {}).get(name) for name in ("step", "where", "traceback"))
+        return {"message": message, "step": step, "where": where, "hint": "", "traceback": traceback or ""}
+
+    def failed_at(self, began: Record) -> str | None:
+        """The source line at which the child that this step began has failed."""
+        return failure["where"] if (failure := self.child_failure(f"c{began.id}")) else None
+
+    def end_of(self, record: Record) -> float | None:
+        return self._child_ends.get(f"c{record.id}") if record.kind == "workflow" else record.ended_at
+
+    def seconds_of(self, record: Record) -> float | None:
+        """`None` until it has ended. The time for which the run was ended or dead does not count."""
+        return None if (end := self.end_of(record)) is None else self.state.seconds(record.started_at, end)
+
+    def usage_of(self, record: Record) -> Usage:
+        return self.state.spent_by_child.get(f"c{record.id}", NO_USAGE) if record.kind == "workflow" else record.usage
 
     @cached_property
-    def _ended_at(self) -> dict[str, float]:
-        return {self.reader.load(mark.content)["child"]: mark.started_at for mark in self.state.current_marks("child")}
+    def _end_marks(self) -> dict[str, Record]:
+        return {self.reader.load(mark.content)["child"]: mark for mark in self.state.current_marks("child")}
+
+    @cached_property
+    def _child_ends(self) -> dict[str, float]:
+        """One that is resumed and ends as it did before keeps its first mark. One that is stopped has none."""
+        ends = {scope: mark.started_at for scope, mark in self._end_marks.items()}
+        stopped = self.status in ENDED
+        for record in self.state.current_steps():
+            scope = record.scope
+            while scope and record.ended_at:
+                if stopped or scope in self._end_marks:
+                    ends[scope] = max(ends.get(scope, 0), record.ended_at)
+                scope = self.children[scope].scope
+        return ends
 
     def step(self, name: str) -> Record:
         """The step in use that has this name or key; failing that, the last that had it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
 from weft_engine.values.frozen import frozen
+from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject, plain
 
 
@@ -25,6 +27,10 @@ class Entry:
 
     def as_json(self) -> JsonObject:
         return {"workflow": self.workflow, **plain(self.task, "task")}
+
+    def has_words(self, text: str) -> bool:
+        task = self.task
+        return finds(text, task.id, task.dedupe_key, task.title, task.description, *task.tags, *task.related_files)
 
     def criterion_id(self, reference: str) -> str:
         """From an id, or from a criterion's place in the list, counted from 1."""
@@ -37,9 +43,12 @@ class Backlog:
         self._places = places
         self._tracker = Tracker(FileStore(places.runs))
 
-    def select(self, workflow: str | None, selector: Selector) -> tuple[list[Entry], int]:
-        """Up to the selector's limit, and how many match in all."""
+    def select(self, workflow: str | None, selector: Selector, text: str = "") -> tuple[list[Entry], int]:
+        """Up to the selector's limit, and how many match in all. A task must have each word of `text`."""
         require_count("--limit", selector.limit, 1)
+        if text.strip():
+            found = [e for e in self.select(workflow, replace(selector, limit=sys.maxsize))[0] if e.has_words(text)]
+            return found[: selector.limit], len(found)
         entries: list[Entry] = []
         total = 0
         for name in self._workflows(workflow):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
+from weft_engine.reports.events import input_of
 from weft_engine.reports.projections import restore_projections, stored_summary, summarize
 from weft_engine.reports.status import observe
+from weft_engine.reports.text import brief
 from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.wire import Json, JsonObject
 
 _READERS_KEPT = 64
 
@@ -22,6 +25,7 @@ class Catalogue:
         self.store = store
         self._readers: OrderedDict[str, Reader] = OrderedDict()
         self._known: dict[str, tuple[FileRun, tuple[int, int], JsonObject]] = {}
+        self._inputs: dict[str, str] = {}
 
     def reader(self, run_id: str, *, passing: bool = False) -> Reader:
         """As far as it was last read. `observe` brings it up to date.
@@ -49,6 +53,16 @@ class Catalogue:
                 except UsageError:  # it is only just being started, or never was
                     continue
 
+    def input_words(self, summary: JsonObject) -> str:
+        """Of a run's whole input, for a search. A summary has only the start of a long one, as text."""
+        run_id, given = summary["run_id"], summary.get("input")
+        if not (isinstance(given, str) and given.endswith("…")):
+            return _words(given)
+        if run_id not in self._inputs:
+            with suppress(JournalError, UsageError, ValueError):  # it has been removed or damaged just now
+                self._inputs[run_id] = _words(given, input_of(self.store.open(run_id)))
+        return self._inputs.get(run_id, given)
+
     def _summary(self, run_id: str) -> JsonObject:
         if known := self._known.get(run_id):
             run, stamp, summary = known
@@ -62,6 +76,20 @@ class Catalogue:
         summary = stored_summary(run) or _folded_summary(self.reader(run_id, passing=not run.held()))
         self._known[run_id] = run, stamp, summary
         return summary
+
+
+def _words(*values: Json) -> str:
+    """Each once, both as a row shows it and as it was given."""
+    texts = [text for value in values for text in (brief(value), *_strings(value))]
+    return " ".join(dict.fromkeys(" ".join(texts).split()))
+
+
+def _strings(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _folded_summary(reader: Reader) -> JsonObject:

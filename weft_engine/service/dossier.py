@@ -51,10 +51,15 @@ class Dossier:
 
     @property
     def error(self) -> JsonObject | None:
-        if self.view.child:
-            message = self.view.error_of(self.view.children[self.view.child])
-            return {"message": message} if message else None
-        return dict(self.state.error) if self.state.error else None
+        return dict(failure) if (failure := self.view.failure) else None
+
+    @property
+    def seconds(self) -> float:
+        """Up to its end, or else up to the run's last event."""
+        state, began = self.state, self.view.children.get(self.view.child)
+        if began is None:
+            return state.seconds(state.began_at, state.updated_at)
+        return state.seconds(began.started_at, self.view.end_of(began) or state.updated_at)
 
     @property
     def failed_step(self) -> Record | None:

@@ -13,20 +13,21 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.frozen import frozen
+from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject, shorten
 
 STATUSES = ("open", *get_args(Status), "damaged")
 
 _OPEN = ("running", "waiting", "interrupted")
 _MORE_WORKFLOWS = "workflows:"
-_SEARCHED = ("run_id", "workflow", "input", "question")
+_SEARCHED = ("run_id", "workflow", "question", "error")
 # A model pays for every field that it reads.
-_DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited")
+_DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited", "origin", "was_killed")
 
 
 @frozen
 class Query:
-    """`text` is looked for in a run's id, workflow, input and question."""
+    """Each word of `text` is looked for in a run's id, workflow, input, question and error."""
 
     status: str | None = None
     workflow: str | None = None
@@ -40,21 +41,25 @@ class Query:
         if self.cursor and not (RUN_ID.fullmatch(self.cursor) or self.cursor.startswith(_MORE_WORKFLOWS)):
             raise UsageError(f"{self.cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
 
-    def admits(self, summary: JsonObject) -> bool:
+    def select(self, catalogue: Catalogue, among: list[JsonObject] | None = None) -> Iterator[JsonObject]:
+        """The summaries that match, newest first, with no limit: of `among`, or else of all from the cursor on."""
         wanted = _OPEN if self.status == "open" else (self.status,)
-        return (
-            (not self.status or summary["status"] in wanted)
-            and self.names(summary["workflow"])
-            and self._finds(summary)
-        )
+        for run in catalogue.summaries(self.cursor or None) if among is None else among:
+            if (
+                (not self.status or run["status"] in wanted)
+                and self.names(run["workflow"])
+                and self._finds(catalogue, run)
+            ):
+                yield run
 
     def names(self, workflow: str | None) -> bool:
         """By spelling alone, since the workflow of a run may be inline code, or gone."""
         return not self.workflow or (workflow is not None and name_key(workflow) == name_key(self.workflow))
 
-    def _finds(self, summary: JsonObject) -> bool:
-        text = self.text.strip().casefold()
-        return not text or text in " ".join(str(summary.get(name) or "") for name in _SEARCHED).casefold()
+    def _finds(self, catalogue: Catalogue, run: JsonObject) -> bool:
+        if not self.text.strip():
+            return True
+        return finds(self.text, *(run.get(name) or "" for name in _SEARCHED), catalogue.input_words(run))
 
 
 def list_all(
@@ -110,6 +115,5 @@ def _schedule(entry: JsonObject) -> JsonObject:
 
 
 def _runs(catalogue: Catalogue, query: Query) -> Iterator[JsonObject]:
-    for summary in catalogue.summaries(query.cursor or None):
-        if query.admits(summary):
-            yield {name: value for name, value in summary.items() if name not in _DETAILS}
+    for summary in query.select(catalogue):
+        yield {name: value for name, value in summary.items() if name not in _DETAILS}

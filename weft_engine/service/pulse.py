@@ -1,4 +1,4 @@
-"""Noticing that some run has changed, at a cost that does not grow with the number of runs."""
+"""Noticing that a run, a task or a schedule has changed, at a cost that does not grow with the number of runs."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import time
 from collections import deque
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
+from weft_engine.config.places import Places
 from weft_engine.service.catalogue import Catalogue
+from weft_engine.service.scheduling import waker_is_missing
 from weft_engine.values.errors import WeftError
 
 INTERVAL = 1.0
@@ -22,8 +25,10 @@ class Pulse:
     A few more take turns, for a journal that is changed by something other than Weft.
     """
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, places: Places, catalogue: Catalogue) -> None:
+        self._places = places
         self._store = catalogue.store
+        self._others = self._other_stamps()
         self._folder = self._folder_stamp()
         self._stamps = {run_id: self._stamp(run_id) for run_id in self._store.run_ids()}
         ended = {run["run_id"] for run in catalogue.summaries() if "ended_at" in run}
@@ -35,9 +40,11 @@ class Pulse:
         self.beat()
 
     def beat(self) -> int:
-        """The version, which changes with any run."""
+        """The version, which changes with any run, task or schedule, with the config, and with the waker's state."""
         if time.monotonic() - self._beaten_at >= INTERVAL / 2:
             self._beaten_at = time.monotonic()
+            if (others := self._other_stamps()) != self._others:
+                self._others, self.version = others, self.version + 1
             touched = self._relist()
             for run_id in self._stamps if touched else {*self._live, *self._next_in_turn()}:
                 self._look_at(run_id)
@@ -68,18 +75,24 @@ class Pulse:
         self._turns.rotate(-_TURN)
         return list(islice(self._turns, _TURN))
 
-    def _folder_stamp(self) -> int | None:
-        with suppress(OSError):
-            return self._store.directory.stat().st_mtime_ns
-        return None
+    def _folder_stamp(self) -> _Stamp:
+        return _stamp_of(self._store.directory)
 
     def _stamp(self, run_id: str) -> _Stamp:
-        with suppress(OSError):  # becoming unreadable is a change too, which a listing then explains
-            status = self._store.directory.joinpath(run_id, "journal.jsonl").stat()
-            return status.st_size, status.st_mtime_ns
-        return None
+        return _stamp_of(self._store.directory / run_id / "journal.jsonl")
+
+    def _other_stamps(self) -> tuple[list[_Stamp], bool]:
+        paths = self._store.database.path, self._places.home / "schedules", self._places.config
+        return [_stamp_of(path) for path in paths if path], waker_is_missing(self._places)
 
     def _held(self, run_id: str) -> bool:
         with suppress(WeftError):
             return self._store.open(run_id).held()
         return False
+
+
+def _stamp_of(path: Path) -> _Stamp:
+    with suppress(OSError):  # becoming unreadable is a change too, which a listing then explains
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None

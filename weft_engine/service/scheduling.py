@@ -78,6 +78,11 @@ def list_schedules(places: Places) -> list[JsonObject]:
     return [*unreadable, *sorted(readable, key=lambda entry: entry["next_at"])]
 
 
+def waker_is_missing(places: Places) -> bool:
+    """Whether there are schedules, and nothing that would fire them."""
+    return bool(Schedules(places.home).ids()) and not alarms.waker_alive(places.home)
+
+
 def remove_schedule(places: Places, reference: str) -> str:
     """By id, the start of one, or the workflow of just one schedule. Gives the id. Its runs go on."""
     schedules = Schedules(places.home)

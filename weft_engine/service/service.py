@@ -124,7 +124,10 @@ class Service:
         finally:
             run.release()
         self.keep_time()
-        return await self._reply(caller, run, 0)
+        reply = await self._reply(caller, run, 0)
+        if reply["status"] in ("complete", "failed"):
+            reply["next"] = f"Nothing was cancelled: the run had already ended. {reply['next']}"
+        return reply
 
     def list(self, caller: Caller, query: Query) -> JsonObject:
         return list_all(self.catalogue, self.workflows(), list_schedules(self.places), query, caller.room)

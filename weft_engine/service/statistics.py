@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
+from functools import cache
 
+from weft_engine.config.places import Places
 from weft_engine.journal.state import ENDED
+from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.values.durations import format_time
 from weft_engine.values.wire import JsonObject
 
@@ -18,13 +22,27 @@ _RECENT = 10
 _PERCENTILES = (50, 90, 95)
 
 
-def by_workflow(summaries: Iterable[JsonObject]) -> dict[str | None, list[JsonObject]]:
-    """The runs that began today or in the days before, by this machine's calendar. Damaged ones are under `None`."""
+def by_workflow(places: Places, summaries: Iterable[JsonObject]) -> dict[str | None, list[JsonObject]]:
+    """The runs that began today or in the days before, by this machine's calendar. Damaged ones are under `None`.
+
+    A run counts for a name only if it was started from the file that has that name now.
+    """
     since = format_time(time.mktime(_days()[0].timetuple()))
+    names = {os.path.realpath(path): name for name, path in Registry(places).paths().items()}
+
+    @cache
+    def name_of(kind: str, path: str | None) -> str | None:
+        folder = BUILT_IN if kind == "built-in" else places.root
+        return names.get(os.path.realpath(folder / path)) if path else None
+
     groups: dict[str | None, list[JsonObject]] = {}
     for summary in summaries:
-        if summary.get("started_at", since) >= since:
-            groups.setdefault(summary["workflow"], []).append(summary)
+        if summary["status"] == "damaged":
+            groups.setdefault(None, []).append(summary)
+        elif summary["started_at"] >= since and (
+            name := name_of(summary["origin"]["kind"], summary["origin"].get("path"))
+        ):
+            groups.setdefault(name, []).append(summary)
     return groups
 
 

@@ -9,9 +9,10 @@ from rich.text import Text
 
 from weft_engine.reports.board import Board, PhaseRow, StepRow
 from weft_engine.reports.text import cost, counted, dollars
+from weft_engine.reports.verdicts import FAILURES
 from weft_mcp.cli.terminal import STYLES, one_line
 
-_MARKS = {"done": "✓", "failed": "✗", "waiting": "?", "interrupted": "!", "stopped": "-"}
+_MARKS = {"done": "✓", "failed": "✗", "denied": "✗", "skipped": "-", "waiting": "?", "interrupted": "!", "stopped": "-"}
 _SPINNER = "◐◓◑◒"
 _BAR = 20
 
@@ -47,7 +48,8 @@ def clock(seconds: float) -> str:
 
 
 def _phase(phase: PhaseRow, column: int) -> Text:
-    done, failed, steps = phase.counts["done"], phase.counts["failed"], phase.counts.total()
+    done, steps = phase.counts["done"] + phase.counts["skipped"], phase.counts.total()
+    failed = sum(phase.counts[status] for status in FAILURES)
     red = failed and max(1, _BAR * failed // steps)
     green = _BAR * (done + failed) // steps - red
     return Text.assemble(
@@ -63,13 +65,20 @@ def _phase(phase: PhaseRow, column: int) -> Text:
 
 def _step(step: StepRow, last: bool, column: int, now: float) -> Text:
     mark = _MARKS.get(step.status) or _SPINNER[int(now * 4) % len(_SPINNER)]
-    name = Text.assemble(("└─ " if last else "├─ ", "dim"), (mark, STYLES.get(step.status, "")), " ")
+    style = STYLES.get("failed" if step.status in FAILURES else step.status, "")
+    name = Text.assemble(("└─ " if last else "├─ ", "dim"), (mark, style), " ")
     return Text.assemble(
-        _cell(name.append(one_line(step.name)), column),
+        _cell(name.append(_both_ends(one_line(step.name), column - len(name))), column),
         (f"{clock((step.ended_at or now) - step.started_at):<7}", "dim"),
         (f"{dollars(step.usage.usd)}  " if step.usage.usd else "", "dim"),
-        (one_line(step.note), STYLES.get(step.status, "")),
+        (one_line(step.note), style),
     )
+
+
+def _both_ends(name: str, width: int) -> str:
+    """Steps that are keyed by path begin alike, and differ at the end."""
+    head = width // 3
+    return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
 
 
 def _cell(text: Text, width: int) -> Text:

@@ -15,7 +15,7 @@ from weft_engine.service.backlog import Entry
 from weft_engine.service.dossier import find_blob
 from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
 from weft_engine.service.statistics import by_workflow, statistics
-from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update
+from weft_engine.tasks.requests import PAGE, Note, Selector, SetCriterion, Update
 from weft_engine.values.errors import InvalidValueError, UsageError, reject_unknown
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject, plain
@@ -50,7 +50,8 @@ async def workflow(request: Request) -> Response:
 
 async def workflow_stats(request: Request) -> Response:
     site = site_of(request)
-    name, groups = site.signatures.entry(request.path_params["name"])["name"], by_workflow(site.catalogue.summaries())
+    name = site.signatures.entry(request.path_params["name"])["name"]
+    groups = by_workflow(site.places, site.catalogue.summaries())
     return as_json({"workflow": name, **statistics(groups.get(name, [])), "unreadable": groups.get(None, [])})
 
 
@@ -77,13 +78,16 @@ async def config(request: Request) -> Response:
 
 def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry], int]:
     given = request.query_params
-    lists = {
-        field: list(filter(None, given.getlist(name))) or None
-        for name, field in (("status", "statuses"), ("tag", "tags"))
-    }
+    tags = [tag for typed in given.getlist("tag") for tag in _tags_in(typed)]
+    lists = {"statuses": list(filter(None, given.getlist("status"))) or None, "tags": tags[:PAGE] or None}
     selector = schema_of(Selector).check(lists | {"limit": offset + limit}, "query")
-    entries, total = site_of(request).backlog.select(given.get("workflow") or None, selector)
+    entries, total = site_of(request).backlog.select(given.get("workflow") or None, selector, given.get("q", ""))
     return entries[offset:], total
+
+
+def _tags_in(typed: str) -> list[str]:
+    """What was typed may be one tag with a space in it, or several."""
+    return [tag for tag in dict.fromkeys([typed.strip(), *typed.replace(",", " ").split()]) if tag]
 
 
 async def tasks(request: Request) -> Response:

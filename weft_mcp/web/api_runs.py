@@ -33,7 +33,7 @@ _RESUME = {
 
 async def runs(request: Request) -> Response:
     query = run_query(request)
-    found = list(islice(filter(query.admits, site_of(request).catalogue.summaries(query.cursor)), query.limit + 1))
+    found = list(islice(query.select(site_of(request).catalogue), query.limit + 1))
     left_out = () if switch(request, "spend") else ("spent", "inherited", "steps")
     listed = [{name: value for name, value in run.items() if name not in left_out} for run in found[: query.limit]]
     return as_json({"runs": listed} | ({"next_cursor": listed[-1]["run_id"]} if found[query.limit :] else {}))

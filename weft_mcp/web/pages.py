@@ -11,7 +11,7 @@ from starlette.responses import Response
 from weft_engine.service import settings as configuration
 from weft_engine.service.dossier import Dossier
 from weft_engine.service.listing import STATUSES
-from weft_engine.service.scheduling import list_schedules
+from weft_engine.service.scheduling import list_schedules, waker_is_missing
 from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.errors import WeftError
@@ -73,7 +73,7 @@ async def queue(request: Request) -> Response:
 async def runs(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "runs")
-    found = list(filter(run_query(request).admits, summaries))
+    found = list(run_query(request).select(site.catalogue, summaries))
     pager = Pager.of(request, _RUNS, len(found))
     return page(
         request,
@@ -92,7 +92,7 @@ async def runs(request: Request) -> Response:
 async def workflows(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
-    groups = by_workflow(summaries)
+    groups = by_workflow(site.places, summaries)
     listed = [(entry, statistics(groups.get(entry["name"], []))) for entry in site.signatures.entries()]
     return page(request, "workflows.html", **frame, workflows=listed, unreadable=groups.get(None, []))
 
@@ -100,7 +100,7 @@ async def workflows(request: Request) -> Response:
 async def workflow(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
-    entry, groups = site.signatures.entry(request.path_params["name"]), by_workflow(summaries)
+    entry, groups = site.signatures.entry(request.path_params["name"]), by_workflow(site.places, summaries)
     own = groups.get(entry["name"], [])
     durations = durations_of(own)
     return page(
@@ -116,6 +116,7 @@ async def workflow(request: Request) -> Response:
 
 async def tasks(request: Request) -> Response:
     site, chosen = site_of(request), request.query_params.get("task")
+    frame = frame_of(site, "tasks")[0]
     entries, total = api.select_tasks(request, (number(request, "page", 1, 1) - 1) * _TASKS, _TASKS)
     pager = Pager.of(request, _TASKS, total)
     if total and not entries:
@@ -123,7 +124,7 @@ async def tasks(request: Request) -> Response:
     return page(
         request,
         "tasks.html",
-        **frame_of(site, "tasks")[0],
+        **frame,
         tasks=[entry.as_json() for entry in entries],
         pager=pager,
         chosen=site.backlog.with_notes(site.backlog.find(chosen)) if chosen else None,
@@ -136,8 +137,14 @@ async def tasks(request: Request) -> Response:
 async def schedules(request: Request) -> Response:
     site = site_of(request)
     names = [entry["name"] for entry in site.signatures.entries()]
-    listed = list_schedules(site.places)
-    return page(request, "schedules.html", **frame_of(site, "schedules")[0], schedules=listed, names=names)
+    return page(
+        request,
+        "schedules.html",
+        **frame_of(site, "schedules")[0],
+        schedules=list_schedules(site.places),
+        names=names,
+        waker_is_missing=waker_is_missing(site.places),
+    )
 
 
 async def settings(request: Request) -> Response:

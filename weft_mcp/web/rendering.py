@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from weft_engine.reports.text import counted, diffstat, dollars, json_text, visible
+from weft_engine.reports.text import brief, counted, diffstat, dollars, json_text, visible
 from weft_engine.values.durations import format_seconds, format_time
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, printable, shorten
@@ -110,15 +110,6 @@ def _compact(count: float) -> str:
     return f"{float(f'{count / scale:.3g}'):g}{unit}"
 
 
-def _brief(value: Json) -> str:
-    """An input in one line."""
-    if isinstance(value, dict):
-        return "  ".join(
-            f"{name}={item if isinstance(item, str) else to_json(item).decode()}" for name, item in value.items()
-        )
-    return "" if value is None else value if isinstance(value, str) else to_json(value).decode()
-
-
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -131,12 +122,12 @@ _TEMPLATES = Environment(
 _TEMPLATES.policies["json.dumps_kwargs"] = {}  # a schema's fields keep their order
 _TEMPLATES.globals["static"] = STATIC
 _TEMPLATES.filters.update(
-    brief=_brief,
+    brief=brief,
     ceiling=charts.ceiling,
     code=markup.code,
     compact=_compact,
     counted=counted,
-    dollars=lambda usd: re.sub(r"(\.\d\d\d*?)0+$", r"\1", dollars(usd)),
+    dollars=dollars,
     day=lambda date: datetime.fromisoformat(date).strftime("%b %-d"),
     diffstat=diffstat,
     duration=format_seconds,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from datetime import datetime
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,7 +13,7 @@ from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import UNCOUNTED, resumed_of, why_held
-from weft_engine.reports.step_detail import detail_of
+from weft_engine.reports.step_detail import detail_of, split_result
 from weft_engine.reports.steps import StepFilter, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
 from weft_engine.reports.tree import in_order
@@ -45,8 +44,6 @@ async def run(request: Request) -> Response:
     frame, dossier = frame_of(site, "runs")[0], site.dossier(request)
     view, state, facts = dossier.view, dossier.state, dossier.facts
     pending, evidence = dossier.pending(), Evidence()
-    began = datetime.fromisoformat(facts["started_at"]).timestamp()
-    ended = view.child_end(view.children[view.child]) if view.child else None
     steps = sum(record.kind not in UNCOUNTED for record in view.steps)
     return page(
         request,
@@ -57,8 +54,9 @@ async def run(request: Request) -> Response:
         run=facts,
         root_id=dossier.root_id,
         over=facts["status"] in (*ENDED, "interrupted"),
-        began=began,
-        seconds=max(0, (ended or state.updated_at) - began),
+        since=state.updated_at - dossier.seconds,
+        seconds=dossier.seconds,
+        was_killed=facts["status"] == "interrupted" or (state.was_killed and not view.child),
         error=dossier.error,
         failed_step=dossier.failed_step,
         caveats=dossier.caveats,
@@ -104,6 +102,7 @@ def _steps(request: Request, dossier: Dossier) -> JsonObject:
     latest = Pager(1, _SAID, len(said)).last if step["status"] == "running" else 1
     said_pager = Pager.of(request, _SAID, len(said), "said", latest)
     diff = step["patch"] and Evidence().patch(dossier, step["patch"]["ref"])
+    context["result"], context["printed"] = split_result(record.kind, step["output"])
     return context | {"step": step, "said": said[said_pager.items], "said_pager": said_pager, "diff": diff}
 
 

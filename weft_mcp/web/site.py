@@ -31,7 +31,7 @@ class Site:
 
     @cached_property
     def pulse(self) -> Pulse:
-        return Pulse(self.catalogue)
+        return Pulse(self.places, self.catalogue)
 
     @property
     def caller(self) -> Caller:

@@ -25,11 +25,15 @@ async function choose(workflow) {
   content.querySelector("input, textarea, select")?.focus();
 }
 
+/** "fix tests" is typed for `fix-tests` and for `fix_tests`. */
+const spaced = (text) => text.toLowerCase().replace(/[\s_-]+/g, " ").trim();
+
 async function entries(text) {
-  const fits = (...texts) => texts.some((each) => each.toLowerCase().includes(text));
+  const typed = spaced(text);
+  const fits = (...texts) => typed.split(" ").every((word) => spaced(texts.join(" ")).includes(word));
   const [listed, { runs }] = await Promise.all([workflows, call("GET", `/api/runs?${new URLSearchParams({ q: text, limit: 6 })}`)]);
   const go = (address) => () => location.assign(address);
-  const rank = ({ name }) => (name.toLowerCase() === text ? 0 : name.toLowerCase().startsWith(text) ? 1 : fits(name) ? 2 : 3);
+  const rank = ({ name }) => (spaced(name) === typed ? 0 : spaced(name).startsWith(typed) ? 1 : fits(name) ? 2 : 3);
   return [
     ...listed.workflows.filter((each) => fits(each.name, each.summary)).map((each) => ({ kind: "launch", name: each.name, about: each.summary.replaceAll("`", ""), act: () => choose(each) })),
     ...[...document.querySelectorAll("#sections a")].filter((link) => fits(link.dataset.label)).map((link) => ({ kind: "page", name: link.dataset.label, act: go(link.href) })),
@@ -41,7 +45,7 @@ async function entries(text) {
 async function find() {
   const isLatest = turn();
   let nothing = "Nothing matches.";
-  const fresh = await entries(search.value.trim().toLowerCase()).catch((error) => ((nothing = error.message), []));
+  const fresh = await entries(search.value.trim()).catch((error) => ((nothing = error.message), []));
   if (!isLatest()) return;
   found = fresh;
   const row = ({ kind, name, about, act }, index) =>

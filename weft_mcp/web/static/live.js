@@ -4,6 +4,7 @@ import { load, signed } from "./api.js";
 import { morph } from "./dom.js";
 
 const LEAST_REST = 250;
+const MOVING = 2000; // how often to draw what changes with time alone
 const offline = document.getElementById("offline");
 let [source, streamed] = [null, ""];
 let [asked, drawing] = [false, null];
@@ -71,5 +72,7 @@ async function listen() {
 export function stayLive() {
   document.addEventListener("visibilitychange", listen);
   addEventListener("popstate", refresh);
+  addEventListener("pageshow", (event) => event.persisted && refresh());
+  setInterval(() => !document.hidden && document.querySelector("[data-moving]") && heard(), MOVING);
   listen();
 }

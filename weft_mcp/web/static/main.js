@@ -2,10 +2,11 @@
 
 import { call, load, signed } from "./api.js";
 import { showTimes } from "./clock.js";
-import { FIELDS, debounced, submitted, toast } from "./dom.js";
+import { FIELDS, submitted, toast } from "./dom.js";
 import { listenToKeys, openDialog } from "./keys.js";
 import { launch, schedule } from "./launch.js";
 import { launcher } from "./launcher.js";
+import { lists } from "./lists.js";
 import { refresh, stayLive, visit } from "./live.js";
 import { request } from "./request.js";
 import { resume } from "./resume.js";
@@ -56,38 +57,28 @@ addEventListener("click", (event) => {
   else if (target.matches("#theme")) nextTheme();
 });
 
-function filter(form) {
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  visit(`${location.pathname}${query.size ? `?${query}` : ""}`, { replace: true });
-}
-
 async function send(form) {
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   const named = [...form.elements].filter((field) => field.name && field.value.trim());
   const body = Object.fromEntries(named.map((field) => [field.name, field.type === "checkbox" ? field.checked : field.name === "if_revision" ? Number(field.value) : field.value]));
   try {
-    await call(...form.dataset.send.split(" "), body);
+    const { status } = await call(...form.dataset.send.split(" "), body);
     form.closest("dialog")?.close();
-    if (form.dataset.done) toast(form.dataset.done);
+    if (form.dataset.done) toast(form.getAttribute(`data-done-${status}`) ?? form.dataset.done);
     await refresh();
     form.reset();
   } catch (error) {
+    if (form.matches("[data-on-change]")) form.reset(); // a tick stands for what is saved
     await refresh(); // it may have been refused because the page was behind
     throw error;
   }
 }
 
-const filterSoon = debounced(filter, 150);
 addEventListener("input", ({ target: { form } }) => {
-  if (form?.matches(".filters")) filterSoon(form);
-  else if (form?.matches("[data-on-change]")) form.requestSubmit();
+  if (form?.matches("[data-on-change]")) form.requestSubmit();
 });
 addEventListener("submit", (event) => {
   if (event.target.matches("[data-send]")) submitted(event, () => send(event.target));
-  else if (event.target.matches(".filters")) {
-    event.preventDefault();
-    filter(event.target);
-  }
 });
 
 document.addEventListener("drawn", wire);
@@ -95,5 +86,6 @@ document.addEventListener("visibilitychange", showTimes);
 hostViews();
 listenToKeys();
 launcher();
+lists();
 wire();
 stayLive();

@@ -1,0 +1,122 @@
+"""Pages, reports and replies tell what happened, and nothing else."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.project import line_of, source
+from tests.web.test_pages import text_of
+from weft_engine.journal.checksums import sealed
+
+HOUR = 3600
+
+
+def statuses(ui, run, query=""):
+    rows = re.findall(r'class="step .*?aria-label="(\w+)".*?class="name">(.*?)<', ui.html(f"/runs/{run}?{query}"), re.S)
+    return {name: status for status, name in rows}
+
+
+def report(ui, run, query=""):
+    return ui.get(f"/api/runs/{run}/report?{query}")["text"]
+
+
+def rewrite(ui, run, change):
+    """Put what `change` makes of a run's events in the place of its journal."""
+    events = change([{name: value for name, value in e.items() if name != "crc"} for e in ui.events(run)])
+    journal = ui.directory(run) / "journal.jsonl"
+    journal.with_suffix(".new").write_bytes(b"".join(sealed(json.dumps(event).encode()) for event in events))
+    journal.with_suffix(".new").replace(journal)
+
+
+def an_hour_ago(events):
+    return [event | {"at": event["at"] - HOUR} for event in events]
+
+
+def test_a_step_with_bad_news_is_not_called_done_and_a_gate_tells_of_a_failed_check(ui):
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "a\\n"})
+        await ctx.check("tests", exec=["sh", "-c", "echo one; echo two; exit 1"], on=fix, key="tests")
+        await ctx.bash("echo out; echo put; exit 3", key="three")
+        await ctx.bash("exit 1", ok_codes=[0, 1], key="allowed")
+        await ctx.gate("Land", patch=fix, key="gate")
+        await ctx.discard([fix])
+    """
+    run = ui.record(body)
+    (gate,) = ui.get(f"/api/runs/{run}")["pending"]
+    for shown in (gate["detail"], text_of(ui.html("/")), report(ui, run)):
+        assert "The check tests failed on the patch fix." in shown
+    ui.engine(lambda engine: engine.answer(run, gate["id"], {"approved": False, "note": "Too risky"}))
+
+    bad = {"tests": "failed", "three": "failed", "gate": "denied"}
+    assert statuses(ui, run, "status=failed") == bad
+    assert statuses(ui, run, "status=done").keys() >= {"fix", "allowed"}
+    assert statuses(ui, run, "q=risky+GATE") == {"gate": "denied"}
+    tree = {name: status for status, name in re.findall(r"^  (\w+) +(\w+) \(", report(ui, run, "section=tree"), re.M)}
+    assert tree == bad | {"fix": "done", "allowed": "done"}
+    for step, printed in (("tests", "one\ntwo"), ("three", "out\nput")):
+        assert printed in text_of(ui.html(f"/runs/{run}?step={step}"))
+        assert printed in report(ui, run, f"step={step}")
+
+
+@pytest.mark.parametrize("absence", ["cancelled", "killed", "complete"])
+def test_the_time_before_a_resume_is_not_work(ui, absence):
+    child = "@workflow\nasync def child(ctx: Ctx):\n    await ask(ctx, 'a', key='a', **say('ok'))"
+    run = ui.record("await ctx.workflow(child(), key='x')", before=child, name="job")
+    if absence != "complete":
+        begun = next(e["n"] for e in ui.events(run, "step.started") if e["kind"] == "agent")
+        rewrite(ui, run, lambda events: [event for event in events if event["n"] <= begun])
+        assert "Took at least" in ui.html(f"/runs/{run}")
+    if absence == "cancelled":
+        ui.act(run, "cancel")
+        assert "at least" in ui.html("/runs")
+    rewrite(ui, run, an_hour_ago)
+    assert ui.engine(lambda engine: engine.resume(run, rerun=["x/a"] * (absence == "complete"))).status == "complete"
+
+    assert ui.get("/api/workflows/job/stats")["p50_seconds"] < 60
+    assert all(step.get("seconds", 0) < 60 for p in ui.get(f"/api/runs/{run}/tree")["phases"] for step in p["steps"])
+    for address in ("/runs", f"/runs/{run}", f"/runs/{run}?tab=timeline"):
+        assert not re.search(r"\b(1h|60m|59.9m)\b", text_of(ui.html(address)))
+
+
+def test_statistics_count_only_the_workflows_own_file(ui):
+    ui.project.write({"scratch/review.py": source("return 1")})
+    ui.record(name="scratch/review.py")
+    ui.record("return 1", name="job")
+    ui.record(name=".weft/workflows/job.py")
+    assert [ui.get(f"/api/workflows/{name}/stats")["runs"] for name in ("review", "job")] == [0, 2]
+
+
+def test_a_child_shows_its_cost_its_time_and_where_it_failed(ui):
+    child = """
+        @workflow
+        async def child(ctx: Ctx):
+            await ask(ctx, "a", **say("ok", usd=0.012, delay="20ms"))
+            raise ValueError("no good")
+    """
+    body = "try:\n    await ctx.workflow(child(), key='x')\nexcept Exception:\n    pass"
+    run = ui.record(body, before=child, name="job")
+    where = f"job.py:{line_of(source(body, before=child), 'no good')}"
+    row = ui.get(f"/api/runs/{run}/steps/x")
+    assert (row["usd"], row["failed_at"], row["seconds"] >= 0.02) == (0.012, where, True)
+    for address in (f"/runs/{run}", f"/runs/{row['run_id']}", f"/runs/{run}?tab=report"):
+        assert where in text_of(ui.html(address))
+    for address in ("/runs", f"/runs/{run}?step=x", f"/runs/{run}?tab=report", "/workflows/job"):
+        assert set(re.findall(r"\$0\.012\d*", ui.html(address))) == {"$0.0120"}
+
+
+def test_runs_are_found_by_any_words_of_their_input(ui):
+    ui.project.workflow("job", source("return 1", "task: str, notes: list[str]"))
+    short = ui.record(name="job", input={"task": "ticket-42", "notes": ['the user\'s "name"']})
+    long = ui.record(name="job", input={"task": "filler " * 3000 + "Zürich\nneedle", "notes": []})
+    for typed, expected in {
+        "task=ticket-42": [short],
+        "user's": [short],
+        '"name" ticket job': [short],
+        "NEEDLE zürich": [long],
+        "needle ticket": [],
+    }.items():
+        found = ui.call("GET", "/api/runs", params={"q": typed})["runs"]
+        assert [run["run_id"] for run in found] == expected
+    for row in re.findall(r"<small>(.*?)</small>", ui.html("/runs")):
+        assert len(ui.call("GET", "/api/runs", params={"q": text_of(row)})["runs"]) == 1

@@ -1,0 +1,86 @@
+"""Steps that gave the workflow a result, where that result is bad news: a failed check, an exit code, a denial.
+
+The journal has them as "done". A reader must not be shown them so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import fields
+
+from weft_engine.journal import outcomes
+from weft_engine.journal.outcomes import CheckRun
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
+from weft_engine.values.frozen import frozen
+from weft_engine.values.results import Response
+
+# The statuses that count as failures, in a filter or a progress bar.
+FAILURES = ("failed", "denied")
+
+_RESPONSE = {field.name for field in fields(Response)}
+
+
+@frozen
+class Verdict:
+    status: str
+    reason: str
+
+
+def verdict_of(reader: Reader, record: Record) -> Verdict | None:
+    """`None` unless the step is done, and its result says that things went badly."""
+    judge = _JUDGES.get(record.kind)
+    return judge(reader, record) if judge and record.status == "done" else None
+
+
+def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
+    """The checks whose last run on any of these patches failed. It takes patch ids."""
+    latest = {(run.subject, run.on): run for run in outcomes.check_runs(state) if any(i in patches for i in run.on)}
+    return [run for run in latest.values() if not run.passed]
+
+
+def _check(reader: Reader, record: Record) -> Verdict | None:
+    last = record.memo.get("again") or record.memo["check"]
+    return None if last["status"] == "pass" else Verdict("failed", last["summary"] or "The check failed.")
+
+
+def _command(reader: Reader, record: Record) -> Verdict | None:
+    """With `ok_codes`, which a schema implies, the author has said that this exit code is a good one."""
+    if reader.load(record.content)["ok_codes"] is not None:
+        return None
+    result = reader.load(record.value)
+    code = result.get("exit_code") if isinstance(result, dict) else None
+    return Verdict("failed", f"Exit code {code}") if code else None
+
+
+def _fetch(reader: Reader, record: Record) -> Verdict | None:
+    result = reader.load(record.value)
+    refused = isinstance(result, dict) and result.keys() == _RESPONSE and str(result["status"])[0] in "45"
+    return Verdict("failed", f"Status {result['status']}") if refused else None
+
+
+def _approval(reader: Reader, record: Record) -> Verdict | None:
+    decision = reader.load(record.value)
+    return None if decision["approved"] else Verdict("denied", decision["note"] or "It was not approved.")
+
+
+def _landing(reader: Reader, record: Record) -> Verdict | None:
+    outcome = reader.load(record.value)["outcome"]
+    reasons = {
+        "skipped": "The patch was not landed by this step.",
+        "quarantined": "The patch went out of its scope, and was not landed.",
+        "resolve": "The patch conflicted, and went to an agent.",
+    }
+    return Verdict("skipped", reasons[outcome]) if outcome in reasons else None
+
+
+_JUDGES: dict[str, Callable[[Reader, Record], Verdict | None]] = {
+    "check": _check,
+    "exec": _command,
+    "bash": _command,
+    "fetch": _fetch,
+    "gate": _approval,
+    "approve": _approval,
+    "integrate": _landing,
+}
