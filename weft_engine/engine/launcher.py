@@ -35,7 +35,7 @@ from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import plain, printable
-from weft_engine.workspace.assumptions import outset
+from weft_engine.workspace.assumptions import Outset, outset
 from weft_engine.workspace.git import Git, require_ref
 from weft_engine.workspace.head import Head
 from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
@@ -71,6 +71,7 @@ class Launcher:
             for name, place in named_providers(program.bundle) if program.bundle else ():
                 routing.require_login(name, parts.providers, place)
             opening = _opening(parts, journal, program, budget, order.client)
+            found = outset(Git(self.places.root)) if opening["branch"] else Outset("", [])
             event: RunCreated = {
                 "type": "run.created",
                 "format": FORMAT,
@@ -79,9 +80,9 @@ class Launcher:
                 "base_ref": base_ref,
                 "checkout": checkout_name(self.places.root),
                 "scheduled": bool(order.branch),
+                "staged": found.staged,
+                "deleted": found.deleted,
             }
-            if opening["branch"] and (found := outset(Git(self.places.root))):
-                event["staged"], event["deleted"] = found
             if order.branch:
                 event["branch"] = order.branch
             _append(journal, event, message)

@@ -135,7 +135,7 @@ class RunState:
 
     def _run_created(self, event: events.RunCreated) -> None:
         self.created, self.began_at = event, event["at"]
-        if "staged" in event:
+        if event.get("staged"):
             self.expected["staged"] = event["staged"]
         self._run_started(event)
 

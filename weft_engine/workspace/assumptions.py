@@ -26,7 +26,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from weft_engine.values.errors import StepError
 from weft_engine.values.frozen import frozen
@@ -75,20 +74,21 @@ class Difference:
     sentence: str
 
 
-class Outset(NamedTuple):
+@frozen
+class Outset:
     """What a run finds when it begins, which no file's time could tell later. `staged` is a digest."""
 
     staged: str
     deleted: list[str]
 
 
-def outset(git: Git) -> Outset | None:
+def outset(git: Git) -> Outset:
     """It reads no file's content, and so runs no filter. A repository that git cannot read gives nothing."""
     with suppress(GitError):
         staged, deleted = both(lambda: _staged_changes(git), lambda: git.paths("ls-files", "-z", "--deleted"))
         deleted += [path for about, path in zip(staged[::2], staged[1::2], strict=True) if about.endswith("D")]
         return Outset(digest(staged), deleted[:_MOST_DELETED])
-    return None
+    return Outset("", [])
 
 
 def uncommitted(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:
