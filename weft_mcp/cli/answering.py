@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
+from functools import partial
 from typing import Annotated
 
+import anyio
 from cyclopts import Parameter
 
 from weft_engine.runtime.inbox import answer_command, require_answerable
@@ -41,7 +42,7 @@ def answer(
         request, answer = _open_request(attachment, None)["id"], request
     if answer is not None:
         given = parse_json("The answer", answer)
-        asyncio.run(service.answer(caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
+        anyio.run(partial(service.answer, caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
     else:
         pending = _open_request(attachment, request)
         if not can_ask() and pending["answer_by"] == "person":
@@ -73,7 +74,7 @@ def signal(
     require_one_manner(watch, detach)
     service, caller, run_id = connect_to(run)
     given = parse_json("The payload", payload) if payload.lstrip().startswith("{") else {"value": json_or_text(payload)}
-    asyncio.run(service.answer(caller, run_id, given, signal=name, wait="0s"))
+    anyio.run(partial(service.answer, caller, run_id, given, signal=name, wait="0s"))
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 

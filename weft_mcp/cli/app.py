@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import sys
+from functools import partial
 from typing import Literal, NoReturn
 
+import anyio
 from cyclopts import App, CycloptsError, Group
 
 from weft_engine.values.errors import WeftError
@@ -74,13 +76,11 @@ def demo(*, keep: bool = False) -> int:
     keep
         Leave the scratch repository in place.
     """
-    import asyncio
-
     from weft_mcp.cli.demo import run_demo
     from weft_mcp.cli.outcome import exit_code
 
     try:
-        return exit_code(asyncio.run(run_demo(keep=keep)))
+        return exit_code(anyio.run(partial(run_demo, keep=keep)))
     except* EOFError:
         raise WeftError("No answer was sent: the input ended.") from None
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
+from functools import partial
 
+import anyio
 from rich.console import Console
 
 from weft_engine.reports.text import diffstat, json_text
@@ -82,9 +83,11 @@ def _try_answer(
             own = {name: field for name, field in schema["properties"].items() if name not in EDIT_FIELDS}
             request = request | {"schema": schema | {"properties": own}}
         answer, confirm = _fill(form, request)
-        asyncio.run(service.answer(caller, run_id, answer | edit, request_id=request["id"], confirm=confirm, wait="0s"))
+        anyio.run(
+            partial(service.answer, caller, run_id, answer | edit, request_id=request["id"], confirm=confirm, wait="0s")
+        )
     except UsageError as error:
-        if all(item["id"] != request["id"] for item in asyncio.run(service.wait(caller, run_id, "0s"))["pending"]):
+        if all(item["id"] != request["id"] for item in anyio.run(service.wait, caller, run_id, "0s")["pending"]):
             raise
         say(console, as_commands(str(error), run_id), "red")
         return False

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 import termios
 import time
 from dataclasses import replace
 
+import anyio
 from rich.console import Console
 from rich.live import Live
 
@@ -38,7 +38,7 @@ class Attachment:
     console: Console
 
     def now(self, wait: str = "0s") -> JsonObject:
-        return asyncio.run(self.service.wait(replace(self.caller, shown=set()), self.run_id, wait))
+        return anyio.run(self.service.wait, replace(self.caller, shown=set()), self.run_id, wait)
 
     def settle(self) -> JsonObject:
         told = set()

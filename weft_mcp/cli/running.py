@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
+import anyio
 from cyclopts import Parameter
 
 from weft_engine.engine.orders import ResumeOrder, StartOrder
@@ -66,7 +67,7 @@ def run(
     # The runner does not share this directory, so it is told the file that was found from here.
     order = StartOrder(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):
-        run_id = asyncio.run(service.run(caller, order, "0s"))["run_id"]
+        run_id = anyio.run(service.run, caller, order, "0s")["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 
@@ -89,13 +90,13 @@ def resume(
     service, caller, run_id = connect_to(run)
     order = ResumeOrder(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
     if dry_run:
-        preview = asyncio.run(service.dry_run(caller, run_id, order))
+        preview = anyio.run(service.dry_run, caller, run_id, order)
         when = "Fix that, then go on" if "error" in preview else "To go on"
         preview["next"] = f"{when} for real, with the same options: weft resume {run_id}"
         (print_json if json else _print_preview)(preview)
         return 0
     with detaching(None):
-        run_id = asyncio.run(service.resume(caller, run_id, order, fork=fork, wait="0s"))["run_id"]
+        run_id = anyio.run(partial(service.resume, caller, run_id, order, fork=fork, wait="0s"))["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 
@@ -117,7 +118,7 @@ def replay(
 
 def cancel(run: Run, /, *, json: AsJson = False) -> None:
     service, caller, run_id = connect_to(run)
-    reply = asyncio.run(service.cancel(caller, run_id))
+    reply = anyio.run(service.cancel, caller, run_id)
     if json:
         print_reply(reply)
     else:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 from datetime import datetime
 from json import dumps
 from pathlib import Path
 
+import anyio
 from cyclopts import App
 
 from weft_engine.engine import alarms
@@ -61,7 +61,7 @@ def add(
     """
     places, given = connect()[0].places, None if input is None else parse_json("--input", input)
     given = from_directory(find_workflow(places, workflow)[1], given, places, Path.cwd())
-    added = asyncio.run(scheduling.add_schedule(places, workflow, cron, tz, given, budget))
+    added = anyio.run(scheduling.add_schedule, places, workflow, cron, tz, given, budget)
     if json:
         print_json(added)
     else:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import signal
-import threading
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import anyio
+import anyio.to_thread
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -120,8 +120,8 @@ def serve() -> None:
     )
 
     async def run() -> None:
-        async with stdio_server() as (incoming, outgoing):
-            threading.Thread(target=service.keep_time).start()
+        async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(anyio.to_thread.run_sync, service.keep_time)
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    asyncio.run(run())
+    anyio.run(run)

@@ -11,6 +11,8 @@ import webbrowser
 from pathlib import Path
 from types import FrameType
 
+import anyio
+import anyio.to_thread
 import uvicorn
 
 from weft_engine.service.service import Service
@@ -23,16 +25,19 @@ from weft_mcp.web.site import Site
 class _Server(uvicorn.Server):
     """Sleeps until it is stopped, where uvicorn's own loop wakes ten times a second."""
 
-    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
+    def __init__(self, config: uvicorn.Config, site: Site) -> None:
         super().__init__(config)
-        self._stopping = stopping
+        self._site = site
 
     async def main_loop(self) -> None:
-        await self._stopping.wait()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(anyio.to_thread.run_sync, self._site.service.keep_time)
+            await self._site.stopping.wait()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         super().handle_exit(sig, frame)
-        asyncio.get_running_loop().call_soon_threadsafe(self._stopping.set)
+        # This is a signal handler, so the loop has to be woken as if from another thread.
+        asyncio.get_running_loop().call_soon_threadsafe(self._site.stopping.set)
 
 
 def serve(port: int, *, open_browser: bool) -> None:
@@ -55,9 +60,8 @@ def serve(port: int, *, open_browser: bool) -> None:
         proxy_headers=False,
         timeout_graceful_shutdown=3,
     )
-    threading.Thread(target=site.service.keep_time).start()
     print(address + guard.token, flush=True)
     print("Ctrl-C stops the manager. Runs go on without it.", file=sys.stderr)
     if open_browser:  # other users can read a browser's command line, so it gets a token that works once
         threading.Thread(target=webbrowser.open, args=(address + guard.ticket(),), daemon=True).start()
-    _Server(config, site.stopping).run([listener])
+    _Server(config, site).run([listener])

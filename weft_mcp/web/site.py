@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
-from contextlib import suppress
 from functools import cached_property
 
+import anyio
 from starlette.requests import Request
 
 from weft_engine.reports.status import RunResult
@@ -27,7 +26,7 @@ class Site:
         self.queue = Queue(self.catalogue)
         self.signatures = Signatures(self.places)
         self.backlog = Backlog(self.places)
-        self.stopping = asyncio.Event()
+        self.stopping = anyio.Event()
 
     @cached_property
     def pulse(self) -> Pulse:
@@ -43,8 +42,8 @@ class Site:
 
     async def rest(self, seconds: float) -> bool:
         """False once the server is stopping, which must end every stream."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.stopping.wait(), seconds)
+        with anyio.move_on_after(seconds):
+            await self.stopping.wait()
         return not self.stopping.is_set()
 
 
