@@ -120,3 +120,37 @@ def test_runs_are_found_by_any_words_of_their_input(ui):
         assert [run["run_id"] for run in found] == expected
     for row in re.findall(r"<small>(.*?)</small>", ui.html("/runs")):
         assert len(ui.call("GET", "/api/runs", params={"q": text_of(row)})["runs"]) == 1
+
+
+def test_changes_has_what_writes_and_commands_changed(ui):
+    ui.project.commit({"notes.txt": "old\nsame\n"})
+    body = """
+        await ctx.fs.write("notes.txt", "new\\nsame\\n")
+        await ctx.fs.write("fresh.txt", "fresh")
+        await ctx.bash("echo made > made.txt")
+        await ctx.bash("true", key="idle")
+    """
+    run = ui.record(body)
+    for shown in (text_of(ui.html(f"/runs/{run}?tab=changes")), report(ui, run, "section=patch")):
+        assert [part for part in ("-old\n+new\n same", "+fresh", "made.txt", "idle") if part not in shown] == ["idle"]
+
+
+def test_a_conflict_shows_the_patch_and_the_lines_that_clash(ui):
+    lines = "".join(f"line {n}\n" for n in range(20))
+    ui.project.commit({"a.txt": lines})
+    body = f"""
+        fix = await edit(ctx, "fix", {{"a.txt": {lines.replace("line 9", "theirs")!r}}})
+        await ctx.gate("Go on")
+        await ctx.integrate([fix], on_conflict="ask")
+    """
+    run = ui.record(body)
+    ui.project.write({"a.txt": lines.replace("line 9", "mine")})
+    (asked,) = ui.engine(lambda engine: engine.answer(run, "h1", {"approved": True})).pending
+    clash = "…\nline 6\nline 7\nline 8\n<<<<<<< current\nmine\n=======\ntheirs\n>>>>>>> weft-patch\nline 10\n"
+    for shown in (text_of(ui.html("/")), report(ui, run)):
+        assert (clash in shown, "Patch fix" in shown, "line 19" in shown) == (True, True, False)
+
+    assert ui.engine(lambda engine: engine.resume(run)).pending[0].id == asked.id
+    ui.project.write({"a.txt": lines.replace("line 9", "mine, reworked")})
+    (again,) = ui.engine(lambda engine: engine.resume(run)).pending
+    assert "mine, reworked" in again.about["attachments"][0]["content"]

@@ -18,6 +18,7 @@ from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.pages import Page
+from weft_engine.values.patches import shown_patches
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.schemas import Schema, schema_of
@@ -91,18 +92,7 @@ class Asking(Handle):
 
 def _shown(options: ApprovalOptions) -> JsonObject:
     given = patches_in(options.get("patch"), "patch")
-    patches = [
-        {"id": patch.id, "key": patch.key, "files": patch.files, "diff": patch.diff}
-        | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
-        for patch in given
-    ]
-    diffstat = {
-        "patches": len(given),
-        "files": len({path for patch in given for path in patch.files}),
-        "insertions": sum(patch.stats.insertions for patch in given),
-        "deletions": sum(patch.stats.deletions for patch in given),
-    }
-    return {"detail": options.get("detail"), **({"diffstat": diffstat} if given else {}), "patches": patches}
+    return {"detail": options.get("detail"), **shown_patches(given)}
 
 
 def _input_view(view: View | None, props: object) -> tuple[Page | None, JsonObject]:

@@ -12,6 +12,7 @@ from weft_engine.journal.records import Record
 from weft_engine.reports.artifacts import patches_of
 from weft_engine.reports.text import MOST_ROWS, capped, counted, listed
 from weft_engine.reports.view import RunView
+from weft_engine.reports.writes import direct_writers, taken_out, written_by
 from weft_engine.values.markdown import block, cell, inline
 
 _LANDINGS_SHOWN = 10
@@ -20,6 +21,7 @@ _IN_A_CELL = 5
 
 def changes(view: RunView) -> Iterator[str]:
     yield from _landed(view)
+    yield from capped([f"- {inline(told)}" for told, _ in taken_out(view)], 'The section "patch" has each.')
     yield from capped(list(_conflicts(view)), 'The section "tree" lists the landings.')
     yield from _written(view)
     during: dict[str | None, list[Record]] = {}
@@ -153,4 +155,12 @@ def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str
         patch = view.state.steps[made.step_id].memo.get("patch")
         files = f", {counted(len(patch['files']), 'file')}" if patch else ""
         parts += [f"## {inline(made.step)}: {made.fate}{files}", block(diff_of(made.ref), "diff")]
+    chosen = set(view.named(step)) if step else None
+    for written in (written_by(view, r) for r in direct_writers(view) if chosen is None or r in chosen):
+        how = "written" if written.diff else "changed while it ran"
+        names = ", ".join(written.files) + " and many more" * written.more or "Which files changed is not recorded."
+        parts += [
+            f"## {inline(written.step)}: {how}",
+            block(written.diff, "diff") if written.diff else inline(names, 2000),
+        ]
     return "\n\n".join(parts) + "\n" if parts else f"{'That step' if step else 'This run'} has made no patch."

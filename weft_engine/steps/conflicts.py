@@ -10,12 +10,23 @@ from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.human import Terms, question_for
 from weft_engine.values.errors import StepError
 from weft_engine.values.schemas import Schema
+from weft_engine.values.wire import Json
 
 
 async def ask_action(
-    live: LiveStep, text: str, detail: str, actions: dict[str, str], *, again: bool, person_only: bool = False
+    live: LiveStep,
+    text: str,
+    detail: str,
+    actions: dict[str, str],
+    *,
+    again: bool,
+    person_only: bool = False,
+    **evidence: Json,
 ) -> str:
-    """Put a `conflict` request. An answer that was given for another state of things does not count."""
+    """Put a `conflict` request. An answer that was given for another state of things does not count.
+
+    `evidence` is shown beside it: `patches` and `attachments`, as a gate and a review have them.
+    """
     asked = {"text": text, "detail": detail, "actions": actions, "person_only": person_only}
     live.note(asked=asked, asked_in=len(live.journal.state.resumes))
     choices: Any = Literal
@@ -23,7 +34,9 @@ async def ask_action(
     detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
     earlier = live.record.request
     changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
-    question = question_for("conflict", text, schema, Terms(person_only), detail=detail)
+    if earlier and not earlier.answered_by and (lines := evidence.get("attachments")):
+        changed |= live.journal.load(earlier.shown).get("attachments", lines) != live.journal.secrets.scrub(lines)
+    question = question_for("conflict", text, schema, Terms(person_only), detail=detail, **evidence)
     request = await live.ask(question, again=again or changed)
     return str(live.journal.load(request.answer)["action"])
 

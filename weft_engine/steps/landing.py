@@ -20,14 +20,16 @@ from weft_engine.steps.replacing import replaced_by
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.frozen import frozen
-from weft_engine.values.patches import Patch
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.patches import Patch, shown_patches
+from weft_engine.values.wire import Json, JsonObject, printable, shorten
 from weft_engine.workspace import landing, snapshots
 from weft_engine.workspace.assumptions import CHECKOUT
-from weft_engine.workspace.merging import Conflict, apply
+from weft_engine.workspace.merging import Conflict, apply, clashing_lines
 from weft_engine.workspace.patches import between
 from weft_engine.workspace.presence import presence
 
+_CLASHES_SHOWN = 20
+_LONGEST_CLASH = 20_000
 _ACTIONS = {
     "retry": "try again, after the clashing edits have been dealt with by hand",
     "agent": "have an agent resolve it",
@@ -62,6 +64,7 @@ class LandingStep(Step[Landed]):
         self._patch = patch
         self._policy = on_conflict
         self._last = last
+        self._clashes: dict[str, str] = {}
 
     def outdated(self, record: Record) -> str | None:
         return "its patch has been taken out of the tree" if record.memo.get("taken_out") else None
@@ -133,6 +136,9 @@ class LandingStep(Step[Landed]):
         while True:
             taken, plan = await to_completion(make_plan, await trees.mark(fresh=True))
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
+                if self._policy == "ask":
+                    marked = [conflict.path for conflict in plan.conflicts if conflict.marked][:_CLASHES_SHOWN]
+                    self._clashes = await to_completion(clashing_lines, trees.store, plan.intent.tree, marked)
                 return list(plan.conflicts)
             # A landing that this very code has made is built upon, and stands. A replay must find it as it was.
             upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
@@ -207,7 +213,14 @@ class LandingStep(Step[Landed]):
         detail = f"{describe(conflicts)}. No file has been changed."
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
         live.note(in_the_way=[asdict(conflict) for conflict in conflicts])
-        return await ask_action(live, text, detail, {name: _ACTIONS[name] for name in actions}, again=again)
+        clashes = [
+            {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
+            for path, lines in self._clashes.items()
+        ]
+        meanings = {name: _ACTIONS[name] for name in actions}
+        return await ask_action(
+            live, text, detail, meanings, again=again, attachments=clashes, **shown_patches([self._patch])
+        )
 
     def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":

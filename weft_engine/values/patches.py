@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from weft_engine.values.frozen import frozen
+from weft_engine.values.wire import JsonObject
 
 
 @frozen
@@ -44,6 +45,22 @@ class Patch:
     @property
     def id(self) -> str:
         return f"{self.key}@{self.ref}"
+
+
+def shown_patches(given: Sequence[Patch]) -> JsonObject:
+    """The fields by which a request shows patches."""
+    patches = [
+        {"id": patch.id, "key": patch.key, "files": patch.files, "diff": patch.diff}
+        | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
+        for patch in given
+    ]
+    diffstat = {
+        "patches": len(given),
+        "files": len({path for patch in given for path in patch.files}),
+        "insertions": sum(patch.stats.insertions for patch in given),
+        "deletions": sum(patch.stats.deletions for patch in given),
+    }
+    return {**({"diffstat": diffstat} if given else {}), "patches": patches}
 
 
 @frozen

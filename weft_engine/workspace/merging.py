@@ -14,6 +14,7 @@ from weft_engine.workspace.store import EXECUTABLE, PLAIN, Change, Entry, Store,
 
 _OURS, _THEIRS = "current", "weft-patch"
 _MARKER = re.compile(rb"^(<{7}|={7}|>{7})(?: |\r?$)", re.MULTILINE)
+_CONTEXT = 3
 _BINARY_PROBE = 8000  # how far git looks for a NUL
 
 
@@ -127,6 +128,26 @@ def leftover_markers(store: Store, marked: str, resolved: str, paths: Sequence[s
         if Counter(_MARKER.findall(contents[new])) - +innocent:
             left.append(path)
     return left
+
+
+def clashing_lines(store: Store, marked: str, paths: Sequence[str]) -> dict[str, str]:
+    """For each of `paths` in the tree `marked`, the lines between its markers, with a few around them."""
+    entries = store.around(marked, paths)
+    contents = store.read(blob(entries[path]) for path in paths if path in entries)
+    return {path: _clashes(contents[blob(entries[path])].decode(errors="replace")) for path in paths if path in entries}
+
+
+def _clashes(text: str) -> str:
+    lines = [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
+    starts = [number for number, line in enumerate(lines) if line == f"<<<<<<< {_OURS}"]
+    ends = [number for number, line in enumerate(lines) if line == f">>>>>>> {_THEIRS}"]
+    shown: list[str] = []
+    reached = 0
+    for start, end in zip(starts, ends, strict=False):
+        first = max(reached, start - _CONTEXT)
+        shown += ["…"] * (first > reached) + lines[first : end + 1 + _CONTEXT]
+        reached = end + 1 + _CONTEXT
+    return "\n".join([*shown, *["…"] * (reached < len(lines))]) + "\n"
 
 
 def _misplaced(files: Mapping[str, Entry], added: set[str]) -> list[str]:

@@ -11,12 +11,14 @@ from starlette.responses import Response
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import renders
+from weft_engine.reports.artifacts import Made
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import UNCOUNTED, resumed_of, why_held
 from weft_engine.reports.step_detail import detail_of, split_result
 from weft_engine.reports.steps import StepFilter, nested, phases_of, row_of
 from weft_engine.reports.timeline import timeline_of
 from weft_engine.reports.tree import in_order
+from weft_engine.reports.writes import direct_writers, taken_out, written_by
 from weft_engine.service.dossier import Dossier
 from weft_engine.values.errors import reject_unknown
 from weft_engine.values.wire import JsonObject
@@ -65,7 +67,11 @@ async def run(request: Request) -> Response:
         wakes_at=state.wakes_at,
         scripted=view.scripted,
         dropped=len(view.marks("drop")) if view.child else 0,
-        counts={"steps": steps, "views": len(renders.standing(view)), "changes": len(dossier.patches)},
+        counts={
+            "steps": steps,
+            "views": len(renders.standing(view)),
+            "changes": len(dossier.patches) + len(direct_writers(view)),
+        },
         cards=[evidence.card(dossier, dossier.request(asked)) for asked in pending[:_REQUESTS]],
         more_pending=len(pending[_REQUESTS:]),
     )
@@ -122,10 +128,15 @@ def _views(request: Request, dossier: Dossier) -> JsonObject:
 
 
 def _changes(request: Request, dossier: Dossier) -> JsonObject:
-    pager, evidence = Pager.of(request, _PATCHES, len(dossier.patches)), Evidence()
+    view = dossier.view
+    changes: list[Made | Record] = [*dossier.patches, *direct_writers(view)]
+    pager, evidence = Pager.of(request, _PATCHES, len(changes)), Evidence()
+    shown = changes[pager.items]
     return {
         "pager": pager,
-        "patches": [(made, evidence.patch(dossier, made.ref)) for made in dossier.patches[pager.items]],
+        "patches": [(made, evidence.patch(dossier, made.ref)) for made in shown if isinstance(made, Made)],
+        "writes": [written_by(view, record) for record in shown if isinstance(record, Record)],
+        "taken_out": [told for told, _ in taken_out(view)],
     }
 
 
