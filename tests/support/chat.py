@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 SERVER = str(Path(sys.executable).with_name("weft-mcp"))
+NO_ROOTS = {"error": {"code": -32601, "message": "Method not found"}}
 
 
 class Refused(Exception):
@@ -22,7 +23,8 @@ class Gone(Exception):
 
 
 class Chat:
-    def __init__(self, cwd, client="tests", env=None, under=()):
+    def __init__(self, cwd, client="tests", env=None, under=(), roots=None):
+        self.roots = roots
         environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
         pipe = subprocess.PIPE
         self.server = subprocess.Popen([*under, SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
@@ -33,7 +35,7 @@ class Chat:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": client, "version": "1"}}
-        self.hello = self.request("initialize", **hello)
+        self.hello = self.request("initialize", **hello | ({"capabilities": {"roots": {}}} if roots else {}))
         self._send({"method": "notifications/initialized"})
 
     def request(self, method, **params):
@@ -86,7 +88,10 @@ class Chat:
     def _read(self):
         for line in filter(lambda line: line.endswith(b"\n"), self.server.stdout):
             message = json.loads(line)
-            if "id" in message:
+            if message.get("method") == "roots/list":
+                found = {"result": {"roots": [{"uri": uri} for uri in self.roots or ()]}}
+                self._send({"id": message["id"], **(found if self.roots else NO_ROOTS)})
+            elif "id" in message:
                 self._replies[message["id"]].put(message)
             else:
                 self.notifications.append(message)

@@ -20,9 +20,9 @@ from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.reports.status import Progress
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
-from weft_engine.service.service import Service
 from weft_engine.values.errors import WeftError, reject_unknown
 from weft_engine.values.wire import JsonObject, printable
+from weft_mcp.server.checkouts import ASK_FOR_ROOTS, Checkouts, client_directories
 from weft_mcp.server.clients import tolerance_of
 from weft_mcp.server.prompts import prompts_for, render_prompt
 from weft_mcp.server.tools import INSTRUCTIONS, SPECS
@@ -31,8 +31,8 @@ Context = ServerRequestContext[Any]
 
 
 class Handlers:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, checkouts: Checkouts) -> None:
+        self._checkouts = checkouts
         self._shown: set[tuple[str, str]] = set()  # stdio serves one connection
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
@@ -40,18 +40,23 @@ class Handlers:
 
     async def list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
         try:
-            return types.ListPromptsResult(prompts=prompts_for(self._service.workflows()))
+            return types.ListPromptsResult(prompts=prompts_for(self._checkouts.current.workflows()))
         except WeftError:  # the first tool call says what is wrong, where a model will read it
             return types.ListPromptsResult(prompts=[])
 
     async def get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        return render_prompt(self._service.workflows(), params.name, params.arguments or {})
+        return render_prompt(self._checkouts.current.workflows(), params.name, params.arguments or {})
 
-    async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
         caller = self._caller(context)
         try:
             reject_unknown("tool", [params.name], SPECS)
             arguments = SPECS[params.name].arguments(params.name, params.arguments or {})
+            if (directories := await client_directories(context, params)) is None:
+                return ASK_FOR_ROOTS
+            self._checkouts.follow(directories)
             reply = await self._call(caller, _client(context), params.name, arguments)
         except WeftError as error:
             text = printable(str(error))[: caller.room // 2]
@@ -60,7 +65,8 @@ class Handlers:
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], structured_content=reply)
 
     async def _call(self, caller: Caller, client: str, tool: str, arguments: JsonObject) -> JsonObject:
-        service = self._service
+        run_id, cwd = arguments.get("run_id"), arguments.pop("cwd", None)
+        service = self._checkouts.holding(run_id) if run_id else self._checkouts.at(cwd)
         match tool:
             case "weft.run":
                 wait = arguments.pop("wait", None)
@@ -106,8 +112,8 @@ def _client(context: Context) -> str:
 
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save: runs have their own processes
-    service = Service(Path.cwd())
-    handlers = Handlers(service)
+    checkouts = Checkouts(Path.cwd())
+    handlers = Handlers(checkouts)
     server: Server[Any] = Server(
         "weft",
         version=version("weft-mcp"),
@@ -121,7 +127,7 @@ def serve() -> None:
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
-            tasks.start_soon(anyio.to_thread.run_sync, service.keep_time)
+            tasks.start_soon(anyio.to_thread.run_sync, checkouts.current.keep_time)
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weft_engine.values.frozen import frozen
 
-_FIRST_STATELESS_PROTOCOL = "2026-07-28"
+FIRST_STATELESS_PROTOCOL = "2026-07-28"
 
 
 @frozen
@@ -21,5 +21,5 @@ def tolerance_of(client: str, protocol: str) -> Tolerance:
     if client.startswith("claude-code"):
         return Tolerance(25 * 60, 40_000)
     if client.startswith("codex"):
-        return Tolerance(280, 11_000) if protocol >= _FIRST_STATELESS_PROTOCOL else Tolerance(50, 9_500)
+        return Tolerance(280, 11_000) if protocol >= FIRST_STATELESS_PROTOCOL else Tolerance(50, 9_500)
     return _UNKNOWN
