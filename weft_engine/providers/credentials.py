@@ -17,6 +17,14 @@ from weft_engine.values.variables import environ
 _SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
+_BILLS = {
+    "subscription": "your subscription",
+    "api_key": "an API account, by the token",
+    "cloud": "your cloud account",
+    "endpoint": "whatever your own endpoint charges",
+    "unknown": "an account of unknown kind",
+}
+
 
 @frozen
 class Secrets:
@@ -44,6 +52,9 @@ class Billing(NamedTuple):
 
     kind: Literal["subscription", "api_key", "cloud", "endpoint", "unknown"]
     source: str
+
+    def __str__(self) -> str:
+        return f"{_BILLS[self.kind]} ({self.source})"
 
 
 def key_billing(key: str, address: str) -> Billing:

@@ -12,7 +12,7 @@ from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.providers.codex.home import Home
-from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.host import HOST, HostProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
@@ -58,6 +58,31 @@ class Providers:
         if name not in self.loaded:
             self.loaded[name] = self._plug_in(name, what)
         return self.loaded[name]
+
+    def billing(self, name: str) -> Billing:
+        """Whose account pays for that provider's agents."""
+        match provider := self.get(name):
+            case ClaudeProvider():
+                return claude_account.billing()
+            case CodexProvider():
+                return Home.read().billing()
+            case OpenAIProvider() if self.settings(name).base_url:
+                return Billing("endpoint", f"providers.{name}.base_url")
+            case OpenAIProvider():
+                return key_billing(provider.account.variables[0], "OPENAI_BASE_URL")
+        return Billing("unknown", "a plug-in")
+
+    def has_only_a_key(self, name: str) -> bool:
+        """Whether nothing but a key in the environment, which may be there for another program, speaks for it."""
+        if name in self._settings:
+            return False
+        match self.get(name):
+            case ClaudeProvider():
+                return not claude_account.is_set_up()
+            case CodexProvider():
+                return Home.read().api_key is not None
+            case provider:
+                return isinstance(provider, OpenAIProvider) and name == "openai"
 
     async def aclose(self) -> None:
         """One provider's failure to close must not keep a run from ending."""

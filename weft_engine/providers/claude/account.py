@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -61,10 +62,24 @@ def billing() -> Billing:
     return Billing("subscription" if subscribed else "unknown", "Claude Code's login")
 
 
-def has_credentials() -> bool | None:
-    if any(map(environ.get, _LOGINS)) or _login_file().is_file():
+def is_set_up() -> bool:
+    """Whether the user has given Claude Code a login, as opposed to having an API key in the environment."""
+    if any(map(environ.get, (_SUBSCRIPTION, *_CLOUDS))) or _login_file().is_file():
         return True
-    if _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey"):
+    return _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey") or _key_is_approved()
+
+
+def _key_is_approved() -> bool:
+    """Claude Code asks before it uses ANTHROPIC_API_KEY, and keeps the end of a key that the user agreed to."""
+    with suppress(OSError, ValueError):
+        match json.loads(state_file().read_bytes()):
+            case {"customApiKeyResponses": {"approved": list(endings)}}:
+                return environ.get("ANTHROPIC_API_KEY", "")[-20:] in endings
+    return False
+
+
+def has_credentials() -> bool | None:
+    if any(map(environ.get, _KEYS)) or is_set_up():
         return True
     # The keychain, a profile or an administrator's key helper may hold one, and asking them takes a process.
     unseen = (Path.home() / ".config" / "anthropic", Path("/etc/claude-code"))

@@ -14,10 +14,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.loading.registry import Registry
-from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.claude import sandbox
-from weft_engine.providers.codex.home import Home
-from weft_engine.providers.credentials import Billing, key_billing
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.reports.text import counted
@@ -141,8 +138,8 @@ def _providers(config: Config) -> Iterator[Finding]:
     for name, login in logins.items():
         check, fix = f"provider:{name}", paid[name].account.login or None
         if login:
-            kind, source = _billing(name, providers)
-            yield Finding(check, "ok", f"Logged in. It bills {_BILLS[kind]} ({source}).", billing=kind)
+            billing = providers.billing(name)
+            yield Finding(check, "ok", f"Logged in. It bills {billing}.", billing=billing.kind)
         elif login is None:
             yield Finding(check, "note", "No login is in sight, but a keychain or helper may hold one.", fix, "unknown")
         elif name == config.provider:
@@ -152,24 +149,3 @@ def _providers(config: Config) -> Iterator[Finding]:
     if none and config.provider is None:
         fix = 'Log in to one, or set defaults.provider to "host": the assistant then does the steps.'
         yield Finding("providers", "problem", "No provider can run an agent.", fix)
-
-
-_BILLS = {
-    "subscription": "your subscription",
-    "api_key": "an API account, by the token",
-    "cloud": "your cloud account",
-    "endpoint": "whatever your own endpoint charges",
-    "unknown": "an account of unknown kind",
-}
-
-
-def _billing(name: str, providers: Providers) -> Billing:
-    if name == "claude":
-        return claude_account.billing()
-    if name == "codex":
-        return Home.read().billing()
-    if providers.settings(name).base_url:
-        return Billing("endpoint", f"providers.{name}.base_url")
-    if name == "openai":
-        return key_billing(providers.get(name).account.variables[0], "OPENAI_BASE_URL")
-    return Billing("unknown", "a plug-in")
