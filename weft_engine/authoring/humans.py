@@ -17,6 +17,7 @@ from weft_engine.steps.review import ReviewStep
 from weft_engine.values import limits
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import StepError, UsageError, require_text
+from weft_engine.values.hints import Hint
 from weft_engine.values.pages import Page
 from weft_engine.values.patches import shown_patches
 from weft_engine.values.results import Decision, Risk
@@ -84,7 +85,7 @@ class Asking(Handle):
         if not decision.approved:
             raise StepError(
                 f"`{shorten(action, 200)}` was not approved. {decision.note or ''}".strip(),
-                "To ask again, resume with `rerun` naming its gate.",
+                Hint.RERUN_GATE,
                 code="denied",
             )
         return step.covered(self._host.execution.journal.storage)

@@ -9,6 +9,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
 from weft_engine.values.errors import HaltError, StepError, WeftError
+from weft_engine.values.hints import Hint
 
 
 def verdict(state: RunState) -> None:
@@ -19,11 +20,7 @@ def verdict(state: RunState) -> None:
         raise error
     if unresolved := [identity for identity, fate in outcomes.fates(state).items() if fate == "unresolved"]:
         keys = ", ".join(map(outcomes.patch_namer(state), unresolved[:20]))
-        error = WeftError(
-            f"The workflow returned with unresolved patches: {keys}.",
-            "Pass each writer's result to `ctx.integrate` or `ctx.discard`, then resume. "
-            'weft.report shows them under section="patch".',
-        )
+        error = WeftError(f"The workflow returned with unresolved patches: {keys}.", Hint.SETTLE_PATCHES)
         record = outcomes.writers(state)[unresolved[0]]
         error.step, error.where = state.name_of(record), record.where
         raise error

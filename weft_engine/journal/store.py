@@ -10,6 +10,7 @@ from typing import Protocol
 
 from weft_engine.journal.database import Database
 from weft_engine.values.errors import UsageError
+from weft_engine.values.hints import Hint
 
 RUN_ID = re.compile(r"r-[0-9a-v]{13}")
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
@@ -22,7 +23,7 @@ def new_run_id() -> str:
 
 
 def unknown_run(run_id: str) -> UsageError:
-    return UsageError(f"There is no run {run_id!r:.80} here.", "weft.list shows the runs of this repository.")
+    return UsageError(f"There is no run {run_id!r:.80} here.", Hint.LIST_RUNS)
 
 
 class RunStorage(Protocol):

@@ -13,6 +13,7 @@ from weft_engine.loading.annotations import Speller
 from weft_engine.loading.bundle import file_name, main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import printable
 
 BUILT_IN = Path(__file__).parent.parent / "workflows"
@@ -69,9 +70,9 @@ class Registry:
     def find(self, reference: str) -> Path:
         """The file for a registry name, or for a path from the repository's root."""
         if "\0" in reference or len(reference) > 4096:
-            raise UsageError(f"{reference!r:.80} is not a workflow's name or path.", "Pass code as `source`.")
+            raise UsageError(f"{reference!r:.80} is not a workflow's name or path.", Hint.PASS_SOURCE)
         if "\n" in reference:
-            raise UsageError("`workflow` takes a name or a path.", "Pass code as `source`.")
+            raise UsageError("`workflow` takes a name or a path.", Hint.PASS_SOURCE)
         if is_path(reference):
             return self._by_path(reference)
         return self.by_name(reference)

@@ -72,7 +72,7 @@ FORBIDDEN = {
 }
 
 _OUTSIDE = (
-    "is not among the modules that a workflow may import, which are pure (weft.types topic `rules` lists "
+    "is not among the modules that a workflow may import, which are pure (the reference topic `rules` lists "
     "them). Run other code with `await ctx.exec([...])`, and import helpers relatively: `from ._name import x`."
 )
 

@@ -15,14 +15,11 @@ from weft_engine.values.budgets import Usage
 from weft_engine.values.confinement import project_path
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import Json, JsonObject, plain
 
 _OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
 _STEP_OPTIONS = (*_OPTIONS, "on")
-SCRIPT_IT = (
-    'Pass provider_options={"mock": {"value": ...}}. For the agents of a pattern, pass it '
-    'ctx.scope(agent={"provider_options": ...}) as its ctx: see weft.types topic `mock`.'
-)
 
 
 class MockProvider(Provider):
@@ -69,7 +66,7 @@ class MockProvider(Provider):
 
     def _how_to_script(self, request: AgentRequest) -> str:
         """Fixtures are only for those who hold this object, and a workflow's author over MCP does not."""
-        return fixture_hint(request) if self._fixtures else SCRIPT_IT
+        return fixture_hint(request) if self._fixtures else Hint.SCRIPT_MOCK
 
     def _script(self, request: AgentRequest) -> JsonObject:
         key, options = request.key or "", request.options

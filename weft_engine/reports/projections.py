@@ -22,6 +22,7 @@ from weft_engine.reports.view import RunView
 from weft_engine.values.collector import collector_paused
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, reject_unknown
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import JsonObject, shorten
 
 SECTIONS = ("report", "tree", "output", "patch")
@@ -116,7 +117,7 @@ def render_section(view: RunView, section: str, step: str | None, diff_in: Calla
         return render_step(view, step)
     if section == "output":
         if view.own_status != "complete":
-            raise UsageError(f"Run {view.run_id} has no output: it is {view.own_status}.", 'Read the section "report".')
+            raise UsageError(f"Run {view.run_id} has no output: it is {view.own_status}.", Hint.READ_REPORT)
         output = view.output
         return visible(output) if isinstance(output, str) else json_text(output)
     return render_tree(view) if section == "tree" else render_report(view)

@@ -38,7 +38,7 @@ def detail_of(view: RunView, record: Record) -> JsonObject:
         "content": content,
         "attempts": _attempts(view, record),
         "output": view.result_of(record),
-        "hint": record.error and record.error["hint"],
+        "hint": view.say(hint) if record.error and (hint := record.error["hint"]) else None,
         "patch": record.memo.get("patch"),
         "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
     }

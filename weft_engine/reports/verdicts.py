@@ -36,6 +36,8 @@ def verdict_of(reader: Reader, record: Record) -> Verdict | None:
 
 def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
     """The checks whose last run on any of these patches failed. It takes patch ids."""
+    if not patches:
+        return []
     latest = {(run.subject, run.on): run for run in outcomes.check_runs(state) if any(i in patches for i in run.on)}
     return [run for run in latest.values() if not run.passed]
 

@@ -13,6 +13,7 @@ from weft_engine.journal.store import unknown_run
 from weft_engine.reports.verdicts import Verdict, verdict_of
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import UsageError, suggest
+from weft_engine.values.hints import AS_WRITTEN, Hint, Wording
 from weft_engine.values.wire import Json, JsonObject
 
 
@@ -23,6 +24,7 @@ class RunView:
     reader: Reader
     status: Status
     child: str = ""
+    wording: Wording = AS_WRITTEN
 
     def __post_init__(self) -> None:
         self.state = self.reader.state
@@ -104,7 +106,13 @@ class RunView:
 
     @property
     def failure(self) -> RunFailure | None:
-        return self.child_failure(self.child) if self.child else self.state.error
+        if self.child:
+            return self.child_failure(self.child)
+        return {**error, "hint": self.say(error["hint"])} if (error := self.state.error) else None
+
+    def say(self, hint: str) -> str:
+        """In the words of the host that this is shown in."""
+        return self.wording.say(hint, self.state.run_id)
 
     def child_failure(self, scope: str) -> RunFailure | None:
         """As the `error` of a run. A child that failed under 0.1 has only the message."""
@@ -154,7 +162,7 @@ class RunView:
         if found := [record for record in self.records if name in (self.state.name_of(record), record.key)]:
             return found
         names = [self.state.name_of(record) for record in self.steps]
-        raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', 'The section "tree" lists them.')
+        raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', Hint.LIST_STEPS)
 
     def marks(self, kind: str) -> list[Record]:
         return [mark for mark in self.state.current_marks(kind) if self.covers(mark)]

@@ -12,6 +12,7 @@ from types import FrameType
 
 from weft_engine.journal.events import RunFailure
 from weft_engine.values.errors import StepError, UsageError, WeftError
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import printable, shorten
 
 _LIBRARIES = frozenset({"weft_engine", "pydantic", "pydantic_core", *sys.stdlib_module_names})
@@ -101,7 +102,7 @@ def _advice(error: BaseException, step: StepError | None) -> str:
     if step and not isinstance(error, UsageError):
         return "A resume runs the failed steps again and keeps all others."
     if isinstance(error.__context__, StepError):
-        return "Correct the workflow, or pass retry_failed: a plain resume replays the step failure that it caught."
+        return Hint.RETRY_CAUGHT.value
     if "'coroutine' object" in summary(error):
         return "An async function was called, and never awaited. Put `await` before the call, then resume."
     return "Correct the workflow, then resume: finished steps are kept."

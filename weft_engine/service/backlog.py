@@ -16,6 +16,7 @@ from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject, plain
 
@@ -64,7 +65,7 @@ class Backlog:
         """By id or by dedupe key."""
         found = list(self._named(require_text("The task", reference), workflow))
         if not found:
-            raise NotFoundError(f"There is no task {reference!r:.80}.", "`weft task ls` lists them.")
+            raise NotFoundError(f"There is no task {reference!r:.80}.", Hint.LIST_TASKS)
         if len(found) > 1:
             choices = ", ".join(f"{entry.task.id} in {entry.workflow}" for entry in found)
             raise UsageError(f"{reference!r:.80} could be any of {choices}.", "Give one of those ids.")

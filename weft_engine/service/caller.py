@@ -8,6 +8,7 @@ from typing import Literal
 
 from weft_engine.reports.status import Progress, RunResult
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import AS_WRITTEN, Wording
 
 
 @frozen
@@ -20,5 +21,6 @@ class Caller:
     room: int
     shown: set[tuple[str, str]] = field(default_factory=set)
     on_progress: Callable[[Progress], Awaitable[None]] | None = None
+    wording: Wording = AS_WRITTEN
     # Words a reply's `next` for a caller that has no MCP tools.
     advise: Callable[[RunResult], str] | None = None

@@ -15,6 +15,7 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import UsageError
+from weft_engine.values.hints import AS_WRITTEN, Wording
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace.patches import Patch
 
@@ -22,12 +23,14 @@ from weft_engine.workspace.patches import Patch
 class Dossier:
     """`run_id` may name a child. A damaged journal raises `JournalError`."""
 
-    def __init__(self, catalogue: Catalogue, run_id: str, *, passing: bool = False) -> None:
+    def __init__(
+        self, catalogue: Catalogue, run_id: str, *, passing: bool = False, wording: Wording = AS_WRITTEN
+    ) -> None:
         self.root_id, _, child = run_id.partition(".")
         try:
             self._run = catalogue.store.open(self.root_id)
             self.reader = catalogue.reader(self.root_id, passing=passing)
-            self.view = RunView(self.reader, observe(self.reader), child)
+            self.view = RunView(self.reader, observe(self.reader), child, wording)
         except UsageError:
             raise NotFoundError(f"There is no run {run_id!r:.80} here.") from None
         self.state = self.reader.state

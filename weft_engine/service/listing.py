@@ -13,6 +13,7 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject, shorten
 
@@ -39,7 +40,7 @@ class Query:
         reject_unknown("status", filter(None, [self.status]), STATUSES)
         require_count("limit", self.limit, 1)
         if self.cursor and not (RUN_ID.fullmatch(self.cursor) or self.cursor.startswith(_MORE_WORKFLOWS)):
-            raise UsageError(f"{self.cursor!r:.80} is not a cursor.", "Pass the `next_cursor` of an earlier reply.")
+            raise UsageError(f"{self.cursor!r:.80} is not a cursor.", Hint.NEXT_CURSOR)
 
     def select(self, catalogue: Catalogue, among: list[JsonObject] | None = None) -> Iterator[JsonObject]:
         """The summaries that match, newest first, with no limit: of `among`, or else of all from the cursor on."""

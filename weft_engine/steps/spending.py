@@ -17,6 +17,7 @@ from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.values.budgets import Budget, Usage
 from weft_engine.values.errors import HaltError, InvalidValueError, StepError, UsageError
+from weft_engine.values.hints import Hint
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, JsonObject
 
@@ -62,7 +63,7 @@ class Purse:
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
                     f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child))}.",
-                    "Raise its budget=, then resume; with retry_failed if the workflow caught this.",
+                    Hint.RAISE_CHILD_BUDGET,
                     code="budget",
                 )
 

@@ -9,6 +9,7 @@ from weft_engine.tasks.records import Criterion, Task, TaskChange, TaskNote
 from weft_engine.tasks.requests import Edit, Note, Operation, SetCriterion, Upsert
 from weft_engine.tasks.tables import Tables
 from weft_engine.values.errors import StepError
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import digest
 
 _VALUES = ("title", "description", "status", "priority", "extensions")
@@ -21,7 +22,7 @@ def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> Task
     if operation.if_revision not in (None, before.revision):
         raise StepError(
             f"Task {before.id} is at revision {before.revision}, not {operation.if_revision}.",
-            "Observe it again, and decide from what it is now.",
+            Hint.OBSERVE_TASK,
             code="conflict",
         )
     if isinstance(operation, SetCriterion):

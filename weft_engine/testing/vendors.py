@@ -5,11 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from weft_engine.providers.mock import SCRIPT_IT, MockProvider, fixture_hint
+from weft_engine.providers.mock import MockProvider, fixture_hint
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session
 from weft_engine.providers.registry import Providers
 from weft_engine.testing.fixtures import FixtureError
 from weft_engine.values.errors import UsageError
+from weft_engine.values.hints import Hint
 
 
 def mock() -> MockProvider:
@@ -48,7 +49,7 @@ class _Alias(Provider):
         try:
             return self._mock.open(self._for_mock(request), observer)
         except UsageError as error:
-            unscripted = error.hint == SCRIPT_IT
+            unscripted = error.hint == Hint.SCRIPT_MOCK
             raise FixtureError(f"{error.message} {fixture_hint(request)}" if unscripted else str(error)) from None
 
     def _for_mock(self, request: AgentRequest) -> AgentRequest:

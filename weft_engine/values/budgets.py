@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 
 _NUMBER = r"\d*\.?\d+"
 _SCALE = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
@@ -56,10 +57,7 @@ class Budget:
         typed = " ".join(text.lower().split()) if isinstance(text, str) and len(text) < 80 else ""
         match = re.fullmatch(_ORDERS[0], typed, re.ASCII) or re.fullmatch(_ORDERS[1], typed, re.ASCII)
         if match is None:
-            raise UsageError(
-                f"The budget {text!r:.80} cannot be read.",
-                'Write tokens, dollars or both, without thousands separators: "500k", "800 tokens", "$5" or "500k,$5".',
-            )
+            raise UsageError(f"The budget {text!r:.80} cannot be read.", Hint.WRITE_BUDGET)
         usd, tokens = match["usd"] or match["dollars"], None
         if match["scaled"]:
             tokens = round(float(match["scaled"]) * _SCALE[match["scale"]])

@@ -17,6 +17,7 @@ from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.values.errors import WeftError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.web import api, charts
+from weft_mcp.web.advice import ON_A_PAGE
 from weft_mcp.web.arguments import number, run_query
 from weft_mcp.web.evidence import Evidence
 from weft_mcp.web.rendering import Pager, page
@@ -56,7 +57,7 @@ async def queue(request: Request) -> Response:
     )
     found = site.queue.page(pager.items.start, pager.size, only)
     evidence = Evidence()
-    dossiers = {asked["run_id"]: Dossier(site.catalogue, asked["run_id"]) for asked in found.pending}
+    dossiers = {asked["run_id"]: Dossier(site.catalogue, asked["run_id"], wording=ON_A_PAGE) for asked in found.pending}
     return page(
         request,
         "queue.html",
