@@ -44,7 +44,6 @@ def test_a_run_is_launched_from_the_keyboard_watched_and_its_diff_approved(ui, p
             return (await ctx.integrate([fix])).files
     """
     ui.project.workflow("mend", source(body, "topic: str"))
-    page.context.clear_cookies()
     page.goto(ui.address)
     assert page.url == f"{ui.origin}/"
     page.keyboard.press("Control+k")
@@ -70,7 +69,7 @@ def test_a_run_is_launched_from_the_keyboard_watched_and_its_diff_approved(ui, p
     page.keyboard.press("]")
     expect(page.locator(".timeline")).to_contain_text("At work at once")
     page.keyboard.press("]")
-    expect(page.locator(".patch")).to_contain_text("landed")
+    expect(page.locator("#tab-changes .patch")).to_contain_text("landed")
     page.reload()
     expect(page.locator("tr.del")).to_contain_text("return 41")
     page.keyboard.press("]")
@@ -101,10 +100,11 @@ def test_a_form_is_made_from_its_schema_and_keeps_what_was_typed_while_the_queue
     expect(request.get_by_label("Pair")).to_be_focused()
     expect(page).to_have_title(re.compile(r"^\(2\) Queue"))
     button(request, "Send").click()
-    expect(request.get_by_role("alert")).to_contain_text("answer.percent")
+    expect(request.get_by_role("alert")).to_contain_text("multiple of 5")
+    expect(request.get_by_label("Percent")).to_be_focused()
     request.get_by_label("Percent").fill("10")
     button(request, "Send").click()
-    expect(request).to_have_count(0)
+    expect(request).to_contain_text("Answered by the person")
     nodes = {"name": "root", "child": {"name": "leaf"}}
     plan = {"lane": "full", "percent": 10, "serial": 2**53 + 1, "urgent": False, "owner": None, "regions": ["eu"]}
     assert ui.answers(run) == [plan | {"weights": {"a": 0.5}, "tree": nodes, "pair": [1, "x"]}]
@@ -136,7 +136,7 @@ def test_a_union_is_filled_in_by_choosing_one_of_its_members(ui, page):
     button(page, "Edit as a form").click()
     expect(page.get_by_label("Percent")).to_have_value("5")
     button(page, "Send").click()
-    expect(page.get_by_role("article")).to_have_count(0)
+    expect(page.get_by_role("article")).to_contain_text("Answered")
     assert ui.answers(run) == [{"value": {"kind": "split", "rest": {"kind": "ship", "percent": 5}}}]
 
 
@@ -155,11 +155,15 @@ def test_an_edit_of_a_file_that_has_changed_is_refused_and_the_draft_kept(ui, pa
     assert ((ui.project.root / "notes.txt").read_bytes(), ui.answers(run)) == (theirs, [])
     assert "draft" in [item["kind"] for item in ui.get(f"/api/runs/{run}/artifacts")["artifacts"]]
 
+    expect(page.get_by_label("On disk")).to_contain_text("-three\n+theirs")
+
     editor.fill("theirs\ntwo\nmine\n")
     page.get_by_label("I have merged").check()
     button(page, "Send").click()
     until(lambda: ui.events(run, "run.ended"))
     assert (ui.project.root / "notes.txt").read_bytes() == b"\xef\xbb\xbftheirs\r\ntwo\nmine\r\n"
+    (kept,) = (item for item in ui.get(f"/api/runs/{run}/artifacts")["artifacts"] if item["kind"] == "version")
+    assert ui.http.get(f"/api/blobs/{kept['ref']}").text == "theirs\r\n"
 
 
 def test_a_run_is_cancelled_then_resumed_after_its_preview(ui, page):
@@ -223,6 +227,9 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     expect(page.get_by_role("complementary")).to_contain_text("revision 2")
     page.get_by_label("New status").select_option("done")
     page.get_by_label("Note").fill("Fixed the clock")
+    page.get_by_label("Close the task").click()
+    expect(page.get_by_role("complementary")).to_have_count(0)
+    page.get_by_role("link", name="Login is flaky").click()
     button(page, "Save").click()
     expect(page.locator(".transcript")).to_contain_text("Fixed the clock")
     (task,) = ui.get("/api/tasks?status=done")["tasks"]
@@ -232,6 +239,9 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     button(page, "Add a schedule…").click()
     page.get_by_role("combobox", name="Workflow").select_option("keep")
     page.get_by_label("Area").fill("web")
+    page.get_by_label("Cron").fill("0 0 29 2")
+    button(page, "Add").click()
+    expect(page.get_by_label("Cron")).to_have_attribute("aria-invalid", "true")
     page.get_by_label("Cron").fill("0 0 29 2 *")
     button(page, "Add").click()
     expect(page.locator("tbody")).to_contain_text("area=web")
@@ -240,7 +250,7 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     expect(page.get_by_text("No schedules")).to_be_visible()
 
 
-def test_a_page_on_another_port_cannot_act_with_the_cookie_but_can_link_with_the_token(ui, page):
+def test_a_page_on_another_port_cannot_act_but_can_link_with_the_token(ui, page):
     run = ui.record("await ctx.gate('Push')")
     with serving(lambda request: (200, f'<!doctype html><a href="{ui.address}">Open</a>')) as site:
         page.goto(site)

@@ -34,9 +34,9 @@ def test_a_view_outlives_its_file_and_only_fills_in_the_form(ui, page):
     request, slot = page.get_by_role("article"), page.get_by_label("Overview").frame_locator("iframe")
     expect(slot.locator("h1")).to_have_text("Early")
     expect(request.frame_locator("iframe").locator("h1")).to_have_text("</script><b>Lanes")
+    request.get_by_label("Percent").fill("20")
     request.frame_locator("iframe").get_by_role("button").click()
     expect(request.get_by_label("Name")).to_have_value("canary")
-    request.get_by_label("Percent").fill("20")
     assert ui.answers(run) == []
     request.get_by_role("button", name="Send").click()
     expect(slot.locator("h1")).to_have_text("Took canary at 20")

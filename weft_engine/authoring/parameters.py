@@ -42,7 +42,7 @@ class Parameters:
 
     @property
     def json_schema(self) -> Json:
-        return self._schema.object_schema if self._names else {"type": "object", "properties": {}}
+        return self._schema.form_schema if self._names else {"type": "object", "properties": {}}
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
         """The validated arguments of a call in workflow code."""
@@ -85,7 +85,7 @@ class Parameters:
         try:
             model = validate()
         except InvalidValueError as error:
-            raise InvalidValueError(error.message, error.hint or self._usage()) from None
+            raise InvalidValueError(error.message, error.hint or self._usage()).about(error.problems) from None
         return {name: getattr(model, f"field_{index}") for index, name in enumerate(self._names)}
 
     def _usage(self) -> str:

@@ -63,6 +63,9 @@ def items_of(view: RunView) -> Iterator[Item]:
                 yield _text(subject["kind"], name, subject)
             yield from (_text("attachment", name, attachment) for attachment in shown.get("attachments", ()))
             yield from (Item("draft", name, record.label, "text/plain", ref) for ref in record.memo.get("drafts", ()))
+            for version in record.memo.get("versions", ()):
+                if version["size"]:
+                    yield Item("version", name, shown["subject"]["path"], "text/plain", version["ref"])
 
 
 def _text(kind: str, step: str, shown: JsonObject) -> Item:

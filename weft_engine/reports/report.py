@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from weft_engine.journal.records import Record
 from weft_engine.reports import changes, costs, effects, renders
 from weft_engine.reports.caveats import caveats
+from weft_engine.reports.requests import answerer
 from weft_engine.reports.status import pending_of, resumed_of, why_held
 from weft_engine.reports.text import MOST_ROWS, capped, cost, counted, diffstat, json_text, listed, value_block
 from weft_engine.reports.view import RunView, total
@@ -17,7 +18,6 @@ from weft_engine.values.wire import Json, shorten
 _OUTPUT_SHOWN = 20_000
 _LOG_SHOWN = 200
 _VIEWS_SHOWN = 20
-_CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
 
 
 def render_report(view: RunView) -> str:
@@ -167,9 +167,7 @@ def _answer(view: RunView, record: Record) -> str:
     answer = view.reader.load(request.answer) or {}
     if request.answered_by == "timeout":
         return "nobody answered in time" + (f", so the default was used: {_brief(answer)}" if answer else ".")
-    who = f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"
-    if request.via == "cli-no-terminal":
-        who = "on a command line with no terminal, so perhaps not by a person"
+    who = answerer(request)
     if request.kind == "agent":
         return f"done {who}."
     if request.kind not in ("gate", "approve"):

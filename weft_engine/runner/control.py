@@ -92,7 +92,7 @@ async def send(places: Places, run: FileRun, message: JsonObject) -> None:
             except TimeoutError:
                 break
         if reply and "error" in reply:
-            raise UsageError(reply["error"], reply["hint"])
+            raise UsageError(reply["error"], reply["hint"]).about(reply.get("problems", ()))
         if reply:
             return
         await asyncio.sleep(_RETRY)

@@ -36,7 +36,7 @@ async def ask(what: str, argv: Sequence[str], question: JsonObject) -> JsonObjec
         raise WeftError(f"{what} died: {complaint.decode(errors='replace')[-500:]}")
     reply: JsonObject = json.loads(output)
     if "refusal" in reply:
-        raise UsageError(*reply["refusal"])
+        raise UsageError(*reply["refusal"]).about(reply["problems"])
     return reply
 
 
@@ -47,7 +47,7 @@ def answer(work: Callable[[JsonObject], Coroutine[Any, Any, JsonObject]]) -> NoR
         try:
             reply = asyncio.run(work(question))
         except WeftError as error:
-            reply = {"refusal": [error.message, error.hint]}
+            reply = {"refusal": [error.message, error.hint], "problems": error.problems}
     with os.fdopen(1, "w") as output:
         json.dump(reply, output)
     os._exit(0)

@@ -104,7 +104,7 @@ class Runner:
         except Parked:
             return None
         except WeftError as error:
-            return {"error": printable(error.message), "hint": error.hint}
+            return {"error": printable(error.message), "hint": error.hint, "problems": error.problems}
         except Exception as error:
             traceback.print_exc()
             return {"error": f"Weft failed: {error!r:.500}", "hint": None}

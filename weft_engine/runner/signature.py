@@ -20,10 +20,11 @@ async def _load(places: Places, question: JsonObject) -> JsonObject:
     from weft_engine.config.files import load_config
     from weft_engine.engine.programs import Programs
     from weft_engine.providers.registry import Providers
+    from weft_engine.values.schemas import without_infinity
 
     programs = Programs(places, Providers({}, load_config(places).providers))
     parameters = programs.of_reference(question["name"]).definition.parameters
-    return {"input": parameters.json_schema, "output": parameters.returns.json_schema}
+    return {"input": parameters.json_schema, "output": without_infinity(parameters.returns.json_schema)}
 
 
 if __name__ == "__main__":

@@ -180,8 +180,9 @@ class Inbox:
         try:
             entry.question.check(answer)
         except Exception as error:  # the author's validators may raise anything
-            problem = error.message if isinstance(error, InvalidValueError) else repr(error)
-            raise InvalidValueError(problem, f"Request {entry.request.id} is still open.") from None
+            misfit = error if isinstance(error, InvalidValueError) else InvalidValueError(repr(error))
+            hint = f"Request {entry.request.id} is still open."
+            raise InvalidValueError(misfit.message, hint).about(misfit.problems) from None
 
     def _settle(self, entry: OpenRequest, answer: Json, sender: Sender, signal: int | None = None) -> None:
         self._journal.append(

@@ -54,7 +54,7 @@ def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown:
     return Question(
         kind,
         text,
-        shown | {"schema": schema.object_schema},
+        shown | {"schema": schema.form_schema},
         lambda answer: read_answer(schema, answer),
         person_only=terms.person_only,
         confirm=shown.get("risk") == "irreversible",

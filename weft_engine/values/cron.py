@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from weft_engine.values.errors import UsageError, suggest
+from weft_engine.values.errors import UsageError, in_field, suggest
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -22,6 +22,7 @@ _NICKNAMES = {
 _HINT = 'Write minute, hour, day, month and weekday, as in "30 2 * * mon-fri", or @hourly, @daily, @weekly or @monthly.'
 
 
+@in_field("cron")
 def next_due(cron: str, tz: str, after: float) -> float:
     """A time of day that the clocks skip is due when they jump, and one that they repeat is due once."""
     expression = _NICKNAMES.get(cron.strip().lower(), cron)
@@ -37,6 +38,7 @@ def next_due(cron: str, tz: str, after: float) -> float:
         raise UsageError(f"The cron expression {cron!r:.80} never comes due.", _HINT) from None
 
 
+@in_field("tz")
 def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, Self, TypedDict
+
+
+class FieldProblem(TypedDict):
+    """What is wrong with the field at `path`, such as ["input", "paths", 0]. With no `message`, the error says it."""
+
+    path: list[str | int]
+    message: str | None
 
 
 class WeftError(Exception):
@@ -14,6 +22,7 @@ class WeftError(Exception):
     hint: str | None = None
     step: str | None = None
     where: str | None = None
+    problems: Sequence[FieldProblem] = ()
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -22,6 +31,11 @@ class WeftError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
+
+    def about(self, problems: Sequence[FieldProblem]) -> Self:
+        """Name the fields that are at fault, so that a form can mark them."""
+        self.problems = problems
+        return self
 
 
 class UsageError(WeftError):
@@ -83,6 +97,16 @@ class TransientError(HaltError):
 
 class JournalError(WeftError):
     """A run's stored record cannot be read or written."""
+
+
+@contextmanager
+def in_field(name: str) -> Iterator[None]:
+    """A mistake that is raised within is about the argument `name`, unless it names a field itself."""
+    try:
+        yield
+    except UsageError as error:
+        error.about(error.problems or [{"path": [name], "message": None}])
+        raise
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypedDict, TypeVar
 
 from weft_engine.values.frozen import frozen
 
 T = TypeVar("T", covariant=True)
+
+# In place of the hash of a file under review.
+DELETED = "deleted"
+UNREADABLE = "unreadable"
+
+
+class Version(TypedDict):
+    """What a file became on disk while its review was open. The blob `ref` has the text, less any secret."""
+
+    sha256: str
+    size: int
+    ref: str
 
 
 @frozen

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails, PydanticSerializationError, core_schema, to_json
 from typing_extensions import TypeForm
 
-from weft_engine.values.errors import InvalidValueError, UsageError, suggest
-from weft_engine.values.wire import Json, JsonObject, digest, require_portable, shorten
+from weft_engine.values.errors import FieldProblem, InvalidValueError, UsageError, suggest
+from weft_engine.values.wire import Json, JsonObject, digest, printable, require_portable, shorten
 
 T = TypeVar("T")
 
@@ -92,16 +94,18 @@ class Schema(Generic[T]):
     @cached_property
     def boxed(self) -> bool:
         """Whether values travel as `{"value": ...}`, where only an object with fields will do."""
-        return "properties" not in self._root
+        return "properties" not in _inlined(self.json_schema)
 
     @cached_property
     def object_schema(self) -> JsonObject:
         """The JSON Schema of the object that `unbox` takes."""
-        if not self.boxed:
-            return self._root
-        inner = dict(self.json_schema)
-        shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-        return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
+        return _as_object(self.json_schema)
+
+    @cached_property
+    def form_schema(self) -> JsonObject:
+        """As `object_schema`, for someone who fills it in. It is no part of any step's identity."""
+        with unusable_as_schema(self._form):
+            return _as_object(without_infinity(self._adapter.json_schema(schema_generator=_ForForms)))
 
     def unbox(self, raw: Json) -> Json:
         if not self.boxed:
@@ -109,13 +113,6 @@ class Schema(Generic[T]):
         if not isinstance(raw, dict) or set(raw) != {"value"}:
             raise InvalidValueError('value: Send an object with the one field "value": {"value": ...}.')
         return raw["value"]
-
-    @cached_property
-    def _root(self) -> JsonObject:
-        root = dict(self.json_schema)
-        if "$ref" in root:
-            root |= root["$defs"][root.pop("$ref").rpartition("/")[2]]
-        return root
 
     @cached_property
     def _closed(self) -> bool:
@@ -137,19 +134,68 @@ class Schema(Generic[T]):
         return value
 
     def _invalid(self, found: list[ErrorDetails], name: str) -> InvalidValueError:
-        problems = [self._describe(problem, name) for problem in found[:_PROBLEMS_SHOWN]]
+        sentences, problems = [], []
+        for problem in found[:_PROBLEMS_SHOWN]:
+            path = name + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+            sentences.append(f"{path}: {(message := self._describe(problem))}")
+            problems.append(FieldProblem(path=[*name.split("."), *problem["loc"]], message=printable(message)))
         if len(found) > _PROBLEMS_SHOWN:
-            problems.append(f"And {len(found) - _PROBLEMS_SHOWN} more.")
-        return InvalidValueError(" ".join(problems))
+            sentences.append(f"And {len(found) - _PROBLEMS_SHOWN} more.")
+        return InvalidValueError(" ".join(sentences)).about(problems)
 
-    def _describe(self, problem: ErrorDetails, name: str) -> str:
-        path = name + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    def _describe(self, problem: ErrorDetails) -> str:
         if problem["type"] in _UNKNOWN_FIELD:
             fields = (field for node in nodes(self.json_schema) for field in node.get("properties", ()))
-            return f"{path}: Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
+            return f"Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
         if problem["type"] in ("missing", "value_error"):
-            return f"{path}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
-        return f"{path}: {problem['msg']}, got {shorten(repr(problem['input']), 80)}."
+            return f"{problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+        return f"{problem['msg']}, got {shorten(repr(problem['input']), 80)}."
+
+
+class _ForForms(GenerateJsonSchema):
+    """Adds what a form needs: the default that a factory makes, and which numbers are decimals."""
+
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        factory: Any = schema.get("default_factory")
+        with suppress(Exception):  # it is the author's code, and may need the other fields
+            if factory and (made := factory()) == factory():  # an id or a time would be another by then
+                return made
+        return super().get_default_value(schema)
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonObject:
+        return super().decimal_schema(schema) | {"format": "decimal"}
+
+
+def without_infinity(schema: JsonObject) -> JsonObject:
+    """JSON has none. A default that holds one is told in words, and such a bound is left out."""
+    return dict(rewrite(schema, _finite))
+
+
+def _finite(node: JsonObject) -> JsonObject:
+    kept = {keyword: value for keyword, value in node.items() if _is_finite(value)}
+    if "default" in node and "default" not in kept:
+        kept["description"] = f"{node.get('description', '')} The default is {node['default']}.".strip()
+    return kept
+
+
+def _is_finite(value: Json) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return math.isfinite(value) if isinstance(value, float) else all(map(_is_finite, inner))
+
+
+def _inlined(schema: JsonObject) -> JsonObject:
+    root = dict(schema)
+    if "$ref" in root:
+        root |= root["$defs"][root.pop("$ref").rpartition("/")[2]]
+    return root
+
+
+def _as_object(schema: JsonObject) -> JsonObject:
+    if "properties" in (root := _inlined(schema)):
+        return root
+    inner = dict(schema)
+    shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
+    return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
 
 
 def _keeps(dump: Json, unknown: ErrorDetails) -> bool:

@@ -62,7 +62,7 @@ def answer_in_place(console: Console, service: Service, caller: Caller, run_id: 
     say(console, f"\n{heading(request)}", "yellow")
     show(console, request)
     subject = request.get("subject") or {}
-    draft = Draft(subject) if subject.get("mode") == "edit" else None
+    draft = Draft(subject) if subject.get("kind") == "file" else None
     try:
         while not _try_answer(console, service, caller, run_id, request, draft):
             pass
@@ -89,6 +89,8 @@ def _try_answer(
     except UsageError as error:
         if all(item["id"] != request["id"] for item in anyio.run(service.wait, caller, run_id, "0s")["pending"]):
             raise
+        if draft and any(problem["path"] == ["base_sha256"] for problem in error.problems):
+            draft.is_stale = True
         say(console, as_commands(str(error), run_id), "red")
         return False
     return True

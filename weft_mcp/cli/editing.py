@@ -21,18 +21,24 @@ class Draft:
     def __init__(self, subject: JsonObject) -> None:
         self._subject = subject
         self._sent = False
+        # Whether an answer was refused because the file has changed.
+        self.is_stale = False
         self.copy: Path | None = None
 
     def fill(self, form: Form) -> JsonObject:
         """What it adds to the answer."""
+        edit = self._offer_edit(form) if self._subject["mode"] == "edit" else {}
+        base = self.is_stale and form.line("If you have seen the file's changes, its base_sha256 (optional):")
+        return edit | ({"base_sha256": base} if base else {})
+
+    def _offer_edit(self, form: Form) -> JsonObject:
         if form.agrees("Open your draft again?" if self.copy else f"Edit {self._subject['path']}?"):
             self._edit()
         text = self._text()
         if text == self._subject["content"] or (self._sent and not form.agrees("Send your draft?")):
             return {}
-        base = self._sent and form.line("If you merged in the file's changes, its base_sha256 (optional):")
         self._sent = True
-        return {"edited_content": text} | ({"base_sha256": base} if base else {})
+        return {"edited_content": text}
 
     def discard(self) -> None:
         if self.copy:

@@ -9,8 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.reports.requests import fate_of
 from weft_engine.reports.step_detail import detail_of
 from weft_engine.reports.tree import tree_json
+from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 from weft_mcp.web.arguments import budget_text, fields_of, number, required, run_query, switch
@@ -79,6 +81,13 @@ async def step(request: Request) -> Response:
 async def pending(request: Request) -> Response:
     dossier = site_of(request).dossier(request)
     return as_json({"pending": list(map(dossier.request, dossier.pending()))})
+
+
+async def request_fate(request: Request) -> Response:
+    view, request_id = site_of(request).dossier(request).view, request.path_params["request"]
+    if request_id not in view.state.requests:
+        raise NotFoundError(f"This run has no request {request_id!r:.40}.")
+    return as_json(fate_of(view, view.state.requests[request_id]))
 
 
 async def artifacts(request: Request) -> Response:

@@ -57,6 +57,7 @@ def application(site: Site) -> Starlette:
         Route("/api/runs/{run}/tree", api_runs.tree),
         Route("/api/runs/{run}/steps/{step:path}", api_runs.step),
         Route("/api/runs/{run}/pending", api_runs.pending),
+        Route("/api/runs/{run}/requests/{request}", api_runs.request_fate),
         Route("/api/runs/{run}/events", streams.events),
         Route("/api/runs/{run}/artifacts", api_runs.artifacts),
         Route("/api/runs/{run}/artifacts/{sha256}", api_runs.artifact),
@@ -90,5 +91,6 @@ async def _explain(request: Request, error: Exception) -> Response:
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
         text = reworded(printable(str(error)))
     if request.url.path.startswith("/api/"):
-        return as_json({"error": text} | ({"status": "damaged"} if status == 409 else {}), status)
+        fields = {"problems": error.problems} if isinstance(error, WeftError) and error.problems else {}
+        return as_json({"error": text, **fields} | ({"status": "damaged"} if status == 409 else {}), status)
     return pages.problem(request, status, text)

@@ -10,7 +10,8 @@ from starlette.requests import Request
 
 from weft_engine.service.listing import Query
 from weft_engine.values import limits
-from weft_engine.values.errors import UsageError, reject_unknown, require_count
+from weft_engine.values.budgets import Budget
+from weft_engine.values.errors import UsageError, in_field, reject_unknown, require_count
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, JsonObject
 
@@ -52,8 +53,11 @@ def required(fields: JsonObject, name: str) -> Json:
     return fields.pop(name)
 
 
+@in_field("budget")
 def budget_text(given: Json) -> Json:
     """A budget may also be written by its axes, as {"tokens": 500000, "usd": 5}."""
+    if isinstance(given, str):
+        Budget.parse(given)
     if not isinstance(given, dict):
         return given
     reject_unknown("budget axis", given, ("tokens", "usd"))

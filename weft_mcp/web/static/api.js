@@ -32,6 +32,6 @@ export async function call(method, path, body, headers = {}) {
   const text = await response.text();
   if (!response.headers.get("content-type")?.includes("json")) throw new Error(text);
   const reply = parseJson(text);
-  if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status });
+  if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status, problems: reply.problems });
   return reply;
 }

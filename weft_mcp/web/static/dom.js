@@ -14,6 +14,13 @@ export function el(tag, attributes = {}, ...children) {
   return element;
 }
 
+let made = 0;
+
+export const uniqueId = (kind) => `${kind}-${++made}`;
+
+/** Tells those who listen for typing, such as a draft, of a change that a button made. */
+export const changed = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
+
 /** Make `old` like `fresh`, keeping its nodes, and with them the focus, the scroll position and what was typed. */
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -23,11 +30,23 @@ export function morph(old, fresh) {
   if (old.hasAttribute("data-keep")) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || name === "data-dirty" || value === old.getAttribute(name)) continue;
+    if (name === "open" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  morphChildren(old, fresh);
+  (old.hasAttribute("data-grows") ? morphGrowing : morphChildren)(old, fresh);
+}
+
+/** No child with an id is moved or taken out. A new one goes last, and one that `fresh` lacks is marked `data-gone`. */
+function morphGrowing(old, fresh) {
+  const wanted = new Map([...fresh.children].map((child) => [child.id || child, child]));
+  for (const child of [...old.children]) {
+    if (!child.id) child.remove();
+    else if (wanted.has(child.id)) morph(child, wanted.get(child.id));
+    else child.setAttribute("data-gone", "");
+    wanted.delete(child.id);
+  }
+  old.append(...wanted.values());
 }
 
 function morphChildren(old, fresh) {
@@ -36,10 +55,8 @@ function morphChildren(old, fresh) {
   const staying = new Set();
   for (const child of [...old.childNodes]) {
     if (child.id && wanted.has(child.id)) named.set(child.id, child);
-    else if (child.matches?.("[data-dirty], [data-own]")) {
-      staying.add(child); // it holds what someone has typed, or a message that the server knows nothing of
-      child.setAttribute("data-gone", "");
-    } else if (child.id) child.remove();
+    else if (child.matches?.("[data-own]")) staying.add(child); // a message that the server knows nothing of
+    else if (child.id) child.remove();
   }
   // A frame that is moved loads again and a field loses the focus, so only new nodes are ever inserted.
   let place = old.firstChild;
@@ -78,7 +95,7 @@ export function toast(text) {
 
 export const problem = (error) => el("p", { class: "notice bad", role: "alert", "data-own": true }, error.message);
 
-/** Run `work` on each submit of `form`, one at a time. What it throws is shown above the buttons. */
+/** Run `work` on each submit of `form`, one at a time. What it throws is shown by `showError`. */
 export function onSubmit(form, work) {
   form.addEventListener("submit", (event) => submitted(event, work));
 }
@@ -88,14 +105,45 @@ export async function submitted(event, work) {
   event.preventDefault();
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
-  form.querySelector("[role=alert]")?.remove();
+  clearErrors(form);
   try {
     await work(event.submitter);
   } catch (error) {
-    form.insertBefore(problem(error), form.querySelector(":scope > .actions"));
+    showError(form, error);
   } finally {
     form.ariaBusy = null;
   }
+}
+
+/** Send the form that `field` is in, from the keyboard. Where there are two ways to answer, a key chooses neither. */
+export function sendFrom(field) {
+  const form = field.closest("form");
+  if (form?.dataset.choose) toast(form.dataset.choose);
+  else form?.querySelector(".primary")?.click();
+}
+
+/** An error about fields. Each of `mistakes` is { element, message }. */
+export const mistaken = (mistakes) => Object.assign(new Error(mistakes[0].message), { mistakes });
+
+/** Beside the fields that it is about, with the focus on the first. Failing that, above the buttons. */
+export function showError(form, error) {
+  const named = (error.problems ?? []).map(({ path, message }) => ({ element: form.elements.namedItem(path[0]), message: message ?? error.message }));
+  const mistakes = (error.mistakes ?? named).filter(({ element }) => element?.isConnected);
+  if (!mistakes.length) return form.insertBefore(problem(error), form.querySelector(":scope > .actions"));
+  for (const { element, message } of mistakes) {
+    const note = el("small", { id: uniqueId("mistake"), class: "mistake", role: "alert", "data-own": true }, message);
+    element.after(note);
+    element.ariaInvalid = "true";
+    element.setAttribute("aria-errormessage", note.id);
+    element.addEventListener("input", () => (note.remove(), (element.ariaInvalid = null)), { once: true });
+  }
+  const first = form.querySelector("[aria-invalid]");
+  (first.querySelector(`${FIELDS}, button`) ?? first).focus();
+}
+
+export function clearErrors(form) {
+  for (const note of form.querySelectorAll("[role=alert][data-own]")) note.remove();
+  for (const field of form.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
 }
 
 export function debounced(work, delay) {

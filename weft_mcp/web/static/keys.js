@@ -1,5 +1,7 @@
 // Keyboard shortcuts. The dialog "Shortcuts" lists them.
 
+import { sendFrom } from "./dom.js";
+
 export function openDialog(id) {
   const dialog = document.getElementById(id);
   dialog.showModal();
@@ -34,7 +36,7 @@ export function listenToKeys() {
     previous = typing || command ? undefined : key;
     let act;
     if (command && key.toLowerCase() === "k") act = () => openDialog("launcher");
-    else if (command && key === "Enter") act = () => event.target.closest("form")?.querySelector(".primary")?.click();
+    else if (command && key === "Enter") act = () => sendFrom(event.target);
     else if (!typing && !command) act = afterG ? () => document.querySelector(`#sections [data-key="${CSS.escape(key)}"]`)?.click() : KEYS[key];
     if (!act) return;
     event.preventDefault();

@@ -2,14 +2,15 @@
 
 import { call } from "./api.js";
 import { el, onSubmit, problem, toast, turns } from "./dom.js";
+import { keepFields } from "./drafts.js";
 import { refresh } from "./live.js";
 import { schemaForm } from "./schema-form.js";
 
 /** Draws the form into `holder`, or why there is none. */
-async function inputForm(holder, name, isLatest = () => true) {
+async function inputForm(holder, name, purpose, isLatest = () => true) {
   holder.replaceChildren(el("p", { class: "muted" }, "Loading the workflow…"));
   try {
-    const input = schemaForm((await call("GET", `/api/workflows/${encodeURIComponent(name)}`)).input);
+    const input = schemaForm((await call("GET", `/api/workflows/${encodeURIComponent(name)}`)).input, `${purpose}:${name}`);
     if (isLatest()) holder.replaceChildren(input.element);
     return input;
   } catch (error) {
@@ -19,9 +20,9 @@ async function inputForm(holder, name, isLatest = () => true) {
 
 export async function launch(container, name = decodeURIComponent(container.dataset.workflow)) {
   const holder = container.appendChild(el("div"));
-  const input = await inputForm(holder, name);
+  const input = await inputForm(holder, name, "launch");
   if (!input) return;
-  const budget = el("input", { placeholder: "The default" });
+  const budget = el("input", { name: "budget", placeholder: "The default" });
   const form = el(
     "form",
     {},
@@ -30,10 +31,12 @@ export async function launch(container, name = decodeURIComponent(container.data
     el("div", { class: "actions" }, el("button", { class: "primary" }, "Launch"), input.toggle),
   );
   holder.replaceWith(form);
+  const draft = keepFields(form, `launch:${name}`);
   let started;
   onSubmit(form, async () => {
     // A second click, while the next page loads, must not pay for a second run.
-    started ??= await call("POST", "/api/runs", { name, input: input.get(), budget: budget.value.trim() || null });
+    started ??= await input.send("input", (given) => call("POST", "/api/runs", { name, input: given, budget: budget.value.trim() || null }));
+    draft.forget();
     location.assign(`/runs/${started.run_id}`);
   });
   addEventListener("pageshow", () => (started = undefined));
@@ -45,10 +48,14 @@ export function schedule(dialog) {
   const [holder, turn] = [form.querySelector(".input"), turns()];
   let loading;
   workflow.required = true;
-  workflow.addEventListener("change", () => workflow.value && (loading = inputForm(holder, workflow.value, turn())));
+  keepFields(form, "schedule");
+  const choose = () => workflow.value && (loading = inputForm(holder, workflow.value, "schedule", turn()));
+  workflow.addEventListener("change", choose);
+  dialog.addEventListener("opened", choose);
   onSubmit(form, async () => {
     const [zone, ceiling] = [tz, budget].map((field) => field.value.trim() || null);
-    await call("POST", "/api/schedules", { workflow: workflow.value, cron: cron.value, tz: zone, budget: ceiling, input: (await loading)?.get() });
+    const add = (input) => call("POST", "/api/schedules", { workflow: workflow.value, cron: cron.value, tz: zone, budget: ceiling, input });
+    await ((await loading)?.send("input", add) ?? add());
     dialog.close();
     form.reset();
     holder.replaceChildren();

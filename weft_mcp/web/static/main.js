@@ -3,6 +3,7 @@
 import { call, load, signed } from "./api.js";
 import { showTimes } from "./clock.js";
 import { FIELDS, submitted, toast } from "./dom.js";
+import { keepFields } from "./drafts.js";
 import { listenToKeys, openDialog } from "./keys.js";
 import { launch, schedule } from "./launch.js";
 import { launcher } from "./launcher.js";
@@ -13,7 +14,8 @@ import { resume } from "./resume.js";
 import { settings } from "./settings.js";
 import { hostViews, view } from "./views.js";
 
-const WIDGETS = { launch, request, resume, schedule, settings, view };
+const draft = (form) => keepFields(form, form.id);
+const WIDGETS = { draft, launch, request, resume, schedule, settings, view };
 const THEMES = ["auto", "light", "dark"];
 const wired = new WeakSet();
 

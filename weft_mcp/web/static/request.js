@@ -1,103 +1,72 @@
-// Answering a request: its form, its editable file, and what its view proposes.
+// Answering a request: its form, its file, and what its view proposes.
 
 import { call, embedded, parseJson } from "./api.js";
-import { el, onSubmit, toast } from "./dom.js";
+import { SETTLING, holdCard } from "./cards.js";
+import { el, mistaken, onSubmit, sendFrom, toast } from "./dom.js";
 import { refresh } from "./live.js";
+import { fileReview } from "./review.js";
 import { schemaForm } from "./schema-form.js";
 
-// A view cannot change the answer under a finger that is already on its way to the button.
-const SETTLING = 600;
+const LONGEST_NAME = 80;
 
 export function request(card) {
   const asked = embedded(card);
-  const approval = asked.kind === "gate" || asked.kind === "approve";
-  const editor = asked.file === null ? null : fileEditor(card, asked);
-  const handled = approval ? ["approved"] : editor ? ["edited_content", "base_sha256"] : [];
+  const run = `/api/runs/${asked.run_id}`;
+  const address = `${run}/requests/${asked.id}`;
+  const isApproval = asked.kind === "gate" || asked.kind === "approve";
+  const file = asked.is_file ? fileReview(card, asked) : null;
+  const handled = isApproval ? ["approved"] : file?.draft ? ["edited_content", "base_sha256"] : [];
   const properties = Object.fromEntries(Object.entries(asked.schema.properties).filter(([name]) => !handled.includes(name)));
-  const answer = schemaForm({ ...asked.schema, properties });
-  const token = asked.confirm && el("input", { autocomplete: "off" });
-  const send = el("button", { class: "primary" }, approval ? "Approve" : "Send");
-  const deny = approval && el("button", { class: "danger" }, "Deny");
+  const answer = schemaForm({ ...asked.schema, properties }, `answer:${asked.run_id}:${asked.id}`);
+  const token = asked.confirm && el("input");
+  const send = el("button", { class: "primary" }, isApproval ? "Approve" : "Send");
   const form = el(
     "form",
-    {},
+    { "data-choose": isApproval && "Choose Approve or Deny." },
     answer.element,
     token && el("label", { class: "field" }, el("b", {}, "This cannot be undone. To approve, type ", el("code", {}, asked.confirm)), token),
-    el("div", { class: "actions" }, send, deny, !approval && answer.toggle),
+    el("div", { class: "actions" }, send, isApproval ? el("button", { class: "danger" }, "Deny") : answer.toggle),
   );
   card.querySelector(".ask").append(form);
-  card.addEventListener("input", () => (card.dataset.dirty = ""));
+  card.querySelector(".editor")?.addEventListener("keydown", (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && sendFrom(form));
+  const look = holdCard(card, address, { isApproval, hasDraft: () => answer.draft.exists() || Boolean(file?.draft?.exists()) });
+  takeProposals(card, answer, send, Object.keys(properties).join() === "value");
 
   onSubmit(form, async (submitter) => {
-    const given = { ...answer.get(), ...(approval && { approved: submitter === send }), ...editor?.fields() };
-    card.dataset.dirty = ""; // it leaves the queue for a moment if its run has to be woken
+    const [approved, confirm] = [submitter === send, token?.value.trim().toLowerCase()];
+    if (isApproval && approved && token && confirm !== asked.confirm) throw mistaken([{ element: token, message: `Type ${asked.confirm} to approve.` }]);
+    const deliver = (given) => call("POST", `${run}/answer`, { request_id: asked.id, answer: { ...given, ...(isApproval && { approved }), ...file?.fields() }, confirm });
     try {
-      await call("POST", `/api/runs/${asked.run_id}/answer`, { request_id: asked.id, answer: given, confirm: token?.value.trim().toLowerCase() });
+      await answer.send("answer", deliver);
     } catch (error) {
-      throw editor?.explain(error, form) ?? error;
+      if (error.problems?.some(({ path }) => path[0] === "base_sha256")) throw file.changed((await call("GET", address)).on_disk, form);
+      if (error.status) await look(); // someone else may have been quicker
+      throw error;
     }
-    editor?.forget();
-    delete card.dataset.dirty;
-    toast(approval ? (given.approved ? "Approved." : "Denied.") : "The answer is sent.");
-    const next = card.nextElementSibling ?? card.previousElementSibling;
-    await refresh();
-    (next?.isConnected ? next : document.getElementById("main")).focus({ preventScroll: true });
+    file?.draft?.forget();
+    const question = card.querySelector("h2").textContent;
+    toast(`${isApproval ? (approved ? "Approved" : "Denied") : "Answered"}: ${question.slice(0, LONGEST_NAME)}${question[LONGEST_NAME] ? "…" : ""}`);
+    card.focus({ preventScroll: true });
+    await Promise.all([look(), refresh()]);
   });
+}
 
-  const told = el("small", { role: "status" });
+/** A schema that is no object is answered as {"value": ...}, which a view need not know: that is `isBoxed`. */
+function takeProposals(card, answer, send, isBoxed) {
+  const told = el("small", { role: "status" }, "The view filled this in. Nothing is sent until you send it.");
+  const wasRestored = answer.draft.exists();
   let [settling, latest] = [null, null];
-  form.addEventListener("input", () => (latest = null));
+  answer.element.addEventListener("input", () => (latest = null));
   card.addEventListener("proposal", ({ detail }) => {
     if (detail === latest) return; // or a view that repeats itself would keep the button off
-    const value = parseJson((latest = detail));
-    // A schema that is no object is answered as {"value": ...}, which a view need not know.
-    const boxed = Object.keys(properties).join() === "value" && !Object.hasOwn(Object(value), "value");
-    answer.set(boxed ? { value } : value);
-    told.textContent = "The view filled this in. Nothing is sent until you send it.";
+    if (wasRestored && !navigator.userActivation.hasBeenActive) return; // what a view says as it loads replaces no draft
+    const value = parseJson(detail);
+    answer.merge(isBoxed && !Object.hasOwn(Object(value), "value") ? { value } : value);
+    latest = detail;
     answer.element.after(told);
+    // A view cannot change the answer under a finger that is already on its way to the button.
     send.disabled = true;
     clearTimeout(settling);
     settling = setTimeout(() => (send.disabled = false), SETTLING);
   });
-}
-
-function fileEditor(card, asked) {
-  const area = card.querySelector(".editor");
-  const key = `weft-draft:${asked.run_id}:${asked.id}`;
-  area.value = asked.file;
-  const opened = area.value;
-  area.value = sessionStorage.getItem(key) ?? opened;
-  area.addEventListener("input", () => sessionStorage.setItem(key, area.value));
-  area.addEventListener("keydown", (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && card.querySelector("form .primary").click());
-  if (area.value !== opened) card.dataset.dirty = "";
-  const merged = el("input", { type: "checkbox" });
-  const offer = el("label", { class: "check" }, merged, "I have merged those changes into my draft: replace the file");
-
-  return {
-    fields: () => area.value !== opened && { edited_content: withEndings(area.value, asked.file), ...(merged.checked && { base_sha256: merged.value }) },
-    forget: () => sessionStorage.removeItem(key),
-    explain(error, form) {
-      const stale = error.message.match(/^(.*) Merge it with .*"base_sha256": "(\w+)"/s);
-      if (!stale) return error;
-      [merged.value, merged.checked] = [stale[2], false];
-      form.querySelector(".actions").before(offer);
-      return new Error(`${stale[1]} It is also still in the editor.`);
-    },
-  };
-}
-
-/** A textarea makes every line end in LF. Lines that are as they were get their own ending back, new ones the usual. */
-function withEndings(edited, original) {
-  if (!original.includes("\r")) return edited;
-  const endings = new Map();
-  const counts = { "\r\n": 0, "\n": 0, "\r": 0 };
-  for (const [, line, ending] of original.matchAll(/([^\r\n]*)(\r\n|\r|\n|$)/g)) {
-    if (!ending) continue;
-    if (!endings.has(line)) endings.set(line, []);
-    endings.get(line).push(ending);
-    counts[ending] += 1;
-  }
-  const usual = Object.keys(counts).sort((a, b) => counts[b] - counts[a])[0];
-  const lines = edited.split("\n");
-  return lines.map((line, index) => (index === lines.length - 1 ? line : line + (endings.get(line)?.shift() ?? usual))).join("");
 }

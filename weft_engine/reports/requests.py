@@ -1,0 +1,65 @@
+"""What has become of a request: who answered it, and what has happened to its file."""
+
+from __future__ import annotations
+
+from difflib import unified_diff
+from typing import Literal
+
+from weft_engine.journal.records import Request
+from weft_engine.reports.view import RunView
+from weft_engine.values.frozen import frozen
+from weft_engine.values.reviews import DELETED, UNREADABLE, Version
+from weft_engine.values.wire import Json
+
+_CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
+_NO_TEXT = {DELETED: "has been deleted", UNREADABLE: "has stopped being a text file"}
+
+
+@frozen
+class OnDisk:
+    """A file under review, as the last answer found it. `diff` has the lines from what was shown to `content`."""
+
+    sha256: str
+    summary: str
+    content: str | None
+    diff: list[str]
+
+
+@frozen
+class Fate:
+    """A request is `closed` if its run has ended, or no longer asks it. A deadline's answer has no `who`."""
+
+    status: Literal["open", "answered", "closed"]
+    run_status: str
+    who: str | None
+    answer: Json
+    on_disk: OnDisk | None
+
+
+def fate_of(view: RunView, request: Request) -> Fate:
+    """Where `request` stands, whether or not it is still pending."""
+    if request.answered_by:
+        who = None if request.answered_by == "timeout" else answerer(request)
+        return Fate("answered", view.status, who, view.reader.load(request.answer), None)
+    # Until a replay is through, nobody knows which requests the code still makes.
+    is_open = request in view.state.pending() or (view.state.replaying and view.status == "running")
+    versions = view.state.steps[request.step].memo.get("versions")
+    on_disk = _on_disk(view, request, versions[-1]) if versions else None
+    return Fate("open" if is_open else "closed", view.status, None, None, on_disk)
+
+
+def answerer(request: Request) -> str:
+    """Such as "by the person, in the browser"."""
+    if request.via == "cli-no-terminal":
+        return "on a command line with no terminal, so perhaps not by a person"
+    return f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"
+
+
+def _on_disk(view: RunView, request: Request, version: Version) -> OnDisk:
+    shown, hashed = view.reader.load(request.shown)["subject"], version["sha256"]
+    summary = f"{shown['path']} {_NO_TEXT.get(hashed, 'has changed')} since it was opened."
+    if hashed in _NO_TEXT:
+        return OnDisk(hashed, summary, None, [])
+    content = view.reader.storage.get_blob(version["ref"]).decode()
+    diff = unified_diff(shown["content"].splitlines(), content.splitlines(), lineterm="")
+    return OnDisk(hashed, summary, content, list(diff)[2:])
