@@ -1,6 +1,7 @@
 """An agent's output is never misread. The models are scripted."""
 
 import json
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import pytest
@@ -126,6 +127,16 @@ async def test_a_tiny_answer_after_a_long_one_is_challenged_once(project, schema
 )
 def test_a_key_with_two_values_is_a_problem(text):
     assert "given twice" in Projection(schema_of(Report).object_schema, OPENAI).read(text).problem
+
+
+async def test_two_results_in_one_reply_are_repaired(project, anthropic, openai):
+    whole = Report(findings=["one", "two"])
+    halves = [{"findings": [finding]} for finding in whole.findings]
+    blocks = [anthropic_api.output(**half).blocks[0] for half in halves]
+    anthropic.script(anthropic_api.Reply(blocks), anthropic_api.output(findings=whole.findings))
+    first, second = (openai_api.tool(openai_api.RESULT_TOOL, **half) for half in halves)
+    openai.script(replace(second, before=(first.item,)), openai_api.output(findings=whole.findings))
+    assert [(await run(project, Report, name)).output for name in ("claude", "openai")] == [whole, whole]
 
 
 def test_a_code_fence_and_an_envelope_come_off_before_strict_forms_are_restored():

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from weft_engine.providers.protocol import Turn
 from weft_engine.values.schemas import nodes
 from weft_engine.values.wire import Json, JsonObject
 
@@ -56,6 +57,13 @@ def unwrap(output: Json, schema: JsonObject) -> Json:
             with suppress(ValueError, RecursionError):
                 inner = decode(content)
     return inner if isinstance(inner, dict) and not fields.keys().isdisjoint(inner) else output
+
+
+def one_result(turns: list[Turn]) -> Turn:
+    """A model can call its result tool several times in one reply. If the calls differ, none is the whole result."""
+    if all(turn == turns[0] for turn in turns):
+        return turns[0]
+    return Turn([turn.output for turn in turns], problem="It gave several different results. Give one, with all in it.")
 
 
 def looks_like_placeholder(output: Json, rejected: Iterable[Json], schema: JsonObject) -> bool:

@@ -18,6 +18,7 @@ from claude_agent_sdk import (
 )
 
 from weft_engine.providers.claude.account import FAILURES
+from weft_engine.providers.outputs import one_result
 from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn
 from weft_engine.providers.transcript import record
 from weft_engine.values.errors import StepError
@@ -31,6 +32,8 @@ class Reading:
         self._observer = observer
         self._tools: dict[str, str] = {}
         self._offered: Any = None
+        # The results in the latest reply that had any, by that reply's id.
+        self._offers: dict[str | None, list[Turn]] = {}
         self._refusal: str | None = None
         self._resets_at: float | None = None
 
@@ -50,6 +53,9 @@ class Reading:
 
     def outcome(self, result: ResultMessage) -> Turn:
         """The subtype is no guide: prose and API errors both come as "success"."""
+        for offers in self._offers.values():
+            if len(offers) > 1:  # Claude Code would keep the last
+                return one_result(offers)
         if result.structured_output is not None:
             return Turn(result.structured_output)
         if result.subtype == "error_max_turns" and self._offered is None:
@@ -73,6 +79,7 @@ class Reading:
                 record(self._observer, "assistant", block.input, block.name)
                 if block.name == "StructuredOutput":
                     self._offered = block.input
+                    self._offers = {message.message_id: [*self._offers.get(message.message_id, ()), Turn(block.input)]}
 
     def _answered(self, message: UserMessage) -> None:
         for block in message.content:

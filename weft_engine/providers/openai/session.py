@@ -9,6 +9,7 @@ from weft_engine.providers import briefing
 from weft_engine.providers.openai.endpoint import Endpoint
 from weft_engine.providers.openai.exchange import Call, Query, Reply
 from weft_engine.providers.openai.history import History
+from weft_engine.providers.outputs import one_result
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
 from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
@@ -19,7 +20,6 @@ from weft_engine.values.wire import JsonObject
 
 _RESULT = "submit_result"
 _ENDING = f"You have no shell. Paths are relative to the project. End by calling {_RESULT} with your whole result."
-_SEVERAL = f"It called {_RESULT} several times, with different results. Call it once."
 _AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
 
 
@@ -59,8 +59,7 @@ class OpenAISession:
             for made in reply.calls:
                 await self._run(made)
             if results := [self._projection.read(made.arguments) for made in reply.calls if made.name == _RESULT]:
-                agree = all(result == results[0] for result in results)
-                return results[0] if agree else Turn([result.output for result in results], problem=_SEVERAL)
+                return one_result(results)
         return OUT_OF_TURNS
 
     async def _from_text(self, text: str) -> Turn:
