@@ -118,6 +118,32 @@ async def test_a_deadline_that_has_passed_wins_over_a_late_answer(project, engin
     assert (await engine.resume(waiting.run_id)).output == expected
 
 
+async def test_an_overdue_timer_closes_a_request_before_a_late_answer_is_judged(project, engine):
+    body = """
+        busy = asyncio.ensure_future(ctx.bash("touch began; until test -e go; do sleep 0.01; done"))
+        try:
+            async with asyncio.timeout(0.3):
+                await ctx.gate("Push")
+        except TimeoutError:
+            await busy
+            return "too late"
+    """
+    running = asyncio.create_task(engine.run(source=source(body)))
+    await eventually(lambda: (project.root / "began").exists())
+    time.sleep(0.3)  # holds up the loop, so the timer is overdue and has not fired
+    try:
+        with pytest.raises(UsageError, match="'h1' is not open"):
+            await engine.answer(*engine.store.run_ids(), "h1", YES)
+    finally:
+        project.write({"go": ""})
+    assert (await running).output == "too late"
+
+
+async def test_a_resume_meets_a_deadline_that_has_passed(project, engine):
+    waiting = await overdue(project, engine, "return (await ctx.gate('Push', timeout='300ms')).answered_by")
+    assert (await engine.resume(waiting.run_id)).output == "timeout"
+
+
 async def test_a_request_shows_the_default_that_its_deadline_will_use(engine):
     def code(number):
         return source(f"return await ctx.human.ask('N?', schema=int, timeout='1h', on_timeout=Default({number}))")

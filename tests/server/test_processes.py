@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,24 @@ def test_a_parked_run_has_no_process_and_the_real_validator_judges_its_answers(p
         chat.answer(waiting, {"value": "many"})
     assert chat.on(waiting, "wait")["pending"] == waiting["pending"]
     assert chat.answer(waiting, {"value": 3})["output"] == 3
+
+
+def test_a_runner_survives_bad_messages_and_takes_an_answer_as_0_1_sends_it(project, chat):
+    waiting = chat.run(source(NUMBER))
+
+    def exchange(line):
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as reply:
+            connection.settimeout(30)
+            connection.connect(json.loads((project.directory(waiting) / "lock").read_text())["socket"])
+            connection.sendall(line)
+            connection.shutdown(socket.SHUT_WR)
+            return reply.read()
+
+    assert [exchange(line) for line in (b"", b'{"op": "can', b"[]\n", b"{}\n")] == [b""] * 4
+    assert "error" in json.loads(exchange(b'{"op": "unheard of"}\n'))
+    answer = b'{"id": "m1", "op": "answer", "request_id": "h1", "signal": null, "confirm": null, "answer": {"value": 3}, "by": "person", "via": "cli"}\n'
+    assert exchange(answer) == b'{"ok": true}\n'
+    assert (chat.on(waiting, "wait")["output"], project.events(waiting, "run.woken")) == (3, [])
 
 
 def test_no_answer_is_lost_around_parking(project, chat):

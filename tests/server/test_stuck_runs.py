@@ -30,7 +30,7 @@ def test_a_long_phase_name_does_not_crowd_the_request_out_of_the_reply(chat):
 
 @pytest.mark.anyio
 async def test_a_run_held_by_the_library_is_not_blamed_on_an_endless_loop(project, engine, monkeypatch):
-    monkeypatch.setattr(control, "_PATIENCE", 0.1)
+    monkeypatch.setattr(control, "_TIMEOUT", 0.1)
     storage = engine.store.open((await engine.run(source=source("return 1"))).run_id)
     assert storage.acquire()
     with pytest.raises(WeftError, match="as a library"):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -15,19 +16,19 @@ from weft_engine.config.settings import Config
 from weft_engine.engine import alarms, offline
 from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import ResumeOrder, StartOrder
-from weft_engine.engine.preview import Preview, preview
+from weft_engine.engine.orders import Preview, ResumeOrder, StartOrder
+from weft_engine.engine.preview import preview
 from weft_engine.engine.run import Parked, Run
+from weft_engine.engine.supervisor import Supervisor
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import RunStorage, Store
 from weft_engine.journal.writer import Journal
 from weft_engine.providers.protocol import Provider
-from weft_engine.reports.projections import render_section, write_projections
+from weft_engine.reports.projections import render_section
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
-from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import JournalError, UsageError, require_strings
 from weft_engine.values.variables import using
 from weft_engine.workspace.repository import locate
@@ -40,7 +41,7 @@ Startable: TypeAlias = "Workflow[..., Any] | WorkflowCall[Any] | str | os.PathLi
 def start_order(
     workflow: Startable | None, input: Any, source: str | None, budget: str | None, base_ref: str | None
 ) -> tuple[StartOrder, Workflow[..., Any] | None]:
-    """The order, and the function if one was given and not a reference."""
+    """Sort the arguments of `Engine.run` into plain options and, if `workflow` is a function, that function."""
     if isinstance(workflow, WorkflowCall):
         input, workflow = workflow.definition.parameters.dump(workflow.arguments), workflow.definition
     function, reference = (workflow, None) if isinstance(workflow, Workflow) else (None, workflow)
@@ -48,7 +49,7 @@ def start_order(
 
 
 class Engine:
-    """Each call returns when the run has ended, or can do nothing more without an answer.
+    """Runs workflows in this process. Each call returns when the run has ended, or needs an answer to go on.
 
     With no `store`, runs are kept where the MCP server keeps them; with no `config`, the files are read.
     `providers` adds to the built-in ones, or replaces them by name.
@@ -65,12 +66,12 @@ class Engine:
         places = locate(Path(cwd))
         self.store = FileStore(places.runs) if store is None else store
         self._launcher = Launcher(places, providers or {}, config, store=self.store)
-        # A runner could not go on with another store, other providers or another config.
+        # The waker starts an ordinary runner, which would not have a custom store, providers or config.
         self._wakeable = store is None and providers is None and config is None
         elsewhere = store.directory if isinstance(store, FileStore) and store.directory != places.runs else None
         self._keepers_home = elsewhere or places.home
         self._functions: dict[str, Workflow[..., Any]] = {}
-        self._live: dict[str, _Attended] = {}
+        self._live: dict[str, _LibrarySupervisor] = {}
 
     async def run(
         self,
@@ -128,13 +129,14 @@ class Engine:
         )
 
     async def signal(self, run_id: str, name: str, payload: Mapping[str, Any]) -> RunResult:
+        """Send a signal. If the run is not waiting for it yet, it is kept until the run does."""
         return await self._deliver(run_id, None, lambda run: run.signal(name, answer_object(payload), _SENDER))
 
     async def cancel(self, run_id: str) -> RunResult:
         """Stop a run. It stays resumable."""
-        if attended := self._live.get(run_id):
-            attended.run.execution.cancel()
-            await attended.result()
+        if supervisor := self._live.get(run_id):
+            supervisor.cancel()
+            await supervisor.result()
         storage = self._lock(self.store.open(run_id))
         try:
             offline.record_cancel(storage)
@@ -149,47 +151,44 @@ class Engine:
         return result_of(reader, observe(reader))
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
-        from weft_engine.workspace.patches import diff_in
+        """One section of a run's report, as text."""
+        from weft_engine.workspace.patches import diff_in  # imports the object store, which many runs never need
 
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
 
-    async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Any]) -> RunResult:
+    async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Awaitable[None]]) -> RunResult:
+        """Pass an answer or a signal to the run, which is woken first if it is parked."""
+
         def wake(journal: Journal) -> Run:
             require_answerable(journal.state, request_id)
             return self._launcher.wake(journal, self._functions.get(run_id))
 
         while True:
             joined = self._live.get(run_id)
-            attended = joined or self._launch(self.store.open(run_id), wake, new=False, waking=True)
+            supervisor = joined or self._launch(self.store.open(run_id), wake, new=False, waking=True)
             try:
-                await attended.handle(send)
+                await supervisor.deliver(send)
             except Parked:
-                await attended.result()
-            except JournalError:  # nothing more can be recorded, so the run must let go of its lock
-                attended.run.execution.park()
-                await attended.result()
+                await supervisor.result()
+            except JournalError:
+                await supervisor.result()
                 raise
             except UsageError:
-                if not joined:  # the run has been woken, and must not be left going with no caller
-                    await attended.result()
+                if not joined:  # this call woke the run, and must not leave it going with no caller
+                    await supervisor.result()
                 raise
             else:
-                return await attended.result()
+                return await supervisor.result()
 
     def _launch(
-        self, storage: RunStorage, launch: Callable[[Journal], Run], *, new: bool, waking: bool = False
-    ) -> _Attended:
-        self._lock(storage)
+        self, storage: RunStorage, begin: Callable[[Journal], Run], *, new: bool, waking: bool = False
+    ) -> _LibrarySupervisor:
+        """Take the run's lock and set it going. A `new` run that fails to launch is removed again."""
+        supervisor = _LibrarySupervisor(self._launcher, self._lock(storage), self._keepers_home, self._leave)
         try:
-            with collector_paused():
-                journal = Journal(storage)
-                root = self._launcher.places_of(journal.state).root
-                environment = RunEnvironment(journal, lambda: self._keepers_home, root, waking=waking)
-                with using(environment.variables):
-                    run = launch(journal)
-            environment.attach()
+            run = supervisor.launch(begin, waking=waking)
         except BaseException:
             storage.release()
             if new:
@@ -198,18 +197,17 @@ class Engine:
         self._functions.pop(storage.id, None)
         if run.program.bundle is None:
             self._functions[storage.id] = run.program.definition
-        run.hold_on(lambda: environment.obstacle)
-        with using(environment.variables):
-            self._live[storage.id] = attended = _Attended(run, lambda: self._leave(run, root))
-        return attended
+        self._live[storage.id] = supervisor
+        return supervisor
 
     def _leave(self, run: Run, root: Path) -> None:
+        """Forget a run that has ended or parked, and leave its next deadline to the waker if that can meet it."""
         del self._live[run.state.run_id]
         home = self._launcher.places.home
         if self._wakeable and run.program.bundle:
             alarms.set_alarm(Places(root, home), run.state.run_id, run.state.wakes_at)
             alarms.ensure_waker(home)
-        elif run.state.wakes_at is None or not run.program.bundle:  # a runner may have left one
+        elif run.state.wakes_at is None or not run.program.bundle:  # a runner may have left an alarm
             alarms.clear_alarm(home, run.state.run_id)
 
     @staticmethod
@@ -219,46 +217,42 @@ class Engine:
         return storage
 
 
-class _Attended:
-    """Keeps a run going while its callers wait, and parks it once it needs an answer."""
+class _LibrarySupervisor(Supervisor):
+    """Keeps a run going while its callers wait, and parks it as soon as it needs an answer.
 
-    def __init__(self, run: Run, forget: Callable[[], object]) -> None:
-        self.run = run
-        self._messages = 0
-        self._outcome = asyncio.create_task(self._finish(forget))
-        run.journal.listeners.append(lambda event: self._park_if_stuck())
-        run.go()
+    `leave` is called with the run and its working tree when the execution is over, before the lock is released.
+    """
 
-    async def handle(self, send: Callable[[Run], Any]) -> None:
-        self._messages += 1
-        try:
-            await send(self.run)
-        finally:
-            self._messages -= 1
-            self._park_if_stuck()
+    def __init__(self, launcher: Launcher, storage: RunStorage, home: Path, leave: Callable[[Run, Path], None]) -> None:
+        super().__init__(launcher, storage, lambda: home)
+        self._leave = leave
+
+    def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
+        return using(variables)  # `os.environ` belongs to the caller's program
+
+    def on_launch(self, run: Run, environment: RunEnvironment) -> None:
+        self._outcome = asyncio.create_task(self._conclude(run, environment.root))
+
+    def park_delay(self, run: Run) -> float | None:
+        # A run that only sleeps needs nothing from its caller, so the call sits the sleep out.
+        return 0 if run.state.pending() or run.state.blocked else None
 
     async def result(self) -> RunResult:
+        """Wait until the run ends or parks. If the waiting task is cancelled, so is the run."""
         try:
             return await asyncio.shield(self._outcome)
         except asyncio.CancelledError:  # nothing may go on spending once its caller has gone
-            self.run.execution.cancel()
+            self.cancel()
             await asyncio.wait([self._outcome])
             raise
 
-    def _park_if_stuck(self) -> None:
-        state = self.run.state
-        if not self._messages and state.status == "waiting" and (state.pending() or state.blocked):
-            self.run.execution.park()
-
-    async def _finish(self, forget: Callable[[], object]) -> RunResult:
-        journal = self.run.journal
+    async def _conclude(self, run: Run, root: Path) -> RunResult:
         try:
-            await self.run.execution.over
-            result = result_of(journal, journal.state.status)
-            write_projections(journal, result.status, journal.storage.stamp())
+            await self.finish()
+            result = result_of(self.journal, run.state.status)
         finally:
             try:
-                forget()
+                self._leave(run, root)
             finally:
-                journal.storage.release()
-        return replace(result, output=self.run.output) if result.status == "complete" else result
+                self.storage.release()
+        return replace(result, output=run.output) if result.status == "complete" else result

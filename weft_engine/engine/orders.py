@@ -1,4 +1,7 @@
-"""What a caller can ask for, as plain data that can cross to a runner."""
+"""The options for starting or resuming a run, and the result of a dry run.
+
+They are plain data, so that a host can send them to another process without importing the engine.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,8 @@ from weft_engine.values.wire import Json
 
 @frozen
 class StartOrder:
+    """What to run and how. `workflow` is a registry name or a path, and `source` is code to run instead."""
+
     workflow: str | None = None
     source: str | None = None
     input: Json = None
@@ -24,9 +29,36 @@ class StartOrder:
 
 @frozen
 class ResumeOrder:
+    """What a resume changes. With the defaults, it replays the workflow's current code and keeps what still fits."""
+
     source: str | None = None
     budget: str | None = None
     reuse: Literal["content", "key"] = "content"
     rerun: list[str] = field(default_factory=list)
     retry_failed: bool = False
+    # False for an assistant, which the config may forbid to raise the budget.
     by_person: bool = True
+
+
+@frozen
+class Rerun:
+    """A step that a resume would run. `last_usd` is what it cost last time, and `None` for a new step."""
+
+    step: str
+    why: str
+    last_usd: float | None
+
+
+@frozen
+class Preview:
+    """What a resume would do. It is exact up to each lane's first step that has to run or wait.
+
+    The recorded steps beyond that are `undecided`: each is reused if the workflow asks for it unchanged.
+    """
+
+    reused: list[str]
+    rerun: list[Rerun]
+    waiting: list[str]
+    undecided: list[str]
+    undecided_usd: float
+    error: str | None

@@ -7,7 +7,7 @@ from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import ResumeOrder
+from weft_engine.engine.orders import Preview, Rerun, ResumeOrder
 from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStorage
@@ -16,31 +16,6 @@ from weft_engine.reports.status import UNCOUNTED
 from weft_engine.runtime import failures
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.step import Ticket
-from weft_engine.values.frozen import frozen
-
-
-@frozen
-class Rerun:
-    """`last_usd` is what it cost last time, and `None` for a new step."""
-
-    step: str
-    why: str
-    last_usd: float | None
-
-
-@frozen
-class Preview:
-    """It is exact up to each lane's first step that has to run or wait.
-
-    The recorded steps beyond that are `undecided`: each is reused if the workflow asks for it unchanged.
-    """
-
-    reused: list[str]
-    rerun: list[Rerun]
-    waiting: list[str]
-    undecided: list[str]
-    undecided_usd: float
-    error: str | None
 
 
 async def preview(

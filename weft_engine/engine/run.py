@@ -1,4 +1,4 @@
-"""A run that this process is executing."""
+"""A run that this process is executing, and how answers and signals get into it."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from weft_engine.steps.hold import Hold, Obstacle
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 
-_TURNS_FOR_OVERDUE_TIMERS = 8
-
 
 class Parked(Exception):
-    """The execution was parked before it could take a message. The next one will."""
+    """The execution was parked before it could take a message. Send the message again, to a new execution."""
 
 
 class Run:
+    """One execution of a run, with the program and the config that it was launched with."""
+
     def __init__(self, execution: Execution, program: Program, config: Config) -> None:
         self.execution = execution
         self.program = program
@@ -35,24 +35,24 @@ class Run:
         self._obstacle: Callable[[], Obstacle | None] = lambda: None
 
     def hold_on(self, obstacle: Callable[[], Obstacle | None]) -> None:
-        """Before each effect, wait while there is an obstacle."""
+        """Ask `obstacle` before each effect, and hold the effect back for as long as it returns one."""
         self._obstacle, asides = obstacle, self.execution.asides
         asides.kinds[Hold.kind] = partial(Hold, obstacle)
 
         def due() -> str | None:
-            returned = self.execution.main.done()  # then no effect is left that could need its variables
+            returned = self.execution.main.done()  # if so, no effect is left that could need a missing variable
             return Hold.kind if (found := obstacle()) and not (returned and found.reason) else None
 
         asides.overriding = due
 
     def go(self) -> None:
-        """Until this, no step starts and nothing is traced, as a dry run needs."""
+        """Start the workflow. Until this is called no step starts and nothing is traced, which a dry run relies on."""
         close = trace_execution(self.journal)
         self.execution.over.add_done_callback(lambda _: close())
         self.execution.schedule()
 
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
-        """Return once the answer is on disk, or raise why it is not taken."""
+        """Return once the answer is on disk. Raise `UsageError` if it is refused."""
         if await self._receive(sender, request_id):
             held_up = self.execution.inbox.expects(request_id) and self._obstacle()
             if held_up and held_up.reason:
@@ -61,19 +61,19 @@ class Run:
         self.journal.sync()
 
     async def signal(self, name: str, payload: JsonObject, sender: Sender) -> None:
+        """Return once the signal is on disk. Raise `UsageError` if it is refused."""
         if await self._receive(sender, None):
             require_answerable(self.state, None)
             self.execution.inbox.signal(name, payload, sender)
         self.journal.sync()
 
     async def _receive(self, sender: Sender, request_id: str | None) -> bool:
-        """Wait until a message can be judged. False if it has been taken before."""
+        """Wait until the run is ready to judge a message. Return False if the journal already has that message."""
         execution = self.execution
+        # A run that has just been woken must first replay as far as the request.
         while not (execution.closing or self.state.status == "waiting") and execution.inbox.expects(request_id):
             await asyncio.sleep(0.001)
-        # A deadline that passed while the run was parked came before this message.
-        for _ in range(_TURNS_FOR_OVERDUE_TIMERS):
-            await asyncio.sleep(0)
+        await execution.meet_deadlines()  # a deadline that has passed came before this message
         if execution.closing:
             await asyncio.shield(execution.over)
             if execution.parking:

@@ -17,7 +17,7 @@ _GRACE = 1.0
 
 
 class _Capture:
-    """The start and the end of a stream: a cause is usually in one and the verdict in the other."""
+    """Keeps the start and the end of a stream. A failure's cause is usually at the start, and a summary at the end."""
 
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
@@ -60,25 +60,25 @@ class _Command(asyncio.SubprocessProtocol):
 async def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT
 ) -> CommandResult:
-    """When the command exits or this is cancelled, all that it started is ended too."""
-    from weft_engine.processes.families import family
+    """Run a command to its end. When it exits, or this call is cancelled, every process that it started is ended."""
+    from weft_engine.processes.families import family  # imports psutil, which a run with no commands does without
 
-    async with family() as kin:
+    async with family() as members:
         transport, command = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Command(limit),
             *argv,
             stdin=subprocess.DEVNULL,
             cwd=cwd,
-            env={**env, **kin.variables},
-            pass_fds=[kin.descriptor],
+            env={**env, **members.variables},
+            pass_fds=[members.descriptor],
             process_group=0,
         )
-        kin.add(group := transport.get_pid())
+        members.add(group := transport.get_pid())
         try:
             await command.exited.wait()
         finally:
             try:
-                await kin.end()  # first, while the group's processes still show whose parents they are
+                await members.end()  # first, since a child cannot be traced once its parent has been killed
                 _signal_group(group, signal.SIGTERM)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(command.closed.wait(), _GRACE)

@@ -1,4 +1,4 @@
-"""Starting Weft's own processes, and keeping what they need out of the user's commands."""
+"""Starting Weft's own processes, and the environment variables that they and the user's commands get."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,11 +15,11 @@ from typing import IO
 
 from weft_engine.values.variables import environ, inherited
 
-# Set to one value in a runner and all that it starts, so that the reaper can find strays.
+# A runner sets this variable to a random value. All that it starts inherits it, so the reaper can find them.
 MARK = "WEFT_RUNNER"
 # The same for one step. See `families`.
 STEP_MARK = "WEFT_STEP"
-# An option that Python ignores, by which a process that is meant to outlive its parent is told from a stray.
+# An option that Python ignores. It marks a process that is meant to outlive its parent, and so must not be ended.
 DETACHED = "-Xweft-detached"
 
 _HASH_SEED = "PYTHONHASHSEED"
@@ -26,7 +27,7 @@ _USERS_HASH_SEED = "WEFT_USERS_HASH_SEED"
 
 
 def for_workflow_process() -> dict[str, str]:
-    """With a fixed hash seed, or iterating a set of strings would differ on replay."""
+    """The environment for a process that runs workflow code. A fixed hash seed makes sets iterate alike on replay."""
     return {**inherited(), _USERS_HASH_SEED: os.environ.get(_HASH_SEED, ""), _HASH_SEED: "0"}
 
 
@@ -38,15 +39,17 @@ def restore_hash_seed() -> None:
 
 
 def without_marks(variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables` without those that tie a process to a runner or a step."""
     return {name: value for name, value in variables.items() if name not in (MARK, STEP_MARK)}
 
 
 def with_own_marks(variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables` with the marks of this process in place of any that they had."""
     return without_marks(variables) | {name: os.environ[name] for name in (MARK, STEP_MARK) if name in os.environ}
 
 
 def replace_environment(variables: Mapping[str, str]) -> None:
-    """Only for a process of Weft's own that serves one run or schedule."""
+    """Make `variables` the whole of `os.environ`. Only a process that serves one run or schedule may do this."""
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables)
@@ -54,15 +57,14 @@ def replace_environment(variables: Mapping[str, str]) -> None:
 
 @contextmanager
 def without_strangers(program: Path) -> Iterator[Path | None]:
-    """A script that runs `program` without the variables that this process has and the run does not, if any.
+    """Give a script that runs `program` without the variables that this process has and the current run does not.
 
-    The vendors' SDKs can add to the environment of this process, but cannot take from it.
+    It is needed because a vendor's SDK can add variables for its binary, but cannot remove any. If there are no such
+    variables, this gives `None`.
     """
     if not (strangers := sorted(os.environ.keys() - environ.keys())):
         yield None
         return
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix="weft-") as directory:
         script = Path(directory, program.name)
         argv = ["/usr/bin/env", *(part for name in strangers for part in ("-u", name)), str(program)]
@@ -89,11 +91,12 @@ def own_module(name: str, *arguments: object) -> list[str]:
 
 
 def installation() -> list[str]:
-    """The files that `own_module` needs. `uvx` prunes its environments, whether or not they are in use."""
+    """Files that must exist for `own_module` to work. `uvx` may delete them while Weft is still running."""
     return [sys.executable, __file__]
 
 
 def installed(files: Sequence[str]) -> bool:
+    """Whether the files of an `installation` still exist."""
     return all(map(os.path.exists, files))
 
 
@@ -104,7 +107,7 @@ def start_detached(
     keep: Sequence[int] = (),
     cwd: Path | None = None,
 ) -> int:
-    """Start a Python process that outlives this one, and that no reaper above takes for a stray."""
+    """Start a Python process that outlives this one, and that no reaper ends. It inherits the descriptors in `keep`."""
     process = subprocess.Popen(
         [argv[0], DETACHED, *argv[1:]],
         cwd=cwd,

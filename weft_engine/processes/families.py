@@ -1,9 +1,9 @@
-"""Knowing all the processes that a step has started, also those that leave its process group.
+"""Tracking a step's family: all the processes that it has started, even those that leave its process group.
 
 A process belongs to a step's family if any of these holds:
 
 - Its environment has the family's mark. macOS hides the environment of most processes, and a process can clear it.
-- It was seen below a member. Between two looks, a parent can fork and exit.
+- It was seen below a member. Between two scans, a parent can fork and exit.
 - It has a descriptor that the command inherited. Only Linux shows that, and a process can close it.
 """
 
@@ -22,14 +22,17 @@ from weft_engine.processes.sweep import Traces, end_all, listeners
 from weft_engine.processes.threads import to_completion
 from weft_engine.values.variables import environ
 
-_FIRST_LOOK = 0.02
+_FIRST_SCAN = 0.02
 _LONGEST_PAUSE = 0.5
 
 _LIVE: set[Family] = set()
 
 
 class Family:
-    """Give `variables` to the first process, and `descriptor` if that can be done. Then call `add` with its id."""
+    """The processes of one step.
+
+    Start the first with `variables` in its environment and, if possible, with `descriptor` open. Then `add` its id.
+    """
 
     def __init__(self, descriptor: int) -> None:
         mark = secrets.token_hex(8)
@@ -37,36 +40,37 @@ class Family:
         # Weft may itself be running in another step's family.
         self.variables = {STEP_MARK: f"{environ.get(STEP_MARK, '')} {mark}".strip()}
         self._traces = Traces(mark, f"{descriptor} pipe:[{os.fstat(descriptor).st_ino}]", {})
-        # Examining a process is slow, so it is spared those that are older, or were twice found not to belong.
-        self._strangers = set(psutil.pids())
-        self._doubtful: set[int] = set()
+        # Examining a process is slow. Skip those that are older than the family, or were twice found not to belong.
+        self._outsiders = set(psutil.pids())
+        self._rejected_once: set[int] = set()
         self._following = asyncio.create_task(self._follow())
 
     def add(self, pid: int) -> None:
-        self._strangers.discard(pid)
+        """Count a process as a member, and so its descendants too."""
+        self._outsiders.discard(pid)
         with suppress(psutil.Error):
             self._traces.members[pid] = psutil.Process(pid).create_time()
 
     async def end(self) -> None:
         """Return once no process of the family is alive."""
         self._following.cancel()
-        if self._look():
-            await to_completion(end_all, self._look)
+        if self._scan():
+            await to_completion(end_all, self._scan)
 
-    def _look(self) -> list[psutil.Process]:
+    def _scan(self) -> list[psutil.Process]:
         pids = set(psutil.pids())
-        members = self._traces.find(examined := pids - self._strangers)
+        members = self._traces.find(examined := pids - self._outsiders)
         others = examined - self._traces.members.keys()
-        self._strangers = (self._strangers & pids) | (others & self._doubtful)
-        self._doubtful = others
+        self._outsiders = (self._outsiders & pids) | (others & self._rejected_once)
+        self._rejected_once = others
         return members
 
     async def _follow(self) -> None:
-        pause = _FIRST_LOOK
+        pause = _FIRST_SCAN
         while True:
             await asyncio.sleep(pause)
             before = self._traces.members
-            self._look()
+            self._scan()
             if self._traces.members != before:
                 _announce()
             pause = min(pause * 1.3, _LONGEST_PAUSE)
@@ -74,7 +78,7 @@ class Family:
 
 @asynccontextmanager
 async def family() -> AsyncIterator[Family]:
-    """When the block ends, so has every process of the family."""
+    """Track a new family for the block, and end all its processes when the block ends."""
     descriptor, unused = os.pipe()
     os.close(unused)
     made = Family(descriptor)

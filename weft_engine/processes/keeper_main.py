@@ -1,4 +1,4 @@
-"""The keeper's own program. See `keeper`. It may live for weeks, so it imports next to nothing.
+"""The keeper's program. It may live for weeks, so it imports almost nothing. `keeper` has the typed requests.
 
 A request is its fields with a NUL between them, and ends when the sender shuts its side:
 
@@ -14,27 +14,28 @@ from _socket import socket
 from time import monotonic
 
 _TICK = 1.0
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 
 
 def serve(listener: socket) -> None:
+    """Answer requests until none of the files that content is held for exists any more."""
     held: dict[bytes, tuple[bytes, bytes]] = {}
-    look_at = monotonic() + _TICK
+    check_at = monotonic() + _TICK
     listener.settimeout(_TICK)
     while True:
         try:  # noqa: SIM105
             _answer(socket(fileno=listener._accept()[0]), held)  # type: ignore[attr-defined]
         except (OSError, ValueError):
             pass
-        if monotonic() >= look_at:
-            look_at = monotonic() + _TICK
+        if monotonic() >= check_at:
+            check_at = monotonic() + _TICK
             if not (held := {file: entry for file, entry in held.items() if os.access(file, os.F_OK)}):
                 return
 
 
 def _answer(connection: socket, held: dict[bytes, tuple[bytes, bytes]]) -> None:
     try:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
         verb, token, *rest = b"".join(iter(lambda: connection.recv(65536), b"")).split(b"\0")
         if verb == b"put":
             file, content = rest

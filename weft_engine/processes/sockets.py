@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def listen_privately(name: str) -> socket.socket:
-    """A listener in a new directory, which whoever serves it removes in the end."""
+    """Listen on a socket in a new private directory. The process that serves it must remove both in the end."""
     # Not in the repository, nor in TMPDIR: a socket's whole path may have about 100 bytes.
     path = Path(tempfile.mkdtemp(prefix="weft-", dir="/tmp"), name)
     listener = socket.socket(socket.AF_UNIX)
@@ -23,6 +23,6 @@ def listen_privately(name: str) -> socket.socket:
 
 
 def require_own(address: str) -> None:
-    """After a reboot, anyone could have made a directory of that name."""
+    """Raise unless this user owns the socket's directory. After a reboot, anyone could have made one of that name."""
     if Path(address).parent.stat().st_uid != os.getuid():
         raise PermissionError(f"{address} belongs to another user")

@@ -13,9 +13,9 @@ import psutil
 from weft_engine.processes.environment import DETACHED, MARK, STEP_MARK
 
 _GRACE = 1.0
-_PATIENCE = 10.0
+_GIVE_UP_AFTER = 10.0
 
-# Told the traces of all steps under way, whenever those change. A runner passes them on to its reaper.
+# Called with the traces of all running steps whenever those change. A runner passes them on to its reaper.
 listeners: list[Callable[[list[Traces]], object]] = []
 
 
@@ -23,7 +23,8 @@ listeners: list[Callable[[list[Traces]], object]] = []
 class Traces:
     """How the processes of one step are recognized. See `families`.
 
-    `descriptor` is a number and what it links to. `members` has the time at which each known process began.
+    `descriptor` is the number of the inherited descriptor and its target in /proc, such as "7 pipe:[1234]".
+    `members` maps each known process id to its start time, since ids are reused.
     """
 
     mark: str
@@ -31,13 +32,13 @@ class Traces:
     members: dict[int, float]
 
     def find(self, pids: Iterable[int]) -> list[psutil.Process]:
-        """The living members among `pids`, which are remembered."""
+        """Return the living members among `pids`, and remember them in `members`."""
         found: dict[int, psutil.Process] = {}
         children: dict[int, list[psutil.Process]] = {}
         for pid in pids:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
-                if self.members.get(pid) == process.create_time() or self._shown_by(process):
+                if self.members.get(pid) == process.create_time() or self._is_marked(process):
                     found[pid] = process
                 else:
                     children.setdefault(process.ppid(), []).append(process)
@@ -49,7 +50,7 @@ class Traces:
         self.members = {process.pid: process.create_time() for process in members}
         return members
 
-    def _shown_by(self, process: psutil.Process) -> bool:
+    def _is_marked(self, process: psutil.Process) -> bool:
         number, target = self.descriptor.split()
         with suppress(OSError):
             # A child of this process has all of its descriptors, for the moment between fork and exec.
@@ -72,9 +73,12 @@ def end_family(pid: int) -> None:
 
 
 def end_all(find: Callable[[], list[psutil.Process]]) -> None:
-    """SIGTERM goes first: only when asked does a vendor's CLI end its shell commands, or git remove its locks."""
+    """End the processes that `find` returns, until it returns none.
+
+    They get SIGTERM first and SIGKILL later, so that a vendor's CLI can end its commands and git can remove its locks.
+    """
     began, asked = time.monotonic(), set()
-    while (strays := find()) and (waited := time.monotonic() - began) < _PATIENCE:
+    while (strays := find()) and (waited := time.monotonic() - began) < _GIVE_UP_AFTER:
         for process in strays:
             with suppress(psutil.Error):
                 if waited > _GRACE:
@@ -103,7 +107,7 @@ def _variable(process: psutil.Process, name: str) -> str:
 
 
 def _detached(process: psutil.Process) -> bool:
-    """A command may start a Weft run, which is meant to outlive it."""
+    """Whether it is a background process of Weft's. A command may start a run, which is meant to outlive it."""
     try:
         return DETACHED in process.cmdline()[1:2]
     except psutil.Error:

@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 async def to_completion(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run it in a thread. A cancel waits for it: a thread cannot be stopped, and its lock must outlast it."""
+    """Run `work` in a thread. If this call is cancelled, it raises only once the work is done.
+
+    A thread cannot be stopped, so the caller must not release its locks while the thread still runs.
+    """
     task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
     cancelled = None
     while not task.done():

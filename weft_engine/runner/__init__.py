@@ -1,1 +1,1 @@
-"""The detached process that owns a run, and the small processes around it."""
+"""The background processes: the runner that owns a run, and the spare, the reaper, the waker and probes."""

@@ -1,130 +1,158 @@
-"""Reaching a run's runner, and starting one when there is none."""
+"""The host's side of a runner's socket: sending it commands, and starting a runner when there is none."""
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
 import secrets
 import signal
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import SocketStream
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
 from weft_engine.processes.sockets import listen_privately, require_own
-from weft_engine.runner.spare import SPARE
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.frozen import frozen
-from weft_engine.values.limits import MIB
-from weft_engine.values.wire import JsonObject
+from weft_engine.runner.messages import Address, Command, Message, Reply, encode, error_of, read_line
+from weft_engine.runner.spare import SPARE, Assignment
+from weft_engine.values.errors import WeftError
 
-LONGEST_MESSAGE = 64 * MIB
 LOG = "runner.log"
 
-# Under the minute after which most MCP clients give a call up, and with it the explanation.
-_PATIENCE = 45.0
+# Most MCP clients give a call up after a minute. This is shorter, so that they still get to see the error.
+_TIMEOUT = 45.0
 _MOST_LAUNCHES = 4
-_RETRY = 0.005
+_RETRY_INTERVAL = 0.005
 
 
-@frozen
+@dataclass(frozen=True)
 class Connection:
-    run: FileRun
-    address: str
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
+    """An open connection to the runner of `run`, which listens on the socket at `path`."""
 
-    async def ask(self, message: JsonObject) -> JsonObject | None:
+    run: FileRun
+    path: str
+    stream: SocketStream
+
+    async def ask(self, command: Command) -> Reply | None:
         """The runner's reply, or `None` if it went away without one."""
-        with suppress(ConnectionError):
-            self.writer.write(json.dumps(message).encode() + b"\n")
-            if (line := await self.reader.readline()).endswith(b"\n"):
-                reply: JsonObject = json.loads(line)
-                return reply
-        return None
+        await self._write(command)
+        line = await read_line(self.stream)
+        reply: Reply | None = json.loads(line) if line else None
+        return reply
+
+    async def watch(self) -> None:
+        """Subscribe to the run's changes. The runner reports a first one at once, so that none can be missed."""
+        await self._write({"op": "watch"})
+
+    async def next_change(self) -> bool:
+        """After `watch`, wait until the journal has grown. Return False if the runner has gone instead."""
+        try:
+            await self.stream.receive()
+        except (anyio.EndOfStream, anyio.BrokenResourceError):
+            return False
+        return True
 
     def kill(self) -> None:
-        """Only while the connection is open, which proves that the id is still the runner's."""
+        """Kill the runner. The open connection proves that the process id in the lock file is still the runner's."""
         with suppress(ProcessLookupError, ValueError):
-            posted = json.loads(self.run.lock_file.read_bytes())
-            if posted["socket"] == self.address and posted["pid"]:
-                os.kill(posted["pid"], signal.SIGKILL)
+            address = _read_address(self.run)
+            if address["socket"] == self.path and address["pid"]:
+                os.kill(address["pid"], signal.SIGKILL)
+
+    async def _write(self, message: Message) -> None:
+        with suppress(anyio.BrokenResourceError):  # the read that follows finds that the runner has gone
+            await self.stream.send(encode(message))
 
 
 @asynccontextmanager
 async def connect(run: FileRun) -> AsyncIterator[Connection | None]:
-    """Call it while someone holds the lock. `None` means that the holder is not, or not yet, listening."""
+    """Connect to whoever holds the run's lock. `None` means that the holder is not listening, or not yet."""
     try:
-        address = json.loads(run.lock_file.read_bytes())
-        if address.get("lock") not in (None, _identity(run.lock_file.stat())):
-            raise ValueError("It was copied with the repository, and names the original's runner.")
+        address = _read_address(run)
+        if "lock" in address and address["lock"] != _identity(run.lock_file.stat()):
+            raise ValueError("The lock file was copied with the repository, and names the original's runner.")
         require_own(address["socket"])
-        reader, writer = await asyncio.open_unix_connection(address["socket"], limit=LONGEST_MESSAGE)
+        stream = await anyio.connect_unix(address["socket"])
     except (OSError, ValueError):
         yield None
         return
-    try:
-        yield Connection(run, address["socket"], reader, writer)
-    finally:
-        writer.transport.abort()
+    async with stream:
+        yield Connection(run, address["socket"], stream)
 
 
-async def send(places: Places, run: FileRun, message: JsonObject) -> None:
-    """Deliver `message` once, however often it has to be sent. Return when it is journaled."""
-    message = {"id": secrets.token_hex(8), **message}
-    deadline, launches = time.monotonic() + _PATIENCE, 0
-    reached = False
-    while time.monotonic() < deadline:
-        if run.acquire():
-            try:
-                if (launches := launches + 1) > _MOST_LAUNCHES:
-                    raise WeftError(f"The runner of {run.id} keeps dying. {last_words(run)}".strip())
-                _launch(places, run)
-            finally:
-                run.release()
-        async with connect(run) as connection:
-            reached = reached or connection is not None
-            try:
-                async with asyncio.timeout(deadline - time.monotonic()):
-                    reply = connection and await connection.ask(message)
-            except TimeoutError:
-                break
-        if reply and "error" in reply:
-            raise UsageError(reply["error"], reply["hint"]).about(reply.get("problems", ()))
-        if reply:
-            return
-        await asyncio.sleep(_RETRY)
+async def send(places: Places, run: FileRun, command: Command) -> None:
+    """Have the run's runner carry out `command`, and return once the journal has it. A refusal raises `UsageError`.
+
+    A runner may park or die at any moment, so the command is sent until one replies. Its id makes it count once.
+    """
+    command = command.copy()
+    command.setdefault("id", secrets.token_hex(8))
+    launches, reached = 0, False
+    with anyio.move_on_after(_TIMEOUT):
+        while True:
+            if run.acquire():
+                try:
+                    if (launches := launches + 1) > _MOST_LAUNCHES:
+                        raise WeftError(f"The runner of {run.id} keeps dying. {last_words(run)}".strip())
+                    _launch(places, run)
+                finally:
+                    run.release()
+            async with connect(run) as connection:
+                reached = reached or connection is not None
+                reply = await connection.ask(command) if connection else None
+            if reply and "error" in reply:
+                raise error_of(reply)
+            if reply:
+                return
+            await anyio.sleep(_RETRY_INTERVAL)
     if not reached:
         raise _held_elsewhere(run)
     raise WeftError(
-        f"Run {run.id} did not respond within {_PATIENCE:.0f}s, so this may or may not have reached it.",
+        f"Run {run.id} did not respond within {_TIMEOUT:.0f}s, so this may or may not have reached it.",
         "Its code may be in an endless loop: weft.cancel stops it.",
     )
 
 
 async def stop(run: FileRun, grace: float) -> None:
-    """Take the lock of a run, after asking its runner to cancel, and killing one that does not."""
-    deadline = time.monotonic() + _PATIENCE
+    """Take the run's lock. A runner that holds it is asked to cancel, and is killed after `grace` seconds."""
+    deadline = anyio.current_time() + _TIMEOUT
     while not run.acquire():
-        if time.monotonic() > deadline:
+        if anyio.current_time() > deadline:
             raise _held_elsewhere(run)
         async with connect(run) as connection:
             if connection:
-                try:
-                    await asyncio.wait_for(connection.ask({"op": "cancel"}), grace)
-                except TimeoutError:
+                with anyio.move_on_after(grace) as waiting:
+                    await connection.ask({"op": "cancel"})
+                if waiting.cancelled_caught:
                     connection.kill()
-        await asyncio.sleep(_RETRY)
+        await anyio.sleep(_RETRY_INTERVAL)
 
 
 def last_words(run: FileRun) -> str:
+    """A sentence that quotes the last line of the runner's log, or "" if the log is empty."""
     with suppress(OSError), (run.directory / LOG).open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - 600))
         if lines := log.read().decode(errors="replace").strip().splitlines():
             return f"Its log ends: {lines[-1]}"
     return ""
+
+
+def write_address(lock: int, path: str, pid: int | None = None) -> None:
+    """Write the socket's path into the lock file. The host does that first, and the runner then adds its own id."""
+    address = Address(socket=path, pid=pid, lock=_identity(os.fstat(lock)))
+    os.pwrite(lock, json.dumps(address).encode().ljust(128), 0)
+
+
+def _read_address(run: FileRun) -> Address:
+    address: Address = json.loads(run.lock_file.read_bytes())
+    return address
+
+
+def _identity(file: os.stat_result) -> list[int]:
+    return [file.st_dev, file.st_ino]
 
 
 def _held_elsewhere(run: FileRun) -> WeftError:
@@ -134,21 +162,11 @@ def _held_elsewhere(run: FileRun) -> WeftError:
 
 
 def _launch(places: Places, run: FileRun) -> None:
-    """Hand the lock and a bound socket to a new runner, so that there is no moment with neither."""
+    """Start a runner. It inherits the lock and a socket that is already listening, so no sender has to wait for it."""
     assert run.lock is not None
     try:
         with (run.directory / LOG).open("ab") as log, listen_privately("control") as listener:
-            post_address(run.lock, listener.getsockname())
-            SPARE.hand_over([str(places.root), str(places.home), run.id], [run.lock, listener.fileno()], log)
+            write_address(run.lock, listener.getsockname())
+            SPARE.hand_over(Assignment(str(places.root), str(places.home), run.id), run.lock, listener.fileno(), log)
     except OSError as error:
         raise WeftError(f"A runner for {run.id} could not be started: {error}.") from None
-
-
-def post_address(lock: int, path: str, pid: int | None = None) -> None:
-    """The sender says where the runner will listen, and the runner adds who it is."""
-    posted = {"socket": path, "pid": pid, "lock": _identity(os.fstat(lock))}
-    os.pwrite(lock, json.dumps(posted).encode().ljust(128), 0)
-
-
-def _identity(file: os.stat_result) -> list[int]:
-    return [file.st_dev, file.st_ino]

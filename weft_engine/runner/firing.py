@@ -1,17 +1,18 @@
-"""One firing of a schedule, in a short-lived process of the waker's.
+"""Firing a schedule: starting its run, in a short-lived process that the waker starts when the schedule is due.
 
-The intent is on disk, with its run's id, before the run exists. Whoever finds an intent carries it out again,
-and a run takes the same start message only once. So a crash at any point neither skips nor doubles a firing.
+Before the run exists, its id is saved in the schedule as an `Intent`. A firing that finds an intent left by a crash
+starts that same run again, and a run accepts its start command only once. So no firing is skipped or doubled.
 """
 
 from __future__ import annotations
 
-import asyncio
 import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+
+import anyio
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
@@ -36,7 +37,10 @@ from weft_engine.workspace.repository import link_runs
 
 
 async def fire(home: Path, schedule_id: str, now: float, root: Path | None = None) -> None:
-    """It takes on the schedule's environment, so it needs a process to itself. `root` is where its tree may be."""
+    """Fire the schedule if it is due. `root` is where the waker last saw its working tree.
+
+    This replaces `os.environ` with the schedule's variables, so it needs a process of its own.
+    """
     schedules = Schedules(home)
     with Lock(schedules.lock_file):
         schedule = schedules.load(schedule_id)
@@ -45,7 +49,7 @@ async def fire(home: Path, schedule_id: str, now: float, root: Path | None = Non
         try:
             await _fire(schedules, schedule, now, Places(root or Path(schedule.root), home))
         except Exception as error:
-            # It stays due, for the waker to try again later. Nobody reads what the waker is told.
+            # It stays due, and the waker tries again. Nobody sees this process's output, so the reason is saved.
             stuck = schedules.load(schedule_id) or schedule
             schedules.save(replace(stuck, last=_refused(stuck.wakes_at, error)))
             raise
@@ -53,7 +57,7 @@ async def fire(home: Path, schedule_id: str, now: float, root: Path | None = Non
 
 async def _fire(schedules: Schedules, schedule: Schedule, now: float, places: Places) -> None:
     store = FileStore(places.runs)
-    # From now, and not from when it was due: all that has been missed comes to this one firing.
+    # Counted from now, and not from when it was due, so that this one firing stands for all that were missed.
     following = next_due(schedule.cron, schedule.tz, now)
     status = schedule.run_id and status_of_run(store, schedule.run_id)
     if schedule.intent is None and status in ("running", "waiting"):
@@ -92,7 +96,7 @@ async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
 
 
 def _checkout_of(schedule: Schedule, store: FileStore) -> Checkout:
-    """A schedule from 0.1 does not say where its repository was, but its last run does."""
+    """The working tree that the schedule belongs to. 0.1 recorded the repository only in the schedule's runs."""
     home = schedule.home
     if home is None and schedule.run_id:
         with suppress(WeftError):
@@ -119,14 +123,14 @@ def _begun(run: FileRun) -> bool:
 
 
 async def _withdraw(run: FileRun) -> bool:
-    """Remove a run that has not begun, and say whether it had not."""
+    """Remove the run if its journal is still empty. Return True if it was removed."""
     if _begun(run):
         return False
     await control.stop(run, grace=0.5)
-    if unbegun := not _begun(run):
+    if removed := not _begun(run):
         run.discard()
     run.release()
-    return unbegun
+    return removed
 
 
 def _refused(due: float, error: Exception) -> Firing:
@@ -134,4 +138,4 @@ def _refused(due: float, error: Exception) -> Firing:
 
 
 if __name__ == "__main__":
-    asyncio.run(fire(Path(sys.argv[1]), sys.argv[2], time.time(), *map(Path, sys.argv[3:])))
+    anyio.run(fire, Path(sys.argv[1]), sys.argv[2], time.time(), Path(sys.argv[3]) if sys.argv[3:] else None)

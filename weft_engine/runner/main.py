@@ -1,6 +1,7 @@
-"""The runner: one detached process for each root run, and the only writer of its journal.
+"""The program of the spare and of each runner.
 
-It begins as a spare, which belongs to no run, and has run no workflow's code.
+It starts as a spare, which loads the engine and waits to be given a run. On Linux it forks a runner for each run that
+it is given, and elsewhere it becomes the runner of the first. A spare never runs a workflow's code.
 """
 
 from __future__ import annotations
@@ -17,15 +18,42 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.processes import environment
-from weft_engine.runner import spare
+from weft_engine.values.collector import collector_paused
+
+with collector_paused():  # imports make no garbage, and looking for some would cost a tenth of the start-up
+    import anyio
+
+    # The engine imports these four on first use. With them loaded in the spare, no runner has to.
+    import weft_engine.authoring.git_writes
+    import weft_engine.authoring.task_context
+    import weft_engine.steps.isolated
+    import weft_engine.steps.reconcile  # noqa: F401
+    from weft_engine.config.places import Places, user_directory
+    from weft_engine.engine.tracing import export_from_environment
+    from weft_engine.loading import bundle
+    from weft_engine.loading.loader import Package
+    from weft_engine.processes import environment, families  # noqa: F401
+    from weft_engine.runner import reaper, spare
+    from weft_engine.runner.control import write_address
+    from weft_engine.runner.server import serve
+    from weft_engine.runner.spare import Assignment, Descriptors
+    from weft_engine.values.anchors import Anchor
+    from weft_engine.values.frozen import compile_constructors
+
+    gc.freeze()
 
 _MOST_PRINTED = 8 * 1024 * 1024
 _LONGEST_IDLE = 15 * 60
+_SAMPLE_WORKFLOW = """\
+from weft_engine import Ctx, workflow
+
+@workflow
+async def sample(ctx: Ctx, names: list[str] | None = None) -> None: ...
+"""
 
 
 class _BoundedLog(io.TextIOBase):
-    """What the workflow prints, up to a point: one that prints in a loop must not fill the disk."""
+    """Writes what the workflow prints to the run's log, up to a limit, so that a printing loop cannot fill the disk."""
 
     def __init__(self) -> None:
         self._room = _MOST_PRINTED
@@ -39,29 +67,37 @@ class _BoundedLog(io.TextIOBase):
 
 
 def main(channel: str, mode: str) -> None:
+    """Serve runs from the socket with the descriptor `channel`: many if `mode` is "fork", or else one."""
     environment.restore_hash_seed()
     with socket.socket(fileno=int(channel)) as host:
         host.settimeout(_LONGEST_IDLE)
         _warm_up()
         given = _fork_for_each(host) if mode == "fork" else spare.receive(host)
     if given:
-        _serve(*given)
+        _become_runner(*given)
 
 
 def _warm_up() -> None:
-    gc.disable()  # nothing that is imported is garbage, and looking costs a tenth of the start-up
-    from weft_engine.runner.rehearsal import rehearse
-
-    rehearse()
-    gc.freeze()
-    gc.set_threshold(20_000)  # a replay makes many objects that all live on
-    gc.enable()
-    with Path(os.devnull).open("wb") as nowhere:  # a failure to get this far is in the log of the first run
+    """Load a sample workflow and run an event loop, since libraries import much of themselves only on first use."""
+    with collector_paused():
+        compile_constructors()
+        user_directory()
+        package = Package(bundle.from_text(_SAMPLE_WORKFLOW, Path()))
+        package.workflow().parameters.parse({})
+        package.close()
+        anyio.run(anyio.sleep, 0)
+        gc.freeze()
+    gc.set_threshold(20_000)  # a replay makes many objects that all stay alive
+    # So far the output went to the first run's log, which would explain a failure to start. That is over now.
+    with Path(os.devnull).open("wb") as nowhere:
         _print_to(nowhere.fileno())
 
 
-def _fork_for_each(host: socket.socket) -> tuple[list[str], list[int]] | None:
-    """It returns in each new runner, and in the spare once its work is over. No thread has been started."""
+def _fork_for_each(host: socket.socket) -> tuple[Assignment, Descriptors] | None:
+    """Fork for each run that the host sends, and return that run in the child. In the spare, return `None` at the end.
+
+    Forking is safe because the spare has started no thread.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a runner leaves no zombie
     while (given := spare.receive(host)) and os.fork():
         for descriptor in given[1]:
@@ -72,27 +108,20 @@ def _fork_for_each(host: socket.socket) -> tuple[list[str], list[int]] | None:
     return given
 
 
-def _serve(order: list[str], descriptors: list[int]) -> None:
-    from weft_engine.config.places import Places
-    from weft_engine.engine.tracing import export_from_environment
-    from weft_engine.runner import reaper
-    from weft_engine.runner.control import post_address
-    from weft_engine.runner.server import Runner
-    from weft_engine.values.anchors import Anchor
-
-    (root, home, run_id), (lock, listener, log) = order, descriptors
-    _print_to(log)
-    os.close(log)
-    control = socket.socket(fileno=listener)
-    post_address(lock, control.getsockname(), os.getpid())
+def _become_runner(assignment: Assignment, descriptors: Descriptors) -> None:
+    places, lock = Places(Path(assignment.root), Path(assignment.home)), descriptors.lock
+    _print_to(descriptors.log)
+    os.close(descriptors.log)
+    listener = socket.socket(fileno=descriptors.listener)
+    write_address(lock, listener.getsockname(), os.getpid())
     mark = secrets.token_hex(8)
-    reaper.start(lock, mark, control, Anchor(Path(home)))
+    reaper.start(lock, mark, listener, Anchor(places.home))
     os.environ[environment.MARK] = mark
-    environment.leave_own_virtualenv(Path(root))
+    environment.leave_own_virtualenv(places.root)
     sys.stdout = _BoundedLog()
     flush_spans = export_from_environment()
-    # Not `asyncio.run`, which would wait for threads on the way out.
-    asyncio.new_event_loop().run_until_complete(Runner(Places(Path(root), Path(home)), run_id, lock).serve(control))
+    # Not `anyio.run`, which on its way out would wait for the threads of steps that have been stopped.
+    asyncio.new_event_loop().run_until_complete(serve(places, assignment.run_id, lock, listener))
     flush_spans()
 
 

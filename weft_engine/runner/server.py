@@ -1,4 +1,7 @@
-"""What a runner does with the messages on its socket, and when it leaves."""
+"""The runner: one detached process for each root run, and the only writer of its journal.
+
+It carries out the commands that arrive on its socket, and exits once its run has ended or parked.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,13 @@ import asyncio
 import json
 import socket
 import traceback
-from contextlib import suppress
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, assert_never
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskGroup
 
 from weft_engine.config.places import Places
 from weft_engine.engine import alarms
@@ -17,28 +23,67 @@ from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.engine.run import Parked, Run
+from weft_engine.engine.supervisor import Supervisor
 from weft_engine.journal.events import Event
 from weft_engine.journal.files import FileRun
-from weft_engine.journal.writer import Journal
 from weft_engine.processes.environment import installation, installed, replace_environment
-from weft_engine.reports.projections import write_projections
-from weft_engine.runner.control import LONGEST_MESSAGE
+from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, encode, read_line, refusal_of
 from weft_engine.runtime.inbox import Sender, require_answerable
 from weft_engine.steps.hold import Obstacle
 from weft_engine.values.anchors import Anchor
 from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import JsonObject, printable, shorten
+from weft_engine.values.wire import printable, shorten
 
-# How long a new runner waits for the message that it was started for.
-_FIRST_MESSAGE = 10.0
-_NEWS_INTERVAL = 0.25
+# How long a new runner waits for the command that it was started for.
+_FIRST_COMMAND = 10.0
+# Watchers hear of these events at once, and of others at most once in the interval.
 _URGENT = frozenset({"request.opened", "run.waiting", "run.ended"})
-# A run that ends sooner, and never waits, needs no keeper. A longer one may be killed, and woken by a signal.
+_NOTIFY_INTERVAL = 0.25
+# After this long, a run's variables go to the keeper even if it has not waited: it may be killed, and then be woken
+# by a signal. A shorter run is spared the cost of a keeper.
 _KEEP_AFTER = 2.0
 
 
+async def serve(places: Places, run_id: str, lock: int, listener: socket.socket) -> None:
+    """Serve one run until it has ended or parked. `lock` is the descriptor of its lock, which is already held."""
+    runner = Runner(places, run_id, lock)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_accept, await SocketListener.from_socket(listener), runner, tasks)
+        await runner.wait_until_done()
+        tasks.cancel_scope.cancel()
+    # Outside the task group, so that an error here is the last line of the log, and not wrapped in a group.
+    if runner.run and not runner.home.deleted:
+        await runner.finish()
+
+
+async def _accept(listener: SocketListener, runner: Runner, tasks: TaskGroup) -> None:
+    while True:
+        try:
+            tasks.start_soon(_serve_connection, await listener.accept(), runner)
+        except anyio.BrokenResourceError:  # the process may be out of descriptors, which must not end the run
+            await anyio.sleep(1)
+
+
+async def _serve_connection(stream: SocketStream, runner: Runner) -> None:
+    """Read one message and act on it. Nothing that goes wrong with a connection ends the run."""
+    async with stream:
+        with suppress(anyio.BrokenResourceError, anyio.EndOfStream, ValueError, LookupError, TypeError, RecursionError):
+            message: Message = json.loads(await read_line(stream) or b"")
+            await anyio.lowlevel.checkpoint_if_cancelled()  # a runner that is leaving takes no more commands
+            if message["op"] == "watch":
+                await runner.notify_until_closed(stream)
+            else:
+                await runner.reply_to(message, stream)
+
+
+def _send_now(stream: SocketStream, line: bytes) -> None:
+    """Write a few bytes without yielding to the event loop. They are dropped if the reader has gone or is behind."""
+    with suppress(OSError):
+        stream.extra(SocketAttribute.raw_socket).send(line)
+
+
 class _AnchoredRun(FileRun):
-    """It follows its repository when that is moved."""
+    """A run's storage that follows its repository when that is moved."""
 
     def __init__(self, directory: Path, lock: int) -> None:
         super().__init__(directory, lock)
@@ -49,187 +94,173 @@ class _AnchoredRun(FileRun):
         return self.anchor.path
 
 
-class Runner:
+class Runner(Supervisor):
+    """Supervises a run in a process of its own, on behalf of the hosts that connect to it."""
+
     def __init__(self, places: Places, run_id: str, lock: int) -> None:
-        self._storage = _AnchoredRun(places.runs / run_id, lock)
-        self._home = Anchor(places.home)
+        self.home = Anchor(places.home)
+        storage = _AnchoredRun(places.runs / run_id, lock)
+        super().__init__(Launcher(places, alarm=self._set_alarm), storage, lambda: self.home.path)
         self._root: Anchor | None = None
-        self._launcher = Launcher(places, alarm=self._set_alarm)
-        self._run: Run | None = None
-        self._watchers: set[asyncio.StreamWriter] = set()
-        self._news: asyncio.TimerHandle | None = None
-        self._linger: asyncio.TimerHandle | None = None
-        self._handling = 0
-        self._stir = asyncio.Event()
+        self._watchers: set[SocketStream] = set()
+        self._notify_timer: asyncio.TimerHandle | None = None
+        # Set when a command has been handled or the execution is over, since either may leave nothing to do.
+        self._maybe_done = anyio.Event()
 
-    async def serve(self, listener: socket.socket) -> None:
-        self._loop = asyncio.get_running_loop()  # events are also appended from the workflow's own loop
-        await asyncio.start_unix_server(self._connected, sock=listener, limit=LONGEST_MESSAGE)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._stir.wait(), _FIRST_MESSAGE)
-        while self._handling or (self._run and not self._run.execution.over.done()):
-            self._stir.clear()
-            await self._stir.wait()
-        if self._run and not self._home.deleted:
-            self._run.execution.over.result()
-            write_projections(self._journal, self._journal.state.status, self._storage.stamp())
+    async def wait_until_done(self) -> None:
+        """Return once no command is being handled, and no execution is under way."""
+        with anyio.move_on_after(_FIRST_COMMAND):
+            await self._maybe_done.wait()
+        while self.messages_in_flight or (self.run and not self.run.execution.over.done()):
+            self._maybe_done = anyio.Event()
+            await self._maybe_done.wait()
 
-    @cached_property
-    def _journal(self) -> Journal:
-        journal = Journal(self._storage)
-        journal.listeners.append(self._appended)
-        return journal
-
-    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(ConnectionError, ValueError):
-            message = json.loads(await reader.readline())
-            if message["op"] == "watch":
-                self._watchers.add(writer)
-                writer.write(b"{}\n")
-                try:
-                    await reader.read()
-                finally:
-                    self._watchers.discard(writer)
-            elif reply := await self._reply_to(message):
-                writer.write(json.dumps(reply).encode() + b"\n")
-        writer.close()
-
-    async def _reply_to(self, message: JsonObject) -> JsonObject | None:
-        """With no reply, the sender tries again, and so starts the next runner."""
-        self._handling += 1
+    async def reply_to(self, command: Command, stream: SocketStream) -> None:
+        """Carry out a command, and send the reply."""
         try:
-            if message.get("id") not in self._journal.state.messages:
-                await self._handle(message)
-            self._journal.sync()
+            with self.handling_message():
+                if (reply := await self._attempt(command)) is None:
+                    return
+                if "ok" in reply:  # at once: the workflow runs next, and might never give the loop back
+                    _send_now(stream, encode(reply))
+                else:
+                    await stream.send(encode(reply))
+        finally:
+            self._maybe_done.set()
+
+    async def notify_until_closed(self, stream: SocketStream) -> None:
+        """Tell a watcher of each change to the journal, until it hangs up."""
+        self._watchers.add(stream)
+        try:
+            _send_now(stream, b"{}\n")
+            await stream.receive()
+        finally:
+            self._watchers.discard(stream)
+
+    def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
+        if waking:  # otherwise this process was started with them
+            replace_environment(variables)
+        return nullcontext()
+
+    def on_launch(self, run: Run, environment: RunEnvironment) -> None:
+        self._root = Anchor(environment.root)
+        self._loop.call_later(_KEEP_AFTER, environment.keep)
+        run.execution.over.add_done_callback(lambda _: self._maybe_done.set())
+
+    def park_delay(self, run: Run) -> float:
+        # Lingering saves the next answer a replay, which is no use if this process could not go on anyway.
+        return 0 if run.state.blocked or self._moved else run.config.linger
+
+    def may_park(self, run: Run) -> bool:
+        # If Weft's own files have been deleted, no waker could start another runner, so this one meets the deadline.
+        needed = run.state.wakes_at and not (installed(installation()) or run.state.blocked or self._moved)
+        return not needed and super().may_park(run)
+
+    def obstacle(self) -> Obstacle | None:
+        return Obstacle() if self._moved else None
+
+    def on_event(self, event: Event) -> None:
+        urgent = event["type"] in _URGENT
+        if self._watchers and (urgent or self._notify_timer is None):
+            if self._notify_timer:
+                self._notify_timer.cancel()
+            self._notify_timer = self._loop.call_later(0 if urgent else _NOTIFY_INTERVAL, self._notify_watchers)
+        if event["type"] == "run.ended":
+            self._set_alarm(None)
+        super().on_event(event)
+
+    async def _attempt(self, command: Command) -> Reply | None:
+        """`None` leaves the command to the next runner: with no reply, the sender starts one and sends it again."""
+        try:
+            if "id" not in command or command["id"] not in self.journal.state.messages:
+                await self._carry_out(command)
+            self.journal.sync()
         except Parked:
             return None
         except WeftError as error:
-            return {"error": printable(error.message), "hint": error.hint, "problems": error.problems}
+            return refusal_of(error)
         except Exception as error:
             traceback.print_exc()
             return {"error": f"Weft failed: {error!r:.500}", "hint": None}
-        finally:
-            self._handling -= 1
-            self._arm_linger()
-            self._stir.set()
         return {"ok": True}
 
-    async def _handle(self, message: JsonObject) -> None:
-        op = message["op"]
-        if self._run and self._moved and op != "cancel" and self._journal.state.status == "waiting":
-            await self._give_way(self._run)
-        if op == "start":
-            run = self._launcher.start(self._journal, StartOrder(**message["order"]), message=message["id"])
-            self._adopt(run, self._environment(waking=False))
-        elif op == "resume":
-            await self._resume(ResumeOrder(**message["order"]), message["id"])
-        elif op == "cancel":
-            if self._run:  # otherwise the sender records it, once it has the lock
-                self._run.execution.cancel()
-                await asyncio.shield(self._run.execution.over)
-        elif op == "wake":
-            if self._journal.state.status == "waiting":
-                self._meet_deadline()
-            elif self._run is None:
-                self._set_alarm(None)
-        else:
-            sender = Sender(message["by"], message["via"], message["id"])
-            require_answerable(self._journal.state, message["request_id"])
-            if message["request_id"] is None:
-                await self._awake().signal(message["signal"], message["answer"], sender)
-            else:
-                await self._awake().answer(message["request_id"], message["answer"], sender, message["confirm"])
-
-    async def _resume(self, order: ResumeOrder, message_id: str) -> None:
-        if self._run is None:
-            self._adopt(
-                self._launcher.resume(self._journal, order, message=message_id), self._environment(waking=False)
-            )
+    async def _carry_out(self, command: Command) -> None:
+        if command["op"] == "cancel":
+            self.cancel()
+            if self.run:  # otherwise the sender records the cancel itself, once it has the lock
+                await asyncio.shield(self.run.execution.over)
             return
-        if self._run.execution.closing or self._journal.state.status == "waiting":
-            # A resume is for a new process: it has the caller's environment, and none of the old code.
-            await self._give_way(self._run)
-        if order != ResumeOrder(by_person=order.by_person) or not self._launcher.unchanged(self._journal):
+        if self.run and self._moved and self.journal.state.status == "waiting":
+            await self._leave_to_next_runner(self.run)
+        if command["op"] == "start":
+            order, message_id = StartOrder(**command["order"]), command["id"]
+            self.launch(lambda journal: self.launcher.start(journal, order, message=message_id))
+        elif command["op"] == "resume":
+            await self._resume(command)
+        elif command["op"] == "answer":
+            await self._answer(command)
+        elif command["op"] == "wake":
+            self._meet_deadline()
+        else:
+            assert_never(command)
+
+    async def _resume(self, command: Resume) -> None:
+        order = ResumeOrder(**command["order"])
+        if self.run is None:
+            self.launch(lambda journal: self.launcher.resume(journal, order, message=command["id"]))
+            return
+        if self.run.execution.closing or self.journal.state.status == "waiting":
+            # A resume needs a new process, which has the caller's environment and has loaded none of the old code.
+            await self._leave_to_next_runner(self.run)
+        if order != ResumeOrder(by_person=order.by_person) or not self.launcher.unchanged(self.journal):
             raise UsageError(
-                f"Run {self._storage.id} is running, and cannot take other code or options now.",
+                f"Run {self.storage.id} is running, and cannot take other code or options now.",
                 "Wait for it, or cancel it and resume: finished steps are kept.",
             )
 
+    async def _answer(self, command: Answer) -> None:
+        sender, request_id = Sender(command["by"], command["via"], command["id"]), command["request_id"]
+        require_answerable(self.journal.state, request_id)
+        self._wake()
+        if request_id is None:
+            await self.deliver(lambda run: run.signal(command["signal"] or "", command["answer"], sender))
+        else:
+            await self.deliver(lambda run: run.answer(request_id, command["answer"], sender, command["confirm"]))
+
+    def _meet_deadline(self) -> None:
+        if self.journal.state.status != "waiting":
+            if self.run is None:  # the alarm is left over from a run that no longer waits
+                self._set_alarm(None)
+            return
+        try:
+            self._wake()
+        except UsageError as error:
+            # Nobody sees a reply to the waker, so the reason goes in the journal. The alarm stays, for another try.
+            blocked = shorten(printable(f"It could not be woken at its deadline: {error}"), 1000)
+            if blocked != self.journal.state.blocked:
+                self.journal.append({"type": "run.waiting", "wakes_at": None, "sleeping": False, "blocked": blocked})
+
+    def _wake(self) -> None:
+        if self.run is None:
+            self.launch(self.launcher.wake, waking=True)
+
     @staticmethod
-    async def _give_way(run: Run) -> NoReturn:
-        """Leave the message to the next runner."""
+    async def _leave_to_next_runner(run: Run) -> NoReturn:
         run.execution.park()
         await asyncio.shield(run.execution.over)
         raise Parked
 
-    def _meet_deadline(self) -> None:
-        """Nobody reads what the waker is told, so a refusal goes on record. The alarm stays, for another try."""
-        try:
-            self._awake()
-        except UsageError as error:
-            blocked = shorten(printable(f"It could not be woken at its deadline: {error}"), 1000)
-            if blocked != self._journal.state.blocked:
-                self._journal.append({"type": "run.waiting", "wakes_at": None, "sleeping": False, "blocked": blocked})
-
-    def _awake(self) -> Run:
-        if self._run is None:
-            environment = self._environment(waking=True)
-            replace_environment(environment.variables)
-            return self._adopt(self._launcher.wake(self._journal), environment)
-        return self._run
-
-    def _environment(self, *, waking: bool) -> RunEnvironment:
-        root = self._launcher.places_of(self._journal.state).root
-        return RunEnvironment(self._journal, lambda: self._home.path, root, waking=waking)
-
     @property
     def _moved(self) -> bool:
-        """If so, the paths that the execution has are wrong, and a new runner must take over."""
-        return self._home.moved or bool(self._root and self._root.moved)
+        """Whether the repository has moved. If so, the execution's paths are wrong, and a new runner must take over."""
+        return self.home.moved or bool(self._root and self._root.moved)
 
     def _set_alarm(self, at: float | None) -> None:
-        root = self._root.path if self._root else self._launcher.places.root
-        if not self._home.deleted:
-            alarms.set_alarm(Places(root, self._home.path), self._storage.id, at)
+        root = self._root.path if self._root else self.launcher.places.root
+        if not self.home.deleted:
+            alarms.set_alarm(Places(root, self.home.path), self.storage.id, at)
 
-    def _adopt(self, run: Run, environment: RunEnvironment) -> Run:
-        self._run, self._root = run, Anchor(environment.root)
-        environment.attach()
-        self._loop.call_later(_KEEP_AFTER, environment.keep)
-        run.hold_on(lambda: environment.obstacle or (Obstacle() if self._moved else None))
-        run.execution.over.add_done_callback(lambda _: self._stir.set())
-        # After the reply has gone out: the workflow may never give the loop back.
-        self._loop.call_soon(run.go)
-        return run
-
-    def _appended(self, event: Event) -> None:
-        urgent = event["type"] in _URGENT
-        if self._watchers and (urgent or self._news is None):
-            if self._news:
-                self._news.cancel()
-            self._news = self._loop.call_later(0 if urgent else _NEWS_INTERVAL, self._tell_watchers)
-        if event["type"] == "run.waiting":
-            self._arm_linger()
-        elif event["type"] == "run.ended":
-            self._set_alarm(None)
-
-    def _tell_watchers(self) -> None:
-        self._news = None
+    def _notify_watchers(self) -> None:
+        self._notify_timer = None
         for watcher in self._watchers:
-            if not watcher.transport.get_write_buffer_size():
-                watcher.write(b"\n")
-
-    def _arm_linger(self) -> None:
-        if self._linger:
-            self._linger.cancel()
-        if self._run:
-            delay = 0 if self._run.state.blocked or self._moved else self._run.config.linger
-            self._linger = self._loop.call_later(delay, self._park_if_idle, self._run)
-
-    def _park_if_idle(self, run: Run) -> None:
-        # Once Weft's own files are gone, no waker could start another runner, so this one keeps the time.
-        stays = run.state.wakes_at and not (installed(installation()) or run.state.blocked or self._moved)
-        if stays:
-            self._linger = self._loop.call_later(1, self._park_if_idle, run)
-        elif not self._handling and run.state.status == "waiting" and run.execution.idle:
-            run.execution.park()
+            _send_now(watcher, b"\n")

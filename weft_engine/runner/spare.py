@@ -1,6 +1,7 @@
-"""The host's end of its spare: a process that has imported the engine, and waits to be given a run.
+"""The spare: a process that has already imported the engine, so that a new runner need not wait for Python to start.
 
-This module imports next to nothing, so that a command can start the spare first and load itself meanwhile.
+A host starts one spare, and sends it each run that needs a runner. This module has both ends of that channel, and
+`main` is the spare's program. It imports very little, so that a command can start its spare before its own imports.
 """
 
 from __future__ import annotations
@@ -10,32 +11,46 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO
+from typing import IO, NamedTuple
 
 from weft_engine.processes.environment import for_workflow_process, own_module, start_detached
 
 # A spare that forks serves every run. System libraries on macOS do not survive a fork, so there it serves one.
 _FORKS = sys.platform == "linux"
-# Its message has two paths.
-_LONGEST_ORDER = 64 * 1024
+_LONGEST_ASSIGNMENT = 64 * 1024
+
+
+class Assignment(NamedTuple):
+    """The run that a new runner is to serve, with the paths of its working tree and its store. Sent as a JSON list."""
+
+    root: str
+    home: str
+    run_id: str
+
+
+class Descriptors(NamedTuple):
+    """The open files that come with an `Assignment`."""
+
+    lock: int
+    listener: int
+    log: int
 
 
 class _Spare:
-    """One for the whole process. It leaves when its host does, or when it has long been idle."""
+    """The host's handle on its spare. The spare exits when the channel closes, or when it has long been idle."""
 
     def __init__(self) -> None:
         self._channel: socket.socket | None = None
-        self._inherited: object = None
+        self._environment: object = None
         self._served = 0
-        atexit.register(self._let_go)
+        atexit.register(self._close)
 
     def prepare(self, log: IO[bytes] | None = None) -> socket.socket:
-        """Start it, unless there is one that has what a new child of this process would inherit."""
+        """Return the channel to the spare. One is started if there is none, or if the environment has changed."""
         environment = for_workflow_process()
-        if self._channel is None or self._inherited != environment:
-            self._let_go()
+        if self._channel is None or self._environment != environment:
+            self._close()
             ours, theirs = socket.socketpair()
             with theirs:
                 argv = own_module("weft_engine.runner.main", theirs.fileno(), "fork" if _FORKS else "once")
@@ -44,28 +59,31 @@ class _Spare:
                 except OSError:
                     ours.close()
                     raise
-            self._channel, self._inherited = ours, environment
+            self._channel, self._environment = ours, environment
         return self._channel
 
-    def hand_over(self, order: Sequence[str], descriptors: Sequence[int], log: IO[bytes]) -> None:
-        """If the spare dies before it has read this, the descriptors close, as if a runner had died."""
-        message, enclosed = [json.dumps(order).encode()], [*descriptors, log.fileno()]
+    def hand_over(self, assignment: Assignment, lock: int, listener: int, log: IO[bytes]) -> None:
+        """Have the spare start a runner.
+
+        If the spare dies before it reads this, the descriptors close, and the sender sees a runner that has died.
+        """
+        message, enclosed = [json.dumps(assignment).encode()], Descriptors(lock, listener, log.fileno())
         try:
             socket.send_fds(self.prepare(log), message, enclosed)
-        except ConnectionError:  # it has left
-            self._let_go()
+        except ConnectionError:  # the spare has exited
+            self._close()
             socket.send_fds(self.prepare(log), message, enclosed)
         self._served += 1
         if not _FORKS:
-            # macOS can lose a socket that its sender closes on the way. The spare hangs up once it has them.
+            # macOS can lose a socket that is closed in transit, so wait for the spare to hang up: it has them then.
             with suppress(ConnectionError):
                 self.prepare().recv(1)
-            self._let_go()
-            if self._served > 1:  # a host that has needed two will need a third
+            self._close()
+            if self._served > 1:  # a host that has started two runners is likely to start more
                 with suppress(OSError):
                     self.prepare()
 
-    def _let_go(self) -> None:
+    def _close(self) -> None:
         if self._channel:
             self._channel.close()
             self._channel = None
@@ -74,12 +92,12 @@ class _Spare:
 SPARE = _Spare()
 
 
-def receive(channel: socket.socket) -> tuple[list[str], list[int]] | None:
-    """The spare's end: the next order with its descriptors, or `None` if there will be no more."""
+def receive(channel: socket.socket) -> tuple[Assignment, Descriptors] | None:
+    """In the spare, wait for the next run. Return `None` if the host has gone or the channel has timed out."""
     try:
-        order, descriptors, _, _ = socket.recv_fds(channel, _LONGEST_ORDER, 3)
+        message, descriptors, _, _ = socket.recv_fds(channel, _LONGEST_ASSIGNMENT, len(Descriptors._fields))
     except (TimeoutError, ConnectionError):
         return None
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return (json.loads(order), descriptors) if order else None
+    return (Assignment(*json.loads(message)), Descriptors(*descriptors)) if message else None

@@ -1,4 +1,8 @@
-"""The waker: one small process for a repository, alive only while a deadline or a schedule is pending."""
+"""The waker: one small process for each repository, which wakes parked runs and fires schedules when they are due.
+
+It is alive only while a deadline or a schedule is pending. That can be for weeks, so it loads neither the engine nor
+an event loop, and starts a short-lived process for each job.
+"""
 
 from __future__ import annotations
 
@@ -24,13 +28,15 @@ _LONGEST_BACKOFF = 300.0
 
 @frozen
 class _Job:
+    """A command to run at the time `at`. It has an `alarm` if it wakes a run, and none if it fires a schedule."""
+
     at: float
     argv: tuple[str, ...]
     alarm: Alarm | None = None
 
 
 class _Roots:
-    """Where working trees are now. Git does not notice when a linked worktree is moved with `mv`."""
+    """Follows working trees as they move. Git cannot tell us: it misses a `mv` of a linked worktree."""
 
     def __init__(self) -> None:
         self._anchors: dict[str, Anchor] = {}
@@ -43,7 +49,11 @@ class _Roots:
 
 
 def watch(home: Path, lock: int | None) -> None:
-    """It leaves if Weft's own files are gone, so that the next host starts a waker that works."""
+    """Run each job when it is due, and again with a growing delay for as long as it stays due.
+
+    Return when nothing is pending, when another waker asks to take over, or when Weft's own files have been deleted,
+    so that the next host starts a waker that works.
+    """
     tried: dict[_Job, tuple[int, float]] = {}
     anchor, roots = Anchor(home), _Roots()
     while lock is not None and not relief_waiting(home := anchor.path) and installed(installation()):
@@ -52,12 +62,12 @@ def watch(home: Path, lock: int | None) -> None:
         jobs = _jobs(home, roots)
         if not jobs:
             os.close(lock)
-            # Whoever set an alarm just now found the lock taken, and started no waker.
+            # Look once more: someone who set an alarm just now found the lock taken, and so started no waker.
             lock = waker_lock(home) if anything_pending(home) else None
             continue
         tried = {job: tried.get(job, (0, job.at)) for job in jobs}
         for job, (count, due) in tried.items():
-            if due <= time.time() and anchor.path == home and (job.alarm is None or _unattended(home, job.alarm)):
+            if due <= time.time() and anchor.path == home and (job.alarm is None or _has_no_runner(home, job.alarm)):
                 subprocess.run(job.argv, check=False)
                 tried[job] = count + 1, time.time() + min(2.0 ** min(count, 16), _LONGEST_BACKOFF)
         upcoming = [due - time.time() for _, due in tried.values() if due > time.time()]
@@ -84,8 +94,8 @@ def _jobs(home: Path, roots: _Roots) -> list[_Job]:
     ]
 
 
-def _unattended(home: Path, alarm: Alarm) -> bool:
-    """A run that has a runner keeps its own time."""
+def _has_no_runner(home: Path, alarm: Alarm) -> bool:
+    """Whether the run's lock is free. A runner that is alive meets the run's deadlines itself."""
     try:
         probe = disk.try_lock(home / "runs" / alarm.run_id / "lock", shared=True)
     except FileNotFoundError:  # deleted or moved just now
@@ -96,15 +106,16 @@ def _unattended(home: Path, alarm: Alarm) -> bool:
 
 
 def wake(home: str, root: str, run_id: str) -> None:
-    """In a process of its own, so that the one that waits all night stays small."""
-    import asyncio
+    """Wake one run. This is a job's process, and it makes the imports that the waker itself does without."""
+    import anyio
 
     from weft_engine.config.places import Places
     from weft_engine.journal.files import FileStore
     from weft_engine.runner.control import send
+    from weft_engine.runner.messages import Wake
 
     places = Places(Path(root), Path(home))
-    asyncio.run(send(places, FileStore(places.runs).open(run_id), {"op": "wake"}))
+    anyio.run(send, places, FileStore(places.runs).open(run_id), Wake(op="wake"))
 
 
 if __name__ == "__main__":

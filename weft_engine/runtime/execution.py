@@ -143,6 +143,21 @@ class Execution:
             wait.until.done() or self._live[live].cancelling() for live, wait in self._waits.items()
         )
 
+    async def meet_deadlines(self) -> None:
+        """Return once every wait that is overdue now has ended, and the workflow has acted on that.
+
+        For example, `asyncio.timeout` around a question may have run out while the run was parked. The timer must
+        close that question before a late answer to it is judged.
+        """
+        now = self.journal.clock.now()
+        for live, wait in list(self._waits.items()):
+            while wait.deadline and wait.deadline <= now and self._waits.get(live) is wait:
+                await asyncio.sleep(0.001)
+        if self._scheduled:  # `_advance` is already in the loop's queue, so it delivers the results before this goes on
+            await asyncio.sleep(0)
+        if withdrawn := [task for live, task in self._live.items() if live.ticket.step.waits and task.cancelling()]:
+            await asyncio.wait(withdrawn)
+
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None:
         if not ticket.step.aside:
             self.replay.offer(ticket, record, value)

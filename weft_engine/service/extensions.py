@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import sys
-from functools import partial
-from pathlib import Path
+import anyio
 
-from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.loading.registry import Registry
 from weft_engine.loading.shadowing import unapproved
-from weft_engine.processes.environment import own_module
-from weft_engine.runner import errands
+from weft_engine.runner.probes import validate_extensions
 from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import Json, JsonObject, require_portable
+from weft_engine.values.wire import Json, require_portable
 
 
 def admitted(places: Places, workflow_id: str, extensions: Json) -> Json:
@@ -30,20 +25,4 @@ def admitted(places: Places, workflow_id: str, extensions: Json) -> Json:
     path = registry.by_name(name)
     if shadow := unapproved(places, path):
         raise UsageError(shadow.refusal)
-    argv = own_module(__name__, places.root, places.home, path)
-    return asyncio.run(errands.ask("Loading the workflow", argv, {"extensions": extensions}))["extensions"]
-
-
-async def _admit(root: str, home: str, path: str, given: JsonObject) -> JsonObject:
-    from weft_engine.engine.programs import Programs
-    from weft_engine.providers.registry import Providers
-
-    places = Places(Path(root), Path(home))
-    contract = Programs(places, Providers({}, load_config(places).providers)).of_reference(path).definition.contract
-    if contract is None:
-        raise UsageError(f"{Path(path).name} declares no tasks.", "Add tasks=Tasks(extensions=Model) to @workflow.")
-    return {"extensions": contract.stored(given["extensions"])}
-
-
-if __name__ == "__main__":
-    errands.answer(partial(_admit, sys.argv[1], sys.argv[2], sys.argv[3]))
+    return anyio.run(validate_extensions, places, path, extensions)

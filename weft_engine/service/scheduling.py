@@ -15,7 +15,7 @@ from weft_engine.engine.schedules import Schedule, Schedules
 from weft_engine.journal.files import FileStore
 from weft_engine.loading.registry import Registry, is_path
 from weft_engine.reports.status import status_of_run
-from weft_engine.runner.trial import try_start
+from weft_engine.runner.probes import try_start
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, suggest
 from weft_engine.values.variables import inherited
@@ -36,8 +36,8 @@ async def add_schedule(
     if is_path(workflow):  # it may be from this directory, where no firing will be
         path = Registry(places).find(workflow)
         workflow = str(path.relative_to(places.root) if path.is_relative_to(places.root) else path)
-    trial = await try_start(places, StartOrder(workflow, input=given, budget=budget))
-    provider = trial.routing["provider"] if trial.routing["provider"] in trial.routing["logged_in"] else None
+    record = await try_start(places, StartOrder(workflow, input=given, budget=budget))
+    provider = record.routing["provider"] if record.routing["provider"] in record.routing["logged_in"] else None
     schedule_id = f"s-{secrets.token_hex(4)}"
     schedule = Schedule(
         schedule_id,
@@ -47,7 +47,7 @@ async def add_schedule(
         cron,
         tz,
         str(places.root),
-        trial.environment,
+        record.environment,
         provider,
         due,
         home=printable(str(places.home)),

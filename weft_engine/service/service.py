@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+
+import anyio
+import anyio.to_thread
 
 from weft_engine.config.places import Places
 from weft_engine.engine import alarms, offline
@@ -20,7 +22,8 @@ from weft_engine.reports.projections import render_section, restore_projections
 from weft_engine.reports.status import observe, result_of, why_held
 from weft_engine.reports.view import RunView
 from weft_engine.runner import control
-from weft_engine.runner.dry_run import dry_run
+from weft_engine.runner.messages import Answer, Resume, Start
+from weft_engine.runner.probes import dry_run
 from weft_engine.runtime.inbox import answer_object, require_answerable
 from weft_engine.service.caller import Caller
 from weft_engine.service.catalogue import Catalogue
@@ -90,10 +93,16 @@ class Service:
         _require_small("answer", answer, limits.ANSWER)
         require_answerable(self.catalogue.reader(run.id).state, request_id)
         self.keep_time()
-        message = {"op": "answer", "request_id": request_id, "signal": signal, "confirm": confirm}
-        await control.send(
-            self.places, run, message | {"answer": answer_object(answer), "by": caller.by, "via": caller.via}
+        message = Answer(
+            op="answer",
+            request_id=request_id,
+            signal=signal,
+            answer=answer_object(answer),
+            confirm=confirm,
+            by=caller.by,
+            via=caller.via,
         )
+        await control.send(self.places, run, message)
         return await self._reply(caller, run, patience)
 
     async def resume(
@@ -102,9 +111,9 @@ class Service:
         patience, run = _patience(caller, wait), self._open(run_id)
         _require_small("source", order.source, limits.SOURCE)
         self.keep_time()
-        message = {"op": "resume", "order": asdict(order) | {"by_person": caller.by == "person"}}
+        message = Resume(op="resume", order=asdict(order) | {"by_person": caller.by == "person"})
         if fork:
-            run = self._store.open((await asyncio.to_thread(offline.fork, self._store, run)).id)
+            run = self._store.open((await anyio.to_thread.run_sync(offline.fork, self._store, run)).id)
             await self._begin(run, message)
         else:
             await control.send(self.places, run, message)
@@ -112,7 +121,7 @@ class Service:
 
     async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder) -> JsonObject:
         _require_small("source", order.source, limits.SOURCE)
-        return preview_reply(await dry_run(self.places, self._open(run_id).id, order), caller.room)
+        return preview_reply(asdict(await dry_run(self.places, self._open(run_id).id, order)), caller.room)
 
     async def cancel(self, caller: Caller, run_id: str) -> JsonObject:
         run = self._open(run_id)
@@ -184,14 +193,15 @@ class Service:
         observe(self.catalogue.reader(run.id))
         return run
 
-    async def _begin(self, run: FileRun, message: JsonObject) -> None:
+    async def _begin(self, run: FileRun, message: Start | Resume) -> None:
         """A call that is refused leaves no run behind."""
         before = run.stamp()
         try:
             await control.send(self.places, run, message)
         except BaseException:
             if run.stamp() == before:
-                await asyncio.shield(self._abandon(run, before))
+                with anyio.CancelScope(shield=True):
+                    await self._abandon(run, before)
             raise
 
     @staticmethod

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from weft_engine.config.places import Places
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import BUILT_IN, Registry, is_path
 from weft_engine.loading.shadowing import unapproved
-from weft_engine.runner.signature import signature_of
+from weft_engine.runner.probes import Signature, signature_of
 from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import UsageError, require_text
 from weft_engine.values.wire import JsonObject
@@ -16,7 +18,7 @@ class Signatures:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._registry = Registry(places)
-        self._known: dict[str, tuple[bundle.Bundle, JsonObject]] = {}
+        self._known: dict[str, tuple[bundle.Bundle, Signature]] = {}
 
     def entries(self) -> list[JsonObject]:
         """Read off the source, so that none of it runs. The repository's come first."""
@@ -55,4 +57,4 @@ class Signatures:
         code = bundle.from_file(path)
         if name not in self._known or self._known[name][0] != code:
             self._known[name] = code, await signature_of(self._places, entry["name"])
-        return entry | self._known[name][1]
+        return entry | asdict(self._known[name][1])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
+
+import anyio
 
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
@@ -22,6 +23,7 @@ _LAST_WRITES = 1.0
 
 
 async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: float) -> Status:
+    """Return the run's status once it has ended or needs the caller, or after `seconds`. Report progress meanwhile."""
     deadline, told, told_at = time.monotonic() + seconds, -1, 0.0
     async with AsyncExitStack() as stack:
         changes = _Changes(run, stack)
@@ -33,18 +35,19 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
                 told, told_at = state.position, now
                 await caller.on_progress(progress_of(state, status))
             await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
-    caller.shown.update((state.run_id, item) for item in _tellable(state))
+    caller.shown.update((state.run_id, item) for item in _news_items(state))
     return status
 
 
 async def report_written(run: FileRun) -> None:
-    """Give the runner the moment that it needs to write `report.md`, which comes before the summary."""
+    """Wait briefly for the runner to write `report.md`. It writes the summary last, so that shows it is done."""
     began = time.monotonic()
     while not stored_summary(run) and run.held() and (waited := time.monotonic() - began) < _LAST_WRITES:
-        await asyncio.sleep(max(0.0005, waited / 10))
+        await anyio.sleep(max(0.0005, waited / 10))
 
 
-def _tellable(state: RunState) -> list[str]:
+def _news_items(state: RunState) -> list[str]:
+    """Names for the run's open requests and its deadline, by which `caller.shown` remembers what it has been told."""
     requests = [f"{request.id} {request.escalated}" for request in state.pending()]
     return requests + ([str(state.wakes_at)] if state.wakes_at else [])
 
@@ -68,7 +71,7 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
 
 
 class _Changes:
-    """A live run tells its watchers when it changes. Only a parked one, which cannot, is polled."""
+    """Waits for a run to change. A runner reports changes over its socket, and a parked run is polled."""
 
     def __init__(self, run: FileRun, stack: AsyncExitStack) -> None:
         self._run = run
@@ -78,28 +81,20 @@ class _Changes:
     async def next(self, timeout: float) -> None:
         """Return when the run may have changed."""
         if self._connection:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    if not await self._read():
-                        self._connection = None
-                        await self._stack.aclose()
+            with anyio.move_on_after(timeout):
+                if not await self._connection.next_change():
+                    self._connection = None
+            if self._connection is None:
+                await self._stack.aclose()
         elif not self._run.held():
-            await asyncio.sleep(min(timeout, _PARKED_POLL))
+            await anyio.sleep(min(timeout, _PARKED_POLL))
         elif not await self._subscribe():
-            await asyncio.sleep(min(timeout, _HANDOVER_POLL))
+            await anyio.sleep(min(timeout, _HANDOVER_POLL))
 
     async def _subscribe(self) -> bool:
         self._connection = await self._stack.enter_async_context(connect(self._run))
         if self._connection is None:
             await self._stack.aclose()
             return False
-        # The runner answers at once, so nothing that happens from here on is missed.
-        self._connection.writer.write(b'{"op": "watch"}\n')
+        await self._connection.watch()
         return True
-
-    async def _read(self) -> bool:
-        assert self._connection is not None
-        try:
-            return bool(await self._connection.reader.read(4096))
-        except ConnectionError:
-            return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +9,15 @@ from dataclasses import field
 from functools import partial
 from pathlib import Path
 
+import anyio
+
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.loading import inspection
 from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.loading.shadowing import unapproved
-from weft_engine.runner.trial_load import Remark, trial_load
+from weft_engine.runner.probes import Diagnostic, check_workflow
 from weft_engine.service.setup.typecheck import type_errors
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
@@ -27,7 +28,7 @@ class Checked:
     name: str
     path: Path
     bundle: Bundle | None
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -45,7 +46,7 @@ def check_workflows(places: Places, references: Sequence[str], mypy: Sequence[st
     sound = [(result, result.bundle) for result in results if result.ok and result.bundle]
     if mypy and sound:
         for (result, _), errors in zip(sound, type_errors(mypy, [bundle for _, bundle in sound]), strict=True):
-            result.remarks.extend(Remark("types", error) for error in errors)
+            result.remarks.extend(Diagnostic("types", error) for error in errors)
     return results
 
 
@@ -53,11 +54,11 @@ def _check(places: Places, name: str, path: Path) -> Checked:
     try:
         bundle = from_file(path)
     except UsageError as error:
-        return Checked(name, path, None, [Remark("load", str(error))])
+        return Checked(name, path, None, [Diagnostic("load", str(error))])
     try:
         inspection.check(bundle)
     except UsageError as error:
-        return Checked(name, path, bundle, [Remark("fence", line) for line in error.message.splitlines()])
+        return Checked(name, path, bundle, [Diagnostic("fence", line) for line in error.message.splitlines()])
     if shadow := unapproved(places, path):
-        return Checked(name, path, bundle, [Remark("load", shadow.refusal, problem=False)])
-    return Checked(name, path, bundle, asyncio.run(trial_load(places, path)))
+        return Checked(name, path, bundle, [Diagnostic("load", shadow.refusal, problem=False)])
+    return Checked(name, path, bundle, anyio.run(check_workflow, places, path))
