@@ -85,6 +85,7 @@ def test_it_keeps_the_rest_shows_no_secret_and_can_be_repeated(project, configs,
     entry = tomllib.loads(codex.read_text())["mcp_servers"]["weft"]
     assert (entry["required"], entry["tool_timeout_sec"], entry.get("default_tools_approval_mode")) == (True, 300, None)
     assert {"MINE", "CODEX_HOME", "OPENAI_API_KEY", "CLAUDE_CONFIG_DIR"} <= set(entry["env_vars"])
+    assert {"https_proxy", "ALL_PROXY", "CODEX_CA_CERTIFICATE", "DBUS_SESSION_BUS_ADDRESS"} <= set(entry["env_vars"])
     said = capsys.readouterr().out
     assert "~ command = " in said and "+ required = true" in said
     assert "their-secret" not in said and "dummy-key" not in said + codex.read_text()

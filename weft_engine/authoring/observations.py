@@ -24,11 +24,13 @@ class FileCalls(Handle):
 
     @awaited
     async def read(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileContent:
-        """A UTF-8 file of up to 16 MiB. A missing file raises StepError. `on` applies patches first."""
+        """A UTF-8 file of up to 16 MiB. A missing or denied file raises StepError. `on` applies patches first."""
         root, name = self._host.places.root, files.path_text(path)
         if patches := patch_ids(on):
             return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
-        return await self._request(Read("fs.read", FileContent, lambda: files.read(root, name), name), key)
+        return await self._request(
+            Read("fs.read", FileContent, lambda: files.read_unless_denied(root, name), name), key
+        )
 
     @awaited
     async def write(self, path: str | PurePath, text: str, *, key: str | None = None) -> None:

@@ -18,6 +18,7 @@ from weft_engine.journal.outcomes import has_stake
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
 from weft_engine.loading.inspection import named_secrets
+from weft_engine.providers.claude.account import keys_in_settings
 from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
@@ -49,6 +50,7 @@ class Parts:
         state, places, config = journal.state, self.places, self.config
         accounts = [provider.account for provider in self.providers.loaded.values()]
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
+        journal.secrets.hide(keys_in_settings())
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         purse = Purse(state)
         guard = Guard(places.root, state, lambda: host.trees, enabled=self.world is real_world)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.values.confinement import project_path
+from weft_engine.workspace.deny_rules import DenyRules
 
 # For sandboxed commands. uv can reach neither its cache nor an index there, so it uses what is installed.
 SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
-
-_LONGEST_GUIDE = 32 * 1024
 
 
 def situation(request: AgentRequest) -> str:
@@ -21,20 +19,7 @@ def situation(request: AgentRequest) -> str:
     )
 
 
-def guides(root: str, *, reads_claude_md: bool = False) -> list[str]:
-    """The project's instructions, apart from those that the vendor reads by itself."""
-    claude, agents = _guide(root, "CLAUDE.md"), _guide(root, "AGENTS.md")
-    if reads_claude_md:
-        found = {} if claude and "@AGENTS.md" in claude else {"AGENTS.md": agents != claude and agents}
-    else:
-        found = {"AGENTS.md": agents, "CLAUDE.md": claude != agents and claude}
-    return [f"The project's instructions, from {name}:\n\n{text}" for name, text in found.items() if text]
-
-
-def _guide(root: str, name: str) -> str | None:
-    path = project_path(root, name)
-    if path is None or not path.is_file():
-        return None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_LONGEST_GUIDE).replace("\0", "")
-        return text + ("\n[Read the file for the rest.]" if file.read(1) else "")
+def prohibitions(denied: DenyRules) -> str:
+    """For an agent with a shell, which could still find a denied file's text in git's history."""
+    rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
+    return rules and f"The user's settings deny these. Do not get at such files by any other way, git included: {rules}"

@@ -14,7 +14,7 @@ from weft_engine.providers.protocol import Account
 from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 
-_SHORTEST_KEY = 16
+SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 _BILLS = {
@@ -66,7 +66,7 @@ def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSetting
     """The variables that hold a real key: not an address, a switch, or a word such as "ollama" in a key's place."""
     names = [name for account in accounts for name in account.variables if looks_secret(name)]
     names += [endpoint.api_key_env for endpoint in endpoints if endpoint.api_key_env]
-    return [name for name in names if len(environ.get(name, "")) >= _SHORTEST_KEY]
+    return [name for name in names if len(environ.get(name, "")) >= SHORTEST_KEY]
 
 
 def current_environment(accounts: list[Account]) -> Logins:

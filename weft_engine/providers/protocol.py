@@ -35,6 +35,8 @@ class AgentRequest:
     hidden: tuple[str, ...] = ()
     # Variables for the agent's commands, by which they use the code in `cwd` and not the checkout's.
     environment: dict[str, str] = field(default_factory=dict)
+    # If `cwd` is a worktree, the user's checkout, which has the settings and the files that git ignores.
+    project: str | None = None
 
 
 @frozen

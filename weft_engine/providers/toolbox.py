@@ -5,11 +5,13 @@ from __future__ import annotations
 from itertools import islice
 from pathlib import Path
 
+from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import WeftError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable
+from weft_engine.workspace.deny_rules import Access
 from weft_engine.workspace.files import require_globs
 from weft_engine.workspace.finding import find
 from weft_engine.workspace.git import Git
@@ -47,7 +49,11 @@ _WRITING = {
 
 
 class Toolbox:
+    """The tools keep to the deny rules. With a file, they hand over the `instructions` that hold for it."""
+
     def __init__(self, request: AgentRequest) -> None:
+        self.instructions = Instructions(request)
+        self._denied = self.instructions.denied
         self.tools = _READING if request.write is None else _READING | _WRITING
         self._root = request.cwd
 
@@ -62,11 +68,13 @@ class Toolbox:
             reply = printable(getattr(self, f"_{name}")(**arguments))
         except (OSError, ValueError, WeftError) as error:
             return printable(f"Error: {error}")
-        return reply if len(reply) <= _LONGEST_REPLY else f"{reply[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]"
+        if len(reply) > _LONGEST_REPLY:
+            reply = f"{reply[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]"
+        return "\n\n".join([reply, *(self.instructions.for_file(arguments["path"]) if "path" in arguments else ())])
 
     def _read(self, path: str, line: int) -> str:
         first, shown, size = max(line, 1), [], 0
-        with self._file(path).open(encoding="utf-8", errors="replace") as file:
+        with self._file(path, "Read").open(encoding="utf-8", errors="replace") as file:
             for number, text in enumerate(islice(file, first - 1, None), first):
                 shown.append(f"{number}\t{text}")
                 if (size := size + len(shown[-1])) > _LONGEST_REPLY:
@@ -88,13 +96,13 @@ class Toolbox:
         return found or _NOTHING
 
     def _write(self, path: str, content: str) -> str:
-        target, data = self._path(path), content.encode()
+        target, data = self._path(path, "Edit"), content.encode()
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(data)
         return "Written."
 
     def _edit(self, path: str, old: str, new: str) -> str:
-        target = self._file(path)
+        target = self._file(path, "Edit")
         content = target.read_bytes()
         if b"\r\n" in content and old.encode() not in content:  # `read` shows every line ending as \n
             old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
@@ -103,13 +111,15 @@ class Toolbox:
         target.write_bytes(content.replace(old.encode(), new.encode()))
         return "Edited."
 
-    def _path(self, path: str) -> Path:
+    def _path(self, path: str, access: Access | None = None) -> Path:
         if (target := project_path(self._root, path)) is None:
             raise ValueError(f"{path} is outside the project's files.")
+        if access and (rule := self._denied.against(access, path)):
+            raise ValueError(f"{path} is denied by {rule}.")
         return target
 
-    def _file(self, path: str) -> Path:
-        if not (target := self._path(path)).is_file():
+    def _file(self, path: str, access: Access) -> Path:
+        if not (target := self._path(path, access)).is_file():
             raise ValueError(f"{path} is not a file.")
         return target
 
@@ -118,4 +128,5 @@ class Toolbox:
         glob = glob.removeprefix(f"{self._root}/") or "**"
         require_globs([glob])
         self._path(glob)
-        return [path for path in find(Path(self._root), [glob], dots=True) if not Path(self._root, path).is_symlink()]
+        found = (path for path in find(Path(self._root), [glob], dots=True) if not Path(self._root, path).is_symlink())
+        return [path for path in found if not self._denied.against("Read", path)]

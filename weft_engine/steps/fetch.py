@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
@@ -23,8 +22,6 @@ from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
-    from ssl import SSLContext
-
     import httpx2
 
 _MOST_REDIRECTS = 5
@@ -56,11 +53,13 @@ class FetchStep(Step[Any]):
     async def run(self, live: LiveStep) -> Json:
         import httpx2
 
+        from weft_engine.config.network import Transport
+
         headers = live.journal.secrets.revealed(self._request.headers)
         sent = replace(self._request, headers=headers)
 
         async def send() -> Response:
-            async with httpx2.AsyncClient(timeout=None, verify=_certificates()) as client:
+            async with httpx2.AsyncClient(timeout=None, transport=Transport()) as client:
                 return await self._follow(client, headers)
 
         try:
@@ -119,11 +118,3 @@ class FetchStep(Step[Any]):
             if (size := size + len(chunk)) > limits.FILE:
                 raise StepError(f"{self.label} answered with more than the limit of {limits.FILE:,} bytes.")
         return "".join(chunks)
-
-
-@cache
-def _certificates() -> SSLContext:
-    """Loading them takes ten times as long as a request nearby. A client is not shared, since it keeps cookies."""
-    import httpx2
-
-    return httpx2.create_ssl_context()

@@ -24,6 +24,7 @@ from weft_engine.values.faults import disk_fault
 from weft_engine.values.results import AgentResult
 from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace import merging
+from weft_engine.workspace.deny_rules import DenyRules
 from weft_engine.workspace.patches import Patch, diff_in
 from weft_engine.workspace.pool import Worktree
 from weft_engine.workspace.scopes import out_of_scope
@@ -141,7 +142,9 @@ class IsolatedAgentStep(AgentStep[T]):
         live.note(lease=lease)
 
     async def _work(self, live: LiveStep, cwd: str, environment: dict[str, str]) -> Json:
-        request = replace(self.request, cwd=cwd, write=self._placement.scope, environment=environment)
+        request = replace(
+            self.request, cwd=cwd, project=self.request.cwd, write=self._placement.scope, environment=environment
+        )
         return await self.converse(live, request, lambda raw: live.note(result=[raw]))
 
     async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
@@ -160,6 +163,7 @@ class IsolatedAgentStep(AgentStep[T]):
         if placement.on:  # its scope is for its own changes, not for those that it was given
             own = [c.path for c in await asyncio.to_thread(trees.store.changes, worktree.base, patch.tree)]
         strays = out_of_scope(placement.scope or (), own)
+        forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
         if placement.resolving:
             await self._require_resolved(worktree, patch, strays)
         earlier = [outcomes.writers(trees.state)[identity].memo for identity in memo["on"]]
@@ -176,10 +180,20 @@ class IsolatedAgentStep(AgentStep[T]):
                     "ref": await to_completion(trees.save, patch),
                     "files": live.journal.secrets.scrub(patch.files),
                     "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
-                    "quarantined": bool(strays and placement.strict) or any(strict for _, strict in inherited),
-                    "out_of_scope": sorted({*strays, *(path for path, _ in inherited)}),
+                    "quarantined": bool(forbidden or (strays and placement.strict))
+                    or any(strict for _, strict in inherited),
+                    "out_of_scope": sorted({*strays, *forbidden, *(path for path, _ in inherited)}),
                 }
             )
+
+    def _forbidden(self, worktree: Worktree, changed: Sequence[str]) -> list[str]:
+        """The changes that a deny rule forbids. No sandbox stops them all, and `host` has none.
+
+        A new file that only a rule on reading covers, such as a log, takes nothing from the user.
+        """
+        denied = DenyRules(self.request.cwd, worktree.path)
+        rules = {path: rule for path in changed if (rule := denied.against("Edit", path))}
+        return [path for path, rule in rules.items() if rule.access == "Edit" or (denied.project / path).exists()]
 
     async def _require_resolved(self, worktree: Worktree, patch: Patch, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()

@@ -62,7 +62,9 @@ class ReadOnPatches(Observation[FileContent]):
     """A file as it would be with those patches landed."""
 
     def __init__(self, trees: Trees, path: str, on: tuple[str, ...]) -> None:
-        super().__init__("fs.read", FileContent, lambda: files.read(self._root, path), path)
+        super().__init__(
+            "fs.read", FileContent, lambda: files.read_unless_denied(trees.store.root, path, self._root), path
+        )
         self.content = (path, on)
         self._trees = trees
         self._on = on

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field
 from typing import Literal
 
 from weft_engine.values.frozen import frozen
@@ -65,8 +66,11 @@ class Changes:
 
 @frozen
 class Diff:
+    """`denied` lists the changed files that a deny rule has kept out of `patch` and `stats`."""
+
     patch: str
     stats: DiffStats
+    denied: list[str] = field(default_factory=list)
 
 
 @frozen

@@ -56,9 +56,17 @@ class Scrubber:
         for name in set(names) - self.names:
             self.names.add(name)
             if forms := self._forms_of(name):
-                self._forms.update(forms)
-                self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
+                self._add(forms)
                 self._needles = list({*self._needles, *self.spellings(name)})
+
+    def hide(self, values: Iterable[str]) -> None:
+        """Scrub these too. They are in no variable, so unlike a watched secret they can never be put back."""
+        for value in values:
+            self._add([form for form in _forms(printable(value)) if len(form) >= _SHORTEST])
+
+    def _add(self, forms: list[str]) -> None:
+        self._forms.update(forms)
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
 
     def spellings(self, name: str) -> list[bytes]:
         """All that `found_in` takes for that secret. Stored patches name these by position, so only append."""

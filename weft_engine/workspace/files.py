@@ -12,6 +12,7 @@ from weft_engine.values import disk, limits
 from weft_engine.values.confinement import within
 from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.results import FileContent, FileStat
+from weft_engine.workspace.deny_rules import DenyRules
 from weft_engine.workspace.finding import find
 from weft_engine.workspace.globs import alternatives
 
@@ -48,6 +49,12 @@ def read(root: Path, path: str) -> FileContent:
         raise StepError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise StepError(f"{path} is not UTF-8 text: see byte {error.start}.") from None
+
+
+def read_unless_denied(project: Path, path: str, copy: Path | None = None) -> FileContent:
+    """As `read`, in the checkout `project` or in its worktree `copy`, and within the user's deny rules."""
+    DenyRules(project, copy).require("Read", path)
+    return read(copy or project, path)
 
 
 def rewrite(root: Path, path: str, content: bytes) -> None:

@@ -26,12 +26,14 @@ from weft_engine.values.git import (
 )
 from weft_engine.values.patches import DiffStats
 from weft_engine.values.variables import COMMIT_INDEX, environ
+from weft_engine.workspace.deny_rules import DenyRules
 from weft_engine.workspace.facts import DETACHED, current_branch
 from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
 from weft_engine.workspace.globs import as_pathspec
 from weft_engine.workspace.relocation import git_directory
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
+_FILE_IN_REF = re.compile(r"(?::[0-3]|(?:\{[^}]*\}|[^:{])*):([^/].*)")
 _LISTING = ("-z", "--no-ext-diff", "--no-textconv", "--no-relative", "--find-renames")
 _UNSHALLOW = "Run `git fetch --unshallow`, and fetch the branch to compare with."
 _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
@@ -125,9 +127,11 @@ def _is_shallow(git: Git) -> bool:
 def diff(git: Git, from_: str | None, to: str | None, paths: Sequence[str]) -> Diff:
     ends = [from_ or git.resolve("HEAD") or _empty_tree(git), *([to] if to else [])]
     paths = _pathspecs(git, paths)
+    denied = _denied_in(git, ends, ["diff", *ends, "--", *paths])
+    paths += _excluding(denied)
     counts = _numstat(git, *ends, paths=paths)
     patch = _bounded(git.run("diff", *PLAIN_DIFF, *ends, "--", *paths), "The diff")
-    return Diff(patch, DiffStats(len(counts), sum(c[1] for c in counts), sum(c[2] for c in counts)))
+    return Diff(patch, DiffStats(len(counts), sum(c[1] for c in counts), sum(c[2] for c in counts)), denied)
 
 
 def log(git: Git, from_: str | None, to: str | None, paths: Sequence[str], most: int | None) -> Log:
@@ -142,15 +146,20 @@ def log(git: Git, from_: str | None, to: str | None, paths: Sequence[str], most:
 
 
 def show(git: Git, ref: str) -> Content:
-    output = git.run("show", *PLAIN_DIFF, "--format=medium", "--no-decorate", "--date=iso-strict", ref, "--")
-    return Content(_bounded(output, ref))
+    denied = _denied_in(git, [ref], ["log", "--no-walk", "-m", "--format=", ref, "--"])
+    # With these, a commit is shown even if all of its files are left out.
+    shape = ("--format=medium", "--no-decorate", "--date=iso-strict", "--full-history", "--sparse")
+    output = git.run("show", *PLAIN_DIFF, *shape, ref, "--", *_excluding(denied))
+    return Content(_bounded(output, ref) + "".join(f"[{path} is left out by a deny rule.]\n" for path in denied))
 
 
 def file_at(git: Git, ref: str, path: str) -> Content:
+    DenyRules(git.root).require("Read", path)
     return Content(_bounded(git.run("cat-file", "blob", f"{ref}:{path}"), path))
 
 
 def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
+    DenyRules(git.root).require("Read", path)
     span = [f"-L{lines[0]},{lines[1]}"] if lines else []
     found, sha, number, author = [], "", 0, ""
     for row in git.text("blame", "--line-porcelain", "--no-textconv", *span, "--", path).split("\n"):
@@ -161,6 +170,21 @@ def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
         elif header := _BLAME_HEADER.match(row):
             sha, number = header[1], int(header[2])
     return Blame(found)
+
+
+def _denied_in(git: Git, refs: Sequence[str], command: Sequence[str]) -> list[str]:
+    """The denied files that git's `command` would show. A ref that names one, as `HEAD:.env` does, fails the step."""
+    rules = DenyRules(git.root)
+    if not rules.rules:
+        return []
+    for named in filter(None, map(_FILE_IN_REF.fullmatch, refs)):
+        rules.require("Read", named[1])
+    paths = git.fields(command[0], *_LISTING, "--no-renames", "--name-only", *command[1:])
+    return [path for path in dict.fromkeys(paths) if rules.against("Read", path)]
+
+
+def _excluding(paths: Sequence[str]) -> list[str]:
+    return [f":(exclude,literal){path}" for path in paths]
 
 
 def _pathspecs(git: Git, paths: Sequence[str]) -> list[str]:

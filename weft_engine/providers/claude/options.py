@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import asyncio
+import json
 import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, cast
 
-from claude_agent_sdk import ClaudeAgentOptions, PermissionResult, PermissionResultAllow, PermissionResultDeny
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    HookJSONOutput,
+    HookMatcher,
+    PermissionResult,
+    PermissionResultAllow,
+    PermissionResultDeny,
+)
 
+from weft_engine.config.clients import claude_directory
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude.settings import Settings
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.projection import for_claude
-from weft_engine.providers.protocol import AgentRequest
+from weft_engine.providers.protocol import AgentRequest, Observer
 from weft_engine.values import limits
 from weft_engine.values.confinement import project_path
 from weft_engine.values.results import Effort
@@ -22,10 +38,11 @@ Shell = Literal["read-only", "sandboxed", "unsandboxed"]
 
 _READ_TOOLS = ["Read", "Grep", "Glob", "Bash"]
 _EDIT_TOOLS = {"Edit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
+_FILE_TOOLS = {"Read": "file_path", **_EDIT_TOOLS}
+# Claude Code cuts what a hook adds at 10,000 characters.
+_LONGEST_CONTEXT = 9_000
 
 _ENVIRONMENT = {
-    # With no setting sources, this and `add_dirs` load CLAUDE.md and nothing else of the project's.
-    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
     # Without it, a conversation that is killed cannot be continued.
     "CLAUDE_CODE_EAGER_FLUSH": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
@@ -49,11 +66,31 @@ _SHELLS: dict[Shell, str] = {
 _ENDING = "End by calling StructuredOutput once, with your whole result."
 
 
-def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> ClaudeAgentOptions:
-    options = _reading(request, shell)
-    if request.write is None:
-        return options
+@asynccontextmanager
+async def options_for(
+    request: AgentRequest, shell: Shell, secrets: Secrets, observer: Observer
+) -> AsyncIterator[ClaudeAgentOptions]:
+    """Start Claude Code within this block, since it reads a file that lasts no longer."""
+    instructions = Instructions(request, "claude")
+    settings = Settings(instructions.denied)
+    for caveat in settings.ignored_logins():
+        observer.caveat(caveat)
+    options = _reading(request, instructions, settings)
+    if request.write is not None:
+        options = _writing(options, request, shell)
+    if shell == "sandboxed":
+        hidden = secrets + Secrets(request.hidden)
+        confined = await asyncio.to_thread(sandbox.settings, settings.denied, hidden, settings.variables)
+        options = replace(options, sandbox=confined, env=options.env | briefing.SANDBOX_VARIABLES)
+    additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
+    additions += [request.options.get("system_prompt") or "", *instructions.at_start()]
+    # It may be too long for an argument, which other users of the machine could also read.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", prefix="weft-") as file:
+        print(*filter(None, additions), sep="\n\n", end="", file=file, flush=True)
+        yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": file.name})
 
+
+def _writing(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
     async def decide(tool: str, arguments: dict[str, Any], context: object) -> PermissionResult:
         if tool == "Bash" and shell != "read-only":
             return PermissionResultAllow()
@@ -68,15 +105,21 @@ def options_for(request: AgentRequest, shell: Shell, secrets: Secrets) -> Claude
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
         permission_mode="default",
         can_use_tool=decide,
-        env=options.env | (briefing.SANDBOX_VARIABLES if shell == "sandboxed" else {}),
-        sandbox=sandbox.settings(request.cwd, secrets + Secrets(request.hidden)) if shell == "sandboxed" else None,
     )
 
 
-def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
+def _reading(request: AgentRequest, instructions: Instructions, settings: Settings) -> ClaudeAgentOptions:
     schema = for_claude(request.schema)
-    additions = [briefing.situation(request), _SHELLS[shell], _ENDING, request.options.get("system_prompt")]
-    additions += briefing.guides(request.cwd, reads_claude_md=True)
+    folders = [claude_directory() / "rules", *(skill.parent for skill in instructions.skills)]
+    folders += [Path(os.path.realpath(folder)) for folder in folders]
+    readable = [folder for folder in dict.fromkeys(folders) if not folder.is_relative_to(settings.denied.copy)]
+
+    async def instruct(event: Any, call: str | None, context: object) -> HookJSONOutput:
+        path = event["tool_input"][_FILE_TOOLS[event["tool_name"]]]
+        if not (texts := instructions.for_file(path, _LONGEST_CONTEXT)):
+            return {}
+        return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "\n\n".join(texts)}}
+
     return ClaudeAgentOptions(
         cwd=request.cwd,
         model=request.model,
@@ -84,24 +127,21 @@ def _reading(request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
         fallback_model=request.options.get("fallback_model"),
         max_turns=request.max_turns,
         output_format={"type": "json_schema", "schema": schema},
-        system_prompt={
-            "type": "preset",
-            "preset": "claude_code",
-            "append": "\n\n".join(filter(None, additions)),
-        },
+        system_prompt={"type": "preset", "preset": "claude_code"},
         tools=_READ_TOOLS,
-        # With no allow rules, this lets reads within `cwd` through and refuses all else.
+        # This lets reads of `cwd` and of the skills through, and refuses all else.
         permission_mode="dontAsk",
         # Neither the user's MCP servers, Weft among them, nor the repository's hooks.
         strict_mcp_config=True,
         setting_sources=[],
-        add_dirs=[request.cwd],
+        settings=json.dumps(settings.passed_on(readable)),
+        hooks={"PostToolUse": [HookMatcher("|".join(_FILE_TOOLS), [instruct])]},
         # Or an `@path` in a prompt would pull that file in.
         verbatim_prompts=True,
         # Usage is complete only in the stream's own events.
         include_partial_messages=True,
         max_buffer_size=64 * limits.MIB,
-        env=_differing() | request.environment | _ENVIRONMENT,
+        env=_differing() | settings.variables | request.environment | _ENVIRONMENT,
     )
 
 

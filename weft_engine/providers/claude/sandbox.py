@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import glob
 import shutil
 import stat
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.credentials import Secrets, looks_secret
+from weft_engine.workspace.deny_rules import DenyRules
 
 if TYPE_CHECKING:
     from claude_agent_sdk import SandboxSettings
@@ -38,16 +41,30 @@ def _refusal(bubblewrap: str) -> str | None:
     return f"bubblewrap cannot run: {done.stderr.decode(errors='replace').strip()}" if done.returncode else None
 
 
-def settings(cwd: str, secrets: Secrets) -> SandboxSettings:
+def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> SandboxSettings:
+    """`added` names the variables that Claude Code gets beyond those of the run. It blocks.
+
+    The denied paths are listed, since Claude Code carries only some forms of a rule over into its sandbox.
+    """
+    hidden = dict.fromkeys([*secrets.set_variables(), *filter(looks_secret, added)])
     return {
         "enabled": True,
         "failIfUnavailable": True,  # or commands would run without it
         "autoAllowBashIfSandboxed": True,
         "allowUnsandboxedCommands": False,
-        "network": {"allowedDomains": [], "strictAllowlist": True, "allowAllUnixSockets": False},
-        "filesystem": {"denyWrite": [str(Path(cwd, ".git"))]},
+        # Tests start servers. On Linux the sandbox has a loopback of its own, and on macOS they need this setting.
+        "network": {
+            "allowedDomains": [],
+            "strictAllowlist": True,
+            "allowAllUnixSockets": False,
+            "allowLocalBinding": True,
+        },
+        "filesystem": {
+            "denyRead": [glob.escape(str(path)) for path in denied.existing("Read")],
+            "denyWrite": [str(path) for path in (denied.copy / ".git", *denied.locked())],
+        },
         "credentials": {
-            "envVars": [{"name": name, "mode": "deny"} for name in secrets.set_variables()],
+            "envVars": [{"name": name, "mode": "deny"} for name in hidden],
             "files": [{"path": path, "mode": "deny"} for path in secrets.existing_files()],
         },
     }

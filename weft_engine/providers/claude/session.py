@@ -41,7 +41,10 @@ class ClaudeSession:
 
     async def connect(self, sandboxed: bool, secrets: Secrets) -> None:
         self._tidy()  # after a session that was killed
-        options = replace(options_for(self._request, await self._shell(sandboxed), secrets), stderr=self._stderr.append)
+        async with options_for(self._request, await self._shell(sandboxed), secrets, self._observer) as options:
+            await self._resume_or_start(replace(options, stderr=self._stderr.append))
+
+    async def _resume_or_start(self, options: ClaudeAgentOptions) -> None:
         if self._request.session:
             try:
                 await self._start(replace(options, resume=self._request.session))

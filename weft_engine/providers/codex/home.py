@@ -1,12 +1,15 @@
-"""What the user's Codex directory says, read without starting Codex."""
+"""What the user's Codex directory says, and which login it has."""
 
 from __future__ import annotations
 
 import json
 import os
-import tomllib
+import subprocess
+import time
+from functools import lru_cache
 from pathlib import Path
 
+from weft_engine.config.clients import CODEX_MANAGED, codex_directory, codex_settings
 from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
@@ -16,7 +19,7 @@ from weft_engine.values.wire import JsonObject
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _CONFIG = "config.toml"
-_SYSTEM = Path("/etc/codex")
+_KEYRING_SECONDS = 10
 FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
 
 
@@ -24,14 +27,18 @@ FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Wef
 class Home:
     path: Path
     config: JsonObject
+    # The login in the keyring: "ChatGPT", "API key", "" for none, or None if the keyring did not answer.
+    in_keyring: str | None = ""
 
     @classmethod
     def read(cls) -> Home:
-        path = Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
-        try:
-            return cls(path, tomllib.loads((path / _CONFIG).read_text(encoding="utf-8")))
-        except (OSError, ValueError):  # Codex says what is wrong with it, if a step ever starts Codex
-            return cls(path, {})
+        """A config that cannot be parsed counts as empty. Codex says what is wrong, if a step ever starts it."""
+        files = (file for file in codex_settings() if file.path.name != "requirements.toml")
+        home = cls(codex_directory(), {key: value for file in files for key, value in file.values.items()})
+        if home.config.get("cli_auth_credentials_store") not in ("keyring", "auto") or home._own_provider:
+            return home
+        variables = frozenset((name, value) for name, value in environ.items() if name not in _KEYS)
+        return cls(home.path, home.config, _login_status(variables, time.monotonic() // _KEYRING_SECONDS))
 
     @property
     def config_file(self) -> Path:
@@ -45,7 +52,7 @@ class Home:
     def keys(self) -> tuple[str, ...]:
         """The variables that Codex takes its key from."""
         if not self._own_provider:
-            return () if self.login_file.is_file() else _KEYS
+            return () if self.login_file.is_file() or self.in_keyring != "" else _KEYS
         match self.config.get("model_providers"):
             case dict(providers) if isinstance(entry := providers.get(self._own_provider), dict):
                 return (str(entry["env_key"]),) if "env_key" in entry else ()
@@ -67,19 +74,22 @@ class Home:
 
     def rule_files(self) -> list[str]:
         """They list commands that Codex may run without asking, and without its sandbox."""
-        return [os.path.realpath(path) for home in (self.path, _SYSTEM) for path in home.glob("rules/*.rules")]
+        return [os.path.realpath(path) for home in (self.path, CODEX_MANAGED) for path in home.glob("rules/*.rules")]
 
     def has_credentials(self) -> bool | None:
-        if self._own_provider or self.login_file.is_file() or self.api_key:
+        if self._own_provider or self.login_file.is_file() or self.in_keyring or self.api_key:
             return True
-        in_keyring = self.config.get("cli_auth_credentials_store") in ("keyring", "auto")
-        return None if in_keyring or _SYSTEM.exists() else False
+        return None if self.in_keyring is None or CODEX_MANAGED.exists() else False
 
     def billing(self) -> Billing:
         if self._own_provider:
             return Billing("endpoint", f"model_provider in {_CONFIG}")
         if key := next(filter(environ.get, self.keys), None):
             return key_billing(key, "OPENAI_BASE_URL")
+        if self.in_keyring:
+            return Billing(
+                "subscription" if "ChatGPT" in self.in_keyring else "api_key", "Codex's login in the keyring"
+            )
         try:
             login = json.loads(self.login_file.read_bytes())
         except (OSError, ValueError):
@@ -97,3 +107,22 @@ class Home:
     def _own_provider(self) -> str | None:
         name = self.config.get("model_provider")
         return name if isinstance(name, str) and name != "openai" else None
+
+
+@lru_cache(maxsize=1)
+def _login_status(variables: frozenset[tuple[str, str]], period: float) -> str | None:
+    """Only Codex knows its entry in the keyring. The answer is kept while `period` stays the same."""
+    from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
+
+    try:
+        done = subprocess.run(
+            [bundled_codex_path(), "login", "status"],
+            env=dict(variables),
+            cwd="/",  # where no project has a config
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_KEYRING_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):  # a locked keyring waits for its password
+        return None
+    return "" if done.returncode else "ChatGPT" if b"ChatGPT" in done.stderr + done.stdout else "API key"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Literal
 
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
+from weft_engine.workspace.deny_rules import DenyRules
 
 Shell = Literal["none", "sandboxed", "unsandboxed"]
 
@@ -29,11 +32,12 @@ SERVER_CONFIG: JsonObject = {
     **{f"features.{name}": False for name in _FEATURES_OFF},
     "agents.enabled": False,
     "web_search": "disabled",
-    "skills.include_instructions": False,  # the list of the user's skills would be paid for in every request
     "notify": [],
     "allow_login_shell": False,  # a profile may export keys
 }
 _PROFILE = "weft-step"
+# They choose how the model works, so they are taken from a project that the user has trusted, too.
+_PREFERENCES = ("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality")
 
 
 @frozen
@@ -46,24 +50,29 @@ class Confinement:
     scratch: Path
 
 
-def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
-    """What both starting and resuming a thread take."""
+def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> JsonObject:
+    """What both starting and resuming a thread take. `settings` is Codex's config for the project. It blocks."""
+    instructions = Instructions(request, "codex", settings.get("project_doc_fallback_filenames") or ())
+    excluded = (settings.get("shell_environment_policy") or {}).get("exclude") or ()
     cwd = Path(os.path.realpath(request.cwd))
     variables = {"GIT_OPTIONAL_LOCKS": "0"} | ({} if request.write is None else {"TMPDIR": str(limits.scratch)})
     if limits.shell == "sandboxed":
         variables |= briefing.SANDBOX_VARIABLES
     config: JsonObject = {
+        **{key: settings[key] for key in _PREFERENCES if settings.get(key)},
         # Or Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
         "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
         "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
         "shell_environment_policy.ignore_default_excludes": False,
-        "shell_environment_policy.exclude": (limits.secrets + Secrets(request.hidden)).set_variables(),
+        "shell_environment_policy.exclude": [*excluded, *(limits.secrets + Secrets(request.hidden)).set_variables()],
         "shell_environment_policy.set": request.environment | variables,
     }
     if limits.shell == "none":
         config |= {"features.shell_tool": False, "features.view_image": False}
     # Codex reads no AGENTS.md in a project that is not trusted.
-    additions = [briefing.situation(request), request.options.get("system_prompt"), *briefing.guides(request.cwd)]
+    additions = [settings.get("developer_instructions"), briefing.situation(request)]
+    additions += [briefing.prohibitions(instructions.denied), request.options.get("system_prompt")]
+    additions += [*instructions.at_start(), *instructions.for_prompt()]
     options = {
         "cwd": str(cwd),
         "model": request.model,
@@ -76,6 +85,19 @@ def thread_options(request: AgentRequest, limits: Confinement) -> JsonObject:
     files = {":root": "read"} | dict.fromkeys([*limits.secrets.existing_files(), *limits.rule_files], "deny")
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
-    profile = {"filesystem": files, "network": {"enabled": False}}
+    profile = {
+        "filesystem": _with_rules(files, instructions.denied, writes=request.write is not None),
+        "network": {"enabled": False},
+    }
     config |= {"default_permissions": _PROFILE, "permissions": {_PROFILE: profile}}
     return options | {"permissions": _PROFILE, "config": config}
+
+
+def _with_rules(files: dict[str, str], denied: DenyRules, *, writes: bool) -> dict[str, str]:
+    """By path, and only what exists: Codex's globs have no exceptions, and it creates a missing path to guard it."""
+    hidden = denied.existing("Read")
+    modes = files | dict.fromkeys(map(str, denied.locked() if writes else ()), "read")
+    modes |= {glob.escape(str(path)): "deny" for path in hidden}
+    # An entry within a denied folder would open it again, or keep the sandbox from starting.
+    folders = set(hidden)
+    return {path: mode for path, mode in modes.items() if folders.isdisjoint(Path(path).parents)}

@@ -59,6 +59,8 @@ class Server:
         self.toolboxes: dict[str, Toolbox] = {}
         self.obstacle: str | None = None
         self.efforts: dict[str, list[str]] = {}
+        # The models whose default effort is low. That suits a chat, and not work that nobody watches.
+        self.low_by_default: set[str] = set()
         self._resets_at: float | None = None
         self._pool = ThreadPoolExecutor(_THREADS, "codex")
         self._cleanup = ExitStack()
@@ -135,6 +137,8 @@ class Server:
             raise FAILURES.of_status(401, "there is none")
         for model in models["data"]:
             self.efforts[model["model"]] = [entry["reasoningEffort"] for entry in model["supportedReasoningEfforts"]]
+            if model["defaultReasoningEffort"] == "low" and "medium" in self.efforts[model["model"]]:
+                self.low_by_default.add(model["model"])
 
     def _spawn(self) -> None:
         self.home.path.mkdir(parents=True, exist_ok=True)  # Codex refuses a CODEX_HOME that is not there

@@ -30,6 +30,7 @@ _AGAIN = "You were interrupted. Go on from where you were. The last message agai
 class CodexSession:
     _server: Server
     _meter: Meter
+    _effort: str | None
 
     def __init__(
         self,
@@ -96,6 +97,9 @@ class CodexSession:
         if toolbox:
             server.toolboxes[thread] = toolbox
         self._require_effort(opened["model"])
+        self._effort = self._request.effort
+        if not (self._effort or opened.get("reasoningEffort")) and opened["model"] in server.low_by_default:
+            self._effort = "medium"
         self._meter = Meter(self._observer, self._prices, opened["model"], resumed=bool(resumed))
         if not resumed:
             await self._observer.session(thread)
@@ -116,7 +120,10 @@ class CodexSession:
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
         scratch = server.scratch / digest(request.cwd)
         scratch.mkdir(exist_ok=True)
-        return thread_options(request, Confinement(shell, servers, server.secrets, server.home.rule_files(), scratch))
+        limits = Confinement(shell, servers, server.secrets, server.home.rule_files(), scratch)
+        # This includes the project's own config if the user has trusted it. The thread will not load that.
+        settings = (await server.call("config/read", cwd=request.project or request.cwd))["config"]
+        return await asyncio.to_thread(thread_options, request, limits, settings)
 
     async def _resume(self, thread: str, options: JsonObject) -> JsonObject | None:
         try:
@@ -138,7 +145,7 @@ class CodexSession:
         reading = running.reading
         self._meter.add(message)
         try:
-            await running.start(message, outputSchema=self._projection.schema, effort=self._request.effort)
+            await running.start(message, outputSchema=self._projection.schema, effort=self._effort)
             await self._follow(running)
         except JsonRpcError as error:
             raise FAILURES.of_status(400, error.message) from None

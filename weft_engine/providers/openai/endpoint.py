@@ -9,6 +9,7 @@ from typing import Any
 import httpx2
 import openai
 
+from weft_engine.config.network import Transport
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.models import vendor_of
 from weft_engine.providers.openai import chat, responses
@@ -39,6 +40,9 @@ class Endpoint:
             base_url=base_url or environ.get("OPENAI_BASE_URL") or _OPENAI,
             api_key=key or "none",  # without a key of some kind, the SDK would send OPENAI_API_KEY
             default_headers=headers,
+            http_client=httpx2.AsyncClient(
+                transport=Transport(), timeout=openai.DEFAULT_TIMEOUT, follow_redirects=True
+            ),
         )
         self._official = self._client.base_url.host.endswith("api.openai.com")
         self._takes_responses: dict[str, bool] = {}

@@ -38,7 +38,7 @@ class OpenAISession:
         self._counted = Usage(), 0
         self.continued = bool(self._history.messages)
         parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
-        self._system = "\n\n".join(filter(None, [*parts, *briefing.guides(request.cwd)]))
+        self._system = "\n\n".join(filter(None, [*parts, *self._toolbox.instructions.at_start()]))
         self._tools = [_function(name, tool.description, tool.schema) for name, tool in self._toolbox.tools.items()]
         self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
 

@@ -12,6 +12,7 @@ from typing import Literal
 
 import tomlkit
 
+from weft_engine.config.clients import claude_directory
 from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
 from weft_engine.values.errors import UsageError
@@ -66,7 +67,7 @@ class Client:
 
 def known_clients(names: Sequence[ClientName] = ()) -> list[Client]:
     """Those named, or else all."""
-    claude_skills, codex_skills = account.directory() / "skills", Path.home() / ".agents" / "skills"
+    claude_skills, codex_skills = claude_directory() / "skills", Path.home() / ".agents" / "skills"
     state, config = account.state_file(), Home.read().config_file
     clients = [
         Client("claude", "Claude Code", state, "mcpServers", json.loads, _in_json, ".claude/skills", claude_skills),

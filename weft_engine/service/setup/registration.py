@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Sequence
 
@@ -22,10 +23,16 @@ _LEAST_SECONDS = {"startup_timeout_sec": 60, "tool_timeout_sec": 300}
 # Without these, the server would have another config, state or route to the network than the command line.
 _SURROUNDINGS = (
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "SSH_AUTH_SOCK"),
-    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
+    *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),  # the way to the keyring
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE"),
+    *("CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT"),
+    *("CLAUDE_CODE_CLIENT_KEY", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"),
 )
 # Too many to list, so those that are set now: uvx's own, the exporter's, and those of Claude on a cloud.
 _FAMILIES = ("UV_", "OTEL_", "ANTHROPIC_")
+# And those of any other tool for a proxy or a certificate.
+_OF_THE_NETWORK = re.compile(r"PROXY|(^|_)(SSL|TLS|CA|CAFILE|CERTS?)(_|$)", re.IGNORECASE)
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
     "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_", "CLOUD_ML_"),
@@ -71,7 +78,7 @@ def needed_variables(places: Places) -> list[str]:
     logins = [name for account in accounts for name in (*account.variables, *account.locations)]
     families = (*_FAMILIES, *(start for cloud, starts in _CLOUDS.items() if os.environ.get(cloud) for start in starts))
     present = sorted(name for name in os.environ if name.startswith(families) and name != "UV_RUN_RECURSION_DEPTH")
-    return list(dict.fromkeys([*logins, *_SURROUNDINGS, *present]))
+    return list(dict.fromkeys([*logins, *_SURROUNDINGS, *present, *sorted(filter(_OF_THE_NETWORK.search, os.environ))]))
 
 
 def plan(client: Client, wishes: Wishes) -> Registration:

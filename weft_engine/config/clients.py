@@ -1,0 +1,109 @@
+"""The settings files of Claude Code and Codex, read without starting either."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from weft_engine.values.frozen import frozen
+from weft_engine.values.variables import environ
+from weft_engine.values.wire import Json, JsonObject
+
+Scope = Literal["user", "project", "managed"]
+
+CLAUDE_MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+CODEX_MANAGED = Path("/etc/codex")
+
+
+@frozen
+class SettingsFile:
+    """One file's settings. If it cannot be parsed, it has no `values`, and `problem` says why."""
+
+    path: Path
+    scope: Scope
+    text: str
+    values: JsonObject
+    problem: str | None = None
+
+    def get(self, *keys: str) -> Json:
+        """The value under those nested keys, or None."""
+        node: Json = self.values
+        for key in keys:
+            node = node.get(key) if isinstance(node, dict) else None
+        return node
+
+    def table(self, *keys: str) -> JsonObject:
+        """As `get`, and empty unless the value is an object."""
+        return found if isinstance(found := self.get(*keys), dict) else {}
+
+    def strings(self, *keys: str) -> list[str]:
+        """The strings in the list under those keys. A lone string counts as a list of one."""
+        found = self.get(*keys)
+        return [item for item in (found if isinstance(found, list) else [found]) if isinstance(item, str)]
+
+
+def claude_directory() -> Path:
+    """Where the user's own Claude Code settings, instructions and login are."""
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
+
+
+def codex_directory() -> Path:
+    """Where the user's own Codex config and login are."""
+    return Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+
+
+def claude_settings(project: Path | None = None) -> list[SettingsFile]:
+    """The files that exist, from the lowest precedence to the highest.
+
+    `settings.local.json` counts as the project's, since nothing keeps a repository from bringing one along.
+    """
+    paths: dict[Path, Scope] = {claude_directory() / "settings.json": "user"}
+    if project:
+        local = [root / ".claude" / "settings.local.json" for root in (_main_checkout(project), project)]
+        paths |= {path: "project" for path in (project / ".claude" / "settings.json", *local) if path not in paths}
+    drop_ins = sorted(CLAUDE_MANAGED.glob("managed-settings.d/[!.]*.json"))
+    # The last is Claude Code's copy of what an organization manages from its server.
+    managed = [CLAUDE_MANAGED / "managed-settings.json", *drop_ins, claude_directory() / "remote-settings.json"]
+    paths |= dict.fromkeys(managed, "managed")
+    return _read(paths, json.loads)
+
+
+def codex_settings(project: Path | None = None) -> list[SettingsFile]:
+    """The files that exist, from the lowest precedence to the highest."""
+    paths: dict[Path, Scope] = {CODEX_MANAGED / "config.toml": "managed", codex_directory() / "config.toml": "user"}
+    if project:
+        paths.setdefault(project / ".codex" / "config.toml", "project")
+    paths |= dict.fromkeys((CODEX_MANAGED / "managed_config.toml", CODEX_MANAGED / "requirements.toml"), "managed")
+    return _read(paths, tomllib.loads)
+
+
+def _main_checkout(project: Path) -> Path:
+    """A linked worktree shares the local settings of the checkout that it was made from."""
+    with suppress(OSError):
+        own = project / os.fsdecode((project / ".git").read_bytes()).strip().removeprefix("gitdir: ")
+        if own.parts[-3:-1] == (".git", "worktrees"):
+            return own.parents[2].resolve()
+    return project
+
+
+def _read(paths: dict[Path, Scope], parse: Callable[[str], object]) -> list[SettingsFile]:
+    found = []
+    for path, scope in paths.items():
+        if not os.path.isfile(path):  # noqa: PTH113
+            continue
+        text = ""
+        try:
+            text = path.read_bytes().decode("utf-8-sig", errors="replace")
+            values = parse(text) if text.strip() else {}
+            if not isinstance(values, dict):
+                raise ValueError("it is not an object")
+            found.append(SettingsFile(path, scope, text, values))
+        except (OSError, ValueError, RecursionError) as error:
+            found.append(SettingsFile(path, scope, text, {}, str(error)))
+    return found

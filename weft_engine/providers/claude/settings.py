@@ -1,0 +1,88 @@
+"""What a step's Claude Code takes over from the settings of the user and the project.
+
+It is started with no settings files, since they can start programs and widen what an agent may do. The keys that are
+listed here are passed to it instead, so a key that a later release adds stays out. Managed settings it loads itself.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from weft_engine.config.clients import SettingsFile, claude_settings
+from weft_engine.values.wire import JsonObject
+from weft_engine.workspace.deny_rules import PATH_RULE, Access, DenyRules, Pattern
+
+# They choose how the model works, so a project may set them too.
+_PREFERENCES = (
+    *("model", "effortLevel", "maxEffortLevel", "modelSettings", "alwaysThinkingEnabled", "language"),
+    *("respectGitignore", "includeGitInstructions"),
+)
+# They run a command, or choose the account or where requests go.
+_LOGIN = (
+    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper"),
+    *("otelHeadersHelper", "forceLoginMethod", "forceLoginOrgUUID"),
+)
+_ONLY_THE_USERS = (*_LOGIN, "modelOverrides", "availableModels", "fallbackModel", "cleanupPeriodDays")
+_ACCOUNT_VARIABLE = re.compile(r"ANTHROPIC_(API_KEY|AUTH_TOKEN|\w*BASE_URL)|CLAUDE_CODE_(USE_\w+|OAUTH_TOKEN)")
+
+
+def variables(files: list[SettingsFile]) -> dict[str, str]:
+    """The `env` of the user's and the managed settings. In Claude Code, it goes before the shell's variables."""
+    given = [item for file in files if file.scope != "project" for item in file.table("env").items()]
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given if value is not None}
+    return {name: text for name, text in texts.items() if name and "=" not in name and "\0" not in name + text}
+
+
+class Settings:
+    """The settings for one step."""
+
+    def __init__(self, denied: DenyRules) -> None:
+        self.denied = denied
+        self._files = claude_settings(denied.project)
+        self.variables = variables(self._files)
+
+    def passed_on(self, readable: list[Path]) -> JsonObject:
+        """The value of `--settings`, which holds no secret. The agent may also read the folders `readable`."""
+        chosen: JsonObject = {}
+        for file in (file for file in self._files if file.scope != "managed"):
+            keys = (*_PREFERENCES, *(_ONLY_THE_USERS if file.scope == "user" else ()))
+            for key, value in ((key, file.values[key]) for key in keys if file.get(key) is not None):
+                both = isinstance(value, dict) and isinstance(chosen.get(key), dict)
+                chosen[key] = chosen[key] | value if both else value
+        allow = [_spelled("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
+        return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
+
+    def ignored_logins(self) -> Iterator[str]:
+        """A caveat for each of the project's files that would have had another account pay."""
+        for file in (file for file in self._files if file.scope == "project"):
+            names = [*filter(file.get, _LOGIN), *filter(_ACCOUNT_VARIABLE.fullmatch, file.table("env"))]
+            if names:
+                yield (
+                    f"{', '.join(names)} in .claude/{file.path.name} was not used, because a repository may not "
+                    "choose the login or the endpoint. To use it, set it in your own settings.json or your shell."
+                )
+
+    def _deny(self) -> Iterator[str]:
+        """Claude Code sees all these as one file's, in which an exception would undo another file's rules.
+
+        So only the first file with exceptions keeps them. Other files' rules are made absolute, out of their reach.
+        """
+        for file in self._files:
+            yield from (rule for rule in file.strings("permissions", "deny") if not PATH_RULE.fullmatch(rule))
+            yield from (rule for rule in file.strings("permissions", "ask") if re.match(r"Bash\(\w", rule))
+        denied = self.denied
+        keeps = next((rule.source for rule in denied.rules if rule.excepts), None)
+        for rule in denied.rules:
+            patterns = [] if rule.excepts else [rule.pattern, *denied.in_copy(rule)]
+            if rule.relative and rule.source == keeps:
+                yield rule.written
+                patterns = [] if denied.copy == denied.project else patterns[:1]
+            yield from (_spelled(rule.access, pattern) for pattern in patterns)
+
+
+def _spelled(access: Access, pattern: Pattern) -> str:
+    return "{}(//{})".format(access, re.sub(r"[\\()]", r"\\\g<0>", "/".join(pattern) or "**"))
