@@ -1,5 +1,6 @@
 """An effect happens where it was meant, or it asks."""
 
+import asyncio
 import os
 import subprocess
 
@@ -7,7 +8,8 @@ import pytest
 
 from tests.patches.conftest import LINES, changed
 from tests.support.project import source
-from weft_engine import MockProvider
+from tests.support.waits import until
+from weft_engine import MockProvider, UsageError
 
 YES = {"approved": True}
 GATE = "await ctx.gate('Go on')\n"
@@ -224,6 +226,96 @@ await ctx.git.tag('v1')
         "complete",
         "HEAD -> own, tag: v1\n\na.txt",
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["touch a.txt b.txt notes", "git stash -qu; git checkout -q main; git checkout -q feature; git stash pop -q"],
+)
+async def test_a_file_that_only_got_a_new_time_is_no_conflict(project, engine, line):
+    project.write({"b.txt": "dirty", "notes": "untracked"})
+    body = f"{GATE}await ctx.parallel(['a.txt', 'b.txt', 'feature.txt'], lambda path: ctx.fs.write(path, 'run'))\n"
+    waiting = await engine.run(source=source(f"{body}await ctx.git.add(['.'])"))
+    subprocess.run(line, shell=True, cwd=project.root, check=True)
+    assert ((await reply(engine, waiting)).status, project.read("b.txt")) == ("complete", "run")
+
+
+@pytest.mark.parametrize("step", ["bash('./release')", "check('release', exec=['./release'])"])
+async def test_what_a_script_does_with_git_is_the_runs_own(project, engine, step):
+    script = "git switch -qc release && git commit -qm Release --allow-empty && echo x > new && git add new"
+    project.write({"release": f"#!/bin/sh\n{script}\n"})
+    (project.root / "release").chmod(0o755)
+    done = await engine.run(source=source(f"await ctx.{step}\nawait ctx.git.tag('v1')\nawait ctx.git.commit('New')"))
+    assert (done.status, project.git("log", "-2", "--format=%s %D")) == (
+        "complete",
+        "New HEAD -> release\nRelease tag: v1",
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git branch --show-current; git symbolic-ref HEAD; git checkout -- a.txt; git switch missing",
+        "git init -q ../other; git -C ../other switch -qc main",
+    ],
+)
+async def test_the_users_switch_during_a_command_is_not_taken_for_the_commands(project, engine, line):
+    waits = f"touch .git/begun; until [ -e .git/switched ]; do sleep 0.01; done; {line}; true"
+    running = asyncio.create_task(engine.run(source=source(f"await ctx.bash({waits!r})\nawait ctx.git.tag('v1')")))
+    await asyncio.to_thread(until, (project.root / ".git/begun").exists)
+    project.git("checkout", "-q", "main")
+    project.write({".git/switched": ""})
+    asked = await running
+    assert ("but main is checked out" in asked.pending[0].question, "wrong branch" in asked.caveats[0]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "actions"),
+    [
+        ("git commit -q --amend -m Better", None),
+        ("git rebase -q --onto $(git commit-tree -p main -m New main^{tree}) main", None),
+        ("git rebase -q --onto HEAD~2 HEAD~1", ["retry", "skip", "abort"]),
+    ],
+)
+async def test_commits_that_were_rebased_or_reworded_are_not_gone(project, engine, line, actions):
+    commits = "".join(f"await ctx.fs.write('{n}', 'x')\nawait ctx.git.commit('{n}', paths=['{n}'])\n" for n in "12")
+    waiting = await engine.run(source=source(f"{commits}{GATE}await ctx.bash('true')"))
+    subprocess.run(line, shell=True, cwd=project.root, check=True)
+    then = await reply(engine, waiting)
+    assert (None if then.status == "complete" else then.pending[0].schema["properties"]["action"]["enum"]) == actions
+
+
+async def test_no_commit_is_made_that_a_locked_index_could_not_follow(project, engine):
+    body = f"{FIX}await ctx.integrate(fix)\n{GATE}await ctx.git.commit('Fix', patches=fix)"
+    waiting, before = await engine.run(source=source(body)), project.git("rev-parse", "HEAD")
+    project.write({".git/index.lock": ""})
+    failed = await reply(engine, waiting)
+    assert ("index.lock" in failed.error.message, project.git("rev-parse", "HEAD")) == (True, before)
+    (project.root / ".git/index.lock").unlink()
+    assert ((await engine.resume(failed.run_id)).status, project.git("status", "-s")) == ("complete", "")
+
+
+async def test_a_resume_or_a_child_does_not_run_another_branchs_code(project, engine):
+    job = source(f"{GATE}return await ctx.workflow('child')")
+    project.commit({".weft/workflows/job.py": job, ".weft/workflows/child.py": source("return 'ours'")})
+    waiting = await engine.run("job")
+    project.git("checkout", "-qb", "theirs")
+    project.commit({".weft/workflows/child.py": source("return 'theirs'")})
+    assert "has other code for .weft/workflows/child.py" in (await reply(engine, waiting)).error.message
+    project.commit({".weft/workflows/job.py": source("return 'theirs'")})
+    with pytest.raises(UsageError, match=r"works on feature, but theirs is checked out.*job\.py"):
+        await engine.resume(waiting.run_id)
+    project.git("checkout", "-qb", "mended", "feature")
+    project.workflow("child", source("return 'mended'"))  # an edit is the user's own, on any branch
+    assert (await engine.resume(waiting.run_id)).output == "mended"
+
+
+async def test_a_fix_at_its_gate_is_not_said_to_fail_the_check_that_it_mends(engine):
+    check = "await ctx.check('tests', exec=['grep', 'agent', 'a.txt']{})\n"
+    waiting = await engine.run(source=source(f"{check.format('')}{FIX}{check.format(', on=fix')}{GATE}"))
+    assert waiting.caveats == [
+        "The check tests failed on your files as they are. It passes with fix, which has not landed."
+    ]
 
 
 async def test_readers_go_on_where_a_new_branch_has_the_same_files(project, engine):

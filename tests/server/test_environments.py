@@ -18,6 +18,7 @@ from tests.support.project import source
 from tests.support.terminal import WEFT
 from tests.support.waits import alive, until
 from weft_engine import MemoryStore
+from weft_engine.engine import launcher
 from weft_engine.engine.schedules import Schedules
 from weft_engine.service.scheduling import add_schedule
 from weft_engine.workspace.repository import locate
@@ -147,8 +148,12 @@ async def test_the_keeper_leaves_with_a_cancelled_run_and_with_a_deleted_reposit
 
 
 async def test_a_run_from_0_1_wakes_with_the_environment_that_is_there(project, monkeypatch):
+    def as_in_0_1(*arguments, opening=launcher._opening):
+        del (fields := opening(*arguments))["environment"]["kept"]
+        return fields
+
     with monkeypatch.context() as patch:
-        patch.setattr("weft_engine.engine.launcher.KEPT", "unknown to 0.1")
+        patch.setattr(launcher, "_opening", as_in_0_1)
         waiting = await project.engine().run(source=GATED)
     (project.directory(waiting) / "environment.json").unlink()
     os.environ.update(STAGING)
@@ -199,3 +204,9 @@ def test_a_firing_asks_before_it_acts_on_another_branch(project, chat):
     assert chat.answer(fire(), {"action": "abort"})["status"] == "failed"
     project.git("switch", "-q", "main")
     assert (fire()["output"], project.read("acted")) == ("main\n", "third\nmain\n")
+
+    project.git("switch", "-q", "other")
+    project.commit({".weft/workflows/job.py": source("return 'the code of another branch'")})
+    schedules.save(replace(schedules.load(added["id"]), due=time.time(), last=None))
+    refused = until(lambda: schedules.load(added["id"]).last)
+    assert (refused.outcome, "has other code for .weft/workflows/job.py" in refused.reason) == ("refused", True)

@@ -94,7 +94,8 @@ class CheckCalls(FanOut):
         spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         kind = CommandCheck if isinstance(how, list) else CheckStep
-        return await self._request(kind(spec, timeout, self._host.trees, self._host.other_run), options.get("key"))
+        step = kind(spec, timeout, self._host.trees, self._host.guard, self._host.other_run)
+        return await self._request(step, options.get("key"))
 
 
 async def _verdict_of(call: CheckCall, options: CheckOptions) -> list[str] | CheckOutcome:

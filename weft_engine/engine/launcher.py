@@ -71,7 +71,7 @@ class Launcher:
             for name, place in named_providers(program.bundle) if program.bundle else ():
                 routing.require_login(name, parts.providers, place)
             opening = _opening(parts, journal, program, budget, order.client)
-            found = outset(Git(self.places.root)) if opening["branch"] else Outset("", [])
+            found = outset(Git(self.places.root)) if opening["branch"] else Outset("", [], {})
             event: RunCreated = {
                 "type": "run.created",
                 "format": FORMAT,
@@ -82,6 +82,7 @@ class Launcher:
                 "scheduled": bool(order.branch),
                 "staged": found.staged,
                 "deleted": found.deleted,
+                "dirty": found.dirty,
             }
             if order.branch:
                 event["branch"] = order.branch
@@ -168,7 +169,7 @@ def _ordered(parts: Parts, order: StartOrder) -> Program:
             raise UsageError("Give `workflow` or `source`, not both.")
         return parts.programs.of_text(order.source)
     if reference := order.workflow or parts.config.default_workflow:
-        return parts.programs.of_reference(reference)
+        return parts.programs.of_reference(reference, order.branch)
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
 
 

@@ -23,6 +23,8 @@ from weft_engine.providers.routing import require_known
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, digest, printable
+from weft_engine.workspace import head
+from weft_engine.workspace.git import Git
 
 
 @frozen
@@ -73,8 +75,9 @@ class Programs:
     def of_text(self, source: str) -> Program:
         return self._load(None, bundle.from_text(source, self._places.workflows), {"kind": "inline"})
 
-    def of_reference(self, reference: str) -> Program:
-        return self._of_file(self._registry.find(reference))
+    def of_reference(self, reference: str, branch: str | None = None) -> Program:
+        """`branch` is the one that its schedule was added on."""
+        return self._of_file(self._registry.find(reference), branch=branch)
 
     def todays(self, journal: Journal) -> Program:
         """The run's file as it is now. If there is no such file any more, what the run kept."""
@@ -114,14 +117,36 @@ class Programs:
         for package in self._packages:
             package.close()
 
-    def _of_file(self, path: Path, journal: Journal | None = None) -> Program:
+    def _of_file(self, path: Path, journal: Journal | None = None, branch: str | None = None) -> Program:
         if path.parent == BUILT_IN:
             return self._load(
                 path.stem.replace("_", "-"), bundle.from_file(path), {"kind": "built-in", "path": path.name}
             )
         stored = path.relative_to(self._places.root) if path.is_relative_to(self._places.root) else path
         origin = Origin(kind="file", path=str(stored))
-        return self._load(path.stem, bundle.from_file(path), origin, shadow_of(self._places, path), journal)
+        code = bundle.from_file(path)
+        if journal and code.digest != journal.state.source:
+            meant = journal.state.expected
+            hint = "and resume. To go on with other code, pass it as `source`."
+            self._require_branch(code.paths(stored), meant.get("branch"), meant.get("head"), hint)
+        elif branch:
+            self._require_branch(code.paths(stored), branch, None, "before the next firing, or add the schedule again.")
+        return self._load(path.stem, code, origin, shadow_of(self._places, path), journal)
+
+    def _require_branch(self, files: list[str], branch: str | None, last_commit: str | None, hint: str) -> None:
+        """Refuse code that came with another branch than `branch`. If that is gone, `last_commit` stands for it."""
+        git, found = Git(self._places.root), head.Head(self._places.root).branch()
+        if not (branch and found) or Path(files[0]).is_absolute() or head.still_on(git, branch, found):
+            return
+        commit = git.resolve(head.revision(branch)) or last_commit or head.revision(branch)
+        ours, theirs = (git.run("ls-tree", tree, "--", *files, ok_codes=(0, 128)) for tree in (commit, "HEAD"))
+        if ours != theirs:
+            wanted = head.branch_name(branch)
+            raise UsageError(
+                f"This run works on {wanted}, but {head.branch_name(found)} is checked out, "
+                f"and has other code for {printable(files[0])}. None of that has run.",
+                f"Check out {wanted} {hint}",
+            )
 
     def _load(
         self,
@@ -140,7 +165,7 @@ class Programs:
             consent = Consent(self._places, code)
             gate = gate_on_record(journal.state, consent) if journal else None
             if gate or not consent.given:
-                gated = Gated(shadow, shadow.files(code), consent, partial(self._execute, code))
+                gated = Gated(shadow, code.paths(Path(shadow.path)), consent, partial(self._execute, code))
                 return Program(name, gated, code.digest, origin, code, shadow, not gate or gate.status != "done")
         definition = self._execute(code)
         return Program(name or definition.id or definition.name, definition, code.digest, origin, code, shadow)

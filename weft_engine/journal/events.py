@@ -139,6 +139,8 @@ class RunCreated(Start):
     # A digest of what was staged when the run began, and the tracked files that had been deleted by then.
     staged: NotRequired[str]
     deleted: NotRequired[list[str]]
+    # A digest of each file that was modified or untracked then, as far as they were few and small.
+    dirty: NotRequired[dict[str, str]]
 
 
 class RunStarted(Start):

@@ -45,6 +45,12 @@ class Bundle:
         """The same for as long as the code is: comments and layout do not count."""
         return digest([[module, _outline(self.trees[module])] for module in sorted(self.files)])
 
+    def paths(self, entry: Path) -> list[str]:
+        """Where its files lie if the workflow's own is at `entry`: that one, its helpers, then its views."""
+        helpers = [file_name(module) for module in self.files if module != self.entry]
+        pages = {name for own in self.pages.values() for name in own}
+        return [str(entry), *(str(entry.parent / name) for name in (*sorted(helpers), *sorted(pages)))]
+
 
 def file_name(module: str) -> str:
     return f"{module.replace('.', '/')}.py"

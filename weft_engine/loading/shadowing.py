@@ -11,7 +11,7 @@ from pathlib import Path
 
 from weft_engine.config.files import default_workflows
 from weft_engine.config.places import Places
-from weft_engine.loading.bundle import Bundle, file_name, from_file
+from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import Registry
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
@@ -28,12 +28,6 @@ class Shadow:
     @property
     def refusal(self) -> str:
         return f"{self.path} shadows {self.hidden}. None of it is loaded until you run it and approve its gate."
-
-    def files(self, code: Bundle) -> list[str]:
-        folder = Path(self.path).parent
-        helpers = [file_name(module) for module in code.files if module != code.entry]
-        pages = {name for own in code.pages.values() for name in own}
-        return [self.path, *(str(folder / name) for name in (*sorted(helpers), *sorted(pages)))]
 
 
 class Consent:

@@ -19,6 +19,8 @@ from weft_engine.values.variables import environ, inherited
 MARK = "WEFT_RUNNER"
 # The same for one step. See `families`.
 STEP_MARK = "WEFT_STEP"
+# Where the git processes of one command report to, and the name of that socket. See `workspace.activity`.
+GIT_TRACE, GIT_TRACE_SOCKET = "GIT_TRACE2_EVENT", "weft-git"
 # An option that Python ignores. It marks a process that is meant to outlive its parent, and so must not be ended.
 DETACHED = "-Xweft-detached"
 
@@ -40,7 +42,9 @@ def restore_hash_seed() -> None:
 
 def without_marks(variables: Mapping[str, str]) -> dict[str, str]:
     """`variables` without those that tie a process to a runner or a step."""
-    return {name: value for name, value in variables.items() if name not in (MARK, STEP_MARK)}
+    traced = variables.get(GIT_TRACE, "").endswith(f"/{GIT_TRACE_SOCKET}")
+    marks = (MARK, STEP_MARK, *[GIT_TRACE] * traced)
+    return {name: value for name, value in variables.items() if name not in marks}
 
 
 def with_own_marks(variables: Mapping[str, str]) -> dict[str, str]:

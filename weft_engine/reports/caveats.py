@@ -107,11 +107,22 @@ def _checks(view: RunView) -> Iterator[str]:
             if run.disposition != "executed":
                 yield f"{name} was {run.disposition}. {run.summary}"
             elif not run.passed:
-                yield f"{name} failed."
+                yield f"{name} failed{_passes_with(view, run)}."
             elif run.tested and outcomes.changed_since(state, run):
                 yield f"{name} passed, but the run changed the tree afterwards."
     if not latest and any(map(view.covers, outcomes.landings(state))):
         yield "No check has run on what was landed."
+
+
+def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
+    """Whoever is asked to land a fix must not take the failure that it mends for the fix's own."""
+    last = [run for run in outcomes.check_runs(view.state) if run.subject == failed.subject][-1]
+    fates = outcomes.fates(view.state)
+    waiting = last.on and all(fates.get(patch) == "unresolved" for patch in last.on)
+    if not (waiting and last.passed and last.disposition == "executed"):
+        return ""
+    names = listed(list(map(outcomes.patch_namer(view.state), last.on)))
+    return f" on your files as they are. It passes with {names}, which has not landed"
 
 
 def _stale(view: RunView) -> Iterator[str]:

@@ -13,6 +13,7 @@ from weft_engine.journal.state import RunState
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import Command, execute
+from weft_engine.steps.guard import Guard
 from weft_engine.values.errors import StepError, UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
@@ -50,12 +51,15 @@ class CheckStep(Step[CheckResult]):
     observes = True
     needs = "files"
 
-    def __init__(self, spec: CheckSpec, timeout: float, trees: Trees, other_run: Callable[[str], RunState]) -> None:
+    def __init__(
+        self, spec: CheckSpec, timeout: float, trees: Trees, guard: Guard, other_run: Callable[[str], RunState]
+    ) -> None:
         self.label = spec.name
         self.content = plain(asdict(spec), "check")
         self._spec = spec
         self._timeout = timeout
         self._trees = trees
+        self._guard = guard
         self._other_run = other_run
 
     async def run(self, live: LiveStep) -> Json:
@@ -98,7 +102,8 @@ class CheckStep(Step[CheckResult]):
                 )
             return result, {"tested": tree, "left": tree}
         before = await trees.mark(fresh=True)
-        result = await self._judge(execute(live, command, trees.places.root, {}, self._timeout))
+        async with self._guard.following_command(live) as variables:
+            result = await self._judge(execute(live, command, trees.places.root, variables, self._timeout))
         after = await trees.mark(fresh=True)
         live.remark(found=after)
         return result, {"tested": before and outcomes.tree_of(before), "left": after and outcomes.tree_of(after)}

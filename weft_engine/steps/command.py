@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import shlex
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -30,7 +29,7 @@ from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, printable, shorten
-from weft_engine.workspace.assumptions import BRANCH, TRACKED, Assumptions, Difference, differences, look
+from weft_engine.workspace.assumptions import Assumptions, Difference, differences, look
 from weft_engine.workspace.files import inside
 
 if TYPE_CHECKING:
@@ -40,8 +39,6 @@ BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
 _FILES_NAMED = 50
-_RUNS_GIT = re.compile(r"(?<![\w.-])(git|gh|glab)\s")
-_SWITCHES = re.compile(r"\s(checkout|switch|branch|symbolic-ref|rebase|bisect|flow|init)\b")
 
 
 @frozen
@@ -57,13 +54,6 @@ class Command:
     def line(self) -> str:
         """As someone would type it."""
         return self.argv[-1] if self.argv[:-1] == BASH else shlex.join(self.argv)
-
-    @property
-    def may_move(self) -> tuple[str, ...]:
-        """What it is taken to have changed itself, if that changes while it runs. Otherwise its user did."""
-        if not _RUNS_GIT.search(self.line):
-            return ()
-        return TRACKED if _SWITCHES.search(self.line) else tuple(subject for subject in TRACKED if subject != BRANCH)
 
     def __str__(self) -> str:
         return f"`{shorten(self.line, 200)}`"
@@ -124,8 +114,8 @@ class CommandStep(Step[Any]):
                     live, self._command, worktree.path, trees.environment(worktree), self._timeout, limit
                 )
         else:
-            async with self._guard.following(live, moved) if (moved := self._command.may_move) else nullcontext():
-                result = await execute(live, self._command, trees.places.root, {}, self._timeout, limit)
+            async with self._guard.following_command(live) as variables:
+                result = await execute(live, self._command, trees.places.root, variables, self._timeout, limit)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         if self._risk:
             live.remark(outcome=f"exit code {result.exit_code}")

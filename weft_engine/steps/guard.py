@@ -65,6 +65,7 @@ class Guard:
         self._head = head.Head(root)
         self._dispute: Dispute | None = None
         self._surveying = asyncio.Lock()
+        self._last_look: tuple[str, dict[str, str]] = ("", {})
         if BRANCH not in state.expected:  # not every journal names one
             state.expected[BRANCH] = self._head.branch()
 
@@ -103,9 +104,9 @@ class Guard:
                     (live.note if live.ticket.record else live.remark)(edited_first=edited)
 
     def after(self, live: LiveStep) -> None:
-        """An agent or a check cannot be held still while its user switches branch, so that is put on record."""
+        """An agent or a program cannot be held still while its user switches branch, so that is put on record."""
         step = live.ticket.step
-        if step.heavy and step.needs == "files" and "since" not in live.record.memo and not self._suits(live):
+        if step.heavy and step.needs and "since" not in live.record.memo and not self._suits(live):
             live.note(switched_to=head.branch_name(self._head.branch()))
 
     @asynccontextmanager
@@ -150,16 +151,42 @@ class Guard:
         try:
             yield
         finally:
-            expected, after = self._state.expected, await to_completion(self._look, list(before))
-            changed = {subject: value for subject, value in after.items() if value != before[subject]}
-            if STAGED in changed and after[STAGED] != NOTHING_STAGED:
-                known = {expected.get(STAGED, before[STAGED])}
-                if expected.get(STAGED) == self._state.created.get("staged"):  # the run had staged nothing itself
-                    known.add(NOTHING_STAGED)
-                if before[STAGED] not in known:
-                    del changed[STAGED]  # what someone else staged earlier is still in there
-            if changed:
-                live.note(expects=changed)
+            self._expect(live, before, await to_completion(self._look, list(before)))
+
+    @asynccontextmanager
+    async def following_command(self, live: LiveStep) -> AsyncIterator[dict[str, str]]:
+        """As `following`, for what git does below a command. The command must be given these variables."""
+        if not (self.enabled and (branch := self._head.branch())):
+            yield {}
+            return
+        from weft_engine.workspace.activity import watching
+
+        # Most commands leave git alone, so the next one need not look again.
+        stamp, before = self._last_look
+        if stamp != (now := self._head.stamp()):
+            before = await asyncio.to_thread(self._look, [subject for subject in TRACKED if subject != BRANCH])
+            self._last_look = now, before
+        activity = None
+        try:
+            with watching(self.git.root) as activity:
+                yield activity.variables
+        finally:
+            if activity and (activity.changed or activity.branch):
+                self._last_look = "", {}
+                after = await to_completion(self._look, sorted(activity.changed.intersection(before)))
+                self._expect(live, before | {BRANCH: branch}, after | {BRANCH: activity.branch or branch})
+
+    def _expect(self, live: LiveStep, before: dict[str, str], after: dict[str, str]) -> None:
+        expected = self._state.expected
+        changed = {subject: value for subject, value in after.items() if value != before[subject]}
+        if STAGED in changed and after[STAGED] != NOTHING_STAGED:
+            known = {expected.get(STAGED, before[STAGED])}
+            if expected.get(STAGED) == self._state.created.get("staged"):  # the run had staged nothing itself
+                known.add(NOTHING_STAGED)
+            if before[STAGED] not in known:
+                del changed[STAGED]  # what someone else staged earlier is still in there
+        if changed:
+            live.note(expects=changed)
 
     def _look(self, subjects: Sequence[str]) -> dict[str, str]:
         with suppress(GitError):  # a command may be the very thing that makes or mends the repository
@@ -249,8 +276,9 @@ class ConflictRequest(Step[None]):
         actions = {"retry": "look again, after it has been put right by hand"}
         if BRANCH in found and OPERATION not in found:
             actions["switch"] = f"check out {head.branch_name(self._state.expected[BRANCH])} again, and go on there"
-        here = f"on {head.branch_name(found[BRANCH])}, for the rest of the run" if BRANCH in found else "as things are"
-        actions["proceed"] = f"go on {here}"
+        actions["proceed"] = "go on as things are"
+        if BRANCH in found:
+            actions["proceed"] = f"use {head.branch_name(found[BRANCH])} instead, for the rest of the run"
         if dispute.can_skip:
             actions["skip"] = "leave this step out, and go on"
         actions["abort"] = "stop the run, which can be resumed"

@@ -19,7 +19,7 @@ from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.steps.trees import Trees
 from weft_engine.values.confinement import within
-from weft_engine.workspace.assumptions import Difference, file_digest, uncommitted
+from weft_engine.workspace.assumptions import Difference, as_at_outset, file_digest, uncommitted
 from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, native, on_disk
 from weft_engine.workspace.snapshots import fingerprint
 from weft_engine.workspace.store import blob
@@ -105,7 +105,7 @@ class OutsideEdits:
         return content if len(content) == read["size"] else BOM_UTF8 + content
 
     def _touched(self, paths: Sequence[str]) -> set[str]:
-        """Those that have been written, moved into place or deleted since the run began."""
+        """Those that have been changed, moved into place or deleted since the run began."""
         began, deleted = self._state.created["at"], set(self._state.created.get("deleted", ()))
         written, unsure = set(), set()
         for path in paths:
@@ -119,7 +119,9 @@ class OutsideEdits:
             elif began < status.st_ctime:  # `mv` keeps a file's time, but so does `cp -a` of the whole repository
                 unsure.add(path)
         only = [native(path) for path in unsure] if len(unsure) <= MOST_PATHSPECS else []
-        return written | unsure.intersection(uncommitted(Git(self._root), only, untracked=True) if unsure else ())
+        git, created = Git(self._root), self._state.created
+        written |= unsure.intersection(uncommitted(git, only, untracked=True) if unsure else ())
+        return written - as_at_outset(git, written, created.get("head", ""), created.get("dirty", {}))
 
     def _differs(self, path: str, sighting: Record) -> bool:
         if sighting.kind == "fs.read":

@@ -22,6 +22,7 @@ from weft_engine.workspace.git import GitError
 from weft_engine.workspace.presence import presence
 
 _ACTIONS = {
+    "retry": "look again, after it has been put right by hand",
     "restore": "bring back what can be, from the run's journal",
     "skip": "go on with the repository as it is",
     "abort": "stop the run",
@@ -64,7 +65,9 @@ class Reconcile(Step[None]):
             name_of = outcomes.patch_namer(self._trees.state)
             lost += [f"The patch {name_of(r.memo['patches'][0])} is no longer in the tree." for r in gone]
             text = "Some of this run's work is gone from the repository. What now?"
-            action = await ask_action(live, text, "\n".join(lost) + trouble, _ACTIONS, again=again)
+            restorable = gone or any(item.restorable for item in broken)
+            actions = {name: meaning for name, meaning in _ACTIONS.items() if restorable or name != "restore"}
+            action = await ask_action(live, text, "\n".join(lost) + trouble, actions, again=again)
             if action == "abort":
                 raise aborted("\n".join(lost))
             if action == "skip":
@@ -72,7 +75,7 @@ class Reconcile(Step[None]):
                 if any(item.fact.kind == "checkout" for item in broken):
                     self._guard.adopt_branch(live)
                 break
-            again, trouble = True, await self._restore(live, broken)
+            again, trouble = True, await self._restore(live, broken) if action == "restore" else ""
         for record in missing:  # one that the code has yet to come to lands anew if it does
             live.note(record, **{"gone" if record.current else "taken_out": True})
         for record in self._edited:

@@ -22,7 +22,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import stat
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,9 +31,10 @@ from pathlib import Path
 from weft_engine.values.errors import StepError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest
-from weft_engine.workspace.git import Git, GitError, on_disk
+from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, native, on_disk, pathspec
 from weft_engine.workspace.head import Head, branch_name
 from weft_engine.workspace.overlap import both
+from weft_engine.workspace.paths import mode_of
 
 BRANCH, OPERATION, HEAD, STAGED, STASH = "branch", "operation", "head", "staged", "stash"
 # The subjects that a run keeps track of from step to step.
@@ -45,6 +47,8 @@ _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
 _REMOTE_TIMEOUT = 30.0
 _MOST_NAMED = 20
 _MOST_DELETED = 1000
+_MOST_DIRTY = 100
+_LARGEST_DIRTY = 256 * 1024
 
 
 @frozen
@@ -76,19 +80,56 @@ class Difference:
 
 @frozen
 class Outset:
-    """What a run finds when it begins, which no file's time could tell later. `staged` is a digest."""
+    """What a run finds when it begins, which no file's time could tell later. `staged` is a digest.
+
+    `dirty` has a digest of each modified or untracked file, as far as they are few and small.
+    """
 
     staged: str
     deleted: list[str]
+    dirty: dict[str, str]
 
 
 def outset(git: Git) -> Outset:
-    """It reads no file's content, and so runs no filter. A repository that git cannot read gives nothing."""
+    """Git goes by the files' times here, and so runs no filter. A repository that it cannot read gives nothing."""
     with suppress(GitError):
-        staged, deleted = both(lambda: _staged_changes(git), lambda: git.paths("ls-files", "-z", "--deleted"))
-        deleted += [path for about, path in zip(staged[::2], staged[1::2], strict=True) if about.endswith("D")]
-        return Outset(digest(staged), deleted[:_MOST_DELETED])
-    return Outset("", [])
+        tracked, untracked = both(
+            lambda: (_staged_changes(git), git.paths("diff-files", "--raw", "-z", "--ignore-submodules")),
+            lambda: git.paths("ls-files", "-z", "--others", "--exclude-standard"),
+        )
+        staged, unstaged = tracked
+        rows = [*staged, *unstaged]
+        deleted = [path for about, path in zip(rows[::2], rows[1::2], strict=True) if about.endswith("D")]
+        dirty = {path: _short_digest(on_disk(git.root, path)) for path in [*rows[1::2], *untracked][:_MOST_DIRTY]}
+        return Outset(digest(staged), deleted[:_MOST_DELETED], {path: seen for path, seen in dirty.items() if seen})
+    return Outset("", [], {})
+
+
+def as_at_outset(git: Git, paths: Collection[str], commit: str, dirty: Mapping[str, str]) -> set[str]:
+    """Those of `paths` that hold what `dirty` has for them, or else what `commit` has.
+
+    An editor's save, a stash and pop, or a switch of branch and back gives a file a new time and nothing else.
+    """
+    same = {path for path in paths if dirty.get(path) == _short_digest(on_disk(git.root, path))}
+    modes = {path: mode_of(on_disk(git.root, path)) for path in paths if path not in dirty}
+    files = [path for path, mode in modes.items() if stat.S_ISREG(mode)] if commit else []
+    for start in range(0, len(files), MOST_PATHSPECS):
+        with suppress(GitError):
+            batch = files[start : start + MOST_PATHSPECS]
+            rows = set(git.paths("ls-tree", "-z", commit, "--", *map(pathspec, batch)))
+            blobs = git.text("hash-object", "--", *map(native, batch)).split() if rows else []
+            for path, blob in zip(batch, blobs, strict=False):
+                if f"{'100755' if modes[path] & stat.S_IXUSR else '100644'} blob {blob}\t{path}" in rows:
+                    same.add(path)
+    return same
+
+
+def _short_digest(place: Path) -> str:
+    """Of a small file's content and permissions. Anything else gives ""."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := place.lstat()).st_mode) and status.st_size <= _LARGEST_DIRTY:
+            return digest([bool(status.st_mode & stat.S_IXUSR), file_digest(place)])[:16]
+    return ""
 
 
 def uncommitted(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:

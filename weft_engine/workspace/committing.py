@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 from weft_engine.values.errors import StepError
 from weft_engine.workspace.git import Git, native, nul_separated
@@ -19,7 +17,7 @@ from weft_engine.workspace.paths import parents
 from weft_engine.workspace.presence import presence
 from weft_engine.workspace.repository import locate
 from weft_engine.workspace.store import EXECUTABLE, PLAIN, SUBMODULE, Change, Entry, Store, mode
-from weft_engine.workspace.tree_commits import commit_tree, head_tree, staged
+from weft_engine.workspace.tree_commits import commit_tree, git_path, head_tree, staged
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -52,7 +50,7 @@ def commit_patches(
 
     Those of `earlier` that HEAD holds are taken out first, as they were from the working tree.
     """
-    if any(_git_path(store, name).exists() for name in _UNFINISHED):
+    if any(git_path(store, name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
     unpack(store, [*earlier, *patches])
     head = head_tree(store)
@@ -84,7 +82,7 @@ def commit_patches(
 def snapshot_commit(store: Store, run: str) -> str:
     """The tracked files as a commit on no branch; HEAD itself if they are unchanged."""
     with store.scratch() as scratch:
-        if (index := _git_path(store, "index")).exists():
+        if (index := git_path(store, "index")).exists():
             shutil.copy2(index, scratch / "index")
         git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("add", "--update")
@@ -94,10 +92,6 @@ def snapshot_commit(store: Store, run: str) -> str:
     store.objects.give([commit])  # like one from `git stash create`, so that commands can name it
     store.pin(run, commit)
     return commit
-
-
-def _git_path(store: Store, name: str) -> Path:
-    return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
 
 
 def _refuse_submodules(files: Mapping[str, Entry], patches: Sequence[Patch]) -> None:
@@ -166,7 +160,7 @@ def _added(store: Store, head: Mapping[str, Entry], files: Mapping[str, Entry | 
         store.stage(raw, files)
         raw.run("checkout-index", "--all")
         git = Git(directory).with_env(
-            GIT_DIR=str(_git_path(store, "HEAD").parent),
+            GIT_DIR=str(git_path(store, "HEAD").parent),
             GIT_WORK_TREE=str(directory),
             GIT_INDEX_FILE=str(scratch / "index"),
             GIT_OBJECT_DIRECTORY=str(store.objects.own),

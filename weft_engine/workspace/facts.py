@@ -18,7 +18,8 @@ DETACHED = "HEAD"
 class Fact:
     """One of three things.
 
-    - "branch": `name` has the commit `sha` in its history. With no `sha`, the run deleted the branch.
+    - "branch": `name` has the commit `sha` in its history, or a rebased or reworded copy of it.
+      With no `sha`, the run deleted the branch.
     - "tag": `name` points at `sha`.
     - "checkout": `name` is the current branch.
 
@@ -97,7 +98,7 @@ def _check(git: Git, fact: Fact) -> Broken | None:
     if fact.kind == "tag":
         moved = f"The tag {fact.name} moved from {fact.sha[:12]} to {tip[:12]}."
         return None if tip == fact.sha else Broken(fact, moved, restorable=False)
-    if exists and _contains(git, tip, fact.sha):
+    if exists and (_contains(git, tip, fact.sha) or _rewritten(git, tip, fact.sha)):
         return None
     lost = f"The commit {fact.sha[:12]} is no longer on {fact.name}."
     return Broken(fact, lost, exists and _contains(git, fact.sha, tip))
@@ -114,6 +115,11 @@ def _tip(git: Git, fact: Fact) -> str | None:
 
 def _contains(git: Git, tip: str, commit: str) -> bool:
     return git.attempt("merge-base", "--is-ancestor", commit, tip)[0] == 0
+
+
+def _rewritten(git: Git, tip: str, commit: str) -> bool:
+    """Whether each commit that `tip` lacks, up to `commit`, has a copy there that makes the same change."""
+    return {row[0] for row in git.text("cherry", tip, commit).splitlines()} == {"-"}
 
 
 def _remedy(git: Git, fact: Fact) -> tuple[str, ...]:

@@ -54,6 +54,12 @@ class Head:
             content = f"ref: {name}" if name else git.resolve("HEAD") or ""
         return content.removeprefix("ref: refs/heads/") if content.startswith("ref: ") else DETACHED_AT + content
 
+    def stamp(self) -> str:
+        """It changes with the index and with HEAD's commit, since git locks both with a file in this directory."""
+        with suppress(OSError):
+            return str(self._directory.stat().st_mtime_ns)
+        return ""
+
     def operation(self) -> str:
         """Its name and then a time, which tells one merge from the next; or "" if there is none."""
         for file, name in _OPERATIONS.items():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from weft_engine.values.errors import StepError
 from weft_engine.workspace.checkouts import Checkout, checkout
@@ -17,6 +19,8 @@ from weft_engine.workspace.store import SUBMODULE, Entry, Store, blob, mode
 
 # One formatter may give the next something to do, so `pre-commit` gets this many tries while it changes files.
 _MOST_TRIES = 4
+# Editors run git in the background, and each call may lock the index for a moment.
+_LOCK_WAIT, _LOCK_POLL = 1.0, 0.02
 
 
 def commit_tree(store: Store, hooks: Hooks, tree: str, message: str, *, whole_files: bool = False) -> None:
@@ -24,6 +28,7 @@ def commit_tree(store: Store, hooks: Hooks, tree: str, message: str, *, whole_fi
 
     With `whole_files`, what it changes takes the place of what is staged. Otherwise the two are merged.
     """
+    _require_unlocked_index(store)
     place, head = _place(store), head_tree(store)
     own = {change.path for change in store.changes(head, tree)}
     with store.scratch() as scratch:
@@ -45,6 +50,7 @@ def commit_tree(store: Store, hooks: Hooks, tree: str, message: str, *, whole_fi
             checked = _pass_pre_commit(hooks, copy, tree)
             if _place(store) != place:
                 raise StepError("HEAD moved while the hooks ran, so nothing was committed.", "Resume to try again.")
+            _require_unlocked_index(store)
 
             def follow(index: Callable[[], None]) -> None:
                 index()
@@ -65,6 +71,30 @@ def head_tree(store: Store) -> str:
 def staged(git: Git) -> dict[str, Entry]:
     rows = (row.split("\t", 1) for row in git.paths("ls-files", "-z", "--stage"))
     return {path: about[:-2] for about, path in rows}
+
+
+def git_path(store: Store, name: str) -> Path:
+    """Where the user's repository keeps one of git's own files."""
+    return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
+
+
+def _await_index(store: Store) -> Path | None:
+    """Wait a moment for another git to let go of the user's index. Gives its lock file if that is still there."""
+    lock, deadline = git_path(store, "index.lock"), time.monotonic() + _LOCK_WAIT
+    while lock.exists():
+        if time.monotonic() > deadline:
+            return lock
+        time.sleep(_LOCK_POLL)
+    return None
+
+
+def _require_unlocked_index(store: Store) -> None:
+    """An index that cannot follow a commit shows it as undone, and the user's next commit would take it back."""
+    if lock := _await_index(store):
+        raise StepError(
+            f"Another git process holds {lock}, so nothing was committed.",
+            "Let it finish, or remove that file if no git is running. Then resume.",
+        )
 
 
 def _place(store: Store) -> tuple[str, str | None]:
@@ -100,6 +130,7 @@ def _once_committed(store: Store, git: Git, then: Callable[[], None]) -> Iterato
 
 def _catch_up(store: Store, head: str, tree: str, *, whole_files: bool = False) -> None:
     """Bring into the user's index what leads from `head` to `tree`, and on to HEAD, or it would show as undone."""
+    _await_index(store)
     before = staged(store.user)
     if whole_files:
         wanted = {**before, **{change.path: change.new for change in store.changes(head, tree)}}
