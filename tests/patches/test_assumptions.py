@@ -252,6 +252,18 @@ async def test_what_a_script_does_with_git_is_the_runs_own(project, engine, step
     )
 
 
+async def test_other_lanes_follow_a_commands_switch_before_it_ends(engine):
+    body = """
+        async def meanwhile():
+            await ctx.bash('until [ -e .git/switched ]; do sleep 0.01; done')
+            await ctx.bash('touch .git/seen')
+        switches = 'git switch -q main; touch .git/switched; until [ -e .git/seen ]; do sleep 0.01; done'
+        await asyncio.gather(meanwhile(), ctx.bash(switches, timeout='10s'))
+    """
+    done = await engine.run(source=source(body))
+    assert (done.status, done.caveats) == ("complete", [])
+
+
 @pytest.mark.parametrize(
     "line",
     [

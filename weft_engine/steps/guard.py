@@ -156,7 +156,7 @@ class Guard:
     @asynccontextmanager
     async def following_command(self, live: LiveStep) -> AsyncIterator[dict[str, str]]:
         """As `following`, for what git does below a command. The command must be given these variables."""
-        if not (self.enabled and (branch := self._head.branch())):
+        if not (self.enabled and self._head.branch()):
             yield {}
             return
         from weft_engine.workspace.activity import watching
@@ -168,13 +168,13 @@ class Guard:
             self._last_look = now, before
         activity = None
         try:
-            with watching(self.git.root) as activity:
+            with watching(self.git.root, lambda branch: live.note(expects={BRANCH: branch})) as activity:
                 yield activity.variables
         finally:
-            if activity and (activity.changed or activity.branch):
+            if activity and activity.changed:
                 self._last_look = "", {}
                 after = await to_completion(self._look, sorted(activity.changed.intersection(before)))
-                self._expect(live, before | {BRANCH: branch}, after | {BRANCH: activity.branch or branch})
+                self._expect(live, before, after)
 
     def _expect(self, live: LiveStep, before: dict[str, str], after: dict[str, str]) -> None:
         expected = self._state.expected

@@ -12,7 +12,7 @@ import asyncio
 import json
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,15 +77,16 @@ class _Process:
 
 
 class Activity:
-    """`changed` has the subjects that the program's git commands may have changed.
+    """`changed` has the subjects that the program's git commands may have changed, once `watching` has ended.
 
-    `branch` is what the last of them to switch left checked out, or "". Both are complete once `watching` has ended.
+    `switched` is called with the new branch as soon as one of them has checked it out.
     """
 
-    def __init__(self, root: Path, listener: socket.socket) -> None:
+    def __init__(self, root: Path, listener: socket.socket, switched: Callable[[str], None]) -> None:
         self.variables = {GIT_TRACE: f"af_unix:stream:{listener.getsockname()}"}
         self.changed: set[str] = set()
-        self.branch = ""
+        self._switched = switched
+        self._branch = Head(root).branch()
         self._root = root
         self._listener = listener
         self._processes: dict[socket.socket, _Process] = {}
@@ -123,17 +124,19 @@ class Activity:
     def _count(self, process: _Process) -> None:
         if process.worktree == os.path.realpath(self._root) and not process.only_looks:
             self.changed.update(_CHANGES.get(process.name, ()))
-            if process.switches:  # read now, since the user may switch again before the program ends
-                self.branch = Head(self._root).branch()
+            # At once: the run's other lanes go on meanwhile, and the user may switch again before the program ends.
+            if process.switches and (branch := Head(self._root).branch()) != self._branch:
+                self._branch = branch
+                self._switched(branch)
 
 
 @contextmanager
-def watching(root: Path) -> Iterator[Activity]:
+def watching(root: Path, switched: Callable[[str], None]) -> Iterator[Activity]:
     """Around a program that is given the activity's `variables`. Git waits while the event loop is blocked."""
     loop = asyncio.get_running_loop()
     with listen_privately(GIT_TRACE_SOCKET) as listener:
         listener.setblocking(False)
-        activity, path = Activity(root, listener), Path(listener.getsockname())
+        activity, path = Activity(root, listener, switched), Path(listener.getsockname())
         loop.add_reader(listener, activity.accept)
         try:
             yield activity
