@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from weft_engine.authoring.options import choice, patch_ids
@@ -11,7 +11,7 @@ from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults, Router
 from weft_engine.steps.agent import Patience, Placement
 from weft_engine.values.durations import seconds
-from weft_engine.values.errors import require_count, require_strings, require_text
+from weft_engine.values.errors import UsageError, require_count, require_strings, require_text
 from weft_engine.values.patches import Write
 from weft_engine.values.results import Effort
 from weft_engine.values.schemas import schema_of
@@ -38,6 +38,11 @@ class AgentTerms:
         )
         if "provider_requirements" in chosen:
             require_capabilities(self.route.name, self.route.provider, chosen["provider_requirements"])
+            if fallback := self.route.fallback:
+                try:
+                    require_capabilities(fallback.name, fallback.provider, chosen["provider_requirements"])
+                except UsageError:
+                    self.route = replace(self.route, fallback=None)
         self.max_turns = require_count("max_turns", chosen.get("max_turns", 50), 1)
         self.patience = Patience(
             seconds(chosen["timeout"], "timeout") if "timeout" in chosen else None,

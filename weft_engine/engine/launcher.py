@@ -181,6 +181,7 @@ def _budget(text: str | None, base: Budget, usd_given: bool) -> Ceiling:
 def _opening(parts: Parts, journal: Journal, program: Program, budget: Ceiling, client: str | None = None) -> Start:
     config = parts.config
     accounts = [provider.account for provider in parts.providers.loaded.values()]
+    named = [name for name, _ in named_providers(program.bundle)] if program.bundle else []
     configured = routing.Defaults(config.provider, config.model, config.effort)
     return {
         "workflow": program.name,
@@ -191,7 +192,9 @@ def _opening(parts: Parts, journal: Journal, program: Program, budget: Ceiling, 
         "branch": (branch := Head(parts.places.root).branch() if parts.world is real_world else ""),
         "head": (branch and Git(parts.places.root).resolve("HEAD")) or "",
         **budget,
-        "routing": routing.run_routing(parts.providers, configured, journal.state.routing.get("provider"), client),
+        "routing": routing.run_routing(
+            parts.providers, configured, journal.state.routing.get("provider"), client, named
+        ),
         "environment": {**current_environment(accounts), "kept": True},
     }
 

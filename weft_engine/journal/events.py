@@ -29,6 +29,11 @@ class Routing(TypedDict):
     model: str | None
     effort: str | None
     logged_in: list[str]
+    # Of those, the ones that `other` may pick.
+    others: NotRequired[list[str]]
+    # The providers that its agents are likely to run on, and whose account pays for each provider.
+    expected: NotRequired[list[str]]
+    billing: NotRequired[dict[str, str]]
 
 
 class Logins(TypedDict):

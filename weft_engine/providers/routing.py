@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from weft_engine.journal.events import Logins, Routing
@@ -28,6 +29,8 @@ class Route:
     same_vendor: bool = False
     # Credentials that the run began with, and this process lacks.
     missing: tuple[str, ...] = ()
+    # For a step that asked for another vendor: where it goes if that one refuses the account.
+    fallback: Route | None = None
 
 
 @frozen
@@ -59,17 +62,39 @@ def require_login(name: str, providers: Providers, place: str) -> None:
         raise UsageError(f"{place}: The provider {name} has no login or key.", provider.account.login)
 
 
-def run_routing(providers: Providers, configured: Defaults, earlier: str | None, client: str | None) -> Routing:
-    """The choices that a run records when it starts, so that no wake makes them differently."""
+def run_routing(
+    providers: Providers, configured: Defaults, earlier: str | None, client: str | None, named: Iterable[str] = ()
+) -> Routing:
+    """The choices that a run records when it starts, so that no wake makes them differently.
+
+    `named` are the providers that the workflow's source names.
+    """
     answers = {name: p.has_credentials() for name, p in providers.loaded.items() if name not in _NEVER_CHOSEN}
     sure = [name for name, answer in answers.items() if answer]
     possible = sure + [name for name, answer in answers.items() if answer is None]
+    calling = [name for name in _CLIENTS if name in possible and (client or "").lower().startswith(name)]
     name = configured.provider
     if name is None:
-        calling = [name for name in _CLIENTS if name in possible and (client or "").lower().startswith(name)]
         name = _owner(providers, configured.model, earlier or next(iter(calling + possible), "claude"), sure)
     providers.get(name, "provider in the config")
-    return {"provider": name, "model": configured.model, "effort": configured.effort, "logged_in": sure}
+    # The user pays for the default and for the chat in any case.
+    others = [one for one in sure if one in (name, *calling) or not providers.has_only_a_key(one)]
+    return {
+        "provider": name,
+        "model": configured.model,
+        "effort": configured.effort,
+        "logged_in": sure,
+        "others": others,
+        "expected": list(dict.fromkeys([name, _other_than(providers, name, others), *named])),
+        "billing": {one: str(providers.billing(one)) for one in possible if not providers.get(one).scripted},
+    }
+
+
+def _other_than(providers: Providers, usual: str, others: list[str]) -> str:
+    provider = providers.get(usual)
+    if provider.scripted:  # a rehearsal must not start to pay
+        return usual
+    return next((name for name in others if providers.get(name).account.vendor != provider.account.vendor), usual)
 
 
 def _owner(providers: Providers, model: str | None, inherited: str, logged_in: list[str]) -> str:
@@ -85,21 +110,30 @@ class Router:
         self.providers = providers
         self._defaults = Defaults(routing["provider"], routing["model"], routing["effort"])
         self._logged_in: list[str] = routing["logged_in"]
+        self._others: list[str] = routing.get("others", self._logged_in)
         self._routes: dict[tuple[Defaults, ...], Route] = {}
         self._missing = missing_credentials(environment)
 
     def route(self, levels: tuple[Defaults, ...]) -> Route:
         """`levels` are what the workflow asks for, widest first. The run's own defaults lie under them."""
         if levels not in self._routes:
-            self._routes[levels] = self._choose(levels)
+            self._routes[levels] = replace(self._choose(levels, self._others), fallback=self._fallback(levels))
         return self._routes[levels]
 
-    def _choose(self, levels: tuple[Defaults, ...]) -> Route:
+    def _fallback(self, levels: tuple[Defaults, ...]) -> Route | None:
+        """The route as if there were no other vendor. A model that is named for the other one rules that out."""
+        first = next((index for index, level in enumerate(levels) if level.provider == OTHER), None)
+        if first is None or any(level.model for level in levels[first:]):
+            return None
+        route = self._choose(levels, [])
+        return None if route.name == self._choose(levels, self._others).name else route
+
+    def _choose(self, levels: tuple[Defaults, ...], others: list[str]) -> Route:
         chosen, same_vendor = self._defaults, False
         name = usual = str(chosen.provider)
         for level in levels:
             if level.provider == OTHER:
-                name = self._other_than(usual)
+                name = _other_than(self.providers, usual, others)
                 same_vendor = name == usual and not self.providers.get(name).scripted
             elif level.provider or name != _owner(self.providers, level.model, name, self._logged_in):
                 name = usual = level.provider or _owner(self.providers, level.model, name, self._logged_in)
@@ -110,10 +144,3 @@ class Router:
         reject_foreign(model, provider.account.vendor, name)
         missing = tuple(variable for variable in self._missing if variable in provider.account.variables)
         return Route(name, provider, model, chosen.effort, same_vendor, missing)
-
-    def _other_than(self, usual: str) -> str:
-        provider = self.providers.get(usual)
-        if provider.scripted:  # a rehearsal must not start to pay
-            return usual
-        vendor = provider.account.vendor
-        return next((name for name in self._logged_in if self.providers.get(name).account.vendor != vendor), usual)

@@ -41,7 +41,7 @@ def caveats(view: RunView) -> list[str]:
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(record.memo) and view.covers(record)]
-    found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(marked)]
+    found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
     found += [*_stale(view), *_checks(view), *_risk_notes(view)]
     if any(record.memo.get("patch") for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
@@ -90,11 +90,24 @@ def _against(spent: Usage, ceiling: Budget) -> str:
     return " and ".join(f"{used} of {most}" for used, most in axes if most.passed_by(spent))
 
 
-def _vendors(records: list[Record]) -> Iterator[str]:
+def _vendors(view: RunView, records: list[Record]) -> Iterator[str]:
     if same := sum(record.current and "same_vendor" in record.memo for record in records):
-        yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them."
-    if unpriced := sum("unpriced" in record.memo for record in records):
+        why = _why_no_other(view, records)
+        yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them.{why}"
+    if unpriced := sum(bool(record.memo.get("unpriced")) for record in records):
         yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
+
+
+def _why_no_other(view: RunView, records: list[Record]) -> str:
+    if refusals := [record.memo["fell_back"] for record in records if record.current and "fell_back" in record.memo]:
+        return f" {shorten(refusals[0], 300)}"
+    routing = view.state.routing
+    if unused := [name for name in routing["logged_in"] if name not in routing.get("others", routing["logged_in"])]:
+        return (
+            f" The key in the environment was not used for {' and '.join(unused)}: to allow that, log in, or add "
+            f'{{"providers": {{"{unused[0]}": {{}}}}}} to your own config.'
+        )
+    return ""
 
 
 def _checks(view: RunView) -> Iterator[str]:

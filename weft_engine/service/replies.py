@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 
+from weft_engine.journal.state import RunState
 from weft_engine.reports.status import Pending, RunResult, losses, spent_json
 from weft_engine.runtime.inbox import answer_command
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -22,7 +23,11 @@ def size(value: Json) -> int:
 
 
 def reply_for(
-    result: RunResult, room: int, remark: str | None = None, advise: Callable[[RunResult], str] | None = None
+    result: RunResult,
+    room: int,
+    remark: str | None = None,
+    advise: Callable[[RunResult], str] | None = None,
+    billing: dict[str, str] | None = None,
 ) -> JsonObject:
     reply: JsonObject = {
         "run_id": result.run_id,
@@ -32,6 +37,8 @@ def reply_for(
         "progress": asdict(result.progress),
         "spent": spent_json(result.spent),
     }
+    if billing:
+        reply["billing"] = billing
     if result.status == "complete":
         reply["output"] = result.output
     if result.error:
@@ -46,6 +53,15 @@ def reply_for(
         reply["caveats"] = _first_caveats(result.caveats, room // 4)
     reply["next"] = " ".join(filter(None, [remark, (advise or _next)(result)]))
     return reply if size(reply) <= room else _cut(reply, room)
+
+
+def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
+    """Whose account pays for each provider that has worked for the run, and with `ahead` for those that may."""
+    if not (accounts := state.routing.get("billing")):
+        return {}
+    used = {record.memo.get("provider") for record in state.of_kind("agent")}
+    used.update(state.routing.get("expected", ()) if ahead else ())
+    return {name: account for name, account in accounts.items() if name in used}
 
 
 def _first_caveats(caveats: list[str], room: int) -> list[str]:

@@ -28,7 +28,7 @@ from weft_engine.runtime.inbox import answer_object, require_answerable
 from weft_engine.service.caller import Caller
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import Query, list_all
-from weft_engine.service.replies import fitting, preview_reply, reply_for
+from weft_engine.service.replies import billing_of, fitting, preview_reply, reply_for
 from weft_engine.service.scheduling import list_schedules
 from weft_engine.service.waiting import report_written, wait_for_news
 from weft_engine.values import limits
@@ -71,7 +71,7 @@ class Service:
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(order)})
         link_runs(self.places)
-        return await self._reply(caller, run, patience)
+        return await self._reply(caller, run, patience, first=True)
 
     async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> JsonObject:
         return await self._reply(caller, self._open(run_id), _patience(caller, wait))
@@ -117,7 +117,7 @@ class Service:
             await self._begin(run, message)
         else:
             await control.send(self.places, run, message)
-        return await self._reply(caller, run, patience)
+        return await self._reply(caller, run, patience, first=True)
 
     async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder) -> JsonObject:
         _require_small("source", order.source, limits.SOURCE)
@@ -211,7 +211,7 @@ class Service:
             run.discard()
         run.release()
 
-    async def _reply(self, caller: Caller, run: FileRun, patience: float) -> JsonObject:
+    async def _reply(self, caller: Caller, run: FileRun, patience: float, *, first: bool = False) -> JsonObject:
         reader = self.catalogue.reader(run.id)
         if patience and reader.state.wakes_at:
             self._time_is_kept(run)
@@ -223,7 +223,8 @@ class Service:
                 _NO_WAKER.format(format_time(reader.state.wakes_at)),
                 advise if reader.state.pending() else lambda result: "",
             )
-        reply = reply_for(result_of(reader, status), caller.room, remark, advise)
+        billing = billing_of(reader.state, ahead=first and status not in ENDED)
+        reply = reply_for(result_of(reader, status), caller.room, remark, advise, billing)
         if status in ("complete", "failed") and patience:
             await report_written(run)
         return reply

@@ -19,7 +19,7 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.observer import StepObserver
 from weft_engine.steps.spending import BudgetRequest, CeilingReached, Purse
 from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import InvalidValueError, StepError, UsageError, UsageLimitError
+from weft_engine.values.errors import HaltError, InvalidValueError, StepError, UsageError, UsageLimitError
 from weft_engine.values.faults import disk_fault, fault_named_in
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import AgentResult
@@ -60,6 +60,10 @@ class Placement:
     scope: tuple[str, ...] | None = None
     strict: bool = False
     resolving: bool = False
+
+
+class _FellBack(HaltError):
+    """The vendor that `other` picked refuses the account, and nothing has been paid. The usual one takes over."""
 
 
 class AgentTask(NamedTuple, Generic[T]):
@@ -108,6 +112,8 @@ class AgentStep(Step[AgentResult[T]]):
             await self._await_leave(live)
             try:
                 return await self.attempt(live)
+            except _FellBack:
+                await self._prepare(live)
             except CeilingReached:
                 pass  # the session goes on once there is more to spend
             except UsageLimitError as error:
@@ -124,6 +130,12 @@ class AgentStep(Step[AgentResult[T]]):
                 await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
 
     async def _prepare(self, live: LiveStep) -> None:
+        if live.record.memo.get("fell_back") and (fallback := self._route.fallback):
+            options = self.content.get("provider_options", {}).get(fallback.name, {})
+            self._route = fallback
+            self.request = replace(self.request, model=fallback.model, effort=fallback.effort, options=options)
+            self.check()
+            live.remark(unpriced=False)
         route, memo = self._route, live.record.memo
         if route.missing:
             await live.block(
@@ -208,6 +220,9 @@ class AgentStep(Step[AgentResult[T]]):
         except Exception as error:
             if given and isinstance(error, OSError | StepError):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
+            if type(error) is HaltError and self._route.fallback and not live.record.usage.tokens:
+                live.note(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None)
+                raise _FellBack(error.message) from None
             if not isinstance(error, TimeoutError | StepError):
                 raise
             if isinstance(error, StepError) and error.code == "failed" and (fault := fault_named_in(error.message)):

@@ -70,6 +70,8 @@ def summary(reply: JsonObject) -> Text:
 
 def print_needs(console: Console, reply: JsonObject) -> None:
     """What went wrong, what is asked, and what to type next."""
+    for provider, account in reply.get("billing", {}).items():
+        say(console, one_line(f"{provider} bills {account}."), "dim")
     for caveat in reply.get("caveats", ()):
         say(console, as_commands(one_line(caveat), reply["run_id"]), "yellow")
     if error := reply.get("error"):

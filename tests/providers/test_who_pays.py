@@ -1,0 +1,79 @@
+"""Whose account a run may charge, and how the user hears of it. The models are scripted."""
+
+import json
+import os
+
+import pytest
+
+from tests.providers.steps import ask
+from tests.support import anthropic_api, openai_api
+from tests.support.project import source
+from weft_engine.config.providers import ProviderSettings
+from weft_engine.providers.registry import Providers
+from weft_engine.providers.routing import Defaults, Router, run_routing
+
+KEY = "dummy-key-that-is-longer-than-twenty"
+APPROVED = json.dumps({"customApiKeyResponses": {"approved": [KEY[-20:]]}})
+
+
+@pytest.mark.parametrize(
+    ("usual", "client", "named", "files", "other"),
+    [
+        ("claude", None, None, {}, "claude"),
+        ("claude", None, None, {".codex/config.toml": 'model = "gpt-5.5"'}, "claude"),
+        ("claude", None, None, {".codex/auth.json": "{}"}, "codex"),
+        ("claude", None, "codex", {}, "codex"),
+        ("claude", None, "openai", {}, "openai"),
+        ("codex", "codex-mcp-client", None, {}, "codex"),
+        ("codex", "claude-code", None, {}, "claude"),
+        ("codex", None, "claude", {}, "claude"),
+        ("codex", None, None, {".claude/.credentials.json": "{}"}, "claude"),
+        ("codex", None, None, {".claude/.claude.json": APPROVED}, "claude"),
+    ],
+)
+def test_a_key_in_the_environment_is_not_enough_for_other(home, usual, client, named, files, other):
+    os.environ.update(OPENAI_API_KEY=KEY, ANTHROPIC_API_KEY=KEY)
+    for name, content in files.items():
+        (home / name).parent.mkdir(exist_ok=True)
+        (home / name).write_text(content)
+    providers = Providers({}, {named: ProviderSettings()} if named else {})
+    routing = run_routing(providers, Defaults(usual), None, client)
+    route = Router(providers, routing, {"credentials": []}).route((Defaults("other"),))
+    assert (route.name, route.same_vendor, KEY in json.dumps(routing)) == (other, other == usual, False)
+
+
+def test_a_stray_key_is_not_billed_and_the_first_reply_says_what_is(project, anthropic, openai):
+    anthropic.script(anthropic_api.output(value="done"))
+    chat = project.connect(client="claude-code")
+    first = chat.run(source("await ctx.gate('Go', risk='high'); return await ask(ctx, 'Go.', provider='other')"))
+    last = chat.answer(first, {"approved": True})
+    assert first["billing"] == last["billing"]
+    assert (list(first["billing"]), "ANTHROPIC_API_KEY" in first["billing"]["claude"]) == (["claude"], True)
+    assert (last["output"], openai.requests, "codex and openai" in last["caveats"][0]) == ("done", [], True)
+
+
+async def test_when_the_other_vendor_refuses_the_key_the_usual_one_runs_the_step(project, anthropic, openai):
+    project.configure_user(providers={"openai": {"model": "gpt-5.5"}})
+    openai.script(openai_api.error(401, message="Incorrect API key"))
+    anthropic.script(anthropic_api.output(value="done"))
+    options = "{'claude': {'system_prompt': 'For Claude.'}, 'openai': {'system_prompt': 'For GPT.'}}"
+    result = await ask(project, f"provider='other', provider_options={options}")
+    assert (result.output, len(openai.requests)) == ("done", 1)
+    assert "For Claude." in json.dumps(anthropic.requests[0].body)
+    assert ["the same one ran" in caveat and "Incorrect API key" in caveat for caveat in result.caveats] == [True]
+
+
+@pytest.mark.parametrize(
+    ("options", "paid"),
+    [
+        ("provider='openai'", ()),
+        ("provider='other', model='gpt-5.5'", ()),
+        ("provider='other'", (openai_api.tool("glob", pattern="*"),)),
+    ],
+    ids=["named", "its model is named", "it has been paid"],
+)
+async def test_no_other_step_changes_its_vendor(project, anthropic, openai, options, paid):
+    project.configure_user(providers={"openai": {}})
+    openai.script(*paid, openai_api.error(401))
+    assert "refused the login" in (await ask(project, options)).error.message
+    assert anthropic.requests == []
