@@ -60,7 +60,8 @@ def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
     if not (accounts := state.routing.get("billing")):
         return {}
     used = {record.memo.get("provider") for record in state.of_kind("agent")}
-    used.update(state.routing.get("expected", ()) if ahead else ())
+    if ahead and used != {"mock"}:  # a rehearsal bills nobody
+        used.update(state.routing.get("expected", ()))
     return {name: account for name, account in accounts.items() if name in used}
 
 
