@@ -83,6 +83,7 @@ class Launcher:
                 "staged": found.staged,
                 "deleted": found.deleted,
                 "dirty": found.dirty,
+                "stash": found.stash,
             }
             if order.branch:
                 event["branch"] = order.branch

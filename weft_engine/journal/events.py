@@ -146,6 +146,8 @@ class RunCreated(Start):
     deleted: NotRequired[list[str]]
     # A digest of each file that was modified or untracked then, as far as they were few and small.
     dirty: NotRequired[dict[str, str]]
+    # The commit of the newest stash, or "none".
+    stash: NotRequired[str]
 
 
 class RunStarted(Start):

@@ -136,7 +136,7 @@ class RunState:
     def _run_created(self, event: events.RunCreated) -> None:
         self.created, self.began_at = event, event["at"]
         if event.get("staged"):
-            self.expected["staged"] = event["staged"]
+            self.expected = {"staged": event["staged"], "stash": event.get("stash", "")}
         self._run_started(event)
 
     def _run_forked(self, event: events.RunForked) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
+from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.effects import Effect
@@ -16,12 +18,27 @@ from weft_engine.values import limits
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import Json, JsonObject, shorten
-from weft_engine.workspace.assumptions import BRANCH, HEAD, OPERATION, STAGED, STASH, Difference, differences
-from weft_engine.workspace.git import Git
+from weft_engine.workspace.assumptions import (
+    BRANCH,
+    HEAD,
+    NOTHING_STAGED,
+    OPERATION,
+    STAGED,
+    STASH,
+    Difference,
+    differences,
+    staged_changes,
+    uncommitted,
+)
+from weft_engine.workspace.git import Git, GitError
+from weft_engine.workspace.head import Head
 
 if TYPE_CHECKING:
     from weft_engine.steps.trees import Trees
     from weft_engine.workspace.writes import GitWrite
+
+# These wait for a hook or a remote, and their user may go on working meanwhile.
+_SLOW = ("git.commit", "git.pull", "git.push", "git.fetch")
 
 
 @frozen
@@ -69,15 +86,16 @@ class GitWriteStep(Step[JsonObject]):
     def _differences(self, live: LiveStep) -> list[Difference]:
         """Beyond those in what the run keeps track of. It blocks."""
         git, values = self._guard.git, self._approved.values
-        if live.ticket.replaces and live.ticket.replaces.error and self._approved.risk == "low":
-            return []  # its user has mended what a hook refused, and resumed
         if self._moved():
             return []  # its gate asks again, and shows how things stand
         found = differences(values, self._assumes.for_a_gate(git)) if values else []
         found = [item for item in found if item.subject != BRANCH and item.subject not in self._expected()]
         if values is None or self._approved.risk == "low":  # nobody was shown what it would throw away, or it commits
             found += self._guard.outside_edits.among(self._assumes.files(git))
-        return found
+        # Its user has mended the files that a hook refused, and resumed.
+        refused = live.ticket.replaces.memo.get("refused", ()) if live.ticket.replaces else ()
+        mended = {f"file {path}" for path in refused}
+        return [item for item in found if item.subject not in mended]
 
     def _expected(self) -> list[str]:
         return [subject for subject in self._assumes.tracked if self._trees.state.expected.get(subject)]
@@ -96,16 +114,48 @@ class GitWriteStep(Step[JsonObject]):
             commit = self._approved.commit
             return {"moved_to": commit and await asyncio.to_thread(self._guard.git.resolve, commit[0])}
         done: JsonObject = {}
+        if self.kind == "git.stash.push" and self._guard.enabled:
+            live.note(stashed=await to_completion(self._guard.outside_edits.so_far))
+        taking = await asyncio.to_thread(self._assumes.files, self._guard.git) if self.kind == "git.commit" else []
         try:
-            async with self._guard.following(live, self._moves()):
+            async with self._watching_the_index(live), self._guard.following(live, self._moves()):
                 await to_completion(self._perform, self._final(), done)
         except asyncio.CancelledError:
             if done:  # git was left to finish, so there is nothing to be uncertain about
                 live.remark(**done)
                 live.finish({"sha": done["sha"]})
             raise
+        except GitError:
+            live.remark(refused=taking)
+            raise
         live.remark(**done)
         return {"sha": done["sha"]}
+
+    @asynccontextmanager
+    async def _watching_the_index(self, live: LiveStep) -> AsyncIterator[None]:
+        """A commit or a pull stages nothing, so the run must not come to expect what is staged meanwhile."""
+
+        def staged() -> set[tuple[str, str]]:
+            fields = staged_changes(self._guard.git) if self._only_commits() and STAGED in self._moves() else []
+            return set(zip(fields[::2], fields[1::2], strict=True))
+
+        before = await asyncio.to_thread(staged)
+        try:
+            yield
+        finally:
+            if await to_completion(staged) - before:
+                live.note(expects={STAGED: NOTHING_STAGED})
+
+    def changed(self, live: LiveStep, before: str, after: str) -> None:
+        """Record which files its user has edited meanwhile, or they would pass for the run's own work."""
+        if tree_of(before) != tree_of(after) and self._only_commits():
+            with suppress(GitError):
+                paths = {change.path for change in self._trees.store.changes(tree_of(before), tree_of(after))}
+                live.remark(edited=sorted(paths.intersection(uncommitted(self._guard.git, untracked=True))))
+
+    def _only_commits(self) -> bool:
+        """Whether it is slow, and leaves no uncommitted change of its own, as a pull with conflicts does."""
+        return self._guard.enabled and self.kind in _SLOW and not Head(self._guard.git.root).operation()
 
     def _moves(self) -> list[str]:
         """What it may change of all that the run keeps track of."""

@@ -48,9 +48,12 @@ class OutsideEdits:
 
     def survey(self) -> list[str]:
         """Fill in `edited_first`: the outside edits so far, which the first recorded tree is about to take in."""
-        found = self.among(uncommitted(Git(self._root), untracked=True))
-        self.edited_first = [item.subject.removeprefix("file ") for item in found]
+        self.edited_first = self.so_far()
         return self.edited_first
+
+    def so_far(self) -> list[str]:
+        """The files that have an outside edit which is not committed."""
+        return [item.subject.removeprefix("file ") for item in self.among(uncommitted(Git(self._root), untracked=True))]
 
     def among(self, paths: Iterable[str]) -> list[Difference]:
         sightings = {path: self.last_sighting(path) for path in paths}
@@ -148,10 +151,12 @@ class OutsideEdits:
                 own = transitions(store, pairs, list(suspects))
                 first = self._first_entries(list(suspects))
 
-        edited_first = set(self.edited_first or ())
+        edited_first, taken_in = set(self.edited_first or ()), self._taken_in()
 
         def is_own(path: str, sighting: Record | None) -> bool:
-            if sighting is None and path in edited_first:
+            if (sighting is None and path in edited_first) or taken_in.get(path, 0) > (
+                sighting.position if sighting else 0
+            ):
                 return False
             if path not in own:
                 return path not in now and self._written_by_a_command(path, sighting)
@@ -159,6 +164,20 @@ class OutsideEdits:
             return now.get(path, "") in reachable(own[path], start)
 
         return {path for path, sighting in suspects.items() if not is_own(path, sighting)}
+
+    def _taken_in(self) -> dict[str, int]:
+        """For each file, the position of the last step whose recorded change holds an outside edit of it.
+
+        That is a git write during which the file was edited, or the pop of a stash that has the edit.
+        """
+        positions: dict[str, int] = {}
+        stashed: list[str] = []
+        for record in list(self._state.tree_changes):
+            if record.kind.startswith("git."):
+                stashed += record.memo.get("stashed", ())
+                edited = stashed if record.kind == "git.stash.pop" else record.memo.get("edited", ())
+                positions |= dict.fromkeys(edited, record.position)
+        return positions
 
     def _own_changes(self) -> Iterator[_Pair]:
         last = self._first_tree()

@@ -49,7 +49,7 @@ class Reconcile(Step[None]):
             raise aborted(live.record.memo["asked"]["detail"])
         if await self._trees.mark(fresh=False) is None:
             return None
-        again, trouble = False, ""
+        again, trouble = False, live.record.memo.get("not_restored", "")  # an answer is to the question as it was put
         while True:
             cut_short = any(record.memo.get("intent") for record in self._state.of_kind("integrate"))
             async with self._guard.holding(live, [BRANCH] * cut_short):
@@ -76,6 +76,7 @@ class Reconcile(Step[None]):
                     self._guard.adopt_branch(live)
                 break
             again, trouble = True, await self._restore(live, broken) if action == "restore" else ""
+            live.note(not_restored=trouble)
         for record in missing:  # one that the code has yet to come to lands anew if it does
             live.note(record, **{"gone" if record.current else "taken_out": True})
         for record in self._edited:

@@ -14,7 +14,7 @@ An assumption is a subject and a value, both text, so that the journal can hold 
 | `remote-tip REMOTE BRANCH` | The commit that the remote has on that branch |
 | `file PATH` | A digest of the file |
 
-The value "" stands for none.
+The value "" stands for none. No stash is "none", since a run can expect that.
 """
 
 from __future__ import annotations
@@ -88,20 +88,22 @@ class Outset:
     staged: str
     deleted: list[str]
     dirty: dict[str, str]
+    stash: str = ""
 
 
 def outset(git: Git) -> Outset:
     """Git goes by the files' times here, and so runs no filter. A repository that it cannot read gives nothing."""
     with suppress(GitError):
-        tracked, untracked = both(
-            lambda: (_staged_changes(git), git.paths("diff-files", "--raw", "-z", "--ignore-submodules")),
-            lambda: git.paths("ls-files", "-z", "--others", "--exclude-standard"),
+        tracked, others = both(
+            lambda: (staged_changes(git), git.paths("diff-files", "--raw", "-z", "--ignore-submodules")),
+            lambda: (git.paths("ls-files", "-z", "--others", "--exclude-standard"), look(git, [STASH])[STASH]),
         )
-        staged, unstaged = tracked
+        (staged, unstaged), (untracked, stash) = tracked, others
         rows = [*staged, *unstaged]
         deleted = [path for about, path in zip(rows[::2], rows[1::2], strict=True) if about.endswith("D")]
         dirty = {path: _short_digest(on_disk(git.root, path)) for path in [*rows[1::2], *untracked][:_MOST_DIRTY]}
-        return Outset(digest(staged), deleted[:_MOST_DELETED], {path: seen for path, seen in dirty.items() if seen})
+        dirty = {path: seen for path, seen in dirty.items() if seen}
+        return Outset(digest(staged), deleted[:_MOST_DELETED], dirty, stash)
     return Outset("", [], {})
 
 
@@ -199,7 +201,8 @@ def _remote_tip(git: Git, name: str) -> str:
         return "unknown"
 
 
-def _staged_changes(git: Git) -> list[str]:
+def staged_changes(git: Git) -> list[str]:
+    """Two fields for each: the modes, ids and status, and then the path."""
     return git.paths("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative")
 
 
@@ -207,8 +210,8 @@ _LOOKS: dict[str, Callable[[Git, str], str]] = {
     BRANCH: lambda git, _: Head(git.root).branch(),
     OPERATION: lambda git, _: Head(git.root).operation(),
     HEAD: lambda git, _: git.resolve("HEAD") or "",
-    STASH: lambda git, _: git.resolve("refs/stash") or "",
-    STAGED: lambda git, _: digest(_staged_changes(git)),
+    STASH: lambda git, _: git.resolve("refs/stash") or "none",
+    STAGED: lambda git, _: digest(staged_changes(git)),
     "commit": lambda git, ref: git.resolve(ref) or "",
     "upstream": _upstream,
     "fetch-url": _url,
