@@ -42,6 +42,12 @@ def test_a_key_in_the_environment_is_not_enough_for_other(home, usual, client, n
     assert (route.name, route.same_vendor, KEY in json.dumps(routing)) == (other, other == usual, False)
 
 
+@pytest.mark.parametrize(("client", "default"), [("claude-code", "claude"), (None, "codex")])
+def test_a_chat_whose_login_is_out_of_sight_does_not_turn_to_a_stray_key(home, client, default):
+    os.environ["OPENAI_API_KEY"] = os.environ.pop("ANTHROPIC_API_KEY")
+    assert run_routing(Providers({}, {}), Defaults(), None, client)["provider"] == default
+
+
 def test_a_stray_key_is_not_billed_and_the_first_reply_says_what_is(project, anthropic, openai):
     anthropic.script(anthropic_api.output(value="done"))
     chat = project.connect(client="claude-code")

@@ -72,10 +72,13 @@ def run_routing(
     answers = {name: p.has_credentials() for name, p in providers.loaded.items() if name not in _NEVER_CHOSEN}
     sure = [name for name, answer in answers.items() if answer]
     possible = sure + [name for name, answer in answers.items() if answer is None]
-    calling = [name for name in _CLIENTS if name in possible and (client or "").lower().startswith(name)]
+    chatting = [name for name in _CLIENTS if (client or "").lower().startswith(name)]
+    calling = [name for name in chatting if name in possible]
     name = configured.provider
     if name is None:
-        name = _owner(providers, configured.model, earlier or next(iter(calling + possible), "claude"), sure)
+        # A chat whose own login does not reach Weft must not turn to a key that merely lies in the environment.
+        usable = calling + [one for one in possible if not (chatting and providers.has_only_a_key(one))]
+        name = _owner(providers, configured.model, earlier or next(iter(usable), "claude"), sure)
     providers.get(name, "provider in the config")
     # The user pays for the default and for the chat in any case.
     others = [one for one in sure if one in (name, *calling) or not providers.has_only_a_key(one)]
