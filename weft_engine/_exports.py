@@ -1,7 +1,7 @@
 """The public names of `weft_engine`."""
 
 from weft_engine.authoring.ctx import Ctx, SequenceItem
-from weft_engine.authoring.definitions import agent, check, check_suite, recipe, workflow
+from weft_engine.authoring.decorators import agent, check, check_suite, recipe, workflow
 from weft_engine.authoring.views import View
 from weft_engine.config.settings import Config
 from weft_engine.engine.library import Engine

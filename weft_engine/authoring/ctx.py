@@ -11,13 +11,14 @@ from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
 from weft_engine.authoring.children import ChildRunner, allowance_of
 from weft_engine.authoring.commands import CommandCalls
-from weft_engine.authoring.definitions import AgentCall, Deferred, RecipeCall, Workflow, WorkflowCall
+from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.flow import FlowCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice, merged_tasks
+from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
@@ -242,6 +243,23 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
             for key, result in zip(keys, settled, strict=True)
         ]
         return Wave(name, values_of(settled) if on_failure == "fail" else within.successes(settled), results)
+
+
+class _AnyInput(Parameters):
+    def parse(self, given: Json) -> Arguments:
+        return {}
+
+
+class Deferred(Workflow[..., Any]):
+    """Stands for a workflow whose code may be loaded only within the run. Its input is validated then."""
+
+    def __init__(self) -> None:
+        super().__init__(self.resolve, None, {}, None)
+        self.parameters = _AnyInput(self.resolve, takes_ctx=True)
+
+    async def resolve(self, ctx: Ctx) -> Workflow[..., Any]:
+        """The workflow itself. It may take steps to get it."""
+        raise NotImplementedError
 
 
 async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], binding: Binding) -> tuple[T, Json]:

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from weft_engine.authoring.ctx import Ctx
-from weft_engine.authoring.definitions import Deferred, Workflow
+from weft_engine.authoring.ctx import Ctx, Deferred
+from weft_engine.authoring.definitions import Workflow
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.loading.shadowing import Consent, Shadow

@@ -13,7 +13,7 @@ from typing import Any, get_overloads
 from typing_extensions import is_typeddict
 
 import weft_engine.patterns as patterns
-from weft_engine.authoring import definitions, options
+from weft_engine.authoring import decorators, options
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.ctx import Ctx, SequenceItem
 from weft_engine.authoring.git import GitReads
@@ -53,7 +53,7 @@ def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
 
 
 def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
-    r, decorators = results, {"@recipe": definitions.recipe, "@agent": definitions.agent}
+    r, reusable = results, {"@recipe": decorators.recipe, "@agent": decorators.agent}
     return {
         "agents": (_calls("ctx.agent", AgentCalls), [r.AgentResult, budgets.Usage, ProviderRequirements, StepError]),
         "flow": (
@@ -62,7 +62,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             [r.Ok, r.Failed, SequenceItem, r.Wave, r.WaveItem],
         ),
         "composition": (
-            {"@workflow": definitions.workflow} | decorators | _calls("ctx", Ctx, "workflow", "recipe", "scope"),
+            {"@workflow": decorators.workflow} | reusable | _calls("ctx", Ctx, "workflow", "recipe", "scope"),
             [options.AgentDefaults, options.ParallelOptions, ProviderRequirements],
         ),
         "humans": (
@@ -85,7 +85,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             [patches.Write, patches.Patch, patches.Ledger],
         ),
         "checks": (
-            {"@check": definitions.check, "@check_suite": definitions.check_suite} | _calls("ctx", Ctx, "check"),
+            {"@check": decorators.check, "@check_suite": decorators.check_suite} | _calls("ctx", Ctx, "check"),
             [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
         ),
         "patterns": (

@@ -116,7 +116,7 @@ def _lay_out(store: Store, user: Git, tree: str, own: Collection[str], place: Pa
     directory.mkdir(parents=True)
     (directory / ".git").symlink_to(os.fsdecode(user.run("rev-parse", "--absolute-git-dir")[:-1]))
     git = replace(user, root=directory).with_env(PWD=str(directory))
-    if git.run("config", "core.worktree", ok_codes=(0, 1)):  # as in a submodule
+    if user.has_own_setting("core", "worktree"):  # as in a submodule
         git = git.with_env(GIT_WORK_TREE=str(directory))
     entries, files = store.entries(tree), Index(store, directory, place / "index")
     found = replace(files, directory=store.root).sort(entries)

@@ -1,4 +1,9 @@
-"""The one way in which Weft calls git."""
+"""The one way in which Weft calls git, and the only module that uses GitPython.
+
+GitPython reads git's own files: where a `.git` leads, and a repository's config. It is imported on first use. Refs
+and objects come from the git program, since GitPython cannot read reftables or SHA-256 repositories. That program is
+started directly, since GitPython cannot leave a variable of this process, such as `GIT_DIR`, out of its environment.
+"""
 
 from __future__ import annotations
 
@@ -137,6 +142,25 @@ class Git:
     def resolve(self, ref: str) -> str | None:
         """The commit that `ref` names, if there is one."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
+
+    def has_own_setting(self, section: str, name: str) -> bool:
+        """Whether the config of this very working tree sets it. Includes and the user's own config do not count."""
+        from git import GitConfigParser
+
+        directory = git_directory(self.root) or self.root
+        with GitConfigParser([directory / "config", directory / "config.worktree"], merge_includes=False) as config:
+            return config.has_option(section, name)
+
+
+def git_directory(root: Path) -> Path | None:
+    """The directory that the `.git` in `root` is, or names as in a linked worktree. A named one need not exist."""
+    dot_git = root / ".git"
+    if not os.path.isfile(dot_git):  # noqa: PTH113 (`Path.is_file` raises for a folder that may not be read)
+        return dot_git.resolve() if os.path.isdir(dot_git) else None  # noqa: PTH112
+    from git.repo.fun import find_worktree_git_dir
+
+    named = find_worktree_git_dir(dot_git)
+    return (root / named).resolve() if named else None
 
 
 def _disk_fault(code: int, complaint: str) -> OSError | None:

@@ -10,7 +10,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.workspace.git import Git, GitError, as_text
+from weft_engine.workspace.git import Git, GitError, as_text, git_directory
 
 # No branch has a space in its name.
 DETACHED_AT = "a detached HEAD at "
@@ -33,9 +33,7 @@ class Head:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._directory = root / ".git"
-        with suppress(OSError):  # in a linked worktree or a submodule, it is a file that names the directory
-            self._directory = root / os.fsdecode(self._directory.read_bytes().removeprefix(b"gitdir: ").rstrip())
+        self._directory = git_directory(root) or root / ".git"
         self._file = str(self._directory / "HEAD")
 
     def branch(self) -> str:

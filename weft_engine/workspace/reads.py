@@ -28,9 +28,8 @@ from weft_engine.values.patches import DiffStats
 from weft_engine.values.variables import COMMIT_INDEX, environ
 from weft_engine.workspace.deny_rules import DenyRules
 from weft_engine.workspace.facts import DETACHED, current_branch
-from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text
+from weft_engine.workspace.git import PLAIN_DIFF, Git, GitError, as_text, git_directory
 from weft_engine.workspace.globs import as_pathspec
-from weft_engine.workspace.relocation import git_directory
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
 _FILE_IN_REF = re.compile(r"(?::[0-3]|(?:\{[^}]*\}|[^:{])*):([^/].*)")

@@ -13,6 +13,7 @@ from weft_engine.config.places import Places
 from weft_engine.values.errors import UsageError
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable
+from weft_engine.workspace.git import git_directory
 
 MAIN = ""
 
@@ -34,16 +35,6 @@ class Checkout:
 def checkout_name(root: Path) -> str:
     directory = git_directory(root)
     return directory.name if directory and (directory / "commondir").exists() else MAIN
-
-
-def git_directory(root: Path) -> Path | None:
-    """What the `.git` in `root` is, or names. It need not exist."""
-    dot_git = root / ".git"
-    try:
-        named = dot_git if dot_git.is_dir() else root / _first_line(dot_git).removeprefix("gitdir: ")
-    except OSError:
-        return None
-    return named.resolve()
 
 
 def note_if_moved(here: Places) -> None:
@@ -99,9 +90,5 @@ def _guess_name(recorded: Checkout, common: Path) -> str | None:
 def _registered(directory: Path) -> Path | None:
     """Where git believes a linked worktree to be."""
     with suppress(OSError):
-        return (directory / _first_line(directory / "gitdir")).resolve().parent
+        return (directory / os.fsdecode((directory / "gitdir").read_bytes().rstrip(b"\r\n"))).resolve().parent
     return None
-
-
-def _first_line(path: Path) -> str:
-    return os.fsdecode(path.read_bytes().rstrip(b"\r\n"))
