@@ -101,6 +101,11 @@ async def test_a_patch_that_breaks_a_rule_never_lands(project):
     assert (await project.engine().run(source=source(code))).output == ["new.log"]
 
 
+async def test_the_calling_assistant_is_told_the_rules(project, chat):
+    project.write({".claude/settings.json": deny("Read(.env)")})
+    assert "Read(.env)" in str(chat.run(source("return await ask(ctx, 'Go.', provider='host')")))
+
+
 async def test_rules_that_cannot_be_parsed_stop_the_run(project, engine):
     project.write({".claude/settings.json": '{"permissions": {"deny": ["Read(.env)",]}}', ".env": "sesame"})
     result = await engine.run(source=source("return (await ctx.fs.read('.env')).content"))

@@ -25,7 +25,7 @@ from weft_engine.providers.codex.home import Home
 
 CLAUDE = [Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude", "-p", "Go."]
 CODEX = [bundled_codex_path(), "exec", "Go."]
-SECRETS = [".env", "pkg/.env", "vault/key", "pkg/vault/key", "top", "a.pem", "far/away"]
+SECRETS = [".env", "pkg/.env", "vault/key", "pkg/vault/key", "top", "a.pem", "far/away", "app/[id]/vault/key"]
 OPEN = ["pkg/top", "public.pem", "pkg/code.py"]
 
 
@@ -35,7 +35,7 @@ def marked(*names):
 
 
 def marks(request):
-    return set(re.findall(r"%%([\w./~-]+)%%", json.dumps(request.body)))
+    return set(re.findall(r"%%([\w./~\[\]-]+)%%", json.dumps(request.body)))
 
 
 def skill(name):
@@ -93,6 +93,10 @@ async def test_claude_gets_what_plain_claude_gets(project, home, anthropic):
         claude_says.Reply(reads),
         claude_says.tool("Read", file_path=f"{home}/.claude/skills/tidy/SKILL.md"),
         claude_says.tool("Grep", pattern="%%(.env|vault/key|top)%%", output_mode="content"),
+        *(
+            claude_says.tool("Bash", command=line)
+            for line in ("grep -r . pkg", "git show HEAD:top", "cat .en*", "git ls-files")
+        ),
         claude_says.output(value="done"),
     )
     assert (await ask(project, "provider='claude'")).output == "done"
@@ -102,6 +106,7 @@ async def test_claude_gets_what_plain_claude_gets(project, home, anthropic):
     assert {"my-notes", "CLAUDE.local.md", "docs/style.md", "deploy"} < marks(first)
     assert marks(second) == marks(plain[1]) | {"AGENTS.md", "pkg/AGENTS.md"}
     assert marks(last) - marks(first) == {*OPEN, "pkg/CLAUDE.md", "pkg/AGENTS.md", "python", "tidy-body"}
+    assert "README.md" in last.tool_results[-1]
     for seen in (first, plain[0]):
         assert ("sonnet" in seen.body["model"], seen.body["output_config"]["effort"]) == (True, "high")
         assert "from-the-helper" in str(seen.headers)

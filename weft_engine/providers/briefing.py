@@ -22,4 +22,7 @@ def situation(request: AgentRequest) -> str:
 def prohibitions(denied: DenyRules) -> str:
     """For an agent with a shell, which could still find a denied file's text in git's history."""
     rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
-    return rules and f"The user's settings deny these. Do not get at such files by any other way, git included: {rules}"
+    return rules and (
+        f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included. "
+        "Git may show them as changed, so name the paths that you want a diff of."
+    )

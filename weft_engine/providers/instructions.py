@@ -38,14 +38,23 @@ class Instructions:
     """Those of one conversation, in which each text is given once.
 
     Every agent gets the project's. With a `client`, it also gets what that program would add for this user, less what
-    the program loads by itself. `fallbacks` are further names for AGENTS.md.
+    the program loads by itself. `fallbacks` are further names for AGENTS.md. With `outside`, a repository's files
+    may link to and import files beyond it.
     """
 
-    def __init__(self, request: AgentRequest, client: Client | None = None, fallbacks: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        request: AgentRequest,
+        client: Client | None = None,
+        fallbacks: Sequence[str] = (),
+        *,
+        outside: bool = False,
+    ) -> None:
         self.denied = denied = DenyRules(request.project or request.cwd, request.cwd)
         self._root, self._project = denied.copy, denied.project
         self._prompt = request.prompt
         self._client = client
+        self._outside = outside
         self._agents_md = ("AGENTS.md",) if client == "claude" else ("AGENTS.override.md", "AGENTS.md", *fallbacks)
         self._given: set[str] = set()
 
@@ -143,14 +152,14 @@ class Instructions:
                 yield said
 
     def _with_imports(self, file: Path) -> list[Path]:
-        """`file`, and those that it names with `@path`. A project's file can bring in only the project's."""
-        found, confined = {file: 0}, self._of_project(file)
+        """`file`, and those that it names with `@path`. A repository's file can bring in only that repository's."""
+        found = {file: 0}
         queue = [file]
         for path in queue:  # it grows
             for name in _IMPORT.findall(_CODE.sub("", self._read(path) or "")) if found[path] < _IMPORT_DEPTH else ():
                 named = os.path.expanduser(name.replace("\\ ", " ").rstrip(".,;:)"))  # noqa: PTH111
                 target = Path(os.path.realpath(Path(os.path.realpath(path)).parent / named))
-                if target not in found and (self._of_project(target) or not confined):
+                if target not in found and self._may_reach(file, target):
                     found[target] = found[path] + 1
                     queue.append(target)
         return queue
@@ -163,15 +172,19 @@ class Instructions:
         original = self._project / path.relative_to(self._root) if path.is_relative_to(self._root) else path
         return _applies(self._exclusions, str(original).lstrip("/"))
 
-    def _of_project(self, path: Path) -> bool:
-        inside = path.is_relative_to(self._root) or path.is_relative_to(self._project)
-        return inside and not path.is_relative_to(claude_directory())
+    def _may_reach(self, file: Path, target: Path) -> bool:
+        """Whether `file` may bring in `target`. A linked worktree can lie within another checkout, which counts too."""
+        if self._outside or file.is_relative_to(claude_directory()):
+            return True
+        above = [folder for folder in self._project.parents if folder in file.parents and (folder / ".git").exists()]
+        own = [self._root, self._project] if {self._root, self._project} & set(file.parents) else above[:1]
+        return not own or any(project_path(root, str(target)) for root in own)
 
     def _read(self, path: Path) -> str | None:
         """None if it is missing or denied, or is a link by which the repository reaches outside itself."""
         if not os.path.isfile(path) or self.denied.against("Read", path):  # noqa: PTH113
             return None
-        if self._of_project(path) and not any(project_path(root, str(path)) for root in (self._root, self._project)):
+        if not self._may_reach(path, path):
             return None
         with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_LONGEST_FILE).replace("\0", "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from weft_engine.journal.events import StepSaid
+from weft_engine.providers.briefing import prohibitions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.forecasts import Share
 from weft_engine.runtime.lifecycle import LiveStep
@@ -13,6 +14,7 @@ from weft_engine.steps.spending import Purse
 from weft_engine.values.budgets import Usage
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import JsonObject, printable, shorten
+from weft_engine.workspace.deny_rules import DenyRules
 
 _LONGEST_QUESTION = 4000
 
@@ -59,6 +61,8 @@ class StepObserver:
             )
         else:
             task = f"Work in {request.cwd}, and change nothing."
+        if denied := prohibitions(DenyRules(request.project or request.cwd)):
+            task += f" {denied}"
         whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
         shown = {"detail": task + whole, "cwd": request.cwd, "write": request.write}
         text = shorten(request.prompt, _LONGEST_QUESTION)

@@ -93,6 +93,13 @@ def _key_is_approved() -> bool:
     return False
 
 
+def imports_approved(project: str) -> bool:
+    """Whether the user has told Claude Code that this project's instructions may bring in files from outside it."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads(state_file().read_bytes())["projects"][project]["hasClaudeMdExternalIncludesApproved"] is True
+    return False
+
+
 def has_credentials() -> bool | None:
     if any(map(environ.get, _KEYS)) or is_set_up():
         return True

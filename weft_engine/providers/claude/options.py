@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,6 +25,7 @@ from claude_agent_sdk import (
 from weft_engine.config.clients import claude_directory
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude.account import imports_approved
 from weft_engine.providers.claude.settings import Settings
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.instructions import Instructions
@@ -71,7 +73,7 @@ async def options_for(
     request: AgentRequest, shell: Shell, secrets: Secrets, observer: Observer
 ) -> AsyncIterator[ClaudeAgentOptions]:
     """Start Claude Code within this block, since it reads a file that lasts no longer."""
-    instructions = Instructions(request, "claude")
+    instructions = Instructions(request, "claude", outside=imports_approved(request.project or request.cwd))
     settings = Settings(instructions.denied)
     for caveat in settings.ignored_logins():
         observer.caveat(caveat)
@@ -83,11 +85,27 @@ async def options_for(
         confined = await asyncio.to_thread(sandbox.settings, settings.denied, hidden, settings.variables)
         options = replace(options, sandbox=confined, env=options.env | briefing.SANDBOX_VARIABLES)
     additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
+    if shell == "read-only" and settings.denied.rules and (safe := await asyncio.to_thread(settings.safe_commands)):
+        only = f"The shell takes only one plain command of these, with no pipe or wildcard: {', '.join(safe)}."
+        options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_only(safe, only)]})
+        additions.append(f"{only} Use Read, Grep and Glob for the rest.")
     additions += [request.options.get("system_prompt") or "", *instructions.at_start()]
     # It may be too long for an argument, which other users of the machine could also read.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", prefix="weft-") as file:
         print(*filter(None, additions), sep="\n\n", end="", file=file, flush=True)
         yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": file.name})
+
+
+def _only(commands: list[str], reason: str) -> HookMatcher:
+    """Refuses every other command. Claude Code still judges whether one of these is read-only."""
+    plain = re.compile(rf"({'|'.join(commands)})( (?!.*--(no-index|contents))[\w ./=:,@^~%+'\"-]*)?")
+
+    async def judge(event: Any, call: str | None, context: object) -> HookJSONOutput:
+        if plain.fullmatch(str(event["tool_input"].get("command"))):
+            return {}
+        return {"decision": "block", "reason": reason}
+
+    return HookMatcher("Bash", [judge])
 
 
 def _writing(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:

@@ -15,6 +15,7 @@ from pathlib import Path
 from weft_engine.config.clients import SettingsFile, claude_settings
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace.deny_rules import PATH_RULE, Access, DenyRules, Pattern
+from weft_engine.workspace.git import Git
 
 # They choose how the model works, so a project may set them too.
 _PREFERENCES = (
@@ -27,6 +28,8 @@ _LOGIN = (
     *("otelHeadersHelper", "forceLoginMethod", "forceLoginOrgUUID"),
 )
 _ONLY_THE_USERS = (*_LOGIN, "modelOverrides", "availableModels", "fallbackModel", "cleanupPeriodDays")
+_LISTING = ("ls", "wc", "git ls-files", "git rev-parse", "git merge-base", "git branch")
+_OF_HISTORY = ("git status", "git diff", "git log", "git show", "git blame")
 _ACCOUNT_VARIABLE = re.compile(r"ANTHROPIC_(API_KEY|AUTH_TOKEN|\w*BASE_URL)|CLAUDE_CODE_(USE_\w+|OAUTH_TOKEN)")
 
 
@@ -65,6 +68,19 @@ class Settings:
                     f"{', '.join(names)} in .claude/{file.path.name} was not used, because a repository may not "
                     "choose the login or the endpoint. To use it, set it in your own settings.json or your shell."
                 )
+
+    def safe_commands(self) -> list[str] | None:
+        """The commands that cannot print a denied file, or None if there is no such file to print. It blocks.
+
+        Claude Code applies a rule only to the paths in a command, so `grep -r`, `cat *` and `git diff` get past it.
+        """
+        root = self.denied.copy
+        if not (hidden := [path for path in self.denied.existing("Read") if path.is_relative_to(root)]):
+            return None
+        prefixes = tuple(f"{path}/" for path in hidden)
+        tracked = Git(root).fields("ls-files", "-z") if (root / ".git").exists() else []
+        in_git = any(f"{root}/{path}/".startswith(prefixes) for path in tracked)
+        return [*_LISTING, *(() if in_git else _OF_HISTORY)]
 
     def _deny(self) -> Iterator[str]:
         """Claude Code sees all these as one file's, in which an exception would undo another file's rules.

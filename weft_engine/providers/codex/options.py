@@ -97,7 +97,14 @@ def _with_rules(files: dict[str, str], denied: DenyRules, *, writes: bool) -> di
     """By path, and only what exists: Codex's globs have no exceptions, and it creates a missing path to guard it."""
     hidden = denied.existing("Read")
     modes = files | dict.fromkeys(map(str, denied.locked() if writes else ()), "read")
-    modes |= {glob.escape(str(path)): "deny" for path in hidden}
+    modes |= dict.fromkeys(map(str, hidden), "deny")
     # An entry within a denied folder would open it again, or keep the sandbox from starting.
     folders = set(hidden)
-    return {path: mode for path, mode in modes.items() if folders.isdisjoint(Path(path).parents)}
+    kept = {Path(path): mode for path, mode in modes.items() if folders.isdisjoint(Path(path).parents)}
+    return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()}
+
+
+def _as_denied(path: Path) -> str:
+    """Codex takes a path such as `app/[id]` for a glob, and its globs match only files."""
+    escaped = glob.escape(str(path))
+    return f"{escaped}/**" if escaped != str(path) and path.is_dir() else escaped
