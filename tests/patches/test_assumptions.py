@@ -193,6 +193,12 @@ async def test_what_the_user_saved_since_a_read_is_not_overwritten_unasked(proje
     assert any("a.txt has been changed from outside" in caveat for caveat in done.caveats)
 
 
+@pytest.mark.parametrize(("path", "status"), [("a.txt", "waiting"), ("generated", "complete")])
+async def test_a_file_that_is_saved_while_a_check_runs_is_the_users_unless_it_is_new(engine, path, status):
+    body = f"await ctx.check('tests', exec=['sh', '-c', 'echo saved >> {path}'])\nawait ctx.git.add(['.'])"
+    assert (await engine.run(source=source(body))).status == status
+
+
 async def test_what_cannot_be_undone_is_confirmed_again_after_a_change(project, engine):
     asked = await conflict(project, engine, "await ctx.git.clean()", lambda: project.write({"notes": "mine"}))
     again = await reply(engine, asked, "proceed")

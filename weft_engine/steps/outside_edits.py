@@ -144,12 +144,16 @@ class OutsideEdits:
         now: dict[str, str] = {}
         first: dict[str, str] = {}
         own: Transitions = {}
-        if (self._root / ".git").exists() and (pairs := list(self._own_changes())):
+        pairs, checks = list(self._own_changes()), list(self._check_changes())
+        if (self._root / ".git").exists() and (pairs or checks):
             store = self._trees.store
             with suppress(GitError):
                 now = {path: blob(entry) for path, entry in store.around(fingerprint(store), suspects).items()}
                 own = transitions(store, pairs, list(suspects))
                 first = self._first_entries(list(suspects))
+                for path, changes in (transitions(store, checks, list(suspects)) if checks else {}).items():
+                    if not first.get(path):
+                        own.setdefault(path, set()).update(changes)
 
         edited_first, taken_in = set(self.edited_first or ()), self._taken_in()
 
@@ -184,6 +188,9 @@ class OutsideEdits:
         for record in list(self._state.tree_changes):
             # A step that a crash cut short has lost its `before`.
             yield tree_of(record.memo["before"]) or last, (last := tree_of(record.memo["after"]))
+
+    def _check_changes(self) -> Iterator[_Pair]:
+        """These count only for new files. A check generates files, and people edit while they wait for one."""
         for record in self._state.of_kind("check"):
             if (check := record.memo.get("check")) and check["tested"] and check["left"]:
                 yield check["tested"], check["left"]
