@@ -63,11 +63,11 @@ async def test_a_fan_out_that_will_not_fit_asks_after_three_lanes(project):
     code = paying("return len(ctx.all(await ctx.parallel(range(10), lambda n: pay(ctx, str(n)))))")
     engine = project.engine(config=Config(concurrency=1))
     asked = await engine.run(source=code, budget="$6")
-    assert (asked.spent.usd, "the rest need 700 tokens and $7 more" in asked.pending[0].detail) == (3, True)
+    assert (asked.spent.usd, "the rest need 700 tokens and $7.00 more" in asked.pending[0].detail) == (3, True)
     at_ceiling = await engine.answer(asked.run_id, "h1", {"budget": "$6"})
     assert at_ceiling.spent.usd == 6
     assert [result.pending[0].question for result in (asked, at_ceiling)] == [
-        f"The run's budget of $6 {trouble}. Raise it, or stop?" for trouble in ("will not be enough", "is spent")
+        f"The run's budget of $6.00 {trouble}. Raise it, or stop?" for trouble in ("will not be enough", "is spent")
     ]
     assert (await engine.answer(asked.run_id, "h2", {"budget": "$10"})).output == 10
     assert (await engine.run(source=code, budget="$10")).output == 10

@@ -8,6 +8,9 @@ import pytest
 from tests.support.project import line_of, source
 from tests.web.test_pages import text_of
 from weft_engine.journal.checksums import sealed
+from weft_engine.values.hints import Hint
+from weft_mcp.cli.advice import IN_A_SHELL
+from weft_mcp.web.advice import ON_A_PAGE
 
 HOUR = 3600
 
@@ -154,3 +157,34 @@ def test_a_conflict_shows_the_patch_and_the_lines_that_clash(ui):
     ui.project.write({"a.txt": lines.replace("line 9", "mine, reworked")})
     (again,) = ui.engine(lambda engine: engine.resume(run)).pending
     assert "mine, reworked" in again.about["attachments"][0]["content"]
+
+
+def test_a_resume_that_takes_a_landed_patch_out_says_so_before_and_after(ui):
+    body = "await ctx.integrate([await edit(ctx, 'fix', {})])"
+    run = ui.record(body.format({"kept.txt": "1\n", "lost.txt": "1\n"}), name="job")
+    ui.project.workflow("job", source(body.format({"kept.txt": "2\n"})))
+
+    result = ui.engine(lambda engine: engine.resume(run))
+    assert ui.project.read("lost.txt") is None
+    for shown in (" ".join(result.caveats), report(ui, run), text_of(ui.html(f"/runs/{run}?tab=changes"))):
+        assert "are undone, and no patch replaces them: lost.txt." in shown
+
+
+def test_a_page_words_hints_for_its_reader_and_leaves_other_text_alone(ui):
+    run = ui.record("await edit(ctx, 'weft.list shows', {'a.txt': 'a'})")
+    shown = text_of(ui.html(f"/runs/{run}?tab=report"))
+    assert ("The Changes tab shows them." in shown, "weft.report" in shown) == (True, False)
+    assert "patches: weft.list shows." in shown
+    assert "weft.report shows them" in ui.engine(lambda engine: engine.resume(run)).error.hint
+
+    schedule = {"workflow": "review", "cron": "@daily", "tz": "Nowhere"}
+    assert "Give the time zone by a name" in ui.call("POST", "/api/schedules", schedule, 400)["error"]
+
+
+@pytest.mark.parametrize(("wording", "foreign"), [(IN_A_SHELL, r"`rerun`|`tz`"), (ON_A_PAGE, r"--\w|`weft |Observe")])
+def test_no_hint_names_the_means_of_another_host(wording, foreign):
+    assert [
+        hint.name
+        for hint in Hint
+        if re.search(rf'weft\.\w|section[ =]"|retry_failed|your user|{foreign}', wording.say(hint))
+    ] == []

@@ -14,7 +14,9 @@ from weft_engine.journal.saved_work import asides_of
 from weft_engine.journal.stale import still_relied_on
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
+from weft_engine.reports.writes import taken_out
 from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import shorten
 
 _LONGEST_NOTE = 500
@@ -87,7 +89,7 @@ def _against(spent: Usage, ceiling: Budget) -> str:
         (Budget(tokens=spent.tokens), Budget(tokens=ceiling.tokens)),
         (Budget(usd=spent.usd), Budget(usd=ceiling.usd)),
     )
-    return " and ".join(f"{used} of {most}" for used, most in axes if most.passed_by(spent))
+    return " and ".join(f"{used.shown} of {most.shown}" for used, most in axes if most.passed_by(spent))
 
 
 def _vendors(view: RunView, records: list[Record]) -> Iterator[str]:
@@ -153,13 +155,15 @@ def _risk_notes(view: RunView) -> Iterator[str]:
 
 
 def _patches(view: RunView) -> Iterator[str]:
+    section = view.say(Hint.PATCH_SECTION)
     made, name_of = outcomes.writers(view.state), outcomes.patch_namer(view.state)
     for identity, fate in outcomes.fates(view.state).items():
         name, patch = name_of(identity), made[identity].memo["patch"]
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {listed(patch['out_of_scope'])}."
         if view.covers(made[identity]) and fate == "abandoned":
-            yield f'The patch {name} was not landed, since its child failed. The section "patch" has it.'
+            yield f"The patch {name} was not landed, since its child failed. {section} has it."
+    yield from (told for told, lost in taken_out(view) if lost)
     for record in filter(view.covers, outcomes.landings(view.state)):
         name = name_of(record.memo["patches"][0])
         if record.memo.get("edited"):
@@ -171,6 +175,7 @@ def _patches(view: RunView) -> Iterator[str]:
 
 
 def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
+    section = view.say(Hint.PATCH_SECTION)
     for record in records:
         memo = record.memo
         yield from memo.get("lost", ())
@@ -180,18 +185,19 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
             yield f"Some results may be of the wrong branch: {memo['switched_to']} was checked out while steps ran."
         if memo.get("left_out"):
             yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
-        yield from _not_in_the_patch(view.state.name_of(record), record)
+        yield from _not_in_the_patch(view, view.state.name_of(record), record)
         if memo.get("salvaged") and record.status != "done":
-            yield f'{view.state.name_of(record)} did not finish. The section "patch" has what it had written.'
+            yield f"{view.state.name_of(record)} did not finish. {section} has what it had written."
 
 
-def _not_in_the_patch(name: str, record: Record) -> Iterator[str]:
+def _not_in_the_patch(view: RunView, name: str, record: Record) -> Iterator[str]:
+    section = view.say(Hint.PATCH_SECTION)
     lacks = f"The patch of {name} lacks files that are ignored, large or renamed in case alone"
     if unkept := record.memo.get("not_captured"):
         yield f"{lacks}: {listed(unkept)}."
     for aside in asides_of(record):
         files = listed(aside["files"])
         if place := aside["place"]:
-            yield f'The patch of {name} lacks what its agent left in {place}: {files}. The section "patch" has it.'
+            yield f"The patch of {name} lacks what its agent left in {place}: {files}. {section} has it."
         else:
             yield f"{lacks}: {files}. They are kept in {aside['folder']}."

@@ -13,6 +13,7 @@ from weft_engine.reports.artifacts import patches_of
 from weft_engine.reports.text import MOST_ROWS, capped, counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import direct_writers, taken_out, written_by
+from weft_engine.values.hints import Hint
 from weft_engine.values.markdown import block, cell, inline
 
 _LANDINGS_SHOWN = 10
@@ -21,8 +22,8 @@ _IN_A_CELL = 5
 
 def changes(view: RunView) -> Iterator[str]:
     yield from _landed(view)
-    yield from capped([f"- {inline(told)}" for told, _ in taken_out(view)], 'The section "patch" has each.')
-    yield from capped(list(_conflicts(view)), 'The section "tree" lists the landings.')
+    yield from capped([f"- {inline(told)}" for told, _ in taken_out(view)], f"{view.say(Hint.PATCH_SECTION)} has each.")
+    yield from capped(list(_conflicts(view)), f"{view.say(Hint.TREE_SECTION)} lists the landings.")
     yield from _written(view)
     during: dict[str | None, list[Record]] = {}
     for record in view.records:
@@ -34,7 +35,9 @@ def changes(view: RunView) -> Iterator[str]:
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
         elif record.memo.get("before") != record.memo.get("after") and record.kind not in ("integrate", "fs.write"):
             during.setdefault(record.label, []).append(record)
-    yield from capped([_side_effect(records) for records in during.values()], 'The section "tree" lists the steps.')
+    yield from capped(
+        [_side_effect(records) for records in during.values()], f"{view.say(Hint.TREE_SECTION)} lists the steps."
+    )
 
 
 def _landed(view: RunView) -> Iterator[str]:
@@ -113,7 +116,9 @@ def checks(view: RunView) -> Iterator[str]:
                 f"| {cell(run.name)} | {_results(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"
             )
         failed = sum(not run.passed for run in runs)
-        yield from capped(rows, f'Of all {len(runs):,}, {failed:,} failed. The section "tree" lists the steps.')
+        yield from capped(
+            rows, f"Of all {len(runs):,}, {failed:,} failed. {view.say(Hint.TREE_SECTION)} lists the steps."
+        )
 
 
 def _results(run: CheckRun) -> str:
@@ -146,7 +151,7 @@ def ledger(view: RunView) -> Iterator[str]:
         if len(rows) > MOST_ROWS:
             rows.sort(key=lambda row: counts[row[0]])  # the exceptions first
         in_all = ", ".join(f"{number:,} {word}" for word, number in counts.most_common())
-        yield from capped([row for _, row in rows], f'In all: {in_all}. The section "patch" has each.')
+        yield from capped([row for _, row in rows], f"In all: {in_all}. {view.say(Hint.PATCH_SECTION)} has each.")
 
 
 def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:

@@ -43,7 +43,7 @@ def costs(view: RunView) -> Iterator[str]:
         name = cell(view.state.name_of(record)) + ("" if record.current else " (no longer used)")
         yield f"| {name} | {_attempts(record)} | {_amounts(record.usage)} |"
     if rest := paid[_STEPS_SHOWN:]:
-        yield f'| {counted(len(rest), "other step")}, listed in the section "tree" | | {_amounts(total(rest))} |'
+        yield f"| {counted(len(rest), 'other step')} | | {_amounts(total(rest))} |"
 
 
 def _attempts(record: Record) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from weft_engine.journal.records import Record
 from weft_engine.reports.text import capped, counted
 from weft_engine.reports.view import RunView
+from weft_engine.values.hints import Hint
 from weft_engine.values.markdown import cell, inline
 from weft_engine.values.results import READING_METHODS
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -27,7 +28,7 @@ def outside(view: RunView) -> list[str]:
     for record in records:
         risk = f", approved at {record.memo['risk']} risk" if "risk" in record.memo else ""
         rows.append(f"- {inline(record.label)}{risk}: {_outcome(record)}")
-    return capped(rows, 'The section "tree" lists the steps.', _MOST_SHOWN)
+    return capped(rows, f"{view.say(Hint.TREE_SECTION)} lists the steps.", _MOST_SHOWN)
 
 
 def _outcome(record: Record) -> str:

@@ -12,6 +12,7 @@ from weft_engine.reports.status import pending_of, resumed_of, why_held
 from weft_engine.reports.text import MOST_ROWS, capped, cost, counted, diffstat, json_text, listed, value_block
 from weft_engine.reports.view import RunView, total
 from weft_engine.values.durations import format_seconds, format_time
+from weft_engine.values.hints import Hint
 from weft_engine.values.markdown import block, inline
 from weft_engine.values.wire import Json, shorten
 
@@ -95,7 +96,7 @@ def _output(view: RunView) -> Iterator[str]:
         text = output if isinstance(output, str) else json_text(output)
         yield block(shorten(text, _OUTPUT_SHOWN), "text" if isinstance(output, str) else "json")
         if len(text) > _OUTPUT_SHOWN:
-            yield '\nCut. The section "output" has all of it.'
+            yield f"\nCut. {view.say(Hint.OUTPUT_SECTION)} has all of it."
 
 
 def _pending(view: RunView) -> Iterator[str]:
@@ -121,7 +122,7 @@ def _dropped(view: RunView) -> list[str]:
     for mark in view.marks("drop"):
         drop = view.reader.load(mark.content)
         rows.append(f"- Lane {inline(drop['step'] or mark.where)}: {inline(drop['message'], 500)}")
-    return capped(rows, 'The section "tree" has each failed step with its error.')
+    return capped(rows, f"{view.say(Hint.TREE_SECTION)} has each failed step with its error.")
 
 
 def _notes(view: RunView) -> Iterator[str]:
@@ -136,7 +137,7 @@ def _views(view: RunView) -> Iterator[str]:
     """Their props, for whoever cannot see the pages."""
     shown = renders.standing(view)
     if len(shown) > _VIEWS_SHOWN:
-        yield f'{counted(len(shown) - _VIEWS_SHOWN, "earlier view")} can be found in the section "tree".\n'
+        yield f"{view.say(Hint.TREE_SECTION)} has {counted(len(shown) - _VIEWS_SHOWN, 'earlier view')}.\n"
     for record in shown[-_VIEWS_SHOWN:]:
         props = json_text(view.reader.load(record.content)["props"])
         cut = " (cut: the step has all of it)" * (len(props) > _OUTPUT_SHOWN)
@@ -193,7 +194,7 @@ def _children(view: RunView) -> list[str]:
         took = "" if seconds is None else f" in {format_seconds(seconds)}"
         name = f"{state.run_id}.c{record.id}, {inline(state.name_of(record))}"
         rows.append(f"- Run {name}: {status}{place}. Spent {cost(view.usage_of(record))}{took}.")
-    return capped(rows, 'The section "tree" lists them.')
+    return capped(rows, f"{view.say(Hint.TREE_SECTION)} lists them.")
 
 
 def _log(view: RunView) -> Iterator[str]:

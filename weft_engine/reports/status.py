@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from weft_engine.journal.outcomes import patch_namer
+from weft_engine.journal.outcomes import CheckRun, patch_namer
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
@@ -18,6 +18,7 @@ from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import AS_WRITTEN, Wording
 from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
@@ -112,9 +113,9 @@ def status_of_run(store: Store, run_id: str) -> str | None:
         return "damaged"
 
 
-def result_of(reader: Reader, status: Status) -> RunResult:
+def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> RunResult:
     state = reader.state
-    view = RunView(reader, status)
+    view = RunView(reader, status, wording=wording)
     return RunResult(
         state.run_id,
         state.workflow,
@@ -123,7 +124,7 @@ def result_of(reader: Reader, status: Status) -> RunResult:
         progress_of(state, status),
         state.spent,
         view.output,
-        Failure(**state.error) if state.error else None,
+        Failure(**failure) if (failure := view.failure) else None,
         format_time(state.wakes_at) if state.wakes_at else None,
         view.scripted,
         qualifications(view),
@@ -163,13 +164,16 @@ def pending_of(reader: Reader, request: Request) -> Pending:
     about = dict(reader.load(request.shown))
     if not request.deadline:  # it was first asked without one, and keeps that
         about.pop("default", None)
+    told = []
+    if failed := failed_on(reader.state, {patch["id"] for patch in about.get("patches", ())}):
+        about["failed_checks"], told = list(dict.fromkeys(run.name for run in failed)), _told(reader.state, failed)
     return Pending(
         request.id,
         request.kind,
         request.question,
         request.answer_by,
         about.pop("schema"),
-        "\n".join(filter(None, [*_failed_checks(reader.state, about), about.pop("detail", None)])) or None,
+        "\n".join(filter(None, [*told, about.pop("detail", None)])) or None,
         about.pop("risk", None),
         request.confirm,
         format_time(request.deadline) if request.deadline else None,
@@ -178,14 +182,12 @@ def pending_of(reader: Reader, request: Request) -> Pending:
     )
 
 
-def _failed_checks(state: RunState, shown: JsonObject) -> list[str]:
+def _told(state: RunState, failed: list[CheckRun]) -> list[str]:
     """Whoever is asked about a patch must know of these, whether or not the workflow says so."""
-    if not (patches := {patch["id"] for patch in shown.get("patches", ())}):
-        return []
     name_of = patch_namer(state)
     lines = [
         f"The check {run.name} failed on the patch {listed([*map(name_of, run.on)])}. {run.summary}".strip()
-        for run in failed_on(state, patches)
+        for run in failed
     ]
     return capped(lines, "The report lists the checks.")
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from weft_engine.values.budgets import Usage
+from weft_engine.values.budgets import dollars as dollars
 from weft_engine.values.markdown import block
 from weft_engine.values.markdown import visible as visible
 from weft_engine.values.wire import Json, JsonObject
@@ -36,10 +37,6 @@ def _bare(value: Json) -> str:
 
 def cost(usage: Usage) -> str:
     return f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -19,6 +19,7 @@ from weft_engine.processes.sockets import listen_privately, require_own
 from weft_engine.runner.messages import Address, Command, Message, Reply, encode, error_of, read_line
 from weft_engine.runner.spare import SPARE, Assignment
 from weft_engine.values.errors import WeftError
+from weft_engine.values.hints import Hint
 
 LOG = "runner.log"
 
@@ -112,7 +113,7 @@ async def send(places: Places, run: FileRun, command: Command) -> None:
         raise _held_elsewhere(run)
     raise WeftError(
         f"Run {run.id} did not respond within {_TIMEOUT:.0f}s, so this may or may not have reached it.",
-        "Its code may be in an endless loop: weft.cancel stops it.",
+        Hint.CANCEL_LOOP,
     )
 
 

@@ -7,7 +7,7 @@ to it, since runs outlive upgrades. So the names and meanings of these fields mu
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypeAlias, TypedDict, final
 
 import anyio
@@ -87,6 +87,7 @@ class Refused(TypedDict):
 
     error: str
     hint: str | None
+    hint_values: NotRequired[Mapping[str, str]]
     problems: NotRequired[Sequence[FieldProblem]]
 
 
@@ -104,12 +105,18 @@ class Address(TypedDict):
 
 def refusal_of(error: WeftError) -> Refused:
     """The reply that reports `error`."""
-    return {"error": printable(error.message), "hint": error.hint, "problems": error.problems}
+    return {
+        "error": printable(error.message),
+        "hint": error.hint_template or error.hint,
+        "hint_values": error.hint_values,
+        "problems": error.problems,
+    }
 
 
 def error_of(refusal: Refused) -> UsageError:
     """The error for the sender to raise."""
-    return UsageError(refusal["error"], refusal["hint"]).about(refusal.get("problems", ()))
+    error = UsageError(refusal["error"], refusal["hint"])
+    return error.naming(refusal.get("hint_values", {})).about(refusal.get("problems", ()))
 
 
 def encode(data: Message | Reply) -> bytes:

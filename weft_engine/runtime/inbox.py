@@ -15,6 +15,7 @@ from weft_engine.journal.state import ENDED, RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.values.errors import InvalidValueError, UsageError
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import Json, JsonObject, plain, shorten
 
 
@@ -116,8 +117,8 @@ class Inbox:
         if request.confirm and confirm != request.confirm and self._approves(answer):
             raise UsageError(
                 f"Approving {request_id} cannot be undone.",
-                f'Once your user has agreed, repeat the answer with confirm="{request.confirm}".',
-            )
+                Hint.CONFIRM,
+            ).naming({"token": request.confirm})
         if question.guard:
             question.guard(answer)
         self._settle(entry, answer, sender)

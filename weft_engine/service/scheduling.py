@@ -18,6 +18,7 @@ from weft_engine.reports.status import status_of_run
 from weft_engine.runner.probes import try_start
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError, suggest
+from weft_engine.values.hints import Hint
 from weft_engine.values.variables import inherited
 from weft_engine.values.wire import Json, JsonObject, printable
 from weft_engine.workspace.head import Head
@@ -90,9 +91,7 @@ def remove_schedule(places: Places, reference: str) -> str:
     found = [known for known in ids if len(reference) > len("s-") and known.startswith(reference)]
     found = found or [schedule.id for schedule in schedules.readable() if schedule.workflow == reference]
     if not found:
-        raise UsageError(
-            f"There is no schedule {reference!r:.80}.{suggest(reference, ids)}", "`weft schedule ls` lists them."
-        )
+        raise UsageError(f"There is no schedule {reference!r:.80}.{suggest(reference, ids)}", Hint.LIST_SCHEDULES)
     if len(found) > 1:
         raise UsageError(f"{reference!r:.80} could be any of {', '.join(found)}.", "Give one of those ids.")
     with Lock(schedules.lock_file):  # a firing under way would write it back

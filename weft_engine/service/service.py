@@ -155,7 +155,7 @@ class Service:
             restore_projections(reader, status)
             self._paged = (
                 (run_id, section, step),
-                render_section(RunView(reader, status, child), section, step, diff_in),
+                render_section(RunView(reader, status, child, caller.wording), section, step, diff_in),
             )
         text = self._paged[1]
         page = fitting(text[offset : offset + caller.room], caller.room - 100)
@@ -224,7 +224,7 @@ class Service:
                 advise if reader.state.pending() else lambda result: "",
             )
         billing = billing_of(reader.state, ahead=first and status not in ENDED)
-        reply = reply_for(result_of(reader, status), caller.room, remark, advise, billing)
+        reply = reply_for(result_of(reader, status, caller.wording), caller.room, remark, advise, billing)
         if status in ("complete", "failed") and patience:
             await report_written(run)
         return reply

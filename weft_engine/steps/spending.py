@@ -137,11 +137,11 @@ class BudgetRequest(Step[None]):
 
     def _question(self) -> Question:
         state, fan = self._state, self._purse.shortfall(self._purse.fans)
-        detail = f"It has spent {Budget(state.spent.tokens, state.spent.usd)}. Nothing is lost by stopping."
-        if fan:
+        detail = f"It has spent {Budget(state.spent.tokens, state.spent.usd).shown}. Nothing is lost by stopping."
+        if fan and (rest := fan.rest()):
             detail += (
                 f" {fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest need "
-                f"{fan.rest()} more. The same budget again lets them run as far as it reaches."
+                f"{rest.shown} more. The same budget again lets them run as far as it reaches."
             )
         limit, trouble = state.budget.reached_by(state.spent), "is spent"
         if not self._purse.empty and fan and (rest := fan.rest()):
@@ -149,7 +149,7 @@ class BudgetRequest(Step[None]):
             limit, trouble = state.budget.reached_by(in_the_end), "will not be enough"
         return Question(
             self.kind,
-            f"The run's budget of {limit} {trouble}. Raise it, or stop?",
+            f"The run's budget of {limit.shown} {trouble}. Raise it, or stop?",
             {"detail": detail, "schema": schema_of(_Answer).object_schema},
             _read,
             self._require_room,
@@ -160,8 +160,8 @@ class BudgetRequest(Step[None]):
         state, text = self._state, _read(answer).budget
         if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
             raise UsageError(
-                f"A budget of {budget.reached_by(state.spent)} is spent already: "
-                f"the run is at {Budget(state.spent.tokens, state.spent.usd)}.",
+                f"A budget of {budget.reached_by(state.spent).shown} is spent already: "
+                f"the run is at {Budget(state.spent.tokens, state.spent.usd).shown}.",
                 "Give a total for the whole run, above that.",
             )
 

@@ -21,6 +21,11 @@ _AND = r"(?: ?[,;+] ?| and | )"
 _ORDERS = (rf"(?:{_USD})(?:{_AND}(?:{_TOKENS}))?", rf"(?:{_TOKENS})(?:{_AND}(?:{_USD}))?")
 
 
+def dollars(usd: float) -> str:
+    """As every report, terminal and page writes an amount."""
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens and dollars spent. `input` leaves out cached tokens; `tokens` counts every kind."""
@@ -99,6 +104,12 @@ class Budget:
     @property
     def empty(self) -> bool:
         return self.tokens == 0 or self.usd == 0
+
+    @property
+    def shown(self) -> str:
+        """For a reader, who sees it beside costs. `str()` may be part of a prompt, and so has to stay as it is."""
+        tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]
+        return " and ".join(tokens + ([] if self.usd is None else [dollars(self.usd)])) or "no limit"
 
     def __str__(self) -> str:
         tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]

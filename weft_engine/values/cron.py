@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from cronsim import CronSim, CronSimError
 
 from weft_engine.values.errors import UsageError, in_field, suggest
+from weft_engine.values.hints import Hint
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -45,7 +46,7 @@ def zone(name: str) -> ZoneInfo:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise UsageError(
             f"Unknown time zone {name!r:.80}.{suggest(name, available_timezones())}",
-            'Give --tz a name such as "Europe/Paris" or "UTC".',
+            Hint.NAME_TIME_ZONE,
         ) from None
 
 
@@ -56,5 +57,5 @@ def local_zone() -> str:
         return setting
     _, found, name = os.path.realpath(setting).partition("/zoneinfo")
     if not found:
-        raise UsageError("This machine's time zone has no name.", 'Give --tz one, such as "Europe/Paris" or "UTC".')
+        raise UsageError("This machine's time zone has no name.", Hint.NAME_TIME_ZONE)
     return name.partition("/")[2]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, Self, TypedDict
 
@@ -23,6 +23,9 @@ class WeftError(Exception):
     step: str | None = None
     where: str | None = None
     problems: Sequence[FieldProblem] = ()
+    # Of a hint that had blanks: its text with them, and what has filled them.
+    hint_template: str | None = None
+    hint_values: Mapping[str, str] = {}
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -35,6 +38,12 @@ class WeftError(Exception):
     def about(self, problems: Sequence[FieldProblem]) -> Self:
         """Name the fields that are at fault, so that a form can mark them."""
         self.problems = problems
+        return self
+
+    def naming(self, values: Mapping[str, str]) -> Self:
+        """Fill in the hint's blanks, such as `{token}`, so that a host can fill in those of its own wording."""
+        if values and self.hint:
+            self.hint_template, self.hint_values, self.hint = self.hint, values, self.hint.format_map(values)
         return self
 
 

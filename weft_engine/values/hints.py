@@ -60,7 +60,8 @@ class Wording(NamedTuple):
     def explain(self, error: Exception, run_id: str = "RUN") -> str:
         """An error's message, and then its hint."""
         if isinstance(error, WeftError) and error.hint:
-            return f"{error.message} {self.say(error.hint, run_id)}"
+            hint = self.say(error.hint_template or error.hint, run_id)
+            return f"{error.message} {hint.format_map(error.hint_values) if error.hint_template else hint}"
         return str(error)
 
 

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
+
+from weft_engine.values.hints import Hint, Wording
 
 if TYPE_CHECKING:
     from weft_engine.reports.status import RunResult
 
-_REWORDINGS = (
-    (r"weft\.list shows", "`weft ls` shows"),
-    (r"weft\.cancel stops", "`weft cancel RUN` stops"),
-    (r"weft\.types topic `\w+`", "docs/reference.md"),
-    (r'weft\.report shows them under section="patch"', "`weft report RUN --section patch` shows them"),
-    (r'(?:weft\.report with section=|The section )"(\w+)" (lists|has)', r"`weft report RUN --section \1` \2"),
-    (r'Read the section "report"', "See `weft report RUN`"),
-    (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Repeat the answer with --confirm \1"),
-    (r'"\$5" or "500k,\$5"\.', "'$5' or '500k,$5'. Without single quotes, the shell takes the $ for a variable."),
-    (r"Pass code as `source`", "Put the code in a file, and give its path"),
-    (r"resume with `rerun` naming", "resume with --rerun naming"),
-    (r"Pass the `next_cursor` of an earlier reply", "Pass the one that `weft ls` printed"),
+IN_A_SHELL = Wording(
+    {
+        Hint.TREE_SECTION: "`weft report {run} --section tree`",
+        Hint.PATCH_SECTION: "`weft report {run} --section patch`",
+        Hint.OUTPUT_SECTION: "`weft report {run} --section output`",
+        Hint.LIST_RUNS: "`weft ls` shows the runs of this repository.",
+        Hint.LIST_STEPS: "`weft report {run} --section tree` lists the steps.",
+        Hint.READ_REPORT: "See `weft report {run}`.",
+        Hint.NEXT_CURSOR: "Pass the one that `weft ls` printed.",
+        Hint.PASS_SOURCE: "Put the code in a file, and give its path.",
+        Hint.WRITE_BUDGET: "Write tokens, dollars or both, without thousands separators: 500k, '800 tokens', '$5' or "
+        "'500k,$5'. Without single quotes, the shell takes the $ for a variable.",
+        Hint.NAME_TIME_ZONE: 'Give --tz a name such as "Europe/Paris" or "UTC".',
+        Hint.CONFIRM: "Repeat the answer with --confirm {token}.",
+        Hint.CANCEL_LOOP: "Its code may be in an endless loop: `weft cancel {run}` stops it.",
+        Hint.RERUN_GATE: "To ask again, resume with --rerun naming its gate.",
+        Hint.RETRY_CAUGHT: "Correct the workflow, or pass --retry-failed: a plain resume replays the step failure "
+        "that it caught.",
+        Hint.RAISE_CHILD_BUDGET: "Raise its budget=, then resume; with --retry-failed if the workflow caught this.",
+        Hint.SETTLE_PATCHES: "Pass each writer's result to `ctx.integrate` or `ctx.discard`, then resume. "
+        "`weft report {run} --section patch` shows them.",
+        Hint.OBSERVE_TASK: "Look at it with `weft task show`, and decide from what it is now.",
+        Hint.SCRIPT_MOCK: 'Pass provider_options={"mock": {"value": ...}}. For the agents of a pattern, see "mock" in '
+        "docs/reference.md.",
+    }
 )
-
-
-def as_commands(text: str, run_id: str = "RUN") -> str:
-    """Whole phrases only: a message may quote a file that is called weft.run."""
-    for phrase, command in _REWORDINGS:
-        text = re.sub(phrase, command.replace("RUN", run_id), text)
-    return text
 
 
 def next_command(result: RunResult) -> str:

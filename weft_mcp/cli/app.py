@@ -12,7 +12,7 @@ import anyio
 from cyclopts import App, CycloptsError, Group
 
 from weft_engine.values.errors import WeftError
-from weft_mcp.cli.advice import as_commands
+from weft_mcp.cli.advice import IN_A_SHELL
 
 _BAD_CALL = 2
 # As a shell reports SIGINT and SIGPIPE.
@@ -56,7 +56,7 @@ def main() -> NoReturn:
     except CycloptsError as error:
         _refuse(f"{error}\nSee `{' '.join(['weft', *(error.command_chain or ())])} --help`.")
     except (WeftError, OSError) as error:
-        _refuse(as_commands(str(error)))
+        _refuse(IN_A_SHELL.explain(error))
     sys.exit(0)
 
 

@@ -13,7 +13,7 @@ from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
-from weft_mcp.cli.advice import as_commands
+from weft_mcp.cli.advice import IN_A_SHELL
 from weft_mcp.cli.editing import EDIT_FIELDS, Draft
 from weft_mcp.cli.forms import Form
 from weft_mcp.cli.terminal import diff_text, one_line, say
@@ -48,6 +48,7 @@ def show(console: Console, request: JsonObject) -> None:
 def heading(request: JsonObject) -> str:
     facts = [request["kind"], request.get("risk") and f"{request['risk']} risk"]
     facts.append(request.get("deadline") and f"until {request['deadline']}")
+    facts += [f"{one_line(check)} failed" for check in request.get("failed_checks", ())]
     return f"{request['id']} ({', '.join(filter(None, facts))})"
 
 
@@ -91,7 +92,7 @@ def _try_answer(
             raise
         if draft and any(problem["path"] == ["base_sha256"] for problem in error.problems):
             draft.is_stale = True
-        say(console, as_commands(str(error), run_id), "red")
+        say(console, IN_A_SHELL.explain(error, run_id), "red")
         return False
     return True
 

@@ -9,7 +9,7 @@ from weft_engine.service.caller import Caller
 from weft_engine.service.runs import full_id
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
-from weft_mcp.cli.advice import next_command
+from weft_mcp.cli.advice import IN_A_SHELL, next_command
 
 
 def connect() -> tuple[Service, Caller]:
@@ -20,7 +20,7 @@ def connect() -> tuple[Service, Caller]:
         raise UsageError("The current directory has been deleted.", "Change to one in your repository.") from None
     # Without a terminal it may as well be a script or an assistant's shell, and the record must not hide that.
     via = "cli" if any(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) else "cli-no-terminal"
-    return Service(directory), Caller("person", via, float("inf"), sys.maxsize, advise=next_command)
+    return Service(directory), Caller("person", via, float("inf"), sys.maxsize, wording=IN_A_SHELL, advise=next_command)
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:

@@ -10,7 +10,6 @@ from rich.text import Text
 
 from weft_engine.reports.text import counted, dollars, json_text, visible
 from weft_engine.values.wire import JsonObject
-from weft_mcp.cli.advice import as_commands
 from weft_mcp.cli.asking import heading
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
@@ -39,7 +38,7 @@ def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
     with detaching(run.run_id):
         reply = run.now() if detach else run.watch() if watch else run.settle()
     if json:
-        print_reply(reply)
+        print_json(reply)
     else:
         if not watch:
             say(run.console, summary(reply))
@@ -49,12 +48,6 @@ def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
             print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
         print_needs(run.console, reply)
     return 0 if detach and reply["status"] in _EXIT_CODES else exit_code(reply)
-
-
-def print_reply(reply: JsonObject) -> None:
-    if (error := reply.get("error")) and error["hint"]:
-        reply = reply | {"error": error | {"hint": as_commands(error["hint"], reply["run_id"])}}
-    print_json(reply)
 
 
 def summary(reply: JsonObject) -> Text:
@@ -73,11 +66,11 @@ def print_needs(console: Console, reply: JsonObject) -> None:
     for provider, account in reply.get("billing", {}).items():
         say(console, one_line(f"{provider} bills {account}."), "dim")
     for caveat in reply.get("caveats", ()):
-        say(console, as_commands(one_line(caveat), reply["run_id"]), "yellow")
+        say(console, one_line(caveat), "yellow")
     if error := reply.get("error"):
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:
-            say(console, as_commands(error["hint"], reply["run_id"]))
+            say(console, error["hint"])
     for request in reply["pending"][:_REQUESTS_SHOWN]:
         say(console, f"{heading(request)} {one_line(request['question'])}", "yellow")
     if rest := reply["pending"][_REQUESTS_SHOWN:]:

@@ -20,7 +20,7 @@ from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.drawing import clock
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.options import AsJson, Run
-from weft_mcp.cli.outcome import detaching, exit_code, print_needs, print_reply
+from weft_mcp.cli.outcome import detaching, exit_code, print_needs
 from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_document, print_json, say
 
 
@@ -67,7 +67,7 @@ def status(
     elif not json:
         attachment.print_tree()
     if json:
-        print_reply(reply)
+        print_json(reply)
     else:
         print_needs(attachment.console, reply)
     return exit_code(reply)

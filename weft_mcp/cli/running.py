@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from weft_engine.engine.orders import ResumeOrder, StartOrder
 from weft_engine.loading.bundle import read_source
 from weft_engine.loading.registry import Listing
-from weft_engine.reports.text import counted, dollars
+from weft_engine.reports.text import counted, dollars, listed
 from weft_engine.service.inputs import find_workflow, flag_of, from_directory, read_flags
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import Json, JsonObject
@@ -21,7 +21,7 @@ from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json, require_one_manner
-from weft_mcp.cli.outcome import conclude, detaching, print_needs, print_reply, summary
+from weft_mcp.cli.outcome import conclude, detaching, print_needs, summary
 from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
 
 Source = Annotated[Path | None, Parameter(help="A file whose code replaces the run's.")]
@@ -120,7 +120,7 @@ def cancel(run: Run, /, *, json: AsJson = False) -> None:
     service, caller, run_id = connect_to(run)
     reply = anyio.run(service.cancel, caller, run_id)
     if json:
-        print_reply(reply)
+        print_json(reply)
     else:
         say(console := Terminal(), summary(reply))
         print_needs(console, reply)
@@ -154,6 +154,9 @@ def _print_preview(preview: JsonObject) -> None:
         say(console, f"  {one_line(name)}: still waits")
     if undecided := preview.get("undecided"):
         say(console, f"{len(undecided):,} undecided, which cost {dollars(preview.get('undecided_usd', 0))}")
+    for landed in preview.get("replaceable", ()):
+        told = f"If the landed patch {landed['patch']} is replaced, it is undone in {listed(landed['files'])}"
+        say(console, one_line(told), "yellow")
     if "error" in preview:
         say(console, f"It would fail: {preview['error']}", "red")
     say(console, f"{preview['note']}\n{preview['next']}", "dim")

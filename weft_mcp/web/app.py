@@ -16,7 +16,8 @@ from weft_engine.service.refusals import NotFoundError, StaleError
 from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
 from weft_engine.values.wire import printable
 from weft_mcp.web import api, api_runs, frames, pages, run_pages, streams
-from weft_mcp.web.rendering import FOR_EVER, STATIC, as_json, reworded
+from weft_mcp.web.advice import ON_A_PAGE
+from weft_mcp.web.rendering import FOR_EVER, STATIC, as_json
 from weft_mcp.web.site import Site
 
 _STATUSES = (
@@ -89,7 +90,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         status, text = error.status_code, f"{error.detail}: {request.method} {request.url.path:.200}"
     else:
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
-        text = reworded(printable(str(error)))
+        text = printable(ON_A_PAGE.explain(error))
     if request.url.path.startswith("/api/"):
         fields = {"problems": error.problems} if isinstance(error, WeftError) and error.problems else {}
         return as_json({"error": text, **fields} | ({"status": "damaged"} if status == 409 else {}), status)

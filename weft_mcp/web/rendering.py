@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 from collections.abc import Mapping
 from datetime import datetime
@@ -26,22 +25,6 @@ from weft_mcp.web.arguments import number
 # Another at each start, so that a browser can keep the files and still never has those of an older Weft.
 STATIC = f"/static/{secrets.token_hex(4)}"
 FOR_EVER = {"Cache-Control": "private, max-age=31536000, immutable"}
-
-_REWORDINGS = (
-    (r"weft\.list shows", "The list of runs shows"),
-    (r"weft\.cancel stops", "Cancelling stops"),
-    (r'weft\.report shows them under section="patch"', "The run's changes show them"),
-    (r'The section "patch" has', "The run's changes have"),
-    (r'(?:weft\.report with section=|The section )"tree" lists', "The run's tree lists"),
-    (r'Once your user has agreed, repeat the answer with confirm="(\w+)"', r"Confirm it with the token \1"),
-)
-
-
-def reworded(text: str) -> str:
-    """Without the names of MCP tools, which nobody has here."""
-    for phrase, plain in _REWORDINGS:
-        text = re.sub(phrase, plain, text)
-    return text
 
 
 def as_json(value: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -136,7 +119,6 @@ _TEMPLATES.filters.update(
     moment=_moment,
     offset=_offset,
     percent=lambda share: f"{share * 100:.3f}%",
-    reworded=reworded,
     segment=lambda name: quote(name, safe=""),
     sha256=lambda text: sha256(text.encode()).hexdigest(),
     shorten=shorten,

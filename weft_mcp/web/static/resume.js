@@ -6,9 +6,9 @@ import { refresh } from "./live.js";
 
 const MOST_LISTED = 200;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const dollars = (usd) => `$${usd.toFixed(usd > 0 && usd < 0.1 ? 4 : 2)}`;
+const dollars = (usd) => `$${usd > 0 && usd < 0.1 ? usd.toFixed(4) : usd.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 
-function described({ reused, rerun, waiting = [], undecided = [], undecided_usd: usd = 0, error }) {
+function described({ reused, rerun, waiting = [], undecided = [], undecided_usd: usd = 0, replaceable = [], error }) {
   const last = rerun.reduce((sum, step) => sum + (step.last_usd ?? 0), 0);
   const item = (step) => el("li", {}, el("code", {}, step.step), `: ${step.why}`, step.last_usd ? ` (${dollars(step.last_usd)} last time)` : "");
   return [
@@ -16,6 +16,8 @@ function described({ reused, rerun, waiting = [], undecided = [], undecided_usd:
     rerun.length > 0 && el("ul", { tabindex: 0 }, ...rerun.slice(0, MOST_LISTED).map(item), rerun.length > MOST_LISTED && el("li", {}, "and more")),
     waiting.length > 0 && el("p", {}, `${counted(waiting.length, "step")} will go on waiting.`),
     undecided.length > 0 && el("p", {}, `${counted(undecided.length, "later step")} (${dollars(usd)}) will be reused if the workflow asks for them unchanged.`),
+    replaceable.length > 0 && el("p", { class: "is-waiting" }, "These patches have landed. If a new one replaces one of them, its changes to these files are undone:"),
+    replaceable.length > 0 && el("ul", { tabindex: 0 }, ...replaceable.map(({ patch, files }) => el("li", {}, el("code", {}, patch), `: ${files.join(", ")}`))),
     error && el("p", { class: "is-failed" }, error),
     el("small", {}, "This is exact up to each lane's first step that has to run or wait. Nothing has been changed."),
   ].filter(Boolean);
