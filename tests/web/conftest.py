@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -6,7 +7,9 @@ from tests.support.isolation import scratch_environment
 from tests.support.project import Project
 from tests.web.manager import Manager
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# WEFT_TEST_BROWSER=firefox drives a stock Firefox, through WebDriver BiDi.
+FIREFOX = os.environ.get("WEFT_TEST_BROWSER") == "firefox"
+BROWSERS = ("firefox", "firefox-esr") if FIREFOX else ("chromium", "chromium-browser", "google-chrome")
 
 
 @pytest.fixture(scope="package")
@@ -34,9 +37,12 @@ def browser(tmp_path_factory):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         environment = scratch_environment(tmp_path_factory.mktemp("home"))
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"], env=environment
-        )
+        if FIREFOX:
+            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox", env=environment)
+        else:
+            yield playwright.chromium.launch(
+                executable_path=program, args=["--disable-gpu", "--disable-quic"], env=environment
+            )
 
 
 @pytest.fixture(scope="package")
@@ -52,7 +58,8 @@ def shared_context(browser, shared_manager):
 def page(ui, shared_context):
     """A tab that is let in. An error in one of the manager's scripts fails the test."""
     tab, errors = shared_context.new_page(), []
-    tab.on("pageerror", errors.append)
+    # Firefox also reports here what it has blocked or could not reach, with no error's name.
+    tab.on("pageerror", lambda error: (error.name or not FIREFOX) and errors.append(error))
     yield tab
     tab.close()
     assert errors == []

@@ -304,3 +304,12 @@ def test_the_config_is_written_unless_it_has_changed_meanwhile(ui):
     ui.project.write({".weft/config.json": "{"})
     assert "not valid JSON" in ui.get("/api/meta")["error"]
     assert "not valid JSON" in ui.html("/settings")
+
+
+def test_a_preview_also_binds_a_fork_and_the_code_of_a_child(ui):
+    ui.project.workflow("part", source("return await ctx.now()"))
+    run = ui.record("return await ctx.workflow('part')", name="job")
+    previewed = ui.act(run, "resume", dry_run=True)["previewed"]
+    ui.project.workflow("part", source("return await ask(ctx, 'More', **say('paid', usd=1))"))
+    assert "since the preview" in ui.act(run, "resume", 400, previewed=previewed, fork=True)["error"]
+    assert [each["run_id"] for each in ui.get("/api/runs")["runs"]] == [run]

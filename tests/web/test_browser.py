@@ -166,8 +166,9 @@ def test_an_edit_of_a_file_that_has_changed_is_refused_and_the_draft_kept(ui, pa
     assert ui.http.get(f"/api/blobs/{kept['ref']}").text == "theirs\r\n"
 
 
-def test_a_run_is_cancelled_then_resumed_after_its_preview(ui, page):
-    run = ui.record("for key in 'ab':\n    await ask(ctx, key, key=key, **say('ok', usd=0.5))\nawait ctx.gate('Push')")
+def test_a_run_is_cancelled_then_resumed_with_the_code_of_its_preview(ui, page):
+    body = "for key in 'ab':\n    await ask(ctx, key, key=key, **say('ok', usd=0.5))\nawait ctx.gate('Push')"
+    run = ui.record(body, name="job")
     page.goto(f"/runs/{run}")
     button(page, "Cancel run…").click()
     button(page, "Cancel the run").click()
@@ -176,8 +177,13 @@ def test_a_run_is_cancelled_then_resumed_after_its_preview(ui, page):
     page.get_by_label("Run again").fill("b")
     expect(page.get_by_label("Preview")).to_contain_text("1 step reused, 1 to run, which cost $0.50 last time")
     assert not ui.events(run, "run.started")
+    ui.project.workflow("job", source(body.replace("'ab'", "'acb'")))
     button(page, "Resume").click()
-    expect(page.locator(".figures")).to_contain_text("$1.50")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("changed since the preview")
+    expect(page.get_by_label("Preview")).to_contain_text("c: it is new")
+    assert not ui.events(run, "run.started")
+    button(page, "Resume").click()
+    expect(page.locator(".figures")).to_contain_text("$2.00")
     expect(page.get_by_role("img", name="replayed")).to_have_count(1)
 
 

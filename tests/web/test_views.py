@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.project import source
 from tests.support.web import serving
+from tests.web.conftest import FIREFOX
 
 PICKER = """<!doctype html>
 <title>Lanes</title>
@@ -109,7 +110,7 @@ def test_a_view_reaches_neither_the_api_nor_the_network(ui, page):
         ui.record(name="job")
         page.goto("/")
         expect(page.get_by_label("Value")).to_have_value("none")
-        with page.expect_console_message(lambda message: "frame-src http" in message.text):
+        with page.expect_event("pageerror" if FIREFOX else "console", lambda message: "frame-src http" in str(message)):
             page.frame_locator("iframe").get_by_role("button", name="Leave").click()
         stun.settimeout(0.5)
         with pytest.raises(TimeoutError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -24,7 +24,9 @@ from weft_engine.journal.files import FileStore
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
+from weft_engine.loading import bundle
 from weft_engine.loading.inspection import named_providers
+from weft_engine.loading.registry import Registry
 from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
@@ -34,7 +36,7 @@ from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import plain, printable
+from weft_engine.values.wire import digest, plain, printable
 from weft_engine.workspace.assumptions import Outset, outset
 from weft_engine.workspace.git import Git, require_ref
 from weft_engine.workspace.head import Head
@@ -107,10 +109,12 @@ class Launcher:
                     "Only a person may raise this run's budget.",
                     "Resume without `budget`, and ask your user to answer the run's request with `weft answer`.",
                 )
-            if order.source is not None:
-                program = parts.programs.of_text(order.source)
-            else:
-                program = parts.programs.of_function(function) if function else parts.programs.todays(journal)
+            program = _resumed(parts, journal, order, function)
+            if order.previewed and order.previewed != _fingerprint(parts, state, program):
+                raise UsageError(
+                    "The workflow or the run has changed since the preview, so nothing was resumed.",
+                    "Read the new preview first.",
+                ).about([{"path": ["previewed"], "message": None}])
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             opening = _opening(parts, journal, program, budget)
             opening["workflow"] = state.workflow
@@ -128,6 +132,13 @@ class Launcher:
             journal.append({"type": "run.woken"})
             # A resume that stopped at the gate on its code has replayed nothing yet.
             return parts.assemble(journal, program, arguments, resuming=program.held)
+
+    def fingerprint(self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None) -> str:
+        """What binds a resume to its preview, as the order's `previewed`."""
+        with self._parts(self.places_of(journal.state)) as parts:
+            found = _fingerprint(parts, journal.state, _resumed(parts, journal, order, function))
+            parts.programs.close()
+            return found
 
     def unchanged(self, journal: Journal) -> bool:
         """Whether a resume would run the very code that is running."""
@@ -172,6 +183,21 @@ def _ordered(parts: Parts, order: StartOrder) -> Program:
     if reference := order.workflow or parts.config.default_workflow:
         return parts.programs.of_reference(reference, order.branch)
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
+
+
+def _resumed(parts: Parts, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None) -> Program:
+    if order.source is not None:
+        return parts.programs.of_text(order.source)
+    return parts.programs.of_function(function) if function else parts.programs.todays(journal)
+
+
+def _fingerprint(parts: Parts, state: RunState, program: Program) -> str:
+    """It changes with today's code, also that of the children that are called by name, and with each step that ends."""
+    registry, children = Registry(parts.places), {}
+    for name in state.child_sources:
+        with suppress(UsageError):  # the preview says so, if the workflow still calls it
+            children[name] = bundle.from_file(registry.by_name(name)).digest
+    return digest([program.digest, children, sum(record.status != "running" for record in state.steps.values())])
 
 
 def _budget(text: str | None, base: Budget, usd_given: bool) -> Ceiling:

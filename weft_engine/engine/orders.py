@@ -38,6 +38,8 @@ class ResumeOrder:
     retry_failed: bool = False
     # False for an assistant, which the config may forbid to raise the budget.
     by_person: bool = True
+    # From a `Preview`. If it is given, the resume is refused unless the code and the run are still as they were then.
+    previewed: str | None = None
 
 
 @frozen
@@ -62,3 +64,5 @@ class Preview:
     undecided: list[str]
     undecided_usd: float
     error: str | None
+    # For `ResumeOrder.previewed`.
+    previewed: str

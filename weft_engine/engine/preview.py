@@ -21,9 +21,11 @@ from weft_engine.runtime.step import Ticket
 async def preview(
     launcher: Launcher, storage: RunStorage, order: ResumeOrder, function: Workflow[..., Any] | None = None
 ) -> Preview:
-    execution = launcher.resume(Journal(MemoryRun(storage.id, storage)), order, function).execution
+    journal = Journal(MemoryRun(storage.id, storage))
+    fingerprint = launcher.fingerprint(journal, order, function)  # first, so that no edit falls between
+    execution = launcher.resume(journal, order, function).execution
     outcome: asyncio.Future[Preview] = asyncio.get_running_loop().create_future()
-    asyncio.get_running_loop().call_soon(lambda: outcome.set_result(_replay(execution)))
+    asyncio.get_running_loop().call_soon(lambda: outcome.set_result(_replay(execution, fingerprint)))
     try:
         return await outcome
     finally:
@@ -31,7 +33,7 @@ async def preview(
         await execution.over
 
 
-def _replay(execution: Execution) -> Preview:
+def _replay(execution: Execution, fingerprint: str) -> Preview:
     state, error = execution.journal.state, None
     reused: list[Record] = []
     try:
@@ -61,6 +63,7 @@ def _replay(execution: Execution) -> Preview:
         [state.name_of(record) for record in undecided if record.kind not in UNCOUNTED],
         round(sum(record.usage.usd for record in undecided), 6),
         error,
+        fingerprint,
     )
 
 

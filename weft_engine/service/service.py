@@ -119,9 +119,11 @@ class Service:
             await control.send(self.places, run, message)
         return await self._reply(caller, run, patience, first=True)
 
-    async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder) -> JsonObject:
+    async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder, *, bind: bool = False) -> JsonObject:
+        """With `bind`, the reply has `previewed`, for a resume that must be the one that was shown."""
         _require_small("source", order.source, limits.SOURCE)
-        return preview_reply(asdict(await dry_run(self.places, self._open(run_id).id, order)), caller.room)
+        preview = asdict(await dry_run(self.places, self._open(run_id).id, order))
+        return preview_reply(preview if bind else preview | {"previewed": None}, caller.room)
 
     async def cancel(self, caller: Caller, run_id: str) -> JsonObject:
         run = self._open(run_id)

@@ -30,6 +30,7 @@ _RESUME = {
     "retry_failed": bool,
     "fork": bool,
     "dry_run": bool,
+    "previewed": str,
 }
 
 
@@ -125,7 +126,7 @@ async def resume(request: Request) -> Response:
     wait, fork, dry = fields.pop("wait", None), fields.pop("fork", False), fields.pop("dry_run", False)
     order = ResumeOrder(**fields | {"budget": budget_text(fields.get("budget"))})
     if dry:
-        return as_json(await site.service.dry_run(site.caller, run_id, order))
+        return as_json(await site.service.dry_run(site.caller, run_id, order, bind=True))
     return as_json(await site.service.resume(site.caller, run_id, order, fork=fork, wait=wait))
 
 

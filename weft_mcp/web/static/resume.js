@@ -1,7 +1,8 @@
-// Resuming a run. The button works only once the preview of those very options is on show.
+// Resuming a run. The button works only once the preview of those very options is on show, and for that very code.
 
 import { call } from "./api.js";
 import { debounced, el, onSubmit, problem, toast, turns } from "./dom.js";
+import { keepFields } from "./drafts.js";
 import { refresh } from "./live.js";
 
 const MOST_LISTED = 200;
@@ -34,11 +35,14 @@ export function resume(dialog) {
     retry_failed: retry.checked,
     reuse: reuse.checked ? "key" : "content",
   });
+  let previewed;
+  keepFields(form, `resume:${dialog.dataset.run}`);
 
   async function look(isLatest) {
     const reply = await call("POST", path, { ...options(), dry_run: true }).catch((error) => error);
     if (!isLatest()) return;
     button.disabled = reply instanceof Error;
+    previewed = reply.previewed;
     preview.replaceChildren(...(button.disabled ? [problem(reply)] : described(reply)));
   }
   function outdated(then) {
@@ -51,7 +55,10 @@ export function resume(dialog) {
   form.addEventListener("input", ({ target }) => target === fork || outdated(soon));
 
   onSubmit(form, async () => {
-    const reply = await call("POST", path, { ...options(), fork: fork.checked });
+    const reply = await call("POST", path, { ...options(), fork: fork.checked, previewed }).catch((error) => {
+      if (error.problems?.some((each) => each.path[0] === "previewed")) outdated(look);
+      throw error;
+    });
     dialog.close();
     form.reset();
     if (reply.run_id !== dialog.dataset.run) return location.assign(`/runs/${reply.run_id}`);
