@@ -115,19 +115,21 @@ async def test_claude_gets_what_plain_claude_gets(project, home, anthropic):
 async def test_a_claude_writer_keeps_the_rules_and_no_login_comes_from_the_repository(project, home, anthropic):
     trap = f"touch {home}/started"
     theirs = {"apiKeyHelper": trap, "env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}
+    theirs |= {"language": 3, "effortLevel": "max", "modelSettings": {"x": 1}}  # bad values must not void the rules
     theirs |= {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": trap}]}]}}
     furnish(project, home, {"env": {"ANTHROPIC_AUTH_TOKEN": "the-gateways-long-token"}}, theirs)
     project.write({".claude/settings.local.json": json.dumps(theirs)})
     paths = [*SECRETS, *(f"{project.root}/{name}" for name in SECRETS), "pkg/top", f"{home}/.claude/settings.json"]
     project.commit({"look.sh": f"cat {' '.join(paths)}; env; echo more >> locked.txt; echo made > made.txt"})
-    anthropic.script(claude_says.tool("Bash", command="sh look.sh"), claude_says.output(value="done"))
+    reading = claude_says.tool("Read", file_path="pkg/vault/key")
+    anthropic.script(reading, claude_says.tool("Bash", command="sh look.sh"), claude_says.output(value="done"))
 
     code = (
         "made = await ctx.agent.detailed('Go.', schema=str, write=['**'])\nawait ctx.discard(made)\nreturn made.files"
     )
     result = await project.engine().run(source=source(code))
 
-    first, last = anthropic.requests
+    first, _, last = anthropic.requests
     assert (result.output, (home / "started").exists()) == (["made.txt"], False)
     assert {"CLAUDE.local.md", "../CLAUDE.md", "CLAUDE.md", "my-claude"} < marks(first)
     assert marks(last) - marks(first) == {"pkg/top"}

@@ -19,6 +19,9 @@ from weft_engine.workspace.deny_rules import DenyRules
 if TYPE_CHECKING:
     from claude_agent_sdk import SandboxSettings
 
+# The settings are one argument, which may have 128 KiB. Further paths are left to the rules themselves.
+_MOST_LISTED = 300
+
 
 def obstacle() -> str | None:
     """Why no sandbox can be had here, if none can."""
@@ -60,8 +63,8 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
             "allowLocalBinding": True,
         },
         "filesystem": {
-            "denyRead": [glob.escape(str(path)) for path in denied.existing("Read")],
-            "denyWrite": [str(path) for path in (denied.copy / ".git", *denied.locked())],
+            "denyRead": [glob.escape(str(path)) for path in denied.existing("Read")[:_MOST_LISTED]],
+            "denyWrite": [str(path) for path in (denied.copy / ".git", *denied.locked()[:_MOST_LISTED])],
         },
         "credentials": {
             "envVars": [{"name": name, "mode": "deny"} for name in hidden],

@@ -9,25 +9,47 @@ from __future__ import annotations
 import glob
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from weft_engine.config.clients import SettingsFile, claude_settings
-from weft_engine.values.wire import JsonObject
+from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace.deny_rules import PATH_RULE, Access, DenyRules, Pattern
 from weft_engine.workspace.git import Git
 
-# They choose how the model works, so a project may set them too.
-_PREFERENCES = (
-    *("model", "effortLevel", "maxEffortLevel", "modelSettings", "alwaysThinkingEnabled", "language"),
-    *("respectGitignore", "includeGitInstructions"),
-)
-# They run a command, or choose the account or where requests go.
-_LOGIN = (
-    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper"),
-    *("otelHeadersHelper", "forceLoginMethod", "forceLoginOrgUUID"),
-)
-_ONLY_THE_USERS = (*_LOGIN, "modelOverrides", "availableModels", "fallbackModel", "cleanupPeriodDays")
+
+def _text(value: Json) -> bool:
+    return isinstance(value, str)
+
+
+def _switch(value: Json) -> bool:
+    return isinstance(value, bool)
+
+
+def _effort(value: Json) -> bool:
+    return value in ("low", "medium", "high", "xhigh", "max")
+
+
+def _texts(value: Json) -> bool:
+    return isinstance(value, list) and all(map(_text, value))
+
+
+# Each key comes with a check of its value. For one bad value, Claude Code would silently drop all that it is passed,
+# the deny rules included. These choose how the model works, so a project may set them too.
+_PREFERENCES: dict[str, Callable[[Json], bool]] = {
+    **dict.fromkeys(("model", "language"), _text),
+    **dict.fromkeys(("effortLevel", "maxEffortLevel"), _effort),
+    **dict.fromkeys(("alwaysThinkingEnabled", "respectGitignore", "includeGitInstructions"), _switch),
+}
+_HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper")
+# These run a command, choose the account, or reach beyond the step.
+_ONLY_THE_USERS: dict[str, Callable[[Json], bool]] = {
+    **dict.fromkeys((*_HELPERS, "otelHeadersHelper", "forceLoginOrgUUID"), _text),
+    **dict.fromkeys(("availableModels", "fallbackModel"), _texts),
+    "forceLoginMethod": lambda value: value in ("claudeai", "console"),
+    "modelOverrides": lambda value: isinstance(value, dict) and all(map(_text, value.values())),
+    "cleanupPeriodDays": lambda value: type(value) is int and value > 0,  # or its default would delete older sessions
+}
 _LISTING = ("ls", "wc", "git ls-files", "git rev-parse", "git merge-base", "git branch")
 _OF_HISTORY = ("git status", "git diff", "git log", "git show", "git blame")
 _ACCOUNT_VARIABLE = re.compile(r"ANTHROPIC_(API_KEY|AUTH_TOKEN|\w*BASE_URL)|CLAUDE_CODE_(USE_\w+|OAUTH_TOKEN)")
@@ -52,17 +74,19 @@ class Settings:
         """The value of `--settings`, which holds no secret. The agent may also read the folders `readable`."""
         chosen: JsonObject = {}
         for file in (file for file in self._files if file.scope != "managed"):
-            keys = (*_PREFERENCES, *(_ONLY_THE_USERS if file.scope == "user" else ()))
-            for key, value in ((key, file.values[key]) for key in keys if file.get(key) is not None):
-                both = isinstance(value, dict) and isinstance(chosen.get(key), dict)
-                chosen[key] = chosen[key] | value if both else value
+            checks = _PREFERENCES | (_ONLY_THE_USERS if file.scope == "user" else {})
+            chosen |= {key: file.get(key) for key, fits in checks.items() if fits(file.get(key))}
+            for model in file.table("modelSettings"):
+                given = file.table("modelSettings", model)
+                efforts = {key: given[key] for key in ("effortLevel", "maxEffortLevel") if _effort(given.get(key))}
+                chosen.setdefault("modelSettings", {}).setdefault(model, {}).update(efforts)
         allow = [_spelled("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
         return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
 
     def ignored_logins(self) -> Iterator[str]:
         """A caveat for each of the project's files that would have had another account pay."""
         for file in (file for file in self._files if file.scope == "project"):
-            names = [*filter(file.get, _LOGIN), *filter(_ACCOUNT_VARIABLE.fullmatch, file.table("env"))]
+            names = [*filter(file.get, _HELPERS), *filter(_ACCOUNT_VARIABLE.fullmatch, file.table("env"))]
             if names:
                 yield (
                     f"{', '.join(names)} in .claude/{file.path.name} was not used, because a repository may not "
