@@ -145,13 +145,12 @@ async def test_an_agent_that_runs_out_of_turns_is_asked_for_its_result(project, 
     assert "used its 2 turns" in (await run(project, ", max_turns=2, on_max_turns='fail'")).error.message
 
 
-@pytest.mark.parametrize(("status", "said"), [(401, "/login"), (503, "overloaded or down")])
-async def test_a_bad_key_or_an_outage_stops_the_run_and_is_never_a_dropped_lane(project, anthropic, status, said):
+async def test_a_bad_key_stops_the_run_and_is_never_a_dropped_lane(project, anthropic):
     os.environ["CLAUDE_CODE_MAX_RETRIES"] = "0"
-    anthropic.script(error(status))
+    anthropic.script(error(401))
     result = await project.engine().run(source=source("return await ctx.agent('Go.', schema=str, on_error='none')"))
     assert (result.status, result.progress.dropped) == ("failed", 0)
-    assert said in f"{result.error.message} {result.error.hint}"
+    assert "/login" in result.error.hint
 
     anthropic.script(output(value="back"))
     assert (await project.engine().resume(result.run_id)).output == "back"

@@ -47,6 +47,9 @@ def test_a_run_and_each_of_its_steps_has_a_span_in_one_trace(project):
     assert [span.name for span in spans if span.status.code == span.status.STATUS_CODE_ERROR] == ["exec", "run main"]
     agent = {item.key: item.value for item in spans[0].attributes}
     assert (agent["gen_ai.usage.output_tokens"].int_value, agent["weft.usd"].double_value) == (20, 0.5)
+    assert (agent["gen_ai.agent.name"].string_value, spans[0].kind) == ("find", spans[0].SPAN_KIND_CLIENT)
+    assert "gen_ai.usage.cache_write.input_tokens" in agent
+    assert {item.key: item.value.string_value for item in spans[1].attributes}["gen_ai.workflow.name"] == "main"
     assert "private words" not in str(spans)
 
 

@@ -205,7 +205,9 @@ class AgentCalls(Handle):
             provider_options.get(route.name, {}),
             write=placement.scope if placement else None,
         )
-        task = AgentTask(request, schema, route, terms.patience, self._host.purse, current_lane().share)
+        task = AgentTask(
+            request, schema, route, terms.patience, self._host.purse, current_lane().share, self._host.vendors
+        )
         step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}
         if provider_options:

@@ -24,6 +24,7 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.guard import Guard
 from weft_engine.steps.instant import entry
 from weft_engine.steps.spending import Purse
+from weft_engine.steps.vendors import Vendors
 from weft_engine.tasks.contract import Contract
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
@@ -54,6 +55,11 @@ class Host:
     guard: Guard
     store: Store
     load: Callable[[str], tuple[Workflow[..., Any], str]]
+
+    @cached_property
+    def vendors(self) -> Vendors:
+        """How each provider has fared in this execution."""
+        return Vendors(self.execution.journal, self.config)
 
     @cached_property
     def trees(self) -> Trees:

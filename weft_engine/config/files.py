@@ -59,6 +59,7 @@ class _Limits(TypedDict, total=False):
     fanout: Annotated[int, Field(ge=1)]
     depth: Annotated[int, Field(ge=0)]
     linger: Any
+    plan_share: Annotated[float, Field(gt=0, le=1)]
 
 
 class _Worktree(TypedDict, total=False):
@@ -162,4 +163,6 @@ def _loosened(user: Config, config: Config, file: _File) -> str | None:
     for host in file.get("fetch_allow", ()):
         if not user.allows_host(host.lower()):
             return f'fetch_allow with "{host}"'
+    if config.plan_share > user.plan_share:
+        return f"limits.plan_share (yours is {user.plan_share:g})"
     return None if config.budget.within(user.budget) else f"defaults.budget (yours is {user.budget})"

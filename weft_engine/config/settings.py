@@ -45,6 +45,7 @@ class Config:
     fanout: int = 10_000
     depth: int = 3
     linger: float = 30.0
+    plan_share: float = 0.9
     default_workflow: str | None = None
     setup: tuple[str, ...] | None = None
     keep: tuple[str, ...] = (".venv", "node_modules")

@@ -30,6 +30,7 @@ from weft_engine.steps.guard import ConflictRequest, Guard
 from weft_engine.steps.setup import SetupGate
 from weft_engine.steps.sleep import SleepStep
 from weft_engine.steps.spending import BudgetRequest, Purse
+from weft_engine.steps.vendors import OverageRequest
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
@@ -81,6 +82,7 @@ class Parts:
             ConflictRequest.kind: guard.request,
             CHECKPOINT: partial(_reconcile, host),
             SetupGate.kind: partial(SetupGate, places, config),
+            OverageRequest.kind: partial(OverageRequest, host.vendors, person_only=config.needs_person("budget")),
             BudgetRequest.kind: partial(
                 BudgetRequest, purse, execution.cancel, person_only=config.needs_person("budget")
             ),

@@ -76,11 +76,14 @@ class _Spans:
             sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
             parent = trace.NonRecordingSpan(trace.SpanContext(seed >> 128, seed % 2**64, True, sampled))
         attributes = {"weft.run.id": self._state.run_id, "weft.workflow": self._state.workflow}
+        attributes |= {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": self._state.workflow}
         self._run = tracer.start_span(
             f"run {self._state.workflow}", trace.set_span_in_context(parent), attributes=attributes
         )
         self._within = trace.set_span_in_context(self._run)
         self._failure = trace.StatusCode.ERROR
+        # An agent runs outside this process, and the conventions give only a client's span the cache counts.
+        self._client, self._internal = trace.SpanKind.CLIENT, trace.SpanKind.INTERNAL
 
     def hear(self, event: Event) -> None:
         if event["type"] == "step.ended" and (record := self._state.steps[event["step"]]).kind != "workflow":
@@ -95,6 +98,7 @@ class _Spans:
             {"weft.status": state.status, "weft.tokens": state.spent.tokens, "weft.usd": state.spent.usd}
         )
         if state.error:
+            self._run.set_attribute("error.type", "failed")
             self._run.set_status(self._failure)
         self._run.end()
 
@@ -106,6 +110,7 @@ class _Spans:
         span = self._tracer.start_span(
             f"{operation} {record.key or ''}".strip(),
             self._within,
+            self._client if record.kind == "agent" else self._internal,
             attributes=attributes,
             start_time=int(record.started_at * 1e9),
         )
@@ -123,6 +128,8 @@ def _gen_ai(record: Record) -> JsonObject:
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": _GEN_AI_PROVIDERS.get(provider, provider),
     }
+    named = {"gen_ai.agent.name": record.key, "gen_ai.conversation.id": record.memo.get("session")}
+    attributes |= {name: value for name, value in named.items() if value}
     if usage is NO_USAGE:
         return attributes
     return attributes | {
@@ -131,6 +138,6 @@ def _gen_ai(record: Record) -> JsonObject:
         "gen_ai.usage.input_tokens": usage.input + usage.cache_read + usage.cache_write,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
         "weft.usd": usage.usd,
     }

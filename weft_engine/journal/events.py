@@ -251,6 +251,7 @@ class ProviderLimited(Stamp):
     provider: str
     until: float
     text: str
+    why: NotRequired[str]
 
 
 class Marked(Call):

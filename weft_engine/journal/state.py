@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 
 from weft_engine.journal import events
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
-from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
 from weft_engine.values.wire import Json
 
 FORMAT = 1
@@ -68,6 +68,10 @@ class RunState:
         self.spent_by_child: dict[str, Usage] = {}
         # When each provider that has reported a usage limit may be tried again.
         self.limited: dict[str, float] = {}
+        # Why, if it is held back for something else, such as an outage.
+        self.why_limited: dict[str, str | None] = {}
+        # What each provider last said of the subscription that pays for it.
+        self.plans: dict[str, PlanUsage] = {}
 
         self.replaying = False
         self.wakes_at: float | None = None
@@ -222,6 +226,8 @@ class RunState:
     def _step_noted(self, event: events.StepNoted) -> None:
         self.steps[event["step"]].memo.update(event["memo"])
         self.expected.update(event["memo"].get("expects", ()))
+        for name, plan in event["memo"].get("plans", {}).items():
+            self.plans[name] = PlanUsage(tuple(PlanWindow(**window) for window in plan["windows"]), plan["overage"])
 
     def _step_attempted(self, event: events.StepAttempted) -> None:
         self.steps[event["step"]].attempts += (event,)
@@ -243,6 +249,7 @@ class RunState:
 
     def _provider_limited(self, event: events.ProviderLimited) -> None:
         self.limited[event["provider"]] = event["until"]
+        self.why_limited[event["provider"]] = event.get("why")
 
     def _step_ended(self, event: events.StepEnded) -> None:
         record = self.steps[event["step"]]

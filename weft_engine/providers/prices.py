@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 
 from weft_engine.config.providers import Price
 from weft_engine.providers.protocol import Observer
@@ -19,12 +19,14 @@ class Prices:
 
     vendor: str | None
     own: Mapping[str, Price]
+    # What selects other list prices than the standard ones, such as {"service_tier": "priority"}.
+    tier: Mapping[str, str] = field(default_factory=dict)
 
     def knows(self, model: str) -> bool:
         return self.of(Usage(input=1), model) is not None
 
-    def of(self, usage: Usage, model: str) -> float | None:
-        """The price in dollars of one request, if it can be known."""
+    def of(self, usage: Usage, model: str, *, cached_for_an_hour: int = 0) -> float | None:
+        """The price in dollars of one request, if it can be known. `cached_for_an_hour` is part of `cache_write`."""
         if price := self.own.get(model):
             read, write = (price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))
             cached = usage.cache_read * read + usage.cache_write * write
@@ -37,12 +39,14 @@ class Prices:
             input_tokens=usage.input + usage.cache_read + usage.cache_write,
             cache_read_tokens=usage.cache_read,
             cache_write_tokens=usage.cache_write,
+            cache_write_1h_tokens=min(cached_for_an_hour, usage.cache_write),
             output_tokens=usage.output,
         )
         try:
-            return float(genai_prices.calc_price(counts, model, provider_id=self.vendor).total_price)
+            listed = genai_prices.calc_price(counts, model, provider_id=self.vendor, price_context=dict(self.tier))
         except LookupError:
             return None
+        return float(listed.total_price)
 
     def charge(self, observer: Observer, usage: Usage, model: str) -> None:
         """Charge one whole request whose `input` includes its cached tokens, as OpenAI counts."""

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import field
 from typing import Literal, Protocol
 
-from weft_engine.values.budgets import Usage
+from weft_engine.values.budgets import PlanUsage, Usage
 from weft_engine.values.errors import reject_unknown, require_text
 from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
@@ -73,6 +73,9 @@ class Observer(Protocol):
     def charge(self, usage: Usage, model: str) -> None:
         """What has been spent since the last call."""
 
+    def plan(self, usage: PlanUsage) -> None:
+        """Where the subscription that pays now stands, if the vendor says."""
+
     def checkpoint(self) -> None:
         """Call before paying for more. It raises when the run may not."""
 
@@ -91,8 +94,8 @@ class Session(Protocol):
     async def turn(self, message: str) -> Turn:
         """Raise `StepError` if this request cannot succeed, and `HaltError` if none could.
 
-        `UsageLimitError` is the `HaltError` that time cures. What `Observer.checkpoint` raises passes through.
-        Cancelling it must stop the spending.
+        Time cures two kinds of `HaltError`: `TransientError` soon, and `UsageLimitError` at a reset. What
+        `Observer.checkpoint` raises passes through. Cancelling it must stop the spending.
         """
 
 

@@ -11,7 +11,8 @@ from weft_engine.reports.text import counted, dollars
 from weft_engine.reports.tree import in_order
 from weft_engine.reports.view import RunView, total
 from weft_engine.values.budgets import Usage
-from weft_engine.values.markdown import cell
+from weft_engine.values.durations import format_time
+from weft_engine.values.markdown import cell, inline
 
 _STEPS_SHOWN = 15
 
@@ -44,6 +45,11 @@ def costs(view: RunView) -> Iterator[str]:
         yield f"| {name} | {_attempts(record)} | {_amounts(record.usage)} |"
     if rest := paid[_STEPS_SHOWN:]:
         yield f"| {counted(len(rest), 'other step')} | | {_amounts(total(rest))} |"
+    for provider, plan in () if view.child else view.state.plans.items():
+        used = (
+            f"{w.used:.0%} of its {w.name} allowance, which resets at {format_time(w.resets_at)}" for w in plan.windows
+        )
+        yield "\n" + inline(f"The plan of {provider} last stood at {', and '.join(used)}.")
 
 
 def _attempts(record: Record) -> int:

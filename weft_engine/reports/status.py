@@ -90,6 +90,8 @@ class RunResult:
     scripted: bool
     caveats: list[str]
     resumed: Resumed | None
+    # By provider and period, the share of a subscription's allowance that was used when its vendor last said.
+    plan_usage: dict[str, dict[str, float]]
 
 
 def observe(reader: Reader) -> Status:
@@ -129,6 +131,7 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         view.scripted,
         qualifications(view),
         resumed_of(view),
+        {name: {window.name: window.used for window in plan.windows} for name, plan in state.plans.items()},
     )
 
 
@@ -224,5 +227,11 @@ def spent_json(spent: Usage) -> JsonObject:
 def why_held(state: RunState) -> str | None:
     """What a waiting run is held up by, if it is neither a request nor a timer of its own."""
     limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
-    resets = [f"The usage limit of {name} is reached, until {format_time(state.limited[name])}." for name in limited]
-    return state.blocked or " ".join(resets) or None
+    return state.blocked or " ".join(_why_limited(state, name) for name in limited) or None
+
+
+def _why_limited(state: RunState, provider: str) -> str:
+    until = format_time(state.limited[provider])
+    if why := state.why_limited.get(provider):
+        return f"{why} It is tried again at {until}."
+    return f"The usage limit of {provider} is reached, until {until}."

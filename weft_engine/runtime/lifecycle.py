@@ -169,6 +169,10 @@ class LiveStep:
         """Wait for one of the engine's own steps, and start it unless another lane has."""
         await self._wait(Wait(self._driver.asides.join(aside)))
 
+    async def wait_for(self, event: asyncio.Future[None]) -> None:
+        """Wait, without a slot, for something that another step will bring about."""
+        await self._wait(Wait(event))
+
     def under_way(self, aside: str) -> bool:
         return self._driver.asides.under_way(aside)
 

@@ -43,6 +43,8 @@ def reply_for(
         reply["output"] = result.output
     if result.error:
         reply["error"] = asdict(result.error)
+    if result.plan_usage:
+        reply["plan_usage"] = result.plan_usage
     if result.wakes_at:
         reply["wakes_at"] = result.wakes_at
     if result.scripted:

@@ -86,7 +86,7 @@ def _in_force(config: Config) -> JsonObject:
     return {
         "defaults": {name: getattr(config, name) for name in ("provider", "model", "effort")}
         | {"budget": asdict(config.budget)},
-        "limits": {name: getattr(config, name) for name in ("concurrency", "fanout", "depth")}
+        "limits": {name: getattr(config, name) for name in ("concurrency", "fanout", "depth", "plan_share")}
         | {"linger": format_seconds(config.linger)},
         "approval": {
             "tiers": {tier: "ask" if tier in person_only else mode for tier, mode in tiers.items()},

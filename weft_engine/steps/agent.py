@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from weft_engine.journal.records import NO_USAGE, Record
@@ -16,10 +16,19 @@ from weft_engine.providers.routing import Route
 from weft_engine.runtime.forecasts import Share
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.backoff import Backoff
 from weft_engine.steps.observer import StepObserver
 from weft_engine.steps.spending import BudgetRequest, CeilingReached, Purse
+from weft_engine.steps.vendors import OverageRequest, Vendor, Vendors
 from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import HaltError, InvalidValueError, StepError, UsageError, UsageLimitError
+from weft_engine.values.errors import (
+    HaltError,
+    InvalidValueError,
+    StepError,
+    TransientError,
+    UsageError,
+    UsageLimitError,
+)
 from weft_engine.values.faults import disk_fault, fault_named_in
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import AgentResult
@@ -35,8 +44,6 @@ _CHALLENGE = f"Your result fits the schema. {_SHRUNK}\nGive your whole, real res
 _FINALIZE = "You are out of turns. Give your result now, from what you have found, and use no other tool."
 _TIMEOUT = 20 * 60.0
 _LONGEST_BACKOFF = 30.0
-_FIRST_LIMIT_WAIT = 60.0
-_LONGEST_LIMIT_WAIT = 3600.0
 
 
 @frozen
@@ -75,6 +82,7 @@ class AgentTask(NamedTuple, Generic[T]):
     purse: Purse
     # Its lane in the fan-out that it is part of.
     share: Share | None
+    vendors: Vendors
 
 
 class AgentStep(Step[AgentResult[T]]):
@@ -87,6 +95,8 @@ class AgentStep(Step[AgentResult[T]]):
     vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
     # The record that its result came from.
     decoded: Record
+    _vendor: Vendor
+    _backoff: Backoff
 
     def __init__(self, task: AgentTask[T]) -> None:
         self.schema = task.schema
@@ -95,6 +105,7 @@ class AgentStep(Step[AgentResult[T]]):
         self._patience = task.patience
         self._purse = task.purse
         self._share = task.share
+        self._vendors = task.vendors
         self._ran = False
         self._accepted: tuple[Json, T] | None = None
 
@@ -109,25 +120,42 @@ class AgentStep(Step[AgentResult[T]]):
         self._ran = True
         await self._prepare(live)
         while True:
-            await self._await_leave(live)
-            try:
-                return await self.attempt(live)
-            except _FellBack:
-                await self._prepare(live)
-            except CeilingReached:
-                pass  # the session goes on once there is more to spend
-            except UsageLimitError as error:
-                self._note_limit(live, error)
-            except StepError as error:
-                retried = live.record.memo.get("retried", 0)
-                if live.ended or error.code in ("budget", "denied") or disk_fault(error):
-                    raise
-                if retried >= self._patience.retries:
-                    raise
-                if error.code != "invalid_output":  # that attempt is on record already
-                    live.attempted(error.message)
-                live.note(retried=retried + 1, session=None)
-                await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
+            backoff = self._backoff
+            while wait := self._held_back(live):
+                await wait()
+            # It keeps its place while it backs off, or the next lanes would run into the same trouble.
+            place = self._vendor.throttle.place(live, first=bool(backoff.failures), at_once=backoff.keeps_place)
+            async with place as queued:
+                if queued and self._held_back(live):
+                    continue
+                backoff.begin()
+                try:
+                    raw = await self.attempt(live)
+                except _FellBack:
+                    await self._prepare(live)
+                except CeilingReached:
+                    pass  # the session goes on once there is more to spend
+                except UsageLimitError as error:
+                    backoff.limited(error)
+                except TransientError as error:
+                    if disk_fault(error):
+                        raise
+                    await backoff.recover(error)
+                except StepError as error:
+                    await self._start_over(live, error)
+                else:
+                    self._vendor.answered()
+                    return raw
+
+    async def _start_over(self, live: LiveStep, error: StepError) -> None:
+        """Make way for an attempt in a new conversation, or raise `error` if the step has no retry for it."""
+        retried = live.record.memo.get("retried", 0)
+        if live.ended or error.code in ("budget", "denied") or disk_fault(error) or retried >= self._patience.retries:
+            raise error
+        if error.code != "invalid_output":  # that attempt is on record already
+            live.attempted(error.message)
+        live.note(retried=retried + 1, session=None)
+        await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
 
     async def _prepare(self, live: LiveStep) -> None:
         if live.record.memo.get("fell_back") and (fallback := self._route.fallback):
@@ -137,6 +165,8 @@ class AgentStep(Step[AgentResult[T]]):
             self.check()
             live.remark(unpriced=False)
         route, memo = self._route, live.record.memo
+        self._vendor = self._vendors[route.name]
+        self._backoff = Backoff(live, self._vendor)
         if route.missing:
             await live.block(
                 f"This run began with {', '.join(route.missing)} set, and was woken without. "
@@ -158,29 +188,18 @@ class AgentStep(Step[AgentResult[T]]):
         if route.same_vendor:
             live.remark(same_vendor=True)
 
-    async def _await_leave(self, live: LiveStep) -> None:
-        """Wait out whatever keeps this agent from paying: its vendor's usage limit, or the run's budget."""
-        purse, record = self._purse, live.record
-        while self._route.name != HOST and not record.memo.get("result"):
-            if (until := purse.state.limited.get(self._route.name, 0)) and until > live.journal.clock.now():
-                await live.sleep_until(until)
-            elif purse.empty or (self._share and record.usage is NO_USAGE and purse.shortfall(self._share.fans())):
-                await live.join(BudgetRequest.kind)
-            else:
-                return
-
-    def _note_limit(self, live: LiveStep, error: UsageLimitError) -> None:
-        """With no word on when it resets, wait twice as long each time."""
-        times = live.record.memo.get("limited", 0)
-        live.note(limited=times + 1)
-        guess = live.journal.clock.now() + min(_FIRST_LIMIT_WAIT * 2 ** min(times, 10), _LONGEST_LIMIT_WAIT)
-        # A reset that is said to be past must not turn into a tight loop.
-        until = guess if error.resets_at is None else max(error.resets_at, live.journal.clock.now() + min(2**times, 60))
-        if until > self._purse.state.limited.get(self._route.name, 0):
-            text = printable(error.message)
-            live.journal.append(
-                {"type": "provider.limited", "provider": self._route.name, "until": until, "text": text}
-            )
+    def _held_back(self, live: LiveStep) -> Callable[[], Awaitable[None]] | None:
+        """How to wait out whatever keeps this agent from paying: its vendor, the user's plan, or the run's budget."""
+        if self._route.name == HOST or live.kept():
+            return None
+        purse, until = self._purse, max(self._vendor.held_until, self._backoff.until)
+        if until and until > live.journal.clock.now():
+            return partial(live.sleep_until, until)
+        if self._vendor.unapproved_overage():
+            return partial(live.join, OverageRequest.kind)
+        if purse.empty or (self._share and live.record.usage is NO_USAGE and purse.shortfall(self._share.fans())):
+            return partial(live.join, BudgetRequest.kind)
+        return None
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         if self._share and not self._ran and record.usage is not NO_USAGE:
@@ -197,7 +216,7 @@ class AgentStep(Step[AgentResult[T]]):
         """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
         if kept := live.kept():
             return kept[0]
-        observer = StepObserver(live, self._purse, self._share, self._route.name, self._patience.timeout)
+        observer = StepObserver(live, self._purse, self._share, self._backoff, self._patience.timeout)
         # The calling assistant pays nothing to the run, and is waited for like a person: by a deadline, if any.
         timeout = None
         if self._route.name != HOST:
@@ -218,16 +237,14 @@ class AgentStep(Step[AgentResult[T]]):
                 given.append(raw)
                 return raw
         except Exception as error:
-            if given and isinstance(error, OSError | StepError):
+            if given and isinstance(error, OSError | StepError | TransientError):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
             if type(error) is HaltError and self._route.fallback and not live.record.usage.tokens:
                 live.note(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None)
                 raise _FellBack(error.message) from None
-            if not isinstance(error, TimeoutError | StepError):
-                raise
-            if isinstance(error, StepError) and error.code == "failed" and (fault := fault_named_in(error.message)):
-                raise error from fault  # the vendor's program has met the full disk first
-            if isinstance(error, StepError) or not limit.expired():
+            if fault := _disk_fault_in(error):
+                raise error from fault
+            if not (isinstance(error, TimeoutError) and limit.expired()):
                 raise
             raise StepError(
                 f"The agent gave no result within {format_seconds(timeout or 0)}.",
@@ -282,6 +299,15 @@ class AgentStep(Step[AgentResult[T]]):
             return False
         live.attempted(_SHRUNK, value=raw)
         return True
+
+
+def _disk_fault_in(error: Exception) -> OSError | None:
+    """The vendor's program may be the first to meet a full disk."""
+    if (isinstance(error, StepError) and error.code == "failed") or (
+        isinstance(error, TransientError) and error.cause == "stopped"
+    ):
+        return fault_named_in(error.message)
+    return None
 
 
 def _storable(output: Json) -> Json:

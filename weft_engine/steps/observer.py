@@ -9,9 +9,10 @@ from weft_engine.providers.briefing import prohibitions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.forecasts import Share
 from weft_engine.runtime.lifecycle import LiveStep
+from weft_engine.steps.backoff import Backoff
 from weft_engine.steps.human import Terms, answer_to, question_for
 from weft_engine.steps.spending import Purse
-from weft_engine.values.budgets import Usage
+from weft_engine.values.budgets import PlanUsage, Usage
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import JsonObject, printable, shorten
 from weft_engine.workspace.deny_rules import DenyRules
@@ -20,16 +21,19 @@ _LONGEST_QUESTION = 4000
 
 
 class StepObserver:
-    def __init__(self, live: LiveStep, purse: Purse, share: Share | None, provider: str, timeout: float | None) -> None:
+    def __init__(
+        self, live: LiveStep, purse: Purse, share: Share | None, backoff: Backoff, timeout: float | None
+    ) -> None:
         self._live = live
         self._purse = purse
         self._share = share
-        self._provider = provider
+        self._backoff = backoff
+        self._vendor = backoff.vendor
         self._timeout = timeout
         self._caveats: dict[str, None] = {}
 
     async def session(self, session_id: str) -> None:
-        self._live.note(session=session_id, provider=self._provider)
+        self._live.note(session=session_id, provider=self._vendor.name)
         await self._live.journal.durable()
 
     def charge(self, usage: Usage, model: str) -> None:
@@ -47,9 +51,17 @@ class StepObserver:
         if tool := entry.get("tool"):
             event["tool"] = printable(tool)
         self._live.journal.append(event)
+        if role == "tool":
+            self._backoff.answered()
+
+    def plan(self, usage: PlanUsage) -> None:
+        self._vendor.hear(self._live, usage)
+        if usage.overage and usage.reached(1, self._live.journal.clock.now()):
+            self.caveat(f"The plan of {self._vendor.name} was used up, and its vendor billed what came after.")
 
     def checkpoint(self) -> None:
         self._purse.require(self._live)
+        self._vendor.require_plan()
 
     async def ask_caller(self, request: AgentRequest) -> JsonObject:
         live = self._live

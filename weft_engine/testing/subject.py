@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from weft_engine.providers.protocol import AgentRequest, Provider, Session
-from weft_engine.values.budgets import Usage
+from weft_engine.values.budgets import PlanUsage, Usage
 from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject
@@ -76,6 +76,7 @@ class Recorder:
     on_checkpoint: Callable[[], None] = lambda: None
     spent: Usage = field(default_factory=Usage)
     sessions: list[str] = field(default_factory=list)
+    plans: list[PlanUsage] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     entries: list[JsonObject] = field(default_factory=list)
 
@@ -84,6 +85,9 @@ class Recorder:
 
     def charge(self, usage: Usage, model: str) -> None:
         self.spent += usage
+
+    def plan(self, usage: PlanUsage) -> None:
+        self.plans.append(usage)
 
     def checkpoint(self) -> None:
         self.on_checkpoint()

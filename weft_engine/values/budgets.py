@@ -118,6 +118,28 @@ class Budget:
 
 
 @frozen
+class PlanWindow:
+    """How much of a subscription's allowance for one period is `used`, from 0 to 1, by all that share the login."""
+
+    name: str
+    used: float
+    resets_at: float
+
+
+@frozen
+class PlanUsage:
+    """Where a subscription stands. With `overage`, the vendor bills what goes beyond it instead of refusing that."""
+
+    windows: tuple[PlanWindow, ...]
+    overage: bool = False
+
+    def reached(self, share: float, now: float) -> PlanWindow | None:
+        """Of the windows in which at least `share` is used, the one that resets last."""
+        full = (window for window in self.windows if window.used >= share and window.resets_at > now)
+        return max(full, key=lambda window: window.resets_at, default=None)
+
+
+@frozen
 class Allowance:
     """A child's ceiling: the least of these. `fraction` is of what its parent had left when it began."""
 

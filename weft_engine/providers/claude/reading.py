@@ -9,6 +9,7 @@ from claude_agent_sdk import (
     AssistantMessage,
     Message,
     RateLimitEvent,
+    RateLimitInfo,
     ResultMessage,
     SystemMessage,
     TextBlock,
@@ -21,6 +22,7 @@ from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.outputs import one_result
 from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn
 from weft_engine.providers.transcript import record
+from weft_engine.values.budgets import PlanUsage, PlanWindow
 from weft_engine.values.errors import StepError
 
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "model_not_found": 404}
@@ -46,8 +48,11 @@ class Reading:
             self._answered(message)
             if self._offered is None:
                 self._observer.checkpoint()  # a tool has answered, so another request is next
-        elif isinstance(message, RateLimitEvent) and message.rate_limit_info.status == "rejected":
-            self._resets_at = message.rate_limit_info.resets_at
+        elif isinstance(message, RateLimitEvent):
+            info = message.rate_limit_info
+            self._resets_at = info.resets_at if info.status == "rejected" else None
+            if (plan := _plan(info)).windows:
+                self._observer.plan(plan)
         elif isinstance(message, SystemMessage) and message.subtype == "api_retry":
             self._refuse_to_wait(message.data)
 
@@ -89,10 +94,29 @@ class Reading:
                 record(self._observer, "tool", text, self._tools.get(block.tool_use_id))
 
     def _refuse_to_wait(self, retry: dict[str, Any]) -> None:
-        """Claude Code would retry for three minutes. One retry lets it renew a login; two, outlast a burst."""
+        """Claude Code would retry for three minutes. Meanwhile the step's time would run out, and no lane hold back.
+
+        One retry lets it renew a login; two, outlast a burst; three, turn to its fallback model.
+        """
         attempt, delay = retry.get("attempt", 0), retry.get("retry_delay_ms", 0) / 1000
         if retry.get("error") == "authentication_failed" and attempt > 1:
             raise FAILURES.of_status(401, "it was tried twice")
-        if retry.get("error_status") == 429 and (attempt > 2 or delay > _LONGEST_WAIT):
-            told = time.time() + delay if delay > _LONGEST_WAIT else None
+        status, told = retry.get("error_status") or 0, time.time() + delay if delay > _LONGEST_WAIT else None
+        if status == 429 and (attempt > 2 or told):
             raise FAILURES.of_status(429, "too many requests", self._resets_at or told)
+        if status >= 500 and (attempt > 3 or told):
+            raise FAILURES.of_status(status, f"it answered with status {status}", told)
+
+
+def _plan(info: RateLimitInfo) -> PlanUsage:
+    windows = dict(info.raw.get("unifiedWindows") or {})
+    paying = bool(info.raw.get("isUsingOverage"))
+    if paying or info.utilization is not None:
+        used = 1.0 if paying else info.utilization
+        windows[info.rate_limit_type or "usage"] = {"utilization": used, "resetsAt": info.resets_at}
+    known = (
+        PlanWindow(name.replace("_", "-"), window["utilization"], window.get("resetsAt") or time.time() + 3600)
+        for name, window in windows.items()
+        if window.get("utilization") is not None and (paying or name != "overage")
+    )
+    return PlanUsage(tuple(known), paying or info.overage_status in ("allowed", "allowed_warning"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import signal
 import uuid
 from collections import deque
 from contextlib import suppress
@@ -11,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import claude_agent_sdk
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage, StreamEvent
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage
 
 from weft_engine.processes.environment import without_strangers
 from weft_engine.processes.families import Family
 from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import Shell, options_for
 from weft_engine.providers.claude.reading import Reading
@@ -23,7 +25,7 @@ from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Turn
 from weft_engine.providers.transcript import record
-from weft_engine.values.errors import HaltError, StepError, WeftError
+from weft_engine.values.errors import HaltError, WeftError
 
 _STOP_SECONDS = 5.0
 _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
@@ -35,7 +37,8 @@ class ClaudeSession:
         self._request = replace(request, environment=request.environment | kin.variables)
         self._kin = kin
         self._observer = observer
-        self._meter = Meter(observer, prices)
+        self._prices = prices
+        self._meter = Meter(observer, prices, continued=False)
         self._stderr: deque[str] = deque(maxlen=10)
         self._client: ClaudeSDKClient | None = None
 
@@ -48,7 +51,7 @@ class ClaudeSession:
         if self._request.session:
             try:
                 await self._start(replace(options, resume=self._request.session))
-                self.continued = True
+                self.continued, self._meter = True, Meter(self._observer, self._prices, continued=True)
                 return
             except WeftError as error:
                 if "No conversation found" not in error.message:  # it was killed before its first word
@@ -64,16 +67,14 @@ class ClaudeSession:
         try:
             result = await self._follow(self._client, message, reading)
         except ClaudeSDKError as error:
-            raise StepError(f"Claude Code stopped: {self._explain(error)}") from None
+            raise FAILURES.stopped(self._explain(error)) from None
         except BaseException:
             await self._interrupt(self._client)
             raise
         finally:
             self._tidy()
         if result is None:
-            raise StepError(f"Claude Code stopped without a result. {' '.join(self._stderr)}".strip())
-        if not self.continued:  # a continued session's total may or may not start afresh
-            self._meter.reconcile(result.total_cost_usd)
+            raise FAILURES.stopped(" ".join(self._stderr) or "it gave no reason")
         return reading.outcome(result)
 
     async def close(self) -> None:
@@ -87,9 +88,8 @@ class ClaudeSession:
         await client.query(message)
         result = None
         async for event in client.receive_response():
-            if isinstance(event, StreamEvent):
-                self._meter.observe(event.event)
-            elif isinstance(event, ResultMessage):
+            self._meter.observe(event)
+            if isinstance(event, ResultMessage):
                 result = event
             else:
                 reading.take(event)
@@ -101,8 +101,7 @@ class ClaudeSession:
             async with asyncio.timeout(_STOP_SECONDS):
                 await client.interrupt()
                 async for event in client.receive_response():
-                    if isinstance(event, StreamEvent):
-                        self._meter.observe(event.event)
+                    self._meter.observe(event)
 
     async def _shell(self, sandboxed: bool) -> Shell:
         if self._request.write is None:
@@ -129,6 +128,8 @@ class ClaudeSession:
                 await self._client.connect()
         except ClaudeSDKError as error:
             self._client = None
+            if getattr(error, "exit_code", None) in (-signal.SIGKILL, -signal.SIGTERM):
+                raise FAILURES.stopped(self._explain(error)) from None
             raise HaltError(
                 f"Claude Code did not start: {self._explain(error)}", "Fix that, then resume the run."
             ) from None

@@ -26,6 +26,7 @@ from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.toolbox import Toolbox
+from weft_engine.values.budgets import PlanUsage, PlanWindow
 from weft_engine.values.errors import HaltError
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, JsonObject, shorten
@@ -35,6 +36,7 @@ T = TypeVar("T")
 # The SDK blocks a thread for each waiting turn. They are made on demand, and an interrupt must never queue.
 _THREADS = 4096
 _Reply = RootModel[dict[str, Any]]
+_WINDOWS = {300: "five-hour", 10080: "seven-day"}
 _HEARD = (
     "item/started",
     "item/completed",
@@ -61,6 +63,7 @@ class Server:
         self.efforts: dict[str, list[str]] = {}
         # The models whose default effort is low. That suits a chat, and not work that nobody watches.
         self.low_by_default: set[str] = set()
+        self.plan = PlanUsage(())
         self._resets_at: float | None = None
         self._pool = ThreadPoolExecutor(_THREADS, "codex")
         self._cleanup = ExitStack()
@@ -176,6 +179,8 @@ class Server:
                     windows = [limits[name] for name in ("primary", "secondary") if limits.get(name)]
                     ends = [window.get("resetsAt") or 0 for window in windows if window["usedPercent"] >= 100]
                     self._resets_at = max(ends, default=self._resets_at)
+                    if windows and limits.get("limitId", "codex") == "codex":  # any other is one model's own
+                        self.plan = _plan(windows, limits.get("credits"), self.plan)
         self.alive = False
 
     def _answer(self, method: str, params: Any) -> JsonObject:
@@ -193,6 +198,19 @@ def _overrides(home: Home) -> tuple[str, ...]:
         if (url := environ.get("OPENAI_BASE_URL")) and "openai_base_url" not in home.config:
             config["openai_base_url"] = url  # the key is that endpoint's, and must go nowhere else
     return tuple(f"{name}={json.dumps(value)}" for name, value in config.items())
+
+
+def _plan(windows: list[JsonObject], credit: JsonObject | None, before: PlanUsage) -> PlanUsage:
+    """Beyond its plan, Codex draws on the credits that the user has bought. An update may leave those out."""
+    known = (
+        PlanWindow(
+            _WINDOWS.get(minutes := window.get("windowDurationMins", 0), f"{minutes}-minute" if minutes else "current"),
+            window["usedPercent"] / 100,
+            window.get("resetsAt") or time.time() + 3600,
+        )
+        for window in windows
+    )
+    return PlanUsage(tuple(known), credit["hasCredits"] or credit["unlimited"] if credit else before.overage)
 
 
 def _fields(event: Notification) -> JsonObject:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
@@ -24,7 +25,6 @@ from weft_engine.values.wire import JsonObject, digest
 T = TypeVar("T")
 
 _STOP_SECONDS = 5.0
-_AGAIN = "You were interrupted. Go on from where you were. The last message again:\n\n{}"
 
 
 class CodexSession:
@@ -52,32 +52,21 @@ class CodexSession:
     async def connect(self) -> None:
         try:
             self.continued = await self._attach(self._request.session)
-        except ServerLost:
-            self.continued = await self._reattach(self._request.session)
+        except ServerLost as error:
+            raise FAILURES.stopped(str(error)) from None
 
     async def turn(self, message: str) -> Turn:
         record(self._observer, "user", message)
         try:
             return await self._turn(message)
-        except ServerLost:
-            self._observer.checkpoint()
-        remembers = await self._reattach(self._thread)
-        try:
-            return await self._turn(_AGAIN.format(message) if remembers else self._request.prompt)
         except ServerLost as error:
-            raise _lost(error) from None
+            raise FAILURES.stopped(str(error)) from None
 
     async def close(self) -> None:
         if self._thread:
             self._server.toolboxes.pop(self._thread, None)
             with suppress(ServerLost, JsonRpcError, TimeoutError):
                 await asyncio.wait_for(self._server.call("thread/unsubscribe", threadId=self._thread), _STOP_SECONDS)
-
-    async def _reattach(self, thread: str | None) -> bool:
-        try:
-            return await self._attach(thread)
-        except ServerLost as error:
-            raise _lost(error) from None
 
     async def _attach(self, thread: str | None) -> bool:
         """Resume `thread`, or else start one. Whether it was resumed."""
@@ -100,7 +89,8 @@ class CodexSession:
         self._effort = self._request.effort
         if not (self._effort or opened.get("reasoningEffort")) and opened["model"] in server.low_by_default:
             self._effort = "medium"
-        self._meter = Meter(self._observer, self._prices, opened["model"], resumed=bool(resumed))
+        prices = replace(self._prices, tier={"service_tier": tier} if (tier := opened.get("serviceTier")) else {})
+        self._meter = Meter(self._observer, prices, opened["model"], resumed=bool(resumed))
         if not resumed:
             await self._observer.session(thread)
         return bool(resumed)
@@ -158,7 +148,7 @@ class CodexSession:
         if failure := ending.get("error"):
             status = status_of(failure)
             resets_at = await self._server.resets_at() if status == 429 else None
-            raise FAILURES.of_status(status, failure["message"], resets_at)
+            raise FAILURES.of_status(status, failure["message"], resets_at, code=str(failure.get("codexErrorInfo")))
         if ending.get("status") != "completed":
             return OUT_OF_TURNS
         if reading.answer is None:
@@ -169,6 +159,8 @@ class CodexSession:
         reading, refusals = running.reading, 0
         while reading.ending is None:
             method, event = await running.next_event()
+            if self._server.plan.windows:
+                self._observer.plan(self._server.plan)
             if reading.take(method, event):
                 self._observer.checkpoint()
                 if reading.requests >= self._request.max_turns:  # Codex has no such limit
@@ -235,7 +227,3 @@ def _outliving(call: Awaitable[T]) -> asyncio.Future[T]:
 def _declared(toolbox: Toolbox | None) -> list[JsonObject]:
     tools = toolbox.tools.items() if toolbox else ()
     return [{"type": "function", "name": n, "description": t.description, "inputSchema": t.schema} for n, t in tools]
-
-
-def _lost(error: ServerLost) -> HaltError:
-    return HaltError(f"Codex's app-server stopped twice: {error}", "Resume the run: the step will go on.")
