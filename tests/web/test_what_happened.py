@@ -162,7 +162,10 @@ def test_a_conflict_shows_the_patch_and_the_lines_that_clash(ui):
 def test_a_resume_that_takes_a_landed_patch_out_says_so_before_and_after(ui):
     body = "await ctx.integrate([await edit(ctx, 'fix', {})])"
     run = ui.record(body.format({"kept.txt": "1\n", "lost.txt": "1\n"}), name="job")
+    assert ui.engine(lambda engine: engine.dry_run(run)).replaceable == []
     ui.project.workflow("job", source(body.format({"kept.txt": "2\n"})))
+    (landed,) = ui.engine(lambda engine: engine.dry_run(run)).replaceable
+    assert (landed.patch, landed.files) == ("fix", ["kept.txt", "lost.txt"])
 
     result = ui.engine(lambda engine: engine.resume(run))
     assert ui.project.read("lost.txt") is None

@@ -36,6 +36,7 @@ from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
 from weft_engine.values.frozen import frozen
+from weft_engine.values.hints import Hint
 from weft_engine.values.wire import digest, plain, printable
 from weft_engine.workspace.assumptions import Outset, outset
 from weft_engine.workspace.git import Git, require_ref
@@ -232,14 +233,14 @@ def _to_run_again(state: RunState, order: ResumeOrder) -> list[tuple[int, str]]:
         retire |= {run.record.id: "it is required, and failed" for run in outcomes.failing(state)}
     standing = [record for record in state.steps.values() if not record.replaced and not record.aside]
     if order.retry_failed:
-        retire |= {record.id: "it failed, and retry_failed was given" for record in standing if record.error}
+        retire |= {record.id: "it failed, and failures were to be retried" for record in standing if record.error}
     names = {record.id: (state.name_of(record), record.key or "") for record in standing if order.rerun}
     for glob in order.rerun:
         found = [step for step, both in names.items() if any(glob == n or fnmatchcase(n, glob) for n in both if n)]
         if not found:
             raise UsageError(
                 f'rerun: no step matches "{glob:.80}".{suggest(glob, (both[0] for both in names.values()))}',
-                'weft.report with section="tree" lists the steps.',
+                Hint.LIST_STEPS,
             )
         retire |= dict.fromkeys(found, f'rerun names it ("{printable(glob)}")')
     return list(retire.items())

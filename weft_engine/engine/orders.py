@@ -52,6 +52,14 @@ class Rerun:
 
 
 @frozen
+class Replaceable:
+    """A patch that has landed. If a resume lands another in its place, its changes to `files` are undone."""
+
+    patch: str
+    files: list[str]
+
+
+@frozen
 class Preview:
     """What a resume would do. It is exact up to each lane's first step that has to run or wait.
 
@@ -64,5 +72,6 @@ class Preview:
     undecided: list[str]
     undecided_usd: float
     error: str | None
+    replaceable: list[Replaceable]
     # For `ResumeOrder.previewed`.
     previewed: str

@@ -7,9 +7,11 @@ from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import Preview, Rerun, ResumeOrder
+from weft_engine.engine.orders import Preview, Replaceable, Rerun, ResumeOrder
+from weft_engine.journal import outcomes
 from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.records import Record
+from weft_engine.journal.state import RunState
 from weft_engine.journal.store import RunStorage
 from weft_engine.journal.writer import Journal
 from weft_engine.reports.status import UNCOUNTED
@@ -63,8 +65,15 @@ def _replay(execution: Execution, fingerprint: str) -> Preview:
         [state.name_of(record) for record in undecided if record.kind not in UNCOUNTED],
         round(sum(record.usage.usd for record in undecided), 6),
         error,
+        _replaceable(state, set(reused)) if going_on else [],
         fingerprint,
     )
+
+
+def _replaceable(state: RunState, reused: set[Record]) -> list[Replaceable]:
+    name_of = outcomes.patch_namer(state)
+    unreached = (r.memo for r in outcomes.landings(state) if r not in reused and not r.memo.get("gone"))
+    return [Replaceable(name_of(memo["patches"][0]), memo["files"]) for memo in unreached]
 
 
 def _why(ticket: Ticket, before: Record | None) -> str:

@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias, TypedDict, final
 import anyio
 
 from weft_engine.config.places import Places
-from weft_engine.engine.orders import Preview, Rerun, ResumeOrder, StartOrder
+from weft_engine.engine.orders import Preview, Replaceable, Rerun, ResumeOrder, StartOrder
 from weft_engine.journal.events import Logins, Routing
 from weft_engine.processes.environment import for_workflow_process, own_module
 from weft_engine.runner.messages import Refused, error_of
@@ -93,7 +93,8 @@ class Diagnostic:
 async def dry_run(places: Places, run_id: str, order: ResumeOrder) -> Preview:
     """What a resume with these options would reuse, and what it would run again."""
     fields = await _ask(places, {"op": "dry_run", "run_id": run_id, "options": asdict(order)}, "The dry run")
-    return Preview(**fields | {"rerun": [Rerun(**step) for step in fields["rerun"]]})
+    rerun, replaceable = [Rerun(**step) for step in fields["rerun"]], [Replaceable(**p) for p in fields["replaceable"]]
+    return Preview(**fields | {"rerun": rerun, "replaceable": replaceable})
 
 
 async def try_start(places: Places, order: StartOrder) -> StartRecord:
