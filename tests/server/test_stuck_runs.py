@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.project import source
 from tests.support.waits import until
-from weft_engine.engine.orders import ResumeOrder
+from weft_engine.engine.options import ResumeOptions
 from weft_engine.runner import control
 from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
@@ -34,5 +34,5 @@ async def test_a_run_held_by_the_library_is_not_blamed_on_an_endless_loop(projec
     storage = engine.store.open((await engine.run(source=source("return 1"))).run_id)
     assert storage.acquire()
     with pytest.raises(WeftError, match="as a library"):
-        await Service(project.root).resume(Caller("assistant", "tests", 0, 8192), storage.id, ResumeOrder())
+        await Service(project.root).resume(Caller("assistant", "tests", 0, 8192), storage.id, ResumeOptions())
     storage.release()

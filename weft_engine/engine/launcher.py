@@ -15,7 +15,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.engine.assembly import Parts
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.engine.run import Run
 from weft_engine.journal import outcomes
@@ -58,22 +58,22 @@ class Launcher:
     def start(
         self,
         journal: Journal,
-        order: StartOrder,
+        options: StartOptions,
         function: Workflow[..., Any] | None = None,
         message: str | None = None,
     ) -> Run:
         with self._parts(self.places) as parts:
-            given = plain(order.input, "input")
+            given = plain(options.input, "input")
             limits.require_within(
                 "input", len(to_json(given)), limits.INPUT, "Put the data in a file, and pass its path."
             )
-            budget = _budget(order.budget, parts.config.budget, parts.config.usd_given)
-            base_ref = None if order.base_ref is None else require_ref("base_ref", order.base_ref)
-            program = parts.programs.of_function(function) if function else _ordered(parts, order)
+            budget = _budget(options.budget, parts.config.budget, parts.config.usd_given)
+            base_ref = None if options.base_ref is None else require_ref("base_ref", options.base_ref)
+            program = parts.programs.of_function(function) if function else _program_for(parts, options)
             arguments = program.definition.parameters.parse(given)
             for name, place in named_providers(program.bundle) if program.bundle else ():
                 routing.require_login(name, parts.providers, place)
-            opening = _opening(parts, journal, program, budget, order.client)
+            opening = _opening(parts, journal, program, budget, options.client)
             found = outset(Git(self.places.root)) if opening["branch"] else Outset("", [], {})
             event: RunCreated = {
                 "type": "run.created",
@@ -82,36 +82,36 @@ class Launcher:
                 "content": given,
                 "base_ref": base_ref,
                 "checkout": checkout_name(self.places.root),
-                "scheduled": bool(order.branch),
+                "scheduled": bool(options.branch),
                 "staged": found.staged,
                 "deleted": found.deleted,
                 "dirty": found.dirty,
                 "stash": found.stash,
             }
-            if order.branch:
-                event["branch"] = order.branch
+            if options.branch:
+                event["branch"] = options.branch
             _append(journal, event, message)
             return parts.assemble(journal, program, arguments)
 
     def resume(
         self,
         journal: Journal,
-        order: ResumeOrder,
+        options: ResumeOptions,
         function: Workflow[..., Any] | None = None,
         message: str | None = None,
     ) -> Run:
         state = journal.state
         with self._parts(self.places_of(state)) as parts:
-            reject_unknown("reuse", [order.reuse], ("content", "key"))
-            budget, retire = _budget(order.budget, state.budget, state.usd_given), _to_run_again(state, order)
+            reject_unknown("reuse", [options.reuse], ("content", "key"))
+            budget, retire = _budget(options.budget, state.budget, state.usd_given), _to_run_again(state, options)
             raised = not Budget(**budget["budget"]).within(state.budget)
-            if raised and not order.by_person and parts.config.needs_person("budget"):
+            if raised and not options.by_person and parts.config.needs_person("budget"):
                 raise UsageError(
                     "Only a person may raise this run's budget.",
                     "Resume without `budget`, and ask your user to answer the run's request with `weft answer`.",
                 )
-            program = _resumed(parts, journal, order, function)
-            if order.previewed and order.previewed != _fingerprint(parts, state, program):
+            program = _resumed(parts, journal, options, function)
+            if options.previewed and options.previewed != _fingerprint(parts, state, program):
                 raise UsageError(
                     "The workflow or the run has changed since the preview, so nothing was resumed.",
                     "Read the new preview first.",
@@ -119,7 +119,7 @@ class Launcher:
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             opening = _opening(parts, journal, program, budget)
             opening["workflow"] = state.workflow
-            _append(journal, {"type": "run.started", **opening, "retire": retire, "reuse": order.reuse}, message)
+            _append(journal, {"type": "run.started", **opening, "retire": retire, "reuse": options.reuse}, message)
             return parts.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
@@ -134,10 +134,10 @@ class Launcher:
             # A resume that stopped at the gate on its code has replayed nothing yet.
             return parts.assemble(journal, program, arguments, resuming=program.held)
 
-    def fingerprint(self, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None = None) -> str:
+    def fingerprint(self, journal: Journal, options: ResumeOptions, function: Workflow[..., Any] | None = None) -> str:
         """What binds a resume to its preview, as the order's `previewed`."""
         with self._parts(self.places_of(journal.state)) as parts:
-            found = _fingerprint(parts, journal.state, _resumed(parts, journal, order, function))
+            found = _fingerprint(parts, journal.state, _resumed(parts, journal, options, function))
             parts.programs.close()
             return found
 
@@ -176,19 +176,19 @@ def _append(journal: Journal, event: Event, message: str | None) -> None:
     journal.append(event)
 
 
-def _ordered(parts: Parts, order: StartOrder) -> Program:
-    if order.source is not None:
-        if order.workflow:
+def _program_for(parts: Parts, options: StartOptions) -> Program:
+    if options.source is not None:
+        if options.workflow:
             raise UsageError("Give `workflow` or `source`, not both.")
-        return parts.programs.of_text(order.source)
-    if reference := order.workflow or parts.config.default_workflow:
-        return parts.programs.of_reference(reference, order.branch)
+        return parts.programs.of_text(options.source)
+    if reference := options.workflow or parts.config.default_workflow:
+        return parts.programs.of_reference(reference, options.branch)
     raise UsageError("Give `workflow`, a name from weft.list, or `source`, the code of one.")
 
 
-def _resumed(parts: Parts, journal: Journal, order: ResumeOrder, function: Workflow[..., Any] | None) -> Program:
-    if order.source is not None:
-        return parts.programs.of_text(order.source)
+def _resumed(parts: Parts, journal: Journal, options: ResumeOptions, function: Workflow[..., Any] | None) -> Program:
+    if options.source is not None:
+        return parts.programs.of_text(options.source)
     return parts.programs.of_function(function) if function else parts.programs.todays(journal)
 
 
@@ -227,15 +227,15 @@ def _opening(parts: Parts, journal: Journal, program: Program, budget: Ceiling, 
     }
 
 
-def _to_run_again(state: RunState, order: ResumeOrder) -> list[tuple[int, str]]:
+def _to_run_again(state: RunState, options: ResumeOptions) -> list[tuple[int, str]]:
     retire = dict.fromkeys(state.ended_by, "it failed, and ended the run")
     if state.status == "failed":
         retire |= {run.record.id: "it is required, and failed" for run in outcomes.failing(state)}
     standing = [record for record in state.steps.values() if not record.replaced and not record.aside]
-    if order.retry_failed:
+    if options.retry_failed:
         retire |= {record.id: "it failed, and failures were to be retried" for record in standing if record.error}
-    names = {record.id: (state.name_of(record), record.key or "") for record in standing if order.rerun}
-    for glob in order.rerun:
+    names = {record.id: (state.name_of(record), record.key or "") for record in standing if options.rerun}
+    for glob in options.rerun:
         found = [step for step, both in names.items() if any(glob == n or fnmatchcase(n, glob) for n in both if n)]
         if not found:
             raise UsageError(

@@ -16,7 +16,7 @@ from weft_engine.config.settings import Config
 from weft_engine.engine import alarms, offline
 from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import Preview, ResumeOrder, StartOrder
+from weft_engine.engine.options import Preview, ResumeOptions, StartOptions
 from weft_engine.engine.preview import preview
 from weft_engine.engine.run import Parked, Run
 from weft_engine.engine.supervisor import Supervisor
@@ -38,14 +38,14 @@ _SENDER = Sender("person", "library")
 Startable: TypeAlias = "Workflow[..., Any] | WorkflowCall[Any] | str | os.PathLike[str]"
 
 
-def start_order(
+def start_options(
     workflow: Startable | None, input: Any, source: str | None, budget: str | None, base_ref: str | None
-) -> tuple[StartOrder, Workflow[..., Any] | None]:
+) -> tuple[StartOptions, Workflow[..., Any] | None]:
     """Sort the arguments of `Engine.run` into plain options and, if `workflow` is a function, that function."""
     if isinstance(workflow, WorkflowCall):
         input, workflow = workflow.definition.parameters.dump(workflow.arguments), workflow.definition
     function, reference = (workflow, None) if isinstance(workflow, Workflow) else (None, workflow)
-    return StartOrder(None if reference is None else os.fspath(reference), source, input, budget, base_ref), function
+    return StartOptions(None if reference is None else os.fspath(reference), source, input, budget, base_ref), function
 
 
 class Engine:
@@ -83,8 +83,8 @@ class Engine:
         base_ref: str | None = None,
     ) -> RunResult:
         """Start a `@workflow` function, a bound call of one, a registry name, a path, or `source`."""
-        order, function = start_order(workflow, input, source, budget, base_ref)
-        launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, order, function), new=True)
+        options, function = start_options(workflow, input, source, budget, base_ref)
+        launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, options, function), new=True)
         return await launched.result()
 
     async def resume(
@@ -100,11 +100,11 @@ class Engine:
         fork: bool = False,
     ) -> RunResult:
         """Replay with today's code, or with `workflow` or `source`, and go on from there."""
-        order = ResumeOrder(source, budget, reuse, require_strings("rerun", rerun), retry_failed)
+        options = ResumeOptions(source, budget, reuse, require_strings("rerun", rerun), retry_failed)
         function, storage = workflow or self._functions.get(run_id), self.store.open(run_id)
         if fork:
             storage = offline.fork(self.store, storage)
-        return await self._launch(storage, lambda j: self._launcher.resume(j, order, function), new=fork).result()
+        return await self._launch(storage, lambda j: self._launcher.resume(j, options, function), new=fork).result()
 
     async def dry_run(
         self,
@@ -117,8 +117,8 @@ class Engine:
         retry_failed: bool = False,
     ) -> Preview:
         """What that resume would reuse and run again. It changes nothing."""
-        order = ResumeOrder(source, None, reuse, require_strings("rerun", rerun), retry_failed)
-        return await preview(self._launcher, self.store.open(run_id), order, workflow or self._functions.get(run_id))
+        options = ResumeOptions(source, None, reuse, require_strings("rerun", rerun), retry_failed)
+        return await preview(self._launcher, self.store.open(run_id), options, workflow or self._functions.get(run_id))
 
     async def answer(
         self, run_id: str, request_id: str, answer: Mapping[str, Any], *, confirm: str | None = None

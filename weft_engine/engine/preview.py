@@ -7,7 +7,7 @@ from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import Preview, Replaceable, Rerun, ResumeOrder
+from weft_engine.engine.options import Preview, Replaceable, Rerun, ResumeOptions
 from weft_engine.journal import outcomes
 from weft_engine.journal.memory import MemoryRun
 from weft_engine.journal.records import Record
@@ -21,11 +21,11 @@ from weft_engine.runtime.step import Ticket
 
 
 async def preview(
-    launcher: Launcher, storage: RunStorage, order: ResumeOrder, function: Workflow[..., Any] | None = None
+    launcher: Launcher, storage: RunStorage, options: ResumeOptions, function: Workflow[..., Any] | None = None
 ) -> Preview:
     journal = Journal(MemoryRun(storage.id, storage))
-    fingerprint = launcher.fingerprint(journal, order, function)  # first, so that no edit falls between
-    execution = launcher.resume(journal, order, function).execution
+    fingerprint = launcher.fingerprint(journal, options, function)  # first, so that no edit falls between
+    execution = launcher.resume(journal, options, function).execution
     outcome: asyncio.Future[Preview] = asyncio.get_running_loop().create_future()
     asyncio.get_running_loop().call_soon(lambda: outcome.set_result(_replay(execution, fingerprint)))
     try:

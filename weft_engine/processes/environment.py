@@ -60,18 +60,18 @@ def replace_environment(variables: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def without_strangers(program: Path) -> Iterator[Path | None]:
+def wrapper_script(program: Path) -> Iterator[Path | None]:
     """Give a script that runs `program` without the variables that this process has and the current run does not.
 
     It is needed because a vendor's SDK can add variables for its binary, but cannot remove any. If there are no such
     variables, this gives `None`.
     """
-    if not (strangers := sorted(os.environ.keys() - environ.keys())):
+    if not (unwanted := sorted(os.environ.keys() - environ.keys())):
         yield None
         return
     with tempfile.TemporaryDirectory(prefix="weft-") as directory:
         script = Path(directory, program.name)
-        argv = ["/usr/bin/env", *(part for name in strangers for part in ("-u", name)), str(program)]
+        argv = ["/usr/bin/env", *(part for name in unwanted for part in ("-u", name)), str(program)]
         script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'))
         script.chmod(0o700)
         yield script

@@ -17,7 +17,7 @@ import anyio
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.engine import environments
-from weft_engine.engine.orders import StartOrder
+from weft_engine.engine.options import StartOptions
 from weft_engine.engine.schedules import Firing, Intent, Schedule, Schedules
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
@@ -84,14 +84,14 @@ async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
     config = load_config(places)
     if schedule.provider and not config.provider:  # or the run would go to whichever vendor has a login
         require_login(schedule.provider, Providers({}, config.providers), schedule.workflow)
-    order = StartOrder(
+    options = StartOptions(
         schedule.workflow,
         input=schedule.input,
         budget=schedule.budget,
         client=schedule.provider,
         branch=schedule.branch,
     )
-    await control.send(places, run, {"op": "start", "order": asdict(order), "id": run.id})
+    await control.send(places, run, {"op": "start", "order": asdict(options), "id": run.id})
     link_runs(places)
 
 

@@ -27,14 +27,14 @@ class _Message(TypedDict):
 
 
 class Start(_Message):
-    """Start a new run. `order` has the fields of `StartOrder`."""
+    """Start a new run. `order` has the fields of `StartOptions`."""
 
     op: Literal["start"]
     order: JsonObject
 
 
 class Resume(_Message):
-    """Replay the run with today's code, and go on. `order` has the fields of `ResumeOrder`."""
+    """Replay the run with today's code, and go on. `order` has the fields of `ResumeOptions`."""
 
     op: Literal["resume"]
     order: JsonObject

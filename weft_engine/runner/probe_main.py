@@ -19,7 +19,7 @@ import anyio
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.engine.preview import preview
 from weft_engine.engine.programs import Program, Programs
 from weft_engine.journal.files import FileStore
@@ -54,10 +54,10 @@ def main(places: Places) -> NoReturn:
 async def _answer(places: Places, request: Request) -> Json:
     if request["op"] == "dry_run":
         storage = FileStore(places.runs).open(request["run_id"])
-        return asdict(await preview(Launcher(places), storage, ResumeOrder(**request["options"])))
+        return asdict(await preview(Launcher(places), storage, ResumeOptions(**request["options"])))
     if request["op"] == "try_start":
         store = MemoryStore()
-        state = Launcher(places, store=store).start(Journal(store.create()), StartOrder(**request["options"])).state
+        state = Launcher(places, store=store).start(Journal(store.create()), StartOptions(**request["options"])).state
         return asdict(StartRecord(state.routing, state.environment))
     if request["op"] == "signature":
         parameters = _load(places, request["name"]).definition.parameters

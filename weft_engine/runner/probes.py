@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias, TypedDict, final
 import anyio
 
 from weft_engine.config.places import Places
-from weft_engine.engine.orders import Preview, Replaceable, Rerun, ResumeOrder, StartOrder
+from weft_engine.engine.options import Preview, Replaceable, Rerun, ResumeOptions, StartOptions
 from weft_engine.journal.events import Logins, Routing
 from weft_engine.processes.environment import for_workflow_process, own_module
 from weft_engine.runner.messages import Refused, error_of
@@ -90,16 +90,16 @@ class Diagnostic:
     problem: bool = True
 
 
-async def dry_run(places: Places, run_id: str, order: ResumeOrder) -> Preview:
+async def dry_run(places: Places, run_id: str, options: ResumeOptions) -> Preview:
     """What a resume with these options would reuse, and what it would run again."""
-    fields = await _ask(places, {"op": "dry_run", "run_id": run_id, "options": asdict(order)}, "The dry run")
+    fields = await _ask(places, {"op": "dry_run", "run_id": run_id, "options": asdict(options)}, "The dry run")
     rerun, replaceable = [Rerun(**step) for step in fields["rerun"]], [Replaceable(**p) for p in fields["replaceable"]]
     return Preview(**fields | {"rerun": rerun, "replaceable": replaceable})
 
 
-async def try_start(places: Places, order: StartOrder) -> StartRecord:
+async def try_start(places: Places, options: StartOptions) -> StartRecord:
     """Start a run on a journal in memory, and stop before its first step. It raises what a real start would."""
-    return StartRecord(**await _ask(places, {"op": "try_start", "options": asdict(order)}))
+    return StartRecord(**await _ask(places, {"op": "try_start", "options": asdict(options)}))
 
 
 async def signature_of(places: Places, name: str) -> Signature:

@@ -21,7 +21,7 @@ from weft_engine.config.places import Places
 from weft_engine.engine import alarms
 from weft_engine.engine.environments import RunEnvironment
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.engine.run import Parked, Run
 from weft_engine.engine.supervisor import Supervisor
 from weft_engine.journal.events import Event
@@ -193,8 +193,8 @@ class Runner(Supervisor):
         if self.run and self._moved and self.journal.state.status == "waiting":
             await self._leave_to_next_runner(self.run)
         if command["op"] == "start":
-            order, message_id = StartOrder(**command["order"]), command["id"]
-            self.launch(lambda journal: self.launcher.start(journal, order, message=message_id))
+            options, message_id = StartOptions(**command["order"]), command["id"]
+            self.launch(lambda journal: self.launcher.start(journal, options, message=message_id))
         elif command["op"] == "resume":
             await self._resume(command)
         elif command["op"] == "answer":
@@ -205,14 +205,14 @@ class Runner(Supervisor):
             assert_never(command)
 
     async def _resume(self, command: Resume) -> None:
-        order = ResumeOrder(**command["order"])
+        options = ResumeOptions(**command["order"])
         if self.run is None:
-            self.launch(lambda journal: self.launcher.resume(journal, order, message=command["id"]))
+            self.launch(lambda journal: self.launcher.resume(journal, options, message=command["id"]))
             return
         if self.run.execution.closing or self.journal.state.status == "waiting":
             # A resume needs a new process, which has the caller's environment and has loaded none of the old code.
             await self._leave_to_next_runner(self.run)
-        if order != ResumeOrder(by_person=order.by_person) or not self.launcher.unchanged(self.journal):
+        if options != ResumeOptions(by_person=options.by_person) or not self.launcher.unchanged(self.journal):
             raise UsageError(
                 f"Run {self.storage.id} is running, and cannot take other code or options now.",
                 "Wait for it, or cancel it and resume: finished steps are kept.",

@@ -7,9 +7,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+import anyio
+
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileStore
-from weft_engine.service.extensions import admitted
+from weft_engine.loading.registry import Registry
+from weft_engine.loading.shadowing import unapproved
+from weft_engine.runner.probes import validate_extensions
 from weft_engine.service.refusals import NotFoundError
 from weft_engine.tasks.records import Task, TaskNote
 from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
@@ -18,7 +22,7 @@ from weft_engine.values.errors import UsageError, reject_unknown, require_count,
 from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.search import finds
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.values.wire import Json, JsonObject, plain, require_portable
 
 
 @frozen
@@ -88,7 +92,9 @@ class Backlog:
     def apply(self, workflow: str, operation: Operation) -> Entry:
         """Not on an event loop: it waits for the database and, to check extensions, for a process."""
         if isinstance(operation, Edit) and operation.extensions is not None:
-            operation = replace(operation, extensions=admitted(self._places, workflow, operation.extensions))
+            operation = replace(
+                operation, extensions=_validated_extensions(self._places, workflow, operation.extensions)
+            )
         (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
         return self.find(change.id, workflow)
 
@@ -108,3 +114,19 @@ class Backlog:
             tasks = self._tracker.select(name, Selector(ids=[reference])).tasks
             tasks = tasks or self._tracker.select(name, Selector(dedupe_keys=[reference])).tasks
             yield from (Entry(name, task) for task in tasks)
+
+
+def _validated_extensions(places: Places, workflow_id: str, extensions: Json) -> Json:
+    """Check extensions against the schema that the workflow declares, and return them as they are stored."""
+    require_portable(extensions, "extensions")
+    registry = Registry(places)
+    name = next((listing.name for listing in registry.listings() if listing.id == workflow_id), None)
+    if name is None:
+        raise UsageError(
+            f"No saved workflow has @workflow(id={workflow_id!r:.80}), so nothing can check these extensions.",
+            "Save it in .weft/workflows, with the id written out there.",
+        )
+    path = registry.by_name(name)
+    if shadow := unapproved(places, path):
+        raise UsageError(shadow.refusal)
+    return anyio.run(validate_extensions, places, path, extensions)

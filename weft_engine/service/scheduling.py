@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from weft_engine.config.places import Places
 from weft_engine.engine import alarms, environments
-from weft_engine.engine.orders import StartOrder
+from weft_engine.engine.options import StartOptions
 from weft_engine.engine.schedules import Schedule, Schedules
 from weft_engine.journal.files import FileStore
 from weft_engine.loading.registry import Registry, is_path
@@ -37,7 +37,7 @@ async def add_schedule(
     if is_path(workflow):  # it may be from this directory, where no firing will be
         path = Registry(places).find(workflow)
         workflow = str(path.relative_to(places.root) if path.is_relative_to(places.root) else path)
-    record = await try_start(places, StartOrder(workflow, input=given, budget=budget))
+    record = await try_start(places, StartOptions(workflow, input=given, budget=budget))
     provider = record.routing["provider"] if record.routing["provider"] in record.routing["logged_in"] else None
     schedule_id = f"s-{secrets.token_hex(4)}"
     schedule = Schedule(

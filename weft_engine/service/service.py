@@ -14,7 +14,7 @@ import anyio.to_thread
 
 from weft_engine.config.places import Places
 from weft_engine.engine import alarms, offline
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.state import ENDED
 from weft_engine.loading.registry import Listing, Registry
@@ -61,15 +61,15 @@ class Service:
     def catalogue(self) -> Catalogue:
         return Catalogue(self._store)
 
-    async def run(self, caller: Caller, order: StartOrder, wait: str | None = None) -> JsonObject:
+    async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> JsonObject:
         patience = _patience(caller, wait)
-        _require_small("source", order.source, limits.SOURCE)
-        _require_small("input", order.input, limits.INPUT)
+        _require_small("source", options.source, limits.SOURCE)
+        _require_small("input", options.input, limits.INPUT)
         if not self.places.root.is_dir():  # or making the run would make it anew
             raise UsageError(f"{self.places.root} has been deleted or moved.", "Start Weft again where it is now.")
         self.keep_time()
         run = self._store.create()
-        await self._begin(run, {"op": "start", "order": asdict(order)})
+        await self._begin(run, {"op": "start", "order": asdict(options)})
         link_runs(self.places)
         return await self._reply(caller, run, patience, first=True)
 
@@ -106,12 +106,12 @@ class Service:
         return await self._reply(caller, run, patience)
 
     async def resume(
-        self, caller: Caller, run_id: str, order: ResumeOrder, *, fork: bool = False, wait: str | None = None
+        self, caller: Caller, run_id: str, options: ResumeOptions, *, fork: bool = False, wait: str | None = None
     ) -> JsonObject:
         patience, run = _patience(caller, wait), self._open(run_id)
-        _require_small("source", order.source, limits.SOURCE)
+        _require_small("source", options.source, limits.SOURCE)
         self.keep_time()
-        message = Resume(op="resume", order=asdict(order) | {"by_person": caller.by == "person"})
+        message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"})
         if fork:
             run = self._store.open((await anyio.to_thread.run_sync(offline.fork, self._store, run)).id)
             await self._begin(run, message)
@@ -119,10 +119,10 @@ class Service:
             await control.send(self.places, run, message)
         return await self._reply(caller, run, patience, first=True)
 
-    async def dry_run(self, caller: Caller, run_id: str, order: ResumeOrder, *, bind: bool = False) -> JsonObject:
+    async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> JsonObject:
         """With `bind`, the reply has `previewed`, for a resume that must be the one that was shown."""
-        _require_small("source", order.source, limits.SOURCE)
-        preview = asdict(await dry_run(self.places, self._open(run_id).id, order))
+        _require_small("source", options.source, limits.SOURCE)
+        preview = asdict(await dry_run(self.places, self._open(run_id).id, options))
         return preview_reply(preview if bind else preview | {"previewed": None}, caller.room)
 
     async def cancel(self, caller: Caller, run_id: str) -> JsonObject:

@@ -12,7 +12,7 @@ from typing import Any
 
 from weft_engine.config.settings import Config
 from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.library import Startable, start_order
+from weft_engine.engine.library import Startable, start_options
 from weft_engine.engine.run import Run
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.journal.writer import Journal
@@ -63,14 +63,14 @@ async def run_workflow(
         require_table(name, table)
     if now.tzinfo is None:
         raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
-    order, function = start_order(workflow, input, source, budget, base_ref)
+    options, function = start_options(workflow, input, source, budget, base_ref)
     world = FixtureWorld(exec, bash, fetch, env or {}, git or {}, has_files=files is not None)
     settings = replace(config or Config(), provider="mock", setup=None)
     store, clock = MemoryStore(), VirtualClock(now.timestamp())
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
         journal = Journal(store.create(), clock, FixtureSecrets(world.env))
         launcher = Launcher(places, OnlyMock(provider or mock()), settings, store=store, world=world)
-        run = launcher.start(journal, order, function)
+        run = launcher.start(journal, options, function)
         try:
             await _attend(run, People(answers, signals), clock)
         finally:

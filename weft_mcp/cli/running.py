@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import anyio
 from cyclopts import Parameter
 
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.loading.bundle import read_source
 from weft_engine.loading.registry import Listing
 from weft_engine.reports.text import counted, dollars, listed
@@ -65,9 +65,9 @@ def run(
         return 0
     given = from_directory(listing, _input(input, read_flags(listing, flags)), service.places, Path.cwd())
     # The runner does not share this directory, so it is told the file that was found from here.
-    order = StartOrder(str(path), input=given, budget=budget, base_ref=base_ref)
+    options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):
-        run_id = anyio.run(service.run, caller, order, "0s")["run_id"]
+        run_id = anyio.run(service.run, caller, options, "0s")["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 
@@ -88,15 +88,15 @@ def resume(
 ) -> int:
     require_one_manner(watch, detach)
     service, caller, run_id = connect_to(run)
-    order = ResumeOrder(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
+    options = ResumeOptions(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
     if dry_run:
-        preview = anyio.run(service.dry_run, caller, run_id, order)
+        preview = anyio.run(service.dry_run, caller, run_id, options)
         when = "Fix that, then go on" if "error" in preview else "To go on"
         preview["next"] = f"{when} for real, with the same options: weft resume {run_id}"
         (print_json if json else _print_preview)(preview)
         return 0
     with detaching(None):
-        run_id = anyio.run(partial(service.resume, caller, run_id, order, fork=fork, wait="0s"))["run_id"]
+        run_id = anyio.run(partial(service.resume, caller, run_id, options, fork=fork, wait="0s"))["run_id"]
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
 
 

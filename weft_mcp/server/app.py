@@ -16,7 +16,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.reports.status import Progress
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
@@ -70,7 +70,7 @@ class Handlers:
         match tool:
             case "weft.run":
                 wait = arguments.pop("wait", None)
-                return await service.run(caller, StartOrder(**arguments, client=client or None), wait)
+                return await service.run(caller, StartOptions(**arguments, client=client or None), wait)
             case "weft.wait":
                 return await service.wait(caller, **arguments)
             case "weft.answer":
@@ -79,8 +79,8 @@ class Handlers:
                 run_id, wait = arguments.pop("run_id"), arguments.pop("wait", None)
                 fork, dry = arguments.pop("fork", False), arguments.pop("dry_run", False)
                 if dry:
-                    return await service.dry_run(caller, run_id, ResumeOrder(**arguments))
-                return await service.resume(caller, run_id, ResumeOrder(**arguments), fork=fork, wait=wait)
+                    return await service.dry_run(caller, run_id, ResumeOptions(**arguments))
+                return await service.resume(caller, run_id, ResumeOptions(**arguments), fork=fork, wait=wait)
             case "weft.cancel":
                 return await service.cancel(caller, **arguments)
             case "weft.list":

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.responses import Response
 
-from weft_engine.engine.orders import ResumeOrder, StartOrder
+from weft_engine.engine.options import ResumeOptions, StartOptions
 from weft_engine.reports.requests import fate_of
 from weft_engine.reports.step_detail import detail_of
 from weft_engine.reports.tree import tree_json
@@ -49,8 +49,8 @@ async def start(request: Request) -> Response:
     name = site.signatures.entry(required(fields, "workflow"))["name"]
     if fields.get("reuse") == "key":  # "content" is what every run does
         raise UsageError('A new run has no results for reuse="key" to keep.', "Pass it to /resume, each time.")
-    order = StartOrder(name, None, fields.get("input"), budget_text(fields.get("budget")), fields.get("base_ref"))
-    return as_json(await site.service.run(site.caller, order, fields.get("wait")))
+    options = StartOptions(name, None, fields.get("input"), budget_text(fields.get("budget")), fields.get("base_ref"))
+    return as_json(await site.service.run(site.caller, options, fields.get("wait")))
 
 
 async def state(request: Request) -> Response:
@@ -124,10 +124,10 @@ async def cancel(request: Request) -> Response:
 async def resume(request: Request) -> Response:
     site, (run_id, fields) = site_of(request), await _call(request, _RESUME)
     wait, fork, dry = fields.pop("wait", None), fields.pop("fork", False), fields.pop("dry_run", False)
-    order = ResumeOrder(**fields | {"budget": budget_text(fields.get("budget"))})
+    options = ResumeOptions(**fields | {"budget": budget_text(fields.get("budget"))})
     if dry:
-        return as_json(await site.service.dry_run(site.caller, run_id, order, bind=True))
-    return as_json(await site.service.resume(site.caller, run_id, order, fork=fork, wait=wait))
+        return as_json(await site.service.dry_run(site.caller, run_id, options, bind=True))
+    return as_json(await site.service.resume(site.caller, run_id, options, fork=fork, wait=wait))
 
 
 async def _call(request: Request, types: JsonObject, **aliases: str) -> tuple[str, JsonObject]:

@@ -14,7 +14,7 @@ from typing import Any
 import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage
 
-from weft_engine.processes.environment import without_strangers
+from weft_engine.processes.environment import wrapper_script
 from weft_engine.processes.families import Family
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.claude.account import FAILURES
@@ -123,7 +123,7 @@ class ClaudeSession:
     async def _start(self, options: ClaudeAgentOptions) -> None:
         try:
             # Where the SDK has no program of its own, it runs the one on PATH.
-            with without_strangers(_PROGRAM if _PROGRAM.exists() else Path("claude")) as script:
+            with wrapper_script(_PROGRAM if _PROGRAM.exists() else Path("claude")) as script:
                 self._client = ClaudeSDKClient(replace(options, cli_path=script))
                 await self._client.connect()
         except ClaudeSDKError as error:

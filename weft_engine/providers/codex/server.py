@@ -21,7 +21,7 @@ from openai_codex.errors import CodexError, JsonRpcError
 from openai_codex.models import Notification, UnknownNotification
 from pydantic import BaseModel, RootModel
 
-from weft_engine.processes.environment import without_strangers
+from weft_engine.processes.environment import wrapper_script
 from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
 from weft_engine.providers.credentials import Secrets
@@ -67,7 +67,7 @@ class Server:
         self._resets_at: float | None = None
         self._pool = ThreadPoolExecutor(_THREADS, "codex")
         self._cleanup = ExitStack()
-        script = self._cleanup.enter_context(without_strangers(bundled_codex_path()))
+        script = self._cleanup.enter_context(wrapper_script(bundled_codex_path()))
         path = filter(None, [script and bundled_path_dir(), environ.get("PATH")])  # as the SDK does for its own
         config = CodexConfig(
             codex_bin=str(script) if script else None,

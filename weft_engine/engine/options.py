@@ -13,7 +13,7 @@ from weft_engine.values.wire import Json
 
 
 @frozen
-class StartOrder:
+class StartOptions:
     """What to run and how. `workflow` is a registry name or a path, and `source` is code to run instead."""
 
     workflow: str | None = None
@@ -28,7 +28,7 @@ class StartOrder:
 
 
 @frozen
-class ResumeOrder:
+class ResumeOptions:
     """What a resume changes. With the defaults, it replays the workflow's current code and keeps what still fits."""
 
     source: str | None = None
@@ -73,5 +73,5 @@ class Preview:
     undecided_usd: float
     error: str | None
     replaceable: list[Replaceable]
-    # For `ResumeOrder.previewed`.
+    # For `ResumeOptions.previewed`.
     previewed: str
