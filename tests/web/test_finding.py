@@ -107,3 +107,15 @@ def test_schedules_follow_the_disk_and_say_that_the_waker_is_down(ui, page):
     ui.project.write({".git/weft/schedules/s-0000aaaa.json": "{}"})
     expect(page.get_by_role("row", name="s-0000aaaa")).to_be_visible()
     expect(page.locator("#waker")).to_contain_text("the waker is not running")
+
+
+def test_a_request_that_moves_to_another_page_is_not_called_closed(ui, page):
+    run = ui.record("await ctx.parallel(range(12), lambda n: ctx.gate(f'Gate {n}'))")
+    page.goto("/?page=2")
+    card = page.get_by_role("article", name="Gate 10")
+    card.get_by_label("Note").fill("Mine")
+    with page.expect_response("**/requests/h11"):
+        ui.engine(lambda engine: engine.answer(run, "h1", {"approved": True}))
+    expect(page.get_by_text("11 requests waiting")).to_be_visible()
+    expect(button(card, "Approve")).to_be_visible()
+    expect(card).not_to_contain_text("No longer open")
