@@ -49,11 +49,13 @@ def test_a_step_with_bad_news_is_not_called_done_and_a_gate_tells_of_a_failed_ch
     (gate,) = ui.get(f"/api/runs/{run}")["pending"]
     for shown in (gate["detail"], text_of(ui.html("/")), report(ui, run)):
         assert "The check tests failed on the patch fix." in shown
+    assert (gate["failed_checks"], "tests failed<" in ui.html("/")) == (["tests"], True)
     ui.engine(lambda engine: engine.answer(run, gate["id"], {"approved": False, "note": "Too risky"}))
 
     bad = {"tests": "failed", "three": "failed", "gate": "denied"}
     assert statuses(ui, run, "status=failed") == bad
     assert statuses(ui, run, "status=done").keys() >= {"fix", "allowed"}
+    assert "3 failed" in ui.html("/runs")
     assert statuses(ui, run, "q=risky+GATE") == {"gate": "denied"}
     tree = {name: status for status, name in re.findall(r"^  (\w+) +(\w+) \(", report(ui, run, "section=tree"), re.M)}
     assert tree == bad | {"fix": "done", "allowed": "done"}
