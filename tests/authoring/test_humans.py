@@ -238,6 +238,15 @@ async def test_an_edit_to_a_file_that_has_changed_is_refused_and_the_draft_kept(
     assert project.read("notes.md") == "both"
 
 
+async def test_an_edit_never_replaces_a_file_that_the_run_could_not_keep(project, engine):
+    project.write({"notes.md": "old"})
+    waiting = await engine.run(source=source(EDIT.format("edit")))
+    project.write({"notes.md": b"\xff"})
+    with pytest.raises(UsageError, match="no longer be read as text"):
+        await engine.answer(waiting.run_id, "h1", {"value": True, "edited_content": "x", "base_sha256": "unreadable"})
+    assert (project.root / "notes.md").read_bytes() == b"\xff"
+
+
 async def test_a_file_opened_for_viewing_cannot_be_edited(project, engine):
     project.write({"notes.md": "old"})
     waiting = await engine.run(source=source(EDIT.format("view")))

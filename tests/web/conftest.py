@@ -58,8 +58,8 @@ def shared_context(browser, shared_manager):
 def page(ui, shared_context):
     """A tab that is let in. An error in one of the manager's scripts fails the test."""
     tab, errors = shared_context.new_page(), []
-    # Firefox also reports here what it has blocked or could not reach, with no error's name.
-    tab.on("pageerror", lambda error: (error.name or not FIREFOX) and errors.append(error))
+    # Firefox also reports here what it has blocked or could not reach.
+    tab.on("pageerror", lambda error: (error.name.endswith("Error") or not FIREFOX) and errors.append(error))
     yield tab
     tab.close()
     assert errors == []

@@ -22,7 +22,7 @@ async function choose(workflow) {
   chosen.replaceChildren(content);
   [finder.hidden, chosen.hidden] = [true, false];
   await launch(content, workflow.name);
-  content.querySelector("input, textarea, select")?.focus();
+  content.querySelector("input, textarea, select:not(:has(+ .field > textarea))")?.focus(); // not the kind, if text is on offer
 }
 
 /** "fix tests" is typed for `fix-tests` and for `fix_tests`. */
