@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from contextlib import suppress
 from typing import Any
 
+import anyio.to_thread
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -102,7 +102,7 @@ async def task(request: Request) -> Response:
         body = {"op": "update"} | await body_of(request) | {"id": entry.task.id}
         reject_unknown("op", [body["op"]], _TASK_OPERATIONS)
         operation = schema_of(_TASK_OPERATIONS[body["op"]]).parse(body, "body")
-        entry = await asyncio.to_thread(backlog.apply, entry.workflow, operation)
+        entry = await anyio.to_thread.run_sync(backlog.apply, entry.workflow, operation)
     return as_json(backlog.with_notes(entry))
 
 

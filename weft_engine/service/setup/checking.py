@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -41,8 +39,8 @@ def check_workflows(places: Places, references: Sequence[str], mypy: Sequence[st
     registry = Registry(places)
     own = {name: path for name, path in registry.paths().items() if path.parent != BUILT_IN}
     paths = {reference: registry.find(reference) for reference in references} or own
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(partial(_check, places), paths, paths.values()))
+    results = [_check_source(places, name, path) for name, path in paths.items()]
+    anyio.run(_load_each, places, [result for result in results if not result.remarks])
     sound = [(result, result.bundle) for result in results if result.ok and result.bundle]
     if mypy and sound:
         for (result, _), errors in zip(sound, type_errors(mypy, [bundle for _, bundle in sound]), strict=True):
@@ -50,7 +48,8 @@ def check_workflows(places: Places, references: Sequence[str], mypy: Sequence[st
     return results
 
 
-def _check(places: Places, name: str, path: Path) -> Checked:
+def _check_source(places: Places, name: str, path: Path) -> Checked:
+    """Check a workflow without running any of its code. It may be loaded only if this finds nothing."""
     try:
         bundle = from_file(path)
     except UsageError as error:
@@ -61,4 +60,17 @@ def _check(places: Places, name: str, path: Path) -> Checked:
         return Checked(name, path, bundle, [Diagnostic("fence", line) for line in error.message.splitlines()])
     if shadow := unapproved(places, path):
         return Checked(name, path, bundle, [Diagnostic("load", shadow.refusal, problem=False)])
-    return Checked(name, path, bundle, anyio.run(check_workflow, places, path))
+    return Checked(name, path, bundle)
+
+
+async def _load_each(places: Places, results: list[Checked]) -> None:
+    """Load each workflow in a probe, as many at a time as there are cores, and add what is found to its result."""
+    cores = anyio.Semaphore(os.cpu_count() or 1)
+
+    async def load(result: Checked) -> None:
+        async with cores:
+            result.remarks.extend(await check_workflow(places, result.path))
+
+    async with anyio.create_task_group() as tasks:
+        for result in results:
+            tasks.start_soon(load, result)
