@@ -76,6 +76,7 @@ async def test_an_overloaded_step_backs_off_and_continues_its_conversation(
     assert (result.error, result.output, len(api.requests)) == (None, "done", len(faults) + 2)
     assert "# A project" in api.requests[-1].tool_results[0]
     assert (len(pauses), project.events(result, "run.waiting")) == (len(faults), [])
+    assert name == "claude" or any("estimated" in caveat for caveat in result.caveats)
     assert name != "claude" or pauses[0] > 15
 
 

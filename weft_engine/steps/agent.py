@@ -239,7 +239,8 @@ class AgentStep(Step[AgentResult[T]]):
         except Exception as error:
             if given and isinstance(error, OSError | StepError | TransientError):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
-            if type(error) is HaltError and self._route.fallback and not live.record.usage.tokens:
+            unusable = type(error) is HaltError or self._vendor.never_reached(error)
+            if unusable and isinstance(error, HaltError) and self._route.fallback and not live.record.usage.tokens:
                 live.note(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None)
                 raise _FellBack(error.message) from None
             if fault := _disk_fault_in(error):

@@ -65,7 +65,7 @@ class Backoff:
             self._restarts > _MOST_RESTARTS
             or self.failures > _MOST_FAILURES
             or outages >= _MOST_PARKS
-            or (error.cause == "unreachable" and not vendor.ever_reached)
+            or vendor.never_reached(error)
         ):
             live.note(outages=0)  # a resume is as patient again
             raise error

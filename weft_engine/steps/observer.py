@@ -57,7 +57,9 @@ class StepObserver:
     def plan(self, usage: PlanUsage) -> None:
         self._vendor.hear(self._live, usage)
         if usage.overage and usage.reached(1, self._live.journal.clock.now()):
-            self.caveat(f"The plan of {self._vendor.name} was used up, and its vendor billed what came after.")
+            self.caveat(
+                f"The plan of {self._vendor.name} was used up during this run, and any usage beyond it is billed."
+            )
 
     def checkpoint(self) -> None:
         self._purse.require(self._live)

@@ -19,6 +19,7 @@ from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.steps.spending import CeilingReached
 from weft_engine.values.budgets import PlanUsage, PlanWindow
 from weft_engine.values.durations import format_time
+from weft_engine.values.errors import TransientError
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, printable
 
@@ -101,13 +102,12 @@ class Vendor:
         """Until then, no agent starts on it."""
         return self._state.limited.get(self.name, 0.0)
 
-    @property
-    def ever_reached(self) -> bool:
-        """Whether it has served this run at all, which a wrong address never has."""
+    def never_reached(self, error: Exception) -> bool:
+        """Whether `error` is a failure to connect, and nothing in this run shows that the address is right."""
+        if self.answers or not (isinstance(error, TransientError) and error.cause == "unreachable"):
+            return False
         agents = self._state.of_kind("agent")
-        return bool(self.answers) or any(
-            record.memo.get("provider") == self.name and record.usage is not NO_USAGE for record in agents
-        )
+        return not any(record.memo.get("provider") == self.name and record.usage is not NO_USAGE for record in agents)
 
     def answered(self) -> None:
         """A request has gone through."""

@@ -27,6 +27,12 @@ def status_of(error: JsonObject) -> int | None:
     return None if error["message"].startswith("stream disconnected") else _STATUSES.get(info or "", 400)
 
 
+def _broke_off(error: JsonObject) -> bool:
+    """Whether the vendor had taken the request, and so will bill it."""
+    said = f"{error['message']} {error.get('additionalDetails', '')}"
+    return "stream disconnected" in said and "error sending request" not in said
+
+
 class Meter:
     """Charges each request of a thread once.
 
@@ -86,6 +92,8 @@ class Reading:
             self.ending = event["turn"]
             self._meter.under_way &= self.ending["status"] == "interrupted"
         elif method == "error":
+            if _broke_off(event["error"]):
+                self._meter.cut_off()
             self._meter.under_way = False  # a refusal costs nothing
         elif method == "rawResponse/completed" and event.get("usage"):
             self._meter.response(event["usage"])
