@@ -30,6 +30,18 @@ async def test_a_stash_that_the_user_makes_during_the_run_is_not_popped_unasked(
     assert "newest stash" in (await reply(engine, waiting)).pending[0].question
 
 
+async def test_a_refused_pull_keeps_an_edit_outside_a_sparse_checkout(project, engine):
+    project.git("switch", "-qc", "side")
+    project.commit({"theirs": "x"})
+    project.git("switch", "-q", "main")
+    project.commit({"far/real.txt": "real"})
+    project.git("sparse-checkout", "set", "near")
+    project.write({"far/real.txt": "mine", "a.txt": "staged"})
+    project.git("add", "a.txt")
+    failed = await reply(engine, await engine.run(source=source("await ctx.git.pull('.', branch='side')")))
+    assert (failed.status, project.read("far/real.txt")) == ("failed", "mine")
+
+
 async def test_a_snapshot_leaves_no_untracked_file_in_the_users_repository(project, engine):
     project.write({"a.txt": "dirty", "prod.env": "key"})
     ref = (await engine.run(source=source("return (await ctx.git.snapshot()).ref"))).output

@@ -14,10 +14,19 @@ from weft_engine.values.errors import StepError, UsageError, reject_unknown, req
 from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import JsonObject, shorten
-from weft_engine.workspace.assumptions import BRANCH, CHECKOUT, HEAD, STAGED, STASH, Assumptions, uncommitted
+from weft_engine.workspace.assumptions import (
+    BRANCH,
+    CHECKOUT,
+    HEAD,
+    STAGED,
+    STASH,
+    Assumptions,
+    staged_changes,
+    uncommitted,
+)
 from weft_engine.workspace.committing import commit_patches, commit_paths
 from weft_engine.workspace.facts import Fact, current_branch
-from weft_engine.workspace.git import Git, on_disk, require_ref
+from weft_engine.workspace.git import Git, GitError, on_disk, require_ref
 from weft_engine.workspace.patches import Patch
 from weft_engine.workspace.store import Store
 
@@ -102,9 +111,20 @@ def pull(*, remote: str | None = None, branch: str | None = None, rebase: bool =
     source = [] if remote is None and branch is None else [require_ref("remote", remote or "origin")]
     source += [] if branch is None else [_require_name("branch", branch)]
     assumes = Assumptions(CHECKOUT, (f"fetch-url {remote or 'origin'}", *["upstream"] * (branch is None)))
-    return _plain(
-        "pull", "medium", ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source], assumes, _tip
-    )
+    arguments = ["pull", "--rebase" if rebase else "--no-rebase", "--no-edit", *source]
+
+    def perform(store: Store, git: Git) -> None:
+        sparse = git.line("config", "--type=bool", "core.sparseCheckout", ok_codes=(0, 1)) == "true"
+        if rebase or not (sparse and staged_changes(store.user)):
+            git.run(*arguments)
+            return
+        # Git refuses a real merge over staged changes, and in backing out, it drops edits outside a sparse checkout.
+        try:
+            git.run("pull", "--ff-only", *arguments[1:])
+        except GitError as error:
+            raise GitError(error.message, "Commit or stash what is staged, then resume.") from error
+
+    return replace(_plain("pull", "medium", arguments, assumes, _tip), _perform=perform)
 
 
 def push(
