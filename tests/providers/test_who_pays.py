@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 
 import pytest
 
@@ -67,6 +68,16 @@ async def test_when_the_other_vendor_refuses_the_key_the_usual_one_runs_the_step
     assert (result.output, len(openai.requests)) == ("done", 1)
     assert "For Claude." in json.dumps(anthropic.requests[0].body)
     assert ["the same one ran" in caveat and "Incorrect API key" in caveat for caveat in result.caveats] == [True]
+
+
+async def test_so_it_does_when_the_other_vendor_cannot_be_reached_at_all(project, anthropic, openai):
+    project.configure_user(providers={"openai": {"model": "gpt-5.5"}})
+    anthropic.script(anthropic_api.output(value="done"))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        result = await ask(project, "provider='other'")
+    assert (result.output, "cannot be reached" in result.caveats[0]) == ("done", True)
 
 
 @pytest.mark.parametrize(
