@@ -20,7 +20,7 @@ import pytest
 
 from tests.support.meddler import DETACHED, FILES, FLAVOURS, Meddler
 from tests.support.project import Project, source
-from weft_engine import MockProvider
+from weft_engine import MockProvider, UsageError
 
 SEEDS = range(*map(int, os.environ.get("WEFT_TEST_MEDDLER_SEEDS", "0:12").split(":")))
 MOST_TURNS = 40
@@ -118,6 +118,7 @@ class Judge:
         self.known = with_absent(start.files) | start.index  # it may overwrite or take these
         self.staged = with_absent(start.index)  # and commit these without naming them
         self.agreed = set()  # the user was told of these, and may lose them
+        self.marked = set()  # a patch has brought these between conflict markers
         self.during_operation = self.any_stash = False
         self.push = None
         self.first_stashes, self.stashes = start.stashes, list(start.stashes)
@@ -160,6 +161,8 @@ class Judge:
         self.nothing_is_lost(step, action, old, new)
         self.nothing_is_taken(step, old, new)
         self.in_its_place(step, action, old, new)
+        if step.kind == "land" and any(line.startswith("<<<<<<<") for _, line in new.files - old.files):
+            self.marked |= new.files - old.files
         self.removed |= self.written - {line for _, line in old.files & new.files}
         self.written |= {line for _, line in new.files - old.files}
         self.during_operation |= step.kind == "pull" and new.operation and not old.operation  # which is the run's own
@@ -200,7 +203,7 @@ class Judge:
                 return
             self.commits[step.line] = new.branch, new.head
             taken = changes(self.user.lines_in("HEAD^"), self.user.lines_in("HEAD"))
-            may = {"commit": self.staged, "commit paths": self.known | self.agreed}.get(step.kind, set())
+            may = {"commit": self.staged, "commit paths": self.known | self.agreed}.get(step.kind, self.marked)
             self.require(not (unasked := by_user(taken) - may), f"committed unasked: {unasked}")
             garbled = [line for _, line in taken if line.startswith(("eha-", "hfre-", "onfr-"))]
             self.require(not garbled, f"committed without its filter: {garbled}")
@@ -276,7 +279,7 @@ class Example:
             if self.judge.faults:
                 return
             if result.pending:
-                result = await self.answer(result.run_id, result.pending[0])
+                result = await self.answer(result.run_id, result.pending[-1])
             elif result.status == "complete" or (resumes := resumes + 1) > 2:
                 break
             else:
@@ -348,7 +351,12 @@ class Example:
         self.history.append(f"user: answers {action}")
         self.judge.answered(request, action, shown, self.view)
         self.action = action
-        return await self.engine.answer(run_id, request.id, answer, confirm=request.confirm)
+        try:
+            return await self.engine.answer(run_id, request.id, answer, confirm=request.confirm)
+        except UsageError as error:
+            if "held up by another" not in error.message:  # the run has woken to find more to ask about first
+                raise
+            return self.engine.status(run_id)
 
 
 @pytest.fixture(autouse=True)
