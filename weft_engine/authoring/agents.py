@@ -12,9 +12,11 @@ from weft_engine.authoring.agent_terms import AgentTerms, placement_of
 from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice, merged_tasks
+from weft_engine.authoring.task_context import WithTasks
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.lanes import current_lane
 from weft_engine.steps.agent import AgentStep, AgentTask, Placement
+from weft_engine.steps.isolated import IsolatedAgentStep
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, require_text
 from weft_engine.values.patches import Patch
@@ -159,7 +161,6 @@ class AgentCalls(Handle):
             wanted, declared = merged_tasks(self._binding.tasks, options.get("tasks")), self._binding.contract
             if wanted is False or (wanted is None and not (declared and declared.terms.agent_access)):
                 return await self._request(step, options.get("key"))
-            from weft_engine.authoring.task_context import WithTasks
 
             return await WithTasks(self._binding).request(step, schema, wanted or {}, options.get("key"))
         except StepError as error:
@@ -172,7 +173,7 @@ class AgentCalls(Handle):
 
     async def _end_child(self, error: StepError) -> None:
         """A child's ceiling fails the child, and nothing within it can tolerate that. This waits to be cancelled."""
-        over = self._host.purse.state.steps[error.record or 0].memo.get("over")
+        over = self._host.purse.state.steps[error.record or 0].agent.over
         for scope in current_lane().scope.chain():
             if scope.id == over and scope.broke:
                 if not scope.broke.done():
@@ -219,7 +220,6 @@ class AgentCalls(Handle):
         return step
 
     def _isolated(self, task: AgentTask[T], placement: Placement) -> AgentStep[T]:
-        from weft_engine.steps.isolated import IsolatedAgentStep
 
         return IsolatedAgentStep(task, self._host.trees, placement)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
@@ -14,12 +14,14 @@ from weft_engine.authoring.commands import CommandCalls
 from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.flow import FlowCalls
+from weft_engine.authoring.git_writes import GitCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice, merged_tasks
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.authoring.patches import PatchCalls
+from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.runtime.effects import real_world
@@ -27,19 +29,14 @@ from weft_engine.runtime.failures import summary
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
 from weft_engine.steps.child import ChildStep
 from weft_engine.values.errors import UsageError, require_text
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
 from weft_engine.values.wire import Json, plain, require_portable
-
-if TYPE_CHECKING:
-    from weft_engine.authoring.git_writes import GitCalls
-    from weft_engine.authoring.tasks import TaskCalls
 
 Item = TypeVar("Item")
 T = TypeVar("T")
 
 
-@frozen
+@dataclass(frozen=True)
 class SequenceItem:
     """`ctx` is bound to the item's phase."""
 
@@ -73,7 +70,6 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def git(self) -> GitCalls:
-        from weft_engine.authoring.git_writes import GitCalls
 
         return GitCalls(self._binding)
 
@@ -83,7 +79,6 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def tasks(self) -> TaskCalls:
-        from weft_engine.authoring.tasks import TaskCalls
 
         return TaskCalls(self._binding)
 
@@ -270,7 +265,9 @@ async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], bind
     current_lane().scope.fresh = definition.fresh
     ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
     host, staleness = binding.host, None
-    if not binding.run.depth and host.execution.world is real_world:  # a fixture cannot be compared with the files
+    if (
+        not binding.run.depth and host.execution.services.world is real_world
+    ):  # a fixture cannot be compared with the files
         staleness = host.execution.replay.watch_for_edits(lambda: host.trees.mark_now())
     returned = await definition.function(ctx, **arguments)
     if staleness:

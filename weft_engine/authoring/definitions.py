@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -23,7 +24,6 @@ from weft_engine.authoring.options import AgentDefaults
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.tasks.contract import Contract
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome
 
 P = ParamSpec("P")
@@ -70,7 +70,7 @@ class Workflow(_Definition, Generic[P, T]):
         return WorkflowCall(self, self.parameters.bind(args, kwargs))
 
 
-@frozen
+@dataclass(frozen=True)
 class WorkflowCall(_Bound, Generic[T]):
     definition: Workflow[..., T]
     arguments: Arguments
@@ -82,7 +82,7 @@ class Recipe(_Definition, Generic[P, T]):
         return RecipeCall(self, self.parameters.bind(args, kwargs))
 
 
-@frozen
+@dataclass(frozen=True)
 class RecipeCall(_Bound, Generic[T]):
     definition: Recipe[..., T]
     arguments: Arguments
@@ -103,7 +103,7 @@ class Agent(_Definition, Generic[P, T]):
         return AgentCall(self, self.parameters.bind(args, kwargs))
 
 
-@frozen
+@dataclass(frozen=True)
 class AgentCall(_Bound, Generic[T]):
     definition: Agent[..., T]
     arguments: Arguments
@@ -125,7 +125,7 @@ class Check(_Definition, Generic[P]):
         return CheckCall(self, self.parameters.bind(args, kwargs))
 
 
-@frozen
+@dataclass(frozen=True)
 class CheckCall(_Bound):
     definition: Check[...]
     arguments: Arguments
@@ -137,7 +137,7 @@ class Suite(_Definition, Generic[P]):
         return SuiteCall(self, self.parameters.bind(args, kwargs))
 
 
-@frozen
+@dataclass(frozen=True)
 class SuiteCall(_Bound):
     definition: Suite[...]
     arguments: Arguments

@@ -119,15 +119,15 @@ class GitCalls(GitReads, _Writing):
         trees, given = self._host.trees, patches_in(patches, "patches")
 
         def as_landed() -> GitWrite:
-            standing = [record for record in outcomes.landings(trees.state) if not record.memo.get("gone")]
-            landed = {identity: record for record in standing for identity in record.memo["patches"]}
+            standing = [record for record in outcomes.landings(trees.state) if not record.landing.gone]
+            landed = {identity: record for record in standing for identity in record.landing.patches}
             if missing := [patch.key for patch in given if patch.id not in landed]:
                 raise StepError(
                     f"Only patches that have landed can be committed, and {', '.join(missing)} has not, or is gone.",
                     "Integrate it first, and commit those whose keys are in the ledger's `merged`.",
                 )
             own = [landed[patch.id] for patch in given]
-            chain = {r: trees.load(r.memo["landed"]) for r in outcomes.with_forerunners(trees.state, own)}
+            chain = {r: trees.load(r.landing.landed) for r in outcomes.with_forerunners(trees.state, own)}
             return writes.commit(
                 message,
                 patches=[patch for record, patch in chain.items() if record in standing],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine, Generator
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
@@ -24,52 +24,36 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.guard import Guard
 from weft_engine.steps.instant import entry
 from weft_engine.steps.spending import Purse
+from weft_engine.steps.tasks import Desk
+from weft_engine.steps.trees import Trees
 from weft_engine.steps.vendors import Vendors
 from weft_engine.tasks.contract import Contract
 from weft_engine.values import limits
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import RunInfo
 from weft_engine.values.wire import Json
-
-if TYPE_CHECKING:
-    from weft_engine.steps.tasks import Desk
-    from weft_engine.steps.trees import Trees
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
-@frozen
+@dataclass(frozen=True)
 class Host:
-    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name.
-
-    Worktrees and tasks are a third of the engine's code, so a run imports them only when it uses them.
-    """
+    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
 
     execution: Execution
     places: Places
     config: Config
     router: Router
     purse: Purse
+    vendors: Vendors
     guard: Guard
+    trees: Trees
     store: Store
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 
     @cached_property
-    def vendors(self) -> Vendors:
-        """How each provider has fared in this execution."""
-        return Vendors(self.execution.journal, self.config)
-
-    @cached_property
-    def trees(self) -> Trees:
-        from weft_engine.steps.trees import Trees
-
-        return Trees(self.places, self.config, self.execution.journal)
-
-    @cached_property
     def desk(self) -> Desk:
-        from weft_engine.steps.tasks import Desk
 
         return Desk(self.store, self.execution.journal)
 
@@ -79,7 +63,7 @@ class Host:
         return reader.state
 
 
-@frozen
+@dataclass(frozen=True)
 class Binding:
     host: Host
     run: RunInfo

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, choice, patches_in, results_in
 from weft_engine.steps.instant import Discard
+from weft_engine.steps.landing import Landed, LandingStep
 from weft_engine.values.patches import Ledger, Patch
-
-if TYPE_CHECKING:
-    from weft_engine.steps.landing import Landed
 
 
 class PatchCalls(Handle):
@@ -60,7 +58,6 @@ class PatchCalls(Handle):
         return await self._land(resolved, patch, "fail", last=last)
 
     async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:
-        from weft_engine.steps.landing import LandingStep
 
         return await self._request(
             LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last)

@@ -12,7 +12,7 @@ from weft_engine.authoring.handle import Handle
 from weft_engine.authoring.options import TaskContext, choice
 from weft_engine.authoring.tasks import require_contract, selector_of
 from weft_engine.steps.agent import AgentStep
-from weft_engine.steps.tasks import TOKEN, Mutation, Snapshot, admitted, supplied
+from weft_engine.steps.tasks import Mutation, Snapshot, admitted, supplied
 from weft_engine.tasks.briefing import Answer, AnswerSchema, briefing
 from weft_engine.tasks.contract import Contract
 from weft_engine.values.errors import UsageError, require_text
@@ -43,7 +43,7 @@ class WithTasks(Handle):
     async def _apply(self, contract: Contract, step: AgentStep[Any], result: AgentResult[Answer[Any]]) -> None:
         if operations := admitted(contract, result.value):
             record = step.decoded
-            mutation = Mutation("tasks.apply", self._host.desk, contract.workflow, operations, record.memo.get(TOKEN))
+            mutation = Mutation("tasks.apply", self._host.desk, contract.workflow, operations, record.memo.task_token)
             mutation.content = [supplied(operation) for operation in result.value.task_operations]
             # By the agent's record: each answer is applied once, and an agent that runs again gives another.
             await self._request(mutation, f"{mutation.kind}:{record.id}")

@@ -8,10 +8,10 @@ import sys
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, JsonObject
 
@@ -21,7 +21,7 @@ CLAUDE_MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform 
 CODEX_MANAGED = Path("/etc/codex")
 
 
-@frozen
+@dataclass(frozen=True)
 class SettingsFile:
     """One file's settings. If it cannot be parsed, it has no `values`, and `problem` says why."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, printable
 
 
-@frozen
+@dataclass(frozen=True)
 class Places:
     """`root` is the working tree, or a plain directory. `home` holds its runs, outside that tree."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
 
-from weft_engine.values.frozen import frozen
-
 _Dollars = Annotated[float, Field(ge=0)]
 
 
-@frozen
+@dataclass(frozen=True)
 class Price:
     """Dollars for a million tokens. Cached tokens cost as much as `input` unless they have a price."""
 
@@ -22,7 +20,7 @@ class Price:
     cache_write: _Dollars | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class ProviderSettings:
     """One provider's entry. A new name with a `base_url` is an OpenAI-compatible endpoint."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.values.budgets import Budget
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Effort, Risk
 
 Mode = Literal["auto", "ask"]
@@ -16,7 +15,7 @@ Mode = Literal["auto", "ask"]
 DEFAULT_TIERS: dict[Risk, Mode] = {"low": "auto", "medium": "ask", "high": "ask", "irreversible": "ask"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Approval:
     """One file's approval rules. The first action glob that matches goes before the tiers."""
 
@@ -29,7 +28,7 @@ class Approval:
         return next(by_action, self.tiers.get(risk))
 
 
-@frozen
+@dataclass(frozen=True)
 class Config:
     """The user's config with the repository's laid over it. `docs/config.md` explains each field."""
 

@@ -6,6 +6,7 @@ import json
 import os
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -13,7 +14,6 @@ from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import installation, installed, own_module, start_detached
 from weft_engine.values import disk
 from weft_engine.values.errors import WeftError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import inherited
 
 if TYPE_CHECKING:  # the reaper and the waker do without pydantic
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # the reaper and the waker do without pydantic
 _RELIEF_PATIENCE = 120.0
 
 
-@frozen
+@dataclass(frozen=True)
 class Alarm:
     """`root` is where the working tree was. The run itself finds out where it is now."""
 

@@ -11,7 +11,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from weft_engine.engine.fingerprints import Fingerprint, fingerprint
@@ -26,7 +26,6 @@ from weft_engine.providers.credentials import with_login
 from weft_engine.steps.hold import Obstacle
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import inherited
 from weft_engine.values.wire import printable
 
@@ -38,7 +37,7 @@ _LACKING = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Restored:
     """`lacking` says what could not be had. `keeper` is the address of the keeper that still holds all of it."""
 
@@ -53,7 +52,7 @@ class Restored:
         return self.known and not self.lacking and not (self.keeper and self.keeper == keeper.address_of(home))
 
 
-@frozen
+@dataclass(frozen=True)
 class _Record:
     """`root` is the working tree at the time. `variables` is set only in a store that is itself in memory."""
 

@@ -15,12 +15,12 @@ import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from weft_engine.config.places import state_directory
 from weft_engine.providers.credentials import looks_secret
-from weft_engine.values.frozen import frozen
 
 # These describe a login, a terminal, a shell or a chat client, and differ between two that are otherwise alike.
 # Claude Code adds variables with each release, so all of its own count, but for those that choose an account.
@@ -48,7 +48,7 @@ _SWITCHES = ("", "0", "1", "true", "false")
 _SCRYPT_COST = 2**13
 
 
-@frozen
+@dataclass(frozen=True)
 class Fingerprint:
     """`public` has values, `private` has hints, and `session` only names. `key_file` is where the key lies."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -35,7 +35,6 @@ from weft_engine.runtime.effects import World, real_world
 from weft_engine.values import limits
 from weft_engine.values.budgets import Budget
 from weft_engine.values.errors import UsageError, reject_unknown, suggest
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.wire import digest, plain, printable
 from weft_engine.workspace.assumptions import Outset, outset
@@ -44,7 +43,7 @@ from weft_engine.workspace.head import Head
 from weft_engine.workspace.relocation import Checkout, checkout_name, find_checkout
 
 
-@frozen
+@dataclass(frozen=True)
 class Launcher:
     """Each method checks all that it can before it writes. The run moves at `Run.go`."""
 

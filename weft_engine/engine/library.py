@@ -31,6 +31,7 @@ from weft_engine.reports.view import RunView
 from weft_engine.runtime.inbox import Sender, answer_object, require_answerable
 from weft_engine.values.errors import JournalError, UsageError, require_strings
 from weft_engine.values.variables import using
+from weft_engine.workspace.patches import diff_in
 from weft_engine.workspace.repository import locate
 
 _SENDER = Sender("person", "library")
@@ -152,7 +153,6 @@ class Engine:
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         """One section of a run's report, as text."""
-        from weft_engine.workspace.patches import diff_in  # imports the object store, which many runs never need
 
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))

@@ -5,14 +5,13 @@ They are plain data, so that a host can send them to another process without imp
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json
 
 
-@frozen
+@dataclass(frozen=True)
 class StartOptions:
     """What to run and how. `workflow` is a registry name or a path, and `source` is code to run instead."""
 
@@ -27,7 +26,7 @@ class StartOptions:
     branch: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class ResumeOptions:
     """What a resume changes. With the defaults, it replays the workflow's current code and keeps what still fits."""
 
@@ -42,7 +41,7 @@ class ResumeOptions:
     previewed: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Rerun:
     """A step that a resume would run. `last_usd` is what it cost last time, and `None` for a new step."""
 
@@ -51,7 +50,7 @@ class Rerun:
     last_usd: float | None
 
 
-@frozen
+@dataclass(frozen=True)
 class Replaceable:
     """A patch that has landed. If a resume lands another in its place, its changes to `files` are undone."""
 
@@ -59,7 +58,7 @@ class Replaceable:
     files: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Preview:
     """What a resume would do. It is exact up to each lane's first step that has to run or wait.
 

@@ -72,8 +72,8 @@ def _replay(execution: Execution, fingerprint: str) -> Preview:
 
 def _replaceable(state: RunState, reused: set[Record]) -> list[Replaceable]:
     name_of = outcomes.patch_namer(state)
-    unreached = (r.memo for r in outcomes.landings(state) if r not in reused and not r.memo.get("gone"))
-    return [Replaceable(name_of(memo["patches"][0]), memo["files"]) for memo in unreached]
+    unreached = (r.landing for r in outcomes.landings(state) if r not in reused and not r.landing.gone)
+    return [Replaceable(name_of(memo.patches[0]), list(memo.files)) for memo in unreached]
 
 
 def _why(ticket: Ticket, before: Record | None) -> str:
@@ -83,4 +83,4 @@ def _why(ticket: Ticket, before: Record | None) -> str:
         return (ticket.why or changed) + (asks if ticket.doubt else "")
     if not ticket.step.repeatable:
         return f"it was interrupted{asks}"
-    return "it was interrupted" + ("; its agent continues the session" if ticket.record.memo.get("session") else "")
+    return "it was interrupted" + ("; its agent continues the session" if ticket.record.agent.session else "")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,13 +21,12 @@ from weft_engine.loading.shadowing import Consent, Shadow, shadow_of
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_known
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, digest, printable
 from weft_engine.workspace import head
 from weft_engine.workspace.git import Git
 
 
-@frozen
+@dataclass(frozen=True)
 class Program:
     """`origin` says where a resume looks for today's code. A function passed in has no `bundle`.
 

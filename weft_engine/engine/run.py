@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from weft_engine.config.settings import Config
 from weft_engine.engine.programs import Program
+from weft_engine.engine.services import Services
 from weft_engine.engine.tracing import trace_execution
 from weft_engine.runtime.execution import Execution
 from weft_engine.runtime.inbox import Sender, require_answerable
-from weft_engine.steps.hold import Hold, Obstacle
+from weft_engine.steps.hold import Obstacle
 from weft_engine.values.errors import UsageError
 from weft_engine.values.wire import JsonObject
 
@@ -24,26 +23,19 @@ class Parked(Exception):
 class Run:
     """One execution of a run, with the program and the config that it was launched with."""
 
-    def __init__(self, execution: Execution, program: Program, config: Config) -> None:
+    def __init__(self, execution: Execution, services: Services, program: Program) -> None:
         self.execution = execution
         self.program = program
-        self.config = config
+        self.config = services.config
         self.journal = execution.journal
         self.state = execution.journal.state
         # The workflow's own typed output, once it has one.
         self.output: Any = None
-        self._obstacle: Callable[[], Obstacle | None] = lambda: None
+        self._services = services
 
     def hold_on(self, obstacle: Callable[[], Obstacle | None]) -> None:
         """Ask `obstacle` before each effect, and hold the effect back for as long as it returns one."""
-        self._obstacle, asides = obstacle, self.execution.asides
-        asides.kinds[Hold.kind] = partial(Hold, obstacle)
-
-        def due() -> str | None:
-            returned = self.execution.main.done()  # if so, no effect is left that could need a missing variable
-            return Hold.kind if (found := obstacle()) and not (returned and found.reason) else None
-
-        asides.overriding = due
+        self._services.obstacle = obstacle
 
     def go(self) -> None:
         """Start the workflow. Until this is called no step starts and nothing is traced, which a dry run relies on."""
@@ -54,7 +46,7 @@ class Run:
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
         """Return once the answer is on disk. Raise `UsageError` if it is refused."""
         if await self._receive(sender, request_id):
-            held_up = self.execution.inbox.expects(request_id) and self._obstacle()
+            held_up = self.execution.inbox.expects(request_id) and self._services.obstacle()
             if held_up and held_up.reason:
                 raise UsageError(held_up.reason, f"Request {request_id} is still open.")
             self.execution.inbox.answer(request_id, answer, sender, confirm)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from weft_engine.values import disk
 from weft_engine.values.errors import JournalError
-from weft_engine.values.frozen import frozen
 
 if TYPE_CHECKING:
     from weft_engine.journal.events import Logins
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-@frozen
+@dataclass(frozen=True)
 class Intent:
     """A firing that is decided and not yet known to have started. It can only ever be the run `run_id`."""
 
@@ -27,14 +26,14 @@ class Intent:
     run_id: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Firing:
     due: float
     outcome: Literal["started", "skipped", "refused"]
     reason: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Schedule:
     """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started.
 
@@ -64,7 +63,7 @@ class Schedule:
         return self.intent.due if self.intent else self.due
 
 
-@frozen
+@dataclass(frozen=True)
 class Schedules:
     """Whoever changes or removes an existing schedule holds the lock on `lock_file`."""
 

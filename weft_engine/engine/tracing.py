@@ -123,12 +123,12 @@ class _Spans:
 
 
 def _gen_ai(record: Record) -> JsonObject:
-    provider, usage = record.memo.get("provider", "unknown"), record.usage
+    provider, usage = record.agent.provider or "unknown", record.usage
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": _GEN_AI_PROVIDERS.get(provider, provider),
     }
-    named = {"gen_ai.agent.name": record.key, "gen_ai.conversation.id": record.memo.get("session")}
+    named = {"gen_ai.agent.name": record.key, "gen_ai.conversation.id": record.agent.session}
     attributes |= {name: value for name, value in named.items() if value}
     if usage is NO_USAGE:
         return attributes

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Literal
 
+from weft_engine.journal.memos import PatchSummary
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import JsonObject
 
 Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"]
 
@@ -23,7 +23,7 @@ def has_stake(state: RunState) -> bool:
     return state.has_any("integrate", "check", *KINDS_WITH_FACTS)
 
 
-def patch_id(patch: JsonObject) -> str:
+def patch_id(patch: PatchSummary) -> str:
     return f"{patch['key']}@{patch['ref']}"
 
 
@@ -37,8 +37,15 @@ def patch_key(identity: str) -> str:
 
 def writers(state: RunState) -> dict[str, Record]:
     """The step that made each patch, by the patch's id."""
-    made = [record for record in state.of_kind("agent") if record.memo.get("patch")]
-    return {patch_id(record.memo["patch"]): record for record in sorted(made, key=lambda record: record.current)}
+    made = [record for record in state.of_kind("agent") if record.agent.patch]
+    return {patch_id(patch_of(record)): record for record in sorted(made, key=lambda record: record.current)}
+
+
+def patch_of(writer: Record) -> PatchSummary:
+    """The patch of one of the `writers`."""
+    patch = writer.agent.patch
+    assert patch is not None
+    return patch
 
 
 def patch_namer(state: RunState) -> Callable[[str], str]:
@@ -49,18 +56,18 @@ def patch_namer(state: RunState) -> Callable[[str], str]:
 
 def landings(state: RunState) -> list[Record]:
     """Those whose patch the run has put in the tree and not taken out, in order, whether in use or not."""
-    standing = (r for r in state.of_kind("integrate") if r.memo.get("landed") and not r.memo.get("taken_out"))
-    return sorted(standing, key=lambda record: record.memo["landed_at"])
+    standing = (r for r in state.of_kind("integrate") if r.landing.landed and not r.landing.taken_out)
+    return sorted(standing, key=lambda record: record.landing.landed_at)
 
 
 def patches_of(records: Iterable[Record]) -> set[str]:
     """The ids of the patches of these landings."""
-    return {identity for record in records for identity in record.memo["patches"]}
+    return {identity for record in records for identity in record.landing.patches}
 
 
 def in_the_tree(state: RunState) -> set[str]:
     """The patches that any version of the code has landed, and that have not been found to be gone."""
-    return patches_of(record for record in landings(state) if not record.memo.get("gone"))
+    return patches_of(record for record in landings(state) if not record.landing.gone)
 
 
 def landed_by_this_code(state: RunState) -> set[str]:
@@ -73,8 +80,8 @@ def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]
     while todo:
         if (record := todo.pop()) not in found:
             found.add(record)
-            todo += [state.steps[step] for step in record.memo.get("follows", ())]
-    return sorted(found, key=lambda record: record.memo["landed_at"])
+            todo += [state.steps[step] for step in record.landing.follows]
+    return sorted(found, key=lambda record: record.landing.landed_at)
 
 
 def fates(state: RunState) -> dict[str, Fate]:
@@ -91,10 +98,10 @@ def fates(state: RunState) -> dict[str, Fate]:
     settled: list[tuple[str, Fate]] = []
     for record in state.of_kind("agent", "discard", "integrate"):
         if record.current and record.status == "done":
-            settled += [(identity, "superseded") for identity in record.memo.get("supersedes", ())]
-            settled += [(identity, "discarded") for identity in record.memo.get("discarded", ())]
-            if "fate" in record.memo:
-                settled += [(identity, record.memo["fate"]) for identity in record.memo["patches"]]
+            settled += [(identity, "superseded") for identity in record.agent.supersedes]
+            settled += [(identity, "discarded") for identity in record.discard.discarded]
+            if record.landing.fate:
+                settled += [(identity, record.landing.fate) for identity in record.landing.patches]
     for identity, fate in settled:
         if found.get(identity, "landed") != "landed":
             found[identity] = fate
@@ -107,13 +114,13 @@ def unlanded(state: RunState) -> list[str]:
     settled = {identity for identity, fate in found.items() if fate in ("discarded", "superseded")}
     settled |= in_the_tree(state)
     made = [record for identity, record in writers(state).items() if identity not in settled]
-    unfinished = [r for r in state.of_kind("agent") if r.memo.get("salvaged") and r.status != "done"]
+    unfinished = [r for r in state.of_kind("agent") if r.agent.salvaged and r.status != "done"]
     dropped = {record for identity, record in writers(state).items() if found.get(identity) == "discarded"}
-    set_aside = [r for r in state.of_kind("agent") if r.memo.get("set_aside") and r not in dropped]
+    set_aside = [r for r in state.of_kind("agent") if r.agent.set_aside and r not in dropped]
     return [state.name_of(record) for record in dict.fromkeys((*made, *unfinished, *set_aside))]
 
 
-@frozen
+@dataclass(frozen=True)
 class CheckRun:
     """A check's latest word: its own, or that of the last time the engine ran it again.
 
@@ -142,10 +149,25 @@ def check_runs(state: RunState) -> list[CheckRun]:
     """Every check of the code that ran last, in the order in which they last ran."""
     runs = []
     for record in state.of_kind("check"):
-        if record.current and record.status == "done":
-            about = {"position": record.position, **record.memo["check"], **record.memo.get("again", {})}
-            about.update(on=tuple(about["on"]), again="again" in record.memo)
-            runs.append(CheckRun(record, **about))
+        if record.current and record.status == "done" and (first := record.check.check):
+            again = record.check.again
+            last = again or first
+            runs.append(
+                CheckRun(
+                    record,
+                    name=first["name"],
+                    subject=first["subject"],
+                    required=first["required"],
+                    on=tuple(first["on"]),
+                    status=last["status"],
+                    disposition=last["disposition"],
+                    summary=last["summary"],
+                    tested=last["tested"],
+                    left=last["left"],
+                    position=again["position"] if again else record.position,
+                    again=again is not None,
+                )
+            )
     return sorted(runs, key=lambda run: run.position)
 
 
@@ -182,7 +204,7 @@ def changed_since(state: RunState, run: CheckRun) -> bool:
     for record in reversed(state.tree_changes):
         if record.position <= run.position:
             break
-        if record.current and (left := tree_of(record.memo["after"])) != tree_of(record.memo["before"]):
+        if record.current and (left := tree_of(record.memo.after)) != tree_of(record.memo.before):
             return left not in (run.tested, run.left)
     return False
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
+from weft_engine.journal import memos
 from weft_engine.journal.events import Answerer, StepAttempted, StepFailure
 from weft_engine.values.budgets import Usage
-from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.values.wire import Json
+
+M = TypeVar("M", bound=memos.SavedFields)
 
 NO_USAGE = Usage()
 
 StepStatus = Literal["running", "done", "failed", "stopped"]
 
 
-@frozen
+@dataclass(frozen=True)
 class Blob:
     """Stands for a value too large for a journal line. `Reader.load` fetches it."""
 
@@ -40,6 +42,18 @@ class Request:
     answered_at: float | None = None
     via: str | None = None
     answer: Json = None
+
+
+class _MemoAs(Generic[M]):
+    """A property of `Record` that reads its memo as that of one kind of step."""
+
+    def __init__(self, kind: type[M]) -> None:
+        self._kind = kind
+
+    def __get__(self, record: Record, owner: object = None) -> M:
+        view = object.__new__(self._kind)
+        view.__dict__ = record.memo.__dict__
+        return view
 
 
 @dataclass(slots=True, eq=False)
@@ -70,8 +84,8 @@ class Record:
     error: StepFailure | None = None
     usage: Usage = NO_USAGE
     usage_by_model: dict[str, Usage] = field(default_factory=dict)
-    # What a step noted while it ran, so that it can go on from there.
-    memo: JsonObject = field(default_factory=dict)
+    # What the step saved about itself. The fields of its own kind are read as `record.agent`, and so on.
+    memo: memos.Memo = field(default_factory=memos.Memo)
     # Outputs that were turned down, and attempts that failed.
     attempts: tuple[StepAttempted, ...] = ()
     request: Request | None = None
@@ -86,6 +100,20 @@ class Record:
     replaced: bool = False
     # The code that ran last did not ask for it.
     unused: bool = False
+
+    agent = _MemoAs(memos.AgentMemo)
+    landing = _MemoAs(memos.LandingMemo)
+    check = _MemoAs(memos.CheckMemo)
+    command = _MemoAs(memos.CommandMemo)
+    git_write = _MemoAs(memos.GitWriteMemo)
+    file_write = _MemoAs(memos.FileWriteMemo)
+    request_memo = _MemoAs(memos.RequestMemo)
+    view = _MemoAs(memos.ViewMemo)
+    discard = _MemoAs(memos.DiscardMemo)
+    reconcile = _MemoAs(memos.ReconcileMemo)
+    conflict = _MemoAs(memos.ConflictMemo)
+    overage = _MemoAs(memos.OverageMemo)
+    budget = _MemoAs(memos.BudgetMemo)
 
     @property
     def current(self) -> bool:

@@ -9,7 +9,7 @@ from weft_engine.journal.records import Record
 
 def is_stale(record: Record) -> bool:
     """A check that has run again since it was found stale is current."""
-    return bool(record.memo.get("stale", 0) >= _last_taken(record))
+    return record.memo.stale > 0 and record.memo.stale >= _last_taken(record)
 
 
 def still_relied_on(records: Iterable[Record]) -> list[Record]:
@@ -21,5 +21,5 @@ def still_relied_on(records: Iterable[Record]) -> list[Record]:
 
 
 def _last_taken(record: Record) -> int:
-    position: int = record.memo.get("again", {}).get("position") or record.position or record.id
-    return position
+    again = record.check.again
+    return again["position"] if again else record.position or record.id

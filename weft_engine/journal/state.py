@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, cast
 
 from weft_engine.journal import events
+from weft_engine.journal.memos import AgentMemo, Memo, as_json
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
 from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
 from weft_engine.values.wire import Json
@@ -148,9 +149,9 @@ class RunState:
         self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
-                for name in ("session", "result"):  # the original keeps that conversation and its worktree
-                    record.memo.pop(name, None)
-                if "since" in record.memo:  # a request to the calling assistant names that worktree
+                # The original keeps that conversation and its worktree.
+                vars(record.memo).update(as_json(AgentMemo(session=None), Memo(result=None)))
+                if record.agent.tree:  # a request to the calling assistant names that worktree
                     record.request = None
 
     def _source_retained(self, event: events.SourceRetained) -> None:
@@ -224,9 +225,9 @@ class RunState:
         record.unused = False
 
     def _step_noted(self, event: events.StepNoted) -> None:
-        self.steps[event["step"]].memo.update(event["memo"])
-        self.expected.update(event["memo"].get("expects", ()))
-        for name, plan in event["memo"].get("plans", {}).items():
+        vars(self.steps[event["step"]].memo).update(event["memo"])
+        self.expected.update(Memo(**event["memo"]).expects)
+        for name, plan in AgentMemo(**event["memo"]).plans.items():
             self.plans[name] = PlanUsage(tuple(PlanWindow(**window) for window in plan["windows"]), plan["overage"])
 
     def _step_attempted(self, event: events.StepAttempted) -> None:
@@ -256,9 +257,9 @@ class RunState:
         record.status, record.position, record.ended_at = event["status"], event["n"], event["at"]
         record.value, record.error = event.get("value"), event.get("error")
         if "memo" in event:
-            record.memo.update(memo := event["memo"])
-            self.tree = memo.get("after") or memo.get("found") or self.tree
-            if memo.get("after") != memo.get("before"):
+            vars(memo := record.memo).update(event["memo"])
+            self.tree = memo.after or memo.found or self.tree
+            if memo.after != memo.before:
                 self.tree_changes.append(record)
         self._move()
 

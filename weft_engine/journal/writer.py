@@ -10,7 +10,9 @@ from pydantic_core import to_json
 
 from weft_engine.journal.checksums import sealed
 from weft_engine.journal.events import Event
+from weft_engine.journal.memos import SavedFields, as_json
 from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStorage
 from weft_engine.values.clock import Clock
 from weft_engine.values.errors import JournalError, StepError
@@ -61,6 +63,10 @@ class Journal(Reader):
         for listener in self.listeners:
             listener(event)
         return position
+
+    def save_memo(self, record: Record, *memos: SavedFields) -> None:
+        """Add the fields that were given to `memos` to the memo of `record`."""
+        self.append({"type": "step.noted", "step": record.id, "memo": as_json(*memos)})
 
     def put_blob(self, content: bytes, what: str) -> str:
         """For bytes that cannot be scrubbed without becoming something else."""

@@ -6,7 +6,7 @@ import ast
 import io
 import warnings
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import TypeVar
 from weft_engine.loading.pages import pages_of
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, require_portable
 
 T = TypeVar("T")
@@ -25,7 +24,7 @@ INLINE = "inline"
 _DEEPEST = 600
 
 
-@frozen
+@dataclass(frozen=True)
 class Bundle:
     """`files` maps dotted module names, relative to the workflow's folder, to their text.
 

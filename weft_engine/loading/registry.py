@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from weft_engine.config.places import Places
 from weft_engine.loading.annotations import Speller
 from weft_engine.loading.bundle import file_name, main_of, parse, read_source
 from weft_engine.values.errors import UsageError, suggest
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.wire import printable
 
@@ -20,7 +19,7 @@ BUILT_IN = Path(__file__).parent.parent / "workflows"
 _Stamp = tuple[int, int] | None
 
 
-@frozen
+@dataclass(frozen=True)
 class Listing:
     """A workflow as its source describes it. `input` maps each parameter to its type and default."""
 

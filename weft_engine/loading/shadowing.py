@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.config.files import default_workflows
@@ -14,11 +15,10 @@ from weft_engine.config.places import Places
 from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import Registry
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, printable
 
 
-@frozen
+@dataclass(frozen=True)
 class Shadow:
     """`path` is from the repository's root. `hidden` is the workflow that the name would otherwise mean, in words."""
 

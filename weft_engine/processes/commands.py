@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from weft_engine.processes.families import family
 from weft_engine.values.limits import COMMAND_OUTPUT
 from weft_engine.values.results import CommandResult
 
@@ -61,8 +62,6 @@ async def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT
 ) -> CommandResult:
     """Run a command to its end. When it exits, or this call is cancelled, every process that it started is ended."""
-    from weft_engine.processes.families import family  # imports psutil, which a run with no commands does without
-
     async with family() as members:
         transport, command = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Command(limit),

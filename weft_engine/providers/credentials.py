@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 
 SHORTEST_KEY = 16
@@ -26,7 +26,7 @@ _BILLS = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Secrets:
     """What no agent's shell may see: these, and every variable that looks like a secret."""
 

@@ -11,9 +11,9 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 from weft_engine.values.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import shorten
 
 # The status does not tell these apart: no credit comes as 400, 402 or 429. Each is looked for in the vendor's code and
@@ -45,7 +45,7 @@ _STATUSES = {
 _WHEN_BACK = "Resume the run once it is back."
 
 
-@frozen
+@dataclass(frozen=True)
 class Failures:
     """The errors of the vendor `name`. `login` says how to log in to it."""
 

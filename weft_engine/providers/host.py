@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Protocol, cast
 
 from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, Turn
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 HOST = "host"
@@ -37,7 +37,7 @@ class HostProvider(Provider):
         yield _Session(request, cast("Caller", observer))
 
 
-@frozen
+@dataclass(frozen=True)
 class _Session:
     request: AgentRequest
     caller: Caller

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Callable
+from typing import TypeVar
 
-_loaded: dict[str, ModuleType] = {}
+T = TypeVar("T")
 
-
-async def load(name: str) -> ModuleType:
-    """An SDK takes most of a second to import: not on a replay, and not while answers wait on the loop."""
-    if name not in _loaded:
-        _loaded[name] = await asyncio.to_thread(_import, name)
-    return _loaded[name]
+_loaded: set[Callable[[], object]] = set()
 
 
-def _import(name: str) -> ModuleType:
-    import_module("genai_prices")  # or the first charge would import it, on the loop
-    return import_module(name)
+async def load(importer: Callable[[], T]) -> T:
+    """Call a function that imports an SDK, and return its result.
+
+    That takes most of a second the first time, so it is done in a thread, while the loop goes on taking answers.
+    """
+    if importer not in _loaded:
+        await asyncio.to_thread(_import, importer)
+        _loaded.add(importer)
+    return importer()
+
+
+def _import(importer: Callable[[], object]) -> None:
+    import genai_prices  # noqa: F401 (or the first charge would import it, on the loop)
+
+    importer()

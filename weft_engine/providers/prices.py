@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from weft_engine.config.providers import Price
 from weft_engine.providers.protocol import Observer
 from weft_engine.values.budgets import Usage
-from weft_engine.values.frozen import frozen
 
 _CHARACTERS_IN_A_TOKEN = 4
 
 
-@frozen
+@dataclass(frozen=True)
 class Prices:
     """The user's own prices, over the list prices of `vendor`. An endpoint of the user's has no vendor."""
 

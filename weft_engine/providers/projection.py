@@ -6,11 +6,11 @@ The result may allow more than the original. That is safe: the author's own sche
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 
 from weft_engine.providers import outputs, strict
 from weft_engine.providers.protocol import Turn
 from weft_engine.values import limits
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import rewrite
 from weft_engine.values.wire import JsonObject
 
@@ -23,7 +23,7 @@ _UNPORTABLE = ("format", "pattern", "multipleOf", "prefixItems", "propertyNames"
 _LONGEST_SCHEMA = 120 * 1024
 
 
-@frozen
+@dataclass(frozen=True)
 class Dialect:
     """The keywords that a vendor is sent, and those that its model is told of in words."""
 

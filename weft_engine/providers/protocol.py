@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from weft_engine.values.budgets import PlanUsage, Usage
 from weft_engine.values.errors import reject_unknown, require_text
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
 
 Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume"]
 
 
-@frozen
+@dataclass(frozen=True)
 class AgentRequest:
     """One agent step, as plain data. `schema` describes an object; `boxed` says it is `{"value": ...}`."""
 
@@ -39,7 +38,7 @@ class AgentRequest:
     project: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Turn:
     """How a turn ended: with an `output` to be judged, or else with a `problem`."""
 
@@ -51,7 +50,7 @@ class Turn:
 OUT_OF_TURNS = Turn(problem="It used up its turns without a result.", out_of_turns=True)
 
 
-@frozen
+@dataclass(frozen=True)
 class Account:
     """Who is paid, and what decides from whose account."""
 

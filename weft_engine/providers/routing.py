@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from weft_engine.journal.events import Logins, Routing
 from weft_engine.providers.credentials import missing_credentials
@@ -11,7 +11,6 @@ from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 
 # They run only the steps that are sent to them by name.
 _NEVER_CHOSEN = ("mock", "host")
@@ -19,7 +18,7 @@ _NEVER_CHOSEN = ("mock", "host")
 _CLIENTS = ("claude", "codex")
 
 
-@frozen
+@dataclass(frozen=True)
 class Route:
     name: str
     provider: Provider
@@ -33,7 +32,7 @@ class Route:
     fallback: Route | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Defaults:
     """One level of routing: a scope's, a workflow's or the config's."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import WeftError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable
 from weft_engine.workspace.deny_rules import Access
 from weft_engine.workspace.files import require_globs
@@ -23,7 +23,7 @@ _NOTHING = "Nothing matches."
 _TYPES = {str: "string", int: "integer"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Tool:
     description: str
     arguments: dict[str, type]

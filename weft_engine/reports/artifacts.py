@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from hashlib import sha256
 
 from weft_engine.journal import outcomes
-from weft_engine.journal.saved_work import asides_of
 from weft_engine.reports.view import RunView
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
-@frozen
+@dataclass(frozen=True)
 class Made:
     """A patch, or the work of an agent that did not finish."""
 
@@ -23,7 +22,7 @@ class Made:
     out_of_scope: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Item:
     """Its bytes are `content`, or failing that the blob `sha256`."""
 
@@ -39,12 +38,12 @@ def patches_of(view: RunView, step: str | None = None) -> Iterator[Made]:
     """Every one that the run has made, whatever became of it; or those of one step."""
     fates = outcomes.fates(view.state)
     for record in view.named(step) if step else view.records:
-        if patch := record.memo.get("patch"):
+        if patch := record.agent.patch:
             fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
             yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
-        for ref in record.memo.get("given_up" if patch else "salvaged", ()):
+        for ref in record.agent.given_up if patch else record.agent.salvaged:
             yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
-        for aside in asides_of(record):
+        for aside in record.agent.set_aside:
             if aside["ref"]:
                 fate = f"left in {aside['place']}" if aside["place"] else "ignored files"
                 yield Made(view.state.name_of(record), record.id, aside["ref"], f"{fate}, not landed", [])
@@ -62,8 +61,8 @@ def items_of(view: RunView) -> Iterator[Item]:
             if subject := shown.get("subject"):
                 yield _text(subject["kind"], name, subject)
             yield from (_text("attachment", name, attachment) for attachment in shown.get("attachments", ()))
-            yield from (Item("draft", name, record.label, "text/plain", ref) for ref in record.memo.get("drafts", ()))
-            for version in record.memo.get("versions", ()):
+            yield from (Item("draft", name, record.label, "text/plain", ref) for ref in record.request_memo.drafts)
+            for version in record.request_memo.versions:
                 if version["size"]:
                     yield Item("version", name, shown["subject"]["path"], "text/plain", version["ref"])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
+from dataclasses import dataclass
 
 from weft_engine.journal.events import Event, StepSaid
 from weft_engine.journal.reader import Reader
@@ -13,13 +14,12 @@ from weft_engine.journal.store import RunStorage
 from weft_engine.reports.status import UNCOUNTED, status_in
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
-from weft_engine.values.frozen import frozen
 
 _URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1, "denied": 1}
 _LONGEST_NOTE = 300
 
 
-@frozen
+@dataclass(frozen=True)
 class StepRow:
     """`note` is what a running agent last said or did, why a step failed, or what it waits for.
 
@@ -34,7 +34,7 @@ class StepRow:
     note: str
 
 
-@frozen
+@dataclass(frozen=True)
 class PhaseRow:
     name: str | None
     counts: Counter[str]
@@ -42,7 +42,7 @@ class PhaseRow:
     steps: list[StepRow]
 
 
-@frozen
+@dataclass(frozen=True)
 class Board:
     """`earlier` counts the phases for which there was no room."""
 

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
 from weft_engine.journal.records import Record
-from weft_engine.journal.saved_work import asides_of
 from weft_engine.journal.stale import still_relied_on
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
@@ -22,19 +22,14 @@ from weft_engine.values.wire import shorten
 _LONGEST_NOTE = 500
 # The steps that can work in a worktree, or find that work is gone.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile", "conflict")
+# The names of the memo fields that can lead to a caveat.
 _REMARKS = frozenset(
-    {
-        "same_vendor",
-        "unpriced",
-        "patch",
-        "lost",
-        "caveat",
-        "left_out",
-        "not_captured",
-        "salvaged",
-        "set_aside",
-        "switched_to",
-    }
+    as_json(
+        Memo(caveat="", left_out=(), switched_to=""),
+        AgentMemo(same_vendor=True, unpriced=True, fell_back="", patch=None),
+        AgentMemo(not_captured=(), salvaged=(), set_aside=()),
+        ReconcileMemo(lost=()),
+    )
 )
 
 
@@ -42,10 +37,10 @@ def caveats(view: RunView) -> list[str]:
     """Those of which a run has few come first, since a reply shows only the start."""
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
-    marked = [record for record in steps if not _REMARKS.isdisjoint(record.memo) and view.covers(record)]
+    marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
     found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
     found += [*_stale(view), *_checks(view), *_risk_notes(view)]
-    if any(record.memo.get("patch") for record in marked) or view.state.has_any("integrate"):
+    if any(record.agent.patch for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
 
@@ -93,15 +88,15 @@ def _against(spent: Usage, ceiling: Budget) -> str:
 
 
 def _vendors(view: RunView, records: list[Record]) -> Iterator[str]:
-    if same := sum(record.current and "same_vendor" in record.memo for record in records):
+    if same := sum(record.current and record.agent.same_vendor for record in records):
         why = _why_no_other(view, records)
         yield f"{counted(same, 'step')} asked for another vendor. None was available, so the same one ran them.{why}"
-    if unpriced := sum(bool(record.memo.get("unpriced")) for record in records):
+    if unpriced := sum(bool(record.agent.unpriced) for record in records):
         yield f"{counted(unpriced, 'step')} ran on a model with no known price, so the dollars may be too low."
 
 
 def _why_no_other(view: RunView, records: list[Record]) -> str:
-    if refusals := [record.memo["fell_back"] for record in records if record.current and "fell_back" in record.memo]:
+    if refusals := [record.agent.fell_back for record in records if record.current and record.agent.fell_back]:
         return f" {shorten(refusals[0], 300)}"
     routing = view.state.routing
     if unused := [name for name in routing["logged_in"] if name not in routing.get("others", routing["logged_in"])]:
@@ -142,7 +137,7 @@ def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
 
 def _stale(view: RunView) -> Iterator[str]:
     steps = view.state.steps.values()
-    if any(record.memo.get("stale") for record in steps) and (stale := still_relied_on(filter(view.covers, steps))):
+    if any(record.memo.stale for record in steps) and (stale := still_relied_on(filter(view.covers, steps))):
         names = [f"the check {r.label}" if r.kind == "check" else shorten(r.label or r.kind, 80) for r in stale]
         yield f"What these reads and checks saw has changed since, so the result may be stale: {listed(names, 5)}."
 
@@ -158,18 +153,18 @@ def _patches(view: RunView) -> Iterator[str]:
     section = view.say(Hint.PATCH_SECTION)
     made, name_of = outcomes.writers(view.state), outcomes.patch_namer(view.state)
     for identity, fate in outcomes.fates(view.state).items():
-        name, patch = name_of(identity), made[identity].memo["patch"]
+        name, patch = name_of(identity), outcomes.patch_of(made[identity])
         if view.covers(made[identity]) and patch["out_of_scope"] and fate in ("landed", "quarantined"):
             yield f"The patch {name} ({fate}) went out of its scope: {listed(patch['out_of_scope'])}."
         if view.covers(made[identity]) and fate == "abandoned":
             yield f"The patch {name} was not landed, since its child failed. {section} has it."
     yield from (told for told, lost in taken_out(view) if lost)
     for record in filter(view.covers, outcomes.landings(view.state)):
-        name = name_of(record.memo["patches"][0])
-        if record.memo.get("edited"):
+        name = name_of(record.landing.patches[0])
+        if record.landing.edited:
             yield f"Lines of the patch {name} have been changed from outside the run since it landed."
-        if record.memo.get("markers"):
-            yield f"The patch {name} left conflict markers in {listed(record.memo['markers'])}."
+        if record.landing.markers:
+            yield f"The patch {name} left conflict markers in {listed(record.landing.markers)}."
         if not record.current:
             yield f"The patch {name} was landed by an earlier version of the workflow, and has not been taken out."
 
@@ -178,24 +173,24 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
     section = view.say(Hint.PATCH_SECTION)
     for record in records:
         memo = record.memo
-        yield from memo.get("lost", ())
-        if memo.get("caveat") and record.current:
-            yield memo["caveat"]
-        if memo.get("switched_to") and record.current:
-            yield f"Some results may be of the wrong branch: {memo['switched_to']} was checked out while steps ran."
-        if memo.get("left_out"):
-            yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo['left_out'])}."
+        yield from record.reconcile.lost
+        if memo.caveat and record.current:
+            yield memo.caveat
+        if memo.switched_to and record.current:
+            yield f"Some results may be of the wrong branch: {memo.switched_to} was checked out while steps ran."
+        if memo.left_out:
+            yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo.left_out)}."
         yield from _not_in_the_patch(view, view.state.name_of(record), record)
-        if memo.get("salvaged") and record.status != "done":
+        if record.agent.salvaged and record.status != "done":
             yield f"{view.state.name_of(record)} did not finish. {section} has what it had written."
 
 
 def _not_in_the_patch(view: RunView, name: str, record: Record) -> Iterator[str]:
     section = view.say(Hint.PATCH_SECTION)
     lacks = f"The patch of {name} lacks files that are ignored, large or renamed in case alone"
-    if unkept := record.memo.get("not_captured"):
+    if unkept := record.agent.not_captured:
         yield f"{lacks}: {listed(unkept)}."
-    for aside in asides_of(record):
+    for aside in record.agent.set_aside:
         files = listed(aside["files"])
         if place := aside["place"]:
             yield f"The patch of {name} lacks what its agent left in {place}: {files}. {section} has it."

@@ -27,13 +27,13 @@ def changes(view: RunView) -> Iterator[str]:
     yield from _written(view)
     during: dict[str | None, list[Record]] = {}
     for record in view.records:
-        if "facts" in record.memo:
-            commit = f", at {record.memo['sha'][:12]}" if record.memo["sha"] else ""
-            idle = record.kind == "git.commit" and record.memo.get("before", "").endswith(record.memo["sha"])
-            names = [f["name"] for f in record.memo["facts"] if f["kind"] == "branch" and f["name"] != "HEAD"]
+        if record.git_write.facts is not None:
+            commit = f", at {record.git_write.sha[:12]}" if record.git_write.sha else ""
+            idle = record.kind == "git.commit" and record.memo.before.endswith(record.git_write.sha or "")
+            names = [f["name"] for f in record.git_write.facts if f["kind"] == "branch" and f["name"] != "HEAD"]
             commit = f" on {inline(names[0])}{commit}" if names and "branch" not in record.kind else commit
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
-        elif record.memo.get("before") != record.memo.get("after") and record.kind not in ("integrate", "fs.write"):
+        elif record.memo.before != record.memo.after and record.kind not in ("integrate", "fs.write"):
             during.setdefault(record.label, []).append(record)
     yield from capped(
         [_side_effect(records) for records in during.values()], f"{view.say(Hint.TREE_SECTION)} lists the steps."
@@ -41,20 +41,20 @@ def changes(view: RunView) -> Iterator[str]:
 
 
 def _landed(view: RunView) -> Iterator[str]:
-    memos = [r.memo for r in outcomes.landings(view.state) if view.covers(r) and not r.memo.get("gone")]
+    memos = [r.landing for r in outcomes.landings(view.state) if view.covers(r) and not r.landing.gone]
     if len(memos) > _LANDINGS_SHOWN:
-        files = list(dict.fromkeys(path for memo in memos for path in memo["files"]))
+        files = list(dict.fromkeys(path for memo in memos for path in memo.files))
         yield f"- Landed {len(memos):,} patches, in {counted(len(files), 'file')}: {inline(listed(files))}"
     else:
         name_of = outcomes.patch_namer(view.state)
         for memo in memos:
-            yield f"- Landed {inline(name_of(memo['patches'][0]))}: {inline(listed(memo['files']))}"
+            yield f"- Landed {inline(name_of(memo.patches[0]))}: {inline(listed(memo.files))}"
 
 
 def _conflicts(view: RunView) -> Iterator[str]:
     """Each landing that met one, and how that was settled. A landing that failed is told by its error."""
     done = [r for r in view.state.of_kind("integrate") if r.current and r.status == "done" and view.covers(r)]
-    landed = {identity for r in done if r.memo.get("fate") == "landed" for identity in r.memo["patches"]}
+    landed = {identity for r in done if r.landing.fate == "landed" for identity in r.landing.patches}
     name_of = outcomes.patch_namer(view.state)
     for record in done:
         result = view.reader.load(record.value)
@@ -71,7 +71,7 @@ def _conflicts(view: RunView) -> Iterator[str]:
         elif result["outcome"] == "skipped":
             settled = "It was left out"
         else:
-            settled = "It landed with conflict markers" if record.memo.get("markers") else "It landed on a retry"
+            settled = "It landed with conflict markers" if record.landing.markers else "It landed on a retry"
         files = inline(listed(result["conflicts"]))
         yield f"- The patch {inline(name_of(identity))} conflicted with the tree{files and ' in '}{files}. {settled}."
 
@@ -80,9 +80,9 @@ def _written(view: RunView) -> Iterator[str]:
     """Never cut short where a file was overwritten: nothing else tells where its old content is."""
     new: dict[str, None] = {}
     for record in view.state.of_kind("fs.write"):
-        if view.covers(record) and (path := record.memo.get("path")):
+        if view.covers(record) and (path := record.file_write.path):
             verb = "Wrote" if record.status == "done" else "Began to write"
-            if blobs := [f".weft/runs/{view.state.run_id}/blobs/{ref}" for ref in record.memo["overwrote"]]:
+            if blobs := [f".weft/runs/{view.state.run_id}/blobs/{ref}" for ref in record.file_write.overwrote]:
                 yield f"- {verb} {inline(path)}. What it held before is in {' and '.join(blobs)}"
             elif record.status == "done":
                 new[path] = None
@@ -95,8 +95,8 @@ def _written(view: RunView) -> Iterator[str]:
 def _side_effect(records: list[Record]) -> str:
     """Of the steps that share a label."""
     times = f" ({len(records):,} times)" * (len(records) > 1)
-    files = list(dict.fromkeys(path for record in records for path in record.memo.get("changed", ())))
-    uncounted = any(record.memo.get("more_changed") for record in records)
+    files = list(dict.fromkeys(path for record in records for path in record.command.changed))
+    uncounted = any(record.command.more_changed for record in records)
     named = f"{', '.join(files[:10])} and many more" if uncounted else listed(files)
     return f"- The repository changed during {inline(records[0].label)}{times}{named and ': '}{inline(named)}"
 
@@ -124,9 +124,10 @@ def checks(view: RunView) -> Iterator[str]:
 def _results(run: CheckRun) -> str:
     if not run.again:
         return _result(run)
-    memo = run.record.memo
-    first = replace(run, **{name: memo["check"][name] for name in ("status", "disposition", "summary")})
-    why = "by integrate, on the merged tree" if memo["again"]["again"] == "integrate" else "as the files had changed"
+    own, again = run.record.check.check, run.record.check.again
+    assert own and again
+    first = replace(run, status=own["status"], disposition=own["disposition"], summary=own["summary"])
+    why = "by integrate, on the merged tree" if again["again"] == "integrate" else "as the files had changed"
     return f"{_result(first)}; run again {why}: {_result(run)}"
 
 
@@ -139,10 +140,10 @@ def ledger(view: RunView) -> Iterator[str]:
     made = outcomes.writers(view.state)
     if patches := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
-        gone = {i: r.memo.get("gone") for r in outcomes.landings(view.state) for i in r.memo["patches"]}
+        gone = {i: r.landing.gone for r in outcomes.landings(view.state) for i in r.landing.patches}
         rows = []
         for record, fate in patches:
-            patch = record.memo["patch"]
+            patch = outcomes.patch_of(record)
             word = f"{fate}, then removed" if gone.get(outcomes.patch_id(patch)) else fate
             size = f"+{patch['stats']['insertions']} -{patch['stats']['deletions']}"
             files = cell(listed(patch["files"], _IN_A_CELL))
@@ -157,7 +158,7 @@ def ledger(view: RunView) -> Iterator[str]:
 def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:
     parts = []
     for made in patches_of(view, step):
-        patch = view.state.steps[made.step_id].memo.get("patch")
+        patch = view.state.steps[made.step_id].agent.patch
         files = f", {counted(len(patch['files']), 'file')}" if patch else ""
         parts += [f"## {inline(made.step)}: {made.fate}{files}", block(diff_of(made.ref), "diff")]
     chosen = set(view.named(step)) if step else None

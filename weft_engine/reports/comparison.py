@@ -61,9 +61,9 @@ def _facts(view: RunView, record: Record) -> JsonObject:
         "status": status_in(view, record),
         "prompt": request.pop("prompt", None),
         "request": request,
-        "provider": record.memo.get("provider"),
+        "provider": record.agent.provider or None,
         "result": view.result_of(record),
-        "patch": (record.memo.get("patch") or {}).get("ref"),
+        "patch": patch["ref"] if (patch := record.agent.patch) else None,
         "error": view.error_of(record),
     }
 

@@ -21,20 +21,20 @@ _MOST_SHOWN = 50
 def outside(view: RunView) -> list[str]:
     state = view.state
     sent = [r for r in state.of_kind("fetch") if (r.label or "").partition(" ")[0] not in READING_METHODS]
-    approved = [record for record in state.of_kind("exec", "bash") if "risk" in record.memo]
+    approved = [record for record in state.of_kind("exec", "bash") if record.command.risk]
     # One that began with a doubt only asked whether another had run.
     records = sorted((r for r in (*sent, *approved) if view.covers(r) and not r.doubt), key=lambda r: r.id)
     rows = []
     for record in records:
-        risk = f", approved at {record.memo['risk']} risk" if "risk" in record.memo else ""
+        risk = f", approved at {record.command.risk} risk" if record.command.risk else ""
         rows.append(f"- {inline(record.label)}{risk}: {_outcome(record)}")
     return capped(rows, f"{view.say(Hint.TREE_SECTION)} lists the steps.", _MOST_SHOWN)
 
 
 def _outcome(record: Record) -> str:
-    if by := record.memo.get("assumed"):
+    if by := record.memo.assumed:
         return f"done, by the word of the {by}"
-    if outcome := record.memo.get("outcome"):
+    if outcome := record.memo.outcome:
         return str(outcome)
     return (
         f"failed. {inline(record.error['message'], 200)}"

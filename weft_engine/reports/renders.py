@@ -11,7 +11,7 @@ def standing(view: RunView) -> list[Record]:
     shown: dict[object, Record] = {}
     for record in view.state.of_kind("view"):
         if record.current and record.status == "done" and view.covers(record):
-            place = (record.scope, record.memo["slot"]) if "slot" in record.memo else record.id
-            if place not in shown or record.memo["turn"] > shown[place].memo["turn"]:
+            place = (record.scope, record.view.slot) if record.view.slot is not None else record.id
+            if place not in shown or record.view.turn > shown[place].view.turn:
                 shown[place] = record
     return list(shown.values())

@@ -68,9 +68,9 @@ def _heading(view: RunView) -> Iterator[str]:
 def _circumstances(view: RunView) -> Iterator[str]:
     state = view.state
     agents = [record for record in view.steps if record.kind == "agent"]
-    if scripted := sum(bool(record.memo.get("scripted")) for record in agents):
+    if scripted := sum(bool(record.agent.scripted) for record in agents):
         yield f"**Scripted:** {scripted} of {counted(len(agents), 'agent step')} had scripted output, not a model's."
-    if hosted := sum(bool(record.memo.get("unmetered")) for record in agents):
+    if hosted := sum(bool(record.agent.unmetered) for record in agents):
         yield f"The calling assistant did {counted(hosted, 'step')} itself. That usage is unmetered."
     if unused := [record for record in view.records if not record.current and record.usage.tokens + record.usage.usd]:
         yield f"The spend includes {cost(total(unused))} on {counted(len(unused), 'step')} no longer used."
@@ -154,7 +154,7 @@ def _decisions(view: RunView) -> Iterator[str]:
             yield f"- {record.request.id}, {inline(record.request.question, 200)}: {_answer(view, record)}"
         elif record.kind == "gate" and record.status == "done":
             by_policy.append(record.label or "")
-        for draft in record.memo.get("drafts", ()):
+        for draft in record.request_memo.drafts:
             yield f"- An edit for {inline(record.label)} was refused. Its draft is in blobs/{draft}."
     if len(by_policy) > MOST_ROWS:
         yield f"- {len(by_policy):,} gates were approved by policy: {inline(listed(by_policy))}."
@@ -172,7 +172,7 @@ def _answer(view: RunView, record: Record) -> str:
     if request.kind == "agent":
         return f"done {who}."
     if request.kind not in ("gate", "approve"):
-        assumed = " Weft did not see it finish." if record.memo.get("assumed") else ""
+        assumed = " Weft did not see it finish." if record.memo.assumed else ""
         return f"answered {who}: {_brief(answer)}{assumed}"
     note = f" Note: {inline(answer['note'], 500)}" if answer.get("note") else ""
     return f"{'approved' if answer['approved'] else 'denied'} {who}.{note}"

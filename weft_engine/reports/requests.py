@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Literal
 
 from weft_engine.journal.records import Request
 from weft_engine.reports.view import RunView
-from weft_engine.values.frozen import frozen
 from weft_engine.values.reviews import DELETED, UNREADABLE, Version
 from weft_engine.values.wire import Json
 
@@ -15,7 +15,7 @@ _CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the bro
 _NO_TEXT = {DELETED: "has been deleted", UNREADABLE: "has stopped being a text file"}
 
 
-@frozen
+@dataclass(frozen=True)
 class OnDisk:
     """A file under review, as the last answer found it. `diff` has the lines from what was shown to `content`."""
 
@@ -25,7 +25,7 @@ class OnDisk:
     diff: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Fate:
     """A request is `closed` if its run has ended, or no longer asks it. A deadline's answer has no `who`."""
 
@@ -43,7 +43,7 @@ def fate_of(view: RunView, request: Request) -> Fate:
         return Fate("answered", view.status, who, view.reader.load(request.answer), None)
     # Until a replay is through, nobody knows which requests the code still makes.
     is_open = request in view.state.pending() or (view.state.replaying and view.status == "running")
-    versions = view.state.steps[request.step].memo.get("versions")
+    versions = view.state.steps[request.step].request_memo.versions
     on_disk = _on_disk(view, request, versions[-1]) if versions else None
     return Fate("open" if is_open else "closed", view.status, None, None, on_disk)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from weft_engine.journal.outcomes import CheckRun, patch_namer
@@ -17,7 +18,6 @@ from weft_engine.reports.view import RunView
 from weft_engine.values.budgets import Usage
 from weft_engine.values.durations import format_time
 from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import AS_WRITTEN, Wording
 from weft_engine.values.wire import JsonObject
 
@@ -25,7 +25,7 @@ from weft_engine.values.wire import JsonObject
 UNCOUNTED = frozenset({"note", "view", "workflow"})
 
 
-@frozen
+@dataclass(frozen=True)
 class Pending:
     """A request that waits for an answer. `about` holds what a review, a view, a signal or a default adds."""
 
@@ -46,7 +46,7 @@ class Pending:
         return fields | self.about
 
 
-@frozen
+@dataclass(frozen=True)
 class Progress:
     phase: str | None
     done: int
@@ -55,7 +55,7 @@ class Progress:
     dropped: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Resumed:
     """Of the finished steps, how many the latest resume took from the journal, and how many have run since."""
 
@@ -63,7 +63,7 @@ class Resumed:
     ran: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Failure:
     """`where` is the author's `file:line`, and `traceback` has the author's frames alone."""
 
@@ -74,7 +74,7 @@ class Failure:
     traceback: str
 
 
-@frozen
+@dataclass(frozen=True)
 class RunResult:
     """`output` is set once the run is complete, and `error` once it has failed. `caveats` qualify either."""
 

@@ -32,14 +32,14 @@ def detail_of(view: RunView, record: Record) -> JsonObject:
         "phase": record.phase,
         "where": record.where,
         "current": record.current,
-        "provider": record.memo.get("provider"),
+        "provider": record.agent.provider or None,
         "usage": {model: asdict(usage) for model, usage in record.usage_by_model.items()},
         "prompt": content.get("prompt") if record.kind == "agent" else None,
         "content": content,
         "attempts": _attempts(view, record),
         "output": view.result_of(record),
         "hint": view.say(hint) if record.error and (hint := record.error["hint"]) else None,
-        "patch": record.memo.get("patch"),
+        "patch": record.agent.patch,
         "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
     }
 
@@ -51,14 +51,14 @@ def render_step(view: RunView, name: str) -> str:
     facts = [
         record.kind,
         record.where,
-        record.memo.get("provider"),
-        *(model for model in record.usage_by_model if model != record.memo.get("provider")),
+        record.agent.provider,
+        *(model for model in record.usage_by_model if model != record.agent.provider),
         effort and f"{effort} effort",
         cost(usage) if (usage := view.usage_of(record)).tokens or usage.usd else None,
     ]
     parts = [
         f"# {inline(view.state.name_of(record))}: {status}",
-        inline(", ".join(filter(None, facts))) + (". **Its output was scripted.**" * bool(record.memo.get("scripted"))),
+        inline(", ".join(filter(None, facts))) + (". **Its output was scripted.**" * bool(record.agent.scripted)),
     ]
     if isinstance(content, dict) and "prompt" in content:
         parts += ["## Prompt", block(content["prompt"])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import UNCOUNTED, status_in, was_replayed
@@ -10,12 +11,11 @@ from weft_engine.reports.tree import node_of
 from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
-from weft_engine.values.frozen import frozen
 from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject
 
 
-@frozen
+@dataclass(frozen=True)
 class StepFilter:
     """`text` is looked for in a step's name, label, kind and error. A `phase` of "" means the steps without one."""
 
@@ -38,7 +38,7 @@ class StepFilter:
         return finds(self.text, *filter(None, texts))
 
 
-@frozen
+@dataclass(frozen=True)
 class Phase:
     """`counts` and `usage` are of all its steps, `rows` only those on the page."""
 

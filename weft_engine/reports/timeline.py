@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.events import event_times
 from weft_engine.reports.steps import row_of
 from weft_engine.reports.view import RunView
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 _COLUMNS = 160
@@ -22,7 +22,7 @@ _SHORTEST_CUT = 2.0
 Span = tuple[float, float]
 
 
-@frozen
+@dataclass(frozen=True)
 class Stretch:
     """`left` and `width` are shares of the axis. `seconds` is the time that it really took."""
 
@@ -32,7 +32,7 @@ class Stretch:
     waiting: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class Timeline:
     """`load` is the most steps at work at once in each column of the whole run, and `window` the rows' part of it.
 

@@ -50,7 +50,7 @@ def node_of(view: RunView, record: Record) -> JsonObject:
         node["seconds"] = seconds
     if (usage := view.usage_of(record)) is not NO_USAGE:
         node |= {name: amount for name, amount in spent_json(usage).items() if amount}
-    if record.memo.get("scripted"):
+    if record.agent.scripted:
         node["scripted"] = True
     if (error := view.error_of(record)) is not None:
         node["error"] = error

@@ -6,14 +6,13 @@ The journal has them as "done". A reader must not be shown them so.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import fields
+from dataclasses import dataclass, fields
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Response
 
 # The statuses that count as failures, in a filter or a progress bar.
@@ -22,7 +21,7 @@ FAILURES = ("failed", "denied")
 _RESPONSE = {field.name for field in fields(Response)}
 
 
-@frozen
+@dataclass(frozen=True)
 class Verdict:
     status: str
     reason: str
@@ -43,8 +42,8 @@ def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
 
 
 def _check(reader: Reader, record: Record) -> Verdict | None:
-    last = record.memo.get("again") or record.memo["check"]
-    return None if last["status"] == "pass" else Verdict("failed", last["summary"] or "The check failed.")
+    last = record.check.latest
+    return None if not last or last["status"] == "pass" else Verdict("failed", last["summary"] or "The check failed.")
 
 
 def _command(reader: Reader, record: Record) -> Verdict | None:

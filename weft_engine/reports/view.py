@@ -71,7 +71,7 @@ class RunView:
     @property
     def scripted(self) -> bool:
         """Whether any agent's output that is in use came from a script, and not from a model."""
-        return any(r.memo.get("scripted") and r.current and self.covers(r) for r in self.state.of_kind("agent"))
+        return any(r.agent.scripted and r.current and self.covers(r) for r in self.state.of_kind("agent"))
 
     @cached_property
     def spent(self) -> Usage:

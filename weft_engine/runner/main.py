@@ -23,11 +23,6 @@ from weft_engine.values.collector import collector_paused
 with collector_paused():  # imports make no garbage, and looking for some would cost a tenth of the start-up
     import anyio
 
-    # The engine imports these four on first use. With them loaded in the spare, no runner has to.
-    import weft_engine.authoring.git_writes
-    import weft_engine.authoring.task_context
-    import weft_engine.steps.isolated
-    import weft_engine.steps.reconcile  # noqa: F401
     from weft_engine.config.places import Places, user_directory
     from weft_engine.engine.tracing import export_from_environment
     from weft_engine.loading import bundle
@@ -38,7 +33,6 @@ with collector_paused():  # imports make no garbage, and looking for some would 
     from weft_engine.runner.server import serve
     from weft_engine.runner.spare import Assignment, Descriptors
     from weft_engine.values.anchors import Anchor
-    from weft_engine.values.frozen import compile_constructors
 
     gc.freeze()
 
@@ -80,7 +74,6 @@ def main(channel: str, mode: str) -> None:
 def _warm_up() -> None:
     """Load a sample workflow and run an event loop, since libraries import much of themselves only on first use."""
     with collector_paused():
-        compile_constructors()
         user_directory()
         package = Package(bundle.from_text(_SAMPLE_WORKFLOW, Path()))
         package.workflow().parameters.parse({})

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.engine.alarms import Alarm, anything_pending, clear_alarm, pending_alarms, relief_waiting, waker_lock
@@ -19,14 +20,13 @@ from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import installation, installed, own_module
 from weft_engine.values import disk
 from weft_engine.values.anchors import Anchor
-from weft_engine.values.frozen import frozen
 
 # New alarms and a machine that has slept are both noticed within this time.
 _TICK = 0.5
 _LONGEST_BACKOFF = 300.0
 
 
-@frozen
+@dataclass(frozen=True)
 class _Job:
     """A command to run at the time `at`. It has an `alarm` if it wakes a run, and none if it fires a schedule."""
 

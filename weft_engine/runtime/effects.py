@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from weft_engine.journal.records import Record
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import Schema
 
 
-@frozen
+@dataclass(frozen=True)
 class Effect:
     """What a step is about to do. The step judges and records the result, wherever that comes from."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -13,18 +13,16 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import failures
 from weft_engine.runtime.asides import Asides
-from weft_engine.runtime.effects import World
 from weft_engine.runtime.inbox import Inbox
 from weft_engine.runtime.lanes import Lane, RunScope, current_lane
-from weft_engine.runtime.lifecycle import BranchGuard, LiveStep, TreeMark, Wait
+from weft_engine.runtime.lifecycle import LiveStep, RunServices, Wait
 from weft_engine.runtime.loop import Future, WorkflowLoop
-from weft_engine.runtime.reads import Fingerprint, ReadSets
+from weft_engine.runtime.reads import ReadSets
 from weft_engine.runtime.replay import Replay
 from weft_engine.runtime.step import Step, Ticket
 from weft_engine.values.collector import collector_paused
 from weft_engine.values.errors import HaltError, InvalidValueError, JournalError, StepError, UsageError, WeftError
 from weft_engine.values.faults import interruption
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, digest, require_portable
 
 T = TypeVar("T")
@@ -32,34 +30,17 @@ T = TypeVar("T")
 _STOP_GRACE = 2.0
 
 
-@frozen
-class Settings:
-    concurrency: int
-    fingerprint: Fingerprint
-    timer: Callable[[float], Step[None]]
-    # Told the earliest deadline before the run is recorded as waiting.
-    alarm: Callable[[float | None], None]
-    tree_mark: TreeMark
-    guard: BranchGuard
-    # Raises why a run whose function has returned may still not complete.
-    verdict: Callable[[], None]
-    # Called once nothing is in flight, with the status that the run ends in, or `None` if it parks.
-    tidy: Callable[[RunEnding | None], Awaitable[None]]
-    world: World
-    resuming: bool = False
-
-
 class Execution:
     """Drains the workflow's loop, delivers one result, and repeats. Live and replay are the same code."""
 
-    def __init__(self, journal: Journal, settings: Settings) -> None:
+    def __init__(self, journal: Journal, services: RunServices, concurrency: int, *, resuming: bool) -> None:
         self.journal = journal
         self.inbox = Inbox(journal)
-        self.slots = asyncio.Semaphore(settings.concurrency)
-        self.reads = ReadSets(journal.state.steps.values(), settings.fingerprint, resuming=settings.resuming)
+        self.slots = asyncio.Semaphore(concurrency)
+        self.reads = ReadSets(journal.state.steps.values(), services.fingerprint, resuming=resuming)
         self.replay = Replay(journal, self.reads)
         # Its I/O methods are left abstract on purpose.
-        self.loop = WorkflowLoop(lambda seconds: self.request(settings.timer(seconds)))  # type: ignore[abstract]
+        self.loop = WorkflowLoop(lambda seconds: self.request(services.timer(seconds)))  # type: ignore[abstract]
         self.wanted: dict[Ticket, None] = {}
         self.parking = False
         self._halt: WeftError | None = None
@@ -68,13 +49,11 @@ class Execution:
         self._host = asyncio.get_running_loop()
         # Done when the execution is over. It holds an error only if its end could not be recorded.
         self.over: asyncio.Future[None] = self._host.create_future()
-        self.asides = Asides(journal.state, self._start_aside)
-        self.tree_mark = settings.tree_mark
-        self.guard = settings.guard
-        self.world = settings.world
+        self.asides = Asides(journal.state, services, self._start_aside)
+        self.services = services
         # What ended the run, if it failed. The journal holds only a description.
         self.failure: BaseException | None = None
-        self._settings = settings
+        self._resuming = resuming
         self._replaying = True
         self._root = RunScope("", journal.state.source)
         self._live: dict[LiveStep, asyncio.Task[None]] = {}
@@ -242,7 +221,7 @@ class Execution:
         self._replaying = False
         self.replay.conclude()
         self.asides.take_up_unfinished()
-        if self._settings.resuming:
+        if self._resuming:
             self.asides.checkpoint()
 
     def _may_complete(self) -> bool:
@@ -251,9 +230,9 @@ class Execution:
         strays = [live for live in self._live if not live.ticket.step.aside]
         for live in strays:
             self._stop(live)
-        if strays or self.asides.checkpoint():
+        if strays or self.asides.checkpoint(returned=True):
             return False
-        self._settings.verdict()
+        self.services.verify_completion()
         return True
 
     def _start_aside(self, step: Step[Any], record: Record | None) -> None:
@@ -300,7 +279,7 @@ class Execution:
         wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
         if state.status == "waiting" and state.wakes_at == wakes_at:
             return
-        self._settings.alarm(wakes_at)
+        self.services.set_alarm(wakes_at)
         self.journal.append(
             {
                 "type": "run.waiting",
@@ -329,7 +308,7 @@ class Execution:
             for task in stubborn:
                 task.cancel()
         try:
-            await self._settings.tidy(status)
+            await self.services.clean_up(status)
             if status:
                 self.replay.conclude()
                 self.journal.append(self._ending(status, outcome))

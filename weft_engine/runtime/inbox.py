@@ -14,12 +14,11 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import ENDED, RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.values.errors import InvalidValueError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.wire import Json, JsonObject, plain, shorten
 
 
-@frozen
+@dataclass(frozen=True)
 class Question:
     """`check` judges an answer's shape. `guard` may refuse one for how things stand just now."""
 
@@ -36,7 +35,7 @@ class Question:
     signal: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Sender:
     """Who answers, and through which channel. A `message` id makes sending twice the same as once."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
-from weft_engine.journal.events import StepAttempted, StepEnded, StepFailure
+from weft_engine.journal.events import RunEnding, StepAttempted, StepEnded, StepFailure
+from weft_engine.journal.memos import Memo, SavedFields, as_json
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime import uncertain
@@ -16,15 +17,14 @@ from weft_engine.runtime.asides import Asides
 from weft_engine.runtime.effects import Effect, World
 from weft_engine.runtime.inbox import Inbox, Question
 from weft_engine.runtime.reads import ReadSets, differences
-from weft_engine.runtime.step import Ticket
+from weft_engine.runtime.step import Step, Ticket
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import InvalidValueError, StepError
 from weft_engine.values.faults import disk_fault
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
 
 
-@frozen
+@dataclass(frozen=True)
 class Wait:
     """Why a step is idle: for an answer, until a time, or until its run is resumed from elsewhere."""
 
@@ -32,11 +32,6 @@ class Wait:
     deadline: float | None = None
     sleeping: bool = False
     blocked: str | None = None
-
-
-class TreeMark(Protocol):
-    async def __call__(self, *, fresh: bool) -> str | None:
-        """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
 
 
 class BranchGuard(Protocol):
@@ -49,6 +44,41 @@ class BranchGuard(Protocol):
     def after(self, live: LiveStep) -> None: ...
 
 
+class RunServices(Protocol):
+    """All that replay needs from the layers above it, which know about git, providers and the kinds of step."""
+
+    @property
+    def world(self) -> World: ...
+
+    @property
+    def guard(self) -> BranchGuard: ...
+
+    @property
+    def internal_steps(self) -> Mapping[str, Callable[[], Step[Any]]]:
+        """How to make each step that the engine asks for itself, by its kind."""
+
+    def holding_back(self, *, returned: bool) -> str | None:
+        """The kind of an internal step that must end before any effect. `returned` says that none is left to come."""
+
+    def timer(self, seconds: float) -> Step[None]:
+        """The step that stands behind `asyncio.sleep` and `asyncio.timeout` in workflow code."""
+
+    def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
+        """A hash for each file that `globs` match. It blocks."""
+
+    async def tree_mark(self, *, fresh: bool) -> str | None:
+        """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
+
+    def set_alarm(self, wakes_at: float | None) -> None:
+        """Hear the earliest deadline, before the run is recorded as waiting."""
+
+    def verify_completion(self) -> None:
+        """Raise why a run whose function has returned may still not complete."""
+
+    async def clean_up(self, status: RunEnding | None) -> None:
+        """Called once nothing is in flight, with the status that the run ends in, or `None` if it parks."""
+
+
 class Driver(Protocol):
     """What a live step needs of the execution that it is in."""
 
@@ -57,9 +87,7 @@ class Driver(Protocol):
     reads: ReadSets
     asides: Asides
     slots: asyncio.Semaphore
-    tree_mark: TreeMark
-    guard: BranchGuard
-    world: World
+    services: RunServices
 
     @property
     def alone(self) -> bool: ...
@@ -67,6 +95,8 @@ class Driver(Protocol):
     def resolved(self, ticket: Ticket, record: Record, value: Any) -> None: ...
 
     def waiting(self, live: LiveStep, wait: Wait | None) -> None: ...
+
+    def cancel(self) -> None: ...
 
 
 class LiveStep:
@@ -101,13 +131,13 @@ class LiveStep:
         """Record the result. A step calls this itself only to do so before it tidies up."""
         if not self.ended:
             raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
-            self.record.memo.update(self._memo)  # so that it is decoded from what a replay will see
+            vars(self.record.memo).update(self._memo)  # so that it is decoded from what a replay will see
             value = self.ticket.step.decode(raw, self.record)
             self._end(raw, value)
 
-    def note(self, on: Record | None = None, /, **memo: Json) -> None:
-        """Add to the memo of its own record, or of another. A step that is continued finds it again."""
-        self.journal.append({"type": "step.noted", "step": (on or self.record).id, "memo": memo})
+    def save_now(self, *memos: SavedFields, on: Record | None = None) -> None:
+        """Add to the memo of its own record, or of another. A step that is continued after a crash finds it again."""
+        self.journal.save_memo(on or self.record, *memos)
 
     @contextmanager
     def judging(self, raw: Json) -> Iterator[None]:
@@ -117,21 +147,25 @@ class LiveStep:
         except InvalidValueError:
             raise
         except Exception:
-            self.note(result=[raw])
+            self.save_now(Memo(result=[raw]))
             raise
 
     def kept(self) -> list[Json]:
         """A result that an earlier try had in hand, if there is one and it is valid now."""
         record, schema = self.ticket.record, self.ticket.step.schema
-        if record and schema and (kept := record.memo.get("result")):
+        if record and schema and (kept := record.memo.result):
             with suppress(InvalidValueError):
                 schema.parse(kept[0])
                 return list(kept)
         return []
 
-    def remark(self, **memo: Json) -> None:
-        """Add to `record.memo` when the step ends, at no cost of its own."""
-        self._memo.update(memo)
+    def save_at_end(self, *memos: SavedFields) -> None:
+        """Add to its memo in the event that ends the step. That saves a line, but a crash before then loses it."""
+        self._memo.update(as_json(*memos))
+
+    def cancel_run(self) -> None:
+        """End the whole run as cancelled."""
+        self._driver.cancel()
 
     def attempted(self, problem: str, value: Json = None) -> None:
         """Record an attempt that failed, and the output that was turned down if it gave one."""
@@ -146,7 +180,7 @@ class LiveStep:
 
     async def reach(self, effect: Effect) -> Any:
         """Every command, request, read and git write goes through here."""
-        return await self._driver.world(effect, self.record)
+        return await self._driver.services.world(effect, self.record)
 
     async def ask(self, question: Question, *, again: bool = False) -> Request:
         """Wait until the question is answered, by someone or by its deadline."""
@@ -212,7 +246,7 @@ class LiveStep:
         if word.action == "fail":
             raise StepError(f"{ticket.step.label} was counted as failed by the {request.answered_by}.")
         if word.action == "done":
-            self.remark(assumed=request.answered_by)
+            self.save_at_end(Memo(assumed=request.answered_by))
             self.finish(ticket.step.assume_done(word.output))
             return True
         # A record of its own, so that this answer cannot be taken for the word on the next crash.
@@ -226,12 +260,12 @@ class LiveStep:
         await self._admit()
         # One that is continued may have a request open, which must stay answerable.
         if step.needs and not (self.ticket.record and self.ticket.record.request):
-            await self._driver.guard.before(self)
+            await self._driver.services.guard.before(self)
         if step.reads and self.ticket.record is None:
             reads.watch(step.reads)
             files = await asyncio.to_thread(reads.fingerprint, step.reads)
             self._begin()
-            self.note(reads=step.reads, files=files)
+            self.save_now(Memo(reads=step.reads, files=files))
         if step.mutates or step.hold:
             async with (
                 step.hold(self) if step.hold else nullcontext(),
@@ -240,7 +274,7 @@ class LiveStep:
                 raw = await self._run()
         else:
             raw = await self._run()
-        self._driver.guard.after(self)
+        self._driver.services.guard.after(self)
         self.finish(raw)
 
     async def _run(self) -> Json:
@@ -255,9 +289,9 @@ class LiveStep:
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
         """Put on record what the block does to the user's files, whether it succeeds or fails."""
-        reads, mark = self._driver.reads, self._driver.tree_mark
+        reads, mark = self._driver.reads, self._driver.services.tree_mark
         watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
-        await self._driver.guard.before_change(self)
+        await self._driver.services.guard.before_change(self)
         before = await mark(fresh=False)
         failure = None
         try:
@@ -265,10 +299,10 @@ class LiveStep:
         except StepError as error:
             failure = error
         if before and (after := await mark(fresh=True)):
-            self.remark(before=before, after=after)
+            self.save_at_end(Memo(before=before, after=after))
             self.ticket.step.changed(self, before, after)
         if watched is not None and (touched := differences(watched, await asyncio.to_thread(reads.watched_files))):
-            self.remark(touched=touched)
+            self.save_at_end(Memo(touched=touched))
         if failure:
             raise failure
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from weft_engine.journal.records import Record
 
@@ -20,9 +20,9 @@ class ReadSets:
         self._delivered: set[Record] = set()
         self._latest_delivered = 0
         for record in records:
-            if "reads" in record.memo:
-                self._watched.add(tuple(record.memo["reads"]))
-            for path in record.memo.get("touched", ()):
+            if record.memo.reads:
+                self._watched.add(tuple(record.memo.reads))
+            for path in record.memo.touched:
                 if path not in self._last_touch or self._last_touch[path].position < record.position:
                     self._last_touch[path] = record
 
@@ -37,25 +37,25 @@ class ReadSets:
         return {path: mark for globs in list(self._watched) for path, mark in self.fingerprint(globs).items()}
 
     def delivered(self, record: Record) -> None:
-        if "touched" in record.memo:
+        if record.memo.touched:
             self._delivered.add(record)
             self._latest_delivered = max(self._latest_delivered, record.position)
 
     def changed(self, record: Record) -> str | None:
         """A file of the record's that has changed. A wake only continues, so it ignores outside edits."""
-        if "reads" not in record.memo or not (self.resuming or self._latest_delivered > record.id):
+        if not record.memo.reads or not (self.resuming or self._latest_delivered > record.id):
             return None
-        then, found = record.memo["files"], self.fingerprint(record.memo["reads"])
+        then, found = record.memo.files, self.fingerprint(record.memo.reads)
         # A file that git has come to ignore is no longer matched, and has not changed for that.
         named = self.fingerprint([path for path in then if path not in found])
         for path, now in differences(then, found | {path: named[path] for path in named if path in then}).items():
             own = self._last_touch.get(path)
             ahead = own is not None and own.position > record.id and own not in self._delivered
-            if not (own and ahead and own.memo["touched"][path] == now):
+            if not (own and ahead and own.memo.touched[path] == now):
                 return path
         return None
 
 
-def differences(before: dict[str, str], after: dict[str, str]) -> dict[str, str | None]:
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
     """Each path that differs, with its new fingerprint, or `None` if it is gone."""
     return {path: after.get(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path)}

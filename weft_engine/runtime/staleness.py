@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
+from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.stale import is_stale
 from weft_engine.journal.state import RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime.step import Step, Ticket
-from weft_engine.values.frozen import frozen
 
 # The state of the repository now, if there is one. It blocks.
 Mark = Callable[[], str | None]
@@ -32,7 +33,7 @@ class Perishable(ABC):
         """Whether the files are no longer as its record saw them, or `None` if it cannot tell. It blocks."""
 
 
-@frozen
+@dataclass(frozen=True)
 class _OwnChanges:
     """The positions of the run's last step that may have changed anything, and of the last that did."""
 
@@ -90,7 +91,7 @@ class Staleness:
     def _is_stale(self, step: Perishable, record: Record) -> bool | None:
         own = self._own
         if own.possible > record.position:
-            if is_stale(record) and record.memo["stale"] < own.possible:
+            if is_stale(record) and record.memo.stale < own.possible:
                 return True
             if own.unfinished or self._mark() == own.left:  # whatever differs is the run's own doing
                 return False
@@ -99,8 +100,7 @@ class Staleness:
     def _note(self, record: Record, *, stale: bool) -> None:
         """The note is the journal's position, since a check may run again later."""
         if stale != is_stale(record):
-            memo = {"stale": self._journal.state.position if stale else 0}
-            self._journal.append({"type": "step.noted", "step": record.id, "memo": memo})
+            self._journal.save_memo(record, Memo(stale=self._journal.state.position if stale else 0))
 
     def _forget(self) -> None:
         self._mark.cache_clear()
@@ -115,20 +115,24 @@ def _may_change(step: Step[Any]) -> bool:
     return step.mutates or step.kind == "integrate"
 
 
+def _wrote(record: Record) -> bool:
+    return bool(record.landing.landed or record.landing.intent)
+
+
 def _own_changes(state: RunState) -> _OwnChanges:
     possible, certain, left, unfinished = 0, 0, None, False
     for record in state.steps.values():
         memo, position = record.memo, record.position or state.position
         if record.kind == "check":
-            if "found" not in memo or memo["check"]["tested"] == memo["check"]["left"]:
+            if not (memo.found and (check := record.check.check)) or check["tested"] == check["left"]:
                 continue  # it generated no file
-        elif record.kind in _COMMANDS and "after" in memo and memo["after"] == memo["before"]:
+        elif record.kind in _COMMANDS and memo.after and memo.after == memo.before:
             pass
-        elif "after" in memo or memo.get("landed") or memo.get("intent") or record.kind in (*_COMMANDS, "fs.write"):
+        elif memo.after or record.kind in (*_COMMANDS, "fs.write") or (record.kind == "integrate" and _wrote(record)):
             certain = max(certain, position)
             unfinished |= record.status == "running" and record.current
         else:
             continue
         if position > possible:
-            possible, left = position, memo.get("after") or memo.get("found") or left
+            possible, left = position, memo.after or memo.found or left
     return _OwnChanges(possible, certain, left, unfinished)

@@ -17,14 +17,14 @@ class TreeHistory:
         self._latest_change = 0
 
     def delivered(self, record: Record) -> None:
-        if after := record.memo.get("after"):
+        if after := record.memo.after:
             self.known = after
-            if after != record.memo["before"]:
+            if after != record.memo.before:
                 self._latest_change = max(self._latest_change, record.position)
 
     def overtaken(self, record: Record) -> bool:
         """Whether a change that was recorded after it now comes before it, and has left another tree."""
-        saw = record.memo.get("before", record.seen)
+        saw = record.memo.before if record.memo.after else record.seen
         return self._latest_change > (record.position or record.id) and saw != self.known
 
     def by_a_later_resume(self, record: Record) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -19,13 +19,12 @@ from weft_engine.tasks.records import Task, TaskNote
 from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import UsageError, reject_unknown, require_count, require_text
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.search import finds
 from weft_engine.values.wire import Json, JsonObject, plain, require_portable
 
 
-@frozen
+@dataclass(frozen=True)
 class Entry:
     workflow: str
     task: Task

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from weft_engine.reports.status import Progress, RunResult
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import AS_WRITTEN, Wording
 
 
-@frozen
+@dataclass(frozen=True)
 class Caller:
     """`patience` is the wait in seconds when none is given, and `room` the bytes that a reply may take."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,6 @@ from weft_engine.reports.status import observe
 from weft_engine.service.freeing import Freed, free_worktrees
 from weft_engine.values.durations import seconds
 from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
 from weft_engine.workspace.compacting import Compacted, compact
 from weft_engine.workspace.ownership import worktree_folder
@@ -30,7 +30,7 @@ _DISCARDED = ".discarded-"
 _IN_USE = "it is in use"
 
 
-@frozen
+@dataclass(frozen=True)
 class Item:
     """`reason` says why it is kept, and is `None` if it is freed. Pins are named after their run."""
 
@@ -40,7 +40,7 @@ class Item:
     bytes: int = 0
 
 
-@frozen
+@dataclass(frozen=True)
 class Collected:
     """`snapshots` is about the store of snapshots, whose content runs and worktrees share."""
 

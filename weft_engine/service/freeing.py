@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.config.files import load_config
@@ -12,7 +13,6 @@ from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
-from weft_engine.journal.saved_work import lease_of
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.writer import Journal
 from weft_engine.loading.bundle import Bundle
@@ -21,12 +21,11 @@ from weft_engine.reports.status import observe
 from weft_engine.steps import saving
 from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import WeftError
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
 from weft_engine.workspace.pool import Pool, Worktree, owners_in
 
 
-@frozen
+@dataclass(frozen=True)
 class Freed:
     """`saved` says that the worktree had work, which its run holds from now on."""
 
@@ -62,14 +61,14 @@ def _of_a_run(trees: Trees, before: float, dry_run: bool) -> Iterator[Freed]:
         if record is None or (record.request and record.status == "running" and state.status not in ENDED):
             continue
         work = None if record.status == "done" else saving.survey(trees.store, record, worktree)
-        edited = work is not None and (not work.empty or bool(record.memo.get("result")))
+        edited = work is not None and (not work.empty or bool(record.memo.result))
         if edited and not (old and _knows_secrets(journal, record)):
             continue
         if not dry_run:
             # A note would make the run recent, and one that is about to be removed needs none.
             needs_note = edited or not (old and state.status in ENDED)
-            if work and needs_note and (memo := saving.save_unfinished(trees, record, worktree, work)):
-                journal.append({"type": "step.noted", "step": record.id, "memo": memo})
+            if work and needs_note and (memos := saving.save_unfinished(trees, record, worktree, work)):
+                journal.save_memo(record, *memos)
             journal.sync()
             worktree.release()
         yield Freed(worktree.path, state.run_id, edited)
@@ -77,7 +76,7 @@ def _of_a_run(trees: Trees, before: float, dry_run: bool) -> Iterator[Freed]:
 
 def _knows_secrets(journal: Journal, record: Record) -> bool:
     """Watch the run's secrets, and say whether all are set. One that is not could not be kept out of a patch."""
-    state, lease = journal.state, lease_of(record)
+    state, lease = journal.state, record.agent.lease
     named = {name for source in state.sources.values() for name in named_secrets(Bundle(**journal.load(source)))}
     noted = set(lease["secrets"] if lease else ())
     journal.secrets.watch(named | noted)

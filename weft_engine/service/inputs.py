@@ -6,13 +6,13 @@ import ast
 import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.values.errors import UsageError, reject_unknown
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
 
 _TEXTS = {"str", "Path", "PurePath", "date", "datetime", "UUID"}
@@ -20,7 +20,7 @@ _SWITCHES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _LISTS = {"list", "List", "Sequence", "set", "frozenset", "tuple"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Field:
     """`types` are the alternatives of its annotation; for a list (`many`), those of an item."""
 

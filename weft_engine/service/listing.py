@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import get_args
 
 from weft_engine.journal.state import Status
@@ -12,7 +13,6 @@ from weft_engine.loading.registry import Listing, name_key
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
 from weft_engine.values.errors import UsageError, reject_unknown, require_count
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 from weft_engine.values.search import finds
 from weft_engine.values.wire import JsonObject, shorten
@@ -26,7 +26,7 @@ _SEARCHED = ("run_id", "workflow", "question", "error")
 _DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited", "origin", "was_killed")
 
 
-@frozen
+@dataclass(frozen=True)
 class Query:
     """Each word of `text` is looked for in a run's id, workflow, input, question and error."""
 

@@ -9,7 +9,6 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.dossier import Dossier
 from weft_engine.service.refusals import NotFoundError
 from weft_engine.values.errors import JournalError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
@@ -24,7 +23,7 @@ class _Entry:
     shown: JsonObject | None = field(default=None, compare=False)
 
 
-@frozen
+@dataclass(frozen=True)
 class QueuePage:
     """`unreadable` has each run whose requests, if it has any, cannot be known."""
 

@@ -61,7 +61,7 @@ def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
     """Whose account pays for each provider that has worked for the run, and with `ahead` for those that may."""
     if not (accounts := state.routing.get("billing")):
         return {}
-    used = {record.memo.get("provider") for record in state.of_kind("agent")}
+    used = {record.agent.provider for record in state.of_kind("agent")}
     if ahead and used != {"mock"}:  # a rehearsal bills nobody
         used.update(state.routing.get("expected", ()))
     return {name: account for name, account in accounts.items() if name in used}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
+from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
 from weft_engine.providers.outputs import looks_like_placeholder, unwrap
@@ -30,7 +31,6 @@ from weft_engine.values.errors import (
     UsageLimitError,
 )
 from weft_engine.values.faults import disk_fault, fault_named_in
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import AgentResult
 from weft_engine.values.schemas import Schema
 from weft_engine.values.wire import Json, printable, require_portable
@@ -46,7 +46,7 @@ _TIMEOUT = 20 * 60.0
 _LONGEST_BACKOFF = 30.0
 
 
-@frozen
+@dataclass(frozen=True)
 class Patience:
     """How hard to try. None of it is part of the step's identity."""
 
@@ -56,7 +56,7 @@ class Patience:
     finalize: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Placement:
     """For an agent in a worktree. `on` holds patch ids.
 
@@ -149,22 +149,22 @@ class AgentStep(Step[AgentResult[T]]):
 
     async def _start_over(self, live: LiveStep, error: StepError) -> None:
         """Make way for an attempt in a new conversation, or raise `error` if the step has no retry for it."""
-        retried = live.record.memo.get("retried", 0)
+        retried = live.record.agent.retried
         if live.ended or error.code in ("budget", "denied") or disk_fault(error) or retried >= self._patience.retries:
             raise error
         if error.code != "invalid_output":  # that attempt is on record already
             live.attempted(error.message)
-        live.note(retried=retried + 1, session=None)
+        live.save_now(AgentMemo(retried=retried + 1, session=None))
         await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
 
     async def _prepare(self, live: LiveStep) -> None:
-        if live.record.memo.get("fell_back") and (fallback := self._route.fallback):
+        if live.record.agent.fell_back and (fallback := self._route.fallback):
             options = self.content.get("provider_options", {}).get(fallback.name, {})
             self._route = fallback
             self.request = replace(self.request, model=fallback.model, effort=fallback.effort, options=options)
             self.check()
-            live.remark(unpriced=False)
-        route, memo = self._route, live.record.memo
+            live.save_at_end(AgentMemo(unpriced=False))
+        route, memo = self._route, live.record.agent
         self._vendor = self._vendors[route.name]
         self._backoff = Backoff(live, self._vendor)
         if route.missing:
@@ -179,14 +179,16 @@ class AgentStep(Step[AgentResult[T]]):
                     "so a budget in dollars could not be kept.",
                     f"Set providers.{route.name}.prices in your config, or start with a budget in tokens alone.",
                 )
-            live.remark(unpriced=True)
-        if memo.get("session") and memo.get("provider") != route.name:
-            live.note(session=None)  # the default has changed since, and that conversation is another vendor's
-        live.remark(provider=route.name)
+            live.save_at_end(AgentMemo(unpriced=True))
+        if memo.session and memo.provider != route.name:
+            live.save_now(
+                AgentMemo(session=None)
+            )  # the default has changed since, and that conversation is another vendor's
+        live.save_at_end(AgentMemo(provider=route.name))
         if route.provider.scripted:
-            live.remark(scripted=True)
+            live.save_at_end(AgentMemo(scripted=True))
         if route.same_vendor:
-            live.remark(same_vendor=True)
+            live.save_at_end(AgentMemo(same_vendor=True))
 
     def _held_back(self, live: LiveStep) -> Callable[[], Awaitable[None]] | None:
         """How to wait out whatever keeps this agent from paying: its vendor, the user's plan, or the run's budget."""
@@ -207,7 +209,7 @@ class AgentStep(Step[AgentResult[T]]):
         accepted, self.decoded = self._accepted, record
         value = accepted[1] if accepted and accepted[0] is raw else self.schema.reparse(raw, "output")
         name = record.key or f"{record.label or self.kind}#{record.id}"
-        return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.memo.get("session"), name)
+        return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.agent.session, name)
 
     async def attempt(self, live: LiveStep) -> Json:
         return await self.converse(live, self.request, live.finish)
@@ -223,9 +225,7 @@ class AgentStep(Step[AgentResult[T]]):
             timeout = _TIMEOUT if self._patience.timeout is None else self._patience.timeout
             observer.checkpoint()
         if not self._route.provider.scripted:
-            request = replace(
-                request, session=live.record.memo.get("session"), hidden=tuple(live.journal.secrets.names)
-            )
+            request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
         given: list[Json] = []
         try:
             async with (
@@ -241,7 +241,7 @@ class AgentStep(Step[AgentResult[T]]):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
             unusable = type(error) is HaltError or self._vendor.never_reached(error)
             if unusable and isinstance(error, HaltError) and self._route.fallback and not live.record.usage.tokens:
-                live.note(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None)
+                live.save_now(AgentMemo(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None))
                 raise _FellBack(error.message) from None
             if fault := _disk_fault_in(error):
                 raise error from fault

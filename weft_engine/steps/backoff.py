@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weft_engine.journal.memos import AgentMemo
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.vendors import Vendor
 from weft_engine.values.errors import TransientError, UsageLimitError
@@ -42,14 +43,14 @@ class Backoff:
         """One of the step's requests has gone through, so a later failure is a new trouble."""
         self.vendor.answered()
         self._in_a_row = 0
-        if self._live.record.memo.get("outages"):
-            self._live.note(outages=0)
+        if self._live.record.agent.outages:
+            self._live.save_now(AgentMemo(outages=0))
 
     def limited(self, error: UsageLimitError) -> None:
         """Hold the vendor until its reset. With no word on when that is, wait twice as long each time."""
         live, now = self._live, self._live.journal.clock.now()
-        times = live.record.memo.get("limited", 0)
-        live.note(limited=times + 1)
+        times = live.record.agent.limited
+        live.save_now(AgentMemo(limited=times + 1))
         self.vendor.throttle.narrow(self._narrowings)
         # A reset that is said to be past must not turn into a tight loop.
         until = now + _park(times) if error.resets_at is None else max(error.resets_at, now + min(2**times, 60))
@@ -58,7 +59,7 @@ class Backoff:
     async def recover(self, error: TransientError) -> None:
         """Wait a moment, or set `until` for a longer wait. Raise `error` if waiting is unlikely to help."""
         live, vendor, now = self._live, self.vendor, self._live.journal.clock.now()
-        outages = live.record.memo.get("outages", 0)
+        outages = live.record.agent.outages
         self.failures += 1
         self._restarts += error.cause == "stopped"
         if (
@@ -67,7 +68,7 @@ class Backoff:
             or outages >= _MOST_PARKS
             or vendor.never_reached(error)
         ):
-            live.note(outages=0)  # a resume is as patient again
+            live.save_now(AgentMemo(outages=0))  # a resume is as patient again
             raise error
         live.attempted(error.message)
         if error.cause == "stopped":
@@ -83,7 +84,7 @@ class Backoff:
             self._in_a_row += 1
             await live.pause(max(asked, _PAUSES[self._in_a_row - 1] * spread))
             return
-        live.note(outages=outages + 1)
+        live.save_now(AgentMemo(outages=outages + 1))
         self.until, self._in_a_row = now + max(min(asked, _LONGEST_PARK), _park(outages)), 0
         if not serves_others:  # otherwise the trouble is this step's own
             vendor.hold(self.until, error.message, error.message)

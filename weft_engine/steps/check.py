@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import UTC
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo, FirstVerdict, LaterVerdict, Memo, Verdict
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.command import Command, execute
 from weft_engine.steps.guard import Guard
+from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import StepError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
-from weft_engine.values.wire import Json, JsonObject, digest, plain, shorten
-
-if TYPE_CHECKING:
-    from weft_engine.steps.trees import Trees
+from weft_engine.values.wire import Json, digest, plain, shorten
 
 _EVIDENCE = 12_000
 
 
-@frozen
+@dataclass(frozen=True)
 class CheckSpec:
     """`how` is the command to run, or the outcome that the check's own function gave."""
 
@@ -43,6 +41,13 @@ class CheckSpec:
     def subject(self) -> str:
         """The same for each run of one check, on whatever tree."""
         return digest([self.name, self.revision, self.input])
+
+
+class _Seen(NamedTuple):
+    """The tree that a check ran on, and the tree afterwards."""
+
+    tested: str | None = None
+    left: str | None = None
 
 
 class CheckStep(Step[CheckResult]):
@@ -63,7 +68,7 @@ class CheckStep(Step[CheckResult]):
         self._other_run = other_run
 
     async def run(self, live: LiveStep) -> Json:
-        spec, seen = self._spec, {"tested": None, "left": None}
+        spec, seen = self._spec, _Seen()
         if spec.waive and not _expired(spec.waive, live.journal.clock.now()):
             issue = f" ({spec.waive.issue})" if spec.waive.issue else ""
             result = CheckResult("pass", f"Not run: {spec.waive.reason}{issue}", "", "waived")
@@ -75,23 +80,24 @@ class CheckStep(Step[CheckResult]):
             )
         else:
             result, seen = await self._execute(live, await self._trees.tree_with(live, spec.on) if spec.on else None)
-        about = {"name": spec.name, "subject": spec.subject, "required": spec.required, "on": spec.on}
-        live.remark(check=about | _verdict(result) | seen)
+        verdict = FirstVerdict(
+            name=spec.name, subject=spec.subject, required=spec.required, on=spec.on, **_verdict(result, seen)
+        )
+        live.save_at_end(CheckMemo(check=verdict))
         return asdict(result)
 
     def decode(self, raw: Json, record: Record) -> CheckResult:
         self._trees.checks[record.id] = self
         return CheckResult(**raw)
 
-    async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
-        """Run it on `tree`, or in the user's own. The second value is for the `again` of its record's memo.
-
-        In that, `again` is the kind of the step that had it run.
-        """
+    async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, LaterVerdict]:
+        """Run it on `tree`, or in the user's own. The caller saves the verdict in the check's memo."""
         result, seen = await self._execute(live, tree)
-        return result, _verdict(result) | seen | {"position": live.journal.state.position, "again": live.record.kind}
+        return result, LaterVerdict(
+            position=live.journal.state.position, again=live.record.kind, **_verdict(result, seen)
+        )
 
-    async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, JsonObject]:
+    async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, _Seen]:
         trees = self._trees
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
@@ -100,13 +106,13 @@ class CheckStep(Step[CheckResult]):
                 result = await self._judge(
                     execute(live, command, worktree.path, trees.environment(worktree), self._timeout)
                 )
-            return result, {"tested": tree, "left": tree}
+            return result, _Seen(tree, tree)
         before = await trees.mark(fresh=True)
         async with self._guard.following_command(live) as variables:
             result = await self._judge(execute(live, command, trees.places.root, variables, self._timeout))
         after = await trees.mark(fresh=True)
-        live.remark(found=after)
-        return result, {"tested": before and outcomes.tree_of(before), "left": after and outcomes.tree_of(after)}
+        live.save_at_end(Memo(found=after))
+        return result, _Seen(before and outcomes.tree_of(before), after and outcomes.tree_of(after))
 
     async def _judge(self, running: Awaitable[CommandResult]) -> CheckResult:
         try:
@@ -133,8 +139,14 @@ class CheckStep(Step[CheckResult]):
         return CheckResult("pass", f"Not run here: it passed in {trust.run}. {trust.reason}", "", "trusted")
 
 
-def _verdict(result: CheckResult) -> JsonObject:
-    return {"status": result.status, "disposition": result.disposition, "summary": shorten(result.summary, 300)}
+def _verdict(result: CheckResult, seen: _Seen) -> Verdict:
+    return {
+        "status": result.status,
+        "disposition": result.disposition,
+        "summary": shorten(result.summary, 300),
+        "tested": seen.tested,
+        "left": seen.left,
+    }
 
 
 def _expired(waiver: Waiver, now: float) -> bool:

@@ -6,13 +6,14 @@ import asyncio
 import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import from_json
 
+from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
@@ -20,10 +21,10 @@ from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.guard import Guard
+from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import InvalidValueError, StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import CommandResult, Risk
 from weft_engine.values.schemas import Schema
 from weft_engine.values.secrets import Scrubber, Secret
@@ -32,16 +33,13 @@ from weft_engine.values.wire import Json, printable, shorten
 from weft_engine.workspace.assumptions import Assumptions, Difference, differences, look
 from weft_engine.workspace.files import inside
 
-if TYPE_CHECKING:
-    from weft_engine.steps.trees import Trees
-
 BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
 _FILES_NAMED = 50
 
 
-@frozen
+@dataclass(frozen=True)
 class Command:
     """What is run, as plain data. `ok_codes` of `None` takes any exit code for a result."""
 
@@ -106,7 +104,7 @@ class CommandStep(Step[Any]):
 
     async def run(self, live: LiveStep) -> Json:
         if self._risk:
-            live.note(risk=self._risk)
+            live.save_now(CommandMemo(risk=self._risk))
         trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         if self._on:
             async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
@@ -118,7 +116,7 @@ class CommandStep(Step[Any]):
                 result = await execute(live, self._command, trees.places.root, variables, self._timeout, limit)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         if self._risk:
-            live.remark(outcome=f"exit code {result.exit_code}")
+            live.save_at_end(Memo(outcome=f"exit code {result.exit_code}"))
         codes = self._command.ok_codes
         if codes is not None and result.exit_code not in codes:
             complaint = (result.stderr.strip() or result.stdout.strip())[-_STDERR_SHOWN:]
@@ -141,7 +139,7 @@ class CommandStep(Step[Any]):
             with suppress(StepError):
                 changes = self._trees.store.changes(tree_of(before), tree_of(after))
                 named = [printable(change.path) for change in changes[:_FILES_NAMED]]
-                live.remark(changed=named, more_changed=len(changes) > len(named))
+                live.save_at_end(CommandMemo(changed=named, more_changed=len(changes) > len(named)))
 
 
 async def execute(

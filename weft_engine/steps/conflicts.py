@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import create_model
 
+from weft_engine.journal.memos import ConflictQuestion, Memo
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.human import Terms, question_for
 from weft_engine.values.errors import StepError
@@ -27,8 +28,8 @@ async def ask_action(
 
     `evidence` is shown beside it: `patches` and `attachments`, as a gate and a review have them.
     """
-    asked = {"text": text, "detail": detail, "actions": actions, "person_only": person_only}
-    live.note(asked=asked, asked_in=len(live.journal.state.resumes))
+    asked = ConflictQuestion(text=text, detail=detail, actions=actions, person_only=person_only)
+    live.save_now(Memo(asked=asked, asked_in=len(live.journal.state.resumes)))
     choices: Any = Literal
     schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
     detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
@@ -46,9 +47,10 @@ async def awaited_action(live: LiveStep) -> str | None:
 
     Only a resume looks at things afresh without one.
     """
-    if live.record.memo.get("asked_in") != len(live.journal.state.resumes):
+    asked = live.record.memo.asked
+    if not asked or live.record.memo.asked_in != len(live.journal.state.resumes):
         return None
-    return await ask_action(live, **live.record.memo["asked"], again=False)
+    return await ask_action(live, **asked, again=False)
 
 
 def aborted(trouble: str) -> StepError:

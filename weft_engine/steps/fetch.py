@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
+from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
@@ -16,7 +17,6 @@ from weft_engine.steps.command import accept_output, vouched_output
 from weft_engine.values import limits
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import READING_METHODS, Response
 from weft_engine.values.secrets import Scrubber, Secret
 from weft_engine.values.wire import Json, shorten
@@ -29,7 +29,7 @@ _MOST_REDIRECTS = 5
 _TRAVELLING_HEADERS = ("accept", "content-length", "content-type", "host", "user-agent")
 
 
-@frozen
+@dataclass(frozen=True)
 class HttpRequest:
     url: str
     method: str
@@ -74,7 +74,7 @@ class FetchStep(Step[Any]):
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise StepError(f"{self.label} failed: {str(error) or type(error).__name__}") from None
         if sent.method not in READING_METHODS:
-            live.remark(outcome=f"status {response.status}")
+            live.save_at_end(Memo(outcome=f"status {response.status}"))
         if self.schema is None:
             return asdict(response)
         if not 200 <= response.status < 300:

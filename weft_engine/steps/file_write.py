@@ -11,13 +11,14 @@ from functools import partial
 from hashlib import sha256
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from weft_engine.journal.memos import FileWriteMemo, Memo
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.guard import Guard
+from weft_engine.steps.trees import Trees
 from weft_engine.values import disk, limits
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import StepError
@@ -29,12 +30,9 @@ from weft_engine.workspace.files import inside
 from weft_engine.workspace.git import spell
 from weft_engine.workspace.sparse import outside_sparse_checkout
 
-if TYPE_CHECKING:
-    from weft_engine.steps.trees import Trees
-
 
 class FileWrite(Step[None]):
-    """Its memo has the `path`, and under `overwrote` a blob for each content that it was about to replace."""
+    """`ctx.fs.write`. Each content that it replaces is first kept as a blob."""
 
     kind = "fs.write"
     outward = False  # it syncs by itself, once the old bytes are on record
@@ -55,14 +53,14 @@ class FileWrite(Step[None]):
         if not record.unused or following == len(state.resumes):
             return None
         later = takewhile(lambda other: other.id > state.resumes[following], reversed(state.of_kind(self.kind)))
-        overwritten = any(other.memo.get("path") == self._path for other in later)
+        overwritten = any(other.file_write.path == self._path for other in later)
         return "the run has written that file again since" if overwritten else None
 
     def decode(self, raw: Json, record: Record) -> None:
         return None
 
     async def run(self, live: LiveStep) -> Json:
-        trees, continued = self._trees, "path" in live.record.memo
+        trees, continued = self._trees, bool(live.record.file_write.path)
         tag = digest([live.record.id, live.record.started_at])[:12]
         if continued:
             await to_completion(self._clear_draft, tag)
@@ -71,18 +69,20 @@ class FileWrite(Step[None]):
             edits = partial(self._edits, continued, judged)
             async with self._guard.holding(live, CHECKOUT, edits, can_skip=True) as held:
                 if not held:
-                    live.remark(skipped=True)
+                    live.save_at_end(FileWriteMemo(skipped=True))
                     return None
                 old = judged[-1] if judged else await to_completion(self._current)
                 new = self._text_over(old, live.journal.secrets)
-                live.remark(sha256=sha256(new).hexdigest())
+                live.save_at_end(FileWriteMemo(sha256=sha256(new).hexdigest()))
                 async with live.changing():
                     if old != new and await self._write(live, old, new, tag):
                         return None
             if old == new:
                 break
         if continued and (after := await trees.mark(fresh=False)):
-            live.remark(before="", after=after)  # it wrote before a crash, which took the tree's earlier state along
+            live.save_at_end(
+                Memo(before="", after=after)
+            )  # it wrote before a crash, which took the tree's earlier state along
         return None
 
     def _edits(self, continued: bool, judged: list[bytes | None]) -> list[Difference]:
@@ -97,11 +97,11 @@ class FileWrite(Step[None]):
         return [] if (continued or old is None) and not edits.last_sighting(path) else edits.among([path])
 
     async def _write(self, live: LiveStep, old: bytes | None, new: bytes, tag: str) -> bool:
-        kept = list(live.record.memo.get("overwrote", ()))
+        kept = list(live.record.file_write.overwrote)
         if old is not None:
             copy, _ = masked(old, live.journal.secrets)
             kept.append(await to_completion(live.journal.storage.put_blob, copy))
-        live.note(path=self._path, overwrote=list(dict.fromkeys(kept)))
+        live.save_now(FileWriteMemo(path=self._path, overwrote=list(dict.fromkeys(kept))))
         await live.journal.durable()
         return await to_completion(self._replace, old, new, tag)
 

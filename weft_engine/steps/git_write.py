@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from weft_engine.journal.memos import GitWriteMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
@@ -14,8 +15,8 @@ from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.guard import Guard
+from weft_engine.steps.trees import Trees
 from weft_engine.values import limits
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import Json, JsonObject, shorten
 from weft_engine.workspace.assumptions import (
@@ -32,16 +33,13 @@ from weft_engine.workspace.assumptions import (
 )
 from weft_engine.workspace.git import Git, GitError
 from weft_engine.workspace.head import Head
-
-if TYPE_CHECKING:
-    from weft_engine.steps.trees import Trees
-    from weft_engine.workspace.writes import GitWrite
+from weft_engine.workspace.writes import GitWrite
 
 # These wait for a hook or a remote, and their user may go on working meanwhile.
 _SLOW = ("git.commit", "git.pull", "git.push", "git.fetch")
 
 
-@frozen
+@dataclass(frozen=True)
 class Approved:
     """What the gate before a write was for.
 
@@ -93,7 +91,7 @@ class GitWriteStep(Step[JsonObject]):
         if values is None or self._approved.risk == "low":  # nobody was shown what it would throw away, or it commits
             found += self._guard.outside_edits.among(self._assumes.files(git))
         # Its user has mended the files that a hook refused, and resumed.
-        refused = live.ticket.replaces.memo.get("refused", ()) if live.ticket.replaces else ()
+        refused = live.ticket.replaces.git_write.refused if live.ticket.replaces else ()
         mended = {f"file {path}" for path in refused}
         return [item for item in found if item.subject not in mended]
 
@@ -113,23 +111,23 @@ class GitWriteStep(Step[JsonObject]):
         if await asyncio.to_thread(self._lapsed):
             commit = self._approved.commit
             return {"moved_to": commit and await asyncio.to_thread(self._guard.git.resolve, commit[0])}
-        done: JsonObject = {}
+        done: list[GitWriteMemo] = []
         if self.kind == "git.stash.push" and self._guard.enabled:
-            live.note(stashed=await to_completion(self._guard.outside_edits.so_far))
+            live.save_now(GitWriteMemo(stashed=await to_completion(self._guard.outside_edits.so_far)))
         taking = await asyncio.to_thread(self._assumes.files, self._guard.git) if self.kind == "git.commit" else []
         try:
             async with self._watching_the_index(live), self._guard.following(live, self._moves()):
                 await to_completion(self._perform, self._final(), done)
         except asyncio.CancelledError:
             if done:  # git was left to finish, so there is nothing to be uncertain about
-                live.remark(**done)
-                live.finish({"sha": done["sha"]})
+                live.save_at_end(*done)
+                live.finish({"sha": done[0].sha})
             raise
         except GitError:
-            live.remark(refused=taking)
+            live.save_at_end(GitWriteMemo(refused=taking))
             raise
-        live.remark(**done)
-        return {"sha": done["sha"]}
+        live.save_at_end(*done)
+        return {"sha": done[0].sha}
 
     @asynccontextmanager
     async def _watching_the_index(self, live: LiveStep) -> AsyncIterator[None]:
@@ -144,14 +142,16 @@ class GitWriteStep(Step[JsonObject]):
             yield
         finally:
             if await to_completion(staged) - before:
-                live.note(expects={STAGED: NOTHING_STAGED})
+                live.save_now(Memo(expects={STAGED: NOTHING_STAGED}))
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
         """Record which files its user has edited meanwhile, or they would pass for the run's own work."""
         if tree_of(before) != tree_of(after) and self._only_commits():
             with suppress(GitError):
                 paths = {change.path for change in self._trees.store.changes(tree_of(before), tree_of(after))}
-                live.remark(edited=sorted(paths.intersection(uncommitted(self._guard.git, untracked=True))))
+                live.save_at_end(
+                    GitWriteMemo(edited=sorted(paths.intersection(uncommitted(self._guard.git, untracked=True))))
+                )
 
     def _only_commits(self) -> bool:
         """Whether it is slow, and leaves no uncommitted change of its own, as a pull with conflicts does."""
@@ -166,12 +166,12 @@ class GitWriteStep(Step[JsonObject]):
             return [*subjects, BRANCH]
         return [*subjects, STASH] if self.kind.startswith("git.stash") else subjects
 
-    def _perform(self, write: GitWrite, done: JsonObject) -> None:
+    def _perform(self, write: GitWrite, done: list[GitWriteMemo]) -> None:
         """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
         result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root, self._timeout)
-        done.update(facts=result["facts"], sha=result["sha"])
+        done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
         if self.kind == "git.commit" and (pack := self._keep_commit(result["sha"])):
-            done.update(pack=pack)
+            done.append(GitWriteMemo(pack=pack))
 
     def decode(self, raw: Json, record: Record) -> JsonObject:
         return dict(raw)

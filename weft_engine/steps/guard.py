@@ -10,21 +10,24 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import cast
 
+from weft_engine.journal.memos import ConflictMemo, Memo, StoredDispute
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
 from weft_engine.steps.conflicts import aborted, ask_action, awaited_action
+from weft_engine.steps.outside_edits import OutsideEdits
+from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, digest, shorten
 from weft_engine.workspace import head
+from weft_engine.workspace.activity import watching
 from weft_engine.workspace.assumptions import (
     BRANCH,
     NOTHING_STAGED,
@@ -37,14 +40,10 @@ from weft_engine.workspace.assumptions import (
 )
 from weft_engine.workspace.git import Git, GitError
 
-if TYPE_CHECKING:
-    from weft_engine.steps.outside_edits import OutsideEdits
-    from weft_engine.steps.trees import Trees
-
 _MOST_SHOWN = 20
 
 
-@frozen
+@dataclass(frozen=True)
 class Dispute:
     """What one step found. `step` tells it from all others, and `label` names it to the user."""
 
@@ -57,7 +56,7 @@ class Dispute:
 class Guard:
     """Of one execution. Unless `enabled`, every assumption is taken to hold, as it does under the test harness."""
 
-    def __init__(self, root: Path, state: RunState, trees: Callable[[], Trees], *, enabled: bool) -> None:
+    def __init__(self, root: Path, state: RunState, trees: Trees, *, enabled: bool) -> None:
         self.git = Git(root)
         self.enabled = enabled
         self._state = state
@@ -71,9 +70,8 @@ class Guard:
 
     @cached_property
     def outside_edits(self) -> OutsideEdits:
-        from weft_engine.steps.outside_edits import OutsideEdits
 
-        return OutsideEdits(self._trees())
+        return OutsideEdits(self._trees)
 
     def request(self) -> Step[None]:
         dispute, self._dispute = self._dispute, None
@@ -84,7 +82,7 @@ class Guard:
         return not (self.enabled and expected) or head.still_on(self.git, expected, self._head.branch())
 
     def adopt_branch(self, live: LiveStep) -> None:
-        live.note(expects={BRANCH: self._head.branch()})
+        live.save_now(Memo(expects={BRANCH: self._head.branch()}))
 
     async def before(self, live: LiveStep) -> None:
         """Return once the checkout is what the step `needs`."""
@@ -101,13 +99,13 @@ class Guard:
             async with self._surveying:
                 if self.outside_edits.edited_first is None:
                     edited = await to_completion(self.outside_edits.survey)
-                    (live.note if live.ticket.record else live.remark)(edited_first=edited)
+                    (live.save_now if live.ticket.record else live.save_at_end)(Memo(edited_first=edited))
 
     def after(self, live: LiveStep) -> None:
         """An agent or a program cannot be held still while its user switches branch, so that is put on record."""
         step = live.ticket.step
-        if step.heavy and step.needs and "since" not in live.record.memo and not self._suits(live):
-            live.note(switched_to=head.branch_name(self._head.branch()))
+        if step.heavy and step.needs and not live.record.agent.tree and not self._suits(live):
+            live.save_now(Memo(switched_to=head.branch_name(self._head.branch())))
 
     @asynccontextmanager
     async def holding(
@@ -125,10 +123,10 @@ class Guard:
         while True:
             if live.under_way(ConflictRequest.kind):  # an answer that came while the run was parked is heard first
                 await self._await_answer(live)
-            if any(record.memo.get("skipped") == _address(live) for record in self._answered()):
+            if any(record.conflict.skipped == _address(live) for record in self._answered()):
                 yield False
                 return
-            async with self._trees().locked() if self._head.branch() else nullcontext():
+            async with self._trees.locked() if self._head.branch() else nullcontext():
                 if not (found := await to_completion(self.unmet, subjects, more)):
                     yield True
                     return
@@ -140,7 +138,7 @@ class Guard:
             return []
         if found := self._departures([subject for subject in subjects if subject in (BRANCH, OPERATION)]):
             return found  # on another branch all else differs too, and saying so would not help
-        accepted = {tuple(pair) for record in self._answered() for pair in record.memo.get("accepted", ())}
+        accepted = {tuple(pair) for record in self._answered() for pair in record.conflict.accepted}
         found = [*self._departures(subjects), *more()]
         return list({item.subject: item for item in found if (item.subject, item.found) not in accepted}.values())
 
@@ -159,7 +157,6 @@ class Guard:
         if not (self.enabled and self._head.branch()):
             yield {}
             return
-        from weft_engine.workspace.activity import watching
 
         # Most commands leave git alone, so the next one need not look again.
         stamp, before = self._last_look
@@ -168,7 +165,7 @@ class Guard:
             self._last_look = now, before
         activity = None
         try:
-            with watching(self.git.root, lambda branch: live.note(expects={BRANCH: branch})) as activity:
+            with watching(self.git.root, lambda branch: live.save_now(Memo(expects={BRANCH: branch}))) as activity:
                 yield activity.variables
         finally:
             if activity and activity.changed:
@@ -186,7 +183,7 @@ class Guard:
             if before[STAGED] not in known:
                 del changed[STAGED]  # what someone else staged earlier is still in there
         if changed:
-            live.note(expects=changed)
+            live.save_now(Memo(expects=changed))
 
     def _look(self, subjects: Sequence[str]) -> dict[str, str]:
         with suppress(GitError):  # a command may be the very thing that makes or mends the repository
@@ -239,7 +236,7 @@ class ConflictRequest(Step[None]):
     kind = "conflict"
     aside = True
 
-    def __init__(self, dispute: Dispute | None, state: RunState, trees: Callable[[], Trees]) -> None:
+    def __init__(self, dispute: Dispute | None, state: RunState, trees: Trees) -> None:
         self._dispute = dispute
         self._state = state
         self._trees = trees
@@ -251,7 +248,8 @@ class ConflictRequest(Step[None]):
         action = await (self._ask(live, self._dispute) if self._dispute else awaited_action(live))
         if action is None:
             return None
-        stored = live.record.memo["dispute"]
+        stored = live.record.conflict.dispute
+        assert stored is not None
         found = [Difference(**item) for item in stored["differences"]]
         trouble = " ".join(item.sentence for item in found[:3])
         assert live.record.request is not None
@@ -262,12 +260,15 @@ class ConflictRequest(Step[None]):
         if action == "switch":
             await self._switch(live)
         elif action == "skip":
-            live.remark(skipped=stored["step"], caveat=f"{trouble} The {by} chose to skip {stored['label']}.")
+            live.save_at_end(
+                ConflictMemo(skipped=stored["step"]),
+                Memo(caveat=f"{trouble} The {by} chose to skip {stored['label']}."),
+            )
         elif action == "proceed":
-            live.note(expects={item.subject: item.found for item in found if item.subject in TRACKED})
-            live.remark(
-                accepted=[(item.subject, item.found) for item in found],
-                caveat=f"{trouble} The {by} chose to go on with {stored['label']} all the same.",
+            live.save_now(Memo(expects={item.subject: item.found for item in found if item.subject in TRACKED}))
+            live.save_at_end(
+                ConflictMemo(accepted=[(item.subject, item.found) for item in found]),
+                Memo(caveat=f"{trouble} The {by} chose to go on with {stored['label']} all the same."),
             )
         return None
 
@@ -285,10 +286,10 @@ class ConflictRequest(Step[None]):
         lines = [item.sentence for item in dispute.differences[:_MOST_SHOWN]]
         lines += [f"There are {len(found) - _MOST_SHOWN:,} more differences."] * (len(found) > _MOST_SHOWN)
         earlier = self._state.of_kind(self.kind)[-2:-1]
-        lines += [record.memo["not_switched"] for record in earlier if "not_switched" in record.memo]
+        lines += [record.conflict.not_switched for record in earlier if record.conflict.not_switched]
         text = f"{shorten(lines[0], 300)} What now?"
         detail = "\n".join([*lines, f"Waiting, with nothing done yet: {dispute.label}."])
-        live.note(dispute=asdict(dispute))
+        live.save_now(ConflictMemo(dispute=cast("StoredDispute", asdict(dispute))))
         return await ask_action(live, text, detail, actions, again=False, person_only=self._needs_person())
 
     def _needs_person(self) -> bool:
@@ -297,9 +298,11 @@ class ConflictRequest(Step[None]):
         return next((request.answer_by == "person" for request in approvals), False)
 
     async def _switch(self, live: LiveStep) -> None:
-        trees, branch = self._trees(), self._state.expected[BRANCH]
+        trees, branch = self._trees, self._state.expected[BRANCH]
         try:
             async with trees.locked():
                 await to_completion(head.switch, trees.store.user, branch)
         except StepError as error:
-            live.remark(not_switched=f"{head.branch_name(branch)} could not be checked out. {error.message}")
+            live.save_at_end(
+                ConflictMemo(not_switched=f"{head.branch_name(branch)} could not be checked out. {error.message}")
+            )

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json
 
 
-@frozen
+@dataclass(frozen=True)
 class Obstacle:
     """With a `reason`, the run parks until it is resumed. With none, it waits a moment for a new execution."""
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import StrictBool
 from pydantic_core import from_json, to_json
 
+from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.store import RunStorage
 from weft_engine.runtime.inbox import Question
@@ -18,7 +19,6 @@ from weft_engine.runtime.step import Step
 from weft_engine.steps.render import keep_page
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.pages import Page
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.schemas import Schema, schema_of
@@ -27,7 +27,7 @@ from weft_engine.values.wire import Json, JsonObject, shorten
 T = TypeVar("T")
 
 
-@frozen
+@dataclass(frozen=True)
 class Terms:
     """Who may answer and by when. `default` is the answer, as someone would send it, once time is up."""
 
@@ -106,9 +106,9 @@ class ApprovalStep(Step[Decision]):
         if self.covers and live.record.request is None:
             values, lines = await asyncio.to_thread(self.covers)
             kept = to_json(live.journal.secrets.scrub(values))
-            live.note(covers=live.journal.storage.put_blob(kept), about=lines)
+            live.save_now(RequestMemo(covers=live.journal.storage.put_blob(kept), about=lines))
         question = self._question
-        if about := live.record.memo.get("about"):  # it is no part of the step's identity
+        if about := live.record.request_memo.about:  # it is no part of the step's identity
             detail = "\n".join(filter(None, [question.shown.get("detail"), *about]))
             question = replace(question, shown=question.shown | {"detail": detail})
         request = await live.ask(question)
@@ -120,7 +120,7 @@ class ApprovalStep(Step[Decision]):
         }
 
     def decode(self, raw: Json, record: Record) -> Decision:
-        self._covered = record.memo.get("covers")
+        self._covered = record.request_memo.covers
         return Decision(**raw)
 
     def covered(self, storage: RunStorage) -> dict[str, str] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from weft_engine.journal.memos import DiscardMemo
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
@@ -40,4 +41,4 @@ class Discard(Instant[None]):
         super().__init__("discard", patches, lambda: None, lambda _: None)
 
     async def run(self, live: LiveStep) -> Json:
-        live.remark(discarded=self.content)
+        live.save_at_end(DiscardMemo(discarded=self.content))

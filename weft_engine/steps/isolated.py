@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
-from weft_engine.journal.saved_work import Lease, lease_of, saved_of
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps import leasing, saving
@@ -45,10 +45,18 @@ class IsolatedAgentStep(AgentStep[T]):
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         result = super().decode(raw, record)
-        if not (about := record.memo.get("patch")):
+        if not (about := record.agent.patch):
             return result
         diff = diff_in(self._trees.journal.storage.get_blob(about["ref"]))
-        patch = public.Patch(**about | {"stats": public.DiffStats(**about["stats"])}, diff=diff)
+        patch = public.Patch(
+            key=about["key"],
+            ref=about["ref"],
+            files=about["files"],
+            stats=public.DiffStats(**about["stats"]),
+            quarantined=about["quarantined"],
+            out_of_scope=about["out_of_scope"],
+            diff=diff,
+        )
         return replace(result, key=patch.key, files=patch.files, patch=patch)
 
     async def attempt(self, live: LiveStep) -> Json:
@@ -76,16 +84,16 @@ class IsolatedAgentStep(AgentStep[T]):
             with nullcontext() if failed else suppress(HaltError, JournalError):
                 await saving.salvage(self._trees, live.record, worktree)
         if isinstance(error, _SecretAdded):
-            live.note(refused=True)
+            live.save_now(AgentMemo(refused=True))
         elif failed:
-            saved = saved_of(live.record)
-            given_up = [*live.record.memo.get("given_up", ()), *([saved["ref"]] if saved and saved["ref"] else [])]
-            live.note(since=None, result=None, saved=None, given_up=given_up)
+            saved = live.record.agent.saved
+            given_up = [*live.record.agent.given_up, *([saved["ref"]] if saved and saved["ref"] else [])]
+            live.save_now(AgentMemo(since=None, saved=None, given_up=given_up), Memo(result=None))
             await saving.release(self._trees, worktree)
 
     async def _enter(self, live: LiveStep) -> Worktree:
         trees, placement = self._trees, self._placement
-        if live.record.memo.get("since") and (worktree := await self._go_back(live)):
+        if live.record.agent.since and (worktree := await self._go_back(live)):
             return worktree
         # A writer starts where it would have the first time: before whatever an earlier version landed.
         fresh = placement.scope is not None and not placement.resolving
@@ -95,9 +103,9 @@ class IsolatedAgentStep(AgentStep[T]):
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
         landed = outcomes.landed_by_this_code(trees.state)
         on = [identity for identity in placement.on if identity not in landed]
-        live.note(since=base.since, tree=base.tree, on=on, session=None, result=None, saved=None)
+        live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
         if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
-            live.note(asked_in_attempt=None)
+            live.save_now(AgentMemo(asked_in_attempt=None))
         await live.journal.durable()
         worktree = await trees.lease(live, base.tree, leasing.owner_name(trees, live.record))
         self._note_lease(live, worktree)
@@ -105,32 +113,32 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def _go_back(self, live: LiveStep) -> Worktree | None:
         """The worktree that the step had, or another with the same work in it."""
-        trees, record, lease = self._trees, live.record, lease_of(live.record)
-        owner, tree = leasing.owner_name(trees, record), record.memo["tree"]
+        trees, record, lease = self._trees, live.record, live.record.agent.lease
+        owner, tree = leasing.owner_name(trees, record), record.agent.tree
         if await to_completion(lambda: trees.pool.holds(owner)):
             worktree = await trees.lease(live, tree, owner)
             self._note_lease(live, worktree)
             return worktree
         resumed_since = (lease["noted_at"] if lease else record.id) < trees.state.resumes[-1]
-        asked = record.memo.get("asked_in_attempt", 0) == record.memo.get("retried", 0)
+        asked = record.agent.asked_in_attempt == record.agent.retried
         if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
             # The calling assistant works where its request said, so the work is copied once it has answered.
             await self._work(live, live.journal.load(record.request.shown)["cwd"], {})
         if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
             return None
         if not earlier.whole:
-            live.note(result=None)
+            live.save_now(Memo(result=None))
         if record.request and not (earlier.whole and record.request.answered_by):
-            live.note(asked_in_attempt=None)
+            live.save_now(AgentMemo(asked_in_attempt=None))
         former = Path(lease["path"]) if lease else None
         worktree = await trees.lease(live, tree, owner, fill=earlier.fill, wish=former)
         if worktree.path != former:  # a conversation is tied to its directory
-            live.note(session=None)
+            live.save_now(AgentMemo(session=None))
         self._note_lease(live, worktree)
         return worktree
 
     def _note_lease(self, live: LiveStep, worktree: Worktree) -> None:
-        state, scope, before = self._trees.state, self._placement.scope, lease_of(live.record)
+        state, scope, before = self._trees.state, self._placement.scope, live.record.agent.lease
         lease = Lease(
             path=printable(str(worktree.path)),
             owner=leasing.owner_name(self._trees, live.record),
@@ -139,17 +147,17 @@ class IsolatedAgentStep(AgentStep[T]):
             scope=None if scope is None else list(scope),
             secrets=sorted(live.journal.secrets.names),
         )
-        live.note(lease=lease)
+        live.save_now(AgentMemo(lease=lease))
 
     async def _work(self, live: LiveStep, cwd: str, environment: dict[str, str]) -> Json:
         request = replace(
             self.request, cwd=cwd, project=self.request.cwd, write=self._placement.scope, environment=environment
         )
-        return await self.converse(live, request, lambda raw: live.note(result=[raw]))
+        return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])))
 
     async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
-        trees, placement, memo = self._trees, self._placement, live.record.memo
-        work = await to_completion(saving.survey, trees.store, live.record, worktree, memo["since"])
+        trees, placement, memo = self._trees, self._placement, live.record.agent
+        work = await to_completion(saving.survey, trees.store, live.record, worktree, memo.since)
         patch, own = work.patch, work.patch.files
         if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
             raise _SecretAdded(
@@ -166,24 +174,28 @@ class IsolatedAgentStep(AgentStep[T]):
         forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
         if placement.resolving:
             await self._require_resolved(worktree, patch, strays)
-        earlier = [outcomes.writers(trees.state)[identity].memo for identity in memo["on"]]
-        inherited = [(path, m["patch"]["quarantined"]) for m in earlier for path in m["patch"]["out_of_scope"]]
+        earlier = [outcomes.writers(trees.state)[identity].agent for identity in memo.on]
+        inherited = [(path, m.patch["quarantined"]) for m in earlier if m.patch for path in m.patch["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
-        live.remark(supersedes=sorted({*memo["on"], *(identity for m in earlier for identity in m["supersedes"])}))
-        live.remark(**await to_completion(saving.set_aside, trees, live.record, worktree, work))
+        live.save_at_end(
+            AgentMemo(supersedes=sorted({*memo.on, *(identity for m in earlier for identity in m.supersedes)}))
+        )
+        live.save_at_end(*await to_completion(saving.set_aside, trees, live.record, worktree, work))
         if work.unkept:
-            live.remark(not_captured=work.unkept[:20])
+            live.save_at_end(AgentMemo(not_captured=work.unkept[:20]))
         if patch.changes:
-            live.remark(
-                patch={
-                    "key": live.record.key or trees.state.name_of(live.record),
-                    "ref": await to_completion(trees.save, patch),
-                    "files": live.journal.secrets.scrub(patch.files),
-                    "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
-                    "quarantined": bool(forbidden or (strays and placement.strict))
-                    or any(strict for _, strict in inherited),
-                    "out_of_scope": sorted({*strays, *forbidden, *(path for path, _ in inherited)}),
-                }
+            live.save_at_end(
+                AgentMemo(
+                    patch={
+                        "key": live.record.key or trees.state.name_of(live.record),
+                        "ref": await to_completion(trees.save, patch),
+                        "files": live.journal.secrets.scrub(patch.files),
+                        "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
+                        "quarantined": bool(forbidden or (strays and placement.strict))
+                        or any(strict for _, strict in inherited),
+                        "out_of_scope": sorted({*strays, *forbidden, *(path for path, _ in inherited)}),
+                    }
+                )
             )
 
     def _forbidden(self, worktree: Worktree, changed: Sequence[str]) -> list[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from pydantic_core import from_json, to_json
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
@@ -19,7 +20,6 @@ from weft_engine.steps.guard import Guard
 from weft_engine.steps.replacing import replaced_by
 from weft_engine.steps.trees import Trees, describe
 from weft_engine.values.errors import HaltError, StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import Patch, shown_patches
 from weft_engine.values.wire import Json, JsonObject, printable, shorten
 from weft_engine.workspace import landing, snapshots
@@ -30,6 +30,8 @@ from weft_engine.workspace.presence import presence
 
 _CLASHES_SHOWN = 20
 _LONGEST_CLASH = 20_000
+Outcome = Literal["landed", "quarantined", "skipped", "resolve"]
+
 _ACTIONS = {
     "retry": "try again, after the clashing edits have been dealt with by hand",
     "agent": "have an agent resolve it",
@@ -39,11 +41,11 @@ _ACTIONS = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Landed:
     """With "resolve", nothing has landed yet, and `conflicts` are for an agent."""
 
-    outcome: Literal["landed", "quarantined", "skipped", "resolve"]
+    outcome: Outcome
     conflicts: list[str]
     files: list[str]
 
@@ -67,7 +69,7 @@ class LandingStep(Step[Landed]):
         self._clashes: dict[str, str] = {}
 
     def outdated(self, record: Record) -> str | None:
-        return "its patch has been taken out of the tree" if record.memo.get("taken_out") else None
+        return "its patch has been taken out of the tree" if record.landing.taken_out else None
 
     def decode(self, raw: Json, record: Record) -> Landed:
         return Landed(**raw)
@@ -84,15 +86,15 @@ class LandingStep(Step[Landed]):
         action, asked = "retry", False
         conflicts: list[Conflict] = []
         if (word := await awaited_action(live)) in ("skip", "abort"):
-            action, conflicts = word, [Conflict(**conflict) for conflict in live.record.memo["in_the_way"]]
+            action, conflicts = word, [Conflict(**conflict) for conflict in live.record.landing.in_the_way]
         while action in ("retry", "keep_markers"):
-            async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.memo.get("intent")) as held:
+            async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.landing.intent) as held:
                 if not held:
                     return self._result(live, "skipped", ())
                 await finish_cut_landings(self._trees, live)
-                if live.record.memo.get("landed"):  # before a crash, which took the tree's earlier state along
+                if live.record.landing.landed:  # before a crash, which took the tree's earlier state along
                     if after := await self._trees.mark(fresh=True):
-                        live.remark(before="", after=after)
+                        live.save_at_end(Memo(before="", after=after))
                     return self._result(live, "landed", ())
                 if await self._already_in():
                     return self._result(live, "skipped", ())
@@ -116,10 +118,10 @@ class LandingStep(Step[Landed]):
         """Through another step, or as part of a patch that was built on it. A stash or a reset may have undone that."""
         trees = self._trees
         standing = [record for record in outcomes.landings(trees.state) if record.current]
-        mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.memo["patches"], *r.memo["lineage"])]
+        mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.landing.patches, *r.landing.lineage)]
         if not mine:
             return False
-        patches = [trees.load(record.memo["landed"]) for record in standing]
+        patches = [trees.load(record.landing.landed) for record in standing]
         states = await to_completion(lambda: presence(trees.store, snapshots.scan(trees.store).tree, patches))
         return any(states[number] != "absent" for number in mine)
 
@@ -146,12 +148,12 @@ class LandingStep(Step[Landed]):
             if plan.conflicts or upon:
                 ref = await to_completion(self._added, plan.intent, replaced)
             if plan.conflicts:
-                live.remark(markers=[conflict.path for conflict in plan.conflicts])
+                live.save_at_end(LandingMemo(markers=[conflict.path for conflict in plan.conflicts]))
             checked = await self._check_again(live, plan.intent.tree)
-            lineage = outcomes.writers(trees.state)[self._patch.id].memo["supersedes"]
-            memo = {"landed": ref, "patches": self._ids, "lineage": lineage, "files": self._patch.files}
-            memo["follows"] = [record.id for record in taken]
-            notes = [(live.record.id, memo), *checked, *((record.id, {"taken_out": True}) for record in replaced)]
+            lineage = outcomes.writers(trees.state)[self._patch.id].agent.supersedes
+            follows, files = [record.id for record in taken], self._patch.files
+            memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
+            notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
             async with live.changing():
                 if self._guard.unmet(CHECKOUT):  # the checks may have taken long
                     return None
@@ -161,7 +163,7 @@ class LandingStep(Step[Landed]):
     def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
         """Store what the landing adds to the tree once `replaced` are out of it. It blocks."""
         trees = self._trees
-        out = [trees.load(record.memo["landed"]) for record in replaced]
+        out = [trees.load(record.landing.landed) for record in replaced]
         return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
 
     def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
@@ -183,7 +185,7 @@ class LandingStep(Step[Landed]):
                 continue
             result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
             for run in runs:
-                live.note(run.record, again=again)
+                live.save_now(CheckMemo(again=again), on=run.record)
             if not result:
                 raise StepError(
                     f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
@@ -191,9 +193,9 @@ class LandingStep(Step[Landed]):
                     "Mend the tree, then resume.",
                 )
 
-    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[int, JsonObject]]:
+    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
         """Run the required checks that were on this patch, if they saw another tree than the one to come."""
-        notes = []
+        notes: list[tuple[Record, SavedFields]] = []
         for runs in self._due(self._ids):
             if any(run.tested == tree for run in runs):
                 continue
@@ -204,7 +206,7 @@ class LandingStep(Step[Landed]):
                     f"leave, which is not the one tested. The patch was not landed.\n{result.evidence[-1500:]}",
                     "Mend the tree or the patch, then resume.",
                 )
-            notes += [(run.record.id, {"again": again}) for run in runs]
+            notes += [(run.record, CheckMemo(again=again)) for run in runs]
         return notes
 
     async def _ask(self, live: LiveStep, conflicts: Sequence[Conflict], *, again: bool) -> str:
@@ -212,7 +214,7 @@ class LandingStep(Step[Landed]):
         actions = [name for name in _ACTIONS if textual or name not in ("agent", "keep_markers")]
         detail = f"{describe(conflicts)}. No file has been changed."
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
-        live.note(in_the_way=[asdict(conflict) for conflict in conflicts])
+        live.save_now(LandingMemo(in_the_way=[asdict(conflict) for conflict in conflicts]))
         clashes = [
             {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
             for path, lines in self._clashes.items()
@@ -222,36 +224,37 @@ class LandingStep(Step[Landed]):
             live, text, detail, meanings, again=again, attachments=clashes, **shown_patches([self._patch])
         )
 
-    def _result(self, live: LiveStep, outcome: str, conflicts: Sequence[Conflict]) -> JsonObject:
+    def _result(self, live: LiveStep, outcome: Outcome, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":
-            live.remark(fate=outcome, patches=self._ids)
+            live.save_at_end(LandingMemo(fate=outcome, patches=self._ids))
         files = self._patch.files if outcome == "landed" else []
         return {"outcome": outcome, "conflicts": [conflict.path for conflict in conflicts], "files": files}
 
 
 async def write(
-    trees: Trees, live: LiveStep, record: Record, intent: landing.Intent, notes: list[tuple[int, JsonObject]]
+    trees: Trees, live: LiveStep, record: Record, intent: landing.Intent, notes: Sequence[tuple[Record, SavedFields]]
 ) -> bool:
     """Write under the lock, unless the files have changed since the plan. `notes` go on record if it lands."""
-    content = to_json({"intent": intent.to_json(), "notes": notes})
-    live.note(record, intent=await to_completion(trees.journal.storage.put_blob, content))
+    stored = [(other.id, as_json(memo)) for other, memo in notes]
+    content = to_json({"intent": intent.to_json(), "notes": stored})
+    live.save_now(LandingMemo(intent=await to_completion(trees.journal.storage.put_blob, content)), on=record)
     await live.journal.durable()
     try:
         written = not await to_completion(landing.write, trees.store, intent)
     except StepError:
-        live.note(record, intent=None)
+        live.save_now(LandingMemo(intent=None), on=record)
         raise
     except asyncio.CancelledError:
         await finish_cut_landings(trees, live)
         raise
-    _conclude(live, record, notes if written else [])
+    _conclude(live, record, stored if written else [])
     return written
 
 
 async def finish_cut_landings(trees: Trees, live: LiveStep) -> None:
     """Under the lock, an intent with no outcome is a landing that a crash cut short. Make it whole or absent."""
     for record in trees.state.of_kind("integrate"):
-        if ref := record.memo.get("intent"):
+        if ref := record.landing.intent:
             stored = from_json(trees.journal.storage.get_blob(ref))
             recovery = await to_completion(landing.recover, trees.store, landing.Intent.from_json(stored["intent"]))
             if recovery.state == "partial":
@@ -264,6 +267,8 @@ async def finish_cut_landings(trees: Trees, live: LiveStep) -> None:
 
 def _conclude(live: LiveStep, record: Record, notes: Sequence[tuple[int, JsonObject]]) -> None:
     state = live.journal.state
-    for step, memo in notes:
-        live.note(state.steps[step], **memo | ({"landed_at": state.position} if "landed" in memo else {}))
-    live.note(record, intent=None)
+    for step, fields in notes:
+        memo = LandingMemo(**fields)
+        when = LandingMemo(landed_at=state.position) if memo.landed else LandingMemo()
+        live.save_now(memo, when, on=state.steps[step])
+    live.save_now(LandingMemo(intent=None), on=record)

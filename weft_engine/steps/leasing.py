@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.journal.files import FileRun
+from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
-from weft_engine.journal.saved_work import lease_of, saved_of
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.steps.trees import Trees
 from weft_engine.values.errors import JournalError
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace import refilling
 from weft_engine.workspace.indexes import Index
 from weft_engine.workspace.ownership import owner_of
 from weft_engine.workspace.pool import leased_in
 from weft_engine.workspace.sealing import unseal
 
-# What a step that takes over a refused one needs of its memo.
-_HANDED_OVER = ("since", "tree", "on", "result", "lease", "salvaged", "set_aside")
 
-
-@frozen
+@dataclass(frozen=True)
 class EarlierWork:
     """`fill` puts it in a worktree that has just been reset. Unless it is `whole`, the agent may have done more."""
 
@@ -42,25 +39,29 @@ def owner_name(trees: Trees, record: Record) -> str:
 async def take_over_refused(trees: Trees, live: LiveStep) -> None:
     """A resume gives a failed step a new record. If only its patch was refused, that gets its worktree and result."""
     new = live.record
-    if "since" in new.memo or len(trees.state.resumes) < 2:
+    if new.agent.tree or len(trees.state.resumes) < 2:
         return
     for old in trees.state.of_kind("agent"):
-        if old.memo.get("refused") and old.replaced and (old.identity, old.scope) == (new.identity, new.scope):
+        if old.agent.refused and old.replaced and (old.identity, old.scope) == (new.identity, new.scope):
             if (old.lane, old.occurrence) != (new.lane, new.occurrence) and old is not live.ticket.replaces:
                 continue
             if not (old.retired or "").startswith("rerun"):
                 await to_completion(trees.pool.hand_over, owner_name(trees, old), owner_name(trees, new))
-                saved = saved_of(old)
-                memo = {name: old.memo[name] for name in _HANDED_OVER if name in old.memo}
-                live.note(**memo, saved=saved and saved | {"run": trees.state.run_id})
-                live.note(old, salvaged=[], set_aside=[])
-            live.note(old, refused=False)
+                had = old.agent
+                live.save_now(
+                    Memo(result=old.memo.result),
+                    AgentMemo(since=had.since, tree=had.tree, on=had.on, lease=had.lease),
+                    AgentMemo(salvaged=had.salvaged, set_aside=had.set_aside),
+                    AgentMemo(saved=had.saved and {**had.saved, "run": trees.state.run_id}),
+                )
+                live.save_now(AgentMemo(salvaged=[], set_aside=[]), on=old)
+            live.save_now(AgentMemo(refused=False), on=old)
             return
 
 
 def earlier_work(trees: Trees, record: Record) -> EarlierWork | None:
     """For a step that holds no worktree here: `weft gc` has freed it, or the repository is a copy. It blocks."""
-    if not trees.store.raw().attempt("cat-file", "-e", record.memo["tree"], ok_codes=(0, 1, 128))[0]:
+    if not trees.store.raw().attempt("cat-file", "-e", record.agent.tree, ok_codes=(0, 1, 128))[0]:
         return _in_the_original(trees, record) or _as_saved(trees, record)
     return None
 
@@ -70,7 +71,7 @@ def is_copy(trees: Trees, record: Record) -> bool:
     return _original(trees, record) is not None
 
 
-@frozen
+@dataclass(frozen=True)
 class _Original:
     home: Path
     folder: Path
@@ -78,7 +79,7 @@ class _Original:
 
 
 def _original(trees: Trees, record: Record) -> _Original | None:
-    lease, first_home = lease_of(record), Path(trees.state.created["home"])
+    lease, first_home = record.agent.lease, Path(trees.state.created["home"])
     folder = Path(lease["path"]).parent if lease else Places(first_home, first_home).worktrees
     if folder == trees.pool.directory:
         return None
@@ -89,7 +90,7 @@ def _in_the_original(trees: Trees, record: Record) -> EarlierWork | None:
     """The original is only read. If it has gone on and given the worktree up, its journal has the work."""
     if not (original := _original(trees, record)):
         return None
-    if path := leased_in(original.home, original.folder, original.owner, record.memo["tree"]):
+    if path := leased_in(original.home, original.folder, original.owner, record.agent.tree):
         return EarlierWork(partial(refilling.copy_worktree, path, trees.config.keep), whole=True)
     run_id, _, step = original.owner.partition("/")
     reader = Reader(FileRun(original.home / "runs" / run_id))
@@ -98,15 +99,15 @@ def _in_the_original(trees: Trees, record: Record) -> EarlierWork | None:
     if not (twin := reader.state.steps.get(int(step))):
         return None
     if twin.status == "done":
-        ref = twin.memo.get("patch", {}).get("ref")
-    elif not (ref := next(reversed(twin.memo.get("salvaged", [])), None)):
+        ref = patch["ref"] if (patch := twin.agent.patch) else None
+    elif not (ref := next(reversed(twin.agent.salvaged), None)):
         return None
     return _from_blob(trees, reader.storage.get_blob(ref) if ref else None, whole=twin.status == "done")
 
 
 def _as_saved(trees: Trees, record: Record) -> EarlierWork | None:
     """A fork has its original's memo, and starts afresh all the same."""
-    if not (saved := saved_of(record)) or saved["run"] != trees.state.run_id:
+    if not (saved := record.agent.saved) or saved["run"] != trees.state.run_id:
         return None
     data = trees.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
     return _from_blob(trees, data, whole=saved["final"])

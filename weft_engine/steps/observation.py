@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from typing_extensions import TypeForm
 
@@ -13,13 +13,11 @@ from weft_engine.journal.records import Record
 from weft_engine.runtime.effects import Effect
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
+from weft_engine.steps.trees import Trees
 from weft_engine.values.results import FileContent
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, shorten
 from weft_engine.workspace import files
-
-if TYPE_CHECKING:
-    from weft_engine.steps.trees import Trees
 
 T = TypeVar("T")
 

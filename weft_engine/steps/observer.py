@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from weft_engine.journal.events import StepSaid
+from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.providers.briefing import prohibitions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.runtime.forecasts import Share
@@ -33,7 +34,7 @@ class StepObserver:
         self._caveats: dict[str, None] = {}
 
     async def session(self, session_id: str) -> None:
-        self._live.note(session=session_id, provider=self._vendor.name)
+        self._live.save_now(AgentMemo(session=session_id, provider=self._vendor.name))
         await self._live.journal.durable()
 
     def charge(self, usage: Usage, model: str) -> None:
@@ -43,7 +44,7 @@ class StepObserver:
 
     def caveat(self, text: str) -> None:
         self._caveats[text] = None
-        self._live.remark(caveat=" ".join(self._caveats))
+        self._live.save_at_end(Memo(caveat=" ".join(self._caveats)))
 
     def transcript(self, entry: JsonObject) -> None:
         role, text = printable(entry.get("role", "assistant")), printable(entry.get("text", ""))
@@ -81,9 +82,9 @@ class StepObserver:
         shown = {"detail": task + whole, "cwd": request.cwd, "write": request.write}
         text = shorten(request.prompt, _LONGEST_QUESTION)
         question = question_for("agent", text, schema, Terms(timeout=self._timeout), **shown)
-        live.remark(unmetered=True)
+        live.save_at_end(AgentMemo(unmetered=True))
         # A retry is a new attempt, and must not be handed the answer to the last.
-        again = live.record.memo.get("asked_in_attempt", 0) != live.record.memo.get("retried", 0)
+        again = live.record.agent.asked_in_attempt != live.record.agent.retried
         if again:
-            live.note(asked_in_attempt=live.record.memo.get("retried", 0))
+            live.save_now(AgentMemo(asked_in_attempt=live.record.agent.retried))
         return answer_to(live, await live.ask(question, again=again))

@@ -41,12 +41,10 @@ class OutsideEdits:
         self._root = trees.places.root
         self._sightings: dict[str, list[Record]] = {}
         self._indexed = dict.fromkeys(_SIGHTINGS, 0)
-        surveys = (
-            record.memo["edited_first"] for record in self._state.steps.values() if "edited_first" in record.memo
-        )
-        self.edited_first: list[str] | None = next(surveys, None)
+        surveys = (record.memo.edited_first for record in self._state.steps.values())
+        self.edited_first = next((files for files in surveys if files is not None), None)
 
-    def survey(self) -> list[str]:
+    def survey(self) -> Sequence[str]:
         """Fill in `edited_first`: the outside edits so far, which the first recorded tree is about to take in."""
         self.edited_first = self.so_far()
         return self.edited_first
@@ -89,7 +87,7 @@ class OutsideEdits:
 
     def _tells(self, record: Record) -> bool:
         if record.kind == "fs.write":
-            return record.status == "done" and not record.memo.get("skipped")
+            return record.status == "done" and not record.file_write.skipped
         return (
             record.status == "done"
             and record.current
@@ -132,7 +130,7 @@ class OutsideEdits:
         elif (content := self._content_at(sighting)) is None:
             known = ""
         else:
-            known = sighting.memo.get("sha256") or hashlib.sha256(content).hexdigest()
+            known = sighting.file_write.sha256 or hashlib.sha256(content).hexdigest()
         return file_digest(on_disk(self._root, path)) != known
 
     def _modified_between(self, path: str, start: float, end: float) -> bool:
@@ -178,8 +176,8 @@ class OutsideEdits:
         stashed: list[str] = []
         for record in list(self._state.tree_changes):
             if record.kind.startswith("git."):
-                stashed += record.memo.get("stashed", ())
-                edited = stashed if record.kind == "git.stash.pop" else record.memo.get("edited", ())
+                stashed += record.git_write.stashed
+                edited = stashed if record.kind == "git.stash.pop" else record.git_write.edited
                 positions |= dict.fromkeys(edited, record.position)
         return positions
 
@@ -187,19 +185,19 @@ class OutsideEdits:
         last = self._first_tree()
         for record in list(self._state.tree_changes):
             # A step that a crash cut short has lost its `before`.
-            yield tree_of(record.memo["before"]) or last, (last := tree_of(record.memo["after"]))
+            yield tree_of(record.memo.before) or last, (last := tree_of(record.memo.after))
 
     def _check_changes(self) -> Iterator[_Pair]:
         """These count only for new files. A check generates files, and people edit while they wait for one."""
         for record in self._state.of_kind("check"):
-            if (check := record.memo.get("check")) and check["tested"] and check["left"]:
+            if (check := record.check.check) and check["tested"] and check["left"]:
                 yield check["tested"], check["left"]
 
     def _first_tree(self) -> str:
         for record in list(self._state.steps.values()):
-            check = record.memo.get("check", {})
-            tested = None if check.get("on") else check.get("tested")
-            if mark := record.memo.get("since") or record.memo.get("before") or tested:
+            check = record.check.check
+            tested = check["tested"] if check and not check["on"] else None
+            if mark := record.agent.since or record.memo.before or tested:
                 return tree_of(mark)
         return ""
 

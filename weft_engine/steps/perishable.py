@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime.lifecycle import LiveStep
@@ -40,8 +41,8 @@ class CommandCheck(CheckStep, Perishable):
     """A check that runs a command, in the user's tree or on patches."""
 
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
-        last = record.memo.get("check", {}) | record.memo.get("again", {})
-        if last.get("disposition") != "executed":
+        last = record.check.latest
+        if not last or last["disposition"] != "executed":
             return False
         if (now := mark()) is None or last["tested"] is None:
             return None
@@ -57,9 +58,9 @@ class CommandCheck(CheckStep, Perishable):
         """
         result, earlier = await super().run(live), live.ticket.replaces
         if earlier and earlier.status == "done" and live.ticket.scope.fresh and not earlier.retired:
-            first, then = earlier.memo.get("output_of", earlier.id), live.journal.load(earlier.value)
+            first, then = earlier.check.output_of or earlier.id, live.journal.load(earlier.value)
             paid = any(agent.id > first and not agent.error for agent in live.journal.state.of_kind("agent"))
             if paid and then["status"] == result["status"]:
-                live.remark(output_of=first)
+                live.save_at_end(CheckMemo(output_of=first))
                 return then
         return result

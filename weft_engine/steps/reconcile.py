@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, ReconcileMemo
 from weft_engine.journal.records import Record
 from weft_engine.processes.threads import to_completion
 from weft_engine.runtime.asides import CHECKPOINT
@@ -45,13 +46,13 @@ class Reconcile(Step[None]):
         return None
 
     async def run(self, live: LiveStep) -> Json:
-        if await awaited_action(live) == "abort":
-            raise aborted(live.record.memo["asked"]["detail"])
+        if await awaited_action(live) == "abort" and (asked := live.record.memo.asked):
+            raise aborted(asked["detail"])
         if await self._trees.mark(fresh=False) is None:
             return None
-        again, trouble = False, live.record.memo.get("not_restored", "")  # an answer is to the question as it was put
+        again, trouble = False, live.record.reconcile.not_restored  # an answer is to the question as it was put
         while True:
-            cut_short = any(record.memo.get("intent") for record in self._state.of_kind("integrate"))
+            cut_short = any(record.landing.intent for record in self._state.of_kind("integrate"))
             async with self._guard.holding(live, [BRANCH] * cut_short):
                 await finish_cut_landings(self._trees, live)
                 broken, missing = await to_completion(self._survey)
@@ -63,7 +64,7 @@ class Reconcile(Step[None]):
                 continue
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
             name_of = outcomes.patch_namer(self._trees.state)
-            lost += [f"The patch {name_of(r.memo['patches'][0])} is no longer in the tree." for r in gone]
+            lost += [f"The patch {name_of(r.landing.patches[0])} is no longer in the tree." for r in gone]
             text = "Some of this run's work is gone from the repository. What now?"
             restorable = gone or any(item.restorable for item in broken)
             actions = {name: meaning for name, meaning in _ACTIONS.items() if restorable or name != "restore"}
@@ -71,16 +72,16 @@ class Reconcile(Step[None]):
             if action == "abort":
                 raise aborted("\n".join(lost))
             if action == "skip":
-                live.note(accepted=[_name(item) for item in broken], lost=lost)
+                live.save_now(ReconcileMemo(accepted=[_name(item) for item in broken], lost=lost))
                 if any(item.fact.kind == "checkout" for item in broken):
                     self._guard.adopt_branch(live)
                 break
             again, trouble = True, await self._restore(live, broken) if action == "restore" else ""
-            live.note(not_restored=trouble)
+            live.save_now(ReconcileMemo(not_restored=trouble))
         for record in missing:  # one that the code has yet to come to lands anew if it does
-            live.note(record, **{"gone" if record.current else "taken_out": True})
+            live.save_now(LandingMemo(gone=True) if record.current else LandingMemo(taken_out=True), on=record)
         for record in self._edited:
-            live.note(record, edited=True)
+            live.save_now(LandingMemo(edited=True), on=record)
         await self._check_again(live)
         return None
 
@@ -91,27 +92,28 @@ class Reconcile(Step[None]):
     def _survey(self) -> tuple[list[facts.Broken], list[Record]]:
         store, state = self._trees.store, self._state
         writes = sorted(
-            (r for r in state.of_kind(*outcomes.KINDS_WITH_FACTS) if "facts" in r.memo), key=lambda r: r.position
+            (r for r in state.of_kind(*outcomes.KINDS_WITH_FACTS) if r.git_write.facts is not None),
+            key=lambda r: r.position,
         )
         for record in writes:
-            if "pack" in record.memo and store.user.resolve(record.memo["sha"]) is None:
+            if record.git_write.pack and record.git_write.sha and store.user.resolve(record.git_write.sha) is None:
                 with suppress(GitError):  # its parent is missing too
-                    pack = self._trees.journal.storage.get_blob(record.memo["pack"])
+                    pack = self._trees.journal.storage.get_blob(record.git_write.pack)
                     store.user.run("unpack-objects", "-q", "--strict", stdin=pack)
-        accepted = {name for record in state.of_kind(CHECKPOINT) for name in record.memo.get("accepted", ())}
-        broken = facts.reconcile(store, [record.memo for record in writes])
+        accepted = {name for record in state.of_kind(CHECKPOINT) for name in record.reconcile.accepted}
+        broken = facts.reconcile(store, [fact for record in writes for fact in record.git_write.facts or ()])
         if self._guard.on_its_branch():  # a command or an answer may have moved the run on since its own checkout
             broken = [item for item in broken if item.fact.kind != "checkout"]
         return [item for item in broken if _name(item) not in accepted], self._gone()
 
     def _gone(self) -> list[Record]:
         store = self._trees.store
-        landed = [record for record in outcomes.landings(self._state) if not record.memo.get("gone")]
+        landed = [record for record in outcomes.landings(self._state) if not record.landing.gone]
         live_tree = snapshots.scan(store).tree if landed else None
         last_tree = self._state.tree and outcomes.tree_of(self._state.tree)
         if live_tree is None or live_tree == last_tree:
             return []
-        patches = [self._trees.load(record.memo["landed"]) for record in landed]
+        patches = [self._trees.load(record.landing.landed) for record in landed]
         now, then = presence(store, live_tree, patches), ["present"] * len(landed)
         if set(now) != {"present"} and last_tree:
             with suppress(GitError):  # a fresh clone has never seen that tree
@@ -131,7 +133,7 @@ class Reconcile(Step[None]):
             for record in [] if unmet else await to_completion(self._gone):
                 if not record.current:
                     continue
-                patch = trees.load(record.memo["landed"])
+                patch = trees.load(record.landing.landed)
                 plan = await to_completion(landing.plan, trees.store, self._state.run_id, patch)
                 if plan.conflicts:
                     trouble.append(f"{record.label}: {describe(plan.conflicts)}.")
@@ -148,7 +150,7 @@ class Reconcile(Step[None]):
         for later in outcomes.counting(self._state):  # what one check generates is no edit to the next
             for trees in seen.values():
                 trees.update([later.left] if later.tested in trees else ())
-        live.remark(found=mark)
+        live.save_at_end(Memo(found=mark))
         for run in runs:
             if tree in seen[run.subject] or run.record.id not in self._trees.checks:
                 continue
@@ -157,7 +159,7 @@ class Reconcile(Step[None]):
                 await self._check_again(live)
                 return
             result, again = await self._trees.checks[run.record.id].again(live, None)
-            live.note(run.record, again=again)
+            live.save_now(CheckMemo(again=again), on=run.record)
             if run.passed and not result:
                 raise StepError(
                     f"The required check {run.name} had passed, but fails now that the files have changed.\n"

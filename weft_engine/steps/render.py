@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weft_engine.journal.memos import ViewMemo
 from weft_engine.journal.records import Record
 from weft_engine.runtime.lifecycle import LiveStep
 from weft_engine.runtime.step import Step
@@ -26,7 +27,7 @@ class RenderStep(Step[None]):
     async def run(self, live: LiveStep) -> Json:
         keep_page(live, self._page)
         if "slot" in self.content:  # so that finding the latest loads no props
-            live.remark(slot=self.content["slot"], turn=self.content["turn"])
+            live.save_at_end(ViewMemo(slot=self.content["slot"], turn=self.content["turn"]))
 
     def decode(self, raw: Json, record: Record) -> None:
         return None

@@ -26,20 +26,20 @@ def replaced_by(state: RunState, identities: Sequence[str]) -> list[Record]:
     files = {path for identity in own for path in writers.files(identity)}
 
     def gives_way(record: Record) -> bool:
-        memo = record.memo
+        memo = record.landing
         if record.current:  # this very code landed it, so only a patch that was built on it can replace it
-            return not superseded.isdisjoint(memo["patches"])
-        return bool(keys & writers.keys([*memo["patches"], *memo["lineage"]]) or files.intersection(memo["files"]))
+            return not superseded.isdisjoint(memo.patches)
+        return bool(keys & writers.keys([*memo.patches, *memo.lineage]) or files.intersection(memo.files))
 
     found = set(filter(gives_way, standing))
     # With no key and no file in common, a writer stands for the first of its lane that the code has dropped.
-    dropped = [record for record in standing if not writers.any_current(record.memo["patches"])]
+    dropped = [record for record in standing if not writers.any_current(record.landing.patches)]
     landed = outcomes.patches_of(standing)
     for identity in own if dropped else ():
         lineage = [identity, *writers.supersedes(identity)]
         lanes, touched = writers.keyless_lanes(lineage), set(writers.files(identity))
-        alike = [record for record in dropped if lanes & writers.keyless_lanes(record.memo["patches"])]
-        if landed.isdisjoint(lineage) and all(touched.isdisjoint(record.memo["files"]) for record in alike):
+        alike = [record for record in dropped if lanes & writers.keyless_lanes(record.landing.patches)]
+        if landed.isdisjoint(lineage) and all(touched.isdisjoint(record.landing.files) for record in alike):
             found.update([record for record in alike if record not in found][:1])
     return [record for record in standing if record in found]
 
@@ -52,12 +52,10 @@ class _Writers:
         self._state = state
 
     def supersedes(self, identity: str) -> Sequence[str]:
-        earlier: Sequence[str] = self.made[identity].memo["supersedes"]
-        return earlier
+        return self.made[identity].agent.supersedes
 
     def files(self, identity: str) -> Sequence[str]:
-        files: Sequence[str] = self.made[identity].memo["patch"]["files"]
-        return files
+        return outcomes.patch_of(self.made[identity])["files"]
 
     def any_current(self, identities: Iterable[str]) -> bool:
         return any(record.current for record in self._records(identities))

@@ -9,6 +9,7 @@ from functools import partial
 from hashlib import sha256
 from typing import TypeVar
 
+from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record
 from weft_engine.runtime.inbox import Question
 from weft_engine.runtime.lifecycle import LiveStep
@@ -180,7 +181,7 @@ class ReviewStep(Step[Review[T]]):
 
     def _keep_draft(self, live: LiveStep, answer: JsonObject) -> str:
         ref = live.journal.storage.put_blob(live.journal.secrets.scrub(answer["edited_content"]).encode())
-        live.note(drafts=[*live.record.memo.get("drafts", ()), ref])
+        live.save_now(RequestMemo(drafts=[*live.record.request_memo.drafts, ref]))
         return f".weft/runs/{live.journal.state.run_id}/blobs/{ref}"
 
     def _without_edit(self, answer: JsonObject) -> JsonObject:
@@ -198,13 +199,13 @@ class ReviewStep(Step[Review[T]]):
 def _keep_version(live: LiveStep, file: FileContent) -> None:
     """Keep what someone else has made of the file: it is to be shown, and an edit may replace it."""
     ref = live.journal.storage.put_blob(live.journal.secrets.scrub(file.content).encode())
-    others = [version for version in live.record.memo.get("versions", ()) if version["sha256"] != file.sha256]
-    live.note(versions=[*others, Version(sha256=file.sha256, size=file.size, ref=ref)])
+    others = [version for version in live.record.request_memo.versions if version["sha256"] != file.sha256]
+    live.save_now(RequestMemo(versions=[*others, Version(sha256=file.sha256, size=file.size, ref=ref)]))
 
 
 def _answered_for(live: LiveStep, answer: JsonObject, shown: JsonObject) -> JsonObject:
     """The subject as it was shown, or in the later version that the answer names."""
-    for version in live.record.memo.get("versions", ()):
+    for version in live.record.request_memo.versions:
         if version["sha256"] == answer.get("base_sha256"):
             content = live.journal.storage.get_blob(version["ref"]).decode()
             return shown | {"sha256": version["sha256"], "size": version["size"], "content": content}

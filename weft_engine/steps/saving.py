@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.journal.memos import AgentMemo, ExtraWork, SavedWorktree
 from weft_engine.journal.records import Record
-from weft_engine.journal.saved_work import Aside, Saved, asides_of, lease_of
 from weft_engine.journal.state import RunState
 from weft_engine.processes.threads import to_completion
 from weft_engine.steps.trees import Trees
@@ -16,8 +17,7 @@ from weft_engine.values import limits
 from weft_engine.values.disk import sync_path
 from weft_engine.values.errors import HaltError
 from weft_engine.values.faults import disk_fault
-from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import JsonObject, printable
+from weft_engine.values.wire import printable
 from weft_engine.workspace import ignored
 from weft_engine.workspace.git import GitError, on_disk
 from weft_engine.workspace.patches import Patch, between
@@ -30,7 +30,7 @@ from weft_engine.workspace.store import Store
 _MOST_NAMED = 200
 
 
-@frozen
+@dataclass(frozen=True)
 class Work:
     """`loose` files and the `side` patches, by where they were left, are what `patch` lacks and is worth keeping.
 
@@ -55,7 +55,7 @@ def holder(state: RunState, worktree: Worktree) -> Record | None:
 
 def survey(store: Store, record: Record | None, worktree: Worktree, since: str | None = None) -> Work:
     """It blocks."""
-    lease = record and lease_of(record)
+    lease = record and record.agent.lease
     scope = (lease and lease["scope"]) or ["**"]
     capture = worktree.capture(since)
     in_scope = set(capture.ignored).difference(out_of_scope(scope, capture.ignored))
@@ -79,43 +79,43 @@ def _side_patches(store: Store, worktree: Worktree, tree: str, scope: Sequence[s
             yield work.place, between(store, work.base, store.edited(work.base, edits))
 
 
-def set_aside(trees: Trees, record: Record, worktree: Worktree, work: Work) -> JsonObject:
-    """Store what the patch lacks, and give the memo that names it. It blocks."""
-    lease = lease_of(record)
+def set_aside(trees: Trees, record: Record, worktree: Worktree, work: Work) -> list[AgentMemo]:
+    """Store what the patch lacks, and return what its memo must gain. It blocks."""
+    lease = record.agent.lease
     number = lease["number"] if lease else 0
-    asides = [aside for aside in asides_of(record) if aside["lease"] != number]
+    extras = [extra for extra in record.agent.set_aside if extra["lease"] != number]
     if work.loose:
         folder = trees.pool.kept(trees.state.run_id) / f"{record.id}-{number}"
         _link(worktree.path, work.loose, folder)
         shown = worktree.patch_adding(_small(worktree.path, [path for path in work.loose if path not in work.private]))
         ref = trees.save(shown) if shown.changes else None
         files = work.loose[:_MOST_NAMED]
-        asides.append(Aside(lease=number, place=None, files=files, ref=ref, folder=printable(str(folder))))
+        extras.append(ExtraWork(lease=number, place=None, files=files, ref=ref, folder=printable(str(folder))))
     for place, patch in work.side:
         files = patch.files[:_MOST_NAMED]
-        asides.append(Aside(lease=number, place=place, files=files, ref=trees.save(patch), folder=None))
-    return {} if asides == asides_of(record) else {"set_aside": asides}
+        extras.append(ExtraWork(lease=number, place=place, files=files, ref=trees.save(patch), folder=None))
+    return [] if extras == list(record.agent.set_aside) else [AgentMemo(set_aside=extras)]
 
 
-def save_unfinished(trees: Trees, record: Record, worktree: Worktree, work: Work) -> JsonObject:
-    """Store the work of an agent whose step has no patch, and give the memo that names it. It blocks."""
-    memo = set_aside(trees, record, worktree, work)
+def save_unfinished(trees: Trees, record: Record, worktree: Worktree, work: Work) -> list[AgentMemo]:
+    """Store the work of an agent whose step has no patch, and return what its memo must gain. It blocks."""
+    memos = set_aside(trees, record, worktree, work)
     ref = trees.save(work.patch) if work.patch.changes else None
-    if ref and ref not in (salvaged := record.memo.get("salvaged", ())):
-        memo["salvaged"] = [*salvaged, ref]
-    saved = Saved(ref=ref, final=bool(record.memo.get("result")), run=trees.state.run_id)
-    return memo if saved == record.memo.get("saved") else memo | {"saved": saved}
+    if ref and ref not in (salvaged := record.agent.salvaged):
+        memos.append(AgentMemo(salvaged=[*salvaged, ref]))
+    saved = SavedWorktree(ref=ref, final=bool(record.memo.result), run=trees.state.run_id)
+    return memos if saved == record.agent.saved else [*memos, AgentMemo(saved=saved)]
 
 
 async def salvage(trees: Trees, record: Record, worktree: Worktree) -> None:
     """Keep what an agent had written when it was stopped, where `weft.report` shows it and a resume finds it."""
 
-    def keep() -> JsonObject:
+    def keep() -> list[AgentMemo]:
         return save_unfinished(trees, record, worktree, survey(trees.store, record, worktree))
 
     with suppress(WorktreeGone), halting(worktree):
-        if memo := await to_completion(keep):
-            trees.journal.append({"type": "step.noted", "step": record.id, "memo": memo})
+        if memos := await to_completion(keep):
+            trees.journal.save_memo(record, *memos)
 
 
 async def release(trees: Trees, worktree: Worktree) -> None:

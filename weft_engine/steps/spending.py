@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from pydantic import Field, StrictBool
 
+from weft_engine.journal.memos import AgentMemo, BudgetMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import RunState
 from weft_engine.runtime.forecasts import Fan
@@ -59,7 +60,7 @@ class Purse:
         scope = live.ticket.scope
         for child in scope.chain() if scope.id else ():
             if child.allowance and (ceiling := self._ceiling(child)).after(self.spent(child)).empty:
-                live.remark(over=child.id)
+                live.save_at_end(AgentMemo(over=child.id))
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
                     f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child))}.",
@@ -83,7 +84,7 @@ class Purse:
             rest = fan.rest() if fan.spent_by_finished is not NO_USAGE else None
             if rest and not rest.within(self.state.budget.after(self.state.spent)):
                 asked = self.state.of_kind(BudgetRequest.kind)
-                if not any(fan.name in record.memo.get("accepted", ()) for record in asked):
+                if not any(fan.name in record.budget.accepted for record in asked):
                     return fan
         return None
 
@@ -109,10 +110,9 @@ class BudgetRequest(Step[None]):
     kind = "budget"
     aside = True
 
-    def __init__(self, purse: Purse, cancel: Callable[[], None], *, person_only: bool) -> None:
+    def __init__(self, purse: Purse, *, person_only: bool) -> None:
         self._purse = purse
         self._state = purse.state
-        self._cancel = cancel
         self._person_only = person_only
 
     def decode(self, raw: Json, record: Record) -> None:
@@ -120,19 +120,19 @@ class BudgetRequest(Step[None]):
 
     async def run(self, live: LiveStep) -> Json:
         purse, state = self._purse, self._state
-        if "budget" not in live.record.memo:
-            live.note(budget=asdict(state.budget))
-        raised = live.record.memo["budget"] != asdict(state.budget)  # by a resume
+        if live.record.budget.budget is None:
+            live.save_now(BudgetMemo(budget=asdict(state.budget)))
+        raised = live.record.budget.budget != asdict(state.budget)  # by a resume
         if purse.empty or (not raised and purse.shortfall(purse.fans)):
             request = await live.ask(self._question(), again=raised)
             answer = _read(live.journal.load(request.answer))
             if answer.stop:
-                self._cancel()
+                live.cancel_run()
                 return None
             given = Budget.parse(answer.budget)
             budget = asdict(given.over(state.budget))
             live.journal.append({"type": "budget.set", "budget": budget, "usd_given": given.usd is not None})
-        live.remark(accepted=[fan.name for fan in purse.fans if fan.rest()])
+        live.save_at_end(BudgetMemo(accepted=[fan.name for fan in purse.fans if fan.rest()]))
         return None
 
     def _question(self) -> Question:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.store import Store
 from weft_engine.journal.writer import Journal
@@ -25,9 +26,6 @@ from weft_engine.tasks.tracker import Tracker
 from weft_engine.values.errors import InvalidValueError, JournalError, StepError
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json, JsonObject, plain
-
-# In a record's memo: the name under which the store remembers having applied it.
-TOKEN = "task_token"
 
 
 class Desk:
@@ -52,7 +50,7 @@ class Desk:
         except StepError as error:
             raise InvalidValueError(f"output.task_operations: {error}") from None
         # On the agent's record, so that a fork which shares the answer does not apply it too.
-        live.note(**{TOKEN: _new_token()})
+        live.save_now(Memo(task_token=_new_token()))
 
 
 def admitted(contract: Contract, answer: Answer[Any]) -> list[Operation]:
@@ -121,10 +119,10 @@ class Mutation(Step[list[TaskChange]]):
         self._token = token
 
     async def run(self, live: LiveStep) -> Json:
-        if TOKEN not in live.record.memo:
-            live.note(**{TOKEN: self._token or _twins_token(live) or _new_token()})
+        if not live.record.memo.task_token:
+            live.save_now(Memo(task_token=self._token or _twins_token(live) or _new_token()))
         await live.journal.durable()
-        token, by = live.record.memo[TOKEN], live.journal.state.run_id
+        token, by = live.record.memo.task_token, live.journal.state.run_id
         return plain(
             await to_completion(self._tracker.apply, self._workflow, self._operations, token=token, by=by), "tasks"
         )
@@ -145,8 +143,8 @@ def _twins_token(live: LiveStep) -> str | None:
     twins = [
         record
         for record in live.journal.state.of_kind(own.kind)
-        if (record.scope, record.identity) == (own.scope, own.identity) and TOKEN in record.memo
+        if (record.scope, record.identity) == (own.scope, own.identity) and record.memo.task_token
     ]
-    taken = {record.memo[TOKEN] for record in twins if record.source == own.source}
-    in_lane = (record.memo[TOKEN] for record in twins if unnumbered(record.lane) == unnumbered(own.lane))
+    taken = {record.memo.task_token for record in twins if record.source == own.source}
+    in_lane = (record.memo.task_token for record in twins if unnumbered(record.lane) == unnumbered(own.lane))
     return next((token for token in in_lane if token not in taken), None)

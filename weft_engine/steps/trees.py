@@ -6,13 +6,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.journal import outcomes
+from weft_engine.journal.memos import LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.processes.commands import run_command
@@ -22,7 +24,7 @@ from weft_engine.steps import setup
 from weft_engine.steps.replacing import replaced_by
 from weft_engine.values.errors import HaltError, StepError
 from weft_engine.values.faults import disk_fault, fault_named_in
-from weft_engine.values.frozen import frozen
+from weft_engine.values.patches import CheckResult
 from weft_engine.values.variables import environ
 from weft_engine.workspace import holders, landing, merging, snapshots
 from weft_engine.workspace.environments import redirected
@@ -35,22 +37,25 @@ from weft_engine.workspace.presence import presence
 from weft_engine.workspace.sealing import seal, unseal
 from weft_engine.workspace.store import Store
 
-if TYPE_CHECKING:
-    from weft_engine.steps.check import CheckStep
-
 _A_MOMENT = 0.05
 _LOCK_POLL = 0.01
 _SETUP_TIMEOUT = 30 * 60
 _MOST_NAMED = 20
 
 
-@frozen
+@dataclass(frozen=True)
 class Base:
     """Where a step in a worktree starts: `tree`, which is `since` with its patches applied."""
 
     since: str
     tree: str
     conflicts: tuple[merging.Conflict, ...]
+
+
+class RepeatableCheck(Protocol):
+    """A check that the engine can run again, when the tree has changed since it passed."""
+
+    async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, LaterVerdict]: ...
 
 
 class Trees:
@@ -60,7 +65,7 @@ class Trees:
         self.journal = journal
         self.state = journal.state
         # The checks that this execution has met, by record, ready to be run again.
-        self.checks: dict[int, CheckStep] = {}
+        self.checks: dict[int, RepeatableCheck] = {}
         self._turn = asyncio.Lock()
         self._scanning = asyncio.Lock()
         self._last_mark: tuple[float, float, str | None] = (0, 0, None)
@@ -119,7 +124,7 @@ class Trees:
 
     def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[Patch]]:
         """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
-        patches = [self.load(record.memo["landed"]) for record in records]
+        patches = [self.load(record.landing.landed) for record in records]
         states = presence(self.store, tree, patches) if patches else []
         found = [index for index, state in enumerate(states) if state == "present"]
         out = [patches[index] for index in found]
@@ -157,7 +162,7 @@ class Trees:
         async with self.locked():  # never half of a landing
             snapshot = await to_completion(snapshots.scan, self.store)
         if snapshot.left_out:
-            live.remark(left_out=snapshot.left_out[:_MOST_NAMED])
+            live.save_at_end(Memo(left_out=snapshot.left_out[:_MOST_NAMED]))
         base = await to_completion(compose, snapshot.tree)
         if base.conflicts and clean:
             names = ", ".join(map(outcomes.patch_namer(self.state), on))
@@ -220,14 +225,14 @@ class Trees:
         """Put back the run's commits and snapshots that the user's `git gc` has pruned. It blocks."""
         taken = [record.value["ref"] for record in self.state.of_kind("git.snapshot") if record.status == "done"]
         written = self.state.of_kind(*outcomes.KINDS_WITH_FACTS)
-        made = [fact["sha"] for record in written for fact in record.memo.get("facts", ()) if fact["sha"]]
+        made = [fact["sha"] for record in written for fact in record.git_write.facts or () if fact["sha"]]
         if taken or made:
             self.store.objects.give_back([*taken, *made])
 
     async def _look(self) -> str | None:
         """A landing merges with the tree that it sees. All else only compares, and asks what became of landed files."""
         merges = any(record.status == "running" for record in self.state.of_kind("integrate"))
-        landed = [path for record in outcomes.landings(self.state) for path in record.memo.get("files", ())]
+        landed = [path for record in outcomes.landings(self.state) for path in record.landing.files]
 
         def files() -> str:
             return snapshots.scan(store).tree if merges else snapshots.fingerprint(store, landed)

@@ -11,6 +11,7 @@ from dataclasses import asdict
 
 from weft_engine.config.settings import Config
 from weft_engine.journal.events import ProviderLimited
+from weft_engine.journal.memos import AgentMemo, OverageMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.writer import Journal
 from weft_engine.runtime.lifecycle import LiveStep
@@ -107,7 +108,7 @@ class Vendor:
         if self.answers or not (isinstance(error, TransientError) and error.cause == "unreachable"):
             return False
         agents = self._state.of_kind("agent")
-        return not any(record.memo.get("provider") == self.name and record.usage is not NO_USAGE for record in agents)
+        return not any(record.agent.provider == self.name and record.usage is not NO_USAGE for record in agents)
 
     def answered(self) -> None:
         """A request has gone through."""
@@ -126,7 +127,9 @@ class Vendor:
         """Record where the subscription stands, and hold back once the run's share of it is used."""
         now = self._journal.clock.now()
         if plan != self._state.plans.get(self.name):
-            live.note(plans={self.name: {"windows": [asdict(w) for w in plan.windows], "overage": plan.overage}})
+            live.save_now(
+                AgentMemo(plans={self.name: {"windows": [asdict(w) for w in plan.windows], "overage": plan.overage}})
+            )
         if self._share < 1 and not self._at_overage() and (window := plan.reached(self._share, now)):
             self._share_resets_at = window.resets_at
             used = f"{window.used:.0%} of the {window.name} allowance of {self.name}'s plan is used"
@@ -142,7 +145,7 @@ class Vendor:
         """The allowance beyond which more requests would be billed, unless someone has agreed to that."""
         window, now = self._at_overage(), self._journal.clock.now()
         asked = self._state.of_kind(OverageRequest.kind) if window else ()
-        agreed = any(r.memo.get("provider") == self.name and r.memo.get("approved_until", 0) > now for r in asked)
+        agreed = any(r.overage.provider == self.name and r.overage.approved_until > now for r in asked)
         return None if agreed else window
 
     def _at_overage(self) -> PlanWindow | None:
@@ -190,7 +193,7 @@ class OverageRequest(Step[None]):
         question = question_for("approve", action, schema_of(Approval), terms, detail=detail)
         request = await live.ask(question, again=bool(earlier and earlier.question != action))
         if live.journal.load(request.answer)["approved"]:
-            live.remark(provider=vendor.name, approved_until=window.resets_at)
+            live.save_at_end(OverageMemo(provider=vendor.name, approved_until=window.resets_at))
         else:
             why = f"The {window.name} allowance of {vendor.name}'s plan is used up, and paying for more was declined."
             vendor.hold(window.resets_at, why, why)

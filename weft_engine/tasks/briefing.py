@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +12,6 @@ from typing_extensions import TypeForm
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import Task, TaskPage
 from weft_engine.tasks.requests import Operations
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import Schema, schema_of
 from weft_engine.values.wire import shorten
 
@@ -35,7 +34,7 @@ needs a `title`. "update", "note" and "set_criterion" take a task's `id`. A fiel
 stays as it is, and a list replaces the whole list. `dependencies` are ids of existing tasks. """
 
 
-@frozen
+@dataclass(frozen=True)
 class Answer(Generic[T]):
     result: T
     task_operations: Operations

@@ -10,7 +10,6 @@ from pydantic_core import to_json
 
 from weft_engine.tasks.records import Task
 from weft_engine.values.errors import InvalidValueError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import Json
 
@@ -35,7 +34,7 @@ class Tasks:
             schema_of(self.extensions)
 
 
-@frozen
+@dataclass(frozen=True)
 class Contract:
     """A declaration, with the id of the workflow whose tasks it governs."""
 

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
-
-from weft_engine.values.frozen import frozen
 
 TaskStatus: TypeAlias = Literal["todo", "in_progress", "blocked", "done", "cancelled"]
 TaskPriority: TypeAlias = Literal["low", "medium", "high", "critical"]
 
 
-@frozen
+@dataclass(frozen=True)
 class Criterion:
     id: str
     text: str
     met: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class TaskNote:
     text: str
     by: str
     at: datetime
 
 
-@frozen
+@dataclass(frozen=True)
 class Task:
     """`extensions` has the contract's type, and is None until it is set."""
 
@@ -46,7 +45,7 @@ class Task:
     updated_at: datetime
 
 
-@frozen
+@dataclass(frozen=True)
 class TaskPage:
     """`total` counts every match. If `truncated`, pass `next_cursor` as `cursor` for more."""
 
@@ -56,7 +55,7 @@ class TaskPage:
     next_cursor: str | None
 
 
-@frozen
+@dataclass(frozen=True)
 class TaskChange:
     """Where a mutation left its task."""
 

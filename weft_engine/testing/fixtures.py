@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 
 # Values by glob, each of which may be a function of the request; or one function for all.
 Table: TypeAlias = Mapping[str, Any] | Callable[[Any], Any] | None
@@ -21,7 +21,7 @@ class FixtureError(AssertionError):
     """A fixture is missing, or would not pass in production. No workflow can catch it or drop it as a lane."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Invocation:
     """A command, as a fixture gets it. `cwd` is in the scratch project, or in a worktree with the patches `on`."""
 

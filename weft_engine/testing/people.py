@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from weft_engine.engine.run import Run
 from weft_engine.journal.records import Request
 from weft_engine.reports.status import pending_of
 from weft_engine.runtime.inbox import Sender
 from weft_engine.testing.fixtures import MISSING, FixtureError, Table, find, missing, value_of
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import plain
 
 _SENDER = Sender("person", "library")
 _APPROVALS = ("gate", "approve")
 
 
-@frozen
+@dataclass(frozen=True)
 class People:
     answers: Table
     signals: Table

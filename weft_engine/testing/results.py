@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,10 +12,9 @@ from weft_engine.journal.records import Record, StepStatus
 from weft_engine.reports.status import RunResult
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import suggest
-from weft_engine.values.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class StepView:
     """`name` is the key, behind those of the children that it is in. `content` and `output` are JSON data."""
 
@@ -68,7 +67,7 @@ class RunJournal:
         return found[0]
 
 
-@frozen
+@dataclass(frozen=True)
 class WorkflowResult(RunResult):
     """`files` is the scratch project as the run left it, and `report` is the text of report.md."""
 

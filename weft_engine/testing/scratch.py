@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,13 +12,12 @@ from typing import Any
 from weft_engine.config.places import Places
 from weft_engine.values.confinement import project_path
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import plain
 
 _PLACEHOLDER = "A placeholder. Pass files={...} to run_workflow to give this file its text.\n"
 
 
-@frozen
+@dataclass(frozen=True)
 class ScratchPlaces(Places):
     """Only workflows come from the real `project`, and nothing from the user's own directories."""
 

@@ -10,44 +10,43 @@ from typing import Any, Protocol
 
 from weft_engine.providers.protocol import AgentRequest, Provider, Session
 from weft_engine.values.budgets import PlanUsage, Usage
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject
 
 
-@frozen
+@dataclass(frozen=True)
 class Answer:
     """Give this object as the result."""
 
     value: JsonObject
 
 
-@frozen
+@dataclass(frozen=True)
 class Prose:
     """Say this, and call no tool."""
 
     text: str
 
 
-@frozen
+@dataclass(frozen=True)
 class ReadFile:
     path: Path
 
 
-@frozen
+@dataclass(frozen=True)
 class WriteFile:
     path: Path
     text: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Refuse:
     """Fail with this HTTP status."""
 
     status: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Hang:
     """Never finish the reply."""
 

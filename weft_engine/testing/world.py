@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +14,6 @@ from weft_engine.steps.command import Command
 from weft_engine.steps.fetch import HttpRequest
 from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Table, find, missing, value_of
 from weft_engine.values.errors import InvalidValueError, StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import CommandResult, Response
 from weft_engine.values.schemas import Schema, schema_of
 from weft_engine.values.secrets import Scrubber, Secret
@@ -25,12 +24,12 @@ T = TypeVar("T")
 _NO_COMMIT = "0" * 40
 
 
-@frozen
+@dataclass(frozen=True)
 class _Written:
     sha: str = _NO_COMMIT
 
 
-@frozen
+@dataclass(frozen=True)
 class FixtureWorld:
     """`has_files` says that the scratch project is all there is, so a file that it lacks is truly absent."""
 

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.hints import Hint
 
 _NUMBER = r"\d*\.?\d+"
@@ -117,7 +116,7 @@ class Budget:
         return " and ".join(tokens + usd) or "no limit"
 
 
-@frozen
+@dataclass(frozen=True)
 class PlanWindow:
     """How much of a subscription's allowance for one period is `used`, from 0 to 1, by all that share the login."""
 
@@ -126,7 +125,7 @@ class PlanWindow:
     resets_at: float
 
 
-@frozen
+@dataclass(frozen=True)
 class PlanUsage:
     """Where a subscription stands. With `overage`, the vendor bills what goes beyond it instead of refusing that."""
 
@@ -139,7 +138,7 @@ class PlanUsage:
         return max(full, key=lambda window: window.resets_at, default=None)
 
 
-@frozen
+@dataclass(frozen=True)
 class Allowance:
     """A child's ceiling: the least of these. `fraction` is of what its parent had left when it began."""
 
@@ -148,7 +147,7 @@ class Allowance:
     usd: float | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class BudgetView:
     """What `ctx.budget` gives. An axis of `remaining` is `None` when it has no limit."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import DiffStats
 
 
-@frozen
+@dataclass(frozen=True)
 class Status:
     """`branch` is "HEAD" when none is checked out."""
 
@@ -20,18 +19,18 @@ class Status:
     untracked: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Revision:
     sha: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Branches:
     current: str
     all: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Tag:
     """`sha` is what it points to. `date` is an annotated tag's own, and otherwise its commit's."""
 
@@ -40,19 +39,19 @@ class Tag:
     date: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Tags:
     tags: list[Tag]
 
 
-@frozen
+@dataclass(frozen=True)
 class ChangedFile:
     path: str
     status: Literal["A", "M", "D", "R"]
     old_path: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Changes:
     """`base` is the commit compared with, and `None` in a repository with no commit.
 
@@ -64,7 +63,7 @@ class Changes:
     caveat: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Diff:
     """`denied` lists the changed files that a deny rule has kept out of `patch` and `stats`."""
 
@@ -73,7 +72,7 @@ class Diff:
     denied: list[str] = field(default_factory=list)
 
 
-@frozen
+@dataclass(frozen=True)
 class Commit:
     sha: str
     author: str
@@ -82,17 +81,17 @@ class Commit:
     body: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Log:
     commits: list[Commit]
 
 
-@frozen
+@dataclass(frozen=True)
 class Content:
     content: str
 
 
-@frozen
+@dataclass(frozen=True)
 class BlameLine:
     line: int
     sha: str
@@ -100,11 +99,11 @@ class BlameLine:
     content: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Blame:
     lines: list[BlameLine]
 
 
-@frozen
+@dataclass(frozen=True)
 class Snapshot:
     ref: str

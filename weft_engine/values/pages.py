@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import posixpath
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
 from weft_engine.values import limits
 from weft_engine.values.errors import UsageError, require_text, suggest
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 SPELL_IT_OUT = 'Write the name in the call itself, as in View("plan.html"), so that a run can keep the page.'
 
 
-@frozen
+@dataclass(frozen=True)
 class Page:
     name: str
     html: str

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 
-@frozen
+@dataclass(frozen=True)
 class DiffStats:
     files: int
     insertions: int
     deletions: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Write:
     """What a writer may change: globs from the repository's root. `also` is for lock files and the like.
 
@@ -30,7 +29,7 @@ class Write:
     mode: Literal["warn", "strict"] = "warn"
 
 
-@frozen
+@dataclass(frozen=True)
 class Patch:
     """A writer's changes. They are not in the user's tree until `ctx.integrate` lands them."""
 
@@ -63,7 +62,7 @@ def shown_patches(given: Sequence[Patch]) -> JsonObject:
     return {**({"diffstat": diffstat} if given else {}), "patches": patches}
 
 
-@frozen
+@dataclass(frozen=True)
 class Ledger:
     """The keys of patches by what became of them, and the `files` that landed.
 
@@ -77,7 +76,7 @@ class Ledger:
     files: list[str] = field(default_factory=list)
 
 
-@frozen
+@dataclass(frozen=True)
 class CheckOutcome:
     """What a `@check` returns when it decides by itself. `details` is any JSON data."""
 
@@ -87,7 +86,7 @@ class CheckOutcome:
     details: Any = None
 
 
-@frozen
+@dataclass(frozen=True)
 class CheckResult:
     """It is true when `status` is "pass". Only the disposition "executed" says that it ran here."""
 
@@ -101,7 +100,7 @@ class CheckResult:
         return self.status == "pass"
 
 
-@frozen
+@dataclass(frozen=True)
 class SuiteResult:
     passed: bool
     results: dict[str, CheckResult]
@@ -110,7 +109,7 @@ class SuiteResult:
         return self.passed
 
 
-@frozen
+@dataclass(frozen=True)
 class Trust:
     """Take the pass of a completed `run`, which ran the same revision of the check on the same input."""
 
@@ -118,7 +117,7 @@ class Trust:
     reason: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Waiver:
     """Do not run the check. After `expires_at` it runs as usual."""
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Generic, Literal, NoReturn, TypeAlias, TypeVar
 
 from weft_engine.values.budgets import Usage
-from weft_engine.values.frozen import frozen
 from weft_engine.values.patches import Patch
 
 T = TypeVar("T", covariant=True)
@@ -16,7 +16,7 @@ NoteKind: TypeAlias = Literal["decision", "claim", "risk"]
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 
 
-@frozen
+@dataclass(frozen=True)
 class Ok(Generic[T]):
     """A lane that returned."""
 
@@ -25,7 +25,7 @@ class Ok(Generic[T]):
     error: None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Failed:
     """A lane that raised. Reading `value` raises its error."""
 
@@ -43,7 +43,7 @@ class Failed:
 Settled: TypeAlias = Ok[T] | Failed
 
 
-@frozen
+@dataclass(frozen=True)
 class AgentResult(Generic[T]):
     """An agent's value, with what it took. `attempts` counts repairs and retries too.
 
@@ -59,7 +59,7 @@ class AgentResult(Generic[T]):
     patch: Patch | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class WaveItem(Generic[T]):
     task_id: str
     status: Literal["completed", "failed"]
@@ -67,7 +67,7 @@ class WaveItem(Generic[T]):
     error: str | None
 
 
-@frozen
+@dataclass(frozen=True)
 class Wave(Generic[T]):
     """`results` has every call in planned order, `outputs` the values of those that completed."""
 
@@ -76,7 +76,7 @@ class Wave(Generic[T]):
     results: list[WaveItem[T]]
 
 
-@frozen
+@dataclass(frozen=True)
 class Decision:
     """The outcome of a gate or an approval. It is true when approved."""
 
@@ -88,7 +88,7 @@ class Decision:
         return self.approved
 
 
-@frozen
+@dataclass(frozen=True)
 class CommandResult:
     """A stream over 2 MiB keeps its start and its end, with a mark where it was cut."""
 
@@ -100,26 +100,26 @@ class CommandResult:
 READING_METHODS = ("GET", "HEAD")
 
 
-@frozen
+@dataclass(frozen=True)
 class Response:
     status: int
     headers: dict[str, str]
     body: str
 
 
-@frozen
+@dataclass(frozen=True)
 class FileContent:
     content: str
     sha256: str
     size: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Paths:
     paths: list[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class FileStat:
     exists: bool
     size: int | None = None
@@ -128,7 +128,7 @@ class FileStat:
     is_directory: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class RunInfo:
     """`depth` is 0 in the root run, and grows by one in each child."""
 

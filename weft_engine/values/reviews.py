@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Generic, Literal, TypedDict, TypeVar
-
-from weft_engine.values.frozen import frozen
 
 T = TypeVar("T", covariant=True)
 
@@ -21,14 +20,14 @@ class Version(TypedDict):
     ref: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Default:
     """As `on_timeout`: the answer to use when nobody has answered in time."""
 
     value: object
 
 
-@frozen
+@dataclass(frozen=True)
 class Artifact:
     """Text to be reviewed, or attached to a review."""
 
@@ -37,7 +36,7 @@ class Artifact:
     label: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class File:
     """A file of the repository to be reviewed. In "edit" mode the answer may carry new content."""
 
@@ -45,7 +44,7 @@ class File:
     mode: Literal["view", "edit"] = "view"
 
 
-@frozen
+@dataclass(frozen=True)
 class Subject:
     """`before_sha256` is of what was shown. `sha256`, also called `after_sha256`, and `size` describe it afterwards.
 
@@ -68,7 +67,7 @@ class Subject:
         return self.sha256
 
 
-@frozen
+@dataclass(frozen=True)
 class Review(Generic[T]):
     answer: T
     subject: Subject

@@ -6,11 +6,11 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NoReturn
 from urllib.parse import quote, quote_plus
 
 from weft_engine.values.errors import HaltError, UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import Json, printable
 
@@ -23,7 +23,7 @@ _CUT = re.compile(r"(\n\[\.\.\. [\d,]+ bytes cut \.\.\.\]\n|…\Z)")
 _MOST_CUTS = 8
 
 
-@frozen
+@dataclass(frozen=True)
 class Secret:
     """Stands for `prefix` and the value of the environment variable `name`. Workflow code never sees that value."""
 

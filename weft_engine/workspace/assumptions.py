@@ -25,11 +25,10 @@ import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest
 from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, native, on_disk, pathspec
 from weft_engine.workspace.head import Head, branch_name
@@ -51,7 +50,7 @@ _MOST_DIRTY = 100
 _LARGEST_DIRTY = 256 * 1024
 
 
-@frozen
+@dataclass(frozen=True)
 class Assumptions:
     """Of one kind of effect.
 
@@ -71,14 +70,14 @@ class Assumptions:
         return look(git, [*(subject for subject in self.tracked if subject != OPERATION), *self.approved, *files])
 
 
-@frozen
+@dataclass(frozen=True)
 class Difference:
     subject: str
     found: str
     sentence: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Outset:
     """What a run finds when it begins, which no file's time could tell later. `staged` is a digest.
 

@@ -10,9 +10,9 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace import holders
 from weft_engine.workspace.objects import Objects, as_lines
 from weft_engine.workspace.paths import remove, size_of
@@ -23,7 +23,7 @@ _MOST_PACKS = 20
 _WEEK = 7 * 24 * 3600
 
 
-@frozen
+@dataclass(frozen=True)
 class Compacted:
     """The bytes that were freed, and those that are still needed."""
 

@@ -10,13 +10,13 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.clients import SettingsFile, claude_settings, codex_settings
 from weft_engine.values.errors import HaltError, StepError
-from weft_engine.values.frozen import frozen
 
 Access = Literal["Read", "Edit"]
 Pattern = tuple[str, ...]
@@ -28,7 +28,7 @@ _ANY_DEPTH = "**"
 _NOT_SEARCHED = (".git", "node_modules", ".venv")
 
 
-@frozen
+@dataclass(frozen=True)
 class Rule:
     """`written` is the rule as it stands in the file `source`. One that `excepts` undoes earlier `relative` ones."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
-from weft_engine.values.frozen import frozen
-from weft_engine.values.wire import JsonObject
+from weft_engine.journal.memos import StoredFact
 from weft_engine.workspace.git import Git, GitError
 from weft_engine.workspace.head import would_orphan
 from weft_engine.workspace.store import Store
@@ -14,7 +14,7 @@ from weft_engine.workspace.store import Store
 DETACHED = "HEAD"
 
 
-@frozen
+@dataclass(frozen=True)
 class Fact:
     """One of three things.
 
@@ -31,7 +31,7 @@ class Fact:
     sha: str | None
 
 
-@frozen
+@dataclass(frozen=True)
 class Broken:
     """`restorable` is false when restoring would lose something, or when the commit no longer exists."""
 
@@ -44,11 +44,11 @@ def current_branch(git: Git) -> str:
     return git.line("symbolic-ref", "--quiet", "HEAD", ok_codes=(0, 1)).removeprefix("refs/heads/") or DETACHED
 
 
-def standing(results: Iterable[JsonObject]) -> list[Fact]:
+def standing(stored: Iterable[StoredFact]) -> list[Fact]:
     """The facts that no later write replaced, the checkout last."""
     refs: dict[tuple[str, str], Fact] = {}
     checkout: list[Fact] = []
-    for fact in (Fact(**stored) for result in results for stored in result["facts"]):
+    for fact in (Fact(**fields) for fields in stored):
         if fact.kind == "checkout":
             checkout = [fact]
             refs.pop(("branch", DETACHED), None)
@@ -61,9 +61,9 @@ def standing(results: Iterable[JsonObject]) -> list[Fact]:
     return [*(fact for fact in refs.values() if fact.sha), *checkout]
 
 
-def reconcile(store: Store, results: Iterable[JsonObject]) -> list[Broken]:
-    """The facts that no longer hold, given the results of a run's writes in order. It changes nothing."""
-    return [broken for fact in standing(results) if (broken := _check(store.user, fact))]
+def reconcile(store: Store, stored: Iterable[StoredFact]) -> list[Broken]:
+    """The facts that no longer hold, of those that a run's writes made true in this order. It changes nothing."""
+    return [broken for fact in standing(stored) if (broken := _check(store.user, fact))]
 
 
 def restore(store: Store, broken: Iterable[Broken]) -> list[Broken]:

@@ -15,13 +15,12 @@ import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weft_engine.values.durations import format_seconds
 from weft_engine.values.errors import HaltError, StepError, UsageError, require_text
 from weft_engine.values.faults import fault_named_in
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import printable, shorten
 
@@ -64,7 +63,7 @@ class GitError(StepError):
     """Git refused. The message carries its own words."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Git:
     """Git in one directory. Calls block, so steps make them from a thread. `timeout` is for each call."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 
 ANY_DEPTH = "**"
 
@@ -21,7 +21,7 @@ _RANGES = re.compile(r"(\w-\w|[\d_-])+")
 _MAGIC = re.compile(r"[*?[\\]")
 
 
-@frozen
+@dataclass(frozen=True)
 class Segment:
     """The part of a pattern between two slashes. A `literal` one is a plain name."""
 

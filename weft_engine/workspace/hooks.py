@@ -11,10 +11,9 @@ import os
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import Git, GitError
 from weft_engine.workspace.paths import remove
 
@@ -23,7 +22,7 @@ _OF_A_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
 _PREAMBLE = """#!/bin/sh\nGIT_CONFIG_PARAMETERS=${GIT_CONFIG_PARAMETERS%\\'core.hooksPath\\'=*}\n"""
 
 
-@frozen
+@dataclass(frozen=True)
 class Hooks:
     """`git` is the user's, in the directory where the hooks are to run. `files` has each hook by its name."""
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.values import limits
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import Git, GitError, nul_separated, unspell
 from weft_engine.workspace.paths import obstacle
 from weft_engine.workspace.store import Store
@@ -21,7 +20,7 @@ T = TypeVar("T")
 _SPLIT = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=1.day.ago")
 
 
-@frozen
+@dataclass(frozen=True)
 class Sorting:
     """Paths by what is there. `files` are the files and links to record: neither `large` nor `unreadable`."""
 
@@ -31,7 +30,7 @@ class Sorting:
     directories: set[str]
 
 
-@frozen
+@dataclass(frozen=True)
 class Index:
     """Only one thread or process may use a `file` at a time.
 

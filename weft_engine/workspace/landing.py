@@ -6,11 +6,10 @@ Hold `tree_lock` throughout, and put the intent on disk before writing it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, printable
 from weft_engine.workspace import livefiles
 from weft_engine.workspace.locks import Lock
@@ -21,7 +20,7 @@ from weft_engine.workspace.sparse import outside_sparse_checkout
 from weft_engine.workspace.store import Change, Store
 
 
-@frozen
+@dataclass(frozen=True)
 class Intent:
     """The file changes that turn the live tree `base` into `tree`."""
 
@@ -37,7 +36,7 @@ class Intent:
         return cls(stored["base"], stored["tree"], tuple(Change(**change) for change in stored["changes"]))
 
 
-@frozen
+@dataclass(frozen=True)
 class Plan:
     """With `conflicts`, the intent has all that merged, and markers: writing it is "keep markers"."""
 
@@ -45,7 +44,7 @@ class Plan:
     conflicts: tuple[Conflict, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Recovery:
     """`kept` names the files that were left alone because the user's own changes clash with the patch."""
 

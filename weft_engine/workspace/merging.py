@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.patches import Patch, paths_of, unpack
 from weft_engine.workspace.paths import parents
 from weft_engine.workspace.store import EXECUTABLE, PLAIN, Change, Entry, Store, blob, mode
@@ -18,7 +18,7 @@ _CONTEXT = 3
 _BINARY_PROBE = 8000  # how far git looks for a NUL
 
 
-@frozen
+@dataclass(frozen=True)
 class Conflict:
     """Unless it is `marked`, no marker shows it: the path is as it was, and the patch's side is missing."""
 
@@ -27,7 +27,7 @@ class Conflict:
     marked: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class Merge:
     """With conflicts, `tree` holds all that did merge, and markers where text did not."""
 

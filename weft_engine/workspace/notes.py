@@ -9,13 +9,13 @@ import json
 import os
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.sweeping import Outline, stamp
 
 
-@frozen
+@dataclass(frozen=True)
 class Notes:
     """The index holds `tree`, and `outline` is from a sweep that spared `keep`."""
 

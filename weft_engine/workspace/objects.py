@@ -10,9 +10,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import Git, GitError
 from weft_engine.workspace.locks import Lock
 
@@ -21,7 +21,7 @@ _SUBMODULE = "160000"
 _MOST_COMMITS = 100
 
 
-@frozen
+@dataclass(frozen=True)
 class Objects:
     """The object directory `own`, which borrows from `borrowed`. `raw` and `user` are as in `Store`."""
 

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from weft_engine.values.errors import JournalError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, JsonObject
 from weft_engine.workspace.git import PLAIN_DIFF, as_text, spell
 from weft_engine.workspace.store import Change, Store, blob, parse_changes
@@ -21,7 +20,7 @@ _FORMAT = b"weft-patch 1"
 SEALED = b"weft-sealed-patch 1\n"
 
 
-@frozen
+@dataclass(frozen=True)
 class FileStats:
     path: str
     status: Literal["A", "M", "D", "R"]
@@ -31,7 +30,7 @@ class FileStats:
     binary: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Patch:
     """What turns the tree `base` into `tree`. Store `data`; `Patch.parse` gives the rest back."""
 

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from weft_engine.values.disk import replace_file, sync_path
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import GitError
 from weft_engine.workspace.objects import Objects, as_lines
 from weft_engine.workspace.paths import remove
@@ -21,7 +20,7 @@ from weft_engine.workspace.paths import remove
 LIST_OLD_REFS = ("--symbolic-full-name", "--glob=refs/weft/*/*")
 
 
-@frozen
+@dataclass(frozen=True)
 class Pins:
     directory: Path
     objects: Objects

@@ -11,12 +11,11 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Collection
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from weft_engine.values.disk import replace_file, sync_path
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, digest
 from weft_engine.workspace.git import MOST_PATHSPECS, on_disk, spell
 from weft_engine.workspace.ignored import files_below
@@ -44,7 +43,7 @@ class WorktreeGone(StepError):
     """The worktree was released, or someone has removed its directory."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Capture:
     """`left_out` names what the patch lacks: large or unreadable files, virtual environments, a change of case.
 
@@ -59,7 +58,7 @@ class Capture:
     private: tuple[str, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class _Record:
     """`base` is set once a reset is complete. `wanted` and `set_up` describe what the setup depends on.
 
@@ -102,7 +101,7 @@ def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None
     return None
 
 
-@frozen
+@dataclass(frozen=True)
 class Slot:
     pool: Pool
     number: int
@@ -125,7 +124,7 @@ class Slot:
         self.save(_Record())
 
 
-@frozen
+@dataclass(frozen=True)
 class Worktree:
     """A leased worktree. `resumed` says that it is as an earlier holder with the same owner left it."""
 
@@ -239,7 +238,7 @@ class Worktree:
         return found
 
 
-@frozen
+@dataclass(frozen=True)
 class Pool:
     """`keep` holds `.gitignore` patterns for what a reset leaves; `setup` is the setup command, if any."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.checkouts import place_of
 from weft_engine.workspace.landing import tree_lock
 from weft_engine.workspace.locks import Lock
@@ -17,7 +17,7 @@ from weft_engine.workspace.store import Store
 THROUGH_LINK = "it is behind a symbolic link"
 
 
-@frozen
+@dataclass(frozen=True)
 class Pruned:
     """`kept` says why the worktree is still there. Otherwise `size` is the bytes that it took."""
 

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable
 from weft_engine.workspace.git import git_directory
 
@@ -20,7 +20,7 @@ MAIN = ""
 _MOVED = "moved-worktrees"
 
 
-@frozen
+@dataclass(frozen=True)
 class Checkout:
     """A working tree as it was recorded.
 

@@ -10,9 +10,9 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import printable
 from weft_engine.workspace.git import Git
 from weft_engine.workspace.objects import alternate
@@ -24,7 +24,7 @@ _LONGEST_HISTORY = 1000
 _STASH = "a stash"
 
 
-@frozen
+@dataclass(frozen=True)
 class SideWork:
     """`edits` of the tree `base`. `place` says where they were left, as in "the branch side"."""
 

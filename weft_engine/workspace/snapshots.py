@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import digest, printable
 from weft_engine.workspace.git import Git, nul_separated, on_disk, spell
 from weft_engine.workspace.includes import environments, included
@@ -20,7 +20,7 @@ from weft_engine.workspace.store import Store
 _last_names: dict[bytes, bytes] = {}
 
 
-@frozen
+@dataclass(frozen=True)
 class Snapshot:
     """`left_out` names what git does not ignore and the tree still lacks.
 
@@ -60,7 +60,7 @@ def _with_content(index: Index, snapshot: Snapshot) -> Snapshot:
     return Snapshot(tree, snapshot.left_out)
 
 
-@frozen
+@dataclass(frozen=True)
 class _Comparison:
     """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
 

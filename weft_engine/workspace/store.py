@@ -12,12 +12,12 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.values.disk import replace_file
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.git import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
 from weft_engine.workspace.locks import Lock
 from weft_engine.workspace.objects import Objects, alternate
@@ -56,7 +56,7 @@ def blob(entry: Entry) -> str:
     return entry[7:]
 
 
-@frozen
+@dataclass(frozen=True)
 class Change:
     """`None` stands for no file. In a rename, `old` is what lay at `old_path`."""
 
@@ -81,7 +81,7 @@ def parse_changes(output: Iterable[str]) -> list[Change]:
     return changes
 
 
-@frozen
+@dataclass(frozen=True)
 class Store:
     """One working tree and the objects behind it. Open it once and share it between threads."""
 

@@ -10,12 +10,12 @@ import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 from wcmatch import glob
 
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.paths import open_up, remove
 
 # Timestamps are coarse, two seconds at worst: a directory changed so lately could change again unseen.
@@ -30,7 +30,7 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_ctime_ns} {status.st_mtime_ns}"
 
 
-@frozen
+@dataclass(frozen=True)
 class Outline:
     """`known` is sorted. The keys of `tidy` are prefixes: "", "src/" and so on."""
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_strings, require_text
-from weft_engine.values.frozen import frozen
 from weft_engine.values.results import Risk
 from weft_engine.values.wire import JsonObject, shorten
 from weft_engine.workspace.assumptions import (
@@ -36,7 +35,7 @@ _Perform: TypeAlias = Callable[[Store, Git], object]
 _Observe: TypeAlias = Callable[[Git], list[Fact]]
 
 
-@frozen
+@dataclass(frozen=True)
 class GitWrite:
     """`action` is for whoever approves it, `risk` is its least tier, and `content` is its identity."""
 

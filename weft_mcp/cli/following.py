@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import termios
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import anyio
 from rich.console import Console
@@ -17,7 +17,6 @@ from weft_engine.service.caller import Caller
 from weft_engine.service.runs import follow
 from weft_engine.service.service import Service
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
@@ -30,7 +29,7 @@ _OTHER_LINES = 5
 _STILL_ROWS = 40
 
 
-@frozen
+@dataclass(frozen=True)
 class Attachment:
     service: Service
     caller: Caller

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from weft_engine.values.frozen import frozen
+from dataclasses import dataclass
 
 FIRST_STATELESS_PROTOCOL = "2026-07-28"
 
 
-@frozen
+@dataclass(frozen=True)
 class Tolerance:
     seconds: float
     reply_bytes: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_types import Tool, ToolAnnotations
@@ -13,7 +13,6 @@ from mcp_types import Tool, ToolAnnotations
 from weft_engine.reports.projections import SECTIONS
 from weft_engine.service.listing import STATUSES
 from weft_engine.values.errors import UsageError, reject_unknown
-from weft_engine.values.frozen import frozen
 from weft_engine.values.schemas import schema_of
 from weft_engine.values.wire import JsonObject
 
@@ -65,7 +64,7 @@ _LOWER_CASE = ("run_id", "request_id", "confirm")
 _PYTHON_TYPES = {"string": str, "integer": int, "boolean": bool, "array": list[str]}
 
 
-@frozen
+@dataclass(frozen=True)
 class Spec:
     """Schemas are flat: some clients turn an argument with `anyOf` into a string."""
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-
-from weft_engine.values.frozen import frozen
+from dataclasses import dataclass
 
 _BINS = 24
 
 
-@frozen
+@dataclass(frozen=True)
 class Histogram:
     """Durations differ by factors, so its axis is logarithmic. `edges` has one more item than `counts`."""
 

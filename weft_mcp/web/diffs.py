@@ -10,7 +10,6 @@ from itertools import groupby
 from markupsafe import Markup, escape
 
 from weft_engine.reports.text import visible
-from weft_engine.values.frozen import frozen
 from weft_engine.workspace.patches import FileStats, Patch
 from weft_mcp.web.markup import coloured
 
@@ -31,14 +30,14 @@ class Row:
     new: int | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class FilePart:
     stats: FileStats
     rows: list[Row]
     continued: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class DiffPart:
     """`next` is where the following part starts, if there is one."""
 

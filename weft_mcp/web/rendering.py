@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
@@ -17,7 +18,6 @@ from starlette.responses import HTMLResponse, Response
 
 from weft_engine.reports.text import brief, counted, diffstat, dollars, json_text, visible
 from weft_engine.values.durations import format_seconds, format_time
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import Json, printable, shorten
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
@@ -37,7 +37,7 @@ def as_bytes(content: bytes) -> Response:
     return Response(content, headers=headers, media_type="application/octet-stream")
 
 
-@frozen
+@dataclass(frozen=True)
 class Pager:
     """One page of `total` items, which the address's `name` counts from 1."""
 

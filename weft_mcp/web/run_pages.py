@@ -152,9 +152,7 @@ def _filter(request: Request) -> StepFilter:
 
 
 def _shown(records: list[Record], dossier: Dossier) -> list[JsonObject]:
-    return [
-        {"id": r.id, "name": dossier.state.name_of(r), "page": r.label, "slot": r.memo.get("slot")} for r in records
-    ]
+    return [{"id": r.id, "name": dossier.state.name_of(r), "page": r.label, "slot": r.view.slot} for r in records]
 
 
 _TABS: dict[str, Callable[[Request, Dossier], JsonObject]] = {

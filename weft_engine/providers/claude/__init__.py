@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.processes.families import family
 from weft_engine.providers.claude import account
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
 from weft_engine.providers.models import reject_foreign, vendor_of
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
+
+if TYPE_CHECKING:
+    from weft_engine.providers.claude.session import ClaudeSession
 
 
 class ClaudeProvider(Provider):
@@ -38,13 +43,17 @@ class ClaudeProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
-        from weft_engine.processes.families import family
-
-        module = await load("weft_engine.providers.claude.session")
+        session_class = await load(_session_class)
         async with family() as kin:
-            session = module.ClaudeSession(request, observer, self._prices, kin)
+            session = session_class(request, observer, self._prices, kin)
             try:
                 await session.connect(self._settings.sandbox, self._secrets)
                 yield session
             finally:
                 await session.close()
+
+
+def _session_class() -> type[ClaudeSession]:
+    from weft_engine.providers.claude.session import ClaudeSession
+
+    return ClaudeSession

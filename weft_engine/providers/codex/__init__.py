@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.processes.families import family
 from weft_engine.providers.codex.home import Home
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
@@ -17,6 +18,7 @@ from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Ses
 
 if TYPE_CHECKING:
     from weft_engine.providers.codex.server import Server
+    from weft_engine.providers.codex.session import CodexSession
 
 
 class CodexProvider(Provider):
@@ -45,14 +47,12 @@ class CodexProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
-        from weft_engine.processes.families import family
-
         self._sessions += 1
         try:
-            module = await load("weft_engine.providers.codex.session")
+            session_class = await load(_session_class)
             async with family() as kin:
                 request = replace(request, environment=request.environment | kin.variables)
-                session = module.CodexSession(request, observer, self._prices, self._settings.sandbox, self._running)
+                session = session_class(request, observer, self._prices, self._settings.sandbox, self._running)
                 try:
                     await session.connect()
                     yield session
@@ -75,3 +75,9 @@ class CodexProvider(Provider):
             await earlier.close()
         await asyncio.shield(server.started)  # other steps wait for it too
         return server
+
+
+def _session_class() -> type[CodexSession]:
+    from weft_engine.providers.codex.session import CodexSession
+
+    return CodexSession

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import time
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from weft_engine.config.clients import CODEX_MANAGED, codex_directory, codex_set
 from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
-from weft_engine.values.frozen import frozen
 from weft_engine.values.variables import environ
 from weft_engine.values.wire import JsonObject
 
@@ -23,7 +23,7 @@ _KEYRING_SECONDS = 10
 FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Weft starts.")
 
 
-@frozen
+@dataclass(frozen=True)
 class Home:
     path: Path
     config: JsonObject

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +13,6 @@ from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 from weft_engine.workspace.deny_rules import DenyRules
 
@@ -40,7 +40,7 @@ _PROFILE = "weft-step"
 _PREFERENCES = ("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality")
 
 
-@frozen
+@dataclass(frozen=True)
 class Confinement:
     shell: Shell
     mcp_servers: Iterable[str]

@@ -17,6 +17,7 @@ from weft_engine.values.variables import environ
 
 if TYPE_CHECKING:
     from weft_engine.providers.openai.endpoint import Endpoint
+    from weft_engine.providers.openai.session import OpenAISession
 
 _DEFAULT_MODEL = "gpt-6.2-sol"
 
@@ -57,10 +58,10 @@ class OpenAIProvider(Provider):
             raise failures.of_status(401, "there is none")
         self._sessions += 1
         try:
-            module = await load("weft_engine.providers.openai.session")
+            endpoint_class, session_class = await load(_classes)
             key = environ[self._key] if self._key else None
-            self._endpoint = self._endpoint or module.Endpoint(self._settings.base_url, key, failures)
-            session = module.OpenAISession(
+            self._endpoint = self._endpoint or endpoint_class(self._settings.base_url, key, failures)
+            session = session_class(
                 replace(request, model=self._model(request)), observer, self._prices, self._endpoint
             )
             await session.connect()
@@ -75,3 +76,10 @@ class OpenAIProvider(Provider):
 
     def _model(self, request: AgentRequest) -> str:
         return request.model or self._settings.model or _DEFAULT_MODEL
+
+
+def _classes() -> tuple[type[Endpoint], type[OpenAISession]]:
+    from weft_engine.providers.openai.endpoint import Endpoint
+    from weft_engine.providers.openai.session import OpenAISession
+
+    return Endpoint, OpenAISession

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 from weft_engine.values.budgets import Usage
 from weft_engine.values.errors import StepError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject, printable, shorten
 
 
-@frozen
+@dataclass(frozen=True)
 class Query:
     """One request, before it is put in the form of either API."""
 

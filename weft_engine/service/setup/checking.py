@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
@@ -18,10 +18,9 @@ from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import Diagnostic, check_workflow
 from weft_engine.service.setup.typecheck import type_errors
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Checked:
     name: str
     path: Path

@@ -7,6 +7,7 @@ import os
 import shutil
 import tomllib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +17,6 @@ from weft_engine.config.clients import claude_directory
 from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 ClientName = Literal["claude", "codex"]
@@ -24,7 +24,7 @@ ClientName = Literal["claude", "codex"]
 SERVER = "weft"
 
 
-@frozen
+@dataclass(frozen=True)
 class Client:
     """`table` is the key of its servers in `config`. `edit` gives that file's text with Weft's settings changed."""
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from weft_engine.config.files import load_config
@@ -20,7 +21,6 @@ from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.reports.text import counted
 from weft_engine.service.setup.clients import Client, known_clients
 from weft_engine.values.errors import WeftError
-from weft_engine.values.frozen import frozen
 
 Level = Literal["ok", "note", "warning", "problem"]
 
@@ -28,7 +28,7 @@ _OLDEST_GIT = (2, 34)
 _INIT = "Run `weft init`."
 
 
-@frozen
+@dataclass(frozen=True)
 class Finding:
     """`billing` is the kind of account that a provider would charge."""
 

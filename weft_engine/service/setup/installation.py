@@ -10,13 +10,13 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from weft_engine.processes.environment import own_module
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 _DISTRIBUTION = "weft-mcp"
@@ -24,7 +24,7 @@ _DOWNLOAD_PATIENCE = 900
 _INSTALL = "Install it with `uv tool install`, and run `weft init` from there."
 
 
-@frozen
+@dataclass(frozen=True)
 class Installation:
     """The argvs that start the MCP server, and a Python that can import Weft."""
 

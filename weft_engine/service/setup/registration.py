@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tomlkit.exceptions import TOMLKitError
 
@@ -15,7 +16,6 @@ from weft_engine.providers.registry import Providers
 from weft_engine.service.setup.clients import SERVER, Client
 from weft_engine.values.disk import replace_file
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 from weft_engine.values.wire import JsonObject
 
 # Weft ends a wait after 280 seconds, which an older Codex would not sit through.
@@ -40,7 +40,7 @@ _CLOUDS = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Wishes:
     """With `approve_tools`, Codex calls Weft's tools without asking."""
 
@@ -49,7 +49,7 @@ class Wishes:
     approve_tools: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class Registration:
     """`settings` are those that change, `replaced` names the ones that had a value, and `text` is the new file."""
 

@@ -6,6 +6,7 @@ import builtins
 import keyword
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 from typing import Literal
@@ -13,7 +14,6 @@ from typing import Literal
 from weft_engine.config.places import Places
 from weft_engine.loading.registry import Registry
 from weft_engine.values.errors import UsageError
-from weft_engine.values.frozen import frozen
 
 TemplateName = Literal["simple", "review", "task"]
 
@@ -21,7 +21,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
-@frozen
+@dataclass(frozen=True)
 class Scaffold:
     """`hides` is the user's or built-in workflow that the name meant until now."""
 

@@ -1,0 +1,349 @@
+"""What a step saves about itself besides its result: its *memo*.
+
+A step that is continued after a crash finds its memo again, and reports are made from it. In the journal a memo is one
+flat JSON object, to which `step.noted` and `step.ended` events add fields. In code, each kind of step has a class that
+names its fields, so that mypy sees a typo:
+
+    live.save_now(AgentMemo(retried=1))  # writes {"retried": 1}, and leaves the other fields as they are
+    record.agent.retried  # 1, or the default below if it was never saved
+
+The field names are part of journal format 1, and `docs/storage.md` lists them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, TypedDict, dataclass_transform
+
+from weft_engine.values.reviews import Version
+from weft_engine.values.wire import Json
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class SavedFields:
+    """Holds only the fields that were given. Any other has its class's default."""
+
+    def __init__(self, **fields: Json) -> None:
+        self.__dict__ = fields
+
+
+def as_json(*memos: SavedFields) -> dict[str, Json]:
+    """The fields that were given to `memos`, as an event holds them."""
+    return {name: value for memo in memos for name, value in vars(memo).items()}
+
+
+class ConflictQuestion(TypedDict):
+    """A `conflict` request, kept so that a wake can put the same one. `actions` gives each choice its meaning."""
+
+    text: str
+    detail: str
+    actions: dict[str, str]
+    person_only: bool
+
+
+class Memo(SavedFields):
+    """The fields that a step of any kind may have."""
+
+    # The repository before and after a step that may change it, and as a check left it: a tree, a space, a commit.
+    before: str = ""
+    after: str = ""
+    found: str | None = None
+    # What the run assumes from now on: its branch, commit, staged changes or stash.
+    expects: Mapping[str, str] = _NOTHING
+    # The files that had been edited from outside before the run first changed any.
+    edited_first: Sequence[str] | None = None
+    # The globs of `reads=`, and the fingerprint of each file that they matched.
+    reads: Sequence[str] = ()
+    files: Mapping[str, str] = _NOTHING
+    # The new fingerprints of the files that it changed among those that any `reads=` matches.
+    touched: Mapping[str, str | None] = _NOTHING
+    # The journal's position when its result was found not to describe the files any more.
+    stale: int = 0
+    # A result that was in hand before the step could end, as a list of one.
+    result: Sequence[Json] | None = None
+    # Who vouched that an interrupted attempt went through.
+    assumed: str | None = None
+    # An exit code or an HTTP status, in words, for the report's list of effects.
+    outcome: str = ""
+    # Its open `conflict` request, and how many starts and resumes the run had had by then.
+    asked: ConflictQuestion | None = None
+    asked_in: int = 0
+    # The name under which the task store remembers having applied its change.
+    task_token: str = ""
+    # For the report: a sentence, the branch that was checked out under it, and files that its worktree lacked.
+    caveat: str = ""
+    switched_to: str = ""
+    left_out: Sequence[str] = ()
+
+
+class Lease(TypedDict):
+    """An agent's worktree. `number` counts those that the step has had. `noted_at` is the journal's position."""
+
+    path: str
+    owner: str
+    number: int
+    noted_at: int
+    scope: list[str] | None
+    secrets: list[str]
+
+
+class SavedWorktree(TypedDict):
+    """The worktree as `run` last saved it: the patch `ref`, or `None` for no edits. `final` if the agent was done."""
+
+    ref: str | None
+    final: bool
+    run: str
+
+
+class ExtraWork(TypedDict):
+    """Work that a patch lacks: what the agent left in `place`, or with `None` the ignored and large files.
+
+    `ref` is a patch that shows it, and `folder` holds the files themselves.
+    """
+
+    lease: int
+    place: str | None
+    files: list[str]
+    ref: str | None
+    folder: str | None
+
+
+class PatchSummary(TypedDict):
+    """A writer's patch, without its diff. `ref` names the blob that holds it."""
+
+    key: str
+    ref: str
+    files: list[str]
+    stats: dict[str, int]
+    quarantined: bool
+    out_of_scope: list[str]
+
+
+class StoredPlan(TypedDict):
+    """The allowances of a subscription, and whether its vendor bills what goes beyond them."""
+
+    windows: list[dict[str, Json]]
+    overage: bool
+
+
+class AgentMemo(SavedFields):
+    """Of an `agent` step."""
+
+    provider: str = ""
+    # The vendor's conversation, which an interrupted agent goes on with.
+    session: str | None = None
+    # How often it has been tried again, has met a usage limit, and has parked in a row for an outage.
+    retried: int = 0
+    limited: int = 0
+    outages: int = 0
+    # What the `other` vendor said when it refused the account, upon which the usual one took over.
+    fell_back: str = ""
+    # Where each provider's subscription stood after this step's latest request.
+    plans: Mapping[str, StoredPlan] = _NOTHING
+    # The value of `retried` when the calling assistant was last asked. `None` makes it ask again.
+    asked_in_attempt: int | None = 0
+    # The child workflow whose budget it ran out of.
+    over: str = ""
+    # For the report: its output was scripted, has no price, was not counted, or had no second vendor to come from.
+    scripted: bool = False
+    unpriced: bool = False
+    unmetered: bool = False
+    same_vendor: bool = False
+
+    # Its worktree began as `tree`, which is the user's tree `since` with the patches `on` applied.
+    since: str | None = None
+    tree: str = ""
+    on: Sequence[str] = ()
+    lease: Lease | None = None
+    patch: PatchSummary | None = None
+    # The patches that its own contains, and so replaces.
+    supersedes: Sequence[str] = ()
+    # Its patch added a secret, and its worktree is kept so that the user can take that out.
+    refused: bool = False
+    # Unfinished work: the latest save, the patch of every save, and those of the attempts that failed.
+    saved: SavedWorktree | None = None
+    salvaged: Sequence[str] = ()
+    given_up: Sequence[str] = ()
+    # What its patch lacks: work that is kept elsewhere, and paths that had no content to keep.
+    set_aside: Sequence[ExtraWork] = ()
+    not_captured: Sequence[str] = ()
+
+
+class LandingMemo(SavedFields):
+    """Of an `integrate` step, which lands one patch.
+
+    It saves `intent`, writes the files, saves `landed` and clears `intent`. So an `intent` that is still there after a
+    crash means that the files may be half written.
+    """
+
+    # The blob that says which files are about to be written, and what to save once they are.
+    intent: str | None = None
+    # The blob of what it added to the tree, and the journal's position then.
+    landed: str = ""
+    landed_at: int = 0
+    # The ids of its patch, and of the patches that this one was built on.
+    patches: Sequence[str] = ()
+    lineage: Sequence[str] = ()
+    files: Sequence[str] = ()
+    # The earlier landings that it replaced or built upon.
+    follows: Sequence[int] = ()
+    fate: Literal["landed", "quarantined", "skipped"] | None = None
+    # The conflicts that it asked about, and the files in which it left conflict markers.
+    in_the_way: Sequence[Mapping[str, Json]] = ()
+    markers: Sequence[str] = ()
+    # What happened later: the run took the patch out again, or the user removed or edited it.
+    taken_out: bool = False
+    gone: bool = False
+    edited: bool = False
+
+
+class Verdict(TypedDict):
+    """How one run of a check went. `tested` is the tree that it ran on, and `left` the tree afterwards."""
+
+    status: str
+    disposition: str
+    summary: str
+    tested: str | None
+    left: str | None
+
+
+class FirstVerdict(Verdict):
+    """That of the step itself. `subject` is the same for each run of one check, on whatever tree."""
+
+    name: str
+    subject: str
+    required: bool
+    on: Sequence[str]
+
+
+class LaterVerdict(Verdict):
+    """That of a run by the engine, at `position` in the journal. `again` is the kind of step that needed it."""
+
+    position: int
+    again: str
+
+
+class CheckMemo(SavedFields):
+    """Of a `check` step."""
+
+    check: FirstVerdict | None = None
+    again: LaterVerdict | None = None
+    # The earlier check whose output it kept, since agents have been given that.
+    output_of: int = 0
+
+    @property
+    def latest(self) -> Verdict | None:
+        return self.again or self.check
+
+
+class CommandMemo(SavedFields):
+    """Of an `exec` or `bash` step."""
+
+    # The risk at which it was approved.
+    risk: str = ""
+    # The first of the files that it changed, and whether there are more.
+    changed: Sequence[str] = ()
+    more_changed: bool = False
+
+
+class StoredFact(TypedDict):
+    """What a git write made true, such as that a branch has a commit."""
+
+    kind: Literal["branch", "tag", "checkout"]
+    name: str
+    sha: str | None
+
+
+class GitWriteMemo(SavedFields):
+    """Of a step such as `git.commit`. `facts` is `None` until git has done it."""
+
+    facts: Sequence[StoredFact] | None = None
+    sha: str | None = None
+    # A blob from which the commit can be restored.
+    pack: str | None = None
+    # The files that a failed commit was to take.
+    refused: Sequence[str] = ()
+    # The files with an edit from outside: made while git was at work, or put into its stash.
+    edited: Sequence[str] = ()
+    stashed: Sequence[str] = ()
+
+
+class FileWriteMemo(SavedFields):
+    """Of an `fs.write` step."""
+
+    path: str = ""
+    # A blob for each content that it was about to replace.
+    overwrote: Sequence[str] = ()
+    sha256: str = ""
+    skipped: bool = False
+
+
+class RequestMemo(SavedFields):
+    """Of an approval or a review."""
+
+    # A blob with the state of the repository that was approved, and the lines that showed it.
+    covers: str | None = None
+    about: Sequence[str] = ()
+    # Blobs with the edits that a reviewer sent and that could not be written.
+    drafts: Sequence[str] = ()
+    # What a file became on disk while its review was open.
+    versions: Sequence[Version] = ()
+
+
+class ViewMemo(SavedFields):
+    """Of a `view` step. The highest `turn` in a `slot` is the one that is shown."""
+
+    slot: str | None = None
+    turn: int = 0
+
+
+class DiscardMemo(SavedFields):
+    """Of a `discard` step."""
+
+    discarded: Sequence[str] = ()
+
+
+class ReconcileMemo(SavedFields):
+    """Of a `reconcile` step: the broken facts that someone chose to go on with, and a sentence for each loss."""
+
+    accepted: Sequence[str] = ()
+    lost: Sequence[str] = ()
+    # What stood in the way of the last attempt to restore.
+    not_restored: str = ""
+
+
+class StoredDispute(TypedDict):
+    """How the repository differed from what the step `step` assumed."""
+
+    step: str
+    label: str
+    differences: list[dict[str, str]]
+    can_skip: bool
+
+
+class ConflictMemo(SavedFields):
+    """Of a `conflict` step, which asks about one dispute."""
+
+    dispute: StoredDispute | None = None
+    # The answer: the step to leave out, or each subject and the value that it may have from now on.
+    skipped: str = ""
+    accepted: Sequence[Sequence[str]] = ()
+    # Why the run's branch could not be checked out again.
+    not_switched: str = ""
+
+
+class OverageMemo(SavedFields):
+    """Of an `overage` step: the provider that may bill beyond its plan, and until when."""
+
+    provider: str = ""
+    approved_until: float = 0
+
+
+class BudgetMemo(SavedFields):
+    """Of a `budget` step: the ceiling when it first asked, and the fan-outs that may go on under the answer."""
+
+    budget: Mapping[str, Json] | None = None
+    accepted: Sequence[str] = ()
