@@ -23,9 +23,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.scratch import call, conditions, reply, scratch_project
-from weft_engine.workspace.pool import Pool
-from weft_engine.workspace.snapshots import scan
-from weft_engine.workspace.store import Store
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.snapshots import scan
+from weft_engine.worktrees.pool import Pool
 
 
 def git(directory, *arguments):
@@ -98,7 +98,7 @@ def measure(root, size, rounds):
     make_repository(root, size)
     work_as_user()
     time.sleep(1)  # git distrusts files as young as its index, which in a real checkout few are
-    store = timed("first Store.open", Store.open, root, root / ".git" / "weft")
+    store = timed("first Store.open", ObjectStore.open, root, root / ".git" / "weft")
     timed("first tree hash", scan, store)
     pool = Pool(store, root.with_name("pool"))
     timed("first write step", warm_step, pool, name(1))
@@ -114,7 +114,7 @@ def measure(root, size, rounds):
         work_as_user()
         changed = timed("tree hash, changed", scan, store)
         assert timed("tree hash, unchanged", scan, store) == changed
-        timed("Store.open", Store.open, root, store.home)
+        timed("Store.open", ObjectStore.open, root, store.home)
     return times
 
 

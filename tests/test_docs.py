@@ -7,11 +7,14 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 
 from tests.support.project import source
 from tests.support.samples import answer_all, any_agent
+from weft_engine.journal.events import Event
+from weft_engine.journal.memos import SavedFields
 from weft_engine.journal.state import _FOLD
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +51,10 @@ async def test_json_examples_are_valid_config(project, code):
     config = json.loads(code)
     if "mcpServers" in config:
         assert Path(sys.executable).with_name(config["mcpServers"]["weft"]["args"][-1]).exists()
+    elif "permissions" in config:  # Claude Code's own settings
+        project.write({".claude/settings.json": code, ".env": "KEY=1"})
+        refused = await project.engine().run(source=source("await ctx.fs.read('.env')"))
+        assert "Read(./.env)" in f"{refused.error.message} {refused.error.hint}"
     else:
         project.configure_user(**config)
         assert (await project.engine().run(source=source("return 1"))).output == 1
@@ -146,3 +153,11 @@ def test_the_reference_is_what_the_code_says():
         [sys.executable, "-m", "weft_engine.service.reference"], capture_output=True, text=True, check=True
     )
     assert (ROOT / "docs" / "reference.md").read_text() == printed.stdout
+
+
+def test_the_format_page_lists_every_event_and_memo_field():
+    page = (ROOT / "docs" / "storage.md").read_text()
+    names = [get_args(get_type_hints(event)["type"])[0] for event in get_args(Event)]
+    names += [name for memo in SavedFields.__subclasses__() for name in memo.__annotations__]
+    assert len(names) > 80
+    assert [name for name in names if f"`{name}`" not in page] == []

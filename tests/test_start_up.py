@@ -15,7 +15,6 @@ HEAVY = {
     "openai_codex",
     "rich",
     "sqlite3",
-    "wcmatch",
 }
 
 

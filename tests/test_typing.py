@@ -1,4 +1,4 @@
-"""What a type checker makes of workflow code."""
+"""What a type checker makes of workflow code, and of typos within the engine."""
 
 import subprocess
 import sys
@@ -31,8 +31,32 @@ async def main(ctx: Ctx) -> None:
     await ctx.git.stauts()  # type: ignore[attr-defined]
 """
 
+# Under --strict an unused `type: ignore` is an error, so each of these typos must be caught.
+ENGINE = """
+from weft_engine.journal.memos import AgentMemo
+from weft_engine.providers.claude.session import ClaudeSesion  # type: ignore[attr-defined]
+from weft_engine.replay.lifecycle import LiveStep
+
+def step(live: LiveStep) -> None:
+    live.save_now(AgentMemo(retried=live.record.agent.retried + 1))
+    live.save_now(AgentMemo(retryed=1))  # type: ignore[call-arg]
+    print(live.record.agent.retryed)  # type: ignore[attr-defined]
+    live.journal.append({"type": "run.woken"})
+    live.journal.append({"type": "run.waken"})  # type: ignore[arg-type]
+    live.journal.listeners.append(lambda event: event["type"] == "run.waken")  # type: ignore[comparison-overlap]
+"""
+
 
 def test_results_are_typed_and_typos_are_flagged():
-    argv = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "--follow-imports=silent", "-c", WORKFLOW]
+    argv = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        "--config-file=",
+        "--follow-imports=silent",
+        "-c",
+        WORKFLOW + ENGINE,
+    ]
     checked = subprocess.run(argv, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -4,15 +4,7 @@ from weft_engine.authoring.ctx import Ctx, SequenceItem
 from weft_engine.authoring.decorators import agent, check, check_suite, recipe, workflow
 from weft_engine.authoring.views import View
 from weft_engine.config.settings import Config
-from weft_engine.engine.library import Engine
-from weft_engine.journal.files import FileStore
-from weft_engine.journal.memory import MemoryStore
-from weft_engine.providers.mock import MockProvider
-from weft_engine.reports.status import RunResult
-from weft_engine.tasks.contract import Tasks
-from weft_engine.tasks.records import Task, TaskChange, TaskPage
-from weft_engine.values.budgets import Budget, Usage
-from weft_engine.values.errors import (
+from weft_engine.errors import (
     HaltError,
     JournalError,
     StepError,
@@ -21,10 +13,18 @@ from weft_engine.values.errors import (
     UsageLimitError,
     WeftError,
 )
+from weft_engine.journal.files import FileStore
+from weft_engine.journal.memory import MemoryStore
+from weft_engine.launch.engine import Engine
+from weft_engine.providers.mock import MockProvider
+from weft_engine.reports.status import RunResult
+from weft_engine.tasks.contract import Tasks
+from weft_engine.tasks.records import Task, TaskChange, TaskPage
+from weft_engine.util.secrets import Secret
+from weft_engine.values.budgets import Budget, Usage
 from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
-from weft_engine.values.secrets import Secret
 
 __all__ = [
     "AgentResult",

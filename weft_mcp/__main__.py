@@ -6,7 +6,7 @@ import gc
 import sys
 from contextlib import suppress
 
-from weft_engine.values.collector import collector_paused
+from weft_engine.util.collector import collector_paused
 
 # For these, the runner loads while the command line does.
 _NEED_A_RUNNER = ("run", "resume", "answer", "signal")

@@ -7,7 +7,7 @@ import pytest
 from tests.support.project import source
 from weft_engine import MockProvider
 from weft_engine.config import clients
-from weft_engine.workspace.deny_rules import DenyRules
+from weft_engine.config.deny_rules import DenyRules
 
 
 def deny(*rules):

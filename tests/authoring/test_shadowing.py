@@ -7,8 +7,8 @@ from platformdirs import user_config_path
 
 from tests.support.project import source
 from tests.support.terminal import in_process
+from weft_engine.git.discovery import locate
 from weft_engine.service.signatures import Signatures
-from weft_engine.workspace.repository import locate
 
 YES, NO = {"approved": True}, {"approved": False}
 # Whatever loads this fails, and says so.

@@ -6,9 +6,9 @@ import runpy
 import pytest
 
 from tests.support.project import line_of, source
+from weft_engine.errors import UsageError
 from weft_engine.loading.bundle import Bundle
 from weft_engine.service.setup.typecheck import find_mypy, type_errors
-from weft_engine.values.errors import UsageError
 from weft_mcp.cli.app import app
 from weft_mcp.cli.check import check
 from weft_mcp.cli.new import new

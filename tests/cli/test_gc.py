@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.project import source
+from weft_engine.git.discovery import locate
+from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.journal.files import FileRun
-from weft_engine.workspace.pool import Pool
-from weft_engine.workspace.repository import locate
-from weft_engine.workspace.store import Store
+from weft_engine.worktrees.pool import Pool
 
 NOW = ("gc", "--older-than", "0s")
 EDIT = "fix = await edit(ctx, 'fix', {'a.txt': 'a'})\n"
@@ -23,7 +23,7 @@ def run(project):
 @pytest.fixture
 def pool(project):
     places = locate(project.root)
-    return Pool(Store.open(places.root, places.home), places.worktrees)
+    return Pool(ObjectStore.open(places.root, places.home), places.worktrees)
 
 
 def reasons(reply, kind):

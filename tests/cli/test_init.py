@@ -12,8 +12,8 @@ from tests.support import anthropic_api, openai_api
 from tests.support.chat import SERVER
 from tests.support.project import source
 from tests.test_claude_chat import CLAUDE
+from weft_engine.errors import UsageError
 from weft_engine.service.setup.installation import Installation, installation_at
-from weft_engine.values.errors import UsageError
 from weft_mcp.cli.init import init
 from weft_mcp.cli.skill import skill
 

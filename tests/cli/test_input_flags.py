@@ -1,8 +1,8 @@
 import pytest
 
+from weft_engine.errors import UsageError
 from weft_engine.loading.registry import Listing
 from weft_engine.service.inputs import read_flags
-from weft_engine.values.errors import UsageError
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,15 @@ import pytest
 from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.project import source
 from tests.support.waits import alive, until
-from weft_engine.engine import alarms
-from weft_engine.engine.schedules import Schedule, Schedules
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.providers.credentials import current_environment
 from weft_engine.runner import control, firing, waker
+from weft_engine.schedules import alarms
+from weft_engine.schedules.cron import next_due
+from weft_engine.schedules.records import Schedule, Schedules
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
 from weft_engine.service.service import Service
-from weft_engine.values.cron import next_due
 
 YEARLY = "0 0 1 1 *"
 

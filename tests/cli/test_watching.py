@@ -7,8 +7,8 @@ from rich.console import Console
 
 from tests.support.project import source
 from tests.support.terminal import AtTerminal
+from weft_engine.git.discovery import locate
 from weft_engine.service.runs import follow
-from weft_engine.workspace.repository import locate
 from weft_mcp.cli.drawing import draw
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from weft_engine import Budget, UsageError
-from weft_engine.values.cron import next_due
-from weft_engine.values.durations import LONGEST, format_seconds, seconds
+from weft_engine.schedules.cron import next_due
+from weft_engine.util.durations import LONGEST, format_seconds, seconds
 
 MONDAY = datetime(2030, 1, 7, tzinfo=UTC).timestamp()
 

@@ -14,8 +14,8 @@ from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.project import Project, source
 from weft_engine import Config, MockProvider
 from weft_engine.config.places import state_directory
+from weft_engine.errors import JournalError
 from weft_engine.journal.files import FileRun
-from weft_engine.values.errors import JournalError
 
 YES = {"approved": True}
 WRITE = "fix = await ctx.agent.detailed('Fix.', schema=str, write=['**'], key='fix', {})\n"
@@ -158,7 +158,7 @@ async def test_a_full_disk_during_capture_interrupts_and_nothing_is_paid_again(p
         "git": lambda: break_git("update-index", "fatal: No space left on device"),
         "git's own words": lambda: break_git("hash-object", "fatal: Out of diskspace"),
         "a scratch file": lambda: patched.setattr("tempfile.mkdtemp", full),
-        "the blob": lambda: patched.setattr("weft_engine.values.disk.replace_file", full),
+        "the blob": lambda: patched.setattr("weft_engine.util.disk.replace_file", full),
     }
     writer = Writer(project, "echo paid > a.txt", faults[where])
     with monkeypatch.context() as patched, pytest.raises(JournalError, match=r"space|quota"):

@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.project import source
 from tests.support.waits import until
-from weft_engine.service.cleanup import collect
-from weft_engine.workspace.paths import size_of
-from weft_engine.workspace.repository import locate
+from weft_engine.git.discovery import locate
+from weft_engine.git.paths import size_of
+from weft_engine.service.gc import collect
 
 YES = {"approved": True}
 GATE = "await ctx.human.approve('Go?')"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.project import source
 from tests.support.terminal import WEFT
-from weft_engine.values.variables import GIT_LOCAL
+from weft_engine.util.variables import GIT_LOCAL
 
 BODY = """
 fix = await edit(ctx, "fix", {"discarded.txt": "no"})

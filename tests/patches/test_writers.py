@@ -166,7 +166,7 @@ async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(pr
 
 
 async def test_a_setup_command_that_hangs_is_said_to_have_timed_out(project, engine, monkeypatch):
-    monkeypatch.setattr("weft_engine.steps.trees._SETUP_TIMEOUT", 0.05)
+    monkeypatch.setattr("weft_engine.steps.repository._SETUP_TIMEOUT", 0.05)
     project.configure_user(worktree={"setup": ["sleep", "600"]}, approval={"tiers": {"high": "auto"}})
     failed = await engine.run(source=source("await edit(ctx, 'fix', {'a.txt': 'new'})"))
     assert failed.error.message == "worktree.setup did not finish: it timed out"

@@ -8,7 +8,7 @@ from tests.support.project import source
 from tests.support.waits import eventually
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.testing.subject import Recorder
-from weft_engine.values.schemas import schema_of
+from weft_engine.util.schemas import schema_of
 
 
 def request_in(project, **fields):

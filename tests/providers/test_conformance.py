@@ -124,7 +124,8 @@ async def test_a_provider_that_undercharges_is_caught(project):
 def test_neither_the_checks_nor_routing_import_pytest_or_an_sdk():
     probe = """
 import sys, weft_engine.testing.conformance
-from weft_engine.providers import registry, routing
+from weft_engine.providers import registry
+from weft_engine.providers import routing
 routing.run_routing(registry.Providers({}, {}), routing.Defaults(), None, None)
 print({"pytest", "openai", "openai_codex", "claude_agent_sdk", "genai_prices", "jsonschema"} & set(sys.modules))
 """

@@ -18,7 +18,7 @@ from weft_engine.config.settings import Config
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account, Provider, Turn
 from weft_engine.testing import run_workflow
-from weft_engine.values.clock import Clock
+from weft_engine.util.clock import Clock
 
 LANES = "return ctx.all(await ctx.parallel(range({}), lambda n: ask(ctx, str(n), on_error='none')))"
 

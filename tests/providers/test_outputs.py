@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from tests.support import anthropic_api, openai_api
 from weft_engine import Ctx, MockProvider, workflow
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.values.schemas import schema_of
+from weft_engine.util.schemas import schema_of
 
 
 class Loose(BaseModel):

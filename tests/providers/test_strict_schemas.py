@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from tests.support.openai_api import output, strict_violations
 from weft_engine import Ctx, workflow
-from weft_engine.values.schemas import schema_of
+from weft_engine.util.schemas import schema_of
 
 
 class Colour(Enum):

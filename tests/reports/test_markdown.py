@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.project import source
 from weft_engine.testing import run_workflow
-from weft_engine.values.markdown import cell, inline
+from weft_engine.util.markdown import cell, inline
 
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 PIECES = [*"*_\\<>[]()#-+|~&;:!.=1a ", "**", "__", "amp", "<b>", "](x)"]

@@ -18,10 +18,10 @@ from tests.support.project import source
 from tests.support.terminal import WEFT
 from tests.support.waits import alive, until
 from weft_engine import MemoryStore
-from weft_engine.engine import launcher
-from weft_engine.engine.schedules import Schedules
+from weft_engine.git.discovery import locate
+from weft_engine.launch import launcher
+from weft_engine.schedules.records import Schedules
 from weft_engine.service.scheduling import add_schedule
-from weft_engine.workspace.repository import locate
 
 STAGING = {"TARGET": "staging", "DATABASE_URL": "postgres://app:hunter22@db", "TERM_SESSION_ID": "one"}
 PRODUCTION = {"TARGET": "production", "DATABASE_URL": "postgres://root:letmein@db", "ONLY_LATER": "leaked"}

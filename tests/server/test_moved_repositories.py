@@ -11,11 +11,11 @@ import pytest
 from tests.support.project import Project, source
 from tests.support.waits import until
 from weft_engine import UsageError
-from weft_engine.engine.schedules import Schedules
+from weft_engine.git.discovery import locate
 from weft_engine.journal.files import FileRun
 from weft_engine.runner import control
+from weft_engine.schedules.records import Schedules
 from weft_engine.service.scheduling import add_schedule
-from weft_engine.workspace.repository import locate
 
 ACT = "\nreturn (await ctx.bash('echo x >> acted; pwd')).stdout.strip()"
 GATED = source("await ctx.human.approve('Go')" + ACT)

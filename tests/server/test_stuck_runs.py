@@ -6,11 +6,11 @@ import pytest
 
 from tests.support.project import source
 from tests.support.waits import until
-from weft_engine.engine.options import ResumeOptions
+from weft_engine.errors import WeftError
+from weft_engine.launch.options import ResumeOptions
 from weft_engine.runner import control
 from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
-from weft_engine.values.errors import WeftError
 
 
 def test_a_deadline_that_could_not_wake_its_run_says_why(project, chat):

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.support.chat import Refused
 from tests.support.project import source
 from weft_engine import FileStore, JournalError, MemoryStore, UsageError
-from weft_engine.journal.checksums import sealed
+from weft_engine.journal.reader import sealed
 
 TWO_STEPS = source("return [await ask(ctx, p, key=p) for p in 'ab']")
 

@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.project import source
 from weft_engine import JournalError, WeftError
+from weft_engine.git.patches import landing
 from weft_engine.journal.files import FileRun
 from weft_engine.steps import command
-from weft_engine.workspace import landing
-from weft_engine.workspace.pool import Worktree
+from weft_engine.worktrees.pool import Worktree
 
 WRITER = "fix = await edit(ctx, 'fix', {'README.md': 'new'})\n"
 

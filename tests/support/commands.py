@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from weft_engine.values.errors import WeftError
+from weft_engine.errors import WeftError
 from weft_mcp.cli.app import app
 
 

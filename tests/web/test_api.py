@@ -9,8 +9,8 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import until
 from tests.web.manager import messages
-from weft_engine.journal.checksums import sealed
-from weft_engine.service.pulse import Pulse
+from weft_engine.journal.reader import sealed
+from weft_engine.service.change_poller import ChangePoller
 from weft_engine.service.queue import Queue
 from weft_engine.service.service import Service
 
@@ -126,20 +126,20 @@ def test_watchers_hear_of_a_run_that_had_ended_and_is_resumed_elsewhere(ui):
     run = ui.record("await ctx.gate('Push')")
     ui.act(run, "cancel")
     service = Service(ui.project.root)
-    pulse = Pulse(service.places, service.catalogue)
+    pulse = ChangePoller(service.places, service.catalogue)
     before = pulse.version
     ui.engine(lambda engine: engine.resume(run))
     until(lambda: pulse.beat() != before)
 
 
 def test_watchers_hear_at_the_next_beat_however_many_runs_there_are(ui, monkeypatch):
-    monkeypatch.setattr("weft_engine.service.pulse.INTERVAL", 0)
+    monkeypatch.setattr("weft_engine.service.change_poller.INTERVAL", 0)
     run = ui.record("await ctx.gate('Push')")
     ui.act(run, "cancel")
     for number in range(1000):  # older and newer ones, so that it is nobody's first turn
         ui.directory(f"r-{'0v'[number % 2]}{number:012}").mkdir()
     service = Service(ui.project.root)
-    pulse = Pulse(service.places, service.catalogue)
+    pulse = ChangePoller(service.places, service.catalogue)
     before = pulse.beat()
     assert pulse.beat() == before
     ui.engine(lambda engine: engine.resume(run))

@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from tests.support.project import source
 from tests.web.test_browser import button
-from weft_engine.service.backlog import Backlog
 from weft_engine.service.service import Service
+from weft_engine.service.tasks import Backlog
 from weft_engine.tasks.requests import Update
 
 PATHS = "[f'review:packages/frontend/src/components/widgets/{n}/very/deep/in/the/tree/index.ts' for n in range(40)]"

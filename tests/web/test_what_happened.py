@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.project import line_of, source
 from tests.web.test_pages import text_of
-from weft_engine.journal.checksums import sealed
-from weft_engine.values.hints import Hint
+from weft_engine.hints import Hint
+from weft_engine.journal.reader import sealed
 from weft_mcp.cli.advice import IN_A_SHELL
 from weft_mcp.web.advice import ON_A_PAGE
 

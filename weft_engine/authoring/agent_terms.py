@@ -7,17 +7,17 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from weft_engine.authoring.options import choice, patch_ids
+from weft_engine.errors import UsageError, require_count, require_strings, require_text
+from weft_engine.files.reading import require_globs
 from weft_engine.providers.requirements import require_capabilities
 from weft_engine.providers.routing import Defaults, Router
-from weft_engine.steps.agent import Patience, Placement
-from weft_engine.values.durations import seconds
-from weft_engine.values.errors import UsageError, require_count, require_strings, require_text
+from weft_engine.steps.agents.step import Placement, RetryPolicy
+from weft_engine.util.durations import seconds
+from weft_engine.util.globs import require_scope
+from weft_engine.util.json_data import JsonObject, plain
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.patches import Write
 from weft_engine.values.results import Effort
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject, plain
-from weft_engine.workspace.files import require_globs
-from weft_engine.workspace.scopes import require_scope
 
 Levels = Sequence[Mapping[str, Any]]
 
@@ -44,7 +44,7 @@ class AgentTerms:
                 except UsageError:
                     self.route = replace(self.route, fallback=None)
         self.max_turns = require_count("max_turns", chosen.get("max_turns", 50), 1)
-        self.patience = Patience(
+        self.retry_policy = RetryPolicy(
             seconds(chosen["timeout"], "timeout") if "timeout" in chosen else None,
             require_count("retry", chosen.get("retry", 0), 0),
             require_count("repair", chosen.get("repair", 2), 0),

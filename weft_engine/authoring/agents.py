@@ -13,16 +13,16 @@ from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice, merged_tasks
 from weft_engine.authoring.task_context import WithTasks
+from weft_engine.errors import StepError, UsageError, require_text
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.runtime.lanes import current_lane
-from weft_engine.steps.agent import AgentStep, AgentTask, Placement
-from weft_engine.steps.isolated import IsolatedAgentStep
-from weft_engine.values import limits
-from weft_engine.values.errors import StepError, UsageError, require_text
+from weft_engine.replay.lanes import current_lane
+from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
+from weft_engine.steps.agents.worktree_step import IsolatedAgentStep
+from weft_engine.util import limits
+from weft_engine.util.json_data import JsonObject, plain, shorten
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.patches import Patch
 from weft_engine.values.results import AgentResult
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject, plain, shorten
 
 T = TypeVar("T")
 
@@ -173,7 +173,7 @@ class AgentCalls(Handle):
 
     async def _end_child(self, error: StepError) -> None:
         """A child's ceiling fails the child, and nothing within it can tolerate that. This waits to be cancelled."""
-        over = self._host.purse.state.steps[error.record or 0].agent.over
+        over = self._host.budget_tracker.state.steps[error.record or 0].agent.over
         for scope in current_lane().scope.chain():
             if scope.id == over and scope.broke:
                 if not scope.broke.done():
@@ -207,7 +207,13 @@ class AgentCalls(Handle):
             write=placement.scope if placement else None,
         )
         task = AgentTask(
-            request, schema, route, terms.patience, self._host.purse, current_lane().share, self._host.vendors
+            request,
+            schema,
+            route,
+            terms.retry_policy,
+            self._host.budget_tracker,
+            current_lane().share,
+            self._host.vendors,
         )
         step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}

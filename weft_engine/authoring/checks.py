@@ -12,13 +12,13 @@ from weft_engine.authoring.definitions import Check, CheckCall, Suite, SuiteCall
 from weft_engine.authoring.fanout import FanOut, values_of
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids
+from weft_engine.errors import UsageError, require_text
 from weft_engine.steps.check import CheckSpec, CheckStep
-from weft_engine.steps.perishable import CommandCheck
-from weft_engine.values.durations import format_seconds, seconds
-from weft_engine.values.errors import UsageError, require_text
+from weft_engine.steps.reads import CommandCheck
+from weft_engine.util.durations import format_seconds, seconds
+from weft_engine.util.json_data import Json, plain
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.patches import CheckOutcome, CheckResult, SuiteResult, Trust, Waiver
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json, plain
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from dataclasses import asdict, astuple
 from typing import Any, TypeVar
 
 from weft_engine.authoring.handle import Handle
-from weft_engine.runtime.failures import describe, summary
-from weft_engine.runtime.lanes import Lane, RunScope
+from weft_engine.errors import UsageError
+from weft_engine.replay.failures import describe, summary
+from weft_engine.replay.lanes import Lane, RunScope
+from weft_engine.util.json_data import Json, plain
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import Allowance, Budget
-from weft_engine.values.errors import UsageError
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json, plain
 
 T = TypeVar("T")
 
@@ -55,5 +55,5 @@ class ChildRunner(Handle):
     def _ended(self, scope: RunScope, place: Json, **ending: Json) -> None:
         """`place` is where it failed, which is no part of the mark's identity."""
         self._mark("child", {"child": scope.id, **ending}, lambda: place)
-        if ceiling := self._host.purse.passed(scope):
+        if ceiling := self._host.budget_tracker.passed(scope):
             self._mark("overrun", {"child": scope.id, "ceiling": asdict(ceiling)})

@@ -11,16 +11,16 @@ from typing_extensions import TypeForm
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import GateCalls
 from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names, patch_ids
+from weft_engine.errors import UsageError, require_text
+from weft_engine.files.reading import path_text
+from weft_engine.git.assumptions import BRANCH, Assumptions
 from weft_engine.steps.command import BASH, Command, CommandStep
 from weft_engine.steps.fetch import FetchStep, HttpRequest
-from weft_engine.values.durations import seconds
-from weft_engine.values.errors import UsageError, require_text
+from weft_engine.util.durations import seconds
+from weft_engine.util.json_data import shorten
+from weft_engine.util.schemas import schema_of
+from weft_engine.util.secrets import Secret
 from weft_engine.values.results import READING_METHODS, CommandResult, Response
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.secrets import Secret
-from weft_engine.values.wire import shorten
-from weft_engine.workspace.assumptions import BRANCH, Assumptions
-from weft_engine.workspace.files import path_text
 
 T = TypeVar("T")
 

@@ -24,13 +24,13 @@ from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
-from weft_engine.runtime.effects import real_world
-from weft_engine.runtime.failures import summary
-from weft_engine.runtime.lanes import Lane, RunScope, current_lane
-from weft_engine.steps.child import ChildStep
-from weft_engine.values.errors import UsageError, require_text
+from weft_engine.errors import UsageError, require_text
+from weft_engine.replay.failures import summary
+from weft_engine.replay.lanes import Lane, RunScope, current_lane
+from weft_engine.replay.step import real_world
+from weft_engine.steps.instant import ChildStep
+from weft_engine.util.json_data import Json, plain, require_portable
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
-from weft_engine.values.wire import Json, plain, require_portable
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -175,7 +175,7 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
                 raise UsageError("A bound call already has its input.", "Pass the arguments to the call itself.")
             definition, arguments, source = call.definition, call.arguments, lane.scope.source
             name, given = definition.id or definition.name, definition.parameters.dump(arguments)
-        step = ChildStep(name, given, key, self._host.purse)
+        step = ChildStep(name, given, key, self._host.budget_tracker)
         step.label = name if label is None else require_text("label", label)
         allowance = allowance_of(budget)
         child_id, began_at = await self._request(step, key)

@@ -20,8 +20,8 @@ from typing_extensions import TypeForm
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.authoring.definitions import Agent, Check, CheckCall, Recipe, Suite, Verdict, Workflow
 from weft_engine.authoring.options import AgentDefaults, check_names, choice
+from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.tasks.contract import Tasks, contract_of
-from weft_engine.values.errors import UsageError, reject_unknown
 from weft_engine.values.results import Effort
 
 P = ParamSpec("P")

@@ -22,8 +22,8 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.options import AgentDefaults
 from weft_engine.authoring.parameters import Arguments, Parameters
+from weft_engine.errors import UsageError
 from weft_engine.tasks.contract import Contract
-from weft_engine.values.errors import UsageError
 from weft_engine.values.patches import CheckOutcome
 
 P = ParamSpec("P")

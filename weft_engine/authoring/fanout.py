@@ -12,12 +12,11 @@ from pydantic import TypeAdapter
 
 from weft_engine.authoring.handle import Handle
 from weft_engine.authoring.options import ParallelOptions, check_names, choice
-from weft_engine.runtime.failures import with_companions
-from weft_engine.runtime.forecasts import Fan, Share
-from weft_engine.runtime.lanes import current_lane
-from weft_engine.values.errors import InvalidValueError, UsageError, require_count
+from weft_engine.errors import InvalidValueError, UsageError, require_count
+from weft_engine.replay.failures import with_companions
+from weft_engine.replay.lanes import Fan, Share, current_lane
+from weft_engine.util.json_data import digest
 from weft_engine.values.results import Failed, Ok, Settled
-from weft_engine.values.wire import digest
 
 T = TypeVar("T")
 
@@ -51,7 +50,7 @@ class FanOut(Handle):
         tasks: list[asyncio.Task[Settled[Any]]] = []
         mistakes: list[int] = []
         fan = Fan(f"{parent.scope.id}{parent.path}#{parent.count('fan-out')}", len(names))
-        self._host.purse.fans.add(fan)
+        self._host.budget_tracker.fans.add(fan)
 
         async def settle(index: int, share: Share) -> Settled[Any]:
             try:
@@ -82,7 +81,7 @@ class FanOut(Handle):
             if tasks:
                 await asyncio.wait(tasks)
         finally:
-            self._host.purse.fans.discard(fan)
+            self._host.budget_tracker.fans.discard(fan)
             for task in tasks:
                 task.cancel()
         settled = [tasks[index].result() for index in mistakes or range(len(tasks))]

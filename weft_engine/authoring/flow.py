@@ -11,7 +11,7 @@ from weft_engine.authoring.fanout import FanOut, discard, lane_name, require_set
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import ParallelOptions
 from weft_engine.authoring.pipeline import Pipeline
-from weft_engine.values.errors import UsageError
+from weft_engine.errors import UsageError
 from weft_engine.values.results import Failed, Settled
 
 Item = TypeVar("Item")

@@ -6,18 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from weft_engine.authoring.handle import Handle, awaited
+from weft_engine.errors import require_count, require_strings
+from weft_engine.files.reading import path_text
+from weft_engine.git import reads
+from weft_engine.git.wrapper import Git, require_ref
+from weft_engine.git.writes.commits import snapshot_commit
 from weft_engine.journal.outcomes import KINDS_WITH_FACTS
-from weft_engine.runtime.loop import Future
-from weft_engine.steps.observation import Observation
-from weft_engine.steps.perishable import Read
-from weft_engine.values.errors import require_count, require_strings
+from weft_engine.replay.loop import Future
+from weft_engine.steps.reads import Observation, Read
+from weft_engine.util.json_data import Json
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status, Tags
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json
-from weft_engine.workspace import reads
-from weft_engine.workspace.committing import snapshot_commit
-from weft_engine.workspace.files import path_text
-from weft_engine.workspace.git import Git, require_ref
 
 T = TypeVar("T")
 

@@ -9,18 +9,18 @@ from weft_engine.authoring.git import GitReads
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import Asking
 from weft_engine.authoring.options import GitOptions, Patches, check_names, choice, patches_in
+from weft_engine.errors import StepError
+from weft_engine.git.assumptions import BRANCH
+from weft_engine.git.wrapper import Git
+from weft_engine.git.writes import operations
+from weft_engine.git.writes.operations import GitWrite
 from weft_engine.journal import outcomes
 from weft_engine.steps.git_write import Approved, GitWriteStep
-from weft_engine.steps.observation import Observation
-from weft_engine.values.durations import Duration, seconds
-from weft_engine.values.errors import StepError
+from weft_engine.steps.reads import Observation
+from weft_engine.util.durations import Duration, seconds
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.git import Revision
 from weft_engine.values.results import Risk
-from weft_engine.values.wire import JsonObject
-from weft_engine.workspace import writes
-from weft_engine.workspace.assumptions import BRANCH
-from weft_engine.workspace.git import Git
-from weft_engine.workspace.writes import GitWrite
 
 _TIMEOUT = "10m"
 
@@ -38,7 +38,7 @@ class _Writing(Asking):
         """With `of`, what is approved is the commit that this ref names, and the approval lapses if it moves."""
         check_names(options, GitOptions)
         risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
-        patience = seconds(timeout, "timeout")
+        retry_policy = seconds(timeout, "timeout")
         key, git, sha = options.get("key"), Git(self._host.places.root), None
         if of:
             look: Observation[str | None] = Observation("git.resolve", str | None, lambda: git.resolve(of), of)
@@ -48,7 +48,9 @@ class _Writing(Asking):
             detail = sha and f"{of} is the commit {sha}."
             values = await self._require_approval(write.action, risk, key, write.assumes, detail=detail)
             approved = Approved(risk, values, (of, sha) if of else None)
-            step = GitWriteStep(self._host.trees, self._host.guard, write, approved, final or (lambda: write), patience)
+            step = GitWriteStep(
+                self._host.trees, self._host.guard, write, approved, final or (lambda: write), retry_policy
+            )
             result = await self._request(step, key)
             if "moved_to" not in result:
                 return result
@@ -61,29 +63,29 @@ class BranchCalls(_Writing):
         self, name: str, *, from_: str = "HEAD", checkout: bool = False, **options: Unpack[GitOptions]
     ) -> None:
         """Low risk."""
-        await self._write(writes.branch_create(name, from_=from_, checkout=checkout), options)
+        await self._write(operations.branch_create(name, from_=from_, checkout=checkout), options)
 
     @awaited
     async def delete(self, name: str, *, force: bool = False, **options: Unpack[GitOptions]) -> None:
         """Irreversible."""
-        await self._write(writes.branch_delete(name, force=force), options, of=f"refs/heads/{name}")
+        await self._write(operations.branch_delete(name, force=force), options, of=f"refs/heads/{name}")
 
 
 class StashCalls(_Writing):
     @awaited
     async def push(self, message: str | None = None, **options: Unpack[GitOptions]) -> None:
         """Low risk. With nothing to stash it fails, or a later `pop` would take one of the user's."""
-        await self._write(writes.stash_push(message=message), options)
+        await self._write(operations.stash_push(message=message), options)
 
     @awaited
     async def pop(self, **options: Unpack[GitOptions]) -> None:
         """Low risk."""
-        await self._write(writes.stash_pop(), options)
+        await self._write(operations.stash_pop(), options)
 
     @awaited
     async def drop(self, **options: Unpack[GitOptions]) -> None:
         """Medium risk."""
-        await self._write(writes.stash_drop(), options, of="refs/stash")
+        await self._write(operations.stash_drop(), options, of="refs/stash")
 
 
 class GitCalls(GitReads, _Writing):
@@ -98,7 +100,7 @@ class GitCalls(GitReads, _Writing):
     @awaited
     async def add(self, paths: Sequence[str], **options: Unpack[GitOptions]) -> None:
         """Low risk."""
-        await self._write(writes.add(paths), options)
+        await self._write(operations.add(paths), options)
 
     @awaited
     async def commit(
@@ -115,7 +117,9 @@ class GitCalls(GitReads, _Writing):
         Low risk. The user's hooks run.
         """
         if patches is None:
-            return Revision((await self._write(writes.commit(message, paths=paths), options, timeout=timeout))["sha"])
+            return Revision(
+                (await self._write(operations.commit(message, paths=paths), options, timeout=timeout))["sha"]
+            )
         trees, given = self._host.trees, patches_in(patches, "patches")
 
         def as_landed() -> GitWrite:
@@ -128,26 +132,26 @@ class GitCalls(GitReads, _Writing):
                 )
             own = [landed[patch.id] for patch in given]
             chain = {r: trees.load(r.landing.landed) for r in outcomes.with_forerunners(trees.state, own)}
-            return writes.commit(
+            return operations.commit(
                 message,
                 patches=[patch for record, patch in chain.items() if record in standing],
                 earlier=[patch for record, patch in chain.items() if record not in own],
             )
 
-        write = writes.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
+        write = operations.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
         return Revision((await self._write(write, options, final=as_landed, timeout=timeout))["sha"])
 
     @awaited
     async def checkout(self, ref: str, *, discard: bool = False, **options: Unpack[GitOptions]) -> None:
         """Low risk. With `discard`, `ref` is a path whose unstaged edits are thrown away: medium risk."""
-        await self._write(writes.checkout(ref, discard=discard), options)
+        await self._write(operations.checkout(ref, discard=discard), options)
 
     @awaited
     async def fetch(
         self, remote: str = "origin", *, timeout: Duration = _TIMEOUT, **options: Unpack[GitOptions]
     ) -> None:
         """Low risk."""
-        await self._write(writes.fetch(remote=remote), options, timeout=timeout)
+        await self._write(operations.fetch(remote=remote), options, timeout=timeout)
 
     @awaited
     async def pull(
@@ -160,7 +164,7 @@ class GitCalls(GitReads, _Writing):
         **options: Unpack[GitOptions],
     ) -> None:
         """Medium risk."""
-        await self._write(writes.pull(remote=remote, branch=branch, rebase=rebase), options, timeout=timeout)
+        await self._write(operations.pull(remote=remote, branch=branch, rebase=rebase), options, timeout=timeout)
 
     @awaited
     async def push(
@@ -174,7 +178,7 @@ class GitCalls(GitReads, _Writing):
         **options: Unpack[GitOptions],
     ) -> None:
         """High risk; with `force`, irreversible. The approval is for one commit, and lapses if the branch moves."""
-        write = writes.push(remote=remote, branch=branch, set_upstream=set_upstream, force=force)
+        write = operations.push(remote=remote, branch=branch, set_upstream=set_upstream, force=force)
         await self._write(write, options, of=branch or "HEAD", timeout=timeout)
 
     @awaited
@@ -182,19 +186,19 @@ class GitCalls(GitReads, _Writing):
         self, to: str, *, mode: Literal["soft", "mixed", "hard"] = "mixed", **options: Unpack[GitOptions]
     ) -> None:
         """Medium risk; "hard" is irreversible."""
-        await self._write(writes.reset(to, mode=mode), options, of="HEAD")
+        await self._write(operations.reset(to, mode=mode), options, of="HEAD")
 
     @awaited
     async def apply(self, patch: str, *, three_way: bool = False, **options: Unpack[GitOptions]) -> None:
         """Apply the text of a diff. Medium risk. For an agent's patch, use `ctx.integrate`."""
-        await self._write(writes.apply(patch, three_way=three_way), options)
+        await self._write(operations.apply(patch, three_way=three_way), options)
 
     @awaited
     async def tag(self, name: str, *, ref: str = "HEAD", **options: Unpack[GitOptions]) -> Revision:
         """Low risk."""
-        return Revision((await self._write(writes.tag(name, ref=ref), options))["sha"])
+        return Revision((await self._write(operations.tag(name, ref=ref), options))["sha"])
 
     @awaited
     async def clean(self, *, force: bool = False, **options: Unpack[GitOptions]) -> None:
         """Remove untracked files; with `force`, directories too. Irreversible."""
-        await self._write(writes.clean(force=force), options)
+        await self._write(operations.clean(force=force), options)

@@ -12,50 +12,50 @@ from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.errors import StepError, UsageError, reject_unknown, require_text, suggest
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState
-from weft_engine.journal.store import Store
+from weft_engine.journal.store import RunStore
 from weft_engine.providers.routing import Router
-from weft_engine.runtime.execution import Execution
-from weft_engine.runtime.failures import calling_line, summary
-from weft_engine.runtime.lanes import LANE
-from weft_engine.runtime.loop import Future
-from weft_engine.runtime.step import Step
-from weft_engine.steps.guard import Guard
+from weft_engine.replay.execution import Execution
+from weft_engine.replay.failures import calling_line, summary
+from weft_engine.replay.lanes import LANE
+from weft_engine.replay.loop import Future
+from weft_engine.replay.step import Step
+from weft_engine.steps.agents.vendors import Vendors
+from weft_engine.steps.budget import BudgetTracker
+from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.instant import entry
-from weft_engine.steps.spending import Purse
-from weft_engine.steps.tasks import Desk
-from weft_engine.steps.trees import Trees
-from weft_engine.steps.vendors import Vendors
+from weft_engine.steps.repository import RunRepository
+from weft_engine.steps.tasks import TaskAccess
 from weft_engine.tasks.contract import Contract
-from weft_engine.values import limits
-from weft_engine.values.errors import StepError, UsageError, reject_unknown, require_text, suggest
+from weft_engine.util import limits
+from weft_engine.util.json_data import Json
 from weft_engine.values.results import RunInfo
-from weft_engine.values.wire import Json
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
 @dataclass(frozen=True)
-class Host:
+class RunParts:
     """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
 
     execution: Execution
     places: Places
     config: Config
     router: Router
-    purse: Purse
+    budget_tracker: BudgetTracker
     vendors: Vendors
-    guard: Guard
-    trees: Trees
-    store: Store
+    guard: ConflictGuard
+    trees: RunRepository
+    store: RunStore
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 
     @cached_property
-    def desk(self) -> Desk:
+    def task_access(self) -> TaskAccess:
 
-        return Desk(self.store, self.execution.journal)
+        return TaskAccess(self.store, self.execution.journal)
 
     def other_run(self, run_id: str) -> RunState:
         reader = Reader(self.store.open(run_id))
@@ -65,7 +65,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Binding:
-    host: Host
+    host: RunParts
     run: RunInfo
     input: Json
     # The phase that a child's own phases lie within.

@@ -11,21 +11,21 @@ from typing_extensions import TypeForm
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import ApprovalOptions, HumanOptions, Patches, check_names, choice, patches_in
 from weft_engine.authoring.views import View, presentation
-from weft_engine.runtime.step import Step
+from weft_engine.errors import StepError, UsageError, require_text
+from weft_engine.files.reading import path_text
+from weft_engine.git.assumptions import BRANCH, Assumptions, summary
+from weft_engine.hints import Hint
+from weft_engine.replay.step import Step
 from weft_engine.steps.human import Approval, ApprovalStep, AskStep, Terms
-from weft_engine.steps.review import ReviewStep
-from weft_engine.values import limits
-from weft_engine.values.durations import seconds
-from weft_engine.values.errors import StepError, UsageError, require_text
-from weft_engine.values.hints import Hint
-from weft_engine.values.pages import Page
+from weft_engine.steps.human_review import ReviewStep
+from weft_engine.util import limits
+from weft_engine.util.durations import seconds
+from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.schemas import Schema, schema_of
 from weft_engine.values.patches import shown_patches
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
-from weft_engine.values.schemas import Schema, schema_of
-from weft_engine.values.wire import JsonObject, shorten
-from weft_engine.workspace.assumptions import BRANCH, Assumptions, summary
-from weft_engine.workspace.files import path_text
+from weft_engine.values.views import Page
 
 T = TypeVar("T")
 

@@ -7,16 +7,15 @@ from pathlib import PurePath
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, patch_ids
+from weft_engine.errors import UsageError, require_strings, require_text
+from weft_engine.files import reading
+from weft_engine.files.finding import find
 from weft_engine.steps.file_write import FileWrite
-from weft_engine.steps.observation import Observation, ReadOnPatches
-from weft_engine.steps.perishable import Read
-from weft_engine.values import limits
-from weft_engine.values.errors import UsageError, require_strings, require_text
+from weft_engine.steps.reads import Observation, Read, ReadOnPatches
+from weft_engine.util import limits
+from weft_engine.util.json_data import require_portable
+from weft_engine.util.variables import environ
 from weft_engine.values.results import FileContent, FileStat, Paths
-from weft_engine.values.variables import environ
-from weft_engine.values.wire import require_portable
-from weft_engine.workspace import files
-from weft_engine.workspace.finding import find
 
 
 class FileCalls(Handle):
@@ -25,11 +24,11 @@ class FileCalls(Handle):
     @awaited
     async def read(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileContent:
         """A UTF-8 file of up to 16 MiB. A missing or denied file raises StepError. `on` applies patches first."""
-        root, name = self._host.places.root, files.path_text(path)
+        root, name = self._host.places.root, reading.path_text(path)
         if patches := patch_ids(on):
             return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
         return await self._request(
-            Read("fs.read", FileContent, lambda: files.read_unless_denied(root, name), name), key
+            Read("fs.read", FileContent, lambda: reading.read_unless_denied(root, name), name), key
         )
 
     @awaited
@@ -43,7 +42,7 @@ class FileCalls(Handle):
             raise UsageError(f"The text to write must be a string, not {text!r:.80}.", "Use json.dumps(...) for JSON.")
         require_portable(text, "The text to write")
         limits.require_within("The text to write", len(text.encode()), limits.FILE, "Have a command write it.")
-        await self._request(FileWrite(self._host.trees, self._host.guard, files.path_text(path), text), key)
+        await self._request(FileWrite(self._host.trees, self._host.guard, reading.path_text(path), text), key)
 
     @awaited
     async def glob(
@@ -57,12 +56,12 @@ class FileCalls(Handle):
         root, globs, start = (
             self._host.places.root,
             require_strings("patterns", patterns),
-            files.path_text(cwd, "cwd"),
+            reading.path_text(cwd, "cwd"),
         )
-        files.require_globs(globs)
+        reading.require_globs(globs)
 
         def look() -> Paths:
-            return Paths(find(root, globs, cwd=str(files.inside(root, start)), ignored=ignored))
+            return Paths(find(root, globs, cwd=str(reading.inside(root, start)), ignored=ignored))
 
         arguments = (globs, start, True) if ignored else (globs, start)
         return await self._request(Read("fs.glob", Paths, look, *arguments), key)
@@ -70,8 +69,8 @@ class FileCalls(Handle):
     @awaited
     async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:
         """What is at `path`, if anything."""
-        root, name = self._host.places.root, files.path_text(path)
-        return await self._request(Read("fs.stat", FileStat, lambda: files.describe(root, name), name), key)
+        root, name = self._host.places.root, reading.path_text(path)
+        return await self._request(Read("fs.stat", FileStat, lambda: reading.describe(root, name), name), key)
 
 
 class EnvCalls(Handle):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
+from weft_engine.errors import UsageError, reject_unknown, suggest
 from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.tasks.records import TaskPriority, TaskStatus
-from weft_engine.values.durations import Duration
-from weft_engine.values.errors import UsageError, reject_unknown, suggest
+from weft_engine.util.durations import Duration
+from weft_engine.util.secrets import Secret
 from weft_engine.values.patches import Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, Effort, Risk
 from weft_engine.values.reviews import Default
-from weft_engine.values.secrets import Secret
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, Field, create_model
 
-from weft_engine.values.errors import InvalidValueError, UsageError, reject_unknown
-from weft_engine.values.schemas import Schema, schema_of, unusable_as_schema
-from weft_engine.values.wire import Json
+from weft_engine.errors import InvalidValueError, UsageError, reject_unknown
+from weft_engine.util.json_data import Json
+from weft_engine.util.schemas import Schema, schema_of, unusable_as_schema
 
 Arguments = dict[str, Any]
 

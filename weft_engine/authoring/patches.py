@@ -9,7 +9,7 @@ from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, choice, patches_in, results_in
 from weft_engine.steps.instant import Discard
-from weft_engine.steps.landing import Landed, LandingStep
+from weft_engine.steps.patches.landing import Landed, LandingStep
 from weft_engine.values.patches import Ledger, Patch
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, Unpack, overl
 from weft_engine.authoring.fanout import FanOut, lane_name, resolve
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.options import ParallelOptions
-from weft_engine.values.errors import UsageError
+from weft_engine.errors import UsageError
 from weft_engine.values.results import Failed, Settled
 
 Item = TypeVar("Item")

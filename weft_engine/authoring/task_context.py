@@ -11,30 +11,32 @@ from typing_extensions import TypeForm
 from weft_engine.authoring.handle import Handle
 from weft_engine.authoring.options import TaskContext, choice
 from weft_engine.authoring.tasks import require_contract, selector_of
-from weft_engine.steps.agent import AgentStep
-from weft_engine.steps.tasks import Mutation, Snapshot, admitted, supplied
+from weft_engine.errors import UsageError, require_text
+from weft_engine.steps.agents.step import AgentStep
+from weft_engine.steps.tasks import Mutation, TaskSnapshot, admitted, supplied
 from weft_engine.tasks.briefing import Answer, AnswerSchema, briefing
 from weft_engine.tasks.contract import Contract
-from weft_engine.values.errors import UsageError, require_text
+from weft_engine.util.json_data import digest
 from weft_engine.values.results import AgentResult
-from weft_engine.values.wire import digest
 
 
 class WithTasks(Handle):
     async def request(
         self, step: AgentStep[Any], form: TypeForm[Any], wanted: TaskContext, key: str | None
     ) -> AgentResult[Any]:
-        contract, desk, fields = require_contract(self._binding), self._host.desk, dict(wanted)
+        contract, task_access, fields = require_contract(self._binding), self._host.task_access, dict(wanted)
         write = _writes(contract, fields.pop("mode", "read"))
         selector = selector_of(fields, "tasks")
         # The snapshot stays out of the agent's identity, so that taking it again never costs a finished agent.
         step.content["tasks"] = {"workflow": contract.workflow, "write": write, **supplied(selector)}
         agent = digest([step.content, step.schema.identity])
-        page = await self._request(Snapshot(desk, contract, selector, agent, key and require_text("key", key)))
+        page = await self._request(
+            TaskSnapshot(task_access, contract, selector, agent, key and require_text("key", key))
+        )
         step.request = replace(step.request, prompt=step.request.prompt + briefing(page, contract, write=write))
         if not write:
             return await self._request(step, key)
-        step.schema, step.vet = AnswerSchema(form), partial(desk.vet, contract)
+        step.schema, step.vet = AnswerSchema(form), partial(task_access.vet, contract)
         step.request = replace(step.request, schema=step.schema.object_schema, boxed=False)
         result = await self._request(step, key)
         await self._apply(contract, step, result)
@@ -43,7 +45,9 @@ class WithTasks(Handle):
     async def _apply(self, contract: Contract, step: AgentStep[Any], result: AgentResult[Answer[Any]]) -> None:
         if operations := admitted(contract, result.value):
             record = step.decoded
-            mutation = Mutation("tasks.apply", self._host.desk, contract.workflow, operations, record.memo.task_token)
+            mutation = Mutation(
+                "tasks.apply", self._host.task_access, contract.workflow, operations, record.memo.task_token
+            )
             mutation.content = [supplied(operation) for operation in result.value.task_operations]
             # By the agent's record: each answer is applied once, and an agent that runs again gives another.
             await self._request(mutation, f"{mutation.kind}:{record.id}")

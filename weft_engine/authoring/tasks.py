@@ -7,14 +7,14 @@ from typing import Any, Unpack
 
 from weft_engine.authoring.handle import Binding, Handle, awaited
 from weft_engine.authoring.options import TaskFields, TaskSelector, check_names
+from weft_engine.errors import UsageError
 from weft_engine.steps.tasks import Mutation, Observe, supplied
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import TaskChange, TaskPage
 from weft_engine.tasks.requests import Note, Operation, Selector, SetCriterion, Update, Upsert
 from weft_engine.tasks.tables import position_of
-from weft_engine.values.errors import UsageError
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import plain, shorten
+from weft_engine.util.json_data import plain, shorten
+from weft_engine.util.schemas import schema_of
 
 
 class TaskCalls(Handle):
@@ -28,7 +28,9 @@ class TaskCalls(Handle):
         """
         check_names(selector, TaskSelector, "cursor", "key")
         position_of(cursor)
-        step = Observe(self._host.desk, require_contract(self._binding), selector_of(selector, "observe"), cursor)
+        step = Observe(
+            self._host.task_access, require_contract(self._binding), selector_of(selector, "observe"), cursor
+        )
         return await self._request(step, key)
 
     @awaited
@@ -65,7 +67,7 @@ class TaskCalls(Handle):
     async def _change(self, kind: type[Operation], key: str | None, **given: Any) -> TaskChange:
         contract, name = require_contract(self._binding), given["op"]
         operation: Operation = schema_of(kind).parse(plain(given, name), name)
-        step = Mutation(f"tasks.{name}", self._host.desk, contract.workflow, [contract.admit(operation)])
+        step = Mutation(f"tasks.{name}", self._host.task_access, contract.workflow, [contract.admit(operation)])
         # As it was given: a default that the contract gains later must not make it a new mutation.
         step.content = {"workflow": contract.workflow, **supplied(operation)}
         step.label = shorten(f"{step.kind} {given.get('dedupe_key') or given['id']}", 100)

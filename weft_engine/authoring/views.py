@@ -8,12 +8,12 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from weft_engine.authoring.handle import Handle, awaited
-from weft_engine.runtime.lanes import current_lane
-from weft_engine.steps.render import RenderStep
-from weft_engine.values import limits
-from weft_engine.values.errors import UsageError, require_text
-from weft_engine.values.pages import SPELL_IT_OUT, Page, page_name, read_page
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.errors import UsageError, require_text
+from weft_engine.replay.lanes import current_lane
+from weft_engine.steps.instant import RenderStep
+from weft_engine.util import limits
+from weft_engine.util.json_data import JsonObject, plain
+from weft_engine.values.views import SPELL_IT_OUT, Page, page_name, read_page
 
 # The loader gives each module of a workflow the pages that it names, under this name.
 PAGES = "__weft_pages__"

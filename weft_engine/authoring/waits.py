@@ -12,16 +12,16 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import choice
-from weft_engine.runtime.lanes import current_lane
+from weft_engine.errors import require_text
+from weft_engine.replay.lanes import current_lane
 from weft_engine.steps.human import AskStep, Terms
 from weft_engine.steps.instant import Instant, entry
 from weft_engine.steps.sleep import SleepStep
+from weft_engine.util.durations import Duration, seconds
+from weft_engine.util.json_data import Json, printable, shorten
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import Budget, BudgetView, Usage
-from weft_engine.values.durations import Duration, seconds
-from weft_engine.values.errors import require_text
 from weft_engine.values.results import NoteKind
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json, printable, shorten
 
 T = TypeVar("T")
 
@@ -78,10 +78,10 @@ class WaitCalls(Handle):
     @property
     def budget(self) -> BudgetView:
         """What this run or child has spent, and what is left. A replay reads the same figures at the same place."""
-        purse, scope = self._host.purse, current_lane().scope
+        budget_tracker, scope = self._host.budget_tracker, current_lane().scope
 
         def figures() -> Json:
-            return [asdict(purse.spent(scope)), asdict(purse.remaining(scope))]
+            return [asdict(budget_tracker.spent(scope)), asdict(budget_tracker.remaining(scope))]
 
         spent, remaining = self._mark("budget", None, figures)
         return BudgetView(Usage(**spent), Budget(**remaining))

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from weft_engine.values.variables import environ
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.variables import environ
 
 Scope = Literal["user", "project", "managed"]
 

@@ -14,12 +14,12 @@ from typing_extensions import TypedDict
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.config.settings import DEFAULT_TIERS, Approval, Config, Mode
-from weft_engine.values import limits
+from weft_engine.errors import UsageError
+from weft_engine.util import limits
+from weft_engine.util.durations import seconds
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import Budget
-from weft_engine.values.durations import seconds
-from weft_engine.values.errors import UsageError
 from weft_engine.values.results import Effort, Risk
-from weft_engine.values.schemas import schema_of
 
 
 def _person_only_rule(rule: str) -> str:

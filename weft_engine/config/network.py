@@ -12,7 +12,7 @@ from urllib.request import getproxies
 
 import httpx2
 
-from weft_engine.values.variables import environ
+from weft_engine.util.variables import environ
 
 # Each tool has a variable of its own for a company's authority, and people set only those that they have needed.
 _MORE_AUTHORITIES = (

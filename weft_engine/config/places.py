@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.values.wire import digest, printable
+from weft_engine.util.json_data import digest, printable
 
 
 @dataclass(frozen=True)

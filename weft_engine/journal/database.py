@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from weft_engine.values.errors import JournalError
+from weft_engine.errors import JournalError
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

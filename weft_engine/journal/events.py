@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
-from weft_engine.values.wire import Json
+from weft_engine.util.json_data import Json
 
 Answerer: TypeAlias = Literal["person", "assistant", "timeout"]
 RunEnding: TypeAlias = Literal["complete", "failed", "cancelled"]
@@ -101,20 +101,21 @@ class Place(Stamp):
     where: NotRequired[str]
 
 
-class Call(Place):
+class CallFields(Place):
     """What the first event of a step or a mark says of it."""
 
     kind: str
     scope: NotRequired[str]
     key: NotRequired[str]
     seen: NotRequired[str]
+    # The engine asked for it, and not the workflow.
     aside: NotRequired[bool]
     content: NotRequired[Json]
     replaces: NotRequired[int]
     doubt: NotRequired[str]
 
 
-class Start(Source, Ceiling):
+class StartFields(Source, Ceiling):
     """What a start or a resume decides. A wake keeps all of it."""
 
     workflow: str
@@ -134,7 +135,7 @@ class Sent(Stamp):
     via: str
 
 
-class RunCreated(Start):
+class RunCreated(StartFields):
     type: Literal["run.created"]
     format: int
     content: Json
@@ -150,7 +151,7 @@ class RunCreated(Start):
     stash: NotRequired[str]
 
 
-class RunStarted(Start):
+class RunStarted(StartFields):
     type: Literal["run.started"]
     # The steps that are to run again, each with the reason.
     retire: list[tuple[int, str]]
@@ -191,7 +192,7 @@ class SourceRetained(Source):
     child: str
 
 
-class StepStarted(Call):
+class StepStarted(CallFields):
     type: Literal["step.started"]
 
 
@@ -254,7 +255,7 @@ class ProviderLimited(Stamp):
     why: NotRequired[str]
 
 
-class Marked(Call):
+class Marked(CallFields):
     type: Literal["mark"]
     value: NotRequired[Json]
 

@@ -11,11 +11,11 @@ from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
+from weft_engine.errors import JournalError
 from weft_engine.journal.database import Database
 from weft_engine.journal.reserve import Reserve
 from weft_engine.journal.store import RUN_ID, new_run_id, unknown_run
-from weft_engine.values import disk
-from weft_engine.values.errors import JournalError
+from weft_engine.util import disk
 
 _BLOB_REF = re.compile(r"[0-9a-f]{64}")
 

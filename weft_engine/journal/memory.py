@@ -6,9 +6,9 @@ import io
 from collections.abc import Iterator
 from hashlib import sha256
 
+from weft_engine.errors import JournalError
 from weft_engine.journal.database import Database
 from weft_engine.journal.store import RunStorage, new_run_id, unknown_run
-from weft_engine.values.errors import JournalError
 
 
 class MemoryStore:

@@ -16,8 +16,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, TypedDict, dataclass_transform
 
+from weft_engine.util.json_data import Json
 from weft_engine.values.reviews import Version
-from weft_engine.values.wire import Json
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -200,7 +200,7 @@ class LandingMemo(SavedFields):
     edited: bool = False
 
 
-class Verdict(TypedDict):
+class CheckVerdict(TypedDict):
     """How one run of a check went. `tested` is the tree that it ran on, and `left` the tree afterwards."""
 
     status: str
@@ -210,7 +210,7 @@ class Verdict(TypedDict):
     left: str | None
 
 
-class FirstVerdict(Verdict):
+class FirstVerdict(CheckVerdict):
     """That of the step itself. `subject` is the same for each run of one check, on whatever tree."""
 
     name: str
@@ -219,7 +219,7 @@ class FirstVerdict(Verdict):
     on: Sequence[str]
 
 
-class LaterVerdict(Verdict):
+class LaterVerdict(CheckVerdict):
     """That of a run by the engine, at `position` in the journal. `again` is the kind of step that needed it."""
 
     position: int
@@ -235,7 +235,7 @@ class CheckMemo(SavedFields):
     output_of: int = 0
 
     @property
-    def latest(self) -> Verdict | None:
+    def latest(self) -> CheckVerdict | None:
         return self.again or self.check
 
 

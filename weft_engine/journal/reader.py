@@ -5,17 +5,17 @@ from __future__ import annotations
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import cast
+from zlib import crc32
 
 from pydantic_core import from_json
 
-from weft_engine.journal.checksums import intact
+from weft_engine.errors import JournalError
 from weft_engine.journal.events import Event
 from weft_engine.journal.records import Blob, Record
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
-from weft_engine.values.collector import collector_paused
-from weft_engine.values.errors import JournalError
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.collector import collector_paused
+from weft_engine.util.json_data import Json, JsonObject
 
 
 class Reader:
@@ -114,3 +114,18 @@ class Reader:
 def text_of(line: bytes) -> bytes:
     """Without what an editor may put around it: a byte order mark, spaces, and its own kind of line end."""
     return line.removeprefix(BOM_UTF8).strip()
+
+
+_ENDING = b',"crc":"%08x"}'
+_SIZE = len(_ENDING % 0)
+
+
+def sealed(event: bytes) -> bytes:
+    """The line for a JSON object."""
+    body = event[:-1]
+    return b"%b%b\n" % (body, _ENDING % crc32(body))
+
+
+def intact(text: bytes) -> bool:
+    """Whether `text`, a line without its line end, has a checksum that fits."""
+    return text[-_SIZE:] == _ENDING % crc32(text[:-_SIZE])

@@ -7,8 +7,8 @@ from typing import Generic, Literal, TypeVar
 
 from weft_engine.journal import memos
 from weft_engine.journal.events import Answerer, StepAttempted, StepFailure
+from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import Json
 
 M = TypeVar("M", bound=memos.SavedFields)
 
@@ -94,7 +94,7 @@ class Record:
     # The last state of the tree that was known when it was asked for.
     seen: str | None = None
     # The engine asked for it, and not the workflow.
-    aside: bool = False
+    internal: bool = False
     # Why a resume asked for it to run again.
     retired: str | None = None
     replaced: bool = False

@@ -8,8 +8,8 @@ from typing import Any, Literal, cast
 from weft_engine.journal import events
 from weft_engine.journal.memos import AgentMemo, Memo, as_json
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
+from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
-from weft_engine.values.wire import Json
 
 FORMAT = 1
 
@@ -102,7 +102,7 @@ class RunState:
         return step.status == "running" and step.current and step.request is request
 
     def current_steps(self) -> Iterator[Record]:
-        return (record for record in self.steps.values() if record.current and not record.aside)
+        return (record for record in self.steps.values() if record.current and not record.internal)
 
     def of_kind(self, *kinds: str) -> list[Record]:
         return [record for kind in kinds for record in self._by_kind.get(kind, ())]
@@ -206,7 +206,7 @@ class RunState:
 
     def _step_started(self, event: events.StepStarted) -> None:
         record = self.steps[event["n"]] = _new_record(event)
-        record.doubt, record.seen, record.aside = event.get("doubt"), event.get("seen"), "aside" in event
+        record.doubt, record.seen, record.internal = event.get("doubt"), event.get("seen"), "aside" in event
         self._by_kind.setdefault(record.kind, []).append(record)
         if "replaces" in event:
             self.steps[event["replaces"]].replaced = True

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
+from weft_engine.errors import UsageError
+from weft_engine.hints import Hint
 from weft_engine.journal.database import Database
-from weft_engine.values.errors import UsageError
-from weft_engine.values.hints import Hint
 
 RUN_ID = re.compile(r"r-[0-9a-v]{13}")
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
@@ -68,7 +68,7 @@ class RunStorage(Protocol):
         """Remove a run that never began."""
 
 
-class Store(Protocol):
+class RunStore(Protocol):
     """Where runs are kept."""
 
     @property

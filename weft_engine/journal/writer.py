@@ -8,16 +8,15 @@ from typing import cast
 
 from pydantic_core import to_json
 
-from weft_engine.journal.checksums import sealed
+from weft_engine.errors import JournalError, StepError
 from weft_engine.journal.events import Event
 from weft_engine.journal.memos import SavedFields, as_json
-from weft_engine.journal.reader import Reader
+from weft_engine.journal.reader import Reader, sealed
 from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStorage
-from weft_engine.values.clock import Clock
-from weft_engine.values.errors import JournalError, StepError
-from weft_engine.values.secrets import Scrubber
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.clock import Clock
+from weft_engine.util.json_data import JsonObject
+from weft_engine.util.secrets import Scrubber
 
 _LONGEST_LINE = 32 * 1024
 _SMALLEST_BLOB = 4 * 1024

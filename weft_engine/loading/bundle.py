@@ -12,10 +12,10 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import TypeVar
 
+from weft_engine.errors import UsageError
 from weft_engine.loading.pages import pages_of
-from weft_engine.values import limits
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import digest, require_portable
+from weft_engine.util import limits
+from weft_engine.util.json_data import digest, require_portable
 
 T = TypeVar("T")
 

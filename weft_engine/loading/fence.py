@@ -13,10 +13,10 @@ from typing import Any, NoReturn, cast
 
 import typing_extensions
 
+from weft_engine.errors import UsageError
 from weft_engine.loading.rules import FORBIDDEN, advice_on_module, advice_on_name
-from weft_engine.runtime.failures import calling_line
-from weft_engine.runtime.lanes import current_lane
-from weft_engine.values.errors import UsageError
+from weft_engine.replay.failures import calling_line
+from weft_engine.replay.lanes import current_lane
 
 _YIELDS = 10_000
 _LONGEST_POLL = 10.0

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from weft_engine.authoring.ctx import Ctx
+from weft_engine.errors import UsageError
 from weft_engine.loading.bundle import Bundle, file_name
 from weft_engine.loading.rules import advice_on_module, advice_on_name
-from weft_engine.values.errors import UsageError
 
 _MOST_SHOWN = 12
 _NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "secret", "successes"})

@@ -13,11 +13,11 @@ from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.views import PAGES
+from weft_engine.errors import UsageError
 from weft_engine.loading import fence, inspection
 from weft_engine.loading.bundle import Bundle, file_name, main_of, parse, resolve_relative, syntax_mistake
 from weft_engine.loading.rules import advice_on_module
-from weft_engine.runtime.failures import describe
-from weft_engine.values.errors import UsageError
+from weft_engine.replay.failures import describe
 
 _numbers = count(1)
 

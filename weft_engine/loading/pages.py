@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from weft_engine.values.errors import UsageError
-from weft_engine.values.pages import SPELL_IT_OUT, page_name, read_page
+from weft_engine.errors import UsageError
+from weft_engine.values.views import SPELL_IT_OUT, page_name, read_page
 
 
 def pages_of(tree: ast.Module, folder: Path, file: str) -> dict[str, str]:

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError, suggest
+from weft_engine.hints import Hint
 from weft_engine.loading.annotations import Speller
 from weft_engine.loading.bundle import file_name, main_of, parse, read_source
-from weft_engine.values.errors import UsageError, suggest
-from weft_engine.values.hints import Hint
-from weft_engine.values.wire import printable
+from weft_engine.util.json_data import printable
 
 BUILT_IN = Path(__file__).parent.parent / "workflows"
 _Stamp = tuple[int, int] | None

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from weft_engine.config.files import default_workflows
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError
 from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import Registry
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import digest, printable
+from weft_engine.util.json_data import digest, printable
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from weft_engine.authoring.ctx import Ctx
+from weft_engine.errors import StepError
 from weft_engine.patterns.panels import disclose
 from weft_engine.patterns.repair import run_tests
-from weft_engine.values.errors import StepError
 from weft_engine.values.results import AgentResult, Failed, Ok, Settled
 
 _CONFLICTED = "it conflicted with other edits"

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from weft_engine.authoring.ctx import Ctx
+from weft_engine.errors import UsageError, require_count
 from weft_engine.patterns.panels import MATERIAL, at_least_one, convene, disclose
-from weft_engine.values.errors import UsageError, require_count
 
 K = TypeVar("K", str, int)
 

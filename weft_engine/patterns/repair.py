@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from weft_engine.authoring.ctx import Ctx
-from weft_engine.values.errors import require_count
+from weft_engine.errors import require_count
 from weft_engine.values.patches import CheckResult, Write
 from weft_engine.values.results import AgentResult
 

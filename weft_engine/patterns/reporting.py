@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from weft_engine.authoring.ctx import Ctx
-from weft_engine.values.markdown import inline
+from weft_engine.util.markdown import inline
 
 
 class Outcome(Protocol):

@@ -10,9 +10,9 @@ from typing import Any, Generic, Literal, TypeVar
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.ctx import Ctx
+from weft_engine.errors import StepError, UsageError, require_count
 from weft_engine.patterns.panels import MATERIAL, at_least_one, disclose
 from weft_engine.values.budgets import Budget, BudgetView, Usage
-from weft_engine.values.errors import StepError, UsageError, require_count
 from weft_engine.values.results import Failed
 
 T = TypeVar("T")

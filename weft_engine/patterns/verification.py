@@ -9,9 +9,9 @@ from typing import Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from weft_engine.authoring.ctx import Ctx
+from weft_engine.errors import UsageError, require_count, require_strings, require_text
 from weft_engine.patterns.panels import MATERIAL, convene, disclose
-from weft_engine.values.errors import UsageError, require_count, require_strings, require_text
-from weft_engine.values.wire import digest
+from weft_engine.util.json_data import digest
 
 T = TypeVar("T")
 

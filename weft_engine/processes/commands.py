@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from weft_engine.processes.families import family
-from weft_engine.values.limits import COMMAND_OUTPUT
+from weft_engine.util.limits import COMMAND_OUTPUT
 from weft_engine.values.results import CommandResult
 
 _GRACE = 1.0

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from weft_engine.values.variables import environ, inherited
+from weft_engine.util.variables import environ, inherited
 
 # A runner sets this variable to a random value. All that it starts inherits it, so the reaper can find them.
 MARK = "WEFT_RUNNER"

@@ -19,8 +19,8 @@ import psutil
 
 from weft_engine.processes.environment import STEP_MARK
 from weft_engine.processes.sweep import Traces, end_all, listeners
-from weft_engine.processes.threads import to_completion
-from weft_engine.values.variables import environ
+from weft_engine.util.threads import to_completion
+from weft_engine.util.variables import environ
 
 _FIRST_SCAN = 0.02
 _LONGEST_PAUSE = 0.5

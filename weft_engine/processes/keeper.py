@@ -18,7 +18,7 @@ from typing import Literal, TypedDict
 
 from weft_engine.processes.environment import start_detached
 from weft_engine.processes.sockets import listen_privately, require_own
-from weft_engine.values import disk
+from weft_engine.util import disk
 
 _LOCK = "keeper.lock"
 _TIMEOUT = 5.0

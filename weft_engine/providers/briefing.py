@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.workspace.deny_rules import DenyRules
 
 # For sandboxed commands. uv can reach neither its cache nor an index there, so it uses what is installed.
 SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
-from weft_engine.values.variables import environ
+from weft_engine.util.variables import environ
 
 SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)

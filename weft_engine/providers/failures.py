@@ -13,8 +13,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from weft_engine.values.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
-from weft_engine.values.wire import shorten
+from weft_engine.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
+from weft_engine.util.json_data import shorten
 
 # The status does not tell these apart: no credit comes as 400, 402 or 429. Each is looked for in the vendor's code and
 # in its words, since the vendors' programs pass on only the words. "You exceeded your current quota" is not here,

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol, cast
 
+from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, Turn
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 HOST = "host"
 

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.clients import claude_directory, claude_settings
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.values.confinement import project_path
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import printable
-from weft_engine.workspace.deny_rules import DenyRules
-from weft_engine.workspace.globs import matching
+from weft_engine.util.globs import matching
+from weft_engine.util.json_data import printable
+from weft_engine.util.paths import project_path
 
 Client = Literal["claude", "codex"]
 

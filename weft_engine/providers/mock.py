@@ -9,14 +9,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn
-from weft_engine.providers.transcript import record
+from weft_engine.errors import UsageError, reject_unknown, require_count
+from weft_engine.hints import Hint
+from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn, record
+from weft_engine.util.durations import seconds
+from weft_engine.util.json_data import Json, JsonObject, plain
+from weft_engine.util.paths import project_path
 from weft_engine.values.budgets import Usage
-from weft_engine.values.confinement import project_path
-from weft_engine.values.durations import seconds
-from weft_engine.values.errors import UsageError, reject_unknown, require_count
-from weft_engine.values.hints import Hint
-from weft_engine.values.wire import Json, JsonObject, plain
 
 _OPTIONS = ("value", "usd", "tokens", "delay", "files", "says")
 _STEP_OPTIONS = (*_OPTIONS, "on")

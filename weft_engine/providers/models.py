@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from weft_engine.values.errors import UsageError
+from weft_engine.errors import UsageError
 
 _FAMILIES = {
     "anthropic": re.compile(r"(.*\.)?claude-|(opus|sonnet|haiku)(plan)?(\[|$)"),

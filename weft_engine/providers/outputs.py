@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from weft_engine.providers.protocol import Turn
-from weft_engine.values.schemas import nodes
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.schemas import nodes
 
 # Keys that say only "this is the result". Any other, such as "error" or "finding", may change the meaning.
 _ENVELOPES = frozenset(

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from weft_engine.providers import outputs, strict
 from weft_engine.providers.protocol import Turn
-from weft_engine.values import limits
-from weft_engine.values.schemas import rewrite
-from weft_engine.values.wire import JsonObject
+from weft_engine.util import limits
+from weft_engine.util.json_data import JsonObject
+from weft_engine.util.schemas import rewrite
 
 _STRUCTURE = ("$defs", "$ref", "type", "description", "enum", "const", "anyOf", "properties", "required", "items")
 _BOUNDS = ("minItems", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from weft_engine.errors import reject_unknown, require_text
+from weft_engine.util.json_data import Json, JsonObject, printable
 from weft_engine.values.budgets import PlanUsage, Usage
-from weft_engine.values.errors import reject_unknown, require_text
-from weft_engine.values.wire import Json, JsonObject
 
 Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume"]
 
@@ -129,3 +130,15 @@ def require_text_options(provider: str, request: AgentRequest, known: tuple[str,
     reject_unknown(f"{provider} option", request.options, known)
     for name, value in request.options.items():
         require_text(f"The {provider} option {name}", value)
+
+
+_LONGEST = 8000
+
+
+def record(observer: Observer, role: Literal["user", "assistant", "tool"], said: Json, tool: str | None = None) -> None:
+    """A call is the assistant's entry with a `tool`. What is too long loses its middle."""
+    text = printable(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
+    if len(text) > _LONGEST:
+        kept = _LONGEST // 2 - 32
+        text = f"{text[:kept]}\n[{len(text) - 2 * kept} characters left out]\n{text[-kept:]}"
+    observer.transcript({"role": role, "text": text, **({"tool": printable(tool[:100])} if tool else {})})

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.codex import CodexProvider
@@ -17,7 +18,6 @@ from weft_engine.providers.host import HOST, HostProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.protocol import Provider
-from weft_engine.values.errors import UsageError, reject_unknown
 
 OTHER = "other"
 ENTRY_POINTS = "weft.providers"

@@ -6,9 +6,9 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import Provider
-from weft_engine.values.errors import UsageError
-from weft_engine.values.schemas import schema_of
+from weft_engine.util.schemas import schema_of
 
 
 class ProviderRequirements(TypedDict, total=False):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from weft_engine.errors import UsageError
 from weft_engine.journal.events import Logins, Routing
 from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
-from weft_engine.values.errors import UsageError
 
 # They run only the steps that are sent to them by name.
 _NEVER_CHOSEN = ("mock", "host")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal
 
 from weft_engine.providers import outputs
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _Kind = Literal["ref", "union", "choice", "record", "dict", "tuple", "list", "scalar", "any"]

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from weft_engine.config.deny_rules import Access
+from weft_engine.errors import WeftError
+from weft_engine.files.finding import find
+from weft_engine.files.reading import require_globs
+from weft_engine.git.wrapper import Git
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.values.confinement import project_path
-from weft_engine.values.errors import WeftError
-from weft_engine.values.wire import Json, JsonObject, printable
-from weft_engine.workspace.deny_rules import Access
-from weft_engine.workspace.files import require_globs
-from weft_engine.workspace.finding import find
-from weft_engine.workspace.git import Git
+from weft_engine.util.json_data import Json, JsonObject, printable
+from weft_engine.util.paths import project_path
 
 _LONGEST_REPLY = 30_000
 _SEARCH_SECONDS = 20

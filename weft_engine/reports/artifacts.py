@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from weft_engine.journal import outcomes
+from weft_engine.journal.records import Record
 from weft_engine.reports.view import RunView
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ def patches_of(view: RunView, step: str | None = None) -> Iterator[Made]:
             yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
         for ref in record.agent.given_up if patch else record.agent.salvaged:
             yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
-        for aside in record.agent.set_aside:
-            if aside["ref"]:
-                fate = f"left in {aside['place']}" if aside["place"] else "ignored files"
-                yield Made(view.state.name_of(record), record.id, aside["ref"], f"{fate}, not landed", [])
+        for extra in record.agent.set_aside:
+            if extra["ref"]:
+                fate = f"left in {extra['place']}" if extra["place"] else "ignored files"
+                yield Made(view.state.name_of(record), record.id, extra["ref"], f"{fate}, not landed", [])
 
 
 def items_of(view: RunView) -> Iterator[Item]:
@@ -70,3 +71,14 @@ def items_of(view: RunView) -> Iterator[Item]:
 def _text(kind: str, step: str, shown: JsonObject) -> Item:
     content, label = shown["content"].encode(), shown.get("path") or shown.get("label")
     return Item(kind, step, label, shown.get("media_type", "text/plain"), sha256(content).hexdigest(), content)
+
+
+def standing(view: RunView) -> list[Record]:
+    """Those without a slot, and the latest of each slot, in the order in which they first showed."""
+    shown: dict[object, Record] = {}
+    for record in view.state.of_kind("view"):
+        if record.current and record.status == "done" and view.covers(record):
+            place = (record.scope, record.view.slot) if record.view.slot is not None else record.id
+            if place not in shown or record.view.turn > shown[place].view.turn:
+                shown[place] = record
+    return list(shown.values())

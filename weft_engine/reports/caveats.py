@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
+from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
-from weft_engine.journal.stale import still_relied_on
 from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import taken_out
+from weft_engine.util.json_data import shorten
 from weft_engine.values.budgets import Budget, Usage
-from weft_engine.values.hints import Hint
-from weft_engine.values.wire import shorten
 
 _LONGEST_NOTE = 500
 # The steps that can work in a worktree, or find that work is gone.
@@ -190,9 +190,9 @@ def _not_in_the_patch(view: RunView, name: str, record: Record) -> Iterator[str]
     lacks = f"The patch of {name} lacks files that are ignored, large or renamed in case alone"
     if unkept := record.agent.not_captured:
         yield f"{lacks}: {listed(unkept)}."
-    for aside in record.agent.set_aside:
-        files = listed(aside["files"])
-        if place := aside["place"]:
+    for extra in record.agent.set_aside:
+        files = listed(extra["files"])
+        if place := extra["place"]:
             yield f"The patch of {name} lacks what its agent left in {place}: {files}. {section} has it."
         else:
-            yield f"{lacks}: {files}. They are kept in {aside['folder']}."
+            yield f"{lacks}: {files}. They are kept in {extra['folder']}."

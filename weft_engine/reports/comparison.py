@@ -11,7 +11,7 @@ from weft_engine.journal.records import Record
 from weft_engine.reports.status import spent_json, status_in
 from weft_engine.reports.text import counted, dollars, visible
 from weft_engine.reports.view import RunView
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 
 
 def compare(before: RunView, after: RunView) -> JsonObject:

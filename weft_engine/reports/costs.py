@@ -10,9 +10,9 @@ from weft_engine.reports.status import UNCOUNTED, status_in
 from weft_engine.reports.text import counted, dollars
 from weft_engine.reports.tree import in_order
 from weft_engine.reports.view import RunView, total
+from weft_engine.util.durations import format_time
+from weft_engine.util.markdown import cell, inline
 from weft_engine.values.budgets import Usage
-from weft_engine.values.durations import format_time
-from weft_engine.values.markdown import cell, inline
 
 _STEPS_SHOWN = 15
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
 from weft_engine.reports.text import capped, counted
 from weft_engine.reports.view import RunView
-from weft_engine.values.hints import Hint
-from weft_engine.values.markdown import cell, inline
+from weft_engine.util.json_data import Json, JsonObject, shorten
+from weft_engine.util.markdown import cell, inline
 from weft_engine.values.results import READING_METHODS
-from weft_engine.values.wire import Json, JsonObject, shorten
 
 _MUTATIONS = tuple(f"tasks.{name}" for name in ("upsert", "update", "note", "set_criterion", "apply"))
 _VALUES_SHOWN = ("title", "status", "priority")

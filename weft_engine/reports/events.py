@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from weft_engine.journal.reader import Reader, text_of
 from weft_engine.journal.store import RunStorage
-from weft_engine.values.wire import Json
+from weft_engine.util.json_data import Json
 
 
 class Tail:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
-from weft_engine.reports import changes, costs, effects, renders
+from weft_engine.reports import artifacts, changes, costs, effects
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.requests import answerer
 from weft_engine.reports.status import pending_of, resumed_of, why_held
 from weft_engine.reports.text import MOST_ROWS, capped, cost, counted, diffstat, json_text, listed, value_block
 from weft_engine.reports.view import RunView, total
-from weft_engine.values.durations import format_seconds, format_time
-from weft_engine.values.hints import Hint
-from weft_engine.values.markdown import block, inline
-from weft_engine.values.wire import Json, shorten
+from weft_engine.util.durations import format_seconds, format_time
+from weft_engine.util.json_data import Json, shorten
+from weft_engine.util.markdown import block, inline
 
 _OUTPUT_SHOWN = 20_000
 _LOG_SHOWN = 200
@@ -135,7 +135,7 @@ def _notes(view: RunView) -> Iterator[str]:
 
 def _views(view: RunView) -> Iterator[str]:
     """Their props, for whoever cannot see the pages."""
-    shown = renders.standing(view)
+    shown = artifacts.standing(view)
     if len(shown) > _VIEWS_SHOWN:
         yield f"{view.say(Hint.TREE_SECTION)} has {counted(len(shown) - _VIEWS_SHOWN, 'earlier view')}.\n"
     for record in shown[-_VIEWS_SHOWN:]:

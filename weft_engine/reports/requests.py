@@ -8,8 +8,8 @@ from typing import Literal
 
 from weft_engine.journal.records import Request
 from weft_engine.reports.view import RunView
+from weft_engine.util.json_data import Json
 from weft_engine.values.reviews import DELETED, UNREADABLE, Version
-from weft_engine.values.wire import Json
 
 _CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
 _NO_TEXT = {DELETED: "has been deleted", UNREADABLE: "has stopped being a text file"}

@@ -6,20 +6,20 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from weft_engine.errors import JournalError, UsageError
+from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.journal.outcomes import CheckRun, patch_namer
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
-from weft_engine.journal.store import Store, unknown_run
+from weft_engine.journal.store import RunStore, unknown_run
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.text import capped, counted, listed
 from weft_engine.reports.verdicts import failed_on
 from weft_engine.reports.view import RunView
+from weft_engine.util.durations import format_time
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.durations import format_time
-from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.hints import AS_WRITTEN, Wording
-from weft_engine.values.wire import JsonObject
 
 # Steps that are bookkeeping, and no progress.
 UNCOUNTED = frozenset({"note", "view", "workflow"})
@@ -105,7 +105,7 @@ def observe(reader: Reader) -> Status:
     return reader.state.status
 
 
-def status_of_run(store: Store, run_id: str) -> str | None:
+def status_of_run(store: RunStore, run_id: str) -> str | None:
     """`None` if there is no such run."""
     try:
         return observe(Reader(store.open(run_id)))

@@ -10,8 +10,8 @@ from weft_engine.reports.status import status_in
 from weft_engine.reports.steps import row_of
 from weft_engine.reports.text import cost, value_block
 from weft_engine.reports.view import RunView
-from weft_engine.values.markdown import block, inline
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.markdown import block, inline
 
 # The fields of a result that hold what a program printed, which is shown as text and not as a JSON string.
 _PRINTED = {"check": ("evidence",), "exec": ("stdout", "stderr"), "bash": ("stdout", "stderr"), "fetch": ("body",)}

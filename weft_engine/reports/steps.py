@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import UNCOUNTED, status_in, was_replayed
+from weft_engine.reports.text import finds
 from weft_engine.reports.tree import node_of
 from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.search import finds
-from weft_engine.values.wire import JsonObject
 
 
 @dataclass(frozen=True)

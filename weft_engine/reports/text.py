@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.markdown import block
+from weft_engine.util.markdown import visible as visible
 from weft_engine.values.budgets import Usage
 from weft_engine.values.budgets import dollars as dollars
-from weft_engine.values.markdown import block
-from weft_engine.values.markdown import visible as visible
-from weft_engine.values.wire import Json, JsonObject
 
 MOST_ROWS = 20
 
@@ -55,3 +56,13 @@ def listed(names: Sequence[str], most: int = 10) -> str:
 def capped(rows: Sequence[str], rest: str, most: int = MOST_ROWS) -> list[str]:
     """The first rows of a list or a table, then a line that counts the others. `rest` says where they are."""
     return [*rows[:most], f"\nAnd {len(rows) - most:,} more. {rest}"] if len(rows) > most else list(rows)
+
+
+def folded(text: str) -> str:
+    """Text that is copied from a row may end in the ellipsis with which the row was cut."""
+    return unicodedata.normalize("NFKC", text.replace("…", " ")).casefold()
+
+
+def finds(typed: str, *texts: str) -> bool:
+    searched = folded(" ".join(texts))
+    return all(word in searched for word in folded(typed).split())

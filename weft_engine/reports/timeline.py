@@ -11,7 +11,7 @@ from weft_engine.journal.records import Record
 from weft_engine.reports.events import event_times
 from weft_engine.reports.steps import row_of
 from weft_engine.reports.view import RunView
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 _COLUMNS = 160
 _TICKS = 6

@@ -6,9 +6,9 @@ from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.reports.status import spent_json, status_in
 from weft_engine.reports.text import dollars
 from weft_engine.reports.view import RunView, by_phase
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.markdown import visible
-from weft_engine.values.wire import JsonObject, shorten
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.markdown import visible
 
 
 def in_order(view: RunView) -> dict[str | None, list[Record]]:

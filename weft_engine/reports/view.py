@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from weft_engine.errors import UsageError, suggest
+from weft_engine.hints import AS_WRITTEN, Hint, Wording
 from weft_engine.journal.events import RunFailure
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import unknown_run
 from weft_engine.reports.verdicts import Verdict, verdict_of
+from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.errors import UsageError, suggest
-from weft_engine.values.hints import AS_WRITTEN, Hint, Wording
-from weft_engine.values.wire import Json, JsonObject
 
 
 @dataclass
@@ -66,7 +66,7 @@ class RunView:
 
     @cached_property
     def steps(self) -> list[Record]:
-        return [record for record in self.records if record.current and not record.aside]
+        return [record for record in self.records if record.current and not record.internal]
 
     @property
     def scripted(self) -> bool:

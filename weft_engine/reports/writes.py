@@ -30,7 +30,7 @@ def direct_writers(view: RunView) -> list[Record]:
     """The writes, commands, checks and edited reviews during which the files changed, whether still in use or not."""
     changed = {record for record in view.state.tree_changes if _changed_files(record)}
     changed.update(record for record in view.state.of_kind("fs.write") if record.file_write.path)
-    own = (r for r in changed if r.kind != "integrate" and not r.aside and view.covers(r))
+    own = (r for r in changed if r.kind != "integrate" and not r.internal and view.covers(r))
     return sorted(own, key=lambda record: record.id)
 
 

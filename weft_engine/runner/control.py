@@ -14,12 +14,12 @@ import anyio
 from anyio.abc import SocketStream
 
 from weft_engine.config.places import Places
+from weft_engine.errors import WeftError
+from weft_engine.hints import Hint
 from weft_engine.journal.files import FileRun
 from weft_engine.processes.sockets import listen_privately, require_own
 from weft_engine.runner.messages import Address, Command, Message, Reply, encode, error_of, read_line
 from weft_engine.runner.spare import SPARE, Assignment
-from weft_engine.values.errors import WeftError
-from weft_engine.values.hints import Hint
 
 LOG = "runner.log"
 

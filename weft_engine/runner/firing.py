@@ -1,6 +1,6 @@
 """Firing a schedule: starting its run, in a short-lived process that the waker starts when the schedule is due.
 
-Before the run exists, its id is saved in the schedule as an `Intent`. A firing that finds an intent left by a crash
+Before the run exists, its id is saved in the schedule as a `PendingFiring`. A firing that finds one left by a crash
 starts that same run again, and a run accepts its start command only once. So no firing is skipped or doubled.
 """
 
@@ -16,24 +16,23 @@ import anyio
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
-from weft_engine.engine import environments
-from weft_engine.engine.options import StartOptions
-from weft_engine.engine.schedules import Firing, Intent, Schedule, Schedules
+from weft_engine.errors import UsageError, WeftError
+from weft_engine.git.discovery import RecordedCheckout, find_checkout, link_runs
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.store import new_run_id
+from weft_engine.launch import environments
+from weft_engine.launch.options import StartOptions
 from weft_engine.processes.environment import replace_environment
 from weft_engine.providers.credentials import missing_credentials
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_login
 from weft_engine.reports.status import status_of_run
 from weft_engine.runner import control
-from weft_engine.values.cron import next_due
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import printable, shorten
-from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.relocation import Checkout, find_checkout
-from weft_engine.workspace.repository import link_runs
+from weft_engine.schedules.cron import next_due
+from weft_engine.schedules.records import Firing, PendingFiring, Schedule, Schedules
+from weft_engine.util.json_data import printable, shorten
+from weft_engine.util.threads import Lock
 
 
 async def fire(home: Path, schedule_id: str, now: float, root: Path | None = None) -> None:
@@ -64,7 +63,7 @@ async def _fire(schedules: Schedules, schedule: Schedule, now: float, places: Pl
         skip = Firing(schedule.due, "skipped", f"Run {schedule.run_id} was still {status}.")
         schedules.save(replace(schedule, due=following, last=skip, skipped=schedule.skipped + 1))
         return
-    intent = schedule.intent or Intent(schedule.due, new_run_id())
+    intent = schedule.intent or PendingFiring(schedule.due, new_run_id())
     firing = Firing(intent.due, "started")
     if not _begun(FileRun(places.runs / intent.run_id)):
         schedules.save(schedule := replace(schedule, due=following, intent=intent))
@@ -95,14 +94,14 @@ async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
     link_runs(places)
 
 
-def _checkout_of(schedule: Schedule, store: FileStore) -> Checkout:
+def _checkout_of(schedule: Schedule, store: FileStore) -> RecordedCheckout:
     """The working tree that the schedule belongs to. 0.1 recorded the repository only in the schedule's runs."""
     home = schedule.home
     if home is None and schedule.run_id:
         with suppress(WeftError):
             (reader := Reader(store.open(schedule.run_id))).refresh()
             home = reader.state.home if reader.state.cwd == schedule.root else None
-    return Checkout(schedule.root, home, schedule.checkout)
+    return RecordedCheckout(schedule.root, home, schedule.checkout)
 
 
 def _adopt_environment(places: Places, schedule: Schedule) -> None:

@@ -18,21 +18,24 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.values.collector import collector_paused
+from weft_engine.util.collector import collector_paused
 
 with collector_paused():  # imports make no garbage, and looking for some would cost a tenth of the start-up
     import anyio
 
     from weft_engine.config.places import Places, user_directory
-    from weft_engine.engine.tracing import export_from_environment
+    from weft_engine.launch.tracing import export_from_environment
     from weft_engine.loading import bundle
     from weft_engine.loading.loader import Package
-    from weft_engine.processes import environment, families  # noqa: F401
+    from weft_engine.processes import (
+        environment,
+        families,  # noqa: F401
+    )
     from weft_engine.runner import reaper, spare
     from weft_engine.runner.control import write_address
     from weft_engine.runner.server import serve
     from weft_engine.runner.spare import Assignment, Descriptors
-    from weft_engine.values.anchors import Anchor
+    from weft_engine.util.paths import Anchor
 
     gc.freeze()
 

@@ -14,9 +14,9 @@ import anyio
 from anyio.abc import ByteReceiveStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from weft_engine.values.errors import FieldProblem, UsageError, WeftError
-from weft_engine.values.limits import MIB
-from weft_engine.values.wire import JsonObject, printable
+from weft_engine.errors import FieldProblem, UsageError, WeftError
+from weft_engine.util.json_data import JsonObject, printable
+from weft_engine.util.limits import MIB
 
 _LONGEST_LINE = 64 * MIB
 

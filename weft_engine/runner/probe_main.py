@@ -18,22 +18,22 @@ import anyio
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
-from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.options import ResumeOptions, StartOptions
-from weft_engine.engine.preview import preview
-from weft_engine.engine.programs import Program, Programs
+from weft_engine.errors import InvalidValueError, UsageError, WeftError
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.journal.writer import Journal
+from weft_engine.launch.launcher import Launcher
+from weft_engine.launch.options import ResumeOptions, StartOptions
+from weft_engine.launch.preview import preview
+from weft_engine.launch.programs import Program, Programs
 from weft_engine.loading.bundle import file_name
 from weft_engine.loading.inspection import agent_schemas
 from weft_engine.providers.projection import OPENAI, Projection, for_claude
 from weft_engine.providers.registry import Providers
 from weft_engine.runner.messages import refusal_of
 from weft_engine.runner.probes import TIMEOUT, Diagnostic, Reply, Request, Signature, StartRecord
-from weft_engine.values.errors import InvalidValueError, UsageError, WeftError
-from weft_engine.values.schemas import schema_of, without_infinity
-from weft_engine.values.wire import Json
+from weft_engine.util.json_data import Json
+from weft_engine.util.schemas import schema_of, without_infinity
 
 
 def main(places: Places) -> NoReturn:

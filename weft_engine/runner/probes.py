@@ -15,12 +15,12 @@ from typing import Literal, TypeAlias, TypedDict, final
 import anyio
 
 from weft_engine.config.places import Places
-from weft_engine.engine.options import Preview, Replaceable, Rerun, ResumeOptions, StartOptions
+from weft_engine.errors import UsageError, WeftError
 from weft_engine.journal.events import Logins, Routing
+from weft_engine.launch.options import Preview, Replaceable, Rerun, ResumeOptions, StartOptions
 from weft_engine.processes.environment import for_workflow_process, own_module
 from weft_engine.runner.messages import Refused, error_of
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 
 TIMEOUT = 45
 

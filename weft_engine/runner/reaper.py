@@ -15,9 +15,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from weft_engine.engine.alarms import ensure_waker
 from weft_engine.processes.sweep import Traces, listeners, sweep
-from weft_engine.values.anchors import Anchor
+from weft_engine.schedules.alarms import ensure_waker
+from weft_engine.util.paths import Anchor
 
 
 def start(lock: int, mark: str, control: socket.socket, home: Anchor) -> None:

@@ -18,21 +18,21 @@ import anyio.lowlevel
 from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskGroup
 
 from weft_engine.config.places import Places
-from weft_engine.engine import alarms
-from weft_engine.engine.environments import RunEnvironment
-from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.options import ResumeOptions, StartOptions
-from weft_engine.engine.run import Parked, Run
-from weft_engine.engine.supervisor import Supervisor
+from weft_engine.errors import UsageError, WeftError
 from weft_engine.journal.events import Event
 from weft_engine.journal.files import FileRun
+from weft_engine.launch.environments import RunEnvironment
+from weft_engine.launch.launcher import Launcher
+from weft_engine.launch.options import ResumeOptions, StartOptions
+from weft_engine.launch.run import Parked, Run
+from weft_engine.launch.supervisor import Supervisor
 from weft_engine.processes.environment import installation, installed, replace_environment
+from weft_engine.replay.inbox import Sender, require_answerable
 from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, encode, read_line, refusal_of
-from weft_engine.runtime.inbox import Sender, require_answerable
-from weft_engine.steps.hold import Obstacle
-from weft_engine.values.anchors import Anchor
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import printable, shorten
+from weft_engine.schedules import alarms
+from weft_engine.steps.sleep import Obstacle
+from weft_engine.util.json_data import printable, shorten
+from weft_engine.util.paths import Anchor
 
 # How long a new runner waits for the command that it was started for.
 _FIRST_COMMAND = 10.0

@@ -15,11 +15,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from weft_engine.engine.alarms import Alarm, anything_pending, clear_alarm, pending_alarms, relief_waiting, waker_lock
-from weft_engine.engine.schedules import Schedules
 from weft_engine.processes.environment import installation, installed, own_module
-from weft_engine.values import disk
-from weft_engine.values.anchors import Anchor
+from weft_engine.schedules.alarms import (
+    Alarm,
+    anything_pending,
+    clear_alarm,
+    pending_alarms,
+    relief_waiting,
+    waker_lock,
+)
+from weft_engine.schedules.records import Schedules
+from weft_engine.util import disk
+from weft_engine.util.paths import Anchor
 
 # New alarms and a machine that has slept are both noticed within this time.
 _TICK = 0.5

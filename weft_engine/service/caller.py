@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.reports.status import Progress, RunResult
-from weft_engine.values.hints import AS_WRITTEN, Wording
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Caller:
 
     by: Literal["person", "assistant"]
     via: str
-    patience: float
+    retry_policy: float
     room: int
     shown: set[tuple[str, str]] = field(default_factory=set)
     on_progress: Callable[[Progress], Awaitable[None]] | None = None

@@ -6,14 +6,14 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from weft_engine.errors import JournalError, UsageError
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.reports.events import input_of
-from weft_engine.reports.projections import restore_projections, stored_summary, summarize
 from weft_engine.reports.status import observe
+from weft_engine.reports.stored_files import restore_projections, stored_summary, summarize
 from weft_engine.reports.text import brief
-from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 
 _READERS_KEPT = 64
 

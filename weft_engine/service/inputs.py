@@ -11,9 +11,9 @@ from pathlib import Path
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.loading.registry import Listing, Registry
-from weft_engine.values.errors import UsageError, reject_unknown
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 
 _TEXTS = {"str", "Path", "PurePath", "date", "datetime", "UUID"}
 _SWITCHES = {"true": "true", "yes": "true", "false": "false", "no": "false"}

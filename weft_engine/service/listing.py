@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from weft_engine.errors import UsageError, reject_unknown, require_count
+from weft_engine.hints import Hint
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing, name_key
+from weft_engine.reports.text import finds
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.replies import fitting, fitting_items, size
-from weft_engine.values.errors import UsageError, reject_unknown, require_count
-from weft_engine.values.hints import Hint
-from weft_engine.values.search import finds
-from weft_engine.values.wire import JsonObject, shorten
+from weft_engine.util.json_data import JsonObject, shorten
 
 STATUSES = ("open", *get_args(Status), "damaged")
 

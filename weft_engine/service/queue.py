@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from weft_engine.errors import JournalError
 from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
-from weft_engine.service.dossier import Dossier
-from weft_engine.service.refusals import NotFoundError
-from weft_engine.values.errors import JournalError
-from weft_engine.values.wire import JsonObject
+from weft_engine.service.run_details import RunDetails
+from weft_engine.service.runs import NotFoundError
+from weft_engine.util.json_data import JsonObject
 
 
 @dataclass(order=True)
@@ -55,7 +55,7 @@ class Queue:
         wanted = sorted(entries)[offset : offset + limit]
         for entry in sorted(wanted, key=lambda entry: entry.run_id):  # so that each journal is read once
             try:
-                entry.shown = entry.shown or Dossier(self._catalogue, entry.run_id, passing=True).request(entry.id)
+                entry.shown = entry.shown or RunDetails(self._catalogue, entry.run_id, passing=True).request(entry.id)
             except JournalError as error:
                 damaged[entry.run_id] = str(error)
             except NotFoundError:  # removed this very moment

@@ -23,12 +23,12 @@ from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls, View
+from weft_engine.errors import StepError, reject_unknown
 from weft_engine.loading.rules import ALLOWED_MODULES
 from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.tasks import records
 from weft_engine.tasks.contract import Tasks
 from weft_engine.values import budgets, git, patches, results, reviews
-from weft_engine.values.errors import StepError, reject_unknown
 
 # What a workflow spells out. The other types are results, which it only reads.
 _NAMED_BY_AUTHORS = (

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from weft_engine.journal.state import RunState
+from weft_engine.replay.inbox import answer_command
 from weft_engine.reports.status import Pending, RunResult, losses, spent_json
-from weft_engine.runtime.inbox import answer_command
-from weft_engine.values.wire import Json, JsonObject, shorten
+from weft_engine.util.json_data import Json, JsonObject, shorten
 
 _ASK_USER = "Put this to your user unless they have already decided it"
 _CUT = "… [cut]"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.store import RUN_ID, unknown_run
-from weft_engine.reports.board import Follower
 from weft_engine.reports.comparison import compare
+from weft_engine.reports.overview import Follower
 from weft_engine.reports.status import observe
 from weft_engine.reports.view import RunView
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 
 def full_id(places: Places, typed: str) -> str:
@@ -40,3 +40,11 @@ def _view(places: Places, run_id: str) -> RunView:
     root_id, _, child = run_id.partition(".")
     reader = follow(places, root_id)
     return RunView(reader, observe(reader), child)
+
+
+class NotFoundError(UsageError):
+    """A name or an id that means nothing here."""
+
+
+class StaleError(UsageError):
+    """What was to be replaced has changed since it was read."""

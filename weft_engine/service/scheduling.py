@@ -9,28 +9,29 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from weft_engine.config.places import Places
-from weft_engine.engine import alarms, environments
-from weft_engine.engine.options import StartOptions
-from weft_engine.engine.schedules import Schedule, Schedules
+from weft_engine.errors import JournalError, UsageError, suggest
+from weft_engine.git.discovery import checkout_name
+from weft_engine.git.head import Head
+from weft_engine.hints import Hint
 from weft_engine.journal.files import FileStore
+from weft_engine.launch import environments
+from weft_engine.launch.options import StartOptions
 from weft_engine.loading.registry import Registry, is_path
 from weft_engine.reports.status import status_of_run
 from weft_engine.runner.probes import try_start
-from weft_engine.values.durations import format_time
-from weft_engine.values.errors import JournalError, UsageError, suggest
-from weft_engine.values.hints import Hint
-from weft_engine.values.variables import inherited
-from weft_engine.values.wire import Json, JsonObject, printable
-from weft_engine.workspace.head import Head
-from weft_engine.workspace.locks import Lock
-from weft_engine.workspace.relocation import checkout_name
+from weft_engine.schedules import alarms
+from weft_engine.schedules.records import Schedule, Schedules
+from weft_engine.util.durations import format_time
+from weft_engine.util.json_data import Json, JsonObject, printable
+from weft_engine.util.threads import Lock
+from weft_engine.util.variables import inherited
 
 
 async def add_schedule(
     places: Places, workflow: str, cron: str, tz: str | None = None, given: Json = None, budget: str | None = None
 ) -> JsonObject:
     """All that a start would refuse is refused now, while someone is there to read it."""
-    from weft_engine.values.cron import local_zone, next_due
+    from weft_engine.schedules.cron import local_zone, next_due
 
     cron, tz = " ".join(cron.split()), local_zone() if tz is None else tz
     due = next_due(cron, tz, time.time())

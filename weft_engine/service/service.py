@@ -13,31 +13,31 @@ import anyio
 import anyio.to_thread
 
 from weft_engine.config.places import Places
-from weft_engine.engine import alarms, offline
-from weft_engine.engine.options import ResumeOptions, StartOptions
+from weft_engine.errors import UsageError, WeftError, require_count
+from weft_engine.git.discovery import link_runs, locate, note_if_moved
+from weft_engine.git.patches.tree_diff import diff_in
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.state import ENDED
+from weft_engine.launch import offline
+from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.loading.registry import Listing, Registry
-from weft_engine.reports.projections import render_section, restore_projections
+from weft_engine.replay.inbox import answer_object, require_answerable
 from weft_engine.reports.status import observe, result_of, why_held
+from weft_engine.reports.stored_files import render_section, restore_projections
 from weft_engine.reports.view import RunView
 from weft_engine.runner import control
 from weft_engine.runner.messages import Answer, Resume, Start
 from weft_engine.runner.probes import dry_run
-from weft_engine.runtime.inbox import answer_object, require_answerable
+from weft_engine.schedules import alarms
 from weft_engine.service.caller import Caller
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import Query, list_all
 from weft_engine.service.replies import billing_of, fitting, preview_reply, reply_for
 from weft_engine.service.scheduling import list_schedules
 from weft_engine.service.waiting import report_written, wait_for_news
-from weft_engine.values import limits
-from weft_engine.values.durations import format_time, seconds
-from weft_engine.values.errors import UsageError, WeftError, require_count
-from weft_engine.values.wire import Json, JsonObject, require_portable
-from weft_engine.workspace.patches import diff_in
-from weft_engine.workspace.relocation import note_if_moved
-from weft_engine.workspace.repository import link_runs, locate
+from weft_engine.util import limits
+from weft_engine.util.durations import format_time, seconds
+from weft_engine.util.json_data import Json, JsonObject, require_portable
 
 _CANCEL_GRACE = 2.5
 _NO_WAKER = (
@@ -62,7 +62,7 @@ class Service:
         return Catalogue(self._store)
 
     async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> JsonObject:
-        patience = _patience(caller, wait)
+        retry_policy = _retry_policy(caller, wait)
         _require_small("source", options.source, limits.SOURCE)
         _require_small("input", options.input, limits.INPUT)
         if not self.places.root.is_dir():  # or making the run would make it anew
@@ -71,10 +71,10 @@ class Service:
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(options)})
         link_runs(self.places)
-        return await self._reply(caller, run, patience, first=True)
+        return await self._reply(caller, run, retry_policy, first=True)
 
     async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> JsonObject:
-        return await self._reply(caller, self._open(run_id), _patience(caller, wait))
+        return await self._reply(caller, self._open(run_id), _retry_policy(caller, wait))
 
     async def answer(
         self,
@@ -87,7 +87,7 @@ class Service:
         confirm: str | None = None,
         wait: str | None = None,
     ) -> JsonObject:
-        patience, run = _patience(caller, wait), self._open(run_id)
+        retry_policy, run = _retry_policy(caller, wait), self._open(run_id)
         if (request_id is None) == (signal is None):
             raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
         _require_small("answer", answer, limits.ANSWER)
@@ -103,12 +103,12 @@ class Service:
             via=caller.via,
         )
         await control.send(self.places, run, message)
-        return await self._reply(caller, run, patience)
+        return await self._reply(caller, run, retry_policy)
 
     async def resume(
         self, caller: Caller, run_id: str, options: ResumeOptions, *, fork: bool = False, wait: str | None = None
     ) -> JsonObject:
-        patience, run = _patience(caller, wait), self._open(run_id)
+        retry_policy, run = _retry_policy(caller, wait), self._open(run_id)
         _require_small("source", options.source, limits.SOURCE)
         self.keep_time()
         message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"})
@@ -117,7 +117,7 @@ class Service:
             await self._begin(run, message)
         else:
             await control.send(self.places, run, message)
-        return await self._reply(caller, run, patience, first=True)
+        return await self._reply(caller, run, retry_policy, first=True)
 
     async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> JsonObject:
         """With `bind`, the reply has `previewed`, for a resume that must be the one that was shown."""
@@ -213,11 +213,11 @@ class Service:
             run.discard()
         run.release()
 
-    async def _reply(self, caller: Caller, run: FileRun, patience: float, *, first: bool = False) -> JsonObject:
+    async def _reply(self, caller: Caller, run: FileRun, retry_policy: float, *, first: bool = False) -> JsonObject:
         reader = self.catalogue.reader(run.id)
-        if patience and reader.state.wakes_at:
+        if retry_policy and reader.state.wakes_at:
             self._time_is_kept(run)
-        status = await wait_for_news(reader, run, caller, patience)
+        status = await wait_for_news(reader, run, caller, retry_policy)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
         advise = caller.advise
         if status == "waiting" and reader.state.wakes_at and not self._time_is_kept(run):
@@ -227,13 +227,13 @@ class Service:
             )
         billing = billing_of(reader.state, ahead=first and status not in ENDED)
         reply = reply_for(result_of(reader, status, caller.wording), caller.room, remark, advise, billing)
-        if status in ("complete", "failed") and patience:
+        if status in ("complete", "failed") and retry_policy:
             await report_written(run)
         return reply
 
 
-def _patience(caller: Caller, wait: str | None) -> float:
-    return caller.patience if wait is None else seconds(wait, "wait")
+def _retry_policy(caller: Caller, wait: str | None) -> float:
+    return caller.retry_policy if wait is None else seconds(wait, "wait")
 
 
 def _require_small(name: str, value: Json, limit: int) -> None:

@@ -13,14 +13,14 @@ from pathlib import Path
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.settings import DEFAULT_TIERS, Config
+from weft_engine.errors import UsageError, WeftError
+from weft_engine.files.reading import inside
 from weft_engine.loading.registry import Registry
 from weft_engine.providers.registry import Providers
-from weft_engine.service.refusals import StaleError
-from weft_engine.values import disk, limits
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import UsageError, WeftError
-from weft_engine.values.wire import JsonObject, printable, require_portable
-from weft_engine.workspace.files import inside
+from weft_engine.service.runs import StaleError
+from weft_engine.util import disk, limits
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import JsonObject, printable, require_portable
 
 _FILE = ".weft/config.json"
 

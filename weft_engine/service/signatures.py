@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError, require_text
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import BUILT_IN, Registry, is_path
 from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import Signature, signature_of
-from weft_engine.service.refusals import NotFoundError
-from weft_engine.values.errors import UsageError, require_text
-from weft_engine.values.wire import JsonObject
+from weft_engine.service.runs import NotFoundError
+from weft_engine.util.json_data import JsonObject
 
 
 class Signatures:

@@ -13,8 +13,8 @@ from functools import cache
 from weft_engine.config.places import Places
 from weft_engine.journal.state import ENDED
 from weft_engine.loading.registry import BUILT_IN, Registry
-from weft_engine.values.durations import format_time
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.durations import format_time
+from weft_engine.util.json_data import JsonObject
 
 DAYS = 30
 

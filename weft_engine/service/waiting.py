@@ -10,8 +10,8 @@ import anyio
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
-from weft_engine.reports.projections import stored_summary
 from weft_engine.reports.status import observe, progress_of, step_status
+from weft_engine.reports.stored_files import stored_summary
 from weft_engine.runner.control import Connection, connect
 from weft_engine.service.caller import Caller
 

@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass
 from datetime import UTC
 from typing import NamedTuple
 
+from weft_engine.errors import StepError, UsageError
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import CheckMemo, FirstVerdict, LaterVerdict, Memo, Verdict
+from weft_engine.journal.memos import CheckMemo, CheckVerdict, FirstVerdict, LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
 from weft_engine.steps.command import Command, execute
-from weft_engine.steps.guard import Guard
-from weft_engine.steps.trees import Trees
-from weft_engine.values.errors import StepError, UsageError
+from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util.json_data import Json, digest, plain, shorten
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
-from weft_engine.values.wire import Json, digest, plain, shorten
 
 _EVIDENCE = 12_000
 
@@ -57,7 +57,12 @@ class CheckStep(Step[CheckResult]):
     needs = "files"
 
     def __init__(
-        self, spec: CheckSpec, timeout: float, trees: Trees, guard: Guard, other_run: Callable[[str], RunState]
+        self,
+        spec: CheckSpec,
+        timeout: float,
+        trees: RunRepository,
+        guard: ConflictGuard,
+        other_run: Callable[[str], RunState],
     ) -> None:
         self.label = spec.name
         self.content = plain(asdict(spec), "check")
@@ -139,7 +144,7 @@ class CheckStep(Step[CheckResult]):
         return CheckResult("pass", f"Not run here: it passed in {trust.run}. {trust.reason}", "", "trusted")
 
 
-def _verdict(result: CheckResult, seen: _Seen) -> Verdict:
+def _verdict(result: CheckResult, seen: _Seen) -> CheckVerdict:
     return {
         "status": result.status,
         "disposition": result.disposition,

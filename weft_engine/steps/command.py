@@ -13,25 +13,24 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from weft_engine.errors import InvalidValueError, StepError
+from weft_engine.files.reading import inside
+from weft_engine.git.assumptions import Assumptions, Difference, differences, look
 from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.processes.commands import run_command
-from weft_engine.runtime.effects import Effect
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
-from weft_engine.steps.guard import Guard
-from weft_engine.steps.trees import Trees
-from weft_engine.values import limits
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Effect, Step
+from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util import limits
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import Json, printable, shorten
+from weft_engine.util.schemas import Schema
+from weft_engine.util.secrets import Scrubber, Secret
+from weft_engine.util.variables import environ
 from weft_engine.values.results import CommandResult, Risk
-from weft_engine.values.schemas import Schema
-from weft_engine.values.secrets import Scrubber, Secret
-from weft_engine.values.variables import environ
-from weft_engine.values.wire import Json, printable, shorten
-from weft_engine.workspace.assumptions import Assumptions, Difference, differences, look
-from weft_engine.workspace.files import inside
 
 BASH = ["bash", "-c", "--"]
 
@@ -66,8 +65,8 @@ class CommandStep(Step[Any]):
     def __init__(
         self,
         kind: str,
-        trees: Trees,
-        guard: Guard,
+        trees: RunRepository,
+        guard: ConflictGuard,
         command: Command,
         timeout: float,
         on: tuple[str, ...],
@@ -172,7 +171,7 @@ def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> 
         with live.judging(raw := _json_in(text, name)):
             schema.parse(raw, name)
     except InvalidValueError as error:
-        raise StepError(f"{live.ticket.step.label}: {error.message}", code="invalid_output") from None
+        raise StepError(f"{live.call.step.label}: {error.message}", code="invalid_output") from None
     return raw
 
 

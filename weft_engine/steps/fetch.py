@@ -8,18 +8,17 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from weft_engine.config.settings import Config
+from weft_engine.errors import StepError
 from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
-from weft_engine.runtime.effects import Effect
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Effect, Step
 from weft_engine.steps.command import accept_output, vouched_output
-from weft_engine.values import limits
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import StepError
+from weft_engine.util import limits
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import Json, shorten
+from weft_engine.util.secrets import Scrubber, Secret
 from weft_engine.values.results import READING_METHODS, Response
-from weft_engine.values.secrets import Scrubber, Secret
-from weft_engine.values.wire import Json, shorten
 
 if TYPE_CHECKING:
     import httpx2

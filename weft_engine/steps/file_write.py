@@ -12,23 +12,23 @@ from hashlib import sha256
 from itertools import takewhile
 from pathlib import Path
 
+from weft_engine.errors import StepError
+from weft_engine.files.reading import inside
+from weft_engine.git.assumptions import CHECKOUT, Difference
+from weft_engine.git.paths import outside_sparse_checkout
+from weft_engine.git.wrapper import spell
 from weft_engine.journal.memos import FileWriteMemo, Memo
 from weft_engine.journal.records import Record
-from weft_engine.processes.threads import to_completion
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
-from weft_engine.steps.guard import Guard
-from weft_engine.steps.trees import Trees
-from weft_engine.values import disk, limits
-from weft_engine.values.confinement import project_path
-from weft_engine.values.errors import StepError
-from weft_engine.values.masking import carried_over, masked
-from weft_engine.values.secrets import Scrubber
-from weft_engine.values.wire import Json, digest, shorten
-from weft_engine.workspace.assumptions import CHECKOUT, Difference
-from weft_engine.workspace.files import inside
-from weft_engine.workspace.git import spell
-from weft_engine.workspace.sparse import outside_sparse_checkout
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util import disk, limits
+from weft_engine.util.json_data import Json, digest, shorten
+from weft_engine.util.masking import carried_over, masked
+from weft_engine.util.paths import project_path
+from weft_engine.util.secrets import Scrubber
+from weft_engine.util.threads import to_completion
 
 
 class FileWrite(Step[None]):
@@ -38,7 +38,7 @@ class FileWrite(Step[None]):
     outward = False  # it syncs by itself, once the old bytes are on record
     observes = True
 
-    def __init__(self, trees: Trees, guard: Guard, path: str, text: str) -> None:
+    def __init__(self, trees: RunRepository, guard: ConflictGuard, path: str, text: str) -> None:
         self.content = {"path": path, "text": text}
         self.label = shorten(f"{self.kind} {path}", 100)
         self._trees = trees

@@ -7,19 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from weft_engine.journal.memos import GitWriteMemo, Memo
-from weft_engine.journal.outcomes import tree_of
-from weft_engine.journal.records import Record
-from weft_engine.processes.threads import to_completion
-from weft_engine.runtime.effects import Effect
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
-from weft_engine.steps.guard import Guard
-from weft_engine.steps.trees import Trees
-from weft_engine.values import limits
-from weft_engine.values.results import Risk
-from weft_engine.values.wire import Json, JsonObject, shorten
-from weft_engine.workspace.assumptions import (
+from weft_engine.git.assumptions import (
     BRANCH,
     HEAD,
     NOTHING_STAGED,
@@ -31,9 +19,20 @@ from weft_engine.workspace.assumptions import (
     staged_changes,
     uncommitted,
 )
-from weft_engine.workspace.git import Git, GitError
-from weft_engine.workspace.head import Head
-from weft_engine.workspace.writes import GitWrite
+from weft_engine.git.head import Head
+from weft_engine.git.wrapper import Git, GitError
+from weft_engine.git.writes.operations import GitWrite
+from weft_engine.journal.memos import GitWriteMemo, Memo
+from weft_engine.journal.outcomes import tree_of
+from weft_engine.journal.records import Record
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Effect, Step
+from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util import limits
+from weft_engine.util.json_data import Json, JsonObject, shorten
+from weft_engine.util.threads import to_completion
+from weft_engine.values.results import Risk
 
 # These wait for a hook or a remote, and their user may go on working meanwhile.
 _SLOW = ("git.commit", "git.pull", "git.push", "git.fetch")
@@ -59,8 +58,8 @@ class GitWriteStep(Step[JsonObject]):
 
     def __init__(
         self,
-        trees: Trees,
-        guard: Guard,
+        trees: RunRepository,
+        guard: ConflictGuard,
         write: GitWrite,
         approved: Approved,
         final: Callable[[], GitWrite],
@@ -91,7 +90,7 @@ class GitWriteStep(Step[JsonObject]):
         if values is None or self._approved.risk == "low":  # nobody was shown what it would throw away, or it commits
             found += self._guard.outside_edits.among(self._assumes.files(git))
         # Its user has mended the files that a hook refused, and resumed.
-        refused = live.ticket.replaces.git_write.refused if live.ticket.replaces else ()
+        refused = live.call.replaces.git_write.refused if live.call.replaces else ()
         mended = {f"file {path}" for path in refused}
         return [item for item in found if item.subject not in mended]
 

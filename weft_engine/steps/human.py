@@ -10,19 +10,19 @@ from typing import TypeVar
 from pydantic import StrictBool
 from pydantic_core import from_json, to_json
 
+from weft_engine.errors import StepError
 from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.store import RunStorage
-from weft_engine.runtime.inbox import Question
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
-from weft_engine.steps.render import keep_page
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.errors import StepError
-from weft_engine.values.pages import Page
+from weft_engine.replay.inbox import Question
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.instant import keep_page
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import Json, JsonObject, shorten
+from weft_engine.util.schemas import Schema, schema_of
 from weft_engine.values.results import Decision, Risk
-from weft_engine.values.schemas import Schema, schema_of
-from weft_engine.values.wire import Json, JsonObject, shorten
+from weft_engine.values.views import Page
 
 T = TypeVar("T")
 

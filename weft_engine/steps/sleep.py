@@ -1,12 +1,15 @@
-"""A durable timer. It keeps the deadline that it had when it first began."""
+"""Steps that only wait: a durable timer, and the hold on a run that cannot go on in this process."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from weft_engine.journal.records import Record
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
-from weft_engine.values.durations import format_seconds
-from weft_engine.values.wire import Json
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import Json
 
 
 class SleepStep(Step[None]):
@@ -21,6 +24,31 @@ class SleepStep(Step[None]):
 
     async def run(self, live: LiveStep) -> Json:
         await live.sleep_until(live.record.started_at + self.content)
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """With a `reason`, the run parks until it is resumed. With none, it waits a moment for a new execution."""
+
+    reason: str | None = None
+
+
+class Hold(Step[None]):
+    """It ends in the first execution that has no obstacle."""
+
+    kind = "hold"
+    internal = True
+
+    def __init__(self, obstacle: Callable[[], Obstacle | None]) -> None:
+        self._obstacle = obstacle
+
+    async def run(self, live: LiveStep) -> Json:
+        while obstacle := self._obstacle():
+            await (live.block(obstacle.reason) if obstacle.reason else live.sleep_until(live.journal.clock.now() + 1))
+        return None
 
     def decode(self, raw: Json, record: Record) -> None:
         return None

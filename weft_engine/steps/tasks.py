@@ -10,28 +10,28 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from weft_engine.errors import InvalidValueError, JournalError, StepError
 from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
-from weft_engine.journal.store import Store
+from weft_engine.journal.store import RunStore
 from weft_engine.journal.writer import Journal
-from weft_engine.processes.threads import to_completion
-from weft_engine.runtime.lanes import unnumbered
-from weft_engine.runtime.lifecycle import LiveStep
-from weft_engine.runtime.step import Step
+from weft_engine.replay.lanes import unnumbered
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
 from weft_engine.tasks.briefing import Answer
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import TaskChange, TaskPage
 from weft_engine.tasks.requests import Operation, Selector
 from weft_engine.tasks.tracker import Tracker
-from weft_engine.values.errors import InvalidValueError, JournalError, StepError
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json, JsonObject, plain
+from weft_engine.util.json_data import Json, JsonObject, plain
+from weft_engine.util.schemas import schema_of
+from weft_engine.util.threads import to_completion
 
 
-class Desk:
+class TaskAccess:
     """The tracker, as one execution has it."""
 
-    def __init__(self, store: Store, journal: Journal) -> None:
+    def __init__(self, store: RunStore, journal: Journal) -> None:
         self.tracker = Tracker(store, journal.secrets, journal.clock.now)
         self._state = journal.state
 
@@ -69,15 +69,17 @@ class Observe(Step[TaskPage]):
     kind = "tasks.observe"
     outward = False
 
-    def __init__(self, desk: Desk, contract: Contract, selector: Selector, cursor: str | None = None) -> None:
+    def __init__(
+        self, task_access: TaskAccess, contract: Contract, selector: Selector, cursor: str | None = None
+    ) -> None:
         self.content = {"workflow": contract.workflow, **supplied(selector), "cursor": cursor}
-        self._desk = desk
+        self._task_access = task_access
         self._contract = contract
         self._selector = selector
         self._cursor = cursor
 
     async def run(self, live: LiveStep) -> Json:
-        select, workflow = self._desk.tracker.select, self._contract.workflow
+        select, workflow = self._task_access.tracker.select, self._contract.workflow
         return plain(await asyncio.to_thread(select, workflow, self._selector, self._cursor), "tasks")
 
     def decode(self, raw: Json, record: Record) -> TaskPage:
@@ -85,19 +87,21 @@ class Observe(Step[TaskPage]):
         return replace(page, tasks=[self._contract.typed(task) for task in page.tasks])
 
 
-class Snapshot(Observe):
+class TaskSnapshot(Observe):
     """What one agent is shown. `agent` is that step's identity, so the two are new together."""
 
     kind = "tasks.context"
 
-    def __init__(self, desk: Desk, contract: Contract, selector: Selector, agent: str, agent_key: str | None) -> None:
-        super().__init__(desk, contract, selector)
+    def __init__(
+        self, task_access: TaskAccess, contract: Contract, selector: Selector, agent: str, agent_key: str | None
+    ) -> None:
+        super().__init__(task_access, contract, selector)
         self.content["agent"] = agent
         self.key = agent_key and f"{self.kind}:{agent_key}"
         self._agent_key = agent_key
 
     def outdated(self, record: Record) -> str | None:
-        again = (record.scope, self._agent_key or record.where) in self._desk.retired_agents
+        again = (record.scope, self._agent_key or record.where) in self._task_access.retired_agents
         return "its agent runs again" if again else None
 
     def decode(self, raw: Json, record: Record) -> TaskPage:
@@ -110,10 +114,15 @@ class Mutation(Step[list[TaskChange]]):
     outward = False  # it syncs by itself, once the token is on record
 
     def __init__(
-        self, kind: str, desk: Desk, workflow: str, operations: Sequence[Operation], token: str | None = None
+        self,
+        kind: str,
+        task_access: TaskAccess,
+        workflow: str,
+        operations: Sequence[Operation],
+        token: str | None = None,
     ) -> None:
         self.kind = kind
-        self._tracker = desk.tracker
+        self._tracker = task_access.tracker
         self._workflow = workflow
         self._operations = operations
         self._token = token
@@ -137,7 +146,7 @@ def _new_token() -> str:
 
 def _twins_token(live: LiveStep) -> str | None:
     """After an edit, keyless twins cannot be told apart. Being identical, each can stand for any earlier one."""
-    if live.ticket.replaces or not live.ticket.why:
+    if live.call.replaces or not live.call.why:
         return None
     own = live.record
     twins = [

@@ -12,8 +12,8 @@ from typing_extensions import TypeForm
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import Task, TaskPage
 from weft_engine.tasks.requests import Operations
-from weft_engine.values.schemas import Schema, schema_of
-from weft_engine.values.wire import shorten
+from weft_engine.util.json_data import shorten
+from weft_engine.util.schemas import Schema, schema_of
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import to_json
 
+from weft_engine.errors import InvalidValueError, UsageError
 from weft_engine.tasks.records import Task
-from weft_engine.values.errors import InvalidValueError, UsageError
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json
+from weft_engine.util.json_data import Json
+from weft_engine.util.schemas import schema_of
 
 if TYPE_CHECKING:
     from weft_engine.tasks.requests import Operation

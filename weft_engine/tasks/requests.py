@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import AfterValidator, ConfigDict, Field
 
 from weft_engine.tasks.records import TaskPriority, TaskStatus
-from weft_engine.values.wire import Json
+from weft_engine.util.json_data import Json
 
 PAGE = 500
 BATCH = 100

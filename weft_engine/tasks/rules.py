@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import datetime
 
+from weft_engine.errors import StepError
+from weft_engine.hints import Hint
 from weft_engine.tasks.records import Criterion, Task, TaskChange, TaskNote
 from weft_engine.tasks.requests import Edit, Note, Operation, SetCriterion, Upsert
 from weft_engine.tasks.tables import Tables
-from weft_engine.values.errors import StepError
-from weft_engine.values.hints import Hint
-from weft_engine.values.wire import digest
+from weft_engine.util.json_data import digest
 
 _VALUES = ("title", "description", "status", "priority", "extensions")
 _SETS = ("tags", "dependencies", "related_files")

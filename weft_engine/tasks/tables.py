@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
+from weft_engine.errors import JournalError, UsageError
 from weft_engine.tasks.records import Task, TaskChange, TaskNote, TaskPage
 from weft_engine.tasks.requests import PAGE, Selector
-from weft_engine.values.errors import JournalError, UsageError
-from weft_engine.values.schemas import schema_of
+from weft_engine.util.schemas import schema_of
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from weft_engine.journal.store import Store
+from weft_engine.journal.store import RunStore
 from weft_engine.tasks import rules, tables
 from weft_engine.tasks.records import TaskChange, TaskNote, TaskPage
 from weft_engine.tasks.requests import Operation, Operations, Selector
 from weft_engine.tasks.tables import Tables
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.secrets import Scrubber
-from weft_engine.values.wire import plain
+from weft_engine.util.json_data import plain
+from weft_engine.util.schemas import schema_of
+from weft_engine.util.secrets import Scrubber
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -29,7 +29,7 @@ def storable(operations: Sequence[Operation], secrets: Scrubber) -> list[Operati
 class Tracker:
     """Each call blocks, and is one transaction. A refused operation raises `StepError`."""
 
-    def __init__(self, store: Store, secrets: Scrubber | None = None, now: Callable[[], float] = time.time) -> None:
+    def __init__(self, store: RunStore, secrets: Scrubber | None = None, now: Callable[[], float] = time.time) -> None:
         self._store = store
         self._secrets = secrets or Scrubber()
         self._now = now

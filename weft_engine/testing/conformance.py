@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from weft_engine.errors import HaltError, StepError, TransientError, UsageError, UsageLimitError, WeftError
 from weft_engine.providers.protocol import Turn
 from weft_engine.testing.rules import require
 from weft_engine.testing.subject import Answer, Hang, Prose, ReadFile, Refuse, Subject, WriteFile
-from weft_engine.values.errors import HaltError, StepError, TransientError, UsageError, UsageLimitError, WeftError
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 _DONE = Answer({"value": "done"})
 
 
@@ -28,7 +28,7 @@ class _Stop(Exception):
 
 
 async def _turn(subject: Subject, message: str = "Go.", **fields: Any) -> Turn:
-    async with asyncio.timeout(_PATIENCE), subject.open(**fields) as session:
+    async with asyncio.timeout(_TIMEOUT), subject.open(**fields) as session:
         return await session.turn(message)
 
 
@@ -50,7 +50,7 @@ async def _require_continuable(subject: Subject) -> None:
         return
     require(subject.heard.sessions, "The session must be on record before anything is paid.")
     subject.model.script(_DONE)
-    async with asyncio.timeout(_PATIENCE), subject.open(session=subject.heard.sessions[-1]) as session:
+    async with asyncio.timeout(_TIMEOUT), subject.open(session=subject.heard.sessions[-1]) as session:
         turn = await session.turn("Go on.")
         require(session.continued and turn.output == _DONE.value, "A stopped session must go on.", turn)
     require("The first task." in subject.model.requests()[-1], "A continued session must remember its task.")
@@ -67,7 +67,7 @@ async def output_comes_back_in_the_authors_shape(subject: Subject) -> None:
 
 async def prose_is_a_problem_that_the_same_session_repairs(subject: Subject) -> None:
     subject.model.script(Prose("I would rather not."))
-    async with asyncio.timeout(_PATIENCE), subject.open() as session:
+    async with asyncio.timeout(_TIMEOUT), subject.open() as session:
         first = await session.turn("The first task.")
         require(first.problem and not first.out_of_turns, "Prose must end the turn with a problem.", first)
         subject.model.script(_DONE)
@@ -121,7 +121,7 @@ async def cancelling_stops_a_turn_that_can_then_go_on(subject: Subject) -> None:
     while not (subject.model.requests() or turn.done()):
         await asyncio.sleep(0.01)
     turn.cancel()
-    await asyncio.wait([turn], timeout=_PATIENCE)
+    await asyncio.wait([turn], timeout=_TIMEOUT)
     require(turn.cancelled(), "A cancelled turn must end, as cancelled.", turn)
     if not subject.provider.scripted:
         await _require_continuable(subject)
@@ -143,7 +143,7 @@ async def a_checkpoint_stops_a_turn_that_can_then_go_on(subject: Subject) -> Non
 
 async def running_out_of_turns_is_said(subject: Subject) -> None:
     subject.model.script(_read(subject))
-    async with asyncio.timeout(_PATIENCE), subject.open(max_turns=2) as session:
+    async with asyncio.timeout(_TIMEOUT), subject.open(max_turns=2) as session:
         turn = await session.turn("Go.")
         require(turn.out_of_turns, "The turn must say that it ran out.", turn)
         require((paid := len(subject.model.requests())) in (2, 3), "max_turns must bound the requests.", paid)

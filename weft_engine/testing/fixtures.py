@@ -9,7 +9,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from weft_engine.values.errors import UsageError
+from weft_engine.errors import UsageError
+from weft_engine.journal.records import Request
+from weft_engine.launch.run import Run
+from weft_engine.replay.inbox import Sender
+from weft_engine.reports.status import pending_of
+from weft_engine.util.json_data import plain
 
 # Values by glob, each of which may be a function of the request; or one function for all.
 Table: TypeAlias = Mapping[str, Any] | Callable[[Any], Any] | None
@@ -54,3 +59,41 @@ async def value_of(fixture: Any, *arguments: Any) -> Any:
 
 def missing(what: str, parameter: str, name: str, example: str) -> FixtureError:
     return FixtureError(f"{what} has no fixture. Add {parameter}={{{name!r}: {example}}} to run_workflow.")
+
+
+_SENDER = Sender("person", "library")
+_APPROVALS = ("gate", "approve")
+
+
+@dataclass(frozen=True)
+class People:
+    answers: Table
+    signals: Table
+
+    async def answer_one(self, run: Run) -> bool:
+        """Answer the oldest request that has a fixture. A fixture of `None` leaves its request open."""
+        for request in run.state.pending():
+            shown, key = pending_of(run.journal, request), run.state.steps[request.step].key
+            if request.kind == "signal":
+                fixture = find(self.signals, shown.about["signal"])
+            else:
+                fixture = find(self.answers, key, request.question, request.id)
+            if fixture is MISSING or (value := await value_of(fixture, shown)) is None:
+                continue
+            try:
+                answer = plain(value, "answer")
+                if not isinstance(answer, dict):
+                    answer = {"approved" if request.kind in _APPROVALS else "value": answer}
+                await run.answer(request.id, answer, _SENDER, request.confirm)
+            except UsageError as error:
+                raise FixtureError(f'The fixture for "{request.question:.200}" was refused: {error.message}') from None
+            return True
+        return False
+
+
+def unanswered(run: Run, request: Request) -> FixtureError:
+    if request.kind == "signal":
+        return missing(request.question, "signals", pending_of(run.journal, request).about["signal"], "...")
+    name = run.state.steps[request.step].key or request.question
+    example = "True" if request.kind in _APPROVALS else "..."
+    return missing(f'The {request.kind} request "{request.question:.200}"', "answers", name, example)

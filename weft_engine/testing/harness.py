@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from weft_engine.config.settings import Config
-from weft_engine.engine.launcher import Launcher
-from weft_engine.engine.library import Startable, start_options
-from weft_engine.engine.run import Run
+from weft_engine.errors import UsageError
+from weft_engine.git.patches.tree_diff import diff_in
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.journal.writer import Journal
+from weft_engine.launch.engine import Startable, start_options
+from weft_engine.launch.launcher import Launcher
+from weft_engine.launch.run import Run
 from weft_engine.providers.mock import MockProvider
-from weft_engine.reports.projections import render_section
 from weft_engine.reports.status import result_of
+from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
-from weft_engine.testing.clock import VirtualClock
-from weft_engine.testing.fixtures import FixtureError, Table, require_table
-from weft_engine.testing.people import People, unanswered
+from weft_engine.testing.fixtures import FixtureError, People, Table, require_table, unanswered
 from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
 from weft_engine.testing.scratch import files_in, implied_files, scratch_project
 from weft_engine.testing.vendors import OnlyMock, mock
 from weft_engine.testing.world import FixtureSecrets, FixtureWorld
-from weft_engine.values.errors import UsageError
-from weft_engine.workspace.patches import diff_in
+from weft_engine.util.clock import Clock
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 # A workflow that polls for what no fixture will bring must fail its test, and not hang it.
@@ -118,3 +118,29 @@ def _outcome(run: Run, root: Path) -> WorkflowResult:
     if result.status != "complete":
         raise WorkflowFailed(result) from failure
     return result
+
+
+class VirtualClock(Clock):
+    def __init__(self, start: float) -> None:
+        self._now = start
+        self._timers: dict[Callable[[], None], float] = {}
+
+    def now(self) -> float:
+        return self._now
+
+    def call_by(self, deadline: float, wake: Callable[[], None]) -> Callable[[], object]:
+        if deadline <= self._now:
+            return asyncio.get_running_loop().call_soon(wake).cancel
+        self._timers[wake] = deadline
+        return partial(self._timers.pop, wake, None)
+
+    async def pause(self, seconds: float) -> None:
+        until = self._now + seconds
+        await asyncio.sleep(0)  # so that pauses which begin together overlap
+        self.advance_to(until)
+
+    def advance_to(self, moment: float) -> None:
+        self._now = max(self._now, moment)
+        for wake in sorted((w for w, due in self._timers.items() if due <= moment), key=self._timers.__getitem__):
+            del self._timers[wake]
+            wake()

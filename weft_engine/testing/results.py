@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
+from weft_engine.errors import suggest
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, StepStatus
 from weft_engine.reports.status import RunResult
 from weft_engine.values.budgets import Usage
-from weft_engine.values.errors import suggest
 
 
 @dataclass(frozen=True)

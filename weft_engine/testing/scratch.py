@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from weft_engine.config.places import Places
-from weft_engine.values.confinement import project_path
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import plain
+from weft_engine.errors import UsageError
+from weft_engine.util.json_data import plain
+from weft_engine.util.paths import project_path
 
 _PLACEHOLDER = "A placeholder. Pass files={...} to run_workflow to give this file its text.\n"
 

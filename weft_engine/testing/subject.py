@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from weft_engine.providers.protocol import AgentRequest, Provider, Session
+from weft_engine.util.json_data import JsonObject
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import PlanUsage, Usage
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject
 
 
 @dataclass(frozen=True)

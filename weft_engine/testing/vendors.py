@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
+from weft_engine.errors import UsageError
+from weft_engine.hints import Hint
 from weft_engine.providers.mock import MockProvider, fixture_hint
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session
 from weft_engine.providers.registry import Providers
 from weft_engine.testing.fixtures import FixtureError
-from weft_engine.values.errors import UsageError
-from weft_engine.values.hints import Hint
 
 
 def mock() -> MockProvider:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.journal.records import Record
-from weft_engine.runtime.effects import Effect
+from weft_engine.replay.step import Effect
 from weft_engine.steps.command import Command
 from weft_engine.steps.fetch import HttpRequest
 from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Table, find, missing, value_of
-from weft_engine.values.errors import InvalidValueError, StepError
+from weft_engine.util.json_data import plain
+from weft_engine.util.schemas import Schema, schema_of
+from weft_engine.util.secrets import Scrubber, Secret
 from weft_engine.values.results import CommandResult, Response
-from weft_engine.values.schemas import Schema, schema_of
-from weft_engine.values.secrets import Scrubber, Secret
-from weft_engine.values.wire import plain
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Plain values that every layer shares: errors, durations, budgets, schemas and results."""
+"""The values that workflow code gives to steps and gets back from them."""

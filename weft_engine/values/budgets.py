@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from weft_engine.values.errors import UsageError
-from weft_engine.values.hints import Hint
+from weft_engine.errors import UsageError
+from weft_engine.hints import Hint
 
 _NUMBER = r"\d*\.?\d+"
 _SCALE = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 
 @dataclass(frozen=True)

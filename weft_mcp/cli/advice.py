@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from weft_engine.values.hints import Hint, Wording
+from weft_engine.hints import Hint, Wording
 
 if TYPE_CHECKING:
     from weft_engine.reports.status import RunResult

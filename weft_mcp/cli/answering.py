@@ -8,11 +8,11 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from weft_engine.runtime.inbox import answer_command, require_answerable
+from weft_engine.errors import UsageError
+from weft_engine.replay.inbox import answer_command, require_answerable
 from weft_engine.service.inputs import json_or_text
 from weft_engine.service.runs import follow
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask
 from weft_mcp.cli.calling import connect_to
 from weft_mcp.cli.following import Attachment

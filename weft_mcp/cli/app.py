@@ -11,7 +11,7 @@ from typing import Literal, NoReturn
 import anyio
 from cyclopts import App, CycloptsError, Group
 
-from weft_engine.values.errors import WeftError
+from weft_engine.errors import WeftError
 from weft_mcp.cli.advice import IN_A_SHELL
 
 _BAD_CALL = 2

@@ -8,11 +8,11 @@ from functools import partial
 import anyio
 from rich.console import Console
 
+from weft_engine.errors import UsageError
 from weft_engine.reports.text import diffstat, json_text
 from weft_engine.service.caller import Caller
 from weft_engine.service.service import Service
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.advice import IN_A_SHELL
 from weft_mcp.cli.editing import EDIT_FIELDS, Draft
 from weft_mcp.cli.forms import Form

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from weft_engine.errors import UsageError
 from weft_engine.service.caller import Caller
 from weft_engine.service.runs import full_id
 from weft_engine.service.service import Service
-from weft_engine.values.errors import UsageError
 from weft_mcp.cli.advice import IN_A_SHELL, next_command
 
 

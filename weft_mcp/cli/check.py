@@ -8,7 +8,7 @@ from dataclasses import asdict
 from weft_engine.reports.text import counted
 from weft_engine.service.setup.checking import Checked, check_workflows
 from weft_engine.service.setup.typecheck import find_mypy
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, plain_line, working
 from weft_mcp.cli.options import Switch, WorkflowName

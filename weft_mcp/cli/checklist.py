@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from weft_engine.reports.text import visible
-from weft_engine.values.wire import printable
+from weft_engine.util.json_data import printable
 from weft_mcp.cli.terminal import Terminal
 
 _MARKS = {

@@ -14,10 +14,10 @@ from mcp import Client, StdioServerParameters
 from rich.console import Console
 from rich.markdown import Markdown
 
+from weft_engine.errors import WeftError
+from weft_engine.git.wrapper import Git
 from weft_engine.processes.environment import own_module
-from weft_engine.values.errors import WeftError
-from weft_engine.values.wire import JsonObject
-from weft_engine.workspace.git import Git
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import ask, show
 
 _PROJECT = Path(__file__).with_name("demo_project")

@@ -1,4 +1,4 @@
-"""A run's board as a tree, one line to a row at any width."""
+"""A run's overview as a tree, one line to a row at any width."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from rich.console import Group
 from rich.text import Text
 
-from weft_engine.reports.board import Board, PhaseRow, StepRow
+from weft_engine.reports.overview import Overview, PhaseRow, StepRow
 from weft_engine.reports.text import cost, counted, dollars
 from weft_engine.reports.verdicts import FAILURES
 from weft_mcp.cli.terminal import STYLES, one_line
@@ -17,20 +17,21 @@ _SPINNER = "◐◓◑◒"
 _BAR = 20
 
 
-def draw(board: Board, width: int) -> Group:
-    now = time.time() if board.status in ("running", "waiting") else board.updated_at
-    names = [len(step.name) + 5 for phase in board.phases for step in phase.steps]
-    column = min(max([12, *names, *(len(phase.name or "") for phase in board.phases)]), max(12, width * 3 // 8))
-    scripted = ("  scripted agents", "yellow") if board.scripted else ""
+def draw(overview: Overview, width: int) -> Group:
+    now = time.time() if overview.status in ("running", "waiting") else overview.updated_at
+    names = [len(step.name) + 5 for phase in overview.phases for step in phase.steps]
+    column = min(max([12, *names, *(len(phase.name or "") for phase in overview.phases)]), max(12, width * 3 // 8))
+    scripted = ("  scripted agents", "yellow") if overview.scripted else ""
     lines = [
-        Text.assemble((one_line(board.workflow), "bold"), "  ", (board.run_id, "dim"), scripted),
+        Text.assemble((one_line(overview.workflow), "bold"), "  ", (overview.run_id, "dim"), scripted),
         Text.assemble(
-            (board.status, STYLES.get(board.status, "")), f" · {clock(now - board.started_at)} · {cost(board.spent)}"
+            (overview.status, STYLES.get(overview.status, "")),
+            f" · {clock(now - overview.started_at)} · {cost(overview.spent)}",
         ),
     ]
-    if board.earlier:
-        lines.append(Text(f"… {counted(board.earlier, 'other phase')}", "dim"))
-    for phase in board.phases:
+    if overview.earlier:
+        lines.append(Text(f"… {counted(overview.earlier, 'other phase')}", "dim"))
+    for phase in overview.phases:
         lines.append(_phase(phase, column))
         lines += [_step(step, step is phase.steps[-1], column, now) for step in phase.steps]
     for line in lines:

@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
-from weft_engine.workspace.git import Git
+from weft_engine.errors import UsageError
+from weft_engine.git.wrapper import Git
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.forms import Form
 
 EDIT_FIELDS = ("edited_content", "base_sha256")

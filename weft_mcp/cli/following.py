@@ -11,13 +11,13 @@ import anyio
 from rich.console import Console
 from rich.live import Live
 
-from weft_engine.reports.board import Follower
+from weft_engine.errors import UsageError
+from weft_engine.reports.overview import Follower
 from weft_engine.reports.status import observe
 from weft_engine.service.caller import Caller
 from weft_engine.service.runs import follow
 from weft_engine.service.service import Service
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
 from weft_mcp.cli.terminal import one_line, say
@@ -67,7 +67,7 @@ class Attachment:
     def print_tree(self) -> None:
         follower = follow(self.service.places, self.run_id)
         rows = self._rows() if self.console.is_terminal else _STILL_ROWS
-        self.console.print(draw(follower.board(observe(follower), rows), self.console.width))
+        self.console.print(draw(follower.overview(observe(follower), rows), self.console.width))
 
     def _rows(self) -> int:
         return max(2, self.console.height - _OTHER_LINES)
@@ -79,8 +79,8 @@ class Attachment:
             while True:
                 status, state = observe(follower), follower.state
                 if drawn != (moment := (state.position, status, self._rows())):
-                    drawn, board = moment, follower.board(status, self._rows())
-                live.update(draw(board, self.console.width), refresh=True)
+                    drawn, overview = moment, follower.overview(status, self._rows())
+                live.update(draw(overview, self.console.width), refresh=True)
                 if status not in ("running", "waiting") or state.blocked:
                     return None
                 # A signal is someone else's to send, so it is waited for.

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.service.inputs import json_or_text
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 from weft_mcp.cli.terminal import one_line, say
 
 _YES_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import Json
+from weft_engine.errors import UsageError
+from weft_engine.util.json_data import Json
 from weft_mcp.cli.completing import run_ids, workflow_names
 
 Run = Annotated[str, Parameter(completer=run_ids, help="A run's id, the start of one, or `last`.")]

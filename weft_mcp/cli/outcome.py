@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import counted, dollars, json_text, visible
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import heading
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say

@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from rich.text import Text
 
+from weft_engine.errors import UsageError
 from weft_engine.reports.comparison import render_comparison
 from weft_engine.reports.text import dollars
 from weft_engine.service.listing import STATUSES, Query
 from weft_engine.service.runs import difference, full_id
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.drawing import clock

@@ -10,13 +10,13 @@ from typing import Annotated, Literal
 import anyio
 from cyclopts import Parameter
 
-from weft_engine.engine.options import ResumeOptions, StartOptions
+from weft_engine.errors import UsageError
+from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.loading.bundle import read_source
 from weft_engine.loading.registry import Listing
 from weft_engine.reports.text import counted, dollars, listed
 from weft_engine.service.inputs import find_workflow, flag_of, from_directory, read_flags
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import Json, JsonObject
+from weft_engine.util.json_data import Json, JsonObject
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.following import Attachment

@@ -9,13 +9,13 @@ from pathlib import Path
 import anyio
 from cyclopts import App
 
-from weft_engine.engine import alarms
+from weft_engine.errors import UsageError
 from weft_engine.reports.text import counted
+from weft_engine.schedules import alarms
+from weft_engine.schedules.cron import zone
 from weft_engine.service import scheduling
 from weft_engine.service.inputs import find_workflow, from_directory
-from weft_engine.values.cron import zone
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject, shorten
+from weft_engine.util.json_data import JsonObject, shorten
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch, WorkflowName, parse_json
 from weft_mcp.cli.terminal import one_line, paragraph, print_json

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from weft_engine.service.backlog import Backlog, Entry
+from weft_engine.errors import UsageError
+from weft_engine.service.tasks import Backlog, Entry
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import AsJson, Switch, parse_json
 from weft_mcp.cli.task_text import show_rows, show_task

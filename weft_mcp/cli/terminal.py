@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.reports.text import visible
-from weft_engine.values.wire import Json, printable
+from weft_engine.util.json_data import Json, printable
 
 STYLES = {
     "complete": "green",

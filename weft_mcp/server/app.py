@@ -16,12 +16,12 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from weft_engine.engine.options import ResumeOptions, StartOptions
+from weft_engine.errors import WeftError, reject_unknown
+from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.reports.status import Progress
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
-from weft_engine.values.errors import WeftError, reject_unknown
-from weft_engine.values.wire import JsonObject, printable
+from weft_engine.util.json_data import JsonObject, printable
 from weft_mcp.server.checkouts import ASK_FOR_ROOTS, Checkouts, client_directories
 from weft_mcp.server.clients import tolerance_of
 from weft_mcp.server.prompts import prompts_for, render_prompt

@@ -18,9 +18,9 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError, WeftError
 from weft_engine.journal.files import FileStore
 from weft_engine.service.service import Service
-from weft_engine.values.errors import UsageError, WeftError
 from weft_mcp.server.clients import FIRST_STATELESS_PROTOCOL
 
 _CODEX_TURN = "x-codex-turn-metadata"

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS, GetPromptResult, Prompt, PromptArgument, PromptMessage, TextContent
 
+from weft_engine.errors import suggest
 from weft_engine.loading.registry import Listing
-from weft_engine.values.errors import suggest
 
 
 def prompts_for(listings: Sequence[Listing]) -> list[Prompt]:

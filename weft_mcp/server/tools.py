@@ -10,11 +10,11 @@ from typing import Any
 
 from mcp_types import Tool, ToolAnnotations
 
-from weft_engine.reports.projections import SECTIONS
+from weft_engine.errors import UsageError, reject_unknown
+from weft_engine.reports.stored_files import SECTIONS
 from weft_engine.service.listing import STATUSES
-from weft_engine.values.errors import UsageError, reject_unknown
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
+from weft_engine.util.schemas import schema_of
 
 # Codex shows only the first 250 characters up front.
 INSTRUCTIONS = """\

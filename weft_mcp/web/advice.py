@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from weft_engine.hints import Hint, Wording
 from weft_engine.reports.status import RunResult
-from weft_engine.values.hints import Hint, Wording
 
 _RETRY = 'tick "Retry the failures that the workflow tolerated"'
 

@@ -10,15 +10,15 @@ import anyio.to_thread
 from starlette.requests import Request
 from starlette.responses import Response
 
+from weft_engine.errors import InvalidValueError, UsageError, reject_unknown
 from weft_engine.service import settings
-from weft_engine.service.backlog import Entry
-from weft_engine.service.dossier import find_blob
+from weft_engine.service.run_details import find_blob
 from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
 from weft_engine.service.statistics import by_workflow, statistics
+from weft_engine.service.tasks import Entry
 from weft_engine.tasks.requests import PAGE, Note, Selector, SetCriterion, Update
-from weft_engine.values.errors import InvalidValueError, UsageError, reject_unknown
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import JsonObject, plain
+from weft_engine.util.json_data import JsonObject, plain
+from weft_engine.util.schemas import schema_of
 from weft_mcp.web.arguments import body_of, budget_text, fields_of, number, required, switch
 from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of

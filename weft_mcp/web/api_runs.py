@@ -8,13 +8,13 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.responses import Response
 
-from weft_engine.engine.options import ResumeOptions, StartOptions
+from weft_engine.errors import UsageError
+from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.reports.requests import fate_of
 from weft_engine.reports.step_detail import detail_of
 from weft_engine.reports.tree import tree_json
-from weft_engine.service.refusals import NotFoundError
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.service.runs import NotFoundError
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.web.arguments import budget_text, fields_of, number, required, run_query, switch
 from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of
@@ -54,53 +54,53 @@ async def start(request: Request) -> Response:
 
 
 async def state(request: Request) -> Response:
-    site, dossier = site_of(request), site_of(request).dossier(request)
-    if dossier.view.child:
-        pending = list(map(dossier.request, dossier.pending()))
-        return as_json(dossier.facts | {"pending": pending, "output": dossier.view.output, "error": dossier.error})
-    reply = await site.service.wait(site.caller, dossier.root_id, request.query_params.get("wait"))
-    return as_json(site.dossier(request).facts | reply)
+    site, details = site_of(request), site_of(request).details(request)
+    if details.view.child:
+        pending = list(map(details.request, details.pending()))
+        return as_json(details.facts | {"pending": pending, "output": details.view.output, "error": details.error})
+    reply = await site.service.wait(site.caller, details.root_id, request.query_params.get("wait"))
+    return as_json(site.details(request).facts | reply)
 
 
 async def report(request: Request) -> Response:
     site, given = site_of(request), request.query_params
-    run_id, offset = site.dossier(request).view.run_id, number(request, "offset", 0)
+    run_id, offset = site.details(request).view.run_id, number(request, "offset", 0)
     return as_json(site.service.report(site.caller, run_id, given.get("section", "report"), given.get("step"), offset))
 
 
 async def tree(request: Request) -> Response:
-    return as_json(tree_json(site_of(request).dossier(request).view))
+    return as_json(tree_json(site_of(request).details(request).view))
 
 
 async def step(request: Request) -> Response:
-    dossier = site_of(request).dossier(request)
+    details = site_of(request).details(request)
     exact = request.query_params.get("id")  # steps that are no longer used share their names with others
-    record = dossier.step(exact) if exact else dossier.named_step(request.path_params["step"])
-    return as_json(detail_of(dossier.view, record))
+    record = details.step(exact) if exact else details.named_step(request.path_params["step"])
+    return as_json(detail_of(details.view, record))
 
 
 async def pending(request: Request) -> Response:
-    dossier = site_of(request).dossier(request)
-    return as_json({"pending": list(map(dossier.request, dossier.pending()))})
+    details = site_of(request).details(request)
+    return as_json({"pending": list(map(details.request, details.pending()))})
 
 
 async def request_fate(request: Request) -> Response:
-    view, request_id = site_of(request).dossier(request).view, request.path_params["request"]
+    view, request_id = site_of(request).details(request).view, request.path_params["request"]
     if request_id not in view.state.requests:
         raise NotFoundError(f"This run has no request {request_id!r:.40}.")
     return as_json(fate_of(view, view.state.requests[request_id]))
 
 
 async def artifacts(request: Request) -> Response:
-    return as_json({"artifacts": site_of(request).dossier(request).artifacts()})
+    return as_json({"artifacts": site_of(request).details(request).artifacts()})
 
 
 async def artifact(request: Request) -> Response:
-    return as_bytes(site_of(request).dossier(request).artifact(request.path_params["sha256"]))
+    return as_bytes(site_of(request).details(request).artifact(request.path_params["sha256"]))
 
 
 async def patch(request: Request) -> Response:
-    return as_json(site_of(request).dossier(request).changes())
+    return as_json(site_of(request).details(request).changes())
 
 
 async def answer(request: Request) -> Response:
@@ -132,7 +132,7 @@ async def resume(request: Request) -> Response:
 
 async def _call(request: Request, types: JsonObject, **aliases: str) -> tuple[str, JsonObject]:
     """The run that is acted on, and the body. That may repeat the id, as a tool's arguments do."""
-    run_id = site_of(request).dossier(request).view.run_id
+    run_id = site_of(request).details(request).view.run_id
     fields = await fields_of(request, types | {"run_id": str, "wait": Any}, **aliases)
     if fields.pop("run_id", run_id) != run_id:
         raise UsageError(f"`run_id` is not {run_id}, which the address names.", "Leave it out.")

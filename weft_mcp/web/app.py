@@ -12,9 +12,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-from weft_engine.service.refusals import NotFoundError, StaleError
-from weft_engine.values.errors import JournalError, StepError, UsageError, WeftError
-from weft_engine.values.wire import printable
+from weft_engine.errors import JournalError, StepError, UsageError, WeftError
+from weft_engine.service.runs import NotFoundError, StaleError
+from weft_engine.util.json_data import printable
 from weft_mcp.web import api, api_runs, frames, pages, run_pages, streams
 from weft_mcp.web.advice import ON_A_PAGE
 from weft_mcp.web.rendering import FOR_EVER, STATIC, as_json

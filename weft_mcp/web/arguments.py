@@ -8,12 +8,12 @@ from typing import Any
 
 from starlette.requests import Request
 
+from weft_engine.errors import UsageError, in_field, reject_unknown, require_count
 from weft_engine.service.listing import Query
-from weft_engine.values import limits
+from weft_engine.util import limits
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import Budget
-from weft_engine.values.errors import UsageError, in_field, reject_unknown, require_count
-from weft_engine.values.schemas import schema_of
-from weft_engine.values.wire import Json, JsonObject
 
 # Room for the largest answer, however its text is escaped.
 _LONGEST_BODY = 8 * limits.ANSWER

@@ -9,8 +9,8 @@ from itertools import groupby
 
 from markupsafe import Markup, escape
 
+from weft_engine.git.patches.tree_diff import FileStats, TreeDiff
 from weft_engine.reports.text import visible
-from weft_engine.workspace.patches import FileStats, Patch
 from weft_mcp.web.markup import coloured
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
@@ -46,7 +46,7 @@ class DiffPart:
     size: int
 
 
-def diff_part(patch: Patch, start: int, room: int) -> DiffPart:
+def diff_part(patch: TreeDiff, start: int, room: int) -> DiffPart:
     files: list[FilePart] = []
     place, end = 0, start + room
     for stats, lines in zip(patch.stats, _sections(patch.diff), strict=True):

@@ -28,7 +28,7 @@ _BRIDGE = Path(__file__).with_name("static").joinpath("bridge.js").read_text(enc
 
 
 async def frame(request: Request) -> Response:
-    page, props = site_of(request).dossier(request).presentation(request.path_params["step"])
+    page, props = site_of(request).details(request).presentation(request.path_params["step"])
     # Before the page's own first line, so that its scripts find `weft` and its styles win.
     opening = (
         f"<!doctype html><meta charset=utf-8><style>{_STYLE}</style>"

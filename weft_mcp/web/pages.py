@@ -8,14 +8,14 @@ from typing import get_args
 from starlette.requests import Request
 from starlette.responses import Response
 
+from weft_engine.errors import WeftError
 from weft_engine.service import settings as configuration
-from weft_engine.service.dossier import Dossier
 from weft_engine.service.listing import STATUSES
+from weft_engine.service.run_details import RunDetails
 from weft_engine.service.scheduling import list_schedules, waker_is_missing
 from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent
 from weft_engine.tasks.records import TaskPriority, TaskStatus
-from weft_engine.values.errors import WeftError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 from weft_mcp.web import api, charts
 from weft_mcp.web.advice import ON_A_PAGE
 from weft_mcp.web.arguments import number, run_query
@@ -30,7 +30,7 @@ _TASKS = 50
 
 def frame_of(site: Site, section: str) -> tuple[JsonObject, list[JsonObject]]:
     """What the frame around every page shows, and the runs that it was counted from."""
-    version = site.pulse.version  # first, so that no change can fall between the page and its stream
+    version = site.poller.version  # first, so that no change can fall between the page and its stream
     summaries = list(site.catalogue.summaries())
     frame = {
         "section": section,
@@ -57,14 +57,16 @@ async def queue(request: Request) -> Response:
     )
     found = site.queue.page(pager.items.start, pager.size, only)
     evidence = Evidence()
-    dossiers = {asked["run_id"]: Dossier(site.catalogue, asked["run_id"], wording=ON_A_PAGE) for asked in found.pending}
+    details_cache = {
+        asked["run_id"]: RunDetails(site.catalogue, asked["run_id"], wording=ON_A_PAGE) for asked in found.pending
+    }
     return page(
         request,
         "queue.html",
         **frame,
-        cards=[evidence.card(dossiers[asked["run_id"]], asked) for asked in found.pending],
-        caveats={run_id: dossier.caveats for run_id, dossier in dossiers.items()},
-        scripted={run_id for run_id, dossier in dossiers.items() if dossier.view.scripted},
+        cards=[evidence.card(details_cache[asked["run_id"]], asked) for asked in found.pending],
+        caveats={run_id: details.caveats for run_id, details in details_cache.items()},
+        scripted={run_id for run_id, details in details_cache.items() if details.view.scripted},
         pager=pager,
         unreadable=found.unreadable,
         runs=len(summaries),

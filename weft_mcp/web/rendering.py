@@ -17,8 +17,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from weft_engine.reports.text import brief, counted, diffstat, dollars, json_text, visible
-from weft_engine.values.durations import format_seconds, format_time
-from weft_engine.values.wire import Json, printable, shorten
+from weft_engine.util.durations import format_seconds, format_time
+from weft_engine.util.json_data import Json, printable, shorten
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
 

@@ -15,8 +15,8 @@ import anyio
 import anyio.to_thread
 import uvicorn
 
+from weft_engine.errors import UsageError
 from weft_engine.service.service import Service
-from weft_engine.values.errors import UsageError
 from weft_mcp.web.app import application
 from weft_mcp.web.guard import Guard
 from weft_mcp.web.site import Site

@@ -8,13 +8,13 @@ from functools import cached_property
 import anyio
 from starlette.requests import Request
 
-from weft_engine.service.backlog import Backlog
 from weft_engine.service.caller import Caller
-from weft_engine.service.dossier import Dossier
-from weft_engine.service.pulse import Pulse
+from weft_engine.service.change_poller import ChangePoller
 from weft_engine.service.queue import Queue
+from weft_engine.service.run_details import RunDetails
 from weft_engine.service.service import Service
 from weft_engine.service.signatures import Signatures
+from weft_engine.service.tasks import Backlog
 from weft_mcp.web.advice import ON_A_PAGE, next_call
 
 
@@ -29,16 +29,16 @@ class Site:
         self.stopping = anyio.Event()
 
     @cached_property
-    def pulse(self) -> Pulse:
-        return Pulse(self.places, self.catalogue)
+    def poller(self) -> ChangePoller:
+        return ChangePoller(self.places, self.catalogue)
 
     @property
     def caller(self) -> Caller:
         """A call returns at once unless it names a `wait`, and no reply is cut."""
         return Caller("person", "web", 0, sys.maxsize, wording=ON_A_PAGE, advise=next_call)
 
-    def dossier(self, request: Request) -> Dossier:
-        return Dossier(self.catalogue, request.path_params["run"], wording=ON_A_PAGE)
+    def details(self, request: Request) -> RunDetails:
+        return RunDetails(self.catalogue, request.path_params["run"], wording=ON_A_PAGE)
 
     async def rest(self, seconds: float) -> bool:
         """False once the server is stopping, which must end every stream."""

@@ -9,13 +9,13 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from weft_engine.errors import WeftError
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED
 from weft_engine.reports.events import Tail
 from weft_engine.reports.status import observe
-from weft_engine.service import pulse
-from weft_engine.values.errors import WeftError
-from weft_engine.values.wire import Json, printable
+from weft_engine.service import change_poller
+from weft_engine.util.json_data import Json, printable
 from weft_mcp.web.arguments import switch, whole_number
 from weft_mcp.web.site import Site, site_of
 
@@ -26,11 +26,11 @@ _WHILE_RUNNING = 0.1
 
 async def events(request: Request) -> Response:
     site, after, follow = site_of(request), _after(request), switch(request, "follow")
-    dossier = site.dossier(request)
-    over = dossier.view.status in ENDED and after >= dossier.state.position
+    details = site.details(request)
+    over = details.view.status in ENDED and after >= details.state.position
     if over and not follow and "last-event-id" in request.headers:
         return Response(status_code=204)  # which tells an EventSource not to connect again
-    return StreamingResponse(_journal(site, dossier.reader, after, follow), media_type="text/event-stream")
+    return StreamingResponse(_journal(site, details.reader, after, follow), media_type="text/event-stream")
 
 
 async def changes(request: Request) -> Response:
@@ -58,7 +58,7 @@ async def _journal(site: Site, reader: Reader, after: int, follow: bool) -> Asyn
             told = status
             if status in (*ENDED, "interrupted") and not follow:
                 return
-            if not await site.rest(_WHILE_RUNNING if status == "running" else pulse.INTERVAL):
+            if not await site.rest(_WHILE_RUNNING if status == "running" else change_poller.INTERVAL):
                 return
     except WeftError as error:
         yield _named("damaged", {"error": printable(str(error))})
@@ -67,9 +67,9 @@ async def _journal(site: Site, reader: Reader, after: int, follow: bool) -> Asyn
 async def _versions(site: Site, known: int) -> AsyncIterator[bytes]:
     yield _OPENING
     while True:
-        if (version := site.pulse.beat()) != known:
+        if (version := site.poller.beat()) != known:
             yield b"id: %d\ndata: %d\n\n" % (known := version, version)
-        if not await site.rest(pulse.INTERVAL):
+        if not await site.rest(change_poller.INTERVAL):
             return
 
 

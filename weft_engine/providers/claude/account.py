@@ -12,7 +12,7 @@ from weft_engine.providers.claude.settings import variables
 from weft_engine.providers.credentials import SHORTEST_KEY, Billing, Secrets, looks_secret
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
-from weft_engine.values.variables import environ
+from weft_engine.util.variables import environ
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"

@@ -31,10 +31,10 @@ from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.projection import for_claude
 from weft_engine.providers.protocol import AgentRequest, Observer
-from weft_engine.values import limits
-from weft_engine.values.confinement import project_path
+from weft_engine.util import limits
+from weft_engine.util.paths import project_path
+from weft_engine.util.variables import environ
 from weft_engine.values.results import Effort
-from weft_engine.values.variables import environ
 
 Shell = Literal["read-only", "sandboxed", "unsandboxed"]
 

@@ -18,12 +18,11 @@ from claude_agent_sdk import (
     UserMessage,
 )
 
+from weft_engine.errors import StepError
 from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.outputs import one_result
-from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn
-from weft_engine.providers.transcript import record
+from weft_engine.providers.protocol import OUT_OF_TURNS, Observer, Turn, record
 from weft_engine.values.budgets import PlanUsage, PlanWindow
-from weft_engine.values.errors import StepError
 
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "model_not_found": 404}
 _LONGEST_WAIT = 10.0

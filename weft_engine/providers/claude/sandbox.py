@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers.credentials import Secrets, looks_secret
-from weft_engine.workspace.deny_rules import DenyRules
 
 if TYPE_CHECKING:
     from claude_agent_sdk import SandboxSettings

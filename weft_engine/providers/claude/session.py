@@ -14,6 +14,7 @@ from typing import Any
 import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage
 
+from weft_engine.errors import HaltError, WeftError
 from weft_engine.processes.environment import wrapper_script
 from weft_engine.processes.families import Family
 from weft_engine.providers.claude import sandbox
@@ -23,9 +24,7 @@ from weft_engine.providers.claude.options import Shell, options_for
 from weft_engine.providers.claude.reading import Reading
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.prices import Prices
-from weft_engine.providers.protocol import AgentRequest, Observer, Turn
-from weft_engine.providers.transcript import record
-from weft_engine.values.errors import HaltError, WeftError
+from weft_engine.providers.protocol import AgentRequest, Observer, Turn, record
 
 _STOP_SECONDS = 5.0
 _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from weft_engine.config.clients import SettingsFile, claude_settings
-from weft_engine.values.wire import Json, JsonObject
-from weft_engine.workspace.deny_rules import PATH_RULE, Access, DenyRules, Pattern
-from weft_engine.workspace.git import Git
+from weft_engine.config.deny_rules import PATH_RULE, Access, DenyRules, Pattern
+from weft_engine.git.wrapper import Git
+from weft_engine.util.json_data import Json, JsonObject
 
 
 def _text(value: Json) -> bool:

@@ -14,8 +14,8 @@ from weft_engine.config.clients import CODEX_MANAGED, codex_directory, codex_set
 from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
-from weft_engine.values.variables import environ
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
+from weft_engine.util.variables import environ
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _CONFIG = "config.toml"

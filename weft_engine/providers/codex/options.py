@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.values.wire import JsonObject
-from weft_engine.workspace.deny_rules import DenyRules
+from weft_engine.util.json_data import JsonObject
 
 Shell = Literal["none", "sandboxed", "unsandboxed"]
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from weft_engine.providers.prices import Prices
-from weft_engine.providers.protocol import Observer
-from weft_engine.providers.transcript import record
+from weft_engine.providers.protocol import Observer, record
+from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import Json, JsonObject
 
 _STATUSES: dict[str, int] = {
     "unauthorized": 401,

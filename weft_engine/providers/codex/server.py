@@ -21,15 +21,15 @@ from openai_codex.errors import CodexError, JsonRpcError
 from openai_codex.models import Notification, UnknownNotification
 from pydantic import BaseModel, RootModel
 
+from weft_engine.errors import HaltError
 from weft_engine.processes.environment import wrapper_script
 from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.toolbox import Toolbox
+from weft_engine.util.json_data import Json, JsonObject, shorten
+from weft_engine.util.variables import environ
 from weft_engine.values.budgets import PlanUsage, PlanWindow
-from weft_engine.values.errors import HaltError
-from weft_engine.values.variables import environ
-from weft_engine.values.wire import Json, JsonObject, shorten
 
 T = TypeVar("T")
 

@@ -10,17 +10,16 @@ from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
 
+from weft_engine.errors import HaltError, UsageError
 from weft_engine.providers.codex.home import FAILURES
 from weft_engine.providers.codex.options import Confinement, Shell, thread_options
 from weft_engine.providers.codex.reading import Meter, Reading, status_of
 from weft_engine.providers.codex.server import Server, ServerLost
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn, record
 from weft_engine.providers.toolbox import Toolbox
-from weft_engine.providers.transcript import record
-from weft_engine.values.errors import HaltError, UsageError
-from weft_engine.values.wire import JsonObject, digest
+from weft_engine.util.json_data import JsonObject, digest
 
 T = TypeVar("T")
 

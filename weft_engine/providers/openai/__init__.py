@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.errors import UsageError
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.imports import load
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, require_text_options
-from weft_engine.values.errors import UsageError
-from weft_engine.values.variables import environ
+from weft_engine.util.variables import environ
 
 if TYPE_CHECKING:
     from weft_engine.providers.openai.endpoint import Endpoint

@@ -14,8 +14,8 @@ from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceD
 
 from weft_engine.providers.openai.exchange import Call, Query, Reply, new_call_id
 from weft_engine.providers.openai.responses import ITEMS
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import JsonObject
 
 _CUT_OFF = ("length", "content_filter")
 # The endpoint gave up on the reply, which is as good as a dropped stream.

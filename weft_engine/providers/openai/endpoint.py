@@ -10,12 +10,12 @@ import httpx2
 import openai
 
 from weft_engine.config.network import Transport
+from weft_engine.errors import WeftError
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.models import vendor_of
 from weft_engine.providers.openai import chat, responses
 from weft_engine.providers.openai.exchange import Query, Reply
-from weft_engine.values.errors import WeftError
-from weft_engine.values.variables import environ
+from weft_engine.util.variables import environ
 
 _OPENAI = "https://api.openai.com/v1"
 _NO_SUCH_PATH = (404, 405, 501)

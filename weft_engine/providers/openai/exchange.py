@@ -5,9 +5,9 @@ from __future__ import annotations
 import uuid
 from dataclasses import dataclass, field
 
+from weft_engine.errors import StepError
+from weft_engine.util.json_data import JsonObject, printable, shorten
 from weft_engine.values.budgets import Usage
-from weft_engine.values.errors import StepError
-from weft_engine.values.wire import JsonObject, printable, shorten
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from weft_engine.config.places import state_directory
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 _KEPT_SECONDS = 30 * 24 * 3600
 

@@ -13,8 +13,8 @@ import openai
 from openai.types.responses import Response, ResponseOutputItem
 
 from weft_engine.providers.openai.exchange import Call, Query, Reply, new_call_id
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import JsonObject
 
 # The key under which the history keeps a reply's own output items, beside the message.
 ITEMS = "items"

@@ -12,11 +12,10 @@ from weft_engine.providers.openai.history import History
 from weft_engine.providers.outputs import one_result
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn, record
 from weft_engine.providers.toolbox import Toolbox
-from weft_engine.providers.transcript import record
+from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
-from weft_engine.values.wire import JsonObject
 
 _RESULT = "submit_result"
 _ENDING = f"You have no shell. Paths are relative to the project. End by calling {_RESULT} with your whole result."

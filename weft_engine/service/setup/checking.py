@@ -11,13 +11,13 @@ import anyio
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError
 from weft_engine.loading import inspection
 from weft_engine.loading.bundle import Bundle, from_file
 from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import Diagnostic, check_workflow
 from weft_engine.service.setup.typecheck import type_errors
-from weft_engine.values.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from typing import Literal
 import tomlkit
 
 from weft_engine.config.clients import claude_directory
+from weft_engine.errors import UsageError
 from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 ClientName = Literal["claude", "codex"]
 

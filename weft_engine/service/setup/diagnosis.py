@@ -14,13 +14,13 @@ from typing import Literal
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.errors import WeftError
 from weft_engine.loading.registry import Registry
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.reports.text import counted
 from weft_engine.service.setup.clients import Client, known_clients
-from weft_engine.values.errors import WeftError
 
 Level = Literal["ok", "note", "warning", "problem"]
 

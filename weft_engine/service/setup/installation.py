@@ -15,12 +15,12 @@ from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from weft_engine.errors import UsageError
 from weft_engine.processes.environment import own_module
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.json_data import JsonObject
 
 _DISTRIBUTION = "weft-mcp"
-_DOWNLOAD_PATIENCE = 900
+_DOWNLOAD_TIMEOUT = 900
 _INSTALL = "Install it with `uv tool install`, and run `weft init` from there."
 
 
@@ -35,7 +35,7 @@ class Installation:
         """Start it once: the first start may download more than a client waits for."""
         argv = [*self.server, "--version"]
         try:
-            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DOWNLOAD_PATIENCE)
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DOWNLOAD_TIMEOUT)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise UsageError(f"`{shlex.join(argv)}` did not run: {error}.", "No config was changed.") from None
         if done.returncode:

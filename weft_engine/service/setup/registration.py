@@ -12,11 +12,11 @@ from tomlkit.exceptions import TOMLKitError
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError
 from weft_engine.providers.registry import Providers
 from weft_engine.service.setup.clients import SERVER, Client
-from weft_engine.values.disk import replace_file
-from weft_engine.values.errors import UsageError
-from weft_engine.values.wire import JsonObject
+from weft_engine.util.disk import replace_file
+from weft_engine.util.json_data import JsonObject
 
 # Weft ends a wait after 280 seconds, which an older Codex would not sit through.
 _LEAST_SECONDS = {"startup_timeout_sec": 60, "tool_timeout_sec": 300}

@@ -12,8 +12,8 @@ from string import Template
 from typing import Literal
 
 from weft_engine.config.places import Places
+from weft_engine.errors import UsageError
 from weft_engine.loading.registry import Registry
-from weft_engine.values.errors import UsageError
 
 TemplateName = Literal["simple", "review", "task"]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from weft_engine.errors import UsageError
 from weft_engine.service.setup.clients import SERVER, Client
-from weft_engine.values.disk import replace_file
-from weft_engine.values.errors import UsageError
+from weft_engine.util.disk import replace_file
 
 _HERE = Path(__file__).parent
 

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 from platformdirs import user_cache_path
 
+from weft_engine.errors import WeftError
 from weft_engine.loading.bundle import Bundle, file_name
 from weft_engine.processes.environment import own_module
-from weft_engine.values.errors import WeftError
 
-_PATIENCE = 300
+_TIMEOUT = 300
 _OPTIONS = ("--config-file=", "--check-untyped-defs", "--no-error-summary", "--no-color-output")
 _ERROR = re.compile(r"^workflow_(\d+)/(.+?): error: (.*)$", re.MULTILINE)
 _SKIP = "Pass --no-types to check the rest."
@@ -42,7 +42,7 @@ def type_errors(mypy: Sequence[str], bundles: Sequence[Bundle]) -> list[list[str
         argv = [*mypy, *_OPTIONS, "--cache-dir", str(user_cache_path("weft") / "mypy"), *paths]
         try:
             done = subprocess.run(
-                argv, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE
+                argv, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise WeftError(f"mypy did not run: {error}.", _SKIP) from None

@@ -1,0 +1,217 @@
+"""The files that the settings of Claude Code and Codex keep agents from reading or editing.
+
+A rule binds every provider, whichever client it was written for. Each is turned into a pattern for absolute paths,
+and covers what matches it and all that lies below. As in Claude Code, letter case makes no difference.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase, translate
+from pathlib import Path
+from typing import Literal
+
+from weft_engine.config.clients import SettingsFile, claude_settings, codex_settings
+from weft_engine.errors import HaltError, StepError
+
+Access = Literal["Read", "Edit"]
+Pattern = tuple[str, ...]
+
+PATH_RULE = re.compile(r"\s*(Read|Edit)\((.+)\)\s*", re.DOTALL)
+
+_ANY_DEPTH = "**"
+# Searching these for a match takes long, and finds only other people's files.
+_NOT_SEARCHED = (".git", "node_modules", ".venv")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`written` is the rule as it stands in the file `source`. One that `excepts` undoes earlier `relative` ones."""
+
+    access: Access
+    pattern: Pattern
+    written: str
+    source: Path
+    relative: bool = False
+    excepts: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.written} in {self.source}"
+
+
+class DenyRules:
+    """The rules for the checkout `project`. They hold alike in `copy`, a worktree made from it.
+
+    rules = DenyRules(root)
+    if rule := rules.against("Read", ".env"):
+        print(f"It is denied by {rule}.")
+    """
+
+    def __init__(self, project: str | Path, copy: str | Path | None = None) -> None:
+        self.project = Path(os.path.realpath(project))
+        self.copy = Path(os.path.realpath(copy)) if copy else self.project
+        claude, codex = claude_settings(self.project), codex_settings(self.project)
+        for file in (*claude, *codex):
+            if file.problem and "deny" in file.text:
+                raise HaltError(
+                    f"{file.path} cannot be parsed, so its deny rules could not be kept: {file.problem}.",
+                    "Correct the file, then resume the run.",
+                )
+        self.rules = [rule for file in claude for rule in _of_claude(file, self.project)]
+        self.rules += _of_codex(codex, self.project)
+
+    def against(self, access: Access, path: str | Path) -> Rule | None:
+        """The rule that forbids this, for `path` itself or for where its links lead. It counts from `copy`."""
+        if not self.rules:
+            return None
+        given = self.copy / path
+        for spelling in dict.fromkeys(map(Path, (os.path.normpath(given), os.path.realpath(given)))):
+            original = (
+                self.project / spelling.relative_to(self.copy) if spelling.is_relative_to(self.copy) else spelling
+            )
+            if rule := self._against(access, original.parts[1:]):
+                return rule
+        return None
+
+    def require(self, access: Access, path: str) -> None:
+        """Fail the step if a rule forbids this."""
+        if rule := self.against(access, path):
+            raise StepError(f"{path} is denied by {rule}.", "Leave that file out, or change the rule.", code="denied")
+
+    def in_copy(self, rule: Rule) -> list[Pattern]:
+        """The patterns for what `rule` covers in `copy`."""
+        rests = _after(rule.pattern, self.project.parts[1:])
+        return [(*_literal(self.copy), *rest) for rest in sorted(rests)]
+
+    def existing(self, access: Access) -> list[Path]:
+        """The denied files and folders that there are now, for a sandbox that takes only paths. It blocks.
+
+        Outside the project, `**` is not searched through: it stands for no folder, or for the home directory.
+        """
+        rules = [rule for rule in self.rules if rule.access == access and not rule.excepts]
+        patterns = {pattern for rule in rules for pattern in (rule.pattern, *self.in_copy(rule))}
+        shallow = {tuple(part for part in pattern if part != _ANY_DEPTH) for pattern in patterns}
+        shallow |= {(*_literal(Path.home()), *pattern[1:]) for pattern in patterns if pattern[:1] == (_ANY_DEPTH,)}
+        spelled = ("/" + "/".join(pattern).replace(_ANY_DEPTH, "*") for pattern in shallow)
+        found = [path for each in spelled for path in glob.glob(each, include_hidden=True)]  # noqa: PTH207
+        deep = [pattern for rule in rules for pattern in self.in_copy(rule) if _ANY_DEPTH in pattern]
+        for root in {self.project, self.copy} if deep else ():
+            found += self._search(root, access, [pattern[-1] for pattern in deep])
+        return sorted({Path(os.path.realpath(p)) for p in found if os.path.exists(p) and self.against(access, p)})  # noqa: PTH110
+
+    def locked(self) -> list[Path]:
+        """What exists in `copy`, and may be read but not edited. It blocks."""
+        return [p for p in self.existing("Edit") if p.is_relative_to(self.copy) and not self.against("Read", p)]
+
+    def _search(self, root: Path, access: Access, names: Sequence[str]) -> Iterator[str]:
+        may_match = re.compile("|".join(map(translate, names)), re.IGNORECASE).match
+        for folder, folders, files in os.walk(root):
+            denied = [n for n in (*folders, *files) if may_match(n) and self.against(access, Path(folder, n))]
+            yield from (f"{folder}/{name}" for name in denied)
+            folders[:] = [name for name in folders if name not in denied and name not in _NOT_SEARCHED]
+
+    def _against(self, access: Access, names: Sequence[str]) -> Rule | None:
+        """As in .gitignore, no exception reaches into a folder that is denied as a whole."""
+        depths = [(rule, _depths(rule.pattern, names)) for rule in self.rules if rule.access == access]
+        for depth in sorted({depth for _, each in depths for depth in each}):
+            standing: list[Rule] = []
+            for rule in (rule for rule, each in depths if depth in each):
+                if rule.excepts:
+                    standing = [each for each in standing if not each.relative or each.source != rule.source]
+                else:
+                    standing.append(rule)
+            if standing:
+                return standing[0]
+        return self._against("Read", names) if access == "Edit" else None  # what may not be read may not be edited
+
+
+def _progress(pattern: Pattern, names: Sequence[str]) -> Iterator[set[int]]:
+    """How many parts of `pattern` can have been used up: at the start, and after each of `names`."""
+    reached = {0}
+    for name in (None, *names):
+        if name is not None:
+            going = [at for at in reached if at < len(pattern) and fnmatchcase(name.lower(), pattern[at].lower())]
+            reached = {at + (pattern[at] != _ANY_DEPTH) for at in going}
+        reached |= {at + 1 for at in reached if pattern[at : at + 1] == (_ANY_DEPTH,)}
+        yield reached
+        if not reached:
+            return
+
+
+def _depths(pattern: Pattern, names: Sequence[str]) -> set[int]:
+    """The lengths of those beginnings of a path that `pattern` matches."""
+    return {depth for depth, reached in enumerate(_progress(pattern, names)) if len(pattern) in reached}
+
+
+def _after(pattern: Pattern, folder: Sequence[str]) -> set[Pattern]:
+    """What `pattern` covers within `folder`, as patterns that count from there."""
+    if _depths(pattern, folder):
+        return {()}
+    *_, reached = _progress(pattern, folder)
+    return {pattern[at:] for at in reached if at - 1 not in reached or pattern[at - 1] != _ANY_DEPTH}
+
+
+def _literal(path: Path) -> Pattern:
+    return tuple(map(glob.escape, path.parts[1:]))
+
+
+def _pattern(base: Path, text: str) -> Pattern:
+    """A closing `/**` is dropped, since a rule covers what is below its match anyway."""
+    text = re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), text).replace("[^", "[!")
+    parts = list(_literal(base))
+    for part in text.split("/"):
+        if part == "..":
+            del parts[-1:]
+        elif part not in ("", ".") and not (part == _ANY_DEPTH and parts[-1:] == [_ANY_DEPTH]):
+            parts.append(part)
+    return tuple(parts[:-1] if parts[-1:] == [_ANY_DEPTH] else parts)
+
+
+def _anchored(access: Access, base: Path, text: str, written: str, source: Path) -> Iterator[Rule]:
+    """The rule, and the same again for where the links at its start lead."""
+    pattern = _pattern(base, text)
+    plain = next((at for at, part in enumerate(pattern) if glob.has_magic(part)), len(pattern))
+    resolved = (*_literal(Path(os.path.realpath(Path("/", *pattern[:plain])))), *pattern[plain:])
+    for each in dict.fromkeys((pattern, resolved)):
+        yield Rule(access, each, written, source)
+
+
+def _of_claude(file: SettingsFile, project: Path) -> Iterator[Rule]:
+    """A rule that asks before a read counts too, since nobody is there to answer."""
+    asking = [written for written in file.strings("permissions", "ask") if written.startswith("Read(")]
+    for written in (*asking, *file.strings("permissions", "deny")):
+        if "\0" in written or not (found := PATH_RULE.fullmatch(written)):
+            continue
+        access: Access = "Read" if found[1] == "Read" else "Edit"
+        text = re.sub(r"\\([\\()])", r"\1", found[2].strip())
+        if text.startswith(("/", "~/")):
+            own = file.path.parent if file.scope == "user" else project
+            base = Path("/") if text.startswith("//") else Path.home() if text.startswith("~") else own
+            yield from _anchored(access, base, text.removeprefix("~"), written, file.path)
+            continue
+        name = text.removeprefix("!").removeprefix("./").rstrip("/").removesuffix("/**")
+        pattern = _pattern(project, name if "/" in name else f"{_ANY_DEPTH}/{name}")
+        yield Rule(access, pattern, written, file.path, relative=True, excepts=text.startswith("!"))
+
+
+def _of_codex(files: Sequence[SettingsFile], project: Path) -> Iterator[Rule]:
+    """What an administrator denies, and what is denied by a default permission profile or one that it extends."""
+    profiles = [name for file in files for name in file.strings("default_permissions")]
+    for name in profiles:  # it grows
+        extended = [base for file in files for base in file.strings("permissions", name, "extends")]
+        profiles += [base for base in extended if base not in profiles]
+    for file in files:
+        denied = [(file.path.parent, text) for text in file.strings("permissions", "filesystem", "deny_read")]
+        for key, value in (item for name in profiles for item in file.table("permissions", name, "filesystem").items()):
+            if key in (":workspace_roots", ":project_roots") or not key.startswith(":"):
+                below = value if isinstance(value, dict) else {".": value}
+                folder = "." if key.startswith(":") else key
+                denied += [(project, f"{folder}/{sub}") for sub, mode in below.items() if mode in ("deny", "none")]
+        for base, text in denied:
+            base = Path("/") if text.startswith("/") else Path.home() if text.startswith("~/") else base
+            written = f'"{os.path.normpath(text)}"'
+            yield from _anchored("Read", base, text.removeprefix("~/"), written, file.path)

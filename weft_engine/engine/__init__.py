@@ -1,1 +1,0 @@
-"""Assembles loading, the runtime and the providers into runs."""

@@ -1,0 +1,133 @@
+"""What a run's git writes established, and whether it still holds when the run resumes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from weft_engine.git.head import would_orphan
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.wrapper import Git, GitError
+from weft_engine.journal.memos import StoredFact
+
+DETACHED = "HEAD"
+
+
+@dataclass(frozen=True)
+class Fact:
+    """One of three things.
+
+    - "branch": `name` has the commit `sha` in its history, or a rebased or reworded copy of it.
+      With no `sha`, the run deleted the branch.
+    - "tag": `name` points at `sha`.
+    - "checkout": `name` is the current branch.
+
+    The name `DETACHED` stands for HEAD on no branch.
+    """
+
+    kind: Literal["branch", "tag", "checkout"]
+    name: str
+    sha: str | None
+
+
+@dataclass(frozen=True)
+class BrokenFact:
+    """`restorable` is false when restoring would lose something, or when the commit no longer exists."""
+
+    fact: Fact
+    problem: str
+    restorable: bool
+
+
+def current_branch(git: Git) -> str:
+    return git.line("symbolic-ref", "--quiet", "HEAD", ok_codes=(0, 1)).removeprefix("refs/heads/") or DETACHED
+
+
+def standing(stored: Iterable[StoredFact]) -> list[Fact]:
+    """The facts that no later write replaced, the checkout last."""
+    refs: dict[tuple[str, str], Fact] = {}
+    checkout: list[Fact] = []
+    for fact in (Fact(**fields) for fields in stored):
+        if fact.kind == "checkout":
+            checkout = [fact]
+            refs.pop(("branch", DETACHED), None)
+            continue
+        refs[fact.kind, fact.name] = fact
+        if fact.kind == "branch" and checkout and checkout[0].name == fact.name:
+            checkout = [Fact("checkout", fact.name, fact.sha)] if fact.sha else []
+    if checkout and checkout[0].name == DETACHED:
+        refs.pop(("branch", DETACHED), None)  # the checkout now names that commit
+    return [*(fact for fact in refs.values() if fact.sha), *checkout]
+
+
+def reconcile(store: ObjectStore, stored: Iterable[StoredFact]) -> list[BrokenFact]:
+    """The facts that no longer hold, of those that a run's writes made true in this order. It changes nothing."""
+    return [broken for fact in standing(stored) if (broken := _check(store.user, fact))]
+
+
+def restore(store: ObjectStore, broken: Iterable[BrokenFact]) -> list[BrokenFact]:
+    """Restore what can be restored without losing anything, and give back the rest."""
+    left = []
+    for fact in (item.fact for item in broken):
+        now = _check(store.user, fact)  # a person may have taken days to agree
+        if now and now.restorable:
+            try:
+                store.user.as_user().run(*_remedy(store.user, fact))
+            except GitError as error:
+                now = BrokenFact(fact, f"{now.problem} {error.message}", restorable=False)
+            else:
+                now = _check(store.user, fact)
+        if now:
+            left.append(now)
+    return left
+
+
+def _check(git: Git, fact: Fact) -> BrokenFact | None:
+    assert fact.sha is not None
+    exists, tip = git.resolve(fact.sha) is not None, _tip(git, fact)
+    if fact.kind == "checkout":
+        branch = current_branch(git)
+        if branch == fact.name and (branch != DETACHED or (exists and tip and _contains(git, tip, fact.sha))):
+            return None
+        wanted = fact.sha[:12] if fact.name == DETACHED else fact.name
+        safe = branch != DETACHED or not would_orphan(git, fact.sha)
+        return BrokenFact(fact, f"{wanted} is no longer checked out.", exists and safe)
+    if tip is None:
+        return BrokenFact(fact, f"The {fact.kind} {fact.name} is missing.", exists)
+    if fact.kind == "tag":
+        moved = f"The tag {fact.name} moved from {fact.sha[:12]} to {tip[:12]}."
+        return None if tip == fact.sha else BrokenFact(fact, moved, restorable=False)
+    if exists and (_contains(git, tip, fact.sha) or _rewritten(git, tip, fact.sha)):
+        return None
+    lost = f"The commit {fact.sha[:12]} is no longer on {fact.name}."
+    return BrokenFact(fact, lost, exists and _contains(git, fact.sha, tip))
+
+
+def _tip(git: Git, fact: Fact) -> str | None:
+    if fact.name == DETACHED:
+        return git.resolve("HEAD")
+    ref = f"refs/{'tags' if fact.kind == 'tag' else 'heads'}/{fact.name}"
+    # `rev-parse` alone would settle for another ref whose name ends the same way.
+    code, _ = git.attempt("show-ref", "--verify", "--quiet", ref)
+    return None if code else git.resolve(ref)
+
+
+def _contains(git: Git, tip: str, commit: str) -> bool:
+    return git.attempt("merge-base", "--is-ancestor", commit, tip)[0] == 0
+
+
+def _rewritten(git: Git, tip: str, commit: str) -> bool:
+    """Whether each commit that `tip` lacks, up to `commit`, has a copy there that makes the same change."""
+    return {row[0] for row in git.text("cherry", tip, commit).splitlines()} == {"-"}
+
+
+def _remedy(git: Git, fact: Fact) -> tuple[str, ...]:
+    assert fact.sha is not None
+    if fact.kind == "tag":
+        return ("tag", "--no-sign", fact.name, fact.sha)
+    if fact.kind == "checkout":
+        return ("checkout", "--no-overwrite-ignore", fact.sha if fact.name == DETACHED else fact.name, "--")
+    if fact.name in (DETACHED, current_branch(git)):
+        return ("merge", "--ff-only", "--no-autostash", "--no-overwrite-ignore", fact.sha)
+    return ("branch", "--force", fact.name, fact.sha)

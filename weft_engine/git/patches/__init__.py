@@ -1,0 +1,1 @@
+"""Patches as git data: making, merging and landing them."""

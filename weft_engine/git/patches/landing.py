@@ -1,0 +1,125 @@
+"""Landing a patch in the user's working tree: plan, then write, and recover if the write was cut short.
+
+Hold `tree_lock` throughout, and put the intent on disk before writing it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from weft_engine.errors import StepError
+from weft_engine.git.patches import working_files
+from weft_engine.git.patches.merging import Conflict, apply, merge_file
+from weft_engine.git.patches.tree_diff import TreeDiff
+from weft_engine.git.paths import outside_sparse_checkout
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.snapshots import scan
+from weft_engine.util.json_data import JsonObject, printable
+from weft_engine.util.threads import Lock
+
+
+@dataclass(frozen=True)
+class Intent:
+    """The file changes that turn the live tree `base` into `tree`."""
+
+    base: str
+    tree: str
+    changes: tuple[Change, ...]
+
+    def to_json(self) -> JsonObject:
+        return {"base": self.base, "tree": self.tree, "changes": [asdict(change) for change in self.changes]}
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> Intent:
+        return cls(stored["base"], stored["tree"], tuple(Change(**change) for change in stored["changes"]))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With `conflicts`, the intent has all that merged, and markers: writing it is "keep markers"."""
+
+    intent: Intent
+    conflicts: tuple[Conflict, ...]
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """`kept` names the files that were left alone because the user's own changes clash with the patch."""
+
+    state: Literal["whole", "absent", "partial"]
+    kept: tuple[str, ...]
+
+
+def tree_lock(store: ObjectStore) -> Lock:
+    """The repository's lock for whatever changes its working trees, index or branches."""
+    return Lock(store.home / "tree.lock")
+
+
+def plan(
+    store: ObjectStore, run: str, patch: TreeDiff, *, revert: Sequence[TreeDiff] = (), live: str | None = None
+) -> Plan:
+    """Merge `patch` with the live tree, less the earlier landings in `revert`. No file changes.
+
+    `live` is that tree, if the caller has just scanned it.
+    """
+    base = live or scan(store).tree
+    store.pin(run, base)
+    merged = apply(store, base, [patch], revert=revert)
+    changes = store.changes(base, merged.tree)
+    hidden = outside_sparse_checkout(store.user, [change.path for change in changes if change.old is None])
+    taken = dict.fromkeys(working_files.blocked(store, changes), "an ignored or left-out file is in the way")
+    taken |= dict.fromkeys(hidden, "git has a file there, outside the sparse checkout")
+    tree = store.edited(merged.tree, dict.fromkeys(taken))
+    store.pin(run, tree)
+    in_the_way = (Conflict(path, reason) for path, reason in taken.items())
+    intent = Intent(base, tree, tuple(change for change in changes if change.path not in taken))
+    return Plan(intent, (*merged.conflicts, *in_the_way))
+
+
+def write(store: ObjectStore, intent: Intent) -> list[str]:
+    """Write all of `intent`, or nothing. Gives the paths that changed since the plan: if any, plan again."""
+    return _write(store, intent.changes)
+
+
+def recover(store: ObjectStore, intent: Intent) -> Recovery:
+    """Finish a write that may have been cut short. Edits made since are merged, and never overwritten."""
+    missing, kept, begun = [], [], False
+    for change in intent.changes:
+        now = working_files.current(store, change.path)
+        if now not in (None, change.old, change.new):
+            store.write([working_files.content(store, change.path)])
+        wanted, conflict = merge_file(store, change, now)
+        if conflict:
+            kept.append(change.path)
+        elif wanted == now:
+            begun = True
+        else:
+            missing.append(Change(change.path, now, wanted))
+    kept += working_files.blocked(store, missing)
+    possible = [change for change in missing if change.path not in kept] if begun or not kept else []
+    if _write(store, possible):
+        return recover(store, intent)
+    return Recovery("whole" if not kept else "partial" if begun else "absent", tuple(sorted(kept)))
+
+
+def _write(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
+    placing = False
+    try:
+        with working_files.staged(store, changes) as drafts:
+            # After the slow part, to leave an editor the least time to slip in between.
+            stale = [c.path for c in changes if c.old and working_files.current(store, c.path) != c.old]
+            stale += working_files.blocked(store, changes)
+            if not stale:
+                placing = True
+                working_files.put_in_place(store, changes, drafts)
+            return sorted(stale)
+    except OSError as error:
+        if placing:
+            undo = [c.reversed() for c in changes if working_files.current(store, c.path) == c.new]
+            with working_files.staged(store, undo) as drafts:
+                working_files.put_in_place(store, undo, drafts)
+        raise StepError(
+            printable(f"The patch was not landed: {error}."), "Make the files writable or free some space."
+        ) from error

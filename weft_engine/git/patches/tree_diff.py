@@ -1,0 +1,142 @@
+"""A patch: the difference between two trees, as bytes that need nothing else.
+
+The bytes are a format line, a line of JSON, the readable diff, and every old and new file in full.
+A plain diff would not do: merging it needs the old files, which a fresh clone may never have had.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal
+
+from weft_engine.errors import JournalError
+from weft_engine.git.store.object_store import Change, ObjectStore, blob, parse_changes
+from weft_engine.git.wrapper import PLAIN_DIFF, as_text, spell
+from weft_engine.util.json_data import Json, JsonObject
+
+_FORMAT = b"weft-patch 1"
+SEALED = b"weft-sealed-patch 1\n"
+
+
+@dataclass(frozen=True)
+class FileStats:
+    path: str
+    status: Literal["A", "M", "D", "R"]
+    old_path: str | None
+    insertions: int
+    deletions: int
+    binary: bool
+
+
+@dataclass(frozen=True)
+class TreeDiff:
+    """What turns the tree `base` into `tree`. Store `data`; `TreeDiff.parse` gives the rest back."""
+
+    base: str
+    tree: str
+    changes: tuple[Change, ...]
+    stats: tuple[FileStats, ...]
+    diff: str = field(repr=False)
+    contents: dict[str, bytes] = field(repr=False, compare=False)
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def parse(cls, data: bytes) -> TreeDiff:
+        """Of a sealed patch this gives the part for readers. To apply one, see `sealing.unseal`."""
+        try:
+            if data.startswith(SEALED):
+                return cls.parse(sealed_parts(data)[1])
+            label, line, body = data.split(b"\n", 2)
+            header = json.loads(line)
+            position, contents = header["diff"], {}
+            for name, size in header["blobs"].items():
+                contents[name] = body[position : position + size]
+                position += size
+            if label == _FORMAT and position == len(body):
+                changes = tuple(Change(**change) for change in header["changes"])
+                stats = tuple(FileStats(**row) for row in header["stats"])
+                diff = as_text(body[: header["diff"]])
+                return cls(header["base"], header["tree"], changes, stats, diff, contents, data)
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise JournalError("A stored patch is damaged, or was written by a newer Weft.", "Upgrade Weft.")
+
+    def for_readers(self, scrub: Callable[[Json], Json]) -> bytes:
+        """The names, counts and diff after `scrub`, without the files."""
+        changes = [Change(scrub(c.path), c.old, c.new, scrub(c.old_path)) for c in self.changes]
+        stats = [replace(row, path=scrub(row.path), old_path=scrub(row.old_path)) for row in self.stats]
+        return _encode(self.base, self.tree, changes, stats, scrub(self.diff).encode(), {})
+
+    @property
+    def files(self) -> list[str]:
+        """Every path touched, with both ends of a rename."""
+        return sorted(paths_of(self.changes))
+
+    @property
+    def insertions(self) -> int:
+        return sum(row.insertions for row in self.stats)
+
+    @property
+    def deletions(self) -> int:
+        return sum(row.deletions for row in self.stats)
+
+
+def paths_of(changes: Iterable[Change]) -> set[str]:
+    return {path for change in changes for path in (change.path, change.old_path) if path}
+
+
+def sealed_parts(data: bytes) -> tuple[JsonObject, bytes, bytes]:
+    """The header, the patch for readers, and the masked whole."""
+    line, body = data.removeprefix(SEALED).split(b"\n", 1)
+    header = json.loads(line)
+    return header, body[: header["shown"]], body[header["shown"] :]
+
+
+def diff_in(data: bytes) -> str:
+    return TreeDiff.parse(data).diff
+
+
+def between(store: ObjectStore, base: str, tree: str) -> TreeDiff:
+    output = store.raw().run("diff-tree", "-r", "-z", "--raw", "--numstat", "--patch", *PLAIN_DIFF, base, tree)
+    listing, _, diff = output.partition(b"\0\0")
+    fields = spell(listing).split("\0")
+    changes = parse_changes(fields)
+    counts = fields[sum(3 if change.old_path else 2 for change in changes) :]
+    contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
+    return TreeDiff.parse(_encode(base, tree, changes, _stats(changes, counts), diff, contents))
+
+
+def _encode(
+    base: str, tree: str, changes: list[Change], stats: Iterable[FileStats], diff: bytes, contents: dict[str, bytes]
+) -> bytes:
+    header = {
+        "base": base,
+        "tree": tree,
+        "changes": [asdict(change) for change in changes],
+        "stats": [asdict(row) for row in stats],
+        "diff": len(diff),
+        "blobs": {name: len(content) for name, content in contents.items()},
+    }
+    return b"".join([_FORMAT, b"\n", json.dumps(header).encode(), b"\n", diff, *contents.values()])
+
+
+def unpack(store: ObjectStore, patches: Iterable[TreeDiff]) -> None:
+    """Put the patches' files in the repository, which may never have seen them or may have pruned them."""
+    contents = {name: content for patch in patches for name, content in patch.contents.items()}
+    if store.write(list(contents.values())) != list(contents):
+        raise JournalError("A stored patch is damaged: its files do not match their hashes.", "Discard it.")
+
+
+def _stats(changes: list[Change], numstat: list[str]) -> Iterable[FileStats]:
+    fields = iter(numstat)
+    for change in changes:
+        added, removed, _ = next(fields).split("\t", 2)
+        status: Literal["A", "M", "D", "R"] = "A" if not change.old else "M" if change.new else "D"
+        if change.old_path:
+            status = "R"
+            next(fields), next(fields)  # a rename's two names follow its counts
+        binary = added == "-"
+        counts = (0, 0) if binary else (int(added), int(removed))
+        yield FileStats(change.path, status, change.old_path, *counts, binary)

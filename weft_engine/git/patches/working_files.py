@@ -1,0 +1,131 @@
+"""Reading and replacing single files in the user's working tree.
+
+On macOS `fsync` stops at the drive's cache, and emptying that is slow. So each file gets an `fsync`, and one
+`sync_path` then empties the cache for them all.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from weft_engine.git.paths import is_directory, mode_of, obstacle, parents, remove
+from weft_engine.git.store.object_store import EXECUTABLE, LINK, PLAIN, Change, Entry, ObjectStore, blob, mode
+from weft_engine.git.wrapper import on_disk, spell
+from weft_engine.util.disk import sync_path
+
+# At the top of the working tree, since a rename cannot cross file systems and `.git` may be on another.
+_STAGING = ".weft-landing"
+
+
+def current(store: ObjectStore, path: str) -> Entry | None:
+    """The file or link at `path`, if there is one."""
+    place = on_disk(store.root, path)
+    found = 0 if obstacle(store.root, path) else mode_of(place)
+    if not (stat.S_ISLNK(found) or stat.S_ISREG(found)):
+        return None
+    kind = LINK if stat.S_ISLNK(found) else EXECUTABLE if found & stat.S_IXUSR else PLAIN
+    data = content(store, path)
+    name = hashlib.new(store.algorithm, b"blob %d\0" % len(data) + data, usedforsecurity=False)
+    return f"{kind} {name.hexdigest()}"
+
+
+def content(store: ObjectStore, path: str) -> bytes:
+    place = on_disk(store.root, path)
+    if place.is_symlink():
+        return os.readlink(os.fsencode(place))  # noqa: PTH115 (a Path would tidy "./a/" into "a")
+    return place.read_bytes()
+
+
+def blocked(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
+    """The new paths whose place is taken by something that `changes` do not remove."""
+    leaving = {change.path for change in changes if change.new is None}
+    added = (change.path for change in changes if change.old is None)
+    return [path for path in added if not _vacant(store.root, path, leaving)]
+
+
+@contextmanager
+def staged(store: ObjectStore, changes: Sequence[Change]) -> Iterator[dict[str, Path]]:
+    """Every new file, whole and on disk, before the first is put in place: a full disk changes nothing."""
+    staging = store.root / _STAGING
+    remove(staging)
+    staging.mkdir()
+    try:
+        (staging / ".gitignore").write_text("*\n")
+        contents = store.read(blob(change.new) for change in changes if change.new)
+        drafts = {}
+        for number, change in enumerate(changes):
+            if change.new:
+                drafts[change.path] = staging / str(number)
+                replaced = mode_of(on_disk(store.root, change.path)) if change.old else 0
+                _draft(drafts[change.path], mode(change.new), contents[blob(change.new)], replaced)
+        sync_path(staging)
+        yield drafts
+    finally:
+        remove(staging)
+
+
+def put_in_place(store: ObjectStore, changes: Sequence[Change], drafts: dict[str, Path]) -> None:
+    try:
+        for change in changes:
+            if change.new is None:
+                on_disk(store.root, change.path).unlink()
+        for path, draft in drafts.items():
+            place = on_disk(store.root, path)
+            if is_directory(place):
+                for directory, _, _ in os.walk(place, topdown=False):
+                    Path(directory).rmdir()
+            place.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(place)
+    finally:
+        _settle(store.root, {parent for change in changes for parent in parents(change.path)})
+
+
+def _settle(root: Path, directories: set[str]) -> None:
+    """Remove those that are now empty, as git would, and put the rest on disk."""
+    for directory in sorted(directories, reverse=True):
+        place = on_disk(root, directory)
+        if not obstacle(root, directory) and is_directory(place):
+            try:
+                place.rmdir()
+            except OSError:
+                _hand_to_drive(place)
+    sync_path(root)
+
+
+def _hand_to_drive(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _vacant(root: Path, path: str, leaving: Collection[str]) -> bool:
+    if (above := obstacle(root, path)) is not None:
+        return above in leaving
+    place = on_disk(root, path)
+    if not is_directory(place):
+        return not mode_of(place) or path in leaving
+    return all(_vacant(root, f"{path}/{spell(os.fsencode(child.name))}", leaving) for child in place.iterdir())
+
+
+def _draft(draft: Path, kind: str, data: bytes, replaced: int) -> None:
+    if kind == LINK:
+        draft.symlink_to(os.fsdecode(data))
+        return
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if kind == EXECUTABLE else 0o666)
+    with os.fdopen(descriptor, "wb") as file:
+        if stat.S_ISREG(replaced):
+            # Git knows only the executable bit; a private file must stay private.
+            bits = stat.S_IMODE(replaced)
+            if bool(bits & stat.S_IXUSR) != (kind == EXECUTABLE):
+                bits = bits | (bits & 0o444) >> 2 if kind == EXECUTABLE else bits & ~0o111
+            os.fchmod(descriptor, bits)
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)

@@ -1,0 +1,120 @@
+"""A private index over a directory, which remembers the files that need no hashing again."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from weft_engine.git.paths import obstacle
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.wrapper import Git, GitError, nul_separated, unspell
+from weft_engine.util import limits
+
+T = TypeVar("T")
+
+# The bulk of a split index lies in a file that is seldom written. If that expires, `mending` starts afresh.
+_SPLIT = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=1.day.ago")
+
+
+@dataclass(frozen=True)
+class Sorting:
+    """Paths by what is there. `files` are the files and links to record: neither `large` nor `unreadable`."""
+
+    files: set[str]
+    large: set[str]
+    unreadable: set[str]
+    directories: set[str]
+
+
+@dataclass(frozen=True)
+class Index:
+    """Only one thread or process may use a `file` at a time.
+
+    A `split` index is quicker to write, but cannot be copied to another repository. With `stored`, only those
+    paths have their content stored, and other files are just hashed.
+    """
+
+    store: ObjectStore
+    directory: Path
+    file: Path
+    split: bool = False
+    stored: frozenset[str] | None = None
+
+    @property
+    def git(self) -> Git:
+        git = self.store.raw(self.directory, self.file)
+        return replace(git, settings=(*git.settings, *_SPLIT)) if self.split else git
+
+    def names(self) -> bytes:
+        """The recorded paths, each followed by a NUL."""
+        return self.git.run("ls-files", "-z")
+
+    def touched(self) -> set[str]:
+        """The recorded paths that may differ on disk."""
+        return set(self.git.paths("diff-files", "-z", "--name-only"))
+
+    def sort(self, paths: Iterable[str]) -> Sorting:
+        """What is missing, or is a pipe or the like, or lies behind a link, is in none of the sets."""
+        found = Sorting(set(), set(), set(), set())
+        reachable: dict[str, bool] = {}
+        root = os.fsencode(self.directory) + b"/"  # a `Path` for each file would cost more than its `lstat`
+        for path in paths:
+            parent, place = path.rpartition("/")[0], root + unspell(path)
+            try:
+                if parent not in reachable:
+                    reachable[parent] = obstacle(self.directory, path) is None
+                status = os.lstat(place)
+            except PermissionError:
+                found.unreadable.add(path)
+                continue
+            except OSError:
+                continue
+            if not reachable[parent]:
+                continue
+            if stat.S_ISLNK(status.st_mode):
+                found.files.add(path)
+            elif stat.S_ISDIR(status.st_mode):
+                found.directories.add(path)
+            elif stat.S_ISREG(status.st_mode):
+                readable = found.large if status.st_size > limits.FILE else found.files
+                (readable if os.access(place, os.R_OK) else found.unreadable).add(path)
+        return found
+
+    def add(self, files: Collection[str]) -> None:
+        """Read `files` from disk."""
+        self._update(files, "--add", "--replace", "--remove")  # `--remove` is for a file that vanishes just now
+
+    def _update(self, files: Collection[str], *options: str) -> None:
+        hashed = set() if self.stored is None else set(files) - self.stored
+        for paths, how in ((set(files) - hashed, ()), (hashed, ("--info-only",))):
+            if paths:  # git inserts fastest in order
+                self.git.run("update-index", *options, *how, "-z", "--stdin", stdin=nul_separated(sorted(paths)))
+
+    def reread(self, files: Collection[str]) -> str:
+        """The tree, once the recorded `files` are read again. Git refuses whatever would change the names."""
+        self._update(files)
+        return self.git.line("write-tree", "--missing-ok")
+
+    def checksum(self) -> bytes:
+        """Git ends the file with a hash of all the rest."""
+        return self.file.read_bytes()[-32:] if self.file.exists() else b""
+
+    def record(self, files: Collection[str], gone: Collection[str]) -> str:
+        """The tree, once `files` are read from disk and `gone` is forgotten."""
+        if gone:
+            self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
+        self.add(files)
+        return self.git.line("write-tree", "--missing-ok")
+
+    def mending(self, work: Callable[[], T]) -> T:
+        """Do `work`, afresh if need be: a crash can tear the index, and a collection remove what it names."""
+        self.file.with_name(f"{self.file.name}.lock").unlink(missing_ok=True)
+        try:
+            return work()
+        except GitError:
+            self.file.unlink(missing_ok=True)
+            return work()

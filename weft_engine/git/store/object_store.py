@@ -1,0 +1,246 @@
+"""Weft's own store of trees and files, which knows none of the repository's conversions.
+
+Weft's trees hold the bytes that are on disk, not what `git add` would make of them: a round trip through
+`autocrlf` or a filter does not give the same file back. The only switch that overrides `.gitattributes`
+is `info/attributes`, so Weft works through a git directory of its own. Its objects are its own too, since
+they hold untracked and decrypted files: no push or clone of the user's repository takes them along.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import TypeAlias
+
+from weft_engine.git.paths import parents, remove
+from weft_engine.git.store.objects import Objects, alternate
+from weft_engine.git.store.pins import LIST_OLD_REFS, Pins
+from weft_engine.git.store.tree_editing import graft
+from weft_engine.git.wrapper import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
+from weft_engine.util.disk import replace_file
+from weft_engine.util.threads import Lock
+
+Entry: TypeAlias = str
+"""A file's mode and content id, as in "100644 e69de29..."."""
+
+PLAIN, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+RAW_ATTRIBUTES = b"* -text -filter -ident !eol !working-tree-encoding !diff !merge\n"
+
+_RAW_CONFIG = b"""\
+[core]
+	bare = false
+	autocrlf = false
+	fileMode = true
+	symlinks = true
+	protectNTFS = false
+[index]
+	version = 4
+"""
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Weft"), ("EMAIL", "weft@localhost"))
+}
+
+
+def mode(entry: Entry) -> str:
+    return entry[:6]
+
+
+def blob(entry: Entry) -> str:
+    return entry[7:]
+
+
+@dataclass(frozen=True)
+class Change:
+    """`None` stands for no file. In a rename, `old` is what lay at `old_path`."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+    old_path: str | None = None
+
+    def reversed(self) -> Change:
+        return Change(self.old_path or self.path, self.new, self.old, self.old_path and self.path)
+
+
+def parse_changes(output: Iterable[str]) -> list[Change]:
+    """From the fields of a diff that was given `--raw -z`, up to those of its next format."""
+    fields, changes = iter(output), []
+    for about in takewhile(lambda field: field.startswith(":"), fields):
+        old_mode, new_mode, old_id, new_id, status = about[1:].split()
+        old_path = next(fields) if status.startswith("R") else None
+        before = None if status == "A" else f"{old_mode} {old_id}"
+        after = None if status == "D" else f"{new_mode} {new_id}"
+        changes.append(Change(next(fields), before, after, old_path))
+    return changes
+
+
+@dataclass(frozen=True)
+class ObjectStore:
+    """One working tree and the objects behind it. Open it once and share it between threads."""
+
+    root: Path
+    home: Path
+    user_objects: Path
+    algorithm: str
+
+    @classmethod
+    def open(cls, root: Path, home: Path) -> ObjectStore:
+        git = Git(root)
+        asked = ("--show-object-format", *LIST_OLD_REFS, "--path-format=absolute", "--git-path", "objects")
+        algorithm, *rows = os.fsdecode(git.run("rev-parse", *asked)).removesuffix("\n").split("\n")
+        old_refs = list(takewhile(lambda row: row.startswith("refs/"), rows))
+        objects = "\n".join(rows[len(old_refs) :])
+        store = cls(root, home, Path(objects), algorithm)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with Lock(home / "raw.lock"):
+            attributes = store.git_dir / "info" / "attributes"
+            if not attributes.exists():  # written last, so it vouches for the rest
+                remove(store.git_dir)
+                # Worktrees get this config, and their refs as plain files, whatever the user's default format is.
+                init = ("init", "--bare", "--template=", f"--object-format={algorithm}", str(store.git_dir))
+                git.run(*init, env={"GIT_DEFAULT_REF_FORMAT": "files"})
+                config = store.git_dir / "config"
+                replace_file(config, config.read_bytes() + _RAW_CONFIG, durable=True)
+                attributes.parent.mkdir()
+                replace_file(attributes, RAW_ATTRIBUTES, durable=True)
+            if old_refs:
+                store.pins.migrate(old_refs)
+        return store
+
+    @staticmethod
+    def was_used(root: Path, home: Path) -> bool:
+        """Whether anything was ever pinned or pooled here. It creates nothing."""
+        return (home / "raw.git").exists() or bool(Git(root).run("rev-parse", *LIST_OLD_REFS, ok_codes=(0, 128)))
+
+    @property
+    def git_dir(self) -> Path:
+        return self.home / "raw.git"
+
+    @property
+    def objects(self) -> Objects:
+        return Objects(self.git_dir / "objects", self.user_objects, self.raw(), self.user)
+
+    @property
+    def pins(self) -> Pins:
+        return Pins(self.home / "pins", self.objects)
+
+    @property
+    def user(self) -> Git:
+        """Git with the user's own index, refs and config."""
+        return Git(self.root)
+
+    def raw(self, directory: Path | None = None, index: Path | None = None) -> Git:
+        """Git that converts nothing and reads no config. By default it sees no files either."""
+        directory = directory or self.git_dir
+        return Git(directory).with_env(
+            GIT_DIR=str(self.git_dir),
+            GIT_WORK_TREE=str(directory),
+            GIT_INDEX_FILE=str(index or self.git_dir / "index"),
+            GIT_OBJECT_DIRECTORY=str(self.git_dir / "objects"),
+            GIT_CONFIG_GLOBAL=os.devnull,
+            GIT_CONFIG_NOSYSTEM="1",
+            XDG_CONFIG_HOME=str(self.git_dir),
+            **alternate(self.user_objects),
+            **_IDENTITY,
+        )
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="weft-") as directory:
+            yield Path(directory)
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        return self._listed("-r", tree)
+
+    def around(self, tree: str, paths: Iterable[str]) -> dict[str, Entry]:
+        """The files at or below `paths`, and those that stand where they need a directory. It may give more."""
+        wanted = set(paths)
+        if len(wanted) > MOST_PATHSPECS:
+            return self.entries(tree)
+        found = self._listed("-r", tree, "--", *map(pathspec, wanted)) if wanted else {}
+        above = {parent for path in wanted - found.keys() for parent in parents(path)}
+        return found | (self._listed(tree, "--", *map(pathspec, above)) if above else {})
+
+    def _listed(self, *arguments: str) -> dict[str, Entry]:
+        rows = (row.split("\t", 1) for row in self.raw().paths("ls-tree", "-z", *arguments))
+        return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows if about[:2] != "04"}
+
+    def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
+        detection = "--find-renames" if renames else "--no-renames"
+        return parse_changes(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
+
+    def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
+        """`tree` with some of its files replaced, added or removed."""
+        if not edits:
+            return tree
+        added = {path: entry for path, entry in edits.items() if entry}
+        return self.grafted(tree, edits, lambda index: self.stage(self.raw(index=index), added))
+
+    def grafted(self, tree: str, paths: Iterable[str], fill: Callable[[Path], None]) -> str:
+        """`tree` without the files `paths`, but for those of them that `fill` puts in an empty index."""
+
+        def added() -> bytes:
+            with self.scratch() as scratch:
+                fill(scratch / "index")
+                return self.raw(index=scratch / "index").run("ls-files", "-z", "--stage")
+
+        result, objects = graft(self.raw(), self.algorithm, tree, [unspell(path) for path in paths], added)
+        # Newer gits would judge names that `tree` already had, which `write-tree` does not.
+        self._write(objects, "-t", "tree", "--literally")
+        return result
+
+    def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
+        """Put `edits` in the index that `git` uses."""
+        if not edits:
+            return
+        nothing = "0 " + "0" * (40 if self.algorithm == "sha1" else 64)
+        removals_first = sorted(edits.items(), key=lambda edit: edit[1] is not None)
+        rows = (f"{entry or nothing}\t{path}" for path, entry in removals_first)
+        git.run("update-index", "-z", "--index-info", stdin=nul_separated(rows))
+
+    def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
+        wanted = list(dict.fromkeys(blobs))
+        if not wanted:
+            return {}
+        output = self.raw().run("cat-file", "--batch", stdin="\n".join(wanted).encode())
+        contents, position = {}, 0
+        for name in wanted:
+            start = output.index(b"\n", position) + 1
+            size = output[position:start].split()[-1]
+            if not size.isdigit():
+                raise GitError(f"The repository no longer holds {name} ({spell(size)}).", "Run `git fsck`.")
+            contents[name] = output[start : start + int(size)]
+            position = start + int(size) + 1
+        return contents
+
+    def write(self, contents: Sequence[bytes]) -> list[str]:
+        return self._write(contents)
+
+    def _write(self, contents: Sequence[bytes], *options: str) -> list[str]:
+        with self.scratch() as scratch:
+            for number, content in enumerate(contents):
+                (scratch / str(number)).write_bytes(content)
+            names = "".join(f"{number}\n" for number in range(len(contents))).encode()
+            ids = self.raw(scratch).run("hash-object", "-w", *options, "--stdin-paths", stdin=names)
+        return ids.decode().split()
+
+    def commit(self, tree: str, parent: str | None, message: str) -> str:
+        return self.raw().line("commit-tree", "-m", message, *(("-p", parent) if parent else ()), tree)
+
+    def pin(self, group: str, target: str, name: str | None = None) -> None:
+        """Keep a tree or commit from `git gc` and `weft gc` until its group, usually a run, is unpinned."""
+        self.pins.add(group, name or target, target)
+
+    def pinned(self) -> set[str]:
+        """The groups that have pins."""
+        return self.pins.groups()
+
+    def unpin(self, group: str, name: str = "") -> None:
+        self.pins.remove(group, name)

@@ -1,0 +1,126 @@
+"""The user's live files, dirty and untracked ones included, as a git tree."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+from weft_engine.git.store.indexes import Index
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.untracked import environments, included
+from weft_engine.git.wrapper import Git, nul_separated, on_disk, spell
+from weft_engine.util.json_data import digest, printable
+from weft_engine.util.threads import Lock, both
+
+# The names in the index that was scanned last, by its checksum.
+_last_names: dict[bytes, bytes] = {}
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`left_out` names what git does not ignore and the tree still lacks.
+
+    That is large untracked or LFS files, unreadable files, virtual environments and untracked repositories.
+    """
+
+    tree: str
+    left_out: tuple[str, ...]
+
+
+def scan(store: ObjectStore) -> Scan:
+    """The live tree with all its content. It is safe while this run is running; pin it to have it longer."""
+    with _live_index(store, None) as index:
+        return index.mending(lambda: _with_content(index, _scan(index)))
+
+
+def fingerprint(store: ObjectStore, stored: Iterable[str] = ()) -> str:
+    """The id that `scan` would give, for comparing. Of the files, only the paths `stored` are put in the store."""
+    with _live_index(store, frozenset(stored)) as index:
+        return index.mending(lambda: _scan(index)).tree
+
+
+@contextmanager
+def _live_index(store: ObjectStore, stored: frozenset[str] | None) -> Iterator[Index]:
+    name = f"live-{digest(printable(str(store.root)))}"
+    with Lock(store.home / f"{name}.lock"):
+        yield Index(store, store.root, store.home / f"{name}.index", split=True, stored=stored)
+
+
+def _with_content(index: Index, snapshot: Scan) -> Scan:
+    """The index also names content that was only hashed, or has been removed since. Those files are read again."""
+    objects, tree = index.store.objects, snapshot.tree
+    with objects.lock:
+        if missing := objects.keep_tree(tree):
+            tree = index.record(missing, gone=missing)
+            objects.keep(tree)
+    return Scan(tree, snapshot.left_out)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
+
+    unknown: frozenset[str]
+    spare: frozenset[str]
+    untracked: frozenset[str]
+
+
+def _scan(index: Index) -> Scan:
+    known = _last_names.get(index.checksum())
+    touched, listed = both(index.touched, lambda: (_listing(index, ""), known or index.names()))
+    rows, names = listed
+    listings = {"": rows}
+    while True:
+        paths = _compare(names, tuple(listings.items()))
+        apart = (*environments(paths.untracked), *(path for path in paths.untracked if path.endswith("/")))
+        untracked = {path for path in paths.untracked if not path.startswith(apart)}
+        untracked -= included(index.store, untracked)
+        found = index.sort(paths.unknown | (touched - paths.spare) | untracked)
+        # A submodule counts as the files in it, so that agents see them.
+        inner = {f"{path}/" for path in found.directories if _is_repository(index, path)} - listings.keys()
+        if not inner:
+            break
+        listings |= {prefix: _listing(index, prefix) for prefix in sorted(inner)}
+    large = (found.large & untracked) | _filtered(index.store, found.large - untracked)
+    files = (found.files | found.large) - large
+    stale, gone = files - (paths.spare - touched), (paths.spare | touched) - files
+    if gone or stale - touched:
+        tree = index.record(stale, gone)
+    else:
+        tree = index.reread(stale)
+        _last_names.clear()
+        _last_names[index.checksum()] = names
+    return Scan(tree, tuple(sorted({*apart, *large, *found.unreadable})))
+
+
+def _listing(index: Index, prefix: str) -> bytes:
+    """The tracked and the untracked paths of the repository at `prefix`, each after a tag."""
+    git = Git(on_disk(index.directory, prefix))
+    return git.run("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+
+
+@lru_cache(maxsize=3)  # from one scan to the next, the names are mostly the same
+def _compare(names: bytes, listings: tuple[tuple[str, bytes], ...]) -> _Comparison:
+    tracked: set[str] = set()
+    untracked: set[str] = set()
+    for prefix, rows in listings:
+        for row in spell(rows).split("\0")[:-1]:
+            (untracked if row[0] == "?" else tracked).add(prefix + row[2:])
+    known = frozenset(spell(names).split("\0")[:-1])
+    return _Comparison(frozenset(tracked - known), known - tracked, frozenset(untracked))
+
+
+def _is_repository(index: Index, path: str) -> bool:
+    return os.path.lexists(on_disk(index.directory, path) / ".git")
+
+
+def _filtered(store: ObjectStore, paths: set[str]) -> set[str]:
+    """Those that a filter such as LFS keeps out of `.git`."""
+    if not paths:
+        return set()
+    fields = store.user.paths("check-attr", "-z", "--stdin", "filter", stdin=nul_separated(paths))
+    answers = zip(fields[::3], fields[2::3], strict=True)
+    return {path for path, value in answers if value not in ("unspecified", "unset")}

@@ -1,0 +1,176 @@
+"""Commits that take what was asked for, and leave the rest of the user's index as it is."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from weft_engine.errors import StepError
+from weft_engine.git.discovery import locate
+from weft_engine.git.patches.applied import still_applied
+from weft_engine.git.patches.merging import Merge, apply_changes, undoing
+from weft_engine.git.patches.tree_diff import TreeDiff, paths_of, unpack
+from weft_engine.git.paths import parents
+from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, SUBMODULE, Change, Entry, ObjectStore, mode
+from weft_engine.git.store.objects import alternate
+from weft_engine.git.wrapper import Git, native, nul_separated
+from weft_engine.git.writes.hooks import Hooks
+from weft_engine.git.writes.tree_commits import commit_tree, git_path, head_tree, staged
+
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_ATTRIBUTES = ".gitattributes"
+
+
+def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
+    """Commit the files that `pathspecs` name, or else what is staged."""
+    # `git commit <paths>` takes only files that the index has heard of.
+    new = pathspecs and git.paths("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
+    listed = nul_separated(f":(literal){path}" for path in new)
+    if new:
+        git.run("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+    before = git.resolve("HEAD") if new else None
+    try:
+        if (hooks := Hooks.find(git)).watch_commits:
+            store = ObjectStore.open(git.root, locate(git.root).home)
+            commit_tree(store, hooks, hooks.tree_to_commit(pathspecs), message, whole_files=True)
+        else:
+            git.run("commit", "--file=-", "--", *pathspecs, stdin=message.encode())
+    except StepError:
+        if new and git.resolve("HEAD") == before:
+            git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(new))
+        raise
+
+
+def commit_patches(
+    store: ObjectStore,
+    message: str,
+    patches: Sequence[TreeDiff],
+    earlier: Sequence[TreeDiff] = (),
+    timeout: float | None = None,
+) -> None:
+    """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not.
+
+    Those of `earlier` that HEAD holds are taken out first, as they were from the working tree.
+    """
+    if any(git_path(store, name).exists() for name in _UNFINISHED):
+        raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
+    unpack(store, [*earlier, *patches])
+    head = head_tree(store)
+    paths = {path for patch in (*earlier, *patches) for path in patch.files}
+    committed = store.around(head, paths | _attribute_files(paths))
+    _refuse_submodules(committed, patches)
+    converted = [patch for batch in _batches([*earlier, *patches]) for patch in _as_committed(store, committed, batch)]
+    old, new = converted[: len(earlier)], converted[len(earlier) :]
+    states = still_applied(store, head, old) if old else []
+
+    def steps(old: Sequence[TreeDiff], new: Sequence[TreeDiff]) -> list[Sequence[Change]]:
+        undo = [undoing(patch) for patch, state in zip(old, states, strict=True) if state == "present"]
+        return [*reversed(undo), *(patch.changes for patch in new)]
+
+    merged = apply_changes(store, head, steps(old, new))
+    if merged.conflicts:
+        merged = _merged_as_on_disk(store, head, committed, steps(earlier, patches)) or merged
+    if merged.conflicts:
+        raise StepError(
+            f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
+            "Commit those first, or pass paths= to commit the whole files.",
+        )
+    if merged.tree == head:  # as when an edited fix comes to the same thing
+        return
+    store.objects.give_tree(head, merged.tree)
+    commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
+
+
+def snapshot_commit(store: ObjectStore, run: str) -> str:
+    """The tracked files as a commit on no branch; HEAD itself if they are unchanged."""
+    with store.scratch() as scratch:
+        if (index := git_path(store, "index")).exists():
+            shutil.copy2(index, scratch / "index")
+        git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
+        git.run("add", "--update")
+        tree = git.line("write-tree")
+    head = store.user.resolve("HEAD")
+    commit = head if head and tree == head_tree(store) else store.commit(tree, head, "Weft snapshot")
+    store.objects.give([commit])  # like one from `git stash create`, so that commands can name it
+    store.pin(run, commit)
+    return commit
+
+
+def _refuse_submodules(files: Mapping[str, Entry], patches: Sequence[TreeDiff]) -> None:
+    for path in (path for patch in patches for path in patch.files):
+        for parent in parents(path):
+            if mode(files.get(parent, "")) == SUBMODULE:
+                raise StepError(f"{path} is in the submodule {parent}.", "Commit it inside the submodule.")
+
+
+def _attribute_files(paths: Iterable[str]) -> set[str]:
+    return {_ATTRIBUTES, *(f"{parent}/{_ATTRIBUTES}" for path in paths for parent in parents(path))}
+
+
+def _batches(patches: Iterable[TreeDiff]) -> Iterator[list[TreeDiff]]:
+    """Runs of patches that can lie in one directory: no path is wanted twice, and the same attributes hold."""
+    batch: list[TreeDiff] = []
+    files: set[str] = set()
+    directories: set[str] = set()
+    closed = False
+    for patch in patches:
+        own = set(patch.files)
+        above = {parent for path in own for parent in parents(path)}
+        alone = any(path.rpartition("/")[2] == _ATTRIBUTES for path in own)
+        if batch and (alone or closed or own & files or own & directories or above & files):
+            yield batch
+            batch, files, directories = [], set(), set()
+        batch.append(patch)
+        files |= own
+        directories |= above
+        closed = alone
+    yield batch
+
+
+def _as_committed(store: ObjectStore, head: Mapping[str, Entry], batch: Sequence[TreeDiff]) -> Iterator[TreeDiff]:
+    """The patches as `git add` would store them: Weft's own trees skip line-ending conversion and filters."""
+    changes = [change for patch in batch for change in patch.changes]
+    paths = paths_of(changes)
+    near = {path: head[path] for path in paths | _attribute_files(paths) if path in head}
+    old = _added(store, near, dict.fromkeys(paths) | {c.old_path or c.path: c.old for c in changes})
+    new = _added(store, near, dict.fromkeys(paths) | {c.path: c.new for c in changes})
+    for patch in batch:
+        own = (replace(c, old=old.get(c.old_path or c.path), new=new.get(c.path)) for c in patch.changes)
+        yield replace(patch, changes=tuple(c for c in own if c.old_path or c.old != c.new))
+
+
+def _merged_as_on_disk(
+    store: ObjectStore, head: str, near: Mapping[str, Entry], steps: Sequence[Sequence[Change]]
+) -> Merge | None:
+    """Merge with HEAD's files as a checkout gives them. What a filter such as git-crypt stores cannot be merged."""
+    paths = paths_of(chain(*steps))
+    files = [path for path in paths if mode(near.get(path, "")) in (PLAIN, EXECUTABLE)]
+    names = store.write([store.user.run("cat-file", "--filters", f"{head}:{native(path)}") for path in files])
+    smudged = store.edited(head, {path: f"{mode(near[path])} {name}" for path, name in zip(files, names, strict=True)})
+    merged = apply_changes(store, smudged, steps)
+    if merged.conflicts:
+        return None
+    changed = {change.path: change.new for change in store.changes(smudged, merged.tree)}
+    added = _added(store, near, changed)
+    return Merge(store.edited(head, {path: added.get(path) for path in changed}), ())
+
+
+def _added(store: ObjectStore, head: Mapping[str, Entry], files: Mapping[str, Entry | None]) -> dict[str, Entry]:
+    with store.scratch() as scratch:
+        (directory := scratch / "files").mkdir()
+        raw = store.raw(directory, scratch / "raw")
+        store.stage(raw, files)
+        raw.run("checkout-index", "--all")
+        git = Git(directory).with_env(
+            GIT_DIR=str(git_path(store, "HEAD").parent),
+            GIT_WORK_TREE=str(directory),
+            GIT_INDEX_FILE=str(scratch / "index"),
+            GIT_OBJECT_DIRECTORY=str(store.objects.own),
+            **alternate(store.user_objects),
+        )
+        store.stage(git, {**head, **{path: None for path, entry in files.items() if entry is None}})
+        present = nul_separated(path for path, entry in files.items() if entry)
+        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
+        return staged(git)

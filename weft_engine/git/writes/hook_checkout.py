@@ -1,0 +1,174 @@
+"""A copy of the working tree in which a commit's hooks run.
+
+Its tracked files are those of the commit, so a hook that stages or formats files never meets the user's other
+edits, and a crash leaves nothing of theirs to put back. Its `.git` is a link to theirs. Their untracked files are
+there as copies, and their ignored directories, such as `node_modules`, as directories of links.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from weft_engine.config.places import state_directory
+from weft_engine.git.patches import landing, working_files
+from weft_engine.git.patches.applied import advance
+from weft_engine.git.paths import is_directory, mode_of, obstacle, remove
+from weft_engine.git.store.indexes import Index
+from weft_engine.git.store.object_store import SUBMODULE, Change, Entry, ObjectStore, mode
+from weft_engine.git.store.untracked import environments
+from weft_engine.git.wrapper import Git, nul_separated, on_disk
+from weft_engine.util import limits
+from weft_engine.util.json_data import digest, printable
+
+
+@dataclass
+class HookCheckout:
+    """`git` is the user's, with the copy's files and a private index.
+
+    `recorded` has the copy's bytes as `files` last saw them. Of the tracked paths, `own` are those that the commit
+    changes, `edited` have other content in the user's tree, and `lent` are only links to the user's.
+    """
+
+    store: ObjectStore
+    git: Git
+    files: Index
+    recorded: str
+    own: set[str]
+    edited: set[str]
+    lent: set[str]
+
+    def guard(self, tree: str) -> str:
+        """Take what is the user's out of what a hook has staged beyond `tree`, and give the tree that is left."""
+        changes = self.store.changes(tree, self.git.line("write-tree"))
+        self.store.stage(self.git, {change.path: change.old for change in changes if self._is_the_users(change)})
+        if suspects := {change.path for change in changes if change.new} & self.edited:
+            # A hook that goes to the real working tree by its full path stages the user's file from there.
+            there = self.store.user.with_env(GIT_INDEX_FILE=self.git.env["GIT_INDEX_FILE"])
+            self.stage(suspects - set(there.paths("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff")))
+        return self.git.line("write-tree")
+
+    def stage(self, paths: Iterable[str]) -> None:
+        """Stage the copy's files, as far as they exist."""
+        if present := self.files.sort(paths).files - self.lent:
+            self.git.run("update-index", "--add", "-z", "--stdin", stdin=nul_separated(present))
+
+    def look(self) -> str:
+        """The bytes of the copy as a tree, with the files that the hooks have added."""
+        listed = self.git.paths("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        known = self.store.entries(self.recorded)
+        new = (path for path in listed if path not in known and not os.path.lexists(on_disk(self.store.root, path)))
+        return self.files.record(self.files.touched() | self.files.sort(new).files, ())
+
+    def carry_back(self, committed: Collection[str]) -> None:
+        """Make in the user's tree the changes that the hooks have made here. Where they clash, the user's win."""
+        before, self.recorded = self.recorded, self.look()
+        changes = [c for c in self.store.changes(before, self.recorded) if c.new or c.path in committed]
+        while merged := [change for c in changes if (change := self._merged(c, c.path in committed))]:
+            taken = set(working_files.blocked(self.store, merged))
+            possible = tuple(change for change in merged if change.path not in taken)
+            if not landing.write(self.store, landing.Intent(before, self.recorded, possible)):
+                break
+
+    def _merged(self, change: Change, committed: bool) -> Change | None:
+        now = working_files.current(self.store, change.path)
+        wanted: Entry | None = change.new
+        if now != change.old:
+            if not (now and change.old and committed and change.path in self.own | self.edited):
+                return None
+            self.store.write([working_files.content(self.store, change.path)])
+            wanted = advance(self.store, {change.path: now}, [change]).get(change.path)
+        return Change(change.path, now, wanted) if wanted != now else None
+
+    def _is_the_users(self, change: Change) -> bool:
+        untracked = change.old is None and os.path.lexists(on_disk(self.store.root, change.path))
+        return untracked or change.path in self.lent
+
+
+def place_of(store: ObjectStore) -> Path:
+    """Where the copy lies. Not under `.git`, which linters and formatters pass over."""
+    return state_directory() / "commits" / digest(printable(str(store.home)))
+
+
+@contextmanager
+def checkout(store: ObjectStore, git: Git, tree: str, own: Collection[str]) -> Iterator[HookCheckout]:
+    """A copy with the tracked files of `tree`, of which `own` are new in the commit. Hold `tree_lock`.
+
+    The index of `git` must hold `tree`.
+    """
+    place = place_of(store)
+    remove(place)  # a crash left it
+    place.mkdir(mode=0o700, parents=True)
+    try:
+        yield _lay_out(store, git, tree, own, place)
+    finally:
+        with suppress(OSError):  # a hook's daemon is still writing there
+            remove(place)
+
+
+def _lay_out(store: ObjectStore, user: Git, tree: str, own: Collection[str], place: Path) -> HookCheckout:
+    directory = place / "tree" / store.root.name
+    directory.mkdir(parents=True)
+    (directory / ".git").symlink_to(os.fsdecode(user.run("rev-parse", "--absolute-git-dir")[:-1]))
+    git = replace(user, root=directory).with_env(PWD=str(directory))
+    if user.has_own_setting("core", "worktree"):  # as in a submodule
+        git = git.with_env(GIT_WORK_TREE=str(directory))
+    entries, files = store.entries(tree), Index(store, directory, place / "index")
+    found = replace(files, directory=store.root).sort(entries)
+    submodules = {path for path, entry in entries.items() if mode(entry) == SUBMODULE}
+    large = found.large - submodules - set(own)
+    for path in (found.files | found.large) - submodules:
+        _lend(store.root, directory, path, copy=path not in large)
+    if large:
+        git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=nul_separated(large))
+    git.run("update-index", "-q", "--ignore-submodules", "--refresh")
+    if edited := set(git.paths("diff-files", "-z", "--name-only", "--ignore-submodules")):
+        git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(edited))
+    for path in submodules:
+        _lend(store.root, directory, path, copy=False)
+    _lend_the_rest(store, user, directory)
+    copied = files.sort(entries.keys() - large - submodules)
+    recorded = replace(files, stored=frozenset({*own, *edited})).record(copied.files | copied.large, ())
+    return HookCheckout(store, git, files, recorded, set(own), edited, large | submodules)
+
+
+def _lend_the_rest(store: ObjectStore, user: Git, directory: Path) -> None:
+    """All that is in the user's tree and not in the index of `user`."""
+    listing = ("ls-files", "-z", "--others", "--exclude-standard")
+    untracked = user.paths(*listing)
+    packages = {head + name for head, name, _ in (path.partition("node_modules/") for path in untracked) if name}
+    tools = (*environments(untracked), *(path for path in packages if f"/{path}".endswith("/node_modules/")))
+    ignored = user.paths(*listing, "--ignored", "--directory")
+    for path in (*tools, *ignored, *(path for path in untracked if not path.startswith(tools))):
+        _lend(store.root, directory, path.removesuffix("/"), copy=_is_small(on_disk(store.root, path)))
+
+
+def _is_small(file: Path) -> bool:
+    with suppress(OSError):
+        return stat.S_ISREG(mode_of(file)) and file.stat().st_size <= limits.FILE
+    return False
+
+
+def _lend(root: Path, directory: Path, path: str, *, copy: bool) -> None:
+    """Put the user's `path` in `directory` if there is room. A file is linked to, unless it is to be a `copy`."""
+    source, target = on_disk(root, path), on_disk(directory, path)
+    if obstacle(directory, path) or os.path.lexists(target):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError, PermissionError):
+        if is_directory(source):
+            target.mkdir()  # a pattern such as `node_modules/` does not match a link
+            for child in source.iterdir():
+                if child.name == ".gitignore":  # git does not follow a link to one
+                    shutil.copy2(child, target)
+                elif child.name != ".git":
+                    (target / child.name).symlink_to(child)
+        elif copy:
+            shutil.copy2(source, target, follow_symlinks=False)
+        else:
+            target.symlink_to(source)

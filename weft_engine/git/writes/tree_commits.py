@@ -1,0 +1,163 @@
+"""Committing a given tree through a private index, and bringing the user's index and files in step with it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from weft_engine.errors import StepError
+from weft_engine.git.facts import current_branch
+from weft_engine.git.patches.applied import advance
+from weft_engine.git.patches.merging import edits, merge
+from weft_engine.git.store.object_store import SUBMODULE, Entry, ObjectStore, blob, mode
+from weft_engine.git.wrapper import Git, nul_separated, on_disk
+from weft_engine.git.writes.hook_checkout import HookCheckout, checkout
+from weft_engine.git.writes.hooks import Hooks
+
+# One formatter may give the next something to do, so `pre-commit` gets this many tries while it changes files.
+_MOST_TRIES = 4
+# Editors run git in the background, and each call may lock the index for a moment.
+_LOCK_WAIT, _LOCK_POLL = 1.0, 0.02
+
+
+def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, whole_files: bool = False) -> None:
+    """Commit `tree` on top of HEAD, with what the hooks make of it. The user's git must have its objects.
+
+    With `whole_files`, what it changes takes the place of what is staged. Otherwise the two are merged.
+    """
+    _require_unlocked_index(store)
+    place, head = _place(store), head_tree(store)
+    own = {change.path for change in store.changes(head, tree)}
+    with store.scratch() as scratch:
+        git = hooks.git.with_env(GIT_INDEX_FILE=str(scratch / "index"))
+        git.run("read-tree", tree)
+        # What a sparse checkout lacks stays away, and a partial clone does not download it.
+        if absent := {p for p in _flagged(store.user, "Ss") - own if not os.path.lexists(on_disk(store.root, p))}:
+            _flag(git, "--skip-worktree", absent & staged(git).keys())
+
+        def catch_up() -> None:
+            _catch_up(store, head, tree, whole_files=whole_files)
+
+        if not hooks.watch_commits:
+            with _once_committed(store, git, catch_up):
+                git.run("commit", "--file=-", stdin=message.encode())
+            return
+        with checkout(store, git, tree, own) as copy:
+            hooks = hooks.moved(copy.git)
+            checked = _pass_pre_commit(hooks, copy, tree)
+            if _place(store) != place:
+                raise StepError("HEAD moved while the hooks ran, so nothing was committed.", "Resume to try again.")
+            _require_unlocked_index(store)
+
+            def follow(index: Callable[[], None]) -> None:
+                index()
+                copy.carry_back({change.path for change in store.changes(head, head_tree(store))})
+
+            with _once_committed(store, git, lambda: follow(catch_up)):
+                hooks.commit(message)
+            if "post-commit" in hooks.files:  # which may amend the commit
+                with _once_committed(store, git, lambda: follow(lambda: _catch_up(store, checked, checked))):
+                    hooks.post_commit()
+
+
+def head_tree(store: ObjectStore) -> str:
+    found = store.user.line("rev-parse", "--verify", "--quiet", "HEAD^{tree}", ok_codes=(0, 1))
+    return found or store.raw().line("mktree")
+
+
+def staged(git: Git) -> dict[str, Entry]:
+    rows = (row.split("\t", 1) for row in git.paths("ls-files", "-z", "--stage"))
+    return {path: about[:-2] for about, path in rows}
+
+
+def git_path(store: ObjectStore, name: str) -> Path:
+    """Where the user's repository keeps one of git's own files."""
+    return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
+
+
+def _await_index(store: ObjectStore) -> Path | None:
+    """Wait a moment for another git to let go of the user's index. Gives its lock file if that is still there."""
+    lock, deadline = git_path(store, "index.lock"), time.monotonic() + _LOCK_WAIT
+    while lock.exists():
+        if time.monotonic() > deadline:
+            return lock
+        time.sleep(_LOCK_POLL)
+    return None
+
+
+def _require_unlocked_index(store: ObjectStore) -> None:
+    """An index that cannot follow a commit shows it as undone, and the user's next commit would take it back."""
+    if lock := _await_index(store):
+        raise StepError(
+            f"Another git process holds {lock}, so nothing was committed.",
+            "Let it finish, or remove that file if no git is running. Then resume.",
+        )
+
+
+def _place(store: ObjectStore) -> tuple[str, str | None]:
+    return current_branch(store.user), store.user.resolve("HEAD")
+
+
+def _pass_pre_commit(hooks: Hooks, copy: HookCheckout, tree: str) -> str:
+    """The tree that the hook accepts. If it refuses but has changed files, those of the commit are staged anew."""
+    seen = {(tree, copy.recorded)}
+    while refusal := hooks.pre_commit():
+        copy.stage(copy.own)
+        state = copy.guard(tree), copy.look()
+        removed = any(c.new is None and c.path in copy.own for c in copy.store.changes(tree, state[0]))
+        if removed or state in seen or len(seen) == _MOST_TRIES:
+            raise refusal
+        seen.add(state)
+    return copy.guard(tree)
+
+
+@contextmanager
+def _once_committed(store: ObjectStore, git: Git, then: Callable[[], None]) -> Iterator[None]:
+    """Afterwards, call `then` if HEAD has what the index of `git` has. A hook may hang once the commit is made."""
+    try:
+        yield
+    finally:
+        if git.run("write-tree", ok_codes=(0, 128)).decode().strip() == head_tree(store):
+            try:
+                then()
+            except StepError as error:
+                hint = "Run `git reset` on the committed files; do not commit again."
+                raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error
+
+
+def _catch_up(store: ObjectStore, head: str, tree: str, *, whole_files: bool = False) -> None:
+    """Bring into the user's index what leads from `head` to `tree`, and on to HEAD, or it would show as undone."""
+    _await_index(store)
+    before = staged(store.user)
+    if whole_files:
+        wanted = {**before, **{change.path: change.new for change in store.changes(head, tree)}}
+    else:
+        merged, conflicts = merge(store, before, store.changes(head, tree, renames=True))
+        wanted = {**merged, **{conflict.path: before.get(conflict.path) for conflict in conflicts}}
+    files = {path: entry for path, entry in wanted.items() if entry}
+    by_hooks = [c for c in store.changes(tree, head_tree(store)) if c.old or c.path not in files]
+    _stage(store, edits(before, advance(store, files, by_hooks)))
+
+
+def _stage(store: ObjectStore, entries: Mapping[str, Entry | None]) -> None:
+    """In the user's index. Git forgets the flags of an entry that it replaces, so they are set again."""
+    if not entries:
+        return
+    present = {path: entry for path, entry in entries.items() if entry}
+    flags = {"--skip-worktree": _flagged(store.user, "Ss"), "--assume-unchanged": _flagged(store.user, "hs")}
+    store.objects.give(blob(entry) for entry in present.values() if mode(entry) != SUBMODULE)
+    store.stage(store.user, entries)
+    for option, paths in flags.items():
+        _flag(store.user, option, paths & present.keys())
+
+
+def _flagged(git: Git, tags: str) -> set[str]:
+    return {row[2:] for row in git.paths("ls-files", "-z", "-v") if row[0] in tags}
+
+
+def _flag(git: Git, option: str, paths: set[str]) -> None:
+    if paths:
+        git.run("update-index", option, "-z", "--stdin", stdin=nul_separated(paths))

@@ -1,0 +1,71 @@
+"""Putting one execution together from its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+
+from weft_engine.authoring.ctx import enter
+from weft_engine.authoring.handle import Binding, RunParts
+from weft_engine.authoring.parameters import Arguments
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.journal.store import RunStore
+from weft_engine.journal.writer import Journal
+from weft_engine.launch.programs import Program, Programs
+from weft_engine.launch.run import Run
+from weft_engine.launch.services import Services
+from weft_engine.loading.inspection import named_secrets
+from weft_engine.providers.claude.account import keys_in_settings
+from weft_engine.providers.credentials import vendor_keys
+from weft_engine.providers.registry import Providers
+from weft_engine.providers.routing import Router
+from weft_engine.replay.execution import Execution
+from weft_engine.replay.step import World
+from weft_engine.util.json_data import Json
+from weft_engine.values.results import RunInfo
+
+
+@dataclass(frozen=True)
+class Assembler:
+    places: Places
+    config: Config
+    providers: Providers
+    programs: Programs
+    store: RunStore
+    alarm: Callable[[float | None], None]
+    world: World
+
+    def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
+        state, places, config = journal.state, self.places, self.config
+        accounts = [provider.account for provider in self.providers.loaded.values()]
+        journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
+        journal.secrets.hide(keys_in_settings())
+        journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
+        services = Services(journal, places, config, self.providers, self.world, self.alarm)
+        execution = Execution(journal, services, config.concurrency, resuming=resuming)
+        host = RunParts(
+            execution=execution,
+            places=places,
+            config=config,
+            router=Router(self.providers, state.routing, state.environment),
+            budget_tracker=services.budget_tracker,
+            vendors=services.vendors,
+            guard=services.guard,
+            trees=services.trees,
+            store=self.store,
+            load=partial(self.programs.child, journal),
+        )
+        execution.over.add_done_callback(lambda _: self.programs.close())
+        info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
+        binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
+        run = Run(execution, services, program)
+
+        async def body() -> Json:
+            run.output, dumped = await enter(program.definition, arguments, binding)
+            return dumped
+
+        execution.begin(body())
+        return run

@@ -1,0 +1,164 @@
+"""Keeping the environment of a waiting run or a schedule, and getting it back for whoever wakes it.
+
+The values are held in memory, by the keeper. On disk is a record with the keeper's address and a fingerprint. When
+the keeper is gone, as after a reboot, the fingerprint tells whether the waking process has the same values.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from weft_engine.errors import JournalError
+from weft_engine.journal.events import Event, Logins
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.memory import MemoryRun
+from weft_engine.journal.store import RunStorage
+from weft_engine.journal.writer import Journal
+from weft_engine.launch.environment_fingerprints import Fingerprint, fingerprint
+from weft_engine.processes import keeper
+from weft_engine.processes.environment import with_own_marks, without_marks
+from weft_engine.providers.credentials import with_login
+from weft_engine.steps.sleep import Obstacle
+from weft_engine.util import disk
+from weft_engine.util.json_data import printable
+from weft_engine.util.variables import inherited
+
+_RECORD = "environment.json"
+_MOST_NAMED = 20
+_LACKING = (
+    "This run cannot get {} that it began with. "
+    "Resume it from a session that has the environment that it should go on with."
+)
+
+
+@dataclass(frozen=True)
+class Restored:
+    """`lacking` says what could not be had. `keeper` is the address of the keeper that still holds all of it."""
+
+    variables: dict[str, str]
+    lacking: str | None = None
+    keeper: str | None = None
+    # False for what 0.1 stored, whose variables are mostly those of the process that woke it.
+    known: bool = True
+
+    def to_keep(self, home: Path) -> bool:
+        """Whether it is whole, and the keeper of `home` does not have it yet."""
+        return self.known and not self.lacking and not (self.keeper and self.keeper == keeper.address_of(home))
+
+
+@dataclass(frozen=True)
+class _Record:
+    """`root` is the working tree at the time. `variables` is set only in a store that is itself in memory."""
+
+    root: str
+    token: str
+    keeper: str | None = None
+    fingerprint: Fingerprint | None = None
+    variables: dict[str, str] | None = None
+
+    def dump(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+
+def keep(home: Path, file: Path, variables: Mapping[str, str], root: Path) -> None:
+    """Write the record to `file`. The values are held until that file is removed."""
+    variables = without_marks(variables)
+    record = _Record(str(root), secrets.token_hex(16), fingerprint=fingerprint(variables))
+
+    def write(address: str | None) -> None:
+        disk.replace_file(file, replace(record, keeper=address).dump(), durable=False)
+
+    try:
+        keeper.put(home, record.token, json.dumps(variables).encode(), file, write)
+    except OSError:  # as after a reboot, the fingerprint has to do
+        write(None)
+
+
+def restore(stored: bytes | None, login: Logins, root: Path) -> Restored:
+    """From a record, and the `environment` of its journal or schedule. `root` is the working tree now."""
+    offered = inherited()
+    if not login.get("kept"):
+        return Restored(with_login(offered, login), known=False)
+    if (record := _parse(stored)) is None:
+        return Restored(with_login(offered, login), "the environment")
+    variables, lacking, holder = record.variables, list[str](), None
+    if record.keeper and (held := keeper.get(record.keeper, record.token)):
+        variables, holder = json.loads(held), record.keeper
+    elif record.fingerprint:
+        variables, lacking = record.fingerprint.recover(offered)
+    variables = with_own_marks(variables or {})
+    if record.root != str(root):
+        variables = {name: _rebased(value, record.root, root) for name, value in variables.items()}
+    named = ", ".join(lacking[:_MOST_NAMED]) + (" and more" if lacking[_MOST_NAMED:] else "")
+    return Restored(variables, printable(f"the value of {named}") if lacking else None, holder)
+
+
+class RunEnvironment:
+    """That of one execution. `home` is where the store's keeper lives, if the store is on disk."""
+
+    def __init__(self, journal: Journal, home: Callable[[], Path], root: Path, *, waking: bool) -> None:
+        self._journal, self._home, self.root = journal, home, root
+        if waking:
+            restored = restore(journal.storage.read_projection(_RECORD), journal.state.environment, root)
+        else:
+            restored = Restored(inherited())
+        self.variables = restored.variables
+        self.obstacle = Obstacle(_LACKING.format(restored.lacking)) if restored.lacking else None
+        self._settled = not restored.to_keep(home())
+        self._waking = waking
+
+    def attach(self) -> None:
+        """Call it once the execution has begun. The environment is then kept from the first wait to the end."""
+        if not self._waking:
+            forget(self._journal.storage)
+        self._journal.listeners.append(self._appended)
+
+    def keep(self) -> None:
+        """From now on, another process can wake the run."""
+        if self._settled:
+            return
+        self._settled, storage = True, self._journal.storage
+        with suppress(OSError, JournalError):  # with no record, a wake parks the run and says why
+            if isinstance(storage, FileRun):
+                keep(self._home(), storage.directory / _RECORD, self.variables, self.root)
+                return
+            variables = without_marks(self.variables)
+            record = _Record(str(self.root), "", variables=variables)
+            if not isinstance(storage, MemoryRun):
+                record = replace(record, variables=None, fingerprint=fingerprint(variables))
+            storage.write_projection(_RECORD, record.dump())
+
+    def _appended(self, event: Event) -> None:
+        if event["type"] == "run.ended":
+            self._settled = True
+            forget(self._journal.storage)
+        elif event["type"] in ("request.opened", "run.waiting") or event.get("kind") == "sleep":
+            self.keep()
+
+
+def forget(storage: RunStorage) -> None:
+    """The keeper lets go once the record is gone."""
+    if isinstance(storage, FileRun):
+        (storage.directory / _RECORD).unlink(missing_ok=True)
+    elif storage.read_projection(_RECORD):
+        storage.write_projection(_RECORD, b"")
+
+
+def _parse(stored: bytes | None) -> _Record | None:
+    try:
+        fields = json.loads(stored or b"")
+        return _Record(**fields | {"fingerprint": fields["fingerprint"] and Fingerprint(**fields["fingerprint"])})
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _rebased(value: str, old: str, new: Path) -> str:
+    """A path into the working tree, such as its `.venv` on PATH, goes with it to a copy or a new place."""
+    entries = value.split(os.pathsep)
+    return os.pathsep.join(f"{new}{e[len(old) :]}" if f"{e}/".startswith(f"{old}/") else e for e in entries)

@@ -1,0 +1,115 @@
+"""The parts that one execution shares among its steps, and what it asks of them as it waits and ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.errors import HaltError, StepError, WeftError
+from weft_engine.files.reading import Fingerprints
+from weft_engine.git.store.garbage import compact_if_due
+from weft_engine.hints import Hint
+from weft_engine.journal import outcomes
+from weft_engine.journal.events import RunEnding
+from weft_engine.journal.writer import Journal
+from weft_engine.providers.registry import Providers
+from weft_engine.replay.step import Step, World, real_world
+from weft_engine.steps.agents import saving
+from weft_engine.steps.agents.vendors import OverageRequest, Vendors
+from weft_engine.steps.budget import BudgetRequest, BudgetTracker
+from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
+from weft_engine.steps.patches.reconcile import Reconcile
+from weft_engine.steps.repository import RunRepository
+from weft_engine.steps.setup_gate import SetupGate
+from weft_engine.steps.sleep import Hold, Obstacle, SleepStep
+from weft_engine.util.threads import to_completion
+
+
+class Services:
+    """Fills in replay's `RunServices`, whose methods are described there."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        places: Places,
+        config: Config,
+        providers: Providers,
+        world: World,
+        alarm: Callable[[float | None], None],
+    ) -> None:
+        self.config = config
+        self.world = world
+        self.trees = RunRepository(places, config, journal)
+        self.guard = ConflictGuard(places.root, journal.state, self.trees, enabled=world is real_world)
+        self.budget_tracker = BudgetTracker(journal.state)
+        self.vendors = Vendors(journal, config)
+        # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.
+        self.obstacle: Callable[[], Obstacle | None] = lambda: None
+        person_only = config.needs_person("budget")
+        self.internal_steps: dict[str, Callable[[], Step[Any]]] = {
+            ConflictRequest.kind: self.guard.request,
+            Reconcile.kind: partial(Reconcile, self.trees, self.guard),
+            SetupGate.kind: partial(SetupGate, places, config),
+            OverageRequest.kind: partial(OverageRequest, self.vendors, person_only=person_only),
+            BudgetRequest.kind: partial(BudgetRequest, self.budget_tracker, person_only=person_only),
+            Hold.kind: lambda: Hold(self.obstacle),
+        }
+        self._state = journal.state
+        self._providers = providers
+        self._alarm = alarm
+        self._fingerprints = Fingerprints(places.root)
+
+    def holding_back(self, *, returned: bool) -> str | None:
+        # A missing variable, which is an obstacle with a reason, does no harm once no effect is left.
+        return Hold.kind if (found := self.obstacle()) and not (returned and found.reason) else None
+
+    def timer(self, seconds: float) -> Step[None]:
+        return SleepStep(seconds)
+
+    def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
+        return self._fingerprints(globs)
+
+    async def tree_mark(self, *, fresh: bool) -> str | None:
+        return await self.trees.mark(fresh=fresh)
+
+    def set_alarm(self, wakes_at: float | None) -> None:
+        self._alarm(wakes_at)
+
+    def verify_completion(self) -> None:
+        state = self._state
+        if failing := outcomes.failing(state):
+            names = ", ".join(f"{run.name} ({run.summary})" for run in failing)
+            error = WeftError(f"A required check has failed: {names}.", "Mend that, then resume: the check runs again.")
+            error.step, error.where = state.name_of(failing[0].record), failing[0].record.where
+            raise error
+        if unresolved := [identity for identity, fate in outcomes.fates(state).items() if fate == "unresolved"]:
+            keys = ", ".join(map(outcomes.patch_namer(state), unresolved[:20]))
+            error = WeftError(f"The workflow returned with unresolved patches: {keys}.", Hint.SETTLE_PATCHES)
+            record = outcomes.writers(state)[unresolved[0]]
+            error.step, error.where = state.name_of(record), record.where
+            raise error
+
+    async def clean_up(self, status: RunEnding | None) -> None:
+        await self._providers.aclose()
+        if status == "complete":
+            await self._free_storage()
+
+    async def _free_storage(self) -> None:
+        """Free the worktrees of agents that were stopped, and unpin the run's snapshots."""
+        state, trees = self._state, self.trees
+        placed = any(record.agent.tree for record in state.of_kind("agent"))
+        if not (placed or state.has_any("integrate", *outcomes.KINDS_WITH_FACTS)):
+            return
+        # The run is complete. A worktree that cannot be saved stays leased, and `weft gc` tries again.
+        with suppress(StepError, HaltError, OSError):
+            for worktree in await to_completion(lambda: trees.pool.held(f"{state.run_id}/")) if placed else ():
+                record = saving.holder(state, worktree)
+                if record and record.status != "done":
+                    await saving.salvage(trees, record, worktree)
+                await saving.release(trees, worktree)
+            await to_completion(lambda: trees.store.unpin(state.run_id))
+            await to_completion(compact_if_due, trees.store)

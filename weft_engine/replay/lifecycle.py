@@ -1,0 +1,378 @@
+"""The one path that every live step takes: admit, record the start, execute, validate, record the end."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+from weft_engine.errors import InvalidValueError, StepError
+from weft_engine.journal.events import RunEnding, StepAttempted, StepEnded, StepFailure
+from weft_engine.journal.memos import Memo, SavedFields, as_json
+from weft_engine.journal.records import Record, Request
+from weft_engine.journal.writer import Journal
+from weft_engine.replay import uncertain
+from weft_engine.replay.inbox import Inbox, Question
+from weft_engine.replay.internal_steps import InternalSteps
+from weft_engine.replay.read_sets import ReadSets, differences
+from weft_engine.replay.step import Effect, Step, StepCall, World
+from weft_engine.util.disk import disk_fault
+from weft_engine.util.json_data import Json, JsonObject, printable, shorten
+from weft_engine.values.budgets import Usage
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a step is idle: for an answer, until a time, or until its run is resumed from elsewhere."""
+
+    until: asyncio.Future[None]
+    deadline: float | None = None
+    sleeping: bool = False
+    blocked: str | None = None
+
+
+class BranchGuard(Protocol):
+    """Keeps the steps that say what they `need` from running on another branch."""
+
+    async def before(self, live: LiveStep) -> None: ...
+
+    async def before_change(self, live: LiveStep) -> None: ...
+
+    def after(self, live: LiveStep) -> None: ...
+
+
+class RunServices(Protocol):
+    """All that replay needs from the layers above it, which know about git, providers and the kinds of step."""
+
+    @property
+    def world(self) -> World: ...
+
+    @property
+    def guard(self) -> BranchGuard: ...
+
+    @property
+    def internal_steps(self) -> Mapping[str, Callable[[], Step[Any]]]:
+        """How to make each step that the engine asks for itself, by its kind."""
+
+    def holding_back(self, *, returned: bool) -> str | None:
+        """The kind of an internal step that must end before any effect. `returned` says that none is left to come."""
+
+    def timer(self, seconds: float) -> Step[None]:
+        """The step that stands behind `asyncio.sleep` and `asyncio.timeout` in workflow code."""
+
+    def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
+        """A hash for each file that `globs` match. It blocks."""
+
+    async def tree_mark(self, *, fresh: bool) -> str | None:
+        """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
+
+    def set_alarm(self, wakes_at: float | None) -> None:
+        """Hear the earliest deadline, before the run is recorded as waiting."""
+
+    def verify_completion(self) -> None:
+        """Raise why a run whose function has returned may still not complete."""
+
+    async def clean_up(self, status: RunEnding | None) -> None:
+        """Called once nothing is in flight, with the status that the run ends in, or `None` if it parks."""
+
+
+class Driver(Protocol):
+    """What a live step needs of the execution that it is in."""
+
+    journal: Journal
+    inbox: Inbox
+    reads: ReadSets
+    internal_steps: InternalSteps
+    slots: asyncio.Semaphore
+    services: RunServices
+
+    @property
+    def alone(self) -> bool: ...
+
+    def resolved(self, call: StepCall, record: Record, value: Any) -> None: ...
+
+    def waiting(self, live: LiveStep, wait: Wait | None) -> None: ...
+
+    def cancel(self) -> None: ...
+
+
+class LiveStep:
+    """A step under way, and all that it can ask of the runtime."""
+
+    def __init__(self, driver: Driver, call: StepCall) -> None:
+        self.call = call
+        self.journal = driver.journal
+        self.ended = False
+        self._driver = driver
+        self._admitted = False
+        self._memo: JsonObject = {}
+
+    @property
+    def record(self) -> Record:
+        assert self.call.record is not None
+        return self.call.record
+
+    async def perform(self) -> None:
+        try:
+            if not await self._ask_if_uncertain():
+                await self._execute()
+        except StepError as error:
+            if disk_fault(error):
+                raise
+            message = self._storable(error.message)
+            self._end(error={"message": message, "hint": error.hint, "code": error.code})
+        finally:
+            self._leave()
+
+    def finish(self, raw: Json) -> None:
+        """Record the result. A step calls this itself only to do so before it tidies up."""
+        if not self.ended:
+            raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
+            vars(self.record.memo).update(self._memo)  # so that it is decoded from what a replay will see
+            value = self.call.step.decode(raw, self.record)
+            self._end(raw, value)
+
+    def save_now(self, *memos: SavedFields, on: Record | None = None) -> None:
+        """Add to the memo of its own record, or of another. A step that is continued after a crash finds it again."""
+        self.journal.save_memo(on or self.record, *memos)
+
+    @contextmanager
+    def judging(self, raw: Json) -> Iterator[None]:
+        """Around the author's validators. If one has a bug, the result is kept for the corrected one."""
+        try:
+            yield
+        except InvalidValueError:
+            raise
+        except Exception:
+            self.save_now(Memo(result=[raw]))
+            raise
+
+    def kept(self) -> list[Json]:
+        """A result that an earlier try had in hand, if there is one and it is valid now."""
+        record, schema = self.call.record, self.call.step.schema
+        if record and schema and (kept := record.memo.result):
+            with suppress(InvalidValueError):
+                schema.parse(kept[0])
+                return list(kept)
+        return []
+
+    def save_at_end(self, *memos: SavedFields) -> None:
+        """Add to its memo in the event that ends the step. That saves a line, but a crash before then loses it."""
+        self._memo.update(as_json(*memos))
+
+    def cancel_run(self) -> None:
+        """End the whole run as cancelled."""
+        self._driver.cancel()
+
+    def attempted(self, problem: str, value: Json = None) -> None:
+        """Record an attempt that failed, and the output that was turned down if it gave one."""
+        event: StepAttempted = {"type": "step.attempted", "step": self.record.id, "problem": self._storable(problem)}
+        if value is not None:
+            event["value"] = value
+        self.journal.append(event)
+
+    def charge(self, usage: Usage, model: str) -> None:
+        spent = {name: amount for name, amount in asdict(usage).items() if amount}
+        self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
+
+    async def reach(self, effect: Effect) -> Any:
+        """Every command, request, read and git write goes through here."""
+        return await self._driver.services.world(effect, self.record)
+
+    async def ask(self, question: Question, *, again: bool = False) -> Request:
+        """Wait until the question is answered, by someone or by its deadline."""
+        inbox = self._driver.inbox
+        entry = inbox.open(self.record, question, again=again)
+        try:
+            while not entry.answered.done():
+                await self._wait(Wait(entry.answered, entry.request.deadline))
+                inbox.expire(entry)
+                self._came_back()
+        finally:
+            inbox.close(entry)
+        return entry.request
+
+    async def sleep_until(self, deadline: float) -> None:
+        await self._wait(Wait(asyncio.get_running_loop().create_future(), deadline, sleeping=True))
+        self._came_back()
+
+    async def join(self, internal: str) -> None:
+        """Wait for one of the engine's own steps, and start it unless another lane has."""
+        await self._wait(Wait(self._driver.internal_steps.join(internal)))
+
+    async def wait_for(self, event: asyncio.Future[None]) -> None:
+        """Wait, without a slot, for something that another step will bring about."""
+        await self._wait(Wait(event))
+
+    def under_way(self, internal: str) -> bool:
+        return self._driver.internal_steps.under_way(internal)
+
+    def went_away(self) -> None:
+        """Have the repository looked at before the next effect, as it is after any wait of the workflow's."""
+        self._driver.internal_steps.went_away()
+
+    async def reconciled(self) -> None:
+        """Return once the repository has been looked at since the run last waited."""
+        step = self.call.step
+        while not (step.waits or step.internal) and (checkpoint := self._driver.internal_steps.checkpoint()):
+            await self._wait(Wait(checkpoint))
+
+    async def block(self, reason: str) -> None:
+        """Park the run until a resume from a better place. This never returns."""
+        await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
+
+    async def pause(self, seconds: float) -> None:
+        """Stand back for a moment, without a slot, and without the run counting as waiting."""
+        self._leave()
+        await self.journal.clock.pause(seconds)
+        await self._admit()
+
+    async def _ask_if_uncertain(self) -> bool:
+        """Put an effect that may have happened to someone. False means that it is to run."""
+        call = self.call
+        if not call.step.repeatable and (kept := self.kept()):
+            self.finish(kept[0])
+            return True
+        if call.record and (call.record.doubt or not call.step.repeatable):
+            call.doubt = call.record.doubt or uncertain.INTERRUPTED
+        if call.doubt is None:
+            return False
+        self._begin()
+        request = await self.ask(uncertain.question(call.step, call.doubt))
+        word = uncertain.resolution(self.journal.load(request.answer))
+        if word.action == "fail":
+            raise StepError(f"{call.step.label} was counted as failed by the {request.answered_by}.")
+        if word.action == "done":
+            self.save_at_end(Memo(assumed=request.answered_by))
+            self.finish(call.step.assume_done(word.output))
+            return True
+        # A record of its own, so that this answer cannot be taken for the word on the next crash.
+        call.replaces, call.record, call.doubt = call.record, None, None
+        return False
+
+    async def _execute(self) -> None:
+        step, reads = self.call.step, self._driver.reads
+        await self.reconciled()
+        step.prepare(self.journal.secrets)
+        await self._admit()
+        # One that is continued may have a request open, which must stay answerable.
+        if step.needs and not (self.call.record and self.call.record.request):
+            await self._driver.services.guard.before(self)
+        if step.reads and self.call.record is None:
+            reads.watch(step.reads)
+            files = await asyncio.to_thread(reads.fingerprint, step.reads)
+            self._begin()
+            self.save_now(Memo(reads=step.reads, files=files))
+        if step.mutates or step.hold:
+            async with (
+                step.hold(self) if step.hold else nullcontext(),
+                self.changing() if step.mutates else nullcontext(),
+            ):
+                raw = await self._run()
+        else:
+            raw = await self._run()
+        self._driver.services.guard.after(self)
+        self.finish(raw)
+
+    async def _run(self) -> Json:
+        self._begin()
+        if self.call.step.outward:
+            if self._driver.alone:  # there is nobody to share a sync with
+                self.journal.sync()
+            else:
+                await self.journal.durable()
+        return await self.call.step.run(self)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Put on record what the block does to the user's files, whether it succeeds or fails."""
+        reads, mark = self._driver.reads, self._driver.services.tree_mark
+        watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
+        await self._driver.services.guard.before_change(self)
+        before = await mark(fresh=False)
+        failure = None
+        try:
+            yield
+        except StepError as error:
+            failure = error
+        if before and (after := await mark(fresh=True)):
+            self.save_at_end(Memo(before=before, after=after))
+            self.call.step.changed(self, before, after)
+        if watched is not None and (touched := differences(watched, await asyncio.to_thread(reads.watched_files))):
+            self.save_at_end(Memo(touched=touched))
+        if failure:
+            raise failure
+
+    def _storable(self, message: str) -> str:
+        return shorten(self.journal.secrets.scrub(printable(message)), 4000)
+
+    def _begin(self) -> None:
+        call = self.call
+        if call.record is None:
+            position = self.journal.append({"type": "step.started", **call.opening()})
+            call.record = self.journal.state.steps[position]
+        elif call.record.status == "stopped":
+            self.journal.append({"type": "step.continued", "step": call.record.id})
+
+    def _end(self, raw: Json = None, result: Any = None, *, error: StepFailure | None = None) -> None:
+        if self.ended:
+            return
+        self._begin()
+        event: StepEnded = {"type": "step.ended", "step": self.record.id, "status": "failed" if error else "done"}
+        if error:
+            event["error"] = error
+        else:
+            event["value"] = raw
+        if self._memo:
+            event["memo"] = self._memo
+        self.journal.append(event)
+        self.ended = True
+        self._driver.resolved(self.call, self.record, result)
+
+    async def _admit(self) -> None:
+        if self.call.step.heavy and not self._admitted:
+            await self._driver.slots.acquire()
+            self._admitted = True
+
+    def _came_back(self) -> None:
+        if not self.call.step.internal:
+            self.went_away()
+
+    def _leave(self) -> None:
+        if self._admitted:
+            self._driver.slots.release()
+            self._admitted = False
+
+    async def _wait(self, wait: Wait) -> None:
+        """Return when `wait.until` is done or its deadline has passed. A waiting step holds no slot."""
+        loop, admitted = asyncio.get_running_loop(), self._admitted
+        self._leave()
+        self._driver.waiting(self, wait)
+        try:
+            while not wait.until.done():
+                woken = loop.create_future()
+                wake = _waker(woken)
+                wait.until.add_done_callback(wake)
+                call_off = wait.deadline and self.journal.clock.call_by(wait.deadline, wake)
+                try:
+                    await woken
+                finally:
+                    wait.until.remove_done_callback(wake)
+                    if call_off:
+                        call_off()
+                if wait.deadline and self.journal.clock.now() >= wait.deadline:
+                    break
+        finally:
+            self._driver.waiting(self, None)
+        if admitted:
+            await self._admit()
+
+
+def _waker(woken: asyncio.Future[None]) -> Callable[..., None]:
+    def wake(*_: object) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    return wake

@@ -1,0 +1,142 @@
+"""The private event loop that workflow code runs on.
+
+It has no I/O, threads or clock, so an empty ready queue means that every task is blocked on a step.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import sys
+from collections import deque
+from collections.abc import Callable, Coroutine
+from itertools import count
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
+
+from weft_engine.errors import UsageError
+from weft_engine.replay.failures import is_authors
+from weft_engine.replay.lanes import LANE, Lane, current_lane
+from weft_engine.util.durations import LONGEST
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class Future(asyncio.Future[T]):
+    """Hashes by creation number, so that the sets that `asyncio.wait` returns iterate alike on replay."""
+
+    on_cancel: Callable[[], None] | None = None
+
+    def __init__(self, loop: WorkflowLoop) -> None:
+        self._number = next(loop.numbers)
+        super().__init__(loop=loop)
+
+    def __hash__(self) -> int:
+        return self._number
+
+    def cancel(self, msg: Any = None) -> bool:
+        cancelled = super().cancel(msg)
+        if cancelled and self.on_cancel:
+            self.on_cancel()
+        return cancelled
+
+
+class _Task(asyncio.Task[T]):
+    def __init__(self, loop: WorkflowLoop, coro: Any, context: contextvars.Context) -> None:
+        self._number = next(loop.numbers)
+        super().__init__(coro, loop=loop, context=context)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class WorkflowLoop(asyncio.AbstractEventLoop):
+    """`sleep` turns a delay into a journaled step, which is all that a timer is here."""
+
+    def __init__(self, sleep: Callable[[float], asyncio.Future[None]]) -> None:
+        self.numbers = count()
+        self._sleep = sleep
+        self._ready: deque[asyncio.Handle] = deque()
+        self._timers: dict[int, asyncio.Future[None]] = {}
+
+    def drain(self, unblock: Callable[[], bool] = lambda: False) -> None:
+        """Run until every task is blocked, and again whenever `unblock` says that it has changed that.
+
+        Call it from a callback: tasks do not nest.
+        """
+        outer, ready = asyncio._get_running_loop(), self._ready
+        asyncio._set_running_loop(self)
+        try:
+            while ready or unblock():
+                if ready and not (handle := ready.popleft()).cancelled():
+                    handle._run()
+        finally:
+            asyncio._set_running_loop(outer)
+
+    def spawn(
+        self, coro: Coroutine[Any, Any, T], lane: Lane, context: contextvars.Context | None = None
+    ) -> asyncio.Task[T]:
+        context = contextvars.copy_context() if context is None else context.copy()
+        context.run(LANE.set, lane)
+        task: asyncio.Task[T] = _Task(self, coro, context)
+        lane.scope.tasks[task] = None
+        task.add_done_callback(lane.scope.tasks.pop)
+        return task
+
+    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
+        task = self.spawn(coro, current_lane().branch(getattr(coro, "__name__", "task")), context)
+        task.set_name(name or f"Task-{hash(task)}")
+        return task
+
+    def create_future(self) -> Future[Any]:
+        return Future(self)
+
+    def call_soon(self, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None) -> asyncio.Handle:
+        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+        return handle
+
+    def time(self) -> float:
+        if is_authors(sys._getframe(1)):
+            raise UsageError("A workflow's loop has no clock.", "Use `await ctx.now()`, or `asyncio.timeout(delay)`.")
+        return 0.0  # so a deadline is its own delay
+
+    def call_at(
+        self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
+    ) -> asyncio.TimerHandle:
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+
+        def fire(timer: asyncio.Future[None]) -> None:
+            self._timers.pop(id(handle), None)
+            if not timer.cancelled() and not handle.cancelled():
+                handle._run()
+
+        # `asyncio.sleep(math.inf)` is an idiom, and its deadline still has to be a date.
+        timer = self._timers[id(handle)] = self._sleep(min(max(0.0, when), LONGEST))
+        timer.add_done_callback(fire)
+        return handle
+
+    def call_later(
+        self, delay: float, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
+    ) -> asyncio.TimerHandle:
+        return self.call_at(delay, callback, *args, context=context)
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.pop(id(handle), None):
+            timer.cancel()
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        # The other reports are of tasks that nobody awaited, and come whenever the collector runs.
+        if "handle" in context:
+            raise context["exception"]
+
+    def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> NoReturn:
+        raise UsageError("A thread cannot be replayed.", "Run the work with `await ctx.exec([...])`.")
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False

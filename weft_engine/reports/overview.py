@@ -1,0 +1,111 @@
+"""A run at a glance: each phase's progress, and the steps that most need a look."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+
+from weft_engine.journal.events import Event, StepSaid
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import Status
+from weft_engine.journal.store import RunStorage
+from weft_engine.reports.status import UNCOUNTED, status_in
+from weft_engine.reports.view import RunView, by_phase, total
+from weft_engine.values.budgets import Usage
+
+_URGENCY = {"waiting": 3, "running": 2, "interrupted": 2, "failed": 1, "denied": 1}
+_LONGEST_NOTE = 300
+
+
+@dataclass(frozen=True)
+class StepRow:
+    """`note` is what a running agent last said or did, why a step failed, or what it waits for.
+
+    `started_at` is moved forward by the time for which the run was ended or dead, as a overview's own is.
+    """
+
+    name: str
+    status: str
+    started_at: float
+    ended_at: float | None
+    usage: Usage
+    note: str
+
+
+@dataclass(frozen=True)
+class PhaseRow:
+    name: str | None
+    counts: Counter[str]
+    usage: Usage
+    steps: list[StepRow]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """`earlier` counts the phases for which there was no room."""
+
+    run_id: str
+    workflow: str
+    status: Status
+    started_at: float
+    updated_at: float
+    spent: Usage
+    scripted: bool
+    phases: list[PhaseRow]
+    earlier: int
+
+
+class Follower(Reader):
+    """A reader that also keeps the latest transcript entry of each running step."""
+
+    def __init__(self, storage: RunStorage) -> None:
+        super().__init__(storage)
+        self._said: dict[int, StepSaid] = {}
+
+    def overview(self, status: Status, rows: int) -> Overview:
+        """Phases and steps take at most `rows` lines together, however many there are."""
+        state, view = self.state, RunView(self, status)
+        records = [record for record in state.current_steps() if record.kind not in UNCOUNTED]
+        statuses = {record: status_in(view, record) for record in records}
+
+        def urgency(record: Record) -> tuple[int, float]:
+            return _URGENCY.get(statuses[record], 0), record.ended_at or -record.id
+
+        phases = by_phase(records)
+        kept = set(heapq.nlargest(max(1, rows // 2), phases, key=lambda name: max(map(urgency, phases[name]))))
+        shown = set(heapq.nlargest(rows - len(kept), (r for r in records if r.phase in kept), key=urgency))
+        lines = [
+            PhaseRow(
+                name,
+                Counter(statuses[record] for record in members),
+                total(members),
+                [self._row(view, record, statuses[record]) for record in members if record in shown],
+            )
+            for name, members in phases.items()
+            if name in kept
+        ]
+        times = state.updated_at - state.seconds(state.began_at, state.updated_at), state.updated_at
+        return Overview(
+            state.run_id, state.workflow, status, *times, state.spent, view.scripted, lines, len(phases) - len(kept)
+        )
+
+    def _row(self, view: RunView, record: Record, status: str) -> StepRow:
+        note = ""
+        if error := view.error_of(record):
+            note = error
+        elif status == "waiting" and record.request:
+            note = f"asks {record.request.id}"
+        elif status == "running" and (said := self._said.get(record.id)):
+            note = ": ".join(filter(None, [said.get("tool"), self.load(said["text"])]))
+        name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
+        start = end - self.state.seconds(record.started_at, end)
+        return StepRow(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])
+
+    def _apply(self, event: Event) -> None:
+        super()._apply(event)
+        if event["type"] == "step.said" and event.get("role") == "assistant":
+            self._said[event["step"]] = event
+        elif event["type"] == "step.ended":
+            self._said.pop(event["step"], None)

@@ -1,0 +1,132 @@
+"""The files beside a journal that are made from it, and can always be made again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from pydantic_core import from_json, to_json
+
+from weft_engine.errors import JournalError, UsageError, reject_unknown
+from weft_engine.hints import Hint
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import ENDED, Status
+from weft_engine.journal.store import RunStorage
+from weft_engine.reports.changes import render_patches
+from weft_engine.reports.events import Tail
+from weft_engine.reports.report import render_report
+from weft_engine.reports.status import progress_of, spent_json
+from weft_engine.reports.step_detail import render_step
+from weft_engine.reports.text import json_text, visible
+from weft_engine.reports.tree import render_tree, tree_json
+from weft_engine.reports.verdicts import FAILURES
+from weft_engine.reports.view import RunView
+from weft_engine.util.collector import collector_paused
+from weft_engine.util.durations import format_time
+from weft_engine.util.json_data import JsonObject, shorten
+
+SECTIONS = ("report", "tree", "output", "patch")
+
+_FILES = ("state.json", "tree.json", "report.md")
+_SHORT_INPUT = 200
+# Raised when the same journal comes to give other projections, so that those on disk are made again.
+_VERSION = 2
+
+
+def summarize(reader: Reader, status: Status) -> JsonObject:
+    """A run as lists show it. `pending` is a count.
+
+    `seconds` are from its first start to its end, less the time for which it was ended or dead before a resume.
+    """
+    state = reader.state
+    given = reader.load(state.created.get("content"))
+    text = json.dumps(given, ensure_ascii=False)
+    summary = {
+        "run_id": state.run_id,
+        "workflow": state.workflow,
+        "origin": state.created["origin"],
+        "status": status,
+        "started_at": format_time(state.began_at),
+        "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
+        "spent": spent_json(state.spent),
+        "steps": _counts(RunView(reader, status)),
+        "pending": len(pending := state.pending()),
+    }
+    if status in ENDED:
+        summary["ended_at"] = format_time(state.updated_at)
+        summary["seconds"] = round(state.seconds(state.began_at, state.updated_at), 3)
+        summary |= {"was_killed": True} if state.was_killed else {}
+    if state.forked_from:
+        summary["inherited"] = spent_json(state.inherited)
+    if pending:
+        summary["question"] = shorten(pending[0].question, _SHORT_INPUT)
+    if state.wakes_at:
+        summary["wakes_at"] = format_time(state.wakes_at)
+    return summary
+
+
+def _counts(view: RunView) -> JsonObject:
+    """As the run's tree has them. While it runs, its results are not read at each change to tell bad news from good."""
+    progress = progress_of(view.state, view.status)
+    verdicts = () if view.status == "running" else filter(None, map(view.verdict, view.steps))
+    bad = sum(verdict.status in FAILURES for verdict in verdicts)
+    return vars(progress) | {"done": progress.done - bad, "failed": progress.failed + bad}
+
+
+def stored_summary(storage: RunStorage) -> JsonObject | None:
+    """The summary in `state.json`, if the journal has not been touched since it was made."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        stored: JsonObject = from_json(storage.read_projection("state.json") or b"")
+        if tuple(stored.pop("journal")) == storage.stamp() and stored.pop("version") == _VERSION:
+            return stored
+    return None
+
+
+@collector_paused()
+def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
+    """`stamp` is the journal's, as of what `reader` has folded."""
+    view, storage = RunView(reader, status), reader.storage
+    with suppress(JournalError):  # on a full disk the journal still says it all
+        storage.write_projection("tree.json", to_json(tree_json(view)))
+        storage.write_projection("report.md", render_report(view).encode())
+        for scope, lines in _child_journals(view).items():
+            storage.write_projection(f"children/{scope}.jsonl", b"".join(lines))
+        summary = summarize(reader, status) | {"journal": stamp, "version": _VERSION}
+        storage.write_projection("state.json", to_json(summary, indent=2))
+
+
+def restore_projections(reader: Reader, status: Status) -> None:
+    storage = reader.storage
+    if status not in ("running", "interrupted") and not (
+        stored_summary(storage) and all(storage.read_projection(name) for name in _FILES)
+    ):
+        write_projections(reader, status, reader.stamp)
+
+
+def _child_journals(view: RunView) -> dict[str, list[bytes]]:
+    """Each child's own events, out of the one file that orders the whole run."""
+    journals: dict[str, list[bytes]] = {scope: [] for scope in view.children}
+    state = view.state
+    for _, line in Tail(view.reader) if journals else ():
+        event = from_json(line)
+        request = state.requests.get(event.get("id", ""))
+        record_id = request.step if request else event.get("step", event.get("n", 0))
+        if (record := state.steps.get(record_id) or state.marks.get(record_id)) and record.scope:
+            journals[record.scope].append(line + b"\n")
+    return journals
+
+
+def render_section(view: RunView, section: str, step: str | None, diff_in: Callable[[bytes], str]) -> str:
+    """`diff_in` reads a stored patch."""
+    reject_unknown("section", [section], SECTIONS)
+    if section == "patch":
+        return render_patches(view, step, lambda ref: diff_in(view.reader.storage.get_blob(ref)))
+    if step is not None:
+        return render_step(view, step)
+    if section == "output":
+        if view.own_status != "complete":
+            raise UsageError(f"Run {view.run_id} has no output: it is {view.own_status}.", Hint.READ_REPORT)
+        output = view.output
+        return visible(output) if isinstance(output, str) else json_text(output)
+    return render_tree(view) if section == "tree" else render_report(view)

@@ -1,0 +1,127 @@
+"""A repository's schedules, one small file each. `docs/storage.md` describes the format."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from weft_engine.errors import JournalError
+from weft_engine.util import disk
+
+if TYPE_CHECKING:
+    from weft_engine.journal.events import Logins
+    from weft_engine.util.json_data import Json
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PendingFiring:
+    """A firing that is decided and not yet known to have started. It can only ever be the run `run_id`."""
+
+    due: float
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Firing:
+    due: float
+    outcome: Literal["started", "skipped", "refused"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started.
+
+    `root`, `home`, `checkout` and `branch` say where it was added. A schedule from 0.1 has only `root`.
+    """
+
+    id: str
+    workflow: str
+    input: Json
+    budget: str | None
+    cron: str
+    tz: str
+    root: str
+    environment: Logins
+    provider: str | None
+    due: float
+    intent: PendingFiring | None = None
+    last: Firing | None = None
+    run_id: str | None = None
+    skipped: int = 0
+    home: str | None = None
+    checkout: str | None = None
+    branch: str | None = None
+
+    @property
+    def wakes_at(self) -> float:
+        return self.intent.due if self.intent else self.due
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """Whoever changes or removes an existing schedule holds the lock on `lock_file`."""
+
+    home: Path
+
+    @property
+    def lock_file(self) -> Path:
+        return self.home / "schedules.lock"
+
+    def environment_file(self, schedule_id: str) -> Path:
+        return self._path(schedule_id).with_suffix(".environment")
+
+    def ids(self) -> list[str]:
+        return sorted(path.stem for path in self.home.glob("schedules/s-*.json"))
+
+    def load(self, schedule_id: str) -> Schedule | None:
+        """`None` if it has been removed."""
+        path = self._path(schedule_id)
+        try:
+            stored = json.loads(path.read_bytes())
+            if (version := stored.pop("format")) > FORMAT:
+                raise JournalError(
+                    f"Schedule {schedule_id} is in format {version}, from a newer Weft; "
+                    f"this one reads up to format {FORMAT}.",
+                    "Upgrade Weft to use it.",
+                )
+            intent, last = stored["intent"], stored["last"]
+            parts = {"intent": intent and PendingFiring(**intent), "last": last and Firing(**last)}
+            return Schedule(**stored | parts | {"id": schedule_id, "due": float(stored["due"])})
+        except FileNotFoundError:
+            return None
+        except (OSError, AttributeError, KeyError, TypeError, ValueError) as error:
+            raise JournalError(
+                f"Schedule {schedule_id} cannot be read from {path}: {error!r:.200}.", "Remove it and add it again."
+            ) from None
+
+    def readable(self) -> list[Schedule]:
+        found = []
+        for schedule_id in self.ids():
+            with suppress(JournalError):
+                found.append(self.load(schedule_id))
+        return [schedule for schedule in found if schedule]
+
+    def save(self, schedule: Schedule) -> None:
+        self.make_folder()
+        content = json.dumps({"format": FORMAT, **asdict(schedule)}).encode()
+        disk.replace_file(self._path(schedule.id), content, durable=True)
+
+    def make_folder(self) -> None:
+        if not (folder := self.home / "schedules").exists():
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            disk.sync_path(self.home)
+
+    def delete(self, schedule_id: str) -> None:
+        self._path(schedule_id).unlink(missing_ok=True)
+        self.environment_file(schedule_id).unlink(missing_ok=True)
+        disk.sync_path(self._path(schedule_id).parent)
+
+    def _path(self, schedule_id: str) -> Path:
+        return self.home / "schedules" / f"{schedule_id}.json"

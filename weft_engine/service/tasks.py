@@ -1,0 +1,131 @@
+"""A person's way to the tasks of every workflow in a repository."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import anyio
+
+from weft_engine.config.places import Places
+from weft_engine.errors import UsageError, reject_unknown, require_count, require_text
+from weft_engine.hints import Hint
+from weft_engine.journal.files import FileStore
+from weft_engine.loading.registry import Registry
+from weft_engine.loading.shadowing import unapproved
+from weft_engine.reports.text import finds
+from weft_engine.runner.probes import validate_extensions
+from weft_engine.service.runs import NotFoundError
+from weft_engine.tasks.records import Task, TaskNote
+from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
+from weft_engine.tasks.tracker import Tracker
+from weft_engine.util.json_data import Json, JsonObject, plain, require_portable
+
+
+@dataclass(frozen=True)
+class Entry:
+    workflow: str
+    task: Task
+
+    def as_json(self) -> JsonObject:
+        return {"workflow": self.workflow, **plain(self.task, "task")}
+
+    def has_words(self, text: str) -> bool:
+        task = self.task
+        return finds(text, task.id, task.dedupe_key, task.title, task.description, *task.tags, *task.related_files)
+
+    def criterion_id(self, reference: str) -> str:
+        """From an id, or from a criterion's place in the list, counted from 1."""
+        by_place = {str(place): each.id for place, each in enumerate(self.task.acceptance_criteria, 1)}
+        return by_place.get(reference, reference)
+
+
+class Backlog:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._tracker = Tracker(FileStore(places.runs))
+
+    def select(self, workflow: str | None, selector: Selector, text: str = "") -> tuple[list[Entry], int]:
+        """Up to the selector's limit, and how many match in all. A task must have each word of `text`."""
+        require_count("--limit", selector.limit, 1)
+        if text.strip():
+            found = [e for e in self.select(workflow, replace(selector, limit=sys.maxsize))[0] if e.has_words(text)]
+            return found[: selector.limit], len(found)
+        entries: list[Entry] = []
+        total = 0
+        for name in self._workflows(workflow):
+            page = self._tracker.select(name, selector)
+            total += page.total
+            entries += [Entry(name, task) for task in page.tasks]
+            while page.next_cursor and len(entries) < selector.limit:
+                page = self._tracker.select(name, selector, page.next_cursor)
+                entries += [Entry(name, task) for task in page.tasks]
+        return entries[: selector.limit], total
+
+    def find(self, reference: str, workflow: str | None = None) -> Entry:
+        """By id or by dedupe key."""
+        found = list(self._named(require_text("The task", reference), workflow))
+        if not found:
+            raise NotFoundError(f"There is no task {reference!r:.80}.", Hint.LIST_TASKS)
+        if len(found) > 1:
+            choices = ", ".join(f"{entry.task.id} in {entry.workflow}" for entry in found)
+            raise UsageError(f"{reference!r:.80} could be any of {choices}.", "Give one of those ids.")
+        return found[0]
+
+    def notes(self, entry: Entry) -> list[TaskNote]:
+        return self._tracker.notes(entry.workflow, entry.task.id)
+
+    def with_notes(self, entry: Entry) -> JsonObject:
+        return entry.as_json() | {"notes": plain(self.notes(entry), "notes")}
+
+    def create(self, workflow: str, task: Upsert) -> Entry:
+        selector = Selector(dedupe_keys=[require_text("The key", task.dedupe_key)])
+        if taken := self._tracker.select(require_text("The workflow", workflow), selector).tasks:
+            raise UsageError(
+                f"Task {taken[0].id} already has the key {task.dedupe_key!r:.80}.", "Update it, or give another --key."
+            )
+        return self.apply(workflow, replace(task, if_revision=0))
+
+    def apply(self, workflow: str, operation: Operation) -> Entry:
+        """Not on an event loop: it waits for the database and, to check extensions, for a process."""
+        if isinstance(operation, Edit) and operation.extensions is not None:
+            operation = replace(
+                operation, extensions=_validated_extensions(self._places, workflow, operation.extensions)
+            )
+        (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
+        return self.find(change.id, workflow)
+
+    def workflows(self) -> list[str]:
+        """The ids of those that have tasks."""
+        return sorted(self._tracker.workflows())
+
+    def _workflows(self, only: str | None) -> list[str]:
+        known = self.workflows()
+        if only is None:
+            return known
+        reject_unknown("workflow id", [only], known, f"These have tasks: {', '.join(known) or 'none'}.")
+        return [only]
+
+    def _named(self, reference: str, workflow: str | None) -> Iterator[Entry]:
+        for name in self._workflows(workflow):
+            tasks = self._tracker.select(name, Selector(ids=[reference])).tasks
+            tasks = tasks or self._tracker.select(name, Selector(dedupe_keys=[reference])).tasks
+            yield from (Entry(name, task) for task in tasks)
+
+
+def _validated_extensions(places: Places, workflow_id: str, extensions: Json) -> Json:
+    """Check extensions against the schema that the workflow declares, and return them as they are stored."""
+    require_portable(extensions, "extensions")
+    registry = Registry(places)
+    name = next((listing.name for listing in registry.listings() if listing.id == workflow_id), None)
+    if name is None:
+        raise UsageError(
+            f"No saved workflow has @workflow(id={workflow_id!r:.80}), so nothing can check these extensions.",
+            "Save it in .weft/workflows, with the id written out there.",
+        )
+    path = registry.by_name(name)
+    if shadow := unapproved(places, path):
+        raise UsageError(shadow.refusal)
+    return anyio.run(validate_extensions, places, path, extensions)

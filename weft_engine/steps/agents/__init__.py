@@ -1,0 +1,1 @@
+"""The agent step: its turns, its retries, its worktree and the saving of its work."""

@@ -1,0 +1,118 @@
+"""Getting an agent its worktree: the one that it had, or else a new one with the work that it had done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.errors import JournalError
+from weft_engine.git.patches.secrets import unseal
+from weft_engine.git.store.indexes import Index
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.memos import AgentMemo, Memo
+from weft_engine.journal.reader import Reader
+from weft_engine.journal.records import Record
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util.threads import to_completion
+from weft_engine.worktrees import reset
+from weft_engine.worktrees.ownership import owner_of
+from weft_engine.worktrees.pool import leased_in
+
+
+@dataclass(frozen=True)
+class EarlierWork:
+    """`fill` puts it in a worktree that has just been reset. Unless it is `whole`, the agent may have done more."""
+
+    fill: Callable[[Index], None] | None
+    whole: bool
+
+
+def owner_name(trees: RunRepository, record: Record) -> str:
+    return f"{trees.state.run_id}/{record.id}"
+
+
+async def take_over_refused(trees: RunRepository, live: LiveStep) -> None:
+    """A resume gives a failed step a new record. If only its patch was refused, that gets its worktree and result."""
+    new = live.record
+    if new.agent.tree or len(trees.state.resumes) < 2:
+        return
+    for old in trees.state.of_kind("agent"):
+        if old.agent.refused and old.replaced and (old.identity, old.scope) == (new.identity, new.scope):
+            if (old.lane, old.occurrence) != (new.lane, new.occurrence) and old is not live.call.replaces:
+                continue
+            if not (old.retired or "").startswith("rerun"):
+                await to_completion(trees.pool.hand_over, owner_name(trees, old), owner_name(trees, new))
+                had = old.agent
+                live.save_now(
+                    Memo(result=old.memo.result),
+                    AgentMemo(since=had.since, tree=had.tree, on=had.on, lease=had.lease),
+                    AgentMemo(salvaged=had.salvaged, set_aside=had.set_aside),
+                    AgentMemo(saved=had.saved and {**had.saved, "run": trees.state.run_id}),
+                )
+                live.save_now(AgentMemo(salvaged=[], set_aside=[]), on=old)
+            live.save_now(AgentMemo(refused=False), on=old)
+            return
+
+
+def earlier_work(trees: RunRepository, record: Record) -> EarlierWork | None:
+    """For a step that holds no worktree here: `weft gc` has freed it, or the repository is a copy. It blocks."""
+    if not trees.store.raw().attempt("cat-file", "-e", record.agent.tree, ok_codes=(0, 1, 128))[0]:
+        return _in_the_original(trees, record) or _as_saved(trees, record)
+    return None
+
+
+def is_copy(trees: RunRepository, record: Record) -> bool:
+    """Whether the step got its worktree in a repository that this one was copied from."""
+    return _original(trees, record) is not None
+
+
+@dataclass(frozen=True)
+class _Original:
+    home: Path
+    folder: Path
+    owner: str
+
+
+def _original(trees: RunRepository, record: Record) -> _Original | None:
+    lease, first_home = record.agent.lease, Path(trees.state.created["home"])
+    folder = Path(lease["path"]).parent if lease else Places(first_home, first_home).worktrees
+    if folder == trees.pool.directory:
+        return None
+    return _Original(owner_of(folder) or first_home, folder, lease["owner"] if lease else owner_name(trees, record))
+
+
+def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None:
+    """The original is only read. If it has gone on and given the worktree up, its journal has the work."""
+    if not (original := _original(trees, record)):
+        return None
+    if path := leased_in(original.home, original.folder, original.owner, record.agent.tree):
+        return EarlierWork(partial(reset.copy_worktree, path, trees.config.keep), whole=True)
+    run_id, _, step = original.owner.partition("/")
+    reader = Reader(FileRun(original.home / "runs" / run_id))
+    with suppress(JournalError):  # it has been deleted
+        reader.refresh()
+    if not (twin := reader.state.steps.get(int(step))):
+        return None
+    if twin.status == "done":
+        ref = patch["ref"] if (patch := twin.agent.patch) else None
+    elif not (ref := next(reversed(twin.agent.salvaged), None)):
+        return None
+    return _from_blob(trees, reader.storage.get_blob(ref) if ref else None, whole=twin.status == "done")
+
+
+def _as_saved(trees: RunRepository, record: Record) -> EarlierWork | None:
+    """A fork has its original's memo, and starts afresh all the same."""
+    if not (saved := record.agent.saved) or saved["run"] != trees.state.run_id:
+        return None
+    data = trees.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
+    return _from_blob(trees, data, whole=saved["final"])
+
+
+def _from_blob(trees: RunRepository, data: bytes | None, *, whole: bool) -> EarlierWork:
+    patch = unseal(trees.store, data, trees.journal.secrets) if data else None
+    return EarlierWork(partial(reset.write_patch, patch) if patch else None, whole)

@@ -1,0 +1,95 @@
+"""Between a provider and the journal: what an agent spends and says, and whether it may go on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.journal.events import StepSaid
+from weft_engine.journal.memos import AgentMemo, Memo
+from weft_engine.providers.briefing import prohibitions
+from weft_engine.providers.protocol import AgentRequest
+from weft_engine.replay.lanes import Share
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.steps.agents.backoff import Backoff
+from weft_engine.steps.budget import BudgetTracker
+from weft_engine.steps.human import Terms, answer_to, question_for
+from weft_engine.util.json_data import JsonObject, printable, shorten
+from weft_engine.util.schemas import Schema
+from weft_engine.values.budgets import PlanUsage, Usage
+
+_LONGEST_QUESTION = 4000
+
+
+class StepObserver:
+    def __init__(
+        self,
+        live: LiveStep,
+        budget_tracker: BudgetTracker,
+        share: Share | None,
+        backoff: Backoff,
+        timeout: float | None,
+    ) -> None:
+        self._live = live
+        self._budget_tracker = budget_tracker
+        self._share = share
+        self._backoff = backoff
+        self._vendor = backoff.vendor
+        self._timeout = timeout
+        self._caveats: dict[str, None] = {}
+
+    async def session(self, session_id: str) -> None:
+        self._live.save_now(AgentMemo(session=session_id, provider=self._vendor.name))
+        await self._live.journal.durable()
+
+    def charge(self, usage: Usage, model: str) -> None:
+        self._live.charge(usage, model)
+        if self._share:
+            self._share.add(usage)
+
+    def caveat(self, text: str) -> None:
+        self._caveats[text] = None
+        self._live.save_at_end(Memo(caveat=" ".join(self._caveats)))
+
+    def transcript(self, entry: JsonObject) -> None:
+        role, text = printable(entry.get("role", "assistant")), printable(entry.get("text", ""))
+        event = StepSaid(type="step.said", step=self._live.record.id, role=role, text=text)
+        if tool := entry.get("tool"):
+            event["tool"] = printable(tool)
+        self._live.journal.append(event)
+        if role == "tool":
+            self._backoff.answered()
+
+    def plan(self, usage: PlanUsage) -> None:
+        self._vendor.hear(self._live, usage)
+        if usage.overage and usage.reached(1, self._live.journal.clock.now()):
+            self.caveat(
+                f"The plan of {self._vendor.name} was used up during this run, and any usage beyond it is billed."
+            )
+
+    def checkpoint(self) -> None:
+        self._budget_tracker.require(self._live)
+        self._vendor.require_plan()
+
+    async def ask_caller(self, request: AgentRequest) -> JsonObject:
+        live = self._live
+        schema: Schema[Any] | None = live.call.step.schema
+        assert schema is not None
+        if request.write:
+            task = (
+                f"Edit files in {request.cwd} and nowhere else, keeping to {', '.join(request.write)}. Do not commit."
+            )
+        else:
+            task = f"Work in {request.cwd}, and change nothing."
+        if denied := prohibitions(DenyRules(request.project or request.cwd)):
+            task += f" {denied}"
+        whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
+        shown = {"detail": task + whole, "cwd": request.cwd, "write": request.write}
+        text = shorten(request.prompt, _LONGEST_QUESTION)
+        question = question_for("agent", text, schema, Terms(timeout=self._timeout), **shown)
+        live.save_at_end(AgentMemo(unmetered=True))
+        # A retry is a new attempt, and must not be handed the answer to the last.
+        again = live.record.agent.asked_in_attempt != live.record.agent.retried
+        if again:
+            live.save_now(AgentMemo(asked_in_attempt=live.record.agent.retried))
+        return answer_to(live, await live.ask(question, again=again))

@@ -1,0 +1,326 @@
+"""An agent's turn, repaired and retried until its output fits the schema."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Generic, NamedTuple, TypeVar
+
+from weft_engine.errors import (
+    HaltError,
+    InvalidValueError,
+    StepError,
+    TransientError,
+    UsageError,
+    UsageLimitError,
+)
+from weft_engine.journal.memos import AgentMemo
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.providers.host import HOST
+from weft_engine.providers.outputs import looks_like_placeholder, unwrap
+from weft_engine.providers.protocol import AgentRequest, Session
+from weft_engine.providers.routing import Route
+from weft_engine.replay.lanes import Share
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.agents.backoff import Backoff
+from weft_engine.steps.agents.observer import StepObserver
+from weft_engine.steps.agents.vendors import OverageRequest, Vendor, Vendors
+from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
+from weft_engine.util.disk import disk_fault, fault_named_in
+from weft_engine.util.durations import format_seconds
+from weft_engine.util.json_data import Json, printable, require_portable
+from weft_engine.util.schemas import Schema
+from weft_engine.values.results import AgentResult
+
+T = TypeVar("T")
+
+_CONTINUE = "You were interrupted. Go on from where you were, and give your result. The task again:\n\n{}"
+_REPAIR = "Your result was not accepted. {}\nGive the whole result again, corrected."
+_SHRUNK = "It is far shorter than an earlier result that was not accepted, and may be a placeholder."
+_CHALLENGE = f"Your result fits the schema. {_SHRUNK}\nGive your whole, real result. If that was it, give it again."
+_FINALIZE = "You are out of turns. Give your result now, from what you have found, and use no other tool."
+_TIMEOUT = 20 * 60.0
+_LONGEST_BACKOFF = 30.0
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """How hard to try. None of it is part of the step's identity."""
+
+    timeout: float | None
+    retries: int
+    repairs: int
+    finalize: bool
+
+
+@dataclass(frozen=True)
+class Placement:
+    """For an agent in a worktree. `on` holds patch ids.
+
+    A `resolving` writer starts with their conflicts marked, and must leave none.
+    """
+
+    on: tuple[str, ...]
+    scope: tuple[str, ...] | None = None
+    strict: bool = False
+    resolving: bool = False
+
+
+class _FellBack(HaltError):
+    """The vendor that `other` picked refuses the account, and nothing has been paid. The usual one takes over."""
+
+
+class AgentTask(NamedTuple, Generic[T]):
+    # A replayed step never calls it.
+    request: Callable[[], AgentRequest]
+    schema: Schema[T]
+    route: Route
+    retry_policy: RetryPolicy
+    budget_tracker: BudgetTracker
+    # Its lane in the fan-out that it is part of.
+    share: Share | None
+    vendors: Vendors
+
+
+class AgentStep(Step[AgentResult[T]]):
+    kind = "agent"
+    heavy = True
+    reusable_by_key = True
+    needs = "files"
+    schema: Schema[T]
+    # Judges a fresh output against more than its schema. What it turns down is repaired.
+    vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
+    # The record that its result came from.
+    decoded: Record
+    _vendor: Vendor
+    _backoff: Backoff
+
+    def __init__(self, task: AgentTask[T]) -> None:
+        self.schema = task.schema
+        self._make_request = task.request
+        self._route = task.route
+        self._retry_policy = task.retry_policy
+        self._budget_tracker = task.budget_tracker
+        self._share = task.share
+        self._vendors = task.vendors
+        self._ran = False
+        self._accepted: tuple[Json, T] | None = None
+
+    @cached_property
+    def request(self) -> AgentRequest:
+        return self._make_request()
+
+    def check(self) -> None:
+        self._route.provider.check(self.request)
+
+    async def run(self, live: LiveStep) -> Json:
+        self._ran = True
+        await self._prepare(live)
+        while True:
+            backoff = self._backoff
+            while wait := self._held_back(live):
+                await wait()
+            # It keeps its place while it backs off, or the next lanes would run into the same trouble.
+            place = self._vendor.throttle.place(live, first=bool(backoff.failures), at_once=backoff.keeps_place)
+            async with place as queued:
+                if queued and self._held_back(live):
+                    continue
+                backoff.begin()
+                try:
+                    raw = await self.attempt(live)
+                except _FellBack:
+                    await self._prepare(live)
+                except CeilingReached:
+                    pass  # the session goes on once there is more to spend
+                except UsageLimitError as error:
+                    backoff.limited(error)
+                except TransientError as error:
+                    if disk_fault(error):
+                        raise
+                    await backoff.recover(error)
+                except StepError as error:
+                    await self._start_over(live, error)
+                else:
+                    self._vendor.answered()
+                    return raw
+
+    async def _start_over(self, live: LiveStep, error: StepError) -> None:
+        """Make way for an attempt in a new conversation, or raise `error` if the step has no retry for it."""
+        retried = live.record.agent.retried
+        if (
+            live.ended
+            or error.code in ("budget", "denied")
+            or disk_fault(error)
+            or retried >= self._retry_policy.retries
+        ):
+            raise error
+        if error.code != "invalid_output":  # that attempt is on record already
+            live.attempted(error.message)
+        live.save_now(AgentMemo(retried=retried + 1, session=None))
+        await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
+
+    async def _prepare(self, live: LiveStep) -> None:
+        if live.record.agent.fell_back and (fallback := self._route.fallback):
+            options = self.content.get("provider_options", {}).get(fallback.name, {})
+            self._route = fallback
+            self.request = replace(self.request, model=fallback.model, effort=fallback.effort, options=options)
+            self.check()
+            live.save_at_end(AgentMemo(unpriced=False))
+        route, memo = self._route, live.record.agent
+        self._vendor = self._vendors[route.name]
+        self._backoff = Backoff(live, self._vendor)
+        if route.missing:
+            await live.block(
+                f"This run began with {', '.join(route.missing)} set, and was woken without. "
+                "Resume it from a session that has the same login."
+            )
+        if not route.provider.priced(self.request):
+            if self._budget_tracker.needs_prices(live.call.scope):
+                raise UsageError(
+                    f"The price of {self.request.model or 'the default model'} on {route.name} is not known, "
+                    "so a budget in dollars could not be kept.",
+                    f"Set providers.{route.name}.prices in your config, or start with a budget in tokens alone.",
+                )
+            live.save_at_end(AgentMemo(unpriced=True))
+        if memo.session and memo.provider != route.name:
+            live.save_now(
+                AgentMemo(session=None)
+            )  # the default has changed since, and that conversation is another vendor's
+        live.save_at_end(AgentMemo(provider=route.name))
+        if route.provider.scripted:
+            live.save_at_end(AgentMemo(scripted=True))
+        if route.same_vendor:
+            live.save_at_end(AgentMemo(same_vendor=True))
+
+    def _held_back(self, live: LiveStep) -> Callable[[], Awaitable[None]] | None:
+        """How to wait out whatever keeps this agent from paying: its vendor, the user's plan, or the run's budget."""
+        if self._route.name == HOST or live.kept():
+            return None
+        budget_tracker, until = self._budget_tracker, max(self._vendor.held_until, self._backoff.until)
+        if until and until > live.journal.clock.now():
+            return partial(live.sleep_until, until)
+        if self._vendor.unapproved_overage():
+            return partial(live.join, OverageRequest.kind)
+        if budget_tracker.empty or (
+            self._share and live.record.usage is NO_USAGE and budget_tracker.shortfall(self._share.fans())
+        ):
+            return partial(live.join, BudgetRequest.kind)
+        return None
+
+    def decode(self, raw: Json, record: Record) -> AgentResult[T]:
+        if self._share and not self._ran and record.usage is not NO_USAGE:
+            self._share.add(record.usage)
+        accepted, self.decoded = self._accepted, record
+        value = accepted[1] if accepted and accepted[0] is raw else self.schema.reparse(raw, "output")
+        name = record.key or f"{record.label or self.kind}#{record.id}"
+        return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.agent.session, name)
+
+    async def attempt(self, live: LiveStep) -> Json:
+        return await self.converse(live, self.request, live.finish)
+
+    async def converse(self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None]) -> Json:
+        """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
+        if kept := live.kept():
+            return kept[0]
+        observer = StepObserver(live, self._budget_tracker, self._share, self._backoff, self._retry_policy.timeout)
+        # The calling assistant pays nothing to the run, and is waited for like a person: by a deadline, if any.
+        timeout = None
+        if self._route.name != HOST:
+            timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
+            observer.checkpoint()
+        if not self._route.provider.scripted:
+            request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
+        given: list[Json] = []
+        try:
+            async with (
+                asyncio.timeout(timeout) as limit,
+                self._route.provider.open(request, observer) as session,
+            ):
+                raw = await self._turns(live, session, observer)
+                keep(raw)
+                given.append(raw)
+                return raw
+        except Exception as error:
+            if given and isinstance(error, OSError | StepError | TransientError):
+                return given[0]  # only the closing went wrong, which is no reason to pay again
+            unusable = type(error) is HaltError or self._vendor.never_reached(error)
+            if unusable and isinstance(error, HaltError) and self._route.fallback and not live.record.usage.tokens:
+                live.save_now(AgentMemo(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None))
+                raise _FellBack(error.message) from None
+            if fault := _disk_fault_in(error):
+                raise error from fault
+            if not (isinstance(error, TimeoutError) and limit.expired()):
+                raise
+            raise StepError(
+                f"The agent gave no result within {format_seconds(timeout or 0)}.",
+                "Raise timeout=, or give it less to do. Then resume.",
+                code="timeout",
+            ) from None
+
+    async def _turns(self, live: LiveStep, session: Session, observer: StepObserver) -> Json:
+        message = _CONTINUE.format(self.request.prompt) if session.continued else self.request.prompt
+        repairs, may_finalize = self._retry_policy.repairs, self._retry_policy.finalize
+        while True:
+            turn = await session.turn(message)
+            if turn.out_of_turns:
+                if not may_finalize:
+                    raise StepError(
+                        f"The agent used its {self.request.max_turns} turns without a result.",
+                        "Raise max_turns=, or give it less to do. Then resume.",
+                        code="max_turns",
+                    )
+                may_finalize, message = False, _FINALIZE
+            else:
+                try:
+                    if turn.problem:
+                        raise InvalidValueError(turn.problem)
+                    raw = self.schema.unbox(unwrap(turn.output, self.schema.object_schema))
+                    with live.judging(raw):
+                        self._accepted = raw, self.schema.parse(raw, "output", exact=True)
+                        if self.vet:
+                            await self.vet(live, self._accepted[1])
+                    if not self._challenges(live, observer, raw):
+                        return raw
+                    message = _CHALLENGE
+                except InvalidValueError as error:
+                    live.attempted(error.message, value=_storable(turn.output))
+                    if not repairs:
+                        raise StepError(
+                            f"The agent's output does not fit the schema: {error.message}",
+                            "Make the prompt or the schema clearer, or raise repair=. Then resume.",
+                            code="invalid_output",
+                        ) from None
+                    repairs, message = repairs - 1, _REPAIR.format(error.message)
+            observer.checkpoint()
+
+    def _challenges(self, live: LiveStep, observer: StepObserver, raw: Json) -> bool:
+        """Whether to ask again for a valid result that may be a placeholder. That is done once, and is no repair."""
+        attempts = live.record.attempts
+        rejected = (live.journal.load(attempt.get("value")) for attempt in attempts)
+        if not looks_like_placeholder(raw, rejected, self.schema.json_schema):
+            return False
+        if any(attempt["problem"] == _SHRUNK for attempt in attempts):
+            observer.caveat(f"The result of {live.journal.state.name_of(live.record)} is in doubt. {_SHRUNK}")
+            return False
+        live.attempted(_SHRUNK, value=raw)
+        return True
+
+
+def _disk_fault_in(error: Exception) -> OSError | None:
+    """The vendor's program may be the first to meet a full disk."""
+    if (isinstance(error, StepError) and error.code == "failed") or (
+        isinstance(error, TransientError) and error.cause == "stopped"
+    ):
+        return fault_named_in(error.message)
+    return None
+
+
+def _storable(output: Json) -> Json:
+    try:
+        require_portable(output, "output")
+    except InvalidValueError:
+        return printable(repr(output))
+    return output

@@ -1,0 +1,202 @@
+"""What a run's agents share about each provider: how many may call it at once, and when none may."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+
+from weft_engine.config.settings import Config
+from weft_engine.errors import TransientError
+from weft_engine.journal.events import ProviderLimited
+from weft_engine.journal.memos import AgentMemo, OverageMemo
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.writer import Journal
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.budget import CeilingReached
+from weft_engine.steps.human import Approval, Terms, question_for
+from weft_engine.util.durations import format_time
+from weft_engine.util.json_data import Json, printable
+from weft_engine.util.schemas import schema_of
+from weft_engine.values.budgets import PlanUsage, PlanWindow
+
+# Usage is reported after each request, so the question has to come a little before the plan is used up.
+_NEARLY_ALL = 0.98
+
+
+class Throttle:
+    """Limits the agents on one provider. The limit halves when it is overloaded, and creeps back as it answers."""
+
+    def __init__(self, most: int) -> None:
+        # How often the limit has been halved.
+        self.narrowings = 0
+        self._most = most
+        self._limit = math.inf
+        self._active = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    @asynccontextmanager
+    async def place(self, live: LiveStep, *, first: bool, at_once: bool) -> AsyncIterator[bool]:
+        """Wait for room, and yield whether that took a wait.
+
+        A step that has begun goes `first`, while its conversation is still in the vendor's cache.
+        """
+        turn = asyncio.get_running_loop().create_future()
+        if at_once:
+            self._admit(turn)
+        else:
+            (self._queue.appendleft if first else self._queue.append)(turn)
+            self._let_in()
+        try:
+            if queued := not turn.done():
+                await live.wait_for(turn)
+            yield queued
+        finally:
+            if not turn.cancel():
+                self._active -= 1
+                self._let_in()
+
+    def narrow(self, seen: int) -> bool:
+        """Halve the limit, unless that was done since the refused attempt began, when `narrowings` was `seen`."""
+        if seen != self.narrowings:
+            return False
+        self.narrowings += 1
+        self._limit = max(1.0, min(self._limit, self._active, self._most) / 2)
+        return True
+
+    def widen(self) -> None:
+        """One more agent for each round of answers."""
+        self._limit += 1 / self._limit
+        if self._limit >= self._most:
+            self._limit = math.inf
+        self._let_in()
+
+    def _let_in(self) -> None:
+        while self._queue and self._active + 1 <= self._limit:
+            if not (turn := self._queue.popleft()).cancelled():
+                self._admit(turn)
+
+    def _admit(self, turn: asyncio.Future[None]) -> None:
+        self._active += 1
+        turn.set_result(None)
+
+
+class Vendor:
+    """One provider, as one execution of a run has found it."""
+
+    def __init__(self, name: str, journal: Journal, config: Config) -> None:
+        self.name = name
+        self.throttle = Throttle(config.concurrency)
+        # How many requests it has answered in this execution.
+        self.answers = 0
+        self._journal = journal
+        self._state = journal.state
+        self._share = config.plan_share
+        self._share_resets_at = 0.0
+
+    @property
+    def held_until(self) -> float:
+        """Until then, no agent starts on it."""
+        return self._state.limited.get(self.name, 0.0)
+
+    def never_reached(self, error: Exception) -> bool:
+        """Whether `error` is a failure to connect, and nothing in this run shows that the address is right."""
+        if self.answers or not (isinstance(error, TransientError) and error.cause == "unreachable"):
+            return False
+        agents = self._state.of_kind("agent")
+        return not any(record.agent.provider == self.name and record.usage is not NO_USAGE for record in agents)
+
+    def answered(self) -> None:
+        """A request has gone through."""
+        self.answers += 1
+        self.throttle.widen()
+
+    def hold(self, until: float, text: str, why: str | None = None) -> None:
+        """Start no agent before `until`. `text` is the vendor's; `why` is for the user, if it is no usage limit."""
+        if until > self.held_until:
+            event = ProviderLimited(type="provider.limited", provider=self.name, until=until, text=printable(text))
+            if why:
+                event["why"] = printable(why)
+            self._journal.append(event)
+
+    def hear(self, live: LiveStep, plan: PlanUsage) -> None:
+        """Record where the subscription stands, and hold back once the run's share of it is used."""
+        now = self._journal.clock.now()
+        if plan != self._state.plans.get(self.name):
+            live.save_now(
+                AgentMemo(plans={self.name: {"windows": [asdict(w) for w in plan.windows], "overage": plan.overage}})
+            )
+        if self._share < 1 and not self._at_overage() and (window := plan.reached(self._share, now)):
+            self._share_resets_at = window.resets_at
+            used = f"{window.used:.0%} of the {window.name} allowance of {self.name}'s plan is used"
+            why = f"{used}, and limits.plan_share is {self._share:g}. To go on sooner, raise that and resume."
+            self.hold(window.resets_at, used, why)
+
+    def require_plan(self) -> None:
+        """Stop an agent's turn if the next request would go beyond what the run may use of the plan."""
+        if self._share_resets_at > self._journal.clock.now() or self.unapproved_overage():
+            raise CeilingReached(f"The run has used what it may of {self.name}'s plan.")
+
+    def unapproved_overage(self) -> PlanWindow | None:
+        """The allowance beyond which more requests would be billed, unless someone has agreed to that."""
+        window, now = self._at_overage(), self._journal.clock.now()
+        asked = self._state.of_kind(OverageRequest.kind) if window else ()
+        agreed = any(r.overage.provider == self.name and r.overage.approved_until > now for r in asked)
+        return None if agreed else window
+
+    def _at_overage(self) -> PlanWindow | None:
+        plan = self._state.plans.get(self.name)
+        return plan.reached(_NEARLY_ALL, self._journal.clock.now()) if plan and plan.overage else None
+
+
+class Vendors(dict[str, Vendor]):
+    """By provider name. Each is made when it is first asked for."""
+
+    def __init__(self, journal: Journal, config: Config) -> None:
+        self._journal = journal
+        self._config = config
+
+    def __missing__(self, name: str) -> Vendor:
+        return self.setdefault(name, Vendor(name, self._journal, self._config))
+
+
+class OverageRequest(Step[None]):
+    """Asks, once for all lanes, before a subscription's vendor starts to bill. No policy can approve it."""
+
+    kind = "overage"
+    internal = True
+
+    def __init__(self, vendors: Vendors, *, person_only: bool) -> None:
+        self._vendors = vendors
+        self._person_only = person_only
+
+    async def run(self, live: LiveStep) -> Json:
+        now = live.journal.clock.now()
+        for vendor in (self._vendors[name] for name in list(live.journal.state.plans)):
+            if vendor.held_until <= now and (window := vendor.unapproved_overage()):
+                await self._ask(live, vendor, window, now)
+                break
+        return None
+
+    async def _ask(self, live: LiveStep, vendor: Vendor, window: PlanWindow, now: float) -> None:
+        action = f"Pay for usage beyond {vendor.name}'s plan until {format_time(window.resets_at)}"
+        detail = (
+            f"Its {window.name} allowance is used up, or nearly, and the vendor bills what comes after. The run's "
+            "budget still applies. Without approval, the run waits for the reset and then goes on."
+        )
+        terms = Terms(self._person_only, timeout=window.resets_at - now, default={"approved": False})
+        earlier = live.record.request
+        question = question_for("approve", action, schema_of(Approval), terms, detail=detail)
+        request = await live.ask(question, again=bool(earlier and earlier.question != action))
+        if live.journal.load(request.answer)["approved"]:
+            live.save_at_end(OverageMemo(provider=vendor.name, approved_until=window.resets_at))
+        else:
+            why = f"The {window.name} allowance of {vendor.name}'s plan is used up, and paying for more was declined."
+            vendor.hold(window.resets_at, why, why)
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None

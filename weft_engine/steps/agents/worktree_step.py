@@ -1,0 +1,215 @@
+"""Agents in a worktree of their own: writers, whose changes become a patch, and isolated readers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TypeVar
+
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.errors import HaltError, JournalError, StepError
+from weft_engine.git.patches import merging
+from weft_engine.git.patches.secrets import files_adding_secrets
+from weft_engine.git.patches.tree_diff import TreeDiff, diff_in
+from weft_engine.journal import outcomes
+from weft_engine.journal.memos import AgentMemo, Lease, Memo
+from weft_engine.journal.records import Record
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.steps.agents import leasing, saving
+from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
+from weft_engine.steps.patches.replacing import replaced_by, unreached
+from weft_engine.steps.repository import RunRepository, describe
+from weft_engine.util.disk import disk_fault
+from weft_engine.util.globs import out_of_scope
+from weft_engine.util.json_data import Json, printable, shorten
+from weft_engine.util.threads import to_completion
+from weft_engine.values import patches as public
+from weft_engine.values.results import AgentResult
+from weft_engine.worktrees.pool import Worktree
+
+T = TypeVar("T")
+
+
+class _SecretAdded(StepError):
+    """The agent has finished, and its worktree is kept for the user to take the secret out."""
+
+
+class IsolatedAgentStep(AgentStep[T]):
+    def __init__(self, task: AgentTask[T], trees: RunRepository, placement: Placement) -> None:
+        super().__init__(task)
+        self._trees = trees
+        self._placement = placement
+
+    def decode(self, raw: Json, record: Record) -> AgentResult[T]:
+        result = super().decode(raw, record)
+        if not (about := record.agent.patch):
+            return result
+        diff = diff_in(self._trees.journal.storage.get_blob(about["ref"]))
+        patch = public.Patch(
+            key=about["key"],
+            ref=about["ref"],
+            files=about["files"],
+            stats=public.DiffStats(**about["stats"]),
+            quarantined=about["quarantined"],
+            out_of_scope=about["out_of_scope"],
+            diff=diff,
+        )
+        return replace(result, key=patch.key, files=patch.files, patch=patch)
+
+    async def attempt(self, live: LiveStep) -> Json:
+        """The worktree outlasts a crash or a cancel, so that the agent can go on in it."""
+        await leasing.take_over_refused(self._trees, live)
+        worktree = await self._enter(live)
+        try:
+            raw = await self._work(live, str(worktree.path), self._trees.environment(worktree))
+            if self._placement.scope is not None:
+                with saving.halting(worktree):
+                    await self._capture(live, worktree)
+        except BaseException as error:
+            if not disk_fault(error):
+                await self._leave_unfinished(live, worktree, error)
+            raise
+        live.finish(raw)
+        await saving.release(self._trees, worktree)
+        return raw
+
+    async def _leave_unfinished(self, live: LiveStep, worktree: Worktree, error: BaseException) -> None:
+        """Only a failure of the agent itself frees the worktree, and only once its work is saved."""
+        failed = isinstance(error, StepError)
+        if self._placement.scope is not None:
+            # If the worktree stays, the work is safe in it, and the first error is the one to tell.
+            with nullcontext() if failed else suppress(HaltError, JournalError):
+                await saving.salvage(self._trees, live.record, worktree)
+        if isinstance(error, _SecretAdded):
+            live.save_now(AgentMemo(refused=True))
+        elif failed:
+            saved = live.record.agent.saved
+            given_up = [*live.record.agent.given_up, *([saved["ref"]] if saved and saved["ref"] else [])]
+            live.save_now(AgentMemo(since=None, saved=None, given_up=given_up), Memo(result=None))
+            await saving.release(self._trees, worktree)
+
+    async def _enter(self, live: LiveStep) -> Worktree:
+        trees, placement = self._trees, self._placement
+        if live.record.agent.since and (worktree := await self._go_back(live)):
+            return worktree
+        # A writer starts where it would have the first time: before whatever an earlier version landed.
+        fresh = placement.scope is not None and not placement.resolving
+        without = unreached(trees.state) if fresh else replaced_by(trees.state, placement.on)
+        base = await trees.base(live, placement.on, without, clean=not placement.resolving)
+        if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
+            raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
+        landed = outcomes.landed_by_this_code(trees.state)
+        on = [identity for identity in placement.on if identity not in landed]
+        live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
+        if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
+            live.save_now(AgentMemo(asked_in_attempt=None))
+        await live.journal.durable()
+        worktree = await trees.lease(live, base.tree, leasing.owner_name(trees, live.record))
+        self._note_lease(live, worktree)
+        return worktree
+
+    async def _go_back(self, live: LiveStep) -> Worktree | None:
+        """The worktree that the step had, or another with the same work in it."""
+        trees, record, lease = self._trees, live.record, live.record.agent.lease
+        owner, tree = leasing.owner_name(trees, record), record.agent.tree
+        if await to_completion(lambda: trees.pool.holds(owner)):
+            worktree = await trees.lease(live, tree, owner)
+            self._note_lease(live, worktree)
+            return worktree
+        resumed_since = (lease["noted_at"] if lease else record.id) < trees.state.resumes[-1]
+        asked = record.agent.asked_in_attempt == record.agent.retried
+        if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
+            # The calling assistant works where its request said, so the work is copied once it has answered.
+            await self._work(live, live.journal.load(record.request.shown)["cwd"], {})
+        if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
+            return None
+        if not earlier.whole:
+            live.save_now(Memo(result=None))
+        if record.request and not (earlier.whole and record.request.answered_by):
+            live.save_now(AgentMemo(asked_in_attempt=None))
+        former = Path(lease["path"]) if lease else None
+        worktree = await trees.lease(live, tree, owner, fill=earlier.fill, wish=former)
+        if worktree.path != former:  # a conversation is tied to its directory
+            live.save_now(AgentMemo(session=None))
+        self._note_lease(live, worktree)
+        return worktree
+
+    def _note_lease(self, live: LiveStep, worktree: Worktree) -> None:
+        state, scope, before = self._trees.state, self._placement.scope, live.record.agent.lease
+        lease = Lease(
+            path=printable(str(worktree.path)),
+            owner=leasing.owner_name(self._trees, live.record),
+            number=before["number"] + (not worktree.resumed) if before else 0,
+            noted_at=state.position,
+            scope=None if scope is None else list(scope),
+            secrets=sorted(live.journal.secrets.names),
+        )
+        live.save_now(AgentMemo(lease=lease))
+
+    async def _work(self, live: LiveStep, cwd: str, environment: dict[str, str]) -> Json:
+        request = replace(
+            self.request, cwd=cwd, project=self.request.cwd, write=self._placement.scope, environment=environment
+        )
+        return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])))
+
+    async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
+        trees, placement, memo = self._trees, self._placement, live.record.agent
+        work = await to_completion(saving.survey, trees.store, live.record, worktree, memo.since)
+        patch, own = work.patch, work.patch.files
+        if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
+            raise _SecretAdded(
+                "The patch contains a secret, and was refused.",
+                printable(
+                    f"The agent put its value in {shorten(', '.join(leaking), 500)}. Its work is kept in "
+                    f"{worktree.path}. Take the value out there, then resume: the agent does not run again."
+                ),
+                code="denied",
+            )
+        if placement.on:  # its scope is for its own changes, not for those that it was given
+            own = [c.path for c in await asyncio.to_thread(trees.store.changes, worktree.base, patch.tree)]
+        strays = out_of_scope(placement.scope or (), own)
+        forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
+        if placement.resolving:
+            await self._require_resolved(worktree, patch, strays)
+        earlier = [outcomes.writers(trees.state)[identity].agent for identity in memo.on]
+        inherited = [(path, m.patch["quarantined"]) for m in earlier if m.patch for path in m.patch["out_of_scope"]]
+        inherited = [(path, strict) for path, strict in inherited if path in patch.files]
+        live.save_at_end(
+            AgentMemo(supersedes=sorted({*memo.on, *(identity for m in earlier for identity in m.supersedes)}))
+        )
+        live.save_at_end(*await to_completion(saving.set_aside, trees, live.record, worktree, work))
+        if work.unkept:
+            live.save_at_end(AgentMemo(not_captured=work.unkept[:20]))
+        if patch.changes:
+            live.save_at_end(
+                AgentMemo(
+                    patch={
+                        "key": live.record.key or trees.state.name_of(live.record),
+                        "ref": await to_completion(trees.save, patch),
+                        "files": live.journal.secrets.scrub(patch.files),
+                        "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
+                        "quarantined": bool(forbidden or (strays and placement.strict))
+                        or any(strict for _, strict in inherited),
+                        "out_of_scope": sorted({*strays, *forbidden, *(path for path, _ in inherited)}),
+                    }
+                )
+            )
+
+    def _forbidden(self, worktree: Worktree, changed: Sequence[str]) -> list[str]:
+        """The changes that a deny rule forbids. No sandbox stops them all, and `host` has none.
+
+        A new file that only a rule on reading covers, such as a log, takes nothing from the user.
+        """
+        denied = DenyRules(self.request.cwd, worktree.path)
+        rules = {path: rule for path in changed if (rule := denied.against("Edit", path))}
+        return [path for path, rule in rules.items() if rule.access == "Edit" or (denied.project / path).exists()]
+
+    async def _require_resolved(self, worktree: Worktree, patch: TreeDiff, strays: Sequence[str]) -> None:
+        store, scope = self._trees.store, self._placement.scope or ()
+        marked = await asyncio.to_thread(merging.leftover_markers, store, worktree.base, patch.tree, scope)
+        if marked or strays:
+            fault = f"left conflict markers in {', '.join(marked)}" if marked else f"also changed {', '.join(strays)}"
+            raise StepError(f"The conflict resolver {fault}. Nothing of it was landed.", code="conflict")

@@ -1,0 +1,177 @@
+"""The ceilings on a run and on its children, and the request that is made at the run's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from weft_engine.errors import HaltError, InvalidValueError, StepError, UsageError
+from weft_engine.hints import Hint
+from weft_engine.journal.memos import AgentMemo, BudgetMemo
+from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.state import RunState
+from weft_engine.replay.inbox import Question
+from weft_engine.replay.lanes import Fan, RunScope
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.schemas import schema_of
+from weft_engine.values.budgets import Budget, Usage
+
+
+class CeilingReached(HaltError):
+    """Stops an agent's turn. Its step then waits for a higher budget."""
+
+
+class BudgetTracker:
+    """One ledger for the whole run tree. The journal's fold has the figures, live."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.fans: set[Fan] = set()
+
+    @property
+    def empty(self) -> bool:
+        return self.state.budget.after(self.state.spent).empty
+
+    def spent(self, scope: RunScope) -> Usage:
+        return self.state.spent_by_child.get(scope.id, NO_USAGE) if scope.id else self.state.spent
+
+    def spending(self, scope: RunScope) -> dict[str, JsonObject]:
+        """What this scope and each around it has spent so far."""
+        return {outer.id: asdict(self.spent(outer)) for outer in scope.chain()}
+
+    def remaining(self, scope: RunScope, as_of: Mapping[str, JsonObject] | None = None) -> Budget:
+        """The least that any ceiling over this scope leaves, now or `as_of` an earlier `spending`."""
+        left = Budget()
+        for outer in scope.chain():
+            spent = self.spent(outer) if as_of is None else Usage(**as_of.get(outer.id, {}))
+            left = left.least(self._ceiling(outer).after(spent))
+        return left
+
+    def require(self, live: LiveStep) -> None:
+        """The run's own ceiling goes first: reaching it must never look like a child's failure."""
+        if self.empty:
+            raise CeilingReached("The run's budget is spent.")
+        scope = live.call.scope
+        for child in scope.chain() if scope.id else ():
+            if child.allowance and (ceiling := self._ceiling(child)).after(self.spent(child)).empty:
+                live.save_at_end(AgentMemo(over=child.id))
+                name = self.state.name_of(self.state.child(child.id))
+                raise StepError(
+                    f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child))}.",
+                    Hint.RAISE_CHILD_BUDGET,
+                    code="budget",
+                )
+
+    def passed(self, scope: RunScope) -> Budget | None:
+        """A child's own ceiling, if it has spent more than that."""
+        ceiling = self._ceiling(scope)
+        return ceiling if ceiling.passed_by(self.spent(scope)) else None
+
+    def needs_prices(self, scope: RunScope) -> bool:
+        return self.state.usd_given or any(
+            child.allowance and child.allowance.usd is not None for child in scope.chain()
+        )
+
+    def shortfall(self, fans: Iterable[Fan]) -> Fan | None:
+        """A fan-out whose rest would not fit, and that nobody has yet agreed to go on with."""
+        for fan in fans:
+            rest = fan.rest() if fan.spent_by_finished is not NO_USAGE else None
+            if rest and not rest.within(self.state.budget.after(self.state.spent)):
+                asked = self.state.of_kind(BudgetRequest.kind)
+                if not any(fan.name in record.budget.accepted for record in asked):
+                    return fan
+        return None
+
+    def _ceiling(self, scope: RunScope) -> Budget:
+        if scope.parent is None:
+            return self.state.budget
+        if scope.allowance is None:
+            return Budget()
+        own = Budget(scope.allowance.tokens, scope.allowance.usd)
+        if scope.allowance.fraction is None:
+            return own
+        # Of what was left when the child began, under today's ceilings: raising the run's raises the child's.
+        return own.least(self.remaining(scope.parent, scope.began_at).times(scope.allowance.fraction))
+
+
+@dataclass
+class _Answer:
+    budget: Annotated[str | None, Field(description='The new ceiling for the whole run, such as "$50".')] = None
+    stop: Annotated[StrictBool, Field(description="Cancel the run instead. It can be resumed.")] = False
+
+
+class BudgetRequest(Step[None]):
+    kind = "budget"
+    internal = True
+
+    def __init__(self, budget_tracker: BudgetTracker, *, person_only: bool) -> None:
+        self._budget_tracker = budget_tracker
+        self._state = budget_tracker.state
+        self._person_only = person_only
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
+
+    async def run(self, live: LiveStep) -> Json:
+        budget_tracker, state = self._budget_tracker, self._state
+        if live.record.budget.budget is None:
+            live.save_now(BudgetMemo(budget=asdict(state.budget)))
+        raised = live.record.budget.budget != asdict(state.budget)  # by a resume
+        if budget_tracker.empty or (not raised and budget_tracker.shortfall(budget_tracker.fans)):
+            request = await live.ask(self._question(), again=raised)
+            answer = _read(live.journal.load(request.answer))
+            if answer.stop:
+                live.cancel_run()
+                return None
+            given = Budget.parse(answer.budget)
+            budget = asdict(given.over(state.budget))
+            live.journal.append({"type": "budget.set", "budget": budget, "usd_given": given.usd is not None})
+        live.save_at_end(BudgetMemo(accepted=[fan.name for fan in budget_tracker.fans if fan.rest()]))
+        return None
+
+    def _question(self) -> Question:
+        state, fan = self._state, self._budget_tracker.shortfall(self._budget_tracker.fans)
+        detail = f"It has spent {Budget(state.spent.tokens, state.spent.usd).shown}. Nothing is lost by stopping."
+        if fan and (rest := fan.rest()):
+            detail += (
+                f" {fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest need "
+                f"{rest.shown} more. The same budget again lets them run as far as it reaches."
+            )
+        limit, trouble = state.budget.reached_by(state.spent), "is spent"
+        if not self._budget_tracker.empty and fan and (rest := fan.rest()):
+            in_the_end = state.spent + Usage(output=rest.tokens or 0, usd=rest.usd or 0)
+            limit, trouble = state.budget.reached_by(in_the_end), "will not be enough"
+        return Question(
+            self.kind,
+            f"The run's budget of {limit.shown} {trouble}. Raise it, or stop?",
+            {"detail": detail, "schema": schema_of(_Answer).object_schema},
+            _read,
+            self._require_room,
+            person_only=self._person_only,
+        )
+
+    def _require_room(self, answer: JsonObject) -> None:
+        state, text = self._state, _read(answer).budget
+        if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
+            raise UsageError(
+                f"A budget of {budget.reached_by(state.spent).shown} is spent already: "
+                f"the run is at {Budget(state.spent.tokens, state.spent.usd).shown}.",
+                "Give a total for the whole run, above that.",
+            )
+
+
+def _read(answer: JsonObject) -> _Answer:
+    given = schema_of(_Answer).parse(answer, "answer", exact=True)
+    if given.stop == (given.budget is not None):
+        raise InvalidValueError('Answer either {"budget": "$50"} or {"stop": true}.')
+    if given.budget is not None:
+        try:
+            Budget.parse(given.budget)
+        except UsageError as error:
+            raise InvalidValueError(f"answer.budget: {error}") from None
+    return given

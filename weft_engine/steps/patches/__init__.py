@@ -1,0 +1,1 @@
+"""Landing patches, and keeping track of them while the user's tree changes."""

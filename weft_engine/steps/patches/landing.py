@@ -1,0 +1,286 @@
+"""Landing one patch in the user's tree: merged off-tree, its intent on disk, then written whole."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from pydantic_core import from_json, to_json
+
+from weft_engine.errors import HaltError, StepError
+from weft_engine.git.assumptions import CHECKOUT
+from weft_engine.git.patches import landing
+from weft_engine.git.patches.applied import still_applied
+from weft_engine.git.patches.merging import Conflict, apply, clashing_lines
+from weft_engine.git.patches.tree_diff import between
+from weft_engine.git.store import snapshots
+from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
+from weft_engine.journal.records import Record
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.questions import ask_action, awaited_action
+from weft_engine.steps.patches.replacing import replaced_by
+from weft_engine.steps.repository import RunRepository, describe
+from weft_engine.util.json_data import Json, JsonObject, printable, shorten
+from weft_engine.util.threads import to_completion
+from weft_engine.values.patches import Patch, shown_patches
+
+_CLASHES_SHOWN = 20
+_LONGEST_CLASH = 20_000
+Outcome = Literal["landed", "quarantined", "skipped", "resolve"]
+
+_ACTIONS = {
+    "retry": "try again, after the clashing edits have been dealt with by hand",
+    "agent": "have an agent resolve it",
+    "keep_markers": "land it with conflict markers",
+    "skip": "leave this patch out",
+    "abort": "fail the step",
+}
+
+
+@dataclass(frozen=True)
+class Landed:
+    """With "resolve", nothing has landed yet, and `conflicts` are for an agent."""
+
+    outcome: Outcome
+    conflicts: list[str]
+    files: list[str]
+
+
+class LandingStep(Step[Landed]):
+    """`original` is the patch that was given to a resolver, if one has run. `last` ends an `integrate` call."""
+
+    kind = "integrate"
+
+    def __init__(
+        self,
+        trees: RunRepository,
+        guard: ConflictGuard,
+        patch: Patch,
+        original: Patch | None,
+        on_conflict: str,
+        *,
+        last: bool,
+    ) -> None:
+        self._ids = [item.id for item in (original, patch) if item]
+        self.content = {"patches": self._ids}
+        self.label = f"land {patch.key}"
+        self._trees = trees
+        self._guard = guard
+        self._patch = patch
+        self._policy = on_conflict
+        self._last = last
+        self._clashes: dict[str, str] = {}
+
+    def outdated(self, record: Record) -> str | None:
+        return "its patch has been taken out of the tree" if record.landing.taken_out else None
+
+    def decode(self, raw: Json, record: Record) -> Landed:
+        return Landed(**raw)
+
+    async def run(self, live: LiveStep) -> Json:
+        result = await self._land(live)
+        if self._last and result["outcome"] in ("quarantined", "skipped"):
+            await self._check_the_rest(live)
+        return result
+
+    async def _land(self, live: LiveStep) -> JsonObject:
+        if self._patch.quarantined:
+            return self._result(live, "quarantined", ())
+        action, asked = "retry", False
+        conflicts: list[Conflict] = []
+        if (word := await awaited_action(live)) in ("skip", "abort"):
+            action, conflicts = word, [Conflict(**conflict) for conflict in live.record.landing.in_the_way]
+        while action in ("retry", "keep_markers"):
+            async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.landing.intent) as held:
+                if not held:
+                    return self._result(live, "skipped", ())
+                await finish_cut_landings(self._trees, live)
+                if live.record.landing.landed:  # before a crash, which took the tree's earlier state along
+                    if after := await self._trees.mark(fresh=True):
+                        live.save_at_end(Memo(before="", after=after))
+                    return self._result(live, "landed", ())
+                if await self._already_in():
+                    return self._result(live, "skipped", ())
+                found = await self._try(live, markers=action == "keep_markers")
+            if found is None:
+                continue
+            if not found:
+                return self._result(live, "landed", conflicts)
+            conflicts = found
+            action = await self._ask(live, conflicts, again=asked) if self._policy == "ask" else self._policy
+            asked = True
+        if action in ("fail", "abort"):
+            raise StepError(
+                f"The patch {self._patch.key} conflicts with the tree, and was not landed: {describe(conflicts)}.",
+                "Deal with the clashing edits, then resume.",
+                code="conflict",
+            )
+        return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
+
+    async def _already_in(self) -> bool:
+        """Through another step, or as part of a patch that was built on it. A stash or a reset may have undone that."""
+        trees = self._trees
+        standing = [record for record in outcomes.landings(trees.state) if record.current]
+        mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.landing.patches, *r.landing.lineage)]
+        if not mine:
+            return False
+        patches = [trees.load(record.landing.landed) for record in standing]
+        states = await to_completion(lambda: still_applied(trees.store, snapshots.scan(trees.store).tree, patches))
+        return any(states[number] != "absent" for number in mine)
+
+    async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
+        """Land it, or give the conflicts that are in the way. `None` if the checkout has changed under it."""
+        trees, patch = self._trees, self._trees.load(self._patch.ref)
+        giving_way = replaced_by(trees.state, [self._patch.id])
+
+        def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
+            tree = outcomes.tree_of(mark) if mark else snapshots.scan(trees.store).tree
+            taken, revert = trees.removable(tree, giving_way)
+            return taken, landing.plan(trees.store, trees.state.run_id, patch, revert=revert, live=tree)
+
+        while True:
+            taken, plan = await to_completion(make_plan, await trees.mark(fresh=True))
+            if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
+                if self._policy == "ask":
+                    marked = [conflict.path for conflict in plan.conflicts if conflict.marked][:_CLASHES_SHOWN]
+                    self._clashes = await to_completion(clashing_lines, trees.store, plan.intent.tree, marked)
+                return list(plan.conflicts)
+            # A landing that this very code has made is built upon, and stands. A replay must find it as it was.
+            upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
+            ref = self._patch.ref
+            if plan.conflicts or upon:
+                ref = await to_completion(self._added, plan.intent, replaced)
+            if plan.conflicts:
+                live.save_at_end(LandingMemo(markers=[conflict.path for conflict in plan.conflicts]))
+            checked = await self._check_again(live, plan.intent.tree)
+            lineage = outcomes.writers(trees.state)[self._patch.id].agent.supersedes
+            follows, files = [record.id for record in taken], self._patch.files
+            memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
+            notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
+            async with live.changing():
+                if self._guard.unmet(CHECKOUT):  # the checks may have taken long
+                    return None
+                if await write(trees, live, live.record, plan.intent, notes):
+                    return []
+
+    def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
+        """Store what the landing adds to the tree once `replaced` are out of it. It blocks."""
+        trees = self._trees
+        out = [trees.load(record.landing.landed) for record in replaced]
+        return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
+
+    def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
+        """The runs of each required check on this patch; at the end of a call, on any that has landed."""
+        state = self._trees.state
+        landed = outcomes.landed_by_this_code(state)
+        due: dict[str, list[outcomes.CheckRun]] = {}
+        for run in outcomes.check_runs(state):
+            mine = self._last or not set(run.on).isdisjoint(landing_now)
+            if run.required and run.on and run.tested and mine and landed.union(landing_now).issuperset(run.on):
+                due.setdefault(run.subject, []).append(run)
+        return list(due.values())
+
+    async def _check_the_rest(self, live: LiveStep) -> None:
+        """The call's last patch stays out, so no landing is left to test the earlier ones together."""
+        for runs in self._due(()):
+            tree = (await self._trees.base(live, (), ())).tree
+            if any(run.tested == tree for run in runs):
+                continue
+            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            for run in runs:
+                live.save_now(CheckMemo(again=again), on=run.record)
+            if not result:
+                raise StepError(
+                    f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
+                    + result.evidence[-1500:],
+                    "Mend the tree, then resume.",
+                )
+
+    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
+        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
+        notes: list[tuple[Record, SavedFields]] = []
+        for runs in self._due(self._ids):
+            if any(run.tested == tree for run in runs):
+                continue
+            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            if not result:
+                raise StepError(
+                    f"The required check {runs[-1].name} fails on the tree that landing {self._patch.key} would "
+                    f"leave, which is not the one tested. The patch was not landed.\n{result.evidence[-1500:]}",
+                    "Mend the tree or the patch, then resume.",
+                )
+            notes += [(run.record, CheckMemo(again=again)) for run in runs]
+        return notes
+
+    async def _ask(self, live: LiveStep, conflicts: Sequence[Conflict], *, again: bool) -> str:
+        textual = all(conflict.marked for conflict in conflicts)
+        actions = [name for name in _ACTIONS if textual or name not in ("agent", "keep_markers")]
+        detail = f"{describe(conflicts)}. No file has been changed."
+        text = f"The patch {self._patch.key} conflicts with the tree. What now?"
+        live.save_now(LandingMemo(in_the_way=[asdict(conflict) for conflict in conflicts]))
+        clashes = [
+            {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
+            for path, lines in self._clashes.items()
+        ]
+        meanings = {name: _ACTIONS[name] for name in actions}
+        return await ask_action(
+            live, text, detail, meanings, again=again, attachments=clashes, **shown_patches([self._patch])
+        )
+
+    def _result(self, live: LiveStep, outcome: Outcome, conflicts: Sequence[Conflict]) -> JsonObject:
+        if outcome != "resolve":
+            live.save_at_end(LandingMemo(fate=outcome, patches=self._ids))
+        files = self._patch.files if outcome == "landed" else []
+        return {"outcome": outcome, "conflicts": [conflict.path for conflict in conflicts], "files": files}
+
+
+async def write(
+    trees: RunRepository,
+    live: LiveStep,
+    record: Record,
+    intent: landing.Intent,
+    notes: Sequence[tuple[Record, SavedFields]],
+) -> bool:
+    """Write under the lock, unless the files have changed since the plan. `notes` go on record if it lands."""
+    stored = [(other.id, as_json(memo)) for other, memo in notes]
+    content = to_json({"intent": intent.to_json(), "notes": stored})
+    live.save_now(LandingMemo(intent=await to_completion(trees.journal.storage.put_blob, content)), on=record)
+    await live.journal.durable()
+    try:
+        written = not await to_completion(landing.write, trees.store, intent)
+    except StepError:
+        live.save_now(LandingMemo(intent=None), on=record)
+        raise
+    except asyncio.CancelledError:
+        await finish_cut_landings(trees, live)
+        raise
+    _conclude(live, record, stored if written else [])
+    return written
+
+
+async def finish_cut_landings(trees: RunRepository, live: LiveStep) -> None:
+    """Under the lock, an intent with no outcome is a landing that a crash cut short. Make it whole or absent."""
+    for record in trees.state.of_kind("integrate"):
+        if ref := record.landing.intent:
+            stored = from_json(trees.journal.storage.get_blob(ref))
+            recovery = await to_completion(landing.recover, trees.store, landing.Intent.from_json(stored["intent"]))
+            if recovery.state == "partial":
+                raise HaltError(
+                    f"A crash cut short the {record.label}, and {', '.join(recovery.kept)} has been edited since.",
+                    "Put those files back as they were before or after the patch, then resume.",
+                )
+            _conclude(live, record, stored["notes"] if recovery.state == "whole" else [])
+
+
+def _conclude(live: LiveStep, record: Record, notes: Sequence[tuple[int, JsonObject]]) -> None:
+    state = live.journal.state
+    for step, fields in notes:
+        memo = LandingMemo(**fields)
+        when = LandingMemo(landed_at=state.position) if memo.landed else LandingMemo()
+        live.save_now(memo, when, on=state.steps[step])
+    live.save_now(LandingMemo(intent=None), on=record)

@@ -1,0 +1,125 @@
+"""Reads of the files, git and the environment, and how a read or a check tells that its result has gone stale."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from typing_extensions import TypeForm
+
+from weft_engine.errors import StepError
+from weft_engine.files import reading
+from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo
+from weft_engine.journal.records import Record
+from weft_engine.journal.writer import Journal
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.staleness import CanGoStale, Mark
+from weft_engine.replay.step import Effect, Step
+from weft_engine.steps.check import CheckStep
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util.json_data import Json, shorten
+from weft_engine.util.schemas import schema_of
+from weft_engine.values.results import FileContent, FileStat
+
+T = TypeVar("T")
+
+# The reads whose answer, taken on another branch, would pass for one of the run's own.
+_OF_THE_FILES = frozenset(
+    {"fs.read", "fs.glob", "fs.stat", "git.diff", "git.changed_since", "git.blame", "git.log", "git.snapshot"}
+)
+
+
+class Observation(Step[T]):
+    outward = False
+    observes = True
+
+    def __init__(self, kind: str, result: TypeForm[T], look: Callable[[], T], *arguments: Json) -> None:
+        self.kind = kind
+        self.content = self._arguments = arguments
+        self.label = shorten(" ".join([kind, *_names_in(arguments)]), 100)
+        self._result = schema_of(result)
+        self._look = look
+        self.needs = "files" if kind in _OF_THE_FILES else None
+
+    async def run(self, live: LiveStep) -> Json:
+        look = Effect(self.kind, self._arguments, lambda: asyncio.to_thread(self._look), self._result)
+        return self._result.dump(await live.reach(look))
+
+    def decode(self, raw: Json, record: Record) -> T:
+        return self._result.parse(raw)
+
+
+def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
+    """The paths, globs and refs, as someone would type them. A bare number or the root would say nothing."""
+    for given in arguments:
+        if isinstance(given, list):
+            yield from _names_in(given)
+        elif isinstance(given, str) and given != ".":
+            yield given
+
+
+class ReadOnPatches(Observation[FileContent]):
+    """A file as it would be with those patches landed."""
+
+    def __init__(self, trees: RunRepository, path: str, on: tuple[str, ...]) -> None:
+        super().__init__(
+            "fs.read", FileContent, lambda: reading.read_unless_denied(trees.store.root, path, self._root), path
+        )
+        self.content = (path, on)
+        self._trees = trees
+        self._on = on
+
+    async def run(self, live: LiveStep) -> Json:
+        async with self._trees.scratch(live, await self._trees.tree_with(live, self._on), set_up=False) as worktree:
+            self._root: Path = worktree.path
+            return await super().run(live)
+
+
+class Read(Observation[T], CanGoStale):
+    def differs(self, record: Record, journal: Journal, mark: Mark) -> bool:
+        try:
+            now = journal.secrets.scrub(self._result.dump(self._look()))
+        except StepError:
+            return record.error is None
+        if record.error:
+            return True
+        then = journal.load(record.value)
+        return now != then and _untimed(self._result.parse(now)) != _untimed(self._result.parse(then))
+
+
+def _untimed(result: object) -> object:
+    """A file that was only touched, as by a branch switch and back, has not changed."""
+    return replace(result, mtime_ms=None) if isinstance(result, FileStat) else result
+
+
+class CommandCheck(CheckStep, CanGoStale):
+    """A check that runs a command, in the user's tree or on patches."""
+
+    def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
+        last = record.check.latest
+        if not last or last["disposition"] != "executed":
+            return False
+        if (now := mark()) is None or last["tested"] is None:
+            return None
+        if self._spec.on:
+            return bool(self._trees.tree_now_with(self._spec.on) != last["tested"])
+        if outcomes.tree_of(now) not in (last["tested"], last["left"]):
+            return True
+        return None if last["status"] == "pass" else False  # a pass also rests on ignored files and on packages
+
+    async def run(self, live: LiveStep) -> Json:
+        """Output differs from run to run, if only in its timings. A check that a fresh workflow takes again, with the
+        same verdict, keeps the output that agents have been given since. Otherwise they would be paid again.
+        """
+        result, earlier = await super().run(live), live.call.replaces
+        if earlier and earlier.status == "done" and live.call.scope.fresh and not earlier.retired:
+            first, then = earlier.check.output_of or earlier.id, live.journal.load(earlier.value)
+            paid = any(agent.id > first and not agent.error for agent in live.journal.state.of_kind("agent"))
+            if paid and then["status"] == result["status"]:
+                live.save_at_end(CheckMemo(output_of=first))
+                return then
+        return result

@@ -1,0 +1,56 @@
+"""The gate on a `worktree.setup` command that this repository has not run before."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.config.settings import Config
+from weft_engine.errors import StepError
+from weft_engine.journal.records import Record
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import Step
+from weft_engine.steps.human import Approval, Terms, question_for
+from weft_engine.util.json_data import Json, digest
+from weft_engine.util.schemas import schema_of
+
+
+def _token(places: Places, command: Sequence[str]) -> Path:
+    return places.home / "approved-setup" / digest(command)
+
+
+def approved(places: Places, command: Sequence[str]) -> bool:
+    return _token(places, command).exists()
+
+
+class SetupGate(Step[None]):
+    """The command may have come with a clone, and no workflow shows it."""
+
+    kind = "setup"
+    internal = True
+
+    def __init__(self, places: Places, config: Config) -> None:
+        self._places = places
+        self._config = config
+
+    async def run(self, live: LiveStep) -> Json:
+        command = self._config.setup
+        if not command or approved(self._places, command):
+            return None
+        action = f"Run `{shlex.join(command)}` to set up worktrees"
+        if not self._config.approves(action, "high"):
+            terms = Terms(person_only=self._config.needs_person(action, "high"))
+            detail = "It is the config's worktree.setup. Once approved, it is not asked about again in this repository."
+            earlier = live.record.request
+            question = question_for("gate", action, schema_of(Approval), terms, risk="high", detail=detail)
+            request = await live.ask(question, again=bool(earlier and earlier.question != action))
+            if not live.journal.load(request.answer)["approved"]:
+                raise StepError("worktree.setup was not approved.", "Change or remove it in the config, then resume.")
+        _token(self._places, command).parent.mkdir(exist_ok=True)
+        _token(self._places, command).touch()
+        return None
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None

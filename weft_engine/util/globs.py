@@ -1,0 +1,145 @@
+"""The one language of path patterns, for `fs.glob`, `reads=`, `write=` and the agents' file tools.
+
+`*`, `?`, `**` and `{a,b}` are as in a shell, and a folder's name stands for all that is in it. Brackets are a set
+of characters in `*.[ch]` and `test_[0-9].py`, and part of a name in `app/[id]/**` and `[...slug].tsx`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from weft_engine.errors import UsageError, require_strings
+
+ANY_DEPTH = "**"
+
+# A word in brackets that fills a name up to its first dot or dash, as web frameworks write a route's parameter.
+_BRACKETED = re.compile(r"(?<![^/])\[\[?((?:\.\.\.)?[\w=-]+)\]\]?(?![^/.-])")
+_RANGES = re.compile(r"(\w-\w|[\d_-])+")
+_MAGIC = re.compile(r"[*?[\\]")
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The part of a pattern between two slashes. A `literal` one is a plain name."""
+
+    text: str
+    literal: bool
+
+    def among(self, names: Collection[str], *, dots: bool) -> list[str]:
+        """The names that match. One that is spelled just like the segment, brackets and all, is the only one."""
+        if self.text in names and (self.literal or "[" in self.text):
+            return [self.text]
+        return [] if self.literal else list(filter(_matcher(self.text, dots), names))
+
+
+def alternatives(pattern: str) -> list[tuple[Segment, ...]]:
+    """The segments of each pattern that the braces in `pattern` stand for."""
+    spellings = [pattern]
+    if "{" in pattern:
+        import bracex
+
+        try:
+            spellings = bracex.expand(pattern, keep_escapes=True)
+        except bracex.ExpansionLimitException:
+            raise UsageError(f"The braces in {pattern!r:.80} stand for too many patterns.", "Use `*`.") from None
+    return [_segments(spelling) for spelling in spellings]
+
+
+def matching(patterns: Sequence[str], paths: Collection[str]) -> set[str]:
+    """Those of `paths` that a pattern matches. Nothing is looked up on disk."""
+    split = [path.split("/") for path in paths]
+    found = {path for pattern in patterns for path in paths if f"{path}/".startswith(f"{pattern}/")}
+    names = {name for parts in split for name in parts}
+    for segments in (each for pattern in patterns for each in alternatives(pattern)):
+        allowed = [None if part.text == ANY_DEPTH else set(part.among(names, dots=True)) for part in segments]
+        if all(part.literal for part in segments):
+            allowed.append(None)
+        found.update(path for path, parts in zip(paths, split, strict=True) if _fits(allowed, parts))
+    return found
+
+
+def as_pathspec(pattern: str, *, exists: bool) -> str:
+    """For git, which keeps its own wildcards, but would take `[id]` for a set. `exists`: a path has this spelling."""
+    if pattern.startswith(":"):
+        return pattern
+    return f":(literal){pattern}" if exists or _is_plain(pattern) else _escape_names(pattern)
+
+
+def _segments(pattern: str) -> tuple[Segment, ...]:
+    segments: list[Segment] = []
+    for text in pattern.split("/"):
+        if text not in ("", ".") and not (text == ANY_DEPTH and segments and segments[-1].text == ANY_DEPTH):
+            segments.append(Segment(text, _is_plain(text)))
+    if segments and segments[-1].text == ANY_DEPTH:
+        segments.append(Segment("*", literal=False))
+    return tuple(segments)
+
+
+def _is_set(inner: str) -> bool:
+    """`[0-9]` and `[abc]` are sets wherever they stand. The letters of a word are seldom in alphabetical order."""
+    return bool(_RANGES.fullmatch(inner)) or (inner.isalnum() and list(inner) == sorted(set(inner)))
+
+
+def _is_plain(text: str) -> bool:
+    return not _MAGIC.search(_BRACKETED.sub(lambda found: found[0] if _is_set(found[1]) else "", text))
+
+
+def _escape_names(text: str) -> str:
+    return _BRACKETED.sub(lambda found: found[0] if _is_set(found[1]) else found[0].replace("[", r"\["), text)
+
+
+@lru_cache(maxsize=256)
+def _matcher(segment: str, dots: bool) -> Callable[[str], bool]:
+    from wcmatch import fnmatch
+
+    flags = fnmatch.FORCEUNIX | (fnmatch.DOTMATCH if dots else 0)
+    return fnmatch.compile([_escape_names(segment), re.sub(r"(?<!\\)\[", r"\\[", segment)], flags=flags).match
+
+
+def _fits(allowed: Sequence[Collection[str] | None], parts: Sequence[str]) -> bool:
+    """`allowed` has the names that each segment takes, and `None` for any number of any names."""
+    reached = {0}
+    for names in allowed:
+        if not reached:
+            break
+        if names is None:
+            reached = set(range(min(reached), len(parts) + 1))
+        else:
+            reached = {depth + 1 for depth in reached if depth < len(parts) and parts[depth] in names}
+    return len(parts) in reached
+
+
+_EXAMPLE = 'Write a path or glob from the top of the repository, such as "src/**".'
+
+
+def require_scope(name: str, patterns: object) -> list[str]:
+    """`patterns` in their plainest spelling, if they are a scope."""
+    given = require_strings(name, patterns)
+    if not given:
+        raise UsageError(f"{name} is empty, so no edit would be in scope.", _EXAMPLE)
+    return [_require_pattern(name, pattern) for pattern in given]
+
+
+def out_of_scope(scope: Sequence[str], paths: Iterable[str]) -> list[str]:
+    """Give it `Patch.files`, which has deletions and both ends of renames."""
+    listed = list(paths)
+    allowed = matching(scope, listed)
+    return [path for path in listed if path not in allowed]
+
+
+def _require_pattern(name: str, pattern: str) -> str:
+    parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    if "\\" in pattern:
+        problem, hint = "has a backslash", 'Separate directories with "/".'
+    elif pattern.startswith(("/", "~/")) or pattern[1:3] == ":/":
+        problem, hint = "is absolute", _EXAMPLE
+    elif ".." in parts:
+        problem, hint = 'has ".." in it', _EXAMPLE
+    elif pattern.startswith("!"):
+        problem, hint = "is a negation", "List what may be written instead."
+    else:
+        return "/".join(parts) or "**"
+    raise UsageError(f"{name} has {pattern!r}, which {problem}.", hint)

@@ -1,0 +1,22 @@
+"""Fixed limits, each set well above real use. The adjustable ones are in the config."""
+
+from __future__ import annotations
+
+from weft_engine.errors import UsageError
+
+MIB = 1024 * 1024
+
+SOURCE = 1 * MIB
+INPUT = 4 * MIB
+ANSWER = 4 * MIB
+PROMPT = 4 * MIB
+FILE = 16 * MIB
+COMMAND_OUTPUT = 2 * MIB
+KEY = 1024
+PAGE = 4 * MIB
+PROPS = MIB // 2
+
+
+def require_within(name: str, size: int, limit: int, hint: str) -> None:
+    if size > limit:
+        raise UsageError(f"{name} is {size:,} bytes, over the limit of {limit:,}.", hint)

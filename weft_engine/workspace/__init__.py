@@ -1,1 +1,0 @@
-"""The user's files and git repository."""

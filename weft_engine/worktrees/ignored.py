@@ -1,0 +1,90 @@
+"""The new files of a worktree that git ignores: which of them an agent wrote, and which a tool left behind.
+
+A `.gitignore` with `lib/` also hides `src/lib/util.py`. No rule tells source from output for certain, so a file is
+taken for source unless its name or folder is a well-known one for caches and build output.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from weft_engine.git.paths import is_directory, parents
+from weft_engine.git.wrapper import native
+from weft_engine.util.environments import ENVIRONMENT_MARK
+
+
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns.split())))
+
+
+_CACHES = _any_of(
+    """.git __pycache__ __pypackages__ node_modules bower_components site-packages .*cache .*cache[-_]* *.egg-info
+    *.dist-info .eggs .tox .nox .hypothesis .ipynb_checkpoints .benchmarks .pytype .pyre htmlcov .nyc_output .next
+    .nuxt .output .svelte-kit .astro .angular .docusaurus .turbo .vite .yarn .pnpm-store .npm .gradle .build .bundle
+    .dart_tool .terraform .stack-work dist-newstyle zig-cache zig-out CMakeFiles cmake-build-* bazel-* DerivedData
+    Pods *.dSYM storybook-static playwright-report test-results lcov-report"""
+)
+_OUTPUT_FILES = _any_of(
+    """*.py[cod] *.[oad] *.so *.so.[0-9]* *.dylib *.dll *.exe *.obj *.pdb *.class *.jar *.war *.rlib *.rmeta *.beam
+    *.whl *.egg *.mo *.log *.log.[0-9]* *.pid *.tmp *.sw[op] *~ *.orig *.rej *.tsbuildinfo *.js.map *.css.map *.gcda
+    *.gcno *.gcov *.prof *.profraw *.out *.lcov lcov.info .coverage .coverage.* coverage.xml coverage.json junit*.xml
+    nosetests.xml .*cache .dmypy.json .DS_Store Thumbs.db CMakeCache.txt"""
+)
+# Usual for output, but a package may have such a name too, as `src/build/` or `app/coverage/`.
+_OUTPUT_FOLDERS = _any_of("build _build dist out target obj coverage _site tmp temp log logs cache deps")
+_MANIFESTS = (
+    "package.json",
+    "pyproject.toml",
+    "setup.py",
+    "Cargo.toml",
+    "go.mod",
+    "pom.xml",
+    "CMakeLists.txt",
+    "build.gradle",
+    "build.gradle.kts",
+    "build.sbt",
+    "mix.exs",
+    "Makefile",
+)
+
+
+def files_below(root: Path, places: Iterable[str], skip: Callable[[str], bool]) -> Iterator[str]:
+    """The files at or below `places`, without caches, virtual environments and what `skip` is true of."""
+    for place in places:
+        path = root / place
+        if skip(place):
+            continue
+        if not is_directory(path):
+            yield place
+        elif not (_CACHES.match(path.name) or os.path.lexists(path / ENVIRONMENT_MARK)) and os.access(path, os.R_OK):
+            yield from files_below(root, [f"{place}/{child.name}" for child in path.iterdir()], skip)
+
+
+def sources(root: Path, paths: Iterable[str], scope: Sequence[str]) -> list[str]:
+    """Those of `paths` that are no cache or build output. What the writer's `scope` names is never taken for that."""
+    named = {part for pattern in scope for part in pattern.split("/")}
+
+    @cache
+    def package_suffixes(folder: str) -> set[str]:
+        """The kinds of source in a folder. Output lies at the top of a project, so that counts as having none."""
+        place = root / native(folder)
+        if not (folder and is_directory(place)) or any(os.path.lexists(place / name) for name in _MANIFESTS):
+            return set()
+        files = (child for child in place.iterdir() if not _OUTPUT_FOLDERS.match(child.name))
+        return {Path(path).suffix for path in files_below(place, [child.name for child in files], lambda _: False)}
+
+    def is_output(path: str) -> bool:
+        for parent in parents(path):
+            above, _, name = parent.rpartition("/")
+            if _CACHES.match(name):
+                return True
+            if name not in named and _OUTPUT_FOLDERS.match(name) and Path(path).suffix not in package_suffixes(above):
+                return True
+        return bool(_OUTPUT_FILES.match(path.rpartition("/")[2]))
+
+    return sorted(path for path in paths if path in scope or not is_output(path))

@@ -1,0 +1,73 @@
+"""Which folder of worktrees belongs to a repository, also after it was moved or copied.
+
+The repository's home names its folder, and a file beside the folder names the home that owns it. A home that finds
+another named there has been copied if that other still claims the folder, and moved if it does not.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from weft_engine.config.places import Places
+from weft_engine.errors import JournalError
+from weft_engine.journal.files import FileRun
+from weft_engine.journal.reader import Reader
+from weft_engine.util.disk import replace_file
+from weft_engine.util.threads import Lock
+from weft_engine.worktrees.pool import owners_in
+
+
+def worktree_folder(places: Places) -> Path:
+    """A moved repository keeps its folder, so that paths which agents were given stay true. A copy gets its own."""
+    home, default = places.home, places.worktrees
+    if (folder := _claimed_by(home)) and owner_of(folder) == home:
+        return folder
+    default.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with Lock(default.parent / "lock"):
+        folder = _claimed_by(home)
+        owner = folder and owner_of(folder)
+        if folder and not (owner or folder.exists()) and (former_home := _former_home(places)):
+            folder = Places(places.root, former_home).worktrees
+            owner = owner_of(folder) or former_home
+        if not folder or (owner and not _is_same(owner, home) and _claimed_by(owner) == folder):
+            taken = default.exists() or owner_of(default)
+            folder = default.with_name(f"{default.name}-{secrets.token_hex(4)}") if taken else default
+        replace_file(_owner_file(folder), os.fsencode(home), durable=True)
+        replace_file(home / "worktrees", folder.name.encode(), durable=True)
+    return folder
+
+
+def owner_of(folder: Path) -> Path | None:
+    """The home that a folder of worktrees belongs to."""
+    file = _owner_file(folder)
+    return Path(os.fsdecode(file.read_bytes())) if file.is_file() else None
+
+
+def _claimed_by(home: Path) -> Path | None:
+    default = Places(home, home).worktrees
+    if (home / "worktrees").is_file():
+        return default.with_name((home / "worktrees").read_text())
+    return default if (home / "pool").is_dir() else None
+
+
+def _former_home(places: Places) -> Path | None:
+    """Weft 0.1 put no folder on record, but a run that holds a worktree knows where the home was."""
+    for owner in owners_in(places.home):
+        with suppress(JournalError):
+            reader = Reader(FileRun(places.runs / owner.partition("/")[0]))
+            reader.refresh()
+            if home := reader.state.created.get("home"):
+                return Path(home)
+    return None
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """A link may have been left at the old place."""
+    return one.exists() and one.samefile(other)
+
+
+def _owner_file(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.home")

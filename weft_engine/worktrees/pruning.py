@@ -1,0 +1,81 @@
+"""Removing pooled worktrees that nobody has used for a while."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from weft_engine.git.patches.landing import tree_lock
+from weft_engine.git.paths import is_directory, remove, size_of
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.writes.hook_checkout import place_of
+from weft_engine.util.threads import Lock
+from weft_engine.worktrees.pool import Pool, Slot
+
+THROUGH_LINK = "it is behind a symbolic link"
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """`kept` says why the worktree is still there. Otherwise `size` is the bytes that it took."""
+
+    path: Path
+    kept: str | None
+    size: int = 0
+
+
+def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: bool) -> Iterator[Pruned]:
+    """Those in `freed` go at any age. A dry run takes them as released."""
+    for slot in pool.slots():
+        path, lock = slot.index.directory, Lock(slot.file("lock"))
+        with pool.allocating():  # from then on, the slot's own lock turns leases away
+            if path in freed:
+                reason = None if dry_run else _reason_to_keep(slot, lock, math.inf)
+            else:
+                reason = _reason_to_keep(slot, lock, used_before)
+        try:
+            size = 0 if reason else size_of(path)
+            if not (reason or dry_run):
+                _remove(slot)
+        except OSError as error:
+            reason, size = f"it could not be removed: {error}", 0
+        finally:
+            lock.release()
+        yield Pruned(path, reason, size)
+    yield from _prune_checkout(pool.store, dry_run=dry_run)
+
+
+def _prune_checkout(store: ObjectStore, *, dry_run: bool) -> Iterator[Pruned]:
+    """The copy of the working tree that a crash in a commit's hook has left."""
+    path, lock = place_of(store), tree_lock(store)
+    if is_directory(path) and lock.try_acquire():
+        try:
+            size = size_of(path)
+            if not dry_run:
+                remove(path)
+        finally:
+            lock.release()
+        yield Pruned(path, None, size)
+
+
+def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
+    if any(path.is_symlink() for path in (slot.index.directory, slot.pool.directory, slot.pool.records)):
+        return THROUGH_LINK
+    if owner := slot.load().owner:
+        return f"it is leased to {owner.partition('/')[0]}"
+    if not lock.try_acquire():
+        return "a step is using it"
+    return "it is recent" if slot.file("json").stat().st_mtime > used_before else None
+
+
+def _remove(slot: Slot) -> None:
+    """The record is emptied first and removed last: what a crash leaves is neither trusted nor forgotten."""
+    slot.clear()
+    for file in slot.pool.records.glob(f"{slot.number}.*"):
+        if file not in (slot.file("lock"), slot.file("json")):
+            remove(file)
+    remove(slot.index.directory)
+    slot.pool.store.unpin("pool", str(slot.number))
+    slot.file("json").unlink()

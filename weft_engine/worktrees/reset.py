@@ -1,0 +1,175 @@
+"""Bringing a pooled worktree to a given tree, whatever was done in it before, and putting earlier work back in."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import stat
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from weft_engine.git.patches.merging import apply
+from weft_engine.git.patches.tree_diff import TreeDiff
+from weft_engine.git.paths import is_directory, mode_of, remove
+from weft_engine.git.store.indexes import Index
+from weft_engine.git.store.object_store import RAW_ATTRIBUTES, ObjectStore, parse_changes
+from weft_engine.git.wrapper import native, nul_separated, on_disk
+from weft_engine.util.threads import both
+from weft_engine.util.variables import environ
+from weft_engine.worktrees.sweep import Outline, ResetNotes, Sweep, kept_by
+
+T = TypeVar("T")
+
+_BRANCH = b"refs/heads/weft-worktree"
+_CONFIG = b"""\
+[user]
+	name = Weft
+	email = weft@localhost
+[commit]
+	gpgSign = false
+[gc]
+	auto = 0
+"""
+
+
+def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callable[[], T]) -> T:
+    """`meanwhile` runs once the walk is over and a core is free. It may run twice."""
+    if not is_directory(index.directory):
+        remove(index.directory)
+        index.directory.mkdir()
+    return index.mending(lambda: _reset(index, tree, list(keep), meanwhile))
+
+
+def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T]) -> T:
+    # `read-tree --reset -u` would visit every file on one core; this costs little beyond one walk.
+    if not index.file.exists():
+        index.git.run("read-tree", tree)
+
+    # The walk may read the index from before the changes or from after: they agree on every other path.
+    touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep))
+    changed, sweep = moved
+    if sweep.disturbed:
+        touched = index.touched()
+
+    def restore() -> None:
+        if stale := sorted(path for path in touched | changed if sweep.after.knows(native(path))):
+            index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(stale))
+        ResetNotes(tree, keep, sweep.after).save(index.file)
+
+    return both(meanwhile, restore)[0]
+
+
+def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str], Sweep]:
+    """Make the index hold `tree`, and remove all else. Also gives the paths whose entries changed."""
+    notes = ResetNotes.load(index.file)
+    if notes and notes.keep == keep:
+        changes, outline = index.store.changes(tree, notes.tree), notes.outline
+    else:
+        changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
+        outline = Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
+    # The changes lead from `tree` to the index, so what is old in them is wanted.
+    added = [native(change.path) for change in changes if not change.new]
+    removed = {native(change.path) for change in changes if not change.old}
+    sweep = Sweep(outline.edited(added, removed), keep)
+    wanted = {change.path: change.old for change in changes}
+    both(lambda: index.store.stage(index.git, wanted), lambda: sweep.visit(str(index.directory)))
+    return set(wanted), sweep
+
+
+def ignore_rules(store: ObjectStore) -> bytes:
+    """The user's ignore rules that are not in the tree, weakest first."""
+    configured = store.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
+    default = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
+    personal = store.root / os.fsdecode(configured) if configured else default
+    files = (personal, store.home.parent / "info" / "exclude")
+    return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file())
+
+
+def repository_files(store: ObjectStore, tree: str, ignored: bytes) -> dict[str, bytes]:
+    """The content of a worktree's `.git`, which is for the agent alone: Weft never reads it.
+
+    It borrows Weft's objects and the user's, and has copies of their refs. The user's uncommitted work is a commit on
+    top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
+    """
+    refs = store.user.run(
+        "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
+    )
+    start, commits = _starting_commits(store, tree)
+    contents = {
+        **commits,
+        "HEAD": b"ref: " + _BRANCH + b"\n",
+        _BRANCH.decode(): start.encode() + b"\n",
+        "packed-refs": refs,
+        "config": (store.git_dir / "config").read_bytes() + _CONFIG,
+        "objects/info/alternates": alternates(store),
+        "info/attributes": RAW_ATTRIBUTES,
+        "info/exclude": ignored,
+    }
+    if (shallow := store.home.parent / "shallow").exists():
+        contents["shallow"] = shallow.read_bytes()
+    return contents
+
+
+def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:
+    git_dir = index.directory / ".git"
+    for name, content in contents.items():
+        (git_dir / name).parent.mkdir(parents=True, exist_ok=True)
+        (git_dir / name).write_bytes(content)
+    shutil.copy2(index.file, git_dir / "index")  # with its time, by which git knows which entries to distrust
+
+
+def alternates(store: ObjectStore) -> bytes:
+    """What a worktree's `objects/info/alternates` holds."""
+    return b"".join(os.fsencode(directory) + b"\n" for directory in (store.objects.own, store.user_objects))
+
+
+def _starting_commits(store: ObjectStore, tree: str) -> tuple[str, dict[str, bytes]]:
+    """The id of a commit of `tree`, and the object files of it and of HEAD, which no collection can reach there."""
+    about, _, body = store.user.run("cat-file", "--batch", stdin=b"HEAD\n").partition(b"\n")
+    commits = [body[:-1]] if body else []
+    if not body.startswith(b"tree %b\n" % tree.encode()):
+        parent = f"parent {about.split()[0].decode()}\n" if body else ""
+        who = f"Weft <weft@localhost> {int(time.time())} +0000"
+        text = f"tree {tree}\n{parent}author {who}\ncommitter {who}\n\nUncommitted work, as Weft found it\n"
+        commits.append(text.encode())
+    files = {}
+    for commit in commits:
+        content = b"commit %d\0%b" % (len(commit), commit)
+        name = hashlib.new(store.algorithm, content, usedforsecurity=False).hexdigest()
+        files[f"objects/{name[:2]}/{name[2:]}"] = zlib.compress(content)
+    return name, files
+
+
+def write_patch(patch: TreeDiff, index: Index) -> None:
+    """Make the files what they were when `patch` was captured."""
+    store = index.store
+    changes = store.changes(index.git.line("write-tree"), apply(store, patch.base, [patch]).tree)
+    for change in changes:
+        if change.old:
+            remove(on_disk(index.directory, change.path))
+    if written := {change.path: change.new for change in changes if change.new}:
+        with store.scratch() as scratch:
+            git = replace(index, file=scratch / "index").git
+            store.stage(git, written)
+            git.run("checkout-index", "--force", "--all")
+
+
+def copy_worktree(source: Path, keep: Sequence[str], index: Index) -> None:
+    """Make it a copy of another worktree, with that one's own repository. Installed packages are not copied."""
+    is_kept = kept_by(keep)
+
+    def left_behind(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [path.name for path in paths if is_kept(str(path.relative_to(source))) or _is_special(path)]
+
+    remove(index.directory)
+    shutil.copytree(source, index.directory, symlinks=True, ignore=left_behind)
+
+
+def _is_special(path: Path) -> bool:
+    return stat.S_IFMT(mode_of(path)) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
