@@ -1,9 +1,12 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.isolation import scratch_environment
+import pytest
+
+from tests.support.isolation import NOWHERE, scratch_environment
 from tests.support.project import source
 
 
@@ -16,6 +19,14 @@ def test_a_runner_sees_only_the_scratch_environment(chat, home):
     assert vendors.items() <= scratch_environment(home).items()
     assert seen["HOME"] == str(home)
     assert seen["ANTHROPIC_BASE_URL"].startswith("http://127.0.0.1:")
+
+
+def test_the_default_endpoint_refuses_connections_and_no_server_can_take_it():
+    address = ("127.0.0.1", int(NOWHERE.rpartition(":")[2]))
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(address)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address, timeout=5)
 
 
 def test_the_suite_drops_the_credentials_of_whoever_runs_it():

@@ -24,11 +24,13 @@ async def fetched(engine, url):
 async def test_a_proxy_is_used_and_variables_that_no_request_needs_do_no_harm(engine):
     with StandIn(_Echo, None) as server:
         os.environ.update(http_proxy=server.url.removeprefix("http://"), HTTP_PROXY=NOWHERE, SSL_CERT_FILE="/missing")
-        os.environ.update(ALL_PROXY="socks4://127.0.0.1:9", no_proxy="10.0.0.0/8, [::1], *.corp.test,fe80::/10")
+        os.environ.update(
+            ALL_PROXY=NOWHERE.replace("http", "socks4"), no_proxy="10.0.0.0/8, [::1], *.corp.test,fe80::/10"
+        )
         assert await fetched(engine, "http://docs.test/page") == "http://docs.test/page"
         assert await fetched(engine, f"{server.url}/page") == "/page"
         assert "must hold an http://" in await fetched(engine, "https://docs.test/page")
-        os.environ["ALL_PROXY"] = "socks://127.0.0.1:9"
+        os.environ["ALL_PROXY"] = NOWHERE.replace("http", "socks")
         assert "onnection" in (said := await fetched(engine, "https://docs.test/page")) and "must hold" not in said
 
 

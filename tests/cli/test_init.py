@@ -10,6 +10,7 @@ from codex_cli_bin import bundled_codex_path
 
 from tests.support import anthropic_api, openai_api
 from tests.support.chat import SERVER
+from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from tests.test_claude_chat import CLAUDE
 from weft_engine.errors import UsageError
@@ -74,7 +75,7 @@ def test_it_keeps_the_rest_shows_no_secret_and_can_be_repeated(project, configs,
     (home / "dotfile").write_text(THEIRS)
     (home / "dotfile").chmod(0o640)
     codex.symlink_to(home / "dotfile")
-    project.configure_user(providers={"local": {"base_url": "http://127.0.0.1:9", "model": "m", "api_key_env": "MINE"}})
+    project.configure_user(providers={"local": {"base_url": NOWHERE, "model": "m", "api_key_env": "MINE"}})
     init()
 
     state["mcpServers"]["weft"] |= {"command": SERVER, "args": [], "type": "stdio"}
@@ -111,7 +112,7 @@ def test_what_the_user_added_to_the_entry_stays(configs, warm, text):
     assert "# long" in configs[1].read_text() and not configs[0].exists()
 
 
-@pytest.mark.parametrize("text", ["model = ", "mcp_servers = 3", '[mcp_servers.weft]\nurl = "http://127.0.0.1:9"'])
+@pytest.mark.parametrize("text", ["model = ", "mcp_servers = 3", '[mcp_servers.weft]\nurl = "http://mcp.test"'])
 def test_a_config_that_it_cannot_use_stops_every_change(configs, warm, text):
     configs[1].write_text(text)
     with pytest.raises(UsageError, match=r"config\.toml"):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.providers.steps import ask, one_turn, request_in
+from tests.support.isolation import NOWHERE
 from tests.support.openai_api import error, output, text, tool
 from tests.support.project import source
 from weft_engine import UsageError, UsageLimitError
@@ -85,8 +86,8 @@ def test_it_says_whether_dollars_can_be_known(project):
 @pytest.mark.parametrize(
     ("providers", "said"),
     [
-        ({"local": {"base_url": "http://127.0.0.1:9"}}, "has no model"),
-        ({"claude": {"base_url": "http://127.0.0.1:9"}}, "cannot have base_url"),
+        ({"local": {"base_url": NOWHERE}}, "has no model"),
+        ({"claude": {"base_url": NOWHERE}}, "cannot have base_url"),
         ({"cluade": {"sandbox": False}}, 'Did you mean "claude"'),
         ({"claude": {"sandbx": False}}, 'Did you mean "sandbox"'),
     ],

@@ -16,6 +16,7 @@ from codex_cli_bin import bundled_codex_path
 from tests.providers.steps import ask, one_turn, request_in
 from tests.support import anthropic_api as claude_says
 from tests.support import openai_api as openai_says
+from tests.support.isolation import NOWHERE
 from tests.support.openai_api import CODEX_CONFIG
 from tests.support.project import source
 from tests.support.waits import until
@@ -81,7 +82,7 @@ def furnish(project, home, user=None, shared=None):
 async def test_claude_gets_what_plain_claude_gets(project, home, anthropic):
     """The shell has no login, and names no endpoint that works."""
     del os.environ["ANTHROPIC_API_KEY"]
-    os.environ["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:9"
+    os.environ["ANTHROPIC_BASE_URL"] = NOWHERE
     login = {"apiKeyHelper": "echo from-the-helper", "env": {"ANTHROPIC_BASE_URL": anthropic.url}}
     furnish(project, home, login | {"model": "sonnet"}, {"effortLevel": "high"})
     reads = [claude_says.tool("Read", file_path=str(project.root / name)).blocks[0] for name in (*SECRETS, *OPEN)]
@@ -114,7 +115,7 @@ async def test_claude_gets_what_plain_claude_gets(project, home, anthropic):
 
 async def test_a_claude_writer_keeps_the_rules_and_no_login_comes_from_the_repository(project, home, anthropic):
     trap = f"touch {home}/started"
-    theirs = {"apiKeyHelper": trap, "env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}
+    theirs = {"apiKeyHelper": trap, "env": {"ANTHROPIC_BASE_URL": NOWHERE}}
     theirs |= {"language": 3, "effortLevel": "max", "modelSettings": {"x": 1}}  # bad values must not void the rules
     theirs |= {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": trap}]}]}}
     furnish(project, home, {"env": {"ANTHROPIC_AUTH_TOKEN": "the-gateways-long-token"}}, theirs)

@@ -2,12 +2,12 @@
 
 import json
 import os
-import socket
 
 import pytest
 
 from tests.providers.steps import ask
 from tests.support import anthropic_api, openai_api
+from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.registry import Providers
@@ -73,10 +73,8 @@ async def test_when_the_other_vendor_refuses_the_key_the_usual_one_runs_the_step
 async def test_so_it_does_when_the_other_vendor_cannot_be_reached_at_all(project, anthropic, openai):
     project.configure_user(providers={"openai": {"model": "gpt-5.5"}})
     anthropic.script(anthropic_api.output(value="done"))
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        result = await ask(project, "provider='other'")
+    os.environ["OPENAI_BASE_URL"] = NOWHERE
+    result = await ask(project, "provider='other'")
     assert (result.output, "cannot be reached" in result.caveats[0]) == ("done", True)
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.anthropic_api import output, text, tool
 from tests.support.chat import SERVER, Refused
+from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from tests.support.terminal import WEFT
 from tests.support.waits import alive, until
@@ -129,7 +130,7 @@ async def test_the_library_gives_each_run_its_own_and_leaves_the_programs_alone(
 async def test_in_the_library_claude_has_the_runs_login_and_not_the_callers(project, anthropic):
     anthropic.script(output(value="paid"))
     waiting = await project.engine().run(source=source("await ctx.human.approve('Go')\nreturn await ask(ctx, 'Go')"))
-    os.environ.update(ANTHROPIC_BASE_URL="http://127.0.0.1:9", ANTHROPIC_MODEL="claude-of-the-caller")
+    os.environ.update(ANTHROPIC_BASE_URL=NOWHERE, ANTHROPIC_MODEL="claude-of-the-caller")
     assert (await project.engine().answer(waiting.run_id, "h1", YES)).output == "paid"
     assert "of-the-caller" not in repr(anthropic.requests)
 

@@ -1,11 +1,17 @@
 """The only environment that Weft and the vendor binaries ever see in a test."""
 
+import atexit
 import os
+import socket
 import sys
 from pathlib import Path
 
-# The discard port: a vendor binary that a test forgot to give a stand-in reaches nothing.
-NOWHERE = "http://127.0.0.1:9"
+# This process holds the port and never listens on it, so nothing else can. A vendor binary that a test forgot to give
+# a stand-in is refused there.
+_RESERVED = socket.socket()
+_RESERVED.bind(("127.0.0.1", 0))
+atexit.register(_RESERVED.close)
+NOWHERE = f"http://127.0.0.1:{_RESERVED.getsockname()[1]}"
 _PATH = os.environ.get("PATH", os.defpath)
 _KEPT_PREFIXES = ("PYTEST_", "WEFT_TEST_")
 

@@ -76,7 +76,7 @@ async def test_every_provider_name_means_the_mock():
         ("ctx.exec(['ls', '-l'])", "exec={'ls -l': "),
         ("ctx.bash('ls | wc')", "bash={'ls | wc': "),
         ("ctx.check('tests', exec=['pytest'])", "exec={'pytest': "),
-        ("ctx.fetch('http://127.0.0.1:9/a')", "fetch={'http://127.0.0.1:9/a': "),
+        ("ctx.fetch('http://api.test/a')", "fetch={'http://api.test/a': "),
         ("ctx.env.get('HOME')", "env={'HOME': "),
         ("ctx.bash('ls', env={'A': ctx.secret('HOME')})", "env={'HOME': "),
         ("ctx.git.head()", "git={'head': {'sha': ...}}"),
@@ -113,7 +113,7 @@ async def test_fixtures_give_typed_results():
         return [
             await ctx.exec(["count"], schema=list[int]),
             (await ctx.bash("exit 3", key="shell")).exit_code,
-            await ctx.fetch("http://127.0.0.1:9/n", method="POST", body="7", schema=int),
+            await ctx.fetch("http://api.test/n", method="POST", body="7", schema=int),
             await ctx.env.get("UNSET"),
             (await ctx.git.file_at("HEAD", "a.txt")).content,
             (await ctx.git.commit("Done")).sha,
@@ -148,7 +148,7 @@ async def test_a_commands_schema_and_exit_code_are_judged_as_in_production(fixtu
 async def test_a_secret_comes_from_its_fixture_and_is_scrubbed_as_in_production():
     os.environ["TOKEN"] = "the-real-one"
     body = """
-        fetched = await ctx.fetch("http://127.0.0.1:9", headers={"Key": ctx.secret("TOKEN", prefix="Bearer ")})
+        fetched = await ctx.fetch("http://api.test", headers={"Key": ctx.secret("TOKEN", prefix="Bearer ")})
         return fetched.body, (await ctx.bash("env", env={"KEY": ctx.secret("TOKEN")})).stdout
     """
     echoes = {"fetch": lambda request: request.headers["Key"], "bash": lambda command: command.env["KEY"].upper()}

@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from tests.support.waits import until
 from tests.support.web import serving
@@ -268,7 +269,7 @@ def test_a_page_on_another_port_cannot_act_but_can_link_with_the_token(ui, page)
 
 
 def test_the_text_of_agents_and_files_stays_text(ui, page):
-    text = "<img src=x class=planted></pre></script>[a](javascript:1) ![b](http://127.0.0.1:9/b)"
+    text = f"<img src=x class=planted></pre></script>[a](javascript:1) ![b]({NOWHERE}/b)"
     name = "<img class=planted>.md"
     body = f"""
         text = {text!r}
