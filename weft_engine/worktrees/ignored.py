@@ -1,7 +1,7 @@
-"""The new files of a worktree that git ignores: which of them an agent wrote, and which a tool left behind.
+"""Sorts a worktree's new, git-ignored files into source that an agent wrote and output that a tool left.
 
-A `.gitignore` with `lib/` also hides `src/lib/util.py`. No rule tells source from output for certain, so a file is
-taken for source unless its name or folder is a well-known one for caches and build output.
+A `.gitignore` with `lib/` also hides `src/lib/util.py`. No rule tells source from output for certain, so a file counts
+as source unless its name or folder is a well-known one for caches and build output.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _OUTPUT_FILES = _any_of(
     *.gcno *.gcov *.prof *.profraw *.out *.lcov lcov.info .coverage .coverage.* coverage.xml coverage.json junit*.xml
     nosetests.xml .*cache .dmypy.json .DS_Store Thumbs.db CMakeCache.txt"""
 )
-# Usual for output, but a package may have such a name too, as `src/build/` or `app/coverage/`.
+# These folders usually hold output, but a source package can have such a name too: `src/build/`, `app/coverage/`.
 _OUTPUT_FOLDERS = _any_of("build _build dist out target obj coverage _site tmp temp log logs cache deps")
 _MANIFESTS = (
     "package.json",
@@ -54,7 +54,7 @@ _MANIFESTS = (
 
 
 def files_below(root: Path, places: Iterable[str], skip: Callable[[str], bool]) -> Iterator[str]:
-    """The files at or below `places`, without caches, virtual environments and what `skip` is true of."""
+    """Yield the files at or below `places`, except caches, virtual environments and paths for which `skip` is true."""
     for place in places:
         path = root / place
         if skip(place):
@@ -66,12 +66,20 @@ def files_below(root: Path, places: Iterable[str], skip: Callable[[str], bool]) 
 
 
 def sources(root: Path, paths: Iterable[str], scope: Sequence[str]) -> list[str]:
-    """Those of `paths` that are no cache or build output. What the writer's `scope` names is never taken for that."""
+    """Return the paths that look like source rather than caches or build output.
+
+    `scope` is the agent's write scope. A file that it names exactly is always source, and a folder that it names, such
+    as `build`, is not assumed to hold output.
+    """
     named = {part for pattern in scope for part in pattern.split("/")}
 
     @cache
     def package_suffixes(folder: str) -> set[str]:
-        """The kinds of source in a folder. Output lies at the top of a project, so that counts as having none."""
+        """Return the file suffixes used in a source folder.
+
+        `src/build/x.py` is source if `src` has other `.py` files. The top folder of a project returns none, because a
+        `build/` there is output.
+        """
         place = root / native(folder)
         if not (folder and is_directory(place)) or any(os.path.lexists(place / name) for name in _MANIFESTS):
             return set()

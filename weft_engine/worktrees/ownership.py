@@ -1,7 +1,8 @@
-"""Which folder of worktrees belongs to a repository, also after it was moved or copied.
+"""Decides which folder of worktrees belongs to a repository, even after the repository was moved or copied.
 
-The repository's home names its folder, and a file beside the folder names the home that owns it. A home that finds
-another named there has been copied if that other still claims the folder, and moved if it does not.
+A file in the repository's Weft home names its folder, and a file beside the folder names the home that owns it. If that
+second file names a different home, this repository is either a copy (the other home still claims the folder) or was
+moved (it does not).
 """
 
 from __future__ import annotations
@@ -21,7 +22,10 @@ from weft_engine.worktrees.pool import owners_in
 
 
 def worktree_folder(places: Places) -> Path:
-    """A moved repository keeps its folder, so that paths which agents were given stay true. A copy gets its own."""
+    """Return the repository's folder of worktrees, and record that it owns that folder.
+
+    A moved repository keeps its folder, so that the paths given to agents stay valid. A copy gets a new one.
+    """
     home, default = places.home, places.worktrees
     if (folder := _claimed_by(home)) and owner_of(folder) == home:
         return folder
@@ -41,12 +45,13 @@ def worktree_folder(places: Places) -> Path:
 
 
 def owner_of(folder: Path) -> Path | None:
-    """The home that a folder of worktrees belongs to."""
+    """Return the Weft home that owns a folder of worktrees, if one is recorded."""
     file = _owner_file(folder)
     return Path(os.fsdecode(file.read_bytes())) if file.is_file() else None
 
 
 def _claimed_by(home: Path) -> Path | None:
+    """Return the folder of worktrees that `home` regards as its own, if any."""
     default = Places(home, home).worktrees
     if (home / "worktrees").is_file():
         return default.with_name((home / "worktrees").read_text())
@@ -54,7 +59,10 @@ def _claimed_by(home: Path) -> Path | None:
 
 
 def _former_home(places: Places) -> Path | None:
-    """Weft 0.1 put no folder on record, but a run that holds a worktree knows where the home was."""
+    """Return where the home was before a move, from the journal of a run that holds a worktree.
+
+    This is for repositories last used by Weft 0.1, which did not record its folder of worktrees.
+    """
     for owner in owners_in(places.home):
         with suppress(JournalError):
             reader = Reader(FileRun(places.runs / owner.partition("/")[0]))
@@ -65,7 +73,7 @@ def _former_home(places: Places) -> Path | None:
 
 
 def _is_same(one: Path, other: Path) -> bool:
-    """A link may have been left at the old place."""
+    """Return whether both paths lead to one directory, as when a move left a link at the old place."""
     return one.exists() and one.samefile(other)
 
 

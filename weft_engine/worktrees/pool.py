@@ -1,7 +1,8 @@
-"""Worktrees that are leased, reset and used again.
+"""The pool of worktrees, which are leased, reset and used again.
 
-Only the files lie in the pool's directory. Each slot's index, record and lock lie in Weft's home, out of
-an agent's reach, so nothing that it does to the worktree's `.git` can hide its work or mislead a reset.
+A slot is one numbered place in the pool: a worktree, with its git index, a JSON record and a lock. Only the worktree
+lies in the pool's directory. The rest lies in Weft's home, out of an agent's reach, so nothing that an agent does to
+the worktree's `.git` can hide its work or mislead a reset.
 """
 
 from __future__ import annotations
@@ -29,7 +30,8 @@ from weft_engine.worktrees.reset import alternates, build_repository, ignore_rul
 from weft_engine.worktrees.sweep import Outline, ResetNotes, kept_by
 from weft_engine.worktrees.virtualenvs import lay_overlays
 
-# Pathspecs, whose star also crosses directories. Manifests count too, for projects that commit no lock file.
+# The files whose change makes the setup command run again. These are git pathspecs, so `*` also matches `/`. Manifests
+# count too, for projects that commit no lock file.
 _LOCK_FILES = (
     *("*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*.lock.json", "*-lock.yaml", "*.lock.yaml"),
     *("*requirements*.txt", "*go.sum", "*go.mod", "*pyproject.toml", "*package.json", "*npm-shrinkwrap.json"),
@@ -43,10 +45,13 @@ class WorktreeGone(StepError):
 
 @dataclass(frozen=True)
 class Capture:
-    """`left_out` names what the patch lacks: large or unreadable files, virtual environments, a change of case.
+    """The changes found in a worktree: a patch, and the paths that the patch leaves out.
 
-    `unfit` has the files among those. `ignored` has the new files that git ignores, less those in caches.
-    It also has the `private` ones: new and changed files that `.worktreeinclude` names, which may hold keys.
+    Attributes:
+        left_out: Large or unreadable files, virtual environments, and names that changed only in letter case.
+        unfit: The large or unreadable files among those.
+        ignored: New files that git ignores, except those in caches. It also includes `private`.
+        private: New and changed files that `.worktreeinclude` names, which may hold keys.
     """
 
     patch: TreeDiff
@@ -57,11 +62,19 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class _Record:
-    """`base` is set once a reset is complete. `wanted` and `set_up` describe what the setup depends on.
+class _SlotRecord:
+    """The saved state of one slot. The field names are the keys of its JSON file.
 
-    `generated` is what the setup left beside the known files, and `home` is where Weft's home was at the reset.
-    `copied_at` has the modification time that each of `copied` came with.
+    Attributes:
+        owner: Who holds the lease, if it is one that outlives its process.
+        base: The tree that the worktree was reset to. It is set only once the reset is complete.
+        copied: The files copied in from the user's checkout because `.worktreeinclude` names them.
+        wanted: A digest of what the setup depends on now: its command, the `keep` patterns and the lock files.
+        set_up: That digest as it was when the setup last finished. The setup is due if the two differ.
+        installed: The `keep` directories that existed after the setup, such as `node_modules`.
+        generated: The untracked files that the setup created.
+        home: Where Weft's home was at the reset, to notice a repository that has moved.
+        copied_at: The modification time that each file in `copied` arrived with.
     """
 
     owner: str | None = None
@@ -75,11 +88,11 @@ class _Record:
     copied_at: dict[str, int] = field(default_factory=dict)
 
 
-def _load(file: Path) -> _Record:
+def _load(file: Path) -> _SlotRecord:
     try:
-        return _Record(**json.loads(file.read_bytes()))
-    except (FileNotFoundError, ValueError):  # only a scratch lease's record can be torn
-        return _Record()
+        return _SlotRecord(**json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError):  # only the record of a lease without an owner can be half written
+        return _SlotRecord()
 
 
 def _modified_at(directory: Path, path: str) -> int:
@@ -88,11 +101,12 @@ def _modified_at(directory: Path, path: str) -> int:
 
 
 def owners_in(home: Path) -> list[str]:
+    """Return the owners of all leased worktrees in the pool of the Weft home `home`."""
     return [owner for file in home.glob("pool/*.json") if (owner := _load(file).owner)]
 
 
 def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None:
-    """The worktree that `owner` holds in another repository's pool, which is only read."""
+    """Return the worktree that `owner` holds on `base` in another repository's pool, without changing that pool."""
     for file in home.glob("pool/*.json"):
         if ((record := _load(file)).owner, record.base) == (owner, base) and is_directory(directory / file.stem):
             return directory / file.stem
@@ -101,30 +115,35 @@ def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None
 
 @dataclass(frozen=True)
 class Slot:
+    """One numbered place in the pool, with the files that describe its worktree."""
+
     pool: Pool
     number: int
 
     def file(self, kind: str) -> Path:
+        """Return the path of one of the slot's files: "json", "index", "lock" or "ignore"."""
         return self.pool.records / f"{self.number}.{kind}"
 
     @property
     def index(self) -> Index:
         return Index(self.pool.store, self.pool.directory / str(self.number), self.file("index"))
 
-    def load(self) -> _Record:
+    def load(self) -> _SlotRecord:
         return _load(self.file("json"))
 
-    def save(self, record: _Record) -> None:
+    def save(self, record: _SlotRecord) -> None:
+        """Replace the record. It is flushed to disk only if the slot has or had an owner."""
         owned = bool(record.owner or self.load().owner)
         replace_file(self.file("json"), json.dumps(asdict(record)).encode(), durable=owned)
 
     def clear(self) -> None:
-        self.save(_Record())
+        """Free the slot, and forget what its worktree holds."""
+        self.save(_SlotRecord())
 
 
 @dataclass(frozen=True)
 class Worktree:
-    """A leased worktree. `resumed` says that it is as an earlier holder with the same owner left it."""
+    """A leased worktree. `resumed` is true if it was not reset, but is as the same owner left it earlier."""
 
     path: Path
     base: str
@@ -135,11 +154,11 @@ class Worktree:
     _lock: Lock | None = field(repr=False)
 
     def unknown_files(self) -> list[str]:
-        """Those that its base lacks, less caches and what a reset keeps."""
+        """Return the files that the base tree lacks, except caches and what a reset keeps."""
         return self._files_at(self._strays()[0])
 
     def mark_set_up(self, before: Collection[str] = ()) -> None:
-        """`before` is what `unknown_files` gave before the setup ran."""
+        """Record that the setup command has finished. `before` is what `unknown_files` returned before it ran."""
         record = self._record()
         names = (pattern.strip("/") for pattern in self._slot.pool.keep)
         installed = [name for name in names if is_directory(self.path / name)]
@@ -147,14 +166,14 @@ class Worktree:
         self._slot.save(replace(record, set_up=record.wanted, installed=installed, generated=generated))
 
     def capture(self, since: str | None = None) -> Capture:
-        """The worktree's files as a patch against its base, or against the tree `since`."""
+        """Return the worktree's changes as a patch against its base, or against the tree `since`."""
         store, record, index = self._slot.pool.store, self._record(), self._slot.index
         copied = record.copied
-        touched, searched = both(index.touched, self._search)
+        touched, searched = both(index.touched, self._find_untracked)
         new, respelled, unknown = searched
         hidden = set(unknown).difference(new, copied, record.generated)
-        touched, apart = touched.difference(copied), environments(new)
-        new = {path for path in new.difference(copied) if not path.startswith(apart)}
+        touched, venvs = touched.difference(copied), environments(new)
+        new = {path for path in new.difference(copied) if not path.startswith(venvs)}
         private = included(store, new | hidden)
         private |= {path for path, time in record.copied_at.items() if _modified_at(self.path, path) != time}
         found, ignored = index.sort(touched | (new - private)), index.sort(hidden | private)
@@ -163,25 +182,26 @@ class Worktree:
         unfit = (found.large - files) | found.unreadable
         return Capture(
             between(store, since or self.base, tree),
-            left_out=tuple(sorted({*apart, *unfit, *respelled})),
+            left_out=tuple(sorted({*venvs, *unfit, *respelled})),
             unfit=tuple(path for path in unfit if os.path.isfile(on_disk(self.path, path))),  # noqa: PTH113
             ignored=tuple(ignored.files | ignored.large),
             private=tuple(private),
         )
 
     def patch_adding(self, paths: Collection[str]) -> TreeDiff:
-        """A patch of these files alone, whether git ignores them or not."""
+        """Return a patch that adds only these files, whether git ignores them or not."""
         return between(self._slot.pool.store, self.base, self._tree_with(self._slot.index.sort(paths).files, set()))
 
     def _tree_with(self, files: set[str], gone: set[str]) -> str:
+        """Return the base tree with `files` as they are on disk, and without the other paths in `gone`."""
         index = self._slot.index
         if not (files or gone):
             return self.base
-        # An index of the changes alone, so that the slot's own goes on describing the base.
+        # Use a separate index for the changes, so that the slot's own index still describes the base.
         return index.store.grafted(self.base, files | gone, lambda empty: replace(index, file=empty).add(files))
 
     def release(self) -> None:
-        """Give the worktree up, with whatever is in it: capture first. A second call does nothing."""
+        """Return the worktree to the pool. Its changes are lost, so call `capture` first. A second call is harmless."""
         if self._lock:
             self._lock.release()
             return
@@ -190,14 +210,14 @@ class Worktree:
             if record.owner == self.owner:
                 self._slot.save(replace(record, owner=None, base=None))
 
-    def _record(self) -> _Record:
+    def _record(self) -> _SlotRecord:
         record = self._slot.load()
         if (record.owner, record.base) != (self.owner, self.base) or not is_directory(self.path):
             raise WorktreeGone(f"The worktree {self.path} was released or removed.", "Run the step again.")
         return record
 
-    def _search(self) -> tuple[set[str], list[str], list[str]]:
-        """The new files that git sees, the names that differ in case alone, and all files that are not known."""
+    def _find_untracked(self) -> tuple[set[str], list[str], list[str]]:
+        """Return the new files that git does not ignore, the names changed only in case, and all untracked files."""
         strays, respelled = self._strays()
         few = len(strays) <= MOST_PATHSPECS
         new = self._new_files([f":(literal){path}" for path in strays] if few else ["."])
@@ -205,7 +225,10 @@ class Worktree:
         return new, [spell(os.fsencode(path)) for path in respelled], unknown
 
     def _strays(self) -> tuple[list[str], list[str]]:
-        """Where the unknown files lie, and those places that differ from known ones in a way that git cannot see."""
+        """Return the untracked paths, and those of them that are a tracked path in another letter case.
+
+        The second list is empty unless the file system ignores case, where git cannot see such a rename.
+        """
         index = self._slot.index
         notes = ResetNotes.load(index.file)
         outline = notes.outline if notes else Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
@@ -217,6 +240,7 @@ class Worktree:
         return [spell(os.fsencode(path)) for path in found]
 
     def _new_files(self, places: list[str]) -> set[str]:
+        """List the untracked files under these pathspecs that are neither ignored nor kept by a reset."""
         index = self._slot.index
         if not places:
             return set()
@@ -226,19 +250,24 @@ class Worktree:
         found = set(index.git.paths(*listing))
         with index.store.scratch() as scratch:
             probe = replace(index, file=scratch / "index")
-            # Git stops at a repository that the agent made or cloned, until the index has a path inside it.
+            # Git does not look inside a repository that the agent made or cloned until the index has a path in it. So
+            # add a placeholder path to a copy of the index, and list again.
             while nested := {path for path in found if path.endswith("/")}:
-                bait = {f"{path}.weft": f"100644 {index.store.write([b''])[0]}" for path in nested}
+                placeholders = {f"{path}.weft": f"100644 {index.store.write([b''])[0]}" for path in nested}
                 if not probe.file.exists():
                     shutil.copy2(index.file, probe.file)
-                index.store.stage(probe.git, bait)
+                index.store.stage(probe.git, placeholders)
                 found = set(probe.git.paths(*listing)) - nested
         return found
 
 
 @dataclass(frozen=True)
 class Pool:
-    """`keep` holds `.gitignore` patterns for what a reset leaves; `setup` is the setup command, if any."""
+    """The worktrees of one repository, which lie in `directory`.
+
+    `keep` holds `.gitignore` patterns for what a reset leaves in place, such as `node_modules`. `setup` is the command
+    that prepares a worktree, if there is one.
+    """
 
     store: ObjectStore
     directory: Path
@@ -250,21 +279,22 @@ class Pool:
         return self.store.home / "pool"
 
     def kept(self, run_id: str) -> Path:
-        """Where the files lie that a run's agents wrote and its patches lack."""
+        """Return the folder for files that a run's agents wrote but that its patches leave out."""
         return self.directory.with_name(f"{self.directory.name}.kept") / run_id
 
     def allocating(self) -> Lock:
+        """Return the lock to hold while choosing a slot or changing its owner."""
         self.records.mkdir(exist_ok=True)
         return Lock(self.records / "lock")
 
     def lease(
         self, tree: str, owner: str | None = None, fill: Callable[[Index], None] | None = None, wish: Path | None = None
     ) -> Worktree:
-        """A worktree that holds `tree`.
+        """Return a worktree that holds `tree`.
 
-        With an `owner`, the lease lasts until it is released, crash or no crash, and asking again gives
-        the same worktree untouched, on the base that it had. Without one, it ends with this process.
-        `fill` puts earlier work in it, as part of the reset. `wish` is the path to take if it is free.
+        With an `owner`, the lease lasts until it is released, even across a crash, and asking again returns the same
+        worktree untouched, on the base that it had. Without one, the lease ends with this process. `fill` is called
+        during the reset, to put earlier work back in. `wish` is the path to use if it is free.
         """
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         slot, lock = self._claim(owner, wish)
@@ -284,18 +314,19 @@ class Pool:
         return self._worktree(slot, lock, resumed=False)
 
     def holds(self, owner: str) -> bool:
-        """Whether `lease` would give that owner its worktree as it left it."""
+        """Return whether `lease` would give this owner its worktree back as it left it."""
         slots = ((slot, slot.load()) for slot in self.slots())
         return any(r.owner == owner and r.base and is_directory(slot.index.directory) for slot, r in slots)
 
     def hand_over(self, owner: str, heir: str) -> None:
+        """Transfer the lease of `owner` to `heir`, leaving the worktree as it is."""
         with self.allocating():
             for slot in self.slots():
                 if (record := slot.load()).owner == owner:
                     slot.save(replace(record, owner=heir))
 
     def held(self, prefix: str) -> list[Worktree]:
-        """The unreleased worktrees whose owner starts with `prefix`. None of them may be mid-`lease`."""
+        """Return the leased worktrees whose owner starts with `prefix`. Do not call it while one is being leased."""
         with self.allocating():
             slots = [slot for slot in self.slots() if (owner := slot.load().owner) and owner.startswith(prefix)]
             for slot in slots:
@@ -304,9 +335,11 @@ class Pool:
             return [self._worktree(slot, None, resumed=True) for slot in slots if slot.load().owner]
 
     def slots(self) -> list[Slot]:
+        """Return every slot that has a record, in order of number."""
         return [Slot(self, number) for number in sorted(int(file.stem) for file in self.records.glob("*.json"))]
 
     def _claim(self, owner: str | None, wish: Path | None) -> tuple[Slot, Lock | None]:
+        """Return the owner's slot, or else take a free one. A lease without an owner also gets the slot's held lock."""
         with self.allocating():
             for slot in self.slots() if owner else ():
                 if slot.load().owner == owner:
@@ -324,7 +357,7 @@ class Pool:
                 lock.release()
             return slot, None
 
-    def _reset(self, slot: Slot, record: _Record, tree: str, fill: Callable[[Index], None] | None) -> None:
+    def _reset(self, slot: Slot, record: _SlotRecord, tree: str, fill: Callable[[Index], None] | None) -> None:
         index = slot.index
         if record.set_up and not self._still_set_up(index, record):
             record = replace(record, set_up=None)
@@ -340,13 +373,13 @@ class Pool:
         if record.owner:
             sync_path(index.file)
         wanted = self._setup_inputs(index)
-        # A setup that is begun and never finished spoils the one before it.
+        # Forget an outdated setup now: if the next one stops half way, the earlier one is no longer intact.
         set_up = wanted if record.set_up == wanted else None
         record = replace(record, generated=[], home=str(self.store.home))
         slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
 
     def _reconnect(self, slot: Slot) -> None:
-        """Point a worktree that was made for a repository in another place at this one's objects and packages."""
+        """Point the worktree at this repository's objects and packages, if it was made for one in another place."""
         directory = slot.index.directory
         file = directory / _ALTERNATES
         if is_directory(file.parent) and not obstacle(directory, _ALTERNATES):
@@ -355,21 +388,24 @@ class Pool:
         lay_overlays(self.store.root, directory, wanted=not self.setup)
 
     def _prepare(self, slot: Slot, tree: str) -> dict[str, bytes]:
-        """The part of a reset that leaves the worktree alone. Gives the files for its `.git`."""
+        """Do the part of a reset that does not touch the worktree. Return the files to write into its `.git`."""
         self.store.pin("pool", tree, name=str(slot.number))
         ignored = ignore_rules(self.store)
         slot.file("ignore").write_bytes(ignored)
         kept = "".join(f"{pattern}\n" for pattern in self.keep).encode()
         return repository_files(self.store, tree, ignored + kept)
 
-    def _still_set_up(self, index: Index, record: _Record) -> bool:
+    def _still_set_up(self, index: Index, record: _SlotRecord) -> bool:
+        """Return whether what the last setup installed is still there, and no lock file was edited since."""
         installed = (index.directory / name for name in (".", *record.installed))
         if not all(map(is_directory, installed)):
             return False
-        # Whoever changed a lock file may have installed from it. Installers also rewrite it unchanged.
+        # Whoever changed a lock file may have installed from it. Compare contents, because installers also rewrite lock
+        # files without changing them.
         return not index.mending(lambda: index.git.run("diff-files", "--patch", "--", *_LOCK_FILES))
 
     def _setup_inputs(self, index: Index) -> str | None:
+        """Return a digest of everything that the setup's result depends on, or None if there is no setup."""
         if not self.setup:
             return None
         rows = index.git.paths("ls-files", "-z", "--stage", "--", *_LOCK_FILES)

@@ -1,4 +1,4 @@
-"""Removing pooled worktrees that nobody has used for a while."""
+"""Deletes pooled worktrees that nobody has used for a while."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ THROUGH_LINK = "it is behind a symbolic link"
 
 @dataclass(frozen=True)
 class Pruned:
-    """`kept` says why the worktree is still there. Otherwise `size` is the bytes that it took."""
+    """What pruning did with one worktree: `kept` is why it is still there, or None if `size` bytes were freed."""
 
     path: Path
     kept: str | None
@@ -27,10 +27,13 @@ class Pruned:
 
 
 def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: bool) -> Iterator[Pruned]:
-    """Those in `freed` go at any age. A dry run takes them as released."""
+    """Delete the free worktrees last used before the time `used_before`, and yield the outcome for every worktree.
+
+    Those in `freed` are deleted whatever their age. A dry run assumes that their leases have been released.
+    """
     for slot in pool.slots():
         path, lock = slot.index.directory, Lock(slot.file("lock"))
-        with pool.allocating():  # from then on, the slot's own lock turns leases away
+        with pool.allocating():  # after this block, the slot's own lock keeps it from being leased
             if path in freed:
                 reason = None if dry_run else _reason_to_keep(slot, lock, math.inf)
             else:
@@ -48,7 +51,7 @@ def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: b
 
 
 def _prune_checkout(store: ObjectStore, *, dry_run: bool) -> Iterator[Pruned]:
-    """The copy of the working tree that a crash in a commit's hook has left."""
+    """Delete the temporary copy of the working tree, if a crash during a commit hook left it behind."""
     path, lock = place_of(store), tree_lock(store)
     if is_directory(path) and lock.try_acquire():
         try:
@@ -61,6 +64,7 @@ def _prune_checkout(store: ObjectStore, *, dry_run: bool) -> Iterator[Pruned]:
 
 
 def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
+    """Return why the slot must stay, or None if it can go. This may acquire `lock`, which the caller releases."""
     if any(path.is_symlink() for path in (slot.index.directory, slot.pool.directory, slot.pool.records)):
         return THROUGH_LINK
     if owner := slot.load().owner:
@@ -71,7 +75,7 @@ def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
 
 
 def _remove(slot: Slot) -> None:
-    """The record is emptied first and removed last: what a crash leaves is neither trusted nor forgotten."""
+    """Delete a slot. Its record is emptied first and deleted last, so what a crash leaves is not trusted."""
     slot.clear()
     for file in slot.pool.records.glob(f"{slot.number}.*"):
         if file not in (slot.file("lock"), slot.file("json")):

@@ -1,4 +1,4 @@
-"""Bringing a pooled worktree to a given tree, whatever was done in it before, and putting earlier work back in."""
+"""Resets a pooled worktree to a given tree, builds its `.git`, and puts an agent's earlier work back into it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ _CONFIG = b"""\
 
 
 def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callable[[], T]) -> T:
-    """`meanwhile` runs once the walk is over and a core is free. It may run twice."""
+    """Make the worktree's files match `tree`, sparing what `keep` matches, and return the result of `meanwhile`.
+
+    `meanwhile` is other work to do in parallel, once the scan for changed files is over and a core is free. It runs
+    twice if the index turns out to be damaged and the reset starts again.
+    """
     if not is_directory(index.directory):
         remove(index.directory)
         index.directory.mkdir()
@@ -46,11 +50,12 @@ def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callabl
 
 
 def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T]) -> T:
-    # `read-tree --reset -u` would visit every file on one core; this costs little beyond one walk.
+    # `read-tree --reset -u` would visit every file on one core. This costs little more than one scan of the files.
     if not index.file.exists():
         index.git.run("read-tree", tree)
 
-    # The walk may read the index from before the changes or from after: they agree on every other path.
+    # `touched` may read the index before or after the staging. Either will do, because the two differ only in the
+    # `changed` paths, which are restored anyway.
     touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep))
     changed, sweep = moved
     if sweep.disturbed:
@@ -65,14 +70,14 @@ def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T])
 
 
 def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str], Sweep]:
-    """Make the index hold `tree`, and remove all else. Also gives the paths whose entries changed."""
+    """Make the index hold `tree`, and delete all other files. Return the changed index paths and the sweep."""
     notes = ResetNotes.load(index.file)
     if notes and notes.keep == keep:
         changes, outline = index.store.changes(tree, notes.tree), notes.outline
     else:
         changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
         outline = Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
-    # The changes lead from `tree` to the index, so what is old in them is wanted.
+    # The changes lead from `tree` to the index, so the `old` side of each is the one to restore.
     added = [native(change.path) for change in changes if not change.new]
     removed = {native(change.path) for change in changes if not change.old}
     sweep = Sweep(outline.edited(added, removed), keep)
@@ -82,7 +87,7 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str]
 
 
 def ignore_rules(store: ObjectStore) -> bytes:
-    """The user's ignore rules that are not in the tree, weakest first."""
+    """Return the user's ignore rules from outside the tree: the global ignore file, then `info/exclude`."""
     configured = store.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
     default = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
     personal = store.root / os.fsdecode(configured) if configured else default
@@ -91,10 +96,10 @@ def ignore_rules(store: ObjectStore) -> bytes:
 
 
 def repository_files(store: ObjectStore, tree: str, ignored: bytes) -> dict[str, bytes]:
-    """The content of a worktree's `.git`, which is for the agent alone: Weft never reads it.
+    """Return the files of a worktree's `.git`, by path. That repository is for the agent: Weft runs no git in it.
 
-    It borrows Weft's objects and the user's, and has copies of their refs. The user's uncommitted work is a commit on
-    top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
+    It borrows Weft's objects and the user's, and has copies of the user's refs. The user's uncommitted work is a commit
+    on top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
     """
     refs = store.user.run(
         "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
@@ -116,20 +121,25 @@ def repository_files(store: ObjectStore, tree: str, ignored: bytes) -> dict[str,
 
 
 def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:
+    """Write the worktree's `.git` from the result of `repository_files`, with a copy of the slot's index."""
     git_dir = index.directory / ".git"
     for name, content in contents.items():
         (git_dir / name).parent.mkdir(parents=True, exist_ok=True)
         (git_dir / name).write_bytes(content)
-    shutil.copy2(index.file, git_dir / "index")  # with its time, by which git knows which entries to distrust
+    # Keep the modification time: git uses it to tell which index entries may be out of date.
+    shutil.copy2(index.file, git_dir / "index")
 
 
 def alternates(store: ObjectStore) -> bytes:
-    """What a worktree's `objects/info/alternates` holds."""
+    """Return the content of a worktree's `objects/info/alternates`: Weft's object directory and the user's."""
     return b"".join(os.fsencode(directory) + b"\n" for directory in (store.objects.own, store.user_objects))
 
 
 def _starting_commits(store: ObjectStore, tree: str) -> tuple[str, dict[str, bytes]]:
-    """The id of a commit of `tree`, and the object files of it and of HEAD, which no collection can reach there."""
+    """Return the id of a commit of `tree`, and the loose object files of that commit and of HEAD.
+
+    The files go into the worktree's own `.git`, where garbage collection in other repositories cannot remove them.
+    """
     about, _, body = store.user.run("cat-file", "--batch", stdin=b"HEAD\n").partition(b"\n")
     commits = [body[:-1]] if body else []
     if not body.startswith(b"tree %b\n" % tree.encode()):
@@ -146,7 +156,7 @@ def _starting_commits(store: ObjectStore, tree: str) -> tuple[str, dict[str, byt
 
 
 def write_patch(patch: TreeDiff, index: Index) -> None:
-    """Make the files what they were when `patch` was captured."""
+    """Make the worktree's files what they were when `patch` was captured."""
     store = index.store
     changes = store.changes(index.git.line("write-tree"), apply(store, patch.base, [patch]).tree)
     for change in changes:
@@ -160,7 +170,7 @@ def write_patch(patch: TreeDiff, index: Index) -> None:
 
 
 def copy_worktree(source: Path, keep: Sequence[str], index: Index) -> None:
-    """Make it a copy of another worktree, with that one's own repository. Installed packages are not copied."""
+    """Replace the worktree with a copy of `source`, including its `.git`, but not what `keep` matches."""
     is_kept = kept_by(keep)
 
     def left_behind(folder: str, names: list[str]) -> list[str]:

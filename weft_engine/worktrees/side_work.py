@@ -1,6 +1,6 @@
-"""Work that an agent left in its worktree's repository and not in its files: stashes, branches, detached commits.
+"""Finds work that an agent left in its worktree's repository but not in its files: stashes, branches, commits.
 
-That repository is the agent's, so git is never run in it. Its refs are read as plain files, and its objects through
+The agent controls that repository, so git is never run in it. Its refs are read as plain files, and its objects through
 Weft's own git directory.
 """
 
@@ -26,7 +26,10 @@ _STASH = "a stash"
 
 @dataclass(frozen=True)
 class SideWork:
-    """`edits` of the tree `base`. `place` says where they were left, as in "the branch side"."""
+    """One stash, branch or detached commit, as `edits` to the tree `base`.
+
+    `place` says where it was left, in words for a message, such as "a stash" or "the branch side".
+    """
 
     place: str
     base: str
@@ -34,7 +37,10 @@ class SideWork:
 
 
 def side_work(store: ObjectStore, worktree: Path, start: str) -> list[SideWork]:
-    """What is not in the commit that is checked out. Its files are copied into `store`. `start` is the first tree."""
+    """Return the work that is not part of the checked-out commit, and copy its file contents into `store`.
+
+    `start` is the tree that the worktree started from.
+    """
     git_dir = worktree / ".git"
     if obstacle(worktree, ".git/objects/info") or not is_directory(git_dir / "logs"):  # no ref has moved
         return []
@@ -45,7 +51,8 @@ def side_work(store: ObjectStore, worktree: Path, start: str) -> list[SideWork]:
     histories = {tip: _new_history(own, git, tip, start) for tip in _of_kind(git, "commit", _unknown(own, [*tips]))}
     head = _text(git_dir / "HEAD").strip()
     head = refs.get(head.removeprefix("ref: "), head)
-    # What a branch builds on is part of that branch. A stash holds only what was not committed.
+    # A commit that a branch builds on is reported as part of that branch. A stash holds only uncommitted changes, so it
+    # does not cover the commits below it.
     covered = {head, *(commit for tip, found in histories.items() if tips[tip] != _STASH for commit in found[1:])}
     work = []
     for tip, history in histories.items():
@@ -70,7 +77,7 @@ def _refs(git_dir: Path) -> dict[str, str]:
 
 
 def _tips(git_dir: Path, refs: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Each commit that may hold work, and where it is. Of two names for one commit, the later is the better."""
+    """Yield each commit that may hold work, with where it is. If one comes twice, the later description is better."""
     moves = _text(git_dir / "logs" / "HEAD")
     for tip in re.findall(rf"\tcheckout: moving from ({_ID}) to ", moves) + re.findall(_ID, _text(git_dir / "HEAD")):
         yield tip, "a detached commit"
@@ -81,7 +88,10 @@ def _tips(git_dir: Path, refs: dict[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _new_history(own: Git, git: Git, tip: str, start: str) -> list[str]:
-    """From `tip` back to the first commit that the agent did not make. An orphan branch ends in the empty tree."""
+    """Return the commits from `tip` back to the nearest one that the agent did not make.
+
+    An orphan branch has no such commit, so its list ends with the empty tree.
+    """
     history = [tip]
     while len(history) < _LONGEST_HISTORY and (parent := git.resolve(f"{history[-1]}^")):
         history.append(parent)
@@ -109,5 +119,5 @@ def _of_kind(git: Git, kind: str, names: list[str]) -> list[str]:
 
 
 def _text(file: Path) -> str:
-    """Nothing, unless it is a plain file."""
+    """Return the text of a regular file, or "" for anything else, such as a link or a pipe."""
     return os.fsdecode(file.read_bytes()) if stat.S_ISREG(mode_of(file)) else ""

@@ -1,4 +1,8 @@
-"""Finding and removing what a worktree holds beyond its known files, and remembering those for the next reset."""
+"""Finds and deletes a worktree's untracked files, and caches what it saw to speed up the next reset.
+
+A file is "known" if the worktree's index lists it, and a "stray" if not. A directory is "tidy" if all files directly in
+it are known. A tidy directory is not listed again until its timestamps change.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ from weft_engine.git.paths import open_up, remove
 
 @dataclass(frozen=True)
 class ResetNotes:
-    """The index holds `tree`, and `outline` is from a sweep that spared `keep`."""
+    """The cache that a reset leaves beside the index.
+
+    `tree` is what the index holds, and `outline` is the result of a sweep that spared the patterns in `keep`.
+    """
 
     tree: str
     keep: list[str]
@@ -28,6 +35,7 @@ class ResetNotes:
 
     @classmethod
     def load(cls, index: Path) -> ResetNotes | None:
+        """Return the notes for this index file, or None if they are missing, damaged or about an older index."""
         with suppress(FileNotFoundError, ValueError):
             line, names = index.with_suffix(".notes").read_bytes().split(b"\n", 1)
             index_stamp, checksum, tree, keep, tidy = json.loads(line)
@@ -38,27 +46,28 @@ class ResetNotes:
     def save(self, index: Path) -> None:
         names = os.fsencode("\0".join(self.outline.known))
         line = json.dumps([stamp(index.stat()), zlib.crc32(names), self.tree, self.keep, self.outline.tidy])
-        # Torn notes fail to load, so they need no rename, for which ext4 would flush them.
+        # Half-written notes fail to load, so there is no need for an atomic rename, which makes ext4 flush them.
         file = index.with_suffix(".notes")
         file.unlink(missing_ok=True)
         file.write_bytes(line.encode() + b"\n" + names)
 
 
-# Timestamps are coarse, two seconds at worst: a directory changed so lately could change again unseen.
+# Timestamps are coarse, two seconds at worst. A directory that changed more recently than this could change again and
+# keep its timestamp, so it is not cached as tidy.
 _SETTLING_NS = 2_100_000_000
 
 _Tidy: TypeAlias = tuple[str, bool, list[str]]
-"""A directory in which every file is known: its stamp, whether it has files, and its directories."""
+"""What is cached about a tidy directory: its `stamp`, whether it has files, and its subdirectories."""
 
 
 def stamp(status: os.stat_result) -> str:
-    """No program can put the change time back."""
+    """Return a string that changes when the file or directory does. It includes ctime, which no program can reset."""
     return f"{status.st_ino} {status.st_ctime_ns} {status.st_mtime_ns}"
 
 
 @dataclass(frozen=True)
 class Outline:
-    """`known` is sorted. The keys of `tidy` are prefixes: "", "src/" and so on."""
+    """The known files of a worktree, sorted, and its tidy directories by prefix: "", "src/" and so on."""
 
     known: list[str]
     tidy: dict[str, _Tidy]
@@ -67,15 +76,16 @@ class Outline:
         return self._first_from(path) == path
 
     def edited(self, added: Collection[str], removed: Collection[str]) -> Outline:
+        """Return the outline after these paths were added to the index and removed from it."""
         if not (added or removed):
             return self
-        # A file that is removed has just become a stray.
+        # A file that leaves the index is still on disk, so its directory is no longer tidy.
         untidy = {path[: path.rfind("/") + 1] for path in removed}
         known = sorted([*(path for path in self.known if path not in removed), *added])
         return Outline(known, {prefix: tidy for prefix, tidy in self.tidy.items() if prefix not in untidy})
 
     def strays(self, place: str, prefix: str = "") -> Iterator[str]:
-        """The paths at or below which all unknown files lie."""
+        """Yield each unknown file, and each directory with no known file in it, below the directory `place`."""
         try:
             if tidy := self.still_tidy(prefix, os.lstat(place)):
                 directories = tidy[2]
@@ -93,16 +103,17 @@ class Outline:
             yield from self.strays(f"{place}/{name}", f"{prefix}{name}/")
 
     def respelled(self, strays: Iterable[str]) -> list[str]:
-        """Those that are a known file or directory in another letter case."""
+        """Return the strays that are a known file or directory in another letter case."""
         folded = Outline(sorted(map(str.casefold, self.known)), {})
         return [path for path in strays if folded.knows(name := path.casefold()) or folded._has_below(f"{name}/")]
 
     def still_tidy(self, prefix: str, status: os.stat_result) -> _Tidy | None:
+        """Return the cached entry of a tidy directory, if the directory has not changed since."""
         tidy = self.tidy.get(prefix)
         return tidy if tidy and tidy[0] == stamp(status) else None
 
     def look_in(self, place: str, prefix: str) -> tuple[bool, list[os.DirEntry[str]]]:
-        """Whether a directory has known files, and all else in it."""
+        """List a directory. Return whether it has known files, and all of its other entries."""
         with os.scandir(place) as listing:
             entries = list(listing)
         others = [e for e in entries if e.is_dir(follow_symlinks=False) or not self.knows(prefix + e.name)]
@@ -117,9 +128,10 @@ class Outline:
 
 
 class Sweep:
-    """One cleaning of a worktree. `git clean` would leave nested `.git`s, sockets and what is read-only.
+    """One pass that deletes a worktree's strays. `git clean` would leave nested `.git`s, sockets and read-only files.
 
-    `disturbed` says that it may have changed what a walk of the known files finds.
+    `after` is the outline for the next sweep. `disturbed` is true if the sweep may have affected a known file, so that
+    the caller must scan for changed files again.
     """
 
     def __init__(self, before: Outline, keep: Sequence[str]) -> None:
@@ -130,7 +142,7 @@ class Sweep:
         self._settled = time.time_ns() - _SETTLING_NS
 
     def visit(self, place: str, prefix: str = "") -> bool:
-        """Remove all that is neither known nor kept, and say whether anything is left."""
+        """Delete everything below `place` that is neither known nor kept. Return whether anything is left."""
         status = os.lstat(place)
         if tidy := self._before.still_tidy(prefix, status):
             _, left, directories = self.after.tidy[prefix] = tidy
@@ -144,6 +156,7 @@ class Sweep:
         return left
 
     def _clean(self, place: str, prefix: str, status: os.stat_result) -> tuple[bool, list[str]]:
+        """Delete the strays directly in one directory. Return whether files remain, and the subdirectories to visit."""
         self.disturbed |= open_up(place)
         left, others = self._before.look_in(place, prefix)
         directories = []
@@ -167,12 +180,12 @@ class Sweep:
 
 
 def kept_by(keep: Sequence[str]) -> Callable[[str], bool]:
-    """Tells whether one of the `.gitignore` patterns `keep` names a path."""
+    """Return a function that tells whether a path matches one of the `.gitignore` patterns in `keep`."""
     matcher = glob.compile([os.fsencode(_as_glob(pattern)) for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB)
     return lambda path: matcher.match(os.fsencode(path))
 
 
 def _as_glob(pattern: str) -> str:
-    """As in `.gitignore`, a name without a slash inside it matches at any depth."""
+    """Convert a `.gitignore` pattern to a glob. A name with no slash inside it matches at any depth."""
     name = pattern.rstrip("/")
     return name.lstrip("/") if "/" in name else f"**/{name}"

@@ -1,7 +1,7 @@
-"""A worktree's stand-in for each virtual environment of the checkout.
+"""Gives a worktree an overlay for each Python virtual environment in the user's checkout.
 
-A copy or a link would import the checkout's code, and let an installer change the user's environment. An overlay
-is an empty environment that reads the user's packages, with their editable installs pointed at the worktree.
+An overlay is an empty environment that reads the user's packages, with their editable installs pointed at the worktree.
+A copy or a link would import the checkout's code, and would let an installer change the user's environment.
 """
 
 from __future__ import annotations
@@ -24,21 +24,24 @@ from weft_engine.util.environments import (
 )
 from weft_engine.util.json_data import digest
 
-_MARK = ".weft-overlay"
-# Python reads these files in the order of their names, and the others may import from the user's packages.
-_FIRST = "!weft.pth"
+_OVERLAY_MARK = ".weft-overlay"
+# Python reads `.pth` files in order of name. This one must come first, since the others may import the user's packages.
+_FIRST_PTH = "!weft.pth"
 
 
 def lay_overlays(root: Path, worktree: Path, *, wanted: bool) -> None:
-    """One that is kept stays while it is up to date, with what was installed in it. Unless `wanted`, they go."""
+    """Create or refresh the worktree's overlays, or remove them if they are not `wanted`.
+
+    An overlay that is up to date is left alone, with whatever was installed in it.
+    """
     for original in own_environments(root):
         name = original.relative_to(root)
         place = worktree / name
         if obstacle(worktree, spell(os.fsencode(name))) or not is_directory(place.parent):
             continue
-        mark = text_of(place / _MARK) if is_directory(place) else ""
+        mark = text_of(place / _OVERLAY_MARK) if is_directory(place) else ""
         if os.path.lexists(place) and not mark:
-            continue  # a real one
+            continue  # a real environment, not an overlay
         files = (
             dict(_files(original, place, root, worktree))
             if wanted and os.access(original / "bin/python", os.X_OK)
@@ -52,7 +55,7 @@ def lay_overlays(root: Path, worktree: Path, *, wanted: bool) -> None:
 
 def _write(place: Path, files: dict[str, str | Path], mark: str) -> None:
     place.mkdir()
-    (place / _MARK).write_text("unfinished")
+    (place / _OVERLAY_MARK).write_text("unfinished")
     for name, content in files.items():
         file = place / name
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -61,11 +64,11 @@ def _write(place: Path, files: dict[str, str | Path], mark: str) -> None:
         else:
             file.write_bytes(os.fsencode(content))
             file.chmod(0o755 if name.startswith("bin/") else 0o644)
-    (place / _MARK).write_text(mark)
+    (place / _OVERLAY_MARK).write_text(mark)
 
 
 def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[tuple[str, str | Path]]:
-    """Each with its text, or with where it links to."""
+    """Yield the path of each file of an overlay, with its text or, for a symbolic link, its target."""
 
     def moved(path: str) -> str:
         return twin(path, root, worktree) or path
@@ -75,7 +78,7 @@ def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[
     yield from _programs(original, place)
     for site in original.glob(SITE_PACKAGES):
         folder = site.relative_to(original)
-        yield f"{folder}/{_FIRST}", f"{site}\n"
+        yield f"{folder}/{_FIRST_PTH}", f"{site}\n"
         for file in site.glob("*.pth"):
             lines = [line.rstrip() for line in text_of(file).removeprefix("\ufeff").splitlines() if line.strip()]
             own = (line if line.startswith(("#", "import ", "import\t")) else moved(str(site / line)) for line in lines)
@@ -83,31 +86,38 @@ def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[
         for hook in (file for pattern in HOOKS for file in site.glob(pattern)):
             yield (
                 f"{folder}/{hook.name}",
-                QUOTED_PATH.sub(lambda path: _in_hook(path[0], root, worktree), text_of(hook)),
+                QUOTED_PATH.sub(lambda path: _repoint_hook_path(path[0], root, worktree), text_of(hook)),
             )
 
 
-def _in_hook(path: str, root: Path, worktree: Path) -> str:
-    """A hook may name a module without its suffix."""
+def _repoint_hook_path(path: str, root: Path, worktree: Path) -> str:
+    """Point a path in an editable install's import hook at the worktree.
+
+    Only the folder is looked up, because a hook may name a module without its suffix.
+    """
     parent, _, name = path.rpartition("/")
     own = twin(parent, root, worktree)
     return f"{own}/{name}".replace("\\", "\\\\").replace("'", "\\'") if own else path
 
 
 def _programs(original: Path, place: Path) -> Iterator[tuple[str, str | Path]]:
+    """Yield the overlay's `bin` folder: an activate script, links to Python, and a wrapper for each other program."""
     exports = f'export VIRTUAL_ENV={shlex.quote(str(place))}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
     yield "bin/activate", f"{exports}deactivate() {{ :; }}\n"
     for program in original.glob("bin/*"):
         if os.access(program, os.R_OK | os.X_OK) and program.is_file() and not program.name.startswith("activate"):
-            python = [str(place / "bin" / "python")] if _is_script(program) else []
+            python = [str(place / "bin" / "python")] if _is_python_script(program) else []
             if program.name.startswith("python") and not python:
                 yield f"bin/{program.name}", program.resolve()
-            else:  # not a link, which an installer might write through
+            else:  # a wrapper and not a link, because an installer might write through a link
                 yield f"bin/{program.name}", f'#!/bin/sh\nexec {shlex.join([*python, str(program)])} "$@"\n'
 
 
-def _is_script(program: Path) -> bool:
-    """Installers start Python through `sh` where its path is long or has a space."""
+def _is_python_script(program: Path) -> bool:
+    """Return whether this is a Python script, including one that starts through `sh`.
+
+    Installers write the `sh` form when Python's path is long or has a space.
+    """
     with program.open("rb") as file:
         first, _, rest = file.read(1024).partition(b"\n")
     return first.startswith(b"#!") and (b"python" in first or rest.startswith(b"'''exec'"))
