@@ -131,8 +131,9 @@ def test_troubleshooting_quotes_real_messages():
 
 
 def test_storage_lists_every_event():
-    table = (ROOT / "docs" / "storage.md").read_text().partition("| Event |")[2]
+    table = (ROOT / "docs" / "storage.md").read_text().partition("| Event |")[2].partition("\n\n")[0]
     assert sorted(re.findall(r"^\| `(.*?)`", table, re.M)) == sorted(_FOLD)
+    assert {get_args(get_type_hints(event)["type"])[0] for event in get_args(Event)} == set(_FOLD)
 
 
 async def test_this_repositorys_own_workflow_runs(project, scripted):
@@ -155,9 +156,8 @@ def test_the_reference_is_what_the_code_says():
     assert (ROOT / "docs" / "reference.md").read_text() == printed.stdout
 
 
-def test_the_format_page_lists_every_event_and_memo_field():
+def test_the_format_page_lists_every_memo_field():
     page = (ROOT / "docs" / "storage.md").read_text()
-    names = [get_args(get_type_hints(event)["type"])[0] for event in get_args(Event)]
-    names += [name for memo in SavedFields.__subclasses__() for name in memo.__annotations__]
-    assert len(names) > 80
+    names = [name for memo in SavedFields.__subclasses__() for name in memo.__annotations__]
+    assert len(names) > 60
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -42,7 +42,7 @@ def step(live: LiveStep) -> None:
     live.save_now(AgentMemo(retryed=1))  # type: ignore[call-arg]
     print(live.record.agent.retryed)  # type: ignore[attr-defined]
     live.journal.append({"type": "run.woken"})
-    live.journal.append({"type": "run.waken"})  # type: ignore[arg-type]
+    live.journal.append({"type": "run.waken"})  # type: ignore[typeddict-item]
     live.journal.listeners.append(lambda event: event["type"] == "run.waken")  # type: ignore[comparison-overlap]
 """
 

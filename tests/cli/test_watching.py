@@ -88,7 +88,7 @@ async def test_a_large_run_fits_the_screen_with_its_failure_in_view(project):
     follower = follow(locate(project.root), result.run_id)
     follower.refresh()
     console = Console(file=io.StringIO(), width=80)
-    console.print(draw(follower.board(result.status, 19), 80))
+    console.print(draw(follower.overview(result.status, 19), 80))
     text = console.file.getvalue()
     assert len(text.splitlines()) <= 22
     assert all(said in text for said in ("999/1,000  1 failed", "✗ 0界", "22 other phases"))
@@ -100,5 +100,5 @@ async def test_the_tree_marks_an_exit_code_and_keeps_the_end_of_a_long_key(proje
     follower = follow(locate(project.root), result.run_id)
     follower.refresh()
     console = Console(file=io.StringIO(), width=80)
-    console.print(draw(follower.board(result.status, 19), 80))
+    console.print(draw(follower.overview(result.status, 19), 80))
     assert re.findall(r"([✓✗]) src\S*…\S*/(\d)\.py", console.file.getvalue()) == [("✓", "0"), ("✗", "3")]

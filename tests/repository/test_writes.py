@@ -180,6 +180,10 @@ def test_a_snapshot_commit_moves_neither_head_nor_the_index(repo):
     assert repo.git("status", "--porcelain") == " M a.txt\n?? untracked"
 
 
+def missed(repo, results):
+    return reconcile(repo.store, [fact for result in results for fact in result["facts"]])
+
+
 def test_what_the_run_itself_undid_is_not_missed(repo):
     repo.put({"new": b""})
     results = do(
@@ -190,7 +194,7 @@ def test_what_the_run_itself_undid_is_not_missed(repo):
     repo.put({"other": b""})
     results += do(repo, operations.commit("Try", paths=["other"]), operations.reset("HEAD~", mode="hard"))
     repo.commit({"later": b"the user went on"})
-    assert reconcile(repo.store, results) == []
+    assert missed(repo, results) == []
 
 
 def test_a_lost_commit_branch_tag_and_checkout_are_restored_even_after_gc(repo):
@@ -206,7 +210,7 @@ def test_a_lost_commit_branch_tag_and_checkout_are_restored_even_after_gc(repo):
     repo.git("reflog", "expire", "--expire=now", "--all")
     repo.git("gc", "--prune=now")
     repo.store.objects.give_back([results[0]["sha"]])
-    broken = reconcile(repo.store, results)
+    broken = missed(repo, results)
     expected = [("branch", "main"), ("tag", "v1"), ("branch", "side"), ("checkout", "side")]
     assert [(item.fact.kind, item.fact.name) for item in broken if item.restorable] == expected
     assert restore(repo.store, broken) == []
@@ -220,7 +224,7 @@ def test_a_moved_tag_and_a_diverged_branch_are_noticed_and_left_alone(repo):
     repo.git("reset", "--hard", "HEAD~")
     theirs = repo.commit({"theirs": b""})
     repo.git("tag", "--force", "v1")
-    left = restore(repo.store, reconcile(repo.store, results))
+    left = restore(repo.store, missed(repo, results))
     assert [(item.fact.name, item.restorable) for item in left] == [("main", False), ("v1", False)]
     assert repo.git("rev-parse", "main", "v1").split() == [theirs] * 2
 
@@ -229,7 +233,7 @@ def test_a_commit_on_a_detached_head_is_missed_and_restored(repo):
     start = repo.git("rev-parse", "HEAD")
     repo.put({"new": b"work"})
     results = do(repo, operations.checkout(start), operations.commit("Work", paths=["new"]))
-    assert reconcile(repo.store, results) == []
+    assert missed(repo, results) == []
     repo.git("checkout", "main")
-    assert restore(repo.store, reconcile(repo.store, results)) == []
+    assert restore(repo.store, missed(repo, results)) == []
     assert repo.git("rev-parse", "HEAD", "main").split() == [results[1]["sha"], start]
