@@ -1,4 +1,4 @@
-"""The few ways in which things go wrong, kept apart by who has to act."""
+"""Weft's error classes, divided by who has to act, and helpers that validate arguments."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ class FieldProblem(TypedDict):
 class WeftError(Exception):
     """Base of Weft's errors. `message` says what is wrong, `hint` what to do about it."""
 
-    # Workflow code raises these too: with any object for a text, or from a subclass with its own `__init__`.
+    # These have defaults because workflow code may raise a subclass whose `__init__` does not call this one.
     message = ""
     hint: str | None = None
     step: str | None = None
     where: str | None = None
     problems: Sequence[FieldProblem] = ()
-    # Of a hint that had blanks: its text with them, and what has filled them.
+    # For a hint with placeholders such as `{token}`: its unfilled text, and the values that were filled in.
     hint_template: str | None = None
     hint_values: Mapping[str, str] = {}
 
@@ -41,7 +41,7 @@ class WeftError(Exception):
         return self
 
     def naming(self, values: Mapping[str, str]) -> Self:
-        """Fill in the hint's blanks, such as `{token}`, so that a host can fill in those of its own wording."""
+        """Fill in the hint's placeholders, such as `{token}`. The values are kept for a host that rewords the hint."""
         if values and self.hint:
             self.hint_template, self.hint_values, self.hint = self.hint, values, self.hint.format_map(values)
         return self
@@ -110,7 +110,7 @@ class JournalError(WeftError):
 
 @contextmanager
 def in_field(name: str) -> Iterator[None]:
-    """A mistake that is raised within is about the argument `name`, unless it names a field itself."""
+    """Attribute a `UsageError` from the block to the argument `name`, unless it already names a field."""
     try:
         yield
     except UsageError as error:
@@ -119,7 +119,7 @@ def in_field(name: str) -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known name, with a leading space; empty if none is near."""
+    """Return ` Did you mean "x"?` for the known name that is closest to `name`, or "" if none is close."""
     from difflib import get_close_matches
 
     by_lower = {candidate.lower(): candidate for candidate in known}
@@ -138,14 +138,14 @@ def reject_unknown(what: str, given: Iterable[str], known: Iterable[str], hint: 
 
 
 def require_count(name: str, value: object, least: int) -> int:
-    """`value`, if it is a whole number of at least `least`."""
+    """Return `value` if it is a whole number of at least `least`. Otherwise raise `UsageError`."""
     if not isinstance(value, int) or isinstance(value, bool) or value < least:
         raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return value
 
 
 def require_text(name: str, value: object) -> str:
-    """`value`, if it is a string with something in it."""
+    """Return `value` if it is a string that is not blank. Otherwise raise `UsageError`."""
     if not isinstance(value, str) or not value.strip():
         raise UsageError(f"{name} must be a non-empty string, not {value!r:.80}.")
     try:
@@ -156,6 +156,6 @@ def require_text(name: str, value: object) -> str:
 
 
 def require_strings(name: str, value: object) -> list[str]:
-    """`value` as a list, if it is one non-empty string or a list or tuple of them."""
+    """Return one non-empty string, or a list or tuple of them, as a list. Raise `UsageError` for anything else."""
     items = value if isinstance(value, list | tuple) else [value]
     return [require_text(f"Each of {name}", item) for item in items]

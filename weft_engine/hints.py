@@ -1,8 +1,8 @@
-"""Advice that depends on where it is read: in a chat, in a shell or on a page.
+"""Advice in error messages that depends on where it is read: in a chat, in a shell or on a web page.
 
-Each `Hint` has the words for a model that calls the MCP tools, which a library's caller also gets. A host whose
-reader has other means keeps a `Wording`. A hint is equal to its text, so it is still known after it has come through
-a socket or out of a journal.
+Each `Hint` is worded for a model that calls the MCP tools, and callers of the library get the same text. The CLI and
+the web UI each have a `Wording` that replaces it, for example to name a flag instead of a tool. A hint is equal to its
+text, so it is still recognized after it has passed through a socket or a journal.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from weft_engine.errors import WeftError
 
 
 class Hint(StrEnum):
-    """The whole `hint` of an error, or for a section the subject with which a sentence begins."""
+    """A text that a host may reword: an error's whole `hint` or, for `*_SECTION`, the start of a sentence."""
 
     TREE_SECTION = 'The section "tree"'
     PATCH_SECTION = 'The section "patch"'
@@ -54,11 +54,13 @@ class Wording(NamedTuple):
     phrases: Mapping[str, str] = {}
 
     def say(self, hint: str, run_id: str = "RUN") -> str:
-        """Any other text, such as the hint of a workflow's own error, stays as it is."""
+        """Return this host's wording of `hint`. Any other text, such as a workflow's own hint, is returned
+        unchanged.
+        """
         return self.phrases[hint].replace("{run}", run_id) if hint in self.phrases else str(hint)
 
     def explain(self, error: Exception, run_id: str = "RUN") -> str:
-        """An error's message, and then its hint."""
+        """Return an error's message, followed by its hint in this host's wording."""
         if isinstance(error, WeftError) and error.hint:
             hint = self.say(error.hint_template or error.hint, run_id)
             return f"{error.message} {hint.format_map(error.hint_values) if error.hint_template else hint}"

@@ -1,4 +1,4 @@
-"""An agent call's options, checked and merged with the defaults of its scopes."""
+"""Validates an agent call's options, and merges them with the defaults of the enclosing scopes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ _ROUTING = ("provider", "model", "effort")
 
 
 class AgentTerms:
-    """`levels` go from the widest scope to the call itself. The calls of a loop or a fan-out share one of these."""
+    """The resolved options of an agent call: its provider, model, limits, retries and worktree.
+
+    `levels` holds the options of each scope, from the outermost to the call itself, and later ones win. Consecutive
+    calls with the same options, as in a loop or a fan-out, share one instance.
+    """
 
     def __init__(self, router: Router, levels: Levels, placement: Placement | None) -> None:
         chosen = {name: value for level in levels for name, value in level.items() if value is not None}
@@ -52,14 +56,14 @@ class AgentTerms:
         )
         self.reads = tuple(require_strings("reads", chosen["reads"])) if "reads" in chosen else None
         require_globs(self.reads or ())
-        # Its part of the step's identity.
+        # The options that are part of the step's identity.
         self.content: JsonObject = named | (asdict(placement) if placement else {})
-        # For a call that has none of its own.
+        # Defaults for a call that does not set its own.
         self.label, self.provider_options = chosen.get("label"), chosen.get("provider_options")
 
 
 def placement_of(levels: Levels) -> Placement | None:
-    """`None` for an agent that reads the user's own tree."""
+    """Work out from `write`, `on` and `isolation` what worktree the agent needs. `None` means the user's own tree."""
     chosen = {name: value for level in levels for name, value in level.items()}
     on, write = patch_ids(chosen.get("on")), chosen.get("write")
     isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"

@@ -1,4 +1,4 @@
-"""Running a child workflow within its parent's lane."""
+"""Runs a child workflow as a task of its parent, and records how it ended."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 
 def allowance_of(budget: str | Mapping[str, float] | None) -> Allowance | None:
+    """Validate the `budget=` of `ctx.workflow`, given as text such as "$5" or as a dict."""
     if budget is None:
         return None
     if isinstance(budget, str):
@@ -31,8 +32,10 @@ def allowance_of(budget: str | Mapping[str, float] | None) -> Allowance | None:
 
 
 class ChildRunner(Handle):
+    """The part of `Ctx` that supervises a child for `ctx.workflow`."""
+
     async def _attend(self, body: Coroutine[Any, Any, tuple[T, Json]], lane: Lane) -> T:
-        """Wait for the child's output, or for its own ceiling. None of its tasks outlives this."""
+        """Run `body` in `lane` until it ends or exceeds its own budget. Then cancel all of the child's tasks."""
         scope: RunScope = lane.scope
         loop = self._host.execution.loop
         scope.broke = broke = loop.create_future()
@@ -53,7 +56,9 @@ class ChildRunner(Handle):
         return output
 
     def _ended(self, scope: RunScope, place: Json, **ending: Json) -> None:
-        """`place` is where it failed, which is no part of the mark's identity."""
+        """Record how a child ended. `place`, where it failed, is kept out of the mark's identity since
+        edits move it.
+        """
         self._mark("child", {"child": scope.id, **ending}, lambda: place)
         if ceiling := self._host.budget_tracker.passed(scope):
             self._mark("overrun", {"child": scope.id, "ceiling": asdict(ceiling)})

@@ -1,4 +1,4 @@
-"""`Ctx`: a workflow's only way to the world. The calls that hand a context on are here."""
+"""`Ctx`, through which a workflow does everything, and the calls that pass a context on: phases, scopes, children."""
 
 from __future__ import annotations
 
@@ -70,7 +70,6 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def git(self) -> GitCalls:
-
         return GitCalls(self._binding)
 
     @cached_property
@@ -79,7 +78,6 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @cached_property
     def tasks(self) -> TaskCalls:
-
         return TaskCalls(self._binding)
 
     @property
@@ -246,28 +244,30 @@ class _AnyInput(Parameters):
 
 
 class Deferred(Workflow[..., Any]):
-    """Stands for a workflow whose code may be loaded only within the run. Its input is validated then."""
+    """A placeholder for a workflow that can be loaded only inside the run, such as one that needs approval first.
+
+    Its input is validated once it has been loaded.
+    """
 
     def __init__(self) -> None:
         super().__init__(self.resolve, None, {}, None)
         self.parameters = _AnyInput(self.resolve, takes_ctx=True)
 
     async def resolve(self, ctx: Ctx) -> Workflow[..., Any]:
-        """The workflow itself. It may take steps to get it."""
+        """Load and return the real workflow. This may run steps, such as a gate."""
         raise NotImplementedError
 
 
 async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], binding: Binding) -> tuple[T, Json]:
-    """Run a workflow's body, and give its validated output both typed and as JSON."""
+    """Run a workflow's function, and return its validated output both as a typed value and as JSON."""
     if isinstance(definition, Deferred):
         definition = await definition.resolve(Ctx(binding))
         arguments = definition.parameters.parse(binding.input)
     current_lane().scope.fresh = definition.fresh
     ctx = Ctx(replace(binding, agent=(*binding.agent, definition.defaults), contract=definition.contract))
     host, staleness = binding.host, None
-    if (
-        not binding.run.depth and host.execution.services.world is real_world
-    ):  # a fixture cannot be compared with the files
+    # Under the test harness, results come from fixtures, which cannot be compared with the files.
+    if not binding.run.depth and host.execution.services.world is real_world:
         staleness = host.execution.replay.watch_for_edits(lambda: host.trees.mark_now())
     returned = await definition.function(ctx, **arguments)
     if staleness:

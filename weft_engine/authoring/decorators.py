@@ -30,7 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _written_as(form: str) -> Callable[[F], F]:
-    """For a decorator that has one form, where Python's own complaint about the other would not name it."""
+    """Make a decorator that is used wrongly, with or without parentheses, raise an error that shows `form`."""
 
     def decorate(decorator: F) -> F:
         @wraps(decorator)

@@ -1,4 +1,4 @@
-"""What the decorators make of an author's functions.
+"""The objects that the decorators create from an author's functions, and their bound calls.
 
 Calling a definition only binds its arguments, and `ctx` runs the bound call: `await ctx.workflow(child(n=1))`.
 """
@@ -40,6 +40,8 @@ class _Definition:
 
 
 class _Bound:
+    """A definition with its arguments. Awaiting it by mistake raises an error that names `ctx.<runs_with>`."""
+
     runs_with = ""
 
     if not TYPE_CHECKING:
@@ -52,6 +54,8 @@ class _Bound:
 
 
 class Workflow(_Definition, Generic[P, T]):
+    """A function decorated with `@workflow`. `contract` describes its tasks, if it declares any."""
+
     def __init__(
         self,
         function: Callable[..., Awaitable[T]],
@@ -72,24 +76,32 @@ class Workflow(_Definition, Generic[P, T]):
 
 @dataclass(frozen=True)
 class WorkflowCall(_Bound, Generic[T]):
+    """A workflow with validated arguments, to pass to `ctx.workflow` or `Engine.run`."""
+
     definition: Workflow[..., T]
     arguments: Arguments
     runs_with = "workflow"
 
 
 class Recipe(_Definition, Generic[P, T]):
+    """A function decorated with `@recipe`."""
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> RecipeCall[T]:
         return RecipeCall(self, self.parameters.bind(args, kwargs))
 
 
 @dataclass(frozen=True)
 class RecipeCall(_Bound, Generic[T]):
+    """A recipe with validated arguments, to pass to `ctx.recipe`."""
+
     definition: Recipe[..., T]
     arguments: Arguments
     runs_with = "recipe"
 
 
 class Agent(_Definition, Generic[P, T]):
+    """A function decorated with `@agent`, with the schema and default options for its prompt."""
+
     def __init__(self, function: Callable[P, str], schema: TypeForm[T], defaults: AgentDefaults) -> None:
         super().__init__(function, takes_ctx=False)
         if inspect.iscoroutinefunction(function):
@@ -105,6 +117,8 @@ class Agent(_Definition, Generic[P, T]):
 
 @dataclass(frozen=True)
 class AgentCall(_Bound, Generic[T]):
+    """An agent definition with validated arguments, to pass to `ctx.agent` or `ctx.wave`."""
+
     definition: Agent[..., T]
     arguments: Arguments
     runs_with = "agent"
@@ -116,6 +130,8 @@ class AgentCall(_Bound, Generic[T]):
 
 
 class Check(_Definition, Generic[P]):
+    """A function decorated with `@check`."""
+
     def __init__(self, function: Callable[P, Verdict], required: bool, revision: str | None) -> None:
         super().__init__(function, takes_ctx=False)
         self.required = required
@@ -127,18 +143,24 @@ class Check(_Definition, Generic[P]):
 
 @dataclass(frozen=True)
 class CheckCall(_Bound):
+    """A check with validated arguments, to pass to `ctx.check`."""
+
     definition: Check[...]
     arguments: Arguments
     runs_with = "check"
 
 
 class Suite(_Definition, Generic[P]):
+    """A function decorated with `@check_suite`."""
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> SuiteCall:
         return SuiteCall(self, self.parameters.bind(args, kwargs))
 
 
 @dataclass(frozen=True)
 class SuiteCall(_Bound):
+    """A check suite with validated arguments, to pass to `ctx.check`."""
+
     definition: Suite[...]
     arguments: Arguments
     runs_with = "check"

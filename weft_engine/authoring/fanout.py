@@ -1,4 +1,8 @@
-"""Running lanes side by side: what `parallel`, `pipeline` and `wave` share."""
+"""Runs one lane (asyncio task) for each item, concurrently. `parallel`, `pipeline` and `wave` are built on this.
+
+A lane has *settled* once it has returned, as `Ok`, or raised, as `Failed`. A `UsageError` is a mistake in the workflow
+and never becomes `Failed`: it cancels the other lanes and is raised.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,8 @@ _ANYTHING: TypeAdapter[object] = TypeAdapter(Any)
 
 
 class FanOut(Handle):
+    """The base of the calls that fan out. It enforces the limits on items and on concurrency."""
+
     def _items(self, items: Iterable[T]) -> list[T]:
         if isinstance(items, str) or not isinstance(items, Iterable):
             raise UsageError(f"A list of items is needed, not {items!r:.80}.")
@@ -40,7 +46,7 @@ class FanOut(Handle):
     async def _fan_out(
         self, names: Sequence[str], start: Callable[[int], object], options: ParallelOptions
     ) -> list[Settled[Any]]:
-        """Run `start(index)` in a lane of that name, and wait until every lane has settled."""
+        """Run `start(index)` in one lane for each of `names`, and return the lanes' outcomes in that order."""
         check_names(options, ParallelOptions)
         options = self._binding.parallel | options
         errors = choice("errors", options.get("errors", "settle"), ("settle", "raise"))
@@ -97,11 +103,12 @@ def _is_mistake(error: Exception) -> bool:
 
 
 async def resolve(result: object) -> Any:
+    """Await `result` if it is awaitable, so that an author's callback can be sync or async."""
     return await result if inspect.isawaitable(result) else result
 
 
 def lane_name(item: object) -> str:
-    """Lanes are named after their items, so that they keep their records when the list changes."""
+    """Name a lane after its item, so that it keeps its records when other items are added or reordered."""
     if type(item) is int:
         return str(item)
     try:
@@ -120,6 +127,7 @@ def _holds_iterator(value: object) -> bool:
 
 
 def require_settled(results: Iterable[Settled[T]]) -> list[Settled[T]]:
+    """Return `results` as a list. Raise `UsageError` if one of them is not an `Ok` or a `Failed`."""
     listed = list(results)
     for result in listed:
         if not isinstance(result, Ok | Failed):
@@ -131,13 +139,14 @@ def require_settled(results: Iterable[Settled[T]]) -> list[Settled[T]]:
 
 
 def values_of(results: list[Settled[T]]) -> list[T]:
+    """Return the lanes' values. If any failed, raise the first error with the others attached for a resume to retry."""
     if errors := [result.error for result in results if isinstance(result, Failed)]:
         raise with_companions(errors[0], errors[1:])
     return [result.value for result in results]
 
 
 def discard(items: Iterable[object]) -> None:
-    """Close calls that will never run, so that they do not count as forgotten."""
+    """Close calls that will never run, so that they are not reported as missing an `await`."""
     for item in items:
         if asyncio.iscoroutine(item):
             item.close()

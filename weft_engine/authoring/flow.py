@@ -1,4 +1,4 @@
-"""Fanning work out, and taking the results back in."""
+"""`ctx.parallel` and `ctx.pipeline`, which fan work out, and `ctx.all` and `ctx.successes`, which unwrap results."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class FlowCalls(FanOut):
+    """The part of `Ctx` that fans work out over a list of items."""
+
     @overload
     async def parallel(
         self, items: Iterable[Item], fn: Callable[[Item], Awaitable[T]], **options: Unpack[ParallelOptions]
@@ -75,7 +77,7 @@ class FlowCalls(FanOut):
 
 
 def _require_takes_item(fn: Callable[[Any], object]) -> None:
-    """Or every lane would fail alike, and `ctx.successes` would drop them all."""
+    """Raise if `fn` cannot take one argument. Otherwise every lane would fail, and `ctx.successes` would hide it."""
     try:
         inspect.signature(fn, follow_wrapped=False).bind(None)
     except ValueError:  # a built-in such as `str` has no signature

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class GitReads(Handle):
+    """The calls of `ctx.git` that only read. `GitCalls` adds the writes."""
+
     @awaited
     async def status(self, *, key: str | None = None) -> Status:
         """The branch, and the paths that are staged, unstaged or untracked."""

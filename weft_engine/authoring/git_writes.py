@@ -35,10 +35,14 @@ class _Writing(Asking):
         final: Callable[[], GitWrite] | None = None,
         timeout: Duration = _TIMEOUT,
     ) -> JsonObject:
-        """With `of`, what is approved is the commit that this ref names, and the approval lapses if it moves."""
+        """Get approval for a git write, and run it.
+
+        With `of`, the approval is for the commit that this ref names, and is asked for again if the ref moves. `final`
+        builds the write anew just before it runs.
+        """
         check_names(options, GitOptions)
         risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
-        retry_policy = seconds(timeout, "timeout")
+        time_limit = seconds(timeout, "timeout")
         key, git, sha = options.get("key"), Git(self._host.places.root), None
         if of:
             look: Observation[str | None] = Observation("git.resolve", str | None, lambda: git.resolve(of), of)
@@ -49,7 +53,7 @@ class _Writing(Asking):
             values = await self._require_approval(write.action, risk, key, write.assumes, detail=detail)
             approved = Approved(risk, values, (of, sha) if of else None)
             step = GitWriteStep(
-                self._host.trees, self._host.guard, write, approved, final or (lambda: write), retry_policy
+                self._host.trees, self._host.guard, write, approved, final or (lambda: write), time_limit
             )
             result = await self._request(step, key)
             if "moved_to" not in result:
@@ -58,6 +62,8 @@ class _Writing(Asking):
 
 
 class BranchCalls(_Writing):
+    """Implements `ctx.git.branch`."""
+
     @awaited
     async def create(
         self, name: str, *, from_: str = "HEAD", checkout: bool = False, **options: Unpack[GitOptions]
@@ -72,6 +78,8 @@ class BranchCalls(_Writing):
 
 
 class StashCalls(_Writing):
+    """Implements `ctx.git.stash`."""
+
     @awaited
     async def push(self, message: str | None = None, **options: Unpack[GitOptions]) -> None:
         """Low risk. With nothing to stash it fails, or a later `pop` would take one of the user's."""
@@ -89,6 +97,8 @@ class StashCalls(_Writing):
 
 
 class GitCalls(GitReads, _Writing):
+    """Implements `ctx.git`."""
+
     @property
     def branch(self) -> BranchCalls:
         return BranchCalls(self._binding)

@@ -33,6 +33,8 @@ _LONGEST_QUESTION = 16 * 1024
 
 
 class Asking(Handle):
+    """The base of the calls that ask someone: it validates their shared options and applies the approval policy."""
+
     def _terms(self, text: str, schema: Schema[Any], options: HumanOptions, risk: Risk | None = None) -> Terms:
         size = len(require_text("The question or action", text))
         limits.require_within("The question or action", size, _LONGEST_QUESTION, "Put the rest in detail=.")
@@ -75,7 +77,10 @@ class Asking(Handle):
         detail: str | None,
         patch: Patches = None,
     ) -> dict[str, str] | None:
-        """The gate before an effect, whose denial fails that effect. If someone was asked, gives what they approved."""
+        """Ask for approval before an effect, and raise `StepError` if it is denied.
+
+        If someone was asked, return the state of the repository that they approved, so the effect can verify it.
+        """
         options: ApprovalOptions = {"detail": detail, "patch": patch, "key": key and f"{key}:gate"}
         step, guard = self._approval(action, risk, options), self._host.guard
         if guard.enabled and not step.auto:
@@ -114,6 +119,8 @@ def _default_answer(on_timeout: object, schema: Schema[Any]) -> JsonObject | Non
 
 
 class GateCalls(Asking):
+    """Implements `ctx.gate`."""
+
     @awaited
     async def gate(self, action: str, *, risk: Risk = "medium", **options: Unpack[ApprovalOptions]) -> Decision:
         """Ask whether `action` may go ahead, unless the approval policy says so: by default, at low risk.
@@ -126,6 +133,8 @@ class GateCalls(Asking):
 
 
 class ReviewCalls(Asking):
+    """Implements `ctx.human.review` and `ctx.human.review.detailed`."""
+
     @awaited
     async def __call__(
         self,
@@ -201,6 +210,8 @@ def _artifact(given: object) -> Artifact:
 
 
 class HumanCalls(Asking):
+    """Implements `ctx.human`."""
+
     @awaited
     async def ask(
         self,

@@ -74,6 +74,8 @@ class FileCalls(Handle):
 
 
 class EnvCalls(Handle):
+    """Implements `ctx.env`."""
+
     @awaited
     async def get(self, name: str, *, key: str | None = None) -> str | None:
         """An environment variable. Its value is journaled, so for a credential use `ctx.secret`."""

@@ -17,7 +17,7 @@ from weft_engine.values.reviews import Default
 T = TypeVar("T")
 
 
-# Writers' results, or their patches. One that changed nothing is passed over.
+# The results of writing agents, or their patches. A result with no changes is ignored.
 Patches: TypeAlias = AgentResult[Any] | Patch | Sequence[AgentResult[Any] | Patch | None] | None
 
 
@@ -130,6 +130,7 @@ class GitOptions(TypedDict, total=False):
 
 
 def results_in(given: object, name: str) -> list[AgentResult[Any] | Patch]:
+    """Return a `Patches` argument as a list, without any `None`. Raise `UsageError` if it holds something else."""
     items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     for item in items:
         if not isinstance(item, AgentResult | Patch | None):
@@ -141,22 +142,24 @@ def results_in(given: object, name: str) -> list[AgentResult[Any] | Patch]:
 
 
 def patches_in(given: object, name: str) -> list[Patch]:
+    """Return the distinct patches in a `Patches` argument. `name` is what errors call the argument."""
     found = (item if isinstance(item, Patch) else item.patch for item in results_in(given, name))
     return list({patch.id: patch for patch in found if patch}.values())
 
 
 def patch_ids(given: object) -> tuple[str, ...]:
+    """Return the ids of the patches in an `on=` argument."""
     return tuple(patch.id for patch in patches_in(given, "on"))
 
 
 def check_names(options: Mapping[str, object], kind: Any, *also: str) -> None:
-    """Type checkers know these names from the annotation. Most workflows never meet one."""
+    """Raise for an option that is neither in the TypedDict `kind` nor in `also`. Few workflows are type-checked."""
     if not options.keys() <= kind.__optional_keys__:
         reject_unknown("option", options, [*also, *kind.__annotations__])
 
 
 def choice(name: str, value: T, allowed: Any, *also: str) -> T:
-    """`value`, if it is among `allowed`: a tuple, or a `Literal`."""
+    """Return `value` if it is in `allowed`, a tuple or a `Literal`. The error also lists the choices in `also`."""
     values = allowed if isinstance(allowed, tuple) else get_args(allowed) or allowed
     if value not in values:
         listed = ", ".join([*(f'"{item}"' for item in values), *also])
@@ -168,7 +171,7 @@ WantedTasks: TypeAlias = TaskContext | Literal[False] | None
 
 
 def merged_tasks(outer: WantedTasks, inner: WantedTasks) -> WantedTasks:
-    """`None` says nothing, False omits the context, and fields override those of the scope around."""
+    """Merge a `tasks=` option into its scope's: `None` inherits, False turns tasks off, and fields override."""
     if inner is None:
         return outer
     if inner is False:

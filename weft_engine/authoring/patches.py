@@ -14,6 +14,8 @@ from weft_engine.values.patches import Ledger, Patch
 
 
 class PatchCalls(Handle):
+    """The part of `Ctx` that lands patches in the user's files, or drops them."""
+
     @awaited
     async def integrate(
         self,
@@ -53,12 +55,11 @@ class PatchCalls(Handle):
 
     async def _land_resolved(self, patch: Patch, conflicts: list[str], *, last: bool) -> Landed:
         resolved = (await AgentCalls(self._binding)._resolve(patch, conflicts)).patch
-        if resolved is None:  # it kept the tree's side throughout, and a landing puts that outcome on record
+        if resolved is None:  # The agent changed nothing. Land with "skip", so that this outcome is recorded.
             return await self._land(patch, patch, "skip", last=last)
         return await self._land(resolved, patch, "fail", last=last)
 
     async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:
-
         return await self._request(
             LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last)
         )

@@ -1,4 +1,4 @@
-"""`ctx.pipeline`: each item goes through the stages at its own pace."""
+"""`ctx.pipeline`: each item goes through the stages without waiting for the other items."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An agent with tasks is three steps: take a snapshot, run the agent, apply what it asked for."""
+"""Runs an agent that can see tasks, as three steps: snapshot the tasks, run the agent, apply its changes."""
 
 from __future__ import annotations
 
@@ -21,13 +21,18 @@ from weft_engine.values.results import AgentResult
 
 
 class WithTasks(Handle):
+    """Wraps an agent step with the reading and writing of its workflow's tasks."""
+
     async def request(
         self, step: AgentStep[Any], form: TypeForm[Any], wanted: TaskContext, key: str | None
     ) -> AgentResult[Any]:
+        """Add the selected tasks to the step's prompt, run it and, in write mode, apply the changes that it
+        asks for.
+        """
         contract, task_access, fields = require_contract(self._binding), self._host.task_access, dict(wanted)
         write = _writes(contract, fields.pop("mode", "read"))
         selector = selector_of(fields, "tasks")
-        # The snapshot stays out of the agent's identity, so that taking it again never costs a finished agent.
+        # The snapshot is not part of the agent's identity, so taking it again never reruns a finished agent.
         step.content["tasks"] = {"workflow": contract.workflow, "write": write, **supplied(selector)}
         agent = digest([step.content, step.schema.identity])
         page = await self._request(
@@ -49,7 +54,7 @@ class WithTasks(Handle):
                 "tasks.apply", self._host.task_access, contract.workflow, operations, record.memo.task_token
             )
             mutation.content = [supplied(operation) for operation in result.value.task_operations]
-            # By the agent's record: each answer is applied once, and an agent that runs again gives another.
+            # Keyed by the agent's record, so that each answer is applied once, and a rerun's answer is applied anew.
             await self._request(mutation, f"{mutation.kind}:{record.id}")
 
 

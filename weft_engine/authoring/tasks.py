@@ -18,6 +18,8 @@ from weft_engine.util.schemas import schema_of
 
 
 class TaskCalls(Handle):
+    """Implements `ctx.tasks`."""
+
     @awaited
     async def observe(
         self, *, cursor: str | None = None, key: str | None = None, **selector: Unpack[TaskSelector]
@@ -75,6 +77,7 @@ class TaskCalls(Handle):
 
 
 def require_contract(binding: Binding) -> Contract:
+    """Return what the workflow declared with `tasks=`. Raise `UsageError` if it declared nothing."""
     if binding.contract is None:
         raise UsageError(
             "This workflow declares no tasks.",
@@ -85,4 +88,5 @@ def require_contract(binding: Binding) -> Contract:
 
 
 def selector_of(given: Mapping[str, object], name: str) -> Selector:
+    """Validate the fields that select tasks. `name` is what errors call them."""
     return schema_of(Selector).parse(plain(dict(given), name), name)

@@ -40,7 +40,7 @@ class View:
 
 
 def presentation(view: object, props: object) -> tuple[Page, JsonObject]:
-    """The page, and what is recorded of showing it."""
+    """Validate a view and its props. Return the page, and the fields that the journal stores about showing it."""
     if not isinstance(view, View):
         raise UsageError(f"{view!r:.80} is not a view.", 'Pass View("name.html").')
     data = plain({} if props is None else props, "props")
@@ -49,6 +49,8 @@ def presentation(view: object, props: object) -> tuple[Page, JsonObject]:
 
 
 class UiCalls(Handle):
+    """Implements `ctx.ui`."""
+
     @awaited
     async def render(
         self, view: View, props: object = None, *, key: str | None = None, slot: str | None = None

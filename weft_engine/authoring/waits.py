@@ -1,4 +1,4 @@
-"""Durable waits, journaled values, and what a workflow puts on record."""
+"""The small calls of `ctx`: `sleep`, `signal`, `now`, `random`, `uuid`, `note`, `log` and `budget`."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _LONGEST_LOG_LINE = 4000
 
 
 class WaitCalls(Handle):
+    """The part of `Ctx` for durable waits, values that a replay must repeat, notes and log lines."""
+
     @awaited
     async def sleep(self, duration: Duration, *, key: str | None = None) -> None:
         """Wait, at no cost: the run parks, and is woken on time."""

@@ -1,4 +1,4 @@
-"""A store's SQLite database, for what outlives a run. Nothing is imported or opened before its first use."""
+"""A store's SQLite database, for data that outlives a run, such as tasks. It is opened on first use."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PRAGMAS = ("journal_mode=TRUNCATE", "synchronous=FULL", "fullfsync=ON")
 
 
 class Database:
-    """In the file at `path`, or else in memory for as long as this object lives."""
+    """A SQLite database in the file `path`. With no `path`, it is in memory for as long as this object lives."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
@@ -30,7 +30,9 @@ class Database:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        """All or nothing, and on disk when the block ends. Writers take turns, across processes too."""
+        """Yield a connection in a transaction that is on disk when the block ends. Writers queue, across
+        processes too.
+        """
         import sqlite3
 
         try:

@@ -29,7 +29,7 @@ class Routing(TypedDict):
     model: str | None
     effort: str | None
     logged_in: list[str]
-    # Of those, the ones that `other` may pick.
+    # The providers in `logged_in` that `provider="other"` may pick.
     others: NotRequired[list[str]]
     # The providers that its agents are likely to run on, and whose account pays for each provider.
     expected: NotRequired[list[str]]
@@ -102,13 +102,13 @@ class Place(Stamp):
 
 
 class CallFields(Place):
-    """What the first event of a step or a mark says of it."""
+    """The fields that describe a call, in the first event of a step or a mark."""
 
     kind: str
     scope: NotRequired[str]
     key: NotRequired[str]
     seen: NotRequired[str]
-    # The engine asked for it, and not the workflow.
+    # True for an internal step, which the engine asked for and the workflow did not.
     aside: NotRequired[bool]
     content: NotRequired[Json]
     replaces: NotRequired[int]
@@ -136,6 +136,8 @@ class Sent(Stamp):
 
 
 class RunCreated(StartFields):
+    """The first event of every journal. `content` is the workflow's input."""
+
     type: Literal["run.created"]
     format: int
     content: Json
@@ -152,6 +154,8 @@ class RunCreated(StartFields):
 
 
 class RunStarted(StartFields):
+    """The run was resumed, possibly with edited code."""
+
     type: Literal["run.started"]
     # The steps that are to run again, each with the reason.
     retire: list[tuple[int, str]]
@@ -159,20 +163,28 @@ class RunStarted(StartFields):
 
 
 class RunWoken(Stamp):
+    """A parked run was continued with the code that it kept."""
+
     type: Literal["run.woken"]
 
 
 class RunForked(Stamp):
+    """The events before this one were copied from the run `parent`."""
+
     type: Literal["run.forked"]
     parent: str
 
 
 class RunReplayed(Stamp):
+    """The replay has finished. `unused` lists the records that the code no longer asked for."""
+
     type: Literal["run.replayed"]
     unused: list[int]
 
 
 class RunWaiting(Stamp):
+    """Every live step is waiting. `wakes_at` is the earliest deadline."""
+
     type: Literal["run.waiting"]
     wakes_at: float | None
     sleeping: bool
@@ -180,6 +192,8 @@ class RunWaiting(Stamp):
 
 
 class RunEnded(Stamp):
+    """The run completed with the output `value`, failed or was cancelled. `ended_by` lists the steps that failed it."""
+
     type: Literal["run.ended"]
     status: RunEnding
     value: NotRequired[Json]
@@ -188,31 +202,43 @@ class RunEnded(Stamp):
 
 
 class SourceRetained(Source):
+    """The code of the child workflow named `child` was loaded and stored."""
+
     type: Literal["source.retained"]
     child: str
 
 
 class StepStarted(CallFields):
+    """A step began. This event's position is the step's id."""
+
     type: Literal["step.started"]
 
 
 class StepContinued(Stamp):
+    """A stopped step is running again, under the same record."""
+
     type: Literal["step.continued"]
     step: int
 
 
 class StepReused(Place):
+    """A record was matched to a call at a new place, usually after an edit."""
+
     type: Literal["step.reused"]
     step: int
 
 
 class StepNoted(Stamp):
+    """Fields were added to a step's memo. See `memos.py`."""
+
     type: Literal["step.noted"]
     step: int
     memo: dict[str, Json]
 
 
 class StepAttempted(Stamp):
+    """One attempt of a step failed. `value` is the output that was rejected, if there was one."""
+
     type: Literal["step.attempted"]
     step: int
     problem: str
@@ -220,6 +246,8 @@ class StepAttempted(Stamp):
 
 
 class StepCharged(Stamp):
+    """A step spent tokens or money on a model."""
+
     type: Literal["step.charged"]
     step: int
     model: str
@@ -227,6 +255,8 @@ class StepCharged(Stamp):
 
 
 class StepSaid(Stamp):
+    """One entry of an agent's transcript."""
+
     type: Literal["step.said"]
     step: int
     role: str
@@ -235,6 +265,8 @@ class StepSaid(Stamp):
 
 
 class StepEnded(Stamp):
+    """A step succeeded with `value`, failed with `error`, or was stopped and may be continued."""
+
     type: Literal["step.ended"]
     step: int
     status: StepEnding
@@ -244,10 +276,14 @@ class StepEnded(Stamp):
 
 
 class BudgetSet(Stamp, Ceiling):
+    """The run's budget was changed."""
+
     type: Literal["budget.set"]
 
 
 class ProviderLimited(Stamp):
+    """A provider is not to be called before `until`, because of a usage limit or of `why`."""
+
     type: Literal["provider.limited"]
     provider: str
     until: float
@@ -256,11 +292,15 @@ class ProviderLimited(Stamp):
 
 
 class Marked(CallFields):
+    """A mark: a record that is written in one event, without suspending the workflow."""
+
     type: Literal["mark"]
     value: NotRequired[Json]
 
 
 class RequestOpened(Stamp):
+    """A step asked a question. `content` is what the answerer is shown."""
+
     type: Literal["request.opened"]
     id: str
     step: int
@@ -273,11 +313,15 @@ class RequestOpened(Stamp):
 
 
 class RequestEscalated(Stamp):
+    """A request's deadline passed, and it stays open without one."""
+
     type: Literal["request.escalated"]
     id: str
 
 
 class RequestAnswered(Sent):
+    """A request was answered by a person, an assistant or its deadline."""
+
     type: Literal["request.answered"]
     id: str
     value: Json
@@ -286,12 +330,16 @@ class RequestAnswered(Sent):
 
 
 class SignalReceived(Sent):
+    """A signal arrived before the workflow waited for it, and is kept until it does."""
+
     type: Literal["signal.received"]
     name: str
     value: Json
 
 
 class SignalRejected(Stamp):
+    """The early signal at the position `signal` was dropped, because it did not fit the wait's schema."""
+
     type: Literal["signal.rejected"]
     signal: int
     why: str

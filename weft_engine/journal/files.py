@@ -22,7 +22,7 @@ _BLOB_REF = re.compile(r"[0-9a-f]{64}")
 
 @contextmanager
 def _reporting(action: str) -> Iterator[None]:
-    """An I/O error is an error. It never reads as an absent run or an empty journal."""
+    """Turn an `OSError` into a `JournalError`, so that it is never mistaken for a missing run or an empty journal."""
     try:
         yield
     except OSError as error:
@@ -44,7 +44,7 @@ class FileStore:
         return self._make(new_run_id(), exist_ok=False)
 
     def reserve(self, run_id: str) -> FileRun:
-        """The run with an id that was chosen beforehand, made or finished if need be."""
+        """Return the run with an id that was chosen in advance, creating whichever of its files are missing."""
         return self._make(run_id, exist_ok=True)
 
     def _make(self, run_id: str, *, exist_ok: bool) -> FileRun:
@@ -77,7 +77,7 @@ class FileStore:
 
 
 class FileRun:
-    """`lock` is the descriptor of the run's lock, when this process has inherited it."""
+    """The `RunStorage` of one run's directory. Pass `lock` if this process inherited the lock's descriptor."""
 
     def __init__(self, directory: Path, lock: int | None = None) -> None:
         self.id = directory.name
@@ -103,7 +103,7 @@ class FileRun:
         if self._inherited:
             return True
         with _reporting(f"lock run {self.id}"):
-            # A watcher's look at the lock holds it too, for an instant.
+            # `held()` in another process takes the lock for an instant, so retry unless a writer has it.
             while (lock := disk.try_lock(self.lock_file)) is None and not self.held():
                 time.sleep(0.0005)
         if lock is not None:
@@ -151,10 +151,10 @@ class FileRun:
         except OSError as error:
             raise _storage_error(f"write the journal of run {self.id}", error) from error
         if first:
-            self._announce()
+            self._touch_store()
 
-    def _announce(self) -> None:
-        """Touch the store's directory, so that whoever watches all runs has one thing to look at."""
+    def _touch_store(self) -> None:
+        """Update the time of the store's directory, so that a watcher of all runs has only that to poll."""
         with suppress(OSError):
             now = time.time_ns()  # the file system's own clock may give two writers the same time
             os.utime(self.directory.parent, ns=(now, now))
@@ -193,7 +193,7 @@ class FileRun:
     def write_projection(self, name: str, content: bytes) -> None:
         path = self.directory / name
         with _reporting(f"write {name} of run {self.id}"):
-            self.directory.stat()  # or a deleted repository would be made again
+            self.directory.stat()  # Fail here rather than recreate a deleted repository.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             disk.replace_file(path, content, durable=False)
 

@@ -33,7 +33,7 @@ class MemoryStore:
 
 
 class MemoryRun:
-    """With `original`, a scratch copy of that run: what is written here never reaches it."""
+    """A `RunStorage` in memory. With `original`, it is a scratch copy of that run, which is never changed."""
 
     def __init__(self, run_id: str, original: RunStorage | None = None) -> None:
         self.id = run_id

@@ -24,19 +24,19 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class SavedFields:
-    """Holds only the fields that were given. Any other has its class's default."""
+    """The base of the memo classes. An instance stores only the fields given to it; others read as their defaults."""
 
     def __init__(self, **fields: Json) -> None:
         self.__dict__ = fields
 
 
 def as_json(*memos: SavedFields) -> dict[str, Json]:
-    """The fields that were given to `memos`, as an event holds them."""
+    """Merge the fields that were given to `memos` into the JSON object that an event stores."""
     return {name: value for memo in memos for name, value in vars(memo).items()}
 
 
 class ConflictQuestion(TypedDict):
-    """A `conflict` request, kept so that a wake can put the same one. `actions` gives each choice its meaning."""
+    """A `conflict` request, saved so that a wake asks the same question. `actions` describes each choice."""
 
     text: str
     detail: str
@@ -47,7 +47,7 @@ class ConflictQuestion(TypedDict):
 class Memo(SavedFields):
     """The fields that a step of any kind may have."""
 
-    # The repository before and after a step that may change it, and as a check left it: a tree, a space, a commit.
+    # Tree marks ("<tree> <commit>"): before and after a step that may change files, and as a check left them.
     before: str = ""
     after: str = ""
     found: str | None = None
@@ -60,11 +60,11 @@ class Memo(SavedFields):
     files: Mapping[str, str] = _NOTHING
     # The new fingerprints of the files that it changed among those that any `reads=` matches.
     touched: Mapping[str, str | None] = _NOTHING
-    # The journal's position when its result was found not to describe the files any more.
+    # The journal position at which its result was found to be stale, or 0.
     stale: int = 0
-    # A result that was in hand before the step could end, as a list of one.
+    # A result that was obtained before the step could end. It is a list of one, since it may itself be `None`.
     result: Sequence[Json] | None = None
-    # Who vouched that an interrupted attempt went through.
+    # Who confirmed that an interrupted attempt took effect.
     assumed: str | None = None
     # An exit code or an HTTP status, in words, for the report's list of effects.
     outcome: str = ""
@@ -80,7 +80,7 @@ class Memo(SavedFields):
 
 
 class Lease(TypedDict):
-    """An agent's worktree. `number` counts those that the step has had. `noted_at` is the journal's position."""
+    """The worktree that an agent holds. `number` counts the step's worktrees, and `noted_at` is a journal position."""
 
     path: str
     owner: str
@@ -91,7 +91,10 @@ class Lease(TypedDict):
 
 
 class SavedWorktree(TypedDict):
-    """The worktree as `run` last saved it: the patch `ref`, or `None` for no edits. `final` if the agent was done."""
+    """The latest save of an agent's worktree, made by the run `run`.
+
+    `ref` names the patch, or is `None` if there were no edits. `final` says that the agent had finished.
+    """
 
     ref: str | None
     final: bool
@@ -99,9 +102,10 @@ class SavedWorktree(TypedDict):
 
 
 class ExtraWork(TypedDict):
-    """Work that a patch lacks: what the agent left in `place`, or with `None` the ignored and large files.
+    """Work that an agent did and that its patch does not include.
 
-    `ref` is a patch that shows it, and `folder` holds the files themselves.
+    `place` says where the agent left it. `None` stands for the ignored and large files. `ref` is a patch that shows the
+    work, and `folder` holds the files themselves.
     """
 
     lease: int
@@ -112,7 +116,7 @@ class ExtraWork(TypedDict):
 
 
 class PatchSummary(TypedDict):
-    """A writer's patch, without its diff. `ref` names the blob that holds it."""
+    """The patch that a writing agent made, without its diff. `ref` names the blob that holds the diff."""
 
     key: str
     ref: str
@@ -130,7 +134,7 @@ class StoredPlan(TypedDict):
 
 
 class AgentMemo(SavedFields):
-    """Of an `agent` step."""
+    """The memo of an `agent` step."""
 
     provider: str = ""
     # The vendor's conversation, which an interrupted agent goes on with.
@@ -139,7 +143,7 @@ class AgentMemo(SavedFields):
     retried: int = 0
     limited: int = 0
     outages: int = 0
-    # What the `other` vendor said when it refused the account, upon which the usual one took over.
+    # The error with which the `other` vendor refused the account, after which the usual provider took over.
     fell_back: str = ""
     # Where each provider's subscription stood after this step's latest request.
     plans: Mapping[str, StoredPlan] = _NOTHING
@@ -159,7 +163,7 @@ class AgentMemo(SavedFields):
     on: Sequence[str] = ()
     lease: Lease | None = None
     patch: PatchSummary | None = None
-    # The patches that its own contains, and so replaces.
+    # The earlier patches that this agent's patch includes, and so replaces.
     supersedes: Sequence[str] = ()
     # Its patch added a secret, and its worktree is kept so that the user can take that out.
     refused: bool = False
@@ -173,7 +177,7 @@ class AgentMemo(SavedFields):
 
 
 class LandingMemo(SavedFields):
-    """Of an `integrate` step, which lands one patch.
+    """The memo of an `integrate` step. Such a step is a *landing*: it applies one patch to the user's files.
 
     It saves `intent`, writes the files, saves `landed` and clears `intent`. So an `intent` that is still there after a
     crash means that the files may be half written.
@@ -211,7 +215,7 @@ class CheckVerdict(TypedDict):
 
 
 class FirstVerdict(CheckVerdict):
-    """That of the step itself. `subject` is the same for each run of one check, on whatever tree."""
+    """The verdict of the check step itself. `subject` identifies the check across its runs on different trees."""
 
     name: str
     subject: str
@@ -220,27 +224,30 @@ class FirstVerdict(CheckVerdict):
 
 
 class LaterVerdict(CheckVerdict):
-    """That of a run by the engine, at `position` in the journal. `again` is the kind of step that needed it."""
+    """The verdict of a rerun by the engine, at `position` in the journal. `again` is the kind of step that
+    needed it.
+    """
 
     position: int
     again: str
 
 
 class CheckMemo(SavedFields):
-    """Of a `check` step."""
+    """The memo of a `check` step."""
 
     check: FirstVerdict | None = None
     again: LaterVerdict | None = None
-    # The earlier check whose output it kept, since agents have been given that.
+    # The id of an earlier check whose output this one reuses, because agents have already been given that text.
     output_of: int = 0
 
     @property
     def latest(self) -> CheckVerdict | None:
+        """The verdict of the most recent run of the check."""
         return self.again or self.check
 
 
 class CommandMemo(SavedFields):
-    """Of an `exec` or `bash` step."""
+    """The memo of an `exec` or `bash` step."""
 
     # The risk at which it was approved.
     risk: str = ""
@@ -258,7 +265,7 @@ class StoredFact(TypedDict):
 
 
 class GitWriteMemo(SavedFields):
-    """Of a step such as `git.commit`. `facts` is `None` until git has done it."""
+    """The memo of a git write, such as `git.commit`. `facts` is `None` until git has finished."""
 
     facts: Sequence[StoredFact] | None = None
     sha: str | None = None
@@ -266,13 +273,13 @@ class GitWriteMemo(SavedFields):
     pack: str | None = None
     # The files that a failed commit was to take.
     refused: Sequence[str] = ()
-    # The files with an edit from outside: made while git was at work, or put into its stash.
+    # The files that someone else edited while git was at work, and those whose outside edits went into the stash.
     edited: Sequence[str] = ()
     stashed: Sequence[str] = ()
 
 
 class FileWriteMemo(SavedFields):
-    """Of an `fs.write` step."""
+    """The memo of an `fs.write` step."""
 
     path: str = ""
     # A blob for each content that it was about to replace.
@@ -282,7 +289,7 @@ class FileWriteMemo(SavedFields):
 
 
 class RequestMemo(SavedFields):
-    """Of an approval or a review."""
+    """The memo of an approval or a review."""
 
     # A blob with the state of the repository that was approved, and the lines that showed it.
     covers: str | None = None
@@ -294,20 +301,24 @@ class RequestMemo(SavedFields):
 
 
 class ViewMemo(SavedFields):
-    """Of a `view` step. The highest `turn` in a `slot` is the one that is shown."""
+    """The memo of a `view` step. Of the views in one `slot`, the one with the highest `turn` is shown."""
 
     slot: str | None = None
     turn: int = 0
 
 
 class DiscardMemo(SavedFields):
-    """Of a `discard` step."""
+    """The memo of a `discard` step: the ids of the patches that it dropped."""
 
     discarded: Sequence[str] = ()
 
 
 class ReconcileMemo(SavedFields):
-    """Of a `reconcile` step: the broken facts that someone chose to go on with, and a sentence for each loss."""
+    """The memo of a `reconcile` step.
+
+    `accepted` lists the facts that no longer hold and that someone chose to go on without. `lost` has a sentence for
+    each loss.
+    """
 
     accepted: Sequence[str] = ()
     lost: Sequence[str] = ()
@@ -325,7 +336,7 @@ class StoredDispute(TypedDict):
 
 
 class ConflictMemo(SavedFields):
-    """Of a `conflict` step, which asks about one dispute."""
+    """The memo of a `conflict` step, which asks what to do about one dispute."""
 
     dispute: StoredDispute | None = None
     # The answer: the step to leave out, or each subject and the value that it may have from now on.
@@ -336,14 +347,14 @@ class ConflictMemo(SavedFields):
 
 
 class OverageMemo(SavedFields):
-    """Of an `overage` step: the provider that may bill beyond its plan, and until when."""
+    """The memo of an `overage` step: the provider that may bill beyond its plan, and until when."""
 
     provider: str = ""
     approved_until: float = 0
 
 
 class BudgetMemo(SavedFields):
-    """Of a `budget` step: the ceiling when it first asked, and the fan-outs that may go on under the answer."""
+    """The memo of a `budget` step: the budget when it first asked, and the fan-outs that the answer lets continue."""
 
     budget: Mapping[str, Json] | None = None
     accepted: Sequence[str] = ()

@@ -1,4 +1,9 @@
-"""What became of a run's patches and checks. The engine's verdict and the report both read it here."""
+"""Works out from the journal what became of a run's patches and checks.
+
+The engine uses this to decide whether a run may complete, and reports use it too, so the two always agree. A *writer*
+is an agent step that made a patch. A *landing* is an `integrate` step, which applies a patch to the user's files. A
+patch's *fate* is what became of it in the end.
+"""
 
 from __future__ import annotations
 
@@ -19,63 +24,69 @@ KINDS_WITH_FACTS = tuple(
 
 
 def has_stake(state: RunState) -> bool:
-    """Whether the run has anything in the repository that time could undo."""
+    """Return True if the run has landed, checked or committed anything that an outside change could undo."""
     return state.has_any("integrate", "check", *KINDS_WITH_FACTS)
 
 
 def patch_id(patch: PatchSummary) -> str:
+    """Return the id of a patch: `<its writer's key>@<the blob with its diff>`."""
     return f"{patch['key']}@{patch['ref']}"
 
 
 def patch_ref(identity: str) -> str:
+    """Return the part of a patch's id that names the blob with its diff."""
     return identity.rpartition("@")[2]
 
 
 def patch_key(identity: str) -> str:
+    """Return the part of a patch's id that is its writer's key."""
     return identity.rpartition("@")[0]
 
 
 def writers(state: RunState) -> dict[str, Record]:
-    """The step that made each patch, by the patch's id."""
+    """Return the agent step that made each patch, by the patch's id."""
     made = [record for record in state.of_kind("agent") if record.agent.patch]
     return {patch_id(patch_of(record)): record for record in sorted(made, key=lambda record: record.current)}
 
 
 def patch_of(writer: Record) -> PatchSummary:
-    """The patch of one of the `writers`."""
+    """Return the patch of a step that `writers` returned."""
     patch = writer.agent.patch
     assert patch is not None
     return patch
 
 
 def patch_namer(state: RunState) -> Callable[[str], str]:
-    """What users call the patch that has an id: its writer's name, since each child has keys of its own."""
+    """Return a function from a patch's id to its name for users: its writer's key, with any child's name before it."""
     made = writers(state)
     return lambda identity: state.name_of(made[identity]) if identity in made else patch_key(identity)
 
 
 def landings(state: RunState) -> list[Record]:
-    """Those whose patch the run has put in the tree and not taken out, in order, whether in use or not."""
+    """Return the landings that the run has not undone, oldest first, even those that today's code no longer
+    asks for.
+    """
     standing = (r for r in state.of_kind("integrate") if r.landing.landed and not r.landing.taken_out)
     return sorted(standing, key=lambda record: record.landing.landed_at)
 
 
 def patches_of(records: Iterable[Record]) -> set[str]:
-    """The ids of the patches of these landings."""
+    """Return the ids of the patches that these landings applied."""
     return {identity for record in records for identity in record.landing.patches}
 
 
 def in_the_tree(state: RunState) -> set[str]:
-    """The patches that any version of the code has landed, and that have not been found to be gone."""
+    """Return the ids of the patches that any version of the code has landed, except those found to be gone since."""
     return patches_of(record for record in landings(state) if not record.landing.gone)
 
 
 def landed_by_this_code(state: RunState) -> set[str]:
+    """Return the ids of the patches whose landings the latest version of the code asked for."""
     return patches_of(record for record in landings(state) if record.current)
 
 
 def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]:
-    """These landings, and all that they replaced or built upon, in the order in which they landed."""
+    """Return these landings and all that they replaced or built upon, in the order in which they landed."""
     found, todo = set(), list(records)
     while todo:
         if (record := todo.pop()) not in found:
@@ -85,11 +96,11 @@ def with_forerunners(state: RunState, records: Iterable[Record]) -> list[Record]
 
 
 def fates(state: RunState) -> dict[str, Fate]:
-    """For each patch of the code that ran last."""
+    """Return what became of each patch that the latest version of the code made, by the patch's id."""
     failed = {mark.content["child"] for mark in state.current_marks("child") if mark.content["status"] == "failed"}
 
     def unsettled(scope: str) -> Fate:
-        """A child that fails takes its results along, so no code is left that could land or discard them."""
+        """Return the fate of an unhandled patch. In a failed child it is abandoned: no code can reach it any more."""
         return "unresolved" if not scope else "abandoned" if scope in failed else unsettled(state.child(scope).scope)
 
     found = {identity: unsettled(record.scope) for identity, record in writers(state).items() if record.current}
@@ -109,7 +120,7 @@ def fates(state: RunState) -> dict[str, Fate]:
 
 
 def unlanded(state: RunState) -> list[str]:
-    """The steps whose work only this run holds: it is not in the tree, and no code has chosen to drop it."""
+    """Return the names of the steps whose work exists only in this run: it has neither landed nor been discarded."""
     found = fates(state)
     settled = {identity for identity, fate in found.items() if fate in ("discarded", "superseded")}
     settled |= in_the_tree(state)
@@ -122,9 +133,10 @@ def unlanded(state: RunState) -> list[str]:
 
 @dataclass(frozen=True)
 class CheckRun:
-    """A check's latest word: its own, or that of the last time the engine ran it again.
+    """The latest result of a check step: its own, or that of the engine's last rerun of it (`again`).
 
-    `tested` is the tree that it ran on and `left` the tree afterwards, which has whatever it generated.
+    `tested` is the tree that it ran on, and `left` the tree afterwards, which includes any files that it generated.
+    `on` lists the patches that it tested, if it did not run on the user's files.
     """
 
     record: Record
@@ -146,7 +158,7 @@ class CheckRun:
 
 
 def check_runs(state: RunState) -> list[CheckRun]:
-    """Every check of the code that ran last, in the order in which they last ran."""
+    """Return every check of the latest version of the code, in the order in which they last ran."""
     runs = []
     for record in state.of_kind("check"):
         if record.current and record.status == "done" and (first := record.check.check):
@@ -172,13 +184,16 @@ def check_runs(state: RunState) -> list[CheckRun]:
 
 
 def counting(state: RunState) -> list[CheckRun]:
-    """A check on a patch says nothing of the user's tree unless that very patch has landed."""
+    """Return the checks that describe the user's files. A check on patches counts only if all of them have landed."""
     landed = {identity for identity, fate in fates(state).items() if fate == "landed"}
     return [run for run in check_runs(state) if landed.issuperset(run.on)]
 
 
 def failing(state: RunState) -> list[CheckRun]:
-    """The required checks that stand failed. A pass on the same tree is luck, and clears nothing."""
+    """Return the required checks that failed and have not passed since.
+
+    A later pass on the very same tree shows only that the check is flaky, so it does not clear the failure.
+    """
     failures: dict[str, list[CheckRun]] = {}
     for run in counting(state):
         earlier = failures.setdefault(run.subject, [])
@@ -191,15 +206,15 @@ def failing(state: RunState) -> list[CheckRun]:
 
 
 def latest_required(state: RunState) -> list[CheckRun]:
-    """Of each required check that ran on a tree, its last run."""
+    """Return the last run of each required check, if it is known which tree it tested."""
     latest = {run.subject: run for run in counting(state) if run.required}
     return [run for run in latest.values() if run.tested]
 
 
 def changed_since(state: RunState, run: CheckRun) -> bool:
-    """Whether later steps of the run itself have left another tree than the check saw.
+    """Return True if later steps of the run have left a different tree from the one that the check tested.
 
-    Only the last change counts: patches that were tested together land one by one.
+    Only the last change is compared, because patches that were tested together land one by one.
     """
     for record in reversed(state.tree_changes):
         if record.position <= run.position:
@@ -210,17 +225,20 @@ def changed_since(state: RunState, run: CheckRun) -> bool:
 
 
 def tree_of(mark: str) -> str:
-    """A mark of the repository's state is the hash of its files, then the commit that is checked out."""
+    """Return the tree hash of a *tree mark*.
+
+    A tree mark identifies the state of the repository: the hash of its files, a space, and the checked-out commit.
+    """
     return mark.partition(" ")[0]
 
 
 def is_stale(record: Record) -> bool:
-    """A check that has run again since it was found stale is current."""
+    """Return True if the files have changed since this read or check, and it has not been run again since."""
     return record.memo.stale > 0 and record.memo.stale >= _last_taken(record)
 
 
 def still_relied_on(records: Iterable[Record]) -> list[Record]:
-    """The stale ones that the workflow has not read or checked again since."""
+    """Return the stale reads and checks that the workflow has not repeated in a later step."""
     current = [record for record in records if record.current]
     names = {(record.kind, record.label) for record in current if is_stale(record)}
     alike = sorted((record for record in current if (record.kind, record.label) in names), key=_last_taken)

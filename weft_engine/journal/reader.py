@@ -1,4 +1,4 @@
-"""Following a journal, one new line at a time."""
+"""Reads a journal incrementally, and computes and verifies the checksum that ends each line."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ from weft_engine.journal.store import RunStorage
 from weft_engine.util.collector import collector_paused
 from weft_engine.util.json_data import Json, JsonObject
 
+_CHECKSUM_FIELD = b',"crc":"%08x"}'
+_CHECKSUM_SIZE = len(_CHECKSUM_FIELD % 0)
+
 
 class Reader:
     """A run's state, kept up to date by reading only what has been appended."""
@@ -29,11 +32,11 @@ class Reader:
         self._last_line = b""
 
     def refresh(self) -> bool:
-        """Fold in the new events, and say whether the journal has changed."""
+        """Apply the events that were appended since the last call. Return True if the journal has changed."""
         stamp = self.storage.stamp()
         if stamp == self.stamp:
             return False
-        if stamp[0] <= self.stamp[0] or self._lost_its_place():  # rewritten, not appended to
+        if stamp[0] <= self.stamp[0] or self._was_rewritten():  # rewritten, not appended to
             self.state, self._offset, self._last_line = RunState(self.storage.id), 0, b""
         self._read()
         # The writer syncs in groups, and nobody may be told of an event that a power cut could undo.
@@ -42,13 +45,13 @@ class Reader:
         return True
 
     def load(self, value: Json) -> Json:
-        """The value itself, wherever it is kept."""
+        """Return a record's `content` or `value` as JSON, fetching it first if it is stored in a blob."""
         if isinstance(value, bytes):  # the line that began a step, which `_read` keeps in place of its content
             return from_json(value)["content"]
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
 
     def events_of(self, record: Record) -> Iterator[Event]:
-        """A step's events as they stand in the file, which has more than the fold keeps."""
+        """Yield a step's events from the file. They include what `RunState` does not keep, such as its transcript."""
         mention = b'"step":%d,' % record.id
         for line in self.storage.lines(0):
             if mention in line and line.endswith(b"\n"):
@@ -56,8 +59,10 @@ class Reader:
                 if event.get("step") == record.id and event["n"] <= self.state.position:
                     yield event
 
-    def _lost_its_place(self) -> bool:
-        """A journal that was cut or restored may have grown past its old size since."""
+    def _was_rewritten(self) -> bool:
+        """Return True if the last line read is no longer where it was, as when a journal was cut and has
+        grown again.
+        """
         last = self._last_line
         return bool(last) and next(self.storage.lines(self._offset - len(last)), None) != last
 
@@ -112,20 +117,16 @@ class Reader:
 
 
 def text_of(line: bytes) -> bytes:
-    """Without what an editor may put around it: a byte order mark, spaces, and its own kind of line end."""
+    """Strip what an editor may have put around a line: a byte order mark, spaces and any kind of line end."""
     return line.removeprefix(BOM_UTF8).strip()
 
 
-_ENDING = b',"crc":"%08x"}'
-_SIZE = len(_ENDING % 0)
-
-
 def sealed(event: bytes) -> bytes:
-    """The line for a JSON object."""
+    """Turn an event's JSON into a journal line, by adding a `crc` field and a newline."""
     body = event[:-1]
-    return b"%b%b\n" % (body, _ENDING % crc32(body))
+    return b"%b%b\n" % (body, _CHECKSUM_FIELD % crc32(body))
 
 
 def intact(text: bytes) -> bool:
-    """Whether `text`, a line without its line end, has a checksum that fits."""
-    return text[-_SIZE:] == _ENDING % crc32(text[:-_SIZE])
+    """Return True if the checksum of `text`, a line without its line end, is correct."""
+    return text[-_CHECKSUM_SIZE:] == _CHECKSUM_FIELD % crc32(text[:-_CHECKSUM_SIZE])

@@ -1,4 +1,4 @@
-"""What the journal knows of one step or one request."""
+"""The steps, requests and signals that a `RunState` holds, as built from the journal's events."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Blob:
 
 @dataclass(slots=True, eq=False)
 class Request:
-    """A question that a step put to someone. `shown` is what they are shown of it."""
+    """A question that a step has asked, with its answer once there is one. `shown` is what the answerer sees."""
 
     id: str
     step: int
@@ -58,10 +58,10 @@ class _MemoAs(Generic[M]):
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """One step. Its id is the position of the event that began it.
+    """What the journal holds of one step or mark. Its id is the position of the event that began it.
 
-    `scope`, `lane` and `occurrence` say where in the code of `source` it was last asked for. Read `content` and
-    `value` through `Reader.load`.
+    `position` is that of the event that ended it, or 0. `scope`, `lane` and `occurrence` say where in the code of
+    `source` it was last asked for. Read `content` and `value` through `Reader.load`.
     """
 
     id: int
@@ -89,9 +89,9 @@ class Record:
     # Outputs that were turned down, and attempts that failed.
     attempts: tuple[StepAttempted, ...] = ()
     request: Request | None = None
-    # Why it may not run without someone's word.
+    # Why someone must confirm before it runs: one of the reasons in `replay/uncertain.py`.
     doubt: str | None = None
-    # The last state of the tree that was known when it was asked for.
+    # The latest tree mark that the workflow knew of when it asked for the step.
     seen: str | None = None
     # The engine asked for it, and not the workflow.
     internal: bool = False
@@ -117,11 +117,14 @@ class Record:
 
     @property
     def current(self) -> bool:
+        """Whether the latest version of the code uses this record: it is neither replaced nor unused."""
         return not (self.replaced or self.unused)
 
 
 @dataclass(slots=True)
 class Signal:
+    """A signal that arrived before the workflow waited for it."""
+
     position: int
     name: str
     payload: Json

@@ -15,13 +15,13 @@ _SIZE = 256 * 1024
 
 
 class Reserve:
-    """An open file with no name, which goes with its process."""
+    """Holds disk space in an open, unlinked file, so that the space is freed even if the process is killed."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
 
     def hold(self, directory: Path) -> None:
-        """A disk that has no such room gives none."""
+        """Reserve the space in `directory`. If the disk has no room for it, go on without a reserve."""
         with suppress(OSError):
             self._descriptor = os.open(directory / "reserve", os.O_WRONLY | os.O_CREAT, 0o600)
             (directory / "reserve").unlink()
@@ -30,6 +30,7 @@ class Reserve:
         self.release()
 
     def release(self) -> None:
+        """Give the space back."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             with suppress(OSError):  # a network volume reports a full disk only now

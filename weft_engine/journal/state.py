@@ -1,4 +1,4 @@
-"""The fold: a run's state as the sum of its events. `docs/storage.md` lists the events."""
+"""Builds a run's state by applying its events in order, which is called the *fold*. `events.py` has the events."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ ENDED = ("complete", "failed", "cancelled")
 
 
 class RunState:
+    """Everything that a run's journal says so far. Only `apply` changes it."""
+
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.position = 0
@@ -30,9 +32,9 @@ class RunState:
         # For a fork, when it was forked.
         self.began_at = 0.0
         self.updated_at = 0.0
-        # From and until when it was ended or dead, before something took it up again. A wait is no absence.
+        # The periods in which the run was ended or its runner dead, before it was continued. Waiting does not count.
         self.absences: list[tuple[float, float]] = []
-        # Whether a runner died. Nothing says when, so the time that the run took is only known to be no less.
+        # Whether a runner died. The time of death is unknown, so the run's duration is then a lower bound.
         self.was_killed = False
 
         # What the latest start or resume settled. A wake keeps all of it.
@@ -59,7 +61,7 @@ class RunState:
         self.rejected_signals: list[tuple[str, str]] = []
         self.messages: set[str] = set()
         self.tree_changes: list[Record] = []
-        # The state of the repository when a step last looked.
+        # The most recent tree mark that a step recorded.
         self.tree: str | None = None
         # The branch, commit and so on that the run began with, or that its own steps or an answer have left.
         self.expected: dict[str, str] = {}
@@ -69,7 +71,7 @@ class RunState:
         self.spent_by_child: dict[str, Usage] = {}
         # When each provider that has reported a usage limit may be tried again.
         self.limited: dict[str, float] = {}
-        # Why, if it is held back for something else, such as an outage.
+        # The reason, for a provider that is held back by something other than a usage limit, such as an outage.
         self.why_limited: dict[str, str | None] = {}
         # What each provider last said of the subscription that pays for it.
         self.plans: dict[str, PlanUsage] = {}
@@ -85,6 +87,7 @@ class RunState:
         self._by_kind: dict[str, list[Record]] = {}
 
     def apply(self, event: events.Event) -> None:
+        """Update the state with the journal's next event."""
         _FOLD[event["type"]](self, event)
         self.position = event["n"]
         self.updated_at = event["at"]
@@ -92,40 +95,49 @@ class RunState:
             self.messages.add(event["message"])
 
     def pending(self) -> list[Request]:
-        """The requests that someone can answer now, oldest first."""
+        """Return the requests that can be answered now, oldest first."""
         if self.replaying or self.status in ENDED:
             return []
         return [request for request in self._unanswered.values() if self.is_pending(request)]
 
     def is_pending(self, request: Request) -> bool:
+        """Return True if `request` is the latest request of a step that is still running and in use."""
         step = self.steps[request.step]
         return step.status == "running" and step.current and step.request is request
 
     def current_steps(self) -> Iterator[Record]:
+        """Yield the workflow's steps that the latest version of its code uses."""
         return (record for record in self.steps.values() if record.current and not record.internal)
 
     def of_kind(self, *kinds: str) -> list[Record]:
+        """Return all steps of these kinds, including replaced and unused ones."""
         return [record for kind in kinds for record in self._by_kind.get(kind, ())]
 
     def has_any(self, *kinds: str) -> bool:
+        """Return True if the run has ever started a step of one of these kinds."""
         return not self._by_kind.keys().isdisjoint(kinds)
 
     def current_marks(self, kind: str) -> list[Record]:
+        """Return the marks of this kind that the latest version of the code uses."""
         return [mark for mark in self.marks.values() if mark.kind == kind and mark.current]
 
     def name_of(self, record: Record) -> str:
-        """What users call a step: its key if it has one, behind the names of the children it is in."""
+        """Return a step's name for users: its key, or else `label#id`. In a child workflow it is `child/key`."""
         return self.qualified(record.scope, record.key or f"{record.label or record.kind}#{record.id}")
 
     def child(self, scope: str) -> Record:
-        """The step that began a child."""
+        """Return the step that started the child workflow whose scope id is `scope`."""
         return self.steps[int(scope[1:])]
 
     def qualified(self, scope: str, name: str) -> str:
+        """Prefix `name` with the names of the child workflows that `scope` is in."""
         return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
     def spans(self, start: float, end: float) -> list[tuple[float, float]]:
-        """That stretch of time, less the absences. A clock that was set back gives no negative length."""
+        """Split a period into the parts that lie outside the run's absences.
+
+        No part has a negative length, even if the clock was set back.
+        """
         spans, end = [], max(start, end)
         for left, back in self.absences:
             if back > start and left < end:
@@ -134,6 +146,7 @@ class RunState:
         return [*spans, (start, end)]
 
     def seconds(self, start: float, end: float) -> float:
+        """Return the length of a period, not counting the run's absences."""
         if not self.absences:
             return max(0.0, end - start)
         return sum(until - since for since, until in self.spans(start, end))
@@ -145,11 +158,11 @@ class RunState:
         self._run_started(event)
 
     def _run_forked(self, event: events.RunForked) -> None:
-        self._taken_up(event)
+        self._record_absence(event)
         self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
-                # The original keeps that conversation and its worktree.
+                # The agent's conversation and worktree stay with the original run.
                 vars(record.memo).update(as_json(AgentMemo(session=None), Memo(result=None)))
                 if record.agent.tree:  # a request to the calling assistant names that worktree
                     record.request = None
@@ -179,8 +192,8 @@ class RunState:
         self._run_woken(event)
 
     def _run_woken(self, event: events.Event) -> None:
-        self._taken_up(event)
-        self._move()
+        self._record_absence(event)
+        self._set_running()
         self.replaying = bool(self.steps or self.marks)
         self.output, self.error, self.ended_by = None, None, []
 
@@ -196,8 +209,8 @@ class RunState:
 
     def _run_ended(self, event: events.RunEnded) -> None:
         if killed := [record for record in self.steps.values() if record.status == "running"]:
-            self._taken_up(event)
-        self._move()
+            self._record_absence(event)
+        self._set_running()
         self.status = event["status"]
         self.output, self.error = event.get("value"), event.get("error")
         self.ended_by = event.get("ended_by", [])
@@ -210,12 +223,12 @@ class RunState:
         self._by_kind.setdefault(record.kind, []).append(record)
         if "replaces" in event:
             self.steps[event["replaces"]].replaced = True
-        self._move()
+        self._set_running()
 
     def _step_continued(self, event: events.StepContinued) -> None:
         record = self.steps[event["step"]]
         record.status, record.ended_at = "running", None
-        self._move()
+        self._set_running()
 
     def _step_reused(self, event: events.StepReused) -> None:
         record = self._record(event["step"])
@@ -261,7 +274,7 @@ class RunState:
             self.tree = memo.after or memo.found or self.tree
             if memo.after != memo.before:
                 self.tree_changes.append(record)
-        self._move()
+        self._set_running()
 
     def _mark(self, event: events.Marked) -> None:
         record = self.marks[event["n"]] = _new_record(event)
@@ -290,7 +303,7 @@ class RunState:
         request.answered_by, request.via, request.answer = event["by"], event["via"], event.get("value")
         request.answered_at = event["at"]
         self.signals.pop(event.get("signal") or 0, None)
-        self._move()
+        self._set_running()
 
     def _signal_received(self, event: events.SignalReceived) -> None:
         self.signals[event["n"]] = Signal(event["n"], event["name"], event["value"], event["by"], event["via"])
@@ -298,13 +311,14 @@ class RunState:
     def _signal_rejected(self, event: events.SignalRejected) -> None:
         self.rejected_signals.append((self.signals.pop(event["signal"]).name, event["why"]))
 
-    def _taken_up(self, event: events.Event) -> None:
-        """Nothing says when a runner was killed, so it counts as dead from its last event on."""
+    def _record_absence(self, event: events.Event) -> None:
+        """Record the absence that `event` ends. A killed runner counts as dead from its last event on."""
         if self.position and self.status != "waiting" and event["at"] > self.updated_at:
             self.absences.append((self.updated_at, event["at"]))
             self.was_killed |= self.status == "running"
 
-    def _move(self) -> None:
+    def _set_running(self) -> None:
+        """Note that the run is making progress, and so is no longer waiting or ended."""
         self.status, self.wakes_at, self.blocked = "running", None, None
 
     def _record(self, record_id: int) -> Record:

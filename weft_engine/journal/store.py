@@ -1,4 +1,4 @@
-"""What the journal asks of a store."""
+"""The interfaces of a store of runs and of one run's storage, and run ids. See `files.py` and `memory.py`."""
 
 from __future__ import annotations
 
@@ -17,23 +17,24 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 
 
 def new_run_id() -> str:
-    """Ids sort by the time they were made, so the newest runs are found without opening any."""
+    """Make a run id. Ids sort by creation time, so the newest runs can be found without opening any."""
     number = time.time_ns() // 1_000_000 << 20 | secrets.randbits(20)
     return "r-" + "".join(_DIGITS[number >> shift & 31] for shift in range(60, -1, -5))
 
 
 def unknown_run(run_id: str) -> UsageError:
+    """Make the error for a run id that the store does not have."""
     return UsageError(f"There is no run {run_id!r:.80} here.", Hint.LIST_RUNS)
 
 
 class RunStorage(Protocol):
-    """One run's lines, blobs and projections. Only the holder of its lock appends."""
+    """Stores one run's journal, blobs and projections. Only the holder of its lock may append."""
 
     @property
     def id(self) -> str: ...
 
     def acquire(self) -> bool:
-        """Take the run's lock, unless someone holds it."""
+        """Try to take the run's lock. Return False if someone else holds it."""
 
     def release(self) -> None: ...
 
@@ -41,10 +42,10 @@ class RunStorage(Protocol):
         """Whether anyone holds the lock."""
 
     def stamp(self) -> tuple[int, int]:
-        """The journal's size in bytes, and a number that changes when it is rewritten."""
+        """Return the journal's size in bytes, and a number that changes when it is rewritten."""
 
     def lines(self, offset: int) -> Iterator[bytes]:
-        """The journal from a byte offset on. The last line may lack its newline."""
+        """Yield the journal's lines from a byte offset on. The last line may lack its newline."""
 
     def truncate(self, size: int) -> None: ...
 
@@ -60,7 +61,8 @@ class RunStorage(Protocol):
 
     def blob_refs(self) -> list[str]: ...
 
-    def write_projection(self, name: str, content: bytes) -> None: ...
+    def write_projection(self, name: str, content: bytes) -> None:
+        """Replace the file `name` beside the journal, such as a report. It need not survive a crash."""
 
     def read_projection(self, name: str) -> bytes | None: ...
 
@@ -80,4 +82,4 @@ class RunStore(Protocol):
     def open(self, run_id: str) -> RunStorage: ...
 
     def run_ids(self) -> list[str]:
-        """Newest first."""
+        """List the ids of all runs, newest first."""

@@ -1,4 +1,4 @@
-"""Appending to a journal: written at once, synced in groups."""
+"""Appends events to a journal. Each is written at once, and several can share one sync to disk."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TEXT_FIELDS = (*_BULKY_FIELDS, "error", "label", "memo", "phase", "problem", "q
 
 
 class Journal(Reader):
-    """The one writer of a run. Its owner holds the run's lock."""
+    """The only writer of a run's journal, and also a reader of it. Whoever creates it must hold the run's lock."""
 
     def __init__(self, storage: RunStorage, clock: Clock | None = None, secrets: Scrubber | None = None) -> None:
         super().__init__(storage)
@@ -39,7 +39,9 @@ class Journal(Reader):
         self._group: list[asyncio.Future[None]] = []
 
     def append(self, event: Event) -> int:
-        """Write `event`, which becomes the journal's own, and return its position."""
+        """Write `event`, apply it to the state and return its position. The dict is changed and kept, so do not reuse
+        it.
+        """
         if self._failure:
             raise self._failure
         position = event["n"] = self.state.position + 1
@@ -68,7 +70,7 @@ class Journal(Reader):
         self.append({"type": "step.noted", "step": record.id, "memo": as_json(*memos)})
 
     def put_blob(self, content: bytes, what: str) -> str:
-        """For bytes that cannot be scrubbed without becoming something else."""
+        """Store bytes that must stay exact, such as a patch. They cannot be masked, so a secret in them is an error."""
         if self.secrets.found_in(content):
             raise StepError(
                 f"{what} contains a secret, and was refused.",
@@ -78,6 +80,7 @@ class Journal(Reader):
         return self.storage.put_blob(content)
 
     def sync(self) -> None:
+        """Block until every appended event is on disk. After a failed write or sync, this always raises."""
         if self._failure:
             raise self._failure
         if self._synced < self.state.position:
@@ -110,6 +113,7 @@ class Journal(Reader):
                 waiter.set_result(None)
 
     def _spill(self, event: JsonObject) -> bytes:
+        """Move the event's large fields into blobs, and return the JSON of what is left."""
         for name in _BULKY_FIELDS:
             if len(content := to_json(event.get(name))) > _SMALLEST_BLOB:
                 event.setdefault("blobs", {})[name] = self.storage.put_blob(content)
@@ -118,7 +122,7 @@ class Journal(Reader):
 
 
 def copy_run(original: RunStorage, copy: RunStorage) -> None:
-    """Give an empty run all that `original` has recorded so far."""
+    """Copy the journal and blobs of `original` into the empty run `copy`."""
     lines = [line for line in original.lines(0) if line.endswith(b"\n")]
     for ref in original.blob_refs():
         copy.put_blob(original.get_blob(ref))

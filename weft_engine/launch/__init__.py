@@ -1,1 +1,1 @@
-"""Starts, resumes and wakes runs in this process. `Engine` is its face as a library."""
+"""Starts, resumes and wakes runs in this process. `engine.py` offers that as a library."""

@@ -148,13 +148,12 @@ class Engine:
         return self.status(run_id)
 
     def status(self, run_id: str) -> RunResult:
-        """Where a run stands, from its journal alone. The output is JSON data."""
+        """Read a run's status from its journal, without running its code. The output is JSON data."""
         reader = Reader(self.store.open(run_id))
         return result_of(reader, observe(reader))
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
-        """One section of a run's report, as text."""
-
+        """Return one section of a run's report, as text."""
         root_id, _, child = run_id.partition(".")
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
@@ -202,7 +201,7 @@ class Engine:
         return supervisor
 
     def _leave(self, run: Run, root: Path) -> None:
-        """Forget a run that has ended or parked, and leave its next deadline to the waker if that can meet it."""
+        """Forget a run that has ended or parked. Hand its next deadline to the waker, if a runner could continue it."""
         del self._live[run.state.run_id]
         home = self._launcher.places.home
         if self._wakeable and run.program.bundle:
@@ -235,7 +234,7 @@ class _LibrarySupervisor(Supervisor):
         self._outcome = asyncio.create_task(self._conclude(run, environment.root))
 
     def park_delay(self, run: Run) -> float | None:
-        # A run that only sleeps needs nothing from its caller, so the call sits the sleep out.
+        # A run that only sleeps needs nothing from its caller, so the call waits for the sleep to end.
         return 0 if run.state.pending() or run.state.blocked else None
 
     async def result(self) -> RunResult:

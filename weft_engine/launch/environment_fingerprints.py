@@ -1,8 +1,8 @@
-"""What is stored of an environment: enough to recognize it in another process, and no secret's value.
+"""Fingerprints of environment variables: enough to recognize them in another process, without storing a secret.
 
-Nobody can tell a secret by its name, so a value is stored only if it cannot be one. The others go into one slow
-digest, and each also into a hint of one byte, which says which variable differs. Both are keyed with a file outside
-the repository, so a copy of the repository cannot even be used to test a guess.
+A name does not show whether a variable is secret, so a value is stored only if it cannot be one. All other values go
+into one slow digest. Each also gets a one-byte hash, its *hint*, which shows which variable differs. Both are keyed
+with a file outside the repository, so a copy of the repository cannot even be used to test a guess.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from weft_engine.providers.credentials import looks_secret
 
 # These describe a login, a terminal, a shell or a chat client, and differ between two that are otherwise alike.
 # Claude Code adds variables with each release, so all of its own count, but for those that choose an account.
-_OF_SESSION = re.compile(
+_SESSION_VARIABLES = re.compile(
     r"""_|__(CF|MISE_|fish_).*|PWD|OLDPWD|SHLVL|PS\d|R?PROMPT(_COMMAND|_EOL_MARK)?|HIST(CONTROL|FILE|FILESIZE|SIZE)
     |LINES|COLUMNS|MAIL|MOTD_SHOWN|FPATH|MANPATH|INFOPATH|TMPDIR|EDITOR|VISUAL|GIT_EDITOR|(GIT_|MAN)?PAGER
     |LESS(OPEN|CLOSE|_TERMCAP_.*)?|COLOR(TERM|FGBG)|CLICOLOR(_FORCE)?|(NO|FORCE)_COLOR|LS_?COLORS|(GPG_)?TTY|STY
@@ -50,7 +50,11 @@ _SCRYPT_COST = 2**13
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`public` has values, `private` has hints, and `session` only names. `key_file` is where the key lies."""
+    """What is stored of an environment.
+
+    `public` holds the harmless values, and `private` the hint of each other value. `session` names the variables that
+    differ from one terminal to the next. `key_file` is the path of the key for the hints and the digest.
+    """
 
     public: dict[str, str]
     private: dict[str, str]
@@ -60,7 +64,7 @@ class Fingerprint:
     digest: str
 
     def recover(self, offered: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-        """The environment as far as `offered` has it, and the names that it lacks or has with another value."""
+        """Rebuild the environment from the variables `offered`. Return it, and the names that are missing or differ."""
         variables = self.public | {name: offered[name] for name in self.session if name in offered}
         try:
             key = Path(self.key_file).read_bytes() + bytes.fromhex(self.salt)
@@ -73,12 +77,13 @@ class Fingerprint:
 
 
 def fingerprint(variables: Mapping[str, str]) -> Fingerprint:
+    """Compute the fingerprint of `variables`, creating the user's key file on first use."""
     return _fingerprint(frozenset(variables.items()), state_directory() / "environment.key")
 
 
 @lru_cache(maxsize=1)  # a program may park many runs, and the digest is slow on purpose
 def _fingerprint(variables: frozenset[tuple[str, str]], key_file: Path) -> Fingerprint:
-    session = sorted(name for name, _ in variables if _OF_SESSION.fullmatch(name))
+    session = sorted(name for name, _ in variables if _SESSION_VARIABLES.fullmatch(name))
     rest = {name: value for name, value in sorted(variables) if name not in session}
     public = {name: value for name, value in rest.items() if _is_public(name, value)}
     private = {name: value for name, value in rest.items() if name not in public}
@@ -89,7 +94,7 @@ def _fingerprint(variables: frozenset[tuple[str, str]], key_file: Path) -> Finge
 
 
 def _is_public(name: str, value: str) -> bool:
-    """The path of a file that exists is on disk already."""
+    """Return True if the value is safe to store: a standard variable, a switch, or paths that exist on disk."""
     if _PUBLIC_NAMES.fullmatch(name) or value in _SWITCHES:
         return True
     paths = value.split(os.pathsep)
@@ -97,7 +102,7 @@ def _is_public(name: str, value: str) -> bool:
 
 
 def _read_or_make_key(path: Path) -> bytes:
-    """Where none can be made, the key is one that is never found again, and so nothing is recognized."""
+    """Return the user's key. If it cannot be stored, return a random one, with which nothing is recognized later."""
     key = secrets.token_bytes(32)
     with suppress(OSError):
         if not path.exists():

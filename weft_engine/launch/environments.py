@@ -1,7 +1,8 @@
-"""Keeping the environment of a waiting run or a schedule, and getting it back for whoever wakes it.
+"""Saves the environment variables of a waiting run or a schedule, and restores them for the process that wakes it.
 
-The values are held in memory, by the keeper. On disk is a record with the keeper's address and a fingerprint. When
-the keeper is gone, as after a reboot, the fingerprint tells whether the waking process has the same values.
+The values stay in the memory of a background process, the *keeper*. The disk has only a record with the keeper's
+address and a fingerprint. When the keeper is gone, as after a reboot, the fingerprint shows whether the waking process
+has the same values.
 """
 
 from __future__ import annotations
@@ -39,16 +40,16 @@ _LACKING = (
 
 @dataclass(frozen=True)
 class Restored:
-    """`lacking` says what could not be had. `keeper` is the address of the keeper that still holds all of it."""
+    """A restored environment. `lacking` describes what is missing, and `keeper` is the address that supplied it."""
 
     variables: dict[str, str]
     lacking: str | None = None
     keeper: str | None = None
-    # False for what 0.1 stored, whose variables are mostly those of the process that woke it.
+    # False for a run or schedule stored by Weft 0.1. Most variables then come from the waking process.
     known: bool = True
 
     def to_keep(self, home: Path) -> bool:
-        """Whether it is whole, and the keeper of `home` does not have it yet."""
+        """Return True if the environment is complete, and the keeper of `home` does not have it yet."""
         return self.known and not self.lacking and not (self.keeper and self.keeper == keeper.address_of(home))
 
 
@@ -67,7 +68,7 @@ class _Record:
 
 
 def keep(home: Path, file: Path, variables: Mapping[str, str], root: Path) -> None:
-    """Write the record to `file`. The values are held until that file is removed."""
+    """Give `variables` to the keeper, and write their record to `file`. They are held until that file is removed."""
     variables = without_marks(variables)
     record = _Record(str(root), secrets.token_hex(16), fingerprint=fingerprint(variables))
 
@@ -76,12 +77,15 @@ def keep(home: Path, file: Path, variables: Mapping[str, str], root: Path) -> No
 
     try:
         keeper.put(home, record.token, json.dumps(variables).encode(), file, write)
-    except OSError:  # as after a reboot, the fingerprint has to do
+    except OSError:  # Without a keeper, a wake relies on the fingerprint, as it does after a reboot.
         write(None)
 
 
 def restore(stored: bytes | None, login: Logins, root: Path) -> Restored:
-    """From a record, and the `environment` of its journal or schedule. `root` is the working tree now."""
+    """Restore an environment from its `stored` record and the `login` summary in its journal or schedule.
+
+    `root` is where the working tree is now.
+    """
     offered = inherited()
     if not login.get("kept"):
         return Restored(with_login(offered, login), known=False)
@@ -100,7 +104,7 @@ def restore(stored: bytes | None, login: Logins, root: Path) -> Restored:
 
 
 class RunEnvironment:
-    """That of one execution. `home` is where the store's keeper lives, if the store is on disk."""
+    """The environment variables of one execution. `home` returns the keeper's directory, for a store on disk."""
 
     def __init__(self, journal: Journal, home: Callable[[], Path], root: Path, *, waking: bool) -> None:
         self._journal, self._home, self.root = journal, home, root
@@ -110,20 +114,23 @@ class RunEnvironment:
             restored = Restored(inherited())
         self.variables = restored.variables
         self.obstacle = Obstacle(_LACKING.format(restored.lacking)) if restored.lacking else None
-        self._settled = not restored.to_keep(home())
+        self._nothing_to_save = not restored.to_keep(home())
         self._waking = waking
 
     def attach(self) -> None:
-        """Call it once the execution has begun. The environment is then kept from the first wait to the end."""
+        """Start following the journal, to save the environment at the first wait and drop it at the run's end.
+
+        Call this once the execution has begun.
+        """
         if not self._waking:
             forget(self._journal.storage)
         self._journal.listeners.append(self._appended)
 
     def keep(self) -> None:
-        """From now on, another process can wake the run."""
-        if self._settled:
+        """Save the environment unless that is done already, so that another process can wake the run."""
+        if self._nothing_to_save:
             return
-        self._settled, storage = True, self._journal.storage
+        self._nothing_to_save, storage = True, self._journal.storage
         with suppress(OSError, JournalError):  # with no record, a wake parks the run and says why
             if isinstance(storage, FileRun):
                 keep(self._home(), storage.directory / _RECORD, self.variables, self.root)
@@ -136,14 +143,14 @@ class RunEnvironment:
 
     def _appended(self, event: Event) -> None:
         if event["type"] == "run.ended":
-            self._settled = True
+            self._nothing_to_save = True
             forget(self._journal.storage)
         elif event["type"] in ("request.opened", "run.waiting") or event.get("kind") == "sleep":
             self.keep()
 
 
 def forget(storage: RunStorage) -> None:
-    """The keeper lets go once the record is gone."""
+    """Remove a run's environment record. The keeper then drops the values."""
     if isinstance(storage, FileRun):
         (storage.directory / _RECORD).unlink(missing_ok=True)
     elif storage.read_projection(_RECORD):
@@ -159,6 +166,6 @@ def _parse(stored: bytes | None) -> _Record | None:
 
 
 def _rebased(value: str, old: str, new: Path) -> str:
-    """A path into the working tree, such as its `.venv` on PATH, goes with it to a copy or a new place."""
+    """Rewrite paths into the working tree, such as its `.venv` on PATH, after the tree was moved or copied."""
     entries = value.split(os.pathsep)
     return os.pathsep.join(f"{new}{e[len(old) :]}" if f"{e}/".startswith(f"{old}/") else e for e in entries)

@@ -1,4 +1,4 @@
-"""What can be done to a run without running its code."""
+"""Cancels or forks a stored run without loading its code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from weft_engine.schedules import alarms
 
 
 def record_cancel(storage: RunStorage) -> None:
-    """The caller holds the lock, so nothing of the run is alive."""
+    """Journal a run as cancelled, unless it has ended. The caller must hold its lock, so nothing of it is running."""
     journal = Journal(storage)
     if journal.state.status not in ENDED:
         journal.append({"type": "run.ended", "status": "cancelled"})
@@ -22,13 +22,13 @@ def record_cancel(storage: RunStorage) -> None:
 
 
 def clear_waits(home: Path, storage: RunStorage) -> None:
-    """Remove what is kept only so that a run can be woken. The caller holds the lock of a run that has ended."""
+    """Remove the alarm and the saved environment of a run that has ended. The caller must hold its lock."""
     alarms.clear_alarm(home, storage.id)
     environments.forget(storage)
 
 
 def fork(store: RunStore, original: RunStorage) -> RunStorage:
-    """A new run with all that `original` has recorded. The original is only read."""
+    """Create a new run with a copy of all that `original` has recorded. The original is only read."""
     copy = store.create()
     try:
         copy_run(original, copy)

@@ -1,4 +1,4 @@
-"""A dry run: the real matcher over a scratch copy of the journal, with no step started."""
+"""The dry run of a resume: it replays a scratch copy of the journal, and starts no step."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from weft_engine.reports.status import UNCOUNTED
 async def preview(
     launcher: Launcher, storage: RunStorage, options: ResumeOptions, function: Workflow[..., Any] | None = None
 ) -> Preview:
+    """Work out which steps a resume with `options` would reuse and which it would run. Nothing is changed."""
     journal = Journal(MemoryRun(storage.id, storage))
     fingerprint = launcher.fingerprint(journal, options, function)  # first, so that no edit falls between
     execution = launcher.resume(journal, options, function).execution

@@ -1,4 +1,4 @@
-"""Which code a run executes: today's, or the code that it kept."""
+"""Chooses and loads the code that a run executes: today's version, or the version stored in its journal."""
 
 from __future__ import annotations
 
@@ -28,9 +28,11 @@ from weft_engine.util.json_data import JsonObject, digest, printable
 
 @dataclass(frozen=True)
 class Program:
-    """`origin` says where a resume looks for today's code. A function passed in has no `bundle`.
+    """A loaded workflow, with the digest and the files of its code.
 
-    `held` means that none of the code has been loaded, since its `shadow` has yet to be approved.
+    `origin` says where a resume looks for today's code. A function that was passed to `Engine` has no `bundle`.
+    `shadow` is set if the file hides another workflow of the same name. `held` means that this has yet to be approved,
+    so none of the code has been loaded.
     """
 
     name: str
@@ -42,7 +44,9 @@ class Program:
     held: bool = False
 
     def retention(self, journal: Journal) -> Source:
-        """The fields of an event that name this source, and hold it unless the journal already does."""
+        """Return the event fields that identify this code. They include its files unless the journal has
+        them already.
+        """
         kept: JsonObject | None = None
         if code := self.bundle:
             kept = {"entry": code.entry, "files": code.files, "pages": code.pages}
@@ -63,6 +67,7 @@ class Programs:
         self._children: dict[str, Program] = {}
 
     def of_function(self, definition: Workflow[..., Any]) -> Program:
+        """Wrap a workflow function that the caller has already imported. Its code is not stored with the run."""
         function = definition.function
         try:
             text = inspect.getsource(inspect.getmodule(function) or function)
@@ -72,14 +77,15 @@ class Programs:
         return Program(definition.id or definition.name, definition, version, {"kind": "function"}, None)
 
     def of_text(self, source: str) -> Program:
+        """Load a workflow from source text."""
         return self._load(None, bundle.from_text(source, self._places.workflows), {"kind": "inline"})
 
     def of_reference(self, reference: str, branch: str | None = None) -> Program:
-        """`branch` is the one that its schedule was added on."""
+        """Load a workflow by name or path. For a scheduled run, `branch` is the one that the schedule was added on."""
         return self._of_file(self._registry.find(reference), branch=branch)
 
     def todays(self, journal: Journal) -> Program:
-        """The run's file as it is now. If there is no such file any more, what the run kept."""
+        """Load the run's workflow file as it is now. If there is no such file, load the code that the run kept."""
         origin = journal.state.origin
         if origin["kind"] in ("file", "built-in"):
             # Weft's own location is never stored: uvx environments come and go.
@@ -89,6 +95,7 @@ class Programs:
         return self.retained(journal, journal.state.source, journal.state.workflow)
 
     def retained(self, journal: Journal, source: str, name: str) -> Program:
+        """Load the code that the journal stores under the digest `source`."""
         if source not in journal.state.sources:
             raise UsageError(
                 f"Run {journal.state.run_id} was started from a Python function, which it could not keep.",
@@ -101,7 +108,7 @@ class Programs:
         return replace(program, digest=source)
 
     def child(self, journal: Journal, name: str) -> tuple[Workflow[..., Any], str]:
-        """A child by name. Until the next resume, that name stays with the code that it first meant."""
+        """Load a child workflow by name, and return it with its digest. It keeps that code until the next resume."""
         if name not in self._children:
             if source := journal.state.child_sources.get(name):
                 self._children[name] = self.retained(journal, source, name)
@@ -113,6 +120,7 @@ class Programs:
         return self._children[name].definition, self._children[name].digest
 
     def close(self) -> None:
+        """Unload every workflow that was loaded."""
         for package in self._packages:
             package.close()
 
@@ -133,7 +141,10 @@ class Programs:
         return self._load(path.stem, code, origin, shadow_of(self._places, path), journal)
 
     def _require_branch(self, files: list[str], branch: str | None, last_commit: str | None, hint: str) -> None:
-        """Refuse code that came with another branch than `branch`. If that is gone, `last_commit` stands for it."""
+        """Raise if another branch is checked out and has different code in `files`.
+
+        If `branch` has been deleted, compare with `last_commit` instead.
+        """
         git, found = Git(self._places.root), head.Head(self._places.root).branch()
         if not (branch and found) or Path(files[0]).is_absolute() or head.still_on(git, branch, found):
             return

@@ -1,4 +1,4 @@
-"""The gate before a repository's workflow that shadows another is loaded."""
+"""Asks for approval before loading a repository's workflow that *shadows* (has the same name as) another one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from weft_engine.loading.shadowing import Consent, Shadow
 
 
 def gate_on_record(state: RunState, consent: Consent) -> Record | None:
-    """The run's own gate for this content. Its answer stands, whatever another run has been told since."""
+    """Return this run's gate for this code. Its answer holds even if another run got a different one since."""
     gates = (record for record in state.of_kind("gate") if record.key == _key(consent))
     return next((record for record in gates if not (record.replaced or record.retired)), None)
 
@@ -25,7 +25,7 @@ def _key(consent: Consent) -> str:
 
 
 class Gated(Deferred):
-    """Children that call the same name share one gate."""
+    """Stands in for a workflow until loading it is approved. Children that call the same name share one gate."""
 
     def __init__(
         self, shadow: Shadow, files: list[str], consent: Consent, load: Callable[[], Workflow[..., Any]]

@@ -1,4 +1,4 @@
-"""Looking after a run in the process that holds its lock, whether that is a runner or a program that uses `Engine`."""
+"""Supervises a run in the process that holds its lock, whether that is a runner or a program that uses `Engine`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Supervisor(ABC):
         return journal
 
     def launch(self, begin: Callable[[Journal], Run], *, waking: bool = False) -> Run:
-        """Set going the run that `begin` makes with `Launcher.start`, `resume` or `wake`.
+        """Launch the run that `begin` makes with `Launcher.start`, `resume` or `wake`.
 
         When `waking`, the run gets back the variables that it began with. Otherwise it gets those of this process.
         """
@@ -110,11 +110,11 @@ class Supervisor(ABC):
         """For how many seconds the run may wait before it is parked. With `None` it is not parked."""
 
     def may_park(self, run: Run) -> bool:
-        """Asked once the delay is over, and then again every second for as long as the answer is no."""
+        """Return True if the run may be parked now. It is asked after `park_delay`, and then every second."""
         return run.execution.idle
 
     def obstacle(self) -> Obstacle | None:
-        """A reason of this process's own to hold the run's effects back."""
+        """Return a reason why this process must not start the run's effects, if it has one."""
         return None
 
     def on_event(self, event: Event) -> None:

@@ -23,7 +23,7 @@ _FLUSH_TIMEOUT = 1.5
 
 
 def export_from_environment() -> Callable[[], object]:
-    """Set a runner up as the standard variables ask, if they do. Call the result before leaving."""
+    """Set up span export if the standard `OTEL_*` variables ask for it. Return a function to flush before exit."""
     exporter = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if any(map(os.environ.get, _ENDPOINTS)) else "none")
     if exporter not in ("otlp", "console") or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return lambda: None
@@ -50,7 +50,9 @@ def export_from_environment() -> Callable[[], object]:
 
 
 def trace_execution(journal: Journal) -> Callable[[], object]:
-    """Call the result when the execution is over. With no tracer provider set, nothing is even imported."""
+    """Trace an execution, and return a function to call when it is over. This does nothing without a tracer
+    provider.
+    """
     if "opentelemetry.trace" not in sys.modules:
         return lambda: None
     from opentelemetry import trace
@@ -64,7 +66,7 @@ def trace_execution(journal: Journal) -> Callable[[], object]:
 
 
 class _Spans:
-    """A replayed step has no span: it did not happen again. No span holds a prompt or a result."""
+    """Emits a span for the run and for each step that ends. Replayed steps get none. No span has a prompt or result."""
 
     def __init__(self, journal: Journal, tracer: Tracer) -> None:
         from opentelemetry import trace

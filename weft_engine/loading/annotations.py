@@ -1,4 +1,4 @@
-"""A parameter's type as its source spells it, for someone who cannot see the rest of the file."""
+"""Writes out a parameter's type for a listing, whose reader cannot see the rest of the workflow's file."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ _ENUMS = {"Enum", "StrEnum", "IntEnum"}
 
 
 class Speller(ast.NodeTransformer):
-    """Writes out aliases and enums, a helper's too, and leaves out `Annotated` marks that are only a name.
+    """Expands aliases and enums in an annotation, including those imported from helpers.
 
-    `tree_of` gives a module by its dotted name within the workflow's folder, or `None` if there is none.
+    For example, `Level` becomes `Literal['low', 'high']`. `Annotated` metadata that is only a name is left out.
+    `tree_of` returns a module by its dotted name within the workflow's folder, or `None` if there is none.
     """
 
     def __init__(self, entry: str, tree_of: Callable[[str], ast.Module | None]) -> None:
@@ -25,6 +26,7 @@ class Speller(ast.NodeTransformer):
         self._left = 0
 
     def spell(self, annotation: ast.expr | None) -> str:
+        """Return the expanded annotation as source text, or "Any" if there is none."""
         self._left = _MOST_ALIASES
         return ast.unparse(self.visit(annotation)) if annotation else "Any"
 
@@ -72,7 +74,7 @@ def _alias(statement: ast.stmt, name: str) -> ast.expr | None:
 
 
 def _imports(statement: ast.stmt, module: str, name: str) -> Iterator[tuple[str, str]]:
-    """Each helper from which `statement` may take `name`, with the name that it has there."""
+    """Yield each helper from which `statement` may import `name`, with the name that it has there."""
     if isinstance(statement, ast.ImportFrom) and statement.level:
         helper = ".".join(resolve_relative(module, statement.module, statement.level) or ())
         for alias in statement.names:

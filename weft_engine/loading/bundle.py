@@ -1,4 +1,6 @@
-"""A workflow's source with the helpers that it imports: what a run keeps, so that it can always go on."""
+"""Collects a workflow's source with the helpers and views that it uses. A run stores this, so it can always
+continue.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +28,10 @@ _DEEPEST = 600
 
 @dataclass(frozen=True)
 class Bundle:
-    """`files` maps dotted module names, relative to the workflow's folder, to their text.
+    """All the text of one workflow. `entry` is the name of its main module.
 
-    `pages` has the views of each module that names any.
+    `files` maps dotted module names, relative to the workflow's folder, to their source. `pages` has the HTML of the
+    views that each module names.
     """
 
     entry: str
@@ -37,37 +40,41 @@ class Bundle:
 
     @cached_property
     def trees(self) -> dict[str, ast.Module]:
+        """The parsed syntax tree of each module."""
         return {module: parse(text, file_name(module)) for module, text in self.files.items()}
 
     @cached_property
     def digest(self) -> str:
-        """The same for as long as the code is: comments and layout do not count."""
+        """A hash of the code. Comments and layout do not affect it."""
         return digest([[module, _outline(self.trees[module])] for module in sorted(self.files)])
 
     def paths(self, entry: Path) -> list[str]:
-        """Where its files lie if the workflow's own is at `entry`: that one, its helpers, then its views."""
+        """Return the paths of its files, given the main file's path: that one first, then helpers, then views."""
         helpers = [file_name(module) for module in self.files if module != self.entry]
         pages = {name for own in self.pages.values() for name in own}
         return [str(entry), *(str(entry.parent / name) for name in (*sorted(helpers), *sorted(pages)))]
 
 
 def file_name(module: str) -> str:
+    """Return the relative path of a dotted module name: `lib.util` gives `lib/util.py`."""
     return f"{module.replace('.', '/')}.py"
 
 
 def main_of(workflows: dict[str, T], stem: str) -> T:
-    """Children may stand beside their parent: it is the one named like the file, or else the last."""
+    """Choose a file's main workflow, since it may also define children: the one named like the file, or the last."""
     return workflows.get(stem.replace("-", "_").replace(".", "_"), list(workflows.values())[-1])
 
 
 def from_file(path: Path) -> Bundle:
+    """Bundle the workflow file at `path` with everything that it imports relatively."""
     return _gather(path.stem.replace(".", "_"), read_source(path), path.parent)
 
 
 def from_text(source: str, helpers: Path) -> Bundle:
+    """Bundle source that was passed as text. Its relative imports are looked up in the folder `helpers`."""
     limits.require_within("source", len(source), limits.SOURCE, "Pass data as input, not in the source.")
     require_portable(source, "source")
-    # It is text already, so a `coding` line has no say. Only its line ends are made alike.
+    # It is already decoded, so a `coding` line is ignored. Only the line ends are normalized.
     text = io.StringIO(source.removeprefix("\ufeff"), newline=None).read()
     if text.lstrip().startswith("```"):
         raise UsageError("source starts with a Markdown fence.", "Send the Python code alone.")
@@ -77,6 +84,7 @@ def from_text(source: str, helpers: Path) -> Bundle:
 
 
 def read_source(path: Path) -> str:
+    """Read and decode a Python file. Raise `UsageError` if it is missing, too large or not text."""
     try:
         if not path.is_file():
             raise UsageError(f"There is no file {path}.")
@@ -89,6 +97,7 @@ def read_source(path: Path) -> str:
 
 
 def parse(text: str, name: str) -> ast.Module:
+    """Parse the source of the file `name`. Raise `UsageError` for a syntax error or for nesting that is too deep."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, name)
@@ -114,7 +123,7 @@ def _too_deep(place: str) -> UsageError:
 
 
 def _outline(tree: ast.Module) -> list[str]:
-    """Every node, without its place. `ast.unparse` and `ast.dump` recurse, and so fail on a long chain of `+`."""
+    """Describe every node without its position. `ast.dump` recurses, and so fails on a long chain of `+`."""
 
     def spelled(value: object) -> str:
         if isinstance(value, list):
@@ -129,6 +138,7 @@ def _outline(tree: ast.Module) -> list[str]:
 
 
 def syntax_mistake(error: SyntaxError, name: str) -> UsageError:
+    """Convert a `SyntaxError` in the file `name` to a `UsageError` that quotes the line."""
     where = f"{name}:{error.lineno or 1}"
     mistake = UsageError(f"{where}: {error.msg}." + (f" `{error.text.strip()[:120]}`" if error.text else ""))
     mistake.where = where
@@ -136,7 +146,7 @@ def syntax_mistake(error: SyntaxError, name: str) -> UsageError:
 
 
 def resolve_relative(importer: str, module: str | None, level: int) -> list[str] | None:
-    """The parts of a relative import's target, or `None` if it leaves the workflow's folder."""
+    """Return the name parts of a relative import's target, or `None` if it leaves the workflow's folder."""
     package = importer.split(".")[:-1]
     if level - 1 > len(package):
         return None

@@ -1,4 +1,4 @@
-"""The fence's second half: the same rules at run time, for what is reached by a computed name."""
+"""Enforces the determinism rules at run time, for what `inspection.py` cannot see, such as a computed name."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _METHODS = frozenset(name.rpartition(".")[2] for name in FORBIDDEN if name.start
 
 
 def refuse(name: str, advice: str) -> NoReturn:
+    """Raise the `UsageError` for using the forbidden `name`, pointing at the author's line."""
     where = calling_line()
     error = UsageError(f"{where}: {name.removeprefix('builtins.')} {advice}")
     error.where = where
@@ -33,7 +34,7 @@ def refuse(name: str, advice: str) -> NoReturn:
 
 
 class ModuleView(ModuleType):
-    """An allowed module, less the names that the rules forbid."""
+    """What workflow code gets for an import: a proxy of an allowed module that refuses its forbidden names."""
 
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module.__name__)
@@ -54,12 +55,14 @@ class ModuleView(ModuleType):
 
 
 def view(module: ModuleType) -> ModuleView:
+    """Wrap `module` in a `ModuleView`, or raise if workflow code may not use it."""
     if advice := advice_on_module(module.__name__):
         refuse(module.__name__, advice)
     return ModuleView(module)
 
 
 def guarded_getattr(owner: object, attribute: str, *default: Any) -> Any:
+    """Act as `getattr`, but refuse forbidden methods of allowed classes, such as `datetime.now`."""
     if attribute in _METHODS:
         for kind in (owner if isinstance(owner, type) else type(owner)).__mro__:
             name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}.{attribute}"
@@ -69,9 +72,9 @@ def guarded_getattr(owner: object, attribute: str, *default: Any) -> Any:
 
 
 def guard_attributes(tree: ast.Module) -> ast.Module:
-    """Send the few attribute names that may be a forbidden method through `guarded_getattr`.
+    """Rewrite the accesses that could reach a forbidden method, such as `x.now`, as calls to `guarded_getattr`.
 
-    Innermost first, and not as a `NodeTransformer`, which runs out of stack on a long chain of `+`.
+    It works from the innermost node outwards. A `NodeTransformer` would run out of stack on a long chain of `+`.
     """
     nodes: list[ast.AST] = [tree]
     for node in nodes:  # a pattern may hold a dotted name, but not a call
@@ -93,6 +96,7 @@ def _guarded(node: object) -> object:
 
 
 def fenced_builtins(importer: Callable[..., ModuleType]) -> dict[str, Any]:
+    """Return the builtins for workflow code: `importer` handles imports, and forbidden ones such as `open` raise."""
     names = {**vars(builtins), "__import__": importer, "getattr": guarded_getattr, _GUARD: guarded_getattr}
     for name, advice in FORBIDDEN.items():
         if name.startswith("builtins."):
@@ -105,12 +109,15 @@ def _refusing(name: str, advice: str) -> Callable[..., NoReturn]:
 
 
 def _tasks(awaitables: Iterable[Any]) -> list[asyncio.Future[Any]]:
-    """Started in the order given. asyncio would put them in a set first, ordered by their addresses."""
+    """Start the awaitables in the order given. asyncio would first put them in a set, ordered by address."""
     return [asyncio.ensure_future(item) for item in dict.fromkeys(awaitables)]
 
 
 async def _sleep(delay: float, result: Any = None) -> Any:
-    """No step ends while a task is ready to run, so one that polls with no delay must really wait now and then."""
+    """Act as `asyncio.sleep`, but make a loop that polls with `sleep(0)` really wait now and then.
+
+    No step's result is delivered while a task is ready to run, so such a loop would otherwise never end.
+    """
     if delay <= 0:
         rounds, within = divmod(current_lane().count("yield") + 1, _YIELDS)
         if not within:

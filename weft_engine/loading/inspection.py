@@ -1,4 +1,6 @@
-"""The fence's first half: what can be refused by reading the source, before anything is paid."""
+"""Reads a workflow's source without running it, to find broken determinism rules and the providers and secrets it
+names.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +19,7 @@ _ROUTED_CALLS = frozenset({"agent", "detailed", "workflow"})
 
 
 def check(bundle: Bundle) -> None:
+    """Raise a `UsageError` that lists the forbidden names, forbidden imports and missing `await`s in the source."""
     problems = [
         f"{file_name(module)}:{line}: {problem}"
         for module, tree in bundle.trees.items()
@@ -28,7 +31,7 @@ def check(bundle: Bundle) -> None:
 
 
 def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
-    """Each provider that the source names in so many words, with its place."""
+    """Yield each literal `provider="..."` in the source, with its `file:line`."""
     for module, tree in bundle.trees.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
@@ -39,14 +42,14 @@ def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
 
 
 def agent_schemas(tree: ast.Module) -> Iterator[ast.expr]:
-    """What the source gives agents as `schema=`."""
+    """Yield the expression of each `schema=` that the source gives to an agent."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
             yield from (keyword.value for keyword in node.keywords if keyword.arg == "schema")
 
 
 def named_secrets(bundle: Bundle) -> Iterator[str]:
-    """So that they are scrubbed from the first step on, and not only once the code has come to them."""
+    """Yield the name in each `ctx.secret("...")`, so that its value is scrubbed from the very first step on."""
     for tree in bundle.trees.values():
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and _last_name(node.func) == "secret":
@@ -60,7 +63,7 @@ def _last_name(node: ast.expr) -> str:
 
 
 class _Inspector:
-    """A name that the module binds in any other way is left to the checks at run time."""
+    """Finds the problems in one module. Names that are bound by anything but an import are left to `fence.py`."""
 
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(ast.walk(tree))
@@ -104,7 +107,7 @@ class _Inspector:
                 yield node.lineno, f"{name} {advice}"
 
     def _meaning(self, node: ast.expr) -> str | None:
-        """The dotted name that an expression stands for, where the imports make that plain."""
+        """Return the dotted name that an expression refers to, if the imports make that certain."""
         if isinstance(node, ast.Attribute):
             owner = self._meaning(node.value)
             return owner and f"{owner}.{node.attr}"

@@ -1,4 +1,4 @@
-"""Running a bundle's modules behind the fence, to get at its workflow."""
+"""Executes a bundle's modules behind the fence, to obtain its workflow."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _numbers = count(1)
 
 
 class Package:
-    """One load of a bundle, with module state of its own. Close it when its run is over."""
+    """One loaded copy of a bundle, with its own module globals. Close it when its run is over."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
@@ -32,6 +32,7 @@ class Package:
         self._builtins = fence.fenced_builtins(self._import)
 
     def workflow(self) -> Workflow[..., Any]:
+        """Check and execute the source, and return its main workflow. Any failure is raised as `UsageError`."""
         entry = self._bundle.entry
         inspection.check(self._bundle)
         try:
@@ -54,6 +55,7 @@ class Package:
         return main_of(own, entry)
 
     def close(self) -> None:
+        """Remove the package's modules from `sys.modules` and from the line cache."""
         for module in self._modules.values():
             sys.modules.pop(module.__name__, None)
             linecache.cache.pop(vars(module).get("__file__", ""), None)

@@ -1,4 +1,4 @@
-"""Finding the pages that a module names with `View("...")`, so that they are kept with its source."""
+"""Finds the pages that a module names with `View("...")`, so that they are stored with its source."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from weft_engine.values.views import SPELL_IT_OUT, page_name, read_page
 
 
 def pages_of(tree: ast.Module, folder: Path, file: str) -> dict[str, str]:
-    """The text of each, by its name. `file` is the module's path within `folder`."""
+    """Return the HTML of each view that the module names, by name. `file` is the module's path within `folder`."""
     pages, spellings = {}, set(_spellings(tree))
     for call in ast.walk(tree) if spellings else ():
         if isinstance(call, ast.Call) and _dotted(call.func) in spellings:
@@ -31,7 +31,7 @@ def _dotted(node: ast.expr) -> str:
 
 
 def _spellings(tree: ast.Module) -> Iterator[str]:
-    """What Weft's `View` is called in this module, which may have a class of that name itself."""
+    """Yield the names that refer to Weft's `View` in this module, which may define a `View` of its own."""
     nodes = list(ast.walk(tree))
     own = {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
     own |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) and node.level for alias in node.names}

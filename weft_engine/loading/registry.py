@@ -1,4 +1,4 @@
-"""Finding workflows by name or path. Nothing here runs their code."""
+"""Finds workflows by name or path, and describes them for listings. Nothing here runs their code."""
 
 from __future__ import annotations
 
@@ -41,13 +41,14 @@ class Listing:
 
 
 class Registry:
-    """The repository's workflows, then the user's, then the built-in ones."""
+    """Looks a workflow's name up in the repository's folder, then in the user's, then among the built-in ones."""
 
     def __init__(self, places: Places) -> None:
         self._places = places
         self._described: dict[Path, tuple[dict[Path, _Stamp], Listing]] = {}
 
     def paths(self) -> dict[str, Path]:
+        """Return the file that each known name refers to."""
         found: dict[str, Path] = {}
         for folder in (*self._places.workflow_folders, BUILT_IN):
             for name, path in _workflows_in(folder):
@@ -55,19 +56,19 @@ class Registry:
         return found
 
     def shadowed_by(self, path: Path) -> str | None:
-        """The user's or built-in workflow whose name or id a file of the repository takes, in words."""
+        """If this repository file has the name or id of a user's or built-in workflow, describe that one in words."""
         own = self._places.workflows
         # The test harness takes workflows from outside its scratch repository, as code under test.
         if not own.is_relative_to(self._places.root) or os.path.realpath(path.parent) != os.path.realpath(own):
             return None
         for folder in (*self._places.workflow_folders, BUILT_IN):
             for name, other in _workflows_in(folder) if os.path.realpath(folder) != os.path.realpath(own) else ():
-                if _folded(name) == _folded(path.stem) or (folder != BUILT_IN and self._same_id(path, other)):
+                if _normalized(name) == _normalized(path.stem) or (folder != BUILT_IN and self._same_id(path, other)):
                     return f"the built-in workflow {name}" if folder == BUILT_IN else f"your own workflow {name}"
         return None
 
     def find(self, reference: str) -> Path:
-        """The file for a registry name, or for a path from the repository's root."""
+        """Return the file for a workflow's name, or for a path from the repository's root."""
         if "\0" in reference or len(reference) > 4096:
             raise UsageError(f"{reference!r:.80} is not a workflow's name or path.", Hint.PASS_SOURCE)
         if "\n" in reference:
@@ -77,8 +78,9 @@ class Registry:
         return self.by_name(reference)
 
     def by_name(self, name: str) -> Path:
+        """Return the file for a workflow's name. Without an exact match, case and `_` versus `-` are ignored."""
         paths = self.paths()
-        alike = [path for known, path in paths.items() if _folded(known) == _folded(name)]
+        alike = [path for known, path in paths.items() if _normalized(known) == _normalized(name)]
         if path := paths.get(name) or (alike[0] if alike else None):
             return path
         raise UsageError(
@@ -86,10 +88,12 @@ class Registry:
         )
 
     def listings(self) -> list[Listing]:
+        """Describe every known workflow. One that cannot be read gets a listing with an `error`."""
         named = self.paths().items()
         return [replace(self._describe(name, path), shadows=self.shadowed_by(path)) for name, path in named]
 
     def listing(self, path: Path) -> Listing:
+        """Describe the workflow in the file `path`."""
         return self._describe(printable(path.stem), path)
 
     def _same_id(self, path: Path, other: Path) -> bool:
@@ -137,6 +141,7 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def is_path(reference: str) -> bool:
+    """Return True if `reference` is meant as a file's path, and not as a workflow's name."""
     return "/" in reference or reference.lower().endswith(".py")
 
 
@@ -146,7 +151,7 @@ def _workflows_in(folder: Path) -> list[tuple[str, Path]]:
 
 
 def _python_files(folder: Path) -> list[Path]:
-    """Not `glob`, which passes over an I/O error: a name would then mean another folder's workflow."""
+    """List a folder's Python files. `glob` would hide an I/O error, and a name could then mean another workflow."""
     try:
         return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".py")
     except (FileNotFoundError, NotADirectoryError):
@@ -156,16 +161,16 @@ def _python_files(folder: Path) -> list[Path]:
 
 
 def name_key(reference: str) -> str:
-    """The same for every spelling of a workflow: its name in any case, with `_` or `-`, or its file's path."""
-    return _folded(Path(reference).stem if is_path(reference) else reference)
+    """Normalize a workflow's name or path for comparison: `Fix_Bug`, `fix-bug` and `a/fix_bug.py` give one key."""
+    return _normalized(Path(reference).stem if is_path(reference) else reference)
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
 def _read_listing(name: str, path: Path, stamps: dict[Path, _Stamp]) -> Listing:
-    """`stamps` gets each file that the listing depends on, as it was before it was read."""
+    """Describe a workflow from its source. Each file is added to `stamps` before it is read, to detect changes."""
     stamps[path] = _stamp(path)
     module = parse(read_source(path), path.name)
 
@@ -180,7 +185,8 @@ def _read_listing(name: str, path: Path, stamps: dict[Path, _Stamp]) -> Listing:
     marked = {
         node.name: node
         for node in module.body
-        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef) and any(map(_marks, node.decorator_list))
+        if isinstance(node, ast.AsyncFunctionDef | ast.FunctionDef)
+        and any(map(_is_workflow_decorator, node.decorator_list))
     }
     if not marked:
         raise UsageError(f"{path.name} has no @workflow function.", "If it is a helper, start its name with `_`.")
@@ -208,7 +214,7 @@ def _takes_paths(parameter: ast.arg) -> bool:
 
 
 def _id(function: ast.AsyncFunctionDef | ast.FunctionDef) -> str | None:
-    for decorator in filter(_marks, function.decorator_list):
+    for decorator in filter(_is_workflow_decorator, function.decorator_list):
         for keyword in getattr(decorator, "keywords", ()):
             match keyword:
                 case ast.keyword("id", ast.Constant(str(given))):
@@ -216,5 +222,5 @@ def _id(function: ast.AsyncFunctionDef | ast.FunctionDef) -> str | None:
     return None
 
 
-def _marks(decorator: ast.expr) -> bool:
+def _is_workflow_decorator(decorator: ast.expr) -> bool:
     return ast.unparse(decorator).partition("(")[0].rpartition(".")[2] == "workflow"

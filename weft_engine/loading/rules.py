@@ -1,4 +1,4 @@
-"""What workflow code may not reach, because a replay would not get the same, and what to use instead.
+"""The modules and names that workflow code may not use because a replay would differ, and what to use instead.
 
 These rules keep honest code deterministic. They are not a sandbox.
 """
@@ -30,7 +30,7 @@ ALLOWED_MODULES = frozenset(
         *("uuid", "weft_engine.patterns", "xml.etree.ElementTree", "zoneinfo"),
     }
 )
-# Allowed themselves, though what lies within them is not.
+# These packages may be imported, but of their submodules only those listed above.
 _ALLOWED_ROOTS = ("weft_engine", "urllib", "xml", "xml.etree")
 
 _PATH_METHODS = (
@@ -83,9 +83,11 @@ def _prefixes(name: str) -> list[str]:
 
 
 def advice_on_name(name: str) -> str | None:
+    """Return why a dotted name such as `time.sleep` is forbidden and what to use instead, or `None` if it is not."""
     return next((FORBIDDEN[prefix] for prefix in _prefixes(name) if prefix in FORBIDDEN), None)
 
 
 def advice_on_module(name: str) -> str | None:
+    """Return why a module may not be imported and what to use instead, or `None` if it may."""
     allowed = name in _ALLOWED_ROOTS or any(prefix in ALLOWED_MODULES for prefix in _prefixes(name))
     return advice_on_name(name) or (None if allowed else _OUTSIDE)

@@ -1,6 +1,7 @@
-"""A repository's workflow that takes the name of a built-in or of the user's own, and so needs approval.
+"""Detects a repository's workflow that *shadows* (takes the name of) a built-in one or the user's own.
 
-Whoever asks for `review` on a contributor's branch does not expect to run that contributor's code.
+It needs approval, because someone who runs `review` on a contributor's branch does not expect to run that contributor's
+code.
 """
 
 from __future__ import annotations
@@ -20,18 +21,19 @@ from weft_engine.util.json_data import digest, printable
 
 @dataclass(frozen=True)
 class Shadow:
-    """`path` is from the repository's root. `hidden` is the workflow that the name would otherwise mean, in words."""
+    """A shadowing file. `path` is from the repository's root, and `hidden` describes the workflow that it hides."""
 
     path: str
     hidden: str
 
     @property
     def refusal(self) -> str:
+        """The message that says why the file is not loaded."""
         return f"{self.path} shadows {self.hidden}. None of it is loaded until you run it and approve its gate."
 
 
 class Consent:
-    """Whether exactly this text, helpers and views included, has been approved in this repository."""
+    """The stored approval of exactly this source, with its helpers and views, in this repository."""
 
     def __init__(self, places: Places, code: Bundle) -> None:
         self.content = digest([code.entry, sorted(code.files.items()), code.pages])
@@ -42,11 +44,13 @@ class Consent:
         return self._token.exists()
 
     def give(self) -> None:
+        """Store the approval. It holds until any of the files changes."""
         self._token.parent.mkdir(parents=True, exist_ok=True)
         self._token.touch()
 
 
 def shadow_of(places: Places, path: Path) -> Shadow | None:
+    """Return what the workflow file at `path` shadows, or `None` if it shadows nothing."""
     if not path.is_relative_to(places.root) and path.parent.resolve() != places.workflows.resolve():
         return None
     registry = Registry(places)
@@ -55,7 +59,7 @@ def shadow_of(places: Places, path: Path) -> Shadow | None:
 
 
 def _displaced_default(places: Places, registry: Registry, path: Path) -> str | None:
-    """A run with no name means the user's own default, until a repository's config puts this file in its place."""
+    """Describe the user's default workflow, if the repository's config has replaced it with this file."""
     with suppress(UsageError):  # a mistake in a config is reported where that is loaded
         own, theirs = default_workflows(places)
         if own and theirs and own != theirs and registry.find(theirs) == path:
@@ -64,6 +68,6 @@ def _displaced_default(places: Places, registry: Registry, path: Path) -> str | 
 
 
 def unapproved(places: Places, path: Path) -> Shadow | None:
-    """For whatever would load a workflow outside a run, where there is no gate to ask at."""
+    """Return the file's shadow if it has not been approved. Use this before loading a workflow outside a run."""
     shadow = shadow_of(places, path)
     return shadow if shadow and not Consent(places, from_file(path)).given else None

@@ -36,12 +36,16 @@ class Replay:
         self._ready: list[tuple[int, StepCall, Record, Any]] = []
 
     def watch_for_edits(self, mark: Mark) -> Staleness:
-        """From now on, compare reads and checks with the user's files."""
+        """Start comparing recorded reads and checks with the user's files. `mark` returns the current tree mark."""
         self._staleness = Staleness(self._journal, mark, resuming=self._reads.resuming)
         return self._staleness
 
     def match(self, call: StepCall) -> bool:
-        """Whether a recorded result is on its way. If not, the ticket says how the step is to run."""
+        """Look for the call's record, and return True if its result is now queued for delivery.
+
+        Otherwise the step has to run. `call.record` is then the unfinished record to continue, if there is one, and
+        `call.why` says why a finished record could not be used.
+        """
         recorded = self._match(call)
         if self._staleness and not recorded:
             self._staleness.starting(call.step)
@@ -59,7 +63,7 @@ class Replay:
         if record is None:
             return False
         value = None
-        self._judge(call, record)
+        self._check_reusable(call, record)
         if record.status == "done" and not call.why:
             try:
                 value = step.decode(self._journal.load(record.value), record)
@@ -77,7 +81,7 @@ class Replay:
         return True
 
     def mark(self, call: StepCall, compute: Callable[[], Json]) -> Json:
-        """The value recorded at this place, or else the one computed now."""
+        """Return the value of the mark that was recorded for this call. If there is none, compute and record it."""
         if record := self._marks.claim(call):
             self._rebind(call, record)
             return self._journal.load(record.value)
@@ -86,6 +90,7 @@ class Replay:
         return value
 
     def offer(self, call: StepCall, record: Record, value: Any, *, live: bool = True) -> None:
+        """Queue a finished step's result for delivery. `live` is False for a result that comes from the journal."""
         if self._staleness:
             self._staleness.ended(call, record, live=live)
         heapq.heappush(self._ready, (record.position, call, record, value))
@@ -109,17 +114,17 @@ class Replay:
         return None
 
     def undelivered_failures(self) -> list[int]:
-        """Failures that the workflow never saw, and so cannot have tolerated."""
+        """Return the ids of failed steps whose errors the workflow never received, and so cannot have handled."""
         return [record.id for _, call, record, _ in self._ready if record.error]
 
     def conclude(self) -> None:
-        """Record what the code has not asked for, so that readers show only what it has."""
+        """End the replay. Records that the code did not ask for are journaled as unused, so reports leave them out."""
         if self._journal.state.replaying:
             unused = [r.id for matcher in (self.steps, self._marks) for r in matcher.unclaimed if not r.unused]
             self._journal.append({"type": "run.replayed", "unused": unused})
 
-    def _judge(self, call: StepCall, record: Record) -> None:
-        """Note on the ticket why its own record will not do, if it will not."""
+    def _check_reusable(self, call: StepCall, record: Record) -> None:
+        """Set `call.why` if the matching record cannot be reused, and `call.doubt` if a rerun must be confirmed."""
         step = call.step
         call.why = record.retired or step.outdated(record)
         if call.why:
@@ -135,14 +140,21 @@ class Replay:
             call.why = self._staleness.why_again(call, record)
 
     def _rebind(self, call: StepCall, record: Record) -> None:
-        """Tie the record to its place in today's code, where the next replay will look for it."""
+        """Journal the record's new place if the call has moved in the code, so that the next replay finds it there."""
         moved = record.source != call.scope.source or record.identity != call.identity
         if moved or record.unused or record.phase != call.phase:
             self._journal.append({"type": "step.reused", "step": record.id, **call.address()})
 
 
 class TreeHistory:
-    """Only the run's own changes count. Comparing with the live tree would let any edit rewrite history."""
+    """Tracks the state of the repository that the results delivered so far have left.
+
+    It finds steps that an edit of the workflow has put behind a different change. For example, the workflow ran the
+    tests, and the author then adds a `ctx.fs.write` above them. The recorded test result is now *overtaken*.
+
+    Only the run's own changes count. Comparing with the user's current files would make any edit of theirs invalidate
+    recorded steps.
+    """
 
     def __init__(self, state: RunState) -> None:
         self.known: str | None = None
@@ -150,17 +162,18 @@ class TreeHistory:
         self._latest_change = 0
 
     def delivered(self, record: Record) -> None:
+        """Take note of the tree that a delivered step left behind."""
         if after := record.memo.after:
             self.known = after
             if after != record.memo.before:
                 self._latest_change = max(self._latest_change, record.position)
 
     def overtaken(self, record: Record) -> bool:
-        """Whether a change that was recorded after it now comes before it, and has left another tree."""
+        """Return True if a change that was recorded after `record` now comes before it, and left a different tree."""
         saw = record.memo.before if record.memo.after else record.seen
         return self._latest_change > (record.position or record.id) and saw != self.known
 
     def by_a_later_resume(self, record: Record) -> bool:
-        """Whether that change is new work, and not the same work in another order."""
+        """Return True if the overtaking change is new work of a later resume, not the same work in another order."""
         resumes = self._state.resumes
         return bisect(resumes, self._latest_change) > bisect(resumes, record.position)

@@ -31,7 +31,11 @@ _STOP_GRACE = 2.0
 
 
 class Execution:
-    """Drains the workflow's loop, delivers one result, and repeats. Live and replay are the same code."""
+    """Drives the workflow: runs its tasks until all are blocked, delivers one result, and repeats.
+
+    Recorded and live results take the same path. `wanted` holds the calls that have no usable record. They are started
+    once no recorded result is left to deliver.
+    """
 
     def __init__(self, journal: Journal, services: RunServices, concurrency: int, *, resuming: bool) -> None:
         self.journal = journal
@@ -44,14 +48,14 @@ class Execution:
         self.wanted: dict[StepCall, None] = {}
         self.parking = False
         self._halt: WeftError | None = None
-        # A disk fault ends the execution with nothing on record, which leaves the run interrupted.
+        # Set by a disk fault. The execution then ends without a final event, which leaves the run interrupted.
         self._interruption: JournalError | None = None
-        self._host = asyncio.get_running_loop()
-        # Done when the execution is over. It holds an error only if its end could not be recorded.
-        self.over: asyncio.Future[None] = self._host.create_future()
+        self._host_loop = asyncio.get_running_loop()
+        # Done when the execution has ended or parked. It holds an error only if that could not be recorded.
+        self.over: asyncio.Future[None] = self._host_loop.create_future()
         self.internal_steps = InternalSteps(journal.state, services, self._start_internal)
         self.services = services
-        # What ended the run, if it failed. The journal holds only a description.
+        # The exception that failed the run. The journal holds only a description of it.
         self.failure: BaseException | None = None
         self._resuming = resuming
         self._replaying = True
@@ -62,10 +66,14 @@ class Execution:
         self._scheduled = False
 
     def begin(self, body: Coroutine[Any, Any, Json]) -> None:
+        """Create the workflow's main task. It does not run until `schedule` or `catch_up` is called."""
         self.main = self.loop.spawn(body, Lane(self._root))
 
     def request(self, step: Step[T], phase: str | None = None) -> Future[T]:
-        """Called by workflow code. Nothing starts before every recorded result has been delivered."""
+        """Ask for a step on behalf of workflow code, and return a future for its result.
+
+        The step does not start here. It starts only after every recorded result has been delivered.
+        """
         future: Future[T] = Future(self.loop)
         if self._closing:
             return future
@@ -80,7 +88,7 @@ class Execution:
         return future
 
     def mark(self, step: Step[Any], phase: str | None, compute: Callable[[], Json] = lambda: None) -> Json:
-        """Record something without waiting. On replay it is not recorded again, and has its first value."""
+        """Record a value without suspending the workflow, and return it. A replay returns the recorded value."""
         try:
             if not self._closing:
                 return self.replay.mark(self._identify(step, Future(self.loop), phase), compute)
@@ -93,21 +101,24 @@ class Execution:
         self._halt = self._halt or reason
 
     def schedule(self) -> None:
+        """Arrange for the workflow to advance on the next turn of the host's event loop."""
         if not self._scheduled:
             self._scheduled = True
-            self._host.call_soon(self._advance)
+            self._host_loop.call_soon(self._advance)
 
     def cancel(self) -> None:
+        """Stop the running steps, and end the run as cancelled."""
         self._close("cancelled")
 
     def park(self) -> None:
-        """Leave the run as it stands, for another execution to take up."""
+        """End this execution without ending the run, so that a later execution can continue it."""
         if not self._closing:
             self.parking = True
             self._close(None)
 
     @property
     def closing(self) -> bool:
+        """Whether the execution has begun to end or park. No step starts after that."""
         return self._closing is not None
 
     @property
@@ -117,7 +128,7 @@ class Execution:
 
     @property
     def idle(self) -> bool:
-        """Whether nothing is outstanding but waits."""
+        """Whether every live step is only waiting, for example for an answer or a time."""
         return len(self._waits) == len(self._live) and not any(
             wait.until.done() or self._live[live].cancelling() for live, wait in self._waits.items()
         )
@@ -138,6 +149,7 @@ class Execution:
             await asyncio.wait(withdrawn)
 
     def resolved(self, call: StepCall, record: Record, value: Any) -> None:
+        """Take the outcome of a live step: queue it for the workflow, or fail the run if an internal step failed."""
         if not call.step.internal:
             self.replay.offer(call, record, value)
         elif record.error:
@@ -147,6 +159,7 @@ class Execution:
         self.schedule()
 
     def waiting(self, live: LiveStep, wait: Wait | None) -> None:
+        """Note that a live step has begun to wait or, with `None`, that it has stopped waiting."""
         if wait is None:
             del self._waits[live]
         else:
@@ -154,7 +167,10 @@ class Execution:
             self.schedule()
 
     def catch_up(self, delivered: Callable[[Record], object] | None = None) -> None:
-        """Run the workflow as far as the results at hand take it."""
+        """Run the workflow as far as the queued results allow, without starting a step.
+
+        `delivered` is called with each record that the workflow receives.
+        """
 
         def deliver() -> bool:
             if self.main.done() or self._halt or not (record := self.replay.deliver()):
@@ -165,11 +181,12 @@ class Execution:
 
         self.loop.drain(deliver)
         if self.main.done():
-            self.main.result()  # an error of its own goes first: it may be why a call was dropped
+            self.main.result()  # Raise the workflow's own error first, since it may be the reason for the halt.
         if self._halt:
             raise self._halt
 
     def _identify(self, step: Step[Any], future: Future[Any], phase: str | None) -> StepCall:
+        """Compute the step's identity and its place in the current lane. Raise if its key is already in use."""
         lane = current_lane()
         try:
             identity = digest((step.kind, step.content, step.schema and step.schema.identity, step.key))
@@ -189,6 +206,7 @@ class Execution:
         return StepCall(step, future, identity, lane.scope, path, occurrence, phase or lane.phase, lane.where)
 
     def _advance(self) -> None:
+        """Take one turn: deliver what is ready, then complete the run, start the wanted steps or record a wait."""
         self._scheduled = False
         if self._closing:
             return
@@ -218,6 +236,7 @@ class Execution:
             self._fail(error)
 
     def _go_live(self) -> None:
+        """Switch from replaying to running, once the recorded results are used up."""
         self._replaying = False
         self.replay.conclude()
         self.internal_steps.take_up_unfinished()
@@ -225,12 +244,13 @@ class Execution:
             self.internal_steps.checkpoint()
 
     def _may_complete(self) -> bool:
+        """Stop the steps that the returned workflow left running. Return True once nothing is left to wait for."""
         for call in list(self.wanted):
             call.future.cancel()
-        strays = [live for live in self._live if not live.call.step.internal]
-        for live in strays:
+        abandoned = [live for live in self._live if not live.call.step.internal]
+        for live in abandoned:
             self._stop(live)
-        if strays or self.internal_steps.checkpoint(returned=True):
+        if abandoned or self.internal_steps.checkpoint(returned=True):
             return False
         self.services.verify_completion()
         return True
@@ -242,8 +262,8 @@ class Execution:
         if self._closing:
             return
         live = LiveStep(self, call)
-        task = self._live[live] = self._host.create_task(live.perform())
-        task.add_done_callback(partial(self._retire, live))
+        task = self._live[live] = self._host_loop.create_task(live.perform())
+        task.add_done_callback(partial(self._on_step_done, live))
         call.future.on_cancel = lambda: self._stop(live)
 
     def _stop(self, live: LiveStep) -> None:
@@ -259,7 +279,8 @@ class Execution:
             with suppress(JournalError):  # a journal that has failed says so again at the next append
                 self.journal.append({"type": "step.ended", "step": call.record.id, "status": "stopped"})
 
-    def _retire(self, live: LiveStep, task: asyncio.Task[None]) -> None:
+    def _on_step_done(self, live: LiveStep, task: asyncio.Task[None]) -> None:
+        """Clean up after a live step's task has ended. An error that the step did not record fails the run."""
         del self._live[live]
         error = None if task.cancelled() else task.exception()
         if error and not (live.ended or self._closing) and (fault := interruption(error)):
@@ -271,10 +292,12 @@ class Execution:
                 error.where = live.call.where
                 error.step = self.journal.state.name_of(live.record) if live.call.record else None
             self._fail(error)
-        if self.main.done() or self.idle:  # otherwise a step that is still at work will bring the next turn
+        # Otherwise a step is still working, and will schedule the next turn when it ends.
+        if self.main.done() or self.idle:
             self.schedule()
 
     def _record_waiting(self) -> None:
+        """Journal that the run only waits, and set the alarm for its earliest deadline."""
         waits, state = self._waits.values(), self.journal.state
         wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
         if state.status == "waiting" and state.wakes_at == wakes_at:
@@ -297,15 +320,15 @@ class Execution:
 
     def _close(self, status: RunEnding | None, outcome: Any = None) -> None:
         if not self._closing:
-            self._closing = self._host.create_task(self._wind_down(status, outcome))
+            self._closing = self._host_loop.create_task(self._wind_down(status, outcome))
 
     async def _wind_down(self, status: RunEnding | None, outcome: Any) -> None:
-        """Stop what is in flight, and record that, before the final event."""
+        """Stop the live steps and record that, then write the run's final event. With no `status`, the run parks."""
         for live in list(self._live):
             self._stop(live)
         while self._live:
-            _, stubborn = await asyncio.wait(self._live.values(), timeout=_STOP_GRACE)
-            for task in stubborn:
+            _, still_running = await asyncio.wait(self._live.values(), timeout=_STOP_GRACE)
+            for task in still_running:
                 task.cancel()
         try:
             await self.services.clean_up(status)
@@ -313,10 +336,10 @@ class Execution:
                 self.replay.conclude()
                 self.journal.append(self._ending(status, outcome))
             self.journal.sync()
-        except Exception as error:  # whoever waits for the end must hear of it, whatever it is
-            self._host.call_soon(self._dismantle, error)
+        except Exception as error:  # Pass any error on to whoever awaits `over`.
+            self._host_loop.call_soon(self._unwind_workflow, error)
         else:
-            self._host.call_soon(self._dismantle, self._interruption)
+            self._host_loop.call_soon(self._unwind_workflow, self._interruption)
 
     def _ending(self, status: RunEnding, outcome: Any) -> RunEnded:
         if not isinstance(outcome, BaseException):
@@ -325,8 +348,8 @@ class Execution:
         ended_by += self.replay.undelivered_failures()
         return {"type": "run.ended", "status": status, "error": failures.describe(outcome), "ended_by": ended_by}
 
-    def _dismantle(self, error: Exception | None) -> None:
-        """Unwind the workflow's tasks. Their `finally` blocks run, but no step that they ask for."""
+    def _unwind_workflow(self, error: Exception | None) -> None:
+        """Resolve `over` and cancel the workflow's tasks. Their `finally` blocks run, but cannot start a step."""
         if error:
             self.over.set_exception(error)
         else:

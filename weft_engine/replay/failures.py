@@ -1,4 +1,4 @@
-"""Telling an author what went wrong, in their own lines and not the engine's."""
+"""Describes why a run failed, pointing at the workflow author's lines and leaving out the engine's."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ def _is_library(module: str) -> bool:
 
 
 def is_authors(frame: FrameType) -> bool:
+    """Return True if `frame` runs the workflow author's code, not Weft, pydantic or the standard library."""
     return not _is_library(frame.f_globals.get("__name__", ""))
 
 
@@ -34,7 +35,7 @@ def _place(frame: FrameType, line: int) -> str:
 
 
 def calling_line(depth: int = 1) -> str | None:
-    """The nearest line of the author's on the stack, as `file:line`. The search begins `depth` frames up."""
+    """Return the author's nearest line on the stack, as `file:line`. The search begins `depth` frames up."""
     frame: FrameType | None = sys._getframe(depth)
     while frame is not None and frame.f_code.co_name != "drain":
         if is_authors(frame):
@@ -44,13 +45,16 @@ def calling_line(depth: int = 1) -> str | None:
 
 
 def with_companions(first: Exception, others: list[Exception]) -> Exception:
-    """`first`, standing for `others` too: if it ends the run, a resume retries them all."""
+    """Attach `others` to `first`, and return it. If `first` ends the run, a resume retries all of their steps."""
     setattr(first, _COMPANIONS, others)
     return first
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """`error` and all that it stands for. One that was caught on the way is not among them."""
+    """Yield `error`, the members of its group, its companions and its `__cause__`, recursively.
+
+    `__context__` is not followed, since that is an error which the workflow caught.
+    """
     queue, seen = [error], set()
     for item in queue:
         if id(item) not in seen:
@@ -62,6 +66,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def summary(error: BaseException) -> str:
+    """Return a short description of `error` that is safe to store and is the same on every replay."""
     if isinstance(error, WeftError) and error.message:
         text = error.message
     elif isinstance(error, asyncio.CancelledError):
@@ -73,7 +78,7 @@ def summary(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> RunFailure:
-    """The `error` of a failed run."""
+    """Build the `error` field of a failed run: the message, the step, the author's line, a hint and a traceback."""
     others = [item for item in causes(error) if not isinstance(item, BaseExceptionGroup)]
     first = others[0]
     step = next((item for item in others if isinstance(item, StepError)), None)

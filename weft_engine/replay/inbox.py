@@ -1,4 +1,4 @@
-"""Requests that wait for someone, and the answers and signals that end them."""
+"""Keeps track of a run's open requests, and validates and records the answers and signals that close them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,13 @@ from weft_engine.util.json_data import Json, JsonObject, plain, shorten
 
 @dataclass(frozen=True)
 class Question:
-    """`check` judges an answer's shape. `guard` may refuse one for how things stand just now."""
+    """What a step asks, and the rules for answering it. The inbox journals it as a `Request`.
+
+    `shown` is what the answerer sees besides `text`. `check` raises if an answer has the wrong shape. `guard` raises if
+    a valid answer cannot be accepted right now. With `confirm`, an approval must repeat a token. After `timeout`
+    seconds the answer is `default` or, with `escalate`, the request is flagged and stays open. `signal` names the
+    signal that answers it.
+    """
 
     kind: str
     text: str
@@ -37,13 +43,14 @@ class Question:
 
 @dataclass(frozen=True)
 class Sender:
-    """Who answers, and through which channel. A `message` id makes sending twice the same as once."""
+    """Who sends an answer or a signal, and through which channel. A repeated `message` id is applied only once."""
 
     by: Answerer
     via: str
     message: str | None = None
 
     def fields(self) -> Sent:
+        """Return the sender as fields of a journal event."""
         sent = Sent(by=self.by, via=self.via)
         if self.message:
             sent["message"] = self.message
@@ -55,13 +62,18 @@ _DEADLINE = Sender("timeout", "deadline")
 
 @dataclass(eq=False)
 class OpenRequest:
+    """A request that a live step is waiting on. `answered` is done once the answer is in the journal."""
+
     request: Request
     question: Question
     answered: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
 
 class Inbox:
-    """Every method runs to its end without waiting, so of two answers that race, one wins whole."""
+    """Holds the open requests of one execution, and applies answers, signals and deadlines to them.
+
+    No method awaits. So when two answers race, the first is recorded completely before the second is looked at.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -69,9 +81,13 @@ class Inbox:
         self._open: dict[str, OpenRequest] = {}
 
     def open(self, record: Record, question: Question, *, again: bool) -> OpenRequest:
-        """The record's own request if it has one, with the id and deadline that it first had."""
+        """Open a request for the step, and return it to wait on.
+
+        A request that the step made in an earlier execution is reused with its id and deadline, if it still fits the
+        question. `again` forces a new one.
+        """
         request = record.request
-        if request is None or again or not self._still_stands(request, question):
+        if request is None or again or not self._still_fits(request, question):
             request = self._create(record, question, None if again else request)
         entry = OpenRequest(request, question)
         if request.answered_by:
@@ -83,11 +99,12 @@ class Inbox:
         return entry
 
     def expects(self, request_id: str | None) -> bool:
-        """Whether a step has yet to take up this request, or with `None` any wait for a signal, after a replay."""
+        """Return True while the replay has yet to reopen this request or, with `None`, any wait for a signal."""
         wanted = (r for r in self._state.pending() if r.id == request_id or (not request_id and r.kind == "signal"))
         return self._state.replaying or any(request.id not in self._open for request in wanted)
 
     def close(self, entry: OpenRequest) -> None:
+        """Stop accepting answers to a request."""
         self._open.pop(entry.request.id, None)
 
     def expire(self, entry: OpenRequest) -> None:
@@ -98,9 +115,10 @@ class Inbox:
         if entry.question.escalate:
             self._journal.append({"type": "request.escalated", "id": entry.request.id})
         else:
-            self._settle(entry, entry.question.default, _DEADLINE)
+            self._record_answer(entry, entry.question.default, _DEADLINE)
 
     def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
+        """Validate an answer and record it. Raise `UsageError` if it is refused."""
         if entry := self._open.get(request_id):
             self.expire(entry)
         require_answerable(self._state, request_id)
@@ -120,10 +138,10 @@ class Inbox:
             ).naming({"token": request.confirm})
         if question.guard:
             question.guard(answer)
-        self._settle(entry, answer, sender)
+        self._record_answer(entry, answer, sender)
 
     def signal(self, name: str, payload: JsonObject, sender: Sender) -> None:
-        """Give it to the oldest wait for `name`, or keep it for the next."""
+        """Answer the oldest wait for the signal `name`. If there is none, journal the signal for the next wait."""
         for entry in list(self._open.values()):
             if entry.question.signal == name:
                 self.expire(entry)
@@ -150,41 +168,45 @@ class Inbox:
         )
         return self._state.requests[request_id]
 
-    def _still_stands(self, request: Request, question: Question) -> bool:
+    def _still_fits(self, request: Request, question: Question) -> bool:
+        """Return True if a recorded request, and its answer if it has one, still fit the question in today's code."""
         if request.kind != question.kind:
             return False
         if not request.answered_by:
             return (request.answer_by == "person") == question.person_only and self._shows_default(request, question)
-        return request.answered_by == "timeout" or not self._misfit(question, self._journal.load(request.answer))
+        return request.answered_by == "timeout" or not self._validation_error(
+            question, self._journal.load(request.answer)
+        )
 
     def _shows_default(self, request: Request, question: Question) -> bool:
-        """An edit may have changed what the deadline will answer."""
+        """Return True unless an edit has changed the default that the request shows for its deadline."""
         journal = self._journal
         return not request.deadline or (
             journal.load(request.shown).get("default") == journal.secrets.scrub(question.default)
         )
 
     def _take_early_signal(self, entry: OpenRequest) -> None:
+        """Answer a new wait with a signal that arrived before it. Signals that do not fit are journaled as rejected."""
         for signal in list(self._state.signals.values()):
             if signal.name != entry.question.signal:
                 continue
             payload = self._journal.load(signal.payload)
-            if not (misfit := self._misfit(entry.question, payload)):
-                self._settle(entry, payload, Sender(signal.by, signal.via), signal=signal.position)
+            if not (invalid := self._validation_error(entry.question, payload)):
+                self._record_answer(entry, payload, Sender(signal.by, signal.via), signal=signal.position)
                 return
             self._journal.append(
-                {"type": "signal.rejected", "signal": signal.position, "why": shorten(misfit.message, 300)}
+                {"type": "signal.rejected", "signal": signal.position, "why": shorten(invalid.message, 300)}
             )
 
     def _validate(self, entry: OpenRequest, answer: JsonObject) -> None:
         try:
             entry.question.check(answer)
         except Exception as error:  # the author's validators may raise anything
-            misfit = error if isinstance(error, InvalidValueError) else InvalidValueError(repr(error))
+            invalid = error if isinstance(error, InvalidValueError) else InvalidValueError(repr(error))
             hint = f"Request {entry.request.id} is still open."
-            raise InvalidValueError(misfit.message, hint).about(misfit.problems) from None
+            raise InvalidValueError(invalid.message, hint).about(invalid.problems) from None
 
-    def _settle(self, entry: OpenRequest, answer: Json, sender: Sender, signal: int | None = None) -> None:
+    def _record_answer(self, entry: OpenRequest, answer: Json, sender: Sender, signal: int | None = None) -> None:
         self._journal.append(
             {"type": "request.answered", "id": entry.request.id, "value": answer, "signal": signal, **sender.fields()}
         )
@@ -193,7 +215,7 @@ class Inbox:
             entry.answered.set_result(None)
 
     @staticmethod
-    def _misfit(question: Question, answer: JsonObject) -> InvalidValueError | None:
+    def _validation_error(question: Question, answer: JsonObject) -> InvalidValueError | None:
         try:
             question.check(answer)
         except InvalidValueError as error:
@@ -206,6 +228,7 @@ class Inbox:
 
 
 def answer_object(answer: object) -> JsonObject:
+    """Convert an answer to a JSON object, parsing it first if it is a string. Raise if it is not an object."""
     if isinstance(answer, str):  # some clients send every argument as a string
         with suppress(ValueError, RecursionError):
             answer = json.loads(answer)
@@ -219,11 +242,12 @@ def answer_object(answer: object) -> JsonObject:
 
 
 def answer_command(run_id: str, request_id: str) -> str:
+    """Return the shell command with which a person answers a request."""
     return f"weft answer {run_id} {request_id}"
 
 
 def require_answerable(state: RunState, request_id: str | None) -> None:
-    """Say why a request cannot be answered; with `None`, why no signal can be sent."""
+    """Raise `UsageError` if the request cannot be answered or, with `None`, if the run cannot take a signal."""
     request = state.requests.get(request_id or "")
     if request and request.answered_by:
         how = "its deadline" if request.answered_by == "timeout" else f"the {request.answered_by}"
@@ -233,7 +257,7 @@ def require_answerable(state: RunState, request_id: str | None) -> None:
             f"Run {state.run_id} has ended as {state.status}, and takes no answers.",
             None if state.status == "complete" else "Resume it first.",
         )
-    # Until a replay is through, nobody knows which requests the code still makes.
+    # Until the replay has finished, it is not known which requests the code still makes.
     if request_id is not None and not (request and (state.replaying or state.is_pending(request))):
         waiting = ", ".join(pending.id for pending in state.pending()[:20]) or "none"
         raise UsageError(f"Request {request_id!r:.40} is not open in this run.", f"Open now: {waiting}.")

@@ -1,4 +1,4 @@
-"""Steps that the engine itself needs, such as a question on behalf of several lanes."""
+"""Runs the steps that the engine needs for itself, such as one budget question on behalf of several lanes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ CHECKPOINT = "reconcile"
 
 
 class InternalSteps:
-    """Workflow code never sees them, so they have no part in the order of a replay. One of a kind runs at a time."""
+    """Starts internal steps on demand, and lets several live steps wait for the same one.
+
+    Only one of each kind runs at a time. Their results never reach workflow code, so they do not affect the order of a
+    replay.
+    """
 
     def __init__(
         self, state: RunState, services: RunServices, start: Callable[[Step[Any], Record | None], None]
@@ -27,10 +31,13 @@ class InternalSteps:
         self._state = state
         self._start = start
         self._running: dict[str, asyncio.Future[None]] = {}
-        self._away = bool(state.steps)
+        self._reconcile_due = bool(state.steps)
 
     def join(self, kind: str) -> asyncio.Future[None]:
-        """Done when the aside of that kind has succeeded. If it fails, the run does."""
+        """Start the internal step of this kind unless it is running. Return a future that is done when it succeeds.
+
+        If the step fails, the whole run fails.
+        """
         if kind not in self._running:
             self._running[kind] = asyncio.get_running_loop().create_future()
             last = self._state.of_kind(kind)[-1:]
@@ -41,24 +48,30 @@ class InternalSteps:
         return self._running[kind]
 
     def under_way(self, kind: str) -> bool:
+        """Return True if an internal step of this kind is running."""
         return kind in self._running
 
     def finished(self, kind: str) -> None:
+        """Release everyone who waits for the internal step of this kind."""
         self._running.pop(kind).set_result(None)
 
     def take_up_unfinished(self) -> None:
-        """So that a request that one of them has open can be answered."""
+        """Continue the internal steps that an earlier execution left running, so their requests can be answered."""
         for kind in self._services.internal_steps:
             if any(record.status == "running" for record in self._state.of_kind(kind)[-1:]):
                 self.join(kind)
 
     def went_away(self) -> None:
-        """The run has waited, and its user may have done anything meanwhile."""
-        self._away = True
+        """Note that the run has waited. The user may have changed the repository, so a reconcile step is due."""
+        self._reconcile_due = True
 
     def checkpoint(self, *, returned: bool = False) -> asyncio.Future[None] | None:
-        """What has to finish before the next effect, or before the run may complete."""
+        """Return a future that must be done before the next effect starts, or `None` if nothing is in the way.
+
+        It is that of a step which holds effects back, or of the reconcile step that is due after a wait. `returned`
+        says that the workflow has returned, and that the run is about to complete.
+        """
         if kind := self._services.holding_back(returned=returned):
             return self.join(kind)
-        due, self._away = self._away, False
+        due, self._reconcile_due = self._reconcile_due, False
         return self.join(CHECKPOINT) if CHECKPOINT in self._running or (due and has_stake(self._state)) else None

@@ -1,4 +1,9 @@
-"""Lanes: where in a workflow's concurrent structure a call is made."""
+"""Lanes, which say where in a workflow's concurrent structure a call is made, and what a fan-out's lanes spend.
+
+A *lane* is one asyncio task of a workflow. The main function is the root lane, and each item of a fan-out or each
+`create_task` adds one below it. Replay uses a lane's path to tell identical calls apart. A *scope* is the root run or
+one child workflow, and has its own tree of lanes.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +19,27 @@ from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Allowance, Budget, Usage
 
 _REPEAT = re.compile(r"~\d+")
+_LANES_NEEDED_FOR_FORECAST = 3
 
 
 @dataclass(eq=False)
 class RunScope:
-    """The root run, or one child within it. Keys, lanes and records are each scope's own."""
+    """The root run, or one child workflow within it. Each scope has its own keys, lanes and records.
+
+    `id` is empty for the root. `source` is the digest of the scope's code.
+    """
 
     id: str
     source: str
     parent: RunScope | None = None
     allowance: Allowance | None = None
-    # What each scope around it had spent when it began.
+    # What each enclosing scope had spent when this one began.
     began_at: JsonObject = field(default_factory=dict)
-    # Gets the error with which its own ceiling ends it.
+    # Resolved with the error that ends this scope when it exceeds its own budget.
     broke: asyncio.Future[StepError] | None = None
-    # Whether a resume takes its stale reads and checks again.
+    # Whether a resume runs this scope's stale reads and checks again.
     fresh: bool = False
-    # Each key, with the place that used it.
+    # Each key that is in use, with the line that used it.
     keys: dict[str, str | None] = field(default_factory=dict)
     # How often each wave has planned each call.
     planned: Counter[str] = field(default_factory=Counter)
@@ -39,16 +48,16 @@ class RunScope:
     tasks: dict[asyncio.Task[object], None] = field(default_factory=dict)
 
     def chain(self) -> list[RunScope]:
-        """Itself, and each scope around it up to the root."""
+        """Return this scope and the enclosing ones, from the innermost to the root."""
         return [self, *(self.parent.chain() if self.parent else ())]
 
 
 @dataclass(slots=True, eq=False)
 class Lane:
-    """One task of the workflow. Its path is the chain of spawns that led to it.
+    """One asyncio task of the workflow. Its `path` names the chain of tasks that created it.
 
-    A spawn is named after its item or its function, and numbered only among namesakes, so that an edit
-    elsewhere leaves the path as it was.
+    Each part of the path is the task's item or function. Only siblings with the same name are numbered, as in `/review`
+    and `/review~1`, so an edit elsewhere in the workflow does not change the path.
     """
 
     scope: RunScope
@@ -60,12 +69,13 @@ class Lane:
     _counts: dict[str, int] = field(default_factory=dict)
 
     def count(self, name: str) -> int:
-        """How often this lane has counted `name` before."""
+        """Count one more use of `name` in this lane, and return how many came before it."""
         seen = self._counts.get(name, 0)
         self._counts[name] = seen + 1
         return seen
 
     def branch(self, name: str) -> Lane:
+        """Return the lane for a new task that this lane creates."""
         repeat = self.count(f"/{name}")
         path = f"{self.path}/{name}~{repeat}" if repeat else f"{self.path}/{name}"
         return Lane(self.scope, path, self.phase, self.where, self.share)
@@ -75,6 +85,7 @@ LANE: ContextVar[Lane] = ContextVar("weft_lane")
 
 
 def current_lane() -> Lane:
+    """Return the lane of the running task. Raise if the caller is not workflow code."""
     try:
         return LANE.get()
     except LookupError:
@@ -82,16 +93,16 @@ def current_lane() -> Lane:
 
 
 def unnumbered(path: str) -> str:
-    """The part of a lane's path that no edit can pass on to another lane."""
+    """Remove the `~N` numbers from a lane's path. An edit can give such a number to another lane."""
     return _REPEAT.sub("", path)
-
-
-_ENOUGH_TO_GO_BY = 3
 
 
 @dataclass(eq=False)
 class Fan:
-    """`name` is the same on every replay. `spent` is by all lanes, `spent_by_finished` by those that are done."""
+    """Tracks what one fan-out has spent, to forecast what its remaining lanes will cost.
+
+    `name` is the same on every replay. `spent` counts all lanes, and `spent_by_finished` only the finished ones.
+    """
 
     name: str
     lanes: int
@@ -100,7 +111,8 @@ class Fan:
     spent_by_finished: Usage = NO_USAGE
 
     def rest(self) -> Budget | None:
-        if self.finished < _ENOUGH_TO_GO_BY:
+        """Estimate what the fan-out has yet to spend. Return `None` while too few lanes have finished to tell."""
+        if self.finished < _LANES_NEEDED_FOR_FORECAST:
             return None
         scale = self.lanes / self.finished
         tokens = round(self.spent_by_finished.tokens * scale) - self.spent.tokens
@@ -109,22 +121,25 @@ class Fan:
 
 @dataclass(eq=False, slots=True)
 class Share:
-    """One lane of a fan-out, within the `outer` lane that began it."""
+    """What one lane of a fan-out has spent. In a nested fan-out, `outer` is the share of the enclosing lane."""
 
     fan: Fan
     outer: Share | None
     spent: Usage = NO_USAGE
 
     def add(self, usage: Usage) -> None:
+        """Charge `usage` to this lane, its fan-out and every enclosing one."""
         self.spent += usage
         self.fan.spent += usage
         if self.outer:
             self.outer.add(usage)
 
     def finish(self) -> None:
+        """Count this lane as finished, so that its cost goes into the forecast."""
         self.fan.finished += 1
         if self.spent is not NO_USAGE:
             self.fan.spent_by_finished += self.spent
 
     def fans(self) -> list[Fan]:
+        """Return this lane's fan-out and the enclosing ones, innermost first."""
         return [self.fan, *(self.outer.fans() if self.outer else ())]

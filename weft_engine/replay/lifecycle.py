@@ -25,7 +25,10 @@ from weft_engine.values.budgets import Usage
 
 @dataclass(frozen=True)
 class Wait:
-    """Why a step is idle: for an answer, until a time, or until its run is resumed from elsewhere."""
+    """What an idle step is waiting for: the future `until`, or the time `deadline` if that comes first.
+
+    `sleeping` marks a plain sleep. `blocked` is the reason why only a resume from elsewhere can continue the run.
+    """
 
     until: asyncio.Future[None]
     deadline: float | None = None
@@ -34,7 +37,7 @@ class Wait:
 
 
 class BranchGuard(Protocol):
-    """Keeps the steps that say what they `need` from running on another branch."""
+    """Stops a step that sets `Step.needs` from running while another branch is checked out."""
 
     async def before(self, live: LiveStep) -> None: ...
 
@@ -57,29 +60,32 @@ class RunServices(Protocol):
         """How to make each step that the engine asks for itself, by its kind."""
 
     def holding_back(self, *, returned: bool) -> str | None:
-        """The kind of an internal step that must end before any effect. `returned` says that none is left to come."""
+        """Return the kind of internal step that must end before any effect starts, if there is one.
+
+        `returned` says that the workflow has returned, so no further effect will come.
+        """
 
     def timer(self, seconds: float) -> Step[None]:
-        """The step that stands behind `asyncio.sleep` and `asyncio.timeout` in workflow code."""
+        """Make the step that implements `asyncio.sleep` and `asyncio.timeout` in workflow code."""
 
     def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
-        """A hash for each file that `globs` match. It blocks."""
+        """Return a hash for each file that `globs` match. This blocks."""
 
     async def tree_mark(self, *, fresh: bool) -> str | None:
-        """The state of the repository, if there is one. Unless `fresh`, that of a moment ago will do."""
+        """Return the repository's tree mark, or `None` outside git. Unless `fresh`, a recent one may be reused."""
 
     def set_alarm(self, wakes_at: float | None) -> None:
-        """Hear the earliest deadline, before the run is recorded as waiting."""
+        """Arrange a wake at the earliest deadline. Called before the run is recorded as waiting."""
 
     def verify_completion(self) -> None:
-        """Raise why a run whose function has returned may still not complete."""
+        """Raise if the run may not complete although its function has returned, as after a failed required check."""
 
     async def clean_up(self, status: RunEnding | None) -> None:
-        """Called once nothing is in flight, with the status that the run ends in, or `None` if it parks."""
+        """Release resources once no step is running. `status` is how the run ends, or `None` if it parks."""
 
 
 class Driver(Protocol):
-    """What a live step needs of the execution that it is in."""
+    """The part of `Execution` that a live step uses."""
 
     journal: Journal
     inbox: Inbox
@@ -99,7 +105,7 @@ class Driver(Protocol):
 
 
 class LiveStep:
-    """A step under way, and all that it can ask of the runtime."""
+    """Takes one step through its lifecycle. `Step.run` receives it as `live`, to save state, ask, wait and charge."""
 
     def __init__(self, driver: Driver, call: StepCall) -> None:
         self.call = call
@@ -111,10 +117,12 @@ class LiveStep:
 
     @property
     def record(self) -> Record:
+        """The step's record. It exists once the step's start is in the journal."""
         assert self.call.record is not None
         return self.call.record
 
     async def perform(self) -> None:
+        """Run the step and record its outcome. A `StepError` is an outcome; a disk fault or any other error is not."""
         try:
             if not await self._ask_if_uncertain():
                 await self._execute()
@@ -124,10 +132,10 @@ class LiveStep:
             message = self._storable(error.message)
             self._end(error={"message": message, "hint": error.hint, "code": error.code})
         finally:
-            self._leave()
+            self._free_slot()
 
     def finish(self, raw: Json) -> None:
-        """Record the result. A step calls this itself only to do so before it tidies up."""
+        """Record the result. A step calls this itself only if the result must be recorded before it cleans up."""
         if not self.ended:
             raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
             vars(self.record.memo).update(self._memo)  # so that it is decoded from what a replay will see
@@ -135,12 +143,14 @@ class LiveStep:
             self._end(raw, value)
 
     def save_now(self, *memos: SavedFields, on: Record | None = None) -> None:
-        """Add to the memo of its own record, or of another. A step that is continued after a crash finds it again."""
+        """Add to the memo of this step's record, or of `on`. A step that is continued after a crash finds it there."""
         self.journal.save_memo(on or self.record, *memos)
 
     @contextmanager
     def judging(self, raw: Json) -> Iterator[None]:
-        """Around the author's validators. If one has a bug, the result is kept for the corrected one."""
+        """Wrap the author's validators. If one crashes, save `raw`, so that a resume can validate it
+        without a rerun.
+        """
         try:
             yield
         except InvalidValueError:
@@ -150,7 +160,9 @@ class LiveStep:
             raise
 
     def kept(self) -> list[Json]:
-        """A result that an earlier try had in hand, if there is one and it is valid now."""
+        """Return the result that an earlier attempt saved, as a list of one. It is empty if no valid result
+        was saved.
+        """
         record, schema = self.call.record, self.call.step.schema
         if record and schema and (kept := record.memo.result):
             with suppress(InvalidValueError):
@@ -174,11 +186,12 @@ class LiveStep:
         self.journal.append(event)
 
     def charge(self, usage: Usage, model: str) -> None:
+        """Journal what the step has just spent on `model`."""
         spent = {name: amount for name, amount in asdict(usage).items() if amount}
         self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
 
     async def reach(self, effect: Effect) -> Any:
-        """Every command, request, read and git write goes through here."""
+        """Perform an effect on the outside world: a command, request, read or git write. Tests intercept it here."""
         return await self._driver.services.world(effect, self.record)
 
     async def ask(self, question: Question, *, again: bool = False) -> Request:
@@ -189,48 +202,56 @@ class LiveStep:
             while not entry.answered.done():
                 await self._wait(Wait(entry.answered, entry.request.deadline))
                 inbox.expire(entry)
-                self._came_back()
+                self._note_wait_ended()
         finally:
             inbox.close(entry)
         return entry.request
 
     async def sleep_until(self, deadline: float) -> None:
+        """Wait until `deadline`, in seconds since the epoch. The run may be parked meanwhile."""
         await self._wait(Wait(asyncio.get_running_loop().create_future(), deadline, sleeping=True))
-        self._came_back()
+        self._note_wait_ended()
 
     async def join(self, internal: str) -> None:
-        """Wait for one of the engine's own steps, and start it unless another lane has."""
+        """Wait for the internal step of this kind, and start it unless another lane has."""
         await self._wait(Wait(self._driver.internal_steps.join(internal)))
 
     async def wait_for(self, event: asyncio.Future[None]) -> None:
-        """Wait, without a slot, for something that another step will bring about."""
+        """Wait until another step resolves `event`. This step's concurrency slot is free meanwhile."""
         await self._wait(Wait(event))
 
     def under_way(self, internal: str) -> bool:
+        """Return True if an internal step of this kind is running."""
         return self._driver.internal_steps.under_way(internal)
 
     def went_away(self) -> None:
-        """Have the repository looked at before the next effect, as it is after any wait of the workflow's."""
+        """Have the repository reconciled before the next effect, as it is after any wait of the workflow's."""
         self._driver.internal_steps.went_away()
 
     async def reconciled(self) -> None:
-        """Return once the repository has been looked at since the run last waited."""
+        """Wait until the repository has been checked for outside changes since the run last waited."""
         step = self.call.step
         while not (step.waits or step.internal) and (checkpoint := self._driver.internal_steps.checkpoint()):
             await self._wait(Wait(checkpoint))
 
     async def block(self, reason: str) -> None:
-        """Park the run until a resume from a better place. This never returns."""
+        """Park the run until it is resumed from somewhere that does not have the problem `reason`. This
+        never returns.
+        """
         await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
 
     async def pause(self, seconds: float) -> None:
-        """Stand back for a moment, without a slot, and without the run counting as waiting."""
-        self._leave()
+        """Sleep briefly and free the concurrency slot meanwhile. The run does not count as waiting, so it
+        cannot park.
+        """
+        self._free_slot()
         await self.journal.clock.pause(seconds)
         await self._admit()
 
     async def _ask_if_uncertain(self) -> bool:
-        """Put an effect that may have happened to someone. False means that it is to run."""
+        """If an earlier attempt may have taken effect, ask whether to run it again. Return True if the step
+        has ended.
+        """
         call = self.call
         if not call.step.repeatable and (kept := self.kept()):
             self.finish(kept[0])
@@ -241,14 +262,14 @@ class LiveStep:
             return False
         self._begin()
         request = await self.ask(uncertain.question(call.step, call.doubt))
-        word = uncertain.resolution(self.journal.load(request.answer))
-        if word.action == "fail":
+        decision = uncertain.resolution(self.journal.load(request.answer))
+        if decision.action == "fail":
             raise StepError(f"{call.step.label} was counted as failed by the {request.answered_by}.")
-        if word.action == "done":
+        if decision.action == "done":
             self.save_at_end(Memo(assumed=request.answered_by))
-            self.finish(call.step.assume_done(word.output))
+            self.finish(call.step.assume_done(decision.output))
             return True
-        # A record of its own, so that this answer cannot be taken for the word on the next crash.
+        # The rerun gets a new record, so that this answer is not applied again after another crash.
         call.replaces, call.record, call.doubt = call.record, None, None
         return False
 
@@ -257,7 +278,7 @@ class LiveStep:
         await self.reconciled()
         step.prepare(self.journal.secrets)
         await self._admit()
-        # One that is continued may have a request open, which must stay answerable.
+        # Skip the guard for a continued step that has a request, which must stay answerable.
         if step.needs and not (self.call.record and self.call.record.request):
             await self._driver.services.guard.before(self)
         if step.reads and self.call.record is None:
@@ -279,7 +300,7 @@ class LiveStep:
     async def _run(self) -> Json:
         self._begin()
         if self.call.step.outward:
-            if self._driver.alone:  # there is nobody to share a sync with
+            if self._driver.alone:  # No other step could share the sync.
                 self.journal.sync()
             else:
                 await self.journal.durable()
@@ -287,7 +308,7 @@ class LiveStep:
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        """Put on record what the block does to the user's files, whether it succeeds or fails."""
+        """Record what the block does to the user's files, whether it succeeds or fails."""
         reads, mark = self._driver.reads, self._driver.services.tree_mark
         watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
         await self._driver.services.guard.before_change(self)
@@ -309,6 +330,7 @@ class LiveStep:
         return shorten(self.journal.secrets.scrub(printable(message)), 4000)
 
     def _begin(self) -> None:
+        """Journal the step's start, or that a stopped step continues. Calling it again does nothing."""
         call = self.call
         if call.record is None:
             position = self.journal.append({"type": "step.started", **call.opening()})
@@ -332,15 +354,16 @@ class LiveStep:
         self._driver.resolved(self.call, self.record, result)
 
     async def _admit(self) -> None:
+        """Take one of the run's concurrency slots, if the step needs one."""
         if self.call.step.heavy and not self._admitted:
             await self._driver.slots.acquire()
             self._admitted = True
 
-    def _came_back(self) -> None:
+    def _note_wait_ended(self) -> None:
         if not self.call.step.internal:
             self.went_away()
 
-    def _leave(self) -> None:
+    def _free_slot(self) -> None:
         if self._admitted:
             self._driver.slots.release()
             self._admitted = False
@@ -348,20 +371,20 @@ class LiveStep:
     async def _wait(self, wait: Wait) -> None:
         """Return when `wait.until` is done or its deadline has passed. A waiting step holds no slot."""
         loop, admitted = asyncio.get_running_loop(), self._admitted
-        self._leave()
+        self._free_slot()
         self._driver.waiting(self, wait)
         try:
             while not wait.until.done():
                 woken = loop.create_future()
                 wake = _waker(woken)
                 wait.until.add_done_callback(wake)
-                call_off = wait.deadline and self.journal.clock.call_by(wait.deadline, wake)
+                cancel_timer = wait.deadline and self.journal.clock.call_by(wait.deadline, wake)
                 try:
                     await woken
                 finally:
                     wait.until.remove_done_callback(wake)
-                    if call_off:
-                        call_off()
+                    if cancel_timer:
+                        cancel_timer()
                 if wait.deadline and self.journal.clock.now() >= wait.deadline:
                     break
         finally:

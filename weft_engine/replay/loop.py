@@ -23,7 +23,7 @@ Ts = TypeVarTuple("Ts")
 
 
 class Future(asyncio.Future[T]):
-    """Hashes by creation number, so that the sets that `asyncio.wait` returns iterate alike on replay."""
+    """A future that hashes by creation number, so the sets from `asyncio.wait` have the same order on replay."""
 
     on_cancel: Callable[[], None] | None = None
 
@@ -51,7 +51,10 @@ class _Task(asyncio.Task[T]):
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
-    """`sleep` turns a delay into a journaled step, which is all that a timer is here."""
+    """A deterministic event loop, which runs only when `drain` is called.
+
+    It has no timers of its own. Each delay goes to `sleep`, which turns it into a journaled step.
+    """
 
     def __init__(self, sleep: Callable[[float], asyncio.Future[None]]) -> None:
         self.numbers = count()
@@ -60,9 +63,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._timers: dict[int, asyncio.Future[None]] = {}
 
     def drain(self, unblock: Callable[[], bool] = lambda: False) -> None:
-        """Run until every task is blocked, and again whenever `unblock` says that it has changed that.
+        """Run tasks until all are blocked, then call `unblock`. Repeat for as long as that returns True.
 
-        Call it from a callback: tasks do not nest.
+        Call this from a plain callback of the host's loop, since asyncio cannot run a task inside another task.
         """
         outer, ready = asyncio._get_running_loop(), self._ready
         asyncio._set_running_loop(self)
@@ -76,6 +79,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def spawn(
         self, coro: Coroutine[Any, Any, T], lane: Lane, context: contextvars.Context | None = None
     ) -> asyncio.Task[T]:
+        """Create a task that runs `coro` in `lane`."""
         context = contextvars.copy_context() if context is None else context.copy()
         context.run(LANE.set, lane)
         task: asyncio.Task[T] = _Task(self, coro, context)
@@ -98,7 +102,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def time(self) -> float:
         if is_authors(sys._getframe(1)):
             raise UsageError("A workflow's loop has no clock.", "Use `await ctx.now()`, or `asyncio.timeout(delay)`.")
-        return 0.0  # so a deadline is its own delay
+        return 0.0  # With the time fixed at 0, a deadline given to `call_at` equals its delay.
 
     def call_at(
         self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
@@ -125,7 +129,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             timer.cancel()
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        # The other reports are of tasks that nobody awaited, and come whenever the collector runs.
+        # Raise only errors from callbacks. The other reports are about tasks that nobody awaited, and their timing
+        # depends on the garbage collector.
         if "handle" in context:
             raise context["exception"]
 

@@ -1,4 +1,9 @@
-"""Which record, if any, a call is a replay of."""
+"""Finds the record that a call is a replay of.
+
+A call matches by its identity: a hash of its kind, content, schema and key. Calls without a key can share one identity,
+such as two `ctx.exec(["make"])`. These are *twins*, and are told apart by their *place*: the lane that made the call,
+and how many identical calls that lane made before it.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +16,11 @@ from weft_engine.replay.step import StepCall
 
 
 class Ambiguous(Exception):
-    """Several records fit the call, and since the edit nothing says which is its own."""
+    """Raised when the workflow was edited, and it is no longer certain which twin's record belongs to a call."""
 
 
 class _Twins:
-    """The records that share one identity."""
+    """The records that share one identity, indexed by place. `stale` holds those from before the latest edit."""
 
     def __init__(self, records: list[Record]) -> None:
         self.records = records
@@ -43,7 +48,10 @@ class Matcher:
         self._twins: dict[tuple[str, str], _Twins] = {}
 
     def claim(self, call: StepCall, *, by_key: bool = False) -> Record | None:
-        """With `by_key`, a finished record with the call's key will do when none has its content."""
+        """Return the call's record, which no other call can then claim, or `None`. Raise `Ambiguous` if in doubt.
+
+        With `by_key`, a finished record with the same key is accepted when none has the same content.
+        """
         name = (call.scope.id, call.identity)
         records = self._by_identity.get(name)
         if records is None:
@@ -59,7 +67,9 @@ class Matcher:
         return record
 
     def predecessor(self, call: StepCall) -> Record | None:
-        """The record that a changed call is a new version of: the one with its key, or from its line."""
+        """Return the record of an earlier version of a changed call: the one with the same key, or from the
+        same line.
+        """
         return self._by_site.get((call.scope.id, call.step.kind, call.step.key or call.where))
 
     @cached_property
@@ -68,11 +78,12 @@ class Matcher:
         return {(record.scope, record.kind, record.key or record.where): record for record in in_use_last}
 
     def _among_twins(self, name: tuple[str, str], records: list[Record], call: StepCall) -> Record | None:
+        """Choose the record for a call without a key: by exact place or, after an edit, by the name of its lane."""
         source, place = call.scope.source, (call.lane, call.occurrence)
         if len(records) == 1:
             only = records[0]
             edited = only.source != source and not call.step.positional
-            # An answer or an effect was meant for one lane's item, and another lane's twin may ask first.
+            # An answer or a side effect belongs to one lane's item, so a twin in another lane must not take it.
             bound = (only.request and only.request.answered_by) or not call.step.repeatable
             if edited and bound and not _same_lane(only, call):
                 raise Ambiguous

@@ -1,7 +1,8 @@
-"""Whether recorded reads and checks still describe the user's files.
+"""Detects recorded reads and checks that no longer describe the user's files. Such a result is *stale*.
 
-One that does not is *stale*. A resume of a `fresh` workflow takes it again, unless the run has gone on to change the
-files itself: what it has acted on is history. Any other stale result stands, and is noted for the report's caveats.
+For example, a run reads `a.py` and waits for an approval, and the user edits `a.py` meanwhile. Normally the stale
+result is kept, and the report gets a caveat. A resume of a `fresh` workflow runs the step again instead, unless the run
+has since changed the files itself, and so has already acted on the result.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from weft_engine.journal.state import RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.step import Step, StepCall
 
-# The state of the repository now, if there is one. It blocks.
+# Returns the repository's current tree mark, or `None` outside git. It blocks.
 Mark = Callable[[], str | None]
 
 _COMMANDS = ("exec", "bash")
@@ -30,12 +31,12 @@ class CanGoStale(ABC):
 
     @abstractmethod
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
-        """Whether the files are no longer as its record saw them, or `None` if it cannot tell. It blocks."""
+        """Return True if the files differ from what `record` saw, or `None` if that is unknown. This blocks."""
 
 
 @dataclass(frozen=True)
 class _OwnChanges:
-    """The positions of the run's last step that may have changed anything, and of the last that did."""
+    """Journal positions of the run's last step that may have changed files, and of the last that certainly did."""
 
     possible: int = 0
     certain: int = 0
@@ -45,7 +46,11 @@ class _OwnChanges:
 
 
 class Staleness:
-    """It looks as a resume replays, and after a wait before the run next changes the files or completes."""
+    """Marks stale results in the journal.
+
+    It compares them with the files while a resume replays. After a wait it compares them once more, before the run next
+    changes files or completes.
+    """
 
     def __init__(self, journal: Journal, mark: Mark, *, resuming: bool) -> None:
         self._journal = journal
@@ -55,7 +60,7 @@ class Staleness:
         self._results: list[tuple[CanGoStale, Record]] = []
 
     def why_again(self, call: StepCall, record: Record) -> str | None:
-        """Why a record that is about to be replayed must be taken again, if it must."""
+        """Return the reason why a stale record must run again, or `None` if it can be replayed."""
         if not (self._resuming and isinstance(call.step, CanGoStale) and record.status in ("done", "failed")):
             return None
         stale = self._is_stale(call.step, record)
@@ -65,12 +70,12 @@ class Staleness:
         return None
 
     def starting(self, step: Step[Any]) -> None:
-        """Once the run has changed the files, the user's edits can no longer be told from its own."""
+        """Look for stale results before a step changes files. After that, the user's edits look like the run's own."""
         if _may_change(step):
             self.look()
 
     def ended(self, call: StepCall, record: Record, *, live: bool) -> None:
-        """Hear of each result that is on its way to the workflow."""
+        """Keep track of a result that is about to be delivered, and of whether another comparison is due."""
         step = call.step
         if isinstance(step, CanGoStale):
             self._results.append((step, record))
@@ -81,7 +86,7 @@ class Staleness:
             self._forget()
 
     def look(self) -> None:
-        """Note the results that are stale now, if the user has had the chance to make any so."""
+        """Mark the results that are stale now, if the user has had a chance to edit since the last comparison."""
         if self._due and self._results:
             self._forget()
             self._due = self._own.unfinished
@@ -98,7 +103,7 @@ class Staleness:
         return step.differs(record, self._journal, self._mark)
 
     def _note(self, record: Record, *, stale: bool) -> None:
-        """The note is the journal's position, since a check may run again later."""
+        """Save whether `record` is stale. It is saved as a journal position, so a later rerun of a check clears it."""
         if stale != is_stale(record):
             self._journal.save_memo(record, Memo(stale=self._journal.state.position if stale else 0))
 

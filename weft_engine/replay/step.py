@@ -1,4 +1,7 @@
-"""What a kind of step has to say about itself. `lifecycle.py` does the rest."""
+"""The base class of all steps, one call of a step, and the effect that a step has on the outside world.
+
+A subclass of `Step` says what identifies it and how to run it. `lifecycle.py` does the rest.
+"""
 
 from __future__ import annotations
 
@@ -23,28 +26,32 @@ T = TypeVar("T")
 
 
 class Step(ABC, Generic[T]):
-    """One effect. Its identity is its kind, content, schema and key."""
+    """One journaled operation of a workflow, such as an agent, a command or a question.
+
+    Its *identity* is a hash of its kind, content, schema and key. A replay reuses the record with the same identity.
+    The flags below tell the lifecycle how to treat this kind of step.
+    """
 
     kind: str
-    # All that decides the result. Timeouts, retries, labels and the host's defaults do not.
+    # Everything that determines the result. That excludes timeouts, retries, labels and the host's defaults.
     content: Json = None
     schema: Schema[Any] | None = None
     key: str | None = None
     label: str | None = None
 
-    # Whether it may simply run again, or go on, when nobody knows how far it got.
+    # Whether it is safe to run again after an interruption. If not, someone is asked first.
     repeatable = True
-    # Whether, having no content to know it by, it is matched by its place even after an edit.
+    # Whether it is matched by its place even after an edit, because it has no content to identify it.
     positional = False
     # Whether a resume with `reuse="key"` may give it the record of its key, although its content has changed.
     reusable_by_key = False
-    # Whether it reaches outside the runner, so that all it depends on must be on disk first.
+    # Whether it acts outside the runner, so that the journal must be synced before it starts.
     outward = True
-    # Whether it takes one of the run's slots.
+    # Whether it takes one of the run's concurrency slots.
     heavy = False
     # Whether it may change the user's files.
     mutates = False
-    # Whether its result speaks of the tree, and so lapses when an edit puts another change before it.
+    # Whether its result describes the files, and so is invalid once an edit puts a different change before it.
     observes = False
     # Whether all that it does is wait for someone, or for a time.
     waits = False
@@ -52,37 +59,37 @@ class Step(ABC, Generic[T]):
     internal = False
     # What it needs of the checkout: the run's own branch, or just that branch's files.
     needs: Literal["branch", "files"] | None = None
-    # Entered before its start is on record, and left when it has run. It may wait, and it may hold a lock.
+    # A context manager that is entered before the start is journaled, and left after `run`. It may wait or lock.
     hold: Callable[[LiveStep], AbstractAsyncContextManager[object]] | None = None
-    # Globs of the files that its result stands or falls with.
+    # Globs of the files that its result depends on. It runs again if one of them changes.
     reads: tuple[str, ...] = ()
 
     @abstractmethod
     async def run(self, live: LiveStep) -> Json:
-        """Do it, and return the result as JSON. A `StepError` is recorded as the outcome."""
+        """Perform the step, and return its result as JSON. A `StepError` is recorded as the outcome."""
 
     @abstractmethod
     def decode(self, raw: Json, record: Record) -> T:
-        """The value that workflow code gets, live and on replay alike."""
+        """Convert the recorded JSON to the value that workflow code gets. This is used both live and on replay."""
 
     def check(self) -> None:
-        """Raise, to the code that asks for it, what is wrong with a call that no record answers."""
+        """Raise in the calling workflow code if the call is invalid. It is skipped when a record is replayed."""
         return
 
     def prepare(self, secrets: Scrubber) -> None:
-        """Raise if it cannot even begin. Its start is not yet on record, so nobody will have to ask if it ran."""
+        """Raise if the step cannot begin. Its start is not journaled yet, so nobody will be asked whether it ran."""
         return
 
     def outdated(self, record: Record) -> str | None:
-        """Why its record will not do, for a reason that only this kind of step knows."""
+        """Return a reason, specific to this kind of step, why `record` cannot be reused. `None` means that it can."""
         return None
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
-        """Hear the repository's state on both sides of its change, whether it succeeded or failed."""
+        """Receive the tree marks from before and after the step changed files, whether it succeeded or failed."""
         return
 
     def assume_done(self, output: str) -> Json:
-        """The result to record when someone vouches that an interrupted run of it went through."""
+        """Return the result to record when someone confirms that an interrupted attempt took effect."""
         raise NotImplementedError
 
 
@@ -100,15 +107,16 @@ class StepCall:
     where: str | None
     # The record that it continues or has begun.
     record: Record | None = None
-    # The record whose place it takes, and why that would not do.
+    # The record that this call replaces, and why that record could not be reused.
     replaces: Record | None = None
     why: str | None = None
-    # Why it may not run without someone's word.
+    # Why someone must confirm before it runs: one of the reasons in `uncertain.py`.
     doubt: str | None = None
+    # The latest tree mark that the workflow knew of when it made the call.
     seen: str | None = None
 
     def address(self) -> Place:
-        """What the journal holds of where this call was made."""
+        """Return the event fields that say which call this is and where it was made."""
         place = Place(identity=self.identity, source=self.scope.source)
         if self.lane:
             place["lane"] = self.lane
@@ -123,7 +131,7 @@ class StepCall:
         return place
 
     def opening(self) -> CallFields:
-        """The fields of its first event."""
+        """Return the fields of the call's first event, `step.started` or `mark`."""
         event = cast("CallFields", self.address())
         event["kind"] = self.step.kind
         if self.scope.id:
@@ -145,7 +153,11 @@ class StepCall:
 
 @dataclass(frozen=True)
 class Effect:
-    """What a step is about to do. The step judges and records the result, wherever that comes from."""
+    """One action of a step on the outside world, as passed to `LiveStep.reach`.
+
+    A real run calls `perform`. The test harness looks up a fixture by `kind` and `arguments` instead. Either way, the
+    step validates and records the result.
+    """
 
     kind: str
     arguments: tuple[Any, ...]
@@ -158,4 +170,5 @@ World: TypeAlias = Callable[[Effect, Record], Awaitable[Any]]
 
 
 def real_world(effect: Effect, record: Record) -> Awaitable[Any]:
+    """Perform the effect for real. This is the `World` of every run outside the test harness."""
     return effect.perform()

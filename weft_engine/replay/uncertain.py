@@ -1,4 +1,4 @@
-"""Asking what became of an effect that may or may not have happened."""
+"""The question that is asked before repeating a step that may already have taken effect, and the reasons for it."""
 
 from __future__ import annotations
 
@@ -28,10 +28,13 @@ class Resolution:
 
 
 def resolution(answer: JsonObject) -> Resolution:
+    """Parse an answer to the question. Raise `InvalidValueError` if it does not fit."""
     return schema_of(Resolution).parse(answer, "answer", exact=True)
 
 
 def question(step: Step[Any], doubt: str) -> Question:
+    """Build the question whether `step` has already happened. `doubt` is one of the reasons above."""
+
     def check(answer: JsonObject) -> None:
         given = resolution(answer)
         if given.action == "done":

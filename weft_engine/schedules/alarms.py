@@ -1,4 +1,8 @@
-"""The deadlines of a repository's waiting runs, one small file each, and starting the waker that reads them."""
+"""Stores the deadlines of waiting runs, and starts the waker.
+
+An *alarm* is a small file that says when a parked run must be woken. The *waker* is a background process, one for each
+repository, that sleeps until the next alarm or schedule is due. `home` is where that repository keeps its runs.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ _RELIEF_TIMEOUT = 120.0
 
 @dataclass(frozen=True)
 class Alarm:
-    """`root` is where the working tree was. The run itself finds out where it is now."""
+    """The time `at` which to wake a run. `root` is where its working tree was; the run finds it if it has moved."""
 
     run_id: str
     at: float
@@ -33,7 +37,7 @@ class Alarm:
 
 
 def set_alarm(places: Places, run_id: str, at: float | None) -> None:
-    """Only the holder of the run's lock calls this."""
+    """Set a run's alarm or, with `None`, remove it. The caller must hold the run's lock."""
     if at is None:
         clear_alarm(places.home, run_id)
     else:
@@ -43,14 +47,17 @@ def set_alarm(places: Places, run_id: str, at: float | None) -> None:
 
 
 def clear_alarm(home: Path, run_id: str) -> None:
+    """Remove a run's alarm, if it has one."""
     (home / "alarms" / run_id).unlink(missing_ok=True)
 
 
 def is_set(home: Path, run_id: str) -> bool:
+    """Return True if the run has an alarm."""
     return (home / "alarms" / run_id).exists()
 
 
 def pending_alarms(home: Path) -> list[Alarm]:
+    """Return all alarms, whether due or not. Files that vanish or cannot be parsed are skipped."""
     alarms = []
     for path in home.glob("alarms/r-*"):
         with suppress(FileNotFoundError, ValueError, TypeError):
@@ -59,21 +66,23 @@ def pending_alarms(home: Path) -> list[Alarm]:
 
 
 def anything_pending(home: Path) -> bool:
+    """Return True if there is an alarm or a schedule, and so a need for the waker."""
     return bool(pending_alarms(home) or Schedules(home).readable())
 
 
 def waker_lock(home: Path) -> int | None:
+    """Try to take the lock that the waker holds. Return its descriptor, or `None` if a waker is running."""
     return disk.try_lock(home / "waker.lock")
 
 
 def waker_alive(home: Path) -> bool:
-    """Whether there is a waker, and it can still start what is due."""
-    return disk.is_locked(home / "waker.lock") and installed(_posted(home, "installation"))
+    """Return True if a waker is running, and the installation of Weft that it would start runs from still exists."""
+    return disk.is_locked(home / "waker.lock") and installed(_waker_info(home, "installation"))
 
 
 def waker_variables(home: Path) -> set[str]:
-    """The names of the variables that are set in the waker."""
-    return set(_posted(home, "variables"))
+    """Return the names of the environment variables that are set in the waker."""
+    return set(_waker_info(home, "variables"))
 
 
 def ensure_waker(home: Path) -> None:
@@ -81,11 +90,12 @@ def ensure_waker(home: Path) -> None:
     if anything_pending(home) and installed(installation()):
         if (lock := waker_lock(home)) is not None:
             start_waker(home, lock)
-        elif not installed(_posted(home, "installation")):
+        elif not installed(_waker_info(home, "installation")):
             start_waker(home, relieve_waker(home))
 
 
 def start_waker(home: Path, lock: int) -> None:
+    """Start the waker as a detached process, and hand `lock` over to it."""
     try:
         start_detached(_prepare_waker(home, lock), inherited(), keep=[lock], cwd=home)
     finally:
@@ -93,7 +103,7 @@ def start_waker(home: Path, lock: int) -> None:
 
 
 def become_waker(home: Path, lock: int) -> NoReturn:
-    """A new program in this process, so that it is as small as any waker."""
+    """Replace this process with the waker. Using `exec` frees the memory of all that this process has imported."""
     os.set_inheritable(lock, True)
     argv = _prepare_waker(home, lock)
     os.chdir(home)
@@ -101,7 +111,7 @@ def become_waker(home: Path, lock: int) -> NoReturn:
 
 
 def relieve_waker(home: Path) -> int:
-    """The waker's lock, once any waker that is alive has given way."""
+    """Ask any running waker to exit, wait until it has, and return its lock."""
     deadline, request = time.monotonic() + _RELIEF_TIMEOUT, None
     try:
         while (lock := waker_lock(home)) is None:
@@ -116,11 +126,12 @@ def relieve_waker(home: Path) -> int:
 
 
 def relief_waiting(home: Path) -> bool:
+    """Return True if another process is waiting in `relieve_waker` for this waker to exit."""
     return disk.is_locked(home / "waker.relief")
 
 
-def _posted(home: Path, field: str) -> list[str]:
-    """What the waker's starter wrote into the lock."""
+def _waker_info(home: Path, field: str) -> list[str]:
+    """Read a field of the JSON that was written into the lock file when the waker was started."""
     try:
         return list(json.loads((home / "waker.lock").read_bytes())[field])
     except (OSError, TypeError, ValueError):
@@ -128,8 +139,8 @@ def _posted(home: Path, field: str) -> list[str]:
 
 
 def _prepare_waker(home: Path, lock: int) -> list[str]:
-    with suppress(OSError):  # a full disk must not stop the clock
+    with suppress(OSError):  # A full disk must not keep the waker from starting.
         os.ftruncate(lock, 0)
-        posted = {"variables": list(filter(os.environ.get, os.environ)), "installation": installation()}
-        os.pwrite(lock, json.dumps(posted).encode(), 0)
+        info = {"variables": list(filter(os.environ.get, os.environ)), "installation": installation()}
+        os.pwrite(lock, json.dumps(info).encode(), 0)
     return own_module("weft_engine.runner.waker", home, lock)

@@ -1,4 +1,4 @@
-"""When a cron expression next comes due, in a named time zone."""
+"""Computes when a cron expression is next due, in a named time zone."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _HINT = 'Write minute, hour, day, month and weekday, as in "30 2 * * mon-fri", o
 
 @in_field("cron")
 def next_due(cron: str, tz: str, after: float) -> float:
-    """A time of day that the clocks skip is due when they jump, and one that they repeat is due once."""
+    """Return the first time later than `after` at which `cron` is due, in seconds since the epoch.
+
+    A time of day that daylight saving skips is due when the clocks jump. One that it repeats is due only once.
+    """
     expression = _NICKNAMES.get(cron.strip().lower(), cron)
     try:
         if len(expression.split()) != 5:  # with a sixth field, cronsim would not treat daylight saving so
@@ -41,6 +44,7 @@ def next_due(cron: str, tz: str, after: float) -> float:
 
 @in_field("tz")
 def zone(name: str) -> ZoneInfo:
+    """Look up a time zone such as "Europe/Paris". For an unknown one, raise `UsageError` with the closest name."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -51,7 +55,7 @@ def zone(name: str) -> ZoneInfo:
 
 
 def local_zone() -> str:
-    """By name, since an offset would be wrong for half of the year."""
+    """Return the name of this machine's time zone. A fixed offset would be wrong for half of the year."""
     setting = os.environ.get("TZ", "").removeprefix(":") or "/etc/localtime"
     if not setting.startswith("/"):
         return setting

@@ -20,7 +20,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class PendingFiring:
-    """A firing that is decided and not yet known to have started. It can only ever be the run `run_id`."""
+    """A firing that has been decided, but may not have started. Its fixed `run_id` keeps it from starting twice."""
 
     due: float
     run_id: str
@@ -28,6 +28,8 @@ class PendingFiring:
 
 @dataclass(frozen=True)
 class Firing:
+    """What happened one time that a schedule was due."""
+
     due: float
     outcome: Literal["started", "skipped", "refused"]
     reason: str | None = None
@@ -35,8 +37,9 @@ class Firing:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`provider` is the default one, if it was chosen for its login. `run_id` is the latest run that started.
+    """A workflow that is started whenever `cron` is due. `due` is the next such time.
 
+    `provider` is the default provider, if that was chosen for its login. `run_id` is the latest run that started.
     `root`, `home`, `checkout` and `branch` say where it was added. A schedule from 0.1 has only `root`.
     """
 
@@ -60,12 +63,13 @@ class Schedule:
 
     @property
     def wakes_at(self) -> float:
+        """When the waker must next act: at once for a pending firing, and otherwise when the schedule is due."""
         return self.intent.due if self.intent else self.due
 
 
 @dataclass(frozen=True)
 class Schedules:
-    """Whoever changes or removes an existing schedule holds the lock on `lock_file`."""
+    """Reads and writes the schedule files under `home`. Hold the lock on `lock_file` to change or remove one."""
 
     home: Path
 
@@ -74,13 +78,14 @@ class Schedules:
         return self.home / "schedules.lock"
 
     def environment_file(self, schedule_id: str) -> Path:
+        """Return the path of the record from which the schedule's environment variables are restored."""
         return self._path(schedule_id).with_suffix(".environment")
 
     def ids(self) -> list[str]:
         return sorted(path.stem for path in self.home.glob("schedules/s-*.json"))
 
     def load(self, schedule_id: str) -> Schedule | None:
-        """`None` if it has been removed."""
+        """Read a schedule. Return `None` if it has been removed, and raise `JournalError` if it is unreadable."""
         path = self._path(schedule_id)
         try:
             stored = json.loads(path.read_bytes())
@@ -101,6 +106,7 @@ class Schedules:
             ) from None
 
     def readable(self) -> list[Schedule]:
+        """Return all schedules except the unreadable ones."""
         found = []
         for schedule_id in self.ids():
             with suppress(JournalError):
@@ -108,6 +114,7 @@ class Schedules:
         return [schedule for schedule in found if schedule]
 
     def save(self, schedule: Schedule) -> None:
+        """Write a schedule atomically, and sync it to disk."""
         self.make_folder()
         content = json.dumps({"format": FORMAT, **asdict(schedule)}).encode()
         disk.replace_file(self._path(schedule.id), content, durable=True)
@@ -119,6 +126,7 @@ class Schedules:
             disk.sync_path(self.home)
 
     def delete(self, schedule_id: str) -> None:
+        """Remove a schedule and its environment record."""
         self._path(schedule_id).unlink(missing_ok=True)
         self.environment_file(schedule_id).unlink(missing_ok=True)
         disk.sync_path(self._path(schedule_id).parent)

@@ -1,4 +1,4 @@
-"""The time that a run lives by."""
+"""The clock from which a run reads the time. The test harness replaces it."""
 
 from __future__ import annotations
 
@@ -17,9 +17,12 @@ class Clock:
         return time.time()
 
     def call_by(self, deadline: float, wake: Callable[[], None]) -> Callable[[], object]:
-        """Call `wake` at the deadline, or earlier. The function that is returned calls it off."""
+        """Call `wake` at the deadline or earlier, so the caller must check the time. Return a function that
+        cancels it.
+        """
         # A delay below zero keeps timers that are overdue together in the order of their deadlines.
         return asyncio.get_running_loop().call_later(min(deadline - self.now(), _WALL_CHECK), wake).cancel
 
     async def pause(self, seconds: float) -> None:
+        """Sleep briefly, as between retries."""
         await asyncio.sleep(seconds)

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work that makes many objects, all of which live on."""
+"""Pauses Python's cyclic garbage collector during work that creates many long-lived objects."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """It would go over them again and again, for a quarter of the time that an import or a long replay takes."""
+    """Disable the collector for the block. Its repeated scans take a quarter of an import or of a long replay."""
     running = gc.isenabled()
     gc.disable()
     try:

@@ -13,6 +13,7 @@ from weft_engine.errors import JournalError, WeftError
 
 
 def sync(descriptor: int) -> None:
+    """Flush an open file all the way to the disk, so that it survives a power cut."""
     if sys.platform == "darwin":
         try:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
@@ -25,6 +26,7 @@ def sync(descriptor: int) -> None:
 
 
 def sync_path(path: Path) -> None:
+    """Flush a file, or a directory's list of entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         sync(descriptor)
@@ -33,15 +35,17 @@ def sync_path(path: Path) -> None:
 
 
 def draft_of(path: Path, tag: str) -> Path:
+    """Return the temporary file that `replace_file` writes for `path` when it is given `tag`."""
     return path.with_name(f".weft-{tag}")
 
 
 def replace_file(
     path: Path, content: bytes, *, durable: bool, mode: int | None = 0o600, tag: str | None = None
 ) -> None:
-    """A kill can leave the draft behind. Who gives a `tag` can find it again with `draft_of`.
+    """Write a file atomically, by renaming a temporary one over it. With `durable`, sync it to the disk as well.
 
-    A `mode` of `None` follows the umask, as a new file of the user's should.
+    A kill can leave the temporary file behind. Pass a `tag` to find it again with `draft_of`. A `mode` of `None`
+    follows the umask, as a new file of the user's should.
     """
     draft = draft_of(path, tag or secrets.token_hex(6))
     try:
@@ -61,9 +65,9 @@ def replace_file(
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
-    """A descriptor that holds the lock, or `None` if it is taken.
+    """Lock `path` without waiting. Return a descriptor that holds the lock, or `None` if it is taken.
 
-    Release it by closing. `LOCK_UN` would also take it from the processes that inherited it.
+    Release it by closing the descriptor. `LOCK_UN` would also take it from the processes that inherited it.
     """
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -75,7 +79,7 @@ def try_lock(path: Path, *, shared: bool = False) -> int | None:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether someone holds the lock. It creates nothing."""
+    """Return True if someone holds the lock on `path`. The file is not created."""
     if not path.exists():
         return False
     if (probe := try_lock(path, shared=True)) is not None:
@@ -83,7 +87,7 @@ def is_locked(path: Path) -> bool:
     return probe is None
 
 
-# How C libraries, git and Node spell each of them.
+# The disk faults, and how C libraries, git and Node word each of them.
 _SPELLINGS = {
     errno.ENOSPC: ("no space left on device", "out of diskspace"),
     errno.EDQUOT: ("disk quota exceeded", "disc quota exceeded"),
@@ -95,7 +99,7 @@ _SQLITE = {10: errno.EIO, 13: errno.ENOSPC}
 
 
 def fault_named_in(text: str) -> OSError | None:
-    """The disk fault that another program reports in `text`. Raise its failure `from` this."""
+    """Return the disk fault that another program's output reports, if any. Raise its failure `from` the result."""
     lowered = text.lower()
     for number, spellings in _SPELLINGS.items():
         if any(spelling in lowered for spelling in spellings):
@@ -104,7 +108,7 @@ def fault_named_in(text: str) -> OSError | None:
 
 
 def disk_fault(error: BaseException | None) -> OSError | None:
-    """The disk fault behind `error`: itself, its cause, or what was being handled when it was raised."""
+    """Return the full disk or I/O error behind `error`, if any, following its `__cause__` and `__context__`."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, OSError) and error.errno in _SPELLINGS:
@@ -117,7 +121,7 @@ def disk_fault(error: BaseException | None) -> OSError | None:
 
 
 def interruption(error: BaseException) -> JournalError | None:
-    """What to tell the caller, if `error` comes of a disk fault."""
+    """Return the error that tells the caller of an interrupted run, if a disk fault caused `error`."""
     if (fault := disk_fault(error)) is None:
         return None
     if isinstance(error, JournalError):

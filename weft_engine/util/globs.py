@@ -19,6 +19,7 @@ ANY_DEPTH = "**"
 _BRACKETED = re.compile(r"(?<![^/])\[\[?((?:\.\.\.)?[\w=-]+)\]\]?(?![^/.-])")
 _RANGES = re.compile(r"(\w-\w|[\d_-])+")
 _MAGIC = re.compile(r"[*?[\\]")
+_EXAMPLE = 'Write a path or glob from the top of the repository, such as "src/**".'
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,17 @@ class Segment:
     literal: bool
 
     def among(self, names: Collection[str], *, dots: bool) -> list[str]:
-        """The names that match. One that is spelled just like the segment, brackets and all, is the only one."""
+        """Return the `names` that match. If one equals the segment literally, brackets and all, return only that one.
+
+        `dots` lets wildcards match a leading dot.
+        """
         if self.text in names and (self.literal or "[" in self.text):
             return [self.text]
         return [] if self.literal else list(filter(_matcher(self.text, dots), names))
 
 
 def alternatives(pattern: str) -> list[tuple[Segment, ...]]:
-    """The segments of each pattern that the braces in `pattern` stand for."""
+    """Expand the braces in `pattern`, and split each resulting pattern into segments."""
     spellings = [pattern]
     if "{" in pattern:
         import bracex
@@ -49,7 +53,7 @@ def alternatives(pattern: str) -> list[tuple[Segment, ...]]:
 
 
 def matching(patterns: Sequence[str], paths: Collection[str]) -> set[str]:
-    """Those of `paths` that a pattern matches. Nothing is looked up on disk."""
+    """Return the `paths` that any of `patterns` matches. Nothing is looked up on disk."""
     split = [path.split("/") for path in paths]
     found = {path for pattern in patterns for path in paths if f"{path}/".startswith(f"{pattern}/")}
     names = {name for parts in split for name in parts}
@@ -62,7 +66,10 @@ def matching(patterns: Sequence[str], paths: Collection[str]) -> set[str]:
 
 
 def as_pathspec(pattern: str, *, exists: bool) -> str:
-    """For git, which keeps its own wildcards, but would take `[id]` for a set. `exists`: a path has this spelling."""
+    """Convert a pattern to a git pathspec, so that git does not read a name such as `[id]` as a character set.
+
+    `exists` says that a path is spelled exactly like the pattern.
+    """
     if pattern.startswith(":"):
         return pattern
     return f":(literal){pattern}" if exists or _is_plain(pattern) else _escape_names(pattern)
@@ -79,7 +86,10 @@ def _segments(pattern: str) -> tuple[Segment, ...]:
 
 
 def _is_set(inner: str) -> bool:
-    """`[0-9]` and `[abc]` are sets wherever they stand. The letters of a word are seldom in alphabetical order."""
+    """Guess whether the text in brackets is a character set, as in `[0-9]` or `[abc]`, or a word, as in `[slug]`.
+
+    The letters of a word are seldom in alphabetical order.
+    """
     return bool(_RANGES.fullmatch(inner)) or (inner.isalnum() and list(inner) == sorted(set(inner)))
 
 
@@ -100,7 +110,7 @@ def _matcher(segment: str, dots: bool) -> Callable[[str], bool]:
 
 
 def _fits(allowed: Sequence[Collection[str] | None], parts: Sequence[str]) -> bool:
-    """`allowed` has the names that each segment takes, and `None` for any number of any names."""
+    """Return True if a path's `parts` match. `allowed` has the names that each segment accepts, or `None` for `**`."""
     reached = {0}
     for names in allowed:
         if not reached:
@@ -112,11 +122,8 @@ def _fits(allowed: Sequence[Collection[str] | None], parts: Sequence[str]) -> bo
     return len(parts) in reached
 
 
-_EXAMPLE = 'Write a path or glob from the top of the repository, such as "src/**".'
-
-
 def require_scope(name: str, patterns: object) -> list[str]:
-    """`patterns` in their plainest spelling, if they are a scope."""
+    """Validate the patterns of a write scope, and return them normalized. `name` is the argument's name."""
     given = require_strings(name, patterns)
     if not given:
         raise UsageError(f"{name} is empty, so no edit would be in scope.", _EXAMPLE)
@@ -124,7 +131,9 @@ def require_scope(name: str, patterns: object) -> list[str]:
 
 
 def out_of_scope(scope: Sequence[str], paths: Iterable[str]) -> list[str]:
-    """Give it `Patch.files`, which has deletions and both ends of renames."""
+    """Return the `paths` that `scope` does not allow. Pass `Patch.files`, which has deletions and both ends
+    of renames.
+    """
     listed = list(paths)
     allowed = matching(scope, listed)
     return [path for path in listed if path not in allowed]

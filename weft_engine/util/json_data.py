@@ -1,4 +1,4 @@
-"""JSON as the journal holds it."""
+"""JSON values as the journal stores them: validating, converting and hashing them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def digest(value: Json) -> str:
-    """A short, stable name for a JSON value."""
+    """Return a short, stable hash of a JSON value."""
     try:
         return blake2b(to_json(value), digest_size=12).hexdigest()
     except PydanticSerializationError as error:
@@ -29,7 +29,7 @@ def digest(value: Json) -> str:
 
 
 def plain(value: object, name: str) -> Json:
-    """Models, dataclasses and the like as JSON data."""
+    """Convert models, dataclasses and the like to JSON data. `name` is what errors call the value."""
     require_portable(value, name)
     try:
         return to_jsonable_python(value)
@@ -38,7 +38,10 @@ def plain(value: object, name: str) -> Json:
 
 
 def require_portable(value: object, path: str) -> None:
-    """Refuse what would come back from the journal as something else, or not at all."""
+    """Raise `InvalidValueError` if `value` would not come back from the journal unchanged, as with NaN or bytes.
+
+    `path` is what the error calls the value.
+    """
     try:
         _walk(value, _DEEPEST)
     except _Unportable as flaw:
@@ -48,7 +51,7 @@ def require_portable(value: object, path: str) -> None:
 
 
 class _Unportable(Exception):
-    """It gathers its place on the way out, so that sound data pays nothing for paths."""
+    """Raised for a bad value. Its path is built while it propagates, so that valid data costs no path building."""
 
     def __init__(self, what: str, hint: str | None) -> None:
         self.what, self.hint, self.before, self.after = what, hint, "", ""
@@ -110,9 +113,10 @@ def _not_json(what: str, hint: str) -> _Unportable:
 
 
 def printable(text: str) -> str:
-    """`text` with lone surrogates spelled out, so that a message about anything can be stored."""
+    """Escape the lone surrogates in `text`, so that any message can be stored as UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def shorten(text: str, limit: int) -> str:
+    """Cut `text` to at most `limit` characters, ending with "…" if it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -18,5 +18,6 @@ PROPS = MIB // 2
 
 
 def require_within(name: str, size: int, limit: int, hint: str) -> None:
+    """Raise `UsageError` if `size`, in bytes, is over `limit`."""
     if size > limit:
         raise UsageError(f"{name} is {size:,} bytes, over the limit of {limit:,}.", hint)

@@ -1,4 +1,4 @@
-"""Putting other people's text in Markdown so that it stays text, and can still be copied from the source."""
+"""Escapes untrusted text for Markdown, so that it stays text and is still easy to copy from the source."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |
 
 
 def visible(text: str) -> str:
-    """Control characters are spelled out, so that they cannot drive a terminal."""
+    """Replace control characters with `\\uXXXX` escapes, so that they cannot drive a terminal."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def inline(text: object, limit: int | None = 2000) -> str:
-    """On one line, with a backslash only where Markdown would misread it. Code in backticks stays code."""
+    """Put `text` on one line, and escape only what Markdown would misread. Code in backticks stays code."""
     line = " ".join(str(text).split())
     line = visible(line if limit is None else shorten(line, limit))
     opened = {mark: found.start() for mark, opener in _OPENERS.items() if (found := opener.search(line))}
@@ -41,11 +41,12 @@ def inline(text: object, limit: int | None = 2000) -> str:
 
 
 def cell(text: object) -> str:
-    """As `inline`, within a table."""
+    """Escape `text` as `inline` does, and also for a table cell."""
     return inline(text).replace("|", "\\|")
 
 
 def block(text: str, language: str = "text") -> str:
+    """Wrap `text` in a code fence that is longer than any run of backticks in it."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence}{language}\n{visible(text)}\n{fence}"
 

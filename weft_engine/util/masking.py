@@ -1,6 +1,6 @@
-"""Files that hold a secret's value already, as when the password is `postgres` and so is the name of an image.
+"""Handles files that already contain a secret's value, such as `image: postgres` when the password is `postgres`.
 
-Only what a change adds is judged, and the value is masked in whatever Weft stores of the file.
+Only a secret that a change adds is refused. An existing one is masked in whatever Weft stores of the file.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _LONGEST_LEAD_IN = 80
 
 
 class Mask(NamedTuple):
-    """At `offset` of the masked bytes stood the secret `name`, in its spelling number `spelling`."""
+    """One masked secret: its `offset` in the masked bytes, its `name`, and its index in `Scrubber.spellings`."""
 
     offset: int
     name: str
@@ -27,7 +27,7 @@ class Mask(NamedTuple):
 
 
 def masked(content: bytes, secrets: Scrubber) -> tuple[bytes, list[Mask]]:
-    """`content` with `<redacted>` for each secret, and what `unmasked` needs to put them back."""
+    """Replace each secret in `content` with `<redacted>`. Return the result, and the masks that `unmasked` needs."""
     known = _spellings(secrets)
     result, masks, copied = bytearray(), [], 0
     for found in _occurrences(content, known):
@@ -39,7 +39,7 @@ def masked(content: bytes, secrets: Scrubber) -> tuple[bytes, list[Mask]]:
 
 
 def unmasked(content: bytes, masks: Iterable[Mask], secrets: Scrubber) -> bytes:
-    """With the values that the secrets have now. The caller checks that those are the ones that were masked."""
+    """Put the secrets' current values back into `content`. The caller must check that they are still the same."""
     parts, copied = [], 0
     spellings: dict[str, dict[int, bytes]] = {}
     for offset, name, spelling in masks:
@@ -51,14 +51,15 @@ def unmasked(content: bytes, masks: Iterable[Mask], secrets: Scrubber) -> bytes:
 
 
 def adds_secret(old: bytes, new: bytes, secrets: Scrubber) -> bool:
-    """Whether `new` has a secret in a place where `old` had none. A place is known by the word before it."""
+    """Return True if `new` has a secret in a place where `old` had none. A place is known by the word before it."""
     return secrets.found_in(new) and bool(_places(new, secrets) - _places(old, secrets))
 
 
 def carried_over(old: bytes, edit: bytes, secrets: Scrubber) -> bytes | None:
-    """An `edit` of the text `old`, which was shown scrubbed, with its untouched lines as they really are.
+    """Restore the secrets in an `edit` of the text `old`, which the editor was shown with its secrets masked.
 
-    `None` if it would add a secret, lose one, or write `<redacted>` in place of one.
+    Only untouched lines are restored. Return `None` if the edit would add a secret, lose one, or write `<redacted>` in
+    place of one.
     """
     if not secrets.found_in(old):
         return None if secrets.found_in(edit) else edit

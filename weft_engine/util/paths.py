@@ -1,4 +1,4 @@
-"""Keeping a path inside a directory, and following a directory through `mv`."""
+"""Confines paths to a directory, and keeps track of a directory that is moved or renamed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def within(root: str | Path, path: str) -> Path | None:
-    """Where `path` leads, unless that is outside `root`."""
+    """Resolve `path` from `root`, following links. Return `None` if it leads outside `root`."""
     if "\0" in path:
         return None
     base = os.path.realpath(root)
@@ -20,7 +20,9 @@ def within(root: str | Path, path: str) -> Path | None:
 
 
 def project_path(root: str | Path, path: str) -> Path | None:
-    """As `within`, and not in a `.git`: Weft runs git with no sandbox, so whoever writes there can run anything."""
+    """Act as `within`, but also refuse a path in `.git`: whoever writes there can make git run anything,
+    unsandboxed.
+    """
     target = within(root, path)
     return (
         None if target is None or ".git" in map(str.lower, target.relative_to(os.path.realpath(root)).parts) else target
@@ -28,7 +30,7 @@ def project_path(root: str | Path, path: str) -> Path | None:
 
 
 class Anchor:
-    """An open directory, which is the same directory whatever it is called later."""
+    """Holds a directory open, so that its path can be found again after it has been moved or renamed."""
 
     def __init__(self, path: Path) -> None:
         self._first = self._last = path
@@ -37,7 +39,7 @@ class Anchor:
 
     @property
     def path(self) -> Path:
-        """Where it is now. If it has been deleted, where it was last seen."""
+        """The directory's current path or, if it has been deleted, its last known one."""
         if not self._is_at(self._last):
             with suppress(OSError):
                 if self._is_at(found := _path_of(self._descriptor)):

@@ -16,7 +16,7 @@ from weft_engine.util.variables import environ
 
 REDACTED = "<redacted>"
 
-# Anything shorter turns up in honest text, which scrubbing would then corrupt.
+# Shorter values turn up in ordinary text, which scrubbing would then corrupt.
 _SHORTEST = 6
 # How Weft marks a cut: in a command's output, and at the end of a text.
 _CUT = re.compile(r"(\n\[\.\.\. [\d,]+ bytes cut \.\.\.\]\n|…\Z)")
@@ -43,7 +43,7 @@ class Secret:
 
 
 class Scrubber:
-    """Knows each secret as it is, and as it looks in a URL, in JSON and in base64."""
+    """Finds secrets and replaces them with `<redacted>`, also in their URL-encoded, JSON and base64 forms."""
 
     def __init__(self, environment: Mapping[str, str] = environ) -> None:
         self._environment = environment
@@ -53,6 +53,7 @@ class Scrubber:
         self._needles: list[bytes] = []
 
     def watch(self, names: Iterable[str]) -> None:
+        """Treat the values of these environment variables as secrets from now on."""
         for name in set(names) - self.names:
             self.names.add(name)
             if forms := self._forms_of(name):
@@ -60,7 +61,7 @@ class Scrubber:
                 self._needles = list({*self._needles, *self.spellings(name)})
 
     def hide(self, values: Iterable[str]) -> None:
-        """Scrub these too. They are in no variable, so unlike a watched secret they can never be put back."""
+        """Scrub these values too. They are in no variable, so unlike a watched secret they can never be put back."""
         for value in values:
             self._add([form for form in _forms(printable(value)) if len(form) >= _SHORTEST])
 
@@ -69,7 +70,9 @@ class Scrubber:
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
 
     def spellings(self, name: str) -> list[bytes]:
-        """All that `found_in` takes for that secret. Stored patches name these by position, so only append."""
+        """Return every form of a secret that `found_in` looks for. Stored patches refer to them by index, so only
+        append.
+        """
         escaped = ((form, json.dumps(form, ensure_ascii=False)[1:-1]) for form in self._forms_of(name))
         return [form.encode() for pair in escaped for form in pair]
 
@@ -78,10 +81,11 @@ class Scrubber:
         return [form for form in _forms(value) if len(form) >= _SHORTEST] if len(value) >= _SHORTEST else []
 
     def found_in(self, content: bytes) -> bool:
-        """In raw bytes, or in a string of JSON."""
+        """Return True if a watched secret is in `content`, either as raw bytes or inside a JSON string."""
         return any(map(content.__contains__, self._needles))
 
     def scrub(self, value: Json) -> Json:
+        """Return a JSON value with every secret in it replaced by `<redacted>`."""
         if self._pattern is None:
             return value
         if isinstance(value, str):
@@ -93,7 +97,7 @@ class Scrubber:
         return REDACTED if type(value) is int and self._pattern.search(str(value)) else value
 
     def _without_remnants(self, text: str) -> str:
-        """Text may have been cut before it came here, in the middle of a secret."""
+        """Redact the pieces of a secret that remain where the text was cut short in the middle of it."""
         if len(parts := _CUT.split(text, maxsplit=_MOST_CUTS)) == 1:
             return text
         splits = [(form, at) for form in self._forms for at in range(len(form))]
@@ -106,9 +110,11 @@ class Scrubber:
         return "".join(parts)
 
     def revealed(self, values: Mapping[str, str | Secret]) -> dict[str, str]:
+        """Return `values` with each `Secret` replaced by its real value."""
         return {key: self.reveal(value) if isinstance(value, Secret) else value for key, value in values.items()}
 
     def reveal(self, secret: Secret) -> str:
+        """Return a secret's prefix and value. Raise `HaltError` if it is unset, or too short to scrub."""
         value = self._environment.get(secret.name, "")
         if not value:
             raise HaltError(f"The secret {secret.name} is not set.", "Resume the run from a session that has it.")

@@ -14,6 +14,7 @@ from weft_engine.util.disk import try_lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 async def to_completion(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -35,13 +36,14 @@ async def to_completion(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
 
 class Lock:
-    """One holder's claim on `path`: make one per holder. `with` waits for it, `try_acquire` does not."""
+    """An exclusive lock on the file `path`. Each holder needs its own instance. `with` waits for the lock."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
 
     def try_acquire(self) -> bool:
+        """Take the lock without waiting. Return False if someone else holds it."""
         descriptor = try_lock(self._path)
         if descriptor is not None:
             self._descriptor = descriptor
@@ -66,12 +68,8 @@ class Lock:
         self.release()
 
 
-A = TypeVar("A")
-B = TypeVar("B")
-
-
-def both(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
-    """Neither is still running when this returns or raises."""
+def both(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """Run two functions at once, and return both results. Neither is still running when this returns or raises."""
     with ThreadPoolExecutor(1) as thread:
         pending = thread.submit(first)
         result = second()

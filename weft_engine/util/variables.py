@@ -57,7 +57,9 @@ environ: Mapping[str, str] = _Environ()
 
 
 def inherited() -> dict[str, str]:
-    """What a run that starts in this process gets."""
+    """Return the variables for a run that starts in this process: its own, without those that tie git to one
+    repository.
+    """
     variables = {name: value for name, value in os.environ.items() if name not in GIT_LOCAL}
     if index := os.environ.get("GIT_INDEX_FILE"):
         variables[COMMIT_INDEX] = os.path.abspath(index)  # noqa: PTH100

@@ -21,7 +21,7 @@ _ORDERS = (rf"(?:{_USD})(?:{_AND}(?:{_TOKENS}))?", rf"(?:{_TOKENS})(?:{_AND}(?:{
 
 
 def dollars(usd: float) -> str:
-    """As every report, terminal and page writes an amount."""
+    """Format an amount as every report, terminal and page shows it: "$1.50", or "$0.0123" below ten cents."""
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
@@ -58,6 +58,7 @@ class Budget:
 
     @classmethod
     def parse(cls, text: object) -> Budget:
+        """Parse text such as "500k", "$5" or "500k,$5". Raise `UsageError` if it cannot be read."""
         typed = " ".join(text.lower().split()) if isinstance(text, str) and len(text) < 80 else ""
         match = re.fullmatch(_ORDERS[0], typed, re.ASCII) or re.fullmatch(_ORDERS[1], typed, re.ASCII)
         if match is None:
@@ -70,43 +71,48 @@ class Budget:
         return cls(tokens, float(usd) if usd else None)
 
     def over(self, base: Budget) -> Budget:
-        """This ceiling, with the axes that it leaves open taken from `base`."""
+        """Return this ceiling, taking from `base` each limit that it does not set."""
         return Budget(base.tokens if self.tokens is None else self.tokens, base.usd if self.usd is None else self.usd)
 
     def within(self, other: Budget) -> bool:
+        """Return True if this allows no more tokens and no more dollars than `other`."""
         pairs = ((self.tokens, other.tokens), (self.usd, other.usd))
         return all(theirs is None or (mine is not None and mine <= theirs) for mine, theirs in pairs)
 
     def least(self, other: Budget) -> Budget:
+        """Return the lower of the two limits, for tokens and for dollars."""
         tokens = [amount for amount in (self.tokens, other.tokens) if amount is not None]
         usd = [amount for amount in (self.usd, other.usd) if amount is not None]
         return Budget(min(tokens, default=None), min(usd, default=None))
 
     def times(self, fraction: float) -> Budget:
+        """Scale both limits by `fraction`."""
         return Budget(self.tokens and round(self.tokens * fraction), self.usd and self.usd * fraction)
 
     def after(self, spent: Usage) -> Budget:
-        """What is left of this ceiling."""
+        """Return what is left of this ceiling after `spent`."""
         return Budget(
             None if self.tokens is None else max(0, self.tokens - spent.tokens),
             None if self.usd is None else max(0.0, round(self.usd - spent.usd, 9)),
         )
 
     def reached_by(self, spent: Usage) -> Budget:
-        """The axes of this ceiling on which nothing is left."""
+        """Return only the limits that `spent` has used up."""
         left = self.after(spent)
         return Budget(self.tokens if left.tokens == 0 else None, self.usd if left.usd == 0 else None)
 
     def passed_by(self, spent: Usage) -> bool:
+        """Return True if `spent` is over this ceiling, and not just at it."""
         return not Budget(spent.tokens, round(spent.usd - 1e-9, 9)).within(self)
 
     @property
     def empty(self) -> bool:
+        """Whether the tokens or the dollars are used up."""
         return self.tokens == 0 or self.usd == 0
 
     @property
     def shown(self) -> str:
-        """For a reader, who sees it beside costs. `str()` may be part of a prompt, and so has to stay as it is."""
+        """The budget as reports show it. `str()` differs because it may be part of a prompt, and so must not change."""
         tokens = [] if self.tokens is None else [f"{self.tokens:,} tokens"]
         return " and ".join(tokens + ([] if self.usd is None else [dollars(self.usd)])) or "no limit"
 
@@ -133,7 +139,7 @@ class PlanUsage:
     overage: bool = False
 
     def reached(self, share: float, now: float) -> PlanWindow | None:
-        """Of the windows in which at least `share` is used, the one that resets last."""
+        """Return the window that resets last among those in which at least `share` is used, or `None`."""
         full = (window for window in self.windows if window.used >= share and window.resets_at > now)
         return max(full, key=lambda window: window.resets_at, default=None)
 

@@ -1,4 +1,4 @@
-"""What the git reads give back."""
+"""The results of the reads of `ctx.git`. Their docstrings are published in `docs/reference.md`."""
 
 from __future__ import annotations
 

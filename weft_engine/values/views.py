@@ -1,4 +1,4 @@
-"""The page of a custom view, as a file and as a run keeps it."""
+"""The HTML page of a custom view: its name, reading it from disk, and how a run refers to it."""
 
 from __future__ import annotations
 
@@ -17,16 +17,19 @@ SPELL_IT_OUT = 'Write the name in the call itself, as in View("plan.html"), so t
 
 @dataclass(frozen=True)
 class Page:
+    """The file name and the HTML of a `View`."""
+
     name: str
     html: str
 
     @cached_property
     def reference(self) -> JsonObject:
-        """How a step or a request names it. `ref` is its blob."""
+        """The fields by which a step or a request names the page. `ref` is the blob that holds it."""
         return {"name": self.name, "ref": sha256(self.html.encode()).hexdigest()}
 
 
 def page_name(given: object) -> str:
+    """Return a view's normalized path. Raise `UsageError` unless it is an HTML file within the workflow's folder."""
     name = posixpath.normpath(require_text("A view's path", given))
     if name.startswith("/") or ".." in name.split("/") or "\0" in name:
         raise UsageError(f"The view {given!r:.80} lies outside the workflow's folder.", "Put it beside the workflow.")
@@ -36,6 +39,7 @@ def page_name(given: object) -> str:
 
 
 def read_page(path: Path) -> str:
+    """Read a view's HTML. Raise `UsageError` if it is missing, too large or not UTF-8."""
     try:
         if not path.is_file():
             near = suggest(path.name, [other.name for other in path.parent.glob("*.htm*")])
