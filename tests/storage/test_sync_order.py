@@ -10,8 +10,8 @@ import pytest
 from tests.support.project import source
 from weft_engine import JournalError, WeftError
 from weft_engine.git.patches import landing
+from weft_engine.jobs import local
 from weft_engine.journal.files import FileRun
-from weft_engine.steps import command
 from weft_engine.worktrees.pool import Worktree
 
 WRITER = "fix = await edit(ctx, 'fix', {'README.md': 'new'})\n"
@@ -36,11 +36,11 @@ def on_disk(monkeypatch):
 
 
 async def test_each_of_several_concurrent_commands_starts_after_its_record_is_synced(engine, on_disk):
-    moments = on_disk(command, "run_command")
+    moments = on_disk(local, "run_command")
     await engine.run(source=source("await ctx.parallel(list('abc'), lambda word: ctx.exec(['echo', word]))"))
     assert len(moments) == 3
     for (argv, *_), events in moments:
-        assert argv in [event["content"]["argv"] for event in events if event["type"] == "step.started"]
+        assert list(argv) in [event["content"]["argv"] for event in events if event["type"] == "step.started"]
 
 
 async def test_a_landing_writes_after_its_intent_is_synced(project, on_disk):
@@ -113,7 +113,7 @@ async def test_whichever_sync_fails_the_caller_is_told(project, failing_sync, bo
 
 async def test_after_a_failed_sync_nothing_starts_and_nothing_more_is_written(engine, monkeypatch):
     sizes, real, began = [], FileRun.sync, []
-    monkeypatch.setattr(command, "run_command", lambda argv, *_: began.append(argv))
+    monkeypatch.setattr(local, "run_command", lambda argv, *_: began.append(argv))
 
     def sync(run):
         if not sizes:

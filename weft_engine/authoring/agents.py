@@ -214,6 +214,7 @@ class AgentCalls(Handle):
             self._host.budget_tracker,
             current_lane().share,
             self._host.vendors,
+            self._host.jobs,
         )
         step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}

@@ -94,7 +94,7 @@ class CheckCalls(FanOut):
         spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         kind = CommandCheck if isinstance(how, list) else CheckStep
-        step = kind(spec, timeout, self._host.trees, self._host.guard, self._host.other_run)
+        step = kind(spec, timeout, self._host.trees, self._host.guard, self._host.jobs, self._host.other_run)
         return await self._request(step, options.get("key"))
 
 

@@ -14,7 +14,9 @@ from weft_engine.authoring.options import CommandOptions, FetchOptions, check_na
 from weft_engine.errors import UsageError, require_text
 from weft_engine.files.reading import path_text
 from weft_engine.git.assumptions import BRANCH, Assumptions
-from weft_engine.steps.command import BASH, Command, CommandStep
+from weft_engine.jobs.specs import BASH, command_line
+from weft_engine.steps.command import CommandStep
+from weft_engine.steps.dispatch import Command
 from weft_engine.steps.fetch import FetchStep, HttpRequest
 from weft_engine.util.durations import seconds
 from weft_engine.util.json_data import shorten
@@ -104,7 +106,7 @@ class CommandCalls(GateCalls):
         )
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         on, risk = patch_ids(options.get("on")), options.get("risk")
-        step = CommandStep(kind, self._host.trees, self._host.guard, command, timeout, on, risk)
+        step = CommandStep(kind, self._host.trees, self._host.guard, self._host.jobs, command, timeout, on, risk)
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")
@@ -118,7 +120,7 @@ class CommandCalls(GateCalls):
             detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
             assumes = Assumptions() if on else Assumptions((BRANCH,), ("commit HEAD",))
             approved = await self._require_approval(
-                command.line, risk, key, assumes, detail=detail, patch=options.get("on")
+                command_line(argv), risk, key, assumes, detail=detail, patch=options.get("on")
             )
             if approved:
                 step.bind(assumes, approved)

@@ -25,6 +25,7 @@ from weft_engine.replay.step import Step
 from weft_engine.steps.agents.vendors import Vendors
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.instant import entry
 from weft_engine.steps.repository import RunRepository
 from weft_engine.steps.tasks import TaskAccess
@@ -49,6 +50,7 @@ class RunParts:
     vendors: Vendors
     guard: ConflictGuard
     trees: RunRepository
+    jobs: Dispatcher
     store: RunStore
     load: Callable[[str], tuple[Workflow[..., Any], str]]
 

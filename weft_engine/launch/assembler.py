@@ -12,6 +12,7 @@ from weft_engine.authoring.handle import Binding, RunParts
 from weft_engine.authoring.parameters import Arguments
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.jobs.local import MakeExecutor
 from weft_engine.journal.store import RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.launch.programs import Program, Programs
@@ -37,6 +38,7 @@ class Assembler:
     store: RunStore
     alarm: Callable[[float | None], None]
     world: World
+    executor: MakeExecutor
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
         state, places, config = journal.state, self.places, self.config
@@ -44,8 +46,8 @@ class Assembler:
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
         journal.secrets.hide(keys_in_settings())
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
-        services = Services(journal, places, config, self.providers, self.world, self.alarm)
-        execution = Execution(journal, services, config.concurrency, resuming=resuming)
+        services = Services(journal, places, config, self.providers, self.world, self.executor, self.alarm)
+        execution = Execution(journal, services, resuming=resuming)
         host = RunParts(
             execution=execution,
             places=places,
@@ -55,6 +57,7 @@ class Assembler:
             vendors=services.vendors,
             guard=services.guard,
             trees=services.trees,
+            jobs=services.jobs,
             store=self.store,
             load=partial(self.programs.child, journal),
         )

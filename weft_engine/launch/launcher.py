@@ -20,6 +20,7 @@ from weft_engine.git.discovery import RecordedCheckout, checkout_name, find_chec
 from weft_engine.git.head import Head
 from weft_engine.git.wrapper import Git, require_ref
 from weft_engine.hints import Hint
+from weft_engine.jobs.local import LocalExecutor, MakeExecutor
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import Ceiling, Event, RunCreated, StartFields
 from weft_engine.journal.files import FileStore
@@ -53,6 +54,7 @@ class Launcher:
     alarm: Callable[[float | None], None] = lambda wakes_at: None
     store: RunStore | None = None
     world: World = real_world
+    executor: MakeExecutor = LocalExecutor
 
     def start(
         self,
@@ -154,7 +156,9 @@ class Launcher:
             self.providers if isinstance(self.providers, Providers) else Providers(self.providers, config.providers)
         )
         store = self.store or FileStore(places.runs)
-        parts = Assembler(places, config, providers, Programs(places, providers), store, self.alarm, self.world)
+        parts = Assembler(
+            places, config, providers, Programs(places, providers), store, self.alarm, self.world, self.executor
+        )
         try:
             yield parts
         except BaseException:

@@ -13,6 +13,8 @@ from weft_engine.errors import HaltError, StepError, WeftError
 from weft_engine.files.reading import Fingerprints
 from weft_engine.git.store.garbage import compact_if_due
 from weft_engine.hints import Hint
+from weft_engine.jobs.admission import Admission, RunAdmission
+from weft_engine.jobs.local import MakeExecutor
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import RunEnding
 from weft_engine.journal.writer import Journal
@@ -22,6 +24,7 @@ from weft_engine.steps.agents import saving
 from weft_engine.steps.agents.vendors import OverageRequest, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
+from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.patches.reconcile import Reconcile
 from weft_engine.steps.repository import RunRepository
 from weft_engine.steps.setup_gate import SetupGate
@@ -39,6 +42,7 @@ class Services:
         config: Config,
         providers: Providers,
         world: World,
+        executor: MakeExecutor,
         alarm: Callable[[float | None], None],
     ) -> None:
         self.config = config
@@ -46,7 +50,9 @@ class Services:
         self.trees = RunRepository(places, config, journal)
         self.guard = ConflictGuard(places.root, journal.state, self.trees, enabled=world is real_world)
         self.budget_tracker = BudgetTracker(journal.state)
-        self.vendors = Vendors(journal, config)
+        self.admission: Admission = RunAdmission(config.concurrency)
+        self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets))
+        self.vendors = Vendors(journal, config, self.admission)
         # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.
         self.obstacle: Callable[[], Obstacle | None] = lambda: None
         person_only = config.needs_person("budget")
@@ -106,7 +112,7 @@ class Services:
             return
         # The run is complete. A worktree that cannot be saved stays leased, and `weft gc` tries again.
         with suppress(StepError, HaltError, OSError):
-            for worktree in await to_completion(lambda: trees.pool.held(f"{state.run_id}/")) if placed else ():
+            for worktree in await self.jobs.executor.held(state.run_id) if placed else ():
                 record = saving.holder(state, worktree)
                 if record and record.status != "done":
                     await saving.salvage(trees, record, worktree)

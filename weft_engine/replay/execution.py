@@ -37,10 +37,9 @@ class Execution:
     once no recorded result is left to deliver.
     """
 
-    def __init__(self, journal: Journal, services: RunServices, concurrency: int, *, resuming: bool) -> None:
+    def __init__(self, journal: Journal, services: RunServices, *, resuming: bool) -> None:
         self.journal = journal
         self.inbox = Inbox(journal)
-        self.slots = asyncio.Semaphore(concurrency)
         self.reads = ReadSets(journal.state.steps.values(), services.fingerprint, resuming=resuming)
         self.replay = Replay(journal, self.reads)
         # Its I/O methods are left abstract on purpose.

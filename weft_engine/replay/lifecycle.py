@@ -46,11 +46,22 @@ class BranchGuard(Protocol):
     def after(self, live: LiveStep) -> None: ...
 
 
+class Slots(Protocol):
+    """Limits how many `heavy` steps run at once."""
+
+    async def acquire(self) -> None: ...
+
+    def release(self) -> None: ...
+
+
 class RunServices(Protocol):
     """All that replay needs from the layers above it, which know about git, providers and the kinds of step."""
 
     @property
     def world(self) -> World: ...
+
+    @property
+    def admission(self) -> Slots: ...
 
     @property
     def guard(self) -> BranchGuard: ...
@@ -91,7 +102,6 @@ class Driver(Protocol):
     inbox: Inbox
     reads: ReadSets
     internal_steps: InternalSteps
-    slots: asyncio.Semaphore
     services: RunServices
 
     @property
@@ -191,7 +201,7 @@ class LiveStep:
         self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
 
     async def reach(self, effect: Effect) -> Any:
-        """Perform an effect on the outside world: a command, request, read or git write. Tests intercept it here."""
+        """Perform an effect on the outside world: a request, read or git write. Tests intercept it here."""
         return await self._driver.services.world(effect, self.record)
 
     async def ask(self, question: Question, *, again: bool = False) -> Request:
@@ -356,7 +366,7 @@ class LiveStep:
     async def _admit(self) -> None:
         """Take one of the run's concurrency slots, if the step needs one."""
         if self.call.step.heavy and not self._admitted:
-            await self._driver.slots.acquire()
+            await self._driver.services.admission.acquire()
             self._admitted = True
 
     def _note_wait_ended(self) -> None:
@@ -365,7 +375,7 @@ class LiveStep:
 
     def _free_slot(self) -> None:
         if self._admitted:
-            self._driver.slots.release()
+            self._driver.services.admission.release()
             self._admitted = False
 
     async def _wait(self, wait: Wait) -> None:

@@ -12,6 +12,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.errors import WeftError
 from weft_engine.git.store import pins
+from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
@@ -22,7 +23,7 @@ from weft_engine.loading.inspection import named_secrets
 from weft_engine.reports.status import observe
 from weft_engine.steps.agents import saving
 from weft_engine.steps.repository import RunRepository
-from weft_engine.worktrees.pool import Pool, Worktree, owners_in
+from weft_engine.worktrees.pool import Pool, owners_in
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,12 @@ def _of_a_run(trees: RunRepository, before: float, dry_run: bool) -> Iterator[Fr
     if state.status == "waiting":
         return
     old = state.updated_at <= before
-    for worktree in trees.pool.held(f"{state.run_id}/"):
+    for worktree in LocalWorkspace.held(trees.pool, state.run_id):
         record = saving.holder(state, worktree)
         # The calling assistant may still be at work for a run that was only interrupted.
         if record is None or (record.request and record.status == "running" and state.status not in ENDED):
             continue
-        work = None if record.status == "done" else saving.survey(trees.store, record, worktree)
+        work = None if record.status == "done" else saving.survey(record, worktree)
         edited = work is not None and (not work.empty or bool(record.memo.result))
         if edited and not (old and _knows_secrets(journal, record)):
             continue
@@ -86,9 +87,9 @@ def _knows_secrets(journal: Journal, record: Record) -> bool:
 
 def _of_a_lost_run(places: Places, pool: Pool, run_id: str, dry_run: bool) -> Iterator[Freed]:
     """With no journal to save them in, edits stay where they are."""
-    worktrees: list[Worktree] = [] if pins.gone_since(places.home, run_id) is None else pool.held(f"{run_id}/")
+    worktrees = [] if pins.gone_since(places.home, run_id) is None else LocalWorkspace.held(pool, run_id)
     for worktree in worktrees:
-        if saving.survey(pool.store, None, worktree).empty:
+        if saving.survey(None, worktree).empty:
             if not dry_run:
                 worktree.release()
             yield Freed(worktree.path, run_id, saved=False)

@@ -8,14 +8,15 @@ from datetime import UTC
 from typing import NamedTuple
 
 from weft_engine.errors import StepError, UsageError
+from weft_engine.jobs.protocol import NoExitCode
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, CheckVerdict, FirstVerdict, LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.replay.step import Step
-from weft_engine.steps.command import Command, execute
 from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.dispatch import Command, Dispatcher
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, digest, plain, shorten
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
@@ -62,6 +63,7 @@ class CheckStep(Step[CheckResult]):
         timeout: float,
         trees: RunRepository,
         guard: ConflictGuard,
+        jobs: Dispatcher,
         other_run: Callable[[str], RunState],
     ) -> None:
         self.label = spec.name
@@ -70,6 +72,7 @@ class CheckStep(Step[CheckResult]):
         self._timeout = timeout
         self._trees = trees
         self._guard = guard
+        self._jobs = jobs
         self._other_run = other_run
 
     async def run(self, live: LiveStep) -> Json:
@@ -107,14 +110,10 @@ class CheckStep(Step[CheckResult]):
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
         if tree is not None:
-            async with trees.scratch(live, tree) as worktree:
-                result = await self._judge(
-                    execute(live, command, worktree.path, trees.environment(worktree), self._timeout)
-                )
-            return result, _Seen(tree, tree)
+            return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree)), _Seen(tree, tree)
         before = await trees.mark(fresh=True)
         async with self._guard.following_command(live) as variables:
-            result = await self._judge(execute(live, command, trees.places.root, variables, self._timeout))
+            result = await self._judge(self._jobs.run(live, command, self._timeout, weft_env=variables))
         after = await trees.mark(fresh=True)
         live.save_at_end(Memo(found=after))
         return result, _Seen(before and outcomes.tree_of(before), after and outcomes.tree_of(after))
@@ -122,7 +121,7 @@ class CheckStep(Step[CheckResult]):
     async def _judge(self, running: Awaitable[CommandResult]) -> CheckResult:
         try:
             done = await running
-        except StepError as error:
+        except NoExitCode as error:
             return CheckResult("fail", error.message, "", "executed")
         whole = self._trees.journal.secrets.scrub([done.stdout, done.stderr])  # before any of it is cut short
         streams = [stream.strip() for stream in whole if stream.strip()]

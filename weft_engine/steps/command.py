@@ -2,58 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
-import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from weft_engine.errors import InvalidValueError, StepError
-from weft_engine.files.reading import inside
 from weft_engine.git.assumptions import Assumptions, Difference, differences, look
 from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
-from weft_engine.processes.commands import run_command
 from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Effect, Step
+from weft_engine.replay.step import Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.dispatch import Command, Dispatcher
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
-from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, printable, shorten
 from weft_engine.util.schemas import Schema
-from weft_engine.util.secrets import Scrubber, Secret
-from weft_engine.util.variables import environ
+from weft_engine.util.secrets import Scrubber
 from weft_engine.values.results import CommandResult, Risk
-
-BASH = ["bash", "-c", "--"]
 
 _STDERR_SHOWN = 1500
 _FILES_NAMED = 50
-
-
-@dataclass(frozen=True)
-class Command:
-    """What is run, as plain data. `ok_codes` of `None` takes any exit code for a result."""
-
-    argv: list[str]
-    cwd: str
-    env: Mapping[str, str | Secret]
-    ok_codes: list[int] | None
-
-    @property
-    def line(self) -> str:
-        """As someone would type it."""
-        return self.argv[-1] if self.argv[:-1] == BASH else shlex.join(self.argv)
-
-    def __str__(self) -> str:
-        return f"`{shorten(self.line, 200)}`"
 
 
 class CommandStep(Step[Any]):
@@ -67,6 +41,7 @@ class CommandStep(Step[Any]):
         kind: str,
         trees: RunRepository,
         guard: ConflictGuard,
+        jobs: Dispatcher,
         command: Command,
         timeout: float,
         on: tuple[str, ...],
@@ -79,6 +54,7 @@ class CommandStep(Step[Any]):
         self.needs = "files" if on else "branch"
         self._trees = trees
         self._guard = guard
+        self._jobs = jobs
         self._command = command
         self._timeout = timeout
         self._on = on
@@ -104,15 +80,13 @@ class CommandStep(Step[Any]):
     async def run(self, live: LiveStep) -> Json:
         if self._risk:
             live.save_now(CommandMemo(risk=self._risk))
-        trees, limit = self._trees, limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
+        limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
+        run = partial(self._jobs.run, live, self._command, self._timeout, output_limit=limit)
         if self._on:
-            async with trees.scratch(live, await trees.tree_with(live, self._on)) as worktree:
-                result = await execute(
-                    live, self._command, worktree.path, trees.environment(worktree), self._timeout, limit
-                )
+            result = await run(tree=await self._trees.tree_with(live, self._on))
         else:
             async with self._guard.following_command(live) as variables:
-                result = await execute(live, self._command, trees.places.root, variables, self._timeout, limit)
+                result = await run(weft_env=variables)
         result = CommandResult(**live.journal.secrets.scrub(asdict(result)))  # before any of it is cut short
         if self._risk:
             live.save_at_end(Memo(outcome=f"exit code {result.exit_code}"))
@@ -139,31 +113,6 @@ class CommandStep(Step[Any]):
                 changes = self._trees.store.changes(tree_of(before), tree_of(after))
                 named = [printable(change.path) for change in changes[:_FILES_NAMED]]
                 live.save_at_end(CommandMemo(changed=named, more_changed=len(changes) > len(named)))
-
-
-async def execute(
-    live: LiveStep,
-    command: Command,
-    root: Path,
-    env: dict[str, str],
-    timeout: float,
-    limit: int = limits.COMMAND_OUTPUT,
-) -> CommandResult:
-    cwd = inside(root, command.cwd)
-    own = live.journal.secrets.revealed(command.env)
-    run = partial(run_command, command.argv, cwd, {**environ, **env, "PWD": str(cwd), **own}, limit)
-    try:
-        async with asyncio.timeout(timeout):
-            result: CommandResult = await live.reach(Effect("command", (command, cwd, own), run))
-            return result
-    except TimeoutError:
-        raise StepError(
-            f"{command} did not end within {format_seconds(timeout)}, and was stopped.",
-            "Raise timeout=, then resume.",
-            code="timeout",
-        ) from None
-    except OSError as error:
-        raise StepError(f"{command} could not start: {error}.") from None
 
 
 def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:

@@ -74,8 +74,8 @@ class ReadOnPatches(Observation[FileContent]):
         self._on = on
 
     async def run(self, live: LiveStep) -> Json:
-        async with self._trees.scratch(live, await self._trees.tree_with(live, self._on), set_up=False) as worktree:
-            self._root: Path = worktree.path
+        async with self._trees.files_of(await self._trees.tree_with(live, self._on)) as folder:
+            self._root: Path = folder
             return await super().run(live)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,34 +13,28 @@ from typing import Protocol
 
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
-from weft_engine.errors import HaltError, StepError
+from weft_engine.errors import StepError
 from weft_engine.git.patches import landing, merging
 from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.secrets import seal, unseal
 from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.store import pins, snapshots
-from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import GitError
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
-from weft_engine.processes.commands import run_command
 from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.steps import setup_gate
 from weft_engine.steps.patches.replacing import replaced_by
-from weft_engine.util.disk import disk_fault, fault_named_in
-from weft_engine.util.environments import redirected
+from weft_engine.util.disk import disk_fault
 from weft_engine.util.threads import to_completion
-from weft_engine.util.variables import environ
 from weft_engine.values.patches import CheckResult
 from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool, Worktree
 
 _A_MOMENT = 0.05
 _LOCK_POLL = 0.01
-_SETUP_TIMEOUT = 30 * 60
 _MOST_NAMED = 20
 
 
@@ -170,38 +164,16 @@ class RunRepository:
             raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
         return base
 
-    async def lease(
-        self,
-        live: LiveStep,
-        tree: str,
-        owner: str | None,
-        *,
-        set_up: bool = True,
-        fill: Callable[[Index], None] | None = None,
-        wish: Path | None = None,
-    ) -> Worktree:
-        """The caller releases it. See `Pool.lease`."""
-        if set_up and self.config.setup and not setup_gate.approved(self.places, self.config.setup):
-            await live.join(setup_gate.SetupGate.kind)
-        leased: list[Worktree] = []
-        try:
-            await to_completion(lambda: leased.append(self.pool.lease(tree, owner, fill, wish)))
-            if set_up and leased[0].needs_setup:
-                await self._set_up(leased[0])
-        except BaseException:
-            if leased and not leased[0].resumed:
-                await to_completion(leased[0].release)
-            raise
-        return leased[0]
-
     @asynccontextmanager
-    async def scratch(self, live: LiveStep, tree: str, *, set_up: bool = True) -> AsyncIterator[Worktree]:
-        """A worktree whose changes are thrown away."""
-        worktree = await self.lease(live, tree, None, set_up=set_up)
+    async def files_of(self, tree: str) -> AsyncIterator[Path]:
+        """A folder with the files of `tree`, for reading. No set-up has run in it."""
+        leased: list[Worktree] = []  # so that it is released even if this call is cancelled meanwhile
         try:
-            yield worktree
+            await to_completion(lambda: leased.append(self.pool.lease(tree)))
+            yield leased[0].path
         finally:
-            worktree.release()
+            if leased:
+                leased[0].release()
 
     async def tree_with(self, live: LiveStep, on: Sequence[str]) -> str:
         """The tree that landing these patches would leave."""
@@ -218,9 +190,6 @@ class RunRepository:
         except (GitError, OSError):  # a fresh clone may lack what a patch was made on
             return None
         return None if merged.conflicts else merged.tree
-
-    def environment(self, worktree: Worktree) -> dict[str, str]:
-        return redirected(environ, self.places.root, worktree.path)
 
     def return_commits(self) -> None:
         """Put back the run's commits and snapshots that the user's `git gc` has pruned. It blocks."""
@@ -248,24 +217,6 @@ class RunRepository:
         except (GitError, OSError):  # a command may be the very thing that mends the repository, or frees the disk
             return None
         return f"{tree} {head or ''}"
-
-    async def _set_up(self, worktree: Worktree) -> None:
-        assert self.config.setup is not None
-        before = await to_completion(worktree.unknown_files)
-        # Installers follow VIRTUAL_ENV, and would point the user's own environment at this worktree.
-        environment = {name: value for name, value in environ.items() if name != "VIRTUAL_ENV"}
-        try:
-            async with asyncio.timeout(_SETUP_TIMEOUT):
-                result = await run_command(self.config.setup, worktree.path, environment | {"PWD": str(worktree.path)})
-            said = self.journal.secrets.scrub(result.stdout + result.stderr)  # before any of it is cut short
-            problem = result.exit_code and f"exited with {result.exit_code}: {said[-1500:]}"
-        except OSError as error:
-            problem = f"did not finish: {str(error) or 'it timed out'}"
-        if problem:
-            raise HaltError(
-                f"worktree.setup {problem}", "Fix the command in the config, then resume."
-            ) from fault_named_in(problem)
-        await to_completion(worktree.mark_set_up, before)
 
 
 def describe(conflicts: Iterable[merging.Conflict]) -> str:

@@ -27,7 +27,7 @@ from weft_engine.testing.fixtures import FixtureError, People, Table, require_ta
 from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
 from weft_engine.testing.scratch import files_in, implied_files, scratch_project
 from weft_engine.testing.vendors import OnlyMock, mock
-from weft_engine.testing.world import FixtureSecrets, FixtureWorld
+from weft_engine.testing.world import FixtureExecutor, FixtureSecrets, FixtureWorld
 from weft_engine.util.clock import Clock
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -64,12 +64,19 @@ async def run_workflow(
     if now.tzinfo is None:
         raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
     options, function = start_options(workflow, input, source, budget, base_ref)
-    world = FixtureWorld(exec, bash, fetch, env or {}, git or {}, has_files=files is not None)
+    world = FixtureWorld(fetch, env or {}, git or {}, has_files=files is not None)
     settings = replace(config or Config(), provider="mock", setup=None)
     store, clock = MemoryStore(), VirtualClock(now.timestamp())
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
         journal = Journal(store.create(), clock, FixtureSecrets(world.env))
-        launcher = Launcher(places, OnlyMock(provider or mock()), settings, store=store, world=world)
+        launcher = Launcher(
+            places,
+            OnlyMock(provider or mock()),
+            settings,
+            store=store,
+            world=world,
+            executor=partial(FixtureExecutor, exec, bash),
+        )
         run = launcher.start(journal, options, function)
         try:
             await _attend(run, People(answers, signals), clock)

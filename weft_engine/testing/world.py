@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
+from weft_engine.jobs.local import LocalExecutor, Repository
+from weft_engine.jobs.specs import CommandJob, command_line, quoted
 from weft_engine.journal.records import Record
+from weft_engine.providers.registry import Providers
 from weft_engine.replay.step import Effect
-from weft_engine.steps.command import Command
 from weft_engine.steps.fetch import HttpRequest
 from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Table, find, missing, value_of
 from weft_engine.util.json_data import plain
@@ -33,8 +35,6 @@ class _Written:
 class FixtureWorld:
     """`has_files` says that the scratch project is all there is, so a file that it lacks is truly absent."""
 
-    exec: Table
-    bash: Table
     fetch: Table
     env: Mapping[str, str | None]
     git: Mapping[str, Any]
@@ -42,8 +42,6 @@ class FixtureWorld:
 
     async def __call__(self, effect: Effect, record: Record) -> Any:
         area, _, name = effect.kind.partition(".")
-        if area == "command":
-            return await self._command(record, *effect.arguments)
         if area == "fetch":
             return await self._fetch(record, *effect.arguments)
         if area == "git":
@@ -55,15 +53,6 @@ class FixtureWorld:
                 raise missing(f"The variable {variable}", "env", variable, '"..." or None')
             return _judged(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
         raise FixtureError(f"run_workflow has no stand-in for {effect.kind}.")
-
-    async def _command(self, record: Record, command: Command, cwd: Path, env: dict[str, str]) -> CommandResult:
-        parameter, table = ("bash", self.bash) if record.kind == "bash" else ("exec", self.exec)
-        fixture = find(table, command.line, record.key, record.label if record.kind == "check" else None)
-        if fixture is MISSING:
-            raise missing(f"The command {command}", parameter, command.line, '{"exit_code": 0, "stdout": ""}')
-        value = await value_of(fixture, Invocation(command.argv, command.line, cwd, env, record.key))
-        given = _spelled_out(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
-        return _judged(schema_of(CommandResult), given, f"{parameter}[{command.line!r}]")
 
     async def _fetch(self, record: Record, request: HttpRequest) -> Response:
         line = f"{request.method} {request.url}"
@@ -97,6 +86,27 @@ class FixtureWorld:
         if name == "glob" or (name == "stat" and not found.exists):
             raise unknown
         return found
+
+
+class FixtureExecutor(LocalExecutor):
+    """Its worktrees are real, and each command's result comes from the `exec` or `bash` fixtures."""
+
+    def __init__(
+        self, exec: Table, bash: Table, repository: Repository, providers: Providers, secrets: Scrubber
+    ) -> None:
+        super().__init__(repository, providers, secrets)
+        self._tables = {"exec": exec, "bash": bash}
+
+    async def spawn(self, job: CommandJob, cwd: Path, env: Mapping[str, str]) -> CommandResult:
+        step, line = job.origin, command_line(job.argv)
+        parameter = "bash" if step.kind == "bash" else "exec"
+        fixture = find(self._tables[parameter], line, step.key, step.label if step.kind == "check" else None)
+        if fixture is MISSING:
+            raise missing(f"The command {quoted(job.argv)}", parameter, line, '{"exit_code": 0, "stdout": ""}')
+        passed = {name: env[name] for name in job.env}
+        value = await value_of(fixture, Invocation(list(job.argv), line, cwd, passed, step.key))
+        given = _spelled_out(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
+        return _judged(schema_of(CommandResult), given, f"{parameter}[{line!r}]")
 
 
 class FixtureSecrets(Scrubber):

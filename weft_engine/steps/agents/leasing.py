@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.errors import JournalError
+from weft_engine.git.patches.merging import apply
 from weft_engine.git.patches.secrets import unseal
-from weft_engine.git.store.indexes import Index
+from weft_engine.jobs.protocol import Executor
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.steps.repository import RunRepository
-from weft_engine.util.threads import to_completion
-from weft_engine.worktrees import reset
 from weft_engine.worktrees.ownership import owner_of
 from weft_engine.worktrees.pool import leased_in
 
 
 @dataclass(frozen=True)
 class EarlierWork:
-    """`fill` puts it in a worktree that has just been reset. Unless it is `whole`, the agent may have done more."""
+    """What an agent had done: the `tree` that it had reached, or the `path` of a worktree to copy.
 
-    fill: Callable[[Index], None] | None
+    Unless it is `whole`, the agent may have done more.
+    """
+
     whole: bool
+    tree: str | None = None
+    path: str | None = None
 
 
 def owner_name(trees: RunRepository, record: Record) -> str:
     return f"{trees.state.run_id}/{record.id}"
 
 
-async def take_over_refused(trees: RunRepository, live: LiveStep) -> None:
+async def take_over_refused(trees: RunRepository, executor: Executor, live: LiveStep) -> None:
     """A resume gives a failed step a new record. If only its patch was refused, that gets its worktree and result."""
     new = live.record
     if new.agent.tree or len(trees.state.resumes) < 2:
@@ -46,7 +47,7 @@ async def take_over_refused(trees: RunRepository, live: LiveStep) -> None:
             if (old.lane, old.occurrence) != (new.lane, new.occurrence) and old is not live.call.replaces:
                 continue
             if not (old.retired or "").startswith("rerun"):
-                await to_completion(trees.pool.hand_over, owner_name(trees, old), owner_name(trees, new))
+                await executor.hand_over(owner_name(trees, old), owner_name(trees, new))
                 had = old.agent
                 live.save_now(
                     Memo(result=old.memo.result),
@@ -91,7 +92,7 @@ def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None
     if not (original := _original(trees, record)):
         return None
     if path := leased_in(original.home, original.folder, original.owner, record.agent.tree):
-        return EarlierWork(partial(reset.copy_worktree, path, trees.config.keep), whole=True)
+        return EarlierWork(whole=True, path=str(path))
     run_id, _, step = original.owner.partition("/")
     reader = Reader(FileRun(original.home / "runs" / run_id))
     with suppress(JournalError):  # it has been deleted
@@ -115,4 +116,4 @@ def _as_saved(trees: RunRepository, record: Record) -> EarlierWork | None:
 
 def _from_blob(trees: RunRepository, data: bytes | None, *, whole: bool) -> EarlierWork:
     patch = unseal(trees.store, data, trees.journal.secrets) if data else None
-    return EarlierWork(partial(reset.write_patch, patch) if patch else None, whole)
+    return EarlierWork(whole, tree=apply(trees.store, patch.base, [patch]).tree if patch else None)

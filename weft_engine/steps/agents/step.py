@@ -16,6 +16,7 @@ from weft_engine.errors import (
     UsageError,
     UsageLimitError,
 )
+from weft_engine.jobs.specs import AgentJob, WorktreeSpec
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
@@ -29,6 +30,7 @@ from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.vendors import OverageRequest, Vendor, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
+from weft_engine.steps.dispatch import Dispatcher, origin_of
 from weft_engine.util.disk import disk_fault, fault_named_in
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, printable, require_portable
@@ -83,6 +85,7 @@ class AgentTask(NamedTuple, Generic[T]):
     # Its lane in the fan-out that it is part of.
     share: Share | None
     vendors: Vendors
+    jobs: Dispatcher
 
 
 class AgentStep(Step[AgentResult[T]]):
@@ -106,6 +109,7 @@ class AgentStep(Step[AgentResult[T]]):
         self._budget_tracker = task.budget_tracker
         self._share = task.share
         self._vendors = task.vendors
+        self._jobs = task.jobs
         self._ran = False
         self._accepted: tuple[Json, T] | None = None
 
@@ -124,7 +128,9 @@ class AgentStep(Step[AgentResult[T]]):
             while wait := self._held_back(live):
                 await wait()
             # It keeps its place while it backs off, or the next lanes would run into the same trouble.
-            place = self._vendor.throttle.place(live, first=bool(backoff.failures), at_once=backoff.keeps_place)
+            place = self._vendor.throttle.place(
+                live.wait_for, first=bool(backoff.failures), at_once=backoff.keeps_place
+            )
             async with place as queued:
                 if queued and self._held_back(live):
                     continue
@@ -221,7 +227,9 @@ class AgentStep(Step[AgentResult[T]]):
     async def attempt(self, live: LiveStep) -> Json:
         return await self.converse(live, self.request, live.finish)
 
-    async def converse(self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None]) -> Json:
+    async def converse(
+        self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None], worktree: WorktreeSpec | None = None
+    ) -> Json:
         """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
         if kept := live.kept():
             return kept[0]
@@ -233,11 +241,12 @@ class AgentStep(Step[AgentResult[T]]):
             observer.checkpoint()
         if not self._route.provider.scripted:
             request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
+        job = AgentJob(origin_of(live), self._route.name, request, worktree)
         given: list[Json] = []
         try:
             async with (
                 asyncio.timeout(timeout) as limit,
-                self._route.provider.open(request, observer) as session,
+                self._jobs.executor.open(job, observer) as session,
             ):
                 raw = await self._turns(live, session, observer)
                 keep(raw)

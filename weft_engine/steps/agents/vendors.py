@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
-import math
-from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import asdict
 
 from weft_engine.config.settings import Config
 from weft_engine.errors import TransientError
+from weft_engine.jobs.admission import Admission, ProviderLimit
 from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
 from weft_engine.journal.records import NO_USAGE, Record
@@ -28,69 +24,12 @@ from weft_engine.values.budgets import PlanUsage, PlanWindow
 _NEARLY_ALL = 0.98
 
 
-class Throttle:
-    """Limits the agents on one provider. The limit halves when it is overloaded, and creeps back as it answers."""
-
-    def __init__(self, most: int) -> None:
-        # How often the limit has been halved.
-        self.narrowings = 0
-        self._most = most
-        self._limit = math.inf
-        self._active = 0
-        self._queue: deque[asyncio.Future[None]] = deque()
-
-    @asynccontextmanager
-    async def place(self, live: LiveStep, *, first: bool, at_once: bool) -> AsyncIterator[bool]:
-        """Wait for room, and yield whether that took a wait.
-
-        A step that has begun goes `first`, while its conversation is still in the vendor's cache.
-        """
-        turn = asyncio.get_running_loop().create_future()
-        if at_once:
-            self._admit(turn)
-        else:
-            (self._queue.appendleft if first else self._queue.append)(turn)
-            self._let_in()
-        try:
-            if queued := not turn.done():
-                await live.wait_for(turn)
-            yield queued
-        finally:
-            if not turn.cancel():
-                self._active -= 1
-                self._let_in()
-
-    def narrow(self, seen: int) -> bool:
-        """Halve the limit, unless that was done since the refused attempt began, when `narrowings` was `seen`."""
-        if seen != self.narrowings:
-            return False
-        self.narrowings += 1
-        self._limit = max(1.0, min(self._limit, self._active, self._most) / 2)
-        return True
-
-    def widen(self) -> None:
-        """One more agent for each round of answers."""
-        self._limit += 1 / self._limit
-        if self._limit >= self._most:
-            self._limit = math.inf
-        self._let_in()
-
-    def _let_in(self) -> None:
-        while self._queue and self._active + 1 <= self._limit:
-            if not (turn := self._queue.popleft()).cancelled():
-                self._admit(turn)
-
-    def _admit(self, turn: asyncio.Future[None]) -> None:
-        self._active += 1
-        turn.set_result(None)
-
-
 class Vendor:
     """One provider, as one execution of a run has found it."""
 
-    def __init__(self, name: str, journal: Journal, config: Config) -> None:
+    def __init__(self, name: str, journal: Journal, config: Config, throttle: ProviderLimit) -> None:
         self.name = name
-        self.throttle = Throttle(config.concurrency)
+        self.throttle = throttle
         # How many requests it has answered in this execution.
         self.answers = 0
         self._journal = journal
@@ -156,12 +95,13 @@ class Vendor:
 class Vendors(dict[str, Vendor]):
     """By provider name. Each is made when it is first asked for."""
 
-    def __init__(self, journal: Journal, config: Config) -> None:
+    def __init__(self, journal: Journal, config: Config, admission: Admission) -> None:
+        self._admission = admission
         self._journal = journal
         self._config = config
 
     def __missing__(self, name: str) -> Vendor:
-        return self.setdefault(name, Vendor(name, self._journal, self._config))
+        return self.setdefault(name, Vendor(name, self._journal, self._config, self._admission.limit_for(name)))
 
 
 class OverageRequest(Step[None]):

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.config.deny_rules import DenyRules
@@ -14,6 +13,8 @@ from weft_engine.errors import HaltError, JournalError, StepError
 from weft_engine.git.patches import merging
 from weft_engine.git.patches.secrets import files_adding_secrets
 from weft_engine.git.patches.tree_diff import TreeDiff, diff_in
+from weft_engine.jobs.protocol import Workspace
+from weft_engine.jobs.specs import WorktreeSpec
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
@@ -28,7 +29,6 @@ from weft_engine.util.json_data import Json, printable, shorten
 from weft_engine.util.threads import to_completion
 from weft_engine.values import patches as public
 from weft_engine.values.results import AgentResult
-from weft_engine.worktrees.pool import Worktree
 
 T = TypeVar("T")
 
@@ -61,10 +61,10 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def attempt(self, live: LiveStep) -> Json:
         """The worktree outlasts a crash or a cancel, so that the agent can go on in it."""
-        await leasing.take_over_refused(self._trees, live)
+        await leasing.take_over_refused(self._trees, self._jobs.executor, live)
         worktree = await self._enter(live)
         try:
-            raw = await self._work(live, str(worktree.path), self._trees.environment(worktree))
+            raw = await self._work(live, str(worktree.path), worktree.environment(), self._spec(live))
             if self._placement.scope is not None:
                 with saving.halting(worktree):
                     await self._capture(live, worktree)
@@ -76,7 +76,7 @@ class IsolatedAgentStep(AgentStep[T]):
         await saving.release(self._trees, worktree)
         return raw
 
-    async def _leave_unfinished(self, live: LiveStep, worktree: Worktree, error: BaseException) -> None:
+    async def _leave_unfinished(self, live: LiveStep, worktree: Workspace, error: BaseException) -> None:
         """Only a failure of the agent itself frees the worktree, and only once its work is saved."""
         failed = isinstance(error, StepError)
         if self._placement.scope is not None:
@@ -91,7 +91,7 @@ class IsolatedAgentStep(AgentStep[T]):
             live.save_now(AgentMemo(since=None, saved=None, given_up=given_up), Memo(result=None))
             await saving.release(self._trees, worktree)
 
-    async def _enter(self, live: LiveStep) -> Worktree:
+    async def _enter(self, live: LiveStep) -> Workspace:
         trees, placement = self._trees, self._placement
         if live.record.agent.since and (worktree := await self._go_back(live)):
             return worktree
@@ -107,16 +107,15 @@ class IsolatedAgentStep(AgentStep[T]):
         if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
             live.save_now(AgentMemo(asked_in_attempt=None))
         await live.journal.durable()
-        worktree = await trees.lease(live, base.tree, leasing.owner_name(trees, live.record))
+        worktree = await self._jobs.lease(live, self._spec(live))
         self._note_lease(live, worktree)
         return worktree
 
-    async def _go_back(self, live: LiveStep) -> Worktree | None:
+    async def _go_back(self, live: LiveStep) -> Workspace | None:
         """The worktree that the step had, or another with the same work in it."""
         trees, record, lease = self._trees, live.record, live.record.agent.lease
-        owner, tree = leasing.owner_name(trees, record), record.agent.tree
-        if await to_completion(lambda: trees.pool.holds(owner)):
-            worktree = await trees.lease(live, tree, owner)
+        if await self._jobs.executor.holds(leasing.owner_name(trees, record)):
+            worktree = await self._jobs.lease(live, self._spec(live))
             self._note_lease(live, worktree)
             return worktree
         resumed_since = (lease["noted_at"] if lease else record.id) < trees.state.resumes[-1]
@@ -130,14 +129,18 @@ class IsolatedAgentStep(AgentStep[T]):
             live.save_now(Memo(result=None))
         if record.request and not (earlier.whole and record.request.answered_by):
             live.save_now(AgentMemo(asked_in_attempt=None))
-        former = Path(lease["path"]) if lease else None
-        worktree = await trees.lease(live, tree, owner, fill=earlier.fill, wish=former)
-        if worktree.path != former:  # a conversation is tied to its directory
+        former = lease["path"] if lease else None
+        spec = replace(self._spec(live), earlier_tree=earlier.tree, copy_of=earlier.path, preferred_path=former)
+        worktree = await self._jobs.lease(live, spec)
+        if str(worktree.path) != former:  # a conversation is tied to its directory
             live.save_now(AgentMemo(session=None))
         self._note_lease(live, worktree)
         return worktree
 
-    def _note_lease(self, live: LiveStep, worktree: Worktree) -> None:
+    def _spec(self, live: LiveStep) -> WorktreeSpec:
+        return replace(self._jobs.worktree(live.record.agent.tree), owner=leasing.owner_name(self._trees, live.record))
+
+    def _note_lease(self, live: LiveStep, worktree: Workspace) -> None:
         state, scope, before = self._trees.state, self._placement.scope, live.record.agent.lease
         lease = Lease(
             path=printable(str(worktree.path)),
@@ -149,15 +152,17 @@ class IsolatedAgentStep(AgentStep[T]):
         )
         live.save_now(AgentMemo(lease=lease))
 
-    async def _work(self, live: LiveStep, cwd: str, environment: dict[str, str]) -> Json:
+    async def _work(
+        self, live: LiveStep, cwd: str, environment: dict[str, str], spec: WorktreeSpec | None = None
+    ) -> Json:
         request = replace(
             self.request, cwd=cwd, project=self.request.cwd, write=self._placement.scope, environment=environment
         )
-        return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])))
+        return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])), spec)
 
-    async def _capture(self, live: LiveStep, worktree: Worktree) -> None:
+    async def _capture(self, live: LiveStep, worktree: Workspace) -> None:
         trees, placement, memo = self._trees, self._placement, live.record.agent
-        work = await to_completion(saving.survey, trees.store, live.record, worktree, memo.since)
+        work = await to_completion(saving.survey, live.record, worktree, memo.since)
         patch, own = work.patch, work.patch.files
         if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
             raise _SecretAdded(
@@ -198,7 +203,7 @@ class IsolatedAgentStep(AgentStep[T]):
                 )
             )
 
-    def _forbidden(self, worktree: Worktree, changed: Sequence[str]) -> list[str]:
+    def _forbidden(self, worktree: Workspace, changed: Sequence[str]) -> list[str]:
         """The changes that a deny rule forbids. No sandbox stops them all, and `host` has none.
 
         A new file that only a rule on reading covers, such as a log, takes nothing from the user.
@@ -207,7 +212,7 @@ class IsolatedAgentStep(AgentStep[T]):
         rules = {path: rule for path in changed if (rule := denied.against("Edit", path))}
         return [path for path, rule in rules.items() if rule.access == "Edit" or (denied.project / path).exists()]
 
-    async def _require_resolved(self, worktree: Worktree, patch: TreeDiff, strays: Sequence[str]) -> None:
+    async def _require_resolved(self, worktree: Workspace, patch: TreeDiff, strays: Sequence[str]) -> None:
         store, scope = self._trees.store, self._placement.scope or ()
         marked = await asyncio.to_thread(merging.leftover_markers, store, worktree.base, patch.tree, scope)
         if marked or strays:

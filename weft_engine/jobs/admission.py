@@ -1,0 +1,114 @@
+"""Who may run now: the run's slots, which agents, commands and checks share, and each provider's limit on agents."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Protocol, TypeAlias
+
+# How a step waits for a future. It gives up its slot meanwhile.
+Wait: TypeAlias = Callable[[asyncio.Future[None]], Awaitable[None]]
+
+
+class ProviderLimit(Protocol):
+    """How many agents may call one provider at once."""
+
+    # How often `narrow` has lowered the limit.
+    narrowings: int
+
+    def place(self, wait: Wait, *, first: bool, at_once: bool) -> AbstractAsyncContextManager[bool]:
+        """Hold a place for the block, and yield whether getting it took a wait.
+
+        A step that has begun goes `first`, while its conversation is still in the vendor's cache. One that gets its
+        place `at_once` does so even above the limit.
+        """
+
+    def narrow(self, seen: int) -> bool:
+        """Lower the limit, unless that was done since the refused attempt began, when `narrowings` was `seen`."""
+
+    def widen(self) -> None:
+        """Hear that the provider has answered a request."""
+
+
+class Admission(Protocol):
+    """Decides when the jobs of one execution may start."""
+
+    async def acquire(self) -> None:
+        """Wait for one of the run's slots."""
+
+    def release(self) -> None:
+        """Give a slot back."""
+
+    def limit_for(self, provider: str) -> ProviderLimit:
+        """The limit that the agents on that provider share."""
+
+
+class RunAdmission(Admission):
+    """Admits `concurrency` jobs of one run at a time, whatever other runs do."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
+        self._throttles: dict[str, Throttle] = {}
+
+    async def acquire(self) -> None:
+        await self._slots.acquire()
+
+    def release(self) -> None:
+        self._slots.release()
+
+    def limit_for(self, provider: str) -> ProviderLimit:
+        return self._throttles.setdefault(provider, Throttle(self._concurrency))
+
+
+class Throttle(ProviderLimit):
+    """Limits the agents on one provider. The limit halves when it is overloaded, and creeps back as it answers."""
+
+    def __init__(self, most: int) -> None:
+        self.narrowings = 0
+        self._most = most
+        self._limit = math.inf
+        self._active = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    @asynccontextmanager
+    async def place(self, wait: Wait, *, first: bool, at_once: bool) -> AsyncIterator[bool]:
+        turn = asyncio.get_running_loop().create_future()
+        if at_once:
+            self._admit(turn)
+        else:
+            (self._queue.appendleft if first else self._queue.append)(turn)
+            self._let_in()
+        try:
+            if queued := not turn.done():
+                await wait(turn)
+            yield queued
+        finally:
+            if not turn.cancel():
+                self._active -= 1
+                self._let_in()
+
+    def narrow(self, seen: int) -> bool:
+        if seen != self.narrowings:
+            return False
+        self.narrowings += 1
+        self._limit = max(1.0, min(self._limit, self._active, self._most) / 2)
+        return True
+
+    def widen(self) -> None:
+        self._limit += 1 / self._limit
+        if self._limit >= self._most:
+            self._limit = math.inf
+        self._let_in()
+
+    def _let_in(self) -> None:
+        while self._queue and self._active + 1 <= self._limit:
+            if not (turn := self._queue.popleft()).cancelled():
+                self._admit(turn)
+
+    def _admit(self, turn: asyncio.Future[None]) -> None:
+        self._active += 1
+        turn.set_result(None)
