@@ -44,7 +44,9 @@ This is the patch, as it was made:
 
 
 class AgentCalls(Handle):
-    # The terms of the last call, and how its options were spelled.
+    """Implements `ctx.agent` and `ctx.agent.detailed`."""
+
+    # A cache of one entry: the `repr` of the last call's options, and the terms that they resolved to.
     _last: tuple[str | None, AgentTerms] | None = None
 
     @overload
@@ -128,6 +130,7 @@ class AgentCalls(Handle):
         return await self._run(prompt, schema, on_error, options, keeps_patch=True)
 
     async def _resolve(self, patch: Patch, conflicts: list[str]) -> AgentResult[str]:
+        """Run an agent that resolves the conflict markers which landing `patch` would leave in `conflicts`."""
         prompt = _RESOLVE.format(files="\n".join(conflicts), diff=shorten(patch.diff, 40_000))
         placement = Placement((patch.id,), tuple(conflicts), strict=True, resolving=True)
         terms = AgentTerms(self._host.router, self._binding.agent, placement)
@@ -172,7 +175,10 @@ class AgentCalls(Handle):
             return None
 
     async def _end_child(self, error: StepError) -> None:
-        """A child's ceiling fails the child, and nothing within it can tolerate that. This waits to be cancelled."""
+        """End the child workflow whose budget `error` exceeded, so that code inside it cannot catch the error.
+
+        In that case this never returns: it waits to be cancelled with the rest of the child.
+        """
         over = self._host.budget_tracker.state.steps[error.record or 0].agent.over
         for scope in current_lane().scope.chain():
             if scope.id == over and scope.broke:

@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 
 class CheckCalls(FanOut):
+    """Implements `ctx.check`, for single checks and for suites."""
+
     @overload
     async def check(self, check: CheckCall, **options: Unpack[CheckOptions]) -> CheckResult: ...
     @overload
@@ -99,7 +101,10 @@ class CheckCalls(FanOut):
 
 
 async def _verdict_of(call: CheckCall, options: CheckOptions) -> list[str] | CheckOutcome:
-    """The function may pay for agents of its own, so it is not called for a check that will not be run."""
+    """Call a check's function, and return the command that it names or the outcome that it decided.
+
+    The function may run agents that cost money, so it is not called for a trusted or permanently waived check.
+    """
     waive = _given(Waiver, "waive", options.get("waive"))
     if options.get("trust") or (waive and waive.expires_at is None):
         return CheckOutcome("pass")

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class CommandCalls(GateCalls):
+    """Implements `ctx.exec`, `ctx.bash`, `ctx.fetch` and `ctx.secret`."""
+
     @overload
     async def exec(self, argv: Sequence[str], **options: Unpack[CommandOptions]) -> CommandResult: ...
     @overload
@@ -128,6 +130,7 @@ class CommandCalls(GateCalls):
 
 
 def require_argv(argv: object) -> list[str]:
+    """Return `argv` as a list of strings. Raise `UsageError` unless it is a non-empty list or tuple of words."""
     if not isinstance(argv, list | tuple) or not argv:
         raise UsageError(
             f"exec takes a list, not {argv!r:.80}.", 'Write ["pytest", "-q"], or for a shell ["bash", "-c", "..."].'

@@ -1,4 +1,4 @@
-"""What every part of `ctx` is built on: the run that it is bound to, and calls that must be awaited."""
+"""The base of every part of `ctx`: its link to the run, and the detection of calls that are not awaited."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 @dataclass(frozen=True)
 class RunParts:
-    """What the engine lends to one execution. `load` gives a workflow and its source's digest by name."""
+    """The objects that all contexts of one execution share. `load` returns a workflow and its digest by name."""
 
     execution: Execution
     places: Places
@@ -56,10 +56,11 @@ class RunParts:
 
     @cached_property
     def task_access(self) -> TaskAccess:
-
+        """The run's access to the task store, created on first use."""
         return TaskAccess(self.store, self.execution.journal)
 
     def other_run(self, run_id: str) -> RunState:
+        """Read the state of another run in the same store."""
         reader = Reader(self.store.open(run_id))
         reader.refresh()
         return reader.state
@@ -67,6 +68,8 @@ class RunParts:
 
 @dataclass(frozen=True)
 class Binding:
+    """What one `Ctx` is bound to: its run or child, its phase, and the defaults that `ctx.scope` has set."""
+
     host: RunParts
     run: RunInfo
     input: Json
@@ -80,6 +83,8 @@ class Binding:
 
 
 class Handle:
+    """The base class of `Ctx` and its parts, such as `ctx.git`. It passes their steps and marks to the execution."""
+
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._host = binding.host
@@ -94,7 +99,7 @@ class Handle:
         return self._host.execution.mark(entry(kind, content), self._binding.phase, compute)
 
     def _drop(self, error: Exception) -> None:
-        """Put a tolerated failure on record."""
+        """Record that the workflow tolerated a failure, so that the report lists it as dropped."""
         step = error.step if isinstance(error, StepError) else None
         self._mark("drop", {"step": step, "message": summary(error)})
 
@@ -106,11 +111,14 @@ class Handle:
 
 
 class NoSuchCallError(UsageError, AttributeError):
-    """A misspelt call, which a fan-out must not settle as a failed lane."""
+    """Raised for a misspelt `ctx` call. As a `UsageError`, it is not turned into a failed lane by a fan-out."""
 
 
 class Call(Coroutine[Any, Any, T]):
-    """A `ctx` call that knows its line, and says so when it is used or dropped without being awaited."""
+    """The coroutine that a `ctx` call returns. It remembers the author's line, and detects a missing `await`.
+
+    Using it as a value raises an error. Dropping it without awaiting it halts the run.
+    """
 
     __slots__ = ("_body", "_execution", "_name", "_started", "_where")
 
@@ -170,7 +178,7 @@ class Call(Coroutine[Any, Any, T]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("cr_"):
             return getattr(self._body, name)
-        if name.startswith("_"):  # a library's probe
+        if name.startswith("_"):  # Libraries probe for private attributes.
             raise AttributeError(name)
         return self._misused()
 
@@ -179,7 +187,7 @@ class Call(Coroutine[Any, Any, T]):
 
 
 def awaited(method: F) -> F:
-    """Marks an async method of a `Handle` as a call that workflow code makes."""
+    """Decorate an async method of a `Handle` to return a `Call`, and to explain wrong arguments in Weft's words."""
     owner, _, name = method.__qualname__.partition(".")
     name = owner.lower().removesuffix("calls") if name == "__call__" else name
 

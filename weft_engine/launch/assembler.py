@@ -1,4 +1,4 @@
-"""Putting one execution together from its parts."""
+"""Builds one execution of a run from its journal, its code and the services that its steps share."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ from weft_engine.values.results import RunInfo
 
 @dataclass(frozen=True)
 class Assembler:
+    """Holds what an execution needs from its surroundings, such as the config, the providers and the store."""
+
     places: Places
     config: Config
     providers: Providers
@@ -41,6 +43,7 @@ class Assembler:
     executor: MakeExecutor
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
+        """Build a run that will call `program` with `arguments`. Nothing executes until `Run.go`."""
         state, places, config = journal.state, self.places, self.config
         accounts = [provider.account for provider in self.providers.loaded.values()]
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))

@@ -1,4 +1,4 @@
-"""The three ways into a run: start it, resume it with today's code, or wake it with its own."""
+"""The three ways to begin an execution: start a run, resume it with today's code, or wake it with the code it kept."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ from weft_engine.values.budgets import Budget
 
 @dataclass(frozen=True)
 class Launcher:
-    """Each method checks all that it can before it writes. The run moves at `Run.go`."""
+    """Validates a start, resume or wake, journals it and returns the `Run`, which does nothing until `Run.go`.
+
+    Each method checks all that it can before it writes, so a refused call leaves the journal unchanged.
+    """
 
     places: Places
     providers: Mapping[str, Provider] | Providers = field(default_factory=dict)
@@ -63,6 +66,7 @@ class Launcher:
         function: Workflow[..., Any] | None = None,
         message: str | None = None,
     ) -> Run:
+        """Start a run in an empty journal. `message` is the id of the command, by which a repeat is recognized."""
         with self._parts(self.places) as parts:
             given = plain(options.input, "input")
             limits.require_within(
@@ -101,6 +105,7 @@ class Launcher:
         function: Workflow[..., Any] | None = None,
         message: str | None = None,
     ) -> Run:
+        """Resume a run with today's code, or with `function` or the source in `options`."""
         state = journal.state
         with self._parts(self.places_of(state)) as parts:
             reject_unknown("reuse", [options.reuse], ("content", "key"))
@@ -124,6 +129,7 @@ class Launcher:
             return parts.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
+        """Continue a parked run with the code that it kept."""
         state = journal.state
         with self._parts(self.places_of(state)) as parts:
             programs = parts.programs
@@ -136,14 +142,16 @@ class Launcher:
             return parts.assemble(journal, program, arguments, resuming=program.held)
 
     def fingerprint(self, journal: Journal, options: ResumeOptions, function: Workflow[..., Any] | None = None) -> str:
-        """What binds a resume to its preview, as the order's `previewed`."""
+        """Return a digest of the run and today's code. As `ResumeOptions.previewed`, it ties a resume to
+        its preview.
+        """
         with self._parts(self.places_of(journal.state)) as parts:
             found = _fingerprint(parts, journal.state, _resumed(parts, journal, options, function))
             parts.programs.close()
             return found
 
     def unchanged(self, journal: Journal) -> bool:
-        """Whether a resume would run the very code that is running."""
+        """Return True if a resume would run the same code that the run has now."""
         with self._parts(self.places_of(journal.state)) as parts:
             same = parts.programs.todays(journal).digest == journal.state.source
             parts.programs.close()
@@ -166,7 +174,7 @@ class Launcher:
             raise
 
     def places_of(self, state: RunState) -> Places:
-        """A run stays in the working tree where it began, wherever that is now. A new run begins here."""
+        """Find the working tree in which the run began, even if it has moved. A new run gets this launcher's."""
         if not state.position:
             return self.places
         recorded = RecordedCheckout(state.cwd, state.home, state.created.get("checkout"))
@@ -198,7 +206,7 @@ def _resumed(
 
 
 def _fingerprint(parts: Assembler, state: RunState, program: Program) -> str:
-    """It changes with today's code, also that of the children that are called by name, and with each step that ends."""
+    """Hash today's code, the code of the children that are called by name, and the number of ended steps."""
     registry, children = Registry(parts.places), {}
     for name in state.child_sources:
         with suppress(UsageError):  # the preview says so, if the workflow still calls it
@@ -214,6 +222,7 @@ def _budget(text: str | None, base: Budget, usd_given: bool) -> Ceiling:
 def _opening(
     parts: Assembler, journal: Journal, program: Program, budget: Ceiling, client: str | None = None
 ) -> StartFields:
+    """Collect the fields that the events of a start and a resume share."""
     config = parts.config
     accounts = [provider.account for provider in parts.providers.loaded.values()]
     named = [name for name, _ in named_providers(program.bundle)] if program.bundle else []
@@ -235,6 +244,7 @@ def _opening(
 
 
 def _to_run_again(state: RunState, options: ResumeOptions) -> list[tuple[int, str]]:
+    """Return the id of each step that this resume must run again, with the reason."""
     retire = dict.fromkeys(state.ended_by, "it failed, and ended the run")
     if state.status == "failed":
         retire |= {run.record.id: "it is required, and failed" for run in outcomes.failing(state)}

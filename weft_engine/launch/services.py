@@ -1,4 +1,4 @@
-"""The parts that one execution shares among its steps, and what it asks of them as it waits and ends."""
+"""Connects replay to the layers above it: the objects that an execution's steps share, and the internal steps."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from weft_engine.util.threads import to_completion
 
 
 class Services:
-    """Fills in replay's `RunServices`, whose methods are described there."""
+    """Implements `replay.lifecycle.RunServices`, where the methods are documented."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Services:
         self._fingerprints = Fingerprints(places.root)
 
     def holding_back(self, *, returned: bool) -> str | None:
-        # A missing variable, which is an obstacle with a reason, does no harm once no effect is left.
+        # An obstacle with a `reason` is a missing variable, which does no harm once the workflow has returned.
         return Hold.kind if (found := self.obstacle()) and not (returned and found.reason) else None
 
     def timer(self, seconds: float) -> Step[None]:

@@ -1,1 +1,3 @@
-"""The kinds of step, one effect a module."""
+"""The kinds of step: agents, commands, checks, reads, writes, questions and waits. Each subclasses
+`replay.step.Step`.
+"""

@@ -1,4 +1,4 @@
-"""An HTTP request."""
+"""The step behind `ctx.fetch`: one HTTP request."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     import httpx2
 
 _MOST_REDIRECTS = 5
-# Any other header that the workflow set may be a credential, and stays with the origin it was meant for.
+# Only these follow a redirect to another origin. Any other header that the workflow set may be a credential.
 _TRAVELLING_HEADERS = ("accept", "content-length", "content-type", "host", "user-agent")
 
 
 @dataclass(frozen=True)
 class HttpRequest:
+    """What `ctx.fetch` was asked to send. Secrets in `headers` are revealed only when it is sent."""
+
     url: str
     method: str
     headers: Mapping[str, str | Secret]
@@ -37,6 +39,8 @@ class HttpRequest:
 
 
 class FetchStep(Step[Any]):
+    """Sends a request and follows its redirects. Every host on the way must be allowed by `fetch_allow`."""
+
     kind = "fetch"
     heavy = True
 
@@ -62,7 +66,8 @@ class FetchStep(Step[Any]):
                 return await self._follow(client, headers)
 
         try:
-            self._require_allowed(httpx2.URL(sent.url).host)  # here too, so that a fixture is held to it
+            # Checked here too, so that it applies under the test harness.
+            self._require_allowed(httpx2.URL(sent.url).host)
             async with asyncio.timeout(self._timeout):
                 got = await live.reach(Effect(self.kind, (sent,), send))
                 response = Response(**live.journal.secrets.scrub(asdict(got)))

@@ -1,4 +1,4 @@
-"""Writing one file in the user's tree, without losing what it held."""
+"""The step behind `ctx.fs.write`: it writes one of the user's files, without losing what the file held."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ from weft_engine.util.threads import to_completion
 
 
 class FileWrite(Step[None]):
-    """`ctx.fs.write`. Each content that it replaces is first kept as a blob."""
+    """Writes a file atomically. Each content that it replaces is first stored as a blob."""
 
     kind = "fs.write"
-    outward = False  # it syncs by itself, once the old bytes are on record
+    outward = False  # It syncs the journal itself, once the old content is recorded.
     observes = True
 
     def __init__(self, trees: RunRepository, guard: ConflictGuard, path: str, text: str) -> None:
@@ -47,7 +47,7 @@ class FileWrite(Step[None]):
         self._bytes = text.encode()
 
     def outdated(self, record: Record) -> str | None:
-        """An edit that is taken back finds its old record, while the file has what the edit wrote."""
+        """Write again if the author has undone an edit: the old record matches, but the file has the edit's text."""
         state = self._trees.state
         following = bisect(state.resumes, record.id)
         if not record.unused or following == len(state.resumes):
@@ -86,7 +86,9 @@ class FileWrite(Step[None]):
         return None
 
     def _edits(self, continued: bool, judged: list[bytes | None]) -> list[Difference]:
-        """What it would overwrite that the run knows nothing of. `judged` gets the content that this speaks for."""
+        """Return the outside edits that the write would overwrite. The content that was judged is appended
+        to `judged`.
+        """
         judged.append(old := self._current())
         root, edits = self._trees.places.root, self._guard.outside_edits
         path = spell(os.fsencode(self._target().relative_to(os.path.realpath(root))))
@@ -139,7 +141,9 @@ class FileWrite(Step[None]):
             disk.draft_of(self._target(), tag).unlink(missing_ok=True)
 
     def _replace(self, old: bytes | None, new: bytes, tag: str) -> bool:
-        """False if the file no longer holds `old`, which is all that has been kept."""
+        """Write `new`. Return False instead if the file no longer holds `old`, the only content that has been backed
+        up.
+        """
         if self._current() != old:
             return False
         with self._failing_plainly():

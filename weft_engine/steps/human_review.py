@@ -40,6 +40,8 @@ _EDIT_FIELDS = {
 
 
 class ReviewStep(Step[Review[T]]):
+    """Shows an artifact or a file and waits for an answer. For an editable file, it writes the edit that comes back."""
+
     kind = "review"
     waits = True
     observes = True
@@ -55,7 +57,7 @@ class ReviewStep(Step[Review[T]]):
         page: Page | None,
         **shown: Json,
     ) -> None:
-        # A file counts by its path: its content is what the review itself may change.
+        # A file is identified by its path alone, because the review itself may change its content.
         self.content = {"question": text, "subject": asdict(subject), **identifying(shown)}
         self.label = shorten(text, 100)
         self.schema = schema
@@ -123,7 +125,7 @@ class ReviewStep(Step[Review[T]]):
         """Refuse an answer for a version of the file that is not the one on disk."""
         path, now = subject["path"], self._on_disk()
         draft = answer.get("edited_content") if self._editable else None
-        # The edit is applied from the journal, which has it scrubbed.
+        # The edit is applied from the journal, where it is scrubbed, so check that form too.
         forms = () if draft is None else (draft, live.journal.secrets.scrub(draft))
         if any(self._edited(live, form) is None for form in forms):
             raise UsageError(
@@ -167,12 +169,14 @@ class ReviewStep(Step[Review[T]]):
         return now.sha256 in (base, sha256(content).hexdigest())  # a crash may have come after the write
 
     def _edited(self, live: LiveStep, edit: str) -> bytes | None:
-        """The file was shown scrubbed, so its secrets are put back. `None` if the edit adds or destroys one."""
+        """Put the file's secrets back into an edit of its scrubbed text. Return `None` if the edit adds or destroys
+        one.
+        """
         old = self._on_disk().content
         return carried_over(old.encode(), edit.encode(), live.journal.secrets)
 
     def _on_disk(self) -> FileContent:
-        """A file that cannot be read is empty, and has the reason for a hash."""
+        """Read the file. If that fails, return empty content with `DELETED` or `UNREADABLE` in place of the hash."""
         assert isinstance(self._subject, File)
         try:
             return reading.read(self._root, self._subject.path)
@@ -197,14 +201,14 @@ class ReviewStep(Step[Review[T]]):
 
 
 def _keep_version(live: LiveStep, file: FileContent) -> None:
-    """Keep what someone else has made of the file: it is to be shown, and an edit may replace it."""
+    """Store the version that someone else has saved meanwhile, so that it can be shown and an edit cannot lose it."""
     ref = live.journal.storage.put_blob(live.journal.secrets.scrub(file.content).encode())
     others = [version for version in live.record.request_memo.versions if version["sha256"] != file.sha256]
     live.save_now(RequestMemo(versions=[*others, Version(sha256=file.sha256, size=file.size, ref=ref)]))
 
 
 def _answered_for(live: LiveStep, answer: JsonObject, shown: JsonObject) -> JsonObject:
-    """The subject as it was shown, or in the later version that the answer names."""
+    """Return the subject as it was shown, or in the later version that the answer names."""
     for version in live.record.request_memo.versions:
         if version["sha256"] == answer.get("base_sha256"):
             content = live.journal.storage.get_blob(version["ref"]).decode()

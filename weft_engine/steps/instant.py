@@ -1,4 +1,4 @@
-"""Steps that are over as soon as they are recorded: the time, chance, notes, views and the start of a child."""
+"""Steps that end as soon as they are recorded: the time, random values, notes, views and the start of a child."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class Instant(Step[T]):
+    """Records the value that `draw` returns, such as the time. `read` converts that JSON for the workflow."""
+
     outward = False
     positional = True
 
@@ -34,11 +36,13 @@ class Instant(Step[T]):
 
 
 def entry(kind: str, content: Json) -> Instant[None]:
-    """Something to be put on record, with no result."""
+    """Make a step that only records `content`, and has no result."""
     return Instant(kind, content, lambda: None, lambda _: None)
 
 
 class Discard(Instant[None]):
+    """Records that the workflow dropped these patches."""
+
     def __init__(self, patches: list[str]) -> None:
         super().__init__("discard", patches, lambda: None, lambda _: None)
 
@@ -47,7 +51,11 @@ class Discard(Instant[None]):
 
 
 class ChildStep(Step[tuple[str, JsonObject]]):
-    """With a key, a changed input enters the same child, whose own records say what can be kept."""
+    """Records the start of a child workflow.
+
+    With a key, the input is not part of its identity. A changed input then enters the same child, whose own steps
+    decide what is reused.
+    """
 
     kind = "workflow"
     outward = False
@@ -61,16 +69,19 @@ class ChildStep(Step[tuple[str, JsonObject]]):
         return self._budget_tracker.spending(live.call.scope)
 
     def decode(self, raw: Json, record: Record) -> tuple[str, JsonObject]:
-        """The child's id, and what had been spent when it began."""
+        """Return the child's scope id, and what each enclosing scope had spent when it began."""
         return f"c{record.id}", raw
 
 
 def keep_page(live: LiveStep, page: Page | None) -> None:
+    """Store a view's HTML with the run, so that `weft ui` can show it later."""
     if page:
         live.journal.put_blob(page.html.encode(), f"The view {page.name}")
 
 
 class RenderStep(Step[None]):
+    """Records that a view is shown on the run's page."""
+
     kind = "view"
     outward = False
 

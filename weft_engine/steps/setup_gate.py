@@ -1,4 +1,4 @@
-"""The gate on a `worktree.setup` command that this repository has not run before."""
+"""Asks for approval of a `worktree.setup` command that this repository has not run before."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ def _token(places: Places, command: Sequence[str]) -> Path:
 
 
 def approved(places: Places, command: Sequence[str]) -> bool:
+    """Return True if exactly this command has been approved in this repository."""
     return _token(places, command).exists()
 
 
 class SetupGate(Step[None]):
-    """The command may have come with a clone, and no workflow shows it."""
+    """The internal step that asks. It is needed because the command may come with a clone, and no workflow shows it."""
 
     kind = "setup"
     internal = True

@@ -13,6 +13,8 @@ from weft_engine.util.json_data import Json
 
 
 class SleepStep(Step[None]):
+    """A timer that counts from the step's recorded start, so that it survives a restart."""
+
     kind = "sleep"
     outward = False
     positional = True
@@ -31,13 +33,16 @@ class SleepStep(Step[None]):
 
 @dataclass(frozen=True)
 class Obstacle:
-    """With a `reason`, the run parks until it is resumed. With none, it waits a moment for a new execution."""
+    """Something that keeps a run's effects from starting in this process.
+
+    With a `reason`, the run parks until it is resumed. With none, it waits briefly for a new execution.
+    """
 
     reason: str | None = None
 
 
 class Hold(Step[None]):
-    """It ends in the first execution that has no obstacle."""
+    """The internal step that holds effects back while there is an obstacle. It ends in an execution that has none."""
 
     kind = "hold"
     internal = True

@@ -1,4 +1,4 @@
-"""Reading and changing a workflow's tasks."""
+"""The steps behind `ctx.tasks` and an agent's `tasks=`, which read and change a workflow's tasks."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from weft_engine.util.threads import to_completion
 
 
 class TaskAccess:
-    """The tracker, as one execution has it."""
+    """One execution's connection to the task store."""
 
     def __init__(self, store: RunStore, journal: Journal) -> None:
         self.tracker = Tracker(store, journal.secrets, journal.clock.now)
@@ -41,19 +41,22 @@ class TaskAccess:
         return {(r.scope, r.key or r.where) for r in self._state.of_kind("agent") if r.retired and not r.replaced}
 
     async def vet(self, contract: Contract, live: LiveStep, answer: Answer[Any]) -> None:
-        """Turn down an agent's operations while its session is open, and it can still correct them."""
+        """Try an agent's task operations without applying them, and reject them while it can still correct them."""
         if not (operations := admitted(contract, answer)):
             return
         try:
-            with suppress(JournalError):  # the answer is paid for, so it is the applying that stops the run
+            # The answer is paid for, so keep it. A store that is unavailable will stop the run when the changes are
+            # applied.
+            with suppress(JournalError):
                 await to_completion(self.tracker.rehearse, contract.workflow, operations)
         except StepError as error:
             raise InvalidValueError(f"output.task_operations: {error}") from None
-        # On the agent's record, so that a fork which shares the answer does not apply it too.
+        # Save the token on the agent's record, so that a fork which shares the answer does not apply it again.
         live.save_now(Memo(task_token=_new_token()))
 
 
 def admitted(contract: Contract, answer: Answer[Any]) -> list[Operation]:
+    """Validate the task operations in an agent's answer against the workflow's contract, and return them."""
     return [
         contract.admit(operation, f"output.task_operations[{index}].extensions")
         for index, operation in enumerate(answer.task_operations)
@@ -61,11 +64,13 @@ def admitted(contract: Contract, answer: Answer[Any]) -> list[Operation]:
 
 
 def supplied(request: Selector | Operation) -> JsonObject:
-    """Without the fields that are unset, so that one that Weft gains later changes no step's identity."""
+    """Dump a request without its unset fields, so that a field which Weft adds later changes no step's identity."""
     return {name: value for name, value in plain(request, "tasks").items() if value is not None}
 
 
 class Observe(Step[TaskPage]):
+    """Reads one page of the tasks that `selector` matches."""
+
     kind = "tasks.observe"
     outward = False
 
@@ -88,7 +93,9 @@ class Observe(Step[TaskPage]):
 
 
 class TaskSnapshot(Observe):
-    """What one agent is shown. `agent` is that step's identity, so the two are new together."""
+    """Reads the tasks that one agent is shown. `agent` is that step's identity, so a changed agent gets a
+    new snapshot.
+    """
 
     kind = "tasks.context"
 
@@ -109,9 +116,13 @@ class TaskSnapshot(Observe):
 
 
 class Mutation(Step[list[TaskChange]]):
-    """The store commits a token with the change, so a step that is continued with that token applies nothing."""
+    """Applies operations to the task store exactly once.
 
-    outward = False  # it syncs by itself, once the token is on record
+    A token is journaled first, and the store commits it with the change. A step that is continued after a crash sends
+    the same token, and the store then applies nothing.
+    """
+
+    outward = False  # It syncs the journal itself, once the token is recorded.
 
     def __init__(
         self,
@@ -145,7 +156,10 @@ def _new_token() -> str:
 
 
 def _twins_token(live: LiveStep) -> str | None:
-    """After an edit, keyless twins cannot be told apart. Being identical, each can stand for any earlier one."""
+    """Reuse the token of an identical earlier step, if an edit has left this call without a record of its own.
+
+    Such twins cannot be told apart, but they make the same change, so each can stand for any earlier one.
+    """
     if live.call.replaces or not live.call.why:
         return None
     own = live.record

@@ -1,8 +1,9 @@
-"""Keeping each effect where it was meant: what it assumes is checked just before it acts, and a difference is asked.
+"""Checks what an effect assumes about the repository just before it acts, and asks what to do if that has changed.
 
 The run remembers the branch, commit, staged changes and stash that it began with or that its own steps left, in
-`RunState.expected`. For example, a run begins on `feature`, and its user checks out `main` during a gate. The
-commit that follows finds `main`, and waits on a `conflict` request. All lanes share that one request.
+`RunState.expected`. Each of these is called a *subject*. For example, a run begins on `feature`, and its user checks
+out `main` during a gate. The commit that follows finds `main`, and waits on a `conflict` request. All lanes share that
+one request.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ _MOST_SHOWN = 20
 
 @dataclass(frozen=True)
 class Dispute:
-    """What one step found. `step` tells it from all others, and `label` names it to the user."""
+    """The differences that one step found. `step` identifies its call, and `label` names it to the user."""
 
     step: str
     label: str
@@ -54,7 +55,10 @@ class Dispute:
 
 
 class ConflictGuard:
-    """Of one execution. Unless `enabled`, every assumption is taken to hold, as it does under the test harness."""
+    """Compares the repository with what one execution expects, and holds steps back while the two differ.
+
+    Unless `enabled`, as under the test harness, every assumption is taken to hold.
+    """
 
     def __init__(self, root: Path, state: RunState, trees: RunRepository, *, enabled: bool) -> None:
         self.git = Git(root)
@@ -70,27 +74,30 @@ class ConflictGuard:
 
     @cached_property
     def outside_edits(self) -> OutsideEdits:
-
+        """The detector of files that someone else has edited, created on first use."""
         return OutsideEdits(self._trees)
 
     def request(self) -> Step[None]:
+        """Make the internal step that asks about the latest dispute."""
         dispute, self._dispute = self._dispute, None
         return ConflictRequest(dispute, self._state, self._trees)
 
     def on_its_branch(self) -> bool:
+        """Return True if the branch that the run expects is checked out."""
         expected = self._state.expected[BRANCH]
         return not (self.enabled and expected) or head.still_on(self.git, expected, self._head.branch())
 
     def adopt_branch(self, live: LiveStep) -> None:
+        """Make the branch that is checked out now the one that the run expects."""
         live.save_now(Memo(expects={BRANCH: self._head.branch()}))
 
     async def before(self, live: LiveStep) -> None:
-        """Return once the checkout is what the step `needs`."""
+        """Wait until the checkout has the branch or the files that the step `needs`, asking if it does not."""
         if live.under_way(ConflictRequest.kind):
             await self._await_answer(live)
         while not self._suits(live):
             await self._ask(live, self._departures([BRANCH, OPERATION]), can_skip=False)
-        if live.call.step.kind == "check":  # which may be a formatter
+        if live.call.step.kind == "check":  # A check may change files, as a formatter does.
             await self.before_change(live)
 
     async def before_change(self, live: LiveStep) -> None:
@@ -102,7 +109,7 @@ class ConflictGuard:
                     (live.save_now if live.call.record else live.save_at_end)(Memo(edited_first=edited))
 
     def after(self, live: LiveStep) -> None:
-        """An agent or a program cannot be held still while its user switches branch, so that is put on record."""
+        """Record it if the branch was switched while an agent or a command ran, since those cannot be paused."""
         step = live.call.step
         if step.heavy and step.needs and not live.record.agent.tree and not self._suits(live):
             live.save_now(Memo(switched_to=head.branch_name(self._head.branch())))
@@ -116,12 +123,13 @@ class ConflictGuard:
         *,
         can_skip: bool = False,
     ) -> AsyncIterator[bool]:
-        """Hold the repository's lock, with `subjects` as the run expects them and no difference that `more` finds.
+        """Hold the repository's lock once `subjects` are as the run expects them, and `more` finds no difference.
 
-        `more` may block. The value is False, and nothing is held, if the answer to a conflict was to skip the step.
+        Until then, ask about the differences. If the answer is to skip the step, yield False and hold nothing. `more`
+        may block.
         """
         while True:
-            if live.under_way(ConflictRequest.kind):  # an answer that came while the run was parked is heard first
+            if live.under_way(ConflictRequest.kind):  # First apply an answer that came while the run was parked.
                 await self._await_answer(live)
             if any(record.conflict.skipped == _address(live) for record in self._answered()):
                 yield False
@@ -133,7 +141,7 @@ class ConflictGuard:
             await self._ask(live, found, can_skip=can_skip)
 
     def unmet(self, subjects: Sequence[str], more: Callable[[], Iterable[Difference]] = lambda: ()) -> list[Difference]:
-        """The differences that nobody has accepted. It blocks."""
+        """Return the differences from what the run expects that nobody has accepted. This blocks."""
         if not self.enabled:
             return []
         if found := self._departures([subject for subject in subjects if subject in (BRANCH, OPERATION)]):
@@ -144,7 +152,7 @@ class ConflictGuard:
 
     @asynccontextmanager
     async def following(self, live: LiveStep, subjects: Sequence[str]) -> AsyncIterator[None]:
-        """From now on, expect what the block makes of `subjects`, whether it succeeds or fails."""
+        """Update what the run expects of `subjects` to whatever the block leaves, whether it succeeds or fails."""
         before = await asyncio.to_thread(self._look, subjects)
         try:
             yield
@@ -153,7 +161,9 @@ class ConflictGuard:
 
     @asynccontextmanager
     async def following_command(self, live: LiveStep) -> AsyncIterator[dict[str, str]]:
-        """As `following`, for what git does below a command. The command must be given these variables."""
+        """Act as `following` for the git calls that a command makes. The command must be given the yielded
+        variables.
+        """
         if not (self.enabled and self._head.branch()):
             yield {}
             return
@@ -186,11 +196,14 @@ class ConflictGuard:
             live.save_now(Memo(expects=changed))
 
     def _look(self, subjects: Sequence[str]) -> dict[str, str]:
-        with suppress(GitError):  # a command may be the very thing that makes or mends the repository
+        with suppress(GitError):  # A command may be the very thing that creates or repairs the repository.
             return look(self.git, subjects) if self.enabled else {}
         return {}
 
     def _suits(self, live: LiveStep) -> bool:
+        """Return True if the checkout has what the step `needs`. For "files", another branch with the same files will
+        do.
+        """
         if self.on_its_branch():
             return True
         lenient = live.call.step.needs == "files" and not self._state.created.get("scheduled")
@@ -206,7 +219,9 @@ class ConflictGuard:
         return differences(expected, found)
 
     def _answered(self) -> list[Record]:
-        """An answer about a file or a remote lasts until the next resume."""
+        """Return the conflict steps that ended since the last resume. An answer about a file or remote
+        lasts that long.
+        """
         return [r for r in self._state.of_kind(ConflictRequest.kind) if r.position > self._state.resumes[-1]]
 
     async def _ask(self, live: LiveStep, found: Sequence[Difference], *, can_skip: bool) -> None:
@@ -227,9 +242,9 @@ def _address(live: LiveStep) -> str:
 
 
 class ConflictRequest(Step[None]):
-    """Asks about one dispute, and records the answer. The steps that wait for it then look again.
+    """The internal step that asks about one dispute and records the answer. The waiting steps then check again.
 
-    It has no `dispute` when it is taken up on a wake, which finds the question in its record, or on a resume, which
+    It has no `dispute` when it is continued by a later execution. A wake finds the question in its record, and a resume
     drops the question.
     """
 
@@ -293,7 +308,7 @@ class ConflictRequest(Step[None]):
         return await ask_action(live, text, detail, actions, again=False, person_only=self._needs_person())
 
     def _needs_person(self) -> bool:
-        """What a person had to approve, an assistant may not send somewhere else."""
+        """Return True if the latest approval was for a person only. An assistant may then not redirect the effect."""
         approvals = (r for r in reversed(self._state.requests.values()) if r.kind in ("gate", "approve"))
         return next((request.answer_by == "person" for request in approvals), False)
 

@@ -1,8 +1,10 @@
-"""Telling the changes that someone else made to a file during a run from the run's own.
+"""Tells the changes that someone else made to a file during a run from the run's own.
 
-Each step that may change files records the tree before and after it. A file is the run's own work if its content
-can be reached, through those changes alone, from what the run last knew of it: what it read or wrote there, or else
-what the first recorded tree had, unless the file had been edited by then. Anything else is an outside edit.
+Each step that may change files records the tree before and after it. A file is the run's own work if its content can be
+reached, through those changes alone, from what the run last knew of it: what it read or wrote there, or else what the
+first recorded tree had, unless the file had been edited by then. Anything else is an *outside edit*.
+
+A *sighting* is a step that told the run what a file held: it read the file, wrote it or found it missing.
 """
 
 from __future__ import annotations
@@ -33,7 +35,7 @@ _Pair: TypeAlias = tuple[str, str]
 
 
 class OutsideEdits:
-    """Its methods block. Paths are from the top of the working tree, as git spells them."""
+    """Finds outside edits. The methods block. Paths are from the top of the working tree, as git spells them."""
 
     def __init__(self, trees: RunRepository) -> None:
         self._trees = trees
@@ -45,15 +47,18 @@ class OutsideEdits:
         self.edited_first = next((files for files in surveys if files is not None), None)
 
     def survey(self) -> Sequence[str]:
-        """Fill in `edited_first`: the outside edits so far, which the first recorded tree is about to take in."""
+        """Store the outside edits so far in `edited_first`, before the run's first recorded tree comes to
+        include them.
+        """
         self.edited_first = self.so_far()
         return self.edited_first
 
     def so_far(self) -> list[str]:
-        """The files that have an outside edit which is not committed."""
+        """Return the files that have an uncommitted outside edit."""
         return [item.subject.removeprefix("file ") for item in self.among(uncommitted(Git(self._root), untracked=True))]
 
     def among(self, paths: Iterable[str]) -> list[Difference]:
+        """Return a `Difference` for each of `paths` that has an outside edit."""
         sightings = {path: self.last_sighting(path) for path in paths}
         touched = self._touched([path for path, seen in sightings.items() if seen is None])
         suspects = {
@@ -69,7 +74,7 @@ class OutsideEdits:
         ]
 
     def last_sighting(self, path: str) -> Record | None:
-        """The step in which the run last read or wrote the file, or found it missing."""
+        """Return the step in which the run last read or wrote the file, or found it missing."""
         self._index()
         usable = (record for record in reversed(self._sightings.get(native(path), ())) if self._tells(record))
         return max(usable, key=lambda record: record.position, default=None)
@@ -95,7 +100,7 @@ class OutsideEdits:
         )
 
     def _content_at(self, sighting: Record) -> bytes | None:
-        """A read that had a secret is stored without it, and then matches no file."""
+        """Return what the file held at a sighting. A read of a secret is stored redacted, and then matches no file."""
         load = self._trees.journal.load
         if sighting.kind == "fs.stat":
             return None
@@ -106,7 +111,7 @@ class OutsideEdits:
         return content if len(content) == read["size"] else BOM_UTF8 + content
 
     def _touched(self, paths: Sequence[str]) -> set[str]:
-        """Those that have been changed, moved into place or deleted since the run began."""
+        """Return the `paths` that have been changed, moved into place or deleted since the run began."""
         began, deleted = self._state.created["at"], set(self._state.created.get("deleted", ()))
         written, unsure = set(), set()
         for path in paths:
@@ -168,7 +173,7 @@ class OutsideEdits:
         return {path for path, sighting in suspects.items() if not is_own(path, sighting)}
 
     def _taken_in(self) -> dict[str, int]:
-        """For each file, the position of the last step whose recorded change holds an outside edit of it.
+        """Map each file to the position of the last step whose recorded change includes an outside edit of it.
 
         That is a git write during which the file was edited, or the pop of a stash that has the edit.
         """
@@ -184,11 +189,14 @@ class OutsideEdits:
     def _own_changes(self) -> Iterator[_Pair]:
         last = self._first_tree()
         for record in list(self._state.tree_changes):
-            # A step that a crash cut short has lost its `before`.
+            # A step that was interrupted by a crash has no `before`.
             yield tree_of(record.memo.before) or last, (last := tree_of(record.memo.after))
 
     def _check_changes(self) -> Iterator[_Pair]:
-        """These count only for new files. A check generates files, and people edit while they wait for one."""
+        """Yield the trees before and after each check.
+
+        These count only for new files: a check may generate files, but people also edit while they wait for one.
+        """
         for record in self._state.of_kind("check"):
             if (check := record.check.check) and check["tested"] and check["left"]:
                 yield check["tested"], check["left"]
@@ -212,7 +220,9 @@ class OutsideEdits:
         return hashlib.new(self._trees.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
     def _written_by_a_command(self, path: str, sighting: Record | None) -> bool:
-        """For a file that no tree holds, such as an ignored one, only its time can tell."""
+        """Guess from its modification time whether a command wrote a file that no tree holds, such as an
+        ignored one.
+        """
         return any(
             self._modified_between(path, record.started_at - _CLOCK_TICK, record.ended_at or time.time())
             for record in self._state.of_kind("exec", "bash", "check")
@@ -234,7 +244,7 @@ _CHANGE = re.compile(r":\d{6} \d{6} ([0-9a-f]+) ([0-9a-f]+) \w\0([^\0]+)\0")
 
 
 def transitions(store: ObjectStore, trees: Iterable[tuple[str, str]], paths: Sequence[str]) -> Transitions:
-    """Of `paths`, and perhaps of others, between each pair of `trees`. A tree that is gone adds nothing."""
+    """Return how `paths`, and perhaps others, changed between each pair of `trees`. A missing tree adds nothing."""
     pairs = "".join(f"{old} {new}\n" for old, new in trees if old and old != new)
     only = [f":(literal){native(path)}" for path in paths] if len(paths) <= MOST_PATHSPECS else []
     output = store.raw().run("diff-tree", "--stdin", "-r", "-z", "--raw", "--", *only, stdin=pairs.encode())
@@ -245,6 +255,7 @@ def transitions(store: ObjectStore, trees: Iterable[tuple[str, str]], paths: Seq
 
 
 def reachable(steps: Collection[tuple[str, str]], start: str) -> set[str]:
+    """Return every content that can be reached from `start` by following (old, new) `steps`."""
     following: dict[str, list[str]] = {}
     for old, new in steps:
         following.setdefault(old, []).append(new)

@@ -24,9 +24,10 @@ async def ask_action(
     person_only: bool = False,
     **evidence: Json,
 ) -> str:
-    """Put a `conflict` request. An answer that was given for another state of things does not count.
+    """Ask a `conflict` request, and return the chosen key of `actions`.
 
-    `evidence` is shown beside it: `patches` and `attachments`, as a gate and a review have them.
+    An earlier answer is reused only if it was given for the same `detail`. `evidence` is shown with the question:
+    `patches` and `attachments`, as a gate and a review have them.
     """
     asked = ConflictQuestion(text=text, detail=detail, actions=actions, person_only=person_only)
     live.save_now(Memo(asked=asked, asked_in=len(live.journal.state.resumes)))
@@ -43,9 +44,10 @@ async def ask_action(
 
 
 async def awaited_action(live: LiveStep) -> str | None:
-    """On a wake, the answer that the run was parked for. The trouble may be over, but a "no" must still be heard.
+    """On a wake, return the answer to the question for which the run was parked. Otherwise return `None`.
 
-    Only a resume looks at things afresh without one.
+    The problem may have gone away meanwhile, but an "abort" must still take effect. Only a resume drops the question
+    and looks at the repository anew.
     """
     asked = live.record.memo.asked
     if not asked or live.record.memo.asked_in != len(live.journal.state.resumes):
@@ -54,4 +56,5 @@ async def awaited_action(live: LiveStep) -> str | None:
 
 
 def aborted(trouble: str) -> StepError:
+    """Make the error for a run that someone chose to stop because of `trouble`."""
     return StepError(f"The run was stopped, as asked: {' '.join(trouble.splitlines())}", "A resume asks again.")

@@ -1,1 +1,1 @@
-"""Landing patches, and keeping track of them while the user's tree changes."""
+"""*Lands* patches, which means applying them to the user's files, and tracks them as those files change."""

@@ -1,4 +1,9 @@
-"""Landing one patch in the user's tree: merged off-tree, its intent on disk, then written whole."""
+"""The `integrate` step, which lands one patch in the user's files.
+
+The merge is computed in Weft's own object store, without touching those files. Then the *intent*, a list of what is
+about to be written, is synced to the journal, and only then are the files written. After a crash, the intent lets the
+next execution make the landing complete or undo it.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +49,7 @@ _ACTIONS = {
 
 @dataclass(frozen=True)
 class Landed:
-    """With "resolve", nothing has landed yet, and `conflicts` are for an agent."""
+    """The result of a landing. With "resolve", nothing has landed yet, and an agent is to resolve the `conflicts`."""
 
     outcome: Outcome
     conflicts: list[str]
@@ -52,7 +57,11 @@ class Landed:
 
 
 class LandingStep(Step[Landed]):
-    """`original` is the patch that was given to a resolver, if one has run. `last` ends an `integrate` call."""
+    """Lands one patch, and handles a conflict as `on_conflict` says.
+
+    If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `last` says that
+    this is the final patch of its `ctx.integrate` call.
+    """
 
     kind = "integrate"
 
@@ -100,7 +109,7 @@ class LandingStep(Step[Landed]):
                 if not held:
                     return self._result(live, "skipped", ())
                 await finish_cut_landings(self._trees, live)
-                if live.record.landing.landed:  # before a crash, which took the tree's earlier state along
+                if live.record.landing.landed:  # It landed before a crash, so the tree's earlier state is unknown.
                     if after := await self._trees.mark(fresh=True):
                         live.save_at_end(Memo(before="", after=after))
                     return self._result(live, "landed", ())
@@ -123,7 +132,10 @@ class LandingStep(Step[Landed]):
         return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
 
     async def _already_in(self) -> bool:
-        """Through another step, or as part of a patch that was built on it. A stash or a reset may have undone that."""
+        """Return True if the patch is in the files already, through another step or a patch that was built on it.
+
+        The files are inspected, since a stash or a reset may have undone that landing.
+        """
         trees = self._trees
         standing = [record for record in outcomes.landings(trees.state) if record.current]
         mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.landing.patches, *r.landing.lineage)]
@@ -134,7 +146,9 @@ class LandingStep(Step[Landed]):
         return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
-        """Land it, or give the conflicts that are in the way. `None` if the checkout has changed under it."""
+        """Try to land the patch. Return the conflicts, an empty list if it landed, or `None` if the
+        checkout changed.
+        """
         trees, patch = self._trees, self._trees.load(self._patch.ref)
         giving_way = replaced_by(trees.state, [self._patch.id])
 
@@ -150,7 +164,7 @@ class LandingStep(Step[Landed]):
                     marked = [conflict.path for conflict in plan.conflicts if conflict.marked][:_CLASHES_SHOWN]
                     self._clashes = await to_completion(clashing_lines, trees.store, plan.intent.tree, marked)
                 return list(plan.conflicts)
-            # A landing that this very code has made is built upon, and stands. A replay must find it as it was.
+            # A landing that today's code made stays on record and is built upon, because a replay must find it again.
             upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
             ref = self._patch.ref
             if plan.conflicts or upon:
@@ -169,13 +183,17 @@ class LandingStep(Step[Landed]):
                     return []
 
     def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
-        """Store what the landing adds to the tree once `replaced` are out of it. It blocks."""
+        """Store the diff that this landing adds to the tree once `replaced` are undone, and return its ref. This
+        blocks.
+        """
         trees = self._trees
         out = [trees.load(record.landing.landed) for record in replaced]
         return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
 
     def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
-        """The runs of each required check on this patch; at the end of a call, on any that has landed."""
+        """Return the runs of each required check that tested `landing_now` or, for a call's last patch, any
+        landed one.
+        """
         state = self._trees.state
         landed = outcomes.landed_by_this_code(state)
         due: dict[str, list[outcomes.CheckRun]] = {}
@@ -186,7 +204,7 @@ class LandingStep(Step[Landed]):
         return list(due.values())
 
     async def _check_the_rest(self, live: LiveStep) -> None:
-        """The call's last patch stays out, so no landing is left to test the earlier ones together."""
+        """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
         for runs in self._due(()):
             tree = (await self._trees.base(live, (), ())).tree
             if any(run.tested == tree for run in runs):
@@ -202,7 +220,7 @@ class LandingStep(Step[Landed]):
                 )
 
     async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
-        """Run the required checks that were on this patch, if they saw another tree than the one to come."""
+        """Rerun this patch's required checks if they tested a different tree from `tree`, which landing would leave."""
         notes: list[tuple[Record, SavedFields]] = []
         for runs in self._due(self._ids):
             if any(run.tested == tree for run in runs):
@@ -246,7 +264,11 @@ async def write(
     intent: landing.Intent,
     notes: Sequence[tuple[Record, SavedFields]],
 ) -> bool:
-    """Write under the lock, unless the files have changed since the plan. `notes` go on record if it lands."""
+    """Journal `intent`, and then write its files. The caller holds the repository's lock.
+
+    Return False, with nothing written, if the files have changed since the plan. `notes` are memos to save on other
+    records if it lands.
+    """
     stored = [(other.id, as_json(memo)) for other, memo in notes]
     content = to_json({"intent": intent.to_json(), "notes": stored})
     live.save_now(LandingMemo(intent=await to_completion(trees.journal.storage.put_blob, content)), on=record)
@@ -264,7 +286,9 @@ async def write(
 
 
 async def finish_cut_landings(trees: RunRepository, live: LiveStep) -> None:
-    """Under the lock, an intent with no outcome is a landing that a crash cut short. Make it whole or absent."""
+    """Complete or undo each landing that a crash interrupted. Under the lock, those are the ones with an
+    intent left.
+    """
     for record in trees.state.of_kind("integrate"):
         if ref := record.landing.intent:
             stored = from_json(trees.journal.storage.get_blob(ref))

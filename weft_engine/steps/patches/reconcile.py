@@ -1,4 +1,4 @@
-"""After the run has been away: is its work still in the repository, and do its required checks still hold?"""
+"""The check after a run has waited or been resumed: is its work still there, and do its required checks still pass?"""
 
 from __future__ import annotations
 
@@ -33,7 +33,11 @@ _ACTIONS = {
 
 
 class Reconcile(Step[None]):
-    """Once for each absence, and not step by step: the run's own later steps may have undone earlier ones."""
+    """The internal step that compares the run's landings and git writes with the repository, and asks about losses.
+
+    It runs once after each wait or resume, and looks at the end result. Checking step by step would not work, since the
+    run's own later steps may have undone earlier ones.
+    """
 
     kind = CHECKPOINT
     internal = True
@@ -52,7 +56,8 @@ class Reconcile(Step[None]):
             raise aborted(asked["detail"])
         if await self._trees.mark(fresh=False) is None:
             return None
-        again, trouble = False, live.record.reconcile.not_restored  # an answer is to the question as it was put
+        # Reuse the saved text, so that an answer given while the run was parked still matches the question.
+        again, trouble = False, live.record.reconcile.not_restored
         while True:
             cut_short = any(record.landing.intent for record in self._state.of_kind("integrate"))
             async with self._guard.holding(live, [BRANCH] * cut_short):
@@ -80,7 +85,7 @@ class Reconcile(Step[None]):
                 break
             again, trouble = True, await self._restore(live, broken) if action == "restore" else ""
             live.save_now(ReconcileMemo(not_restored=trouble))
-        for record in missing:  # one that the code has yet to come to lands anew if it does
+        for record in missing:  # A landing that today's code has not reached yet will land again if it does.
             live.save_now(LandingMemo(gone=True) if record.current else LandingMemo(taken_out=True), on=record)
         for record in self._edited:
             live.save_now(LandingMemo(edited=True), on=record)
@@ -92,6 +97,7 @@ class Reconcile(Step[None]):
             pass
 
     def _survey(self) -> tuple[list[facts.BrokenFact], list[Record]]:
+        """Return the git writes whose effect is gone, and the landings whose patch is gone. This blocks."""
         store, state = self._trees.store, self._state
         writes = sorted(
             (r for r in state.of_kind(*outcomes.KINDS_WITH_FACTS) if r.git_write.facts is not None),
@@ -125,13 +131,13 @@ class Reconcile(Step[None]):
         return [record for record, a, b in states if a != "absent" and b == "absent"]
 
     async def _restore(self, live: LiveStep, broken: list[facts.BrokenFact]) -> str:
-        """What stood in the way, if anything."""
+        """Restore what can be restored. Return a description of what could not be, or ""."""
         trees = self._trees
         async with trees.locked():
             trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
             if unmet := await to_completion(self._guard.unmet, CHECKOUT):
                 trouble += [item.sentence for item in unmet]
-            # A commit that is back has brought its patch.
+            # Look again, since a restored commit may have brought its patch back.
             for record in [] if unmet else await to_completion(self._gone):
                 if not record.current:
                     continue
@@ -144,12 +150,12 @@ class Reconcile(Step[None]):
         return "".join(f"\nNot restored: {problem}" for problem in trouble)
 
     async def _check_again(self, live: LiveStep) -> None:
-        """A required check must not stand for a tree that it never saw."""
+        """Rerun each required check whose files have changed since it ran. Raise if one that passed now fails."""
         mark = await self._trees.mark(fresh=True)
         tree = mark and outcomes.tree_of(mark)
         runs = [run for run in outcomes.latest_required(self._state) if not outcomes.changed_since(self._state, run)]
         seen = {run.subject: {run.tested, run.left} for run in runs}
-        for later in outcomes.counting(self._state):  # what one check generates is no edit to the next
+        for later in outcomes.counting(self._state):  # Files that one check generated do not make another check stale.
             for trees in seen.values():
                 trees.update([later.left] if later.tested in trees else ())
         live.save_at_end(Memo(found=mark))

@@ -1,4 +1,8 @@
-"""Which of a run's landings a patch takes the place of, going by the journal alone."""
+"""Decides from the journal which earlier landings a new patch replaces.
+
+For example, an agent's patch has landed, and the author edits its prompt and resumes. The agent's new patch takes the
+place of the old one, which is undone as the new one lands.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,12 @@ _Name = tuple[str | None, ...]
 
 
 def unreached(state: RunState) -> list[Record]:
-    """Landings of an earlier version of the code, which this one has not come to and may never."""
+    """Return the landings of an earlier version of the code that today's code has not asked for, and may never."""
     return [record for record in outcomes.landings(state) if not record.current]
 
 
 def replaced_by(state: RunState, identities: Sequence[str]) -> list[Record]:
-    """The landings that these patches take the place of, in the order in which they landed."""
+    """Return the landings that the patches with these ids replace, in the order in which they landed."""
     writers, standing = _Writers(state), outcomes.landings(state)
     own = [identity for identity in identities if identity in writers.made]
     superseded = {earlier for identity in own for earlier in writers.supersedes(identity)}
@@ -27,12 +31,12 @@ def replaced_by(state: RunState, identities: Sequence[str]) -> list[Record]:
 
     def gives_way(record: Record) -> bool:
         memo = record.landing
-        if record.current:  # this very code landed it, so only a patch that was built on it can replace it
+        if record.current:  # Today's code landed it, so only a patch that was built on it can replace it.
             return not superseded.isdisjoint(memo.patches)
         return bool(keys & writers.keys([*memo.patches, *memo.lineage]) or files.intersection(memo.files))
 
     found = set(filter(gives_way, standing))
-    # With no key and no file in common, a writer stands for the first of its lane that the code has dropped.
+    # If no key or file matches, a patch replaces the first landing from its lane whose writer the code has dropped.
     dropped = [record for record in standing if not writers.any_current(record.landing.patches)]
     landed = outcomes.patches_of(standing)
     for identity in own if dropped else ():
