@@ -18,23 +18,23 @@ from weft_engine.util.globs import ANY_DEPTH, Segment
 from weft_engine.util.json_data import printable
 from weft_engine.util.paths import project_path
 
-# No wildcard matches these, not even with `ignored`.
+# No wildcard matches these names, not even when ignored files are included.
 _SKIPPED = (".git", "node_modules")
-# What makes a folder a virtual environment: Python's own, and conda's.
+# The files that mark a folder as a virtual environment: Python's own, and conda's.
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 _SUBMODULE = "160000"
 _EVERYTHING = globs.alternatives(ANY_DEPTH)[0]
 
-# The names in a folder, and whether each is a folder itself. A link to a folder is not.
+# The names in a folder, and whether each is a folder itself. A link to a folder does not count as one.
 _Entries = dict[str, bool]
 
 
 def find(
     root: Path, patterns: Sequence[str], *, cwd: str = ".", ignored: bool = False, dots: bool = False
 ) -> list[str]:
-    """The files that match, sorted and relative to `cwd`. A leading `!` excludes.
+    """Return the files that match `patterns`, sorted and relative to `cwd`. A leading `!` excludes.
 
-    Without `dots`, a wildcard does not match a name that starts with one.
+    With `ignored`, wildcards also match what git ignores. With `dots`, they also match names that start with a dot.
     """
     walk, start = _Walk(root, ignored=ignored, dots=dots), Path(os.path.realpath(root / cwd))
     found: set[str] = set()
@@ -54,18 +54,18 @@ def find(
 
 
 class _Walk:
-    """One search. It asks git once for each repository that it comes to."""
+    """The state of one search. It asks git for a listing once for each repository that it enters."""
 
     def __init__(self, root: Path, *, ignored: bool, dots: bool) -> None:
         self._root = Path(os.path.realpath(root))
         self._ignored = ignored
         self._dots = dots
         self._listed: dict[str, _Entries] = {}
-        # Folders within one that git ignores. There is no need to ask about them.
+        # Folders inside an ignored one, which need no further question to git.
         self._within_ignored: set[str] = set()
 
     def files(self, folder: str, shown: str, segments: Sequence[Segment]) -> Iterator[str]:
-        """`folder` is a real path, and `shown` is how the results spell it."""
+        """Yield the files below `folder`, a real path, that match `segments`. `shown` is their prefix in results."""
         first, rest = segments[0], segments[1:]
         if first.text == ANY_DEPTH and not first.literal:
             yield from self.files(folder, shown, rest)
@@ -101,7 +101,7 @@ class _Walk:
                     self._within_ignored.add(entry.path)
 
     def _list_with_git(self, folder: Path) -> bool:
-        """List all below `folder`, unless git ignores the folder itself."""
+        """Cache git's listing of everything below `folder`. Return False if git ignores the folder itself."""
         above = (path for path in (folder, *folder.parents) if path.is_relative_to(self._root))
         top = next((path for path in above if (path / ".git").exists()), self._root)
         inner = "" if folder == top else f"{folder.relative_to(top)}/"
@@ -111,7 +111,8 @@ class _Walk:
             if inner and _ignores(git, inner.removesuffix("/")):
                 return False
             paths = _visible(git, inner)
-            # As with `build/*` beside a tracked `build/.gitkeep`, or a folder whose own .gitignore says `*`.
+            # The folder also counts as ignored if all its content is, as with `build/*` beside a tracked
+            # `build/.gitkeep`, or a folder whose own .gitignore says `*`.
             if inner and all(path.startswith(".") for path in paths) and _ignores(git, f"{inner}any-name"):
                 return False
         self._listed[str(folder)] = {}
@@ -129,7 +130,7 @@ class _Walk:
 
 
 def _visible(git: Git, inner: str) -> dict[str, bool]:
-    """The tracked and untracked paths below `inner`, and whether each is a repository of its own."""
+    """Return the paths below `inner` that git does not ignore, and whether each is a repository of its own."""
     options = ("-z", "--stage", "-t", "--cached", "--others", "--exclude-standard", "--exclude=node_modules/")
     tracked, untracked = {}, {}
     for row in os.fsdecode(git.run("ls-files", *options, "--", f":(literal)./{inner}")).split("\0")[:-1]:
@@ -152,7 +153,7 @@ def _is_environment(folder: str) -> bool:
 
 @contextmanager
 def _git_at(top: Path) -> Iterator[Git]:
-    """A plain directory borrows an empty repository, so that its .gitignore files count too."""
+    """Provide git for `top`. A plain directory gets a temporary repository, so that its .gitignore files apply."""
     if (top / ".git").exists():
         yield Git(top)
         return

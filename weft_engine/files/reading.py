@@ -1,4 +1,4 @@
-"""Reading the project's files, and nothing outside it."""
+"""Reads, examines, hashes and rewrites the project's files, and refuses paths that lead outside the project."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from weft_engine.values.results import FileContent, FileStat
 
 
 def path_text(path: object, name: str = "path") -> str:
-    """`path` as the journal holds it, whether it came as a string or a pure path."""
+    """Check a path argument, a string or a path object, and return it as the text that the journal stores."""
     text = require_text(name, os.fspath(path) if isinstance(path, os.PathLike) else path)
     if "\0" in text:
         raise UsageError(f"{name} {text!r:.80} contains a NUL character.")
@@ -26,13 +26,14 @@ def path_text(path: object, name: str = "path") -> str:
 
 
 def inside(root: Path, path: str) -> Path:
-    """Where `path` leads. The step fails if that is outside `root`."""
+    """Resolve `path` under `root`, following links. Fail the step if it leads outside `root`."""
     if (target := within(root, path)) is None:
         raise StepError(f"{path} leads outside {root}.", "Use a path within the repository.")
     return target
 
 
 def read(root: Path, path: str) -> FileContent:
+    """Return a UTF-8 file's text, hash and size. Fail the step if it is missing, too large or not text."""
     target = inside(root, path)
     try:
         status = target.stat()
@@ -52,17 +53,19 @@ def read(root: Path, path: str) -> FileContent:
 
 
 def read_unless_denied(project: Path, path: str, copy: Path | None = None) -> FileContent:
-    """As `read`, in the checkout `project` or in its worktree `copy`, and within the user's deny rules."""
+    """Like `read`, but obey the user's deny rules. It reads from the worktree `copy` if given, else `project`."""
     DenyRules(project, copy).require("Read", path)
     return read(copy or project, path)
 
 
 def rewrite(root: Path, path: str, content: bytes) -> None:
+    """Replace an existing file's content atomically and durably, keeping its permissions."""
     target = inside(root, path)
     disk.replace_file(target, content, durable=True, mode=stat.S_IMODE(target.stat().st_mode))
 
 
 def describe(root: Path, path: str) -> FileStat:
+    """Return whether `path` exists, with its size, kind and modification time in milliseconds."""
     try:
         status = inside(root, path).stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -74,13 +77,14 @@ def describe(root: Path, path: str) -> FileStat:
 
 
 def require_globs(patterns: Sequence[str]) -> None:
+    """Raise `UsageError` if a pattern is absolute or contains `..`."""
     for pattern in patterns:
         if pattern.startswith("/") or any(".." in [s.text for s in each] for each in alternatives(pattern)):
             raise UsageError(f"The pattern {pattern!r} leads outside the repository.", 'Write it like "src/**/*.py".')
 
 
 class Fingerprints:
-    """Hashes of the files that globs match. A file is read again only once it has been touched."""
+    """Called with glob patterns, returns a hash of each matching file. Only files that changed are read again."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,7 +1,7 @@
-"""Which git commands a program runs in a working tree, as git itself reports them.
+"""Tracks which git commands a program runs in a working tree, as git itself reports them.
 
 `make release` may commit and switch branch, and so may the user while it runs. To tell the two apart, the program gets
-`GIT_TRACE2_EVENT`, with which every git process below it describes itself on a socket (see api-trace2 in git's
+`GIT_TRACE2_EVENT`, which makes every git process below it describe itself on a socket (see api-trace2 in git's
 documentation). Nothing goes to disk, since a command line may hold a secret. If no report arrives, as from a program
 that clears its environment, the change counts as the user's.
 """
@@ -25,7 +25,7 @@ from weft_engine.processes.sockets import listen_privately
 _EVENTS = tuple(b'{"event":"%b"' % name for name in (b"start", b"def_repo", b"cmd_name", b"cmd_mode", b"exit"))
 _COMMITTING = "am bisect checkout cherry-pick commit merge pull rebase reset revert switch symbolic-ref update-ref"
 _STAGING = "add apply mv read-tree restore rm stage update-index"
-# What each git command may change, apart from which branch is checked out.
+# The subjects (see `assumptions.py`) that each git command may change, apart from which branch is checked out.
 _CHANGES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_COMMITTING.split(), (HEAD, STAGED, OPERATION)),
     **dict.fromkeys(_STAGING.split(), (STAGED,)),
@@ -34,7 +34,7 @@ _CHANGES: dict[str, tuple[str, ...]] = {
 
 
 @dataclass
-class _Process:
+class _GitProcess:
     """What one git process has reported so far."""
 
     argv: list[str] = field(default_factory=list)
@@ -44,7 +44,8 @@ class _Process:
     code: int | None = None
     unread: bytes = b""
 
-    def take(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
+        """Parse the next bytes of the process's trace, which has one JSON event on each line."""
         *lines, self.unread = (self.unread + data).split(b"\n")
         for line in lines:
             if line.startswith(_EVENTS):
@@ -62,12 +63,13 @@ class _Process:
                         self.code = event["code"]
 
     @property
-    def only_looks(self) -> bool:
-        """Scripts read the branch with `git symbolic-ref HEAD`. Setting it takes one more argument."""
+    def only_reads(self) -> bool:
+        """Whether this is `git symbolic-ref HEAD` reading the branch. Setting it takes a `refs/...` argument."""
         return self.name == "symbolic-ref" and not any(word.startswith("refs/") for word in self.argv)
 
     @property
     def switches(self) -> bool:
+        """Whether this command may have changed which branch is checked out."""
         if self.name == "rebase":  # one that stops at a conflict leaves HEAD detached
             return True
         if self.name == "branch":
@@ -77,9 +79,10 @@ class _Process:
 
 
 class Activity:
-    """`changed` has the subjects that the program's git commands may have changed, once `watching` has ended.
+    """Collects the reports of the git processes that one program starts.
 
-    `switched` is called with the new branch as soon as one of them has checked it out.
+    Give the program the environment `variables`. `switched` is called with the new branch as soon as one of its git
+    commands checks one out. Once `watching` has ended, `changed` has the subjects that they may have changed.
     """
 
     def __init__(self, root: Path, listener: socket.socket, switched: Callable[[str], None]) -> None:
@@ -89,19 +92,19 @@ class Activity:
         self._branch = Head(root).branch()
         self._root = root
         self._listener = listener
-        self._processes: dict[socket.socket, _Process] = {}
+        self._processes: dict[socket.socket, _GitProcess] = {}
 
     def accept(self) -> None:
-        """Take up the git processes that have started."""
+        """Accept the connections of newly started git processes, and begin to read them."""
         with suppress(OSError):
             while True:
                 connection = self._listener.accept()[0]
                 connection.setblocking(False)
-                self._processes[connection] = _Process()
+                self._processes[connection] = _GitProcess()
                 asyncio.get_running_loop().add_reader(connection, self._read, connection)
 
     def finish(self) -> None:
-        """Read what has been reported and not yet seen."""
+        """Read the reports that are still waiting, and close all connections."""
         self.accept()
         for connection in list(self._processes):
             self._read(connection, last=True)
@@ -110,21 +113,22 @@ class Activity:
         process = self._processes[connection]
         with suppress(OSError):
             while data := connection.recv(1 << 16):
-                process.take(data)
+                process.feed(data)
             last = True
         # The exit code comes before the end of the stream, which a hook's daemon may keep open.
         if process.name and (last or process.code is not None):
-            self._count(process)
+            self._record(process)
             process.name = ""
         if last:
             asyncio.get_running_loop().remove_reader(connection)
             connection.close()
             del self._processes[connection]
 
-    def _count(self, process: _Process) -> None:
-        if process.worktree == os.path.realpath(self._root) and not process.only_looks:
+    def _record(self, process: _GitProcess) -> None:
+        if process.worktree == os.path.realpath(self._root) and not process.only_reads:
             self.changed.update(_CHANGES.get(process.name, ()))
-            # At once: the run's other lanes go on meanwhile, and the user may switch again before the program ends.
+            # Report a switch at once: the run's other steps go on meanwhile, and the user may switch again before the
+            # program ends.
             if process.switches and (branch := Head(self._root).branch()) != self._branch:
                 self._branch = branch
                 self._switched(branch)
@@ -132,7 +136,7 @@ class Activity:
 
 @contextmanager
 def watching(root: Path, switched: Callable[[str], None]) -> Iterator[Activity]:
-    """Around a program that is given the activity's `variables`. Git waits while the event loop is blocked."""
+    """Listen for git's reports while a program runs. Git waits for as long as the event loop is blocked."""
     loop = asyncio.get_running_loop()
     with listen_privately(GIT_TRACE_SOCKET) as listener:
         listener.setblocking(False)

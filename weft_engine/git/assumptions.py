@@ -1,6 +1,7 @@
-"""What an effect assumes about the repository, how to look at it, and how to say that it no longer holds.
+"""What a step assumes about the repository, how to read the current values, and how to describe a difference.
 
-An assumption is a subject and a value, both text, so that the journal can hold it:
+For example, a push assumes that the remote's URL is the one that was approved. An assumption is a subject and a value,
+both text, so that the journal can hold it:
 
 | Subject | Value |
 |---|---|
@@ -14,7 +15,7 @@ An assumption is a subject and a value, both text, so that the journal can hold 
 | `remote-tip REMOTE BRANCH` | The commit that the remote has on that branch |
 | `file PATH` | A digest of the file |
 
-The value "" stands for none. No stash is "none", since a run can expect that.
+The value "" means that there is none. An empty stash is "none" instead, because a run can expect it to stay empty.
 """
 
 from __future__ import annotations
@@ -52,10 +53,10 @@ _LARGEST_DIRTY = 256 * 1024
 
 @dataclass(frozen=True)
 class Assumptions:
-    """Of one kind of effect.
+    """The subjects that one kind of git write depends on.
 
-    `tracked` subjects must be as the run expects them. `approved` ones must be as they were when its gate opened.
-    `files` lists those whose content it would commit or throw away.
+    `tracked` subjects must be as the run last left them. `approved` subjects must be as they were when approval was
+    asked for. `files` returns the files whose content the write would commit or throw away.
     """
 
     tracked: tuple[str, ...] = ()
@@ -63,7 +64,7 @@ class Assumptions:
     files: Callable[[Git], list[str]] = lambda _: []
 
     def for_a_gate(self, git: Git) -> dict[str, str]:
-        """The values that an approval given now is for."""
+        """Return the current value of each subject that an approval covers. Outside a repository there are none."""
         if not Head(git.root).branch():
             return {}
         files = (f"file {path}" for path in self.files(git))
@@ -72,6 +73,8 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class Difference:
+    """A subject whose value is not the expected one: the value `found`, and a `sentence` that tells the user."""
+
     subject: str
     found: str
     sentence: str
@@ -79,9 +82,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Outset:
-    """What a run finds when it begins, which no file's time could tell later. `staged` is a digest.
+    """The uncommitted state of the checkout when a run begins, which file times could not reveal later.
 
-    `dirty` has a digest of each modified or untracked file, as far as they are few and small.
+    `staged` is a digest of the staged changes, `deleted` lists the deleted files, and `stash` is the newest stash.
+    `dirty` has a digest of each modified or untracked file, up to a limit on their number and size.
     """
 
     staged: str
@@ -91,7 +95,10 @@ class Outset:
 
 
 def outset(git: Git) -> Outset:
-    """Git goes by the files' times here, and so runs no filter. A repository that it cannot read gives nothing."""
+    """Read the checkout's uncommitted state. The result is empty if git cannot read the repository.
+
+    Git compares only file times here, so it runs none of the repository's filters.
+    """
     with suppress(GitError):
         tracked, others = both(
             lambda: (staged_changes(git), git.paths("diff-files", "--raw", "-z", "--ignore-submodules")),
@@ -107,9 +114,9 @@ def outset(git: Git) -> Outset:
 
 
 def as_at_outset(git: Git, paths: Collection[str], commit: str, dirty: Mapping[str, str]) -> set[str]:
-    """Those of `paths` that hold what `dirty` has for them, or else what `commit` has.
+    """Return the `paths` whose content is as it was when the run began: as in `dirty`, or else as in `commit`.
 
-    An editor's save, a stash and pop, or a switch of branch and back gives a file a new time and nothing else.
+    An editor's save, a stash and pop, or a switch of branch and back changes a file's time but not its content.
     """
     same = {path for path in paths if dirty.get(path) == _short_digest(on_disk(git.root, path))}
     modes = {path: mode_of(on_disk(git.root, path)) for path in paths if path not in dirty}
@@ -126,7 +133,7 @@ def as_at_outset(git: Git, paths: Collection[str], commit: str, dirty: Mapping[s
 
 
 def _short_digest(place: Path) -> str:
-    """Of a small file's content and permissions. Anything else gives ""."""
+    """Return a digest of a small file's content and executable bit, or "" for anything else."""
     with suppress(OSError):
         if stat.S_ISREG((status := place.lstat()).st_mode) and status.st_size <= _LARGEST_DIRTY:
             return digest([bool(status.st_mode & stat.S_IXUSR), file_digest(place)])[:16]
@@ -134,22 +141,23 @@ def _short_digest(place: Path) -> str:
 
 
 def uncommitted(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list[str]:
-    """The files that differ from HEAD, at or below `paths` if there are any."""
+    """Return the files that differ from HEAD, limited to those at or below `paths` if any are given."""
     options = ("--porcelain", "-z", "--no-renames", f"--untracked-files={'all' if untracked else 'no'}")
     only = (f":(literal){path}" for path in paths)
     return [entry[3:] for entry in git.paths("status", *options, "--", *only, ok_codes=(0, 128))]
 
 
 def look(git: Git, subjects: Iterable[str]) -> dict[str, str]:
+    """Read the current value of each subject from the repository."""
     values = {}
     for subject in subjects:
         kind, _, name = subject.partition(" ")
-        values[subject] = _LOOKS[kind](git, name)
+        values[subject] = _READERS[kind](git, name)
     return values
 
 
 def differences(expected: Mapping[str, str], found: Mapping[str, str]) -> list[Difference]:
-    """Where `found` departs from `expected`. A file that `expected` does not list is new, and so a difference."""
+    """Return the subjects whose value in `found` is not as `expected`. One that is not listed there differs too."""
     return [
         Difference(subject, value, _sentence(subject, expected.get(subject, ""), value))
         for subject, value in found.items()
@@ -158,12 +166,12 @@ def differences(expected: Mapping[str, str], found: Mapping[str, str]) -> list[D
 
 
 def summary(values: Mapping[str, str]) -> list[str]:
-    """What whoever approves is told of them."""
+    """Describe these values in sentences for the person who is asked to approve a write."""
     lines = [f"It is on {branch_name(values[BRANCH])}."] if values.get(BRANCH) else []
     for subject, value in values.items():
         kind, _, name = subject.partition(" ")
-        if value and kind in _APPROVED:
-            lines.append(_APPROVED[kind].format(name=name.replace(" ", "/"), value=value, commit=value[:12]))
+        if value and kind in _APPROVAL_SENTENCES:
+            lines.append(_APPROVAL_SENTENCES[kind].format(name=name.replace(" ", "/"), value=value, commit=value[:12]))
     if files := [subject.removeprefix("file ") for subject in values if subject.startswith("file ")]:
         more = f" and {len(files) - _MOST_NAMED:,} more" * (len(files) > _MOST_NAMED)
         lines.append(f"It affects the changes in {', '.join(files[:_MOST_NAMED])}{more}.")
@@ -171,6 +179,7 @@ def summary(values: Mapping[str, str]) -> list[str]:
 
 
 def file_digest(place: Path) -> str:
+    """Return a digest of a file's content or a link's target, or else "" (missing), "other" or "unreadable"."""
     try:
         if place.is_symlink():
             return digest(os.fsencode(place.readlink()).hex())
@@ -183,7 +192,7 @@ def file_digest(place: Path) -> str:
 
 
 def _url(git: Git, *arguments: str) -> str:
-    """A name that is no remote's is itself a URL or a path, and cannot change."""
+    """Return a remote's URLs without logins, or "" if the name is itself a URL or a path, which cannot change."""
     return _LOGIN_IN_URL.sub("", " and ".join(git.text("remote", "get-url", *arguments, ok_codes=(0, 2)).split()))
 
 
@@ -201,11 +210,11 @@ def _remote_tip(git: Git, name: str) -> str:
 
 
 def staged_changes(git: Git) -> list[str]:
-    """Two fields for each: the modes, ids and status, and then the path."""
+    """List the staged changes, two fields for each: its modes, ids and status, and then its path."""
     return git.paths("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative")
 
 
-_LOOKS: dict[str, Callable[[Git, str], str]] = {
+_READERS: dict[str, Callable[[Git, str], str]] = {
     BRANCH: lambda git, _: Head(git.root).branch(),
     OPERATION: lambda git, _: Head(git.root).operation(),
     HEAD: lambda git, _: git.resolve("HEAD") or "",
@@ -218,14 +227,14 @@ _LOOKS: dict[str, Callable[[Git, str], str]] = {
     "remote-tip": _remote_tip,
     "file": lambda git, path: file_digest(on_disk(git.root, path)),
 }
-_APPROVED = {
+_APPROVAL_SENTENCES = {
     "commit": "{name} is the commit {commit}.",
     "upstream": "Its upstream is {value}.",
     "fetch-url": "{name} is {value}.",
     "push-url": "{name} is {value}.",
     "remote-tip": "It replaces the commit {commit} there.",
 }
-_CHANGED = {
+_DIFFERENCE_SENTENCES = {
     HEAD: "HEAD has moved from {old:.12} to {new:.12}, and not through this run.",
     STASH: "The newest stash is {new:.12}, and no longer {old:.12}.",
     STAGED: "What is staged has been changed from outside this run.",
@@ -244,4 +253,4 @@ def _sentence(subject: str, old: str, new: str) -> str:
         return f"This run works on {branch_name(old)}, but {branch_name(new)} is checked out."
     if kind == OPERATION:
         return f"A git {new.rpartition(' ')[0]} is half finished."
-    return _CHANGED[kind].format(name=name, old=old or "none", new=new or "none")
+    return _DIFFERENCE_SENTENCES[kind].format(name=name, old=old or "none", new=new or "none")

@@ -1,6 +1,7 @@
-"""Finding the repository around a directory, and the working tree of a run after its repository was moved or copied.
+"""Finds the repository around a directory, and a run's working tree after its repository was moved or copied.
 
-A stored path is only a hint. A working tree counts if its `.git` leads into the repository that holds the record.
+A stored path is only a hint. A working tree is accepted only if its `.git` leads into the repository that holds the
+record of the run or schedule.
 """
 
 from __future__ import annotations
@@ -15,11 +16,18 @@ from weft_engine.errors import UsageError
 from weft_engine.git.wrapper import Git, GitError, git_directory
 from weft_engine.util.json_data import digest, printable
 
+# The name of the main working tree, as opposed to a linked worktree.
+MAIN = ""
 _LINK = "/.weft/runs"
+_MOVED = "moved-worktrees"
 
 
 def locate(directory: Path) -> Places:
-    """Runs live in git's own directory: `git clean -x` cannot reach them there, nor a clone plant one."""
+    """Return the project root and Weft's home for `directory`.
+
+    The home is inside git's own directory, where `git clean -x` cannot delete runs and a clone cannot bring any in.
+    Outside a repository, it is in the user's state directory.
+    """
     directory = directory.resolve()
     try:
         output = Git(directory).run("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
@@ -32,12 +40,12 @@ def locate(directory: Path) -> Places:
 
 
 def link_runs(places: Places) -> None:
-    """Offer the runs at `.weft/runs`, unseen by git. Weft itself never reads through this link."""
+    """Create `.weft/runs`, a link to the runs that git ignores. It is for people: Weft never reads through it."""
     link = places.root / _LINK.lstrip("/")
     if not (places.root / ".git").exists() or os.path.lexists(link) or link.parent.is_symlink():
         return
     exclude = places.home.parent / "info" / "exclude"
-    with suppress(OSError):  # a read-only checkout does without
+    with suppress(OSError):  # a read-only checkout goes without the link
         exclude.parent.mkdir(exist_ok=True)
         with exclude.open("a+b") as file:
             file.seek(0)
@@ -54,9 +62,10 @@ _MOVED = "moved-worktrees"
 
 @dataclass(frozen=True)
 class RecordedCheckout:
-    """A working tree as it was recorded.
+    """A working tree as a run or a schedule recorded it.
 
-    `name` is git's name for a linked worktree, or `MAIN`. Records from 0.1 have no `name`, and its schedules no `home`.
+    `name` is git's name for a linked worktree, or `MAIN` for the main one. Records from 0.1 have no `name`, and its
+    schedules have no `home`.
     """
 
     root: str
@@ -65,12 +74,16 @@ class RecordedCheckout:
 
 
 def checkout_name(root: Path) -> str:
+    """Return git's name for the linked worktree at `root`, or `MAIN` if it is not a linked one."""
     directory = git_directory(root)
     return directory.name if directory and (directory / "commondir").exists() else MAIN
 
 
 def note_if_moved(here: Places) -> None:
-    """Git does not notice `mv` on a linked worktree. This leaves a link, by which a waker can find it."""
+    """If this linked worktree was moved with `mv`, leave a link to its new place in Weft's home.
+
+    Git does not notice such a move. The link lets a background process find the worktree when it wakes a run.
+    """
     if name := checkout_name(here.root):
         link, registered = here.home / _MOVED / name, _registered(here.home.parent / "worktrees" / name)
         if registered and not registered.exists() and here.home.exists():
@@ -80,10 +93,13 @@ def note_if_moved(here: Places) -> None:
 
 
 def find_checkout(here: Places, recorded: RecordedCheckout, subject: str) -> Places:
-    """`here` is where the caller stands. `subject` names the run or schedule in the error."""
+    """Return where the recorded working tree is now, or raise `UsageError` if it cannot be found.
+
+    `here` is the caller's own checkout. `subject` names the run or schedule in the error.
+    """
     root, common = Path(recorded.root), here.home.parent
     same_home = recorded.home in (None, printable(str(here.home)))
-    if not (common / "HEAD").exists():  # a plain directory, whose runs are kept by its path
+    if not (common / "HEAD").exists():  # not a repository: the runs of a plain directory are stored by its path
         if not same_home or root.is_dir():
             return Places(root, here.home) if same_home else here
         raise UsageError(f"{subject} works in {root}, which is gone.", "Restore that directory.")
@@ -93,7 +109,7 @@ def find_checkout(here: Places, recorded: RecordedCheckout, subject: str) -> Pla
         candidates = [root, here.root, _registered(wanted) if name else common.parent]
         with suppress(OSError):
             candidates.append((here.home / _MOVED / name).readlink())
-        if recorded.home:  # a submodule, or a folder of worktrees that has moved as a whole
+        if recorded.home:  # for a submodule, or a folder of worktrees that was moved as a whole
             candidates.append(Path(os.path.normpath(here.home / os.path.relpath(root, recorded.home))))
         for candidate in filter(None, candidates):
             if git_directory(candidate) == wanted:
@@ -109,6 +125,7 @@ def find_checkout(here: Places, recorded: RecordedCheckout, subject: str) -> Pla
 
 
 def _guess_name(recorded: RecordedCheckout, common: Path) -> str | None:
+    """Work out the worktree's name for a record from 0.1, which stored none. Return None if that is not possible."""
     root = Path(recorded.root)
     if recorded.home and Path(recorded.home).parent == root / ".git":
         return MAIN
@@ -120,7 +137,7 @@ def _guess_name(recorded: RecordedCheckout, common: Path) -> str | None:
 
 
 def _registered(directory: Path) -> Path | None:
-    """Where git believes a linked worktree to be."""
+    """Return where git believes a linked worktree is, given its folder under `.git/worktrees`."""
     with suppress(OSError):
         return (directory / os.fsdecode((directory / "gitdir").read_bytes().rstrip(b"\r\n"))).resolve().parent
     return None

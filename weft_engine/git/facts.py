@@ -1,4 +1,8 @@
-"""What a run's git writes established, and whether it still holds when the run resumes."""
+"""Checks, when a run resumes, that the branches, tags and checkout left by its git writes are still there.
+
+Each git write records "facts", such as "the branch fix has the commit abc123". If the user has deleted that branch
+since, the fact is broken, and can often be restored.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ DETACHED = "HEAD"
 
 @dataclass(frozen=True)
 class Fact:
-    """One of three things.
+    """Something that a git write made true. There are three kinds.
 
     - "branch": `name` has the commit `sha` in its history, or a rebased or reworded copy of it.
       With no `sha`, the run deleted the branch.
@@ -33,7 +37,10 @@ class Fact:
 
 @dataclass(frozen=True)
 class BrokenFact:
-    """`restorable` is false when restoring would lose something, or when the commit no longer exists."""
+    """A fact that no longer holds, with a sentence that says what is wrong.
+
+    `restorable` is false if restoring it would lose something, or if the commit no longer exists.
+    """
 
     fact: Fact
     problem: str
@@ -41,11 +48,12 @@ class BrokenFact:
 
 
 def current_branch(git: Git) -> str:
+    """Return the name of the branch that is checked out, or `DETACHED`."""
     return git.line("symbolic-ref", "--quiet", "HEAD", ok_codes=(0, 1)).removeprefix("refs/heads/") or DETACHED
 
 
 def standing(stored: Iterable[StoredFact]) -> list[Fact]:
-    """The facts that no later write replaced, the checkout last."""
+    """Return the facts that no later write replaced, with the checkout last."""
     refs: dict[tuple[str, str], Fact] = {}
     checkout: list[Fact] = []
     for fact in (Fact(**fields) for fields in stored):
@@ -62,18 +70,18 @@ def standing(stored: Iterable[StoredFact]) -> list[Fact]:
 
 
 def reconcile(store: ObjectStore, stored: Iterable[StoredFact]) -> list[BrokenFact]:
-    """The facts that no longer hold, of those that a run's writes made true in this order. It changes nothing."""
+    """Return the facts that no longer hold, given those of a run's writes in order. This changes nothing."""
     return [broken for fact in standing(stored) if (broken := _check(store.user, fact))]
 
 
 def restore(store: ObjectStore, broken: Iterable[BrokenFact]) -> list[BrokenFact]:
-    """Restore what can be restored without losing anything, and give back the rest."""
+    """Restore the facts that can be restored without losing anything, and return the rest."""
     left = []
     for fact in (item.fact for item in broken):
-        now = _check(store.user, fact)  # a person may have taken days to agree
+        now = _check(store.user, fact)  # check again: the user may have taken days to agree
         if now and now.restorable:
             try:
-                store.user.as_user().run(*_remedy(store.user, fact))
+                store.user.as_user().run(*_restoring_command(store.user, fact))
             except GitError as error:
                 now = BrokenFact(fact, f"{now.problem} {error.message}", restorable=False)
             else:
@@ -108,7 +116,7 @@ def _tip(git: Git, fact: Fact) -> str | None:
     if fact.name == DETACHED:
         return git.resolve("HEAD")
     ref = f"refs/{'tags' if fact.kind == 'tag' else 'heads'}/{fact.name}"
-    # `rev-parse` alone would settle for another ref whose name ends the same way.
+    # `rev-parse` alone would also accept another ref whose name ends the same way.
     code, _ = git.attempt("show-ref", "--verify", "--quiet", ref)
     return None if code else git.resolve(ref)
 
@@ -118,11 +126,11 @@ def _contains(git: Git, tip: str, commit: str) -> bool:
 
 
 def _rewritten(git: Git, tip: str, commit: str) -> bool:
-    """Whether each commit that `tip` lacks, up to `commit`, has a copy there that makes the same change."""
+    """Return whether `commit` was rebased or reworded onto `tip`: each commit that `tip` lacks has a copy there."""
     return {row[0] for row in git.text("cherry", tip, commit).splitlines()} == {"-"}
 
 
-def _remedy(git: Git, fact: Fact) -> tuple[str, ...]:
+def _restoring_command(git: Git, fact: Fact) -> tuple[str, ...]:
     assert fact.sha is not None
     if fact.kind == "tag":
         return ("tag", "--no-sign", fact.name, fact.sha)

@@ -1,7 +1,7 @@
-"""Which branch is checked out, and whether a git operation is half finished.
+"""Tells which branch is checked out and whether a git operation is half finished, and switches branch safely.
 
-Both are read from git's own files, as gitrepository-layout(5) describes them. The branch is looked at before every
-agent, and starting git would take several times as long as the rest of the step.
+Both answers are read from git's own files, as gitrepository-layout(5) describes them. The branch is checked before
+every agent, and starting git would take several times as long as the rest of the step.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from pathlib import Path
 
 from weft_engine.git.wrapper import Git, GitError, as_text, git_directory
 
-# No branch has a space in its name.
+# Stands in for a branch name, followed by the commit id. It cannot be a real name, since those have no spaces.
 DETACHED_AT = "a detached HEAD at "
 
-# What HEAD holds where the refs are in a reftable.
+# What the HEAD file holds in a repository that stores its refs in a reftable.
 _IN_A_REFTABLE = "ref: refs/heads/.invalid"
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -29,7 +29,7 @@ _OPERATIONS = {
 
 
 class Head:
-    """Of one working tree. Outside a repository, every answer is ""."""
+    """Reads the HEAD of one working tree. Outside a repository, every method returns ""."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -37,7 +37,7 @@ class Head:
         self._file = str(self._directory / "HEAD")
 
     def branch(self) -> str:
-        """Its name, or `DETACHED_AT` and the commit."""
+        """Return the name of the current branch, or `DETACHED_AT` followed by the commit id."""
         try:
             descriptor = os.open(self._file, os.O_RDONLY)
         except (OSError, ValueError):
@@ -53,13 +53,19 @@ class Head:
         return content.removeprefix("ref: refs/heads/") if content.startswith("ref: ") else DETACHED_AT + content
 
     def stamp(self) -> str:
-        """It changes with the index and with HEAD's commit, since git locks both with a file in this directory."""
+        """Return a value that changes whenever the index or HEAD's commit does.
+
+        It is the modification time of the git directory, in which git creates a lock file for either change.
+        """
         with suppress(OSError):
             return str(self._directory.stat().st_mtime_ns)
         return ""
 
     def operation(self) -> str:
-        """Its name and then a time, which tells one merge from the next; or "" if there is none."""
+        """Return the half-finished operation, such as "merge 1700000000", or "" if there is none.
+
+        The number is a modification time, which tells one merge from the next.
+        """
         for file, name in _OPERATIONS.items():
             with suppress(OSError):
                 return f"{name} {(self._directory / file).stat().st_mtime_ns}"
@@ -67,19 +73,19 @@ class Head:
 
 
 def still_on(git: Git, expected: str, found: str) -> bool:
-    """Whether `found` is the branch `expected`. A detached HEAD, like a branch, may have gained commits."""
+    """Return whether `found` is the branch `expected`. A detached HEAD still counts if it only gained commits."""
     if expected == found or not (expected.startswith(DETACHED_AT) and found.startswith(DETACHED_AT)):
         return expected == found
     return git.attempt("merge-base", "--is-ancestor", revision(expected), "HEAD", ok_codes=(0, 1, 128))[0] == 0
 
 
 def same_files(git: Git, expected: str) -> bool:
-    """Whether HEAD has the files of the branch `expected`, as it does after `git switch -c`."""
+    """Return whether HEAD has the same files as the branch `expected`, as it does after `git switch -c`."""
     return git.attempt("diff-tree", "--quiet", revision(expected), "HEAD", "--", ok_codes=(0, 1, 128))[0] == 0
 
 
 def switch(git: Git, branch: str) -> None:
-    """Check `branch` out, unless that would lose an edit or a commit."""
+    """Check out `branch`. Raise `GitError` if that would lose an edit or a commit."""
     if would_orphan(git, revision(branch)):
         raise GitError("HEAD has commits that are on no branch. Give them one first.")
     target = ["--detach", revision(branch)] if branch.startswith(DETACHED_AT) else ["--no-guess", branch]
@@ -87,15 +93,16 @@ def switch(git: Git, branch: str) -> None:
 
 
 def would_orphan(git: Git, destination: str) -> bool:
-    """Whether HEAD has commits that neither `destination` nor any branch or tag has."""
+    """Return whether HEAD has commits that are neither in `destination` nor on any branch or tag."""
     others = ("--branches", "--tags", "--remotes", destination)
     return bool(git.line("rev-list", "-1", "--ignore-missing", "HEAD", "--not", *others))
 
 
 def revision(branch: str) -> str:
+    """Convert a value from `Head.branch` to a revision that git accepts."""
     return branch.removeprefix(DETACHED_AT) if branch.startswith(DETACHED_AT) else f"refs/heads/{branch}"
 
 
 def branch_name(branch: str) -> str:
-    """For a message."""
+    """Format a value from `Head.branch` for a message, with a commit id shortened."""
     return branch[: len(DETACHED_AT) + 12] if branch.startswith(DETACHED_AT) else branch or "no branch"

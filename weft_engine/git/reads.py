@@ -1,4 +1,4 @@
-"""The git reads, parsed from git's stable formats."""
+"""The read-only calls of `ctx.git`, such as `status`, `diff` and `log`, parsed from git's stable output formats."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
 
 
 def status(git: Git) -> Status:
-    """In a run that a commit's hook started, what is being committed counts as staged, while that commit lasts."""
+    """Return the branch and the staged, unstaged and untracked files.
+
+    In a run that a commit hook started, the files being committed count as staged for as long as that commit lasts.
+    """
     index = Path(environ.get(COMMIT_INDEX, ""))
     if index.is_file() and index.parent.resolve() == git_directory(git.root):
         git = git.with_env(GIT_INDEX_FILE=str(index))
@@ -54,15 +57,18 @@ def status(git: Git) -> Status:
 
 
 def head(git: Git) -> Revision:
+    """Return the commit that is checked out. Raise `GitError` if the repository has none yet."""
     return Revision(_commit(git, "HEAD"))
 
 
 def branches(git: Git) -> Branches:
+    """Return the current branch and the names of all local branches."""
     names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
     return Branches(current_branch(git), names)
 
 
 def tags(git: Git) -> Tags:
+    """Return the tags, newest first, each with the commit that it points at."""
     target = "%(if)%(*objectname)%(then)%(*objectname)%(else)%(objectname)%(end)"
     shape = f"--format=%(refname:lstrip=2) {target} %(creatordate:iso-strict)"
     rows = git.text("for-each-ref", "--sort=-version:refname", "--sort=-creatordate", shape, "refs/tags")
@@ -70,7 +76,7 @@ def tags(git: Git) -> Tags:
 
 
 def default_branch(git: Git) -> str:
-    """What `origin` calls its default, else main, master or trunk, else the current branch."""
+    """Return the default branch of `origin`, else main, master or trunk, else the current branch."""
     return _known_default(git) or current_branch(git)
 
 
@@ -83,6 +89,7 @@ def _known_default(git: Git) -> str | None:
 
 
 def merge_base(git: Git, a: str, b: str) -> Revision:
+    """Return the best common ancestor of two refs. Raise `GitError` if they have none."""
     sha = git.line("merge-base", _commit(git, a), _commit(git, b), ok_codes=(0, 1))
     if not sha:
         raise GitError(f"{a} and {b} have no commit in common.", "In a shallow clone, run `git fetch --unshallow`.")
@@ -90,6 +97,10 @@ def merge_base(git: Git, a: str, b: str) -> Revision:
 
 
 def changed_since(git: Git, ref: str | None) -> Changes:
+    """Return the files that differ from the merge base of HEAD and `ref`, including uncommitted and untracked ones.
+
+    Without `ref`, it uses the default branch.
+    """
     tip = git.resolve("HEAD")
     other = ref or _known_default(git)
     base = None if ref is None and tip is None else merge_base(git, other or "HEAD", "HEAD").sha
@@ -109,7 +120,7 @@ def changed_since(git: Git, ref: str | None) -> Changes:
 
 
 def _why_no_commits(git: Git, default: str | None, *, changed: bool) -> str | None:
-    """The base has turned out to be HEAD itself. Say so if that is only because the real base is not in this clone."""
+    """Return a warning if the merge base is HEAD itself only because this clone lacks the real base."""
     detached = current_branch(git) == DETACHED
     state = " and HEAD is detached" * detached
     if _is_shallow(git) and (detached or not default or not changed):
@@ -124,40 +135,47 @@ def _is_shallow(git: Git) -> bool:
 
 
 def diff(git: Git, from_: str | None, to: str | None, paths: Sequence[str]) -> Diff:
+    """Return the diff from `from_` (default: HEAD) to `to` (default: the working tree), without denied files."""
     ends = [from_ or git.resolve("HEAD") or _empty_tree(git), *([to] if to else [])]
     paths = _pathspecs(git, paths)
     denied = _denied_in(git, ends, ["diff", *ends, "--", *paths])
     paths += _excluding(denied)
     counts = _numstat(git, *ends, paths=paths)
-    patch = _bounded(git.run("diff", *PLAIN_DIFF, *ends, "--", *paths), "The diff")
+    patch = _text_within_limit(git.run("diff", *PLAIN_DIFF, *ends, "--", *paths), "The diff")
     return Diff(patch, DiffStats(len(counts), sum(c[1] for c in counts), sum(c[2] for c in counts)), denied)
 
 
 def log(git: Git, from_: str | None, to: str | None, paths: Sequence[str], most: int | None) -> Log:
+    """Return at most `most` commits of the range `from_..to` that touch `paths`, newest first."""
     if not from_ and not to and git.resolve("HEAD") is None:
         return Log([])
     span = f"{from_}..{to or 'HEAD'}" if from_ else to or "HEAD"
     count = [] if most is None else [f"--max-count={most}"]
     paths = _pathspecs(git, paths)
     output = git.run("log", "-z", "--format=%H%x00%an%x00%aI%x00%s%x00%b", *count, span, "--", *paths)
-    fields = [field.strip() for field in _bounded(output, "The log").split("\0")[:-1]]
+    fields = [field.strip() for field in _text_within_limit(output, "The log").split("\0")[:-1]]
     return Log([Commit(*fields[start : start + 5]) for start in range(0, len(fields), 5)])
 
 
 def show(git: Git, ref: str) -> Content:
+    """Return the output of `git show`, with a note in place of each file that a deny rule covers."""
     denied = _denied_in(git, [ref], ["log", "--no-walk", "-m", "--format=", ref, "--"])
-    # With these, a commit is shown even if all of its files are left out.
+    # With `--full-history --sparse`, a commit is shown even if all of its files are left out.
     shape = ("--format=medium", "--no-decorate", "--date=iso-strict", "--full-history", "--sparse")
     output = git.run("show", *PLAIN_DIFF, *shape, ref, "--", *_excluding(denied))
-    return Content(_bounded(output, ref) + "".join(f"[{path} is left out by a deny rule.]\n" for path in denied))
+    return Content(
+        _text_within_limit(output, ref) + "".join(f"[{path} is left out by a deny rule.]\n" for path in denied)
+    )
 
 
 def file_at(git: Git, ref: str, path: str) -> Content:
+    """Return the content of `path` in the commit `ref`, unless a deny rule covers it."""
     DenyRules(git.root).require("Read", path)
-    return Content(_bounded(git.run("cat-file", "blob", f"{ref}:{path}"), path))
+    return Content(_text_within_limit(git.run("cat-file", "blob", f"{ref}:{path}"), path))
 
 
 def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
+    """Return the commit and author of each line of `path`. `lines` is an optional first and last line."""
     DenyRules(git.root).require("Read", path)
     span = [f"-L{lines[0]},{lines[1]}"] if lines else []
     found, sha, number, author = [], "", 0, ""
@@ -172,7 +190,10 @@ def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
 
 
 def _denied_in(git: Git, refs: Sequence[str], command: Sequence[str]) -> list[str]:
-    """The denied files that git's `command` would show. A ref that names one, as `HEAD:.env` does, fails the step."""
+    """Return the files that git's `command` would show and that a deny rule covers.
+
+    A ref that names such a file directly, as `HEAD:.env` does, fails the step.
+    """
     rules = DenyRules(git.root)
     if not rules.rules:
         return []
@@ -195,7 +216,7 @@ def _numstat(git: Git, *ends: str, paths: Sequence[str] = ()) -> list[tuple[str,
     fields = iter(git.fields("diff", *_LISTING, "--numstat", *ends, "--", *paths))
     for field in fields:
         added, removed, path = field.split("\t", 2)
-        if not path:  # a rename: its two ends follow
+        if not path:  # a rename: the old and the new path follow
             _, path = next(fields), next(fields)
         counts.append((path, int(added.replace("-", "0")), int(removed.replace("-", "0"))))
     return counts
@@ -215,7 +236,7 @@ def _empty_tree(git: Git) -> str:
     return git.line("hash-object", "-t", "tree", "--stdin")
 
 
-def _bounded(output: bytes, name: str) -> str:
+def _text_within_limit(output: bytes, name: str) -> str:
     if len(output) > limits.FILE:
         raise GitError(f"{name} is {len(output):,} bytes, over the limit of {limits.FILE:,}.", "Ask for fewer paths.")
     return as_text(output)

@@ -60,12 +60,15 @@ PLAIN_DIFF = (
 
 
 class GitError(StepError):
-    """Git refused. The message carries its own words."""
+    """A git command failed. The message includes git's own explanation."""
 
 
 @dataclass(frozen=True)
 class Git:
-    """Git in one directory. Calls block, so steps make them from a thread. `timeout` is for each call."""
+    """Runs git commands in the directory `root`.
+
+    Calls block, so steps make them from a thread. `timeout` applies to each call, in seconds.
+    """
 
     root: Path
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -73,10 +76,11 @@ class Git:
     timeout: float | None = None
 
     def with_env(self, **env: str) -> Git:
+        """Return a copy that also sets these environment variables."""
         return replace(self, env={**self.env, **env})
 
     def as_user(self) -> Git:
-        """For commands that run hooks, which would inherit Weft's settings and its C locale."""
+        """Return a copy for commands that run hooks, so that those do not inherit Weft's settings and C locale."""
         locale = {name: environ.get(name, "") for name in _LOCALE}
         return replace(self, settings=()).with_env(**locale)
 
@@ -87,6 +91,7 @@ class Git:
         env: Mapping[str, str] | None = None,
         ok_codes: Collection[int] = (0,),
     ) -> bytes:
+        """Run a command and return its output. Raise `GitError` if its exit code is not in `ok_codes`."""
         return self.attempt(*arguments, stdin=stdin, env=env, ok_codes=ok_codes)[1]
 
     def attempt(
@@ -96,9 +101,9 @@ class Git:
         env: Mapping[str, str] | None = None,
         ok_codes: Collection[int] = (0, 1),
     ) -> tuple[int, bytes]:
-        """The exit code and the output, for commands that answer with their exit code."""
+        """Like `run`, but return the exit code too, for commands that answer with it."""
         settings = [part for setting in self.settings for part in ("-c", setting)]
-        with _holding(stdin) if stdin else nullcontext(subprocess.DEVNULL) as source:
+        with _as_input_file(stdin) if stdin else nullcontext(subprocess.DEVNULL) as source:
             try:
                 process = subprocess.Popen(
                     ["git", "-C", str(self.root), "--no-pager", *settings, *arguments],
@@ -111,7 +116,7 @@ class Git:
                 raise HaltError("git is not on PATH.", "Install git 2.34 or later.") from None
         with process:
             output, errors = (
-                process.communicate() if self.timeout is None else _await(process, self.timeout, arguments[0])
+                process.communicate() if self.timeout is None else _wait_for_output(process, self.timeout, arguments[0])
             )
         code, complaint = process.returncode, as_text(errors)
         if code not in ok_codes:
@@ -125,25 +130,27 @@ class Git:
         return code, output
 
     def text(self, *arguments: str, ok_codes: Collection[int] = (0,)) -> str:
+        """Run a command and return its output as text."""
         return as_text(self.run(*arguments, ok_codes=ok_codes))
 
     def line(self, *arguments: str, ok_codes: Collection[int] = (0,)) -> str:
+        """Run a command that prints one line, and return it without the newline."""
         return self.text(*arguments, ok_codes=ok_codes).removesuffix("\n")
 
     def fields(self, *arguments: str) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Run a command that was given `-z`, and return its NUL-separated fields."""
         return self.text(*arguments).split("\0")[:-1]
 
     def paths(self, *arguments: str, stdin: bytes = b"", ok_codes: Collection[int] = (0,)) -> list[str]:
-        """Like `fields`, for names that must find their way back to the disk: see `spell`."""
+        """Like `fields`, but escaped with `spell`, so that each name can be turned back into its exact bytes."""
         return spell(self.run(*arguments, stdin=stdin, ok_codes=ok_codes)).split("\0")[:-1]
 
     def resolve(self, ref: str) -> str | None:
-        """The commit that `ref` names, if there is one."""
+        """Return the id of the commit that `ref` names, or None if it names none."""
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
 
     def has_own_setting(self, section: str, name: str) -> bool:
-        """Whether the config of this very working tree sets it. Includes and the user's own config do not count."""
+        """Return whether this repository's own config has the setting. Includes and global config do not count."""
         from git import GitConfigParser
 
         directory = git_directory(self.root) or self.root
@@ -152,7 +159,10 @@ class Git:
 
 
 def git_directory(root: Path) -> Path | None:
-    """The directory that the `.git` in `root` is, or names as in a linked worktree. A named one need not exist."""
+    """Return the git directory of the working tree `root`, or None if it has no `.git`.
+
+    In a linked worktree or a submodule, `.git` is a file that names the directory, which may no longer exist.
+    """
     dot_git = root / ".git"
     if not os.path.isfile(dot_git):  # noqa: PTH113 (`Path.is_file` raises for a folder that may not be read)
         return dot_git.resolve() if os.path.isdir(dot_git) else None  # noqa: PTH112
@@ -163,15 +173,18 @@ def git_directory(root: Path) -> Path | None:
 
 
 def _disk_fault(code: int, complaint: str) -> OSError | None:
-    """Only git's own lines count: a hook or a remote may say anything."""
+    """Return the disk error, such as a full disk, that made git fail, if any.
+
+    Only git's own `fatal:` and `error:` lines count, because a hook or a remote may print anything.
+    """
     if code == -signal.SIGXFSZ:
         return OSError(errno.EFBIG, os.strerror(errno.EFBIG))
     return fault_named_in("\n".join(line for line in complaint.splitlines() if line.startswith(("fatal:", "error:"))))
 
 
 @contextmanager
-def _holding(content: bytes) -> Iterator[int]:
-    """A file and not a pipe: `communicate` stops feeding one once it has timed out."""
+def _as_input_file(content: bytes) -> Iterator[int]:
+    """Put `content` in a temporary file to use as stdin. `communicate` stops feeding a pipe after a timeout."""
     import tempfile
 
     with tempfile.TemporaryFile() as file:
@@ -180,8 +193,11 @@ def _holding(content: bytes) -> Iterator[int]:
         yield file.fileno()
 
 
-def _await(process: subprocess.Popen[bytes], timeout: float, verb: str) -> tuple[bytes, bytes]:
-    """Its output. A daemon that a hook or ssh leaves behind may keep the pipes open, and is not waited for."""
+def _wait_for_output(process: subprocess.Popen[bytes], timeout: float, verb: str) -> tuple[bytes, bytes]:
+    """Wait for git and return its stdout and stderr, or stop it and its children after `timeout` seconds.
+
+    A daemon that a hook or ssh leaves behind may keep the pipes open. It is not waited for.
+    """
     deadline = time.monotonic() + timeout
     while True:
         over = process.poll() is not None
@@ -202,38 +218,48 @@ def _await(process: subprocess.Popen[bytes], timeout: float, verb: str) -> tuple
 
 
 def as_text(output: bytes) -> str:
+    """Decode git's output as UTF-8, with invalid bytes as backslash escapes."""
     return output.decode(errors="backslashreplace")
 
 
 def spell(name: bytes) -> str:
-    """A file name as text that JSON can carry: stray bytes become `\\xNN`, and backslashes double."""
+    """Turn a file name into text that JSON can carry: invalid bytes become `\\xNN`, and backslashes are doubled.
+
+    Paths in Weft's trees and patches are in this form. `unspell`, `native` and `on_disk` convert them back.
+    """
     return as_text(name.replace(b"\\", b"\\\\"))
 
 
 def unspell(path: str) -> bytes:
+    """Return the exact bytes of a name that `spell` escaped."""
     return _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()) if found[1] else b"\\", path.encode())
 
 
 def native(path: str) -> str:
-    """A name from `spell` as the `os` module has it."""
+    """Convert a name that `spell` escaped to the string that the `os` module uses for it."""
     return os.fsdecode(unspell(path))
 
 
 def pathspec(path: str) -> str:
-    """For `ls-tree`, which knows no wildcards. The "./" keeps a leading colon from being read as magic."""
+    """Return an argument that names `path` for `ls-tree`, which has no wildcards.
+
+    The "./" keeps a leading colon from being read as pathspec magic.
+    """
     return f"./{native(path)}"
 
 
 def on_disk(root: Path, path: str) -> Path:
+    """Return the location under `root` of a path that `spell` escaped."""
     return root / native(path)
 
 
 def nul_separated(paths: Iterable[str]) -> bytes:
-    """Input for a command that was given `-z --stdin`."""
+    """Encode paths as the input for a command that was given `-z --stdin`."""
     return unspell("".join(f"{path}\0" for path in paths))
 
 
 def require_ref(name: str, ref: object) -> str:
+    """Return the argument `ref` as text, or raise `UsageError` if git could mistake it for an option."""
     text = require_text(name, ref)
     if text.startswith("-") or "\0" in text:
         raise UsageError(f"{name} is {ref!r}, which is not a git ref.", 'A ref cannot start with "-".')

@@ -169,7 +169,7 @@ class GitWriteStep(Step[JsonObject]):
         """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
         result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root, self._timeout)
         done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
-        if self.kind == "git.commit" and (pack := self._keep_commit(result["sha"])):
+        if self.kind == "git.commit" and result["sha"] and (pack := self._keep_commit(result["sha"])):
             done.append(GitWriteMemo(pack=pack))
 
     def decode(self, raw: Json, record: Record) -> JsonObject:

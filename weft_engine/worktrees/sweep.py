@@ -21,37 +21,6 @@ from wcmatch import glob
 
 from weft_engine.git.paths import open_up, remove
 
-
-@dataclass(frozen=True)
-class ResetNotes:
-    """The cache that a reset leaves beside the index.
-
-    `tree` is what the index holds, and `outline` is the result of a sweep that spared the patterns in `keep`.
-    """
-
-    tree: str
-    keep: list[str]
-    outline: Outline
-
-    @classmethod
-    def load(cls, index: Path) -> ResetNotes | None:
-        """Return the notes for this index file, or None if they are missing, damaged or about an older index."""
-        with suppress(FileNotFoundError, ValueError):
-            line, names = index.with_suffix(".notes").read_bytes().split(b"\n", 1)
-            index_stamp, checksum, tree, keep, tidy = json.loads(line)
-            if (index_stamp, checksum) == (stamp(index.stat()), zlib.crc32(names)):
-                return cls(tree, keep, Outline(os.fsdecode(names).split("\0") if names else [], tidy))
-        return None
-
-    def save(self, index: Path) -> None:
-        names = os.fsencode("\0".join(self.outline.known))
-        line = json.dumps([stamp(index.stat()), zlib.crc32(names), self.tree, self.keep, self.outline.tidy])
-        # Half-written notes fail to load, so there is no need for an atomic rename, which makes ext4 flush them.
-        file = index.with_suffix(".notes")
-        file.unlink(missing_ok=True)
-        file.write_bytes(line.encode() + b"\n" + names)
-
-
 # Timestamps are coarse, two seconds at worst. A directory that changed more recently than this could change again and
 # keep its timestamp, so it is not cached as tidy.
 _SETTLING_NS = 2_100_000_000
@@ -125,6 +94,36 @@ class Outline:
     def _first_from(self, path: str) -> str:
         position = bisect_left(self.known, path)
         return self.known[position] if position < len(self.known) else ""
+
+
+@dataclass(frozen=True)
+class ResetNotes:
+    """The cache that a reset leaves beside the index.
+
+    `tree` is what the index holds, and `outline` is the result of a sweep that spared the patterns in `keep`.
+    """
+
+    tree: str
+    keep: list[str]
+    outline: Outline
+
+    @classmethod
+    def load(cls, index: Path) -> ResetNotes | None:
+        """Return the notes for this index file, or None if they are missing, damaged or about an older index."""
+        with suppress(FileNotFoundError, ValueError):
+            line, names = index.with_suffix(".notes").read_bytes().split(b"\n", 1)
+            index_stamp, checksum, tree, keep, tidy = json.loads(line)
+            if (index_stamp, checksum) == (stamp(index.stat()), zlib.crc32(names)):
+                return cls(tree, keep, Outline(os.fsdecode(names).split("\0") if names else [], tidy))
+        return None
+
+    def save(self, index: Path) -> None:
+        names = os.fsencode("\0".join(self.outline.known))
+        line = json.dumps([stamp(index.stat()), zlib.crc32(names), self.tree, self.keep, self.outline.tidy])
+        # Half-written notes fail to load, so there is no need for an atomic rename, which makes ext4 flush them.
+        file = index.with_suffix(".notes")
+        file.unlink(missing_ok=True)
+        file.write_bytes(line.encode() + b"\n" + names)
 
 
 class Sweep:

@@ -1,4 +1,4 @@
-"""Telling whether patches that once landed are still in a tree."""
+"""Tells whether patches that once landed are still in a tree."""
 
 from __future__ import annotations
 
@@ -19,29 +19,30 @@ _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE
 
 
 def still_applied(store: ObjectStore, tree: str, patches: Sequence[TreeDiff]) -> list[Applied]:
-    """One answer for each of `patches`, given in the order in which they landed.
+    """Return whether each patch is "present" in `tree`, "absent" or "partial". Give them in the order they landed.
 
     "partial" also covers a patch whose own lines were edited since.
     """
     unpack(store, patches)
     live = store.around(tree, (path for patch in patches for path in patch.files))
     files: _Files = live
-    # Newest first, each is peeled off, so that it does not hide the one that it built on.
-    peeled = set()
+    # Revert each present patch, newest first, so that it does not hide an earlier patch that it built on.
+    reverted = set()
     for number, patch in reversed(list(enumerate(patches))):
-        if _holds(store, files, patch.changes):
-            peeled.add(number)
+        if _contains(store, files, patch.changes):
+            reverted.add(number)
             files = advance(store, files, undoing(patch))
-    answers = _replay(store, files, patches, peeled)
-    if peeled and "partial" in answers:
-        # A patch that takes back part of an earlier one looks present when both are gone.
-        plain = _replay(store, live, patches, set())
+    answers = _classify(store, files, patches, reverted)
+    if reverted and "partial" in answers:
+        # A patch that reverts part of an earlier one looks present when both are gone, so try that reading too.
+        plain = _classify(store, live, patches, set())
         if "partial" not in plain:
             return plain
     return answers
 
 
-def _replay(store: ObjectStore, files: _Files, patches: Sequence[TreeDiff], present: set[int]) -> list[Applied]:
+def _classify(store: ObjectStore, files: _Files, patches: Sequence[TreeDiff], present: set[int]) -> list[Applied]:
+    """Apply the patches to `files` in order, and classify each one whose number is not in `present`."""
     if len(present) == len(patches):
         return ["present"] * len(patches)
     answers: list[Applied] = []
@@ -49,13 +50,13 @@ def _replay(store: ObjectStore, files: _Files, patches: Sequence[TreeDiff], pres
         if number in present:
             answers.append("present")
         else:
-            answers.append("absent" if _holds(store, files, undoing(patch)) else "partial")
+            answers.append("absent" if _contains(store, files, undoing(patch)) else "partial")
         files = advance(store, files, patch.changes)
     return answers
 
 
 def advance(store: ObjectStore, files: _Files, changes: Sequence[Change]) -> _Files:
-    """`files` with `changes` merged in. A clash leaves no markers: those lines stay as they are in `files`."""
+    """Return `files` with `changes` merged in. Conflicting lines get no markers, and stay as they are in `files`."""
     merged, conflicts = merge(store, files, changes)
     marked = {conflict.path for conflict in conflicts if conflict.marked}
     for change in (change for change in changes if change.path in marked):
@@ -65,9 +66,9 @@ def advance(store: ObjectStore, files: _Files, changes: Sequence[Change]) -> _Fi
 
 
 def _splice(store: ObjectStore, change: Change, current: Entry) -> bytes:
-    """`current` with each edit of `change` whose own lines are intact, whatever became of the next."""
+    """Apply to `current` each hunk of `change` whose own lines are intact, even if neighbouring lines changed."""
     old, new, now = _lines(store, change, current)
-    # The runs of old lines that `current` still has: where each ends and starts, and how far it has moved.
+    # The ranges of old lines that `current` still has, as (end, start, how far the range has moved).
     intact, start, shift = [], 0, 0
     for before, after in _hunks(store, change.old, current):
         if before.start > start:
@@ -84,7 +85,7 @@ def _splice(store: ObjectStore, change: Change, current: Entry) -> bytes:
 
 
 def _hunks(store: ObjectStore, old: Entry | None, new: Entry | None) -> list[tuple[range, range]]:
-    """The lines that differ, on each side. `difflib` would take minutes over a lock file with many edits."""
+    """Return each differing range of lines, old and new. `difflib` would take minutes on a much-edited lock file."""
 
     def lines(first: bytes, count: bytes) -> range:
         start = int(first) - (count != b"0")  # an empty range is named after the line before it
@@ -95,16 +96,16 @@ def _hunks(store: ObjectStore, old: Entry | None, new: Entry | None) -> list[tup
     return [(lines(*hunk[:2]), lines(*hunk[2:])) for hunk in _HUNK.findall(diff)]
 
 
-def _holds(store: ObjectStore, files: _Files, changes: Sequence[Change]) -> bool:
-    """Whether making `changes` would add nothing."""
-    return all(c.old_path not in files and _file_holds(store, c, files.get(c.path)) for c in changes)
+def _contains(store: ObjectStore, files: _Files, changes: Sequence[Change]) -> bool:
+    """Return whether `files` already contain all of `changes`."""
+    return all(c.old_path not in files and _file_contains(store, c, files.get(c.path)) for c in changes)
 
 
-def _file_holds(store: ObjectStore, change: Change, current: Entry | None) -> bool:
+def _file_contains(store: ObjectStore, change: Change, current: Entry | None) -> bool:
     entry, conflict = merge_file(store, change, current)
     if not (conflict and conflict.marked):
         return conflict is None and entry == current
-    # Git calls an edit of the next line a conflict, so look for the patch's own lines.
+    # Git also reports a conflict when only a neighbouring line was edited, so look for the patch's own lines.
     old, new, now = map(Counter, _lines(store, change, current))
     added, removed = new - old, old - new
     return (

@@ -1,6 +1,7 @@
-"""Landing a patch in the user's working tree: plan, then write, and recover if the write was cut short.
+"""Lands a patch in the user's working tree: plan, then write, and recover if the write was interrupted.
 
-Hold `tree_lock` throughout, and put the intent on disk before writing it.
+The caller holds `tree_lock` throughout, and saves the plan's `Intent` durably before it calls `write`, so that
+`recover` can finish the job after a crash.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from weft_engine.util.threads import Lock
 
 @dataclass(frozen=True)
 class Intent:
-    """The file changes that turn the live tree `base` into `tree`."""
+    """What a landing is about to write: the file changes that turn the live tree `base` into `tree`."""
 
     base: str
     tree: str
@@ -38,7 +39,10 @@ class Intent:
 
 @dataclass(frozen=True)
 class Plan:
-    """With `conflicts`, the intent has all that merged, and markers: writing it is "keep markers"."""
+    """A landing that is worked out but not written.
+
+    With `conflicts`, the intent has everything that merged, plus conflict markers. The choice "keep markers" writes it.
+    """
 
     intent: Intent
     conflicts: tuple[Conflict, ...]
@@ -46,23 +50,26 @@ class Plan:
 
 @dataclass(frozen=True)
 class Recovery:
-    """`kept` names the files that were left alone because the user's own changes clash with the patch."""
+    """How much of an interrupted landing is in the working tree after `recover`.
+
+    `kept` names the files that were left alone because the user's own changes conflict with the patch.
+    """
 
     state: Literal["whole", "absent", "partial"]
     kept: tuple[str, ...]
 
 
 def tree_lock(store: ObjectStore) -> Lock:
-    """The repository's lock for whatever changes its working trees, index or branches."""
+    """Return the lock to hold while changing the repository's working trees, index or branches."""
     return Lock(store.home / "tree.lock")
 
 
 def plan(
     store: ObjectStore, run: str, patch: TreeDiff, *, revert: Sequence[TreeDiff] = (), live: str | None = None
 ) -> Plan:
-    """Merge `patch` with the live tree, less the earlier landings in `revert`. No file changes.
+    """Merge `patch` into the live tree, after reverting the earlier landings in `revert`. No file is changed.
 
-    `live` is that tree, if the caller has just scanned it.
+    Pass the live tree as `live` if it was just scanned.
     """
     base = live or scan(store).tree
     store.pin(run, base)
@@ -79,12 +86,12 @@ def plan(
 
 
 def write(store: ObjectStore, intent: Intent) -> list[str]:
-    """Write all of `intent`, or nothing. Gives the paths that changed since the plan: if any, plan again."""
+    """Write all of `intent`, or nothing if files changed since the plan. Return those paths, to plan again."""
     return _write(store, intent.changes)
 
 
 def recover(store: ObjectStore, intent: Intent) -> Recovery:
-    """Finish a write that may have been cut short. Edits made since are merged, and never overwritten."""
+    """Finish a write that may have been interrupted. Edits made since are merged, and never overwritten."""
     missing, kept, begun = [], [], False
     for change in intent.changes:
         now = working_files.current(store, change.path)
@@ -108,7 +115,7 @@ def _write(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
     placing = False
     try:
         with working_files.staged(store, changes) as drafts:
-            # After the slow part, to leave an editor the least time to slip in between.
+            # Check for edits after the slow staging, so that an editor has the least time to save before the renames.
             stale = [c.path for c in changes if c.old and working_files.current(store, c.path) != c.old]
             stale += working_files.blocked(store, changes)
             if not stale:

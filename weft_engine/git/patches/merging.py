@@ -20,7 +20,10 @@ _BINARY_PROBE = 8000  # how far git looks for a NUL
 
 @dataclass(frozen=True)
 class Conflict:
-    """Unless it is `marked`, no marker shows it: the path is as it was, and the patch's side is missing."""
+    """A path that could not be merged, and why.
+
+    If `marked`, the file has conflict markers. Otherwise it is unchanged, and the patch's version is not in the tree.
+    """
 
     path: str
     reason: str
@@ -29,24 +32,26 @@ class Conflict:
 
 @dataclass(frozen=True)
 class Merge:
-    """With conflicts, `tree` holds all that did merge, and markers where text did not."""
+    """The result of a merge. With conflicts, `tree` has everything that did merge, and markers where text did not."""
 
     tree: str
     conflicts: tuple[Conflict, ...]
 
 
 def apply(store: ObjectStore, tree: str, patches: Sequence[TreeDiff], *, revert: Sequence[TreeDiff] = ()) -> Merge:
-    """Take `revert` out of `tree`, then put `patches` in. Both are given oldest first."""
+    """Revert the patches `revert` in `tree`, then apply `patches`. Both are given oldest first."""
     unpack(store, [*revert, *patches])
     steps = [*(undoing(patch) for patch in reversed(revert)), *(patch.changes for patch in patches)]
     return apply_changes(store, tree, steps)
 
 
 def undoing(patch: TreeDiff) -> list[Change]:
+    """Return the changes that revert a patch."""
     return [change.reversed() for change in patch.changes]
 
 
 def apply_changes(store: ObjectStore, tree: str, steps: Sequence[Sequence[Change]]) -> Merge:
+    """Merge each list of changes into `tree` in turn. For each path, the first conflict is the one reported."""
     before = files = store.around(tree, paths_of(chain(*steps)))
     conflicts: dict[str, Conflict] = {}
     for changes in steps:
@@ -56,13 +61,14 @@ def apply_changes(store: ObjectStore, tree: str, steps: Sequence[Sequence[Change
 
 
 def edits(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> dict[str, Entry | None]:
+    """Return the new entry of each path that differs between two listings, or None for a deleted one."""
     return {path: after.get(path) for path, _ in before.items() ^ after.items()}
 
 
 def merge(
     store: ObjectStore, before: Mapping[str, Entry], changes: Sequence[Change]
 ) -> tuple[dict[str, Entry], list[Conflict]]:
-    """The files after one patch's `changes`."""
+    """Merge one patch's `changes` into the entries `before`. Return the new entries and the conflicts."""
     files, conflicts = dict(before), []
     moved_from = {}
     for change in changes:
@@ -89,6 +95,7 @@ def merge(
 
 
 def merge_file(store: ObjectStore, change: Change, current: Entry | None) -> tuple[Entry | None, Conflict | None]:
+    """Merge one change into a file's `current` entry. Return the new entry (None for no file) and any conflict."""
     old, new = change.old, change.new
     if current in (old, new):
         return new, None
@@ -114,7 +121,7 @@ def merge_file(store: ObjectStore, change: Change, current: Entry | None) -> tup
 
 
 def leftover_markers(store: ObjectStore, marked: str, resolved: str, paths: Sequence[str]) -> list[str]:
-    """Those of `paths` in which the tree `resolved` still has markers from the tree `marked`.
+    """Return the `paths` in which the tree `resolved` still has conflict markers from the tree `marked`.
 
     Lines that only look like markers, such as a heading's underline, were there before and do not count.
     """
@@ -124,14 +131,14 @@ def leftover_markers(store: ObjectStore, marked: str, resolved: str, paths: Sequ
     left = []
     for path, (old, new) in pairs.items():
         ours = contents[old].count(f">>>>>>> {_THEIRS}".encode())
-        innocent = Counter({kind: n - ours for kind, n in Counter(_MARKER.findall(contents[old])).items()})
-        if Counter(_MARKER.findall(contents[new])) - +innocent:
+        lookalikes = Counter({kind: n - ours for kind, n in Counter(_MARKER.findall(contents[old])).items()})
+        if Counter(_MARKER.findall(contents[new])) - +lookalikes:
             left.append(path)
     return left
 
 
 def clashing_lines(store: ObjectStore, marked: str, paths: Sequence[str]) -> dict[str, str]:
-    """For each of `paths` in the tree `marked`, the lines between its markers, with a few around them."""
+    """Return an excerpt of each of `paths` in the tree `marked`: its conflicts, with a few lines of context."""
     entries = store.around(marked, paths)
     contents = store.read(blob(entries[path]) for path in paths if path in entries)
     return {path: _clashes(contents[blob(entries[path])].decode(errors="replace")) for path in paths if path in entries}
@@ -151,6 +158,7 @@ def _clashes(text: str) -> str:
 
 
 def _misplaced(files: Mapping[str, Entry], added: set[str]) -> list[str]:
+    """Return the added paths that are a directory of other files, or that lie below a file."""
     if not added:
         return []
     deepest = {path[: path.rfind("/") + 1] for path in files}

@@ -1,7 +1,7 @@
-"""A patch: the difference between two trees, as bytes that need nothing else.
+"""Weft's patch format: the difference between two trees, as self-contained bytes.
 
-The bytes are a format line, a line of JSON, the readable diff, and every old and new file in full.
-A plain diff would not do: merging it needs the old files, which a fresh clone may never have had.
+The bytes are a format line, a line of JSON, the readable diff, and every old and new file in full. A plain diff is not
+enough, because merging needs the old files, which a fresh clone may never have had.
 """
 
 from __future__ import annotations
@@ -9,19 +9,35 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypedDict
 
 from weft_engine.errors import JournalError
 from weft_engine.git.store.object_store import Change, ObjectStore, blob, parse_changes
 from weft_engine.git.wrapper import PLAIN_DIFF, as_text, spell
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.json_data import Json
+from weft_engine.util.masking import Mask
 
 _FORMAT = b"weft-patch 1"
 SEALED = b"weft-sealed-patch 1\n"
 
 
+class SealedHeader(TypedDict):
+    """The JSON line of a sealed patch, which `secrets.py` writes.
+
+    `shown` is the length of the copy for display. `sha256` is the hash of the original patch, and `object` its id in
+    the store. `masks` says where the secrets were taken out.
+    """
+
+    shown: int
+    sha256: str
+    object: str
+    masks: list[Mask]
+
+
 @dataclass(frozen=True)
 class FileStats:
+    """How a patch changes one file: added, modified, deleted or renamed, and by how many lines."""
+
     path: str
     status: Literal["A", "M", "D", "R"]
     old_path: str | None
@@ -32,7 +48,11 @@ class FileStats:
 
 @dataclass(frozen=True)
 class TreeDiff:
-    """What turns the tree `base` into `tree`. Store `data`; `TreeDiff.parse` gives the rest back."""
+    """A patch that turns the tree `base` into `tree`.
+
+    `diff` is the readable diff, and `contents` has the old and new files by id. Only `data` needs storing:
+    `TreeDiff.parse` rebuilds the rest from it.
+    """
 
     base: str
     tree: str
@@ -44,7 +64,11 @@ class TreeDiff:
 
     @classmethod
     def parse(cls, data: bytes) -> TreeDiff:
-        """Of a sealed patch this gives the part for readers. To apply one, see `sealing.unseal`."""
+        """Rebuild a patch from its stored bytes.
+
+        For a sealed patch (one stored without its secrets), the result can only be displayed. To apply one, use
+        `unseal` in `secrets.py`.
+        """
         try:
             if data.startswith(SEALED):
                 return cls.parse(sealed_parts(data)[1])
@@ -64,7 +88,7 @@ class TreeDiff:
         raise JournalError("A stored patch is damaged, or was written by a newer Weft.", "Upgrade Weft.")
 
     def for_readers(self, scrub: Callable[[Json], Json]) -> bytes:
-        """The names, counts and diff after `scrub`, without the files."""
+        """Encode a copy for display: the names, counts and diff after `scrub`, without the files' contents."""
         changes = [Change(scrub(c.path), c.old, c.new, scrub(c.old_path)) for c in self.changes]
         stats = [replace(row, path=scrub(row.path), old_path=scrub(row.old_path)) for row in self.stats]
         return _encode(self.base, self.tree, changes, stats, scrub(self.diff).encode(), {})
@@ -84,21 +108,25 @@ class TreeDiff:
 
 
 def paths_of(changes: Iterable[Change]) -> set[str]:
+    """Return every path that the changes touch, with both ends of a rename."""
     return {path for change in changes for path in (change.path, change.old_path) if path}
 
 
-def sealed_parts(data: bytes) -> tuple[JsonObject, bytes, bytes]:
-    """The header, the patch for readers, and the masked whole."""
+def sealed_parts(data: bytes) -> tuple[SealedHeader, bytes, bytes]:
+    """Split a sealed patch into its header, the copy for display, and the whole patch with secrets masked."""
     line, body = data.removeprefix(SEALED).split(b"\n", 1)
-    header = json.loads(line)
+    header: SealedHeader = json.loads(line)
+    header["masks"] = [Mask(*mask) for mask in header["masks"]]
     return header, body[: header["shown"]], body[header["shown"] :]
 
 
 def diff_in(data: bytes) -> str:
+    """Return the readable diff in a stored patch."""
     return TreeDiff.parse(data).diff
 
 
 def between(store: ObjectStore, base: str, tree: str) -> TreeDiff:
+    """Return the patch that turns the tree `base` into `tree`, with renames detected."""
     output = store.raw().run("diff-tree", "-r", "-z", "--raw", "--numstat", "--patch", *PLAIN_DIFF, base, tree)
     listing, _, diff = output.partition(b"\0\0")
     fields = spell(listing).split("\0")
@@ -123,7 +151,7 @@ def _encode(
 
 
 def unpack(store: ObjectStore, patches: Iterable[TreeDiff]) -> None:
-    """Put the patches' files in the repository, which may never have seen them or may have pruned them."""
+    """Write the patches' files to the store, which may never have had them or may have deleted them since."""
     contents = {name: content for patch in patches for name, content in patch.contents.items()}
     if store.write(list(contents.values())) != list(contents):
         raise JournalError("A stored patch is damaged: its files do not match their hashes.", "Discard it.")

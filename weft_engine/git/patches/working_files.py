@@ -1,7 +1,7 @@
-"""Reading and replacing single files in the user's working tree.
+"""Reads and replaces single files in the user's working tree.
 
-On macOS `fsync` stops at the drive's cache, and emptying that is slow. So each file gets an `fsync`, and one
-`sync_path` then empties the cache for them all.
+On macOS `fsync` stops at the drive's cache, and flushing that cache is slow. So each file gets an `fsync`, and one
+`sync_path` then flushes the cache for them all.
 """
 
 from __future__ import annotations
@@ -18,12 +18,13 @@ from weft_engine.git.store.object_store import EXECUTABLE, LINK, PLAIN, Change, 
 from weft_engine.git.wrapper import on_disk, spell
 from weft_engine.util.disk import sync_path
 
-# At the top of the working tree, since a rename cannot cross file systems and `.git` may be on another.
+# The folder for new files before they are put in place. It is at the top of the working tree, since a rename cannot
+# cross file systems and `.git` may be on another.
 _STAGING = ".weft-landing"
 
 
 def current(store: ObjectStore, path: str) -> Entry | None:
-    """The file or link at `path`, if there is one."""
+    """Return the entry (mode and content id) of the file or link at `path`, or None if there is none."""
     place = on_disk(store.root, path)
     found = 0 if obstacle(store.root, path) else mode_of(place)
     if not (stat.S_ISLNK(found) or stat.S_ISREG(found)):
@@ -35,6 +36,7 @@ def current(store: ObjectStore, path: str) -> Entry | None:
 
 
 def content(store: ObjectStore, path: str) -> bytes:
+    """Return the bytes of the file at `path`, or the target if it is a link."""
     place = on_disk(store.root, path)
     if place.is_symlink():
         return os.readlink(os.fsencode(place))  # noqa: PTH115 (a Path would tidy "./a/" into "a")
@@ -42,7 +44,7 @@ def content(store: ObjectStore, path: str) -> bytes:
 
 
 def blocked(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
-    """The new paths whose place is taken by something that `changes` do not remove."""
+    """Return the new paths whose place is taken by something that `changes` do not remove."""
     leaving = {change.path for change in changes if change.new is None}
     added = (change.path for change in changes if change.old is None)
     return [path for path in added if not _vacant(store.root, path, leaving)]
@@ -50,7 +52,10 @@ def blocked(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
 
 @contextmanager
 def staged(store: ObjectStore, changes: Sequence[Change]) -> Iterator[dict[str, Path]]:
-    """Every new file, whole and on disk, before the first is put in place: a full disk changes nothing."""
+    """Write every new file to a staging folder, and provide these drafts by path.
+
+    All are complete and on disk before the first is put in place, so a full disk changes none of the user's files.
+    """
     staging = store.root / _STAGING
     remove(staging)
     staging.mkdir()
@@ -62,7 +67,7 @@ def staged(store: ObjectStore, changes: Sequence[Change]) -> Iterator[dict[str, 
             if change.new:
                 drafts[change.path] = staging / str(number)
                 replaced = mode_of(on_disk(store.root, change.path)) if change.old else 0
-                _draft(drafts[change.path], mode(change.new), contents[blob(change.new)], replaced)
+                _write_draft(drafts[change.path], mode(change.new), contents[blob(change.new)], replaced)
         sync_path(staging)
         yield drafts
     finally:
@@ -70,6 +75,7 @@ def staged(store: ObjectStore, changes: Sequence[Change]) -> Iterator[dict[str, 
 
 
 def put_in_place(store: ObjectStore, changes: Sequence[Change], drafts: dict[str, Path]) -> None:
+    """Delete the files that `changes` remove, and rename the drafts from `staged` to their real paths."""
     try:
         for change in changes:
             if change.new is None:
@@ -82,22 +88,22 @@ def put_in_place(store: ObjectStore, changes: Sequence[Change], drafts: dict[str
             place.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(place)
     finally:
-        _settle(store.root, {parent for change in changes for parent in parents(change.path)})
+        _prune_and_sync(store.root, {parent for change in changes for parent in parents(change.path)})
 
 
-def _settle(root: Path, directories: set[str]) -> None:
-    """Remove those that are now empty, as git would, and put the rest on disk."""
+def _prune_and_sync(root: Path, directories: set[str]) -> None:
+    """Remove the directories that are now empty, as git would, and flush the others to disk."""
     for directory in sorted(directories, reverse=True):
         place = on_disk(root, directory)
         if not obstacle(root, directory) and is_directory(place):
             try:
                 place.rmdir()
             except OSError:
-                _hand_to_drive(place)
+                _fsync_directory(place)
     sync_path(root)
 
 
-def _hand_to_drive(directory: Path) -> None:
+def _fsync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -106,6 +112,7 @@ def _hand_to_drive(directory: Path) -> None:
 
 
 def _vacant(root: Path, path: str, leaving: Collection[str]) -> bool:
+    """Return whether `path` will be free once the files in `leaving` are deleted."""
     if (above := obstacle(root, path)) is not None:
         return above in leaving
     place = on_disk(root, path)
@@ -114,7 +121,8 @@ def _vacant(root: Path, path: str, leaving: Collection[str]) -> bool:
     return all(_vacant(root, f"{path}/{spell(os.fsencode(child.name))}", leaving) for child in place.iterdir())
 
 
-def _draft(draft: Path, kind: str, data: bytes, replaced: int) -> None:
+def _write_draft(draft: Path, kind: str, data: bytes, replaced: int) -> None:
+    """Write one new file or link. `replaced` is the `st_mode` of the file that it will replace, or 0."""
     if kind == LINK:
         draft.symlink_to(os.fsdecode(data))
         return

@@ -1,7 +1,7 @@
-"""Removing the objects of Weft's own that nothing needs any more, while runs may be adding to them.
+"""Garbage collection for Weft's own git objects, which is safe while runs are adding to them.
 
-A running step uses objects that it has not pinned yet. So all that was written or kept since the oldest running
-run began stays. Git gives an object a new date whenever it is asked to write it again.
+A running step uses objects that it has not pinned yet. So everything that was written or kept since the oldest running
+run began is left alone. Git refreshes an object's time whenever it is asked to write it again.
 """
 
 from __future__ import annotations
@@ -18,21 +18,21 @@ from weft_engine.git.store import pins
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.objects import Objects, as_lines
 
-# Each pack slows every git call a little, so more than this many are joined.
+# Each pack slows every git call a little, so the packs are merged once there are more than this many.
 _MOST_PACKS = 20
 _WEEK = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class Compacted:
-    """The bytes that were freed, and those that are still needed."""
+    """The result of a garbage collection: the bytes that were freed, and the bytes that remain."""
 
     freed: int
     kept: int
 
 
 def compact_if_due(store: ObjectStore) -> None:
-    """For those who never run `weft gc`. Like git's own upkeep, it leaves what is less than two weeks old."""
+    """Collect garbage once a week, for users who never run `weft gc`. Like git, it spares the last two weeks."""
     stamp = store.git_dir / "compacted"
     due = _older(stamp, time.time() - _WEEK)
     if due or not stamp.exists():
@@ -44,14 +44,14 @@ def compact_if_due(store: ObjectStore) -> None:
 def compact(
     store: ObjectStore, roots: Iterable[str], released: Iterable[str] = (), *, dry_run: bool, grace: float = 0
 ) -> Compacted:
-    """Leave what is pinned, what is in use, and what is left of the trees `roots`.
+    """Delete all objects except those that are pinned, in use by a run, or part of the trees `roots`.
 
-    `released` names pins that count as removed, which in a dry run they are not. What is younger than `grace`
-    seconds stays too.
+    `released` names pins to treat as removed, since a dry run has not removed them. Objects younger than `grace`
+    seconds stay too.
     """
     objects = store.objects
     with objects.lock, tempfile.TemporaryDirectory(prefix="tmp_", dir=store.git_dir) as scratch:
-        now = Path(scratch).stat().st_mtime  # by the clock that dates the objects
+        now = Path(scratch).stat().st_mtime  # use the file system's clock, which also dates the objects
         cutoff = min([now - grace, *pins.running_since(store.home)])
         recent = {file.name for file in objects.kept.glob("*") if not _older(file, cutoff)}
         needed = set(objects.within({*roots, *recent, *store.pins.roots(released)}))
@@ -62,7 +62,7 @@ def compact(
         packs = _repack(objects, needed, cutoff, Path(scratch))
         added = size_of(Path(scratch))
         if not dry_run:
-            for file in objects.kept.glob("*"):  # first, since they vouch for objects
+            for file in objects.kept.glob("*"):  # delete these marks first: each claims that a tree is complete
                 if file.name not in recent:
                     file.unlink()
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.suffix == ".idx"):
@@ -75,7 +75,7 @@ def compact(
 
 
 def _repack(objects: Objects, needed: set[str], cutoff: float, scratch: Path) -> list[Path]:
-    """The packs to remove. What is needed of them is in a new pack in `scratch`."""
+    """Write the needed objects of outdated packs to a new pack in `scratch`, and return the packs to delete."""
     old = [pack for pack in objects.own.glob("pack/pack-*.pack") if _older(pack, cutoff)]
     contents = {pack: _names_in(objects, pack) for pack in sorted(old)}
     packs = [pack for pack, names in contents.items() if len(old) > _MOST_PACKS or not names or set(names) - needed]
@@ -87,19 +87,19 @@ def _repack(objects: Objects, needed: set[str], cutoff: float, scratch: Path) ->
 
 
 def _names_in(objects: Objects, pack: Path) -> list[str]:
-    """In the pack's order. A crash can leave a pack without its index, and git then ignores it."""
+    """Return the ids in a pack, in order, or none if a crash left it without its index, so that git ignores it."""
     index = pack.with_suffix(".idx")
     rows = objects.raw.run("show-index", stdin=index.read_bytes()).decode().splitlines() if index.exists() else []
     return [row[1] for row in sorted(map(str.split, rows), key=lambda row: int(row[0]))]
 
 
 def _parts(pack: Path) -> Iterator[Path]:
-    """The index first: git does not look for a pack without one."""
+    """Yield the files of a pack in the order to delete them. The index is first, since git finds packs by it."""
     return (file for suffix in (".idx", ".rev", ".pack") if (file := pack.with_suffix(suffix)).exists())
 
 
 def _free(files: list[Path], cutoff: float, *, dry_run: bool) -> int:
-    """Remove them and give their size, unless the last has just been put to use again."""
+    """Delete the files and return their size, unless git has just used the last of them again."""
     if not _older(files[-1], cutoff):
         return 0
     size = sum(file.stat().st_size for file in files)
@@ -109,6 +109,6 @@ def _free(files: list[Path], cutoff: float, *, dry_run: bool) -> int:
 
 
 def _older(file: Path, cutoff: float) -> bool:
-    with suppress(FileNotFoundError):  # git has renamed its draft
+    with suppress(FileNotFoundError):  # git has just renamed its temporary file
         return file.stat().st_mtime < cutoff
     return False

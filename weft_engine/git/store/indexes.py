@@ -1,4 +1,4 @@
-"""A private index over a directory, which remembers the files that need no hashing again."""
+"""A private git index over a directory, which remembers unchanged files so that they are not hashed again."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from weft_engine.util import limits
 
 T = TypeVar("T")
 
-# The bulk of a split index lies in a file that is seldom written. If that expires, `mending` starts afresh.
+# Most of a split index is in a shared file that is seldom written. If that file expires, `Index.mending` rebuilds the
+# index.
 _SPLIT = ("core.splitIndex=true", "splitIndex.sharedIndexExpire=1.day.ago")
 
 
 @dataclass(frozen=True)
 class Sorting:
-    """Paths by what is there. `files` are the files and links to record: neither `large` nor `unreadable`."""
+    """Paths grouped by what is on disk. `files` are the readable files within the size limit, and links."""
 
     files: set[str]
     large: set[str]
@@ -32,10 +33,10 @@ class Sorting:
 
 @dataclass(frozen=True)
 class Index:
-    """Only one thread or process may use a `file` at a time.
+    """The index `file`, which describes the files in `directory`. Only one thread or process may use it at a time.
 
-    A `split` index is quicker to write, but cannot be copied to another repository. With `stored`, only those
-    paths have their content stored, and other files are just hashed.
+    A `split` index is quicker to write, but cannot be copied to another repository. If `stored` is given, only those
+    paths have their content saved in the store, and other files are just hashed.
     """
 
     store: ObjectStore
@@ -46,19 +47,20 @@ class Index:
 
     @property
     def git(self) -> Git:
+        """Git set up to use this index and directory, without the user's config or filters."""
         git = self.store.raw(self.directory, self.file)
         return replace(git, settings=(*git.settings, *_SPLIT)) if self.split else git
 
     def names(self) -> bytes:
-        """The recorded paths, each followed by a NUL."""
+        """Return the paths in the index, each followed by a NUL."""
         return self.git.run("ls-files", "-z")
 
     def touched(self) -> set[str]:
-        """The recorded paths that may differ on disk."""
+        """Return the paths in the index whose files may have changed on disk."""
         return set(self.git.paths("diff-files", "-z", "--name-only"))
 
     def sort(self, paths: Iterable[str]) -> Sorting:
-        """What is missing, or is a pipe or the like, or lies behind a link, is in none of the sets."""
+        """Group `paths` by what is on disk. Missing paths, special files and paths behind a link are left out."""
         found = Sorting(set(), set(), set(), set())
         reachable: dict[str, bool] = {}
         root = os.fsencode(self.directory) + b"/"  # a `Path` for each file would cost more than its `lstat`
@@ -85,7 +87,7 @@ class Index:
         return found
 
     def add(self, files: Collection[str]) -> None:
-        """Read `files` from disk."""
+        """Add `files` to the index as they are on disk."""
         self._update(files, "--add", "--replace", "--remove")  # `--remove` is for a file that vanishes just now
 
     def _update(self, files: Collection[str], *options: str) -> None:
@@ -95,23 +97,26 @@ class Index:
                 self.git.run("update-index", *options, *how, "-z", "--stdin", stdin=nul_separated(sorted(paths)))
 
     def reread(self, files: Collection[str]) -> str:
-        """The tree, once the recorded `files` are read again. Git refuses whatever would change the names."""
+        """Read `files` again and return the tree. Git refuses if that would add a path to the index or remove one."""
         self._update(files)
         return self.git.line("write-tree", "--missing-ok")
 
     def checksum(self) -> bytes:
-        """Git ends the file with a hash of all the rest."""
+        """Return the end of the index file, where git puts a hash of all the rest."""
         return self.file.read_bytes()[-32:] if self.file.exists() else b""
 
     def record(self, files: Collection[str], gone: Collection[str]) -> str:
-        """The tree, once `files` are read from disk and `gone` is forgotten."""
+        """Drop `gone` from the index, read `files` from disk, and return the resulting tree."""
         if gone:
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
         self.add(files)
         return self.git.line("write-tree", "--missing-ok")
 
     def mending(self, work: Callable[[], T]) -> T:
-        """Do `work`, afresh if need be: a crash can tear the index, and a collection remove what it names."""
+        """Call `work`, and if git fails, delete the index and call it once more.
+
+        A crash can damage the index, and garbage collection can remove the objects that it names.
+        """
         self.file.with_name(f"{self.file.name}.lock").unlink(missing_ok=True)
         try:
             return work()

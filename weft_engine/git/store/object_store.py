@@ -1,9 +1,9 @@
-"""Weft's own store of trees and files, which knows none of the repository's conversions.
+"""Weft's own store of trees and files, which applies none of the repository's filters or line-ending conversions.
 
-Weft's trees hold the bytes that are on disk, not what `git add` would make of them: a round trip through
-`autocrlf` or a filter does not give the same file back. The only switch that overrides `.gitattributes`
-is `info/attributes`, so Weft works through a git directory of its own. Its objects are its own too, since
-they hold untracked and decrypted files: no push or clone of the user's repository takes them along.
+Weft's trees hold the bytes that are on disk, not what `git add` would make of them: a round trip through `autocrlf` or
+a filter does not give the same file back. The only switch that overrides `.gitattributes` is `info/attributes`, so Weft
+works through a git directory of its own. Its objects are separate too, since they hold untracked and decrypted files,
+which no push or clone of the user's repository should take along.
 """
 
 from __future__ import annotations
@@ -49,16 +49,21 @@ _IDENTITY = {
 
 
 def mode(entry: Entry) -> str:
+    """Return the mode part of an entry, such as "100644"."""
     return entry[:6]
 
 
 def blob(entry: Entry) -> str:
+    """Return the object id part of an entry."""
     return entry[7:]
 
 
 @dataclass(frozen=True)
 class Change:
-    """`None` stands for no file. In a rename, `old` is what lay at `old_path`."""
+    """One file's entry before and after a change, or None where there is no file.
+
+    In a rename, `old` is the entry that was at `old_path`.
+    """
 
     path: str
     old: Entry | None
@@ -66,11 +71,12 @@ class Change:
     old_path: str | None = None
 
     def reversed(self) -> Change:
+        """Return the change that undoes this one."""
         return Change(self.old_path or self.path, self.new, self.old, self.old_path and self.path)
 
 
 def parse_changes(output: Iterable[str]) -> list[Change]:
-    """From the fields of a diff that was given `--raw -z`, up to those of its next format."""
+    """Parse the fields of a diff that was given `--raw -z`, stopping where another format, like `--numstat`, begins."""
     fields, changes = iter(output), []
     for about in takewhile(lambda field: field.startswith(":"), fields):
         old_mode, new_mode, old_id, new_id, status = about[1:].split()
@@ -83,7 +89,10 @@ def parse_changes(output: Iterable[str]) -> list[Change]:
 
 @dataclass(frozen=True)
 class ObjectStore:
-    """One working tree and the objects behind it. Open it once and share it between threads."""
+    """Reads and writes Weft's trees and files for the working tree `root`. Open it once and share it between threads.
+
+    `home` is Weft's home, `user_objects` is the user's object directory, and `algorithm` is "sha1" or "sha256".
+    """
 
     root: Path
     home: Path
@@ -92,6 +101,7 @@ class ObjectStore:
 
     @classmethod
     def open(cls, root: Path, home: Path) -> ObjectStore:
+        """Open the store, creating its git directory on first use and converting any pins of Weft 0.1."""
         git = Git(root)
         asked = ("--show-object-format", *LIST_OLD_REFS, "--path-format=absolute", "--git-path", "objects")
         algorithm, *rows = os.fsdecode(git.run("rev-parse", *asked)).removesuffix("\n").split("\n")
@@ -101,9 +111,9 @@ class ObjectStore:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with Lock(home / "raw.lock"):
             attributes = store.git_dir / "info" / "attributes"
-            if not attributes.exists():  # written last, so it vouches for the rest
+            if not attributes.exists():  # it is written last, so if it exists, the rest is complete
                 remove(store.git_dir)
-                # Worktrees get this config, and their refs as plain files, whatever the user's default format is.
+                # Worktrees copy this config and get their refs as plain files, whatever the user's default format is.
                 init = ("init", "--bare", "--template=", f"--object-format={algorithm}", str(store.git_dir))
                 git.run(*init, env={"GIT_DEFAULT_REF_FORMAT": "files"})
                 config = store.git_dir / "config"
@@ -116,7 +126,7 @@ class ObjectStore:
 
     @staticmethod
     def was_used(root: Path, home: Path) -> bool:
-        """Whether anything was ever pinned or pooled here. It creates nothing."""
+        """Return whether Weft ever opened a store in this repository, without creating one."""
         return (home / "raw.git").exists() or bool(Git(root).run("rev-parse", *LIST_OLD_REFS, ok_codes=(0, 128)))
 
     @property
@@ -137,7 +147,10 @@ class ObjectStore:
         return Git(self.root)
 
     def raw(self, directory: Path | None = None, index: Path | None = None) -> Git:
-        """Git that converts nothing and reads no config. By default it sees no files either."""
+        """Return git on Weft's own git directory, which converts no content and reads none of the user's config.
+
+        It sees no working files unless `directory` is given.
+        """
         directory = directory or self.git_dir
         return Git(directory).with_env(
             GIT_DIR=str(self.git_dir),
@@ -153,14 +166,19 @@ class ObjectStore:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
+        """Provide a temporary directory that is deleted after the block."""
         with tempfile.TemporaryDirectory(prefix="weft-") as directory:
             yield Path(directory)
 
     def entries(self, tree: str) -> dict[str, Entry]:
+        """Return the entry of every file in `tree`, by path."""
         return self._listed("-r", tree)
 
     def around(self, tree: str, paths: Iterable[str]) -> dict[str, Entry]:
-        """The files at or below `paths`, and those that stand where they need a directory. It may give more."""
+        """Return the entries at or below `paths`, and any file that is where they need a directory.
+
+        This is all that a merge of those paths needs. With many paths, it returns the whole tree.
+        """
         wanted = set(paths)
         if len(wanted) > MOST_PATHSPECS:
             return self.entries(tree)
@@ -173,18 +191,22 @@ class ObjectStore:
         return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows if about[:2] != "04"}
 
     def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
+        """Return the file changes that turn the tree `old` into `new`."""
         detection = "--find-renames" if renames else "--no-renames"
         return parse_changes(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
 
     def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
-        """`tree` with some of its files replaced, added or removed."""
+        """Return the id of `tree` with some files replaced or added, or removed where the entry is None."""
         if not edits:
             return tree
         added = {path: entry for path, entry in edits.items() if entry}
         return self.grafted(tree, edits, lambda index: self.stage(self.raw(index=index), added))
 
     def grafted(self, tree: str, paths: Iterable[str], fill: Callable[[Path], None]) -> str:
-        """`tree` without the files `paths`, but for those of them that `fill` puts in an empty index."""
+        """Return the id of `tree` with the files `paths` replaced.
+
+        `fill` gets the path of an empty index, and puts the new versions in it. The paths that it omits are removed.
+        """
 
         def added() -> bytes:
             with self.scratch() as scratch:
@@ -192,7 +214,8 @@ class ObjectStore:
                 return self.raw(index=scratch / "index").run("ls-files", "-z", "--stage")
 
         result, objects = graft(self.raw(), self.algorithm, tree, [unspell(path) for path in paths], added)
-        # Newer gits would judge names that `tree` already had, which `write-tree` does not.
+        # Without `--literally`, newer gits would reject odd names that `tree` already had and that `write-tree`
+        # accepts.
         self._write(objects, "-t", "tree", "--literally")
         return result
 
@@ -206,6 +229,7 @@ class ObjectStore:
         git.run("update-index", "-z", "--index-info", stdin=nul_separated(rows))
 
     def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
+        """Return the content of each blob, by id. Raise `GitError` if one is missing."""
         wanted = list(dict.fromkeys(blobs))
         if not wanted:
             return {}
@@ -221,6 +245,7 @@ class ObjectStore:
         return contents
 
     def write(self, contents: Sequence[bytes]) -> list[str]:
+        """Store each content as a blob, and return their ids in the same order."""
         return self._write(contents)
 
     def _write(self, contents: Sequence[bytes], *options: str) -> list[str]:
@@ -232,15 +257,17 @@ class ObjectStore:
         return ids.decode().split()
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
+        """Create a commit of `tree` in Weft's store, on no branch, and return its id."""
         return self.raw().line("commit-tree", "-m", message, *(("-p", parent) if parent else ()), tree)
 
     def pin(self, group: str, target: str, name: str | None = None) -> None:
-        """Keep a tree or commit from `git gc` and `weft gc` until its group, usually a run, is unpinned."""
+        """Protect a tree or commit from `git gc` and `weft gc` until its group, usually a run, is unpinned."""
         self.pins.add(group, name or target, target)
 
     def pinned(self) -> set[str]:
-        """The groups that have pins."""
+        """Return the groups that have pins."""
         return self.pins.groups()
 
     def unpin(self, group: str, name: str = "") -> None:
+        """Remove one pin, or all pins of the group if no name is given."""
         self.pins.remove(group, name)

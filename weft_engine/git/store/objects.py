@@ -1,8 +1,8 @@
-"""Weft's own git objects, and the copying between them and the user's.
+"""Copies git objects between Weft's own object directory and the user's.
 
-Weft writes only to its own object directory, and reads the user's as an alternate. Git does not write an object
-that an alternate has, so a new tree is partly *borrowed*, and the user's `git gc` could take that part away. To
-*keep* a tree or a commit is to copy what it borrows.
+Weft writes only to its own directory, and reads the user's as an alternate. Git does not write an object that an
+alternate already has, so a new tree is partly *borrowed*, and the user's `git gc` could delete that part. To *keep* a
+tree or a commit is to copy what it borrows into Weft's directory.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from weft_engine.git.wrapper import Git, GitError
 from weft_engine.util.threads import Lock
 
 _SUBMODULE = "160000"
-# Of a commit's unpushed history, this many commits are kept with it.
+# The most commits of unpushed history that are kept along with a commit.
 _MOST_COMMITS = 100
 
 
 @dataclass(frozen=True)
 class Objects:
-    """The object directory `own`, which borrows from `borrowed`. `raw` and `user` are as in `Store`."""
+    """Weft's object directory `own`, and the user's, `borrowed`. `raw` and `user` are as in `ObjectStore`."""
 
     own: Path
     borrowed: Path
@@ -32,58 +32,58 @@ class Objects:
 
     @property
     def lock(self) -> Lock:
-        """Held while objects are kept, and while unneeded ones are removed."""
+        """The lock to hold while keeping objects, and while deleting unneeded ones."""
         return Lock(self.own.with_name("objects.lock"))
 
     @property
     def kept(self) -> Path:
-        """Has an empty file named after each tree that is known to borrow nothing, dated at its last use."""
+        """The folder with an empty file for each tree that borrows nothing. Its time is that of the tree's last use."""
         return self.own.with_name("kept")
 
     def keep_tree(self, tree: str) -> set[str]:
-        """Keep `tree`, or else give the paths in it whose content is in neither directory. Hold the lock."""
+        """Keep `tree`. If that fails, return the paths whose content is in neither directory. Hold `lock`."""
         latest = self.own.with_name("latest")
         if not (self.kept / tree).exists():
             base = latest.read_text() if latest.exists() else ""
             if not (self.kept / base).is_file():
                 base = self.raw.line("hash-object", "-t", "tree", "--stdin")
             added = self._added(base, tree)
-            if missing := self._take([tree, *added.values()]):
+            if missing := self._copy_borrowed([tree, *added.values()]):
                 return {path for path, name in added.items() if name in missing}
-            latest.unlink(missing_ok=True)  # ext4 flushes a file that is overwritten
+            latest.unlink(missing_ok=True)  # unlink first, because ext4 flushes a file that is overwritten
             latest.write_text(tree)
         self.kept.mkdir(exist_ok=True)
         (self.kept / tree).touch()
         return set()
 
     def keep(self, target: str) -> list[str]:
-        """Keep a tree or a commit, and give all the trees or commits that were kept for it. Hold the lock."""
+        """Keep a tree, or a commit with its unpushed history, and return the ids that were kept. Hold `lock`."""
         if (self.kept / target).exists() or self.raw.line("cat-file", "-t", target) == "tree":
             if missing := self.keep_tree(target):
                 raise GitError(f"The repository no longer holds the content of {min(missing)}.", "Run `git fsck`.")
             return [target]
         unpushed = self.user.text("rev-list", f"--max-count={_MOST_COMMITS}", target, "--not", "--remotes")
         commits = list(dict.fromkeys([target, *unpushed.split()]))
-        self._take(self.within(commits))
+        self._copy_borrowed(self.within(commits))
         return commits
 
     def within(self, roots: Iterable[str]) -> list[str]:
-        """The objects that make up these trees and commits, without their history and without those that are gone."""
+        """Return the ids of the objects in these trees and commits, without their history or any that are missing."""
         options = ("--objects", "--no-object-names", "--no-walk", "--missing=allow-any", "--ignore-missing")
         return self.raw.run("rev-list", *options, "--stdin", stdin=as_lines(roots)).decode().split()
 
     def give(self, names: Iterable[str]) -> None:
-        """Copy these objects to the user's directory, for a commit or an index that is about to name them."""
+        """Copy these objects to the user's directory, for a commit or an index that is about to refer to them."""
         if lacking := self._absent(self.borrowed, names):
             pack = self.raw.run("pack-objects", "-q", "--window=0", "--stdout", stdin=as_lines(lacking))
             self.user.run("unpack-objects", "-q", stdin=pack)
 
     def give_tree(self, base: str, tree: str) -> None:
-        """Give the user what `tree` has beyond `base`, which is a tree of theirs."""
+        """Copy to the user's directory the objects that `tree` adds to `base`, a tree that the user already has."""
         self.give([tree, *self._added(base, tree).values()])
 
     def give_back(self, commits: Iterable[str]) -> None:
-        """Return to the user those of `commits` that their `git gc` has pruned, where the history is still whole."""
+        """Copy back the `commits` that the user's `git gc` has pruned, skipping any whose history is incomplete."""
         both = self.user.with_env(**alternate(self.own))
         for commit in self._absent(self.borrowed, commits):
             with suppress(GitError):
@@ -91,13 +91,13 @@ class Objects:
                 self.give(both.text("rev-list", *listing).split())
 
     def _added(self, base: str, tree: str) -> dict[str, str]:
-        """The id of each file and directory that is new or changed in `tree`, by its path."""
+        """Return the id of each file and directory that is new or changed in `tree`, by path."""
         fields = self.raw.paths("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", "--diff-filter=d", base, tree)
         rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
         return {path: about[3] for about, path in rows if about[1] != _SUBMODULE}
 
-    def _take(self, names: Iterable[str]) -> set[str]:
-        """Copy those of the objects that are borrowed, and give those that are nowhere."""
+    def _copy_borrowed(self, names: Iterable[str]) -> set[str]:
+        """Copy the borrowed objects among `names` into Weft's directory. Return those that neither directory has."""
         not_loose = (name for name in names if not os.access(f"{self.own}/{name[:2]}/{name[2:]}", os.F_OK))
         lacking = self._absent(self.own, not_loose)
         missing = set(self._absent(self.borrowed, lacking))
@@ -106,7 +106,7 @@ class Objects:
         return missing
 
     def _absent(self, directory: Path, names: Iterable[str]) -> list[str]:
-        """Raw git asks, since the user's would download what a partial clone lacks."""
+        """Return the objects that `directory` lacks. It uses `raw`, since a partial clone would download them."""
         if not (asked := as_lines(dict.fromkeys(names))):
             return []
         git = self.raw.with_env(GIT_OBJECT_DIRECTORY=str(directory), GIT_ALTERNATE_OBJECT_DIRECTORIES="")
@@ -115,10 +115,14 @@ class Objects:
 
 
 def alternate(directory: Path) -> dict[str, str]:
-    """The variable that lets git read `directory` too. Unlike an `alternates` file, it cannot outlive a move."""
-    quoted = str(directory).replace("\\", "\\\\").replace('"', '\\"')  # or a colon would split it
+    """Return the environment variable that lets git also read objects from `directory`.
+
+    Unlike an `alternates` file, a variable cannot go stale when the repository is moved.
+    """
+    quoted = str(directory).replace("\\", "\\\\").replace('"', '\\"')  # unquoted, a colon would split the path
     return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{quoted}"'}
 
 
 def as_lines(names: Iterable[str]) -> bytes:
+    """Encode ids or commands as git's standard input, one on each line."""
     return "".join(f"{name}\n" for name in names).encode()

@@ -1,7 +1,11 @@
-"""Pins say which of Weft's objects `weft gc` must leave. Each is a file, `<group>/<name>`, with an id on each line.
+"""Pins, which protect Weft's git objects from `weft gc`, and a register of the runs that use those objects.
 
-Weft 0.1 kept its pins as refs in the user's repository, where `git push --mirror` published them. They are moved
-here when the store is opened.
+A pin is a file, `<group>/<name>`, with an object id on each line. The group is usually a run's id. Weft 0.1 kept its
+pins as refs in the user's repository, where `git push --mirror` published them. They are moved here when the store is
+opened.
+
+Each run that uses the repository also leaves a note in the folder `holders`, which says where the run is stored. From
+it, garbage collection can tell whether the run is still running, or is gone and needs its pins no more.
 """
 
 from __future__ import annotations
@@ -24,14 +28,19 @@ from weft_engine.util.disk import is_locked, replace_file, sync_path
 
 # Makes `git rev-parse` list the pins of 0.1, loose or packed.
 LIST_OLD_REFS = ("--symbolic-full-name", "--glob=refs/weft/*/*")
+# How long, in seconds, a run is assumed to be running if its kind of store gives no way to check.
+_LONGEST_RUN = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class Pins:
+    """The pins of one repository, stored as files in `directory`."""
+
     directory: Path
     objects: Objects
 
     def add(self, group: str, name: str, target: str, *, durable: bool = False) -> None:
+        """Pin the tree or commit `target`, and copy the objects that it needs into Weft's store."""
         file = self.directory / group / name
         with self.objects.lock:
             if durable or _read(file)[:1] != [target]:
@@ -40,22 +49,28 @@ class Pins:
                 replace_file(file, as_lines(roots), durable=durable)
 
     def remove(self, group: str, name: str = "") -> None:
+        """Remove one pin, or the whole group if no name is given."""
         with self.objects.lock:
             remove(self.directory / group / name)
 
     def groups(self) -> set[str]:
+        """Return the groups that have at least one pin."""
         return {file.parent.name for file in self._files()}
 
     def names(self, group: str) -> set[str]:
+        """Return the names of the pins in a group."""
         return {file.name for file in self._files() if file.parent.name == group}
 
     def roots(self, without: Iterable[str] = ()) -> set[str]:
-        """The pinned trees and commits. `without` has pins to pass over, as "group" or "group/name"."""
+        """Return the ids of the pinned trees and commits. `without` lists pins to skip, as "group" or "group/name"."""
         places = {self.directory / name for name in without}
         return {root for file in self._files() if places.isdisjoint((file, file.parent)) for root in _read(file)}
 
     def migrate(self, refs: Sequence[str]) -> None:
-        """A ref goes only once its pin is on disk, so after a crash the next call finishes the work."""
+        """Turn the `refs` of Weft 0.1 into pins.
+
+        A ref is deleted only once its pin is on disk, so after a crash the next call finishes the work.
+        """
         user = self.objects.user
         moved = []
         listing = user.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/weft/")
@@ -83,14 +98,13 @@ def _read(file: Path) -> list[str]:
         return []
 
 
-# In seconds. It is assumed of a run in a store that cannot be asked.
-_LONGEST_RUN = 7 * 24 * 3600
-
-
 def register(home: Path, run: RunStorage) -> None:
-    """A note that is lost or torn only keeps the pins, as does a store of another kind."""
+    """Note that a run uses this repository, and where the run is stored.
+
+    If the note is lost or damaged, or the run is in a custom store, the only effect is that its pins are kept.
+    """
     if isinstance(run, FileRun):
-        inner = run.directory.is_relative_to(home)  # so that the repository can be moved
+        inner = run.directory.is_relative_to(home)  # store a relative path, so that the repository can be moved
         note: dict[str, object] = {"directory": str(run.directory.relative_to(home) if inner else run.directory)}
     else:
         note = {"process": os.getpid()} if isinstance(run, MemoryRun) else {}
@@ -100,7 +114,10 @@ def register(home: Path, run: RunStorage) -> None:
 
 
 def gone_since(home: Path, run_id: str) -> float | None:
-    """When it last used the repository, if its directory has been deleted or its process has ended."""
+    """If the run no longer exists, return when it last used the repository. Otherwise return None.
+
+    A run no longer exists once its directory is deleted or, if it was held in memory, its process has ended.
+    """
     import psutil
 
     with suppress(OSError, ValueError):
@@ -117,13 +134,13 @@ def gone_since(home: Path, run_id: str) -> float | None:
 
 
 def running_since(home: Path) -> Iterator[float]:
-    """When each run that may be running now began to use the repository."""
+    """Yield, for each run that may be running now, the time when it began to use the repository."""
     import psutil
 
     for file in home.glob("holders/*"):
         with suppress(FileNotFoundError):
             since, note = file.stat().st_mtime, {}
-            with suppress(ValueError):  # it is being written
+            with suppress(ValueError):  # the note is being written
                 note = json.loads(file.read_bytes())
             if "directory" in note:
                 running = is_locked(FileRun(home / note["directory"]).lock_file)
@@ -136,10 +153,12 @@ def running_since(home: Path) -> Iterator[float]:
 
 
 def registered(home: Path) -> set[str]:
+    """Return the ids of the runs that have a note."""
     return {note.name for note in home.glob("holders/*")}
 
 
 def forget(home: Path, run_id: str) -> None:
+    """Delete the note that `register` wrote for a run."""
     _note(home, run_id).unlink(missing_ok=True)
 
 

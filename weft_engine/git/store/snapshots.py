@@ -1,4 +1,4 @@
-"""The user's live files, dirty and untracked ones included, as a git tree."""
+"""Records the user's working tree as a git tree, uncommitted edits and untracked files included: the "live tree"."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from weft_engine.git.wrapper import Git, nul_separated, on_disk, spell
 from weft_engine.util.json_data import digest, printable
 from weft_engine.util.threads import Lock, both
 
-# The names in the index that was scanned last, by its checksum.
+# Caches the paths of the index that was scanned last, by the index's checksum.
 _last_names: dict[bytes, bytes] = {}
 
 
 @dataclass(frozen=True)
 class Scan:
-    """`left_out` names what git does not ignore and the tree still lacks.
+    """The live `tree`, and the paths that are `left_out` of it although git does not ignore them.
 
-    That is large untracked or LFS files, unreadable files, virtual environments and untracked repositories.
+    Those are large untracked or LFS files, unreadable files, virtual environments and untracked repositories.
     """
 
     tree: str
@@ -31,13 +31,13 @@ class Scan:
 
 
 def scan(store: ObjectStore) -> Scan:
-    """The live tree with all its content. It is safe while this run is running; pin it to have it longer."""
+    """Store the live tree with all its content. It is kept while this run is running; pin it to keep it longer."""
     with _live_index(store, None) as index:
         return index.mending(lambda: _with_content(index, _scan(index)))
 
 
 def fingerprint(store: ObjectStore, stored: Iterable[str] = ()) -> str:
-    """The id that `scan` would give, for comparing. Of the files, only the paths `stored` are put in the store."""
+    """Return the tree id that `scan` would, for comparing. Only the content of the paths in `stored` is saved."""
     with _live_index(store, frozenset(stored)) as index:
         return index.mending(lambda: _scan(index)).tree
 
@@ -50,7 +50,10 @@ def _live_index(store: ObjectStore, stored: frozenset[str] | None) -> Iterator[I
 
 
 def _with_content(index: Index, snapshot: Scan) -> Scan:
-    """The index also names content that was only hashed, or has been removed since. Those files are read again."""
+    """Make sure that the store has the content of every file in the tree, reading files again where it does not.
+
+    The index can name content that was only hashed, or that garbage collection has removed since.
+    """
     objects, tree = index.store.objects, snapshot.tree
     with objects.lock:
         if missing := objects.keep_tree(tree):
@@ -61,7 +64,10 @@ def _with_content(index: Index, snapshot: Scan) -> Scan:
 
 @dataclass(frozen=True)
 class _Comparison:
-    """`unknown` paths are tracked and not in Weft's index. `spare` ones are in it and not tracked."""
+    """How Weft's index differs from the user's.
+
+    `unknown` paths are tracked but not in Weft's index. `spare` paths are in Weft's index but not tracked.
+    """
 
     unknown: frozenset[str]
     spare: frozenset[str]
@@ -79,7 +85,7 @@ def _scan(index: Index) -> Scan:
         untracked = {path for path in paths.untracked if not path.startswith(apart)}
         untracked -= included(index.store, untracked)
         found = index.sort(paths.unknown | (touched - paths.spare) | untracked)
-        # A submodule counts as the files in it, so that agents see them.
+        # A submodule is recorded as the files in it, so that agents see them.
         inner = {f"{path}/" for path in found.directories if _is_repository(index, path)} - listings.keys()
         if not inner:
             break
@@ -97,7 +103,7 @@ def _scan(index: Index) -> Scan:
 
 
 def _listing(index: Index, prefix: str) -> bytes:
-    """The tracked and the untracked paths of the repository at `prefix`, each after a tag."""
+    """List the tracked and untracked paths of the repository at `prefix`, each after its `ls-files -t` letter."""
     git = Git(on_disk(index.directory, prefix))
     return git.run("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
 
@@ -118,7 +124,7 @@ def _is_repository(index: Index, path: str) -> bool:
 
 
 def _filtered(store: ObjectStore, paths: set[str]) -> set[str]:
-    """Those that a filter such as LFS keeps out of `.git`."""
+    """Return the paths that have a filter, such as LFS, which keeps their content out of `.git`."""
     if not paths:
         return set()
     fields = store.user.paths("check-attr", "-z", "--stdin", "filter", stdin=nul_separated(paths))

@@ -1,6 +1,6 @@
-"""Editing a tree by rewriting only the directories above what changes.
+"""Edits a git tree by rewriting only the directories above the changed files.
 
-Git's own way is through an index of the whole tree, which costs as much for one file as for all.
+Git's own way goes through an index of the whole tree, which costs as much for one file as for all.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ _Listing: TypeAlias = dict[bytes, tuple[bytes, bytes]]
 def graft(
     git: Git, algorithm: str, tree: str, gone: Collection[bytes], staged: Callable[[], bytes]
 ) -> tuple[str, list[bytes]]:
-    """`tree` without the files `gone`, but for those that `staged` lists: its id, and the objects to write."""
+    """Remove the files `gone` from `tree`, then add those that `staged` lists, as `ls-files -z --stage` does.
+
+    The added paths must be among `gone`. Return the new tree's id, and the tree objects that the caller must write.
+    """
     listings, rows = both(lambda: _read(git, tree, _directories(gone)), staged)
     added = {path: (mode, name) for (mode, name, _), path in _rows(rows)}
     for path in gone:
@@ -73,7 +76,7 @@ def _rows(output: bytes) -> Iterable[tuple[list[bytes], bytes]]:
 
 
 def _encode(listing: _Listing) -> bytes:
-    """Git sorts a directory as if its name ended in a slash."""
+    """Encode a directory as a git tree object. Git sorts a subdirectory as if its name ended in a slash."""
     names = sorted(listing, key=lambda name: name + b"/" if listing[name][0] == _DIRECTORY else name)
     rows = ((listing[name][0].lstrip(b"0"), name, bytes.fromhex(listing[name][1].decode())) for name in names)
     return b"".join(b"%b %b\0%b" % row for row in rows)

@@ -1,4 +1,4 @@
-"""Commits that take what was asked for, and leave the rest of the user's index as it is."""
+"""Makes commits of exactly the files or patches asked for, and leaves the rest of the user's index as it is."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ATTRIBUTES = ".gitattributes"
 
 def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
     """Commit the files that `pathspecs` name, or else what is staged."""
-    # `git commit <paths>` takes only files that the index has heard of.
+    # `git commit <paths>` accepts only files that are in the index, so add the new ones first.
     new = pathspecs and git.paths("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
     listed = nul_separated(f":(literal){path}" for path in new)
     if new:
@@ -52,7 +52,8 @@ def commit_patches(
 ) -> None:
     """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not.
 
-    Those of `earlier` that HEAD holds are taken out first, as they were from the working tree.
+    `earlier` are the patches that these replace. Those that HEAD contains are reverted in the same commit, as they
+    already were in the working tree.
     """
     if any(git_path(store, name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
@@ -77,14 +78,14 @@ def commit_patches(
             f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
             "Commit those first, or pass paths= to commit the whole files.",
         )
-    if merged.tree == head:  # as when an edited fix comes to the same thing
+    if merged.tree == head:  # nothing to commit, as when a replacement patch makes the same change
         return
     store.objects.give_tree(head, merged.tree)
     commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
 
 
 def snapshot_commit(store: ObjectStore, run: str) -> str:
-    """The tracked files as a commit on no branch; HEAD itself if they are unchanged."""
+    """Return a commit of the tracked files as they are now, on no branch, or HEAD itself if nothing has changed."""
     with store.scratch() as scratch:
         if (index := git_path(store, "index")).exists():
             shutil.copy2(index, scratch / "index")
@@ -93,7 +94,8 @@ def snapshot_commit(store: ObjectStore, run: str) -> str:
         tree = git.line("write-tree")
     head = store.user.resolve("HEAD")
     commit = head if head and tree == head_tree(store) else store.commit(tree, head, "Weft snapshot")
-    store.objects.give([commit])  # like one from `git stash create`, so that commands can name it
+    # copy it to the user's repository, as `git stash create` does, so that commands can name it
+    store.objects.give([commit])
     store.pin(run, commit)
     return commit
 
@@ -110,7 +112,10 @@ def _attribute_files(paths: Iterable[str]) -> set[str]:
 
 
 def _batches(patches: Iterable[TreeDiff]) -> Iterator[list[TreeDiff]]:
-    """Runs of patches that can lie in one directory: no path is wanted twice, and the same attributes hold."""
+    """Group consecutive patches that can be checked out in one directory.
+
+    No two patches in a group use the same path, and one that changes a `.gitattributes` is in a group of its own.
+    """
     batch: list[TreeDiff] = []
     files: set[str] = set()
     directories: set[str] = set()
@@ -130,12 +135,12 @@ def _batches(patches: Iterable[TreeDiff]) -> Iterator[list[TreeDiff]]:
 
 
 def _as_committed(store: ObjectStore, head: Mapping[str, Entry], batch: Sequence[TreeDiff]) -> Iterator[TreeDiff]:
-    """The patches as `git add` would store them: Weft's own trees skip line-ending conversion and filters."""
+    """Convert the patches to what `git add` would store: Weft's trees skip line-ending conversion and filters."""
     changes = [change for patch in batch for change in patch.changes]
     paths = paths_of(changes)
     near = {path: head[path] for path in paths | _attribute_files(paths) if path in head}
-    old = _added(store, near, dict.fromkeys(paths) | {c.old_path or c.path: c.old for c in changes})
-    new = _added(store, near, dict.fromkeys(paths) | {c.path: c.new for c in changes})
+    old = _after_git_add(store, near, dict.fromkeys(paths) | {c.old_path or c.path: c.old for c in changes})
+    new = _after_git_add(store, near, dict.fromkeys(paths) | {c.path: c.new for c in changes})
     for patch in batch:
         own = (replace(c, old=old.get(c.old_path or c.path), new=new.get(c.path)) for c in patch.changes)
         yield replace(patch, changes=tuple(c for c in own if c.old_path or c.old != c.new))
@@ -144,7 +149,10 @@ def _as_committed(store: ObjectStore, head: Mapping[str, Entry], batch: Sequence
 def _merged_as_on_disk(
     store: ObjectStore, head: str, near: Mapping[str, Entry], steps: Sequence[Sequence[Change]]
 ) -> Merge | None:
-    """Merge with HEAD's files as a checkout gives them. What a filter such as git-crypt stores cannot be merged."""
+    """Merge with HEAD's files in their checked-out form, or return None if that conflicts too.
+
+    This is for filters such as git-crypt, whose stored form cannot be merged.
+    """
     paths = paths_of(chain(*steps))
     files = [path for path in paths if mode(near.get(path, "")) in (PLAIN, EXECUTABLE)]
     names = store.write([store.user.run("cat-file", "--filters", f"{head}:{native(path)}") for path in files])
@@ -153,11 +161,14 @@ def _merged_as_on_disk(
     if merged.conflicts:
         return None
     changed = {change.path: change.new for change in store.changes(smudged, merged.tree)}
-    added = _added(store, near, changed)
+    added = _after_git_add(store, near, changed)
     return Merge(store.edited(head, {path: added.get(path) for path in changed}), ())
 
 
-def _added(store: ObjectStore, head: Mapping[str, Entry], files: Mapping[str, Entry | None]) -> dict[str, Entry]:
+def _after_git_add(
+    store: ObjectStore, head: Mapping[str, Entry], files: Mapping[str, Entry | None]
+) -> dict[str, Entry]:
+    """Return the index entries that the user's `git add` would make of `files`, with its filters applied."""
     with store.scratch() as scratch:
         (directory := scratch / "files").mkdir()
         raw = store.raw(directory, scratch / "raw")

@@ -1,8 +1,8 @@
-"""A copy of the working tree in which a commit's hooks run.
+"""A temporary copy of the working tree, in which a commit's hooks run.
 
-Its tracked files are those of the commit, so a hook that stages or formats files never meets the user's other
-edits, and a crash leaves nothing of theirs to put back. Its `.git` is a link to theirs. Their untracked files are
-there as copies, and their ignored directories, such as `node_modules`, as directories of links.
+Its tracked files are those of the commit, so a hook that stages or formats files never sees the user's other edits, and
+a crash leaves nothing of theirs to restore. Its `.git` is a link to the user's. Their untracked files are copied in,
+and their ignored directories, such as `node_modules`, become directories of links.
 """
 
 from __future__ import annotations
@@ -29,10 +29,15 @@ from weft_engine.util.json_data import digest, printable
 
 @dataclass
 class HookCheckout:
-    """`git` is the user's, with the copy's files and a private index.
+    """The copy of the working tree for one commit.
 
-    `recorded` has the copy's bytes as `files` last saw them. Of the tracked paths, `own` are those that the commit
-    changes, `edited` have other content in the user's tree, and `lent` are only links to the user's.
+    Attributes:
+        git: Runs as the user, on the copy's files and a private index.
+        files: Weft's own index of the copy, which notices what the hooks change.
+        recorded: The tree of the copy's files when they were last read.
+        own: The paths that the commit changes.
+        edited: The tracked paths that have other content in the user's working tree.
+        linked: The tracked paths that are only links to the user's: large files and submodules.
     """
 
     store: ObjectStore
@@ -41,32 +46,32 @@ class HookCheckout:
     recorded: str
     own: set[str]
     edited: set[str]
-    lent: set[str]
+    linked: set[str]
 
     def guard(self, tree: str) -> str:
-        """Take what is the user's out of what a hook has staged beyond `tree`, and give the tree that is left."""
+        """Unstage the user's own files and edits, if a hook staged them on top of `tree`. Return the staged tree."""
         changes = self.store.changes(tree, self.git.line("write-tree"))
         self.store.stage(self.git, {change.path: change.old for change in changes if self._is_the_users(change)})
         if suspects := {change.path for change in changes if change.new} & self.edited:
-            # A hook that goes to the real working tree by its full path stages the user's file from there.
+            # A hook that reaches the real working tree by its absolute path stages the user's version of the file.
             there = self.store.user.with_env(GIT_INDEX_FILE=self.git.env["GIT_INDEX_FILE"])
             self.stage(suspects - set(there.paths("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff")))
         return self.git.line("write-tree")
 
     def stage(self, paths: Iterable[str]) -> None:
-        """Stage the copy's files, as far as they exist."""
-        if present := self.files.sort(paths).files - self.lent:
+        """Stage these paths from the copy, skipping those that are missing or only links to the user's."""
+        if present := self.files.sort(paths).files - self.linked:
             self.git.run("update-index", "--add", "-z", "--stdin", stdin=nul_separated(present))
 
     def look(self) -> str:
-        """The bytes of the copy as a tree, with the files that the hooks have added."""
+        """Return the copy's current files as a tree, including those that the hooks have added."""
         listed = self.git.paths("ls-files", "-z", "--cached", "--others", "--exclude-standard")
         known = self.store.entries(self.recorded)
         new = (path for path in listed if path not in known and not os.path.lexists(on_disk(self.store.root, path)))
         return self.files.record(self.files.touched() | self.files.sort(new).files, ())
 
     def carry_back(self, committed: Collection[str]) -> None:
-        """Make in the user's tree the changes that the hooks have made here. Where they clash, the user's win."""
+        """Apply the hooks' changes to the user's working tree. Where they conflict, the user's version stays."""
         before, self.recorded = self.recorded, self.look()
         changes = [c for c in self.store.changes(before, self.recorded) if c.new or c.path in committed]
         while merged := [change for c in changes if (change := self._merged(c, c.path in committed))]:
@@ -76,6 +81,7 @@ class HookCheckout:
                 break
 
     def _merged(self, change: Change, committed: bool) -> Change | None:
+        """Return how to change the user's file so that it includes a hook's `change`, or None to leave it alone."""
         now = working_files.current(self.store, change.path)
         wanted: Entry | None = change.new
         if now != change.old:
@@ -87,31 +93,31 @@ class HookCheckout:
 
     def _is_the_users(self, change: Change) -> bool:
         untracked = change.old is None and os.path.lexists(on_disk(self.store.root, change.path))
-        return untracked or change.path in self.lent
+        return untracked or change.path in self.linked
 
 
 def place_of(store: ObjectStore) -> Path:
-    """Where the copy lies. Not under `.git`, which linters and formatters pass over."""
+    """Return the folder for the copy. It is not under `.git`, because linters and formatters skip that."""
     return state_directory() / "commits" / digest(printable(str(store.home)))
 
 
 @contextmanager
 def checkout(store: ObjectStore, git: Git, tree: str, own: Collection[str]) -> Iterator[HookCheckout]:
-    """A copy with the tracked files of `tree`, of which `own` are new in the commit. Hold `tree_lock`.
+    """Create a copy with the tracked files of `tree`, and delete it afterwards.
 
-    The index of `git` must hold `tree`.
+    `own` are the paths that the commit changes. The index of `git` must hold `tree`, and the caller `tree_lock`.
     """
     place = place_of(store)
-    remove(place)  # a crash left it
+    remove(place)  # in case a crash left it behind
     place.mkdir(mode=0o700, parents=True)
     try:
-        yield _lay_out(store, git, tree, own, place)
+        yield _populate(store, git, tree, own, place)
     finally:
-        with suppress(OSError):  # a hook's daemon is still writing there
+        with suppress(OSError):  # a daemon that a hook started may still be writing there
             remove(place)
 
 
-def _lay_out(store: ObjectStore, user: Git, tree: str, own: Collection[str], place: Path) -> HookCheckout:
+def _populate(store: ObjectStore, user: Git, tree: str, own: Collection[str], place: Path) -> HookCheckout:
     directory = place / "tree" / store.root.name
     directory.mkdir(parents=True)
     (directory / ".git").symlink_to(os.fsdecode(user.run("rev-parse", "--absolute-git-dir")[:-1]))
@@ -123,29 +129,29 @@ def _lay_out(store: ObjectStore, user: Git, tree: str, own: Collection[str], pla
     submodules = {path for path, entry in entries.items() if mode(entry) == SUBMODULE}
     large = found.large - submodules - set(own)
     for path in (found.files | found.large) - submodules:
-        _lend(store.root, directory, path, copy=path not in large)
+        _mirror(store.root, directory, path, copy=path not in large)
     if large:
         git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=nul_separated(large))
     git.run("update-index", "-q", "--ignore-submodules", "--refresh")
     if edited := set(git.paths("diff-files", "-z", "--name-only", "--ignore-submodules")):
         git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(edited))
     for path in submodules:
-        _lend(store.root, directory, path, copy=False)
-    _lend_the_rest(store, user, directory)
+        _mirror(store.root, directory, path, copy=False)
+    _mirror_untracked(store, user, directory)
     copied = files.sort(entries.keys() - large - submodules)
     recorded = replace(files, stored=frozenset({*own, *edited})).record(copied.files | copied.large, ())
     return HookCheckout(store, git, files, recorded, set(own), edited, large | submodules)
 
 
-def _lend_the_rest(store: ObjectStore, user: Git, directory: Path) -> None:
-    """All that is in the user's tree and not in the index of `user`."""
+def _mirror_untracked(store: ObjectStore, user: Git, directory: Path) -> None:
+    """Copy or link everything in the user's working tree that is not in the index of `user`."""
     listing = ("ls-files", "-z", "--others", "--exclude-standard")
     untracked = user.paths(*listing)
     packages = {head + name for head, name, _ in (path.partition("node_modules/") for path in untracked) if name}
     tools = (*environments(untracked), *(path for path in packages if f"/{path}".endswith("/node_modules/")))
     ignored = user.paths(*listing, "--ignored", "--directory")
     for path in (*tools, *ignored, *(path for path in untracked if not path.startswith(tools))):
-        _lend(store.root, directory, path.removesuffix("/"), copy=_is_small(on_disk(store.root, path)))
+        _mirror(store.root, directory, path.removesuffix("/"), copy=_is_small(on_disk(store.root, path)))
 
 
 def _is_small(file: Path) -> bool:
@@ -154,8 +160,11 @@ def _is_small(file: Path) -> bool:
     return False
 
 
-def _lend(root: Path, directory: Path, path: str, *, copy: bool) -> None:
-    """Put the user's `path` in `directory` if there is room. A file is linked to, unless it is to be a `copy`."""
+def _mirror(root: Path, directory: Path, path: str, *, copy: bool) -> None:
+    """Put the user's `path` into `directory`, unless something is already there.
+
+    A file becomes a link, or a copy if `copy` is true. A directory becomes a directory of links.
+    """
     source, target = on_disk(root, path), on_disk(directory, path)
     if obstacle(directory, path) or os.path.lexists(target):
         return

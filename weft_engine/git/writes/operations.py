@@ -1,14 +1,18 @@
-"""The git writes that a workflow can ask for, each described before it is approved or run."""
+"""The git writes that a workflow can ask for.
+
+Each function checks its arguments and returns a `GitWrite`, which describes the write so that it can be approved before
+it runs.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 from weft_engine.errors import StepError, UsageError, reject_unknown, require_strings, require_text
 from weft_engine.git.assumptions import (
@@ -26,6 +30,7 @@ from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git, GitError, on_disk, require_ref
 from weft_engine.git.writes.commits import commit_patches, commit_paths
+from weft_engine.journal.memos import StoredFact
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.values.results import Risk
 
@@ -35,9 +40,20 @@ _Perform: TypeAlias = Callable[[ObjectStore, Git], object]
 _Observe: TypeAlias = Callable[[Git], list[Fact]]
 
 
+class WriteResult(TypedDict):
+    """What a git write left behind: the commit that it made or moved to, if any, and the facts to check on resume."""
+
+    sha: str | None
+    facts: list[StoredFact]
+
+
 @dataclass(frozen=True)
 class GitWrite:
-    """`action` is for whoever approves it, `risk` is its least tier, and `content` is its identity."""
+    """One change to the user's repository, described but not yet made.
+
+    `action` is the text shown to whoever approves it. `risk` is the lowest risk tier that it can have. `content`
+    identifies the step on replay. `assumes` is what must be unchanged when it runs.
+    """
 
     name: str
     action: str
@@ -47,26 +63,28 @@ class GitWrite:
     _perform: _Perform = field(repr=False, compare=False)
     _observe: _Observe = field(default=lambda _: [], repr=False, compare=False)
 
-    def run(self, store: ObjectStore, run: str, cwd: Path, timeout: float | None = None) -> JsonObject:
-        """Do it, under `tree_lock`. Gives `sha`, the commit that it left behind if any, and `facts`."""
+    def run(self, store: ObjectStore, run: str, cwd: Path, timeout: float | None = None) -> WriteResult:
+        """Make the change, and return what it left behind. The caller holds `tree_lock`."""
         self._perform(store, Git(cwd, timeout=timeout).as_user())
         facts = self._observe(store.user)
         commits = [fact.sha for fact in facts if fact.sha]
         for sha in set(commits):
             store.pin(run, sha)  # so that it can be restored even after `git gc`
-        return {"sha": commits[0] if commits else None, "facts": [asdict(fact) for fact in facts]}
+        stored = [StoredFact(kind=fact.kind, name=fact.name, sha=fact.sha) for fact in facts]
+        return WriteResult(sha=commits[0] if commits else None, facts=stored)
 
 
 def add(paths: object) -> GitWrite:
+    """Stage the files at or below `paths`."""
     names = _require_paths(paths)
     perform = _command("add", "--", *_literal(names))
-    return GitWrite("add", f"git add {' '.join(names)}", "low", {"paths": names}, _taking(names), perform)
+    return GitWrite("add", f"git add {' '.join(names)}", "low", {"paths": names}, _assumes_files(names), perform)
 
 
 def commit(
     message: str, *, paths: object = None, patches: Sequence[TreeDiff] | None = None, earlier: Sequence[TreeDiff] = ()
 ) -> GitWrite:
-    """Commit what is staged, or only `paths`, or only `patches`, which take the place of the `earlier` ones."""
+    """Commit what is staged, or only `paths`, or only `patches`, which replace the `earlier` ones."""
     require_text("message", message)
     if paths is not None and patches is not None:
         raise UsageError("commit was given both paths= and patches=.", "Pass one of them.")
@@ -84,29 +102,31 @@ def commit(
     if patches:
         assumes = Assumptions(CHECKOUT)
     else:
-        assumes = _taking(names) if names else Assumptions((*CHECKOUT, STAGED), files=_staged_files)
+        assumes = _assumes_files(names) if names else Assumptions((*CHECKOUT, STAGED), files=_staged_files)
     subject = shorten(message.strip().splitlines()[0], 72)
-    return GitWrite("commit", f'git commit "{subject}"', "low", content, assumes, perform, _tip)
+    return GitWrite("commit", f'git commit "{subject}"', "low", content, assumes, perform, _branch_fact)
 
 
 def checkout(ref: str, *, discard: bool = False) -> GitWrite:
-    """With `discard`, `ref` is a path, whose unstaged edits are thrown away."""
+    """Check out `ref`. With `discard`, `ref` is a path, whose unstaged edits are thrown away."""
     if discard:
         perform = _command("checkout", "--", *_literal(_require_paths(require_text("ref", ref))))
         action = f"git checkout -- {ref} (discards its unstaged edits)"
         assumes = Assumptions(CHECKOUT, files=lambda git: uncommitted(git, [ref], untracked=False))
         return GitWrite("checkout", action, "medium", {"discard": ref}, assumes, perform)
     arguments = ["checkout", "--no-overwrite-ignore", require_ref("ref", ref), "--"]
-    return _plain("checkout", "low", arguments, Assumptions(CHECKOUT), _on)
+    return _single_command("checkout", "low", arguments, Assumptions(CHECKOUT), _checkout_fact)
 
 
 def fetch(*, remote: str = "origin") -> GitWrite:
-    return _plain(
+    """Download the branches of `remote`, without changing any file."""
+    return _single_command(
         "fetch", "low", ["fetch", require_ref("remote", remote)], Assumptions(approved=(f"fetch-url {remote}",))
     )
 
 
 def pull(*, remote: str | None = None, branch: str | None = None, rebase: bool = False) -> GitWrite:
+    """Merge or rebase onto a remote branch, by default the current branch's upstream."""
     source = [] if remote is None and branch is None else [require_ref("remote", remote or "origin")]
     source += [] if branch is None else [_require_name("branch", branch)]
     assumes = Assumptions(CHECKOUT, (f"fetch-url {remote or 'origin'}", *["upstream"] * (branch is None)))
@@ -117,26 +137,29 @@ def pull(*, remote: str | None = None, branch: str | None = None, rebase: bool =
         if rebase or not (sparse and staged_changes(store.user)):
             git.run(*arguments)
             return
-        # Git refuses a real merge over staged changes, and in backing out, it drops edits outside a sparse checkout.
+        # Allow only a fast-forward. Git refuses a real merge over staged changes, and as it backs out, it drops edits
+        # outside a sparse checkout.
         try:
             git.run("pull", "--ff-only", *arguments[1:])
         except GitError as error:
             raise GitError(error.message, "Commit or stash what is staged, then resume.") from error
 
-    return replace(_plain("pull", "medium", arguments, assumes, _tip), _perform=perform)
+    return replace(_single_command("pull", "medium", arguments, assumes, _branch_fact), _perform=perform)
 
 
 def push(
     *, remote: str = "origin", branch: str | None = None, set_upstream: bool = False, force: bool = False
 ) -> GitWrite:
+    """Push `branch`, by default the current one. Approval of a forced push covers only the remote's current commit."""
     options = [*["--set-upstream"] * set_upstream, *["--force"] * force]
     target = [require_ref("remote", remote), "HEAD" if branch is None else _require_name("branch", branch)]
     approved = (f"push-url {remote}", *[f"remote-tip {' '.join(target)}"] * force)
     assumes = Assumptions(_if_relative(target[1]), approved)
-    return _plain("push", "irreversible" if force else "high", ["push", *options, *target], assumes)
+    return _single_command("push", "irreversible" if force else "high", ["push", *options, *target], assumes)
 
 
 def reset(to: str, *, mode: str = "mixed") -> GitWrite:
+    """Move the current branch to `to`. A hard reset counts as irreversible."""
     reject_unknown("reset mode", [mode], ["soft", "mixed", "hard"])
     risk: Risk = "irreversible" if mode == "hard" else "medium"
     arguments = ["reset", f"--{mode}", require_ref("to", to), "--"]
@@ -154,15 +177,16 @@ def reset(to: str, *, mode: str = "mixed") -> GitWrite:
         ]
 
     tracked = CHECKOUT if mode == "soft" else (*CHECKOUT, STAGED)
-    return _plain("reset", risk, arguments, Assumptions(tracked, (f"commit {to}",), lost), _tip)
+    return _single_command("reset", risk, arguments, Assumptions(tracked, (f"commit {to}",), lost), _branch_fact)
 
 
 def apply(patch: str, *, three_way: bool = False) -> GitWrite:
+    """Apply the text of a unified diff to the working tree."""
     text = require_text("patch", patch).encode()
     arguments = ["apply", *["--3way"] * three_way]
 
     def perform(store: ObjectStore, git: Git) -> None:
-        # From the top: in a subdirectory, git silently skips the files outside it.
+        # Run it at the top of the repository: in a subdirectory, git silently skips the files outside it.
         replace(store.user, timeout=git.timeout).run(*arguments, "--whitespace=nowarn", stdin=text)
 
     content = {"patch": _hash(text), "three_way": three_way}
@@ -172,34 +196,43 @@ def apply(patch: str, *, three_way: bool = False) -> GitWrite:
 
 
 def tag(name: str, *, ref: str = "HEAD") -> GitWrite:
+    """Create an unsigned, lightweight tag at `ref`."""
     arguments = ["tag", "--no-sign", _require_name("name", name), require_ref("ref", ref)]
     assumes = Assumptions((BRANCH, HEAD) if _if_relative(ref) else (), (f"commit {ref}",))
-    return _plain("tag", "low", arguments, assumes, lambda git: [Fact("tag", name, git.resolve(f"refs/tags/{name}"))])
+    return _single_command(
+        "tag", "low", arguments, assumes, lambda git: [Fact("tag", name, git.resolve(f"refs/tags/{name}"))]
+    )
 
 
 def branch_create(name: str, *, from_: str = "HEAD", checkout: bool = False) -> GitWrite:
+    """Create a branch at `from_`, and with `checkout` also switch to it."""
+
     def observe(git: Git) -> list[Fact]:
-        return [Fact("branch", name, git.resolve(f"refs/heads/{name}")), *(_on(git) if checkout else [])]
+        return [Fact("branch", name, git.resolve(f"refs/heads/{name}")), *(_checkout_fact(git) if checkout else [])]
 
     verb = ["checkout", "--no-overwrite-ignore", "-b"] if checkout else ["branch"]
     # With no start point, a repository that has no commit yet can still name its branch.
     start = [] if from_ == "HEAD" else [require_ref("from_", from_)]
     assumes = Assumptions(CHECKOUT if checkout else _if_relative(from_), (f"commit {from_}",))
-    return _plain("branch.create", "low", [*verb, _require_name("name", name), *start], assumes, observe)
+    return _single_command("branch.create", "low", [*verb, _require_name("name", name), *start], assumes, observe)
 
 
 def branch_delete(name: str, *, force: bool = False) -> GitWrite:
+    """Delete a local branch. Without `force`, git refuses one that is not merged."""
     arguments = ["branch", "--delete", *["--force"] * force, _require_name("name", name)]
-    return _plain("branch.delete", "irreversible", arguments, Assumptions(), lambda _: [Fact("branch", name, None)])
+    return _single_command(
+        "branch.delete", "irreversible", arguments, Assumptions(), lambda _: [Fact("branch", name, None)]
+    )
 
 
 def stash_push(*, message: str | None = None) -> GitWrite:
+    """Stash the changes to tracked files. The write fails if there are none."""
     note = [] if message is None else [f"--message={require_text('message', message)}"]
 
     def perform(_: ObjectStore, git: Git) -> None:
         before = git.resolve("refs/stash")
         git.run("stash", "push", *note)
-        # Git calls this a success, and the workflow's `pop` would then take one of the user's stashes.
+        # Git reports success with nothing to stash, and the workflow's `pop` would then take one of the user's stashes.
         if git.resolve("refs/stash") == before:
             raise StepError("There are no local changes to stash.", "Check `ctx.git.status()` first.")
 
@@ -209,11 +242,13 @@ def stash_push(*, message: str | None = None) -> GitWrite:
 
 
 def stash_pop() -> GitWrite:
-    return _plain("stash.pop", "low", ["stash", "pop"], Assumptions((*CHECKOUT, STASH)))
+    """Apply the newest stash and remove it."""
+    return _single_command("stash.pop", "low", ["stash", "pop"], Assumptions((*CHECKOUT, STASH)))
 
 
 def stash_drop() -> GitWrite:
-    return _plain("stash.drop", "medium", ["stash", "drop"], Assumptions((STASH,)))
+    """Remove the newest stash without applying it."""
+    return _single_command("stash.drop", "medium", ["stash", "drop"], Assumptions((STASH,)))
 
 
 def clean(*, force: bool = False) -> GitWrite:
@@ -223,10 +258,12 @@ def clean(*, force: bool = False) -> GitWrite:
         found = git.paths("ls-files", "-z", "--others", "--exclude-standard", *["--directory"] * (not force))
         return [path for path in found if not path.endswith("/")]
 
-    return _plain("clean", "irreversible", ["clean", "--force", *["-d"] * force], Assumptions(CHECKOUT, files=lost))
+    return _single_command(
+        "clean", "irreversible", ["clean", "--force", *["-d"] * force], Assumptions(CHECKOUT, files=lost)
+    )
 
 
-def _plain(
+def _single_command(
     name: str, risk: Risk, arguments: list[str], assumes: Assumptions, observe: _Observe = lambda _: []
 ) -> GitWrite:
     action = " ".join(["git", *arguments]).removesuffix(" --")
@@ -238,25 +275,25 @@ def _command(*arguments: str) -> _Perform:
 
 
 def _if_relative(ref: str) -> tuple[str, ...]:
-    """The branch matters only to a ref that is relative to what is checked out."""
+    """Return the subjects to track for `ref`: the branch, if `ref` is relative to it, as `HEAD~1` is."""
     return (BRANCH,) if _RELATIVE.match(ref) else ()
 
 
-def _taking(paths: Sequence[str]) -> Assumptions:
+def _assumes_files(paths: Sequence[str]) -> Assumptions:
     return Assumptions(CHECKOUT, files=lambda git: uncommitted(git, paths, untracked=True))
 
 
 def _staged_files(git: Git) -> list[str]:
-    """Those that are staged as they are on disk. A later edit that is not staged does not go into the commit."""
+    """Return the staged files that have no further unstaged edit. Such an edit would not go into the commit."""
     entries = git.paths("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
     return [entry[3:] for entry in entries if entry[0] != " " and entry[1] == " "]
 
 
-def _tip(git: Git) -> list[Fact]:
+def _branch_fact(git: Git) -> list[Fact]:
     return [Fact("branch", current_branch(git), git.resolve("HEAD"))]
 
 
-def _on(git: Git) -> list[Fact]:
+def _checkout_fact(git: Git) -> list[Fact]:
     head = git.resolve("HEAD")
     return [Fact("checkout", current_branch(git), head)] if head else []
 

@@ -1,4 +1,4 @@
-"""Committing a given tree through a private index, and bringing the user's index and files in step with it."""
+"""Commits a given tree through a private index, then updates the user's index and files to match the commit."""
 
 from __future__ import annotations
 
@@ -17,29 +17,31 @@ from weft_engine.git.wrapper import Git, nul_separated, on_disk
 from weft_engine.git.writes.hook_checkout import HookCheckout, checkout
 from weft_engine.git.writes.hooks import Hooks
 
-# One formatter may give the next something to do, so `pre-commit` gets this many tries while it changes files.
+# One formatter's output may give another something to change, so `pre-commit` gets this many tries for as long as it
+# keeps changing files.
 _MOST_TRIES = 4
 # Editors run git in the background, and each call may lock the index for a moment.
 _LOCK_WAIT, _LOCK_POLL = 1.0, 0.02
 
 
 def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, whole_files: bool = False) -> None:
-    """Commit `tree` on top of HEAD, with what the hooks make of it. The user's git must have its objects.
+    """Commit `tree` on top of HEAD, with any changes that the hooks make. The user's repository must have its objects.
 
-    With `whole_files`, what it changes takes the place of what is staged. Otherwise the two are merged.
+    With `whole_files`, each committed file replaces its staged version in the user's index. Otherwise the committed
+    changes are merged with the staged ones.
     """
     _require_unlocked_index(store)
-    place, head = _place(store), head_tree(store)
+    place, head = _branch_and_commit(store), head_tree(store)
     own = {change.path for change in store.changes(head, tree)}
     with store.scratch() as scratch:
         git = hooks.git.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("read-tree", tree)
-        # What a sparse checkout lacks stays away, and a partial clone does not download it.
+        # Keep files outside a sparse checkout off the disk, so that a partial clone does not download them.
         if absent := {p for p in _flagged(store.user, "Ss") - own if not os.path.lexists(on_disk(store.root, p))}:
             _flag(git, "--skip-worktree", absent & staged(git).keys())
 
         def catch_up() -> None:
-            _catch_up(store, head, tree, whole_files=whole_files)
+            _update_user_index(store, head, tree, whole_files=whole_files)
 
         if not hooks.watch_commits:
             with _once_committed(store, git, catch_up):
@@ -48,7 +50,7 @@ def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, wh
         with checkout(store, git, tree, own) as copy:
             hooks = hooks.moved(copy.git)
             checked = _pass_pre_commit(hooks, copy, tree)
-            if _place(store) != place:
+            if _branch_and_commit(store) != place:
                 raise StepError("HEAD moved while the hooks ran, so nothing was committed.", "Resume to try again.")
             _require_unlocked_index(store)
 
@@ -59,27 +61,29 @@ def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, wh
             with _once_committed(store, git, lambda: follow(catch_up)):
                 hooks.commit(message)
             if "post-commit" in hooks.files:  # which may amend the commit
-                with _once_committed(store, git, lambda: follow(lambda: _catch_up(store, checked, checked))):
+                with _once_committed(store, git, lambda: follow(lambda: _update_user_index(store, checked, checked))):
                     hooks.post_commit()
 
 
 def head_tree(store: ObjectStore) -> str:
+    """Return the id of HEAD's tree, or of the empty tree if there is no commit yet."""
     found = store.user.line("rev-parse", "--verify", "--quiet", "HEAD^{tree}", ok_codes=(0, 1))
     return found or store.raw().line("mktree")
 
 
 def staged(git: Git) -> dict[str, Entry]:
+    """Return every entry in the index that `git` uses, by path."""
     rows = (row.split("\t", 1) for row in git.paths("ls-files", "-z", "--stage"))
     return {path: about[:-2] for about, path in rows}
 
 
 def git_path(store: ObjectStore, name: str) -> Path:
-    """Where the user's repository keeps one of git's own files."""
+    """Return where the user's repository keeps one of git's own files, such as "index" or "MERGE_HEAD"."""
     return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
 
 
 def _await_index(store: ObjectStore) -> Path | None:
-    """Wait a moment for another git to let go of the user's index. Gives its lock file if that is still there."""
+    """Wait briefly for another git process to unlock the user's index. Return the lock file if it is still there."""
     lock, deadline = git_path(store, "index.lock"), time.monotonic() + _LOCK_WAIT
     while lock.exists():
         if time.monotonic() > deadline:
@@ -89,7 +93,10 @@ def _await_index(store: ObjectStore) -> Path | None:
 
 
 def _require_unlocked_index(store: ObjectStore) -> None:
-    """An index that cannot follow a commit shows it as undone, and the user's next commit would take it back."""
+    """Refuse to commit while the user's index is locked.
+
+    An index that cannot be updated would show the commit as reverted, and the user's next commit would undo it.
+    """
     if lock := _await_index(store):
         raise StepError(
             f"Another git process holds {lock}, so nothing was committed.",
@@ -97,12 +104,15 @@ def _require_unlocked_index(store: ObjectStore) -> None:
         )
 
 
-def _place(store: ObjectStore) -> tuple[str, str | None]:
+def _branch_and_commit(store: ObjectStore) -> tuple[str, str | None]:
     return current_branch(store.user), store.user.resolve("HEAD")
 
 
 def _pass_pre_commit(hooks: Hooks, copy: HookCheckout, tree: str) -> str:
-    """The tree that the hook accepts. If it refuses but has changed files, those of the commit are staged anew."""
+    """Run `pre-commit` until it passes, and return the tree that it accepted.
+
+    If it fails but has changed files, as a formatter does, the commit's files are staged again for another try.
+    """
     seen = {(tree, copy.recorded)}
     while refusal := hooks.pre_commit():
         copy.stage(copy.own)
@@ -116,7 +126,10 @@ def _pass_pre_commit(hooks: Hooks, copy: HookCheckout, tree: str) -> str:
 
 @contextmanager
 def _once_committed(store: ObjectStore, git: Git, then: Callable[[], None]) -> Iterator[None]:
-    """Afterwards, call `then` if HEAD has what the index of `git` has. A hook may hang once the commit is made."""
+    """After the block, call `then` if the commit was made, that is, if HEAD matches the index of `git`.
+
+    This also happens when the block fails, because a hook may time out after the commit is made.
+    """
     try:
         yield
     finally:
@@ -128,8 +141,11 @@ def _once_committed(store: ObjectStore, git: Git, then: Callable[[], None]) -> I
                 raise StepError(f"The commit was made, but the index is behind it: {error.message}", hint) from error
 
 
-def _catch_up(store: ObjectStore, head: str, tree: str, *, whole_files: bool = False) -> None:
-    """Bring into the user's index what leads from `head` to `tree`, and on to HEAD, or it would show as undone."""
+def _update_user_index(store: ObjectStore, head: str, tree: str, *, whole_files: bool = False) -> None:
+    """Stage the changes from `head` to `tree`, and the hooks' changes on top, in the user's index.
+
+    Without this, the index would show the new commit as reverted.
+    """
     _await_index(store)
     before = staged(store.user)
     if whole_files:
@@ -143,7 +159,7 @@ def _catch_up(store: ObjectStore, head: str, tree: str, *, whole_files: bool = F
 
 
 def _stage(store: ObjectStore, entries: Mapping[str, Entry | None]) -> None:
-    """In the user's index. Git forgets the flags of an entry that it replaces, so they are set again."""
+    """Put `entries` in the user's index, and set again the flags that git drops when it replaces an entry."""
     if not entries:
         return
     present = {path: entry for path, entry in entries.items() if entry}
@@ -155,6 +171,7 @@ def _stage(store: ObjectStore, entries: Mapping[str, Entry | None]) -> None:
 
 
 def _flagged(git: Git, tags: str) -> set[str]:
+    """Return the paths that `git ls-files -v` marks with one of the letters in `tags`."""
     return {row[2:] for row in git.paths("ls-files", "-z", "-v") if row[0] in tags}
 
 
