@@ -1,4 +1,4 @@
-"""A change to the user's repository through git."""
+"""The step behind the writes of `ctx.git`, such as a commit or a push."""
 
 from __future__ import annotations
 
@@ -40,9 +40,10 @@ _SLOW = ("git.commit", "git.pull", "git.push", "git.fetch")
 
 @dataclass(frozen=True)
 class Approved:
-    """What the gate before a write was for.
+    """What the gate before a git write approved.
 
-    `values` are those of the write's assumptions, if someone was asked. `commit` is a ref and the commit that it named.
+    `values` is the state of the repository that was shown, if someone was asked. `commit` is a ref and the commit that
+    it named then.
     """
 
     risk: Risk
@@ -51,7 +52,11 @@ class Approved:
 
 
 class GitWriteStep(Step[JsonObject]):
-    """If its approval has lapsed, nothing is done, and the result has `moved_to`."""
+    """Runs one git write under the repository's lock.
+
+    If the repository has changed so that the approval no longer applies, it does nothing, and its result has
+    `moved_to`. The caller then asks for approval again.
+    """
 
     mutates = True
     observes = True
@@ -81,15 +86,15 @@ class GitWriteStep(Step[JsonObject]):
         return await live.reach(Effect(self.kind, (self.content,), lambda: self._write(live)))
 
     def _differences(self, live: LiveStep) -> list[Difference]:
-        """Beyond those in what the run keeps track of. It blocks."""
+        """Find what differs from the approval, apart from the subjects that the guard tracks itself. This blocks."""
         git, values = self._guard.git, self._approved.values
         if self._moved():
             return []  # its gate asks again, and shows how things stand
         found = differences(values, self._assumes.for_a_gate(git)) if values else []
         found = [item for item in found if item.subject != BRANCH and item.subject not in self._expected()]
-        if values is None or self._approved.risk == "low":  # nobody was shown what it would throw away, or it commits
+        if values is None or self._approved.risk == "low":  # Nobody was shown what it would discard, or it is a commit.
             found += self._guard.outside_edits.among(self._assumes.files(git))
-        # Its user has mended the files that a hook refused, and resumed.
+        # After a hook refused a commit, the user's fixes to those files are expected.
         refused = live.call.replaces.git_write.refused if live.call.replaces else ()
         mended = {f"file {path}" for path in refused}
         return [item for item in found if item.subject not in mended]
@@ -102,7 +107,9 @@ class GitWriteStep(Step[JsonObject]):
         return commit is not None and self._guard.git.resolve(commit[0]) != commit[1]
 
     def _lapsed(self) -> bool:
-        """What cannot be undone is confirmed anew after any change, also one that was accepted."""
+        """Return True if the approval no longer applies. For an irreversible write, even an accepted change
+        voids it.
+        """
         values = self._approved.values if self._approved.risk == "irreversible" else None
         return self._moved() or bool(values and differences(values, self._assumes.for_a_gate(self._guard.git)))
 
@@ -118,7 +125,7 @@ class GitWriteStep(Step[JsonObject]):
             async with self._watching_the_index(live), self._guard.following(live, self._moves()):
                 await to_completion(self._perform, self._final(), done)
         except asyncio.CancelledError:
-            if done:  # git was left to finish, so there is nothing to be uncertain about
+            if done:  # Git was allowed to finish, so record the result and nobody need be asked about it.
                 live.save_at_end(*done)
                 live.finish({"sha": done[0].sha})
             raise
@@ -130,7 +137,9 @@ class GitWriteStep(Step[JsonObject]):
 
     @asynccontextmanager
     async def _watching_the_index(self, live: LiveStep) -> AsyncIterator[None]:
-        """A commit or a pull stages nothing, so the run must not come to expect what is staged meanwhile."""
+        """Keep the run from adopting what the user stages during the block. A commit or a pull stages
+        nothing itself.
+        """
 
         def staged() -> set[tuple[str, str]]:
             fields = staged_changes(self._guard.git) if self._only_commits() and STAGED in self._moves() else []
@@ -144,7 +153,7 @@ class GitWriteStep(Step[JsonObject]):
                 live.save_now(Memo(expects={STAGED: NOTHING_STAGED}))
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
-        """Record which files its user has edited meanwhile, or they would pass for the run's own work."""
+        """Record which files the user edited while git ran, so that they are not taken for the run's own work."""
         if tree_of(before) != tree_of(after) and self._only_commits():
             with suppress(GitError):
                 paths = {change.path for change in self._trees.store.changes(tree_of(before), tree_of(after))}
@@ -153,11 +162,11 @@ class GitWriteStep(Step[JsonObject]):
                 )
 
     def _only_commits(self) -> bool:
-        """Whether it is slow, and leaves no uncommitted change of its own, as a pull with conflicts does."""
+        """Return True for a slow write that has left no uncommitted changes of its own. A pull with conflicts has."""
         return self._guard.enabled and self.kind in _SLOW and not Head(self._guard.git.root).operation()
 
     def _moves(self) -> list[str]:
-        """What it may change of all that the run keeps track of."""
+        """Return the tracked subjects, such as HEAD or the stash, that this write may change."""
         subjects = [HEAD, STAGED] if OPERATION in self._assumes.tracked else []
         if self.kind == "git.pull":  # a rebase that stops at a conflict leaves HEAD detached
             return [*subjects, BRANCH, OPERATION]
@@ -166,7 +175,7 @@ class GitWriteStep(Step[JsonObject]):
         return [*subjects, STASH] if self.kind.startswith("git.stash") else subjects
 
     def _perform(self, write: GitWrite, done: list[GitWriteMemo]) -> None:
-        """It blocks, and fills in `done`, which a cancel does not take away as it would a result."""
+        """Run git, and append the outcome to `done`, where it survives a cancel that would lose a return value."""
         result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root, self._timeout)
         done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
         if self.kind == "git.commit" and result["sha"] and (pack := self._keep_commit(result["sha"])):
@@ -179,7 +188,7 @@ class GitWriteStep(Step[JsonObject]):
         return {"sha": Git(self._trees.places.root).resolve("HEAD")}
 
     def _keep_commit(self, sha: str) -> str | None:
-        """So that the run's directory alone can bring it back, in a clone that never had it."""
+        """Store the commit as a pack in the run's blobs, so that it can be restored in a clone that never had it."""
         git, secrets = self._trees.store.user, self._trees.journal.secrets
         whole_files = ("show", "--text", "--unified=999999", "--no-ext-diff", "--no-textconv", sha)
         if secrets.names and secrets.found_in(git.run(*whole_files)):  # a pack is compressed, and would hide it

@@ -27,13 +27,15 @@ from weft_engine.values.results import FileContent, FileStat
 
 T = TypeVar("T")
 
-# The reads whose answer, taken on another branch, would pass for one of the run's own.
+# The reads that must run on the run's own branch, because another branch's answer would go unnoticed.
 _OF_THE_FILES = frozenset(
     {"fs.read", "fs.glob", "fs.stat", "git.diff", "git.changed_since", "git.blame", "git.log", "git.snapshot"}
 )
 
 
 class Observation(Step[T]):
+    """Records what the blocking function `look` returns, such as a file's content. `arguments` identify the step."""
+
     outward = False
     observes = True
 
@@ -54,7 +56,7 @@ class Observation(Step[T]):
 
 
 def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
-    """The paths, globs and refs, as someone would type them. A bare number or the root would say nothing."""
+    """Yield the paths, globs and refs among `arguments`, for a label. Numbers and "." would add nothing."""
     for given in arguments:
         if isinstance(given, list):
             yield from _names_in(given)
@@ -63,7 +65,7 @@ def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
 
 
 class ReadOnPatches(Observation[FileContent]):
-    """A file as it would be with those patches landed."""
+    """Reads a file as it would be with the patches `on` landed."""
 
     def __init__(self, trees: RunRepository, path: str, on: tuple[str, ...]) -> None:
         super().__init__(
@@ -80,6 +82,8 @@ class ReadOnPatches(Observation[FileContent]):
 
 
 class Read(Observation[T], CanGoStale):
+    """An observation that can be repeated later, to find out whether its recorded result has gone stale."""
+
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool:
         try:
             now = journal.secrets.scrub(self._result.dump(self._look()))
@@ -92,12 +96,12 @@ class Read(Observation[T], CanGoStale):
 
 
 def _untimed(result: object) -> object:
-    """A file that was only touched, as by a branch switch and back, has not changed."""
+    """Drop a stat's modification time. A file that was only touched, as by switching branch and back, is unchanged."""
     return replace(result, mtime_ms=None) if isinstance(result, FileStat) else result
 
 
 class CommandCheck(CheckStep, CanGoStale):
-    """A check that runs a command, in the user's tree or on patches."""
+    """A check that runs a command, and so goes stale when the files that it tested change."""
 
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
         last = record.check.latest
@@ -109,11 +113,14 @@ class CommandCheck(CheckStep, CanGoStale):
             return bool(self._trees.tree_now_with(self._spec.on) != last["tested"])
         if outcomes.tree_of(now) not in (last["tested"], last["left"]):
             return True
-        return None if last["status"] == "pass" else False  # a pass also rests on ignored files and on packages
+        # A pass also depends on ignored files and installed packages, so it is unknown whether it still holds.
+        return None if last["status"] == "pass" else False
 
     async def run(self, live: LiveStep) -> Json:
-        """Output differs from run to run, if only in its timings. A check that a fresh workflow takes again, with the
-        same verdict, keeps the output that agents have been given since. Otherwise they would be paid again.
+        """Run the check. If a `fresh` workflow reruns it and the verdict is the same, keep the earlier output.
+
+        Output differs from run to run, if only in its timings. Agents that were given the earlier text would see a new
+        prompt, and be paid for again.
         """
         result, earlier = await super().run(live), live.call.replaces
         if earlier and earlier.status == "done" and live.call.scope.fresh and not earlier.retired:

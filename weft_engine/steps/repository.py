@@ -1,4 +1,4 @@
-"""One execution's way to the repository: its hash, its lock, its stored patches and its worktrees."""
+"""What steps use to work with the repository: its tree mark, its lock, stored patches and the worktree pool."""
 
 from __future__ import annotations
 
@@ -54,12 +54,14 @@ class RepeatableCheck(Protocol):
 
 
 class RunRepository:
+    """One execution's access to the repository, shared by all of its steps."""
+
     def __init__(self, places: Places, config: Config, journal: Journal) -> None:
         self.places = places
         self.config = config
         self.journal = journal
         self.state = journal.state
-        # The checks that this execution has met, by record, ready to be run again.
+        # The checks that this execution has run or replayed, by record id, so that they can be run again.
         self.checks: dict[int, RepeatableCheck] = {}
         self._turn = asyncio.Lock()
         self._scanning = asyncio.Lock()
@@ -67,18 +69,22 @@ class RunRepository:
 
     @cached_property
     def store(self) -> ObjectStore:
-        """It blocks the first time."""
+        """Weft's own git object store for this repository. The first use blocks."""
         store = ObjectStore.open(self.places.root, self.places.home)
         pins.register(store.home, self.journal.storage)
         return store
 
     @cached_property
     def pool(self) -> Pool:
-        """It blocks the first time."""
+        """The repository's pool of worktrees. The first use blocks."""
         return Pool(self.store, worktree_folder(self.places), self.config.keep, self.config.setup)
 
     async def mark(self, *, fresh: bool) -> str | None:
-        """Steps that ask at about the same time share one look at the files."""
+        """Return the repository's tree mark (see `outcomes.tree_of`), or `None` if it has none.
+
+        Steps that ask at about the same time share one scan of the files. With `fresh`, only a scan that began after
+        this call will do.
+        """
         asked = time.monotonic()
         if not (self.places.root / ".git").exists():
             return None
@@ -90,7 +96,7 @@ class RunRepository:
         return mark
 
     def mark_now(self) -> str | None:
-        """As `mark`, only for comparing, and for a caller that cannot await. It blocks."""
+        """Return a tree mark that is only good for comparing, to a caller that cannot await. This blocks."""
         if not (self.places.root / ".git").exists():
             return None
         try:
@@ -100,10 +106,10 @@ class RunRepository:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Against the other lanes of this run, and against other runs."""
+        """Hold the lock on the user's files, which excludes this run's other lanes and other runs."""
         async with self._turn:
             lock = landing.tree_lock(await asyncio.to_thread(lambda: self.store))
-            while not lock.try_acquire():  # a thread that blocked on it could not be cancelled
+            while not lock.try_acquire():  # Poll, because a thread that blocked on the lock could not be cancelled.
                 await asyncio.sleep(_LOCK_POLL)
             try:
                 yield
@@ -111,14 +117,15 @@ class RunRepository:
                 lock.release()
 
     def load(self, ref: str) -> TreeDiff:
+        """Load a patch from the run's blobs, with any masked secrets put back."""
         return unseal(self.store, self.journal.storage.get_blob(ref), self.journal.secrets)
 
     def save(self, patch: TreeDiff) -> str:
-        """No secret's value is stored. Whether the patch may add one is for the caller to judge."""
+        """Store a patch with its secrets masked, and return its ref. The caller decides whether it may add a secret."""
         return self.journal.storage.put_blob(seal(self.store, self.state.run_id, patch, self.journal.secrets))
 
     def removable(self, tree: str, records: Sequence[Record]) -> tuple[list[Record], list[TreeDiff]]:
-        """Those of the landings that are in `tree` and come out of it cleanly. It blocks."""
+        """Return the landings among `records` that can be cleanly undone in `tree`, and their patches. This blocks."""
         patches = [self.load(record.landing.landed) for record in records]
         states = still_applied(self.store, tree, patches) if patches else []
         found = [index for index, state in enumerate(states) if state == "present"]
@@ -128,7 +135,10 @@ class RunRepository:
         return [records[index] for index in found], out
 
     async def base(self, live: LiveStep, on: Sequence[str], without: Sequence[Record], *, clean: bool = True) -> Base:
-        """The live tree, less the landings in `without`, plus the patches `on`."""
+        """Compute a worktree's starting tree: the user's files, less the landings in `without`, plus the patches `on`.
+
+        With `clean`, patches that conflict with each other raise `StepError`. Otherwise the conflicts are returned.
+        """
 
         landed = outcomes.in_the_tree(self.state)
 
@@ -139,11 +149,12 @@ class RunRepository:
             merged = merging.apply(self.store, since, patches) if patches else merging.Merge(since, ())
             still_in = landed - outcomes.patches_of(taken)
             if merged.conflicts and clean and still_in.intersection(on):
-                # It has landed, and its lines have been edited since: the tree is the later word.
+                # A patch has landed and its lines have been edited since, so the user's files take precedence.
                 patches = [patch for identity, patch in zip(on, patches, strict=True) if identity not in still_in]
                 merged = merging.apply(self.store, since, patches)
             if merged.conflicts and clean:
-                # The user has edited the same lines since. That is for the landing to sort out.
+                # The user has edited the same lines since. Use the patches' own base, and leave that conflict to the
+                # landing.
                 try:
                     since, merged = patches[0].base, merging.apply(self.store, patches[0].base, patches)
                 except GitError as error:
@@ -154,7 +165,7 @@ class RunRepository:
                 self.store.pin(self.state.run_id, merged.tree)
             return Base(since, merged.tree, merged.conflicts)
 
-        async with self.locked():  # never half of a landing
+        async with self.locked():  # Lock, so as never to see a half-written landing.
             snapshot = await to_completion(snapshots.scan, self.store)
         if snapshot.left_out:
             live.save_at_end(Memo(left_out=snapshot.left_out[:_MOST_NAMED]))
@@ -166,7 +177,7 @@ class RunRepository:
 
     @asynccontextmanager
     async def files_of(self, tree: str) -> AsyncIterator[Path]:
-        """A folder with the files of `tree`, for reading. No set-up has run in it."""
+        """Yield a folder with the files of `tree`, for reading. No set-up command has run in it."""
         leased: list[Worktree] = []  # so that it is released even if this call is cancelled meanwhile
         try:
             await to_completion(lambda: leased.append(self.pool.lease(tree)))
@@ -176,11 +187,11 @@ class RunRepository:
                 leased[0].release()
 
     async def tree_with(self, live: LiveStep, on: Sequence[str]) -> str:
-        """The tree that landing these patches would leave."""
+        """Return the tree that landing these patches would leave."""
         return (await self.base(live, on, replaced_by(self.state, on))).tree
 
     def tree_now_with(self, on: Sequence[str]) -> str | None:
-        """As `tree_with`, only for comparing: `None` if the patches do not apply. It blocks."""
+        """Act as `tree_with`, but only for comparing. Return `None` if the patches do not apply. This blocks."""
         try:
             tree = snapshots.scan(self.store).tree
             taken, out = self.removable(tree, replaced_by(self.state, on))
@@ -200,7 +211,11 @@ class RunRepository:
             self.store.objects.give_back([*taken, *made])
 
     async def _look(self) -> str | None:
-        """A landing merges with the tree that it sees. All else only compares, and asks what became of landed files."""
+        """Scan the files for a tree mark.
+
+        A running landing merges with the tree, so it needs a full snapshot. Otherwise a fingerprint is enough, with the
+        content of only the landed files.
+        """
         merges = any(record.status == "running" for record in self.state.of_kind("integrate"))
         landed = [path for record in outcomes.landings(self.state) for path in record.landing.files]
 
@@ -208,16 +223,17 @@ class RunRepository:
             return snapshots.scan(store).tree if merges else snapshots.fingerprint(store, landed)
 
         def commit() -> str | None:
-            self.return_commits()  # each step that could name one looks first
+            self.return_commits()  # Any step that could name one of those commits takes a tree mark first.
             return store.user.resolve("HEAD")
 
         try:
             store = await asyncio.to_thread(lambda: self.store)
             tree, head = await asyncio.gather(asyncio.to_thread(files), asyncio.to_thread(commit))
-        except (GitError, OSError):  # a command may be the very thing that mends the repository, or frees the disk
+        except (GitError, OSError):  # A command may be the very thing that repairs the repository, or frees the disk.
             return None
         return f"{tree} {head or ''}"
 
 
 def describe(conflicts: Iterable[merging.Conflict]) -> str:
+    """List conflicts for a message, as `path (reason); path (reason)`."""
     return "; ".join(f"{conflict.path} ({conflict.reason})" for conflict in list(conflicts)[:_MOST_NAMED])

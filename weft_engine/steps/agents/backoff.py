@@ -1,4 +1,8 @@
-"""What one agent step does about a failure that time cures: how long it waits, and when it gives up."""
+"""How an agent step waits out a usage limit or an outage of its provider, and when it gives up.
+
+After a short failure the step *pauses* for some seconds. If the failures go on, it *parks*: it waits for minutes, as a
+sleep does, so that the run needs no process meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +11,25 @@ from weft_engine.journal.memos import AgentMemo
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.steps.agents.vendors import Vendor
 
-# The seconds between attempts that fail in a row. After the last, the trouble counts as lasting, and the step parks.
+# The pauses, in seconds, between attempts that fail in a row. After the last one, the step parks.
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
 _LONGEST_PAUSE = 30.0
 _FIRST_PARK = 60.0
 _LONGEST_PARK = 3600.0
-# A broken reply is billed, so there is an end: about seven hours of an outage, or this many failures in all.
+# A broken reply is billed, so retries must end: after about seven hours of an outage, or this many failures.
 _MOST_PARKS = 12
 _MOST_FAILURES = 50
 _MOST_RESTARTS = 3
 
 
 class Backoff:
-    """The failures of one step in one execution. Only how often it has parked is kept in the journal."""
+    """Tracks the temporary failures of one step in one execution. Only how often it has parked is journaled."""
 
     def __init__(self, live: LiveStep, vendor: Vendor) -> None:
         # The step makes no attempt before this time.
         self.until = 0.0
         self.failures = 0
-        # After what may be a lone failure, the step does not queue behind the healthy lanes.
+        # After what may be an isolated failure, the step retries without queueing behind the other lanes.
         self.keeps_place = False
         self._live = live
         self.vendor = vendor
@@ -36,28 +40,30 @@ class Backoff:
         self._answers = vendor.answers
 
     def begin(self) -> None:
-        """An attempt begins."""
+        """Note that an attempt begins."""
         self._narrowings, self.keeps_place = self.vendor.throttle.narrowings, False
 
     def answered(self) -> None:
-        """One of the step's requests has gone through, so a later failure is a new trouble."""
+        """Note that a request has succeeded, so that a later failure starts again from the shortest pause."""
         self.vendor.answered()
         self._in_a_row = 0
         if self._live.record.agent.outages:
             self._live.save_now(AgentMemo(outages=0))
 
     def limited(self, error: UsageLimitError) -> None:
-        """Hold the vendor until its reset. With no word on when that is, wait twice as long each time."""
+        """Hold all agents of the provider until its limit resets. If that time is unknown, wait twice as long each
+        time.
+        """
         live, now = self._live, self._live.journal.clock.now()
         times = live.record.agent.limited
         live.save_now(AgentMemo(limited=times + 1))
         self.vendor.throttle.narrow(self._narrowings)
-        # A reset that is said to be past must not turn into a tight loop.
+        # A reset time in the past must not cause a tight loop.
         until = now + _park(times) if error.resets_at is None else max(error.resets_at, now + min(2**times, 60))
         self.vendor.hold(until, error.message)
 
     async def recover(self, error: TransientError) -> None:
-        """Wait a moment, or set `until` for a longer wait. Raise `error` if waiting is unlikely to help."""
+        """Pause briefly, or set `until` for a longer wait. Raise `error` if waiting is unlikely to help."""
         live, vendor, now = self._live, self.vendor, self._live.journal.clock.now()
         outages = live.record.agent.outages
         self.failures += 1
@@ -68,7 +74,7 @@ class Backoff:
             or outages >= _MOST_PARKS
             or vendor.never_reached(error)
         ):
-            live.save_now(AgentMemo(outages=0))  # a resume is as patient again
+            live.save_now(AgentMemo(outages=0))  # Let a resume start counting from zero.
             raise error
         live.attempted(error.message)
         if error.cause == "stopped":
@@ -86,7 +92,7 @@ class Backoff:
             return
         live.save_now(AgentMemo(outages=outages + 1))
         self.until, self._in_a_row = now + max(min(asked, _LONGEST_PARK), _park(outages)), 0
-        if not serves_others:  # otherwise the trouble is this step's own
+        if not serves_others:  # If the provider answers other steps, only this one waits.
             vendor.hold(self.until, error.message, error.message)
 
 

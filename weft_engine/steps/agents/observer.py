@@ -1,4 +1,4 @@
-"""Between a provider and the journal: what an agent spends and says, and whether it may go on."""
+"""Receives a provider's reports during an agent's turn, journals them, and tells it whether it may go on."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _LONGEST_QUESTION = 4000
 
 
 class StepObserver:
+    """Implements the `Observer` of `providers/protocol.py` for one attempt of an agent step."""
+
     def __init__(
         self,
         live: LiveStep,
@@ -88,7 +90,7 @@ class StepObserver:
         text = shorten(request.prompt, _LONGEST_QUESTION)
         question = question_for("agent", text, schema, Terms(timeout=self._timeout), **shown)
         live.save_at_end(AgentMemo(unmetered=True))
-        # A retry is a new attempt, and must not be handed the answer to the last.
+        # A retry is a new attempt, and must not get the answer to the previous one.
         again = live.record.agent.asked_in_attempt != live.record.agent.retried
         if again:
             live.save_now(AgentMemo(asked_in_attempt=live.record.agent.retried))

@@ -1,4 +1,4 @@
-"""Saving all that an agent has left in its worktree. No worktree of an agent is released before this."""
+"""Saves all that an agent has left in its worktree. An agent's worktree is never released before this is done."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ _MOST_NAMED = 200
 
 
 def holder(state: RunState, worktree: Workspace) -> Record | None:
-    """The step that a worktree of this run is leased to."""
+    """Return the step that a worktree of this run is leased to."""
     return state.steps.get(int((worktree.owner or "").rpartition("/")[2]))
 
 
 def survey(record: Record | None, worktree: Workspace, since: str | None = None) -> Work:
-    """Collect the work in a worktree, within the scope that `record` had. It blocks."""
+    """Collect the work in a worktree, within the write scope of `record`. This blocks."""
     lease = record and record.agent.lease
     return worktree.collect((lease and lease["scope"]) or ["**"], since)
 
 
 def set_aside(trees: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
-    """Store what the patch lacks, and return what its memo must gain. It blocks."""
+    """Store the work that the patch does not include, such as ignored files. Return the memos to save. This blocks."""
     lease = record.agent.lease
     number = lease["number"] if lease else 0
     extras = [extra for extra in record.agent.set_aside if extra["lease"] != number]
@@ -47,7 +47,7 @@ def set_aside(trees: RunRepository, record: Record, worktree: Workspace, work: W
 
 
 def save_unfinished(trees: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
-    """Store the work of an agent whose step has no patch, and return what its memo must gain. It blocks."""
+    """Store the work of an agent that did not get as far as a patch. Return the memos to save. This blocks."""
     memos = set_aside(trees, record, worktree, work)
     ref = trees.save(work.patch) if work.patch.changes else None
     if ref and ref not in (salvaged := record.agent.salvaged):
@@ -57,7 +57,7 @@ def save_unfinished(trees: RunRepository, record: Record, worktree: Workspace, w
 
 
 async def salvage(trees: RunRepository, record: Record, worktree: Workspace) -> None:
-    """Keep what an agent had written when it was stopped, where `weft.report` shows it and a resume finds it."""
+    """Save what an agent had written when it was stopped, so that a report can show it and a resume can use it."""
 
     def keep() -> list[AgentMemo]:
         return save_unfinished(trees, record, worktree, survey(record, worktree))
@@ -68,14 +68,16 @@ async def salvage(trees: RunRepository, record: Record, worktree: Workspace) -> 
 
 
 async def release(trees: RunRepository, worktree: Workspace) -> None:
-    """Give the worktree up once all that names its work is on disk, since the next lease wipes it."""
+    """Sync the journal and then release the worktree. The next lease wipes it, so its work must be on disk first."""
     await trees.journal.durable()
     await to_completion(worktree.release)
 
 
 @contextmanager
 def halting(worktree: Workspace) -> Iterator[None]:
-    """Around the saving of work. Trouble there is no failure of the agent, whose step goes on at the next resume."""
+    """Halt the run if saving work fails in the block. That is not the agent's failure, so a resume
+    continues its step.
+    """
     try:
         yield
     except (GitError, OSError) as error:

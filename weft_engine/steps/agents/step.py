@@ -1,4 +1,8 @@
-"""An agent's turn, repaired and retried until its output fits the schema."""
+"""The agent step: it talks to a provider, and repairs and retries until the output fits the schema.
+
+A *repair* sends invalid output back to the same conversation to be corrected. A *retry* starts a new conversation after
+a failed attempt. Waiting out a provider's outage is neither: see `backoff.py`.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,10 @@ _LONGEST_BACKOFF = 30.0
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    """How hard to try. None of it is part of the step's identity."""
+    """The limits on an agent's attempts. None of them is part of the step's identity.
+
+    `finalize` says to ask for a result, instead of failing, when the agent has used up its turns.
+    """
 
     timeout: float | None
     retries: int
@@ -60,9 +67,11 @@ class RetryPolicy:
 
 @dataclass(frozen=True)
 class Placement:
-    """For an agent in a worktree. `on` holds patch ids.
+    """Describes the worktree that an agent runs in.
 
-    A `resolving` writer starts with their conflicts marked, and must leave none.
+    `on` holds the ids of the patches to apply first. `scope` holds the globs that it may write, and is `None` for a
+    reader. With `strict`, a patch that goes outside them is quarantined. A `resolving` agent starts with conflict
+    markers in the files, and must leave none.
     """
 
     on: tuple[str, ...]
@@ -72,29 +81,35 @@ class Placement:
 
 
 class _FellBack(HaltError):
-    """The vendor that `other` picked refuses the account, and nothing has been paid. The usual one takes over."""
+    """Raised to switch to the usual provider, when the one that `other` picked refuses the account before
+    any charge.
+    """
 
 
 class AgentTask(NamedTuple, Generic[T]):
-    # A replayed step never calls it.
+    """The arguments of an `AgentStep`."""
+
+    # Builds the request. It is a function because a replayed step never needs it.
     request: Callable[[], AgentRequest]
     schema: Schema[T]
     route: Route
     retry_policy: RetryPolicy
     budget_tracker: BudgetTracker
-    # Its lane in the fan-out that it is part of.
+    # Its lane's share of the spending of the enclosing fan-out.
     share: Share | None
     vendors: Vendors
     jobs: Dispatcher
 
 
 class AgentStep(Step[AgentResult[T]]):
+    """Runs an agent in the user's own tree, which it can only read. `IsolatedAgentStep` adds a worktree."""
+
     kind = "agent"
     heavy = True
     reusable_by_key = True
     needs = "files"
     schema: Schema[T]
-    # Judges a fresh output against more than its schema. What it turns down is repaired.
+    # An extra validation of new output, after the schema. Output that it rejects is repaired.
     vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
     # The record that its result came from.
     decoded: Record
@@ -127,7 +142,7 @@ class AgentStep(Step[AgentResult[T]]):
             backoff = self._backoff
             while wait := self._held_back(live):
                 await wait()
-            # It keeps its place while it backs off, or the next lanes would run into the same trouble.
+            # It keeps its place while it backs off, or the next lanes would run into the same failure.
             place = self._vendor.throttle.place(
                 live.wait_for, first=bool(backoff.failures), at_once=backoff.keeps_place
             )
@@ -154,7 +169,7 @@ class AgentStep(Step[AgentResult[T]]):
                     return raw
 
     async def _start_over(self, live: LiveStep, error: StepError) -> None:
-        """Make way for an attempt in a new conversation, or raise `error` if the step has no retry for it."""
+        """Prepare a retry in a new conversation. Raise `error` if it cannot be retried, or no retries are left."""
         retried = live.record.agent.retried
         if (
             live.ended
@@ -163,7 +178,7 @@ class AgentStep(Step[AgentResult[T]]):
             or retried >= self._retry_policy.retries
         ):
             raise error
-        if error.code != "invalid_output":  # that attempt is on record already
+        if error.code != "invalid_output":  # An attempt with invalid output has been recorded already.
             live.attempted(error.message)
         live.save_now(AgentMemo(retried=retried + 1, session=None))
         await live.pause(min(0.25 * 2**retried, _LONGEST_BACKOFF))
@@ -202,7 +217,10 @@ class AgentStep(Step[AgentResult[T]]):
             live.save_at_end(AgentMemo(same_vendor=True))
 
     def _held_back(self, live: LiveStep) -> Callable[[], Awaitable[None]] | None:
-        """How to wait out whatever keeps this agent from paying: its vendor, the user's plan, or the run's budget."""
+        """Return a function that waits out whatever blocks this agent: its provider, the user's plan or the budget.
+
+        Return `None` if it may start now.
+        """
         if self._route.name == HOST or live.kept():
             return None
         budget_tracker, until = self._budget_tracker, max(self._vendor.held_until, self._backoff.until)
@@ -225,16 +243,20 @@ class AgentStep(Step[AgentResult[T]]):
         return AgentResult(value, record.usage, [], len(record.attempts) + 1, record.agent.session, name)
 
     async def attempt(self, live: LiveStep) -> Json:
+        """Make one attempt, and return its output as JSON."""
         return await self.converse(live, self.request, live.finish)
 
     async def converse(
         self, live: LiveStep, request: AgentRequest, keep: Callable[[Json], None], worktree: WorktreeSpec | None = None
     ) -> Json:
-        """`keep` puts the output on record. It is paid for, so that comes before closing the vendor's process."""
+        """Hold one conversation with the provider, and return its validated output.
+
+        `keep` records the output. Since that has been paid for, it is called before the vendor's process is closed.
+        """
         if kept := live.kept():
             return kept[0]
         observer = StepObserver(live, self._budget_tracker, self._share, self._backoff, self._retry_policy.timeout)
-        # The calling assistant pays nothing to the run, and is waited for like a person: by a deadline, if any.
+        # The calling assistant costs the run nothing. Like a person, it gets a deadline on its request and no timeout.
         timeout = None
         if self._route.name != HOST:
             timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
@@ -306,7 +328,9 @@ class AgentStep(Step[AgentResult[T]]):
             observer.checkpoint()
 
     def _challenges(self, live: LiveStep, observer: StepObserver, raw: Json) -> bool:
-        """Whether to ask again for a valid result that may be a placeholder. That is done once, and is no repair."""
+        """Return True to ask again for a valid result that may be a placeholder. This happens once, and is not a
+        repair.
+        """
         attempts = live.record.attempts
         rejected = (live.journal.load(attempt.get("value")) for attempt in attempts)
         if not looks_like_placeholder(raw, rejected, self.schema.json_schema):
@@ -319,7 +343,7 @@ class AgentStep(Step[AgentResult[T]]):
 
 
 def _disk_fault_in(error: Exception) -> OSError | None:
-    """The vendor's program may be the first to meet a full disk."""
+    """Return the disk fault that a vendor's program reported, since it may be the first to meet a full disk."""
     if (isinstance(error, StepError) and error.code == "failed") or (
         isinstance(error, TransientError) and error.cause == "stopped"
     ):

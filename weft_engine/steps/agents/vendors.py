@@ -1,4 +1,7 @@
-"""What a run's agents share about each provider: how many may call it at once, and when none may."""
+"""The state that a run's agents share for each provider: concurrency, usage limits and the subscription's allowance.
+
+*Overage* is usage beyond a subscription's allowance that the vendor bills, instead of refusing it.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _NEARLY_ALL = 0.98
 
 
 class Vendor:
-    """One provider, as one execution of a run has found it."""
+    """Tracks one provider's limits and health during one execution."""
 
     def __init__(self, name: str, journal: Journal, config: Config, throttle: ProviderLimit) -> None:
         self.name = name
@@ -39,23 +42,25 @@ class Vendor:
 
     @property
     def held_until(self) -> float:
-        """Until then, no agent starts on it."""
+        """The time before which no agent starts on this provider."""
         return self._state.limited.get(self.name, 0.0)
 
     def never_reached(self, error: Exception) -> bool:
-        """Whether `error` is a failure to connect, and nothing in this run shows that the address is right."""
+        """Return True if `error` is a failure to connect, and this run has never had a reply from the provider."""
         if self.answers or not (isinstance(error, TransientError) and error.cause == "unreachable"):
             return False
         agents = self._state.of_kind("agent")
         return not any(record.agent.provider == self.name and record.usage is not NO_USAGE for record in agents)
 
     def answered(self) -> None:
-        """A request has gone through."""
+        """Note that a request has succeeded, so that more agents may run at once again."""
         self.answers += 1
         self.throttle.widen()
 
     def hold(self, until: float, text: str, why: str | None = None) -> None:
-        """Start no agent before `until`. `text` is the vendor's; `why` is for the user, if it is no usage limit."""
+        """Start no agent before `until`. `text` is the vendor's message. `why` tells the user of a cause other than a
+        limit.
+        """
         if until > self.held_until:
             event = ProviderLimited(type="provider.limited", provider=self.name, until=until, text=printable(text))
             if why:
@@ -63,7 +68,7 @@ class Vendor:
             self._journal.append(event)
 
     def hear(self, live: LiveStep, plan: PlanUsage) -> None:
-        """Record where the subscription stands, and hold back once the run's share of it is used."""
+        """Record the subscription's reported usage, and hold agents back once `limits.plan_share` of it is used."""
         now = self._journal.clock.now()
         if plan != self._state.plans.get(self.name):
             live.save_now(
@@ -81,7 +86,7 @@ class Vendor:
             raise CeilingReached(f"The run has used what it may of {self.name}'s plan.")
 
     def unapproved_overage(self) -> PlanWindow | None:
-        """The allowance beyond which more requests would be billed, unless someone has agreed to that."""
+        """Return the plan's window in which further requests would be billed, unless someone has agreed to that."""
         window, now = self._at_overage(), self._journal.clock.now()
         asked = self._state.of_kind(OverageRequest.kind) if window else ()
         agreed = any(r.overage.provider == self.name and r.overage.approved_until > now for r in asked)
@@ -93,7 +98,7 @@ class Vendor:
 
 
 class Vendors(dict[str, Vendor]):
-    """By provider name. Each is made when it is first asked for."""
+    """The `Vendor` of each provider, by name. Each is created when it is first looked up."""
 
     def __init__(self, journal: Journal, config: Config, admission: Admission) -> None:
         self._admission = admission

@@ -38,6 +38,8 @@ class _SecretAdded(StepError):
 
 
 class IsolatedAgentStep(AgentStep[T]):
+    """Runs an agent in a worktree. If it may write, what it changed there becomes the result's patch."""
+
     def __init__(self, task: AgentTask[T], trees: RunRepository, placement: Placement) -> None:
         super().__init__(task)
         self._trees = trees
@@ -60,7 +62,7 @@ class IsolatedAgentStep(AgentStep[T]):
         return replace(result, key=patch.key, files=patch.files, patch=patch)
 
     async def attempt(self, live: LiveStep) -> Json:
-        """The worktree outlasts a crash or a cancel, so that the agent can go on in it."""
+        """Run the agent in its worktree. The worktree survives a crash or a cancel, so the agent can go on in it."""
         await leasing.take_over_refused(self._trees, self._jobs.executor, live)
         worktree = await self._enter(live)
         try:
@@ -77,10 +79,10 @@ class IsolatedAgentStep(AgentStep[T]):
         return raw
 
     async def _leave_unfinished(self, live: LiveStep, worktree: Workspace, error: BaseException) -> None:
-        """Only a failure of the agent itself frees the worktree, and only once its work is saved."""
+        """Save the work of an attempt that raised. Release the worktree only if the agent itself failed."""
         failed = isinstance(error, StepError)
         if self._placement.scope is not None:
-            # If the worktree stays, the work is safe in it, and the first error is the one to tell.
+            # If the worktree stays, the work is safe in it, and the original error is the one to report.
             with nullcontext() if failed else suppress(HaltError, JournalError):
                 await saving.salvage(self._trees, live.record, worktree)
         if isinstance(error, _SecretAdded):
@@ -95,7 +97,7 @@ class IsolatedAgentStep(AgentStep[T]):
         trees, placement = self._trees, self._placement
         if live.record.agent.since and (worktree := await self._go_back(live)):
             return worktree
-        # A writer starts where it would have the first time: before whatever an earlier version landed.
+        # A writer starts from the files as they would be without the landings of earlier versions of the code.
         fresh = placement.scope is not None and not placement.resolving
         without = unreached(trees.state) if fresh else replaced_by(trees.state, placement.on)
         base = await trees.base(live, placement.on, without, clean=not placement.resolving)
@@ -104,7 +106,7 @@ class IsolatedAgentStep(AgentStep[T]):
         landed = outcomes.landed_by_this_code(trees.state)
         on = [identity for identity in placement.on if identity not in landed]
         live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
-        if live.record.request:  # what the calling assistant did, it did in a worktree that is gone
+        if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
             live.save_now(AgentMemo(asked_in_attempt=None))
         await live.journal.durable()
         worktree = await self._jobs.lease(live, self._spec(live))
@@ -112,7 +114,7 @@ class IsolatedAgentStep(AgentStep[T]):
         return worktree
 
     async def _go_back(self, live: LiveStep) -> Workspace | None:
-        """The worktree that the step had, or another with the same work in it."""
+        """Return the worktree that the step had, or a new one with the same work in it, or `None`."""
         trees, record, lease = self._trees, live.record, live.record.agent.lease
         if await self._jobs.executor.holds(leasing.owner_name(trees, record)):
             worktree = await self._jobs.lease(live, self._spec(live))
@@ -161,6 +163,7 @@ class IsolatedAgentStep(AgentStep[T]):
         return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])), spec)
 
     async def _capture(self, live: LiveStep, worktree: Workspace) -> None:
+        """Turn the worktree's changes into the step's patch, and check it for secrets and for edits out of scope."""
         trees, placement, memo = self._trees, self._placement, live.record.agent
         work = await to_completion(saving.survey, live.record, worktree, memo.since)
         patch, own = work.patch, work.patch.files
@@ -173,7 +176,7 @@ class IsolatedAgentStep(AgentStep[T]):
                 ),
                 code="denied",
             )
-        if placement.on:  # its scope is for its own changes, not for those that it was given
+        if placement.on:  # The write scope applies to its own changes, not to the patches that it was given.
             own = [c.path for c in await asyncio.to_thread(trees.store.changes, worktree.base, patch.tree)]
         strays = out_of_scope(placement.scope or (), own)
         forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
@@ -204,9 +207,9 @@ class IsolatedAgentStep(AgentStep[T]):
             )
 
     def _forbidden(self, worktree: Workspace, changed: Sequence[str]) -> list[str]:
-        """The changes that a deny rule forbids. No sandbox stops them all, and `host` has none.
+        """Return the changed paths that a deny rule forbids. No sandbox stops them all, and `host` has no sandbox.
 
-        A new file that only a rule on reading covers, such as a log, takes nothing from the user.
+        A new file that only a rule on reading covers, such as a log, is allowed, since it overwrites nothing.
         """
         denied = DenyRules(self.request.cwd, worktree.path)
         rules = {path: rule for path in changed if (rule := denied.against("Edit", path))}
