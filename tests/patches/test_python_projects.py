@@ -74,7 +74,7 @@ async def test_the_checkouts_own_environment_works_however_it_is_reached(project
     ways += [f"PATH=/bin; . .venv/bin/activate; python -Ic {shlex.quote(PROGRAM)}"]
     *results, deleted, keys = await outputs(engine, *ways, "python -c 'import shop.old'", "ls src/shop/keys.py")
     assert results == ["2 v3 installed"] * len(ways)
-    assert ("No module named 'shop.old'" in deleted, "No such file" in keys) == (True, True)
+    assert ("No module named 'shop.old'" in deleted, keys) == (True, "src/shop/keys.py")
 
 
 @pytest.mark.parametrize("hook", [False, True])

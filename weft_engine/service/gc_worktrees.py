@@ -23,7 +23,8 @@ from weft_engine.loading.inspection import named_secrets
 from weft_engine.reports.status import observe
 from weft_engine.steps.agents import saving
 from weft_engine.steps.repository import RunRepository
-from weft_engine.worktrees.pool import Pool, owners_in
+from weft_engine.worktrees.pool import Pool
+from weft_engine.worktrees.slots import owners_in
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.util.disk import replace_file
 from weft_engine.util.threads import Lock
-from weft_engine.worktrees.pool import owners_in
+from weft_engine.worktrees.slots import owners_in
 
 
 def worktree_folder(places: Places) -> Path:

@@ -1,42 +1,25 @@
-"""The pool of worktrees, which are leased, reset and used again.
-
-A slot is one numbered place in the pool: a worktree, with its git index, a JSON record and a lock. Only the worktree
-lies in the pool's directory. The rest lies in Weft's home, out of an agent's reach, so nothing that an agent does to
-the worktree's `.git` can hide its work or mislead a reset.
-"""
+"""The pool of worktrees, which are leased, reset and used again."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import os
 import shutil
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weft_engine.errors import StepError
 from weft_engine.git.patches.tree_diff import TreeDiff, between
-from weft_engine.git.paths import is_directory, obstacle, remove
+from weft_engine.git.paths import is_directory
 from weft_engine.git.store.indexes import Index
-from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.store.untracked import copy_included, environments, included
-from weft_engine.git.wrapper import MOST_PATHSPECS, on_disk, spell
-from weft_engine.util.disk import replace_file, sync_path
-from weft_engine.util.json_data import Json, digest
+from weft_engine.git.store.untracked import environments, included
+from weft_engine.git.wrapper import MOST_PATHSPECS, native, nul_separated, on_disk, spell
 from weft_engine.util.threads import Lock, both
 from weft_engine.worktrees.ignored import files_below
-from weft_engine.worktrees.reset import alternates, build_repository, ignore_rules, repository_files, reset_files
-from weft_engine.worktrees.sweep import Outline, ResetNotes, kept_by
-from weft_engine.worktrees.virtualenvs import lay_overlays
-
-# The files whose change makes the setup command run again. These are git pathspecs, so `*` also matches `/`. Manifests
-# count too, for projects that commit no lock file.
-_LOCK_FILES = (
-    *("*.lock", "*.lockb", "*.lockfile", "*-lock.json", "*.lock.json", "*-lock.yaml", "*.lock.yaml"),
-    *("*requirements*.txt", "*go.sum", "*go.mod", "*pyproject.toml", "*package.json", "*npm-shrinkwrap.json"),
-)
-_ALTERNATES = ".git/objects/info/alternates"
+from weft_engine.worktrees.mirror import Mirror
+from weft_engine.worktrees.slots import PoolSettings, Slot, SlotRecord, modified_at
+from weft_engine.worktrees.sweep import kept_by
 
 
 class WorktreeGone(StepError):
@@ -51,7 +34,7 @@ class Capture:
         left_out: Large or unreadable files, virtual environments, and names that changed only in letter case.
         unfit: The large or unreadable files among those.
         ignored: New files that git ignores, except those in caches. It also includes `private`.
-        private: New and changed files that `.worktreeinclude` names, which may hold keys.
+        private: Edited copies of the user's ignored files, and what `.worktreeinclude` names. They may hold keys.
     """
 
     patch: TreeDiff
@@ -59,86 +42,6 @@ class Capture:
     unfit: tuple[str, ...]
     ignored: tuple[str, ...]
     private: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class _SlotRecord:
-    """The saved state of one slot. The field names are the keys of its JSON file.
-
-    Attributes:
-        owner: Who holds the lease, if it is one that outlives its process.
-        base: The tree that the worktree was reset to. It is set only once the reset is complete.
-        copied: The files copied in from the user's checkout because `.worktreeinclude` names them.
-        wanted: A digest of what the setup depends on now: its command, the `keep` patterns and the lock files.
-        set_up: That digest as it was when the setup last finished. The setup is due if the two differ.
-        installed: The `keep` directories that existed after the setup, such as `node_modules`.
-        generated: The untracked files that the setup created.
-        home: Where Weft's home was at the reset, to notice a repository that has moved.
-        copied_at: The modification time that each file in `copied` arrived with.
-    """
-
-    owner: str | None = None
-    base: str | None = None
-    copied: list[str] = field(default_factory=list)
-    wanted: str | None = None
-    set_up: str | None = None
-    installed: list[str] = field(default_factory=list)
-    generated: list[str] = field(default_factory=list)
-    home: str | None = None
-    copied_at: dict[str, int] = field(default_factory=dict)
-
-
-def _load(file: Path) -> _SlotRecord:
-    try:
-        return _SlotRecord(**json.loads(file.read_bytes()))
-    except (FileNotFoundError, ValueError):  # only the record of a lease without an owner can be half written
-        return _SlotRecord()
-
-
-def _modified_at(directory: Path, path: str) -> int:
-    place = on_disk(directory, path)
-    return place.lstat().st_mtime_ns if os.path.lexists(place) else 0
-
-
-def owners_in(home: Path) -> list[str]:
-    """Return the owners of all leased worktrees in the pool of the Weft home `home`."""
-    return [owner for file in home.glob("pool/*.json") if (owner := _load(file).owner)]
-
-
-def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None:
-    """Return the worktree that `owner` holds on `base` in another repository's pool, without changing that pool."""
-    for file in home.glob("pool/*.json"):
-        if ((record := _load(file)).owner, record.base) == (owner, base) and is_directory(directory / file.stem):
-            return directory / file.stem
-    return None
-
-
-@dataclass(frozen=True)
-class Slot:
-    """One numbered place in the pool, with the files that describe its worktree."""
-
-    pool: Pool
-    number: int
-
-    def file(self, kind: str) -> Path:
-        """Return the path of one of the slot's files: "json", "index", "lock" or "ignore"."""
-        return self.pool.records / f"{self.number}.{kind}"
-
-    @property
-    def index(self) -> Index:
-        return Index(self.pool.store, self.pool.directory / str(self.number), self.file("index"))
-
-    def load(self) -> _SlotRecord:
-        return _load(self.file("json"))
-
-    def save(self, record: _SlotRecord) -> None:
-        """Replace the record. It is flushed to disk only if the slot has or had an owner."""
-        owned = bool(record.owner or self.load().owner)
-        replace_file(self.file("json"), json.dumps(asdict(record)).encode(), durable=owned)
-
-    def clear(self) -> None:
-        """Free the slot, and forget what its worktree holds."""
-        self.save(_SlotRecord())
 
 
 @dataclass(frozen=True)
@@ -153,9 +56,31 @@ class Worktree:
     _slot: Slot = field(repr=False)
     _lock: Lock | None = field(repr=False)
 
+    @property
+    def mirror(self) -> Mirror:
+        """Its copies of the checkout's ignored files."""
+        return self._slot.mirror
+
     def unknown_files(self) -> list[str]:
-        """Return the files that the base tree lacks, except caches and what a reset keeps."""
+        """Return the files that the base tree lacks, except caches, what a reset keeps, and unedited ignored files."""
         return self._files_at(self._strays()[0])
+
+    def unknown_places(self) -> set[str]:
+        """The files and folders that its base lacks, spelled as the OS gives them."""
+        return {*self._strays()[0], *self.mirror.roots}
+
+    def begin_install(self) -> None:
+        """Let an installer write to its packages, in a way that no other worktree and no later step will see."""
+        self._slot.save(replace(self._record(), patched_packages=True))
+        self.mirror.unshare()
+
+    def mark_built(self, before: Collection[str]) -> None:
+        """Keep what an install or a build did out of the patch. `before` is what `unknown_files` gave until then."""
+        record, index = self._record(), self._slot.index
+        if touched := index.touched().difference(record.copied):
+            index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(touched))
+        generated = set(self.unknown_files()).difference(before)
+        self._slot.save(replace(record, generated=sorted(generated.union(record.generated))))
 
     def mark_set_up(self, before: Collection[str] = ()) -> None:
         """Record that the setup command has finished. `before` is what `unknown_files` returned before it ran."""
@@ -171,11 +96,12 @@ class Worktree:
         copied = record.copied
         touched, searched = both(index.touched, self._find_untracked)
         new, respelled, unknown = searched
+        new = {path for path in new if native(path) not in self.mirror.files}
         hidden = set(unknown).difference(new, copied, record.generated)
         touched, venvs = touched.difference(copied), environments(new)
         new = {path for path in new.difference(copied) if not path.startswith(venvs)}
-        private = included(store, new | hidden)
-        private |= {path for path, time in record.copied_at.items() if _modified_at(self.path, path) != time}
+        private = included(store, new | hidden) | {path for path in hidden if native(path) in self.mirror.files}
+        private |= {path for path, time in record.copied_at.items() if modified_at(self.path, path) != time}
         found, ignored = index.sort(touched | (new - private)), index.sort(hidden | private)
         files = found.files | (found.large & touched)
         tree = self._tree_with(files, gone=touched - found.unreadable)
@@ -210,7 +136,7 @@ class Worktree:
             if record.owner == self.owner:
                 self._slot.save(replace(record, owner=None, base=None))
 
-    def _record(self) -> _SlotRecord:
+    def _record(self) -> SlotRecord:
         record = self._slot.load()
         if (record.owner, record.base) != (self.owner, self.base) or not is_directory(self.path):
             raise WorktreeGone(f"The worktree {self.path} was released or removed.", "Run the step again.")
@@ -229,15 +155,14 @@ class Worktree:
 
         The second list is empty unless the file system ignores case, where git cannot see such a rename.
         """
-        index = self._slot.index
-        notes = ResetNotes.load(index.file)
-        outline = notes.outline if notes else Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
+        outline = self._slot.outline()
         strays = list(outline.strays(str(self.path)))
         return strays, outline.respelled(strays) if strays and os.path.lexists(self.path / ".GIT") else []
 
     def _files_at(self, places: Collection[str]) -> list[str]:
-        found = files_below(self.path, places, kept_by(self._slot.pool.keep)) if places else ()
-        return [spell(os.fsencode(path)) for path in found]
+        is_kept, mirror = kept_by(self._slot.pool.keep), self.mirror
+        found = files_below(self.path, places, lambda path: path in mirror.own or is_kept(path)) if places else ()
+        return [spell(os.fsencode(path)) for path in found if not mirror.is_faithful(path)]
 
     def _new_files(self, places: list[str]) -> set[str]:
         """List the untracked files under these pathspecs that are neither ignored nor kept by a reset."""
@@ -262,30 +187,8 @@ class Worktree:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """The worktrees of one repository, which lie in `directory`.
-
-    `keep` holds `.gitignore` patterns for what a reset leaves in place, such as `node_modules`. `setup` is the command
-    that prepares a worktree, if there is one.
-    """
-
-    store: ObjectStore
-    directory: Path
-    keep: tuple[str, ...] = ()
-    setup: Json = None
-
-    @property
-    def records(self) -> Path:
-        return self.store.home / "pool"
-
-    def kept(self, run_id: str) -> Path:
-        """Return the folder for files that a run's agents wrote but that its patches leave out."""
-        return self.directory.with_name(f"{self.directory.name}.kept") / run_id
-
-    def allocating(self) -> Lock:
-        """Return the lock to hold while choosing a slot or changing its owner."""
-        self.records.mkdir(exist_ok=True)
-        return Lock(self.records / "lock")
+class Pool(PoolSettings):
+    """The worktrees of one repository, which it leases to steps."""
 
     def lease(
         self, tree: str, owner: str | None = None, fill: Callable[[Index], None] | None = None, wish: Path | None = None
@@ -301,11 +204,11 @@ class Pool:
         record = slot.load()
         if owner and record.base and is_directory(slot.index.directory):
             if record.home != str(self.store.home):
-                self._reconnect(slot)
+                slot.reconnect()
                 slot.save(replace(record, home=str(self.store.home)))
             return self._worktree(slot, None, resumed=True)
         try:
-            self._reset(slot, replace(record, base=None), tree, fill)
+            slot.reset(replace(record, base=None), tree, fill)
         except BaseException:
             slot.clear()
             if lock:
@@ -356,60 +259,6 @@ class Pool:
             finally:
                 lock.release()
             return slot, None
-
-    def _reset(self, slot: Slot, record: _SlotRecord, tree: str, fill: Callable[[Index], None] | None) -> None:
-        index = slot.index
-        if record.set_up and not self._still_set_up(index, record):
-            record = replace(record, set_up=None)
-        repository = reset_files(index, tree, self.keep, meanwhile=lambda: self._prepare(slot, tree))
-        copied = copy_included(self.store, index.directory)
-        lay_overlays(self.store.root, index.directory, wanted=not self.setup)
-        build_repository(index, repository)
-        record = replace(record, copied_at={path: _modified_at(index.directory, path) for path in copied})
-        if fill:
-            fill(index)
-            self._reconnect(slot)
-            record = replace(record, set_up=record.set_up if self._still_set_up(index, record) else None)
-        if record.owner:
-            sync_path(index.file)
-        wanted = self._setup_inputs(index)
-        # Forget an outdated setup now: if the next one stops half way, the earlier one is no longer intact.
-        set_up = wanted if record.set_up == wanted else None
-        record = replace(record, generated=[], home=str(self.store.home))
-        slot.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
-
-    def _reconnect(self, slot: Slot) -> None:
-        """Point the worktree at this repository's objects and packages, if it was made for one in another place."""
-        directory = slot.index.directory
-        file = directory / _ALTERNATES
-        if is_directory(file.parent) and not obstacle(directory, _ALTERNATES):
-            remove(file)
-            file.write_bytes(alternates(self.store))
-        lay_overlays(self.store.root, directory, wanted=not self.setup)
-
-    def _prepare(self, slot: Slot, tree: str) -> dict[str, bytes]:
-        """Do the part of a reset that does not touch the worktree. Return the files to write into its `.git`."""
-        self.store.pin("pool", tree, name=str(slot.number))
-        ignored = ignore_rules(self.store)
-        slot.file("ignore").write_bytes(ignored)
-        kept = "".join(f"{pattern}\n" for pattern in self.keep).encode()
-        return repository_files(self.store, tree, ignored + kept)
-
-    def _still_set_up(self, index: Index, record: _SlotRecord) -> bool:
-        """Return whether what the last setup installed is still there, and no lock file was edited since."""
-        installed = (index.directory / name for name in (".", *record.installed))
-        if not all(map(is_directory, installed)):
-            return False
-        # Whoever changed a lock file may have installed from it. Compare contents, because installers also rewrite lock
-        # files without changing them.
-        return not index.mending(lambda: index.git.run("diff-files", "--patch", "--", *_LOCK_FILES))
-
-    def _setup_inputs(self, index: Index) -> str | None:
-        """Return a digest of everything that the setup's result depends on, or None if there is no setup."""
-        if not self.setup:
-            return None
-        rows = index.git.paths("ls-files", "-z", "--stage", "--", *_LOCK_FILES)
-        return digest([self.setup, self.keep, rows])
 
     def _worktree(self, slot: Slot, lock: Lock | None, *, resumed: bool) -> Worktree:
         record = slot.load()

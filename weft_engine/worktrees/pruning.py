@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,10 @@ from weft_engine.git.paths import is_directory, remove, size_of
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.writes.hook_checkout import place_of
 from weft_engine.util.threads import Lock
-from weft_engine.worktrees.pool import Pool, Slot
+from weft_engine.worktrees.copying import prune_shared
+from weft_engine.worktrees.mirror import Mirror
+from weft_engine.worktrees.pool import Pool
+from weft_engine.worktrees.slots import Slot
 
 THROUGH_LINK = "it is behind a symbolic link"
 
@@ -39,7 +43,7 @@ def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: b
             else:
                 reason = _reason_to_keep(slot, lock, used_before)
         try:
-            size = 0 if reason else size_of(path)
+            size = 0 if reason else _own_size(path)
             if not (reason or dry_run):
                 _remove(slot)
         except OSError as error:
@@ -47,7 +51,18 @@ def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: b
         finally:
             lock.release()
         yield Pruned(path, reason, size)
+    if is_directory(pool.shared):
+        with Mirror.lock(pool.shared):
+            size = prune_shared(pool.shared, dry_run=dry_run)
+        if size:
+            yield Pruned(pool.shared, None, size)
     yield from _prune_checkout(pool.store, dry_run=dry_run)
+
+
+def _own_size(worktree: Path) -> int:
+    """The bytes that its removal frees. Files that it shares go with the last worktree that has them."""
+    files = (Path(folder, name).lstat() for folder, _, names in os.walk(worktree) for name in names)
+    return sum(status.st_size for status in files if status.st_nlink == 1)
 
 
 def _prune_checkout(store: ObjectStore, *, dry_run: bool) -> Iterator[Pruned]:

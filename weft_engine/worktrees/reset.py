@@ -37,26 +37,26 @@ _CONFIG = b"""\
 """
 
 
-def reset_files(index: Index, tree: str, keep: Sequence[str], meanwhile: Callable[[], T]) -> T:
-    """Make the worktree's files match `tree`, sparing what `keep` matches, and return the result of `meanwhile`.
+def reset_files(index: Index, tree: str, keep: Sequence[str], spared: set[str], meanwhile: Callable[[], T]) -> T:
+    """Make the worktree's files match `tree`, except for what `keep` matches and the paths in `spared`.
 
-    `meanwhile` is other work to do in parallel, once the scan for changed files is over and a core is free. It runs
-    twice if the index turns out to be damaged and the reset starts again.
+    `meanwhile` is other work to do in parallel, once the scan for changed files is over and a core is free. Its
+    result is returned. It runs twice if the index turns out to be damaged and the reset starts again.
     """
     if not is_directory(index.directory):
         remove(index.directory)
         index.directory.mkdir()
-    return index.mending(lambda: _reset(index, tree, list(keep), meanwhile))
+    return index.mending(lambda: _reset(index, tree, list(keep), spared, meanwhile))
 
 
-def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T]) -> T:
+def _reset(index: Index, tree: str, keep: list[str], spared: set[str], meanwhile: Callable[[], T]) -> T:
     # `read-tree --reset -u` would visit every file on one core. This costs little more than one scan of the files.
     if not index.file.exists():
         index.git.run("read-tree", tree)
 
     # `touched` may read the index before or after the staging. Either will do, because the two differ only in the
     # `changed` paths, which are restored anyway.
-    touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep))
+    touched, moved = both(index.touched, lambda: _stage_and_sweep(index, tree, keep, spared))
     changed, sweep = moved
     if sweep.disturbed:
         touched = index.touched()
@@ -69,7 +69,7 @@ def _reset(index: Index, tree: str, keep: list[str], meanwhile: Callable[[], T])
     return both(meanwhile, restore)[0]
 
 
-def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str], Sweep]:
+def _stage_and_sweep(index: Index, tree: str, keep: list[str], spared: set[str]) -> tuple[set[str], Sweep]:
     """Make the index hold `tree`, and delete all other files. Return the changed index paths and the sweep."""
     notes = ResetNotes.load(index.file)
     if notes and notes.keep == keep:
@@ -80,7 +80,7 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str]) -> tuple[set[str]
     # The changes lead from `tree` to the index, so the `old` side of each is the one to restore.
     added = [native(change.path) for change in changes if not change.new]
     removed = {native(change.path) for change in changes if not change.old}
-    sweep = Sweep(outline.edited(added, removed), keep)
+    sweep = Sweep(outline.edited(added, removed), keep, spared)
     wanted = {change.path: change.old for change in changes}
     both(lambda: index.store.stage(index.git, wanted), lambda: sweep.visit(str(index.directory)))
     return set(wanted), sweep

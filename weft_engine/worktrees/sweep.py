@@ -129,15 +129,18 @@ class ResetNotes:
 class Sweep:
     """One pass that deletes a worktree's strays. `git clean` would leave nested `.git`s, sockets and read-only files.
 
+    It leaves what the patterns in `keep` match, and the paths in `spared`.
+
     `after` is the outline for the next sweep. `disturbed` is true if the sweep may have affected a known file, so that
     the caller must scan for changed files again.
     """
 
-    def __init__(self, before: Outline, keep: Sequence[str]) -> None:
+    def __init__(self, before: Outline, keep: Sequence[str], spared: Collection[str]) -> None:
         self.after = Outline(before.known, {})
         self.disturbed = False
         self._before = before
         self._is_kept = kept_by(keep)
+        self._spared = spared
         self._settled = time.time_ns() - _SETTLING_NS
 
     def visit(self, place: str, prefix: str = "") -> bool:
@@ -160,10 +163,10 @@ class Sweep:
         left, others = self._before.look_in(place, prefix)
         directories = []
         for entry in others:
-            spared = entry.name != ".git" and not entry.is_symlink()
-            if spared and self._is_kept(prefix + entry.name):
+            plain = entry.name != ".git" and not entry.is_symlink()
+            if prefix + entry.name in self._spared or (plain and self._is_kept(prefix + entry.name)):
                 left = True
-            elif spared and entry.is_dir():
+            elif plain and entry.is_dir():
                 directories.append(entry.name)
             else:
                 self._remove(place, entry.name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, obstacle, remove
@@ -29,12 +29,13 @@ _OVERLAY_MARK = ".weft-overlay"
 _FIRST_PTH = "!weft.pth"
 
 
-def lay_overlays(root: Path, worktree: Path, *, wanted: bool) -> None:
+def lay_overlays(root: Path, worktree: Path, ignored: Iterable[str] = (), *, wanted: bool) -> None:
     """Create or refresh the worktree's overlays, or remove them if they are not `wanted`.
 
+    There is one for each environment near the top of the checkout, and for each in `ignored`, wherever it lies.
     An overlay that is up to date is left alone, with whatever was installed in it.
     """
-    for original in own_environments(root):
+    for original in sorted({*own_environments(root), *(root / path for path in ignored)}):
         name = original.relative_to(root)
         place = worktree / name
         if obstacle(worktree, spell(os.fsencode(name))) or not is_directory(place.parent):

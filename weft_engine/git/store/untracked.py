@@ -5,18 +5,14 @@ from __future__ import annotations
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, obstacle, parents, remove
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.wrapper import nul_separated, on_disk
-from weft_engine.util.environments import ENVIRONMENT_MARK, editable_sources
-from weft_engine.util.variables import environ
+from weft_engine.git.wrapper import native, nul_separated, on_disk
+from weft_engine.util.environments import ENVIRONMENT_MARK
 
 _LIST = ".worktreeinclude"
-# What installing a Python package generates among its sources. Not every ignored module: settings hold keys.
-_BUILT = ("_version.py", "version.py", "__version__.py", "*_pb2.py", "*_pb2_grpc.py", "*.so", "*.dylib", "*.mo")
 
 
 def included(store: ObjectStore, untracked: Collection[str]) -> set[str]:
@@ -39,13 +35,13 @@ def environments(untracked: Collection[str]) -> tuple[str, ...]:
     return tuple(path.removesuffix(ENVIRONMENT_MARK) for path in marks)
 
 
-def copy_included(store: ObjectStore, worktree: Path) -> list[str]:
-    """Copy the user's included files into `worktree`, with what a build made in their packages, and name them."""
+def copy_included(store: ObjectStore, worktree: Path, present: Collection[str]) -> list[str]:
+    """Copy the user's included files into `worktree`, apart from those that are `present`, and name them."""
     patterns, named = store.root / _LIST, []
     if patterns.is_file():
         named = store.user.paths("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
     copied = []
-    for path in dict.fromkeys([*named, *_built(store)]):
+    for path in (path for path in named if native(path) not in present):
         source, target = on_disk(store.root, path), on_disk(worktree, path)
         # A copy of an environment would import the user's tree instead of this one.
         foreign = any((on_disk(store.root, parent) / ENVIRONMENT_MARK).exists() for parent in parents(path))
@@ -56,11 +52,3 @@ def copy_included(store: ObjectStore, worktree: Path) -> list[str]:
         shutil.copy2(source, target)
         copied.append(path)
     return copied
-
-
-def _built(store: ObjectStore) -> list[str]:
-    """The ignored files that the checkout's editable installs need."""
-    if not (sources := [f":(literal){source}" for source in editable_sources(environ, store.root)]):
-        return []
-    ignored = store.user.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", *sources)
-    return [path for path in ignored if any(fnmatchcase(path.rpartition("/")[2], name) for name in _BUILT)]

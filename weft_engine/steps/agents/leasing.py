@@ -18,7 +18,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.worktrees.ownership import owner_of
-from weft_engine.worktrees.pool import leased_in
+from weft_engine.worktrees.slots import leased_in
 
 
 @dataclass(frozen=True)
