@@ -15,6 +15,7 @@ from weft_engine.service.inputs import read_flags
         ("Literal[1, 2]", "--the-field 1", 1),
         ("float", "--the-field -1.5", -1.5),
         ("float", "--the-field NaN", "NaN"),
+        ("Decimal", "--the-field 1.10", "1.10"),
         ("bool = False", "--the-field", True),
         ("bool = True", "--no-the-field", False),
         ("bool", "--the-field false", False),

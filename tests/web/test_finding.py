@@ -74,6 +74,11 @@ def test_tasks_are_searched_and_show_what_is_stored(ui, page):
     page.get_by_label("It passes").click()
     expect(panel.get_by_role("alert")).to_be_visible()
     expect(page.get_by_label("It passes")).not_to_be_checked()
+    page.unroute("**/api/tasks/*")
+    page.keyboard.press("Space")
+    expect(panel).to_contain_text("revision 2")
+    expect(page.get_by_label("It passes")).to_be_focused()
+    expect(page.get_by_label("It passes")).to_be_checked()
 
     backlog = Backlog(Service(ui.project.root).places)
     backlog.apply(

@@ -182,3 +182,14 @@ def test_a_launch_form_shows_its_defaults_marks_its_mistakes_and_keeps_its_draft
     assert output == ["pytest -q", "main", "", None, "inf", {"a": 1, "b": 2}, ["build", "test", "build"]]
     page.go_back()
     expect(page.get_by_label("Branch")).to_have_value("")
+
+
+def test_a_budget_request_marks_its_field(ui, page):
+    ui.project.write({".weft/config.json": '{"defaults": {"budget": "$1"}}'})
+    ui.record("for key in 'ab': await ask(ctx, key, **say('ok', usd=2))")
+    page.goto("/")
+    field = page.get_by_role("textbox", name="Budget")
+    for typed, message in (("", "^Either give"), ("5", "^The budget '5'"), ("$2", "^A budget of .2.00 is spent")):
+        field.fill(typed)
+        field.press("Enter")
+        expect(field).to_have_accessible_error_message(re.compile(message))

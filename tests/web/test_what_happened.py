@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support.project import line_of, source
+from tests.support.waits import until
 from tests.web.test_pages import text_of
 from weft_engine.hints import Hint
 from weft_engine.journal.reader import sealed
@@ -56,12 +57,27 @@ def test_a_step_with_bad_news_is_not_called_done_and_a_gate_tells_of_a_failed_ch
     assert statuses(ui, run, "status=failed") == bad
     assert statuses(ui, run, "status=done").keys() >= {"fix", "allowed"}
     assert "3 failed" in ui.html("/runs")
+    assert ui.get(f"/api/runs/{run}")["progress"]["failed"] == 3
     assert statuses(ui, run, "q=risky+GATE") == {"gate": "denied"}
     tree = {name: status for status, name in re.findall(r"^  (\w+) +(\w+) \(", report(ui, run, "section=tree"), re.M)}
     assert tree == bad | {"fix": "done", "allowed": "done"}
     for step, printed in (("tests", "one\ntwo"), ("three", "out\nput")):
         assert printed in text_of(ui.html(f"/runs/{run}?step={step}"))
         assert printed in report(ui, run, f"step={step}")
+
+
+def test_a_running_run_counts_its_failures_and_amounts_are_written_one_way(ui):
+    ui.project.workflow("job", source("await ctx.bash('exit 3')\nawait ask(ctx, 'a', **say('ok', delay='1m'))"))
+    run = ui.call("POST", "/api/runs", {"name": "job"})["run_id"]
+    until(lambda: len(ui.events(run, "step.started")) == 2)
+    reply, (row,) = ui.get(f"/api/runs/{run}"), ui.get("/api/runs?spend=1")["runs"]
+    assert [(counts["done"], counts["failed"]) for counts in (reply["progress"], row["steps"])] == [(0, 1)] * 2
+    assert row["status"] == "running"
+    ui.act(run, "cancel")
+
+    child = "@workflow\nasync def child(ctx: Ctx):\n    for key in 'ab': await ask(ctx, key, **say('ok', usd=2))"
+    run = ui.record("await ctx.workflow(child(), key='x', budget='$2')", before=child)
+    assert "has spent its budget of $2.00." in text_of(ui.html(f"/runs/{run}"))
 
 
 @pytest.mark.parametrize("absence", ["cancelled", "killed", "complete"])

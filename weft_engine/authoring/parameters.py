@@ -60,7 +60,7 @@ class Parameters:
         reject_unknown("input field", fields, self._names, self._usage())
         if not self._names:
             return {}
-        return self._arguments(lambda: self._schema.parse(fields, "input", exact=True))
+        return self._arguments(lambda: self._schema.parse_typed(fields, "input"))
 
     def dump(self, arguments: Arguments) -> Json:
         model = self._model.model_construct(**arguments)

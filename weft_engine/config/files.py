@@ -165,4 +165,4 @@ def _loosened(user: Config, config: Config, file: _File) -> str | None:
             return f'fetch_allow with "{host}"'
     if config.plan_share > user.plan_share:
         return f"limits.plan_share (yours is {user.plan_share:g})"
-    return None if config.budget.within(user.budget) else f"defaults.budget (yours is {user.budget})"
+    return None if config.budget.within(user.budget) else f"defaults.budget (yours is {user.budget.shown})"

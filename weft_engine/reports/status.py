@@ -15,7 +15,7 @@ from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import RunStore, unknown_run
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.text import capped, counted, listed
-from weft_engine.reports.verdicts import failed_on
+from weft_engine.reports.verdicts import FAILURES, failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import JsonObject
@@ -123,7 +123,7 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         state.workflow,
         status,
         [pending_of(reader, request) for request in state.pending()],
-        progress_of(state, status),
+        progress_of(view),
         state.spent,
         view.output,
         Failure(**failure) if (failure := view.failure) else None,
@@ -138,7 +138,7 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
 def qualifications(view: RunView) -> list[str]:
     """The caveats, after a word on dropped lanes, to which the report gives a section of their own."""
     partial = not view.child and view.state.current_marks("drop")
-    return ([f"Partial: {losses(progress_of(view.state, view.status))}."] if partial else []) + caveats(view)
+    return ([f"Partial: {losses(progress_of(view))}."] if partial else []) + caveats(view)
 
 
 def losses(progress: Progress) -> str:
@@ -210,14 +210,16 @@ def status_in(view: RunView, record: Record) -> str:
     return verdict.status if (verdict := view.verdict(record)) else step_status(record, view.status)
 
 
-def progress_of(state: RunState, status: Status) -> Progress:
+def progress_of(view: RunView) -> Progress:
+    """The counts of the run's tree, where a failed check or a denied gate is a failure."""
     counts: Counter[str] = Counter()
     phase = None
-    for record in state.current_steps():
+    for record in view.state.current_steps():
         phase = record.phase or phase
         if record.kind not in UNCOUNTED:
-            counts[step_status(record, status)] += 1
-    return Progress(phase, counts["done"], counts["running"], counts["failed"], len(state.current_marks("drop")))
+            counts[status_in(view, record)] += 1
+    failed = sum(counts[status] for status in FAILURES)
+    return Progress(phase, counts["done"], counts["running"], failed, len(view.state.current_marks("drop")))
 
 
 def spent_json(spent: Usage) -> JsonObject:

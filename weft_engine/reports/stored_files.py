@@ -20,7 +20,6 @@ from weft_engine.reports.status import progress_of, spent_json
 from weft_engine.reports.step_detail import render_step
 from weft_engine.reports.text import json_text, visible
 from weft_engine.reports.tree import render_tree, tree_json
-from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView
 from weft_engine.util.collector import collector_paused
 from weft_engine.util.durations import format_time
@@ -50,7 +49,7 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
         "started_at": format_time(state.began_at),
         "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
         "spent": spent_json(state.spent),
-        "steps": _counts(RunView(reader, status)),
+        "steps": vars(progress_of(RunView(reader, status))),
         "pending": len(pending := state.pending()),
     }
     if status in ENDED:
@@ -64,14 +63,6 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
     if state.wakes_at:
         summary["wakes_at"] = format_time(state.wakes_at)
     return summary
-
-
-def _counts(view: RunView) -> JsonObject:
-    """As the run's tree has them. While it runs, its results are not read at each change to tell bad news from good."""
-    progress = progress_of(view.state, view.status)
-    verdicts = () if view.status == "running" else filter(None, map(view.verdict, view.steps))
-    bad = sum(verdict.status in FAILURES for verdict in verdicts)
-    return vars(progress) | {"done": progress.done - bad, "failed": progress.failed + bad}
 
 
 def stored_summary(storage: RunStorage) -> JsonObject | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
+from weakref import WeakKeyDictionary
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
@@ -27,10 +28,19 @@ class Verdict:
     reason: str
 
 
+# By the position at which the step ended. A live run is counted at each change, and a result may be a large blob.
+_JUDGED: WeakKeyDictionary[RunState, dict[int, Verdict | None]] = WeakKeyDictionary()
+
+
 def verdict_of(reader: Reader, record: Record) -> Verdict | None:
     """`None` unless the step is done, and its result says that things went badly."""
     judge = _JUDGES.get(record.kind)
-    return judge(reader, record) if judge and record.status == "done" else None
+    if not judge or record.status != "done":
+        return None
+    judged = _JUDGED.setdefault(reader.state, {})
+    if record.position not in judged or judge is _check:  # a check can run again after its step has ended
+        judged[record.position] = judge(reader, record)
+    return judged[record.position]
 
 
 def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:

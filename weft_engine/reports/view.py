@@ -28,7 +28,6 @@ class RunView:
 
     def __post_init__(self) -> None:
         self.state = self.reader.state
-        self._verdicts: dict[Record, Verdict | None] = {}
         if self.child and self.child not in self.children:
             raise unknown_run(self.run_id)
 
@@ -100,9 +99,7 @@ class RunView:
         return self.endings.get(f"c{record.id}", {}).get("error") if record.kind == "workflow" else None
 
     def verdict(self, record: Record) -> Verdict | None:
-        if record not in self._verdicts:
-            self._verdicts[record] = verdict_of(self.reader, record)
-        return self._verdicts[record]
+        return verdict_of(self.reader, record)
 
     @property
     def failure(self) -> RunFailure | None:

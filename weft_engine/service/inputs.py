@@ -15,7 +15,7 @@ from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.util.json_data import Json, JsonObject
 
-_TEXTS = {"str", "Path", "PurePath", "date", "datetime", "UUID"}
+_TEXTS = {"str", "Path", "PurePath", "date", "datetime", "Decimal", "UUID"}
 _SWITCHES = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _LISTS = {"list", "List", "Sequence", "set", "frozenset", "tuple"}
 

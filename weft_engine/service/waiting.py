@@ -12,6 +12,7 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
 from weft_engine.reports.status import observe, progress_of, step_status
 from weft_engine.reports.stored_files import stored_summary
+from weft_engine.reports.view import RunView
 from weft_engine.runner.control import Connection, connect
 from weft_engine.service.caller import Caller
 
@@ -33,7 +34,7 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
                 break
             if caller.on_progress and now - told_at >= (_HEARTBEAT if told == state.position else _PROGRESS_INTERVAL):
                 told, told_at = state.position, now
-                await caller.on_progress(progress_of(state, status))
+                await caller.on_progress(progress_of(RunView(reader, status)))
             await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
     caller.shown.update((state.run_id, item) for item in _news_items(state))
     return status

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from weft_engine.errors import HaltError, InvalidValueError, StepError, UsageError
+from weft_engine.errors import FieldProblem, HaltError, InvalidValueError, StepError, UsageError
 from weft_engine.hints import Hint
 from weft_engine.journal.memos import AgentMemo, BudgetMemo
 from weft_engine.journal.records import NO_USAGE, Record
@@ -62,7 +62,7 @@ class BudgetTracker:
                 live.save_at_end(AgentMemo(over=child.id))
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
-                    f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child))}.",
+                    f"The child {name} has spent its budget of {ceiling.reached_by(self.spent(child)).shown}.",
                     Hint.RAISE_CHILD_BUDGET,
                     code="budget",
                 )
@@ -158,20 +158,26 @@ class BudgetRequest(Step[None]):
     def _require_room(self, answer: JsonObject) -> None:
         state, text = self._state, _read(answer).budget
         if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
-            raise UsageError(
+            error = UsageError(
                 f"A budget of {budget.reached_by(state.spent).shown} is spent already: "
                 f"the run is at {Budget(state.spent.tokens, state.spent.usd).shown}.",
                 "Give a total for the whole run, above that.",
             )
+            raise error.about(_at_budget(str(error)))
 
 
 def _read(answer: JsonObject) -> _Answer:
     given = schema_of(_Answer).parse(answer, "answer", exact=True)
     if given.stop == (given.budget is not None):
-        raise InvalidValueError('Answer either {"budget": "$50"} or {"stop": true}.')
+        either = InvalidValueError('Answer either {"budget": "$50"} or {"stop": true}.')
+        raise either.about(_at_budget("Either give a new budget, or choose Stop."))
     if given.budget is not None:
         try:
             Budget.parse(given.budget)
         except UsageError as error:
-            raise InvalidValueError(f"answer.budget: {error}") from None
+            raise InvalidValueError(f"answer.budget: {error}").about(_at_budget(str(error))) from None
     return given
+
+
+def _at_budget(message: str) -> list[FieldProblem]:
+    return [{"path": ["answer", "budget"], "message": message}]

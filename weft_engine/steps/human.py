@@ -44,7 +44,7 @@ class Approval:
 
 
 def read_answer(schema: Schema[T], answer: JsonObject) -> T:
-    return schema.parse(schema.unbox(answer), "answer.value" if schema.boxed else "answer", exact=True)
+    return schema.parse_typed(schema.unbox(answer), "answer.value" if schema.boxed else "answer")
 
 
 def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> Question:

@@ -15,6 +15,7 @@ from typing_extensions import TypeForm
 
 from weft_engine.errors import FieldProblem, InvalidValueError, UsageError, suggest
 from weft_engine.util.json_data import Json, JsonObject, digest, printable, require_portable, shorten
+from weft_engine.util.typed_times import with_iso_times
 
 T = TypeVar("T")
 
@@ -44,6 +45,11 @@ class Schema(Generic[T]):
         """The typed value of JSON data. With `exact`, a field that would be ignored is an error."""
         require_portable(raw, name)
         return self.reparse(raw, name, exact=exact)
+
+    def parse_typed(self, raw: Json, name: str) -> T:
+        """As `parse` with `exact`, for an input or an answer, where `2h` is a duration and `20300131` a date."""
+        require_portable(raw, name)
+        return self.reparse(with_iso_times(raw, lambda: self._times_schema, name), name, exact=True)
 
     def reparse(self, raw: Json, name: str, *, exact: bool = False) -> T:
         """As `parse`, for data that has been through it before, and so is known to be JSON."""
@@ -115,6 +121,12 @@ class Schema(Generic[T]):
         return raw["value"]
 
     @cached_property
+    def _times_schema(self) -> JsonObject:
+        with suppress(Exception):  # it runs the author's hooks, and a type can be parsed without a JSON Schema
+            return self._adapter.json_schema(schema_generator=_ForTimes)
+        return {}
+
+    @cached_property
     def _closed(self) -> bool:
         return not any("properties" in node and node.get("additionalProperties") for node in nodes(self.json_schema))
 
@@ -147,6 +159,8 @@ class Schema(Generic[T]):
         if problem["type"] in _UNKNOWN_FIELD:
             fields = (field for node in nodes(self.json_schema) for field in node.get("properties", ()))
             return f"Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
+        if problem["type"] == "time_delta_parsing":
+            return f"{shorten(repr(problem['input']), 80)} is not a duration. Write it like 30s, 10m, 2h or 1d."
         if problem["type"] in ("missing", "value_error"):
             return f"{problem['msg'].removeprefix('Value error, ').rstrip('.')}."
         return f"{problem['msg']}, got {shorten(repr(problem['input']), 80)}."
@@ -164,6 +178,22 @@ class _ForForms(GenerateJsonSchema):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonObject:
         return super().decimal_schema(schema) | {"format": "decimal"}
+
+
+class _ForTimes(GenerateJsonSchema):
+    """Shows which values pydantic itself reads as times. An author's own validator gets the value as it was given."""
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonObject:
+        return self.generate_inner(schema["schema"])
+
+    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> JsonObject:
+        return {}
+
+    def function_before_schema(self, schema: Any) -> JsonObject:
+        inner = self.generate_inner(schema["schema"])
+        return inner if "properties" in inner or "$ref" in inner else {}  # one on a whole model is not about its times
+
+    function_wrap_schema = function_before_schema
 
 
 def without_infinity(schema: JsonObject) -> JsonObject:

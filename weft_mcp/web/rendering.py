@@ -19,6 +19,7 @@ from starlette.responses import HTMLResponse, Response
 from weft_engine.reports.text import brief, counted, diffstat, dollars, json_text, visible
 from weft_engine.util.durations import format_seconds, format_time
 from weft_engine.util.json_data import Json, printable, shorten
+from weft_engine.values.budgets import Budget
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
 
@@ -106,6 +107,7 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {}  # a schema's fields keep their or
 _TEMPLATES.globals["static"] = STATIC
 _TEMPLATES.filters.update(
     brief=brief,
+    budget=lambda text: Budget.parse(text).shown,
     ceiling=charts.ceiling,
     code=markup.code,
     compact=_compact,

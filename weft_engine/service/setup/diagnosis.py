@@ -94,7 +94,7 @@ def _config(places: Places, config: Config) -> Finding:
             Registry(places).find(config.default_workflow)
     except WeftError as error:
         return Finding("config", "problem", f"default_workflow: {error.message}", error.hint)
-    return Finding("config", "ok", f"It is valid. The budget of a run is {config.budget}.")
+    return Finding("config", "ok", f"It is valid. The budget of a run is {config.budget.shown}.")
 
 
 def _sandbox(config: Config) -> Finding:

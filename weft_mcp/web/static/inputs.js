@@ -4,8 +4,6 @@ import { parseTyped } from "./api.js";
 import { el, sendFrom, uniqueId } from "./dom.js";
 
 const MOST_RADIOS = 5;
-const SECONDS = { d: 86400, h: 3600, m: 60, s: 1, ms: 0.001 };
-const DURATION_PART = /(\d*\.?\d+) *(ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)(?![a-z]) */gi;
 
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 export const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
@@ -61,26 +59,22 @@ export function number({ type, default: usual }) {
   });
 }
 
-/** The server would take digits alone for seconds since 1970. */
+/** The server would take ten digits for seconds since 1970. */
 function moment(example) {
-  return line(example, (shown) => {
-    const dashed = shown.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");
-    return /^\d{4}-\d\d-\d\d/.test(dashed) ? dashed : refuse(`Write it like ${example}.`);
-  });
+  return line(example, (shown) => (/^(\d{4}-\d\d-\d\d|\d{8}$)/.test(shown) ? shown : refuse(`Write it like ${example}.`)));
 }
 
-/** As durations are written everywhere in Weft. JSON Schema has them in ISO 8601. */
+/** JSON Schema has a default in ISO 8601, where pydantic's year is 365 days. It is shown as Weft's durations are written. */
+function shortDuration(value) {
+  const [fits, years = 0, days = 0, time = ""] = /^P(?:(\d)Y)?(?:(\d+)D)?(?:T([\d.HMS]+))?$/.exec(value) ?? [];
+  const all = years * 365 + Number(days);
+  return fits ? `${all ? `${all}d` : ""}${time.toLowerCase()}` : spelled(value);
+}
+
+/** The server reads `2h`, as it does for a shell. */
 function duration() {
   let given;
-  const write = (value) => (/^P(\d+D)?(T[\d.HMS]+)?$/.test(value) ? value.replace(/[PT]/g, "").toLowerCase() : spelled(value));
-  function read(shown) {
-    if (shown === write(given)) return given;
-    if (/^-?P|:/.test(shown)) return shown;
-    if (!shown || shown.replace(DURATION_PART, "")) refuse("Write a number with its unit, such as 30s, 10m, 2h or 1d.");
-    const parts = [...shown.toLowerCase().matchAll(DURATION_PART)];
-    return `PT${parts.reduce((sum, [, count, unit]) => sum + count * (SECONDS[unit] ?? SECONDS[unit[0]]), 0).toFixed(6)}S`;
-  }
-  return line("2h", read, (value) => write((given = value)));
+  return line("2h", (shown) => (shown === shortDuration(given) ? given : shown), (value) => shortDuration((given = value)));
 }
 
 /** By a string's `format`. */
