@@ -1,4 +1,4 @@
-"""Weft's own HTTP requests, made with the proxy and certificate variables of the run."""
+"""The transport for Weft's own HTTP requests, which follows the run's proxy and certificate variables."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import httpx2
 
 from weft_engine.util.variables import environ
 
-# Each tool has a variable of its own for a company's authority, and people set only those that they have needed.
+# Each tool has its own variable for a company's certificate authority, and people set only the ones they have needed,
+# so all are read.
 _MORE_AUTHORITIES = (
     *("SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"),
@@ -22,10 +23,10 @@ _MORE_AUTHORITIES = (
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """Chooses the proxy for each request.
+    """An HTTP transport that chooses the proxy for each request from the run's environment variables.
 
-    httpx2 would read this process's variables, which need not be the run's, and would fail on one that it cannot use
-    even if no request needs it.
+    httpx2 would read this process's variables, which may differ from the run's, and would fail on a proxy variable that
+    it cannot use even if no request needs it.
     """
 
     def __init__(self) -> None:
@@ -52,12 +53,12 @@ class Transport(httpx2.AsyncBaseTransport):
             await transport.aclose()
 
     def _proxy_for(self, url: httpx2.URL) -> str | None:
-        # No proxy can reach this machine's own addresses.
+        # A proxy cannot reach this machine's loopback addresses.
         direct = ["localhost", "127.0.0.0/8", "::1", *self._setting("no").replace(",", " ").split()]
         if any(_covers(entry, url) for entry in direct):
             return None
         proxy = self._setting(url.scheme) or self._setting("all")
-        if not proxy and sys.platform == "darwin":  # where System Settings may name one
+        if not proxy and sys.platform == "darwin":  # macOS can also have a proxy in System Settings
             proxy = getproxies().get(url.scheme, "")
         return (proxy.replace("socks://", "socks5://") if "://" in proxy else f"http://{proxy}") if proxy else None
 
@@ -66,21 +67,24 @@ class Transport(httpx2.AsyncBaseTransport):
 
 
 def _covers(entry: str, url: httpx2.URL) -> bool:
-    """Whether an entry of `no_proxy` names this host: by its domain, with or without a port, or by its network."""
+    """Return whether a `no_proxy` entry covers this host: by domain, with or without a port, or by network."""
     with suppress(ValueError):
         return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
     port = url.port or (443 if url.scheme == "https" else 80)
     return entry == "*" or f".{url.host}".endswith("." + entry.lower().lstrip("*.").removesuffix(f":{port}"))
 
 
-@lru_cache(maxsize=4)  # loading them takes ten times as long as a request nearby
+@lru_cache(maxsize=4)  # loading certificates takes ten times as long as a request to a nearby host
 def _authorities(file: str | None, *more: str | None) -> ssl.SSLContext:
-    """Those in `file`, or else the system's, and those in `more`. As in Node, a path that holds none is passed over."""
+    """Return an SSL context that trusts the certificates in `file` (or else the system's) and those in `more`.
+
+    As in Node, a path that holds no certificate is skipped.
+    """
     context = None
     with suppress(OSError):
         context = ssl.create_default_context(cafile=file) if file else None
     context = context or httpx2.create_ssl_context(trust_env=False)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # it refuses many companies' authorities, which curl takes
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # strict checks refuse many company certificates that curl accepts
     for path in filter(None, more):
         with suppress(OSError):
             context.load_verify_locations(*((path, None) if Path(path).is_file() else (None, path)))

@@ -10,43 +10,52 @@ from weft_engine.util.json_data import digest, printable
 
 @dataclass(frozen=True)
 class Places:
-    """`root` is the working tree, or a plain directory. `home` holds its runs, outside that tree."""
+    """The directories of one project.
+
+    `root` is its working tree, or a plain directory. `home` is where Weft stores its runs, usually `.git/weft`.
+    """
 
     root: Path
     home: Path
 
     @property
     def runs(self) -> Path:
+        """The folder that has one directory for each run."""
         return self.home / "runs"
 
     @property
     def worktrees(self) -> Path:
-        """Not under `home`: agents refuse to edit anything within a `.git` directory."""
+        """The default folder for pooled worktrees. It is outside `home`, since agents refuse to edit under `.git`."""
         return state_directory() / "worktrees" / digest(printable(str(self.home)))
 
     @property
     def workflows(self) -> Path:
+        """The folder of the project's own workflows."""
         return self.root / ".weft" / "workflows"
 
     @property
     def workflow_folders(self) -> tuple[Path, ...]:
-        """Where a name is looked up, before the built-in workflows."""
+        """The folders in which a workflow's name is looked up, in order, before the built-in workflows."""
         return self.workflows, user_directory() / "workflows"
 
     @property
     def config(self) -> Path:
+        """The path of the repository's config file, which need not exist."""
         return self.root / ".weft" / "config.json"
 
 
 def user_directory() -> Path:
-    """Holds the user's own `config.json` and `workflows/`."""
+    """Return the folder with the user's own `config.json` and `workflows/`."""
     from platformdirs import user_config_path
 
     return user_config_path("weft")
 
 
 def state_directory() -> Path:
-    """On macOS too: worktrees lie here, and the space in "Application Support" breaks make and shebangs."""
+    """Return the folder for Weft's per-user state, such as worktrees.
+
+    The Unix location is used on macOS too, because the space in "Application Support" breaks make and shebang lines.
+    """
     from platformdirs.unix import Unix
 
     return Unix("weft").user_state_path

@@ -12,7 +12,7 @@ _Dollars = Annotated[float, Field(ge=0)]
 
 @dataclass(frozen=True)
 class Price:
-    """Dollars for a million tokens. Cached tokens cost as much as `input` unless they have a price."""
+    """A model's prices, in dollars per million tokens. Cached tokens without a price cost as much as `input`."""
 
     input: _Dollars
     output: _Dollars
@@ -22,13 +22,16 @@ class Price:
 
 @dataclass(frozen=True)
 class ProviderSettings:
-    """One provider's entry. A new name with a `base_url` is an OpenAI-compatible endpoint."""
+    """One entry under `providers`, a section that only the user's own config may have.
 
-    # Without it, a write agent's shell can do all that the user can.
+    A new name with a `base_url` defines an OpenAI-compatible endpoint.
+    """
+
+    # Without the sandbox, the shell of an agent that may write can do anything that the user can.
     sandbox: bool = True
-    # For steps that name no model.
+    # The model for steps that name none.
     model: str | None = None
     prices: dict[str, Price] = field(default_factory=dict)
     base_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
-    # The name of the variable that holds the key, never the key.
+    # The name of the environment variable that holds the key, never the key itself.
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None

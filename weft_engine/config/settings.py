@@ -1,4 +1,4 @@
-"""The settings that a run works under."""
+"""The settings that a run works under, as dataclasses. `files.py` reads them from `config.json`."""
 
 from __future__ import annotations
 
@@ -17,20 +17,21 @@ DEFAULT_TIERS: dict[Risk, Mode] = {"low": "auto", "medium": "ask", "high": "ask"
 
 @dataclass(frozen=True)
 class Approval:
-    """One file's approval rules. The first action glob that matches goes before the tiers."""
+    """The approval rules of one config file. The first action glob that matches overrides the risk tiers."""
 
     tiers: dict[Risk, Mode] = field(default_factory=dict)
     actions: dict[str, Mode] = field(default_factory=dict)
     person_only: tuple[str, ...] = ()
 
     def mode(self, action: str, risk: Risk) -> Mode | None:
+        """Return "auto" or "ask" for this action, or None if these rules do not cover it."""
         by_action = (mode for glob, mode in self.actions.items() if fnmatchcase(action, glob))
         return next(by_action, self.tiers.get(risk))
 
 
 @dataclass(frozen=True)
 class Config:
-    """The user's config with the repository's laid over it. `docs/config.md` explains each field."""
+    """The user's config merged with the repository's. `docs/config.md` explains each field."""
 
     provider: str | None = None
     model: str | None = None
@@ -51,7 +52,7 @@ class Config:
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
 
     def approves(self, action: str, risk: Risk) -> bool:
-        """Whether policy approves this without asking anyone."""
+        """Return whether the config approves this action without asking anyone."""
         return (
             (self.approval.mode(action, risk) or DEFAULT_TIERS[risk]) == "auto"
             and self.repository_approval.mode(action, risk) != "ask"
@@ -59,8 +60,10 @@ class Config:
         )
 
     def needs_person(self, action: str, risk: Risk | None = None) -> bool:
+        """Return whether a `person_only` rule says that a person, not an assistant, must approve this action."""
         rules = self.approval.person_only + self.repository_approval.person_only
         return any(rule == risk or fnmatchcase(action, rule) for rule in rules)
 
     def allows_host(self, host: str) -> bool:
+        """Return whether `fetch_allow` lets a workflow fetch from `host`, which must be in lower case."""
         return self.fetch_allow is None or any(fnmatchcase(host, glob.lower()) for glob in self.fetch_allow)

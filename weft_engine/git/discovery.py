@@ -55,11 +55,6 @@ def link_runs(places: Places) -> None:
         link.symlink_to(os.path.relpath(places.runs, link.parent))
 
 
-MAIN = ""
-
-_MOVED = "moved-worktrees"
-
-
 @dataclass(frozen=True)
 class RecordedCheckout:
     """A working tree as a run or a schedule recorded it.

@@ -1,4 +1,7 @@
-"""Ways of combining agents that come up again and again. They use nothing but the public `ctx`."""
+"""Ready-made ways of combining agents, such as judge panels and repair loops. They use only the public `ctx`.
+
+The docstrings of the exported names are published by `weft.types` and in docs/reference.md.
+"""
 
 from weft_engine.patterns.critic import Gap, completeness_critic
 from weft_engine.patterns.integration import Integration, integration_ledger

@@ -1,4 +1,4 @@
-"""Asking what a piece of work has left out."""
+"""The completeness critic: a second agent lists what a piece of work has left out."""
 
 from __future__ import annotations
 

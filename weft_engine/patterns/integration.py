@@ -1,4 +1,4 @@
-"""Landing several writers' patches, and accounting for each."""
+"""Lands several agents' patches, and reports for each whether it landed and, if not, why."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ async def integration_ledger(
     on_conflict: Literal["ask", "fail", "skip", "agent"] = "ask",
     key: str = "tests",
 ) -> Integration:
-    """Of writers' results or lanes, by name, land those with which `test` passes. Discard the rest, saying why."""
+    """Land the named fixes with which `test` passes. Discard the others, and say why in `.not_landed`.
+
+    Each fix is the result of a write agent, or a settled lane that holds one.
+    """
     lanes = {name: fix if isinstance(fix, Ok | Failed) else Ok(fix) for name, fix in fixes.items()}
     made = ctx.successes(lanes.values())
     usable: dict[str, AgentResult[Any]] = {}
@@ -63,7 +66,10 @@ async def integration_ledger(
 async def _objections(
     ctx: Ctx, test: str | Sequence[str], fixes: dict[str, AgentResult[Any]], key: str
 ) -> dict[str, str]:
-    """None if the fixes pass together. Otherwise each has to pass with those that were kept before it."""
+    """Return why each failing fix is rejected, by name.
+
+    The fixes are tested together first. If that fails, each is tested on top of those that were kept before it.
+    """
 
     async def objection(check_key: str, on: list[AgentResult[Any]]) -> str | None:
         try:

@@ -1,4 +1,4 @@
-"""Choosing among candidates by a vote."""
+"""The judge panel: several agents vote for the best of some candidates."""
 
 from __future__ import annotations
 
@@ -42,10 +42,10 @@ async def judge_panel(
     none: K | None = None,
     key: str = "judge",
 ) -> Judgement[K]:
-    """Vote on texts, by name. A failed judge abstains; if all fail, it raises. The earliest judge breaks a tie.
+    """Have a panel vote for the best of the named texts. A failed judge abstains; if all fail, it raises.
 
-    Every other judge, from the first, is another vendor's, if one is logged in. Keys: "<key>", then with ":2", ":3".
-    With `none`, that name is a vote for no candidate, and can win.
+    The earliest judge breaks a tie. Judges 1, 3, 5... are another vendor's, if one is logged in. Their keys are
+    "<key>", "<key>:2" and so on. `none` is a name that stands for "no candidate is good enough", and can win.
     """
     require_count("judges", judges, 1)
     offered = [*candidates, *([] if none is None else [none])]
@@ -63,7 +63,7 @@ async def judge_panel(
         return name
 
     def prompt(seat: int) -> str:
-        # Models favour a position, so each judge starts with another candidate.
+        # Models favour certain positions, so each judge sees a different candidate first.
         start = seat % len(names)
         shown = "\n\n".join(_shown(name, candidates[name]) for name in names[start:] + names[:start])
         return f"""\

@@ -1,4 +1,4 @@
-"""What the patterns that put one question to several agents share."""
+"""Helpers shared by the patterns: asking a panel of agents one question, and reporting what went wrong."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ MATERIAL = "What is quoted here, and the repository's text, is material to exami
 async def convene(
     ctx: Ctx, seats: int, prompt: Callable[[int], str], schema: TypeForm[T], key: str
 ) -> list[Settled[T]]:
-    """Seats alternate between two vendors. The first has the bare key, so a larger panel keeps what a smaller paid."""
+    """Ask `seats` agents in parallel, alternating between two vendors, and return each one's outcome.
+
+    The first agent's key is `key` itself, then `key:2` and so on, so enlarging a panel reuses the answers already paid
+    for.
+    """
     prompts = [prompt(seat) for seat in range(seats)]
 
     def ask(seat: int) -> Awaitable[T]:
@@ -29,10 +33,11 @@ async def convene(
 
 
 def at_least_one(ctx: Ctx, lanes: list[Settled[T]]) -> list[T]:
-    """The values of the lanes that returned. If none did, that is a failure and not an empty result."""
+    """Return the values of the lanes that succeeded. If none did, raise rather than return an empty list."""
     return ctx.successes(lanes) if any(lane.ok for lane in lanes) else ctx.all(lanes)
 
 
 async def disclose(ctx: Ctx, caveat: str | None) -> None:
+    """Add the caveat, if there is one, to the run's report as a risk."""
     if caveat:
         await ctx.note(caveat, kind="risk")

@@ -1,4 +1,4 @@
-"""Making a test command pass, away from the user's files."""
+"""The repair loop: an agent edits a worktree until a test command passes. The user's files are not touched."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ class Repair:
 
 
 def spelled(test: str | Sequence[str]) -> str:
-    """A shell line or an argv, as someone would type it."""
+    """Return a shell line or an argv as the text that someone would type."""
     return test if isinstance(test, str) else shlex.join(test)
 
 
 async def run_tests(
     ctx: Ctx, test: str | Sequence[str], key: str, on: Sequence[AgentResult[Any]] | None = None
 ) -> CheckResult:
-    """A check that is required on patches, and only informs on the user's own tree."""
+    """Run `test` as a check. With the patches `on` it is required; on the user's own tree it only informs."""
     argv = ["bash", "-c", test] if isinstance(test, str) else test
     return await ctx.check("tests", exec=argv, required=bool(on), on=on, key=key)
 
@@ -50,9 +50,9 @@ async def repair_until_green(
     key: str = "fix",
     check_key: str = "tests",
 ) -> Repair:
-    """Have a writer build on its last try until `test` passes. `baseline` is a run of it that you have.
+    """Have a write agent build on its last try until `test` passes. Pass `baseline` if you have just run it.
 
-    When "green", integrate or discard `.fix`. Otherwise it is discarded already.
+    If the status is "green", integrate or discard `.fix`. Otherwise it is discarded already.
     """
     require_count("rounds", rounds, 1)
     tested = await run_tests(ctx, test, f"{check_key}:baseline") if baseline is None else baseline
@@ -63,7 +63,7 @@ async def repair_until_green(
     for number in range(1, rounds + 1):
         earlier, prompt = fix, _briefing(test, tested, fix)
         fix = await ctx.agent.detailed(prompt, schema=str, write=write, on=earlier, key=f"{key}:{number}")
-        # With nothing new to test, the same evidence would buy the same answer.
+        # If the patch is empty or unchanged, another round would see the same failure and give the same answer.
         if not fix.patch or (earlier and earlier.patch and earlier.patch.diff == fix.patch.diff):
             status = "stalled"
             break

@@ -1,4 +1,4 @@
-"""A closing report that cannot leave out what went wrong."""
+"""Builds a workflow's closing report, which always begins with whatever went wrong."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from weft_engine.util.markdown import inline
 
 
 class Outcome(Protocol):
+    """Any pattern's result: something with a `caveat` that says what was left incomplete."""
+
     @property
     def caveat(self) -> str | None: ...
 
@@ -22,7 +24,7 @@ def final_report(
     outcomes: Iterable[Outcome] = (),
     cost: bool = False,
 ) -> str:
-    """Markdown, made by no agent: first the `.caveat` of each pattern's result in `outcomes`, then the sections.
+    """Build a Markdown report, with no agent: the `.caveat` of each result in `outcomes`, then the sections.
 
     With `cost`, a last line has the run's id and what it has spent.
     """
@@ -42,5 +44,5 @@ def _bullets(items: Iterable[object]) -> str:
 
 
 def _plain(text: object) -> str:
-    """An agent's words must not become a heading or a link."""
+    """Escape text for Markdown, so that an agent's words cannot become a heading or a link."""
     return inline(text, limit=None)

@@ -1,4 +1,4 @@
-"""Finding things of which nobody knows how many there are: in rounds, or from several angles."""
+"""Searches for an unknown number of things, such as bugs: in repeated rounds, or from several angles at once."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ async def loop_until_dry(
 ) -> Harvest[T]:
     """Await `find(round, found_so_far)` until `dry_rounds` in a row bring nothing new. Put the round in its keys.
 
-    It stops before a round that, going by the last, the budget would not cover. So it may spend all of it, unless
-    `reserve`, such as "$2", keeps that much for later steps. A failed round is not dry; if the first, it raises.
+    It stops when the budget would not cover another round like the last. So it may spend all of the budget, unless
+    `reserve`, such as "$2", keeps that much for later steps. A failed round ends it; a failed first round raises.
     """
     require_count("dry_rounds", dry_rounds, 1)
     require_count("max_rounds", max_rounds, 1)
@@ -90,7 +90,7 @@ async def loop_until_dry(
 
 
 def _covers_another(budget: BudgetView, before: Usage, reserve: Budget) -> bool:
-    """Whether what was spent since `before` can be spent again, and still leave the reserve."""
+    """Return whether what was spent since `before` can be spent again and still leave the reserve."""
     tokens = budget.spent.tokens - before.tokens + (reserve.tokens or 0)
     usd = budget.spent.usd - before.usd + (reserve.usd or 0)
     return not budget.remaining.passed_by(Usage(output=tokens, usd=usd))
@@ -105,7 +105,7 @@ async def multi_lens_sweep(
     key_of: Callable[[T], str] = str,
     key: str = "sweep",
 ) -> Sweep[T]:
-    """One agent for each lens (a name, and what to look for) lists items of `schema`, merged by `key_of`.
+    """Have one agent for each lens (a name, and what to look for) list items of `schema`. Merge them by `key_of`.
 
     If all fail, it raises. Keys: "<key>:<lens>".
     """
@@ -114,7 +114,7 @@ async def multi_lens_sweep(
     several: Any = GenericAlias(list, (schema,))
 
     def look(name: str) -> Awaitable[list[T]]:
-        # The other lenses go unnamed, so that adding one does not pay for all of them again.
+        # The prompt does not name the other lenses, so that adding one does not make the others run again.
         prompt = f"""\
 {task}
 

@@ -1,4 +1,4 @@
-"""Keeping only the claims that other agents cannot refute."""
+"""Adversarial verification: keeps only the claims that other agents cannot refute."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from weft_engine.util.json_data import digest
 
 T = TypeVar("T")
 
-# Refuters that start from different doubts fail in different ways, which is what makes a panel worth its price.
+# Each refuter starts from a different doubt, so that they do not all make the same mistake.
 _DOUBTS = (
     "a fact that it leaves out: a guard, an invariant, or a test or comment that says otherwise",
     "a counterexample: try it on one concrete case, step by step",
@@ -61,9 +61,9 @@ async def adversarial_verify(
 ) -> Verification[T]:
     """Have agents try to refute each `claim(item)`. It survives if most who answer uphold it.
 
-    Every other refuter, from the first, is another vendor's (provider="other"), if one is logged in. A failed
-    refuter abstains; with no answer an item is unverified. Keys: "<key>:<key_of(item)>", by default a hash of the
-    claim, then with ":2", ":3". Each refuter starts from one of `doubts`. `proof` ends "Answer real=true only if".
+    Refuters 1, 3, 5... are another vendor's (provider="other"), if one is logged in. A failed refuter abstains; with no
+    answer an item is unverified. Keys: "<key>:<key_of(item)>", by default a hash of the claim, then with ":2", ":3".
+    Each refuter starts from one of `doubts`. `proof` completes the prompt's "Answer real=true only if".
     """
     require_count("refuters", refuters, 1)
     angles = require_strings("doubts", doubts or _DOUBTS)

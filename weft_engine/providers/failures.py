@@ -1,10 +1,10 @@
-"""A vendor's failures, sorted by what cures them. None of these is bad output.
+"""Turns a vendor's failure into the Weft error that matches its remedy. Invalid output is handled elsewhere.
 
-| The cure | Raised | What the step does |
+| The remedy | Raised | What the step does |
 |---|---|---|
 | Trying again soon | `TransientError` | backs off, and continues its conversation |
-| A limit's reset | `UsageLimitError` | parks until then |
-| Something the user does | `HaltError` | stops the run, once for all lanes |
+| A limit's reset | `UsageLimitError` | suspends until then |
+| Something the user does | `HaltError` | stops the whole run, with one error |
 | A different request | `StepError` | fails |
 """
 
@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from weft_engine.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
 from weft_engine.util.json_data import shorten
 
-# The status does not tell these apart: no credit comes as 400, 402 or 429. Each is looked for in the vendor's code and
-# in its words, since the vendors' programs pass on only the words. "You exceeded your current quota" is not here,
-# because Gemini says it of a limit that resets each minute.
+# The HTTP status cannot tell these failures apart: lack of credit comes as 400, 402 or 429. So each pattern is looked
+# for in both the vendor's error code and its message, since Claude Code and Codex pass on only the message. "You
+# exceeded your current quota" is not here, because Gemini says it of a limit that resets each minute.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits|balance)|usage_not_included|billing_(error|hard_limit|not_active)"
     r"|credit[_ ]balance|out of credits|spend(ing)?[_ ]?(limit|cap)|specified (\w+ )?API usage limits"
@@ -35,7 +35,7 @@ _NO_CONNECTION = re.compile(
     r"|name or service not known|nodename nor servname|name resolution|dns error",
     re.IGNORECASE,
 )
-# For an error that arrives inside a stream, which has a code and no status.
+# The status to assume for an error that arrives inside a stream, with a code but no status.
 _STATUSES = {
     "rate_limit_exceeded": 429,
     "invalid_api_key": 401,
@@ -47,7 +47,7 @@ _WHEN_BACK = "Resume the run once it is back."
 
 @dataclass(frozen=True)
 class Failures:
-    """The errors of the vendor `name`. `login` says how to log in to it."""
+    """Builds the errors for the vendor `name`. `login` is the sentence that says how to log in to it."""
 
     name: str
     login: str
@@ -55,9 +55,9 @@ class Failures:
     def of_status(
         self, status: int | None, text: str, resets_at: float | None = None, *, code: str | None = None
     ) -> WeftError:
-        """The error to raise for a failed request. `text` and `code` are the vendor's own.
+        """Return the error to raise for a failed request. `text` and `code` are the vendor's message and error code.
 
-        There is no `status` if the connection failed, the stream broke off, or the error came inside the stream.
+        `status` is None if the connection failed, the stream broke off, or the error came inside the stream.
         """
         said, text = f"{code or ''} {text}", _quoted(text)
         status = status or _STATUSES.get(code or "")
@@ -88,11 +88,11 @@ class Failures:
         return StepError(f"{self.name} refused the request: {text}.")
 
     def unreachable(self, text: str) -> TransientError:
-        """No connection could be made."""
+        """Return the error for when no connection could be made."""
         return TransientError(f"{self.name} cannot be reached: {_quoted(text)}.", _WHEN_BACK, cause="unreachable")
 
     def stopped(self, text: str) -> TransientError:
-        """The vendor's program ended in the middle of a turn."""
+        """Return the error for when the vendor's program exits in the middle of a turn."""
         return TransientError(
             f"{self.name}'s process ended without a result: {_quoted(text)}.",
             "Resume the run: the step will go on.",

@@ -1,4 +1,4 @@
-"""The calling assistant as the agent, for where no vendor's credentials reach Weft."""
+"""The `host` provider: the assistant that called Weft does each step, for when no vendor's login reaches Weft."""
 
 from __future__ import annotations
 
@@ -14,18 +14,20 @@ from weft_engine.util.json_data import JsonObject
 HOST = "host"
 
 
-class Caller(Protocol):
-    """What the engine's own observer can do besides observing."""
+class _CallerObserver(Protocol):
+    """The extra method that the engine's own `Observer` has, and that this provider relies on."""
 
     async def ask_caller(self, request: AgentRequest) -> JsonObject:
         """Show the step as a pending request, and wait for an answer that fits its schema."""
 
 
 class HostProvider(Provider):
+    """Hands each agent step to the calling assistant as a pending request, and waits for its answer."""
+
     account = Account(HOST)
 
     def priced(self, request: AgentRequest) -> bool:
-        return True  # it charges nothing to the run, so no ceiling is passed unseen
+        return True  # it costs the run nothing, so it cannot exceed a dollar budget unnoticed
 
     def check(self, request: AgentRequest) -> None:
         super().check(request)
@@ -34,13 +36,13 @@ class HostProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
-        yield _Session(request, cast("Caller", observer))
+        yield _HostSession(request, cast("_CallerObserver", observer))
 
 
 @dataclass(frozen=True)
-class _Session:
+class _HostSession:
     request: AgentRequest
-    caller: Caller
+    caller: _CallerObserver
     continued = False
 
     async def turn(self, message: str) -> Turn:

@@ -1,4 +1,4 @@
-"""Loading a vendor's SDK only when a step really runs."""
+"""Imports a vendor's SDK only when a step really runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _loaded: set[Callable[[], object]] = set()
 async def load(importer: Callable[[], T]) -> T:
     """Call a function that imports an SDK, and return its result.
 
-    That takes most of a second the first time, so it is done in a thread, while the loop goes on taking answers.
+    The first call takes most of a second, so it runs in a thread and leaves the event loop free.
     """
     if importer not in _loaded:
         await asyncio.to_thread(_import, importer)

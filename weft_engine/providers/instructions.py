@@ -1,6 +1,6 @@
-"""The instruction files, rules and skills that an agent is given.
+"""Finds the instruction files (CLAUDE.md, AGENTS.md), rules and skills to give an agent.
 
-Both vendors' programs load a project's instructions only together with its settings, which can start programs. So they
+Claude Code and Codex load a project's instructions only together with its settings, which can start programs. So they
 are told to load neither, and the instructions are found here.
 """
 
@@ -35,11 +35,11 @@ _SKILLS = "These skills hold instructions for particular tasks. When one fits yo
 
 
 class Instructions:
-    """Those of one conversation, in which each text is given once.
+    """The instructions for one conversation. Each text is returned only once.
 
-    Every agent gets the project's. With a `client`, it also gets what that program would add for this user, less what
-    the program loads by itself. `fallbacks` are further names for AGENTS.md. With `outside`, a repository's files
-    may link to and import files beyond it.
+    Every agent gets the project's. With a `client`, it also gets what that program would normally add for this user,
+    except what the program still loads by itself. `fallbacks` are further names for AGENTS.md. With `outside`, a
+    repository's files may link to and import files outside it.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Instructions:
         self._given: set[str] = set()
 
     def at_start(self) -> list[str]:
-        """What holds everywhere, from the widest to the most particular."""
+        """Return the instructions that apply to every file, most general first, and then the list of skills."""
         files: list[Path] = []
         if self._client == "claude":
             files += [claude_directory() / "CLAUDE.md"]
@@ -69,7 +69,7 @@ class Instructions:
         return [*self._texts(files), *self._skill_list()]
 
     def for_file(self, path: str, room: int | None = None) -> list[str]:
-        """What holds for that file, and has not been given. Beyond `room` characters, files are only named."""
+        """Return the instructions for `path` that were not given yet. Past `room` characters, files are only named."""
         if (target := project_path(self._root, path)) is None:
             return []
         below = [folder for folder in (target, *target.parents) if self._root in folder.parents and folder.is_dir()]
@@ -80,7 +80,7 @@ class Instructions:
         return list(self._texts(files, room))
 
     def for_prompt(self) -> list[str]:
-        """As `for_file`, for each path in the prompt. This is for an agent whose reads Weft does not see."""
+        """Like `for_file`, for each path in the prompt. This is for an agent whose file reads Weft cannot see."""
         words = dict.fromkeys(word.rstrip(".") for word in re.findall(r"[\w@+\[\]./-]+", self._prompt))
         paths = [word for word in words if ("/" in word or "." in word) and os.path.lexists(self._root / word)]
         return [text for path in paths for text in self.for_file(path)]
@@ -97,7 +97,7 @@ class Instructions:
         for folder in folders:
             plugin = None if folder in folders[:3] else folder
             for path in sorted(folder.glob("skills/*/SKILL.md")):
-                # Weft's own file tools reach nothing but the agent's tree.
+                # Without a client, the agent has only Weft's file tools, which cannot read outside its tree.
                 if self._client or project_path(self._root, str(path)):
                     by_name.setdefault((plugin, path.parent.name), path)
         return [path for path in by_name.values() if self._read(path) is not None]
@@ -113,7 +113,7 @@ class Instructions:
 
     def _files_in(self, folder: Path) -> list[Path]:
         agents = [folder / name for name in self._agents_md if (self._read(folder / name) or "").strip()]
-        # A worktree lacks the files that git ignores.
+        # A worktree lacks the files that git ignores, so look for those in the user's checkout.
         original = self._project / folder.relative_to(self._root)
         pairs = zip(self._claude_files(folder), self._claude_files(original), strict=True)
         return [*agents[:1], *(own if own.exists() else other for own, other in pairs)]
@@ -124,7 +124,7 @@ class Instructions:
 
     @cached_property
     def _rules(self) -> list[tuple[Path, Path, list[str]]]:
-        """Each rule's file, the folder that its `paths` count from, and those globs."""
+        """For each rule: its file, the folder that its `paths` are relative to, and those globs."""
         folders = [*reversed(self._project.parents)] if self._client == "claude" else []
         folders.append(self._root if (self._root / ".claude" / "rules").exists() else self._project)
         own = _markdown_in(claude_directory() / "rules") if self._client == "claude" else []
@@ -135,7 +135,7 @@ class Instructions:
         return [(path, base, self._paths_of(path)) for path in _markdown_in(folder / ".claude" / "rules")]
 
     def _paths_of(self, rule: Path) -> list[str]:
-        """From a YAML list in either style, or from one string with commas."""
+        """Return the globs in a rule's `paths`, which is a YAML list in either style or a string with commas."""
         listed = re.sub(r"(?m)^\s*- |(^|\s)#.*|[\"']", "", _field(_split(self._read(rule) or "")[0], "paths"))
         listed = listed[1:-1] if listed.startswith("[") and listed.endswith("]") else listed
         return [glob for part in re.findall(r"(?:\{[^}]*\}|[^,\n])+", listed) if (glob := part.strip())]
@@ -152,10 +152,10 @@ class Instructions:
                 yield said
 
     def _with_imports(self, file: Path) -> list[Path]:
-        """`file`, and those that it names with `@path`. A repository's file can bring in only that repository's."""
+        """Return `file` and the files that it imports with `@path`, as far as `_may_reach` allows."""
         found = {file: 0}
         queue = [file]
-        for path in queue:  # it grows
+        for path in queue:  # the list grows during the loop
             for name in _IMPORT.findall(_CODE.sub("", self._read(path) or "")) if found[path] < _IMPORT_DEPTH else ():
                 named = os.path.expanduser(name.replace("\\ ", " ").rstrip(".,;:)"))  # noqa: PTH111
                 target = Path(os.path.realpath(Path(os.path.realpath(path)).parent / named))
@@ -173,7 +173,10 @@ class Instructions:
         return _applies(self._exclusions, str(original).lstrip("/"))
 
     def _may_reach(self, file: Path, target: Path) -> bool:
-        """Whether `file` may bring in `target`. A linked worktree can lie within another checkout, which counts too."""
+        """Return whether `file` may import or link to `target`: a repository's file must stay in that repository.
+
+        A linked worktree can lie inside another checkout, whose files are restricted in the same way.
+        """
         if self._outside or file.is_relative_to(claude_directory()):
             return True
         above = [folder for folder in self._project.parents if folder in file.parents and (folder / ".git").exists()]
@@ -181,7 +184,7 @@ class Instructions:
         return not own or any(project_path(root, str(target)) for root in own)
 
     def _read(self, path: Path) -> str | None:
-        """None if it is missing or denied, or is a link by which the repository reaches outside itself."""
+        """Return a file's text, or None if it is missing, denied, or a link that leads out of its repository."""
         if not os.path.isfile(path) or self.denied.against("Read", path):  # noqa: PTH113
             return None
         if not self._may_reach(path, path):
@@ -196,19 +199,19 @@ class Instructions:
 
 
 def _split(text: str) -> tuple[str, str]:
-    """The front matter, and the rest."""
+    """Split a Markdown file into its front matter and its body."""
     found = _FRONT_MATTER.match(text)
     return (found[1] or "", text[found.end() :]) if found else ("", text)
 
 
 def _field(front: str, name: str) -> str:
-    """The text of one top-level key. People's front matter is often not valid YAML, and the clients take it anyway."""
+    """Return the text of a top-level key. Front matter is often invalid YAML, which the clients accept anyway."""
     found = re.search(rf"(?m)^{name}:(.*(?:\n(?:[ \t#-].*)?$)*)", front)
     return found[1].strip() if found else ""
 
 
 def _applies(globs: Sequence[str], path: str) -> bool:
-    """As in .gitignore, a glob without a slash matches at any depth, and one for a folder covers all that is in it."""
+    """Return whether a glob matches `path` or a folder above it. One without a slash matches at any depth."""
     patterns = [glob.strip("/") if "/" in glob.rstrip("/") else f"**/{glob.rstrip('/')}" for glob in globs]
     with suppress(UsageError):
         return bool(matching([*patterns, *(f"{pattern}/**" for pattern in patterns)], [path]))
@@ -216,13 +219,13 @@ def _applies(globs: Sequence[str], path: str) -> bool:
 
 
 def _markdown_in(folder: Path) -> list[Path]:
-    """A link to a folder is followed at the top only, so that none can loop."""
+    """List the Markdown files below `folder`. Links to folders are followed only at the top, so none can loop."""
     tops = sorted(path for path in folder.glob("*") if path.is_dir())
     return sorted([*folder.glob("*.md"), *(path for top in tops for path in top.rglob("*.md"))])
 
 
 def _plugins(project: Path) -> list[Path]:
-    """Where the Claude Code plugins are that the user has installed, and that are enabled here."""
+    """Return the folders of the Claude Code plugins that the user has installed and that are enabled here."""
     enabled = {name: on for file in claude_settings(project) for name, on in file.table("enabledPlugins").items()}
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         installed = json.loads((claude_directory() / "plugins" / "installed_plugins.json").read_bytes())["plugins"]

@@ -1,4 +1,4 @@
-"""Scripted agents, for tests and demos. What they return is judged like any other output."""
+"""The `mock` provider: scripted agents for tests and demos. Their output is validated like any other."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class MockProvider(Provider):
             _check_by_key(request.options["on"])
         _require_writer(request, self._script(request))
 
-    def open(self, request: AgentRequest, observer: Observer) -> _Session:
+    def open(self, request: AgentRequest, observer: Observer) -> _MockSession:
         script = self._script(request)
         if "value" not in script:
             raise UsageError(
@@ -61,10 +61,10 @@ class MockProvider(Provider):
                 self._how_to_script(request),
             )
         _require_writer(request, script)
-        return _Session(request, observer, script)
+        return _MockSession(request, observer, script)
 
     def _how_to_script(self, request: AgentRequest) -> str:
-        """Fixtures are only for those who hold this object, and a workflow's author over MCP does not."""
+        """Return a hint. Adding a fixture needs this object, which an author working over MCP does not have."""
         return fixture_hint(request) if self._fixtures else Hint.SCRIPT_MOCK
 
     def _script(self, request: AgentRequest) -> JsonObject:
@@ -83,6 +83,7 @@ def _first_for(key: str, scripts: Iterable[tuple[str, JsonObject]]) -> JsonObjec
 
 
 def fixture_hint(request: AgentRequest) -> str:
+    """Return the hint that tells a test's author which fixture would answer this request."""
     return f'Add the fixture .on("{request.key or "*"}", value).'
 
 
@@ -131,7 +132,7 @@ def _write(root: str, files: dict[str, str | None]) -> None:
             raise UsageError(f'The mock\'s file "{name}" cannot be changed: {error.strerror}.') from None
 
 
-class _Session:
+class _MockSession:
     continued = False
 
     def __init__(self, request: AgentRequest, observer: Observer, script: JsonObject) -> None:
@@ -164,9 +165,9 @@ class _Session:
 
 
 def _without_surplus(value: Json, node: JsonObject, root: JsonObject) -> Json:
-    """One fixed value may serve steps with different schemas, so an object that has every field may have more.
+    """Drop unknown keys from each object that has all of its fields, so that one fixed value can fit several schemas.
 
-    Where a field is missing, an unknown key may be a mistake for it, and stays to be refused.
+    Where a field is missing, an unknown key may be a typo for it, so it is kept for validation to refuse.
     """
     if "$ref" in node:
         return _without_surplus(value, root["$defs"][node["$ref"].rpartition("/")[2]], root)

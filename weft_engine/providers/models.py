@@ -1,4 +1,4 @@
-"""Whose model a name is, where the name makes that plain."""
+"""Recognizes a model's vendor from the model's name."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ _FAMILIES = {
 
 
 def vendor_of(model: str | None) -> str | None:
+    """Return "anthropic" or "openai", or None if the name is not recognized."""
     return next((vendor for vendor, family in _FAMILIES.items() if family.match(model or "")), None)
 
 
 def is_foreign(model: str | None, vendor: str) -> bool:
-    """Only the two vendors are held to their families: an endpoint of the user's may serve anything."""
+    """Return whether `model` clearly belongs to the other big vendor. A custom endpoint may serve any model."""
     return vendor in _FAMILIES and vendor_of(model) not in (None, vendor)
 
 
 def reject_foreign(model: str | None, vendor: str, provider: str) -> None:
+    """Raise `UsageError` if `provider` was asked to run another vendor's model."""
     if is_foreign(model, vendor):
         raise UsageError(
             f'The model "{model}" is another vendor\'s, and {provider} cannot run it.',

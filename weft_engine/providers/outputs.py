@@ -1,4 +1,4 @@
-"""Reading what an agent gave as its result, so that nothing of it is lost on the way to the author's schema."""
+"""Parses an agent's result before it is validated, and catches the ways in which part of it could be lost."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from weft_engine.providers.protocol import Turn
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.schemas import nodes
 
-# Keys that say only "this is the result". Any other, such as "error" or "finding", may change the meaning.
+# Keys that only mean "this is the result". Any other key, such as "error" or "finding", may change the meaning.
 _ENVELOPES = frozenset(
     {
         *("output", "result", "response", "answer", "value", "data", "json", "properties"),
@@ -20,20 +20,21 @@ _ENVELOPES = frozenset(
     }
 )
 _FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL | re.IGNORECASE)
-# In characters of content. An answer is tiny if it is short, and a small part of a long one.
+# For `looks_like_placeholder`, in characters of content: an answer is suspect if it is at most `_TINY`, and
+# `_SHRINKAGE` times shorter than a rejected one of at least `_LONG`.
 _LONG = 200
 _TINY = 100
 _SHRINKAGE = 5
 
 
 def decode(text: str) -> Json:
-    """The JSON in `text`, which may stand in a code fence. A key with two different values is a `ValueError`."""
+    """Parse JSON that may be in a code fence. Raise `ValueError` if a key has two different values."""
     fenced = _FENCED.fullmatch(text)
     return json.loads(fenced[1] if fenced else text, object_pairs_hook=without_repeats)
 
 
 def without_repeats(pairs: Iterable[tuple[str, Json]]) -> JsonObject:
-    """As `dict`, but raise `ValueError` where that would keep only the last of a key's values."""
+    """Build a dict, but raise `ValueError` if a key comes twice with different values."""
     found: JsonObject = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
@@ -42,10 +43,10 @@ def without_repeats(pairs: Iterable[tuple[str, Json]]) -> JsonObject:
 
 
 def unwrap(output: Json, schema: JsonObject) -> Json:
-    """`output` without envelopes such as `{"output": ...}` around the object that `schema` describes.
+    """Remove envelopes such as `{"output": ...}` from around the object that `schema` describes.
 
-    A key is an envelope only if it stands alone, is no field of the schema, and holds at least one of the fields.
-    Whatever is less clear than that is returned as it is, to be repaired.
+    A key is an envelope only if it stands alone, is not a field of the schema, and holds at least one of the fields.
+    Anything less clear is returned as it is, for the agent to correct.
     """
     fields, inner = schema.get("properties", {}), output
     while isinstance(inner, dict) and len(inner) == 1:
@@ -60,16 +61,19 @@ def unwrap(output: Json, schema: JsonObject) -> Json:
 
 
 def one_result(turns: list[Turn]) -> Turn:
-    """A model can call its result tool several times in one reply. If the calls differ, none is the whole result."""
+    """Combine the result tool's calls in one reply.
+
+    If they differ, report a problem, since none is the whole result.
+    """
     if all(turn == turns[0] for turn in turns):
         return turns[0]
     return Turn([turn.output for turn in turns], problem="It gave several different results. Give one, with all in it.")
 
 
 def looks_like_placeholder(output: Json, rejected: Iterable[Json], schema: JsonObject) -> bool:
-    """Whether `output` is tiny beside an earlier, rejected one, although `schema` has room for much more.
+    """Return whether `output` is tiny compared with an earlier, rejected one, although `schema` allows much more.
 
-    A model whose long answer is turned down may send `{"title": "test"}` to see what is accepted.
+    A model whose long answer is rejected may send `{"title": "test"}` to see what is accepted.
     """
     longest = max(map(_length, rejected), default=0)
     if longest < _LONG or (length := _length(output)) > _TINY:
@@ -83,14 +87,14 @@ def _letters(name: str) -> str:
 
 
 def _length(value: Json) -> int:
-    """Of the values alone: a placeholder has the same keys as a real answer."""
+    """Count the characters in the values only, since a placeholder has the same keys as a real answer."""
     if isinstance(value, dict | list):
         return sum(map(_length, value.values() if isinstance(value, dict) else value))
     return 0 if value is None else len(str(value))
 
 
 def _room(node: JsonObject) -> float:
-    """How much free text or data this part of a schema can hold. A number or a choice holds none."""
+    """Return how many characters of free text or data this part of a schema allows. A number or enum allows none."""
     if node.keys() & {"enum", "const", "format", "properties", "$ref", "anyOf", "oneOf", "prefixItems"}:
         return 0
     if node.get("type") in ("integer", "number", "boolean", "null"):

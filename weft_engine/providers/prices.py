@@ -1,4 +1,4 @@
-"""What tokens cost."""
+"""Converts token counts to dollars, and charges them to the run."""
 
 from __future__ import annotations
 
@@ -14,25 +14,26 @@ _CHARACTERS_IN_A_TOKEN = 4
 
 @dataclass(frozen=True)
 class Prices:
-    """The user's own prices, over the list prices of `vendor`. An endpoint of the user's has no vendor."""
+    """Model prices: the user's `own`, or else the list prices of `vendor`, which is None for a custom endpoint."""
 
     vendor: str | None
     own: Mapping[str, Price]
-    # What selects other list prices than the standard ones, such as {"service_tier": "priority"}.
+    # Selects list prices other than the standard ones, such as {"service_tier": "priority"}.
     tier: Mapping[str, str] = field(default_factory=dict)
 
     def knows(self, model: str) -> bool:
+        """Return whether a price is known for `model`."""
         return self.of(Usage(input=1), model) is not None
 
     def of(self, usage: Usage, model: str, *, cached_for_an_hour: int = 0) -> float | None:
-        """The price in dollars of one request, if it can be known. `cached_for_an_hour` is part of `cache_write`."""
+        """Return one request's price in dollars, or None if unknown. `cached_for_an_hour` is part of `cache_write`."""
         if price := self.own.get(model):
             read, write = (price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))
             cached = usage.cache_read * read + usage.cache_write * write
             return (usage.input * price.input + usage.output * price.output + cached) / 1e6
         if self.vendor is None:
             return None
-        import genai_prices  # a quarter of a second, which a replay does not need
+        import genai_prices  # this takes a quarter of a second, and a replay does not need it
 
         counts = genai_prices.Usage(
             input_tokens=usage.input + usage.cache_read + usage.cache_write,
@@ -48,7 +49,7 @@ class Prices:
         return float(listed.total_price)
 
     def charge(self, observer: Observer, usage: Usage, model: str) -> None:
-        """Charge one whole request whose `input` includes its cached tokens, as OpenAI counts."""
+        """Charge one request whose `input` includes its cached tokens, which is how OpenAI counts."""
         usage = replace(usage, input=max(0, usage.input - usage.cache_read - usage.cache_write))
         usd = self.of(usage, model)
         if usd is None:
@@ -56,7 +57,10 @@ class Prices:
         observer.charge(replace(usage, usd=usd or 0.0), model)
 
     def estimate(self, observer: Observer, model: str, before: Usage, sent: int, received: int = 0) -> None:
-        """Charge a request whose usage never came, from that of the one `before` and the characters added since."""
+        """Charge an estimate for a request that ended without a usage report.
+
+        `before` is the usage of the previous request. `sent` and `received` count the characters added since.
+        """
         cached = before.input if before.cache_read else 0
         new, said = (-(-characters // _CHARACTERS_IN_A_TOKEN) for characters in (sent, received))
         observer.caveat(f"A request to {model} ended without a usage report, so its cost is estimated from its text.")

@@ -1,6 +1,6 @@
-"""An author's JSON Schema, reduced to what a vendor accepts, and the way back.
+"""Reduces an author's JSON Schema to what a vendor accepts, and converts the model's output back.
 
-The result may allow more than the original. That is safe: the author's own schema judges every output.
+The reduced schema may allow more than the original. That is safe, because the original validates every output.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ from weft_engine.util.schemas import rewrite
 _STRUCTURE = ("$defs", "$ref", "type", "description", "enum", "const", "anyOf", "properties", "required", "items")
 _BOUNDS = ("minItems", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _LOOSE_RULES = ("default", "allOf", "minProperties", "maxProperties", "uniqueItems", "minLength", "maxLength")
-# Dialects differ on these.
+# Vendors differ in whether and how they support these keywords.
 _UNPORTABLE = ("format", "pattern", "multipleOf", "prefixItems", "propertyNames", "patternProperties")
-# It travels as one argument, and Linux allows 128 KiB.
+# Claude Code takes the schema as one command-line argument, which Linux limits to 128 KiB.
 _LONGEST_SCHEMA = 120 * 1024
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """The keywords that a vendor is sent, and those that its model is told of in words."""
+    """What a vendor supports: the keywords `kept` in the schema, and those only `described` to the model in words."""
 
     kept: tuple[str, ...]
     described: tuple[str, ...]
-    # Every object closed, and every field required.
+    # Whether it needs OpenAI's strict mode: no extra keys in any object, and every field required.
     strict: bool
 
 
@@ -42,6 +42,8 @@ OPENAI = Dialect(
 
 
 class Projection:
+    """One schema in one vendor's dialect. Send the vendor `schema`, and pass its reply to `read`."""
+
     def __init__(self, schema: JsonObject, dialect: Dialect) -> None:
         self._dialect = dialect
         self._original = schema
@@ -49,7 +51,7 @@ class Projection:
         self.schema = strict.close(self._reduced) if dialect.strict else self._reduced
 
     def read(self, text: str) -> Turn:
-        """What the model wrote, in the shape that the author asked for."""
+        """Parse the model's text into the shape of the author's schema. Invalid JSON becomes the turn's problem."""
         try:
             value = outputs.unwrap(outputs.decode(text), self._original)
             return Turn(strict.restore(value, self._reduced) if self._dialect.strict else value)
@@ -71,6 +73,7 @@ class Projection:
 
 
 def for_claude(schema: JsonObject) -> JsonObject:
+    """Return the schema to give Claude Code, or raise if it is too long for its command line."""
     reduced = Projection(schema, ANTHROPIC).schema
     limits.require_within("The schema", len(json.dumps(reduced)), _LONGEST_SCHEMA, "Split the step.")
     return reduced

@@ -1,4 +1,9 @@
-"""What the engine asks of a provider."""
+"""The interface between the engine and a provider. `docs/providers.md` shows how to write one.
+
+For each agent step, the engine calls `Provider.check`, then `Provider.open` to get a `Session`. It calls `Session.turn`
+with the prompt, and again with a correction if the output is invalid. Meanwhile the provider reports its spending and
+its transcript to an `Observer`.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,10 @@ Capability = Literal["structured:native", "structured:tool", "permission_hook", 
 
 @dataclass(frozen=True)
 class AgentRequest:
-    """One agent step, as plain data. `schema` describes an object; `boxed` says it is `{"value": ...}`."""
+    """One agent step, as plain data.
+
+    `schema` always describes an object. `boxed` is true if the author's type is wrapped as `{"value": ...}` for that.
+    """
 
     prompt: str
     schema: JsonObject
@@ -27,13 +35,14 @@ class AgentRequest:
     effort: str | None = None
     max_turns: int = 50
     options: JsonObject = field(default_factory=dict)
-    # The vendor's conversation to go on with, after an interruption.
+    # The id of the vendor's conversation to continue after an interruption.
     session: str | None = None
-    # The globs that the agent is told to keep to. With them, `cwd` is a disposable worktree, all of it editable.
+    # The globs of the files that the agent is told it may change. If set, `cwd` is a disposable worktree, and all of it
+    # is editable.
     write: tuple[str, ...] | None = None
-    # The variables that hold the run's secrets. No command of the agent's may see them.
+    # The names of the variables that hold the run's secrets. The agent's commands must not see them.
     hidden: tuple[str, ...] = ()
-    # Variables for the agent's commands, by which they use the code in `cwd` and not the checkout's.
+    # Variables for the agent's commands, which make them use the code in `cwd` and not the user's checkout.
     environment: dict[str, str] = field(default_factory=dict)
     # If `cwd` is a worktree, the user's checkout, which has the settings and the files that git ignores.
     project: str | None = None
@@ -41,7 +50,7 @@ class AgentRequest:
 
 @dataclass(frozen=True)
 class Turn:
-    """How a turn ended: with an `output` to be judged, or else with a `problem`."""
+    """How a turn ended: with an `output` to validate, or with a `problem` that says why there is none."""
 
     output: Json = None
     problem: str | None = None
@@ -53,92 +62,101 @@ OUT_OF_TURNS = Turn(problem="It used up its turns without a result.", out_of_tur
 
 @dataclass(frozen=True)
 class Account:
-    """Who is paid, and what decides from whose account."""
+    """Describes a provider's login: which vendor is paid, and which variables decide whose account it is."""
 
-    # `other` never picks a provider of the same vendor.
+    # `provider="other"` looks for a provider with a different vendor.
     vendor: str
-    # A run records which of these were set, and the values of `locations`, so that a wake keeps its login.
+    # A run records which `variables` (keys and the like) were set, and the values of `locations` (config folders), so
+    # that it uses the same login when it is woken later.
     variables: tuple[str, ...] = ()
     locations: tuple[str, ...] = ()
-    # How to log in.
+    # A sentence that tells the user how to log in.
     login: str = ""
 
 
 class Observer(Protocol):
-    """Hears what must be on record even if the turn never ends."""
+    """Receives, as they happen, the events that must be recorded even if the turn never ends."""
 
     async def session(self, session_id: str) -> None:
-        """Await this before the first paid request of a conversation that can be continued."""
+        """Record the conversation's id. Await this before its first paid request, if it can be continued."""
 
     def charge(self, usage: Usage, model: str) -> None:
-        """What has been spent since the last call."""
+        """Record what has been spent since the last call."""
 
     def plan(self, usage: PlanUsage) -> None:
-        """Where the subscription that pays now stands, if the vendor says."""
+        """Record how much of the paying subscription's limits is used, if the vendor reports that."""
 
     def checkpoint(self) -> None:
-        """Call before paying for more. It raises when the run may not."""
+        """Call this before each further paid request. It raises if the run may not spend more."""
 
     def caveat(self, text: str) -> None:
-        """A sentence for the report, on a way in which this step was weaker than usual."""
+        """Add a sentence to the report about a way in which this step was weaker than usual."""
 
     def transcript(self, entry: JsonObject) -> None:
-        """A message, tool call or tool result: `role` (user, assistant or tool), `text`, and perhaps `tool`."""
+        """Record a message, tool call or tool result: `role` (user, assistant or tool), `text`, and maybe `tool`."""
 
 
 class Session(Protocol):
+    """One conversation with an agent, which lasts for one or more turns."""
+
     @property
     def continued(self) -> bool:
         """Whether the agent already has the conversation that `AgentRequest.session` named."""
 
     async def turn(self, message: str) -> Turn:
-        """Raise `StepError` if this request cannot succeed, and `HaltError` if none could.
+        """Send `message`, let the agent work until it has a result, and return that.
 
-        Time cures two kinds of `HaltError`: `TransientError` soon, and `UsageLimitError` at a reset. What
-        `Observer.checkpoint` raises passes through. Cancelling it must stop the spending.
+        Raise `StepError` if this request cannot succeed, and `HaltError` if no request could. Two kinds of `HaltError`
+        pass with time: `TransientError` soon, and `UsageLimitError` when the limit resets. Let errors from
+        `Observer.checkpoint` propagate. If this call is cancelled, the spending must stop.
         """
 
 
 class Provider(Protocol):
-    """Subclass it to inherit the defaults."""
+    """A way to run agents, such as Claude Code or an API. Subclass it to inherit the defaults."""
 
     account: Account
     capabilities: frozenset[Capability] = frozenset()
-    # Whether its results are made up in advance. Reports say so.
+    # Whether its results are scripted in advance, as the mock's are. Reports say so.
     scripted: bool = False
 
     def has_credentials(self) -> bool | None:
-        """None if that cannot be told without importing an SDK or starting a process."""
+        """Return whether it has a login or key, or None if finding out needs an SDK import or a process."""
         return None
 
     def priced(self, request: AgentRequest) -> bool:
-        """Whether its charges for this request will be in dollars as well as tokens."""
+        """Return whether it will report this request's cost in dollars as well as tokens."""
         return False
 
     def check(self, request: AgentRequest) -> None:
-        """Raise `UsageError` for what this provider cannot honour. Nothing has been paid yet."""
+        """Raise `UsageError` if this provider cannot honour the request. Nothing has been paid yet."""
         require_text_options(self.account.vendor, request, ())
 
-    def open(self, request: AgentRequest, observer: Observer) -> AbstractAsyncContextManager[Session]: ...
+    def open(self, request: AgentRequest, observer: Observer) -> AbstractAsyncContextManager[Session]:
+        """Start a conversation, or continue `request.session`. Leaving the context must end its work."""
 
     async def aclose(self) -> None:
-        """An execution is over: release what its steps shared. `open` may be called again afterwards."""
+        """Release what the steps shared, when a run ends or suspends. `open` may be called again afterwards."""
         return
 
 
 def require_text_options(provider: str, request: AgentRequest, known: tuple[str, ...]) -> None:
+    """Raise `UsageError` unless each of the request's provider options is `known` and is text."""
     reject_unknown(f"{provider} option", request.options, known)
     for name, value in request.options.items():
         require_text(f"The {provider} option {name}", value)
 
 
-_LONGEST = 8000
+_LONGEST_ENTRY = 8000
 
 
 def record(observer: Observer, role: Literal["user", "assistant", "tool"], said: Json, tool: str | None = None) -> None:
-    """A call is the assistant's entry with a `tool`. What is too long loses its middle."""
+    """Add an entry to the transcript, cutting the middle out of long text.
+
+    For a tool call, use the role "assistant" with the `tool`'s name. For its result, use the role "tool".
+    """
     text = printable(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
-    if len(text) > _LONGEST:
-        kept = _LONGEST // 2 - 32
+    if len(text) > _LONGEST_ENTRY:
+        kept = _LONGEST_ENTRY // 2 - 32
         text = f"{text[:kept]}\n[{len(text) - 2 * kept} characters left out]\n{text[-kept:]}"
     observer.transcript({"role": role, "text": text, **({"tool": printable(tool[:100])} if tool else {})})

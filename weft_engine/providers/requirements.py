@@ -18,6 +18,7 @@ class ProviderRequirements(TypedDict, total=False):
 
 
 def require_capabilities(name: str, provider: Provider, given: object) -> None:
+    """Raise `UsageError` if the provider lacks something in `given`, a step's `provider_requirements`."""
     wanted = schema_of(ProviderRequirements).parse(given, "provider_requirements", exact=True)
     for requirement, value in wanted.items():
         if (

@@ -1,7 +1,7 @@
-"""OpenAI's strict mode, which has no dicts, tuples, optional fields or values of any type.
+"""Converts schemas and values for OpenAI's strict mode, which has no dicts, tuples, optional fields or `Any`.
 
-A dict travels as {"entries": [{"key", "value"}]}, a tuple as {"0", "1", ...}, any value as {"json": text},
-and a field that is left out as null.
+A dict is sent as {"entries": [{"key", "value"}]}, a tuple as {"0", "1", ...}, a value of any type as {"json": text},
+and an omitted field as null.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def _choices(node: JsonObject) -> list[Json]:
 
 
 def _inner(node: JsonObject, keyword: str) -> JsonObject:
-    """`true`, or nothing at all, stands for the schema that allows anything."""
+    """Return the subschema under `keyword`. If it is `true` or missing, return {}, which allows anything."""
     found = node.get(keyword)
     return found if isinstance(found, dict) else {}
 
@@ -44,6 +44,7 @@ def _object(properties: JsonObject) -> JsonObject:
 
 
 def close(root: JsonObject) -> JsonObject:
+    """Return the strict form of a schema, in which every object has a fixed set of required keys."""
     definitions = {name: _close(node, root) for name, node in root.get("$defs", {}).items()}
     return _close(root, root) | ({"$defs": definitions} if definitions else {})
 
@@ -87,7 +88,7 @@ def _shape(node: JsonObject, root: JsonObject) -> JsonObject:
 
 
 def _omissible(record: JsonObject, root: JsonObject) -> list[str]:
-    """The fields in which null means "left out". Where the author allows null, it stays null."""
+    """Return the optional fields in which null will mean "left out". Where the author allows null, it stays null."""
     optional = (name for name in record["properties"] if name not in record.get("required", ()))
     return [name for name in optional if not _nullable(record["properties"][name], root)]
 
@@ -110,7 +111,7 @@ def _target(node: JsonObject, root: JsonObject) -> JsonObject:
 
 
 def restore(value: Json, root: JsonObject) -> Json:
-    """Undo `close`. What does not have the expected shape is left for the author's schema to judge."""
+    """Convert a value from the strict form back to the schema `root`. Unexpected shapes are left for validation."""
     return _restore(value, root, root)
 
 
@@ -144,7 +145,7 @@ def _is_entry(entry: Json) -> bool:
 
 
 def _branch(value: Json, branches: list[JsonObject], root: JsonObject) -> JsonObject:
-    """The branch whose strict form `value` has, or else the first that could hold an object or a list."""
+    """Return the union branch whose strict form fits `value`, or else the first that could hold an object or list."""
     possible = [branch for branch in branches if _kind(branch) not in ("scalar", "choice")] or branches
     if len(possible) == 1:
         return possible[0]

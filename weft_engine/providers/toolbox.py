@@ -1,4 +1,4 @@
-"""File tools confined to one tree, for an agent that has no shell."""
+"""Weft's own file tools (read, glob, grep, write, edit) for an agent that has no shell, confined to one tree."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _TYPES = {str: "string", int: "integer"}
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool as the model sees it: its description, and the type of each argument, all of which are required."""
+
     description: str
     arguments: dict[str, type]
 
@@ -49,7 +51,10 @@ _WRITING = {
 
 
 class Toolbox:
-    """The tools keep to the deny rules. With a file, they hand over the `instructions` that hold for it."""
+    """Runs one agent's file tools, within the deny rules.
+
+    A tool's reply about a file also carries any project instructions that apply to that file and are new to the agent.
+    """
 
     def __init__(self, request: AgentRequest) -> None:
         self.instructions = Instructions(request)
@@ -58,7 +63,7 @@ class Toolbox:
         self._root = request.cwd
 
     def call(self, name: str, arguments: Json) -> str:
-        """The result, or what the model did wrong. It blocks."""
+        """Run a tool, and return its result or an error message for the model. This blocks."""
         if name not in self.tools:
             return f'Error: there is no tool "{name}". There are: {", ".join(self.tools)}.'
         expected = self.tools[name].arguments
@@ -85,7 +90,7 @@ class Toolbox:
         return "".join(f"{path}\n" for path in self._matching(pattern)) or _NOTHING
 
     def _grep(self, pattern: str, glob: str) -> str:
-        """In a process of its own, so that a runaway pattern cannot stall this one."""
+        """Search with `git grep`, in a separate process, so that a runaway pattern cannot stall this one."""
         git, paths, found = Git(Path(self._root), timeout=_SEARCH_SECONDS), self._matching(glob), ""
         options = ("--no-index", "--no-exclude-standard", "--no-color", "-E", "-I", "--line-number", "-e", pattern)
         for start in range(0, len(paths), _FILES_AT_ONCE):
@@ -124,7 +129,7 @@ class Toolbox:
         return target
 
     def _matching(self, glob: str) -> list[str]:
-        """Without links, which may lead anywhere."""
+        """List the readable files that match `glob`, except symbolic links, which may lead anywhere."""
         glob = glob.removeprefix(f"{self._root}/") or "**"
         require_globs([glob])
         self._path(glob)

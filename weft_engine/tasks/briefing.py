@@ -1,4 +1,4 @@
-"""What an agent is told of tasks, and the form in which it asks for changes."""
+"""Describes a workflow's tasks in an agent's prompt, and defines the answer in which the agent changes them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from weft_engine.util.schemas import Schema, schema_of
 
 T = TypeVar("T")
 
-_SNAPSHOT = 48_000
-_TEXT = 2_000
+_LONGEST_LISTING = 48_000
+_LONGEST_TEXT = 2_000
 _READ = """
 
 This workflow keeps tasks between its runs. Here are {shown} of the {total} that concern this step, one JSON object
@@ -41,7 +41,7 @@ class Answer(Generic[T]):
 
 
 class AnswerSchema(Schema[Answer[Any]]):
-    """The author's schema, with operations beside it."""
+    """The schema of an answer that holds the author's `result` and a list of `task_operations`."""
 
     def __init__(self, form: TypeForm[Any]) -> None:
         super().__init__(Answer[form])  # type: ignore[valid-type]
@@ -49,13 +49,13 @@ class AnswerSchema(Schema[Answer[Any]]):
 
     @cached_property
     def identity(self) -> str:
-        """The author's part alone, so that a Weft with more operations pays for no agent again."""
+        """The digest of the author's schema alone, so that adding operations to Weft makes no agent run again."""
         return self._result.identity
 
 
 def briefing(page: TaskPage, contract: Contract, *, write: bool) -> str:
-    """The text that follows the author's prompt."""
-    lines, room = [], _SNAPSHOT
+    """Return the text to add to the author's prompt: the tasks that fit and, with `write`, how to change them."""
+    lines, room = [], _LONGEST_LISTING
     for task in page.tasks:
         if len(line := _line(task)) <= room:
             lines.append(line)
@@ -70,7 +70,7 @@ def briefing(page: TaskPage, contract: Contract, *, write: bool) -> str:
 
 
 def _line(task: Task) -> str:
-    note = task.latest_note and replace(task.latest_note, text=shorten(task.latest_note.text, _TEXT))
-    brief = replace(task, description=shorten(task.description, _TEXT), latest_note=note)
+    note = task.latest_note and replace(task.latest_note, text=shorten(task.latest_note.text, _LONGEST_TEXT))
+    brief = replace(task, description=shorten(task.description, _LONGEST_TEXT), latest_note=note)
     # Escaped, so that no task's text can close the tag around it.
     return to_json(brief).decode().replace("<", "\\u003c") + "\n"

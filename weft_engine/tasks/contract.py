@@ -1,4 +1,4 @@
-"""What a workflow declares about its tasks."""
+"""A workflow's task contract: the schema of its tasks' custom data (`extensions`), and what agents may do."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ class Tasks:
 
 @dataclass(frozen=True)
 class Contract:
-    """A declaration, with the id of the workflow whose tasks it governs."""
+    """A `Tasks(...)` declaration, together with the id of the workflow whose tasks it governs."""
 
     workflow: str
     terms: Tasks
 
     def admit(self, operation: Operation, name: str = "extensions") -> Operation:
-        """The operation with its extensions validated, in the form in which they are stored."""
+        """Return the operation with its extensions validated and converted to their stored form."""
         from weft_engine.tasks.requests import Edit
 
         if not isinstance(operation, Edit) or operation.extensions is None:
@@ -50,18 +50,20 @@ class Contract:
         return replace(operation, extensions=self.stored(operation.extensions, name))
 
     def stored(self, extensions: Json, name: str = "extensions") -> Json:
+        """Validate `extensions` against the declared schema and the size limit, and return the JSON to store."""
         from weft_engine.tasks.requests import EXTENSIONS
 
         if self.terms.extensions is None:
             raise InvalidValueError(
                 f"{name}: This workflow's tasks have none.", "Leave them out, or declare Tasks(extensions=Model)."
             )
-        stored = self._settled(extensions, name)
+        stored = self._normalized(extensions, name)
         if (size := len(to_json(stored))) > EXTENSIONS:
             raise InvalidValueError(f"{name}: {size:,} bytes is over the limit of {EXTENSIONS:,}.", "Keep less there.")
         return stored
 
     def typed(self, task: Task) -> Task:
+        """Return the task with its extensions parsed into the declared type. Raise if they no longer fit it."""
         if task.extensions is None or self.terms.extensions is None:
             return task
         try:
@@ -72,8 +74,11 @@ class Contract:
                 "Give new fields a default, or replace its extensions with ctx.tasks.update or `weft task update`.",
             ) from None
 
-    def _settled(self, given: Json, name: str) -> Json:
-        """Reading validates again, so the schema's output is kept only if that leaves it as it is."""
+    def _normalized(self, given: Json, name: str) -> Json:
+        """Validate `given`, and return the schema's output if validating that again leaves it unchanged.
+
+        Otherwise return `given`. Reading validates once more, so a validator that transforms values would apply twice.
+        """
         schema = schema_of(self.terms.extensions)
         output = schema.dump(schema.parse(given, name, exact=True), name)
         with suppress(Exception):  # the author's validator may not expect its own output
@@ -83,6 +88,7 @@ class Contract:
 
 
 def contract_of(workflow: str | None, terms: object) -> Contract | None:
+    """Check the `id=` and `tasks=` of a workflow, and return its contract, or None if it declares no tasks."""
     if terms is None:
         return None
     if not isinstance(terms, Tasks):

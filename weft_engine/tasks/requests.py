@@ -1,4 +1,7 @@
-"""What can be asked of the tracker, and within which limits. Workflow code and agents meet the same ones."""
+"""The queries and operations that the task tracker accepts, with their limits, for workflows and agents alike.
+
+The operations are part of the schema that an agent sees, and a docstring on one would be sent to the model.
+"""
 
 from __future__ import annotations
 
@@ -15,17 +18,17 @@ BATCH = 100
 EXTENSIONS = 16 * 1024
 
 
-def _filled(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("It cannot be blank")
     return text
 
 
-Line: TypeAlias = Annotated[str, Field(max_length=1024), AfterValidator(_filled)]
+Line: TypeAlias = Annotated[str, Field(max_length=1024), AfterValidator(_not_blank)]
 Lines: TypeAlias = Annotated[list[Line], Field(max_length=100)]
 Alternatives: TypeAlias = Annotated[list[Line], Field(max_length=PAGE)]
 Description: TypeAlias = Annotated[str, Field(max_length=20_000)]
-NoteText: TypeAlias = Annotated[Description, AfterValidator(_filled)]
+NoteText: TypeAlias = Annotated[Description, AfterValidator(_not_blank)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class Selector:
 
 @dataclass(frozen=True, kw_only=True)
 class _Guarded:
-    # A misspelt field of an agent's must be repaired, and not dropped.
+    # If an agent misspells a field, it must be asked to correct it, rather than have the field dropped.
     __pydantic_config__ = ConfigDict(extra="forbid")
 
     if_revision: Annotated[int, Field(ge=0, strict=True)] | None = None

@@ -17,7 +17,7 @@ _SETS = ("tags", "dependencies", "related_files")
 
 
 def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> TaskChange:
-    """An operation that changes nothing leaves the revision as it is."""
+    """Apply one operation to its task, or raise `StepError`. If nothing changes, the revision stays the same."""
     before = task = _target(tables, operation, at)
     if operation.if_revision not in (None, before.revision):
         raise StepError(
@@ -26,12 +26,12 @@ def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> Task
             code="conflict",
         )
     if isinstance(operation, SetCriterion):
-        task, text = _marked(task, operation), None
+        task, text = _with_criterion_set(task, operation), None
     elif isinstance(operation, Note):
         text = operation.text
     else:
         task, text = _edited(task, operation), operation.note
-        _require_sound(tables, task, [added for added in task.dependencies if added not in before.dependencies])
+        _check_dependencies(tables, task, [added for added in task.dependencies if added not in before.dependencies])
     if text is not None:
         tables.add_note(task.id, note := TaskNote(text, by, at))
         task = replace(task, latest_note=note)
@@ -42,7 +42,7 @@ def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> Task
 
 
 def _target(tables: Tables, operation: Operation, at: datetime) -> Task:
-    """A task that is yet to be created is at revision 0."""
+    """Return the task that the operation is for. An upsert with a new key gets a blank task at revision 0."""
     if not isinstance(operation, Upsert):
         return _existing(tables, operation.id)
     key = operation.dedupe_key
@@ -71,7 +71,7 @@ def _edited(task: Task, edit: Edit) -> Task:
     return replace(task, **given, acceptance_criteria=criteria)
 
 
-def _marked(task: Task, mark: SetCriterion) -> Task:
+def _with_criterion_set(task: Task, mark: SetCriterion) -> Task:
     known = [criterion.id for criterion in task.acceptance_criteria]
     if mark.criterion_id not in known:
         raise StepError(
@@ -82,8 +82,8 @@ def _marked(task: Task, mark: SetCriterion) -> Task:
     return replace(task, acceptance_criteria=criteria)
 
 
-def _require_sound(tables: Tables, task: Task, added: list[str]) -> None:
-    """New dependencies must exist, and must not lead back to the task."""
+def _check_dependencies(tables: Tables, task: Task, added: list[str]) -> None:
+    """Check that the newly `added` dependencies exist and form no cycle."""
     needed_by, frontier = dict.fromkeys(added, task.id), list(added)
     while frontier:
         current = frontier.pop()

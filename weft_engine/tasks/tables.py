@@ -1,4 +1,4 @@
-"""Tasks in SQLite. `docs/tasks.md` describes the format."""
+"""Stores tasks in SQLite. `docs/tasks.md` describes the format."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _LABELS = ("tags", "related_files")
 
 
 def laid_out(connection: Connection) -> bool:
-    """Whether the tables exist. A newer format is refused."""
+    """Return whether the task tables exist. Raise `JournalError` if they are in a newer format."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > FORMAT:
         raise JournalError(
@@ -46,11 +46,13 @@ def laid_out(connection: Connection) -> bool:
 
 
 def lay_out(connection: Connection) -> None:
+    """Create the task tables in a database that has none."""
     for statement in _LAYOUT:
         connection.execute(statement)
 
 
 def position_of(cursor: object) -> int:
+    """Return the row number that a page cursor such as "after-50" stands for, or 0 for no cursor."""
     if cursor is None:
         return 0
     if not (isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor))):
@@ -59,17 +61,19 @@ def position_of(cursor: object) -> int:
 
 
 class Tables:
-    """One workflow's rows, within a transaction."""
+    """Reads and writes one workflow's tasks, inside a transaction that the caller has opened."""
 
     def __init__(self, connection: Connection, workflow: str) -> None:
         self.workflow = workflow
         self._execute = connection.execute
 
     def get(self, task_id: str) -> Task | None:
+        """Return the task with this id, or None if the workflow has none."""
         row = self._execute("SELECT body FROM tasks WHERE workflow = ? AND id = ?", (self.workflow, task_id)).fetchone()
         return _task(row[0]) if row else None
 
     def put(self, task: Task) -> None:
+        """Insert or replace a task, and index its tags and related files for searching."""
         self._execute(
             "INSERT INTO tasks (workflow, id, dedupe_key, status, body) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (workflow, id) DO UPDATE SET status = excluded.status, body = excluded.body",
@@ -81,7 +85,10 @@ class Tables:
                 self._execute("INSERT INTO labels VALUES (?, ?, ?)", (task.id, field, value))
 
     def page(self, selector: Selector, after: int) -> TaskPage:
-        """In order of creation, so that no change between two pages repeats a task or moves one past the cursor."""
+        """Return the next page of matching tasks after the row `after`.
+
+        Tasks are in order of creation, so a change between two pages cannot repeat a task or move it past the cursor.
+        """
         conditions, arguments = ["workflow = ?"], [self.workflow]
         for field in (*_COLUMNS, *_LABELS):
             if (values := getattr(selector, field)) is not None:
@@ -98,21 +105,26 @@ class Tables:
         return TaskPage(total, more, tasks, f"after-{rows[limit - 1][0]}" if more else None)
 
     def add_note(self, task_id: str, note: TaskNote) -> None:
+        """Append a note to a task's history."""
         self._execute("INSERT INTO notes (task, body) VALUES (?, ?)", (task_id, _text(note)))
 
     def notes(self, task_id: str) -> list[TaskNote]:
+        """Return all notes on a task, oldest first."""
         rows = self._execute("SELECT body FROM notes WHERE task = ? ORDER BY seq", (task_id,))
         return [schema_of(TaskNote).parse(json.loads(body)) for (body,) in rows]
 
     def receipt(self, token: str) -> list[TaskChange] | None:
+        """Return the result of the batch that was applied with `token`, or None if none was."""
         row = self._execute("SELECT changes FROM receipts WHERE token = ?", (token,)).fetchone()
         return [TaskChange(**change) for change in json.loads(row[0])] if row else None
 
     def add_receipt(self, token: str, changes: list[TaskChange]) -> None:
+        """Record a batch's result under its `token`, so that it is never applied twice."""
         self._execute("INSERT INTO receipts VALUES (?, ?)", (token, _text(changes)))
 
 
 def workflows(connection: Connection) -> dict[str, int]:
+    """Return the number of tasks for each workflow id."""
     return dict(connection.execute("SELECT workflow, count(*) FROM tasks GROUP BY workflow"))
 
 

@@ -1,4 +1,4 @@
-"""The way in to a store's tasks. It needs no workflow code, and gives extensions as JSON data."""
+"""The interface for reading and changing tasks. It needs no workflow code, and returns extensions as JSON data."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
 
 
 def storable(operations: Sequence[Operation], secrets: Scrubber) -> list[Operation]:
-    """All task text passes through here on its way to the store, and is held to the limits whoever sent it."""
+    """Return the operations with secrets scrubbed and limits checked. All task text passes through here."""
     return schema_of(Operations).parse(secrets.scrub(plain(list(operations), "operations")), "operations")
 
 
 class Tracker:
-    """Each call blocks, and is one transaction. A refused operation raises `StepError`."""
+    """Reads and changes the tasks in a store.
+
+    Each call blocks, and is one transaction. A refused operation raises `StepError`.
+    """
 
     def __init__(self, store: RunStore, secrets: Scrubber | None = None, now: Callable[[], float] = time.time) -> None:
         self._store = store
@@ -35,11 +38,12 @@ class Tracker:
         self._now = now
 
     def workflows(self) -> dict[str, int]:
-        """How many tasks each workflow id has."""
+        """Return the number of tasks for each workflow id."""
         with self._reading() as connection:
             return tables.workflows(connection) if connection else {}
 
     def select(self, workflow: str, selector: Selector | None = None, cursor: str | None = None) -> TaskPage:
+        """Return a page of the workflow's matching tasks. For the next, pass its `next_cursor` as `cursor`."""
         after = tables.position_of(cursor)
         with self._reading() as connection:
             if connection is None:
@@ -47,13 +51,17 @@ class Tracker:
             return Tables(connection, workflow).page(selector or Selector(), after)
 
     def notes(self, workflow: str, task_id: str) -> list[TaskNote]:
-        """Oldest first."""
+        """Return all notes on a task, oldest first, or none if the workflow has no such task."""
         with self._reading() as connection:
             rows = Tables(connection, workflow) if connection else None
             return rows.notes(task_id) if rows and rows.get(task_id) else []
 
     def apply(self, workflow: str, operations: Sequence[Operation], *, token: str, by: str) -> list[TaskChange]:
-        """All of them or none. A `token` that has been applied gives its first result, and changes nothing."""
+        """Apply all of the operations or none. `by` is recorded as the author of any notes.
+
+        `token` makes the call idempotent: with one that was used before, it changes nothing and returns the first
+        result.
+        """
         with self._writing() as connection:
             rows = Tables(connection, workflow)
             if (changes := rows.receipt(token)) is None:
@@ -61,7 +69,7 @@ class Tracker:
             return changes
 
     def rehearse(self, workflow: str, operations: Sequence[Operation]) -> None:
-        """Raise what `apply` would raise now, and change nothing."""
+        """Do a dry run: raise what `apply` would raise now, and change nothing."""
         with self._writing() as connection:
             self._perform(Tables(connection, workflow), operations, "")
             connection.rollback()

@@ -1,4 +1,7 @@
-"""What every provider must do. Await each of `CHECKS` with a fresh `Subject`; a breach raises AssertionError."""
+"""The conformance checks for providers.
+
+Await each of `CHECKS` with a fresh `Subject`. A check that fails raises `AssertionError`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ from pydantic import BaseModel
 
 from weft_engine.errors import HaltError, StepError, TransientError, UsageError, UsageLimitError, WeftError
 from weft_engine.providers.protocol import Turn
-from weft_engine.testing.rules import require
 from weft_engine.testing.subject import Answer, Hang, Prose, ReadFile, Refuse, Subject, WriteFile
 
 _TIMEOUT = 30.0
@@ -25,6 +27,12 @@ class _Node(BaseModel):
 
 class _Stop(Exception):
     """What a checkpoint raises when the budget is spent."""
+
+
+def require(holds: object, rule: str, seen: object = None) -> None:
+    """Unless `holds`, fail the check with the `rule` that was broken and what was `seen` instead."""
+    if not holds:
+        raise AssertionError(rule if seen is None else f"{rule} Seen: {seen!r}")
 
 
 async def _turn(subject: Subject, message: str = "Go.", **fields: Any) -> Turn:

@@ -1,4 +1,4 @@
-"""What all kinds of fixture share: how one is found, called and judged."""
+"""Looks up and calls a test's fixtures, and answers a run's questions and signals from them."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ from weft_engine.replay.inbox import Sender
 from weft_engine.reports.status import pending_of
 from weft_engine.util.json_data import plain
 
-# Values by glob, each of which may be a function of the request; or one function for all.
+# Fixtures by glob, each a value or a function of the request; or one function for all requests.
 Table: TypeAlias = Mapping[str, Any] | Callable[[Any], Any] | None
 
 MISSING: Any = object()
 
 
 class FixtureError(AssertionError):
-    """A fixture is missing, or would not pass in production. No workflow can catch it or drop it as a lane."""
+    """A fixture is missing, or has a value that the real thing could not give. A workflow cannot catch this."""
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """A command, as a fixture gets it. `cwd` is in the scratch project, or in a worktree with the patches `on`."""
+    """A command, as passed to a fixture. `cwd` is in the scratch project, or in a worktree if it runs `on` patches."""
 
     argv: list[str]
     line: str
@@ -38,12 +38,13 @@ class Invocation:
 
 
 def require_table(name: str, table: object) -> None:
+    """Raise `UsageError` unless the argument `name` of `run_workflow` is a `Table`."""
     if not (table is None or callable(table) or (isinstance(table, Mapping) and all(type(k) is str for k in table))):
         raise UsageError(f"{name}= cannot be {table!r:.80}.", 'Write {"glob": value}, or pass a function.')
 
 
 def find(table: Table, *names: str | None) -> Any:
-    """The first fixture whose glob matches one of `names`, or else `MISSING`."""
+    """Return the first fixture whose glob matches one of `names`, or else `MISSING`."""
     if callable(table):
         return table
     for glob, fixture in (table or {}).items():
@@ -53,11 +54,13 @@ def find(table: Table, *names: str | None) -> Any:
 
 
 async def value_of(fixture: Any, *arguments: Any) -> Any:
+    """Return a fixture's value, calling and awaiting it if it is a function."""
     value = fixture(*arguments) if callable(fixture) else fixture
     return await value if inspect.isawaitable(value) else value
 
 
 def missing(what: str, parameter: str, name: str, example: str) -> FixtureError:
+    """Return the error for a missing fixture, which shows the argument to add to `run_workflow`."""
     return FixtureError(f"{what} has no fixture. Add {parameter}={{{name!r}: {example}}} to run_workflow.")
 
 
@@ -67,11 +70,13 @@ _APPROVALS = ("gate", "approve")
 
 @dataclass(frozen=True)
 class People:
+    """Stands in for the people who would answer a run's questions and send its signals."""
+
     answers: Table
     signals: Table
 
     async def answer_one(self, run: Run) -> bool:
-        """Answer the oldest request that has a fixture. A fixture of `None` leaves its request open."""
+        """Answer the oldest request that has a fixture, and return whether there was one. `None` leaves it open."""
         for request in run.state.pending():
             shown, key = pending_of(run.journal, request), run.state.steps[request.step].key
             if request.kind == "signal":
@@ -92,6 +97,7 @@ class People:
 
 
 def unanswered(run: Run, request: Request) -> FixtureError:
+    """Return the error for a request that no fixture answers."""
     if request.kind == "signal":
         return missing(request.question, "signals", pending_of(run.journal, request).about["signal"], "...")
     name = run.state.steps[request.step].key or request.question

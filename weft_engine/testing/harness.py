@@ -1,4 +1,4 @@
-"""`run_workflow`: the real engine, with fixtures for all that lies outside it."""
+"""`run_workflow`, which runs a workflow on the real engine, with fixtures for everything outside it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ async def run_workflow(
 ) -> WorkflowResult:
     """Run a `@workflow` function, a bound call, a name, a path or `source` to its end. See docs/testing.md.
 
-    Raises `FixtureError` for a missing or unfit fixture, and `WorkflowFailed` if the run fails.
+    Raises `FixtureError` for a missing or invalid fixture, and `WorkflowFailed` if the run fails.
     """
     for name, table in {"exec": exec, "bash": bash, "fetch": fetch, "answers": answers, "signals": signals}.items():
         require_table(name, table)
@@ -79,22 +79,22 @@ async def run_workflow(
         )
         run = launcher.start(journal, options, function)
         try:
-            await _attend(run, People(answers, signals), clock)
+            await _drive(run, People(answers, signals), clock)
         finally:
             run.execution.cancel()
             await asyncio.shield(run.execution.over)
         return _outcome(run, places.root)
 
 
-async def _attend(run: Run, people: People, clock: VirtualClock) -> None:
-    """Whenever the run can only wait: give it an answer, or else move on to its next deadline."""
-    execution, state, stirred = run.execution, run.state, asyncio.Event()
-    run.journal.listeners.append(lambda event: stirred.set() if event["type"] == "run.waiting" else None)
-    execution.over.add_done_callback(lambda _: stirred.set())
+async def _drive(run: Run, people: People, clock: VirtualClock) -> None:
+    """Drive the run to its end. Whenever it is waiting, answer it from a fixture or skip to its next deadline."""
+    execution, state, changed = run.execution, run.state, asyncio.Event()
+    run.journal.listeners.append(lambda event: changed.set() if event["type"] == "run.waiting" else None)
+    execution.over.add_done_callback(lambda _: changed.set())
     execution.schedule()  # not `run.go()`: a test's spans, with their virtual times, belong in no trace
     for _ in range(_MOST_WAITS):
-        await stirred.wait()
-        stirred.clear()
+        await changed.wait()
+        changed.clear()
         if execution.closing:
             return
         if state.status != "waiting" or (state.wakes_at and state.wakes_at <= clock.now()):
@@ -128,6 +128,8 @@ def _outcome(run: Run, root: Path) -> WorkflowResult:
 
 
 class VirtualClock(Clock):
+    """A clock that moves only when told to, so that a test's sleeps and timeouts take no real time."""
+
     def __init__(self, start: float) -> None:
         self._now = start
         self._timers: dict[Callable[[], None], float] = {}
@@ -147,6 +149,7 @@ class VirtualClock(Clock):
         self.advance_to(until)
 
     def advance_to(self, moment: float) -> None:
+        """Move the clock forward to `moment`, and fire the timers that are due, earliest first."""
         self._now = max(self._now, moment)
         for wake in sorted((w for w, due in self._timers.items() if due <= moment), key=self._timers.__getitem__):
             del self._timers[wake]

@@ -1,4 +1,4 @@
-"""What a test gets to make its assertions on."""
+"""The result of `run_workflow`: the output, steps, files and report that a test makes its assertions on."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from weft_engine.values.budgets import Usage
 
 @dataclass(frozen=True)
 class StepView:
-    """`name` is the key, behind those of the children that it is in. `content` and `output` are JSON data."""
+    """One step of the run. `content` (what it was asked) and `output` are JSON data.
+
+    `name` is its key, prefixed with the keys of the child workflows that it is in.
+    """
 
     name: str
     kind: str
@@ -33,13 +36,14 @@ class StepView:
 
     @property
     def prompt(self) -> str:
+        """The prompt of an agent step. For any other kind, this raises `AssertionError`."""
         if self.kind != "agent":
             raise AssertionError(f"{self.name} is a {self.kind} step, and has no prompt. See its `content`.")
         return str(self.content["prompt"])
 
 
 class RunJournal:
-    """The workflow's steps, children's included, in the order in which they began."""
+    """The run's steps, those of child workflows included, in the order in which they began, and its logs and notes."""
 
     def __init__(self, reader: Reader) -> None:
         self._steps = [_view(reader, record) for record in reader.state.current_steps()]
@@ -49,7 +53,7 @@ class RunJournal:
     def steps(
         self, *, kind: str | None = None, key: str | None = None, phase: str | None = None, status: str | None = None
     ) -> list[StepView]:
-        """Those that match all that is given. `key` is a glob."""
+        """Return the steps that match every given filter. `key` is a glob."""
         return [
             step
             for step in self._steps
@@ -58,7 +62,10 @@ class RunJournal:
         ]
 
     def step(self, key: str) -> StepView:
-        """The one step with this key, or that matches this glob."""
+        """Return the one step with this key or that matches this glob.
+
+        Raise `AssertionError` if there is not just one.
+        """
         found = [step for step in self._steps if step.name == key] or self.steps(key=key)
         if len(found) != 1:
             names = [step.name for step in found or self._steps]
@@ -69,7 +76,7 @@ class RunJournal:
 
 @dataclass(frozen=True)
 class WorkflowResult(RunResult):
-    """`files` is the scratch project as the run left it, and `report` is the text of report.md."""
+    """A finished test run. `files` is the scratch project as the run left it, and `report` the text of report.md."""
 
     journal: RunJournal = field(repr=False)
     files: dict[str, str] = field(repr=False)

@@ -19,7 +19,7 @@ _PLACEHOLDER = "A placeholder. Pass files={...} to run_workflow to give this fil
 
 @dataclass(frozen=True)
 class ScratchPlaces(Places):
-    """Only workflows come from the real `project`, and nothing from the user's own directories."""
+    """The directories of a test run. Only workflows come from the real `project`, and nothing from the user's own."""
 
     project: Path
 
@@ -38,6 +38,7 @@ class ScratchPlaces(Places):
 
 @contextmanager
 def scratch_project(cwd: Path, files: Mapping[str, str | bytes]) -> Iterator[ScratchPlaces]:
+    """Create a temporary repository with `files`, whose workflows are those of the project around `cwd`."""
     cwd = cwd.resolve()
     project = next((folder for folder in (cwd, *cwd.parents) if (folder / ".weft").is_dir()), cwd)
     with TemporaryDirectory(prefix="weft-test-") as directory:
@@ -55,7 +56,7 @@ def scratch_project(cwd: Path, files: Mapping[str, str | bytes]) -> Iterator[Scr
 
 
 def implied_files(git: Mapping[str, Any]) -> dict[str, str]:
-    """A file that git calls changed has to exist."""
+    """Return placeholder files for the paths that the `changed_since` fixture lists, so that they can be read."""
     fixture = git.get("changed_since")
     changes = None if callable(fixture) else plain(fixture, "git['changed_since']")
     listed = changes.get("files") if isinstance(changes, dict) else None
@@ -64,5 +65,6 @@ def implied_files(git: Mapping[str, Any]) -> dict[str, str]:
 
 
 def files_in(root: Path) -> dict[str, str]:
+    """Return the text of every file under `root` except those in `.git`, by path."""
     paths = (path.relative_to(root) for path in sorted(root.rglob("*")) if path.is_file())
     return {str(p): (root / p).read_bytes().decode(errors="replace") for p in paths if p.parts[0] != ".git"}

@@ -1,4 +1,7 @@
-"""What every store must do. Call each of `CHECKS` with a new, empty store; a breach raises AssertionError."""
+"""The conformance checks for run stores.
+
+Call each of `CHECKS` with a new, empty store. A check that fails raises `AssertionError`.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from hashlib import sha256
 
 from weft_engine.errors import JournalError, UsageError
 from weft_engine.journal.store import RUN_ID, RunStorage, RunStore, new_run_id
-from weft_engine.testing.rules import require
+from weft_engine.testing.conformance import require
 
 _LINES = [b'{"n":1}\n', '{"text":"é\u2028\r"}\n'.encode()]
 
@@ -86,7 +89,7 @@ def projections_are_replaced_whole(store: RunStore) -> None:
 def runs_are_listed_newest_first_and_kept_apart(store: RunStore) -> None:
     require(store.run_ids() == [], "A new store must be empty.")
     older = _written(store, _LINES[0])
-    time.sleep(0.002)  # ids tell milliseconds apart, and no less
+    time.sleep(0.002)  # run ids sort by time only to the millisecond
     newer = _written(store, _LINES[1])
     require(RUN_ID.fullmatch(older.id), "Ids must come from new_run_id().", older.id)
     require(store.run_ids() == [newer.id, older.id], "The newest run must come first.", store.run_ids())

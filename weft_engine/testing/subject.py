@@ -1,4 +1,7 @@
-"""A provider under test, and the scripted model behind it."""
+"""What the provider conformance checks work on: a provider, and a scripted model behind it.
+
+A script is a list of moves, such as `ReadFile(path), Answer({...})`. Each says how the model replies to one request.
+"""
 
 from __future__ import annotations
 
@@ -16,39 +19,43 @@ from weft_engine.values.budgets import PlanUsage, Usage
 
 @dataclass(frozen=True)
 class Answer:
-    """Give this object as the result."""
+    """A move: give this object as the result."""
 
     value: JsonObject
 
 
 @dataclass(frozen=True)
 class Prose:
-    """Say this, and call no tool."""
+    """A move: reply with this text, and call no tool."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class ReadFile:
+    """A move: call the provider's tool for reading this file."""
+
     path: Path
 
 
 @dataclass(frozen=True)
 class WriteFile:
+    """A move: call the provider's tool for writing `text` to this file."""
+
     path: Path
     text: str
 
 
 @dataclass(frozen=True)
 class Refuse:
-    """Fail with this HTTP status."""
+    """A move: fail the request with this HTTP status."""
 
     status: int
 
 
 @dataclass(frozen=True)
 class Hang:
-    """Never finish the reply."""
+    """A move: never finish the reply."""
 
 
 Move = Answer | Prose | ReadFile | WriteFile | Refuse | Hang
@@ -59,18 +66,18 @@ class Model(Protocol):
 
     @property
     def tokens(self) -> int:
-        """What it reports for each reply, cached tokens included."""
+        """The number of tokens that it reports for each reply, cached tokens included."""
 
     def script(self, *moves: Move) -> None:
         """Forget the requests so far, and answer each new one with the next move. The last repeats."""
 
     def requests(self) -> list[str]:
-        """All the text of each request, tool results included."""
+        """Return the full text of each request so far, tool results included."""
 
 
 @dataclass
 class Recorder:
-    """An observer that keeps what it hears. `on_checkpoint` may raise."""
+    """An `Observer` that stores everything that a provider reports. `on_checkpoint` may raise to stop a turn."""
 
     on_checkpoint: Callable[[], None] = lambda: None
     spent: Usage = field(default_factory=Usage)
@@ -100,7 +107,10 @@ class Recorder:
 
 @dataclass
 class Subject:
-    """For one check. `tree` is a scratch git repository, alone in a scratch directory."""
+    """The provider under test and its surroundings, made afresh for each check.
+
+    `tree` is a scratch git repository, alone in a scratch directory. `heard` records what the provider reports.
+    """
 
     provider: Provider
     model: Model
@@ -108,10 +118,12 @@ class Subject:
     heard: Recorder = field(default_factory=Recorder)
 
     def request(self, schema: Any = str, **fields: Any) -> AgentRequest:
+        """Return a request to work in `tree`. `fields` are further fields of `AgentRequest`."""
         shape = schema_of(schema)
         return AgentRequest("Go.", shape.object_schema, shape.boxed, str(self.tree), **fields)
 
     def open(self, schema: Any = str, **fields: Any) -> AbstractAsyncContextManager[Session]:
+        """Check such a request and open a session for it, as the engine would."""
         request = self.request(schema, **fields)
         self.provider.check(request)
         return self.provider.open(request, self.heard)

@@ -1,4 +1,4 @@
-"""A provider registry in which every name means the test's mock."""
+"""Scripted agents for workflow tests: whichever provider a step names, it gets the test's mock."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from weft_engine.testing.fixtures import FixtureError
 
 
 def mock() -> MockProvider:
-    """Scripted agents: `mock().on("review:*", value)`, where the first glob that matches a step's key wins."""
+    """Create scripted agents: `mock().on("review:*", value)`. The first glob that matches a step's key wins."""
     return MockProvider()
 
 
 class OnlyMock(Providers):
-    """It builds no real provider and loads no plug-in, so it reads no vendor's login either."""
+    """A registry in which every name is the mock. It loads no real provider or plug-in, so it reads no login."""
 
     def __init__(self, provider: MockProvider) -> None:
         self._mock = provider
@@ -31,6 +31,8 @@ class OnlyMock(Providers):
 
 
 class _Alias(Provider):
+    """The test's mock under one provider's name. A step that has no script raises `FixtureError`."""
+
     account = MockProvider.account
     capabilities = MockProvider.capabilities
     scripted = True
@@ -53,5 +55,5 @@ class _Alias(Provider):
             raise FixtureError(f"{error.message} {fixture_hint(request)}" if unscripted else str(error)) from None
 
     def _for_mock(self, request: AgentRequest) -> AgentRequest:
-        """Another vendor's options would be unknown to the mock."""
+        """Drop the options that were meant for another provider, which the mock would refuse."""
         return request if self._own_options else replace(request, options={})

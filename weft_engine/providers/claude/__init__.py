@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class ClaudeProvider(Provider):
-    """`hidden` are other providers' secrets."""
+    """Runs each step in its own Claude Code process. `hidden` are other providers' secrets, to keep from agents."""
 
     account = account.ACCOUNT
     capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
@@ -44,8 +44,8 @@ class ClaudeProvider(Provider):
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
         session_class = await load(_session_class)
-        async with family() as kin:
-            session = session_class(request, observer, self._prices, kin)
+        async with family() as processes:
+            session = session_class(request, observer, self._prices, processes)
             try:
                 await session.connect(self._settings.sandbox, self._secrets)
                 yield session

@@ -1,4 +1,4 @@
-"""What a conversation with Claude Code costs."""
+"""Measures what a conversation with Claude Code costs, and charges it to the run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import Observer
 from weft_engine.values.budgets import Usage
 
-# In the order of `Usage`: as the API names them, and as Claude Code's totals do.
+# The token counts, in the order of the fields of `Usage`: as the API names them, and as Claude Code's totals do.
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
@@ -21,20 +21,20 @@ class Meter:
     """Charges each request as it streams, so that one that is cut off is counted too.
 
     Some requests, such as a compaction, show only in the totals at the end of a turn. The totals of a `continued`
-    conversation may or may not include its past, so they are of use only from its second turn on.
+    conversation may or may not include its past, so they can be used only from its second turn on.
     """
 
     def __init__(self, observer: Observer, prices: Prices, *, continued: bool) -> None:
         self._observer = observer
         self._prices = prices
         self._model = "claude"
-        # The latest request: its id, what the API has said of it, and what has been charged for it.
+        # The latest request: its id, the usage that the API has reported, and what has been charged for it.
         self._id: str | None = None
         self._reported: dict[str, Any] = {}
         self._request = Usage()
         self._streaming = False
         self._charged = Usage()
-        # The part of Claude Code's totals that is not this meter's to charge, once that is known.
+        # The part of Claude Code's totals from before this session, or None while that is unknown.
         self._past = None if continued else Usage()
 
     def observe(self, message: Message) -> None:
@@ -68,7 +68,7 @@ class Meter:
         for_an_hour = said.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0
         prices = replace(self._prices, tier={"speed": said["speed"]} if "speed" in said else {})
         usd = prices.of(total, self._model, cached_for_an_hour=for_an_hour)
-        added = _beyond(replace(total, usd=usd or 0.0), self._request)
+        added = _excess(replace(total, usd=usd or 0.0), self._request)
         self._request += added
         self._charge(added)
 
@@ -78,13 +78,13 @@ class Meter:
         self._charge(replace(usage, usd=self._prices.of(usage, self._model) or 0.0))
 
     def _reconcile(self, result: ResultMessage) -> None:
-        """Claude Code knows of requests that the stream does not show, and of prices newer than ours."""
+        """Charge what Claude Code's totals add: it knows of requests that were not streamed, and of newer prices."""
         models: list[Mapping[str, Any]] = list((result.model_usage or {}).values())
         total = Usage(*(sum(model.get(name) or 0 for model in models) for name in _TOTALS))
         total = replace(total, usd=result.total_cost_usd or 0.0)
         if self._past is None:
-            self._past = _beyond(total, self._charged)
-        missing = _beyond(total, self._past + self._charged)
+            self._past = _excess(total, self._charged)
+        missing = _excess(total, self._past + self._charged)
         if self._model in self._prices.own:
             missing = replace(missing, usd=self._prices.of(missing, self._model) or 0.0)
         self._charge(missing)
@@ -95,5 +95,5 @@ class Meter:
             self._observer.charge(usage, self._model)
 
 
-def _beyond(total: Usage, part: Usage) -> Usage:
+def _excess(total: Usage, part: Usage) -> Usage:
     return Usage(*(max(0, whole - some) for whole, some in zip(astuple(total), astuple(part), strict=True)))

@@ -1,4 +1,4 @@
-"""What the messages of one turn of Claude Code mean."""
+"""Interprets the messages that Claude Code sends during one turn."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 4
 _LONGEST_WAIT = 10.0
 
 
-class Reading:
+class ClaudeTurnReader:
+    """Follows one turn: records its transcript, notes the results offered, and works out how it ended."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._tools: dict[str, str] = {}
@@ -39,12 +41,12 @@ class Reading:
         self._resets_at: float | None = None
 
     def take(self, message: Message) -> None:
-        """Raise if the turn must not go on."""
+        """Handle one message. Raise if the turn must stop, as when the budget is spent or the login is refused."""
         if isinstance(message, AssistantMessage):
             self._refusal = message.error
-            self._said(message)
+            self._record_reply(message)
         elif isinstance(message, UserMessage):
-            self._answered(message)
+            self._record_tool_results(message)
             if self._offered is None:
                 self._observer.checkpoint()  # a tool has answered, so another request is next
         elif isinstance(message, RateLimitEvent):
@@ -53,10 +55,10 @@ class Reading:
             if (plan := _plan(info)).windows:
                 self._observer.plan(plan)
         elif isinstance(message, SystemMessage) and message.subtype == "api_retry":
-            self._refuse_to_wait(message.data)
+            self._limit_retries(message.data)
 
     def outcome(self, result: ResultMessage) -> Turn:
-        """The subtype is no guide: prose and API errors both come as "success"."""
+        """Return the turn's result, or raise its error. The subtype "success" also covers prose and API errors."""
         for offers in self._offers.values():
             if len(offers) > 1:  # Claude Code would keep the last
                 return one_result(offers)
@@ -74,7 +76,7 @@ class Reading:
             raise StepError(f"Claude Code failed: {'; '.join(result.errors or ()) or result.result or result.subtype}")
         return Turn(result.result, problem="It answered in prose, and did not call StructuredOutput.")
 
-    def _said(self, message: AssistantMessage) -> None:
+    def _record_reply(self, message: AssistantMessage) -> None:
         for block in message.content:
             if isinstance(block, TextBlock) and not message.error:
                 record(self._observer, "assistant", block.text)
@@ -85,17 +87,18 @@ class Reading:
                     self._offered = block.input
                     self._offers = {message.message_id: [*self._offers.get(message.message_id, ()), Turn(block.input)]}
 
-    def _answered(self, message: UserMessage) -> None:
+    def _record_tool_results(self, message: UserMessage) -> None:
         for block in message.content:
             if isinstance(block, ToolResultBlock):
                 said = block.content or ""
                 text = said if isinstance(said, str) else "\n".join(part.get("text", "") for part in said)
                 record(self._observer, "tool", text, self._tools.get(block.tool_use_id))
 
-    def _refuse_to_wait(self, retry: dict[str, Any]) -> None:
-        """Claude Code would retry for three minutes. Meanwhile the step's time would run out, and no lane hold back.
+    def _limit_retries(self, retry: dict[str, Any]) -> None:
+        """Raise instead of letting Claude Code keep retrying a failed request.
 
-        One retry lets it renew a login; two, outlast a burst; three, turn to its fallback model.
+        It would retry for three minutes, using up the step's time while other steps go on sending requests. It gets one
+        retry to renew a login, two to outlast a rate limit's burst, and three to turn to its fallback model.
         """
         attempt, delay = retry.get("attempt", 0), retry.get("retry_delay_ms", 0) / 1000
         if retry.get("error") == "authentication_failed" and attempt > 1:

@@ -21,7 +21,7 @@ from weft_engine.providers.claude import sandbox
 from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import Shell, options_for
-from weft_engine.providers.claude.reading import Reading
+from weft_engine.providers.claude.reading import ClaudeTurnReader
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Turn, record
@@ -31,10 +31,12 @@ _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
 
 
 class ClaudeSession:
-    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, kin: Family) -> None:
+    """A Claude Code process that runs one step's turns. `processes` tracks it and its children, to end them later."""
+
+    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family) -> None:
         self.continued = False
-        self._request = replace(request, environment=request.environment | kin.variables)
-        self._kin = kin
+        self._request = replace(request, environment=request.environment | processes.variables)
+        self._processes = processes
         self._observer = observer
         self._prices = prices
         self._meter = Meter(observer, prices, continued=False)
@@ -42,7 +44,8 @@ class ClaudeSession:
         self._client: ClaudeSDKClient | None = None
 
     async def connect(self, sandboxed: bool, secrets: Secrets) -> None:
-        self._tidy()  # after a session that was killed
+        """Start Claude Code, continuing the request's conversation if that still exists."""
+        self._remove_placeholders()  # in case an earlier session was killed
         async with options_for(self._request, await self._shell(sandboxed), secrets, self._observer) as options:
             await self._resume_or_start(replace(options, stderr=self._stderr.append))
 
@@ -53,15 +56,17 @@ class ClaudeSession:
                 self.continued, self._meter = True, Meter(self._observer, self._prices, continued=True)
                 return
             except WeftError as error:
-                if "No conversation found" not in error.message:  # it was killed before its first word
+                # that error means it was killed before it saved anything
+                if "No conversation found" not in error.message:
                     raise
         session_id = str(uuid.uuid4())
         await self._observer.session(session_id)
         await self._start(replace(options, session_id=session_id))
 
     async def turn(self, message: str) -> Turn:
+        """Send `message`, and follow Claude Code to its result. On an error or a cancel, interrupt it."""
         assert self._client is not None
-        reading = Reading(self._observer)
+        reading = ClaudeTurnReader(self._observer)
         record(self._observer, "user", message)
         try:
             result = await self._follow(self._client, message, reading)
@@ -71,19 +76,20 @@ class ClaudeSession:
             await self._interrupt(self._client)
             raise
         finally:
-            self._tidy()
+            self._remove_placeholders()
         if result is None:
             raise FAILURES.stopped(" ".join(self._stderr) or "it gave no reason")
         return reading.outcome(result)
 
     async def close(self) -> None:
+        """End the Claude Code process, and remove the sandbox's placeholder files."""
         try:
             if self._client is not None:
                 await self._client.disconnect()
         finally:
-            self._tidy()
+            self._remove_placeholders()
 
-    async def _follow(self, client: ClaudeSDKClient, message: str, reading: Reading) -> ResultMessage | None:
+    async def _follow(self, client: ClaudeSDKClient, message: str, reading: ClaudeTurnReader) -> ResultMessage | None:
         await client.query(message)
         result = None
         async for event in client.receive_response():
@@ -95,7 +101,7 @@ class ClaudeSession:
         return result
 
     async def _interrupt(self, client: ClaudeSDKClient) -> None:
-        """Or it would finish the turn first. A request that was already on its way is still charged."""
+        """Stop the turn, which Claude Code would otherwise finish. A request already sent is still charged."""
         with suppress(Exception):
             async with asyncio.timeout(_STOP_SECONDS):
                 await client.interrupt()
@@ -115,7 +121,7 @@ class ClaudeSession:
             return "read-only"
         return "sandboxed"
 
-    def _tidy(self) -> None:
+    def _remove_placeholders(self) -> None:
         if self._request.write is not None:
             sandbox.remove_placeholders(self._request.cwd)
 
@@ -133,7 +139,7 @@ class ClaudeSession:
                 f"Claude Code did not start: {self._explain(error)}", "Fix that, then resume the run."
             ) from None
         transport: Any = self._client._transport
-        self._kin.add(transport._process.pid)
+        self._processes.add(transport._process.pid)
 
     def _explain(self, error: Exception) -> str:
         return " ".join(self._stderr) or str(error)  # the reason is often on stderr alone

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class CodexProvider(Provider):
-    """All steps share one app-server. `hidden` are other providers' secrets."""
+    """Runs each step as a thread of one shared Codex app-server. `hidden` are other providers' secrets."""
 
     capabilities = frozenset({"structured:native", "session_resume"})
 
@@ -50,9 +50,9 @@ class CodexProvider(Provider):
         self._sessions += 1
         try:
             session_class = await load(_session_class)
-            async with family() as kin:
-                request = replace(request, environment=request.environment | kin.variables)
-                session = session_class(request, observer, self._prices, self._settings.sandbox, self._running)
+            async with family() as processes:
+                request = replace(request, environment=request.environment | processes.variables)
+                session = session_class(request, observer, self._prices, self._settings.sandbox, self._ensure_server)
                 try:
                     await session.connect()
                     yield session
@@ -62,18 +62,19 @@ class CodexProvider(Provider):
             self._sessions -= 1
 
     async def aclose(self) -> None:
-        if self._server and not self._sessions:  # else another run shares this provider, and closes it in turn
+        # if sessions remain, another run shares this provider and will close it
+        if self._server and not self._sessions:
             server, self._server = self._server, None
             await server.close()
 
-    async def _running(self) -> Server:
+    async def _ensure_server(self) -> Server:
         from weft_engine.providers.codex.server import Server
 
         earlier = self._server
         server = self._server = earlier if earlier and earlier.alive else Server(self._home, self._secrets)
         if earlier and earlier is not server:
             await earlier.close()
-        await asyncio.shield(server.started)  # other steps wait for it too
+        await asyncio.shield(server.started)  # shielded, because other steps wait for it too
         return server
 
 

@@ -1,4 +1,4 @@
-"""What the events of one turn of Codex mean."""
+"""Interprets the events that Codex sends during one turn, and charges its requests to the run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _STATUSES: dict[str, int] = {
 
 
 def status_of(error: JsonObject) -> int | None:
-    """The HTTP status that an error stands for. None if the vendor was not reached."""
+    """Return the HTTP status that a Codex error stands for, or None if no complete response came."""
     info = error.get("codexErrorInfo")
     if isinstance(info, dict):
         detail = next(iter(info.values()), None)
@@ -27,15 +27,16 @@ def status_of(error: JsonObject) -> int | None:
 
 
 def _broke_off(error: JsonObject) -> bool:
-    """Whether the vendor had taken the request, and so will bill it."""
+    """Return whether the stream broke after the vendor had accepted the request, which it will then bill."""
     said = f"{error['message']} {error.get('additionalDetails', '')}"
     return "stream disconnected" in said and "error sending request" not in said
 
 
 class Meter:
-    """Charges each request of a thread once.
+    """Charges each request of a thread exactly once.
 
-    Its totals come only after the request's tools have run. A raw event comes at once, but not in a resumed thread.
+    Usage is reported twice: in a raw response event, which comes at once but not in a resumed thread, and in the
+    thread's totals, which come only after the request's tools have run.
     """
 
     def __init__(self, observer: Observer, prices: Prices, model: str, *, resumed: bool) -> None:
@@ -46,26 +47,31 @@ class Meter:
         self._charged = False
         self._last = Usage()
         self._unseen = 0
-        # Whether a request is on its way for which nothing has been charged.
+        # Whether a request is in flight and has not been charged yet.
         self.under_way = False
 
     def add(self, text: str) -> None:
-        """`text` is now part of what the next request sends."""
+        """Count `text` as part of the next request, in case its cost has to be estimated."""
         self._unseen += len(text)
 
     def cut_off(self) -> None:
+        """Charge an estimate for the request in flight, if there is one, because its usage will never come."""
         if self.under_way:
             self.under_way = False
             self._prices.estimate(self._observer, self._model, self._last, self._unseen)
 
     def response(self, usage: JsonObject) -> None:
+        """Charge a request from its reported usage."""
         self._charged, self.under_way, self._unseen = True, False, 0
         counts = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
         self._last = Usage(*(usage.get(name) or 0 for name in counts))
         self._prices.charge(self._observer, self._last, self._model)
 
     def totals(self, usage: JsonObject, *, heard: bool) -> bool:
-        """Whether they tell of a new request: a refused one repeats the last. `heard`: the model has acted."""
+        """Handle new totals, and return whether they include a new request: a refused one repeats the last totals.
+
+        `heard` says that the model has acted in this turn, which is the only sign when there are no earlier totals.
+        """
         earlier, self._total = self._total, usage["total"]["totalTokens"]
         new = heard if earlier is None else self._total > earlier
         if new and not self._charged:
@@ -75,6 +81,8 @@ class Meter:
 
 
 class Reading:
+    """Follows one turn: records its transcript, counts its requests, and keeps its `answer` and `ending`."""
+
     def __init__(self, observer: Observer, meter: Meter) -> None:
         self.answer: str | None = None
         self.requests = 0
@@ -86,7 +94,7 @@ class Reading:
         self._answered = False
 
     def take(self, method: str, event: JsonObject) -> bool:
-        """Whether this event shows that the turn will make another request."""
+        """Handle one event, and return whether it shows that the turn will make another request."""
         if method == "turn/completed":
             self.ending = event["turn"]
             self._meter.under_way &= self.ending["status"] == "interrupted"
@@ -102,7 +110,7 @@ class Reading:
             return not answered
         elif method == "item/started":
             self._heard |= event["item"]["type"] != "userMessage"
-            if call := _call(event["item"]):
+            if call := _tool_call(event["item"]):
                 self.answer, self._answered, self.used_tools = None, False, True
                 record(self._observer, "assistant", call[1], call[0])
                 return True
@@ -117,13 +125,13 @@ class Reading:
             record(self._observer, "assistant", item["text"])
             if item.get("phase") != "commentary":
                 self.answer, self._answered = item["text"], True
-        elif call := _call(item):
+        elif call := _tool_call(item):
             parts = "".join(part.get("text", "") for part in item.get("contentItems", ()))
             self._meter.add(result := item.get("aggregatedOutput") or parts or item.get("status", ""))
             record(self._observer, "tool", result, call[0])
 
 
-def _call(item: JsonObject) -> tuple[str, Json] | None:
+def _tool_call(item: JsonObject) -> tuple[str, Json] | None:
     match item["type"]:
         case "commandExecution":
             return "shell", item["command"]

@@ -1,4 +1,4 @@
-"""One `codex app-server`, shared by many threads."""
+"""Manages one `codex app-server` process, which the conversations of many steps share."""
 
 from __future__ import annotations
 
@@ -33,11 +33,12 @@ from weft_engine.values.budgets import PlanUsage, PlanWindow
 
 T = TypeVar("T")
 
-# The SDK blocks a thread for each waiting turn. They are made on demand, and an interrupt must never queue.
+# The SDK blocks a Python thread for each waiting turn. Threads are made on demand, and the limit is high so that an
+# interrupt never has to wait for one.
 _THREADS = 4096
 _Reply = RootModel[dict[str, Any]]
 _WINDOWS = {300: "five-hour", 10080: "seven-day"}
-_HEARD = (
+_USED_EVENTS = (
     "item/started",
     "item/completed",
     "rawResponse/completed",
@@ -48,20 +49,26 @@ _HEARD = (
 
 
 class ServerLost(Exception):
-    """The process has gone."""
+    """The app-server process has ended."""
 
 
 class Server:
+    """An async client for the app-server, which it starts. Await `started` before the first call.
+
+    After that, `obstacle` says why Codex's sandbox cannot run here, if it cannot, and `efforts` has each model's
+    efforts.
+    """
+
     def __init__(self, home: Home, secrets: Secrets) -> None:
         self.home = home
         self.secrets = secrets
         self.alive = True
         self.scratch = Path(tempfile.mkdtemp(prefix="weft-codex-")).resolve()
-        # By thread, for those that have Weft's file tools in place of a shell.
+        # By Codex thread id, for the threads that have Weft's file tools instead of a shell.
         self.toolboxes: dict[str, Toolbox] = {}
         self.obstacle: str | None = None
         self.efforts: dict[str, list[str]] = {}
-        # The models whose default effort is low. That suits a chat, and not work that nobody watches.
+        # The models whose default effort is low, which suits a chat but not unattended work.
         self.low_by_default: set[str] = set()
         self.plan = PlanUsage(())
         self._resets_at: float | None = None
@@ -80,25 +87,29 @@ class Server:
         self.started = asyncio.create_task(self._start())
 
     async def call(self, method: str, **params: Json) -> JsonObject:
-        """Raise `JsonRpcError` if it is refused."""
+        """Make a JSON-RPC request and return its reply. Raise `JsonRpcError` if it is refused."""
         return (await self._wait(lambda: self._client.request(method, params, response_model=_Reply))).root
 
     async def start_turn(self, thread: str, message: str, **params: Json) -> str:
+        """Send `message` to a thread, and return the id of the new turn."""
         return (await self._wait(lambda: self._client.turn_start(thread, message, params))).turn.id
 
     async def next_event(self, turn: str) -> tuple[str, JsonObject]:
+        """Wait for the turn's next event that Weft uses, and return its method and fields."""
+
         def skip_deltas() -> tuple[str, JsonObject]:
-            while (event := self._client.next_turn_notification(turn)).method not in _HEARD:
+            while (event := self._client.next_turn_notification(turn)).method not in _USED_EVENTS:
                 pass
             return event.method, _fields(event)
 
         return await self._wait(skip_deltas)
 
     def forget(self, turn: str) -> None:
+        """Make the SDK stop collecting a finished turn's events."""
         self._client.unregister_turn_notifications(turn)
 
     async def resets_at(self) -> float | None:
-        """When the usage limit ends. That is announced apart from the error, and read by another thread."""
+        """Return when the usage limit resets, if known. It waits briefly, since that comes apart from the error."""
         for _ in range(10):
             if self._resets_at and self._resets_at > time.time():
                 return self._resets_at
@@ -106,8 +117,9 @@ class Server:
         return None
 
     async def close(self) -> None:
+        """End the process, and delete its scratch directory."""
         await asyncio.wait([self.started])
-        self.started.exception()  # the steps that waited for it have raised it, if any still did
+        self.started.exception()  # mark a start-up error as seen: any step that was waiting has raised it
         self.alive = False
         await asyncio.to_thread(self._end)
 
@@ -115,7 +127,7 @@ class Server:
         process = self._client._proc
         with suppress(OSError):  # its input is a broken pipe if it has died
             self._client.close()
-        if process:  # the SDK neither closes these nor reaps a process that it had to kill
+        if process:  # the SDK neither closes its pipes nor reaps a process that it had to kill
             process.kill()
             process.wait()
             for pipe in filter(None, (process.stdout, process.stderr)):
@@ -164,14 +176,17 @@ class Server:
         except JsonRpcError:
             raise
         except Exception as error:
-            # Closed in the middle of a call, the SDK may raise anything.
+            # If it is closed in the middle of a call, the SDK may raise anything.
             if self.alive and not isinstance(error, CodexError | OSError):
                 raise
             self.alive = False
             raise ServerLost(error) from None
 
     def _listen(self) -> None:
-        """Drain the news that belongs to no turn, which the SDK would keep for ever."""
+        """Read the notifications that belong to no turn, for rate limits.
+
+        The SDK would otherwise queue them for ever.
+        """
         with suppress(CodexError):
             while True:
                 if (event := self._client.next_notification()).method == "account/rateLimits/updated":
@@ -179,12 +194,16 @@ class Server:
                     windows = [limits[name] for name in ("primary", "secondary") if limits.get(name)]
                     ends = [window.get("resetsAt") or 0 for window in windows if window["usedPercent"] >= 100]
                     self._resets_at = max(ends, default=self._resets_at)
-                    if windows and limits.get("limitId", "codex") == "codex":  # any other is one model's own
+                    # any other limit applies to one model only
+                    if windows and limits.get("limitId", "codex") == "codex":
                         self.plan = _plan(windows, limits.get("credits"), self.plan)
         self.alive = False
 
     def _answer(self, method: str, params: Any) -> JsonObject:
-        """The SDK's own handler would approve anything."""
+        """Answer a request from Codex: run one of Weft's file tools, or decline.
+
+        The SDK's default approves anything.
+        """
         if method == "item/tool/call" and (toolbox := self.toolboxes.get(params["threadId"])):
             text = toolbox.call(params["tool"], params["arguments"])
             return {"success": True, "contentItems": [{"type": "inputText", "text": text}]}
@@ -201,7 +220,10 @@ def _overrides(home: Home) -> tuple[str, ...]:
 
 
 def _plan(windows: list[JsonObject], credit: JsonObject | None, before: PlanUsage) -> PlanUsage:
-    """Beyond its plan, Codex draws on the credits that the user has bought. An update may leave those out."""
+    """Convert Codex's rate limits to a `PlanUsage`.
+
+    Past its plan, Codex uses credits that the user has bought. If an update omits them, the earlier value is kept.
+    """
     known = (
         PlanWindow(
             _WINDOWS.get(minutes := window.get("windowDurationMins", 0), f"{minutes}-minute" if minutes else "current"),

@@ -23,6 +23,8 @@ _DEFAULT_MODEL = "gpt-6.2-sol"
 
 
 class OpenAIProvider(Provider):
+    """Runs Weft's own agent loop against OpenAI, or against the compatible endpoint that `settings` names."""
+
     capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
 
     def __init__(self, settings: ProviderSettings | None = None, name: str = "openai") -> None:
@@ -31,7 +33,7 @@ class OpenAIProvider(Provider):
         official = settings.base_url is None
         if not (official or settings.model):
             raise UsageError(f"providers.{name} in your config has no model.", 'Add "model", for steps that name none.')
-        # An endpoint of the user's is never sent OpenAI's key unless the user says so.
+        # A custom endpoint is never sent OpenAI's key unless the user says so.
         self._key = settings.api_key_env or ("OPENAI_API_KEY" if official else None)
         self._prices = Prices("openai" if official else None, settings.prices)
         self._endpoint: Endpoint | None = None
@@ -70,7 +72,8 @@ class OpenAIProvider(Provider):
             self._sessions -= 1
 
     async def aclose(self) -> None:
-        if self._endpoint and not self._sessions:  # else another run shares this provider, and closes it in turn
+        # if sessions remain, another run shares this provider and will close it
+        if self._endpoint and not self._sessions:
             endpoint, self._endpoint = self._endpoint, None
             await endpoint.close()
 

@@ -1,7 +1,7 @@
-"""The Chat Completions API, as compatible endpoints serve it.
+"""Sends a request through the Chat Completions API, allowing for the quirks of compatible endpoints.
 
-The package's own stream helper is not used: it joins tool calls by `index` alone, which some endpoints repeat or
-leave out, and it raises for a cut-off reply before the usage has arrived.
+The SDK's own stream helper is not used: it joins tool calls by `index` alone, which some endpoints repeat or leave out,
+and it raises for a cut-off reply before the usage has arrived.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
 
 _CUT_OFF = ("length", "content_filter")
-# The endpoint gave up on the reply, which is as good as a dropped stream.
+# Finish reasons that mean that the endpoint gave up on the reply. They are treated as a dropped stream.
 _BROKEN = ("error", "insufficient_system_resource")
 
 
@@ -49,7 +49,7 @@ def _body(query: Query) -> JsonObject:
 
 
 class _Reader:
-    """Puts the chunks of one stream together."""
+    """Assembles the chunks of one stream into a `Reply`."""
 
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
@@ -100,7 +100,7 @@ class _Reader:
                 reply.received += len(part.function.arguments or "")
 
     def _call_of(self, part: ChoiceDeltaToolCall) -> Call:
-        """The call that this part continues, or a new one."""
+        """Return the tool call that this part continues, or start a new one."""
         index: int | None = part.index
         earlier = self._reply.calls if index is None else self._by_index.get(index, [])
         call = next((call for call in reversed(earlier) if call.id == part.id), earlier[-1] if earlier else None)
@@ -111,7 +111,7 @@ class _Reader:
 
 
 def _begins_another(part: ChoiceDeltaToolCall, call: Call) -> bool:
-    """A call begins with its name, but some endpoints repeat the name in every part."""
+    """Return whether `part` starts a new call. A call starts with its name, but some endpoints repeat the name."""
     if not (part.function and part.function.name and call.name):
         return False
     if part.function.name != call.name or (part.id and call.id and part.id != call.id):
@@ -125,6 +125,6 @@ def _begins_another(part: ChoiceDeltaToolCall, call: Call) -> bool:
 
 
 def _extra_content(part: ChoiceDelta | ChoiceDeltaToolCall) -> JsonObject:
-    """Gemini's signature of its reasoning, without which it refuses the next request."""
+    """Return Gemini's signature of its reasoning, if any. It refuses the next request without that."""
     extra = getattr(part, "extra_content", None)
     return {"extra_content": extra} if extra else {}

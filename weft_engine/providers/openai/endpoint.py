@@ -1,4 +1,4 @@
-"""An endpoint: which of the two APIs it is asked through, and what its errors mean."""
+"""Calls an OpenAI-compatible endpoint through the API that it supports, and translates its errors."""
 
 from __future__ import annotations
 
@@ -24,16 +24,16 @@ _REFUSALS = re.compile(r"invalid_|policy|content_filter|_mismatch|image_")
 
 
 class Endpoint:
-    """OpenAI is asked through Responses, and a `base_url` of the user's through Chat Completions.
+    """A client for one endpoint, which uses Responses for OpenAI and Chat Completions for a custom `base_url`.
 
-    `OPENAI_BASE_URL` may lead to either kind, so there the model's name decides. A server that answers that it wants
-    the other API gets that one from then on, for that model.
+    `OPENAI_BASE_URL` may lead to either kind, so there the model's name decides. If a server answers that it wants the
+    other API, that one is used for that model from then on.
     """
 
     def __init__(self, base_url: str | None, key: str | None, failures: Failures) -> None:
         self._failures = failures
         self._configured = base_url is not None
-        # These are no business of another endpoint. The SDK would take them from this process's environment.
+        # Send these headers only to OpenAI. The SDK would send them anywhere, from this process's environment.
         names = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
         headers: Any = {header: (not base_url and environ.get(name)) or openai.omit for header, name in names.items()}
         self._client = openai.AsyncOpenAI(
@@ -48,11 +48,11 @@ class Endpoint:
         self._takes_responses: dict[str, bool] = {}
 
     async def ask(self, query: Query, reply: Reply) -> None:
-        """Streamed, because hanging up then stops the model, and its bill. `reply` keeps what came until then."""
+        """Send `query`, and fill `reply` as it arrives. It streams, so that hanging up stops the model and its bill."""
         try:
             await self._ask_either(query, reply)
         except (openai.APIError, httpx2.HTTPError, ValueError) as error:
-            # A connection that breaks after the reply's end has lost nothing but, at most, the usage.
+            # If the connection breaks after the reply has ended, at most the usage is lost.
             if not reply.ended:
                 raise self._failure(error) from None
         if not reply.ended:
@@ -92,7 +92,7 @@ class Endpoint:
 
 
 def _with_causes(error: BaseException) -> str:
-    """The SDK says only "Connection error", and the cause tells a refused connection from a broken one."""
+    """Describe an error with its causes. The SDK says only "Connection error" for refused and broken connections."""
     said = (str(error) or repr(error)).rstrip(".")
     return f"{said}: {_with_causes(error.__cause__)}" if error.__cause__ else said
 

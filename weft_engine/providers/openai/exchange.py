@@ -12,7 +12,7 @@ from weft_engine.values.budgets import Usage
 
 @dataclass(frozen=True)
 class Query:
-    """One request, before it is put in the form of either API."""
+    """One request, before it is converted for either API."""
 
     model: str
     effort: str | None
@@ -25,7 +25,7 @@ class Query:
 
 
 def new_call_id() -> str:
-    """An id for a tool call that came without one of its own."""
+    """Return a new id for a tool call that came without one of its own."""
     return f"call_{uuid.uuid4().hex[:20]}"
 
 
@@ -36,13 +36,13 @@ class Call:
     id: str = ""
     name: str = ""
     arguments: str = ""
-    # What the endpoint added to the call, and wants back with it.
+    # Fields that the endpoint added to the call, and that must be sent back with it.
     extra: JsonObject = field(default_factory=dict)
 
 
 @dataclass
 class Reply:
-    """It is filled as the stream arrives, so that a request that is cut short can still be charged."""
+    """A model's reply. It is filled as the stream arrives, so that a request that is cut short can still be charged."""
 
     # The endpoint took the request, and so will bill it.
     begun: bool = False
@@ -53,7 +53,7 @@ class Reply:
     # The endpoint's own word for why it stopped the model early.
     cut_off: str | None = None
     calls: list[Call] = field(default_factory=list)
-    # What the endpoint wants back with the message, such as its reasoning.
+    # Fields that must be sent back with the message, such as the model's reasoning.
     extra: JsonObject = field(default_factory=dict)
     # Its `input` includes the cached tokens.
     usage: Usage | None = None
@@ -62,7 +62,7 @@ class Reply:
 
     @property
     def message(self) -> JsonObject:
-        """As the history keeps it."""
+        """The reply as a Chat Completions message, the form that the history keeps."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             | call.extra
@@ -72,7 +72,10 @@ class Reply:
         return message | ({"tool_calls": calls} if calls else {})
 
     def require_whole(self, model: str) -> None:
-        """Raise for a refusal or a cut-off reply. Neither is output to repair, and half a tool call must not run."""
+        """Raise `StepError` for a refusal or a cut-off reply.
+
+        Neither can be corrected, and half a call must not run.
+        """
         if self.refusal:
             said = shorten(printable(self.refusal).strip(), 1000)
             raise StepError(f"{model} refused the task: {said}", "Reword the prompt, or use another model.")

@@ -1,6 +1,6 @@
-"""A conversation on disk. The endpoint keeps none, and an interrupted step must not pay for it again.
+"""Saves a conversation on disk, since the endpoint keeps none and an interrupted step must not pay for it again.
 
-Messages are in the form of Chat Completions whichever API they came through, so either can go on with them.
+Messages are in Chat Completions form whichever API they came through, so either API can continue them.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ _KEPT_SECONDS = 30 * 24 * 3600
 
 
 class History:
+    """The messages of the conversation `session`, or of a new one if that is not on disk. They are kept for 30 days."""
+
     def __init__(self, session: str | None) -> None:
         directory = _prepared(state_directory() / "conversations")
         self.messages = _read(directory / f"{Path(session).name}.jsonl") if session else []
@@ -26,12 +28,13 @@ class History:
         self._path = directory / f"{self.id}.jsonl"
 
     def add(self, message: JsonObject) -> None:
+        """Append a message, in memory and on disk."""
         self.messages.append(message)
         with self._path.open("a", encoding="utf-8") as file:
-            file.write(f"\n{json.dumps(message)}")  # the line before may have been cut short
+            file.write(f"\n{json.dumps(message)}")  # the newline comes first, in case a crash cut the last line short
 
     def unanswered(self) -> list[str]:
-        """The calls that an interruption left without a result. The API takes nothing else until they have one."""
+        """Return the ids of tool calls that an interruption left without a result. The API requires those first."""
         answered = set()
         for message in reversed(self.messages):
             if message["role"] != "tool":
@@ -50,6 +53,7 @@ def _read(path: Path) -> list[JsonObject]:
 
 @cache
 def _prepared(directory: Path) -> Path:
+    """Create the folder and delete its expired conversations, once for each process."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in directory.glob("*.jsonl"):
         with suppress(OSError):

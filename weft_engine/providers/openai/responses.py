@@ -1,7 +1,7 @@
-"""The Responses API, which is the only one on which OpenAI's current models take function tools.
+"""Sends a request through the Responses API, the only one on which OpenAI's current models take function tools.
 
-Nothing is stored at OpenAI: each request carries the whole conversation, with the model's encrypted reasoning.
-The events that are read here are whole in themselves, so the package's accumulating stream helper would add nothing.
+Nothing is stored at OpenAI: each request carries the whole conversation, with the model's encrypted reasoning. The
+events that are read here are complete in themselves, so the SDK's accumulating stream helper is not needed.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from weft_engine.values.budgets import Usage
 
 # The key under which the history keeps a reply's own output items, beside the message.
 ITEMS = "items"
-# These refuse a request for encrypted reasoning.
+# These models refuse a request for encrypted reasoning.
 _NO_REASONING = ("gpt-3", "gpt-4", "chatgpt-4")
 
 
@@ -88,7 +88,8 @@ def _read(response: Response, items: list[ResponseOutputItem], reply: Reply) -> 
         elif item.type == "message":  # earlier messages are commentary, and the last is the answer
             reply.text = "".join(part.text for part in item.content if part.type == "output_text")
             reply.refusal += "".join(part.refusal for part in item.content if part.type == "refusal")
-    # Reasoning that is not encrypted would be looked up in the store, and none may be a reply's last item.
+    # Keep the items only if they can be sent back. Unencrypted reasoning would be looked up in OpenAI's store, and the
+    # API refuses a reply that ends with a reasoning item.
     readable = all(item.encrypted_content for item in items if item.type == "reasoning")
     if items and readable and items[-1].type != "reasoning":
         reply.extra[ITEMS] = [item.to_dict(mode="json", exclude_none=True, warnings=False) for item in items]

@@ -23,7 +23,10 @@ _AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
 
 
 class OpenAISession:
-    """The result is a tool call: many endpoints let a model that has a response format call no tool."""
+    """Weft's own agent loop: ask the model, run the file tools that it calls, and repeat until it submits a result.
+
+    The result is a tool call too, because on many endpoints a model that is given a response format calls no tools.
+    """
 
     def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint) -> None:
         self._request = request
@@ -33,7 +36,7 @@ class OpenAISession:
         self._projection = Projection(request.schema, OPENAI)
         self._toolbox = Toolbox(request)
         self._history = History(request.session)
-        # The last request whose usage was reported, and its length.
+        # The usage of the last request that reported any, and that request's length in characters.
         self._counted = Usage(), 0
         self.continued = bool(self._history.messages)
         parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
@@ -42,10 +45,12 @@ class OpenAISession:
         self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
 
     async def connect(self) -> None:
+        """Record the id of a new conversation before anything is paid for."""
         if not self.continued:
             await self._observer.session(self._history.id)
 
     async def turn(self, message: str) -> Turn:
+        """Send `message`, and run the loop for at most `max_turns` requests."""
         for call in self._history.unanswered():
             self._history.add({"role": "tool", "tool_call_id": call, "content": "Interrupted: it may not have run."})
         self._say(message)
@@ -62,7 +67,7 @@ class OpenAISession:
         return OUT_OF_TURNS
 
     async def _from_text(self, text: str) -> Turn:
-        """Small models never call a tool, but an endpoint can hold them to a schema."""
+        """Get a result from a model that called no tool, as small ones do: from its text, or by asking for JSON."""
         if isinstance((turn := self._projection.read(text)).output, dict):
             return turn
         self._observer.checkpoint()
