@@ -1,4 +1,4 @@
-"""Untracked files that stay out of every tree: those in `.worktreeinclude`, and virtual environments."""
+"""Handles the untracked files that stay out of every tree: those in `.worktreeinclude`, and virtual environments."""
 
 from __future__ import annotations
 
