@@ -36,6 +36,7 @@ ENGINE = """
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.providers.claude.session import ClaudeSesion  # type: ignore[attr-defined]
 from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.service.replies import RunReply
 
 def step(live: LiveStep) -> None:
     live.save_now(AgentMemo(retried=live.record.agent.retried + 1))
@@ -44,6 +45,11 @@ def step(live: LiveStep) -> None:
     live.journal.append({"type": "run.woken"})
     live.journal.append({"type": "run.waken"})  # type: ignore[typeddict-item]
     live.journal.listeners.append(lambda event: event["type"] == "run.waken")  # type: ignore[comparison-overlap]
+
+def host(reply: RunReply) -> None:
+    assert_type(reply["pending"][0]["patches"][0]["files"], list[str])
+    print(reply["progress"]["dnoe"])  # type: ignore[typeddict-item]
+    print(reply["status"] == "completed")  # type: ignore[comparison-overlap]
 """
 
 

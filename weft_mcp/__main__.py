@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import sys
-from contextlib import suppress
 
 from weft_engine.util.collector import collector_paused
 
@@ -14,10 +13,9 @@ _NEED_A_RUNNER = ("run", "resume", "answer", "signal")
 
 def weft() -> None:
     if sys.argv[1:2] and sys.argv[1] in _NEED_A_RUNNER and "--help" not in sys.argv:
-        from weft_engine.runner.spare import SPARE
+        from weft_engine.service import prepare_runner
 
-        with suppress(OSError):  # the command itself will say so
-            SPARE.prepare()
+        prepare_runner()
 
     gc.set_threshold(50_000)  # a command is mostly imports, which make no garbage
     from weft_mcp.cli.app import add_ui, main

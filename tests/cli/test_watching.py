@@ -8,7 +8,7 @@ from rich.console import Console
 from tests.support.project import source
 from tests.support.terminal import AtTerminal
 from weft_engine.git.discovery import locate
-from weft_engine.service.runs import follow
+from weft_engine.service.overview import RunWatcher
 from weft_mcp.cli.drawing import draw
 
 
@@ -85,10 +85,9 @@ async def test_a_large_run_fits_the_screen_with_its_failure_in_view(project):
         await last.parallel(range(1000), lambda n: last.agent(str(n), schema=str, key=f"{n}" + "界" * 50, repair=0, **say("" if n else [])))
     """
     result = await project.engine().run(source=source(body))
-    follower = follow(locate(project.root), result.run_id)
-    follower.refresh()
+    watcher = RunWatcher(locate(project.root), result.run_id)
     console = Console(file=io.StringIO(), width=80)
-    console.print(draw(follower.overview(result.status, 19), 80))
+    console.print(draw(watcher.overview(19), 80))
     text = console.file.getvalue()
     assert len(text.splitlines()) <= 22
     assert all(said in text for said in ("999/1,000  1 failed", "✗ 0界", "22 other phases"))
@@ -97,8 +96,7 @@ async def test_a_large_run_fits_the_screen_with_its_failure_in_view(project):
 async def test_the_tree_marks_an_exit_code_and_keeps_the_end_of_a_long_key(project):
     body = "for code in (0, 3):\n    await ctx.bash(f'exit {code}', key='src/deep/' * 12 + f'{code}.py')"
     result = await project.engine().run(source=source(body))
-    follower = follow(locate(project.root), result.run_id)
-    follower.refresh()
+    watcher = RunWatcher(locate(project.root), result.run_id)
     console = Console(file=io.StringIO(), width=80)
-    console.print(draw(follower.overview(result.status, 19), 80))
+    console.print(draw(watcher.overview(19), 80))
     assert re.findall(r"([✓✗]) src\S*…\S*/(\d)\.py", console.file.getvalue()) == [("✓", "0"), ("✗", "3")]

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.chat import Refused
 from tests.support.project import source
+from weft_engine.errors import UsageError
+from weft_mcp.server.tools import TOOLS
 
 
 def test_strings_stand_for_what_they_spell_and_a_slip_in_one_is_not_taken_for_text(project):
@@ -24,3 +26,17 @@ def test_strings_stand_for_what_they_spell_and_a_slip_in_one_is_not_taken_for_te
         "dev",
     ]
     assert chat.on(reply, "resume", dry_run="true", rerun="[]")["rerun"] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "given", "said"),
+    [
+        ("weft.wait", {"run_id": ""}, "`run_id` is missing.*from weft.run or weft.list"),
+        ("weft.wait", {"run": "r"}, "weft.wait takes: run_id, wait"),
+        ("weft.list", {"limit": "many"}, "^limit: Input should be a valid integer"),
+        ("weft.resume", {"run_id": "r", "rerun": [1]}, r"^rerun\[0\]: Input should be a valid string"),
+    ],
+)
+def test_a_wrong_argument_is_named_in_the_error(tool, given, said):
+    with pytest.raises(UsageError, match=f"(?s){said}"):
+        TOOLS[tool].takes.read(tool, given)

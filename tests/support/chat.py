@@ -9,6 +9,9 @@ import threading
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import ClassVar
+
+from jsonschema import Draft202012Validator
 
 SERVER = str(Path(sys.executable).with_name("weft-mcp"))
 NO_ROOTS = {"error": {"code": -32601, "message": "Method not found"}}
@@ -23,6 +26,9 @@ class Gone(Exception):
 
 
 class Chat:
+    # By tool, a validator for its output schema. Every server lists the same, so only the first is asked.
+    _outputs: ClassVar = {}
+
     def __init__(self, cwd, client="tests", env=None, under=(), roots=None):
         self.roots = roots
         environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
@@ -37,6 +43,8 @@ class Chat:
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": client, "version": "1"}}
         self.hello = self.request("initialize", **hello | ({"capabilities": {"roots": {}}} if roots else {}))
         self._send({"method": "notifications/initialized"})
+        for tool in () if self._outputs else self.request("tools/list")["tools"]:
+            self._outputs[tool["name"]] = Draft202012Validator(tool["outputSchema"] | {"additionalProperties": False})
 
     def request(self, method, **params):
         number = next(self._ids)
@@ -52,6 +60,7 @@ class Chat:
         result = self.request("tools/call", name=f"weft.{tool}", arguments=arguments, _meta={"progressToken": tool})
         if result.get("isError"):
             raise Refused(result["content"][0]["text"])
+        self._outputs[f"weft.{tool}"].validate(result["structuredContent"])
         return result["structuredContent"]
 
     def run(self, source=None, **arguments):

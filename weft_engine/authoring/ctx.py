@@ -25,6 +25,7 @@ from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls
 from weft_engine.authoring.waits import WaitCalls
 from weft_engine.errors import UsageError, require_text
+from weft_engine.journal.store import RunName
 from weft_engine.replay.failures import summary
 from weft_engine.replay.lanes import Lane, RunScope, current_lane
 from weft_engine.replay.step import real_world
@@ -179,8 +180,8 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         child_id, began_at = await self._request(step, key)
         scope = RunScope(child_id, source, lane.scope, allowance, began_at)
         phase = binding.phase or lane.phase
-        root_id = binding.run.id.partition(".")[0]
-        run = replace(binding.run, id=f"{root_id}.{scope.id}", depth=binding.run.depth + 1)
+        root_id = RunName.parse(binding.run.id).root
+        run = replace(binding.run, id=str(RunName(root_id, scope.id)), depth=binding.run.depth + 1)
         body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
         output: T = await self._attend(body, Lane(scope, phase=phase, share=lane.share))
         return output

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from weft_engine.errors import UsageError
 from weft_engine.hints import Hint
@@ -14,6 +14,23 @@ from weft_engine.journal.database import Database
 
 RUN_ID = re.compile(r"r-[0-9a-v]{13}")
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
+
+
+class RunName(NamedTuple):
+    """The parts of a run's id. A child's id is its root's, a dot and its scope, as in `r-1k4f0a2b3c4d5.c12`."""
+
+    root: str
+    # Empty for a root run.
+    child: str = ""
+
+    @classmethod
+    def parse(cls, run_id: str) -> RunName:
+        """Split an id. Whether there is such a run is not checked."""
+        root, _, child = run_id.partition(".")
+        return cls(root, child)
+
+    def __str__(self) -> str:
+        return f"{self.root}.{self.child}" if self.child else self.root
 
 
 def new_run_id() -> str:

@@ -18,7 +18,7 @@ from weft_engine.git.discovery import locate
 from weft_engine.git.patches.tree_diff import diff_in
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.reader import Reader
-from weft_engine.journal.store import RunStorage, RunStore
+from weft_engine.journal.store import RunName, RunStorage, RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.launch import offline
 from weft_engine.launch.environments import RunEnvironment
@@ -154,7 +154,7 @@ class Engine:
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         """Return one section of a run's report, as text."""
-        root_id, _, child = run_id.partition(".")
+        root_id, child = RunName.parse(run_id)
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
 

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
+from weft_engine.reports.requests import ShownText
 from weft_engine.reports.view import RunView
-from weft_engine.util.json_data import JsonObject
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def items_of(view: RunView) -> Iterator[Item]:
                     yield Item("version", name, shown["subject"]["path"], "text/plain", version["ref"])
 
 
-def _text(kind: str, step: str, shown: JsonObject) -> Item:
+def _text(kind: str, step: str, shown: ShownText) -> Item:
     content, label = shown["content"].encode(), shown.get("path") or shown.get("label")
     return Item(kind, step, label, shown.get("media_type", "text/plain"), sha256(content).hexdigest(), content)
 

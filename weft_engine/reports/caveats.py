@@ -13,10 +13,10 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
 from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
-from weft_engine.reports.text import counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import taken_out
 from weft_engine.util.json_data import shorten
+from weft_engine.util.text import counted, listed
 from weft_engine.values.budgets import Budget, Usage
 
 _LONGEST_NOTE = 500

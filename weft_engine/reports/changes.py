@@ -11,10 +11,10 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
 from weft_engine.journal.records import Record
 from weft_engine.reports.artifacts import patches_of
-from weft_engine.reports.text import MOST_ROWS, capped, counted, listed
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import direct_writers, taken_out, written_by
 from weft_engine.util.markdown import block, cell, inline
+from weft_engine.util.text import MOST_ROWS, capped, counted, listed
 
 _LANDINGS_SHOWN = 10
 _IN_A_CELL = 5

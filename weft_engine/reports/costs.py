@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.reports.status import UNCOUNTED, status_in
-from weft_engine.reports.text import counted, dollars
 from weft_engine.reports.tree import in_order
 from weft_engine.reports.view import RunView, total
 from weft_engine.util.durations import format_time
 from weft_engine.util.markdown import cell, inline
-from weft_engine.values.budgets import Usage
+from weft_engine.util.text import counted
+from weft_engine.values.budgets import Usage, dollars
 
 _STEPS_SHOWN = 15
 

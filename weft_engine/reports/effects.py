@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
-from weft_engine.reports.text import capped, counted
 from weft_engine.reports.view import RunView
 from weft_engine.util.json_data import Json, JsonObject, shorten
 from weft_engine.util.markdown import cell, inline
+from weft_engine.util.text import capped, counted
 from weft_engine.values.results import READING_METHODS
 
 _MUTATIONS = tuple(f"tasks.{name}" for name in ("upsert", "update", "note", "set_criterion", "apply"))

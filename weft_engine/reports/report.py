@@ -10,11 +10,13 @@ from weft_engine.reports import artifacts, changes, costs, effects
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.requests import answerer
 from weft_engine.reports.status import pending_of, resumed_of, why_held
-from weft_engine.reports.text import MOST_ROWS, capped, cost, counted, diffstat, json_text, listed, value_block
 from weft_engine.reports.view import RunView, total
 from weft_engine.util.durations import format_seconds, format_time
 from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.markdown import block, inline
+from weft_engine.util.text import MOST_ROWS, capped, counted, json_text, listed, value_block
+from weft_engine.values.budgets import cost
+from weft_engine.values.patches import diffstat
 
 _OUTPUT_SHOWN = 20_000
 _LOG_SHOWN = 200
@@ -106,11 +108,11 @@ def _pending(view: RunView) -> Iterator[str]:
             shown = pending_of(view.reader, request).as_json()
             yield f"### {request.id} ({request.kind}): {inline(request.question)}\n"
             subject = shown.pop("subject", None)
-            for item in filter(None, [subject, *shown.pop("attachments", ())]):
+            for item in filter(None, [subject, *shown.pop("attachments", [])]):
                 yield f"{inline(item.get('path') or item.get('label') or 'Text')}:\n\n{block(item['content'])}\n"
             if stat := shown.pop("diffstat", None):
                 yield f"{diffstat(stat)}.\n"
-            for patch in shown.pop("patches", ()):
+            for patch in shown.pop("patches", []):
                 yield f"Patch {inline(patch['key'])}:\n\n{block(patch['diff'], 'diff')}\n"
             if detail := shown.pop("detail", None):
                 yield block(detail) + "\n"
@@ -192,7 +194,7 @@ def _children(view: RunView) -> list[str]:
         where, seconds = view.failed_at(record), view.seconds_of(record)
         place = f" at {inline(where)}" if where else ""
         took = "" if seconds is None else f" in {format_seconds(seconds)}"
-        name = f"{state.run_id}.c{record.id}, {inline(state.name_of(record))}"
+        name = f"{view.child_id(record)}, {inline(state.name_of(record))}"
         rows.append(f"- Run {name}: {status}{place}. Spent {cost(view.usage_of(record))}{took}.")
     return capped(rows, f"{view.say(Hint.TREE_SECTION)} lists them.")
 

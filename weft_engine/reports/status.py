@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import TypedDict
 
 from weft_engine.errors import JournalError, UsageError
 from weft_engine.hints import AS_WRITTEN, Wording
@@ -14,11 +16,12 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import RunStore, unknown_run
 from weft_engine.reports.caveats import caveats
-from weft_engine.reports.text import capped, counted, listed
+from weft_engine.reports.requests import PendingRequest, RequestExtras
 from weft_engine.reports.verdicts import FAILURES, failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import JsonObject
+from weft_engine.util.text import capped, counted, listed
 from weft_engine.values.budgets import Usage
 
 # Steps that are bookkeeping, and no progress.
@@ -39,11 +42,28 @@ class Pending:
     confirm: str | None
     deadline: str | None
     escalated: bool
-    about: JsonObject
+    about: RequestExtras
 
-    def as_json(self) -> JsonObject:
+    def as_json(self) -> PendingRequest:
         fields = {name: value for name, value in vars(self).items() if value and name != "about"}
-        return fields | self.about
+        return cast(PendingRequest, {**fields, **self.about})
+
+
+class Spent(TypedDict):
+    """What a run or a step has cost, as replies and stored files have it."""
+
+    tokens: int
+    usd: float
+
+
+class StepCounts(TypedDict):
+    """`Progress` as replies and stored files have it."""
+
+    phase: str | None
+    done: int
+    running: int
+    failed: int
+    dropped: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,12 @@ class Progress:
     running: int
     failed: int
     dropped: int
+
+    def as_json(self) -> StepCounts:
+        """The same fields, as a dict."""
+        return StepCounts(
+            phase=self.phase, done=self.done, running=self.running, failed=self.failed, dropped=self.dropped
+        )
 
 
 @dataclass(frozen=True)
@@ -181,7 +207,7 @@ def pending_of(reader: Reader, request: Request) -> Pending:
         request.confirm,
         format_time(request.deadline) if request.deadline else None,
         request.escalated,
-        about,
+        cast(RequestExtras, about),
     )
 
 
@@ -222,7 +248,7 @@ def progress_of(view: RunView) -> Progress:
     return Progress(phase, counts["done"], counts["running"], failed, len(view.state.current_marks("drop")))
 
 
-def spent_json(spent: Usage) -> JsonObject:
+def spent_json(spent: Usage) -> Spent:
     return {"tokens": spent.tokens, "usd": round(spent.usd, 6)}
 
 

@@ -4,17 +4,64 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import NotRequired
 
+from typing_extensions import TypedDict
+
+from weft_engine.journal.memos import PatchSummary
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import status_in
-from weft_engine.reports.steps import row_of
-from weft_engine.reports.text import cost, value_block
+from weft_engine.reports.steps import StepRow, row_of
 from weft_engine.reports.view import RunView
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.json_data import Json
 from weft_engine.util.markdown import block, inline
+from weft_engine.util.text import value_block
+from weft_engine.values.budgets import cost
 
 # The fields of a result that hold what a program printed, which is shown as text and not as a JSON string.
 _PRINTED = {"check": ("evidence",), "exec": ("stdout", "stderr"), "bash": ("stdout", "stderr"), "fetch": ("body",)}
+
+
+class TranscriptEntry(TypedDict):
+    """One thing that was said in an agent's session, or one use of a tool."""
+
+    role: str
+    tool: str | None
+    text: str
+
+
+class Attempt(TypedDict):
+    """One try of an agent. If its output was not accepted, `problem` says why and `output` has it."""
+
+    transcript: list[TranscriptEntry]
+    problem: NotRequired[str]
+    output: NotRequired[Json]
+
+
+class StepRequest(TypedDict):
+    """The request that a step made, and who answered it through which channel."""
+
+    id: str
+    answered_by: str | None
+    via: str | None
+
+
+class StepDetail(StepRow):
+    """All that is known of one step. `current` is False if the workflow no longer uses it."""
+
+    phase: str | None
+    where: str | None
+    current: bool
+    provider: str | None
+    # The fields of a `Usage`, by model.
+    usage: dict[str, dict[str, float]]
+    prompt: str | None
+    content: Json
+    attempts: list[Attempt]
+    output: Json
+    hint: str | None
+    patch: PatchSummary | None
+    request: StepRequest | None
 
 
 def split_result(kind: str, result: Json) -> tuple[Json, dict[str, str]]:
@@ -26,9 +73,10 @@ def split_result(kind: str, result: Json) -> tuple[Json, dict[str, str]]:
     return rest, {name: result[name] for name in names if result[name]}
 
 
-def detail_of(view: RunView, record: Record) -> JsonObject:
+def detail_of(view: RunView, record: Record) -> StepDetail:
     content, request = view.reader.load(record.content), record.request
-    return row_of(view, record) | {
+    return {
+        **row_of(view, record),
         "phase": record.phase,
         "where": record.where,
         "current": record.current,
@@ -40,7 +88,7 @@ def detail_of(view: RunView, record: Record) -> JsonObject:
         "output": view.result_of(record),
         "hint": view.say(hint) if record.error and (hint := record.error["hint"]) else None,
         "patch": record.agent.patch,
-        "request": request and {"id": request.id, "answered_by": request.answered_by, "via": request.via},
+        "request": {"id": request.id, "answered_by": request.answered_by, "via": request.via} if request else None,
     }
 
 
@@ -73,16 +121,16 @@ def render_step(view: RunView, name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _attempts(view: RunView, record: Record) -> list[JsonObject]:
+def _attempts(view: RunView, record: Record) -> list[Attempt]:
     """Each has its `transcript` and, if it was not accepted, the `problem` and the `output` that had it."""
-    attempts: list[JsonObject] = []
+    attempts: list[Attempt] = []
     for event in view.reader.events_of(record):
         if event["type"] not in ("step.said", "step.attempted"):
             continue
         if not attempts or "problem" in attempts[-1]:
             attempts.append({"transcript": []})
         if event["type"] == "step.said":
-            attempts[-1]["transcript"].append({name: event.get(name) for name in ("role", "tool", "text")})
+            attempts[-1]["transcript"].append({"role": event["role"], "tool": event.get("tool"), "text": event["text"]})
         else:
             refused = record.attempts[len(attempts) - 1]
             attempts[-1] |= {"problem": refused["problem"], "output": view.reader.load(refused.get("value"))}

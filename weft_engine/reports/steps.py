@@ -7,12 +7,22 @@ from dataclasses import dataclass
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.status import UNCOUNTED, status_in, was_replayed
-from weft_engine.reports.text import finds
-from weft_engine.reports.tree import node_of
+from weft_engine.reports.tree import StepNode, node_of
 from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
-from weft_engine.util.json_data import JsonObject
+from weft_engine.util.text import finds
 from weft_engine.values.budgets import Usage
+
+
+class StepRow(StepNode):
+    """A step as a list shows it. `depth` is the number of child runs that it is nested in."""
+
+    id: int
+    depth: int
+    started_at: float
+    # The moment from which a clock has to count while the step goes on.
+    since: float
+    replayed: bool
 
 
 @dataclass(frozen=True)
@@ -45,14 +55,18 @@ class Phase:
     name: str | None
     counts: Counter[str]
     usage: Usage
-    rows: list[JsonObject]
+    rows: list[StepRow]
 
 
-def row_of(view: RunView, record: Record) -> JsonObject:
-    facts: JsonObject = {"id": record.id, "depth": len(_parents(view, record)), "started_at": record.started_at}
-    # The moment from which a clock has to count, while the step goes on.
-    facts["since"] = view.state.updated_at - view.state.seconds(record.started_at, view.state.updated_at)
-    return node_of(view, record) | facts | {"replayed": was_replayed(view.state, record)}
+def row_of(view: RunView, record: Record) -> StepRow:
+    return {
+        **node_of(view, record),
+        "id": record.id,
+        "depth": len(_parents(view, record)),
+        "started_at": record.started_at,
+        "since": view.state.updated_at - view.state.seconds(record.started_at, view.state.updated_at),
+        "replayed": was_replayed(view.state, record),
+    }
 
 
 def nested(view: RunView, members: list[Record]) -> list[Record]:

@@ -5,25 +5,29 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NotRequired, cast
 
 from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict
 
 from weft_engine.errors import JournalError, UsageError, reject_unknown
 from weft_engine.hints import Hint
+from weft_engine.journal.events import Origin
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.changes import render_patches
 from weft_engine.reports.events import Tail
 from weft_engine.reports.report import render_report
-from weft_engine.reports.status import progress_of, spent_json
+from weft_engine.reports.status import Spent, StepCounts, progress_of, spent_json
 from weft_engine.reports.step_detail import render_step
-from weft_engine.reports.text import json_text, visible
 from weft_engine.reports.tree import render_tree, tree_json
 from weft_engine.reports.view import RunView
 from weft_engine.util.collector import collector_paused
 from weft_engine.util.durations import format_time
-from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.json_data import Json, shorten
+from weft_engine.util.markdown import visible
+from weft_engine.util.text import json_text
 
 SECTIONS = ("report", "tree", "output", "patch")
 
@@ -33,15 +37,40 @@ _SHORT_INPUT = 200
 _VERSION = 2
 
 
-def summarize(reader: Reader, status: Status) -> JsonObject:
-    """A run as lists show it. `pending` is a count.
+class ListedRun(TypedDict):
+    """The few facts of a run that `weft.list` gives. A long `input` is cut, and is then text."""
 
-    `seconds` are from its first start to its end, less the time for which it was ended or dead before a resume.
-    """
+    run_id: str
+    workflow: str
+    status: Status
+    started_at: str
+    input: Json
+    spent: Spent
+    # The question of its oldest open request.
+    question: NotRequired[str]
+    wakes_at: NotRequired[str]
+
+
+class RunSummary(ListedRun):
+    """A run as lists show it, and the content of `state.json`. `pending` counts its open requests."""
+
+    origin: Origin
+    steps: StepCounts
+    pending: int
+    ended_at: NotRequired[str]
+    # From its first start to its end, less the time for which it was ended or dead before a resume.
+    seconds: NotRequired[float]
+    was_killed: NotRequired[bool]
+    # The part of `spent` that a fork took over from its original.
+    inherited: NotRequired[Spent]
+
+
+def summarize(reader: Reader, status: Status) -> RunSummary:
+    """Summarize a run from its folded journal."""
     state = reader.state
     given = reader.load(state.created.get("content"))
     text = json.dumps(given, ensure_ascii=False)
-    summary = {
+    summary: RunSummary = {
         "run_id": state.run_id,
         "workflow": state.workflow,
         "origin": state.created["origin"],
@@ -49,13 +78,14 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
         "started_at": format_time(state.began_at),
         "input": given if len(text) <= _SHORT_INPUT else shorten(text, _SHORT_INPUT),
         "spent": spent_json(state.spent),
-        "steps": vars(progress_of(RunView(reader, status))),
+        "steps": progress_of(RunView(reader, status)).as_json(),
         "pending": len(pending := state.pending()),
     }
     if status in ENDED:
         summary["ended_at"] = format_time(state.updated_at)
         summary["seconds"] = round(state.seconds(state.began_at, state.updated_at), 3)
-        summary |= {"was_killed": True} if state.was_killed else {}
+        if state.was_killed:
+            summary["was_killed"] = True
     if state.forked_from:
         summary["inherited"] = spent_json(state.inherited)
     if pending:
@@ -65,12 +95,12 @@ def summarize(reader: Reader, status: Status) -> JsonObject:
     return summary
 
 
-def stored_summary(storage: RunStorage) -> JsonObject | None:
+def stored_summary(storage: RunStorage) -> RunSummary | None:
     """The summary in `state.json`, if the journal has not been touched since it was made."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
-        stored: JsonObject = from_json(storage.read_projection("state.json") or b"")
+        stored = from_json(storage.read_projection("state.json") or b"")
         if tuple(stored.pop("journal")) == storage.stamp() and stored.pop("version") == _VERSION:
-            return stored
+            return cast(RunSummary, stored)
     return None
 
 
@@ -83,7 +113,7 @@ def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) ->
         storage.write_projection("report.md", render_report(view).encode())
         for scope, lines in _child_journals(view).items():
             storage.write_projection(f"children/{scope}.jsonl", b"".join(lines))
-        summary = summarize(reader, status) | {"journal": stamp, "version": _VERSION}
+        summary = {**summarize(reader, status), "journal": stamp, "version": _VERSION}
         storage.write_projection("state.json", to_json(summary, indent=2))
 
 

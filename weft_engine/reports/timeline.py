@@ -9,9 +9,8 @@ from itertools import accumulate, pairwise
 
 from weft_engine.journal.records import Record
 from weft_engine.reports.events import event_times
-from weft_engine.reports.steps import row_of
+from weft_engine.reports.steps import StepRow, row_of
 from weft_engine.reports.view import RunView
-from weft_engine.util.json_data import JsonObject
 
 _COLUMNS = 160
 _TICKS = 6
@@ -41,7 +40,7 @@ class Timeline:
 
     load: list[int]
     window: Stretch
-    rows: list[tuple[JsonObject, list[Stretch]]]
+    rows: list[tuple[StepRow, list[Stretch]]]
     pauses: list[Stretch]
     ticks: list[tuple[float, float]]
     resumes: list[float]

@@ -2,13 +2,49 @@
 
 from __future__ import annotations
 
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.reports.status import spent_json, status_in
-from weft_engine.reports.text import dollars
 from weft_engine.reports.view import RunView, by_phase
 from weft_engine.util.durations import format_seconds
-from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.json_data import shorten
 from weft_engine.util.markdown import visible
+from weft_engine.values.budgets import dollars
+
+
+class StepNode(TypedDict):
+    """One step of the tree. A field that would be empty or zero is left out."""
+
+    name: str
+    kind: str
+    status: str
+    label: NotRequired[str]
+    # For a step that began a child run: its id, and the source line at which it failed.
+    run_id: NotRequired[str]
+    failed_at: NotRequired[str]
+    seconds: NotRequired[float]
+    tokens: NotRequired[int]
+    usd: NotRequired[float]
+    scripted: NotRequired[bool]
+    error: NotRequired[str]
+
+
+class PhaseNode(TypedDict):
+    """One phase of the tree. Steps outside any phase are under the name `None`."""
+
+    name: str | None
+    steps: list[StepNode]
+
+
+class RunTree(TypedDict):
+    """The content of `tree.json`."""
+
+    run_id: str
+    status: str
+    phases: list[PhaseNode]
 
 
 def in_order(view: RunView) -> dict[str | None, list[Record]]:
@@ -29,27 +65,31 @@ def in_order(view: RunView) -> dict[str | None, list[Record]]:
     return dict(sorted(by_phase(steps).items(), key=lambda item: began[item[0]]))
 
 
-def tree_json(view: RunView) -> JsonObject:
-    phases = [
+def tree_json(view: RunView) -> RunTree:
+    phases: list[PhaseNode] = [
         {"name": phase, "steps": [node_of(view, record) for record in records]}
         for phase, records in in_order(view).items()
     ]
     return {"run_id": view.run_id, "status": view.own_status, "phases": phases}
 
 
-def node_of(view: RunView, record: Record) -> JsonObject:
+def node_of(view: RunView, record: Record) -> StepNode:
     """Without the fields that have nothing to say."""
-    node: JsonObject = {"name": view.state.name_of(record), "kind": record.kind, "status": status_in(view, record)}
+    node: StepNode = {"name": view.state.name_of(record), "kind": record.kind, "status": status_in(view, record)}
     if record.key and record.label:
         node["label"] = record.label
     if record.kind == "workflow":
-        node["run_id"] = f"{view.state.run_id}.c{record.id}"
+        node["run_id"] = view.child_id(record)
         if where := view.failed_at(record):
             node["failed_at"] = where
     if seconds := round(view.seconds_of(record) or 0, 3):
         node["seconds"] = seconds
     if (usage := view.usage_of(record)) is not NO_USAGE:
-        node |= {name: amount for name, amount in spent_json(usage).items() if amount}
+        spent = spent_json(usage)
+        if spent["tokens"]:
+            node["tokens"] = spent["tokens"]
+        if spent["usd"]:
+            node["usd"] = spent["usd"]
     if record.agent.scripted:
         node["scripted"] = True
     if (error := view.error_of(record)) is not None:
@@ -62,7 +102,7 @@ def render_tree(view: RunView) -> str:
     for phase in tree_json(view)["phases"]:
         lines.append(phase["name"] or "(no phase)")
         for node in phase["steps"]:
-            facts = [node["kind"], node.get("label"), node.get("run_id"), node.get("scripted") and "scripted"]
+            facts = [node["kind"], node.get("label"), node.get("run_id"), "scripted" if node.get("scripted") else None]
             facts += [format_seconds(node["seconds"])] if "seconds" in node else []
             facts += [f"{node['tokens']:,} tokens"] if "tokens" in node else []
             facts += [dollars(node["usd"])] if "usd" in node else []

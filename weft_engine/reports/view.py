@@ -5,16 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from typing_extensions import TypedDict
+
 from weft_engine.errors import UsageError, suggest
 from weft_engine.hints import AS_WRITTEN, Hint, Wording
 from weft_engine.journal.events import RunFailure
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import ENDED, Status
-from weft_engine.journal.store import unknown_run
+from weft_engine.journal.store import RunName, unknown_run
 from weft_engine.reports.verdicts import Verdict, verdict_of
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
+
+
+class ChildEnding(TypedDict, total=False):
+    """How a child run ended, as its mark in the journal has it."""
+
+    status: str
+    output: Json
+    error: str
 
 
 @dataclass
@@ -33,7 +43,7 @@ class RunView:
 
     @property
     def run_id(self) -> str:
-        return f"{self.state.run_id}.{self.child}" if self.child else self.state.run_id
+        return str(RunName(self.state.run_id, self.child))
 
     @property
     def workflow(self) -> str:
@@ -77,9 +87,13 @@ class RunView:
         return total(self.records)
 
     @cached_property
-    def endings(self) -> dict[str, JsonObject]:
+    def endings(self) -> dict[str, ChildEnding]:
         """How each child that has ended did so."""
         return {scope: self.reader.load(mark.content) for scope, mark in self._end_marks.items()}
+
+    def child_id(self, began: Record) -> str:
+        """The run id of the child that this step began."""
+        return str(RunName(self.state.run_id, f"c{began.id}"))
 
     def child_status(self, scope: str) -> str:
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"

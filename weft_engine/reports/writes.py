@@ -8,8 +8,8 @@ from difflib import unified_diff
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
-from weft_engine.reports.text import listed
 from weft_engine.reports.view import RunView
+from weft_engine.util.text import listed
 
 # Past this many bytes on a side, working out a diff would hold a page up.
 _LONGEST_COMPARED = 200_000

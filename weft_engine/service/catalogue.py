@@ -5,17 +5,37 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from weft_engine.errors import JournalError, UsageError
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.reports.events import input_of
 from weft_engine.reports.status import observe
-from weft_engine.reports.stored_files import restore_projections, stored_summary, summarize
-from weft_engine.reports.text import brief
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.reports.stored_files import RunSummary, restore_projections, stored_summary, summarize
+from weft_engine.util.json_data import Json
+from weft_engine.util.text import brief
 
 _READERS_KEPT = 64
+
+
+class DamagedRun(TypedDict):
+    """What a list has in the place of a run whose journal cannot be read."""
+
+    run_id: str
+    workflow: None
+    status: Literal["damaged"]
+    error: str
+
+
+CatalogueEntry = RunSummary | DamagedRun
+
+
+def pending_count(run: CatalogueEntry) -> int:
+    """How many requests are known to be open in a run."""
+    return 0 if run["status"] == "damaged" else run["pending"]
 
 
 class Catalogue:
@@ -24,7 +44,7 @@ class Catalogue:
     def __init__(self, store: FileStore) -> None:
         self.store = store
         self._readers: OrderedDict[str, Reader] = OrderedDict()
-        self._known: dict[str, tuple[FileRun, tuple[int, int], JsonObject]] = {}
+        self._known: dict[str, tuple[FileRun, tuple[int, int], RunSummary]] = {}
         self._inputs: dict[str, str] = {}
 
     def reader(self, run_id: str, *, passing: bool = False) -> Reader:
@@ -42,7 +62,7 @@ class Catalogue:
             self._readers.move_to_end(run_id)
         return self._readers[run_id]
 
-    def summaries(self, before: str | None = None) -> Iterator[JsonObject]:
+    def summaries(self, before: str | None = None) -> Iterator[CatalogueEntry]:
         """Newest first, from below the id `before` on. They are shared, so copy one to change it."""
         for run_id in self.store.run_ids():
             if before is None or run_id < before:
@@ -53,7 +73,7 @@ class Catalogue:
                 except UsageError:  # it is only just being started, or never was
                     continue
 
-    def input_words(self, summary: JsonObject) -> str:
+    def input_words(self, summary: CatalogueEntry) -> str:
         """Of a run's whole input, for a search. A summary has only the start of a long one, as text."""
         run_id, given = summary["run_id"], summary.get("input")
         if not (isinstance(given, str) and given.endswith("…")):
@@ -63,7 +83,7 @@ class Catalogue:
                 self._inputs[run_id] = _words(given, input_of(self.store.open(run_id)))
         return self._inputs.get(run_id, given)
 
-    def _summary(self, run_id: str) -> JsonObject:
+    def _summary(self, run_id: str) -> RunSummary:
         if known := self._known.get(run_id):
             run, stamp, summary = known
             status = summary["status"]
@@ -92,7 +112,7 @@ def _strings(value: Json) -> Iterator[str]:
             yield from _strings(item)
 
 
-def _folded_summary(reader: Reader) -> JsonObject:
+def _folded_summary(reader: Reader) -> RunSummary:
     status = observe(reader)
     if reader.state.position == 0:
         raise UsageError("The run has not begun.")

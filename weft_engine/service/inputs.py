@@ -12,7 +12,10 @@ from pathlib import Path
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, reject_unknown
-from weft_engine.loading.registry import Listing, Registry
+from weft_engine.git.discovery import locate
+from weft_engine.loading.bundle import read_source as read_source
+from weft_engine.loading.registry import Listing as Listing
+from weft_engine.loading.registry import Registry
 from weft_engine.util.json_data import Json, JsonObject
 
 _TEXTS = {"str", "Path", "PurePath", "date", "datetime", "Decimal", "UUID"}
@@ -51,6 +54,11 @@ def find_workflow(places: Places, reference: str | None) -> tuple[Path, Listing]
         raise UsageError("Name a workflow, or set default_workflow.", f"Known: {', '.join(registry.paths())}.")
     path = registry.find(reference)
     return path, registry.listing(path)
+
+
+def workflow_names_in(directory: Path) -> list[str]:
+    """The names of the workflows that can be run in the repository around `directory`. No file is read."""
+    return list(Registry(locate(directory)).paths())
 
 
 def from_directory(listing: Listing, given: Json, places: Places, directory: Path) -> Json:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import NotRequired, cast, get_args
+
+from typing_extensions import TypedDict
 
 from weft_engine.errors import UsageError, reject_unknown, require_count
 from weft_engine.hints import Hint
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing, name_key
-from weft_engine.reports.text import finds
-from weft_engine.service.catalogue import Catalogue
+from weft_engine.reports.stored_files import ListedRun as ListedRun
+from weft_engine.service.catalogue import Catalogue, CatalogueEntry, DamagedRun
 from weft_engine.service.replies import fitting, fitting_items, size
-from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.service.scheduling import BriefSchedule, ScheduleEntry
+from weft_engine.util.json_data import shorten
+from weft_engine.util.text import finds
 
 STATUSES = ("open", *get_args(Status), "damaged")
 
@@ -24,6 +28,26 @@ _MORE_WORKFLOWS = "workflows:"
 _SEARCHED = ("run_id", "workflow", "question", "error")
 # A model pays for every field that it reads.
 _DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited", "origin", "was_killed")
+
+
+class ListedWorkflow(TypedDict):
+    """A workflow that can be run here. `input` gives the type and default of each parameter."""
+
+    name: str
+    description: str
+    input: dict[str, str]
+    shadows: NotRequired[str]
+    error: NotRequired[str]
+
+
+class ListReply(TypedDict):
+    """The reply of `weft.list`. `next_cursor` leads to older runs, and `cut` says what else was left out."""
+
+    runs: list[ListedRun | DamagedRun]
+    workflows: list[ListedWorkflow]
+    schedules: list[BriefSchedule]
+    cut: NotRequired[str]
+    next_cursor: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -42,7 +66,7 @@ class Query:
         if self.cursor and not (RUN_ID.fullmatch(self.cursor) or self.cursor.startswith(_MORE_WORKFLOWS)):
             raise UsageError(f"{self.cursor!r:.80} is not a cursor.", Hint.NEXT_CURSOR)
 
-    def select(self, catalogue: Catalogue, among: list[JsonObject] | None = None) -> Iterator[JsonObject]:
+    def select(self, catalogue: Catalogue, among: list[CatalogueEntry] | None = None) -> Iterator[CatalogueEntry]:
         """The summaries that match, newest first, with no limit: of `among`, or else of all from the cursor on."""
         wanted = _OPEN if self.status == "open" else (self.status,)
         for run in catalogue.summaries(self.cursor or None) if among is None else among:
@@ -57,19 +81,19 @@ class Query:
         """By spelling alone, since the workflow of a run may be inline code, or gone."""
         return not self.workflow or (workflow is not None and name_key(workflow) == name_key(self.workflow))
 
-    def _finds(self, catalogue: Catalogue, run: JsonObject) -> bool:
+    def _finds(self, catalogue: Catalogue, run: CatalogueEntry) -> bool:
         if not self.text.strip():
             return True
-        return finds(self.text, *(run.get(name) or "" for name in _SEARCHED), catalogue.input_words(run))
+        return finds(self.text, *(str(run.get(name) or "") for name in _SEARCHED), catalogue.input_words(run))
 
 
 def list_all(
     catalogue: Catalogue,
     listings: Sequence[Listing],
-    schedules: Sequence[JsonObject],
+    schedules: Sequence[ScheduleEntry],
     query: Query,
     room: int,
-) -> JsonObject:
+) -> ListReply:
     cursor = query.cursor or ""
     only_workflows = cursor.startswith(_MORE_WORKFLOWS)
     named = sorted(listings, key=lambda listing: listing.name)
@@ -79,12 +103,12 @@ def list_all(
         if query.names(listing.name) and (not only_workflows or listing.name > cursor.partition(":")[2])
     ]
     workflows = fitting_items(entries, room - 600 if only_workflows else room // 2)
-    reply: JsonObject = {"runs": [], "workflows": workflows, "schedules": []}
+    reply: ListReply = {"runs": [], "workflows": workflows, "schedules": []}
     if workflows and len(workflows) < len(entries):
         more = _MORE_WORKFLOWS + workflows[-1]["name"]
         reply["cut"] = f'{len(entries) - len(workflows)} more workflows: call weft.list with cursor="{more}".'
     if not cursor:
-        shown = [_schedule(entry) for entry in schedules if query.names(entry.get("workflow"))]
+        shown = [brief for brief in map(_schedule, schedules) if query.names(brief.get("workflow"))]
         reply["schedules"] = fitting_items(shown, room // 5)
         if left_out := len(shown) - len(reply["schedules"]):
             reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()
@@ -98,16 +122,19 @@ def list_all(
     return reply
 
 
-def _workflow(listing: Listing) -> JsonObject:
+def _workflow(listing: Listing) -> ListedWorkflow:
     fields = {name: shorten(text, 120) for name, text in list(listing.input.items())[:20]}
-    entry = {"name": listing.name, "description": shorten(listing.summary, 300), "input": fields}
+    entry: ListedWorkflow = {"name": listing.name, "description": shorten(listing.summary, 300), "input": fields}
     if listing.shadows:
         entry["shadows"] = listing.shadows
-    return entry | ({"error": shorten(listing.error, 300)} if listing.error else {})
+    if listing.error:
+        entry["error"] = shorten(listing.error, 300)
+    return entry
 
 
-def _schedule(entry: JsonObject) -> JsonObject:
-    short = {name: value for name, value in entry.items() if value or (name == "input" and value is not None)}
+def _schedule(entry: ScheduleEntry) -> BriefSchedule:
+    kept = {name: value for name, value in entry.items() if value or (name == "input" and value is not None)}
+    short = cast(BriefSchedule, kept)
     if "input" in short and size(short["input"]) > 120:
         short["input"] = fitting(json.dumps(short["input"], ensure_ascii=False), 120) + "…"
     if (last := short.get("last_firing")) and last["reason"]:
@@ -115,6 +142,6 @@ def _schedule(entry: JsonObject) -> JsonObject:
     return short
 
 
-def _runs(catalogue: Catalogue, query: Query) -> Iterator[JsonObject]:
+def _runs(catalogue: Catalogue, query: Query) -> Iterator[ListedRun | DamagedRun]:
     for summary in query.select(catalogue):
-        yield {name: value for name, value in summary.items() if name not in _DETAILS}
+        yield cast(ListedRun | DamagedRun, {name: value for name, value in summary.items() if name not in _DETAILS})

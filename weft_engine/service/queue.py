@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from typing_extensions import TypedDict
+
 from weft_engine.errors import JournalError
 from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
-from weft_engine.service.run_details import RunDetails
+from weft_engine.service.run_details import QueuedRequest, RunDetails
 from weft_engine.service.runs import NotFoundError
-from weft_engine.util.json_data import JsonObject
 
 
 @dataclass(order=True)
@@ -20,16 +21,23 @@ class _Entry:
     run_id: str
     place: int
     id: str
-    shown: JsonObject | None = field(default=None, compare=False)
+    shown: QueuedRequest | None = field(default=None, compare=False)
+
+
+class UnreadableRun(TypedDict):
+    """A run whose journal cannot be read, and why."""
+
+    run_id: str
+    error: str
 
 
 @dataclass(frozen=True)
 class QueuePage:
     """`unreadable` has each run whose requests, if it has any, cannot be known."""
 
-    pending: list[JsonObject]
+    pending: list[QueuedRequest]
     total: int
-    unreadable: list[JsonObject]
+    unreadable: list[UnreadableRun]
 
 
 class Queue:

@@ -5,16 +5,109 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import NotRequired, TypeVar, cast
 
-from weft_engine.journal.state import RunState
+from typing_extensions import TypedDict
+
+from weft_engine.journal.state import RunState, Status
+from weft_engine.launch.options import Preview
 from weft_engine.replay.inbox import answer_command
-from weft_engine.reports.status import Pending, RunResult, losses, spent_json
-from weft_engine.util.json_data import Json, JsonObject, shorten
+from weft_engine.reports.requests import PendingRequest as PendingRequest
+from weft_engine.reports.requests import ShownText as ShownText
+from weft_engine.reports.status import Pending, RunResult, Spent, losses, spent_json
+from weft_engine.reports.status import StepCounts as StepCounts
+from weft_engine.util.json_data import Json, shorten
 
 _ASK_USER = "Put this to your user unless they have already decided it"
 _CUT = "… [cut]"
 _MOST_CAVEATS = 10
 _ITEMS_SHOWN = 10
+
+T = TypeVar("T")
+
+
+class ReplyError(TypedDict):
+    """Why a run failed. `where` is the author's `file:line`."""
+
+    message: str
+    step: str | None
+    where: str | None
+    hint: str | None
+    traceback: str
+
+
+class ResumeCounts(TypedDict):
+    """How many finished steps the latest resume kept, and how many have run since."""
+
+    kept: int
+    ran: int
+
+
+class RunStanding(TypedDict):
+    """Where a run stands. `output` is there once it is complete, and `error` once it has failed."""
+
+    run_id: str
+    workflow: str
+    status: Status
+    pending: list[PendingRequest]
+    progress: StepCounts
+    spent: Spent
+    # By provider, whose account pays.
+    billing: NotRequired[dict[str, str]]
+    output: NotRequired[Json]
+    error: NotRequired[ReplyError]
+    # By provider and period, the share of a subscription's allowance that is used.
+    plan_usage: NotRequired[dict[str, dict[str, float]]]
+    wakes_at: NotRequired[str]
+    scripted: NotRequired[bool]
+    resumed: NotRequired[ResumeCounts]
+    caveats: NotRequired[list[str]]
+    # Says that something was left out to fit the caller's room, and how to read it.
+    cut: NotRequired[str]
+
+
+class RunReply(RunStanding):
+    """The reply to every call about a run. `next` says what to do now."""
+
+    next: str
+
+
+class RerunStep(TypedDict):
+    """A step that a resume would run, and what it cost last time."""
+
+    step: str
+    why: str
+    last_usd: float | None
+
+
+class ReplaceablePatch(TypedDict):
+    """A landed patch that a resume may replace, and the files in which it would be undone."""
+
+    patch: str
+    files: list[str]
+
+
+class PreviewReply(TypedDict):
+    """The reply to a dry run: the fields of a `Preview` that are not empty, and what to do next."""
+
+    reused: list[str]
+    rerun: list[RerunStep]
+    waiting: NotRequired[list[str]]
+    undecided: NotRequired[list[str]]
+    undecided_usd: NotRequired[float]
+    error: NotRequired[str]
+    replaceable: NotRequired[list[ReplaceablePatch]]
+    previewed: NotRequired[str]
+    note: str
+    next: str
+    cut: NotRequired[str]
+
+
+class ReportPage(TypedDict):
+    """One page of a report. `next_offset` is `None` on the last."""
+
+    text: str
+    next_offset: int | None
 
 
 def size(value: Json) -> int:
@@ -26,23 +119,32 @@ def reply_for(
     result: RunResult,
     room: int,
     remark: str | None = None,
-    advise: Callable[[RunResult], str] | None = None,
+    advise: Callable[[RunStanding], str] | None = None,
     billing: dict[str, str] | None = None,
-) -> JsonObject:
-    reply: JsonObject = {
+) -> RunReply:
+    standing = _standing(result, room, billing)
+    advice = advise(standing) if advise else _next(result)
+    reply: RunReply = {**standing, "next": " ".join(filter(None, [remark, advice]))}
+    return reply if size(reply) <= room else _cut(reply, room)
+
+
+def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> RunStanding:
+    reply: RunStanding = {
         "run_id": result.run_id,
         "workflow": result.workflow,
         "status": result.status,
         "pending": [request.as_json() for request in result.pending],
-        "progress": asdict(result.progress),
+        "progress": result.progress.as_json(),
         "spent": spent_json(result.spent),
     }
     if billing:
         reply["billing"] = billing
     if result.status == "complete":
         reply["output"] = result.output
-    if result.error:
-        reply["error"] = asdict(result.error)
+    if error := result.error:
+        reply["error"] = ReplyError(
+            message=error.message, step=error.step, where=error.where, hint=error.hint, traceback=error.traceback
+        )
     if result.plan_usage:
         reply["plan_usage"] = result.plan_usage
     if result.wakes_at:
@@ -50,11 +152,10 @@ def reply_for(
     if result.scripted:
         reply["scripted"] = True
     if result.resumed:
-        reply["resumed"] = asdict(result.resumed)
+        reply["resumed"] = {"kept": result.resumed.kept, "ran": result.resumed.ran}
     if result.caveats:
         reply["caveats"] = _first_caveats(result.caveats, room // 4)
-    reply["next"] = " ".join(filter(None, [remark, (advise or _next)(result)]))
-    return reply if size(reply) <= room else _cut(reply, room)
+    return reply
 
 
 def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
@@ -73,36 +174,38 @@ def _first_caveats(caveats: list[str], room: int) -> list[str]:
     return shown + [f'{left_out:,} more are in the report, under "Remaining risk".'] * bool(left_out)
 
 
-def preview_reply(preview: JsonObject, room: int) -> JsonObject:
-    reply = {name: value for name, value in preview.items() if value or name in ("reused", "rerun")}
-    reply["note"] = f"This previews a resume, with any edit to the code, and leaves the run as it is. {_outlook(reply)}"
+def preview_reply(preview: Preview, room: int) -> PreviewReply:
+    reply = {name: value for name, value in asdict(preview).items() if value or name in ("reused", "rerun")}
+    reply["note"] = (
+        f"This previews a resume, with any edit to the code, and leaves the run as it is. {_outlook(preview)}"
+    )
     reply["next"] = (
         "Fix what `error` names before you call weft.resume without `dry_run`."
-        if "error" in reply
+        if preview.error
         else "To go on for real, call weft.resume with the same arguments, without `dry_run`."
     )
     if size(reply) > room:
         lists = {name: value for name, value in reply.items() if isinstance(value, list)}
         reply["cut"] = "The lists are cut. In all: " + ", ".join(f"{len(v)} {name}" for name, v in lists.items())
-        reply |= {name: [] for name in lists} | _abridged({"error": reply["error"]} if "error" in reply else {}, 500)
+        reply |= {name: [] for name in lists} | _abridged({"error": preview.error} if preview.error else {}, 500)
         for name in sorted(lists, key=lambda name: name != "rerun"):
             reply[name] = fitting_items(lists[name], (room - size(reply)) * 3 // 4)
-    return reply
+    return cast(PreviewReply, reply)
 
 
-def _outlook(preview: JsonObject) -> str:
-    if not any(preview.get(name) for name in ("rerun", "waiting", "undecided", "error")):
+def _outlook(preview: Preview) -> str:
+    if not (preview.rerun or preview.waiting or preview.undecided or preview.error):
         return "No step has to run again: an edit that changes no step's arguments needs none."
     return "It is exact up to each lane's first step that has to run or wait" + (
-        "; an undecided step is reused if the workflow then asks for it unchanged." if "undecided" in preview else "."
+        "; an undecided step is reused if the workflow then asks for it unchanged." if preview.undecided else "."
     )
 
 
-def _cut(reply: JsonObject, room: int) -> JsonObject:
+def _cut(reply: RunReply, room: int) -> RunReply:
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
-    reply |= _abridged({name: reply[name] for name in ("workflow", "progress")}, 200)
+    reply["workflow"], reply["progress"] = _abridged(reply["workflow"], 200), _abridged(reply["progress"], 200)
     if size(reply) <= room:
         return reply
     if "output" in reply:
@@ -123,7 +226,7 @@ def _cut(reply: JsonObject, room: int) -> JsonObject:
             request["props"] = fitting(json.dumps(request["props"], ensure_ascii=False), room // 8) + _CUT
     if size(reply["pending"][:1]) > room // 2:
         reply["pending"] = [request | {"schema": {"type": "object"}} for request in reply["pending"]]
-    reply["pending"] = fitting_items(reply["pending"], room - size(reply | {"pending": []}))
+    reply["pending"] = fitting_items(reply["pending"], room - size({**reply, "pending": []}))
     return reply
 
 
@@ -145,7 +248,7 @@ def fitting(text: str, room: int) -> str:
     return text
 
 
-def fitting_items(items: list[Json], room: int) -> list[Json]:
+def fitting_items(items: list[T], room: int) -> list[T]:
     for count, item in enumerate(items):
         if (room := room - size(item) - 2) < 0:
             return items[:count]

@@ -2,22 +2,123 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 from weft_engine.errors import UsageError
-from weft_engine.git.patches.tree_diff import TreeDiff
+from weft_engine.git.patches.tree_diff import FileStats as FileStats
+from weft_engine.git.patches.tree_diff import TreeDiff as TreeDiff
 from weft_engine.hints import AS_WRITTEN, Wording
+from weft_engine.journal.events import RunFailure
 from weft_engine.journal.files import FileStore
+from weft_engine.journal.outcomes import patch_ref
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
+from weft_engine.journal.state import ENDED, Status
+from weft_engine.journal.store import RunName
 from weft_engine.reports.artifacts import Item, Made, items_of, patches_of
-from weft_engine.reports.status import observe, pending_of, qualifications, spent_json
+from weft_engine.reports.events import Tail
+from weft_engine.reports.report import render_report
+from weft_engine.reports.requests import Fate, PendingRequest, ShownPatch, fate_of
+from weft_engine.reports.status import Spent, observe, pending_of, qualifications, spent_json
+from weft_engine.reports.step_detail import StepDetail, detail_of
+from weft_engine.reports.tree import RunTree, tree_json
 from weft_engine.reports.view import RunView
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.runs import NotFoundError
 from weft_engine.util.durations import format_time
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.json_data import Json
+
+
+class Ceiling(TypedDict):
+    """A budget. An axis that has no limit is `None`."""
+
+    tokens: int | None
+    usd: float | None
+
+
+class RunFacts(TypedDict):
+    """The basic facts of a run or a child. `position` is the number of events in the journal."""
+
+    run_id: str
+    workflow: str
+    status: str
+    started_at: str
+    # The journal has neither a child's budget, nor the input of a child with a key, which may change on a resume.
+    input: NotRequired[Json]
+    spent: Spent
+    budget: NotRequired[Ceiling]
+    forked_from: str | None
+    position: int
+
+
+class QueuedRequest(PendingRequest):
+    """An open request, with the run and the step that it is from."""
+
+    run_id: str
+    workflow: str
+    step: str
+    step_id: int
+    asked_at: str
+
+
+@dataclass(frozen=True)
+class PatchContent(Made):
+    """A patch with its diff and its counts."""
+
+    insertions: int
+    deletions: int
+    files: list[FileStats]
+    diff: str
+
+
+@dataclass(frozen=True)
+class ChangedFile(FileStats):
+    """One file of one patch, and the step that made the patch."""
+
+    step: str
+
+
+@dataclass(frozen=True)
+class RunChanges:
+    """Each patch of a run, then the files and the diffs of all of them together."""
+
+    patches: list[PatchContent]
+    files: list[ChangedFile]
+    diff: str
+
+
+class ArtifactEntry(TypedDict):
+    """Something that a run wrote or showed. One that is stored as a blob has a `ref`."""
+
+    kind: str
+    step: str
+    label: str | None
+    media_type: str
+    sha256: str
+    size: int
+    ref: NotRequired[str]
+
+
+class EventFeed:
+    """A run's events from a position on, for a host that streams them. Iterating gives each new event once."""
+
+    def __init__(self, reader: Reader, after: int) -> None:
+        self._reader, self._state = reader, reader.state
+        self._tail = Tail(reader, after)
+
+    def refresh(self) -> Status | None:
+        """Read on, and return the run's status. `None` means that the journal was rewritten: open a new feed."""
+        status = observe(self._reader)
+        return status if self._reader.state is self._state else None
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        return iter(self._tail)
 
 
 class RunDetails:
@@ -26,7 +127,7 @@ class RunDetails:
     def __init__(
         self, catalogue: Catalogue, run_id: str, *, passing: bool = False, wording: Wording = AS_WRITTEN
     ) -> None:
-        self.root_id, _, child = run_id.partition(".")
+        self.root_id, child = RunName.parse(run_id)
         try:
             self._run = catalogue.store.open(self.root_id)
             self.reader = catalogue.reader(self.root_id, passing=passing)
@@ -36,25 +137,33 @@ class RunDetails:
         self.state = self.reader.state
 
     @cached_property
-    def facts(self) -> JsonObject:
-        """The journal has no child's ceiling, nor the input of one with a key, which may change on a resume."""
+    def facts(self) -> RunFacts:
+        """Its id, status, input and spend."""
         view, state = self.view, self.state
         began = view.children[view.child] if view.child else None
-        return {
+        facts: RunFacts = {
             "run_id": view.run_id,
             "workflow": view.workflow,
             "status": view.own_status,
             "started_at": format_time(began.started_at if began else state.began_at),
-            **({} if began and began.key else {"input": view.input}),
             "spent": spent_json(view.spent if began else state.spent),
-            **({} if began else {"budget": asdict(state.budget)}),
             "forked_from": state.forked_from,
             "position": state.position,
         }
+        if not (began and began.key):
+            facts["input"] = view.input
+        if not began:
+            facts["budget"] = {"tokens": state.budget.tokens, "usd": state.budget.usd}
+        return facts
 
     @property
-    def error(self) -> JsonObject | None:
-        return dict(failure) if (failure := self.view.failure) else None
+    def has_ended(self) -> bool:
+        """Whether the root run is complete, failed or cancelled."""
+        return self.view.status in ENDED
+
+    @property
+    def error(self) -> RunFailure | None:
+        return self.view.failure
 
     @property
     def seconds(self) -> float:
@@ -67,7 +176,7 @@ class RunDetails:
     @property
     def failed_step(self) -> Record | None:
         with suppress(NotFoundError):  # it may have been refused before it was recorded
-            if name := (self.error or {}).get("step"):
+            if (error := self.error) and (name := error["step"]):
                 return self.named_step(name)
         return None
 
@@ -79,16 +188,39 @@ class RunDetails:
         """The ids of its open requests, oldest first."""
         return [r.id for r in self.state.pending() if self.view.covers(self.state.steps[r.step])]
 
-    def request(self, request_id: str) -> JsonObject:
+    def request(self, request_id: str) -> QueuedRequest:
         """As in a reply's `pending`, with where it is from."""
         request = self.state.requests[request_id]
-        return pending_of(self.reader, request).as_json() | {
+        return {
+            **pending_of(self.reader, request).as_json(),
             "run_id": self.root_id,
             "workflow": self.state.workflow,
             "step": self.state.name_of(self.state.steps[request.step]),
             "step_id": request.step,
             "asked_at": format_time(request.opened_at),
         }
+
+    def request_fate(self, request_id: str) -> Fate:
+        """What has become of a request, whether or not it is still open."""
+        if request_id not in self.state.requests:
+            raise NotFoundError(f"This run has no request {request_id!r:.40}.")
+        return fate_of(self.view, self.state.requests[request_id])
+
+    def tree(self) -> RunTree:
+        """Its steps, by phase."""
+        return tree_json(self.view)
+
+    def report(self) -> str:
+        """Its whole report, as Markdown."""
+        return render_report(self.view)
+
+    def events(self, after: int) -> EventFeed:
+        """The root run's events that follow the position `after`."""
+        return EventFeed(self.reader, after)
+
+    def step_detail(self, reference: str, *, by_name: bool = False) -> StepDetail:
+        """One step in full. With `by_name`, a number is taken for a key and not for an id."""
+        return detail_of(self.view, self.named_step(reference) if by_name else self.step(reference))
 
     def step(self, reference: str) -> Record:
         """By its id or, failing that, by its name."""
@@ -117,31 +249,48 @@ class RunDetails:
             raise NotFoundError(f"This run has no patch {ref!r:.80}.")
         return TreeDiff.parse(self.blob(ref))
 
+    @staticmethod
+    def ref_of(shown: ShownPatch) -> str:
+        """The ref under which `patch` finds a patch that a request shows."""
+        return patch_ref(shown["id"])
+
     @cached_property
     def patches(self) -> list[Made]:
         return list(patches_of(self.view))
 
-    def changes(self) -> JsonObject:
-        """Each patch with its diff and its files' counts, and all of them together."""
-        patches: list[JsonObject] = []
+    def changes(self) -> RunChanges:
+        """Read every patch that it has made."""
+        patches = []
         for made in self.patches:
             patch = TreeDiff.parse(self.blob(made.ref))
-            counts = {"insertions": patch.insertions, "deletions": patch.deletions}
-            patches.append(asdict(made) | counts | {"files": list(map(asdict, patch.stats)), "diff": patch.diff})
-        return {
-            "patches": patches,
-            "files": [row | {"step": patch["step"]} for patch in patches for row in patch["files"]],
-            "diff": "".join(patch["diff"] for patch in patches),
-        }
+            patches.append(
+                PatchContent(
+                    **vars(made),
+                    insertions=patch.insertions,
+                    deletions=patch.deletions,
+                    files=list(patch.stats),
+                    diff=patch.diff,
+                )
+            )
+        files = [ChangedFile(**vars(stats), step=each.step) for each in patches for stats in each.files]
+        return RunChanges(patches, files, "".join(each.diff for each in patches))
 
-    def artifacts(self) -> list[JsonObject]:
-        """One that is kept as a blob has a `ref`."""
-        return [
-            {name: value for name, value in vars(item).items() if name != "content"}
-            | {"size": len(self._bytes(item))}
-            | ({"ref": item.sha256} if item.content is None else {})
-            for item in items_of(self.view)
-        ]
+    def artifacts(self) -> list[ArtifactEntry]:
+        """List what it has written or shown. `artifact` gives the bytes of one."""
+        entries = []
+        for item in items_of(self.view):
+            entry = ArtifactEntry(
+                kind=item.kind,
+                step=item.step,
+                label=item.label,
+                media_type=item.media_type,
+                sha256=item.sha256,
+                size=len(self._bytes(item)),
+            )
+            if item.content is None:
+                entry["ref"] = item.sha256
+            entries.append(entry)
+        return entries
 
     def artifact(self, sha256: str) -> bytes:
         for item in items_of(self.view):

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError
+from weft_engine.git.discovery import locate
 from weft_engine.journal.files import FileStore
-from weft_engine.journal.store import RUN_ID, unknown_run
-from weft_engine.reports.comparison import compare
-from weft_engine.reports.overview import Follower
-from weft_engine.reports.status import observe
-from weft_engine.reports.view import RunView
-from weft_engine.util.json_data import JsonObject
+from weft_engine.journal.store import RUN_ID, RunName, unknown_run
 
 
 def full_id(places: Places, typed: str) -> str:
     """For `last`, or the start of an id with or without its `r-`. A child's suffix is kept."""
-    start, dot, child = typed.strip().partition(".")
+    start, child = RunName.parse(typed.strip())
     if RUN_ID.fullmatch(start):
-        return start + dot + child
+        return str(RunName(start, child))
     store = FileStore(places.runs)
     fitting = (name for name in store.run_ids() if start == "last" or name.startswith((start, f"r-{start}")))
     begun = (name for name in fitting if store.open(name).stamp()[0])
@@ -25,21 +23,12 @@ def full_id(places: Places, typed: str) -> str:
         raise unknown_run(typed)
     if start != "last" and (other := next(begun, None)):
         raise UsageError(f'"{start}" fits several runs, such as {found} and {other}.', "Type more of the id.")
-    return found + dot + child
+    return str(RunName(found, child))
 
 
-def follow(places: Places, run_id: str) -> Follower:
-    return Follower(FileStore(places.runs).open(run_id))
-
-
-def difference(places: Places, before: str, after: str) -> JsonObject:
-    return compare(_view(places, before), _view(places, after))
-
-
-def _view(places: Places, run_id: str) -> RunView:
-    root_id, _, child = run_id.partition(".")
-    reader = follow(places, root_id)
-    return RunView(reader, observe(reader), child)
+def run_ids_in(directory: Path) -> list[str]:
+    """The ids of the runs of the repository around `directory`, newest first. No journal is read."""
+    return FileStore(locate(directory).runs).run_ids()
 
 
 class NotFoundError(UsageError):

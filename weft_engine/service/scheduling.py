@@ -6,7 +6,10 @@ import os
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from datetime import datetime
+from typing import Literal, final
+
+from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places
 from weft_engine.errors import JournalError, UsageError, suggest
@@ -20,19 +23,76 @@ from weft_engine.loading.registry import Registry, is_path
 from weft_engine.reports.status import status_of_run
 from weft_engine.runner.probes import try_start
 from weft_engine.schedules import alarms
+from weft_engine.schedules.cron import local_zone, next_due, zone
 from weft_engine.schedules.records import Schedule, Schedules
 from weft_engine.util.durations import format_time
-from weft_engine.util.json_data import Json, JsonObject, printable
+from weft_engine.util.json_data import Json, printable
 from weft_engine.util.threads import Lock
 from weft_engine.util.variables import inherited
 
 
+class LastFiring(TypedDict):
+    """What happened when a schedule was last due. `reason` says why no run was started."""
+
+    due: str
+    outcome: Literal["started", "skipped", "refused"]
+    reason: str | None
+
+
+class LastRun(TypedDict):
+    """The latest run that a schedule started. `status` is `None` if it has been removed."""
+
+    run_id: str
+    status: str | None
+
+
+@final
+class ScheduleInfo(TypedDict):
+    """A schedule as hosts show it. `skipped` counts the firings that met a run that was still open."""
+
+    id: str
+    workflow: str
+    cron: str
+    tz: str
+    input: Json
+    budget: str | None
+    next_at: str
+    last_firing: LastFiring | None
+    last_run: LastRun | None
+    skipped: int
+
+
+@final
+class UnreadableSchedule(TypedDict):
+    """What a list has in the place of a schedule whose file cannot be read."""
+
+    id: str
+    error: str
+
+
+ScheduleEntry = ScheduleInfo | UnreadableSchedule
+
+
+class BriefSchedule(TypedDict, total=False):
+    """A `ScheduleEntry` as `weft.list` gives it: without its empty fields, and with long texts cut."""
+
+    id: str
+    workflow: str
+    cron: str
+    tz: str
+    input: Json
+    budget: str
+    next_at: str
+    last_firing: LastFiring
+    last_run: LastRun
+    skipped: int
+    error: str
+
+
 async def add_schedule(
     places: Places, workflow: str, cron: str, tz: str | None = None, given: Json = None, budget: str | None = None
-) -> JsonObject:
+) -> ScheduleInfo:
     """All that a start would refuse is refused now, while someone is there to read it."""
-    from weft_engine.schedules.cron import local_zone, next_due
-
     cron, tz = " ".join(cron.split()), local_zone() if tz is None else tz
     due = next_due(cron, tz, time.time())
     if is_path(workflow):  # it may be from this directory, where no firing will be
@@ -68,9 +128,11 @@ async def add_schedule(
     return _described(places, schedule)
 
 
-def list_schedules(places: Places) -> list[JsonObject]:
+def list_schedules(places: Places) -> list[ScheduleEntry]:
     """The next one due comes first, after any that cannot be read, which have only `id` and `error`."""
-    schedules, readable, unreadable = Schedules(places.home), [], []
+    schedules = Schedules(places.home)
+    readable: list[ScheduleInfo] = []
+    unreadable: list[UnreadableSchedule] = []
     for schedule_id in schedules.ids():
         try:
             if schedule := schedules.load(schedule_id):
@@ -80,9 +142,33 @@ def list_schedules(places: Places) -> list[JsonObject]:
     return [*unreadable, *sorted(readable, key=lambda entry: entry["next_at"])]
 
 
+def local_time(time: str, tz: str) -> str:
+    """A time of a schedule as it reads in the schedule's own zone."""
+    try:
+        return f"{datetime.fromisoformat(time).astimezone(zone(tz)):%a %Y-%m-%d %H:%M %Z}"
+    except UsageError:  # the machine has lost that zone, which the last firing will say
+        return time
+
+
+def replace_waker(places: Places, *, detach: bool) -> bool:
+    """Take over from any running waker: in the background with `detach`, and otherwise in this process.
+
+    Return False, and do nothing, if no schedule or deadline needs one.
+    """
+    if not alarms.anything_pending(places.home):
+        return False
+    (alarms.start_waker if detach else alarms.become_waker)(places.home, alarms.relieve_waker(places.home))
+    return True
+
+
+def waker_is_running(places: Places) -> bool:
+    """Whether this repository has a waker."""
+    return alarms.waker_alive(places.home)
+
+
 def waker_is_missing(places: Places) -> bool:
     """Whether there are schedules, and nothing that would fire them."""
-    return bool(Schedules(places.home).ids()) and not alarms.waker_alive(places.home)
+    return bool(Schedules(places.home).ids()) and not waker_is_running(places)
 
 
 def remove_schedule(places: Places, reference: str) -> str:
@@ -109,7 +195,7 @@ def _provide_waker(places: Places) -> None:
             alarms.start_waker(places.home, alarms.relieve_waker(places.home))
 
 
-def _described(places: Places, schedule: Schedule) -> JsonObject:
+def _described(places: Places, schedule: Schedule) -> ScheduleInfo:
     last, run_id = schedule.last, schedule.run_id
     return {
         "id": schedule.id,
@@ -119,7 +205,7 @@ def _described(places: Places, schedule: Schedule) -> JsonObject:
         "input": schedule.input,
         "budget": schedule.budget,
         "next_at": format_time(schedule.wakes_at),
-        "last_firing": last and asdict(last) | {"due": format_time(last.due)},
-        "last_run": run_id and {"run_id": run_id, "status": status_of_run(FileStore(places.runs), run_id)},
+        "last_firing": {"due": format_time(last.due), "outcome": last.outcome, "reason": last.reason} if last else None,
+        "last_run": {"run_id": run_id, "status": status_of_run(FileStore(places.runs), run_id)} if run_id else None,
         "skipped": schedule.skipped,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,11 +18,14 @@ from weft_engine.git.discovery import link_runs, locate, note_if_moved
 from weft_engine.git.patches.tree_diff import diff_in
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.state import ENDED
+from weft_engine.journal.store import RunName
 from weft_engine.launch import offline
-from weft_engine.launch.options import ResumeOptions, StartOptions
+from weft_engine.launch.options import ResumeOptions as ResumeOptions
+from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.replay.inbox import answer_object, require_answerable
-from weft_engine.reports.status import observe, result_of, why_held
+from weft_engine.reports.status import observe, pending_of, result_of, why_held
+from weft_engine.reports.stored_files import SECTIONS as SECTIONS
 from weft_engine.reports.stored_files import render_section, restore_projections
 from weft_engine.reports.view import RunView
 from weft_engine.runner import control
@@ -31,13 +34,22 @@ from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
 from weft_engine.service.caller import Caller
 from weft_engine.service.catalogue import Catalogue
-from weft_engine.service.listing import Query, list_all
-from weft_engine.service.replies import billing_of, fitting, preview_reply, reply_for
+from weft_engine.service.listing import ListReply, Query, list_all
+from weft_engine.service.replies import (
+    PendingRequest,
+    PreviewReply,
+    ReportPage,
+    RunReply,
+    billing_of,
+    fitting,
+    preview_reply,
+    reply_for,
+)
 from weft_engine.service.scheduling import list_schedules
 from weft_engine.service.waiting import report_written, wait_for_news
 from weft_engine.util import limits
 from weft_engine.util.durations import format_time, seconds
-from weft_engine.util.json_data import Json, JsonObject, require_portable
+from weft_engine.util.json_data import Json, require_portable
 
 _CANCEL_GRACE = 2.5
 _NO_WAKER = (
@@ -61,8 +73,8 @@ class Service:
     def catalogue(self) -> Catalogue:
         return Catalogue(self._store)
 
-    async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> JsonObject:
-        retry_policy = _retry_policy(caller, wait)
+    async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> RunReply:
+        wait_seconds = _wait_seconds(caller, wait)
         _require_small("source", options.source, limits.SOURCE)
         _require_small("input", options.input, limits.INPUT)
         if not self.places.root.is_dir():  # or making the run would make it anew
@@ -71,10 +83,10 @@ class Service:
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(options)})
         link_runs(self.places)
-        return await self._reply(caller, run, retry_policy, first=True)
+        return await self._reply(caller, run, wait_seconds, first=True)
 
-    async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> JsonObject:
-        return await self._reply(caller, self._open(run_id), _retry_policy(caller, wait))
+    async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> RunReply:
+        return await self._reply(caller, self._open(run_id), _wait_seconds(caller, wait))
 
     async def answer(
         self,
@@ -86,8 +98,8 @@ class Service:
         signal: str | None = None,
         confirm: str | None = None,
         wait: str | None = None,
-    ) -> JsonObject:
-        retry_policy, run = _retry_policy(caller, wait), self._open(run_id)
+    ) -> RunReply:
+        wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         if (request_id is None) == (signal is None):
             raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
         _require_small("answer", answer, limits.ANSWER)
@@ -103,12 +115,12 @@ class Service:
             via=caller.via,
         )
         await control.send(self.places, run, message)
-        return await self._reply(caller, run, retry_policy)
+        return await self._reply(caller, run, wait_seconds)
 
     async def resume(
         self, caller: Caller, run_id: str, options: ResumeOptions, *, fork: bool = False, wait: str | None = None
-    ) -> JsonObject:
-        retry_policy, run = _retry_policy(caller, wait), self._open(run_id)
+    ) -> RunReply:
+        wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         _require_small("source", options.source, limits.SOURCE)
         self.keep_time()
         message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"})
@@ -117,15 +129,15 @@ class Service:
             await self._begin(run, message)
         else:
             await control.send(self.places, run, message)
-        return await self._reply(caller, run, retry_policy, first=True)
+        return await self._reply(caller, run, wait_seconds, first=True)
 
-    async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> JsonObject:
+    async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> PreviewReply:
         """With `bind`, the reply has `previewed`, for a resume that must be the one that was shown."""
         _require_small("source", options.source, limits.SOURCE)
-        preview = asdict(await dry_run(self.places, self._open(run_id).id, options))
-        return preview_reply(preview if bind else preview | {"previewed": None}, caller.room)
+        preview = await dry_run(self.places, self._open(run_id).id, options)
+        return preview_reply(preview if bind else replace(preview, previewed=""), caller.room)
 
-    async def cancel(self, caller: Caller, run_id: str) -> JsonObject:
+    async def cancel(self, caller: Caller, run_id: str) -> RunReply:
         run = self._open(run_id)
         await control.stop(run, _CANCEL_GRACE)
         try:
@@ -140,7 +152,7 @@ class Service:
             reply["next"] = f"Nothing was cancelled: the run had already ended. {reply['next']}"
         return reply
 
-    def list(self, caller: Caller, query: Query) -> JsonObject:
+    def list(self, caller: Caller, query: Query) -> ListReply:
         return list_all(self.catalogue, self.workflows(), list_schedules(self.places), query, caller.room)
 
     def workflows(self) -> Sequence[Listing]:
@@ -148,10 +160,10 @@ class Service:
 
     def report(
         self, caller: Caller, run_id: str, section: str = "report", step: str | None = None, offset: int = 0
-    ) -> JsonObject:
+    ) -> ReportPage:
         # Later pages come from the text that the first did: it is made once, and holds still while the run moves.
         if not require_count("offset", offset, 0) or self._paged[0] != (run_id, section, step):
-            root_id, _, child = run_id.strip().partition(".")
+            root_id, child = RunName.parse(run_id.strip())
             reader = self.catalogue.reader(self._open(root_id).id)
             status = observe(reader)
             restore_projections(reader, status)
@@ -163,6 +175,24 @@ class Service:
         page = fitting(text[offset : offset + caller.room], caller.room - 100)
         end = offset + len(page)
         return {"text": page, "next_offset": end if end < len(text) else None}
+
+    def open_request(self, run_id: str, request_id: str | None) -> PendingRequest:
+        """The open request with this id or, with no id, the only open one. Otherwise raise, and say why."""
+        reader = self.catalogue.reader(self._open(run_id).id)
+        pending = reader.state.pending()
+        if len(found := [request for request in pending if request_id in (None, request.id)]) == 1:
+            return pending_of(reader, found[0]).as_json()
+        require_answerable(reader.state, request_id)
+        if not pending:
+            raise UsageError(f"Run {run_id} asks nothing just now.")
+        raise UsageError("Several requests are open.", f"Name one: {', '.join(item.id for item in pending[:20])}.")
+
+    def holds(self, run_id: str) -> bool:
+        """Whether this run, or the root of this child, is here and the checkout still exists."""
+        with suppress(WeftError):
+            self._store.open(RunName.parse(run_id.strip()).root)
+            return self.places.root.is_dir()
+        return False
 
     def keep_time(self) -> None:
         """See to it that pending deadlines and schedules have a waker, as they do not after a reboot."""
@@ -186,8 +216,8 @@ class Service:
         return Registry(self.places)
 
     def _open(self, run_id: str) -> FileRun:
-        root_id, dot, child = run_id.strip().partition(".")
-        if dot and child.isalnum():
+        root_id, child = RunName.parse(run_id.strip())
+        if child.isalnum():
             raise UsageError(
                 f"{run_id:.80} is a child run.", f'Use the root\'s id, "{root_id:.80}": it answers for all.'
             )
@@ -213,11 +243,11 @@ class Service:
             run.discard()
         run.release()
 
-    async def _reply(self, caller: Caller, run: FileRun, retry_policy: float, *, first: bool = False) -> JsonObject:
+    async def _reply(self, caller: Caller, run: FileRun, wait_seconds: float, *, first: bool = False) -> RunReply:
         reader = self.catalogue.reader(run.id)
-        if retry_policy and reader.state.wakes_at:
+        if wait_seconds and reader.state.wakes_at:
             self._time_is_kept(run)
-        status = await wait_for_news(reader, run, caller, retry_policy)
+        status = await wait_for_news(reader, run, caller, wait_seconds)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
         advise = caller.advise
         if status == "waiting" and reader.state.wakes_at and not self._time_is_kept(run):
@@ -227,13 +257,13 @@ class Service:
             )
         billing = billing_of(reader.state, ahead=first and status not in ENDED)
         reply = reply_for(result_of(reader, status, caller.wording), caller.room, remark, advise, billing)
-        if status in ("complete", "failed") and retry_policy:
+        if status in ("complete", "failed") and wait_seconds:
             await report_written(run)
         return reply
 
 
-def _retry_policy(caller: Caller, wait: str | None) -> float:
-    return caller.retry_policy if wait is None else seconds(wait, "wait")
+def _wait_seconds(caller: Caller, wait: str | None) -> float:
+    return caller.default_wait if wait is None else seconds(wait, "wait")
 
 
 def _require_small(name: str, value: Json, limit: int) -> None:

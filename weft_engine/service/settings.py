@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import stat
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
+from typing import final
+
+from typing_extensions import TypedDict
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places, user_directory
@@ -17,24 +20,107 @@ from weft_engine.errors import UsageError, WeftError
 from weft_engine.files.reading import inside
 from weft_engine.loading.registry import Registry
 from weft_engine.providers.registry import Providers
+from weft_engine.service.run_details import Ceiling
 from weft_engine.service.runs import StaleError
 from weft_engine.util import disk, limits
 from weft_engine.util.durations import format_seconds
-from weft_engine.util.json_data import JsonObject, printable, require_portable
+from weft_engine.util.json_data import printable, require_portable
 
 _FILE = ".weft/config.json"
 
 
-def describe(places: Places) -> JsonObject:
-    """With a config that cannot be used, there is `error` in the place of the settings."""
-    facts = {"repo": printable(str(places.root)), "version": version("weft-mcp")}
+class Defaults(TypedDict):
+    """What a run uses where its workflow names nothing."""
+
+    provider: str | None
+    model: str | None
+    effort: str | None
+    budget: Ceiling
+
+
+class Limits(TypedDict):
+    """The limits of every run."""
+
+    concurrency: int
+    fanout: int
+    depth: int
+    plan_share: float | None
+    linger: str
+
+
+class Approval(TypedDict):
+    """The user's approval policy and the repository's, merged."""
+
+    tiers: Mapping[str, str]
+    actions: Mapping[str, str]
+    person_only: Sequence[str]
+
+
+class WorktreeSettings(TypedDict):
+    """The command that prepares a worktree, and the paths that are kept in one between uses."""
+
+    setup: Sequence[str] | None
+    keep: Sequence[str]
+
+
+class ProviderLogin(TypedDict):
+    """A provider, and whether it has a login or key. `None` means that Weft cannot tell."""
+
+    name: str
+    credentials: bool | None
+
+
+class SettingsInForce(TypedDict):
+    """The user's config and the repository's, merged."""
+
+    defaults: Defaults
+    limits: Limits
+    approval: Approval
+    fetch_allow: Sequence[str] | None
+    worktree: WorktreeSettings
+    default_workflow: str | None
+    providers: list[ProviderLogin]
+
+
+class About(TypedDict):
+    """The repository, and the version of Weft."""
+
+    repo: str
+    version: str
+
+
+@final
+class Settings(About, SettingsInForce):
+    """What `describe` gives if the config can be used."""
+
+
+@final
+class UnusableSettings(About):
+    """What `describe` gives if the config cannot be used."""
+
+    error: str
+
+
+class ConfigFile(TypedDict):
+    """The repository's config file, valid or not. `revision` is the hash of its content."""
+
+    path: str
+    user_path: str
+    exists: bool
+    text: str
+    revision: str
+
+
+def describe(places: Places) -> Settings | UnusableSettings:
+    """The settings in force, or why the config cannot be used."""
+    about = About(repo=printable(str(places.root)), version=version("weft-mcp"))
     try:
-        return facts | _in_force(load_config(places))
+        return Settings(**about, **_in_force(load_config(places)))
     except WeftError as error:
-        return facts | {"error": str(error)}
+        return UnusableSettings(**about, error=str(error))
 
 
-def read_config(places: Places) -> JsonObject:
+def read_config(places: Places) -> ConfigFile:
     """The repository's file as it is, valid or not. `revision` names that content."""
     path = inside(places.root, _FILE)
     content = b""
@@ -77,17 +163,26 @@ def write_config(places: Places, text: str, revision: str | None) -> None:
     disk.replace_file(path, text.encode(), durable=True, mode=mode)
 
 
-def _in_force(config: Config) -> JsonObject:
+def _in_force(config: Config) -> SettingsInForce:
     mine, ours = config.approval, config.repository_approval
     tiers = {tier: mine.tiers.get(tier, usual) for tier, usual in DEFAULT_TIERS.items()}
     tiers |= {tier: mode for tier, mode in ours.tiers.items() if mode == "ask"}
     person_only = list(dict.fromkeys(mine.person_only + ours.person_only))
     providers = Providers({}, config.providers).loaded
     return {
-        "defaults": {name: getattr(config, name) for name in ("provider", "model", "effort")}
-        | {"budget": asdict(config.budget)},
-        "limits": {name: getattr(config, name) for name in ("concurrency", "fanout", "depth", "plan_share")}
-        | {"linger": format_seconds(config.linger)},
+        "defaults": {
+            "provider": config.provider,
+            "model": config.model,
+            "effort": config.effort,
+            "budget": {"tokens": config.budget.tokens, "usd": config.budget.usd},
+        },
+        "limits": {
+            "concurrency": config.concurrency,
+            "fanout": config.fanout,
+            "depth": config.depth,
+            "plan_share": config.plan_share,
+            "linger": format_seconds(config.linger),
+        },
         "approval": {
             "tiers": {tier: "ask" if tier in person_only else mode for tier, mode in tiers.items()},
             "actions": mine.actions | ours.actions,

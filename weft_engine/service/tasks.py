@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import anyio
 
@@ -15,13 +16,28 @@ from weft_engine.hints import Hint
 from weft_engine.journal.files import FileStore
 from weft_engine.loading.registry import Registry
 from weft_engine.loading.shadowing import unapproved
-from weft_engine.reports.text import finds
 from weft_engine.runner.probes import validate_extensions
 from weft_engine.service.runs import NotFoundError
-from weft_engine.tasks.records import Task, TaskNote
-from weft_engine.tasks.requests import Edit, Operation, Selector, Upsert
+from weft_engine.tasks.records import Task
+from weft_engine.tasks.records import TaskNote as TaskNote
+from weft_engine.tasks.records import TaskPriority as TaskPriority
+from weft_engine.tasks.records import TaskStatus as TaskStatus
+from weft_engine.tasks.requests import PAGE, Edit, Note, Operation, SetCriterion
+from weft_engine.tasks.requests import Selector as Selector
+from weft_engine.tasks.requests import Update as Update
+from weft_engine.tasks.requests import Upsert as Upsert
 from weft_engine.tasks.tracker import Tracker
 from weft_engine.util.json_data import Json, JsonObject, plain, require_portable
+from weft_engine.util.schemas import schema_of
+from weft_engine.util.text import finds
+
+_OPERATIONS: dict[str, Any] = {"update": Update, "note": Note, "set_criterion": SetCriterion}
+
+
+def selector_for(statuses: list[str], tags: list[str], limit: int) -> Selector:
+    """A selector from text that has not been checked, such as a query string. An empty list allows everything."""
+    given = {"statuses": statuses or None, "tags": tags[:PAGE] or None, "limit": limit}
+    return schema_of(Selector).check(given, "query")
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,21 @@ class Backlog:
                 f"Task {taken[0].id} already has the key {task.dedupe_key!r:.80}.", "Update it, or give another --key."
             )
         return self.apply(workflow, replace(task, if_revision=0))
+
+    def add_note(self, entry: Entry, text: str) -> Entry:
+        """Add a note to a task, and return the task as it is then."""
+        return self.apply(entry.workflow, Note(op="note", id=entry.task.id, text=text))
+
+    def mark_criterion(self, entry: Entry, reference: str, *, met: bool) -> Entry:
+        """Mark an acceptance criterion, named by its id or its place in the list, as met or not."""
+        mark = SetCriterion(op="set_criterion", id=entry.task.id, criterion_id=entry.criterion_id(reference), met=met)
+        return self.apply(entry.workflow, mark)
+
+    def apply_json(self, entry: Entry, body: JsonObject) -> Entry:
+        """Check an operation that came as JSON, and apply it to a task. Without an `op`, it is an update."""
+        body = {"op": "update"} | body | {"id": entry.task.id}
+        reject_unknown("op", [body["op"]], _OPERATIONS)
+        return self.apply(entry.workflow, schema_of(_OPERATIONS[body["op"]]).parse(body, "body"))
 
     def apply(self, workflow: str, operation: Operation) -> Entry:
         """Not on an event loop: it waits for the database and, to check extensions, for a process."""

@@ -34,7 +34,7 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
                 break
             if caller.on_progress and now - told_at >= (_HEARTBEAT if told == state.position else _PROGRESS_INTERVAL):
                 told, told_at = state.position, now
-                await caller.on_progress(progress_of(RunView(reader, status)))
+                await caller.on_progress(progress_of(RunView(reader, status)).as_json())
             await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
     caller.shown.update((state.run_id, item) for item in _news_items(state))
     return status

@@ -159,3 +159,8 @@ class BudgetView:
 
     spent: Usage
     remaining: Budget
+
+
+def cost(usage: Usage) -> str:
+    """Tokens and dollars in words, as in "1,200 tokens, $0.04"."""
+    return f"{usage.tokens:,} tokens, {dollars(usage.usd)}"

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from typing_extensions import TypedDict
+
 from weft_engine.util.json_data import JsonObject
+from weft_engine.util.text import counted
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,21 @@ class Patch:
         return f"{self.key}@{self.ref}"
 
 
+class DiffTotals(TypedDict):
+    """The size of all the patches that a request shows, taken together."""
+
+    patches: int
+    files: int
+    insertions: int
+    deletions: int
+
+
+def diffstat(totals: DiffTotals) -> str:
+    """The totals in words, as in "2 patches in 3 files, +10 -4"."""
+    sizes = f"+{totals['insertions']:,} -{totals['deletions']:,}"
+    return f"{counted(totals['patches'], 'patch')} in {counted(totals['files'], 'file')}, {sizes}"
+
+
 def shown_patches(given: Sequence[Patch]) -> JsonObject:
     """The fields by which a request shows patches."""
     patches = [
@@ -53,13 +71,13 @@ def shown_patches(given: Sequence[Patch]) -> JsonObject:
         | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
         for patch in given
     ]
-    diffstat = {
+    totals: DiffTotals = {
         "patches": len(given),
         "files": len({path for patch in given for path in patch.files}),
         "insertions": sum(patch.stats.insertions for patch in given),
         "deletions": sum(patch.stats.deletions for patch in given),
     }
-    return {**({"diffstat": diffstat} if given else {}), "patches": patches}
+    return {**({"diffstat": totals} if given else {}), "patches": patches}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from weft_engine.hints import Hint, Wording
 
 if TYPE_CHECKING:
-    from weft_engine.reports.status import RunResult
+    from weft_engine.service.replies import RunStanding
 
 IN_A_SHELL = Wording(
     {
@@ -37,16 +37,16 @@ IN_A_SHELL = Wording(
 )
 
 
-def next_command(result: RunResult) -> str:
-    run = result.run_id
-    if result.status == "complete":
+def next_command(reply: RunStanding) -> str:
+    run, status = reply["run_id"], reply["status"]
+    if status == "complete":
         return f"Full record: weft report {run}"
-    if result.status == "failed":
+    if status == "failed":
         return f"Fix it, then keep the finished steps: weft resume {run}"
-    if result.status == "interrupted":
+    if status == "interrupted":
         return f"Its process died. Keep the finished steps: weft resume {run}"
-    if result.pending:
-        return f"Answer: weft answer {run} {result.pending[0].id}"
-    if result.wakes_at:
-        return f"It goes on by itself at {result.wakes_at}. Follow it: weft status {run}"
-    return f"Follow it: weft status {run}" if result.status == "running" else f"Go on: weft resume {run}"
+    if reply["pending"]:
+        return f"Answer: weft answer {run} {reply['pending'][0]['id']}"
+    if "wakes_at" in reply:
+        return f"It goes on by itself at {reply['wakes_at']}. Follow it: weft status {run}"
+    return f"Follow it: weft status {run}" if status == "running" else f"Go on: weft resume {run}"

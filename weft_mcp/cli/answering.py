@@ -9,10 +9,7 @@ import anyio
 from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.replay.inbox import answer_command, require_answerable
 from weft_engine.service.inputs import json_or_text
-from weft_engine.service.runs import follow
-from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask
 from weft_mcp.cli.calling import connect_to
 from weft_mcp.cli.following import Attachment
@@ -39,16 +36,16 @@ def answer(
     service, caller, run_id = connect_to(run)
     attachment = Attachment(service, caller, run_id, Terminal(stderr=True))
     if answer is None and request and request.lstrip().startswith("{"):
-        request, answer = _open_request(attachment, None)["id"], request
+        request, answer = service.open_request(run_id, None)["id"], request
     if answer is not None:
         given = parse_json("The answer", answer)
         anyio.run(partial(service.answer, caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
     else:
-        pending = _open_request(attachment, request)
+        pending = service.open_request(run_id, request)
         if not can_ask() and pending["answer_by"] == "person":
             raise UsageError(
                 f"Only a person may answer {pending['id']}, and there is no terminal to ask one on.",
-                f"An assistant must leave this to its user, who can run `{answer_command(run_id, pending['id'])}` "
+                f"An assistant must leave this to its user, who can run `weft answer {run_id} {pending['id']}` "
                 "in a terminal of their own, or answer in `weft ui`.",
             )
         if not can_ask():
@@ -76,14 +73,3 @@ def signal(
     given = parse_json("The payload", payload) if payload.lstrip().startswith("{") else {"value": json_or_text(payload)}
     anyio.run(partial(service.answer, caller, run_id, given, signal=name, wait="0s"))
     return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
-
-
-def _open_request(run: Attachment, request_id: str | None) -> JsonObject:
-    pending: list[JsonObject] = run.now()["pending"]
-    if len(fitting := [request for request in pending if request_id in (None, request["id"])]) == 1:
-        return fitting[0]
-    (reader := follow(run.service.places, run.run_id)).refresh()
-    require_answerable(reader.state, request_id)
-    if not pending:
-        raise UsageError(f"Run {run.run_id} asks nothing just now.")
-    raise UsageError("Several requests are open.", f"Name one: {', '.join(item['id'] for item in pending[:20])}.")

@@ -61,7 +61,7 @@ def main() -> NoReturn:
 
 
 def _refuse(message: str) -> NoReturn:
-    from weft_engine.reports.text import visible
+    from weft_engine.util.markdown import visible
 
     print(f"weft: {visible(message)}", file=sys.stderr)
     sys.exit(_BAD_CALL)

@@ -9,10 +9,12 @@ import anyio
 from rich.console import Console
 
 from weft_engine.errors import UsageError
-from weft_engine.reports.text import diffstat, json_text
 from weft_engine.service.caller import Caller
+from weft_engine.service.replies import PendingRequest
 from weft_engine.service.service import Service
 from weft_engine.util.json_data import JsonObject
+from weft_engine.util.text import json_text
+from weft_engine.values.patches import diffstat
 from weft_mcp.cli.advice import IN_A_SHELL
 from weft_mcp.cli.editing import EDIT_FIELDS, Draft
 from weft_mcp.cli.forms import Form
@@ -23,7 +25,7 @@ def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 
-def show(console: Console, request: JsonObject) -> None:
+def show(console: Console, request: PendingRequest) -> None:
     say(console, request["question"], "bold")
     if request.get("detail"):
         say(console, request["detail"])
@@ -45,25 +47,25 @@ def show(console: Console, request: JsonObject) -> None:
         say(console, diffstat(request["diffstat"]), "dim")
 
 
-def heading(request: JsonObject) -> str:
+def heading(request: PendingRequest) -> str:
     facts = [request["kind"], request.get("risk") and f"{request['risk']} risk"]
     facts.append(request.get("deadline") and f"until {request['deadline']}")
     facts += [f"{one_line(check)} failed" for check in request.get("failed_checks", ())]
     return f"{request['id']} ({', '.join(filter(None, facts))})"
 
 
-def ask(console: Console, request: JsonObject) -> tuple[JsonObject, str | None]:
+def ask(console: Console, request: PendingRequest) -> tuple[JsonObject, str | None]:
     """The answer, and the confirmation token if one was typed."""
     show(console, request)
     return _fill(Form(console), request)
 
 
-def answer_in_place(console: Console, service: Service, caller: Caller, run_id: str, request: JsonObject) -> None:
+def answer_in_place(console: Console, service: Service, caller: Caller, run_id: str, request: PendingRequest) -> None:
     """Ask until an answer is taken. Raises if the request closes meanwhile, and EOFError if the input ends."""
     say(console, f"\n{heading(request)}", "yellow")
     show(console, request)
-    subject = request.get("subject") or {}
-    draft = Draft(subject) if subject.get("kind") == "file" else None
+    subject = request.get("subject")
+    draft = Draft(subject) if subject and subject.get("kind") == "file" else None
     try:
         while not _try_answer(console, service, caller, run_id, request, draft):
             pass
@@ -75,7 +77,7 @@ def answer_in_place(console: Console, service: Service, caller: Caller, run_id: 
 
 
 def _try_answer(
-    console: Console, service: Service, caller: Caller, run_id: str, request: JsonObject, draft: Draft | None
+    console: Console, service: Service, caller: Caller, run_id: str, request: PendingRequest, draft: Draft | None
 ) -> bool:
     form, edit = Form(console), {}
     try:
@@ -97,7 +99,7 @@ def _try_answer(
     return True
 
 
-def _fill(form: Form, request: JsonObject) -> tuple[JsonObject, str | None]:
+def _fill(form: Form, request: PendingRequest) -> tuple[JsonObject, str | None]:
     answer: JsonObject
     if request["kind"] in ("gate", "approve"):
         answer = {"approved": form.agrees("Approve?")}

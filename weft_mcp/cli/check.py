@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 
-from weft_engine.reports.text import counted
 from weft_engine.service.setup.checking import Checked, check_workflows
 from weft_engine.service.setup.typecheck import find_mypy
 from weft_engine.util.json_data import JsonObject
+from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, plain_line, working
 from weft_mcp.cli.options import Switch, WorkflowName

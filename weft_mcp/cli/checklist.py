@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rich.text import Text
 
-from weft_engine.reports.text import visible
 from weft_engine.util.json_data import printable
+from weft_engine.util.markdown import visible
 from weft_mcp.cli.terminal import Terminal
 
 _MARKS = {

@@ -9,15 +9,13 @@ _RUNS_OFFERED = 20
 
 
 def run_ids(context: object) -> list[str]:
-    from weft_engine.git.discovery import locate
-    from weft_engine.journal.files import FileStore
+    from weft_engine.service.runs import run_ids_in
 
-    return ["last", *FileStore(locate(Path.cwd()).runs).run_ids()[:_RUNS_OFFERED]]
+    return ["last", *run_ids_in(Path.cwd())[:_RUNS_OFFERED]]
 
 
 def workflow_names(context: object) -> list[str]:
     """A cloned repository's file may be called anything, so a name that a shell would act on is left out."""
-    from weft_engine.git.discovery import locate
-    from weft_engine.loading.registry import Registry
+    from weft_engine.service.inputs import workflow_names_in
 
-    return [name for name in Registry(locate(Path.cwd())).paths() if re.fullmatch(r"\w[\w.-]*", name)]
+    return [name for name in workflow_names_in(Path.cwd()) if re.fullmatch(r"\w[\w.-]*", name)]

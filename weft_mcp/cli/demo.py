@@ -15,9 +15,10 @@ from rich.console import Console
 from rich.markdown import Markdown
 
 from weft_engine.errors import WeftError
-from weft_engine.git.wrapper import Git
-from weft_engine.processes.environment import own_module
-from weft_engine.util.json_data import JsonObject
+from weft_engine.service.listing import ListReply
+from weft_engine.service.replies import ReportPage, RunReply
+from weft_engine.service.setup.installation import server_command
+from weft_engine.service.setup.scaffold import start_repository
 from weft_mcp.cli.asking import ask, show
 
 _PROJECT = Path(__file__).with_name("demo_project")
@@ -29,7 +30,7 @@ _IDENTITY = {
 }
 
 
-async def run_demo(*, keep: bool) -> JsonObject:
+async def run_demo(*, keep: bool) -> RunReply:
     console, scratch = (
         Console(markup=False, highlight=False, soft_wrap=True),
         Path(tempfile.mkdtemp(prefix="weft-demo-")),
@@ -46,7 +47,7 @@ async def run_demo(*, keep: bool) -> JsonObject:
         console.print(f"In {repository}, an uncommitted edit to paging.py has a bug:")
         console.print(f"-    return {_SOUND}", style="red")
         console.print(f"+    return {_BUGGY}", style="green")
-        command, *arguments = own_module("weft_mcp")
+        command, *arguments = server_command()
         server = StdioServerParameters(command=command, args=arguments, cwd=repository, env=environment)
         async with Client(server) as client:
             reply = await _converse(client, console)
@@ -67,28 +68,26 @@ def _make_repository(root: Path) -> Path:
         ("workflow", ".weft/workflows/demo.py"),
     ):
         shutil.copyfile(_PROJECT / f"{name}.py.txt", root / target)
-    isolated = {"GIT_CONFIG_GLOBAL": os.devnull, **_IDENTITY}
-    for command in (["init", "--initial-branch=main"], ["add", "."], ["commit", "-m", "Add paging"]):
-        Git(root).run(*command, env=isolated)
+    start_repository(root, "Add paging", _IDENTITY)
     paging = root / "paging.py"
     paging.write_text(paging.read_text().replace(_SOUND, _BUGGY))
     return root
 
 
-async def _converse(client: Client, console: Console) -> JsonObject:
-    async def call(tool: str, **arguments: Any) -> JsonObject:
+async def _converse(client: Client, console: Console) -> RunReply:
+    async def call(tool: str, **arguments: Any) -> Any:
         console.print(f"\n→ {tool} {json.dumps(arguments)}", style="bold cyan")
         result = await client.call_tool(tool, arguments)
         if result.is_error:
             raise WeftError(" ".join(getattr(block, "text", "") for block in result.content))
-        reply: JsonObject = result.structured_content
+        reply = result.structured_content
         if "status" in reply:
             console.print(f"← {reply['status']}, {reply['progress']['done']} steps done. {reply['next']}")
         return reply
 
-    listed = await call("weft.list")
+    listed: ListReply = await call("weft.list")
     console.print(f"← workflows: {', '.join(workflow['name'] for workflow in listed['workflows'])}")
-    reply = await call("weft.run", workflow="demo", input={"python": sys.executable})
+    reply: RunReply = await call("weft.run", workflow="demo", input={"python": sys.executable})
     while reply["status"] in ("running", "waiting"):
         if not reply["pending"]:
             reply = await call("weft.wait", run_id=reply["run_id"])
@@ -102,6 +101,6 @@ async def _converse(client: Client, console: Console) -> JsonObject:
             console.print("There is no terminal, so the demo approves.")
             answer = {"approved": True}
         reply = await call("weft.answer", run_id=reply["run_id"], request_id=request["id"], answer=answer)
-    report = await call("weft.report", run_id=reply["run_id"])
+    report: ReportPage = await call("weft.report", run_id=reply["run_id"])
     console.print(Markdown(report["text"]), soft_wrap=False)
     return reply

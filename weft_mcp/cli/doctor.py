@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 
-from weft_engine.reports.text import counted
 from weft_engine.service.setup.diagnosis import diagnose
+from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.checklist import item, plain_line
 from weft_mcp.cli.options import Switch

@@ -7,9 +7,9 @@ import time
 from rich.console import Group
 from rich.text import Text
 
-from weft_engine.reports.overview import Overview, PhaseRow, StepRow
-from weft_engine.reports.text import cost, counted, dollars
-from weft_engine.reports.verdicts import FAILURES
+from weft_engine.service.overview import Overview, PhaseLine, StepLine
+from weft_engine.util.text import counted
+from weft_engine.values.budgets import cost, dollars
 from weft_mcp.cli.terminal import STYLES, one_line
 
 _MARKS = {"done": "✓", "failed": "✗", "denied": "✗", "skipped": "-", "waiting": "?", "interrupted": "!", "stopped": "-"}
@@ -48,9 +48,9 @@ def clock(seconds: float) -> str:
     return f"{hours}h{minute:02}m" if hours else f"{minute}m{second:02}s" if minute else f"{second}s"
 
 
-def _phase(phase: PhaseRow, column: int) -> Text:
+def _phase(phase: PhaseLine, column: int) -> Text:
     done, steps = phase.counts["done"] + phase.counts["skipped"], phase.counts.total()
-    failed = sum(phase.counts[status] for status in FAILURES)
+    failed = phase.failed
     red = failed and max(1, _BAR * failed // steps)
     green = _BAR * (done + failed) // steps - red
     return Text.assemble(
@@ -64,9 +64,9 @@ def _phase(phase: PhaseRow, column: int) -> Text:
     )
 
 
-def _step(step: StepRow, last: bool, column: int, now: float) -> Text:
+def _step(step: StepLine, last: bool, column: int, now: float) -> Text:
     mark = _MARKS.get(step.status) or _SPINNER[int(now * 4) % len(_SPINNER)]
-    style = STYLES.get("failed" if step.status in FAILURES else step.status, "")
+    style = STYLES.get("failed" if step.failed else step.status, "")
     name = Text.assemble(("└─ " if last else "├─ ", "dim"), (mark, style), " ")
     return Text.assemble(
         _cell(name.append(_both_ends(one_line(step.name), column - len(name))), column),

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.git.wrapper import Git
+from weft_engine.service.caller import preferred_editor
+from weft_engine.service.replies import ShownText
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.forms import Form
 
@@ -18,7 +19,7 @@ EDIT_FIELDS = ("edited_content", "base_sha256")
 class Draft:
     """A copy of the file as it was shown. The run writes the real one, and only if that has not changed."""
 
-    def __init__(self, subject: JsonObject) -> None:
+    def __init__(self, subject: ShownText) -> None:
         self._subject = subject
         self._sent = False
         # Whether an answer was refused because the file has changed.
@@ -49,13 +50,13 @@ class Draft:
         if self.copy is None:
             self.copy = Path(tempfile.mkdtemp(prefix="weft-review-"), Path(self._subject["path"]).name)
             self.copy.write_bytes(self._subject["content"].encode())
-        editor = Git(self.copy.parent).line("var", "GIT_EDITOR")
+        editor = preferred_editor(self.copy.parent)
         # As git runs it: the setting is a shell line, and the path stays one word.
         if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", self.copy]).returncode:
             raise UsageError(f"The editor, {editor}, ended with {code}.", "Set EDITOR to the one that you use.")
 
     def _text(self) -> str:
         try:
-            return self.copy.read_bytes().decode() if self.copy else str(self._subject["content"])
+            return self.copy.read_bytes().decode() if self.copy else self._subject["content"]
         except (OSError, UnicodeError) as error:
             raise UsageError(f"Your draft cannot be read: {error}.", "Save it as UTF-8.") from None

@@ -12,12 +12,10 @@ from rich.console import Console
 from rich.live import Live
 
 from weft_engine.errors import UsageError
-from weft_engine.reports.overview import Follower
-from weft_engine.reports.status import observe
 from weft_engine.service.caller import Caller
-from weft_engine.service.runs import follow
+from weft_engine.service.overview import RunWatcher
+from weft_engine.service.replies import RunReply
 from weft_engine.service.service import Service
-from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
 from weft_mcp.cli.terminal import one_line, say
@@ -36,10 +34,10 @@ class Attachment:
     run_id: str
     console: Console
 
-    def now(self, wait: str = "0s") -> JsonObject:
+    def now(self, wait: str = "0s") -> RunReply:
         return anyio.run(self.service.wait, replace(self.caller, shown=set()), self.run_id, wait)
 
-    def settle(self) -> JsonObject:
+    def settle(self) -> RunReply:
         told = set()
         while (reply := self.now(_SHORT_SLEEP))["status"] == "running":
             for request in reply["pending"]:
@@ -49,46 +47,39 @@ class Attachment:
             time.sleep(_FRAME)
         return reply
 
-    def watch(self) -> JsonObject:
+    def watch(self) -> RunReply:
         if not self.console.is_interactive:
             reply = self.settle()
             self.print_tree()
             return reply
-        follower = follow(self.service.places, self.run_id)
+        watcher = RunWatcher(self.service.places, self.run_id)
         self.service.keep_time()
-        while (request_id := self._animate(follower)) and can_ask():
+        while (request_id := self._animate(watcher)) and can_ask():
             try:
                 self._ask(request_id)
             except EOFError:
                 break
         self.print_tree()
-        return self.now(_SHORT_SLEEP if follower.state.status in ("complete", "failed") else "0s")
+        return self.now(_SHORT_SLEEP if watcher.has_result else "0s")
 
     def print_tree(self) -> None:
-        follower = follow(self.service.places, self.run_id)
+        watcher = RunWatcher(self.service.places, self.run_id)
         rows = self._rows() if self.console.is_terminal else _STILL_ROWS
-        self.console.print(draw(follower.overview(observe(follower), rows), self.console.width))
+        self.console.print(draw(watcher.overview(rows), self.console.width))
 
     def _rows(self) -> int:
         return max(2, self.console.height - _OTHER_LINES)
 
-    def _animate(self, follower: Follower) -> str | None:
-        """Until there is a request to put, whose id is returned, or nothing more will happen by itself."""
-        drawn = None
+    def _animate(self, watcher: RunWatcher) -> str | None:
+        """Draw the run until it has a request to put, and return that id. Return `None` if it stops."""
         with Live(console=self.console, auto_refresh=False, transient=True) as live:
             while True:
-                status, state = observe(follower), follower.state
-                if drawn != (moment := (state.position, status, self._rows())):
-                    drawn, overview = moment, follower.overview(status, self._rows())
+                overview = watcher.overview(self._rows())
                 live.update(draw(overview, self.console.width), refresh=True)
-                if status not in ("running", "waiting") or state.blocked:
+                if watcher.has_stopped:
                     return None
-                # A signal is someone else's to send, so it is waited for.
-                questions = [request.id for request in state.pending() if request.kind != "signal"]
-                if questions and (can_ask() or status == "waiting"):
-                    return questions[0]
-                if status == "waiting" and not (state.pending() or state.wakes_at):
-                    return None
+                if watcher.question and (can_ask() or overview.status == "waiting"):
+                    return watcher.question
                 time.sleep(_FRAME)
 
     def _ask(self, request_id: str) -> None:

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from cyclopts import App
 
-from weft_engine.reports.text import counted
 from weft_engine.service.gc import Item, collect
+from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch
 from weft_mcp.cli.terminal import paragraph, print_json

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from weft_engine.reports.text import counted, dollars, json_text, visible
-from weft_engine.util.json_data import JsonObject
+from weft_engine.service.replies import RunReply
+from weft_engine.util.markdown import visible
+from weft_engine.util.text import counted, json_text
+from weft_engine.values.budgets import dollars
 from weft_mcp.cli.asking import heading
 from weft_mcp.cli.following import Attachment
 from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
@@ -18,7 +20,7 @@ _EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
 _REQUESTS_SHOWN = 10
 
 
-def exit_code(reply: JsonObject) -> int:
+def exit_code(reply: RunReply) -> int:
     return _EXIT_CODES.get(reply["status"], 1)
 
 
@@ -50,7 +52,7 @@ def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
     return 0 if detach and reply["status"] in _EXIT_CODES else exit_code(reply)
 
 
-def summary(reply: JsonObject) -> Text:
+def summary(reply: RunReply) -> Text:
     progress, status = reply["progress"], reply["status"]
     facts = [f"{counted(progress['done'], 'step')} done", dollars(reply["spent"]["usd"])]
     facts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
@@ -61,7 +63,7 @@ def summary(reply: JsonObject) -> Text:
     return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")
 
 
-def print_needs(console: Console, reply: JsonObject) -> None:
+def print_needs(console: Console, reply: RunReply) -> None:
     """What went wrong, what is asked, and what to type next."""
     for provider, account in reply.get("billing", {}).items():
         say(console, one_line(f"{provider} bills {account}."), "dim")

@@ -10,11 +10,11 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from weft_engine.errors import UsageError
-from weft_engine.reports.comparison import render_comparison
-from weft_engine.reports.text import dollars
-from weft_engine.service.listing import STATUSES, Query
-from weft_engine.service.runs import difference, full_id
-from weft_engine.util.json_data import JsonObject
+from weft_engine.service.catalogue import DamagedRun
+from weft_engine.service.comparison import compare_runs, render_comparison
+from weft_engine.service.listing import STATUSES, ListedRun, Query
+from weft_engine.service.runs import full_id
+from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.drawing import clock
@@ -100,14 +100,14 @@ def diff(before: Run, after: Run = "last", /, *, json: AsJson = False) -> None:
     after_id = full_id(service.places, after.lower())
     if before_id == after_id:
         raise UsageError(f"Both runs are {after_id}.", "Name two, as in `weft diff RUN last`.")
-    comparison = difference(service.places, before_id, after_id)
+    comparison = compare_runs(service.places, before_id, after_id)
     if json:
         print_json(comparison)
     else:
         say(Terminal(), diff_text(render_comparison(comparison)))
 
 
-def _run_row(run: JsonObject) -> list[str]:
+def _run_row(run: ListedRun | DamagedRun) -> list[str]:
     if run["status"] == "damaged":
         return [run["run_id"], "", "damaged", "", "", run["error"]]
     age = clock(time.time() - datetime.fromisoformat(run["started_at"]).timestamp())

@@ -11,12 +11,12 @@ import anyio
 from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.launch.options import ResumeOptions, StartOptions
-from weft_engine.loading.bundle import read_source
-from weft_engine.loading.registry import Listing
-from weft_engine.reports.text import counted, dollars, listed
-from weft_engine.service.inputs import find_workflow, flag_of, from_directory, read_flags
+from weft_engine.service.inputs import Listing, find_workflow, flag_of, from_directory, read_flags, read_source
+from weft_engine.service.replies import PreviewReply
+from weft_engine.service.service import ResumeOptions, StartOptions
 from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.text import counted, listed
+from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.following import Attachment
@@ -145,7 +145,7 @@ def _describe(listing: Listing) -> None:
     say(console, "\n`weft run --help` has the flags that every workflow takes.", "dim")
 
 
-def _print_preview(preview: JsonObject) -> None:
+def _print_preview(preview: PreviewReply) -> None:
     say(console := Terminal(), f"{counted(len(preview['reused']), 'step')} reused, {len(preview['rerun']):,} to run")
     for item in preview["rerun"]:
         last = f" (last time {dollars(item['last_usd'])})" if item["last_usd"] else ""

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from json import dumps
 from pathlib import Path
 
 import anyio
 from cyclopts import App
 
-from weft_engine.errors import UsageError
-from weft_engine.reports.text import counted
-from weft_engine.schedules import alarms
-from weft_engine.schedules.cron import zone
 from weft_engine.service import scheduling
 from weft_engine.service.inputs import find_workflow, from_directory
-from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.json_data import shorten
+from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch, WorkflowName, parse_json
 from weft_mcp.cli.terminal import one_line, paragraph, print_json
@@ -83,7 +79,7 @@ def ls(*, json: Switch = False) -> None:
         Print JSON.
     """
     places = connect()[0].places
-    entries, alive = scheduling.list_schedules(places), alarms.waker_alive(places.home)
+    entries, alive = scheduling.list_schedules(places), scheduling.waker_is_running(places)
     if json:
         print_json({"schedules": entries, "waker": alive})
         return
@@ -128,17 +124,13 @@ def waker(*, detach: Switch = False) -> None:
     detach
         Start it in the background, and return.
     """
-    home = connect()[0].places.home
-    if not alarms.anything_pending(home):
+    if not scheduling.replace_waker(connect()[0].places, detach=detach):
         paragraph("No schedule or deadline is pending, so no waker is needed.")
     elif detach:
-        alarms.start_waker(home, alarms.relieve_waker(home))
         paragraph("The waker is running.")
-    else:
-        alarms.become_waker(home, alarms.relieve_waker(home))
 
 
-def _show(entry: JsonObject) -> None:
+def _show(entry: scheduling.ScheduleEntry) -> None:
     if "error" in entry:
         paragraph(entry["id"], "bold")
         paragraph(entry["error"], "red", indent=2)
@@ -148,20 +140,15 @@ def _show(entry: JsonObject) -> None:
         paragraph(f"input    {shorten(dumps(entry['input'], ensure_ascii=False), 68)}", indent=2)
     if entry["budget"]:
         paragraph(f"budget   {entry['budget']}", indent=2)
-    paragraph(f"next     {_local(entry['next_at'], entry['tz'])}", indent=2)
+    paragraph(f"next     {scheduling.local_time(entry['next_at'], entry['tz'])}", indent=2)
     if last := entry["last_firing"]:
         style = _STYLES[last["outcome"]]
-        paragraph(f"last     {_local(last['due'], entry['tz'])}: {_WORDS[last['outcome']]}", style, indent=2)
+        paragraph(
+            f"last     {scheduling.local_time(last['due'], entry['tz'])}: {_WORDS[last['outcome']]}", style, indent=2
+        )
         if last["reason"]:
             paragraph(last["reason"], style, indent=11)
     if run := entry["last_run"]:
         paragraph(f"run      {run['run_id']}, {run['status'] or 'removed'}", indent=2)
     if entry["skipped"]:
         paragraph(f"skipped  {counted(entry['skipped'], 'overlapping firing')} in all", indent=2)
-
-
-def _local(time: str, tz: str) -> str:
-    try:
-        return f"{datetime.fromisoformat(time).astimezone(zone(tz)):%a %Y-%m-%d %H:%M %Z}"
-    except UsageError:  # the machine has lost that zone, which the last firing will say
-        return time

@@ -8,9 +8,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.service.tasks import Backlog, Entry
-from weft_engine.tasks.records import TaskPriority, TaskStatus
-from weft_engine.tasks.requests import Note, Selector, SetCriterion, Update, Upsert
+from weft_engine.service.tasks import Backlog, Entry, Selector, TaskPriority, TaskStatus, Update, Upsert
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import AsJson, Switch, parse_json
@@ -180,7 +178,7 @@ def note(task: TaskName, text: Annotated[str, Parameter(help="The note.")], /, *
     """
     backlog = _backlog()
     entry = backlog.find(task)
-    _done("Noted on", backlog.apply(entry.workflow, Note(op="note", id=entry.task.id, text=text)), json)
+    _done("Noted on", backlog.add_note(entry, text), json)
 
 
 @task.command
@@ -200,8 +198,7 @@ def criterion(task: TaskName, criterion: str, /, *, unmet: Switch = False, json:
     """
     backlog = _backlog()
     entry = backlog.find(task)
-    mark = SetCriterion(op="set_criterion", id=entry.task.id, criterion_id=entry.criterion_id(criterion), met=not unmet)
-    _done(f"Marked {'unmet' if unmet else 'met'} on", backlog.apply(entry.workflow, mark), json)
+    _done(f"Marked {'unmet' if unmet else 'met'} on", backlog.mark_criterion(entry, criterion, met=not unmet), json)
 
 
 def _backlog() -> Backlog:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from weft_engine.reports.text import json_text
-from weft_engine.service.tasks import Entry
-from weft_engine.tasks.records import TaskNote
+from weft_engine.service.tasks import Entry, TaskNote
 from weft_engine.util.json_data import shorten
+from weft_engine.util.text import json_text
 from weft_mcp.cli.terminal import one_line, paragraph, width
 
 _STYLES = {"in_progress": "cyan", "blocked": "yellow", "done": "dim", "cancelled": "dim"}

@@ -9,8 +9,8 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from weft_engine.reports.text import visible
 from weft_engine.util.json_data import Json, printable
+from weft_engine.util.markdown import visible
 
 STYLES = {
     "complete": "green",

@@ -17,15 +17,16 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from weft_engine.errors import WeftError, reject_unknown
-from weft_engine.launch.options import ResumeOptions, StartOptions
-from weft_engine.reports.status import Progress
 from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
-from weft_engine.util.json_data import JsonObject, printable
+from weft_engine.service.replies import StepCounts
+from weft_engine.service.service import ResumeOptions, Service, StartOptions
+from weft_engine.util.json_data import printable
+from weft_mcp.server import arguments
 from weft_mcp.server.checkouts import ASK_FOR_ROOTS, Checkouts, client_directories
 from weft_mcp.server.clients import tolerance_of
 from weft_mcp.server.prompts import prompts_for, render_prompt
-from weft_mcp.server.tools import INSTRUCTIONS, SPECS
+from weft_mcp.server.tools import INSTRUCTIONS, TOOLS, Reply, TypesReply
 
 Context = ServerRequestContext[Any]
 
@@ -36,7 +37,7 @@ class Handlers:
         self._shown: set[tuple[str, str]] = set()  # stdio serves one connection
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[spec.tool(name) for name, spec in SPECS.items()])
+        return types.ListToolsResult(tools=[spec.tool(name) for name, spec in TOOLS.items()])
 
     async def list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
         try:
@@ -52,57 +53,71 @@ class Handlers:
     ) -> types.CallToolResult | types.InputRequiredResult:
         caller = self._caller(context)
         try:
-            reject_unknown("tool", [params.name], SPECS)
-            arguments = SPECS[params.name].arguments(params.name, params.arguments or {})
+            reject_unknown("tool", [params.name], TOOLS)
+            given = TOOLS[params.name].takes.read(params.name, params.arguments or {})
             if (directories := await client_directories(context, params)) is None:
                 return ASK_FOR_ROOTS
             self._checkouts.follow(directories)
-            reply = await self._call(caller, _client(context), params.name, arguments)
+            reply = await self._call(caller, _client(context), given)
         except WeftError as error:
             text = printable(str(error))[: caller.room // 2]
             return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
         text = json.dumps(reply, ensure_ascii=False)
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], structured_content=reply)
 
-    async def _call(self, caller: Caller, client: str, tool: str, arguments: JsonObject) -> JsonObject:
-        run_id, cwd = arguments.get("run_id"), arguments.pop("cwd", None)
-        service = self._checkouts.holding(run_id) if run_id else self._checkouts.at(cwd)
-        match tool:
-            case "weft.run":
-                wait = arguments.pop("wait", None)
-                return await service.run(caller, StartOptions(**arguments, client=client or None), wait)
-            case "weft.wait":
-                return await service.wait(caller, **arguments)
-            case "weft.answer":
-                return await service.answer(caller, **arguments)
-            case "weft.resume":
-                run_id, wait = arguments.pop("run_id"), arguments.pop("wait", None)
-                fork, dry = arguments.pop("fork", False), arguments.pop("dry_run", False)
-                if dry:
-                    return await service.dry_run(caller, run_id, ResumeOptions(**arguments))
-                return await service.resume(caller, run_id, ResumeOptions(**arguments), fork=fork, wait=wait)
-            case "weft.cancel":
-                return await service.cancel(caller, **arguments)
-            case "weft.list":
-                return service.list(caller, Query(**arguments))
-            case "weft.report":
-                return service.report(caller, **arguments)
-            case _:
+    async def _call(self, caller: Caller, client: str, given: arguments.AnyArguments) -> Reply:
+        match given:
+            case arguments.RunArguments():
+                options = StartOptions(
+                    given.workflow, given.source, given.input, given.budget, given.base_ref, client=client or None
+                )
+                return await self._checkouts.at(given.cwd).run(caller, options, given.wait)
+            case arguments.ListArguments():
+                service = self._checkouts.at(given.cwd)
+                return service.list(caller, Query(given.status, given.workflow, given.limit, given.cursor))
+            case arguments.TypesArguments():
                 from weft_engine.service.reference import explain  # imports all of authoring
 
-                return {"text": explain(arguments.get("topic"))}
+                return TypesReply(text=explain(given.topic))
+            case _:
+                return await _call_on_run(self._checkouts.holding(given.run_id), caller, given)
 
     def _caller(self, context: Context) -> Caller:
         tolerance = tolerance_of(_client(context), context.protocol_version)
         ticks = count(1)  # the protocol wants a rising number, and nobody knows a workflow's total
 
-        async def tell(progress: Progress) -> None:
-            counts = f"{progress.done} done, {progress.running} running"
-            failed = f", {progress.failed} failed" if progress.failed else ""
-            phase = f"{progress.phase}: " if progress.phase else ""
+        async def tell(progress: StepCounts) -> None:
+            counts = f"{progress['done']} done, {progress['running']} running"
+            failed = f", {progress['failed']} failed" if progress["failed"] else ""
+            phase = f"{progress['phase']}: " if progress["phase"] else ""
             await context.session.report_progress(next(ticks), message=phase + counts + failed)
 
         return Caller("assistant", "mcp", tolerance.seconds, tolerance.reply_bytes, self._shown, tell)
+
+
+async def _call_on_run(service: Service, caller: Caller, given: arguments.AboutARun) -> Reply:
+    match given:
+        case arguments.WaitArguments():
+            return await service.wait(caller, given.run_id, given.wait)
+        case arguments.AnswerArguments():
+            return await service.answer(
+                caller,
+                given.run_id,
+                given.answer,
+                request_id=given.request_id,
+                signal=given.signal,
+                confirm=given.confirm,
+                wait=given.wait,
+            )
+        case arguments.ResumeArguments():
+            options = ResumeOptions(given.source, given.budget, given.reuse, given.rerun, given.retry_failed)
+            if given.dry_run:
+                return await service.dry_run(caller, given.run_id, options)
+            return await service.resume(caller, given.run_id, options, fork=given.fork, wait=given.wait)
+        case arguments.CancelArguments():
+            return await service.cancel(caller, given.run_id)
+        case arguments.ReportArguments():
+            return service.report(caller, given.run_id, given.section, given.step, given.offset)
 
 
 def _client(context: Context) -> str:

@@ -17,9 +17,7 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
-from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, WeftError
-from weft_engine.journal.files import FileStore
 from weft_engine.service.service import Service
 from weft_mcp.server.clients import FIRST_STATELESS_PROTOCOL
 
@@ -84,27 +82,23 @@ class Checkouts:
         return self._service(directory.resolve())
 
     def holding(self, run_id: str) -> Service:
-        """A run can still be reached after the client has moved on, or if it was started with `cwd`."""
-        for service in (self.current, *self._services.values()):
-            with suppress(WeftError):
-                FileStore(service.places.runs).open(run_id.strip().partition(".")[0])
-                if service.places.root.is_dir():
-                    return service
-        return self.current
+        """The service that has this run. It is found also if the client has moved on, or started it with `cwd`."""
+        return next((each for each in (self.current, *self._services.values()) if each.holds(run_id)), self.current)
 
     def _choose(self, directories: list[Path]) -> Path:
         """The first, unless the client lists several, or a whole workspace, and started Weft for one repository."""
-        if directories[0] == self._start or not (start := self._places(self._start)):
+        if directories[0] == self._start or not self._store_of(self._start):
             return directories[0]
+        start = self._service(self._start).places
         for directory in directories:
-            if (places := self._places(directory)) and places.home == start.home:
+            if self._store_of(directory) == start.home:
                 return directory
         within = (start.root / ".git").exists() and any(map(start.root.is_relative_to, directories))
         return self._start if within else directories[0]
 
-    def _places(self, directory: Path) -> Places | None:
+    def _store_of(self, directory: Path) -> Path | None:
         with suppress(WeftError, OSError):
-            return self._service(directory).places
+            return self._service(directory).places.home
         return None
 
     def _service(self, directory: Path) -> Service:

@@ -9,7 +9,7 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS, GetPromptResult, Prompt, PromptArgument, PromptMessage, TextContent
 
 from weft_engine.errors import suggest
-from weft_engine.loading.registry import Listing
+from weft_engine.service.inputs import Listing
 
 
 def prompts_for(listings: Sequence[Listing]) -> list[Prompt]:

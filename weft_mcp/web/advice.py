@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from weft_engine.hints import Hint, Wording
-from weft_engine.reports.status import RunResult
+from weft_engine.service.replies import RunStanding
 
 _RETRY = 'tick "Retry the failures that the workflow tolerated"'
 
@@ -32,13 +32,14 @@ ON_A_PAGE = Wording(
 )
 
 
-def next_call(result: RunResult) -> str:
+def next_call(reply: RunStanding) -> str:
     """The `next` of a reply."""
-    run = f"/api/runs/{result.run_id}"
-    if result.status == "complete":
+    run = f"/api/runs/{reply['run_id']}"
+    if reply["status"] == "complete":
         return f"GET {run}/report has the full record."
-    if result.pending:
-        return f'POST {run}/answer with "request_id": "{result.pending[0].id}" and an "answer".'
-    if result.status == "running" or result.wakes_at:
+    if reply["pending"]:
+        request_id = reply["pending"][0]["id"]
+        return f'POST {run}/answer with "request_id": "{request_id}" and an "answer".'
+    if reply["status"] == "running" or "wakes_at" in reply:
         return f"GET {run}/events follows it."
     return f"POST {run}/resume goes on, and keeps the finished steps."

@@ -10,20 +10,17 @@ import anyio.to_thread
 from starlette.requests import Request
 from starlette.responses import Response
 
-from weft_engine.errors import InvalidValueError, UsageError, reject_unknown
+from weft_engine.errors import InvalidValueError, UsageError
 from weft_engine.service import settings
 from weft_engine.service.run_details import find_blob
 from weft_engine.service.scheduling import add_schedule, list_schedules, remove_schedule
 from weft_engine.service.statistics import by_workflow, statistics
-from weft_engine.service.tasks import Entry
-from weft_engine.tasks.requests import PAGE, Note, Selector, SetCriterion, Update
-from weft_engine.util.json_data import JsonObject, plain
+from weft_engine.service.tasks import Entry, selector_for
+from weft_engine.util.json_data import plain
 from weft_engine.util.schemas import schema_of
 from weft_mcp.web.arguments import body_of, budget_text, fields_of, number, required, switch
 from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of
-
-_TASK_OPERATIONS: dict[str, Any] = {"update": Update, "note": Note, "set_criterion": SetCriterion}
 
 
 async def meta(request: Request) -> Response:
@@ -52,7 +49,7 @@ async def workflow_stats(request: Request) -> Response:
     site = site_of(request)
     name = site.signatures.entry(request.path_params["name"])["name"]
     groups = by_workflow(site.places, site.catalogue.summaries())
-    return as_json({"workflow": name, **statistics(groups.get(name, [])), "unreadable": groups.get(None, [])})
+    return as_json({"workflow": name, **statistics(groups.of(name)), "unreadable": groups.unreadable})
 
 
 async def config(request: Request) -> Response:
@@ -70,17 +67,17 @@ async def config(request: Request) -> Response:
             settings.check_config(places, text)
             return as_json({"valid": True})
         settings.write_config(places, text, request.headers.get("if-match", "").strip('"') or None)
-    file: JsonObject = settings.read_config(places) | {"config": None, "error": settings.describe(places).get("error")}
+    file, parsed = settings.read_config(places), None
     with suppress(ValueError, RecursionError, InvalidValueError):
-        file["config"] = plain(json.loads(file["text"].strip() or "{}"), "config")
-    return as_json(file, headers={"ETag": f'"{file["revision"]}"'})
+        parsed = plain(json.loads(file["text"].strip() or "{}"), "config")
+    reply = {**file, "config": parsed, "error": settings.describe(places).get("error")}
+    return as_json(reply, headers={"ETag": f'"{file["revision"]}"'})
 
 
 def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry], int]:
     given = request.query_params
     tags = [tag for typed in given.getlist("tag") for tag in _tags_in(typed)]
-    lists = {"statuses": list(filter(None, given.getlist("status"))) or None, "tags": tags[:PAGE] or None}
-    selector = schema_of(Selector).check(lists | {"limit": offset + limit}, "query")
+    selector = selector_for(list(filter(None, given.getlist("status"))), tags, offset + limit)
     entries, total = site_of(request).backlog.select(given.get("workflow") or None, selector, given.get("q", ""))
     return entries[offset:], total
 
@@ -99,10 +96,7 @@ async def task(request: Request) -> Response:
     backlog = site_of(request).backlog
     entry = backlog.find(request.path_params["task"])
     if request.method == "POST":
-        body = {"op": "update"} | await body_of(request) | {"id": entry.task.id}
-        reject_unknown("op", [body["op"]], _TASK_OPERATIONS)
-        operation = schema_of(_TASK_OPERATIONS[body["op"]]).parse(body, "body")
-        entry = await anyio.to_thread.run_sync(backlog.apply, entry.workflow, operation)
+        entry = await anyio.to_thread.run_sync(backlog.apply_json, entry, await body_of(request))
     return as_json(backlog.with_notes(entry))
 
 

@@ -9,11 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from weft_engine.errors import UsageError
-from weft_engine.launch.options import ResumeOptions, StartOptions
-from weft_engine.reports.requests import fate_of
-from weft_engine.reports.step_detail import detail_of
-from weft_engine.reports.tree import tree_json
-from weft_engine.service.runs import NotFoundError
+from weft_engine.service.service import ResumeOptions, StartOptions
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.web.arguments import budget_text, fields_of, number, required, run_query, switch
 from weft_mcp.web.rendering import as_bytes, as_json
@@ -57,9 +53,9 @@ async def state(request: Request) -> Response:
     site, details = site_of(request), site_of(request).details(request)
     if details.view.child:
         pending = list(map(details.request, details.pending()))
-        return as_json(details.facts | {"pending": pending, "output": details.view.output, "error": details.error})
+        return as_json({**details.facts, "pending": pending, "output": details.view.output, "error": details.error})
     reply = await site.service.wait(site.caller, details.root_id, request.query_params.get("wait"))
-    return as_json(site.details(request).facts | reply)
+    return as_json({**site.details(request).facts, **reply})
 
 
 async def report(request: Request) -> Response:
@@ -69,14 +65,13 @@ async def report(request: Request) -> Response:
 
 
 async def tree(request: Request) -> Response:
-    return as_json(tree_json(site_of(request).details(request).view))
+    return as_json(site_of(request).details(request).tree())
 
 
 async def step(request: Request) -> Response:
     details = site_of(request).details(request)
     exact = request.query_params.get("id")  # steps that are no longer used share their names with others
-    record = details.step(exact) if exact else details.named_step(request.path_params["step"])
-    return as_json(detail_of(details.view, record))
+    return as_json(details.step_detail(exact or request.path_params["step"], by_name=not exact))
 
 
 async def pending(request: Request) -> Response:
@@ -85,10 +80,7 @@ async def pending(request: Request) -> Response:
 
 
 async def request_fate(request: Request) -> Response:
-    view, request_id = site_of(request).details(request).view, request.path_params["request"]
-    if request_id not in view.state.requests:
-        raise NotFoundError(f"This run has no request {request_id!r:.40}.")
-    return as_json(fate_of(view, view.state.requests[request_id]))
+    return as_json(site_of(request).details(request).request_fate(request.path_params["request"]))
 
 
 async def artifacts(request: Request) -> Response:

@@ -9,8 +9,8 @@ from itertools import groupby
 
 from markupsafe import Markup, escape
 
-from weft_engine.git.patches.tree_diff import FileStats, TreeDiff
-from weft_engine.reports.text import visible
+from weft_engine.service.run_details import FileStats, TreeDiff
+from weft_engine.util.markdown import visible
 from weft_mcp.web.markup import coloured
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")

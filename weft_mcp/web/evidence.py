@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from weft_engine.errors import WeftError
-from weft_engine.journal.outcomes import patch_ref
-from weft_engine.service.run_details import RunDetails
+from weft_engine.service.run_details import QueuedRequest, RunDetails
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.web.diffs import diff_part
 
@@ -28,9 +27,9 @@ class Evidence:
         counts = {"files": len(patch.stats), "insertions": patch.insertions, "deletions": patch.deletions}
         return counts | {"part": part, "url": f"/runs/{details.root_id}/diffs/{ref}"}
 
-    def card(self, details: RunDetails, request: JsonObject) -> JsonObject:
+    def card(self, details: RunDetails, request: QueuedRequest) -> JsonObject:
         """A request, with each of its patches ready to be shown."""
         patches = [
-            shown | {"diff": self.patch(details, patch_ref(shown["id"]))} for shown in request.get("patches", ())
+            {**shown, "diff": self.patch(details, details.ref_of(shown))} for shown in request.get("patches", ())
         ]
-        return request | {"patches": patches}
+        return {**request, "patches": patches}

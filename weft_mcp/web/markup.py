@@ -15,7 +15,7 @@ from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Token, _TokenType
 from pygments.util import ClassNotFound
 
-from weft_engine.reports.text import visible
+from weft_engine.util.markdown import visible
 
 # Past these, colours would cost more time than they are worth. Some lexers are quadratic in a line's length.
 _MOST_COLOURED = 60_000

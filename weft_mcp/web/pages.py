@@ -10,11 +10,12 @@ from starlette.responses import Response
 
 from weft_engine.errors import WeftError
 from weft_engine.service import settings as configuration
+from weft_engine.service.catalogue import CatalogueEntry, pending_count
 from weft_engine.service.listing import STATUSES
 from weft_engine.service.run_details import RunDetails
 from weft_engine.service.scheduling import list_schedules, waker_is_missing
 from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent
-from weft_engine.tasks.records import TaskPriority, TaskStatus
+from weft_engine.service.tasks import TaskPriority, TaskStatus
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.web import api, charts
 from weft_mcp.web.advice import ON_A_PAGE
@@ -28,14 +29,14 @@ _RUNS = 50
 _TASKS = 50
 
 
-def frame_of(site: Site, section: str) -> tuple[JsonObject, list[JsonObject]]:
+def frame_of(site: Site, section: str) -> tuple[JsonObject, list[CatalogueEntry]]:
     """What the frame around every page shows, and the runs that it was counted from."""
     version = site.poller.version  # first, so that no change can fall between the page and its stream
     summaries = list(site.catalogue.summaries())
     frame = {
         "section": section,
         "root": site.places.root,
-        "waiting": sum(run.get("pending", 0) for run in summaries),
+        "waiting": sum(pending_count(run) for run in summaries),
         "stream": f"/api/changes?after={version}",
     }
     return frame, summaries
@@ -52,9 +53,7 @@ def problem(request: Request, status: int, text: str) -> Response:
 async def queue(request: Request) -> Response:
     site, only = site_of(request), request.query_params.get("run") or None
     frame, summaries = frame_of(site, "queue")
-    pager = Pager.of(
-        request, _REQUESTS, sum(run.get("pending", 0) for run in summaries if only in (None, run["run_id"]))
-    )
+    pager = Pager.of(request, _REQUESTS, sum(pending_count(run) for run in summaries if only in (None, run["run_id"])))
     found = site.queue.page(pager.items.start, pager.size, only)
     evidence = Evidence()
     details_cache = {
@@ -96,15 +95,15 @@ async def workflows(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
     groups = by_workflow(site.places, summaries)
-    listed = [(entry, statistics(groups.get(entry["name"], []))) for entry in site.signatures.entries()]
-    return page(request, "workflows.html", **frame, workflows=listed, unreadable=groups.get(None, []))
+    listed = [(entry, statistics(groups.of(entry["name"]))) for entry in site.signatures.entries()]
+    return page(request, "workflows.html", **frame, workflows=listed, unreadable=groups.unreadable)
 
 
 async def workflow(request: Request) -> Response:
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
     entry, groups = site.signatures.entry(request.path_params["name"]), by_workflow(site.places, summaries)
-    own = groups.get(entry["name"], [])
+    own = groups.of(entry["name"])
     durations = durations_of(own)
     return page(
         request,
@@ -113,7 +112,7 @@ async def workflow(request: Request) -> Response:
         workflow=entry,
         stats=statistics(own),
         histogram=charts.histogram(durations) if durations else None,
-        unreadable=groups.get(None, []),
+        unreadable=groups.unreadable,
     )
 
 

@@ -16,10 +16,12 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from weft_engine.reports.text import brief, counted, diffstat, dollars, json_text, visible
 from weft_engine.util.durations import format_seconds, format_time
 from weft_engine.util.json_data import Json, printable, shorten
-from weft_engine.values.budgets import Budget
+from weft_engine.util.markdown import visible
+from weft_engine.util.text import brief, counted, json_text
+from weft_engine.values.budgets import Budget, dollars
+from weft_engine.values.patches import diffstat
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
 

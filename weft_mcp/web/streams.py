@@ -10,11 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from weft_engine.errors import WeftError
-from weft_engine.journal.reader import Reader
-from weft_engine.journal.state import ENDED
-from weft_engine.reports.events import Tail
-from weft_engine.reports.status import observe
 from weft_engine.service import change_poller
+from weft_engine.service.run_details import EventFeed
 from weft_engine.util.json_data import Json, printable
 from weft_mcp.web.arguments import switch, whole_number
 from weft_mcp.web.site import Site, site_of
@@ -27,10 +24,10 @@ _WHILE_RUNNING = 0.1
 async def events(request: Request) -> Response:
     site, after, follow = site_of(request), _after(request), switch(request, "follow")
     details = site.details(request)
-    over = details.view.status in ENDED and after >= details.state.position
+    over = details.has_ended and after >= details.state.position
     if over and not follow and "last-event-id" in request.headers:
         return Response(status_code=204)  # which tells an EventSource not to connect again
-    return StreamingResponse(_journal(site, details.reader, after, follow), media_type="text/event-stream")
+    return StreamingResponse(_journal(site, details.events(after), follow), media_type="text/event-stream")
 
 
 async def changes(request: Request) -> Response:
@@ -43,20 +40,19 @@ def _after(request: Request) -> int:
     return whole_number("after", request.query_params.get("after") or "0")
 
 
-async def _journal(site: Site, reader: Reader, after: int, follow: bool) -> AsyncIterator[bytes]:
+async def _journal(site: Site, feed: EventFeed, follow: bool) -> AsyncIterator[bytes]:
     yield _OPENING
-    tail, state, told = Tail(reader, after), reader.state, None
+    told = None
     try:
         while True:
-            status = observe(reader)
-            if reader.state is not state:  # the file was rewritten, so a client has to connect anew
+            if (status := feed.refresh()) is None:  # the file was rewritten, so a client has to connect anew
                 return
-            while batch := list(islice(tail, _BATCH)):
+            while batch := list(islice(feed, _BATCH)):
                 yield b"".join(b"id: %d\ndata: %s\n\n" % event for event in batch)
             if status == "interrupted" != told:  # which no event says
                 yield _named("interrupted", {"status": status})
             told = status
-            if status in (*ENDED, "interrupted") and not follow:
+            if status not in ("running", "waiting") and not follow:
                 return
             if not await site.rest(_WHILE_RUNNING if status == "running" else change_poller.INTERVAL):
                 return

@@ -19,8 +19,8 @@ from weft_engine.loading.registry import Registry
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
-from weft_engine.reports.text import counted
 from weft_engine.service.setup.clients import Client, known_clients
+from weft_engine.util.text import counted
 
 Level = Literal["ok", "note", "warning", "problem"]
 

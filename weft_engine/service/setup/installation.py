@@ -43,6 +43,11 @@ class Installation:
             raise UsageError(f"`{shlex.join(argv)}` failed, so no config was changed.", complaint)
 
 
+def server_command() -> list[str]:
+    """The argv that starts the MCP server with the Python of this process."""
+    return own_module("weft_mcp")
+
+
 def this_installation() -> Installation:
     origin = distribution(_DISTRIBUTION).read_text("direct_url.json")
     return installation_at(Path(sys.prefix), json.loads(origin) if origin else None, _installed_extras())
@@ -52,7 +57,7 @@ def installation_at(prefix: Path, origin: JsonObject | None, extras: Sequence[st
     """`origin` is the installer's record of where the package came from (PEP 610). An index leaves none."""
     if not _in_cache(prefix):
         script = prefix / "bin" / _DISTRIBUTION
-        return Installation((str(script),) if script.is_file() else tuple(own_module("weft_mcp")), (sys.executable,))
+        return Installation((str(script),) if script.is_file() else tuple(server_command()), (sys.executable,))
     # In full, because a client that is started from a desktop has a shorter PATH than a shell.
     uvx = shutil.which("uvx")
     if uvx is None:

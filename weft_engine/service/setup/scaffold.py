@@ -13,6 +13,7 @@ from typing import Literal
 
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError
+from weft_engine.git.wrapper import Git
 from weft_engine.loading.registry import Registry
 
 TemplateName = Literal["simple", "review", "task"]
@@ -51,6 +52,12 @@ def scaffold(places: Places, name: str, template: TemplateName) -> Scaffold:
     values = {"name": name, "function": "main" if identifier in taken else identifier}
     _create({workflow: Template(code).substitute(values), test: Template(test_code).substitute(values)})
     return Scaffold(workflow, test, earlier)
+
+
+def start_repository(root: Path, message: str, identity: dict[str, str]) -> None:
+    """Make `root` a git repository whose one commit has all of its files. The user's git config is not read."""
+    for command in (["init", "--initial-branch=main"], ["add", "."], ["commit", "-m", message]):
+        Git(root).run(*command, env={"GIT_CONFIG_GLOBAL": os.devnull, **identity})
 
 
 def _create(files: dict[Path, str]) -> None:

@@ -6,12 +6,15 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 
+from weft_engine.config.places import Places
 from weft_engine.journal.events import Event, StepSaid
+from weft_engine.journal.files import FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RunStorage
-from weft_engine.reports.status import UNCOUNTED, status_in
+from weft_engine.reports.status import UNCOUNTED, observe, status_in
+from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
 
@@ -20,7 +23,7 @@ _LONGEST_NOTE = 300
 
 
 @dataclass(frozen=True)
-class StepRow:
+class StepLine:
     """`note` is what a running agent last said or did, why a step failed, or what it waits for.
 
     `started_at` is moved forward by the time for which the run was ended or dead, as a overview's own is.
@@ -33,13 +36,23 @@ class StepRow:
     usage: Usage
     note: str
 
+    @property
+    def failed(self) -> bool:
+        """Whether it failed or was denied."""
+        return self.status in FAILURES
+
 
 @dataclass(frozen=True)
-class PhaseRow:
+class PhaseLine:
     name: str | None
     counts: Counter[str]
     usage: Usage
-    steps: list[StepRow]
+    steps: list[StepLine]
+
+    @property
+    def failed(self) -> int:
+        """How many of its steps failed or were denied."""
+        return sum(self.counts[status] for status in FAILURES)
 
 
 @dataclass(frozen=True)
@@ -53,11 +66,45 @@ class Overview:
     updated_at: float
     spent: Usage
     scripted: bool
-    phases: list[PhaseRow]
+    phases: list[PhaseLine]
     earlier: int
 
 
-class Follower(Reader):
+class RunWatcher:
+    """Follows one run for a live display. `overview` reads the journal, and the properties tell what it found."""
+
+    def __init__(self, places: Places, run_id: str) -> None:
+        self._reader = _Follower(FileStore(places.runs).open(run_id))
+        self._status: Status = "running"
+        self._latest: tuple[object, Overview] | None = None
+
+    def overview(self, rows: int) -> Overview:
+        """The run as it is now, in at most `rows` lines. It is made anew only if something has changed."""
+        self._status = observe(self._reader)
+        version = self._reader.state.position, self._status, rows
+        if self._latest is None or self._latest[0] != version:
+            self._latest = version, self._reader.overview(self._status, rows)
+        return self._latest[1]
+
+    @property
+    def has_result(self) -> bool:
+        """Whether the run has completed or failed."""
+        return self._status in ("complete", "failed")
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether only a resume would move the run: it has ended, is blocked, or waits for nothing."""
+        state = self._reader.state
+        idle = self._status == "waiting" and not (state.pending() or state.wakes_at)
+        return self._status not in ("running", "waiting") or bool(state.blocked) or idle
+
+    @property
+    def question(self) -> str | None:
+        """The id of the oldest request to put to the watcher. A signal is someone else's to send, and is left out."""
+        return next((request.id for request in self._reader.state.pending() if request.kind != "signal"), None)
+
+
+class _Follower(Reader):
     """A reader that also keeps the latest transcript entry of each running step."""
 
     def __init__(self, storage: RunStorage) -> None:
@@ -77,7 +124,7 @@ class Follower(Reader):
         kept = set(heapq.nlargest(max(1, rows // 2), phases, key=lambda name: max(map(urgency, phases[name]))))
         shown = set(heapq.nlargest(rows - len(kept), (r for r in records if r.phase in kept), key=urgency))
         lines = [
-            PhaseRow(
+            PhaseLine(
                 name,
                 Counter(statuses[record] for record in members),
                 total(members),
@@ -91,7 +138,7 @@ class Follower(Reader):
             state.run_id, state.workflow, status, *times, state.spent, view.scripted, lines, len(phases) - len(kept)
         )
 
-    def _row(self, view: RunView, record: Record, status: str) -> StepRow:
+    def _row(self, view: RunView, record: Record, status: str) -> StepLine:
         note = ""
         if error := view.error_of(record):
             note = error
@@ -101,7 +148,7 @@ class Follower(Reader):
             note = ": ".join(filter(None, [said.get("tool"), self.load(said["text"])]))
         name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
         start = end - self.state.seconds(record.started_at, end)
-        return StepRow(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])
+        return StepLine(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])
 
     def _apply(self, event: Event) -> None:
         super()._apply(event)

@@ -7,15 +7,59 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import unified_diff
 
+from typing_extensions import TypedDict
+
+from weft_engine.config.places import Places
+from weft_engine.journal.files import FileStore
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
-from weft_engine.reports.status import spent_json, status_in
-from weft_engine.reports.text import counted, dollars, visible
+from weft_engine.journal.store import RunName
+from weft_engine.reports.status import Spent, observe, spent_json, status_in
 from weft_engine.reports.view import RunView
 from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.markdown import visible
+from weft_engine.util.text import counted
+from weft_engine.values.budgets import dollars
 
 
-def compare(before: RunView, after: RunView) -> JsonObject:
-    """Each change has, for every field that differs, its `before` and `after`."""
+class ComparedRun(TypedDict):
+    """One of the two runs."""
+
+    run_id: str
+    workflow: str
+    status: str
+    spent: Spent
+
+
+class Difference(TypedDict):
+    """The two values of a field that differs."""
+
+    before: Json
+    after: Json
+
+
+class ChangedStep(TypedDict):
+    """A step that both runs have, with the fields in which it differs."""
+
+    step: str
+    fields: dict[str, Difference]
+
+
+class Comparison(TypedDict):
+    """The steps of two runs, by name. `run` has the differences in their input and output."""
+
+    before: ComparedRun
+    after: ComparedRun
+    same: list[str]
+    removed: list[str]
+    added: list[str]
+    changed: list[ChangedStep]
+    run: dict[str, Difference]
+
+
+def compare_runs(places: Places, before_id: str, after_id: str) -> Comparison:
+    """Compare two runs, either of which may be a child."""
+    before, after = _view(places, before_id), _view(places, after_id)
     old, new = _by_key(before), _by_key(after)
     changes = {name: _changes(_facts(before, old[name]), _facts(after, new[name])) for name in old if name in new}
     return {
@@ -29,18 +73,24 @@ def compare(before: RunView, after: RunView) -> JsonObject:
     }
 
 
-def render_comparison(comparison: JsonObject) -> str:
+def render_comparison(comparison: Comparison) -> str:
     """In the manner of a unified diff."""
     lines = [
         f"{sign} {run['run_id']}  {run['workflow']}, {run['status']}, {dollars(run['spent']['usd'])}"
         for sign, run in (("---", comparison["before"]), ("+++", comparison["after"]))
     ]
     lines += [f"-step {name}" for name in comparison["removed"]] + [f"+step {name}" for name in comparison["added"]]
-    for change in [*comparison["changed"], {"step": "the run", "fields": comparison["run"]}]:
+    for change in [*comparison["changed"], ChangedStep(step="the run", fields=comparison["run"])]:
         for field, values in change["fields"].items():
             lines += [f"@@ {change['step']}: {field}", *_diff(values["before"], values["after"])]
     counts = ", ".join(f"{len(comparison[name]):,} {name}" for name in ("changed", "added", "removed"))
     return visible("\n".join([*lines, f"{counted(len(comparison['same']), 'step')} the same, {counts}"]))
+
+
+def _view(places: Places, run_id: str) -> RunView:
+    root_id, child = RunName.parse(run_id)
+    reader = Reader(FileStore(places.runs).open(root_id))
+    return RunView(reader, observe(reader), child)
 
 
 def _by_key(view: RunView) -> dict[str, Record]:
@@ -72,7 +122,7 @@ def _ends(view: RunView) -> JsonObject:
     return {"input": view.input, "output": view.output if view.own_status == "complete" else None}
 
 
-def _summary(view: RunView) -> JsonObject:
+def _summary(view: RunView) -> ComparedRun:
     return {
         "run_id": view.run_id,
         "workflow": view.workflow,
@@ -81,7 +131,7 @@ def _summary(view: RunView) -> JsonObject:
     }
 
 
-def _changes(old: JsonObject, new: JsonObject) -> JsonObject:
+def _changes(old: JsonObject, new: JsonObject) -> dict[str, Difference]:
     return {name: {"before": old[name], "after": new[name]} for name in old if old[name] != new[name]}
 
 

@@ -8,11 +8,8 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
-from weft_engine.util.json_data import Json, JsonObject
-from weft_engine.util.markdown import block
-from weft_engine.util.markdown import visible as visible
-from weft_engine.values.budgets import Usage
-from weft_engine.values.budgets import dollars as dollars
+from weft_engine.util.json_data import Json
+from weft_engine.util.markdown import block, visible
 
 MOST_ROWS = 20
 
@@ -36,17 +33,8 @@ def _bare(value: Json) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
-def cost(usage: Usage) -> str:
-    return f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
-def diffstat(stat: JsonObject) -> str:
-    sizes = f"+{stat['insertions']:,} -{stat['deletions']:,}"
-    return f"{counted(stat['patches'], 'patch')} in {counted(stat['files'], 'file')}, {sizes}"
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
