@@ -76,7 +76,7 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str], spared: set[str])
         changes, outline = index.store.changes(tree, notes.tree), notes.outline
     else:
         changes = parse_changes(index.git.paths("diff-index", "--cached", "-z", "--raw", tree))
-        outline = Outline(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
+        outline = Outline.of(index)
     # The changes lead from `tree` to the index, so the `old` side of each is the one to restore.
     added = [native(change.path) for change in changes if not change.new]
     removed = {native(change.path) for change in changes if not change.old}

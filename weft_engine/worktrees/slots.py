@@ -146,7 +146,7 @@ class Slot:
     def outline(self) -> Outline:
         """Return the files of the tree that the worktree was last reset to."""
         notes = ResetNotes.load(self.index.file)
-        return notes.outline if notes else Outline(sorted(os.fsdecode(self.index.names()).split("\0")[:-1]), {})
+        return notes.outline if notes else Outline.of(self.index)
 
     def load(self) -> SlotRecord:
         return _load(self.file("json"))

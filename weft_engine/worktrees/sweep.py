@@ -20,6 +20,7 @@ from typing import TypeAlias
 from wcmatch import glob
 
 from weft_engine.git.paths import open_up, remove
+from weft_engine.git.store.indexes import Index
 
 # Timestamps are coarse, two seconds at worst. A directory that changed more recently than this could change again and
 # keep its timestamp, so it is not cached as tidy.
@@ -41,7 +42,13 @@ class Outline:
     known: list[str]
     tidy: dict[str, _Tidy]
 
+    @classmethod
+    def of(cls, index: Index) -> Outline:
+        """Return the outline of the files that `index` lists, with no directory cached as tidy yet."""
+        return cls(sorted(os.fsdecode(index.names()).split("\0")[:-1]), {})
+
     def knows(self, path: str) -> bool:
+        """Return whether `path` is a known file."""
         return self._first_from(path) == path
 
     def edited(self, added: Collection[str], removed: Collection[str]) -> Outline:

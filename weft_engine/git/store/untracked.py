@@ -16,7 +16,7 @@ _LIST = ".worktreeinclude"
 
 
 def included(store: ObjectStore, untracked: Collection[str]) -> set[str]:
-    """Those of `untracked` that `.worktreeinclude` names, whatever `.gitignore` says of them."""
+    """Return the `untracked` paths that `.worktreeinclude` names, whether or not `.gitignore` names them too."""
     patterns = store.root / _LIST
     if not untracked or not patterns.is_file():
         return set()
@@ -30,20 +30,20 @@ def included(store: ObjectStore, untracked: Collection[str]) -> set[str]:
 
 
 def environments(untracked: Collection[str]) -> tuple[str, ...]:
-    """The virtual environments among `untracked`, each with a slash at its end."""
+    """Return the folders among `untracked` that are virtual environments, each with a final slash."""
     marks = (path for path in untracked if path.endswith(f"/{ENVIRONMENT_MARK}"))
     return tuple(path.removesuffix(ENVIRONMENT_MARK) for path in marks)
 
 
 def copy_included(store: ObjectStore, worktree: Path, present: Collection[str]) -> list[str]:
-    """Copy the user's included files into `worktree`, apart from those that are `present`, and name them."""
+    """Copy the files that `.worktreeinclude` names into `worktree`, except those `present`. Return their paths."""
     patterns, named = store.root / _LIST, []
     if patterns.is_file():
         named = store.user.paths("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
     copied = []
     for path in (path for path in named if native(path) not in present):
         source, target = on_disk(store.root, path), on_disk(worktree, path)
-        # A copy of an environment would import the user's tree instead of this one.
+        # Skip virtual environments: a copy would import the user's checkout instead of this worktree.
         foreign = any((on_disk(store.root, parent) / ENVIRONMENT_MARK).exists() for parent in parents(path))
         if foreign or not source.is_file() or obstacle(worktree, path) or is_directory(target):
             continue
