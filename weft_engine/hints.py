@@ -54,8 +54,9 @@ class Wording(NamedTuple):
     phrases: Mapping[str, str] = {}
 
     def say(self, hint: str, run_id: str = "RUN") -> str:
-        """Return this host's wording of `hint`. Any other text, such as a workflow's own hint, is returned
-        unchanged.
+        """Return this host's wording of `hint`.
+
+        Any other text, such as a workflow's own hint, is returned unchanged.
         """
         return self.phrases[hint].replace("{run}", run_id) if hint in self.phrases else str(hint)
 

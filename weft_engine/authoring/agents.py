@@ -233,7 +233,6 @@ class AgentCalls(Handle):
         return step
 
     def _isolated(self, task: AgentTask[T], placement: Placement) -> AgentStep[T]:
-
         return IsolatedAgentStep(task, self._host.trees, placement)
 
     def _provider_options(self, given: object) -> dict[str, JsonObject]:

@@ -56,8 +56,9 @@ class ChildRunner(Handle):
         return output
 
     def _ended(self, scope: RunScope, place: Json, **ending: Json) -> None:
-        """Record how a child ended. `place`, where it failed, is kept out of the mark's identity since
-        edits move it.
+        """Record how a child ended.
+
+        `place`, where it failed, is kept out of the mark's identity since edits move it.
         """
         self._mark("child", {"child": scope.id, **ending}, lambda: place)
         if ceiling := self._host.budget_tracker.passed(scope):

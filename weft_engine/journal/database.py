@@ -30,8 +30,9 @@ class Database:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        """Yield a connection in a transaction that is on disk when the block ends. Writers queue, across
-        processes too.
+        """Yield a connection in a transaction that is on disk when the block ends.
+
+        Writers queue, across processes too.
         """
         import sqlite3
 

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
 from weft_engine.errors import JournalError
 from weft_engine.journal.database import Database
-from weft_engine.journal.reserve import Reserve
 from weft_engine.journal.store import RUN_ID, new_run_id, unknown_run
 from weft_engine.util import disk
 
+T = TypeVar("T")
+
 _BLOB_REF = re.compile(r"[0-9a-f]{64}")
+_RESERVE_SIZE = 256 * 1024
 
 
 @contextmanager
@@ -208,3 +212,39 @@ class FileRun:
         import shutil
 
         shutil.rmtree(self.directory, ignore_errors=True)
+
+
+class Reserve:
+    """Disk space that a run holds back, so that a result which is paid for can still be recorded on a full disk.
+
+    It is an open, unlinked file, so the space is freed even if the process is killed.
+    """
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+
+    def hold(self, directory: Path) -> None:
+        """Reserve the space in `directory`. If the disk has no room for it, go on without a reserve."""
+        with suppress(OSError):
+            self._descriptor = os.open(directory / "reserve", os.O_WRONLY | os.O_CREAT, 0o600)
+            (directory / "reserve").unlink()
+            if os.pwrite(self._descriptor, bytes(_RESERVE_SIZE), 0) == _RESERVE_SIZE:
+                return
+        self.release()
+
+    def release(self) -> None:
+        """Give the space back."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with suppress(OSError):  # a network volume reports a full disk only now
+                os.close(descriptor)
+
+    def backing(self, write: Callable[[], T]) -> T:
+        """Call `write`. If the disk is full, free the reserve and call it once more."""
+        try:
+            return write()
+        except OSError as error:
+            if self._descriptor is None or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        self.release()
+        return write()

@@ -39,8 +39,9 @@ class Journal(Reader):
         self._group: list[asyncio.Future[None]] = []
 
     def append(self, event: Event) -> int:
-        """Write `event`, apply it to the state and return its position. The dict is changed and kept, so do not reuse
-        it.
+        """Write `event`, apply it to the state and return its position.
+
+        The dict is changed and kept, so do not reuse it.
         """
         if self._failure:
             raise self._failure

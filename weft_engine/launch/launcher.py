@@ -142,8 +142,9 @@ class Launcher:
             return parts.assemble(journal, program, arguments, resuming=program.held)
 
     def fingerprint(self, journal: Journal, options: ResumeOptions, function: Workflow[..., Any] | None = None) -> str:
-        """Return a digest of the run and today's code. As `ResumeOptions.previewed`, it ties a resume to
-        its preview.
+        """Return a digest of the run and today's code.
+
+        As `ResumeOptions.previewed`, it ties a resume to its preview.
         """
         with self._parts(self.places_of(journal.state)) as parts:
             found = _fingerprint(parts, journal.state, _resumed(parts, journal, options, function))

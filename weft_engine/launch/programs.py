@@ -44,8 +44,9 @@ class Program:
     held: bool = False
 
     def retention(self, journal: Journal) -> Source:
-        """Return the event fields that identify this code. They include its files unless the journal has
-        them already.
+        """Return the event fields that identify this code.
+
+        They include its files unless the journal has them already.
         """
         kept: JsonObject | None = None
         if code := self.bundle:

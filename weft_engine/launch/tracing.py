@@ -50,8 +50,9 @@ def export_from_environment() -> Callable[[], object]:
 
 
 def trace_execution(journal: Journal) -> Callable[[], object]:
-    """Trace an execution, and return a function to call when it is over. This does nothing without a tracer
-    provider.
+    """Trace an execution, and return a function to call when it is over.
+
+    This does nothing without a tracer provider.
     """
     if "opentelemetry.trace" not in sys.modules:
         return lambda: None

@@ -1,5 +1,6 @@
-"""Collects a workflow's source with the helpers and views that it uses. A run stores this, so it can always
-continue.
+"""Collects a workflow's source with the helpers and views that it uses.
+
+A run stores this, so it can always continue.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from weft_engine.errors import UsageError
-from weft_engine.loading.pages import pages_of
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest, require_portable
+from weft_engine.values.views import SPELL_IT_OUT, page_name, read_page
 
 T = TypeVar("T")
 
@@ -162,7 +163,7 @@ def _gather(entry: str, text: str, folder: Path) -> Bundle:
                 queue.append(module)
     bundle = Bundle(entry, files)
     for module, source in files.items():
-        if "View" in source and (pages := pages_of(bundle.trees[module], folder, file_name(module))):
+        if "View" in source and (pages := _pages_of(bundle.trees[module], folder, file_name(module))):
             bundle.pages[module] = pages
     return bundle
 
@@ -183,3 +184,35 @@ def _relative_imports(importer: str, text: str, folder: Path) -> Iterator[str]:
             missing = file_name(".".join(target or [node.names[0].name]))
             raise UsageError(f"{place}: There is no helper {missing} in {folder}.")
         yield from found
+
+
+def _pages_of(tree: ast.Module, folder: Path, file: str) -> dict[str, str]:
+    """Return the HTML of each view that the module names, by name. `file` is the module's path within `folder`."""
+    pages, names = {}, set(_names_for_view(tree))
+    for call in ast.walk(tree) if names else ():
+        if isinstance(call, ast.Call) and _dotted(call.func) in names:
+            try:
+                given = [*call.args, *(keyword.value for keyword in call.keywords)]
+                if len(given) != 1 or not isinstance(given[0], ast.Constant):
+                    raise UsageError("A view takes the name of one page.", SPELL_IT_OUT)
+                name = page_name(given[0].value)
+                pages[name] = read_page((folder / file).parent / name)
+            except UsageError as error:
+                raise UsageError(f"{file}:{call.lineno}: {error.message}", error.hint) from None
+    return pages
+
+
+def _dotted(node: ast.expr) -> str:
+    return f"{_dotted(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _names_for_view(tree: ast.Module) -> Iterator[str]:
+    """Yield the names that refer to Weft's `View` in this module, which may define a `View` of its own."""
+    nodes = list(ast.walk(tree))
+    own = {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
+    own |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) and node.level for alias in node.names}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module == "weft_engine":
+            yield from {alias.asname or "View" for alias in node.names if alias.name in ("View", "*")} - own
+        elif isinstance(node, ast.Import):
+            yield from (f"{alias.asname or alias.name}.View" for alias in node.names if alias.name == "weft_engine")

@@ -17,7 +17,7 @@ from weft_engine.replay.delivery import Replay
 from weft_engine.replay.inbox import Inbox
 from weft_engine.replay.internal_steps import InternalSteps
 from weft_engine.replay.lanes import Lane, RunScope, current_lane
-from weft_engine.replay.lifecycle import LiveStep, RunServices, Wait
+from weft_engine.replay.lifecycle import RunServices, StepRunner, Wait
 from weft_engine.replay.loop import Future, WorkflowLoop
 from weft_engine.replay.read_sets import ReadSets
 from weft_engine.replay.step import Step, StepCall
@@ -59,8 +59,8 @@ class Execution:
         self._resuming = resuming
         self._replaying = True
         self._root = RunScope("", journal.state.source)
-        self._live: dict[LiveStep, asyncio.Task[None]] = {}
-        self._waits: dict[LiveStep, Wait] = {}
+        self._live: dict[StepRunner, asyncio.Task[None]] = {}
+        self._waits: dict[StepRunner, Wait] = {}
         self._closing: asyncio.Task[None] | None = None
         self._scheduled = False
 
@@ -157,7 +157,7 @@ class Execution:
             self.internal_steps.finished(record.kind)
         self.schedule()
 
-    def waiting(self, live: LiveStep, wait: Wait | None) -> None:
+    def waiting(self, live: StepRunner, wait: Wait | None) -> None:
         """Note that a live step has begun to wait or, with `None`, that it has stopped waiting."""
         if wait is None:
             del self._waits[live]
@@ -260,12 +260,12 @@ class Execution:
     def _start(self, call: StepCall) -> None:
         if self._closing:
             return
-        live = LiveStep(self, call)
+        live = StepRunner(self, call)
         task = self._live[live] = self._host_loop.create_task(live.perform())
         task.add_done_callback(partial(self._on_step_done, live))
         call.future.on_cancel = lambda: self._stop(live)
 
-    def _stop(self, live: LiveStep) -> None:
+    def _stop(self, live: StepRunner) -> None:
         if live in self._live and not live.ended and not self._live[live].cancelling():
             self._live[live].cancel()
 
@@ -278,7 +278,7 @@ class Execution:
             with suppress(JournalError):  # a journal that has failed says so again at the next append
                 self.journal.append({"type": "step.ended", "step": call.record.id, "status": "stopped"})
 
-    def _on_step_done(self, live: LiveStep, task: asyncio.Task[None]) -> None:
+    def _on_step_done(self, live: StepRunner, task: asyncio.Task[None]) -> None:
         """Clean up after a live step's task has ended. An error that the step did not record fails the run."""
         del self._live[live]
         error = None if task.cancelled() else task.exception()

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 from weft_engine.journal.outcomes import has_stake
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.step import Step
 
-if TYPE_CHECKING:
-    from weft_engine.replay.lifecycle import RunServices
-
 CHECKPOINT = "reconcile"
+
+
+class InternalStepSource(Protocol):
+    """Supplies the internal steps, which are defined in the layers above replay."""
+
+    @property
+    def internal_steps(self) -> Mapping[str, Callable[[], Step[Any]]]:
+        """How to make each step that the engine asks for itself, by its kind."""
+
+    def holding_back(self, *, returned: bool) -> str | None:
+        """Return the kind of internal step that must end before any effect starts, if there is one.
+
+        `returned` says that the workflow has returned, so no further effect will come.
+        """
 
 
 class InternalSteps:
@@ -25,7 +36,7 @@ class InternalSteps:
     """
 
     def __init__(
-        self, state: RunState, services: RunServices, start: Callable[[Step[Any], Record | None], None]
+        self, state: RunState, services: InternalStepSource, start: Callable[[Step[Any], Record | None], None]
     ) -> None:
         self._services = services
         self._state = state

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
@@ -15,9 +15,10 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.replay import uncertain
 from weft_engine.replay.inbox import Inbox, Question
-from weft_engine.replay.internal_steps import InternalSteps
+from weft_engine.replay.internal_steps import InternalSteps, InternalStepSource
 from weft_engine.replay.read_sets import ReadSets, differences
 from weft_engine.replay.step import Effect, Step, StepCall, World
+from weft_engine.replay.step import LiveStep as LiveStep
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
 from weft_engine.values.budgets import Usage
@@ -54,7 +55,7 @@ class Slots(Protocol):
     def release(self) -> None: ...
 
 
-class RunServices(Protocol):
+class RunServices(InternalStepSource, Protocol):
     """All that replay needs from the layers above it, which know about git, providers and the kinds of step."""
 
     @property
@@ -65,16 +66,6 @@ class RunServices(Protocol):
 
     @property
     def guard(self) -> BranchGuard: ...
-
-    @property
-    def internal_steps(self) -> Mapping[str, Callable[[], Step[Any]]]:
-        """How to make each step that the engine asks for itself, by its kind."""
-
-    def holding_back(self, *, returned: bool) -> str | None:
-        """Return the kind of internal step that must end before any effect starts, if there is one.
-
-        `returned` says that the workflow has returned, so no further effect will come.
-        """
 
     def timer(self, seconds: float) -> Step[None]:
         """Make the step that implements `asyncio.sleep` and `asyncio.timeout` in workflow code."""
@@ -109,13 +100,13 @@ class Driver(Protocol):
 
     def resolved(self, call: StepCall, record: Record, value: Any) -> None: ...
 
-    def waiting(self, live: LiveStep, wait: Wait | None) -> None: ...
+    def waiting(self, live: StepRunner, wait: Wait | None) -> None: ...
 
     def cancel(self) -> None: ...
 
 
-class LiveStep:
-    """Takes one step through its lifecycle. `Step.run` receives it as `live`, to save state, ask, wait and charge."""
+class StepRunner:
+    """Takes one step through its lifecycle. It is also that step's `LiveStep`, where the methods are documented."""
 
     def __init__(self, driver: Driver, call: StepCall) -> None:
         self.call = call
@@ -127,7 +118,6 @@ class LiveStep:
 
     @property
     def record(self) -> Record:
-        """The step's record. It exists once the step's start is in the journal."""
         assert self.call.record is not None
         return self.call.record
 
@@ -145,7 +135,6 @@ class LiveStep:
             self._free_slot()
 
     def finish(self, raw: Json) -> None:
-        """Record the result. A step calls this itself only if the result must be recorded before it cleans up."""
         if not self.ended:
             raw = self.journal.secrets.scrub(raw)  # before the workflow sees it, as a replay would
             vars(self.record.memo).update(self._memo)  # so that it is decoded from what a replay will see
@@ -153,14 +142,10 @@ class LiveStep:
             self._end(raw, value)
 
     def save_now(self, *memos: SavedFields, on: Record | None = None) -> None:
-        """Add to the memo of this step's record, or of `on`. A step that is continued after a crash finds it there."""
         self.journal.save_memo(on or self.record, *memos)
 
     @contextmanager
     def judging(self, raw: Json) -> Iterator[None]:
-        """Wrap the author's validators. If one crashes, save `raw`, so that a resume can validate it
-        without a rerun.
-        """
         try:
             yield
         except InvalidValueError:
@@ -170,9 +155,6 @@ class LiveStep:
             raise
 
     def kept(self) -> list[Json]:
-        """Return the result that an earlier attempt saved, as a list of one. It is empty if no valid result
-        was saved.
-        """
         record, schema = self.call.record, self.call.step.schema
         if record and schema and (kept := record.memo.result):
             with suppress(InvalidValueError):
@@ -181,31 +163,25 @@ class LiveStep:
         return []
 
     def save_at_end(self, *memos: SavedFields) -> None:
-        """Add to its memo in the event that ends the step. That saves a line, but a crash before then loses it."""
         self._memo.update(as_json(*memos))
 
     def cancel_run(self) -> None:
-        """End the whole run as cancelled."""
         self._driver.cancel()
 
     def attempted(self, problem: str, value: Json = None) -> None:
-        """Record an attempt that failed, and the output that was turned down if it gave one."""
         event: StepAttempted = {"type": "step.attempted", "step": self.record.id, "problem": self._storable(problem)}
         if value is not None:
             event["value"] = value
         self.journal.append(event)
 
     def charge(self, usage: Usage, model: str) -> None:
-        """Journal what the step has just spent on `model`."""
         spent = {name: amount for name, amount in asdict(usage).items() if amount}
         self.journal.append({"type": "step.charged", "step": self.record.id, "model": model, "usage": spent})
 
     async def reach(self, effect: Effect) -> Any:
-        """Perform an effect on the outside world: a request, read or git write. Tests intercept it here."""
         return await self._driver.services.world(effect, self.record)
 
     async def ask(self, question: Question, *, again: bool = False) -> Request:
-        """Wait until the question is answered, by someone or by its deadline."""
         inbox = self._driver.inbox
         entry = inbox.open(self.record, question, again=again)
         try:
@@ -218,49 +194,38 @@ class LiveStep:
         return entry.request
 
     async def sleep_until(self, deadline: float) -> None:
-        """Wait until `deadline`, in seconds since the epoch. The run may be parked meanwhile."""
         await self._wait(Wait(asyncio.get_running_loop().create_future(), deadline, sleeping=True))
         self._note_wait_ended()
 
     async def join(self, internal: str) -> None:
-        """Wait for the internal step of this kind, and start it unless another lane has."""
         await self._wait(Wait(self._driver.internal_steps.join(internal)))
 
     async def wait_for(self, event: asyncio.Future[None]) -> None:
-        """Wait until another step resolves `event`. This step's concurrency slot is free meanwhile."""
         await self._wait(Wait(event))
 
     def under_way(self, internal: str) -> bool:
-        """Return True if an internal step of this kind is running."""
         return self._driver.internal_steps.under_way(internal)
 
     def went_away(self) -> None:
-        """Have the repository reconciled before the next effect, as it is after any wait of the workflow's."""
         self._driver.internal_steps.went_away()
 
     async def reconciled(self) -> None:
-        """Wait until the repository has been checked for outside changes since the run last waited."""
         step = self.call.step
         while not (step.waits or step.internal) and (checkpoint := self._driver.internal_steps.checkpoint()):
             await self._wait(Wait(checkpoint))
 
     async def block(self, reason: str) -> None:
-        """Park the run until it is resumed from somewhere that does not have the problem `reason`. This
-        never returns.
-        """
         await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
 
     async def pause(self, seconds: float) -> None:
-        """Sleep briefly and free the concurrency slot meanwhile. The run does not count as waiting, so it
-        cannot park.
-        """
         self._free_slot()
         await self.journal.clock.pause(seconds)
         await self._admit()
 
     async def _ask_if_uncertain(self) -> bool:
-        """If an earlier attempt may have taken effect, ask whether to run it again. Return True if the step
-        has ended.
+        """If an earlier attempt may have taken effect, ask whether to run it again.
+
+        Return True if the step has ended.
         """
         call = self.call
         if not call.step.repeatable and (kept := self.kept()):
@@ -318,7 +283,6 @@ class LiveStep:
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        """Record what the block does to the user's files, whether it succeeds or fails."""
         reads, mark = self._driver.reads, self._driver.services.tree_mark
         watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
         await self._driver.services.guard.before_change(self)

@@ -1,26 +1,28 @@
-"""The base class of all steps, one call of a step, and the effect that a step has on the outside world.
+"""The base class of all steps, what a running step can do, one call of a step, and its effect on the world.
 
 A subclass of `Step` says what identifies it and how to run it. `lifecycle.py` does the rest.
 """
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, cast
 
 from weft_engine.journal.events import CallFields, Place
-from weft_engine.journal.records import Record
+from weft_engine.journal.memos import SavedFields
+from weft_engine.journal.records import Record, Request
+from weft_engine.journal.writer import Journal
+from weft_engine.replay.inbox import Question
 from weft_engine.replay.lanes import RunScope
 from weft_engine.replay.loop import Future
 from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import Schema
 from weft_engine.util.secrets import Scrubber
-
-if TYPE_CHECKING:
-    from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.values.budgets import Usage
 
 T = TypeVar("T")
 
@@ -91,6 +93,88 @@ class Step(ABC, Generic[T]):
     def assume_done(self, output: str) -> Json:
         """Return the result to record when someone confirms that an interrupted attempt took effect."""
         raise NotImplementedError
+
+
+class LiveStep(Protocol):
+    """What a running step can do: save state, charge, ask and wait. `Step.run` receives it as `live`."""
+
+    call: StepCall
+    journal: Journal
+    # Whether the step's outcome is in the journal.
+    ended: bool
+
+    @property
+    def record(self) -> Record:
+        """The step's record. It exists once the step's start is in the journal."""
+
+    async def reach(self, effect: Effect) -> Any:
+        """Perform an effect on the outside world: a request, read or git write. Tests intercept it here."""
+
+    def charge(self, usage: Usage, model: str) -> None:
+        """Journal what the step has just spent on `model`."""
+
+    def attempted(self, problem: str, value: Json = None) -> None:
+        """Record an attempt that failed, and the output that was turned down if it gave one."""
+
+    def save_now(self, *memos: SavedFields, on: Record | None = None) -> None:
+        """Add to the memo of this step's record, or of `on`. A step that is continued after a crash finds it there."""
+
+    def save_at_end(self, *memos: SavedFields) -> None:
+        """Add to its memo in the event that ends the step. That saves a line, but a crash before then loses it."""
+
+    def judging(self, raw: Json) -> AbstractContextManager[None]:
+        """Wrap the author's validators.
+
+        If one crashes, save `raw`, so that a resume can validate it without a rerun.
+        """
+
+    def kept(self) -> list[Json]:
+        """Return the result that an earlier attempt saved, as a list of one.
+
+        It is empty if no valid result was saved.
+        """
+
+    def changing(self) -> AbstractAsyncContextManager[None]:
+        """Record what the block does to the user's files, whether it succeeds or fails."""
+
+    def finish(self, raw: Json) -> None:
+        """Record the result. A step calls this itself only if the result must be recorded before it cleans up."""
+
+    async def ask(self, question: Question, *, again: bool = False) -> Request:
+        """Wait until the question is answered, by someone or by its deadline."""
+
+    async def sleep_until(self, deadline: float) -> None:
+        """Wait until `deadline`, in seconds since the epoch. The run may be parked meanwhile."""
+
+    async def pause(self, seconds: float) -> None:
+        """Sleep briefly and free the concurrency slot meanwhile.
+
+        The run does not count as waiting, so it cannot park.
+        """
+
+    async def wait_for(self, event: asyncio.Future[None]) -> None:
+        """Wait until another step resolves `event`. This step's concurrency slot is free meanwhile."""
+
+    async def block(self, reason: str) -> None:
+        """Park the run until it is resumed from somewhere that does not have the problem `reason`.
+
+        This never returns.
+        """
+
+    async def join(self, internal: str) -> None:
+        """Wait for the internal step of this kind, and start it unless another lane has."""
+
+    def under_way(self, internal: str) -> bool:
+        """Return True if an internal step of this kind is running."""
+
+    def went_away(self) -> None:
+        """Have the repository reconciled before the next effect, as it is after any wait of the workflow's."""
+
+    async def reconciled(self) -> None:
+        """Wait until the repository has been checked for outside changes since the run last waited."""
+
+    def cancel_run(self) -> None:
+        """End the whole run as cancelled."""
 
 
 @dataclass(slots=True, eq=False)

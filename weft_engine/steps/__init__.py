@@ -1,3 +1,4 @@
-"""The kinds of step: agents, commands, checks, reads, writes, questions and waits. Each subclasses
-`replay.step.Step`.
+"""The kinds of step: agents, commands, checks, reads, writes, questions and waits.
+
+Each subclasses `replay.step.Step`.
 """

@@ -15,8 +15,7 @@ from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.inbox import Question
 from weft_engine.replay.lanes import Fan, RunScope
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import Budget, Usage

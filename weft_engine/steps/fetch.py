@@ -11,8 +11,7 @@ from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
 from weft_engine.journal.memos import Memo
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Effect, Step
+from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.command import accept_output, vouched_output
 from weft_engine.util import limits
 from weft_engine.util.durations import format_seconds

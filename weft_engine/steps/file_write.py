@@ -19,8 +19,7 @@ from weft_engine.git.paths import outside_sparse_checkout
 from weft_engine.git.wrapper import spell
 from weft_engine.journal.memos import FileWriteMemo, Memo
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import disk, limits
@@ -86,8 +85,9 @@ class FileWrite(Step[None]):
         return None
 
     def _edits(self, continued: bool, judged: list[bytes | None]) -> list[Difference]:
-        """Return the outside edits that the write would overwrite. The content that was judged is appended
-        to `judged`.
+        """Return the outside edits that the write would overwrite.
+
+        The content that was judged is appended to `judged`.
         """
         judged.append(old := self._current())
         root, edits = self._trees.places.root, self._guard.outside_edits
@@ -141,8 +141,9 @@ class FileWrite(Step[None]):
             disk.draft_of(self._target(), tag).unlink(missing_ok=True)
 
     def _replace(self, old: bytes | None, new: bytes, tag: str) -> bool:
-        """Write `new`. Return False instead if the file no longer holds `old`, the only content that has been backed
-        up.
+        """Write `new`.
+
+        Return False instead if the file no longer holds `old`, the only content that has been backed up.
         """
         if self._current() != old:
             return False

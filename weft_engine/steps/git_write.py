@@ -25,8 +25,7 @@ from weft_engine.git.writes.operations import GitWrite
 from weft_engine.journal.memos import GitWriteMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Effect, Step
+from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
@@ -107,8 +106,9 @@ class GitWriteStep(Step[JsonObject]):
         return commit is not None and self._guard.git.resolve(commit[0]) != commit[1]
 
     def _lapsed(self) -> bool:
-        """Return True if the approval no longer applies. For an irreversible write, even an accepted change
-        voids it.
+        """Return True if the approval no longer applies.
+
+        For an irreversible write, even an accepted change voids it.
         """
         values = self._approved.values if self._approved.risk == "irreversible" else None
         return self._moved() or bool(values and differences(values, self._assumes.for_a_gate(self._guard.git)))
@@ -137,8 +137,9 @@ class GitWriteStep(Step[JsonObject]):
 
     @asynccontextmanager
     async def _watching_the_index(self, live: LiveStep) -> AsyncIterator[None]:
-        """Keep the run from adopting what the user stages during the block. A commit or a pull stages
-        nothing itself.
+        """Keep the run from adopting what the user stages during the block.
+
+        A commit or a pull stages nothing itself.
         """
 
         def staged() -> set[tuple[str, str]]:

@@ -15,8 +15,7 @@ from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.store import RunStorage
 from weft_engine.replay.inbox import Question
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.instant import keep_page
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, JsonObject, shorten

@@ -15,8 +15,7 @@ from weft_engine.git.assumptions import BRANCH
 from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record
 from weft_engine.replay.inbox import Question
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
 from weft_engine.steps.instant import keep_page
@@ -169,8 +168,9 @@ class ReviewStep(Step[Review[T]]):
         return now.sha256 in (base, sha256(content).hexdigest())  # a crash may have come after the write
 
     def _edited(self, live: LiveStep, edit: str) -> bytes | None:
-        """Put the file's secrets back into an edit of its scrubbed text. Return `None` if the edit adds or destroys
-        one.
+        """Put the file's secrets back into an edit of its scrubbed text.
+
+        Return `None` if the edit adds or destroys one.
         """
         old = self._on_disk().content
         return carried_over(old.encode(), edit.encode(), live.journal.secrets)

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from weft_engine.journal.memos import DiscardMemo, ViewMemo
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.values.views import Page

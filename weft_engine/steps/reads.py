@@ -16,9 +16,8 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.replay.staleness import CanGoStale, Mark
-from weft_engine.replay.step import Effect, Step
+from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.check import CheckStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, shorten

@@ -10,8 +10,7 @@ from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.schemas import schema_of

@@ -16,8 +16,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.lanes import unnumbered
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.tasks.briefing import Answer
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import TaskChange, TaskPage
@@ -93,8 +92,9 @@ class Observe(Step[TaskPage]):
 
 
 class TaskSnapshot(Observe):
-    """Reads the tasks that one agent is shown. `agent` is that step's identity, so a changed agent gets a
-    new snapshot.
+    """Reads the tasks that one agent is shown.
+
+    `agent` is that step's identity, so a changed agent gets a new snapshot.
     """
 
     kind = "tasks.context"

@@ -17,8 +17,9 @@ class Clock:
         return time.time()
 
     def call_by(self, deadline: float, wake: Callable[[], None]) -> Callable[[], object]:
-        """Call `wake` at the deadline or earlier, so the caller must check the time. Return a function that
-        cancels it.
+        """Call `wake` at the deadline or earlier, so the caller must check the time.
+
+        Return a function that cancels it.
         """
         # A delay below zero keeps timers that are overdue together in the order of their deadlines.
         return asyncio.get_running_loop().call_later(min(deadline - self.now(), _WALL_CHECK), wake).cancel

@@ -131,8 +131,9 @@ def require_scope(name: str, patterns: object) -> list[str]:
 
 
 def out_of_scope(scope: Sequence[str], paths: Iterable[str]) -> list[str]:
-    """Return the `paths` that `scope` does not allow. Pass `Patch.files`, which has deletions and both ends
-    of renames.
+    """Return the `paths` that `scope` does not allow.
+
+    Pass `Patch.files`, which has deletions and both ends of renames.
     """
     listed = list(paths)
     allowed = matching(scope, listed)

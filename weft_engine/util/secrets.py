@@ -70,8 +70,9 @@ class Scrubber:
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
 
     def spellings(self, name: str) -> list[bytes]:
-        """Return every form of a secret that `found_in` looks for. Stored patches refer to them by index, so only
-        append.
+        """Return every form of a secret that `found_in` looks for.
+
+        Stored patches refer to them by index, so only append.
         """
         escaped = ((form, json.dumps(form, ensure_ascii=False)[1:-1]) for form in self._forms_of(name))
         return [form.encode() for pair in escaped for form in pair]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from weft_engine.errors import TransientError, UsageLimitError
 from weft_engine.journal.memos import AgentMemo
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents.vendors import Vendor
 
 # The pauses, in seconds, between attempts that fail in a row. After the last one, the step parks.
@@ -51,8 +51,9 @@ class Backoff:
             self._live.save_now(AgentMemo(outages=0))
 
     def limited(self, error: UsageLimitError) -> None:
-        """Hold all agents of the provider until its limit resets. If that time is unknown, wait twice as long each
-        time.
+        """Hold all agents of the provider until its limit resets.
+
+        If that time is unknown, wait twice as long each time.
         """
         live, now = self._live, self._live.journal.clock.now()
         times = live.record.agent.limited

@@ -15,7 +15,7 @@ from weft_engine.journal.files import FileRun
 from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.worktrees.ownership import owner_of
 from weft_engine.worktrees.slots import leased_in

@@ -10,7 +10,7 @@ from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.providers.briefing import prohibitions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.replay.lanes import Share
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.human import Terms, answer_to, question_for

@@ -75,8 +75,9 @@ async def release(trees: RunRepository, worktree: Workspace) -> None:
 
 @contextmanager
 def halting(worktree: Workspace) -> Iterator[None]:
-    """Halt the run if saving work fails in the block. That is not the agent's failure, so a resume
-    continues its step.
+    """Halt the run if saving work fails in the block.
+
+    That is not the agent's failure, so a resume continues its step.
     """
     try:
         yield

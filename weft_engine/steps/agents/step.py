@@ -28,8 +28,7 @@ from weft_engine.providers.outputs import looks_like_placeholder, unwrap
 from weft_engine.providers.protocol import AgentRequest, Session
 from weft_engine.providers.routing import Route
 from weft_engine.replay.lanes import Share
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.vendors import OverageRequest, Vendor, Vendors
@@ -328,8 +327,9 @@ class AgentStep(Step[AgentResult[T]]):
             observer.checkpoint()
 
     def _challenges(self, live: LiveStep, observer: StepObserver, raw: Json) -> bool:
-        """Return True to ask again for a valid result that may be a placeholder. This happens once, and is not a
-        repair.
+        """Return True to ask again for a valid result that may be a placeholder.
+
+        This happens once, and is not a repair.
         """
         attempts = live.record.attempts
         rejected = (live.journal.load(attempt.get("value")) for attempt in attempts)

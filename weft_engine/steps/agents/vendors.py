@@ -14,8 +14,7 @@ from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.budget import CeilingReached
 from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.util.durations import format_time
@@ -58,8 +57,9 @@ class Vendor:
         self.throttle.widen()
 
     def hold(self, until: float, text: str, why: str | None = None) -> None:
-        """Start no agent before `until`. `text` is the vendor's message. `why` tells the user of a cause other than a
-        limit.
+        """Start no agent before `until`.
+
+        `text` is the vendor's message. `why` tells the user of a cause other than a limit.
         """
         if until > self.held_until:
             event = ProviderLimited(type="provider.limited", provider=self.name, until=until, text=printable(text))

@@ -18,7 +18,7 @@ from weft_engine.jobs.specs import WorktreeSpec
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents import leasing, saving
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
 from weft_engine.steps.patches.replacing import replaced_by, unreached

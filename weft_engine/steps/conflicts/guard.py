@@ -33,8 +33,7 @@ from weft_engine.git.wrapper import Git, GitError
 from weft_engine.journal.memos import ConflictMemo, Memo, StoredDispute
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.outside_edits import OutsideEdits
 from weft_engine.steps.conflicts.questions import aborted, ask_action, awaited_action
 from weft_engine.steps.repository import RunRepository
@@ -161,8 +160,9 @@ class ConflictGuard:
 
     @asynccontextmanager
     async def following_command(self, live: LiveStep) -> AsyncIterator[dict[str, str]]:
-        """Act as `following` for the git calls that a command makes. The command must be given the yielded
-        variables.
+        """Act as `following` for the git calls that a command makes.
+
+        The command must be given the yielded variables.
         """
         if not (self.enabled and self._head.branch()):
             yield {}
@@ -201,8 +201,9 @@ class ConflictGuard:
         return {}
 
     def _suits(self, live: LiveStep) -> bool:
-        """Return True if the checkout has what the step `needs`. For "files", another branch with the same files will
-        do.
+        """Return True if the checkout has what the step `needs`.
+
+        For "files", another branch with the same files will do.
         """
         if self.on_its_branch():
             return True
@@ -219,8 +220,9 @@ class ConflictGuard:
         return differences(expected, found)
 
     def _answered(self) -> list[Record]:
-        """Return the conflict steps that ended since the last resume. An answer about a file or remote
-        lasts that long.
+        """Return the conflict steps that ended since the last resume.
+
+        An answer about a file or remote lasts that long.
         """
         return [r for r in self._state.of_kind(ConflictRequest.kind) if r.position > self._state.resumes[-1]]
 

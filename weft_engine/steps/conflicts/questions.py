@@ -8,7 +8,7 @@ from pydantic import create_model
 
 from weft_engine.errors import StepError
 from weft_engine.journal.memos import ConflictQuestion, Memo
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.human import Terms, question_for
 from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import Schema

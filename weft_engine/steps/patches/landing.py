@@ -24,8 +24,7 @@ from weft_engine.git.store import snapshots
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
 from weft_engine.steps.patches.replacing import replaced_by
@@ -146,8 +145,9 @@ class LandingStep(Step[Landed]):
         return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
-        """Try to land the patch. Return the conflicts, an empty list if it landed, or `None` if the
-        checkout changed.
+        """Try to land the patch.
+
+        Return the conflicts, an empty list if it landed, or `None` if the checkout changed.
         """
         trees, patch = self._trees, self._trees.load(self._patch.ref)
         giving_way = replaced_by(trees.state, [self._patch.id])
@@ -183,8 +183,9 @@ class LandingStep(Step[Landed]):
                     return []
 
     def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
-        """Store the diff that this landing adds to the tree once `replaced` are undone, and return its ref. This
-        blocks.
+        """Store the diff that this landing adds to the tree once `replaced` are undone, and return its ref.
+
+        This blocks.
         """
         trees = self._trees
         out = [trees.load(record.landing.landed) for record in replaced]
@@ -286,8 +287,9 @@ async def write(
 
 
 async def finish_cut_landings(trees: RunRepository, live: LiveStep) -> None:
-    """Complete or undo each landing that a crash interrupted. Under the lock, those are the ones with an
-    intent left.
+    """Complete or undo each landing that a crash interrupted.
+
+    Under the lock, those are the ones with an intent left.
     """
     for record in trees.state.of_kind("integrate"):
         if ref := record.landing.intent:

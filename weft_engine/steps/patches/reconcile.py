@@ -15,8 +15,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, ReconcileMemo
 from weft_engine.journal.records import Record
 from weft_engine.replay.internal_steps import CHECKPOINT
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import aborted, ask_action, awaited_action
 from weft_engine.steps.patches.landing import finish_cut_landings, write
