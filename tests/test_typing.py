@@ -35,7 +35,7 @@ async def main(ctx: Ctx) -> None:
 ENGINE = """
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.providers.claude.session import ClaudeSesion  # type: ignore[attr-defined]
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.service.replies import RunReply
 
 def step(live: LiveStep) -> None:

@@ -1,4 +1,4 @@
-"""A typed function's parameters, as the schema of its input."""
+"""Turns a function's annotated parameters into the schema of its input, and validates arguments against it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Arguments = dict[str, Any]
 
 
 class Parameters:
-    """With `takes_ctx`, the first parameter is the context and no part of the input."""
+    """The input and output schemas of an author's function. With `takes_ctx`, its first parameter is not input."""
 
     def __init__(self, function: Callable[..., Any], *, takes_ctx: bool) -> None:
         self._function = function
@@ -38,14 +38,16 @@ class Parameters:
 
     @cached_property
     def returns(self) -> Schema[Any]:
+        """The schema of the function's return annotation."""
         return schema_of(self._hints.get("return", Any))
 
     @property
     def json_schema(self) -> Json:
+        """The JSON Schema of the input, from which a form can be built."""
         return self._schema.form_schema if self._names else {"type": "object", "properties": {}}
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-        """The validated arguments of a call in workflow code."""
+        """Validate the arguments of a call in workflow code, and return them by name."""
         reject_unknown("argument", kwargs, self._names, self._usage())
         try:
             given = self._signature.bind_partial(*args, **kwargs).arguments
@@ -54,8 +56,8 @@ class Parameters:
         return self._arguments(lambda: self._schema.check(given, self._name))
 
     def parse(self, given: Json) -> Arguments:
-        """The validated arguments for a run's input."""
-        _ = self.returns  # an output type that cannot work is refused now, not once all is paid for
+        """Validate a run's JSON input, and return it as arguments by name."""
+        _ = self.returns  # Refuse an unusable output type now, not after the run has been paid for.
         fields = self._fields(given)
         reject_unknown("input field", fields, self._names, self._usage())
         if not self._names:
@@ -63,6 +65,7 @@ class Parameters:
         return self._arguments(lambda: self._schema.parse_typed(fields, "input"))
 
     def dump(self, arguments: Arguments) -> Json:
+        """Convert validated arguments to the JSON input that `parse` accepts."""
         model = self._model.model_construct(**arguments)
         return self._schema.dump(model, self._name)
 

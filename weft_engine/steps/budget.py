@@ -1,4 +1,4 @@
-"""The ceilings on a run and on its children, and the request that is made at the run's own."""
+"""Enforces the budgets of a run and its children, and asks for more when the run's own is spent."""
 
 from __future__ import annotations
 
@@ -22,11 +22,14 @@ from weft_engine.values.budgets import Budget, Usage
 
 
 class CeilingReached(HaltError):
-    """Stops an agent's turn. Its step then waits for a higher budget."""
+    """Raised to stop an agent's turn when the run's budget is spent. Its step then waits for a higher one."""
 
 
 class BudgetTracker:
-    """One ledger for the whole run tree. The journal's fold has the figures, live."""
+    """Compares what the run and each child have spent with their ceilings. The figures come from `RunState`.
+
+    `fans` holds the fan-outs that are running, whose remaining cost can be forecast.
+    """
 
     def __init__(self, state: RunState) -> None:
         self.state = state
@@ -34,17 +37,19 @@ class BudgetTracker:
 
     @property
     def empty(self) -> bool:
+        """Whether the root run's budget is spent."""
         return self.state.budget.after(self.state.spent).empty
 
     def spent(self, scope: RunScope) -> Usage:
+        """Return what a scope has spent, including its children."""
         return self.state.spent_by_child.get(scope.id, NO_USAGE) if scope.id else self.state.spent
 
     def spending(self, scope: RunScope) -> dict[str, JsonObject]:
-        """What this scope and each around it has spent so far."""
+        """Return what this scope and each enclosing one has spent so far, by scope id."""
         return {outer.id: asdict(self.spent(outer)) for outer in scope.chain()}
 
     def remaining(self, scope: RunScope, as_of: Mapping[str, JsonObject] | None = None) -> Budget:
-        """The least that any ceiling over this scope leaves, now or `as_of` an earlier `spending`."""
+        """Return the least that any ceiling over this scope leaves, now or `as_of` an earlier result of `spending`."""
         left = Budget()
         for outer in scope.chain():
             spent = self.spent(outer) if as_of is None else Usage(**as_of.get(outer.id, {}))
@@ -52,7 +57,10 @@ class BudgetTracker:
         return left
 
     def require(self, live: LiveStep) -> None:
-        """The run's own ceiling goes first: reaching it must never look like a child's failure."""
+        """Raise if a budget over the step is spent.
+
+        The root run's is checked first, so that reaching it never looks like the failure of a child.
+        """
         if self.empty:
             raise CeilingReached("The run's budget is spent.")
         scope = live.call.scope
@@ -67,17 +75,20 @@ class BudgetTracker:
                 )
 
     def passed(self, scope: RunScope) -> Budget | None:
-        """A child's own ceiling, if it has spent more than that."""
+        """Return a child's own ceiling if it has spent more than that, and otherwise `None`."""
         ceiling = self._ceiling(scope)
         return ceiling if ceiling.passed_by(self.spent(scope)) else None
 
     def needs_prices(self, scope: RunScope) -> bool:
+        """Return True if someone set a ceiling in dollars over this scope, so that every model must have a
+        known price.
+        """
         return self.state.usd_given or any(
             child.allowance and child.allowance.usd is not None for child in scope.chain()
         )
 
     def shortfall(self, fans: Iterable[Fan]) -> Fan | None:
-        """A fan-out whose rest would not fit, and that nobody has yet agreed to go on with."""
+        """Return a fan-out that is forecast to exceed the budget, unless someone has agreed to go on with it."""
         for fan in fans:
             rest = fan.rest() if fan.spent_by_finished is not NO_USAGE else None
             if rest and not rest.within(self.state.budget.after(self.state.spent)):
@@ -105,6 +116,8 @@ class _Answer:
 
 
 class BudgetRequest(Step[None]):
+    """The internal step that asks whether to raise the budget or stop, once it is spent or will not be enough."""
+
     kind = "budget"
     internal = True
 

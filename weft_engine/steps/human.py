@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Terms:
-    """Who may answer and by when. `default` is the answer, as someone would send it, once time is up."""
+    """Who may answer a request, and by when. `default` is the answer that a timeout gives, as someone would send it."""
 
     person_only: bool = False
     timeout: float | None = None
@@ -47,6 +47,7 @@ def read_answer(schema: Schema[T], answer: JsonObject) -> T:
 
 
 def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> Question:
+    """Build a question whose answer must fit `schema`. Empty fields of `shown` are left out."""
     shown = {name: value for name, value in shown.items() if value or name == "props"}
     if terms.default is not None:
         shown["default"] = terms.default
@@ -65,12 +66,16 @@ def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown:
 
 
 def identifying(shown: JsonObject) -> JsonObject:
-    """What is shown is what is agreed to, so all of it is content. A patch's id stands for its diff."""
+    """Return the part of a step's identity that comes from what it shows.
+
+    That is all of it, since it is what the answerer agrees to. A patch's id stands in for its diff.
+    """
     patches = {"patches": [patch["id"] for patch in shown["patches"]]} if shown.get("patches") else {}
     return {name: value for name, value in shown.items() if name != "patches"} | patches
 
 
 def answer_to(live: LiveStep, request: Request) -> JsonObject:
+    """Return a request's answer. Raise `StepError` if it timed out with no default."""
     answer: JsonObject | None = live.journal.load(request.answer)
     if answer is None:
         waited = format_seconds((request.deadline or 0) - live.record.started_at)
@@ -83,12 +88,12 @@ def answer_to(live: LiveStep, request: Request) -> JsonObject:
 
 
 class ApprovalStep(Step[Decision]):
-    """A gate, or with no `risk` an approval that no policy can give."""
+    """Asks for a yes or a no. With a `risk` it is a gate, and `auto` says that the policy approves it unasked."""
 
     outward = False
     waits = True
     observes = True
-    # Looks at what the approval is for: the values to keep, and the lines to show. It blocks.
+    # Reads the state of the repository that the approval is for: the values to keep, and the lines to show. It blocks.
     covers: Callable[[], tuple[dict[str, str], list[str]]] | None = None
 
     def __init__(self, action: str, risk: Risk | None, terms: Terms, *, auto: bool, **shown: Json) -> None:
@@ -123,7 +128,7 @@ class ApprovalStep(Step[Decision]):
         return Decision(**raw)
 
     def covered(self, storage: RunStorage) -> dict[str, str] | None:
-        """What `covers` gave, once this is decided. `None` if nobody was asked."""
+        """Return the values from `covers` once the step has ended, or `None` if nobody was asked."""
         return None if self._covered is None else dict(from_json(storage.get_blob(self._covered)))
 
 

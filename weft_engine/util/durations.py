@@ -18,7 +18,10 @@ LONGEST = 3650 * 86400
 
 
 def seconds(duration: object, name: str = "duration") -> float:
-    """A bare number is refused: seconds and milliseconds are too easily confused."""
+    """Convert a `timedelta` or text such as "1h 30m" to seconds. `name` is the argument's name, for errors.
+
+    A bare number is refused, because seconds and milliseconds are too easily confused.
+    """
     if isinstance(duration, timedelta):
         total = duration.total_seconds()
     elif isinstance(duration, str) and len(duration) < 80 and (parts := _parts(duration)):
@@ -39,9 +42,11 @@ def _parts(duration: str) -> list[re.Match[str]]:
 
 
 def format_seconds(total: float) -> str:
+    """Format a duration in its largest fitting unit: 90 gives "1.5m"."""
     unit = next((unit for unit, size in _UNITS.items() if total >= size), "ms")
     return f"{round(total / _UNITS[unit], 0 if unit == 'ms' else 1):g}{unit}"
 
 
 def format_time(timestamp: float) -> str:
+    """Format seconds since the epoch as an ISO 8601 time in UTC, with milliseconds."""
     return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,4 +1,4 @@
-"""An author's type as a runtime contract."""
+"""Validates and serializes values against an author's type, and derives its JSON Schema."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAPS = ("properties", "$defs", "patternProperties")
 
 
 class Schema(Generic[T]):
-    """Anything that pydantic's `TypeAdapter` takes. Get one from `schema_of`."""
+    """Wraps any type that pydantic's `TypeAdapter` takes, with errors in Weft's own words. Get one from `schema_of`."""
 
     def __init__(self, form: Any) -> None:
         self._form = form
@@ -42,7 +42,7 @@ class Schema(Generic[T]):
             return self._adapter.json_schema()
 
     def parse(self, raw: Json, name: str = "value", *, exact: bool = False) -> T:
-        """The typed value of JSON data. With `exact`, a field that would be ignored is an error."""
+        """Validate JSON data and return the typed value. With `exact`, a field that would be ignored is an error."""
         require_portable(raw, name)
         return self.reparse(raw, name, exact=exact)
 
@@ -52,7 +52,7 @@ class Schema(Generic[T]):
         return self.reparse(with_iso_times(raw, lambda: self._times_schema, name), name, exact=True)
 
     def reparse(self, raw: Json, name: str, *, exact: bool = False) -> T:
-        """As `parse`, for data that has been through it before, and so is known to be JSON."""
+        """Act as `parse`, but skip the check that `raw` is JSON. Use it for data that has been parsed before."""
         try:
             text = to_json(raw)
             return self._validate_exactly(text, name) if exact else self._adapter.validate_json(text)
@@ -62,13 +62,14 @@ class Schema(Generic[T]):
             raise InvalidValueError(f"{name} is not JSON data: {error}") from None
 
     def check(self, value: object, name: str = "value") -> T:
-        """The typed value of a Python object."""
+        """Validate a Python object and return the typed value."""
         try:
             return self._adapter.validate_python(value)
         except ValidationError as error:
             raise self._invalid(error.errors(), name) from None
 
     def dump(self, value: T, name: str = "value") -> Json:
+        """Convert a typed value to JSON data. Raise if that would change it."""
         try:
             # JSON mode would turn NaN into null and bytes into text without a word.
             require_portable(self._adapter.dump_python(value, by_alias=True, warnings=False), name)
@@ -99,7 +100,7 @@ class Schema(Generic[T]):
 
     @cached_property
     def boxed(self) -> bool:
-        """Whether values travel as `{"value": ...}`, where only an object with fields will do."""
+        """Whether values are wrapped as `{"value": ...}`, because answers and agents' output must be objects."""
         return "properties" not in _inlined(self.json_schema)
 
     @cached_property
@@ -114,6 +115,7 @@ class Schema(Generic[T]):
             return _as_object(without_infinity(self._adapter.json_schema(schema_generator=_ForForms)))
 
     def unbox(self, raw: Json) -> Json:
+        """Take a value out of its `{"value": ...}` wrapper, if this schema is `boxed`."""
         if not self.boxed:
             return raw
         if not isinstance(raw, dict) or set(raw) != {"value"}:
@@ -131,7 +133,10 @@ class Schema(Generic[T]):
         return not any("properties" in node and node.get("additionalProperties") for node in nodes(self.json_schema))
 
     def _validate_exactly(self, text: bytes, name: str) -> T:
-        """Pydantic forbids extra fields in all models or none. So those that a model keeps are let through here."""
+        """Validate, and refuse unknown fields except those that their model is set up to keep.
+
+        Pydantic's own switch forbids extra fields in all models or in none.
+        """
         try:
             return self._adapter.validate_json(text, extra="forbid")
         except ValidationError as error:
@@ -197,7 +202,7 @@ class _ForTimes(GenerateJsonSchema):
 
 
 def without_infinity(schema: JsonObject) -> JsonObject:
-    """JSON has none. A default that holds one is told in words, and such a bound is left out."""
+    """Remove infinity and NaN, which JSON lacks: such a bound is dropped, and such a default is put in words."""
     return dict(rewrite(schema, _finite))
 
 
@@ -241,6 +246,7 @@ def _keeps(dump: Json, unknown: ErrorDetails) -> bool:
 
 @contextmanager
 def unusable_as_schema(form: object) -> Iterator[None]:
+    """Turn pydantic's failure to build a schema for `form`, within the block, into a `UsageError`."""
     try:
         yield
     except (PydanticUserError, TypeError, NameError) as error:
@@ -251,6 +257,7 @@ def unusable_as_schema(form: object) -> Iterator[None]:
 
 
 def schema_of(form: TypeForm[T]) -> Schema[T]:
+    """Return the `Schema` of a type. It is cached if the type is hashable."""
     given: Any = form
     try:
         hash(given)
@@ -266,7 +273,7 @@ def _cached(form: Any, spelling: str) -> Schema[Any]:
 
 
 def rewrite(node: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
-    """A copy of a JSON Schema with `change` applied to it and to each schema within, innermost first."""
+    """Copy a JSON Schema, applying `change` to it and to each schema within it, innermost first."""
     if not isinstance(node, dict):
         return node
     copy = dict(node)
@@ -281,7 +288,7 @@ def rewrite(node: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
 
 
 def nodes(schema: JsonObject) -> Iterator[JsonObject]:
-    """A JSON Schema, and each schema within it."""
+    """Iterate over a JSON Schema and each schema within it."""
     found: list[JsonObject] = []
 
     def collect(node: JsonObject) -> JsonObject:

@@ -1,4 +1,8 @@
-"""Getting an agent its worktree: the one that it had, or else a new one with the work that it had done."""
+"""Recovers the work of an interrupted agent whose worktree is no longer leased to its step.
+
+To *lease* a worktree is to take it from the pool for one step. A step normally keeps its lease through a crash. It does
+not if `weft gc` has freed the worktree, or if the run goes on in a copy of the repository.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from weft_engine.worktrees.slots import leased_in
 class EarlierWork:
     """What an agent had done: the `tree` that it had reached, or the `path` of a worktree to copy.
 
-    Unless it is `whole`, the agent may have done more.
+    `whole` is False if the agent may have done more than this.
     """
 
     whole: bool
@@ -34,11 +38,15 @@ class EarlierWork:
 
 
 def owner_name(trees: RunRepository, record: Record) -> str:
+    """Return the name under which a step leases its worktree: `<run id>/<step id>`."""
     return f"{trees.state.run_id}/{record.id}"
 
 
 async def take_over_refused(trees: RunRepository, executor: Executor, live: LiveStep) -> None:
-    """A resume gives a failed step a new record. If only its patch was refused, that gets its worktree and result."""
+    """Give a retried step the worktree and result of its failed predecessor, if only the patch was refused.
+
+    A patch that adds a secret is refused. The user removes the secret and resumes, and the agent need not run again.
+    """
     new = live.record
     if new.agent.tree or len(trees.state.resumes) < 2:
         return
@@ -61,14 +69,17 @@ async def take_over_refused(trees: RunRepository, executor: Executor, live: Live
 
 
 def earlier_work(trees: RunRepository, record: Record) -> EarlierWork | None:
-    """For a step that holds no worktree here: `weft gc` has freed it, or the repository is a copy. It blocks."""
+    """Find the work of a step that has lost its worktree, in the original repository or in the run's blobs.
+
+    This blocks.
+    """
     if not trees.store.raw().attempt("cat-file", "-e", record.agent.tree, ok_codes=(0, 1, 128))[0]:
         return _in_the_original(trees, record) or _as_saved(trees, record)
     return None
 
 
 def is_copy(trees: RunRepository, record: Record) -> bool:
-    """Whether the step got its worktree in a repository that this one was copied from."""
+    """Return True if the step leased its worktree in a repository that this one was copied from."""
     return _original(trees, record) is not None
 
 
@@ -88,7 +99,10 @@ def _original(trees: RunRepository, record: Record) -> _Original | None:
 
 
 def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None:
-    """The original is only read. If it has gone on and given the worktree up, its journal has the work."""
+    """Find the work in the repository that this one was copied from, without changing anything there.
+
+    If that repository has gone on and released the worktree, its journal has the work.
+    """
     if not (original := _original(trees, record)):
         return None
     if path := leased_in(original.home, original.folder, original.owner, record.agent.tree):
@@ -107,7 +121,7 @@ def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None
 
 
 def _as_saved(trees: RunRepository, record: Record) -> EarlierWork | None:
-    """A fork has its original's memo, and starts afresh all the same."""
+    """Find the work that this run saved. A fork inherits the memo, but ignores it and starts afresh."""
     if not (saved := record.agent.saved) or saved["run"] != trees.state.run_id:
         return None
     data = trees.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
