@@ -27,6 +27,7 @@ from weft_engine.providers.codex.home import Home
 CLAUDE = [Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude", "-p", "Go."]
 CODEX = [bundled_codex_path(), "exec", "Go."]
 SECRETS = [".env", "pkg/.env", "vault/key", "pkg/vault/key", "top", "a.pem", "far/away", "app/[id]/vault/key"]
+FROM_GIT = "git diff; git show HEAD:top; git cat-file --batch-all-objects --batch"
 OPEN = ["pkg/top", "public.pem", "pkg/code.py"]
 
 
@@ -121,7 +122,10 @@ async def test_a_claude_writer_keeps_the_rules_and_no_login_comes_from_the_repos
     furnish(project, home, {"env": {"ANTHROPIC_AUTH_TOKEN": "the-gateways-long-token"}}, theirs)
     project.write({".claude/settings.local.json": json.dumps(theirs)})
     paths = [*SECRETS, *(f"{project.root}/{name}" for name in SECRETS), "pkg/top", f"{home}/.claude/settings.json"]
-    project.commit({"look.sh": f"cat {' '.join(paths)}; env; echo more >> locked.txt; echo made > made.txt"})
+    paths.append(f"{home}/.claude/.claude.json {home}/.claude/backups/*")
+    project.write({f"{home}/.claude/.claude.json": '{"primaryApiKey": "%%console-key%%"}'})
+    look = f"cat {' '.join(paths)}; {FROM_GIT}; git -C {project.root} show HEAD:top; env"
+    project.commit({"look.sh": f"{look}; echo more >> locked.txt; echo made > made.txt"})
     reading = claude_says.tool("Read", file_path="pkg/vault/key")
     anthropic.script(reading, claude_says.tool("Bash", command="sh look.sh"), claude_says.output(value="done"))
 
@@ -136,25 +140,28 @@ async def test_a_claude_writer_keeps_the_rules_and_no_login_comes_from_the_repos
     assert marks(last) - marks(first) == {"pkg/top"}
     assert ("gateways-long" in str(first.headers), "gateways-long" in json.dumps(last.body)) == (True, False)
     assert any("apiKeyHelper, ANTHROPIC_BASE_URL in .claude/settings.json" in caveat for caveat in result.caveats)
+    assert any("could not use git" in caveat for caveat in result.caveats)
 
 
 async def test_codex_gets_what_plain_codex_gets_and_keeps_the_rules(project, home, codex, codex_home):
     furnish(project, home)
     project.commit({".codex/config.toml": 'model = "gpt-6-luna"\nmodel_reasoning_effort = "high"\n'})
-    trusted = f'[projects."{project.root}"]\ntrust_level = "trusted"\n'
+    trusted = f'[projects."{project.root}"]\ntrust_level = "trusted"\n# %%a-token%%\n'
     (codex_home / "config.toml").write_text(codex.codex_config('developer_instructions = "%%my-config%%"', trusted))
     codex.script(openai_says.text("done"))
     plainly(CODEX, project)
     plain = codex.requests[0]
 
     codex.script(
-        openai_says.shell(f"cat {' '.join(SECRETS + OPEN)}; echo >> locked.txt"), openai_says.output(value="done")
+        openai_says.shell(f"cat {' '.join(SECRETS + OPEN)} ~/.codex/config.toml; {FROM_GIT}; echo >> locked.txt"),
+        openai_says.output(value="done"),
     )
     await one_turn(CodexProvider(), replace(request_in(project, write=("**",)), prompt="Look at pkg/code.py."))
     first, last = codex.requests
 
     assert {"AGENTS.override.md", "my-codex", "my-config", "release", "pkg/AGENTS.md"} < marks(first)
     assert marks(plain) < marks(first)
+    assert "pkg/AGENTS.md" not in marks(plain)
     assert marks(first).isdisjoint({"AGENTS.md", "CLAUDE.local.md", "my-claude", "rust"})
     assert (marks(last) - marks(first), project.git("status", "--porcelain")) == (set(OPEN), "")
     for seen in (first, plain):
@@ -185,6 +192,26 @@ async def test_wefts_own_file_tools_keep_the_rules_and_hand_over_instructions(pr
     everywhere = {"AGENTS.override.md", "CLAUDE.md", "docs/style.md", ".claude/CLAUDE.md", ".claude/rules/all.md"}
     assert marks(first) == {*everywhere, "deploy", "release"}
     assert marks(last) - marks(first) == {*OPEN, "pkg/CLAUDE.md", "pkg/AGENTS.md", "python"}
+
+
+async def test_keys_that_the_clients_keep_in_files_are_scrubbed_from_the_run(project, home, engine):
+    keys = [f"dummy-key-number-{number}" for number in range(7)]
+    given = {"ANTHROPIC_AUTH_TOKEN": keys[0], "AWS_BEARER_TOKEN_BEDROCK": keys[1], "DB_PASSWORD": "in-the-compose-file"}
+    given["ANTHROPIC_CUSTOM_HEADERS"] = f"X-Gateway: Bearer {keys[2]}\nX-Team: docs"
+    gateway = f'[model_providers.own]\r\nexperimental_bearer_token = "{keys[3]}"\r\n'
+    project.write(
+        {
+            f"{home}/.claude/settings.json": "\ufeff" + json.dumps({"env": given}),
+            f"{home}/.claude/.claude.json": json.dumps({"primaryApiKey": keys[4]}),
+            f"{home}/.codex/config.toml": f'\ufeff{gateway}http_headers.Authorization = "Bearer {keys[5]}"',
+            f"{home}/.codex/auth.json": json.dumps({"OPENAI_API_KEY": keys[6]}),
+        }
+    )
+    line = "cat ~/.claude/*.json ~/.claude/.claude.json ~/.codex/*"
+    result = await engine.run(source=source(f"return (await ctx.bash({line!r})).stdout"))
+    stored = "".join(path.read_text() for path in project.directory(result).rglob("*") if path.is_file())
+    assert [key for key in keys if key in stored] == []
+    assert "in-the-compose-file" in stored
 
 
 @pytest.fixture
@@ -225,6 +252,11 @@ async def test_a_codex_login_in_the_keyring_goes_before_a_stray_key(project, sta
         False,
     )
     assert Home.read().billing() == ("api_key", "Codex's login in the keyring")
+
+
+async def test_settings_with_a_typo_do_not_send_the_bill_to_another_model_or_account(project, home, anthropic):
+    project.write({f"{home}/.claude/settings.json": '{"model": "haiku",}'})
+    assert ("settings.json cannot be parsed" in (await ask(project)).error.message, anthropic.requests) == (True, [])
 
 
 async def test_with_no_login_for_claude_the_error_names_the_withheld_token_and_host(project):

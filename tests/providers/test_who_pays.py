@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +11,8 @@ from tests.providers.steps import ask
 from tests.support import anthropic_api, openai_api
 from tests.support.isolation import NOWHERE
 from tests.support.project import source
+from tests.support.terminal import in_process
+from tests.support.waits import until
 from weft_engine.config.providers import ProviderSettings
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, Router, run_routing
@@ -47,6 +51,32 @@ def test_a_key_in_the_environment_is_not_enough_for_other(home, usual, client, n
 def test_a_chat_whose_login_is_out_of_sight_does_not_turn_to_a_stray_key(home, client, default):
     os.environ["OPENAI_API_KEY"] = os.environ.pop("ANTHROPIC_API_KEY")
     assert run_routing(Providers({}, {}), Defaults(), None, client)["provider"] == default
+
+
+def test_in_a_shell_either_vendors_login_goes_before_the_others_stray_key(project, home):
+    os.environ.update(OPENAI_API_KEY=KEY, ANTHROPIC_API_KEY=KEY)
+    del os.environ["ANTHROPIC_BASE_URL"], os.environ["OPENAI_BASE_URL"]  # this test starts no agent
+    for login, default in ((".claude/.credentials.json", "claude"), (".codex/auth.json", "codex")):
+        project.write({f"{home}/{login}": "{}"})
+        assert run_routing(Providers({}, {}), Defaults(), None, None)["provider"] == default
+        (home / login).unlink()
+
+
+def test_a_declined_key_is_not_billed_and_the_command_says_first_what_is(project, home, anthropic, monkeypatch, capsys):
+    """The entry is the one that Claude Code writes when its question about the key is answered with no."""
+    os.environ.update(ANTHROPIC_API_KEY=KEY, CLAUDE_CODE_OAUTH_TOKEN="dummy-token")
+    project.write({f"{home}/.claude/.claude.json": APPROVED.replace("approved", "rejected")})
+    project.workflow("go", source("await ctx.human.approve('Go')\nreturn await ask(ctx, 'Go.')"))
+    anthropic.script(
+        replace(anthropic_api.output(value="done"), headers=anthropic_api.plan(0.4, int(time.time()) + 99))
+    )
+    weft = in_process(project, monkeypatch, capsys)
+
+    assert weft("run", "go", "--detach").err.startswith("Any step on claude will bill your subscription")
+    until(lambda: weft("status", "last", "--json").json["pending"])
+    assert "40% of its five-hour allowance" in weft("answer", "last", '{"approved": true}').err
+    sent = str(anthropic.requests[0].headers)
+    assert ("dummy-token" in sent, KEY in sent) == (True, False)
 
 
 def test_a_stray_key_is_not_billed_and_the_first_reply_says_what_is(project, anthropic, openai):

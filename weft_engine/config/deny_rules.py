@@ -87,6 +87,12 @@ class DenyRules:
         rests = _after(rule.pattern, self.project.parts[1:])
         return [(*_literal(self.copy), *rest) for rest in sorted(rests)]
 
+    def globs_in_project(self, access: Access) -> list[str]:
+        """Globs that count from the project's root, and match at least all that is denied there."""
+        rules = (rule for rule in self.rules if rule.access == access and not rule.excepts)
+        rests = {rest for rule in rules for rest in _after(rule.pattern, self.project.parts[1:])}
+        return sorted("/".join(rest) or _ANY_DEPTH for rest in rests)
+
     def existing(self, access: Access) -> list[Path]:
         """The denied files and folders that there are now, for a sandbox that takes only paths. It blocks.
 

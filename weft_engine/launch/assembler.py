@@ -19,7 +19,6 @@ from weft_engine.launch.programs import Program, Programs
 from weft_engine.launch.run import Run
 from weft_engine.launch.services import Services
 from weft_engine.loading.inspection import named_secrets
-from weft_engine.providers.claude.account import keys_in_settings
 from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router
@@ -47,7 +46,7 @@ class Assembler:
         state, places, config = journal.state, self.places, self.config
         accounts = [provider.account for provider in self.providers.loaded.values()]
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
-        journal.secrets.hide(keys_in_settings())
+        journal.secrets.hide(self.providers.secrets.values)
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         services = Services(journal, places, config, self.providers, self.world, self.executor, self.alarm)
         execution = Execution(journal, services, resuming=resuming)

@@ -20,9 +20,8 @@ def situation(request: AgentRequest) -> str:
 
 
 def prohibitions(denied: DenyRules) -> str:
-    """For an agent with a shell, which could still find a denied file's text in git's history."""
+    """The deny rules in words. For an agent that has no sandbox, nothing else enforces them on reads."""
     rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
     return rules and (
-        f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included. "
-        "Git may show them as changed, so name the paths that you want a diff of."
+        f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included."
     )

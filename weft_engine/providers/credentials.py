@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
 from weft_engine.util.variables import environ
 
-SHORTEST_KEY = 16
+_SHORTEST_KEY = 16
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 _BILLS = {
@@ -28,23 +28,35 @@ _BILLS = {
 
 @dataclass(frozen=True)
 class Secrets:
-    """What no agent's shell may see: these, and every variable that looks like a secret."""
+    """What no agent's shell may see: these, and every variable that looks like a secret.
+
+    `files` may name folders too. `values` are the keys in those files, which are also scrubbed from what a run stores.
+    """
 
     variables: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
+    values: tuple[str, ...] = field(default=(), repr=False)
 
     def __add__(self, other: Secrets) -> Secrets:
-        return Secrets(self.variables + other.variables, self.files + other.files)
+        return Secrets(self.variables + other.variables, self.files + other.files, self.values + other.values)
 
     def set_variables(self) -> list[str]:
-        return [name for name in environ if name in self.variables or looks_secret(name)]
+        """The names of those that are set. A proxy's address counts if it has a login in it."""
+        proxies = [name for name, value in environ.items() if name.lower().endswith("_proxy") and "@" in value]
+        return [name for name in environ if name in (*self.variables, *proxies) or looks_secret(name)]
 
     def existing_files(self) -> list[str]:
-        return sorted({os.path.realpath(path) for path in self.files if path.is_file()})
+        return sorted({os.path.realpath(path) for path in self.files if path.exists()})
 
 
 def looks_secret(name: str) -> bool:
     return bool(_SECRET.search(name))
+
+
+def keys_in(texts: Iterable[object]) -> tuple[str, ...]:
+    """The keys in these settings. One may be bare, or end a line such as `Authorization: Bearer ...`."""
+    lines = (line.split() for text in texts if isinstance(text, str) for line in text.splitlines())
+    return tuple(words[-1] for words in lines if words and len(words[-1]) >= _SHORTEST_KEY)
 
 
 class Billing(NamedTuple):
@@ -66,7 +78,7 @@ def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSetting
     """The variables that hold a real key: not an address, a switch, or a word such as "ollama" in a key's place."""
     names = [name for account in accounts for name in account.variables if looks_secret(name)]
     names += [endpoint.api_key_env for endpoint in endpoints if endpoint.api_key_env]
-    return [name for name in names if len(environ.get(name, "")) >= SHORTEST_KEY]
+    return [name for name in names if len(environ.get(name, "")) >= _SHORTEST_KEY]
 
 
 def current_environment(accounts: list[Account]) -> Logins:

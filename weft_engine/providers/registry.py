@@ -32,6 +32,7 @@ class Providers:
         self._settings = settings
         keys = tuple(entry.api_key_env for entry in settings.values() if entry.api_key_env)
         secrets = Secrets(keys) + claude_account.secrets() + Home.read().secrets
+        self.secrets = secrets
         self.loaded: dict[str, Provider] = {
             "claude": ClaudeProvider(self.settings("claude"), secrets),
             "codex": CodexProvider(self.settings("codex"), secrets),
@@ -74,8 +75,10 @@ class Providers:
 
     def has_only_a_key(self, name: str) -> bool:
         """Whether nothing but a key in the environment, which may be there for another program, speaks for it."""
-        if name in self._settings:
-            return False
+        return name not in self._settings and self.relies_on_a_key(name)
+
+    def relies_on_a_key(self, name: str) -> bool:
+        """Whether this is a built-in provider that has no login, and would use a key from the environment."""
         match self.get(name):
             case ClaudeProvider():
                 return not claude_account.is_set_up()

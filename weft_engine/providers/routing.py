@@ -75,8 +75,12 @@ def run_routing(
     calling = [name for name in chatting if name in possible]
     name = configured.provider
     if name is None:
-        # A chat whose own login does not reach Weft must not turn to a key that merely lies in the environment.
-        usable = calling + [one for one in possible if not (chatting and providers.has_only_a_key(one))]
+        # A key in the environment may be there for another program. A chat never turns to one, even if its own login
+        # does not reach Weft. In a shell, a client's login goes before a key that comes without a gateway.
+        has_login = any(one in sure and not providers.relies_on_a_key(one) for one in _CLIENTS)
+        keyed = filter(providers.has_only_a_key, possible)
+        stray = [one for one in keyed if chatting or (has_login and providers.billing(one).kind != "endpoint")]
+        usable = calling + [one for one in possible if one not in stray]
         name = _owner(providers, configured.model, earlier or next(iter(usable), "claude"), sure)
     providers.get(name, "provider in the config")
     # The user pays for the default and for the chat in any case.

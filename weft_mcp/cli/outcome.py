@@ -36,11 +36,16 @@ def detaching(run_id: str | None) -> Iterator[None]:
         raise
 
 
-def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
+def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool, first: RunReply | None = None) -> int:
+    """`first` is the reply to a start or a resume. It says whose account may pay, which is shown before any waiting."""
+    announced = first.get("billing", {}) if first else {}
+    if not json:
+        _print_billing(run.console, announced, "Any step on {} will bill {}.")
     with detaching(run.run_id):
         reply = run.now() if detach else run.watch() if watch else run.settle()
     if json:
-        print_json(reply)
+        ahead = announced if reply["status"] in ("running", "waiting") else {}
+        print_json(reply | {"billing": ahead | reply.get("billing", {})} if ahead else reply)
     else:
         if not watch:
             say(run.console, summary(reply))
@@ -48,7 +53,8 @@ def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool) -> int:
             print(run.run_id, flush=True)
         elif (output := reply.get("output")) is not None:
             print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
-        print_needs(run.console, reply)
+        unannounced = {name: account for name, account in reply.get("billing", {}).items() if name not in announced}
+        print_needs(run.console, reply | {"billing": unannounced})
     return 0 if detach and reply["status"] in _EXIT_CODES else exit_code(reply)
 
 
@@ -63,10 +69,17 @@ def summary(reply: RunReply) -> Text:
     return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")
 
 
+def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> None:
+    for provider, account in billing.items():
+        say(console, one_line(sentence.format(provider, account)), "dim")
+
+
 def print_needs(console: Console, reply: RunReply) -> None:
     """What went wrong, what is asked, and what to type next."""
-    for provider, account in reply.get("billing", {}).items():
-        say(console, one_line(f"{provider} bills {account}."), "dim")
+    _print_billing(console, reply.get("billing", {}), "{} bills {}.")
+    for provider, windows in reply.get("plan_usage", {}).items():
+        used = ", and ".join(f"{share:.0%} of its {name} allowance" for name, share in windows.items())
+        say(console, one_line(f"The plan of {provider} last stood at {used}."), "dim")
     for caveat in reply.get("caveats", ()):
         say(console, one_line(caveat), "yellow")
     if error := reply.get("error"):

@@ -67,8 +67,9 @@ def run(
     # The runner does not share this directory, so it is told the file that was found from here.
     options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):
-        run_id = anyio.run(service.run, caller, options, "0s")["run_id"]
-    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+        first = anyio.run(service.run, caller, options, "0s")
+    attachment = Attachment(service, caller, first["run_id"], Terminal(stderr=True))
+    return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
 
 
 def resume(
@@ -96,8 +97,9 @@ def resume(
         (print_json if json else _print_preview)(preview)
         return 0
     with detaching(None):
-        run_id = anyio.run(partial(service.resume, caller, run_id, options, fork=fork, wait="0s"))["run_id"]
-    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+        first = anyio.run(partial(service.resume, caller, run_id, options, fork=fork, wait="0s"))
+    attachment = Attachment(service, caller, first["run_id"], Terminal(stderr=True))
+    return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
 
 
 def replay(

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from weft_engine.config.clients import CLAUDE_MANAGED, claude_directory, claude_settings
 from weft_engine.providers.claude.settings import variables
-from weft_engine.providers.credentials import SHORTEST_KEY, Billing, Secrets, looks_secret
+from weft_engine.providers.credentials import Billing, Secrets, keys_in, looks_secret
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
+from weft_engine.util.json_data import JsonObject
 from weft_engine.util.variables import environ
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX")
 _LOGINS = (*_KEYS, _SUBSCRIPTION, *_CLOUDS)
+# Other secrets in the settings are not scrubbed: a test database's password may well be in the project's files too.
+_VENDOR_SECRET = re.compile(r"(ANTHROPIC|AWS|CLAUDE_CODE)_\w*(KEY|TOKEN|HEADERS|BEDROCK)")
 ACCOUNT = Account(
     "anthropic",
     (*_LOGINS, "ANTHROPIC_BASE_URL"),
@@ -30,20 +35,24 @@ FAILURES = Failures("Claude", ACCOUNT.login)
 
 
 def secrets() -> Secrets:
-    """The login file, and the settings files that hold a key or, in a helper's command, may."""
-    keyed = [f.path for f in claude_settings() if f.get("apiKeyHelper") or any(map(looks_secret, f.table("env")))]
-    return Secrets(files=(_login_file(), *keyed))
-
-
-def keys_in_settings() -> list[str]:
-    """The values of the keys that Claude Code is given by the user's settings, and not by the run's variables."""
-    given = variables(claude_settings())
-    return [given[name] for name in (*_KEYS, _SUBSCRIPTION) if len(given.get(name, "")) >= SHORTEST_KEY]
+    """The login file, the state file with its backups, and the settings files that hold a key or its helper."""
+    files = claude_settings()
+    keyed = [f.path for f in files if f.get("apiKeyHelper") or any(map(looks_secret, f.table("env")))]
+    state = (state_file(), Path(f"{state_file()}.backup"), claude_directory() / "backups")
+    keys = [value for name, value in variables(files).items() if _VENDOR_SECRET.fullmatch(name)]
+    return Secrets(files=(_login_file(), *state, *keyed), values=keys_in([*keys, _state().get("primaryApiKey")]))
 
 
 def state_file() -> Path:
     """It holds the user's MCP servers too."""
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+
+
+def _state() -> JsonObject:
+    with suppress(OSError, ValueError):
+        if isinstance(state := json.loads(state_file().read_bytes()), dict):
+            return state
+    return {}
 
 
 def _login_file() -> Path:
@@ -59,7 +68,7 @@ def _mentions(path: Path, key: str) -> bool:
 def billing() -> Billing:
     """A cloud goes before a key, and a key or its helper before a subscription."""
     files = claude_settings()
-    given = {**environ, **variables(files)}
+    given = {**environ, **variables(files), **declined_key()}
     if cloud := next(filter(given.get, _CLOUDS), None):
         return Billing("cloud", cloud)
     helper = "apiKeyHelper" if any(file.get("apiKeyHelper") for file in files) else None
@@ -81,22 +90,30 @@ def is_set_up() -> bool:
     files = claude_settings()
     if any(file.get("apiKeyHelper") for file in files) or any(map(variables(files).get, _LOGINS)):
         return True
-    return _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey") or _key_is_approved()
+    return _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey") or _key_is("approved")
 
 
-def _key_is_approved() -> bool:
-    """Claude Code asks before it uses ANTHROPIC_API_KEY, and keeps the end of a key that the user agreed to."""
-    with suppress(OSError, ValueError):
-        match json.loads(state_file().read_bytes()):
-            case {"customApiKeyResponses": {"approved": list(endings)}}:
-                return environ.get("ANTHROPIC_API_KEY", "")[-20:] in endings
+def declined_key() -> dict[str, str]:
+    """Variables that switch off an ANTHROPIC_API_KEY which the user told Claude Code not to use, if there is a login.
+
+    A chat keeps to that answer. Without a terminal, Claude Code would bill the key all the same.
+    """
+    logged_in = _login_file().is_file() or _mentions(state_file(), "oauthAccount") or environ.get(_SUBSCRIPTION)
+    return {"ANTHROPIC_API_KEY": ""} if logged_in and _key_is("rejected") and not _key_is("approved") else {}
+
+
+def _key_is(answer: Literal["approved", "rejected"]) -> bool:
+    """Claude Code asks before it uses ANTHROPIC_API_KEY, and keeps the key's last 20 characters under the answer."""
+    key = variables(claude_settings()).get("ANTHROPIC_API_KEY", environ.get("ANTHROPIC_API_KEY", "")).strip()
+    with suppress(LookupError, TypeError):
+        return bool(key) and key[-20:] in _state()["customApiKeyResponses"][answer]
     return False
 
 
 def imports_approved(project: str) -> bool:
     """Whether the user has told Claude Code that this project's instructions may bring in files from outside it."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads(state_file().read_bytes())["projects"][project]["hasClaudeMdExternalIncludesApproved"] is True
+    with suppress(LookupError, TypeError):
+        return _state()["projects"][project]["hasClaudeMdExternalIncludesApproved"] is True
     return False
 
 

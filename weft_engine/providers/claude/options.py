@@ -25,9 +25,10 @@ from claude_agent_sdk import (
 from weft_engine.config.clients import claude_directory
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox
-from weft_engine.providers.claude.account import imports_approved
+from weft_engine.providers.claude.account import declined_key, imports_approved
 from weft_engine.providers.claude.settings import Settings
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.denied_history import hidden_history
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.projection import for_claude
 from weft_engine.providers.protocol import AgentRequest, Observer
@@ -75,16 +76,20 @@ async def options_for(
     """Start Claude Code within this block, since it reads a file that lasts no longer."""
     instructions = Instructions(request, "claude", outside=imports_approved(request.project or request.cwd))
     settings = Settings(instructions.denied)
-    for caveat in settings.ignored_logins():
+    for caveat in settings.caveats():
         observer.caveat(caveat)
     options = _reading(request, instructions, settings)
     if request.write is not None:
         options = _writing(options, request, shell)
+    additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
     if shell == "sandboxed":
         hidden = secrets + Secrets(request.hidden)
+        if history := await asyncio.to_thread(hidden_history, settings.denied):
+            hidden += Secrets(files=tuple(history.folders))
+            additions.append(history.briefing)
+            observer.caveat(history.caveat)
         confined = await asyncio.to_thread(sandbox.settings, settings.denied, hidden, settings.variables)
         options = replace(options, sandbox=confined, env=options.env | briefing.SANDBOX_VARIABLES)
-    additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
     if shell == "read-only" and settings.denied.rules and (safe := await asyncio.to_thread(settings.safe_commands)):
         only = f"The shell takes only one plain command of these, with no pipe or wildcard: {', '.join(safe)}."
         options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_only(safe, only)]})
@@ -159,7 +164,7 @@ def _reading(request: AgentRequest, instructions: Instructions, settings: Settin
         # Usage is complete only in the stream's own events.
         include_partial_messages=True,
         max_buffer_size=64 * limits.MIB,
-        env=_differing() | settings.variables | request.environment | _ENVIRONMENT,
+        env=_differing() | settings.variables | declined_key() | request.environment | _ENVIRONMENT,
     )
 
 

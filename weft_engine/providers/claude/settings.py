@@ -14,7 +14,8 @@ from pathlib import Path
 
 from weft_engine.config.clients import SettingsFile, claude_settings
 from weft_engine.config.deny_rules import PATH_RULE, Access, DenyRules, Pattern
-from weft_engine.git.wrapper import Git
+from weft_engine.errors import HaltError
+from weft_engine.providers.denied_history import hidden_history
 from weft_engine.util.json_data import Json, JsonObject
 
 
@@ -52,6 +53,7 @@ _ONLY_THE_USERS: dict[str, Callable[[Json], bool]] = {
 }
 _LISTING = ("ls", "wc", "git ls-files", "git rev-parse", "git merge-base", "git branch")
 _OF_HISTORY = ("git status", "git diff", "git log", "git show", "git blame")
+_CHOOSES_THE_BILL = re.compile(r'"(model|env|apiKeyHelper)"')
 _ACCOUNT_VARIABLE = re.compile(r"ANTHROPIC_(API_KEY|AUTH_TOKEN|\w*BASE_URL)|CLAUDE_CODE_(USE_\w+|OAUTH_TOKEN)")
 
 
@@ -68,6 +70,12 @@ class Settings:
     def __init__(self, denied: DenyRules) -> None:
         self.denied = denied
         self._files = claude_settings(denied.project)
+        for file in self._files:
+            if file.problem and file.scope != "project" and _CHOOSES_THE_BILL.search(file.text):
+                raise HaltError(
+                    f"{file.path} cannot be parsed, so its model or login would not be used: {file.problem}.",
+                    "Correct the file, then resume the run.",
+                )
         self.variables = variables(self._files)
 
     def passed_on(self, readable: list[Path]) -> JsonObject:
@@ -83,8 +91,10 @@ class Settings:
         allow = [_spelled("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
         return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
 
-    def ignored_logins(self) -> Iterator[str]:
-        """A caveat for each of the project's files that would have had another account pay."""
+    def caveats(self) -> Iterator[str]:
+        """One for each file that cannot be parsed, and each of the project's that would have another account pay."""
+        for file in (file for file in self._files if file.problem):
+            yield f"{file.path} was not used, because it cannot be parsed: {file.problem}."
         for file in (file for file in self._files if file.scope == "project"):
             names = [*filter(file.get, _HELPERS), *filter(_ACCOUNT_VARIABLE.fullmatch, file.table("env"))]
             if names:
@@ -98,13 +108,10 @@ class Settings:
 
         Claude Code applies a rule only to the paths in a command, so `grep -r`, `cat *` and `git diff` get past it.
         """
-        root = self.denied.copy
-        if not (hidden := [path for path in self.denied.existing("Read") if path.is_relative_to(root)]):
-            return None
-        prefixes = tuple(f"{path}/" for path in hidden)
-        tracked = Git(root).fields("ls-files", "-z") if (root / ".git").exists() else []
-        in_git = any(f"{root}/{path}/".startswith(prefixes) for path in tracked)
-        return [*_LISTING, *(() if in_git else _OF_HISTORY)]
+        if hidden_history(self.denied):
+            return [*_LISTING]
+        present = any(path.is_relative_to(self.denied.copy) for path in self.denied.existing("Read"))
+        return [*_LISTING, *_OF_HISTORY] if present else None
 
     def _deny(self) -> Iterator[str]:
         """Claude Code sees all these as one file's, in which an exception would undo another file's rules.

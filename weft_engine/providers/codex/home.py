@@ -6,12 +6,13 @@ import json
 import os
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from weft_engine.config.clients import CODEX_MANAGED, codex_directory, codex_settings
-from weft_engine.providers.credentials import Billing, Secrets, key_billing
+from weft_engine.providers.credentials import Billing, Secrets, key_billing, keys_in, looks_secret
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.protocol import Account
 from weft_engine.util.json_data import JsonObject
@@ -70,7 +71,14 @@ class Home:
 
     @property
     def secrets(self) -> Secrets:
-        return Secrets(self.keys, (self.login_file,))
+        """The config is hidden too, since it may hold the tokens of model providers and of MCP servers."""
+        keys = [self._login().get("OPENAI_API_KEY")]
+        for file in codex_settings():
+            for name in file.table("model_providers"):
+                keys.append(file.get("model_providers", name, "experimental_bearer_token"))
+                sent = (file.table("model_providers", name, table) for table in ("http_headers", "query_params"))
+                keys += [value for table in sent for key, value in table.items() if _names_a_key(key)]
+        return Secrets(self.keys, (self.login_file, self.config_file), keys_in(keys))
 
     def rule_files(self) -> list[str]:
         """They list commands that Codex may run without asking, and without its sandbox."""
@@ -90,11 +98,7 @@ class Home:
             return Billing(
                 "subscription" if "ChatGPT" in self.in_keyring else "api_key", "Codex's login in the keyring"
             )
-        try:
-            login = json.loads(self.login_file.read_bytes())
-        except (OSError, ValueError):
-            login = None
-        match login:
+        match self._login():
             case {"auth_mode": "apikey"}:
                 return Billing("api_key", "Codex's login")
             case {"tokens": dict()}:
@@ -103,10 +107,20 @@ class Home:
                 return Billing("api_key", "Codex's login")
         return Billing("unknown", "Codex's login")
 
+    def _login(self) -> JsonObject:
+        with suppress(OSError, ValueError):
+            if isinstance(login := json.loads(self.login_file.read_bytes()), dict):
+                return login
+        return {}
+
     @property
     def _own_provider(self) -> str | None:
         name = self.config.get("model_provider")
         return name if isinstance(name, str) and name != "openai" else None
+
+
+def _names_a_key(header: str) -> bool:
+    return looks_secret(header) or "auth" in header.lower()
 
 
 @lru_cache(maxsize=1)

@@ -12,6 +12,7 @@ from typing import Literal
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.denied_history import HiddenHistory
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util.json_data import JsonObject
@@ -48,6 +49,7 @@ class Confinement:
     rule_files: Iterable[str]
     # A write step's own directory for temporary files.
     scratch: Path
+    history: HiddenHistory | None
 
 
 def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> JsonObject:
@@ -71,8 +73,8 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
         config |= {"features.shell_tool": False, "features.view_image": False}
     # Codex reads no AGENTS.md in a project that is not trusted.
     additions = [settings.get("developer_instructions"), briefing.situation(request)]
-    additions += [briefing.prohibitions(instructions.denied), request.options.get("system_prompt")]
-    additions += [*instructions.at_start(), *instructions.for_prompt()]
+    additions += [briefing.prohibitions(instructions.denied), limits.history and limits.history.briefing]
+    additions += [request.options.get("system_prompt"), *instructions.at_start(), *instructions.for_prompt()]
     options = {
         "cwd": str(cwd),
         "model": request.model,
@@ -86,20 +88,22 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
     profile = {
-        "filesystem": _with_rules(files, instructions.denied, writes=request.write is not None),
+        "filesystem": _with_rules(files, instructions.denied, limits.history, writes=request.write is not None),
         "network": {"enabled": False},
     }
     config |= {"default_permissions": _PROFILE, "permissions": {_PROFILE: profile}}
     return options | {"permissions": _PROFILE, "config": config}
 
 
-def _with_rules(files: dict[str, str], denied: DenyRules, *, writes: bool) -> dict[str, str]:
+def _with_rules(
+    files: dict[str, str], denied: DenyRules, history: HiddenHistory | None, *, writes: bool
+) -> dict[str, str]:
     """By path, and only what exists: Codex's globs have no exceptions, and it creates a missing path to guard it."""
-    hidden = denied.existing("Read")
+    hidden = denied.existing("Read") + (history.folders if history else [])
     modes = files | dict.fromkeys(map(str, denied.locked() if writes else ()), "read")
     modes |= dict.fromkeys(map(str, hidden), "deny")
     # An entry within a denied folder would open it again, or keep the sandbox from starting.
-    folders = set(hidden)
+    folders = {Path(path) for path, mode in modes.items() if mode == "deny"}
     kept = {Path(path): mode for path, mode in modes.items() if folders.isdisjoint(Path(path).parents)}
     return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()}
 

@@ -10,11 +10,13 @@ from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import HaltError, UsageError
 from weft_engine.providers.codex.home import FAILURES
 from weft_engine.providers.codex.options import Confinement, Shell, thread_options
 from weft_engine.providers.codex.reading import Meter, Reading, status_of
 from weft_engine.providers.codex.server import Server, ServerLost
+from weft_engine.providers.denied_history import hidden_history
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
 from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn, record
@@ -109,7 +111,11 @@ class CodexSession:
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
         scratch = server.scratch / digest(request.cwd)
         scratch.mkdir(exist_ok=True)
-        limits = Confinement(shell, servers, server.secrets, server.home.rule_files(), scratch)
+        denied = DenyRules(request.project or request.cwd, request.cwd)
+        history = await asyncio.to_thread(hidden_history, denied) if shell == "sandboxed" else None
+        if history:
+            self._observer.caveat(history.caveat)
+        limits = Confinement(shell, servers, server.secrets, server.home.rule_files(), scratch, history)
         # This includes the project's own config if the user has trusted it. The thread will not load that.
         settings = (await server.call("config/read", cwd=request.project or request.cwd))["config"]
         return await asyncio.to_thread(thread_options, request, limits, settings)

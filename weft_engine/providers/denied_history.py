@@ -1,0 +1,90 @@
+"""Denied files that git still holds, and what a sandbox must hide so that git cannot print them.
+
+Hiding the file itself is not enough. `git show` and `git log -p` print it from git's objects, and so does a plain
+`git diff`, to which a hidden file looks emptied. A pack file cannot be hidden in part, so all the objects are hidden.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.errors import StepError
+from weft_engine.git.wrapper import Git
+from weft_engine.util.json_data import printable
+
+_SEARCH_SECONDS = 60
+# The agents of a fan-out start together, and share one search.
+_SEARCHING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class HiddenHistory:
+    """The `folders` that hold git's objects, and the `reason` for hiding them."""
+
+    folders: list[Path]
+    reason: str
+
+    @property
+    def briefing(self) -> str:
+        """What the agent is told."""
+        return f"Git does not work in your shell, because {self.reason}. Read the files themselves."
+
+    @property
+    def caveat(self) -> str:
+        """What the user is told."""
+        return (
+            f"Agents could not use git in their shells, because {self.reason}. "
+            "Narrow the deny rule if it covers more than secrets. A file that was never committed can go in .gitignore."
+        )
+
+
+def hidden_history(denied: DenyRules) -> HiddenHistory | None:
+    """None if git holds no denied file, in the index or in any commit. It blocks."""
+    globs = denied.globs_in_project("Read")
+    if not (globs and (denied.project / ".git").exists()):
+        return None
+    pathspecs = tuple(f":(glob,icase){glob}{below}" for glob in globs for below in ("", "/**"))
+    git = Git(denied.project)
+    # A worktree's index also has the files that are untracked in the user's checkout.
+    tracked = Git(denied.copy).fields("ls-files", "-z", "--recurse-submodules", "--", *pathspecs)
+    if not (path := _first_denied(denied, tracked)):
+        with _SEARCHING:
+            added = _ever_added(denied.project, pathspecs, git.run("rev-parse", "--all"))
+        if added is None:
+            return HiddenHistory(_object_folders(denied), "git's history could not be searched for denied files")
+        path = _first_denied(denied, added)
+    return (
+        HiddenHistory(_object_folders(denied), f"git could print the denied file {printable(path)}") if path else None
+    )
+
+
+def _first_denied(denied: DenyRules, paths: list[str]) -> str | None:
+    return next((path for path in paths if denied.against("Read", path)), None)
+
+
+@lru_cache(maxsize=4)
+def _ever_added(project: Path, pathspecs: tuple[str, ...], tips: bytes) -> list[str] | None:
+    """The matching paths of every commit, or None if git could not tell. The answer is kept until `tips` move."""
+    everywhere = ("--all", "--reflog", "--full-history", "--root", "--diff-merges=first-parent")
+    names = ("--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
+    git = Git(project, timeout=_SEARCH_SECONDS).with_env(GIT_NO_LAZY_FETCH="1")
+    try:
+        return git.fields("log", *everywhere, *names, "--", *pathspecs)
+    except StepError:
+        return None
+
+
+def _object_folders(denied: DenyRules) -> list[Path]:
+    """The repository's own, those of its submodules, of LFS and of Weft's snapshots, and all that these borrow from."""
+    common = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    folders = [common / name for name in ("objects", "modules", "lfs", "weft/raw.git")]
+    for folder in folders:  # it grows
+        if (alternates := folder / "info" / "alternates").is_file():
+            borrowed = ((folder / os.fsdecode(line)).resolve() for line in alternates.read_bytes().splitlines())
+            folders += [each for each in borrowed if each not in folders]
+    return sorted({folder.resolve() for folder in folders if folder.is_dir()})
