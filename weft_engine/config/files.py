@@ -64,6 +64,7 @@ class _Limits(TypedDict, total=False):
 
 class _Worktree(TypedDict, total=False):
     setup: Annotated[tuple[str, ...], Field(min_length=1)] | None
+    build: tuple[str, ...] | None
     keep: tuple[str, ...]
 
 

@@ -48,6 +48,7 @@ class Config:
     plan_share: float = 0.9
     default_workflow: str | None = None
     setup: tuple[str, ...] | None = None
+    build: tuple[str, ...] | None = None
     keep: tuple[str, ...] = (".venv", "node_modules")
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
 

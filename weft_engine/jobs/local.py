@@ -15,7 +15,8 @@ from weft_engine.errors import HaltError, StepError
 from weft_engine.files.reading import inside
 from weft_engine.git.patches.tree_diff import between
 from weft_engine.git.store.indexes import Index
-from weft_engine.jobs.protocol import Executor, NoExitCode
+from weft_engine.jobs.preparation import Preparation
+from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.processes.commands import run_command
@@ -29,8 +30,11 @@ from weft_engine.util.variables import environ
 from weft_engine.values.results import CommandResult
 from weft_engine.worktrees import reset
 from weft_engine.worktrees.pool import Pool, Worktree
+from weft_engine.worktrees.projects import ProjectCommand
 
 _SETUP_TIMEOUT = 30 * 60
+# What a shell gives for a program that it cannot start.
+_NO_EXIT_CODE = 127
 
 
 class Repository(Protocol):
@@ -54,16 +58,27 @@ class LocalExecutor(Executor):
     async def run(self, job: CommandJob) -> CommandResult:
         if job.worktree is None:
             return await self._run_in(job, self._repository.places.root, {})
-        workspace = await self.lease(job.origin, job.worktree)
-        try:
-            return await self._run_in(job, workspace.path, workspace.environment())
-        finally:
-            workspace.release()
+        outcome, disturbed = await self._run_in_worktree(job, job.worktree)
+        if disturbed and job.repeatable:  # from now on, each worktree has its own copy of what was written to
+            outcome, _ = await self._run_in_worktree(job, job.worktree)
+        return outcome
 
     def open(self, job: AgentJob, observer: Observer) -> AbstractAsyncContextManager[Session]:
         return self._providers.get(job.provider).open(job.request, observer)
 
     async def lease(self, origin: Origin, spec: WorktreeSpec) -> LocalWorkspace:
+        workspace = await self._lease_and_set_up(origin, spec)
+        try:
+            if not (workspace.resumed or spec.copy_of or spec.earlier_tree):
+                await self._preparation(origin, workspace, spec).run_for_agent()
+            await to_completion(workspace.worktree.withhold_denied)
+        except BaseException:
+            if not workspace.resumed:
+                await to_completion(workspace.release)
+            raise
+        return workspace
+
+    async def _lease_and_set_up(self, origin: Origin, spec: WorktreeSpec) -> LocalWorkspace:
         leased: list[LocalWorkspace] = []  # so that it is released even if this call is cancelled meanwhile
         try:
             await to_completion(lambda: leased.append(self._lease(spec)))
@@ -87,6 +102,30 @@ class LocalExecutor(Executor):
     async def spawn(self, job: CommandJob, cwd: Path, env: Mapping[str, str]) -> CommandResult:
         """Start the job's program, with `env` as its whole environment. The test harness replaces this."""
         return await run_command(job.argv, cwd, env, job.output_limit)
+
+    async def run_tool(self, origin: Origin, workspace: LocalWorkspace, command: ProjectCommand) -> CommandResult:
+        """Run an installer or a build. The test harness replaces this."""
+        job = CommandJob(origin, command.argv, _SETUP_TIMEOUT, command.folder or ".")
+        try:
+            result = await self._run_in(job, workspace.path, workspace.environment())
+        except NoExitCode as error:
+            return CommandResult(_NO_EXIT_CODE, "", error.message)
+        return CommandResult(result.exit_code, *self._secrets.scrub([result.stdout, result.stderr]))
+
+    def _preparation(self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec) -> Preparation:
+        run_tool = partial(self.run_tool, origin, workspace)
+        return Preparation(self._repository.pool.store, workspace.worktree, spec, run_tool)
+
+    async def _run_in_worktree(self, job: CommandJob, spec: WorktreeSpec) -> tuple[CommandOutcome, bool]:
+        """Also return whether another job may have changed a file that this one used."""
+        workspace = await self._lease_and_set_up(job.origin, spec)
+        try:
+            preparation = self._preparation(job.origin, workspace, spec)
+            await preparation.run()
+            result = preparation.blocked or await self._run_in(job, workspace.path, workspace.environment())
+            return await to_completion(preparation.outcome, result), bool(preparation.disturbed)
+        finally:
+            workspace.release()
 
     async def _run_in(self, job: CommandJob, root: Path, variables: Mapping[str, str]) -> CommandResult:
         try:

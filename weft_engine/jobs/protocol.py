@@ -20,6 +20,13 @@ class NoExitCode(StepError):
 
 
 @dataclass(frozen=True)
+class CommandOutcome(CommandResult):
+    """The result of a command in a worktree. `caveats` say why it might differ in the user's checkout."""
+
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Work:
     """All that an agent has left in its worktree.
 

@@ -53,6 +53,8 @@ class WorktreeSpec:
     copy_of: str | None = None
     # Where it should be, if that place is free. A vendor's conversation is tied to its directory.
     preferred_path: str | None = None
+    # The config's `worktree.build`. `None` stands for the project's own build script, and `()` for no build.
+    build: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class CommandJob:
     weft_env: dict[str, str] = field(default_factory=dict)
     # How many bytes to keep of each output stream.
     output_limit: int = limits.COMMAND_OUTPUT
+    # Whether the executor may run it a second time, if another job has disturbed the first.
+    repeatable: bool = False
 
 
 @dataclass(frozen=True)

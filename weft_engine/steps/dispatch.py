@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from weft_engine.jobs.protocol import Executor, Workspace
+from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, quoted
+from weft_engine.journal.memos import Memo
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.steps import setup_gate
 from weft_engine.steps.repository import RunRepository
@@ -44,7 +45,7 @@ class Dispatcher:
     def worktree(self, tree: str) -> WorktreeSpec:
         """A worktree of `tree`, set up as the config says."""
         config = self._trees.config
-        return WorktreeSpec(tree, config.setup, config.keep)
+        return WorktreeSpec(tree, config.setup, config.keep, build=config.build)
 
     async def lease(self, live: LiveStep, spec: WorktreeSpec) -> Workspace:
         """Get an agent's worktree ready. The caller releases it."""
@@ -73,8 +74,12 @@ class Dispatcher:
             self.worktree(tree) if tree else None,
             dict(weft_env or {}),
             output_limit,
+            repeatable=live.call.step.repeatable,
         )
-        return await self.executor.run(job)
+        result = await self.executor.run(job)
+        if isinstance(result, CommandOutcome) and result.caveats:
+            live.save_at_end(Memo(caveat=" ".join(result.caveats)))
+        return CommandResult(result.exit_code, result.stdout, result.stderr)
 
     async def _approve_setup(self, live: LiveStep) -> None:
         places, setup = self._trees.places, self._trees.config.setup

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.jobs.local import LocalExecutor, Repository
-from weft_engine.jobs.specs import CommandJob, command_line, quoted
+from weft_engine.jobs.specs import CommandJob, Origin, command_line, quoted
+from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.journal.records import Record
 from weft_engine.providers.registry import Providers
 from weft_engine.replay.step import Effect
@@ -20,6 +21,7 @@ from weft_engine.util.json_data import plain
 from weft_engine.util.schemas import Schema, schema_of
 from weft_engine.util.secrets import Scrubber, Secret
 from weft_engine.values.results import CommandResult, Response
+from weft_engine.worktrees.projects import ProjectCommand
 
 T = TypeVar("T")
 
@@ -96,6 +98,10 @@ class FixtureExecutor(LocalExecutor):
     ) -> None:
         super().__init__(repository, providers, secrets)
         self._tables = {"exec": exec, "bash": bash}
+
+    async def run_tool(self, origin: Origin, workspace: LocalWorkspace, command: ProjectCommand) -> CommandResult:
+        """No command really runs, so none needs an install or a build."""
+        return CommandResult(0, "", "")
 
     async def spawn(self, job: CommandJob, cwd: Path, env: Mapping[str, str]) -> CommandResult:
         step, line = job.origin, command_line(job.argv)

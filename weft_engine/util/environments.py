@@ -13,6 +13,12 @@ SITE_PACKAGES = "lib/python*/site-packages"
 # The import hooks of editable installs, by setuptools and by the `editables` package, and the paths in them.
 HOOKS = ("__editable__*_finder.py", "_editable_impl_*.py")
 QUOTED_PATH = re.compile(r"(?<=')/[^'\n]+(?=')")
+# Where Cargo builds in a worktree, if the user has it build outside the checkout.
+CARGO_TARGET = ".cargo-cache"
+
+_CARGO_TARGETS = ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR")
+# The variables that may each name one place in the checkout.
+_PLACES = ("VIRTUAL_ENV", "GOWORK", "GOBIN", *_CARGO_TARGETS)
 
 
 def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> dict[str, str]:
@@ -22,8 +28,13 @@ def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> di
         return [twin(entry, root, worktree) or entry for entry in _listed(environment, name)]
 
     changes = {"PATH": os.pathsep.join(moved("PATH"))}
-    if own := twin(environment.get("VIRTUAL_ENV", ""), root, worktree):
-        changes["VIRTUAL_ENV"] = own
+    changes |= {name: own for name in _PLACES if (own := twin(environment.get(name, ""), root, worktree))}
+    if environment.get("NODE_PATH"):
+        changes["NODE_PATH"] = os.pathsep.join(moved("NODE_PATH"))
+    # Cargo would overwrite the user's build, and take one lane's output for another's.
+    changes |= {
+        name: str(worktree / CARGO_TARGET) for name in _CARGO_TARGETS if environment.get(name) and name not in changes
+    }
     sources = (twin(str(source), root, worktree) for source in editable_sources(environment, root))
     imports = [*filter(None, sources), *moved("PYTHONPATH")]
     return changes | ({"PYTHONPATH": os.pathsep.join(imports)} if imports else {})

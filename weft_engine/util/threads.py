@@ -42,6 +42,11 @@ class Lock:
         self._path = path
         self._descriptor: int | None = None
 
+    @property
+    def held(self) -> bool:
+        """Whether this holder has the lock."""
+        return self._descriptor is not None
+
     def try_acquire(self) -> bool:
         """Take the lock without waiting. Return False if someone else holds it."""
         descriptor = try_lock(self._path)

@@ -137,8 +137,12 @@ class Mirror:
         found, prefix = [], f"{self.worktree}/"
         for path, (_, stamp, shared) in self._manifest.files.items():
             with suppress(OSError):
-                # One name is this worktree's and one is in the shared folder.
-                if shared and (status := os.lstat(prefix + path)).st_nlink > 2 and _stamp(status, True) != stamp:
+                # A file that was replaced has another inode, and is this worktree's alone.
+                if (
+                    shared
+                    and (now := _stamp(os.lstat(prefix + path), shared)) != stamp
+                    and _inode(now) == _inode(stamp)
+                ):
                     found.append(path)
         return found
 
@@ -212,6 +216,10 @@ class Mirror:
 def _stamp(status: os.stat_result, shared: bool) -> str:
     """A shared file's change time moves whenever another worktree links to it."""
     return f"{status.st_ino}-{content_stamp(status)}" if shared else version_of(status)
+
+
+def _inode(stamp: str) -> str:
+    return stamp.partition("-")[0]
 
 
 def _is_current(record: tuple[str, str, bool], original: os.stat_result, copy: os.stat_result) -> bool:

@@ -6,10 +6,12 @@ import itertools
 import os
 import shutil
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from weft_engine.errors import StepError
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.errors import HaltError, StepError
 from weft_engine.git.patches.tree_diff import TreeDiff, between
 from weft_engine.git.paths import is_directory
 from weft_engine.git.store.indexes import Index
@@ -68,6 +70,12 @@ class Worktree:
     def unknown_places(self) -> set[str]:
         """The files and folders that its base lacks, spelled as the OS gives them."""
         return {*self._strays()[0], *self.mirror.roots}
+
+    def withhold_denied(self) -> None:
+        """Remove its copies of the ignored files that the user's deny rules keep agents from reading."""
+        with suppress(HaltError):  # the rules cannot be parsed, and so no agent starts
+            if self.mirror.files and (denied := DenyRules(self._slot.pool.store.root, self.path)).rules:
+                self.mirror.withhold(lambda path: bool(denied.against("Read", path)))
 
     def begin_install(self) -> None:
         """Let an installer write to its packages, in a way that no other worktree and no later step will see."""
@@ -129,7 +137,11 @@ class Worktree:
     def release(self) -> None:
         """Return the worktree to the pool. Its changes are lost, so call `capture` first. A second call is harmless."""
         if self._lock:
-            self._lock.release()
+            try:
+                if self._lock.held:
+                    self.withhold_denied()  # an agent in another worktree can read this one
+            finally:
+                self._lock.release()
             return
         with self._slot.pool.allocating():
             record = self._slot.load()

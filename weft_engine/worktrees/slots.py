@@ -20,6 +20,7 @@ from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.untracked import copy_included
 from weft_engine.git.wrapper import on_disk
 from weft_engine.util.disk import replace_file, sync_path
+from weft_engine.util.environments import CARGO_TARGET
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.threads import Lock, both
 from weft_engine.worktrees.copying import can_clone
@@ -195,7 +196,7 @@ class Slot:
         def reset(keep: Sequence[str]) -> tuple[dict[str, bytes], Listing]:
             ignored = partial(list_ignored, root, self.pool.directory, clones=can_clone(root, self.pool.directory))
             meanwhile = partial(both, partial(self._prepare, tree), ignored)
-            return reset_files(self.index, tree, keep, {*mirror.roots, *mirror.own}, meanwhile)
+            return reset_files(self.index, tree, keep, {*mirror.roots, *mirror.own, CARGO_TARGET}, meanwhile)
 
         keep = [] if record.patched_packages else keep_beside(mirror.roots)
         repository, listing = reset(keep)
@@ -229,7 +230,7 @@ class Slot:
     def _prepare(self, tree: str) -> dict[str, bytes]:
         """Do the part of a reset that does not touch the worktree. Return the files to write into its `.git`."""
         self.pool.store.pin("pool", tree, name=str(self.number))
-        ignored = ignore_rules(self.pool.store)
+        ignored = ignore_rules(self.pool.store) + f"/{CARGO_TARGET}/\n".encode()
         self.file("ignore").write_bytes(ignored)
         kept = "".join(f"{pattern}\n" for pattern in self.pool.keep).encode()
         return repository_files(self.pool.store, tree, ignored + kept)

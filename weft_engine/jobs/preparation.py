@@ -1,0 +1,169 @@
+"""Bringing a worktree's dependencies and build output up to date with its patch, and saying where that failed.
+
+The worktree starts with copies of what the user has installed and built. Those describe the checkout, so a command
+could pass on them although the patch has broken the code that they were made from.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from weft_engine.git.paths import obstacle, remove
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.snapshots import fingerprint
+from weft_engine.git.wrapper import native, spell
+from weft_engine.jobs.protocol import CommandOutcome
+from weft_engine.jobs.specs import WorktreeSpec, quoted
+from weft_engine.util.json_data import printable
+from weft_engine.util.threads import to_completion
+from weft_engine.values.results import CommandResult
+from weft_engine.worktrees import projects
+from weft_engine.worktrees.copying import version_of
+from weft_engine.worktrees.ignored_listing import Entries, walk
+from weft_engine.worktrees.pool import Worktree
+from weft_engine.worktrees.projects import ProjectCommand
+
+_OUTPUT_SHOWN = 3000
+_MOST_NAMED = 5
+
+RunTool = Callable[[ProjectCommand], Awaitable[CommandResult]]
+"""Runs an installer or a build in the worktree. One that cannot start or times out gives an exit code too."""
+
+
+@dataclass(frozen=True)
+class _Problem:
+    sentence: str
+    output: str = ""
+
+
+class Preparation:
+    """The install and the build for one lease of `worktree`.
+
+    Call `run`, then the command unless `blocked` is set, and then `outcome` with the command's result.
+    """
+
+    def __init__(self, store: ObjectStore, worktree: Worktree, spec: WorktreeSpec, run_tool: RunTool) -> None:
+        self.blocked: CommandResult | None = None
+        # The files of packages that were written to in place while this worktree shared them with another.
+        self.disturbed: list[str] = []
+        self._store, self._worktree, self._spec, self._run_tool = store, worktree, spec, run_tool
+        self._changed: list[str] = []
+        self._problems: list[_Problem] = []
+        # The build output, each with its files as they were at the start, and that which a build has seen to.
+        self._outputs: dict[str, Entries] = {}
+        self._renewed: set[str] = set()
+
+    async def run(self) -> None:
+        """Get the worktree ready for a command. It builds without a patch too, so that a baseline fares as a retest."""
+        await to_completion(self._find_changes)
+        await self._install()
+        await self._build()
+
+    async def run_for_agent(self) -> None:
+        """Get it ready for an agent. Without a patch, what the user has built is as good as it is for the user."""
+        await to_completion(self._find_changes)
+        if self._changed:
+            before = await to_completion(self._worktree.unknown_files)
+            await self._install()
+            await self._build()
+            await to_completion(self._worktree.mark_built, before)
+
+    def outcome(self, result: CommandResult) -> CommandOutcome:
+        """Add what a reader of the command's `result` must know. It blocks."""
+        self.disturbed = self._worktree.mirror.written_while_shared()
+        problems = [*self._problems, *self._doubts()]
+        stderr = result.stderr
+        if result.exit_code:
+            stderr += "".join(f"\nweft: {problem.sentence}\n{problem.output}".rstrip() + "\n" for problem in problems)
+        return CommandOutcome(result.exit_code, result.stdout, stderr, tuple(problem.sentence for problem in problems))
+
+    def _find_changes(self) -> None:
+        checkout, tree = fingerprint(self._store), self._worktree.base
+        self._changed = (
+            [native(change.path) for change in self._store.changes(checkout, tree)] if checkout != tree else []
+        )
+
+    async def _install(self) -> None:
+        if self._spec.setup:  # it has run already, if a manifest or a lock file has changed
+            return
+        commands = await to_completion(projects.installs, self._store.root, self._worktree.path, self._changed)
+        if not commands:
+            return
+        if settings := projects.installer_settings(self._changed):
+            reason = f"it also changes {_named(settings)}, which could take control of the installer"
+            self._problems.append(_Problem(f"The dependencies of a patch were not installed, since {reason}."))
+            return
+        await to_completion(self._worktree.begin_install)
+        for command in commands:
+            if (result := await self._run_tool(command)).exit_code:
+                self._note_failure("The dependencies of a patch could not be installed", command, result)
+
+    async def _build(self) -> None:
+        path, configured = self._worktree.path, self._spec.build
+        self._outputs = await to_completion(lambda: projects.build_outputs(path, self._worktree.unknown_places()))
+        if configured:
+            result = await self._run_tool(command := ProjectCommand(configured))
+            self._renewed.update(self._outputs)
+            if result.exit_code:
+                self._note_failure("The command was not run, since worktree.build failed", command, result)
+                self.blocked = CommandResult(result.exit_code, "", "")
+        elif configured is None:
+            for command, outputs in (await to_completion(projects.builds, path, self._outputs, self._changed)).items():
+                await self._run_build_script(command, outputs)
+
+    async def _run_build_script(self, command: ProjectCommand, outputs: Collection[str]) -> None:
+        """If it fails, the old output goes and the command still runs: only tests that need the output then fail."""
+        if command.as_fallback and any(map(self._was_rebuilt, outputs)):
+            return
+        if (result := await self._run_tool(command)).exit_code:
+            outputs = [output for output in outputs if not projects.is_generated(output)]
+            await to_completion(self._remove_old_files, outputs)
+            self._note_failure("The build failed, so the output that it did not renew was removed", command, result)
+        self._renewed.update(outputs)
+
+    def _remove_old_files(self, outputs: Iterable[str]) -> None:
+        path = self._worktree.path
+        for output in outputs:
+            for name in set(self._outputs[output]).difference(self._written_in(output)):
+                if not obstacle(path, spell(os.fsencode(name))):
+                    remove(path / name)
+
+    def _written_in(self, output: str) -> Iterator[str]:
+        """The files of an output that are new, or have been written since the start."""
+        before = self._outputs[output]
+        for name, status in walk(self._worktree.path, [output]):
+            if not stat.S_ISDIR(status.st_mode) and (
+                name not in before or version_of(before[name]) != version_of(status)
+            ):
+                yield name
+
+    def _was_rebuilt(self, output: str) -> bool:
+        return any(self._written_in(output))
+
+    def _doubts(self) -> Iterator[_Problem]:
+        """A command such as `cargo test` or `make test` rebuilds by itself, which shows only afterwards."""
+        left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
+        if stale := self._changed and list(left):
+            yield _Problem(
+                f"A command ran on a patch with stale build output: nothing rebuilt {_named(stale)}. "
+                "If the command uses that, set worktree.build."
+            )
+        if self.disturbed:
+            yield _Problem(
+                f"A step wrote to {_named(self.disturbed)} in place, and any step that ran beside it may have seen that."
+            )
+        if too_large := self._worktree.mirror.too_large:
+            yield _Problem(f"Worktrees did not get these ignored files, which are too large: {_named(too_large)}.")
+
+    def _note_failure(self, what: str, command: ProjectCommand, result: CommandResult) -> None:
+        where = f" in {printable(command.folder)}" if command.folder else ""
+        sentence = f"{what}: {quoted(command.argv)}{where} exited with {result.exit_code}."
+        self._problems.append(_Problem(sentence, (result.stdout + result.stderr).strip()[-_OUTPUT_SHOWN:]))
+
+
+def _named(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+    return printable(", ".join(paths[:_MOST_NAMED])) + more
