@@ -220,14 +220,14 @@ async def test_go_has_its_ignored_workspace_file_and_generated_code(project):
     project.commit(
         {
             ".gitignore": "go.work\n*.pb.go\n",
-            "app/go.mod": "module app\ngo 1.21\n",
-            "app/main.go": 'package main\nimport "price"\nfunc main() { print(price.Net + price.Tax) }',
-            "price/go.mod": "module price\ngo 1.21\n",
+            "app/go.mod": "module app\ngo 1.19\n",
+            "app/app.go": 'package app\nimport "price"\nvar total [22]int = [price.Net + price.Tax]int{}',
+            "price/go.mod": "module price\ngo 1.19\n",
             "price/price.go": "package price\nconst Net = 10",
         }
     )
-    uses = f"go 1.21\nuse {project.root}/app\nuse {project.root}/price\n"
+    uses = f"go 1.19\nuse {project.root}/app\nuse {project.root}/price\n"
     project.write({"go.work": uses, "price/tax.pb.go": "package price\nconst Tax = 2"})
     os.environ["GOWORK"] = str(project.root / "go.work")
-    run = await checked(project, ({"price/price.go": "package price\nconst Net = 20"}, "go run ./app"))
-    assert run.output == [["pass", "22"]]
+    cases = (({"price/price.go": f"package price\nconst Net = {net}"}, "go build ./app") for net in (20, 30))
+    assert verdicts(await checked(project, *cases)) == ["pass", "fail"]

@@ -152,9 +152,7 @@ class Preparation:
                 "If the command uses that, set worktree.build."
             )
         if self.disturbed:
-            yield _Problem(
-                f"A step wrote to {_named(self.disturbed)} in place, and any step that ran beside it may have seen that."
-            )
+            yield _Problem(f"A step wrote to {_named(self.disturbed)} in place, which steps beside it may have seen.")
         if too_large := self._worktree.mirror.too_large:
             yield _Problem(f"Worktrees did not get these ignored files, which are too large: {_named(too_large)}.")
 

@@ -87,7 +87,11 @@ class Worktree:
         record, index = self._record(), self._slot.index
         if touched := index.touched().difference(record.copied):
             index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(touched))
-        generated = set(self.unknown_files()).difference(before)
+        new, _, unknown = self._find_untracked()
+        generated = set(unknown).difference(before)
+        for path in generated.intersection(new):  # git does not ignore it, as with a new lock file
+            on_disk(self.path, path).unlink()
+        generated -= new
         self._slot.save(replace(record, generated=sorted(generated.union(record.generated))))
 
     def mark_set_up(self, before: Collection[str] = ()) -> None:
