@@ -13,7 +13,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,8 @@ class ProjectCommand:
     argv: tuple[str, ...]
     folder: str = ""
     as_fallback: bool = False
+    # An install, which needs the network and runs no code of the project or of a package.
+    downloads: bool = False
 
 
 def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[ProjectCommand]:
@@ -81,7 +83,7 @@ def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[P
                 found.append(ProjectCommand(("go", "mod", "download"), folder))
         elif _REQUIREMENTS.search(path):
             found += _python_install(worktree, path, _requirements(worktree / path) - _requirements(checkout / path))
-    return list(dict.fromkeys(found))
+    return [replace(command, downloads=True) for command in dict.fromkeys(found)]
 
 
 def installer_settings(changed: Collection[str]) -> list[str]:
