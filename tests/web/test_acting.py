@@ -22,7 +22,7 @@ def test_another_server_on_this_host_is_sent_nothing_that_lets_it_in(ui, page):
     expect(page.locator("body")).to_contain_text('"status":"complete"')
     with page.context.browser.new_context() as stranger:
         (tab := stranger.new_page()).goto(f"{ui.origin}/runs/{run}")
-        expect(tab.locator("body")).to_contain_text("Open the address that `weft ui` printed")
+        expect(tab.locator("body")).to_contain_text("Open the address that weft ui printed")
 
 
 def test_after_back_a_review_has_its_own_text_and_not_that_of_the_one_before(ui, page):
@@ -116,3 +116,20 @@ def test_a_review_is_for_the_file_as_it_was_seen_and_a_deleted_one_can_be_made_a
     output = ui.get(f"/api/runs/{run}?wait=30s")["output"]
     assert output == [sha256(text).hexdigest() for text in (b"new\n", b"mine\n")]
     assert ui.project.read("docs/gone.txt") == "mine\n"
+
+
+def test_a_tab_with_an_old_key_says_so_and_recovers_once_another_has_the_new_one(ui, page):
+    run = ui.record("await ctx.gate('Land')")
+    page.goto("/tasks?task=gone")
+    expect(page.get_by_role("link", name="See the tasks")).to_have_attribute("href", "/tasks")
+    page.goto("/")
+    page.evaluate("localStorage.setItem('weft-key', 'from before a restart')")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("article")).to_contain_text("weft ui has been restarted")
+    ui.record("return 1")  # news, which the page cannot fetch
+    expect(page.locator("#offline")).to_be_visible()
+    with page.context.new_page() as other:
+        other.goto(ui.address)
+    expect(page.locator("#offline")).to_be_hidden()
+    page.get_by_role("button", name="Approve").click()
+    until(lambda: ui.answers(run))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from hashlib import sha256
 
 import pytest
 
@@ -154,6 +155,29 @@ def test_changes_has_what_writes_and_commands_changed(ui):
     run = ui.record(body)
     for shown in (text_of(ui.html(f"/runs/{run}?tab=changes")), report(ui, run, "section=patch")):
         assert [part for part in ("-old\n+new\n same", "+fresh", "made.txt", "idle") if part not in shown] == ["idle"]
+
+
+def test_a_command_has_a_diff_of_what_is_at_hand_and_may_be_shown(ui):
+    rules = json.dumps({"permissions": {"deny": ["Read(./private.txt)"]}})
+    ui.project.commit(dict.fromkeys(("kept.txt", "gone.txt", "dirty.txt"), "old\n") | {".claude/settings.json": rules})
+    ui.project.write({"dirty.txt": "never committed\n"})
+    script = "echo new | tee kept.txt dirty.txt; rm gone.txt; echo hid$$ > private.txt; head -c9 /dev/zero > a.bin"
+    run = ui.record(f"await ctx.bash({script!r} + '; echo is $S > made.txt', env=dict(S=ctx.secret('HOME')), key='c')")
+    ui.project.write({"kept.txt": "later\n"})
+    for shown in (text_of(ui.html(f"/runs/{run}?tab=changes")), report(ui, run, "section=patch")):
+        for part in ("b/kept.txt\n@@ -1 +1 @@\n-old\n+new", "a/gone.txt\n+++ /dev/null", "+is <redacted>"):
+            assert part in shown
+        assert re.search("no diff of:? a.bin, dirty.txt, private.txt", shown)
+        assert "hid" not in shown
+
+
+def test_the_diff_of_a_reviewed_edit_is_from_the_version_that_it_replaced(ui):
+    ui.project.write({"a.txt": "opened\n"})
+    run = ui.record("await ctx.human.review(File('a.txt', mode='edit'), schema=bool)")
+    ui.project.write({"a.txt": "saved\n"})
+    answer = {"value": True, "edited_content": "mine\n", "base_sha256": sha256(b"saved\n").hexdigest()}
+    ui.engine(lambda engine: engine.answer(run, "h1", answer))
+    assert "-saved\n+mine" in report(ui, run, "section=patch")
 
 
 def test_a_conflict_shows_the_patch_and_the_lines_that_clash(ui):

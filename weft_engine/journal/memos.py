@@ -254,6 +254,8 @@ class CommandMemo(SavedFields):
     # The first of the files that it changed, and whether there are more.
     changed: Sequence[str] = ()
     more_changed: bool = False
+    # A blob of JSON: by path, the old and the new text of those files for which both were at hand.
+    texts: str | None = None
 
 
 class StoredFact(TypedDict):

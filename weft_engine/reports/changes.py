@@ -163,10 +163,11 @@ def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str
         parts += [f"## {inline(made.step)}: {made.fate}{files}", block(diff_of(made.ref), "diff")]
     chosen = set(view.named(step)) if step else None
     for written in (written_by(view, r) for r in direct_writers(view) if chosen is None or r in chosen):
-        how = "written" if written.diff else "changed while it ran"
-        names = ", ".join(written.files) + " and many more" * written.more or "Which files changed is not recorded."
-        parts += [
-            f"## {inline(written.step)}: {how}",
-            block(written.diff, "diff") if written.diff else inline(names, 2000),
-        ]
+        parts.append(f"## {inline(written.step)}: {written.how}")
+        if written.diff:
+            parts.append(block(written.diff, "diff"))
+        if rest := [*written.not_compared, *["many more files"] * written.more]:
+            parts.append(f"The run has no diff of: {inline(', '.join(rest), 2000)}")
+        elif not written.files:
+            parts.append("Which files changed is not recorded.")
     return "\n\n".join(parts) + "\n" if parts else f"{'That step' if step else 'This run'} has made no patch."

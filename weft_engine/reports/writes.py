@@ -6,24 +6,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import unified_diff
 
+from pydantic_core import from_json
+
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
 from weft_engine.reports.view import RunView
+from weft_engine.util import limits
 from weft_engine.util.text import listed
-
-# Past this many bytes on a side, working out a diff would hold a page up.
-_LONGEST_COMPARED = 200_000
+from weft_engine.values.reviews import DELETED
 
 
 @dataclass(frozen=True)
 class Written:
-    """What one step changed. Without a `diff`, the run has kept only the names, and with `more` not all of those."""
+    """What one step changed. `diffs` has the files that can be compared, and with `more`, `files` is not whole."""
 
     step: str
     step_id: int
     files: list[str]
     more: bool
-    diff: str | None
+    diffs: dict[str, str]
+    how: str = "written"
+
+    @property
+    def diff(self) -> str:
+        return "".join(self.diffs.values())
+
+    @property
+    def not_compared(self) -> list[str]:
+        return [path for path in self.files if path not in self.diffs]
 
 
 def direct_writers(view: RunView) -> list[Record]:
@@ -37,16 +47,20 @@ def direct_writers(view: RunView) -> list[Record]:
 def written_by(view: RunView, record: Record) -> Written:
     name = view.state.name_of(record)
     if record.kind == "fs.write":
-        return Written(
-            name, record.id, [record.file_write.path or record.label or ""], False, _write_diff(view, record)
-        )
+        path = record.file_write.path or record.label or ""
+        how = "written" if record.status == "done" else "write not finished"
+        return Written(name, record.id, [path], False, _write_diff(view, record), how)
     subject = view.reader.load(record.request.shown).get("subject", {}) if record.request else {}
     if "path" in subject:
         answer = (record.request and view.reader.load(record.request.answer)) or {}
         edit = answer.get("edited_content")
-        diff = None if edit is None else _diff(subject["path"], subject["content"].encode(), edit.encode())
-        return Written(name, record.id, [subject["path"]], False, diff)
-    return Written(name, record.id, list(record.command.changed), record.command.more_changed, None)
+        old = _replaced_text(view, record, answer.get("base_sha256"), subject["content"].encode())
+        diffs = {} if edit is None else _diff(subject["path"], old, edit.encode())
+        return Written(name, record.id, [subject["path"]], False, diffs)
+    memo, diffs = record.command, {}
+    for path, sides in from_json(view.reader.storage.get_blob(memo.texts)).items() if memo.texts else ():
+        diffs |= _diff(path, *(None if text is None else text.encode() for text in sides))
+    return Written(name, record.id, list(memo.changed), memo.more_changed, diffs, "changed while it ran")
 
 
 def taken_out(view: RunView) -> Iterator[tuple[str, bool]]:
@@ -68,17 +82,29 @@ def _changed_files(record: Record) -> bool:
     return outcomes.tree_of(record.memo.before or "") != outcomes.tree_of(record.memo.after or "")
 
 
-def _write_diff(view: RunView, record: Record) -> str | None:
-    if record.status != "done" or not record.file_write.path:
+def _replaced_text(view: RunView, review: Record, base: str | None, opened: bytes) -> bytes | None:
+    """What a reviewed edit replaced: the file as it was opened, or the later version that the answer names."""
+    if base == DELETED:
         return None
+    later = [version["ref"] for version in review.request_memo.versions if version["sha256"] == base]
+    return view.reader.storage.get_blob(later[0]) if later else opened
+
+
+def _write_diff(view: RunView, record: Record) -> dict[str, str]:
+    if record.status != "done" or not record.file_write.path:
+        return {}
     kept = record.file_write.overwrote
     old = view.reader.storage.get_blob(kept[-1]) if kept else None
     return _diff(record.file_write.path, old, view.reader.load(record.content)["text"].encode())
 
 
-def _diff(path: str, old: bytes | None, new: bytes) -> str | None:
-    if max(len(old or b""), len(new)) > _LONGEST_COMPARED:
-        return None
-    before, after = ([line.decode(errors="replace") for line in side.splitlines(True)] for side in (old or b"", new))
-    lines = unified_diff(before, after, "/dev/null" if old is None else f"a/{path}", f"b/{path}")
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+def _diff(path: str, old: bytes | None, new: bytes | None) -> dict[str, str]:
+    """The diff by its path, or nothing for a file that is too long."""
+    sides = old or b"", new or b""
+    if max(map(len, sides)) > limits.COMPARED:
+        return {}
+    before, after = ([line.decode(errors="replace") for line in side.splitlines(True)] for side in sides)
+    names = "/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"
+    lines = unified_diff(before, after, *names)
+    diff = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return {path: diff} if diff else {}

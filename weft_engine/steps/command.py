@@ -17,17 +17,17 @@ from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.replay.step import Step
+from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
-from weft_engine.util.json_data import Json, printable, shorten
+from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.schemas import Schema
 from weft_engine.util.secrets import Scrubber
 from weft_engine.values.results import CommandResult, Risk
 
 _STDERR_SHOWN = 1500
-_FILES_NAMED = 50
 
 
 class CommandStep(Step[Any]):
@@ -107,12 +107,10 @@ class CommandStep(Step[Any]):
         return vouched_output(self.schema, output)
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
-        """Name the files for the report, which cannot count on git still having those trees."""
+        """Record the changes for the report, which cannot count on git still having those trees."""
         if tree_of(before) != tree_of(after):
             with suppress(StepError):
-                changes = self._trees.store.changes(tree_of(before), tree_of(after))
-                named = [printable(change.path) for change in changes[:_FILES_NAMED]]
-                live.save_at_end(CommandMemo(changed=named, more_changed=len(changes) > len(named)))
+                live.save_at_end(record_changes(live.journal, self._trees.store, tree_of(before), tree_of(after)))
 
 
 def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:

@@ -12,6 +12,8 @@ ANSWER = 4 * MIB
 PROMPT = 4 * MIB
 FILE = 16 * MIB
 COMMAND_OUTPUT = 2 * MIB
+# Past this many bytes on a side, working out a diff would hold a page up.
+COMPARED = 200_000
 KEY = 1024
 PAGE = 4 * MIB
 PROPS = MIB // 2

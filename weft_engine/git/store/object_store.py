@@ -244,6 +244,13 @@ class ObjectStore:
             position = start + int(size) + 1
         return contents
 
+    def read_available(self, blobs: Iterable[str], largest: int) -> dict[str, bytes]:
+        """Like `read`, but leave out the blobs that are missing or have more than `largest` bytes."""
+        asked = "\n".join(blobs).encode()
+        listing = self.raw().run("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=asked) if asked else b""
+        rows = (line.split() for line in listing.decode().splitlines())
+        return self.read(name for name, size in rows if size.isdigit() and int(size) <= largest)
+
     def write(self, contents: Sequence[bytes]) -> list[str]:
         """Store each content as a blob, and return their ids in the same order."""
         return self._write(contents)

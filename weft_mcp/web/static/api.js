@@ -27,8 +27,9 @@ export async function signed(address) {
 
 export async function call(method, path, body, headers = {}) {
   const response = await load(path, { method, headers, body: JSON.stringify(body) }).catch(() => {
-    throw new Error("The manager cannot be reached. Is `weft ui` still running?");
+    throw new Error("The manager cannot be reached. Is weft ui still running?");
   });
+  if (response.status === 401) throw Object.assign(new Error("Nothing was sent: weft ui has been restarted. Open the address that it printed in another tab, then try again."), { status: 401 });
   const text = await response.text();
   if (!response.headers.get("content-type")?.includes("json")) throw new Error(text);
   const reply = parseJson(text);

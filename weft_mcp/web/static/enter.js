@@ -12,5 +12,8 @@
   request.send();
   const isPage = request.getResponseHeader("content-type")?.startsWith("text/html");
   document.write(isPage ? request.responseText : "<title>Weft</title><body>");
-  if (!isPage) document.body.textContent = request.responseText;
+  if (request.status === 401) {
+    document.body.textContent = "Open the address that weft ui printed. It is a new one at each start.";
+    addEventListener("storage", () => location.reload()); // another tab has done so
+  } else if (!isPage) document.body.textContent = request.responseText;
 }

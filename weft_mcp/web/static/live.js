@@ -72,6 +72,7 @@ async function listen() {
 export function stayLive() {
   document.addEventListener("visibilitychange", listen);
   addEventListener("popstate", refresh);
+  addEventListener("storage", refresh); // after a restart, another tab has got the new key
   addEventListener("pageshow", (event) => event.persisted && refresh());
   setInterval(() => !document.hidden && document.querySelector("[data-moving]") && heard(), MOVING);
   listen();
