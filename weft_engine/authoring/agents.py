@@ -181,9 +181,9 @@ class AgentCalls(Handle):
         """
         over = self._host.budget_tracker.state.steps[error.record or 0].agent.over
         for scope in current_lane().scope.chain():
-            if scope.id == over and scope.broke:
-                if not scope.broke.done():
-                    scope.broke.set_result(error)
+            if scope.id == over and scope.over_budget:
+                if not scope.over_budget.done():
+                    scope.over_budget.set_result(error)
                 await self._host.execution.loop.create_future()
 
     def _terms(self, defaults: Mapping[str, Any], shared: Mapping[str, Any]) -> AgentTerms:

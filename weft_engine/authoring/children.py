@@ -34,16 +34,16 @@ def allowance_of(budget: str | Mapping[str, float] | None) -> Allowance | None:
 class ChildRunner(Handle):
     """The part of `Ctx` that supervises a child for `ctx.workflow`."""
 
-    async def _attend(self, body: Coroutine[Any, Any, tuple[T, Json]], lane: Lane) -> T:
+    async def _run_child(self, body: Coroutine[Any, Any, tuple[T, Json]], lane: Lane) -> T:
         """Run `body` in `lane` until it ends or exceeds its own budget. Then cancel all of the child's tasks."""
         scope: RunScope = lane.scope
         loop = self._host.execution.loop
-        scope.broke = broke = loop.create_future()
+        scope.over_budget = over_budget = loop.create_future()
         task = loop.spawn(body, lane)
         try:
-            await asyncio.wait([task, broke], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([task, over_budget], return_when=asyncio.FIRST_COMPLETED)
             if not task.done():
-                raise broke.result()
+                raise over_budget.result()
             output, dumped = task.result()
         except Exception as error:
             place = {name: value for name, value in describe(error).items() if name in ("step", "where", "traceback")}

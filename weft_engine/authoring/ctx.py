@@ -177,13 +177,13 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         step = ChildStep(name, given, key, self._host.budget_tracker)
         step.label = name if label is None else require_text("label", label)
         allowance = allowance_of(budget)
-        child_id, began_at = await self._request(step, key)
-        scope = RunScope(child_id, source, lane.scope, allowance, began_at)
+        child_id, spent_at_start = await self._request(step, key)
+        scope = RunScope(child_id, source, lane.scope, allowance, spent_at_start)
         phase = binding.phase or lane.phase
         root_id = RunName.parse(binding.run.id).root
         run = replace(binding.run, id=str(RunName(root_id, scope.id)), depth=binding.run.depth + 1)
         body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
-        output: T = await self._attend(body, Lane(scope, phase=phase, share=lane.share))
+        output: T = await self._run_child(body, Lane(scope, phase=phase, share=lane.share))
         return output
 
     @awaited

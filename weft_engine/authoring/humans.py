@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
 from typing_extensions import TypeForm
@@ -22,7 +22,7 @@ from weft_engine.util import limits
 from weft_engine.util.durations import seconds
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.util.schemas import Schema, schema_of
-from weft_engine.values.patches import shown_patches
+from weft_engine.values.requests import Shown, shown_artifact, shown_patches
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.views import Page
@@ -65,7 +65,7 @@ class Asking(Handle):
             choice("risk", risk, Risk)
         terms = self._terms(action, schema_of(Approval), options, risk)
         auto = risk is not None and not terms.person_only and self._host.config.approves(action, risk)
-        return ApprovalStep(action, risk, terms, auto=auto, **_shown(options))
+        return ApprovalStep(action, risk, terms, _shown(options), auto=auto)
 
     async def _require_approval(
         self,
@@ -96,12 +96,12 @@ class Asking(Handle):
         return step.covered(self._host.execution.journal.storage)
 
 
-def _shown(options: ApprovalOptions) -> JsonObject:
+def _shown(options: ApprovalOptions) -> Shown:
     given = patches_in(options.get("patch"), "patch")
     return {"detail": options.get("detail"), **shown_patches(given)}
 
 
-def _input_view(view: View | None, props: object) -> tuple[Page | None, JsonObject]:
+def _input_view(view: View | None, props: object) -> tuple[Page | None, Shown]:
     if view is None and props is not None:
         raise UsageError("props does nothing without view=.", "Put text in detail=.")
     return (None, {}) if view is None else presentation(view, props)
@@ -186,19 +186,10 @@ class ReviewCalls(Asking):
             name = f"Review {_artifact(subject).label or 'this'}"
         check_names(options, ApprovalOptions)
         terms = self._terms(question or name, schema, options)
-        attached = [asdict(_artifact(attachment)) for attachment in attachments]
+        attached = [shown_artifact(_artifact(attachment)) for attachment in attachments]
         page, presented = _input_view(view, props)
-        step = ReviewStep(
-            self._host.guard,
-            subject,
-            question or name,
-            schema,
-            terms,
-            page,
-            attachments=attached,
-            **presented,
-            **_shown(options),
-        )
+        shown: Shown = {"attachments": attached, **presented, **_shown(options)}
+        step = ReviewStep(self._host.guard, subject, question or name, schema, terms, page, shown)
         return await self._ask(step, options)
 
 
@@ -231,7 +222,7 @@ class HumanCalls(Asking):
         contract = schema_of(schema)
         terms = self._terms(question, contract, options)
         page, presented = _input_view(view, props)
-        step = AskStep("ask", question, contract, terms, page, detail=options.get("detail"), **presented)
+        step = AskStep("ask", question, contract, terms, {"detail": options.get("detail"), **presented}, page)
         return await self._ask(step, options)
 
     @awaited

@@ -13,6 +13,7 @@ from weft_engine.replay.lanes import current_lane
 from weft_engine.steps.instant import RenderStep
 from weft_engine.util import limits
 from weft_engine.util.json_data import JsonObject, plain
+from weft_engine.values.requests import Shown
 from weft_engine.values.views import SPELL_IT_OUT, Page, page_name, read_page
 
 # The loader gives each module of a workflow the pages that it names, under this name.
@@ -39,7 +40,7 @@ class View:
         return f"View({self.page.name!r})"
 
 
-def presentation(view: object, props: object) -> tuple[Page, JsonObject]:
+def presentation(view: object, props: object) -> tuple[Page, Shown]:
     """Validate a view and its props. Return the page, and the fields that the journal stores about showing it."""
     if not isinstance(view, View):
         raise UsageError(f"{view!r:.80} is not a view.", 'Pass View("name.html").')
@@ -56,7 +57,8 @@ class UiCalls(Handle):
         self, view: View, props: object = None, *, key: str | None = None, slot: str | None = None
     ) -> None:
         """Show a read-only view on the run's page. Of those that share a `slot`, the latest is shown."""
-        page, content = presentation(view, props)
+        page, shown = presentation(view, props)
+        content: JsonObject = dict(shown)
         if slot is not None:
             limits.require_within("slot", len(require_text("slot", slot)), limits.KEY, "Use a short name.")
             # After an edit, an earlier render may be recorded later. Its turn still says which is the latest.

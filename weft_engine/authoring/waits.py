@@ -45,7 +45,7 @@ class WaitCalls(Handle):
         When `timeout` passes it raises StepError.
         """
         terms = Terms(timeout=None if timeout is None else seconds(timeout, "timeout"))
-        step = AskStep("signal", f"Signal {require_text('name', name)}", schema_of(schema), terms, signal=name)
+        step = AskStep("signal", f"Signal {require_text('name', name)}", schema_of(schema), terms, {"signal": name})
         return await self._request(step, key)
 
     @awaited

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 from weft_engine.util.json_data import Json
+from weft_engine.values.requests import Shown
 
 Answerer: TypeAlias = Literal["person", "assistant", "timeout"]
 RunEnding: TypeAlias = Literal["complete", "failed", "cancelled"]
@@ -307,7 +308,7 @@ class RequestOpened(Stamp):
     kind: str
     question: str
     answer_by: Literal["person", "assistant"]
-    content: Json
+    content: Shown
     deadline: float | None
     confirm: str | None
 

@@ -11,11 +11,12 @@ from pydantic_core import from_json
 
 from weft_engine.errors import JournalError
 from weft_engine.journal.events import Event
-from weft_engine.journal.records import Blob, Record
+from weft_engine.journal.records import Blob, Record, Request
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
 from weft_engine.util.collector import collector_paused
 from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.values.requests import Shown
 
 _CHECKSUM_FIELD = b',"crc":"%08x"}'
 _CHECKSUM_SIZE = len(_CHECKSUM_FIELD % 0)
@@ -49,6 +50,10 @@ class Reader:
         if isinstance(value, bytes):  # the line that began a step, which `_read` keeps in place of its content
             return from_json(value)["content"]
         return from_json(self.storage.get_blob(value.ref)) if isinstance(value, Blob) else value
+
+    def shown(self, request: Request) -> Shown:
+        """Return what a request shows besides its question."""
+        return cast("Shown", self.load(request.shown))
 
     def events_of(self, record: Record) -> Iterator[Event]:
         """Yield a step's events from the file. They include what `RunState` does not keep, such as its transcript."""

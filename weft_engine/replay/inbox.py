@@ -16,6 +16,7 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import ENDED, RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.util.json_data import Json, JsonObject, plain, shorten
+from weft_engine.values.requests import Shown
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Question:
 
     kind: str
     text: str
-    shown: JsonObject
+    shown: Shown
     check: Callable[[JsonObject], object]
     guard: Callable[[JsonObject], None] | None = None
     person_only: bool = False
@@ -182,7 +183,7 @@ class Inbox:
         """Return True unless an edit has changed the default that the request shows for its deadline."""
         journal = self._journal
         return not request.deadline or (
-            journal.load(request.shown).get("default") == journal.secrets.scrub(question.default)
+            journal.shown(request).get("default") == journal.secrets.scrub(question.default)
         )
 
     def _take_early_signal(self, entry: OpenRequest) -> None:

@@ -34,9 +34,9 @@ class RunScope:
     parent: RunScope | None = None
     allowance: Allowance | None = None
     # What each enclosing scope had spent when this one began.
-    began_at: JsonObject = field(default_factory=dict)
+    spent_at_start: dict[str, JsonObject] = field(default_factory=dict)
     # Resolved with the error that ends this scope when it exceeds its own budget.
-    broke: asyncio.Future[StepError] | None = None
+    over_budget: asyncio.Future[StepError] | None = None
     # Whether a resume runs this scope's stale reads and checks again.
     fresh: bool = False
     # Each key that is in use, with the line that used it.

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
-from weft_engine.reports.requests import ShownText
 from weft_engine.reports.view import RunView
+from weft_engine.values.requests import ShownText
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def _signals(view: RunView) -> Iterator[str]:
     if view.child or not (kept := dict.fromkeys(signal.name for signal in view.state.signals.values())):
         return
     waits = (request for request in view.state.pending() if request.kind == "signal")
-    awaited = dict.fromkeys(view.reader.load(request.shown)["signal"] for request in waits)
+    awaited = dict.fromkeys(view.reader.shown(request)["signal"] for request in waits)
     yield (
         f"Signals that were sent and kept, but that no wait has taken: {_quoted(list(kept))}."
         + (f" The run waits for {_quoted(list(awaited))}." if awaited else "")

@@ -6,65 +6,14 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from weft_engine.journal.records import Request
 from weft_engine.reports.view import RunView
 from weft_engine.util.json_data import Json, JsonObject
-from weft_engine.values.patches import DiffTotals
+from weft_engine.values.requests import RequestExtras
 from weft_engine.values.reviews import DELETED, UNREADABLE, Version
 
 _CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
 _NO_TEXT = {DELETED: "has been deleted", UNREADABLE: "has stopped being a text file"}
-
-
-class ShownText(TypedDict):
-    """The subject of a review, or an attachment. A file has `path` and `mode`, other text `label` and `media_type`."""
-
-    content: str
-    kind: NotRequired[Literal["file", "artifact"]]
-    path: NotRequired[str]
-    mode: NotRequired[Literal["view", "edit"]]
-    label: NotRequired[str | None]
-    media_type: NotRequired[str]
-    sha256: NotRequired[str]
-    size: NotRequired[int]
-
-
-class ShownPatch(TypedDict):
-    """A patch that a request asks about."""
-
-    id: str
-    key: str
-    files: list[str]
-    diff: str
-    out_of_scope: NotRequired[list[str]]
-
-
-class ShownPage(TypedDict):
-    """The page of a custom view. `ref` names its blob."""
-
-    name: str
-    ref: str
-
-
-class RequestExtras(TypedDict, total=False):
-    """What some kinds of request show besides their question."""
-
-    subject: ShownText
-    attachments: list[ShownText]
-    patches: list[ShownPatch]
-    diffstat: DiffTotals
-    # The names of the checks that failed on those patches.
-    failed_checks: list[str]
-    view: ShownPage
-    props: Json
-    # The answer that is used if the deadline passes.
-    default: Json
-    signal: str
-    # For an agent step that the calling assistant does: where to work, and whether it may edit files.
-    cwd: str
-    write: bool
 
 
 class PendingRequest(RequestExtras):
@@ -123,7 +72,7 @@ def answerer(request: Request) -> str:
 
 
 def _on_disk(view: RunView, request: Request, version: Version) -> OnDisk:
-    shown, hashed = view.reader.load(request.shown)["subject"], version["sha256"]
+    shown, hashed = view.reader.shown(request)["subject"], version["sha256"]
     summary = f"{shown['path']} {_NO_TEXT.get(hashed, 'has changed')} since it was opened."
     if hashed in _NO_TEXT:
         return OnDisk(hashed, summary, None, [])

@@ -16,13 +16,14 @@ from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import RunStore, unknown_run
 from weft_engine.reports.caveats import caveats
-from weft_engine.reports.requests import PendingRequest, RequestExtras
+from weft_engine.reports.requests import PendingRequest
 from weft_engine.reports.verdicts import FAILURES, failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import capped, counted, listed
 from weft_engine.values.budgets import Usage
+from weft_engine.values.requests import RequestExtras
 
 # Steps that are bookkeeping, and no progress.
 UNCOUNTED = frozenset({"note", "view", "workflow"})

@@ -13,10 +13,10 @@ from weft_engine.journal.state import RunState, Status
 from weft_engine.launch.options import Preview
 from weft_engine.replay.inbox import answer_command
 from weft_engine.reports.requests import PendingRequest as PendingRequest
-from weft_engine.reports.requests import ShownText as ShownText
 from weft_engine.reports.status import Pending, RunResult, Spent, losses, spent_json
 from weft_engine.reports.status import StepCounts as StepCounts
 from weft_engine.util.json_data import Json, shorten
+from weft_engine.values.requests import ShownText as ShownText
 
 _ASK_USER = "Put this to your user unless they have already decided it"
 _CUT = "… [cut]"

@@ -24,7 +24,7 @@ from weft_engine.journal.store import RunName
 from weft_engine.reports.artifacts import Item, Made, items_of, patches_of
 from weft_engine.reports.events import Tail
 from weft_engine.reports.report import render_report
-from weft_engine.reports.requests import Fate, PendingRequest, ShownPatch, fate_of
+from weft_engine.reports.requests import Fate, PendingRequest, fate_of
 from weft_engine.reports.status import Spent, observe, pending_of, qualifications, spent_json
 from weft_engine.reports.step_detail import StepDetail, detail_of
 from weft_engine.reports.tree import RunTree, tree_json
@@ -33,6 +33,7 @@ from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.runs import NotFoundError
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import Json
+from weft_engine.values.requests import ShownPatch
 
 
 class Ceiling(TypedDict):

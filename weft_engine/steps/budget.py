@@ -106,7 +106,7 @@ class BudgetTracker:
         if scope.allowance.fraction is None:
             return own
         # Of what was left when the child began, under today's ceilings: raising the run's raises the child's.
-        return own.least(self.remaining(scope.parent, scope.began_at).times(scope.allowance.fraction))
+        return own.least(self.remaining(scope.parent, scope.spent_at_start).times(scope.allowance.fraction))
 
 
 @dataclass

@@ -79,9 +79,8 @@ class FileWrite(Step[None]):
             if old == new:
                 break
         if continued and (after := await trees.mark(fresh=False)):
-            live.save_at_end(
-                Memo(before="", after=after)
-            )  # it wrote before a crash, which took the tree's earlier state along
+            # It wrote before a crash, so the tree's earlier state is unknown.
+            live.save_at_end(Memo(before="", after=after))
         return None
 
     def _edits(self, continued: bool, judged: list[bytes | None]) -> list[Difference]:
@@ -124,7 +123,7 @@ class FileWrite(Step[None]):
         return target
 
     def _current(self) -> bytes | None:
-        with self._failing_plainly():
+        with self._as_step_error():
             target = self._target()
             try:
                 status = target.stat()
@@ -137,7 +136,7 @@ class FileWrite(Step[None]):
             return target.read_bytes()
 
     def _clear_draft(self, tag: str) -> None:
-        with self._failing_plainly():
+        with self._as_step_error():
             disk.draft_of(self._target(), tag).unlink(missing_ok=True)
 
     def _replace(self, old: bytes | None, new: bytes, tag: str) -> bool:
@@ -147,7 +146,7 @@ class FileWrite(Step[None]):
         """
         if self._current() != old:
             return False
-        with self._failing_plainly():
+        with self._as_step_error():
             target = self._target()
             missing = list(takewhile(lambda folder: not folder.exists(), target.parents))
             for folder in reversed(missing):
@@ -158,7 +157,7 @@ class FileWrite(Step[None]):
         return True
 
     @contextmanager
-    def _failing_plainly(self) -> Iterator[None]:
+    def _as_step_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

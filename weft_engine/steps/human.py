@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pydantic import StrictBool
 from pydantic_core import from_json, to_json
@@ -20,6 +20,7 @@ from weft_engine.steps.instant import keep_page
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, JsonObject, shorten
 from weft_engine.util.schemas import Schema, schema_of
+from weft_engine.values.requests import Shown
 from weft_engine.values.results import Decision, Risk
 from weft_engine.values.views import Page
 
@@ -43,12 +44,13 @@ class Approval:
 
 
 def read_answer(schema: Schema[T], answer: JsonObject) -> T:
+    """Validate an answer against `schema`, and return the typed value."""
     return schema.parse_typed(schema.unbox(answer), "answer.value" if schema.boxed else "answer")
 
 
-def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown: Json) -> Question:
+def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, shown: Shown) -> Question:
     """Build a question whose answer must fit `schema`. Empty fields of `shown` are left out."""
-    shown = {name: value for name, value in shown.items() if value or name == "props"}
+    shown = cast("Shown", {name: value for name, value in shown.items() if value or name == "props"})
     if terms.default is not None:
         shown["default"] = terms.default
     return Question(
@@ -65,7 +67,7 @@ def question_for(kind: str, text: str, schema: Schema[T], terms: Terms, **shown:
     )
 
 
-def identifying(shown: JsonObject) -> JsonObject:
+def identifying(shown: Shown) -> JsonObject:
     """Return the part of a step's identity that comes from what it shows.
 
     That is all of it, since it is what the answerer agrees to. A patch's id stands in for its diff.
@@ -96,11 +98,11 @@ class ApprovalStep(Step[Decision]):
     # Reads the state of the repository that the approval is for: the values to keep, and the lines to show. It blocks.
     covers: Callable[[], tuple[dict[str, str], list[str]]] | None = None
 
-    def __init__(self, action: str, risk: Risk | None, terms: Terms, *, auto: bool, **shown: Json) -> None:
+    def __init__(self, action: str, risk: Risk | None, terms: Terms, shown: Shown, *, auto: bool) -> None:
         self.kind = "gate" if risk else "approve"
         self.content = {"action": action, "risk": risk, **identifying(shown)}
         self.label = shorten(action, 100)
-        self._question = question_for(self.kind, action, schema_of(Approval), terms, risk=risk, **shown)
+        self._question = question_for(self.kind, action, schema_of(Approval), terms, {"risk": risk, **shown})
         self.auto = auto
         self._covered: str | None = None
 
@@ -140,13 +142,13 @@ class AskStep(Step[T]):
     schema: Schema[T]
 
     def __init__(
-        self, kind: str, text: str, schema: Schema[T], terms: Terms, page: Page | None = None, **shown: Json
+        self, kind: str, text: str, schema: Schema[T], terms: Terms, shown: Shown, page: Page | None = None
     ) -> None:
         self.kind = kind
         self.content = {"question": text, **shown}
         self.label = shorten(text, 100)
         self.schema = schema
-        self._question = question_for(kind, text, schema, terms, **shown)
+        self._question = question_for(kind, text, schema, terms, shown)
         self._page = page
 
     async def run(self, live: LiveStep) -> Json:

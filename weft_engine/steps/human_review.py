@@ -23,6 +23,7 @@ from weft_engine.util import disk
 from weft_engine.util.json_data import Json, JsonObject, shorten
 from weft_engine.util.masking import carried_over
 from weft_engine.util.schemas import Schema
+from weft_engine.values.requests import Shown, ShownText, shown_artifact
 from weft_engine.values.results import FileContent
 from weft_engine.values.reviews import DELETED, UNREADABLE, Artifact, File, Review, Subject, Version
 from weft_engine.values.views import Page
@@ -54,7 +55,7 @@ class ReviewStep(Step[Review[T]]):
         schema: Schema[T],
         terms: Terms,
         page: Page | None,
-        **shown: Json,
+        shown: Shown,
     ) -> None:
         # A file is identified by its path alone, because the review itself may change its content.
         self.content = {"question": text, "subject": asdict(subject), **identifying(shown)}
@@ -69,14 +70,14 @@ class ReviewStep(Step[Review[T]]):
         self._subject = subject
         self._page = page
         self.needs = "files" if isinstance(subject, File) else None
-        self._plain = question_for("review", text, schema, terms, **shown)
+        self._plain = question_for("review", text, schema, terms, shown)
 
     async def run(self, live: LiveStep) -> Json:
         keep_page(live, self._page)
         again = False
         while True:
             earlier = None if again else live.record.request
-            shown = live.journal.load(earlier.shown)["subject"] if earlier else self._open()
+            shown = live.journal.shown(earlier)["subject"] if earlier else self._open()
             request = await live.ask(self._question(live, shown), again=again)
             answer = answer_to(live, request)
             before = shown["sha256"]
@@ -94,19 +95,20 @@ class ReviewStep(Step[Review[T]]):
     def decode(self, raw: Json, record: Record) -> Review[T]:
         return Review(read_answer(self.schema, raw["answer"]), Subject(**raw["subject"]))
 
-    def _open(self) -> JsonObject:
+    def _open(self) -> ShownText:
+        """Return the subject as it is now, in the form in which a request shows it."""
         if isinstance(self._subject, File):
-            return {
-                "kind": "file",
-                **asdict(self._subject),
-                **asdict(reading.read(self._root, self._subject.path)),
-            }
+            path, mode = self._subject.path, self._subject.mode
+            file = reading.read(self._root, path)
+            return ShownText(
+                kind="file", path=path, mode=mode, content=file.content, sha256=file.sha256, size=file.size
+            )
         content = self._subject.content.encode()
         digest = sha256(content).hexdigest()
-        return {"kind": "artifact", **asdict(self._subject), "sha256": digest, "size": len(content)}
+        return {"kind": "artifact", **shown_artifact(self._subject), "sha256": digest, "size": len(content)}
 
-    def _question(self, live: LiveStep, subject: JsonObject) -> Question:
-        shown = {**self._plain.shown, "subject": subject}
+    def _question(self, live: LiveStep, subject: ShownText) -> Question:
+        shown: Shown = {**self._plain.shown, "subject": subject}
         if not isinstance(self._subject, File):
             return replace(self._plain, shown=shown)
         if self._editable:
@@ -120,7 +122,7 @@ class ReviewStep(Step[Review[T]]):
 
         return replace(self._plain, shown=shown, check=check, guard=partial(self._require_current, live, subject))
 
-    def _require_current(self, live: LiveStep, subject: JsonObject, answer: JsonObject) -> None:
+    def _require_current(self, live: LiveStep, subject: ShownText, answer: JsonObject) -> None:
         """Refuse an answer for a version of the file that is not the one on disk."""
         path, now = subject["path"], self._on_disk()
         draft = answer.get("edited_content") if self._editable else None
@@ -191,7 +193,7 @@ class ReviewStep(Step[Review[T]]):
     def _without_edit(self, answer: JsonObject) -> JsonObject:
         return {name: value for name, value in answer.items() if name not in self._own_fields}
 
-    def _result(self, live: LiveStep, answer: JsonObject, subject: JsonObject, before: str, *, applied: bool) -> Json:
+    def _result(self, live: LiveStep, answer: JsonObject, subject: ShownText, before: str, *, applied: bool) -> Json:
         described = {name: value for name, value in subject.items() if name != "content"}
         ref = live.journal.storage.put_blob(live.journal.secrets.scrub(subject["content"]).encode())
         return {
@@ -207,7 +209,7 @@ def _keep_version(live: LiveStep, file: FileContent) -> None:
     live.save_now(RequestMemo(versions=[*others, Version(sha256=file.sha256, size=file.size, ref=ref)]))
 
 
-def _answered_for(live: LiveStep, answer: JsonObject, shown: JsonObject) -> JsonObject:
+def _answered_for(live: LiveStep, answer: JsonObject, shown: ShownText) -> ShownText:
     """Return the subject as it was shown, or in the later version that the answer names."""
     for version in live.record.request_memo.versions:
         if version["sha256"] == answer.get("base_sha256"):

@@ -44,7 +44,7 @@ class SetupGate(Step[None]):
             terms = Terms(person_only=self._config.needs_person(action, "high"))
             detail = "It is the config's worktree.setup. Once approved, it is not asked about again in this repository."
             earlier = live.record.request
-            question = question_for("gate", action, schema_of(Approval), terms, risk="high", detail=detail)
+            question = question_for("gate", action, schema_of(Approval), terms, {"risk": "high", "detail": detail})
             request = await live.ask(question, again=bool(earlier and earlier.question != action))
             if not live.journal.load(request.answer)["approved"]:
                 raise StepError("worktree.setup was not approved.", "Change or remove it in the config, then resume.")

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import counted
 
 
@@ -62,22 +61,6 @@ def diffstat(totals: DiffTotals) -> str:
     """The totals in words, as in "2 patches in 3 files, +10 -4"."""
     sizes = f"+{totals['insertions']:,} -{totals['deletions']:,}"
     return f"{counted(totals['patches'], 'patch')} in {counted(totals['files'], 'file')}, {sizes}"
-
-
-def shown_patches(given: Sequence[Patch]) -> JsonObject:
-    """The fields by which a request shows patches."""
-    patches = [
-        {"id": patch.id, "key": patch.key, "files": patch.files, "diff": patch.diff}
-        | ({"out_of_scope": patch.out_of_scope} if patch.out_of_scope else {})
-        for patch in given
-    ]
-    totals: DiffTotals = {
-        "patches": len(given),
-        "files": len({path for patch in given for path in patch.files}),
-        "insertions": sum(patch.stats.insertions for patch in given),
-        "deletions": sum(patch.stats.deletions for patch in given),
-    }
-    return {**({"diffstat": totals} if given else {}), "patches": patches}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from weft_engine.errors import UsageError, require_text, suggest
 from weft_engine.util import limits
-from weft_engine.util.json_data import JsonObject
+from weft_engine.values.requests import ShownPage
 
 SPELL_IT_OUT = 'Write the name in the call itself, as in View("plan.html"), so that a run can keep the page.'
 
@@ -23,7 +23,7 @@ class Page:
     html: str
 
     @cached_property
-    def reference(self) -> JsonObject:
+    def reference(self) -> ShownPage:
         """The fields by which a step or a request names the page. `ref` is the blob that holds it."""
         return {"name": self.name, "ref": sha256(self.html.encode()).hexdigest()}
 

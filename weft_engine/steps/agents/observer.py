@@ -17,6 +17,7 @@ from weft_engine.steps.human import Terms, answer_to, question_for
 from weft_engine.util.json_data import JsonObject, printable, shorten
 from weft_engine.util.schemas import Schema
 from weft_engine.values.budgets import PlanUsage, Usage
+from weft_engine.values.requests import Shown
 
 _LONGEST_QUESTION = 4000
 
@@ -86,9 +87,9 @@ class StepObserver:
         if denied := prohibitions(DenyRules(request.project or request.cwd)):
             task += f" {denied}"
         whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
-        shown = {"detail": task + whole, "cwd": request.cwd, "write": request.write}
+        shown = Shown(detail=task + whole, cwd=request.cwd, write=list(request.write or ()))
         text = shorten(request.prompt, _LONGEST_QUESTION)
-        question = question_for("agent", text, schema, Terms(timeout=self._timeout), **shown)
+        question = question_for("agent", text, schema, Terms(timeout=self._timeout), shown)
         live.save_at_end(AgentMemo(unmetered=True))
         # A retry is a new attempt, and must not get the answer to the previous one.
         again = live.record.agent.asked_in_attempt != live.record.agent.retried

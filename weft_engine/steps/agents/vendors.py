@@ -135,7 +135,7 @@ class OverageRequest(Step[None]):
         )
         terms = Terms(self._person_only, timeout=window.resets_at - now, default={"approved": False})
         earlier = live.record.request
-        question = question_for("approve", action, schema_of(Approval), terms, detail=detail)
+        question = question_for("approve", action, schema_of(Approval), terms, {"detail": detail})
         request = await live.ask(question, again=bool(earlier and earlier.question != action))
         if live.journal.load(request.answer)["approved"]:
             live.save_at_end(OverageMemo(provider=vendor.name, approved_until=window.resets_at))

@@ -64,7 +64,7 @@ class IsolatedAgentStep(AgentStep[T]):
     async def attempt(self, live: LiveStep) -> Json:
         """Run the agent in its worktree. The worktree survives a crash or a cancel, so the agent can go on in it."""
         await leasing.take_over_refused(self._trees, self._jobs.executor, live)
-        worktree = await self._enter(live)
+        worktree = await self._lease_worktree(live)
         try:
             raw = await self._work(live, str(worktree.path), worktree.environment(), self._spec(live))
             if self._placement.scope is not None:
@@ -93,9 +93,9 @@ class IsolatedAgentStep(AgentStep[T]):
             live.save_now(AgentMemo(since=None, saved=None, given_up=given_up), Memo(result=None))
             await saving.release(self._trees, worktree)
 
-    async def _enter(self, live: LiveStep) -> Workspace:
+    async def _lease_worktree(self, live: LiveStep) -> Workspace:
         trees, placement = self._trees, self._placement
-        if live.record.agent.since and (worktree := await self._go_back(live)):
+        if live.record.agent.since and (worktree := await self._recover_worktree(live)):
             return worktree
         # A writer starts from the files as they would be without the landings of earlier versions of the code.
         fresh = placement.scope is not None and not placement.resolving
@@ -113,7 +113,7 @@ class IsolatedAgentStep(AgentStep[T]):
         self._note_lease(live, worktree)
         return worktree
 
-    async def _go_back(self, live: LiveStep) -> Workspace | None:
+    async def _recover_worktree(self, live: LiveStep) -> Workspace | None:
         """Return the worktree that the step had, or a new one with the same work in it, or `None`."""
         trees, record, lease = self._trees, live.record, live.record.agent.lease
         if await self._jobs.executor.holds(leasing.owner_name(trees, record)):
@@ -124,7 +124,7 @@ class IsolatedAgentStep(AgentStep[T]):
         asked = record.agent.asked_in_attempt == record.agent.retried
         if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
             # The calling assistant works where its request said, so the work is copied once it has answered.
-            await self._work(live, live.journal.load(record.request.shown)["cwd"], {})
+            await self._work(live, live.journal.shown(record.request)["cwd"], {})
         if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
             return None
         if not earlier.whole:

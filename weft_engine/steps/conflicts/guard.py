@@ -94,8 +94,8 @@ class ConflictGuard:
         """Wait until the checkout has the branch or the files that the step `needs`, asking if it does not."""
         if live.under_way(ConflictRequest.kind):
             await self._await_answer(live)
-        while not self._suits(live):
-            await self._ask(live, self._departures([BRANCH, OPERATION]), can_skip=False)
+        while not self._checkout_fits(live):
+            await self._ask(live, self._differences([BRANCH, OPERATION]), can_skip=False)
         if live.call.step.kind == "check":  # A check may change files, as a formatter does.
             await self.before_change(live)
 
@@ -110,7 +110,7 @@ class ConflictGuard:
     def after(self, live: LiveStep) -> None:
         """Record it if the branch was switched while an agent or a command ran, since those cannot be paused."""
         step = live.call.step
-        if step.heavy and step.needs and not live.record.agent.tree and not self._suits(live):
+        if step.heavy and step.needs and not live.record.agent.tree and not self._checkout_fits(live):
             live.save_now(Memo(switched_to=head.branch_name(self._head.branch())))
 
     @asynccontextmanager
@@ -143,10 +143,10 @@ class ConflictGuard:
         """Return the differences from what the run expects that nobody has accepted. This blocks."""
         if not self.enabled:
             return []
-        if found := self._departures([subject for subject in subjects if subject in (BRANCH, OPERATION)]):
+        if found := self._differences([subject for subject in subjects if subject in (BRANCH, OPERATION)]):
             return found  # on another branch all else differs too, and saying so would not help
         accepted = {tuple(pair) for record in self._answered() for pair in record.conflict.accepted}
-        found = [*self._departures(subjects), *more()]
+        found = [*self._differences(subjects), *more()]
         return list({item.subject: item for item in found if (item.subject, item.found) not in accepted}.values())
 
     @asynccontextmanager
@@ -200,7 +200,7 @@ class ConflictGuard:
             return look(self.git, subjects) if self.enabled else {}
         return {}
 
-    def _suits(self, live: LiveStep) -> bool:
+    def _checkout_fits(self, live: LiveStep) -> bool:
         """Return True if the checkout has what the step `needs`.
 
         For "files", another branch with the same files will do.
@@ -210,7 +210,7 @@ class ConflictGuard:
         lenient = live.call.step.needs == "files" and not self._state.created.get("scheduled")
         return lenient and head.same_files(self.git, self._state.expected[BRANCH])
 
-    def _departures(self, subjects: Sequence[str]) -> list[Difference]:
+    def _differences(self, subjects: Sequence[str]) -> list[Difference]:
         expected = self._state.expected
         found = look(self.git, [subject for subject in subjects if subject == OPERATION or expected.get(subject)])
         if BRANCH in found and self.on_its_branch():

@@ -32,6 +32,10 @@ _CLOCK_TICK = 0.01
 _SIGHTINGS = ("fs.read", "fs.stat", "fs.write")
 
 _Pair: TypeAlias = tuple[str, str]
+Transitions: TypeAlias = dict[str, set[tuple[str, str]]]
+"""For each path, the pairs of an old and a new content id. "" stands for no file."""
+
+_CHANGE = re.compile(r":\d{6} \d{6} ([0-9a-f]+) ([0-9a-f]+) \w\0([^\0]+)\0")
 
 
 class OutsideEdits:
@@ -76,7 +80,7 @@ class OutsideEdits:
     def last_sighting(self, path: str) -> Record | None:
         """Return the step in which the run last read or wrote the file, or found it missing."""
         self._index()
-        usable = (record for record in reversed(self._sightings.get(native(path), ())) if self._tells(record))
+        usable = (record for record in reversed(self._sightings.get(native(path), ())) if self._is_usable(record))
         return max(usable, key=lambda record: record.position, default=None)
 
     def _index(self) -> None:
@@ -90,7 +94,7 @@ class OutsideEdits:
                 if not on and (place := within(self._root, path)):
                     self._sightings.setdefault(relpath(place, self._root), []).append(record)
 
-    def _tells(self, record: Record) -> bool:
+    def _is_usable(self, record: Record) -> bool:
         if record.kind == "fs.write":
             return record.status == "done" and not record.file_write.skipped
         return (
@@ -235,12 +239,6 @@ def _sentence(path: str, sighting: Record | None) -> str:
         return f"{path} has been changed from outside since this run began."
     since = {"fs.read": "read it", "fs.write": "wrote it", "fs.stat": "found it missing"}[sighting.kind]
     return f"{path} has been changed from outside since this run {since}."
-
-
-Transitions: TypeAlias = dict[str, set[tuple[str, str]]]
-"""For each path, the pairs of an old and a new content id. "" stands for no file."""
-
-_CHANGE = re.compile(r":\d{6} \d{6} ([0-9a-f]+) ([0-9a-f]+) \w\0([^\0]+)\0")
 
 
 def transitions(store: ObjectStore, trees: Iterable[tuple[str, str]], paths: Sequence[str]) -> Transitions:

@@ -10,8 +10,8 @@ from weft_engine.errors import StepError
 from weft_engine.journal.memos import ConflictQuestion, Memo
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.human import Terms, question_for
-from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import Schema
+from weft_engine.values.requests import Shown
 
 
 async def ask_action(
@@ -22,7 +22,7 @@ async def ask_action(
     *,
     again: bool,
     person_only: bool = False,
-    **evidence: Json,
+    evidence: Shown | None = None,
 ) -> str:
     """Ask a `conflict` request, and return the chosen key of `actions`.
 
@@ -34,11 +34,11 @@ async def ask_action(
     choices: Any = Literal
     schema = Schema[object](create_model("Resolution", action=(choices[tuple(actions)], ...)))
     detail = "\n".join([detail, *(f"{name}: {meaning}" for name, meaning in actions.items())])
-    earlier = live.record.request
-    changed = earlier is not None and live.journal.load(earlier.shown).get("detail") != detail
+    earlier, evidence = live.record.request, evidence or Shown()
+    changed = earlier is not None and live.journal.shown(earlier).get("detail") != detail
     if earlier and not earlier.answered_by and (lines := evidence.get("attachments")):
-        changed |= live.journal.load(earlier.shown).get("attachments", lines) != live.journal.secrets.scrub(lines)
-    question = question_for("conflict", text, schema, Terms(person_only), detail=detail, **evidence)
+        changed |= live.journal.shown(earlier).get("attachments", lines) != live.journal.secrets.scrub(lines)
+    question = question_for("conflict", text, schema, Terms(person_only), {"detail": detail, **evidence})
     request = await live.ask(question, again=again or changed)
     return str(live.journal.load(request.answer)["action"])
 

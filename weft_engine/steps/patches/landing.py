@@ -31,7 +31,8 @@ from weft_engine.steps.patches.replacing import replaced_by
 from weft_engine.steps.repository import RunRepository, describe
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
 from weft_engine.util.threads import to_completion
-from weft_engine.values.patches import Patch, shown_patches
+from weft_engine.values.patches import Patch
+from weft_engine.values.requests import Shown, ShownText, shown_patches
 
 _CLASHES_SHOWN = 20
 _LONGEST_CLASH = 20_000
@@ -101,8 +102,8 @@ class LandingStep(Step[Landed]):
             return self._result(live, "quarantined", ())
         action, asked = "retry", False
         conflicts: list[Conflict] = []
-        if (word := await awaited_action(live)) in ("skip", "abort"):
-            action, conflicts = word, [Conflict(**conflict) for conflict in live.record.landing.in_the_way]
+        if (earlier := await awaited_action(live)) in ("skip", "abort"):
+            action, conflicts = earlier, [Conflict(**conflict) for conflict in live.record.landing.in_the_way]
         while action in ("retry", "keep_markers"):
             async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.landing.intent) as held:
                 if not held:
@@ -191,7 +192,7 @@ class LandingStep(Step[Landed]):
         out = [trees.load(record.landing.landed) for record in replaced]
         return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
 
-    def _due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
+    def _checks_due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
         """Return the runs of each required check that tested `landing_now` or, for a call's last patch, any
         landed one.
         """
@@ -206,7 +207,7 @@ class LandingStep(Step[Landed]):
 
     async def _check_the_rest(self, live: LiveStep) -> None:
         """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
-        for runs in self._due(()):
+        for runs in self._checks_due(()):
             tree = (await self._trees.base(live, (), ())).tree
             if any(run.tested == tree for run in runs):
                 continue
@@ -223,7 +224,7 @@ class LandingStep(Step[Landed]):
     async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
         """Rerun this patch's required checks if they tested a different tree from `tree`, which landing would leave."""
         notes: list[tuple[Record, SavedFields]] = []
-        for runs in self._due(self._ids):
+        for runs in self._checks_due(self._ids):
             if any(run.tested == tree for run in runs):
                 continue
             result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
@@ -242,14 +243,13 @@ class LandingStep(Step[Landed]):
         detail = f"{describe(conflicts)}. No file has been changed."
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
         live.save_now(LandingMemo(in_the_way=[asdict(conflict) for conflict in conflicts]))
-        clashes = [
+        clashes: list[ShownText] = [
             {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
             for path, lines in self._clashes.items()
         ]
         meanings = {name: _ACTIONS[name] for name in actions}
-        return await ask_action(
-            live, text, detail, meanings, again=again, attachments=clashes, **shown_patches([self._patch])
-        )
+        evidence: Shown = {"attachments": clashes, **shown_patches([self._patch])}
+        return await ask_action(live, text, detail, meanings, again=again, evidence=evidence)
 
     def _result(self, live: LiveStep, outcome: Outcome, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":
