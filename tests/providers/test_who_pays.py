@@ -79,14 +79,16 @@ def test_a_declined_key_is_not_billed_and_the_command_says_first_what_is(project
     assert ("dummy-token" in sent, KEY in sent) == (True, False)
 
 
-def test_a_stray_key_is_not_billed_and_the_first_reply_says_what_is(project, anthropic, openai):
+def test_a_stray_key_is_not_billed_and_the_first_reply_says_what_is(project, home, anthropic, openai):
     anthropic.script(anthropic_api.output(value="done"))
     chat = project.connect(client="claude-code")
     first = chat.run(source("await ctx.gate('Go', risk='high'); return await ask(ctx, 'Go.', provider='other')"))
+    project.write({f"{home}/.claude/settings.json": json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": "dummy-token"}})})
     last = chat.answer(first, {"approved": True})
+    assert any("changed during the run" in caveat and "AUTH_TOKEN" in caveat for caveat in last["caveats"])
     assert first["billing"] == last["billing"]
     assert (list(first["billing"]), "ANTHROPIC_API_KEY" in first["billing"]["claude"]) == (["claude"], True)
-    assert (last["output"], openai.requests, "codex and openai" in last["caveats"][0]) == ("done", [], True)
+    assert (last["output"], openai.requests, "codex and openai" in str(last["caveats"])) == ("done", [], True)
 
 
 async def test_when_the_other_vendor_refuses_the_key_the_usual_one_runs_the_step(project, anthropic, openai):

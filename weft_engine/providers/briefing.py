@@ -23,5 +23,6 @@ def prohibitions(denied: DenyRules) -> str:
     """The deny rules in words. For an agent that has no sandbox, nothing else enforces them on reads."""
     rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
     return rules and (
-        f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included."
+        f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included. "
+        "If a diff fails on one, name the paths that you want a diff of."
     )

@@ -66,7 +66,7 @@ class Providers:
             case ClaudeProvider():
                 return claude_account.billing()
             case CodexProvider():
-                return Home.read().billing()
+                return provider.home.billing()
             case OpenAIProvider() if self.settings(name).base_url:
                 return Billing("endpoint", f"providers.{name}.base_url")
             case OpenAIProvider():

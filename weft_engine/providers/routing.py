@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from weft_engine.errors import UsageError
 from weft_engine.journal.events import Logins, Routing
@@ -30,6 +31,8 @@ class Route:
     missing: tuple[str, ...] = ()
     # For a step that asked for another vendor: where it goes if that one refuses the account.
     fallback: Route | None = None
+    # Gives a caveat if the account that would pay now is not the one that the run announced.
+    account_change: Callable[[], str | None] = field(default=lambda: None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class Router:
         self._logged_in: list[str] = routing["logged_in"]
         self._others: list[str] = routing.get("others", self._logged_in)
         self._routes: dict[tuple[Defaults, ...], Route] = {}
+        self._announced = routing.get("billing", {})
         self._missing = missing_credentials(environment)
 
     def route(self, levels: tuple[Defaults, ...]) -> Route:
@@ -149,4 +153,11 @@ class Router:
         model = chosen.model or self.providers.settings(name).model
         reject_foreign(model, provider.account.vendor, name)
         missing = tuple(variable for variable in self._missing if variable in provider.account.variables)
-        return Route(name, provider, model, chosen.effort, same_vendor, missing)
+        return Route(
+            name, provider, model, chosen.effort, same_vendor, missing, None, partial(self._account_change, name)
+        )
+
+    def _account_change(self, name: str) -> str | None:
+        if name not in self._announced or (now := str(self.providers.billing(name))) == self._announced[name]:
+            return None
+        return f"The login for {name} changed during the run. Its later steps bill {now}."

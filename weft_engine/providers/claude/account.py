@@ -17,7 +17,8 @@ from weft_engine.providers.protocol import Account
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.variables import environ
 
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+# If both are set, Claude Code authorizes with the first.
+_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX")
 _LOGINS = (*_KEYS, _SUBSCRIPTION, *_CLOUDS)

@@ -68,7 +68,8 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
         },
         "credentials": {
             "envVars": [{"name": name, "mode": "deny"} for name in hidden],
-            "files": [{"path": path, "mode": "deny"} for path in secrets.existing_files()],
+            # Missing ones too: Claude Code makes backups of its state file when it starts.
+            "files": [{"path": str(path), "mode": "deny"} for path in sorted(set(map(Path.resolve, secrets.files)))],
         },
     }
 

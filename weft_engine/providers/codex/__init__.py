@@ -29,17 +29,17 @@ class CodexProvider(Provider):
     def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()
         self._prices = Prices("openai", self._settings.prices)
-        self._home = Home.read()
-        self.account = self._home.account
-        self._secrets = self._home.secrets + (hidden or Secrets())
+        self.home = Home.read()
+        self.account = self.home.account
+        self._secrets = self.home.secrets + (hidden or Secrets())
         self._server: Server | None = None
         self._sessions = 0
 
     def has_credentials(self) -> bool | None:
-        return self._home.has_credentials()
+        return self.home.has_credentials()
 
     def priced(self, request: AgentRequest) -> bool:
-        model = request.model or self._home.config.get("model")
+        model = request.model or self.home.config.get("model")
         return model is None or self._prices.knows(str(model))
 
     def check(self, request: AgentRequest) -> None:
@@ -71,7 +71,7 @@ class CodexProvider(Provider):
         from weft_engine.providers.codex.server import Server
 
         earlier = self._server
-        server = self._server = earlier if earlier and earlier.alive else Server(self._home, self._secrets)
+        server = self._server = earlier if earlier and earlier.alive else Server(self.home, self._secrets)
         if earlier and earlier is not server:
             await earlier.close()
         await asyncio.shield(server.started)  # shielded, because other steps wait for it too

@@ -261,6 +261,8 @@ class AgentStep(Step[AgentResult[T]]):
             timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
             observer.checkpoint()
         if not self._route.provider.scripted:
+            if change := self._route.account_change():
+                observer.caveat(change)
             request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
         job = AgentJob(origin_of(live), self._route.name, request, worktree)
         given: list[Json] = []
