@@ -1,4 +1,4 @@
-"""A check: a command whose exit code is a verdict on a tree, or a verdict given some other way."""
+"""The step behind `ctx.check`: a pass or a fail, from a command's exit code or from the check's own function."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, CheckVerdict, FirstVerdict, LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher
 from weft_engine.steps.repository import RunRepository
@@ -27,7 +26,7 @@ _EVIDENCE = 12_000
 
 @dataclass(frozen=True)
 class CheckSpec:
-    """`how` is the command to run, or the outcome that the check's own function gave."""
+    """All that identifies a check step. `how` is the command to run, or the outcome that the check's function gave."""
 
     name: str
     revision: str | None
@@ -40,7 +39,7 @@ class CheckSpec:
 
     @property
     def subject(self) -> str:
-        """The same for each run of one check, on whatever tree."""
+        """A hash that is the same for every run of one check, whichever tree it runs on."""
         return digest([self.name, self.revision, self.input])
 
 
@@ -52,6 +51,8 @@ class _Seen(NamedTuple):
 
 
 class CheckStep(Step[CheckResult]):
+    """Runs a check, unless it is waived or trusted, and records which tree it tested."""
+
     kind = "check"
     heavy = True
     observes = True
@@ -99,7 +100,7 @@ class CheckStep(Step[CheckResult]):
         return CheckResult(**raw)
 
     async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, LaterVerdict]:
-        """Run it on `tree`, or in the user's own. The caller saves the verdict in the check's memo."""
+        """Run the check again on `tree` or, with `None`, in the user's files. The caller saves the verdict."""
         result, seen = await self._execute(live, tree)
         return result, LaterVerdict(
             position=live.journal.state.position, again=live.record.kind, **_verdict(result, seen)

@@ -1,4 +1,4 @@
-"""A program, run in the user's tree."""
+"""The step behind `ctx.exec` and `ctx.bash`."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from weft_engine.git.assumptions import Assumptions, Difference, differences, lo
 from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher
@@ -31,7 +30,7 @@ _STDERR_SHOWN = 1500
 
 
 class CommandStep(Step[Any]):
-    """With patches to run `on`, it runs in a worktree, and leaves the user's files alone."""
+    """Runs a program in the user's tree. With patches to run `on`, it uses a worktree and leaves that tree alone."""
 
     heavy = True
     observes = True
@@ -61,7 +60,7 @@ class CommandStep(Step[Any]):
         self._risk = risk
 
     def bind(self, assumes: Assumptions, approved: Mapping[str, str]) -> None:
-        """Let it run only while the repository is as it was `approved`."""
+        """Make the step wait, and ask, if the repository is no longer as it was when the command was `approved`."""
 
         def changed() -> list[Difference]:
             return differences(approved, look(self._guard.git, assumes.approved))
@@ -69,7 +68,7 @@ class CommandStep(Step[Any]):
         @asynccontextmanager
         async def hold(live: LiveStep) -> AsyncIterator[None]:
             async with self._guard.holding(live, assumes.tracked, changed):
-                pass  # a command may run for long, or start Weft itself, so it does not keep the lock
+                pass  # Do not keep the lock: a command may run for long, or start Weft itself.
             yield
 
         self.hold = hold
@@ -114,6 +113,7 @@ class CommandStep(Step[Any]):
 
 
 def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:
+    """Parse a command's or request's output as JSON and validate it. Raise `StepError` if it does not fit."""
     try:
         with live.judging(raw := _json_in(text, name)):
             schema.parse(raw, name)
@@ -123,6 +123,7 @@ def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> 
 
 
 def vouched_output(schema: Schema[Any], text: str) -> Json:
+    """Parse and validate the output that someone supplied when confirming that an interrupted step took effect."""
     schema.parse(raw := _json_in(text, "answer.output"), "answer.output")
     return raw
 

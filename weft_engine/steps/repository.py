@@ -25,7 +25,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.patches.replacing import replaced_by
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.threads import to_completion

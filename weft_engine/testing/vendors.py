@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from weft_engine.errors import UsageError
 from weft_engine.hints import Hint
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mock import MockProvider, fixture_hint
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session
 from weft_engine.providers.registry import Providers
@@ -25,6 +26,7 @@ class OnlyMock(Providers):
         self._mock = provider
         self._settings = {}
         self.loaded = {}
+        self.secrets = Secrets()
 
     def get(self, name: str, what: str = "provider") -> Provider:
         return self.loaded.setdefault(name, _Alias(self._mock, own_options=name == "mock"))

@@ -1,4 +1,4 @@
-"""Making a command in a worktree use that worktree's code, and not the checkout's."""
+"""Adjusts PATH and PYTHONPATH so that a command in a worktree uses that worktree's code, not the user's checkout."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _PLACES = ("VIRTUAL_ENV", "GOWORK", "GOBIN", *_CARGO_TARGETS)
 
 
 def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> dict[str, str]:
-    """The variables to change. An editable install points at the checkout, so its twin goes on PYTHONPATH."""
+    """Return the variables to change for a command in `worktree`, a copy of the checkout `root`.
+
+    An editable install points at the checkout, so the worktree's copy of that folder is put on PYTHONPATH.
+    """
 
     def moved(name: str) -> list[str]:
         return [twin(entry, root, worktree) or entry for entry in _listed(environment, name)]
@@ -41,14 +44,14 @@ def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> di
 
 
 def twin(entry: str, root: Path, worktree: Path) -> str | None:
-    """The worktree's own version of a path in the checkout, if it has one."""
+    """Return the worktree's counterpart of a path in the checkout, or `None` if it has none."""
     place = _within(entry, root)
     moved = place and worktree / place.relative_to(root)
     return str(moved) if moved and _readable(moved) else None
 
 
 def own_environments(root: Path) -> list[Path]:
-    """The virtual environments at the top of the checkout, and each `.venv` one level down."""
+    """Find the virtual environments at the top of the checkout, and each `.venv` one level down."""
     with os.scandir(root) as listing:
         folders = [entry.path for entry in listing if not entry.is_file(follow_symlinks=False)]
     places = (folder + below for folder in folders for below in ("", "/.venv"))
@@ -56,7 +59,7 @@ def own_environments(root: Path) -> list[Path]:
 
 
 def editable_sources(environment: Mapping[str, str], root: Path) -> list[Path]:
-    """The directories of the checkout that its own environments, and those on PATH, import from."""
+    """Find the checkout's folders that are editable installs in its own environments, or in those on PATH."""
     own = own_environments(root)
     on_path = (Path(entry).parent for entry in _listed(environment, "PATH") if entry.endswith("/bin"))
     sites = (site for prefix in filter(_readable, {*own, *on_path}) for site in prefix.glob(SITE_PACKAGES))
@@ -65,6 +68,7 @@ def editable_sources(environment: Mapping[str, str], root: Path) -> list[Path]:
 
 
 def text_of(file: Path) -> str:
+    """Return a file's text, or "" if it cannot be read."""
     with suppress(OSError):
         return os.fsdecode(file.read_bytes())
     return ""
@@ -82,7 +86,7 @@ def _import_paths(site: Path) -> Iterator[str]:
 
 
 def _within(entry: str, root: Path) -> Path | None:
-    """The checkout may be spelled through a link, as all of /tmp is on macOS."""
+    """Return `entry` as a path under `root`, if it is one. It may lead there through a link, as /tmp does on macOS."""
     if not entry.startswith("/"):
         return None
     spellings = (Path(os.path.normpath(entry)), Path(os.path.realpath(entry)))
@@ -90,7 +94,7 @@ def _within(entry: str, root: Path) -> Path | None:
 
 
 def _readable(path: str | Path) -> bool:
-    """`Path.exists` raises at a directory that is closed, as some on PATH are."""
+    """Return True if `path` can be read. `Path.exists` would raise for a forbidden directory, and PATH has some."""
     return os.access(path, os.R_OK)
 
 
