@@ -1,4 +1,4 @@
-"""The settings files of Claude Code and Codex, read without starting either."""
+"""Reads the settings files of Claude Code and Codex, without starting either program."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ CODEX_MANAGED = Path("/etc/codex")
 
 @dataclass(frozen=True)
 class SettingsFile:
-    """One file's settings. If it cannot be parsed, it has no `values`, and `problem` says why."""
+    """The settings in one file. If it cannot be parsed, `values` is empty and `problem` says why."""
 
     path: Path
     scope: Scope
@@ -32,50 +32,50 @@ class SettingsFile:
     problem: str | None = None
 
     def get(self, *keys: str) -> Json:
-        """The value under those nested keys, or None."""
+        """Return the value under these nested keys, or None: `get("permissions", "deny")`."""
         node: Json = self.values
         for key in keys:
             node = node.get(key) if isinstance(node, dict) else None
         return node
 
     def table(self, *keys: str) -> JsonObject:
-        """As `get`, and empty unless the value is an object."""
+        """Like `get`, but return an empty dict unless the value is an object."""
         return found if isinstance(found := self.get(*keys), dict) else {}
 
     def strings(self, *keys: str) -> list[str]:
-        """The strings in the list under those keys. A lone string counts as a list of one."""
+        """Return the strings in the list under these keys. A lone string counts as a list of one."""
         found = self.get(*keys)
         return [item for item in (found if isinstance(found, list) else [found]) if isinstance(item, str)]
 
 
 def claude_directory() -> Path:
-    """Where the user's own Claude Code settings, instructions and login are."""
+    """Return the folder with the user's own Claude Code settings, instructions and login."""
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
 
 
 def codex_directory() -> Path:
-    """Where the user's own Codex config and login are."""
+    """Return the folder with the user's own Codex config and login."""
     return Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
 
 
 def claude_settings(project: Path | None = None) -> list[SettingsFile]:
-    """The files that exist, from the lowest precedence to the highest.
+    """Read Claude Code's settings files, from the lowest precedence to the highest.
 
-    `settings.local.json` counts as the project's, since nothing keeps a repository from bringing one along.
+    `settings.local.json` gets the project's scope and not the user's, since a cloned repository can contain one.
     """
     paths: dict[Path, Scope] = {claude_directory() / "settings.json": "user"}
     if project:
         local = [root / ".claude" / "settings.local.json" for root in (_main_checkout(project), project)]
         paths |= {path: "project" for path in (project / ".claude" / "settings.json", *local) if path not in paths}
     drop_ins = sorted(CLAUDE_MANAGED.glob("managed-settings.d/[!.]*.json"))
-    # The last is Claude Code's copy of what an organization manages from its server.
+    # `remote-settings.json` is Claude Code's copy of the settings that an organization manages from its server.
     managed = [CLAUDE_MANAGED / "managed-settings.json", *drop_ins, claude_directory() / "remote-settings.json"]
     paths |= dict.fromkeys(managed, "managed")
     return _read(paths, json.loads)
 
 
 def codex_settings(project: Path | None = None) -> list[SettingsFile]:
-    """The files that exist, from the lowest precedence to the highest."""
+    """Read Codex's config files, from the lowest precedence to the highest."""
     paths: dict[Path, Scope] = {CODEX_MANAGED / "config.toml": "managed", codex_directory() / "config.toml": "user"}
     if project:
         paths.setdefault(project / ".codex" / "config.toml", "project")
@@ -84,7 +84,7 @@ def codex_settings(project: Path | None = None) -> list[SettingsFile]:
 
 
 def _main_checkout(project: Path) -> Path:
-    """A linked worktree shares the local settings of the checkout that it was made from."""
+    """Return the checkout whose local settings apply: for a linked worktree, the one that it was made from."""
     with suppress(OSError):
         own = project / os.fsdecode((project / ".git").read_bytes()).strip().removeprefix("gitdir: ")
         if own.parts[-3:-1] == (".git", "worktrees"):

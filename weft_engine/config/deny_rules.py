@@ -1,7 +1,8 @@
-"""The files that the settings of Claude Code and Codex keep agents from reading or editing.
+"""Deny rules: the files that the settings of Claude Code and Codex forbid agents to read or edit.
 
-A rule binds every provider, whichever client it was written for. Each is turned into a pattern for absolute paths,
-and covers what matches it and all that lies below. As in Claude Code, letter case makes no difference.
+A rule such as `Read(./.env)` applies to every provider, whichever client it was written for. Each rule is turned into a
+pattern for absolute paths, with one glob for each path component, and covers what it matches and everything below that.
+As in Claude Code, letter case is ignored.
 """
 
 from __future__ import annotations
@@ -24,13 +25,17 @@ Pattern = tuple[str, ...]
 PATH_RULE = re.compile(r"\s*(Read|Edit)\((.+)\)\s*", re.DOTALL)
 
 _ANY_DEPTH = "**"
-# Searching these for a match takes long, and finds only other people's files.
+# Searching these folders is slow, and finds only files that are not the project's own.
 _NOT_SEARCHED = (".git", "node_modules", ".venv")
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`written` is the rule as it stands in the file `source`. One that `excepts` undoes earlier `relative` ones."""
+    """One deny rule, which is `written` that way in the settings file `source`.
+
+    A `relative` rule is written like a `.gitignore` line. One that `excepts` starts with `!`, and cancels earlier
+    relative rules of the same file for the paths that it matches.
+    """
 
     access: Access
     pattern: Pattern
@@ -44,7 +49,7 @@ class Rule:
 
 
 class DenyRules:
-    """The rules for the checkout `project`. They hold alike in `copy`, a worktree made from it.
+    """The deny rules for the checkout `project`. They also apply in `copy`, a worktree made from it.
 
     rules = DenyRules(root)
     if rule := rules.against("Read", ".env"):
@@ -61,11 +66,11 @@ class DenyRules:
                     f"{file.path} cannot be parsed, so its deny rules could not be kept: {file.problem}.",
                     "Correct the file, then resume the run.",
                 )
-        self.rules = [rule for file in claude for rule in _of_claude(file, self.project)]
-        self.rules += _of_codex(codex, self.project)
+        self.rules = [rule for file in claude for rule in _claude_rules(file, self.project)]
+        self.rules += _codex_rules(codex, self.project)
 
     def against(self, access: Access, path: str | Path) -> Rule | None:
-        """The rule that forbids this, for `path` itself or for where its links lead. It counts from `copy`."""
+        """Return the rule, if any, that forbids this access to `path` (relative to `copy`) or to its link target."""
         if not self.rules:
             return None
         given = self.copy / path
@@ -78,25 +83,25 @@ class DenyRules:
         return None
 
     def require(self, access: Access, path: str) -> None:
-        """Fail the step if a rule forbids this."""
+        """Fail the step if a rule forbids this access to `path`."""
         if rule := self.against(access, path):
             raise StepError(f"{path} is denied by {rule}.", "Leave that file out, or change the rule.", code="denied")
 
     def in_copy(self, rule: Rule) -> list[Pattern]:
-        """The patterns for what `rule` covers in `copy`."""
-        rests = _after(rule.pattern, self.project.parts[1:])
+        """Return absolute patterns for what `rule` covers in the worktree `copy`."""
+        rests = _relative_to(rule.pattern, self.project.parts[1:])
         return [(*_literal(self.copy), *rest) for rest in sorted(rests)]
 
     def globs_in_project(self, access: Access) -> list[str]:
         """Globs that count from the project's root, and match at least all that is denied there."""
         rules = (rule for rule in self.rules if rule.access == access and not rule.excepts)
-        rests = {rest for rule in rules for rest in _after(rule.pattern, self.project.parts[1:])}
+        rests = {rest for rule in rules for rest in _relative_to(rule.pattern, self.project.parts[1:])}
         return sorted("/".join(rest) or _ANY_DEPTH for rest in rests)
 
     def existing(self, access: Access) -> list[Path]:
-        """The denied files and folders that there are now, for a sandbox that takes only paths. It blocks.
+        """List the denied files and folders that exist now, for a sandbox that accepts only paths. This blocks.
 
-        Outside the project, `**` is not searched through: it stands for no folder, or for the home directory.
+        Outside the project, `**` is not searched recursively: it is tried as no folder, and as the home directory.
         """
         rules = [rule for rule in self.rules if rule.access == access and not rule.excepts]
         patterns = {pattern for rule in rules for pattern in (rule.pattern, *self.in_copy(rule))}
@@ -110,7 +115,7 @@ class DenyRules:
         return sorted({Path(os.path.realpath(p)) for p in found if os.path.exists(p) and self.against(access, p)})  # noqa: PTH110
 
     def locked(self) -> list[Path]:
-        """What exists in `copy`, and may be read but not edited. It blocks."""
+        """List the paths in `copy` that may be read but not edited. This blocks."""
         return [p for p in self.existing("Edit") if p.is_relative_to(self.copy) and not self.against("Read", p)]
 
     def _search(self, root: Path, access: Access, names: Sequence[str]) -> Iterator[str]:
@@ -121,7 +126,10 @@ class DenyRules:
             folders[:] = [name for name in folders if name not in denied and name not in _NOT_SEARCHED]
 
     def _against(self, access: Access, names: Sequence[str]) -> Rule | None:
-        """As in .gitignore, no exception reaches into a folder that is denied as a whole."""
+        """Return the rule that covers the path with the components `names`, trying outer folders first.
+
+        As in .gitignore, an exception cannot allow something inside a folder that is denied as a whole.
+        """
         depths = [(rule, _depths(rule.pattern, names)) for rule in self.rules if rule.access == access]
         for depth in sorted({depth for _, each in depths for depth in each}):
             standing: list[Rule] = []
@@ -135,8 +143,12 @@ class DenyRules:
         return self._against("Read", names) if access == "Edit" else None  # what may not be read may not be edited
 
 
-def _progress(pattern: Pattern, names: Sequence[str]) -> Iterator[set[int]]:
-    """How many parts of `pattern` can have been used up: at the start, and after each of `names`."""
+def _match_positions(pattern: Pattern, names: Sequence[str]) -> Iterator[set[int]]:
+    """Match `pattern` against a path, one component at a time.
+
+    At the start and after each of `names`, yield the positions in `pattern` that the match can have reached. There can
+    be several, because `**` matches any number of components.
+    """
     reached = {0}
     for name in (None, *names):
         if name is not None:
@@ -149,15 +161,15 @@ def _progress(pattern: Pattern, names: Sequence[str]) -> Iterator[set[int]]:
 
 
 def _depths(pattern: Pattern, names: Sequence[str]) -> set[int]:
-    """The lengths of those beginnings of a path that `pattern` matches."""
-    return {depth for depth, reached in enumerate(_progress(pattern, names)) if len(pattern) in reached}
+    """Return each n for which `pattern` matches the first n components of a path."""
+    return {depth for depth, reached in enumerate(_match_positions(pattern, names)) if len(pattern) in reached}
 
 
-def _after(pattern: Pattern, folder: Sequence[str]) -> set[Pattern]:
-    """What `pattern` covers within `folder`, as patterns that count from there."""
+def _relative_to(pattern: Pattern, folder: Sequence[str]) -> set[Pattern]:
+    """Return what `pattern` covers inside `folder`, as patterns relative to that folder."""
     if _depths(pattern, folder):
         return {()}
-    *_, reached = _progress(pattern, folder)
+    *_, reached = _match_positions(pattern, folder)
     return {pattern[at:] for at in reached if at - 1 not in reached or pattern[at - 1] != _ANY_DEPTH}
 
 
@@ -166,7 +178,7 @@ def _literal(path: Path) -> Pattern:
 
 
 def _pattern(base: Path, text: str) -> Pattern:
-    """A closing `/**` is dropped, since a rule covers what is below its match anyway."""
+    """Parse the glob `text`, relative to `base`. A final `/**` is dropped, since a rule covers all below it anyway."""
     text = re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), text).replace("[^", "[!")
     parts = list(_literal(base))
     for part in text.split("/"):
@@ -178,7 +190,7 @@ def _pattern(base: Path, text: str) -> Pattern:
 
 
 def _anchored(access: Access, base: Path, text: str, written: str, source: Path) -> Iterator[Rule]:
-    """The rule, and the same again for where the links at its start lead."""
+    """Yield the rule, and a second one for the real path if its fixed prefix goes through a symbolic link."""
     pattern = _pattern(base, text)
     plain = next((at for at, part in enumerate(pattern) if glob.has_magic(part)), len(pattern))
     resolved = (*_literal(Path(os.path.realpath(Path("/", *pattern[:plain])))), *pattern[plain:])
@@ -186,8 +198,8 @@ def _anchored(access: Access, base: Path, text: str, written: str, source: Path)
         yield Rule(access, each, written, source)
 
 
-def _of_claude(file: SettingsFile, project: Path) -> Iterator[Rule]:
-    """A rule that asks before a read counts too, since nobody is there to answer."""
+def _claude_rules(file: SettingsFile, project: Path) -> Iterator[Rule]:
+    """Yield the rules in a Claude Code settings file. An "ask" rule for reads denies too, since nobody can answer."""
     asking = [written for written in file.strings("permissions", "ask") if written.startswith("Read(")]
     for written in (*asking, *file.strings("permissions", "deny")):
         if "\0" in written or not (found := PATH_RULE.fullmatch(written)):
@@ -204,10 +216,10 @@ def _of_claude(file: SettingsFile, project: Path) -> Iterator[Rule]:
         yield Rule(access, pattern, written, file.path, relative=True, excepts=text.startswith("!"))
 
 
-def _of_codex(files: Sequence[SettingsFile], project: Path) -> Iterator[Rule]:
-    """What an administrator denies, and what is denied by a default permission profile or one that it extends."""
+def _codex_rules(files: Sequence[SettingsFile], project: Path) -> Iterator[Rule]:
+    """Yield what Codex's administrator denies, and what its default permission profile or a base of that denies."""
     profiles = [name for file in files for name in file.strings("default_permissions")]
-    for name in profiles:  # it grows
+    for name in profiles:  # the list grows during the loop
         extended = [base for file in files for base in file.strings("permissions", name, "extends")]
         profiles += [base for base in extended if base not in profiles]
     for file in files:

@@ -1,15 +1,17 @@
-"""What every agent is told about its situation, whoever its vendor is."""
+"""The instructions about its situation that every agent gets, whatever its vendor."""
 
 from __future__ import annotations
 
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers.protocol import AgentRequest
 
-# For sandboxed commands. uv can reach neither its cache nor an index there, so it uses what is installed.
+# Environment variables for sandboxed commands. uv can reach neither its cache nor an index there, so it must use what
+# is installed.
 SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
 
 
 def situation(request: AgentRequest) -> str:
+    """Return the system prompt text that says that nobody can answer questions, and what the agent may change."""
     opening = "You are one step of an automated workflow, and nobody can answer questions."
     if request.write is None:
         return f"{opening} You can read the project but not change it."

@@ -26,7 +26,11 @@ _NO_ENDPOINT = ("claude", "codex", "mock", "host", OTHER)
 
 
 class Providers:
-    """The built-in ones, the user's endpoints and `extra`, in order of preference; then installed plug-ins."""
+    """Looks providers up by name.
+
+    `loaded` has the built-in ones, the user's endpoints and `extra`, in order of preference. Installed plug-ins are
+    added to it when they are first named.
+    """
 
     def __init__(self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> None:
         self._settings = settings
@@ -53,15 +57,17 @@ class Providers:
             self.get(name, "provider in your config")
 
     def settings(self, name: str) -> ProviderSettings:
+        """Return the user's settings for a provider, or the defaults."""
         return self._settings.get(name) or ProviderSettings()
 
     def get(self, name: str, what: str = "provider") -> Provider:
+        """Return a provider, loading a plug-in if needed. `what` describes the name in the error for an unknown one."""
         if name not in self.loaded:
             self.loaded[name] = self._plug_in(name, what)
         return self.loaded[name]
 
     def billing(self, name: str) -> Billing:
-        """Whose account pays for that provider's agents."""
+        """Return which kind of account pays for that provider's agents."""
         match provider := self.get(name):
             case ClaudeProvider():
                 return claude_account.billing()
@@ -74,7 +80,7 @@ class Providers:
         return Billing("unknown", "a plug-in")
 
     def has_only_a_key(self, name: str) -> bool:
-        """Whether nothing but a key in the environment, which may be there for another program, speaks for it."""
+        """Return whether the only sign of this provider is a key in the environment, maybe another program's."""
         return name not in self._settings and self.relies_on_a_key(name)
 
     def relies_on_a_key(self, name: str) -> bool:
@@ -88,7 +94,7 @@ class Providers:
                 return isinstance(provider, OpenAIProvider) and name == "openai"
 
     async def aclose(self) -> None:
-        """One provider's failure to close must not keep a run from ending."""
+        """Close every provider. A failure is only logged, so that it cannot keep a run from ending."""
         closing = [provider.aclose() for provider in self.loaded.values()]
         for outcome in await asyncio.gather(*closing, return_exceptions=True):
             if outcome is not None:

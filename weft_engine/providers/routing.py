@@ -1,4 +1,4 @@
-"""Which provider runs a step."""
+"""Chooses the provider, model and effort for each agent step."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from weft_engine.providers.models import is_foreign, reject_foreign, vendor_of
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import OTHER, Providers
 
-# They run only the steps that are sent to them by name.
+# These providers run a step only when it names them.
 _NEVER_CHOSEN = ("mock", "host")
 # An MCP client's name begins with that of its vendor's provider.
 _CLIENTS = ("claude", "codex")
@@ -21,15 +21,17 @@ _CLIENTS = ("claude", "codex")
 
 @dataclass(frozen=True)
 class Route:
+    """The provider, model and effort chosen for one step."""
+
     name: str
     provider: Provider
     model: str | None
     effort: str | None
-    # True when the step asked for another vendor, and there was none. A script is no vendor's.
+    # True if the step asked for another vendor and none was available. A scripted provider never sets it.
     same_vendor: bool = False
-    # Credentials that the run began with, and this process lacks.
+    # The credential variables that the run began with and that this process lacks.
     missing: tuple[str, ...] = ()
-    # For a step that asked for another vendor: where it goes if that one refuses the account.
+    # For a step that asked for another vendor: the route to use if that vendor refuses the account.
     fallback: Route | None = None
     # Gives a caveat if the account that would pay now is not the one that the run announced.
     account_change: Callable[[], str | None] = field(default=lambda: None, compare=False)
@@ -37,14 +39,14 @@ class Route:
 
 @dataclass(frozen=True)
 class Defaults:
-    """One level of routing: a scope's, a workflow's or the config's."""
+    """The provider, model and effort that one level asks for: a scope, a workflow or the config."""
 
     provider: str | None = None
     model: str | None = None
     effort: str | None = None
 
     def over(self, base: Defaults) -> Defaults:
-        """A model is inherited only together with its provider: no vendor knows another's names."""
+        """Fill the gaps from `base`. Its model is inherited only if the provider is the same."""
         same = self.provider in (None, base.provider)
         return Defaults(
             self.provider or base.provider,
@@ -54,12 +56,13 @@ class Defaults:
 
 
 def require_known(name: str, providers: Providers) -> None:
+    """Raise `UsageError` unless `name` is a provider or "other"."""
     if name != OTHER:
         providers.get(name)
 
 
 def require_login(name: str, providers: Providers, place: str) -> None:
-    """Refuse a provider that is sure to have no credentials."""
+    """Raise `UsageError` if the provider certainly has no credentials. `place` begins the message."""
     if name != OTHER and (provider := providers.get(name)).has_credentials() is False:
         raise UsageError(f"{place}: The provider {name} has no login or key.", provider.account.login)
 
@@ -67,9 +70,10 @@ def require_login(name: str, providers: Providers, place: str) -> None:
 def run_routing(
     providers: Providers, configured: Defaults, earlier: str | None, client: str | None, named: Iterable[str] = ()
 ) -> Routing:
-    """The choices that a run records when it starts, so that no wake makes them differently.
+    """Decide a run's default provider and its alternatives. The run records them, so that a resume uses the same.
 
-    `named` are the providers that the workflow's source names.
+    `earlier` is a provider chosen before, `client` is the name of the calling MCP client, and `named` are the providers
+    that the workflow's source names.
     """
     answers = {name: p.has_credentials() for name, p in providers.loaded.items() if name not in _NEVER_CHOSEN}
     sure = [name for name, answer in answers.items() if answer]
@@ -84,9 +88,9 @@ def run_routing(
         keyed = filter(providers.has_only_a_key, possible)
         stray = [one for one in keyed if chatting or (has_login and providers.billing(one).kind != "endpoint")]
         usable = calling + [one for one in possible if one not in stray]
-        name = _owner(providers, configured.model, earlier or next(iter(usable), "claude"), sure)
+        name = _provider_of_model(providers, configured.model, earlier or next(iter(usable), "claude"), sure)
     providers.get(name, "provider in the config")
-    # The user pays for the default and for the chat in any case.
+    # A bare key counts only for the default provider and the chat's own, which the user pays for in any case.
     others = [one for one in sure if one in (name, *calling) or not providers.has_only_a_key(one)]
     return {
         "provider": name,
@@ -100,14 +104,15 @@ def run_routing(
 
 
 def _other_than(providers: Providers, usual: str, others: list[str]) -> str:
+    """Return the first of `others` whose vendor differs from that of `usual`, or else `usual`."""
     provider = providers.get(usual)
-    if provider.scripted:  # a rehearsal must not start to pay
+    if provider.scripted:  # a scripted run must not switch to a paid provider
         return usual
     return next((name for name in others if providers.get(name).account.vendor != provider.account.vendor), usual)
 
 
-def _owner(providers: Providers, model: str | None, inherited: str, logged_in: list[str]) -> str:
-    """Who runs a model that was named without a provider."""
+def _provider_of_model(providers: Providers, model: str | None, inherited: str, logged_in: list[str]) -> str:
+    """Return the provider for a model named without one: `inherited`, unless the model is another vendor's."""
     if not is_foreign(model, providers.get(inherited).account.vendor):
         return inherited
     owners = (name for name in logged_in if providers.get(name).account.vendor == vendor_of(model))
@@ -115,6 +120,8 @@ def _owner(providers: Providers, model: str | None, inherited: str, logged_in: l
 
 
 class Router:
+    """Resolves each step's `Route` from the routing that the run recorded at its start."""
+
     def __init__(self, providers: Providers, routing: Routing, environment: Logins) -> None:
         self.providers = providers
         self._defaults = Defaults(routing["provider"], routing["model"], routing["effort"])
@@ -125,13 +132,13 @@ class Router:
         self._missing = missing_credentials(environment)
 
     def route(self, levels: tuple[Defaults, ...]) -> Route:
-        """`levels` are what the workflow asks for, widest first. The run's own defaults lie under them."""
+        """Return the route for `levels`, the workflow's choices, outermost first, on top of the run's defaults."""
         if levels not in self._routes:
             self._routes[levels] = replace(self._choose(levels, self._others), fallback=self._fallback(levels))
         return self._routes[levels]
 
     def _fallback(self, levels: tuple[Defaults, ...]) -> Route | None:
-        """The route as if there were no other vendor. A model that is named for the other one rules that out."""
+        """Return the route as if no other vendor were available, or None if a model was named for that vendor."""
         first = next((index for index, level in enumerate(levels) if level.provider == OTHER), None)
         if first is None or any(level.model for level in levels[first:]):
             return None
@@ -145,8 +152,8 @@ class Router:
             if level.provider == OTHER:
                 name = _other_than(self.providers, usual, others)
                 same_vendor = name == usual and not self.providers.get(name).scripted
-            elif level.provider or name != _owner(self.providers, level.model, name, self._logged_in):
-                name = usual = level.provider or _owner(self.providers, level.model, name, self._logged_in)
+            elif level.provider or name != _provider_of_model(self.providers, level.model, name, self._logged_in):
+                name = usual = level.provider or _provider_of_model(self.providers, level.model, name, self._logged_in)
                 same_vendor = False
             chosen = replace(level, provider=name).over(chosen)
         provider = self.providers.get(name)

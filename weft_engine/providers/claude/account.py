@@ -1,4 +1,4 @@
-"""Whether Claude Code has a login, as far as files, settings and variables tell."""
+"""Finds out which login Claude Code has, from its files, its settings and the environment."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def secrets() -> Secrets:
 
 
 def state_file() -> Path:
-    """It holds the user's MCP servers too."""
+    """Return the path of `.claude.json`, which holds Claude Code's account state and the user's MCP servers."""
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
 
 
@@ -67,7 +67,7 @@ def _mentions(path: Path, key: str) -> bool:
 
 
 def billing() -> Billing:
-    """A cloud goes before a key, and a key or its helper before a subscription."""
+    """Return which account pays. A cloud comes first, then a key or its helper, then a subscription."""
     files = claude_settings()
     given = {**environ, **variables(files), **declined_key()}
     if cloud := next(filter(given.get, _CLOUDS), None):
@@ -85,7 +85,7 @@ def billing() -> Billing:
 
 
 def is_set_up() -> bool:
-    """Whether the user has given Claude Code a login, as opposed to having an API key in the environment."""
+    """Return whether the user has given Claude Code a login, as opposed to just having a key in the environment."""
     if any(map(environ.get, (_SUBSCRIPTION, *_CLOUDS))) or _login_file().is_file():
         return True
     files = claude_settings()
@@ -112,15 +112,16 @@ def _key_is(answer: Literal["approved", "rejected"]) -> bool:
 
 
 def imports_approved(project: str) -> bool:
-    """Whether the user has told Claude Code that this project's instructions may bring in files from outside it."""
+    """Return whether the user told Claude Code that this project's instructions may import files from outside it."""
     with suppress(LookupError, TypeError):
         return _state()["projects"][project]["hasClaudeMdExternalIncludesApproved"] is True
     return False
 
 
 def has_credentials() -> bool | None:
+    """Return whether Claude Code has a login or key, or None if it may have one that cannot be seen from here."""
     if any(map(environ.get, _KEYS)) or is_set_up():
         return True
-    # The keychain, a profile or an administrator's policy may hold one, and asking them takes a process.
+    # The keychain, a profile or an administrator's policy may hold one, and checking those needs a process.
     unseen = (Path.home() / ".config" / "anthropic", CLAUDE_MANAGED)
     return None if sys.platform == "darwin" or any(path.exists() for path in unseen) else False

@@ -1,4 +1,4 @@
-"""How Claude Code is started: able to read the project, to edit a worktree, and to do nothing else."""
+"""Builds the options that start Claude Code so that it can read the project, edit a worktree, and do nothing else."""
 
 from __future__ import annotations
 
@@ -50,16 +50,16 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_EAGER_FLUSH": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-    # Repairs are Weft's: counted, recorded, and judged by the author's own schema.
+    # Weft asks for corrections itself, so that they are counted, recorded and validated by the author's schema.
     "MAX_STRUCTURED_OUTPUT_RETRIES": "1",
     # Even `git status` would otherwise rewrite the user's index.
     "GIT_OPTIONAL_LOCKS": "0",
-    # Or the sandbox would leave its own directory wherever a command had moved to.
+    # Otherwise the sandbox leaves a directory of its own in every folder that a command changes to.
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
 }
 
-# They speak of a Claude Code that started Weft, and the SDK sets or removes them itself.
-_OF_CALLER = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT")
+# These describe a Claude Code that started Weft. The SDK sets or removes them itself.
+_CALLER_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT")
 
 _SHELLS: dict[Shell, str] = {
     "read-only": "Shell commands that are not read-only are refused.",
@@ -73,14 +73,14 @@ _ENDING = "End by calling StructuredOutput once, with your whole result."
 async def options_for(
     request: AgentRequest, shell: Shell, secrets: Secrets, observer: Observer
 ) -> AsyncIterator[ClaudeAgentOptions]:
-    """Start Claude Code within this block, since it reads a file that lasts no longer."""
+    """Provide the options for a step. Start Claude Code inside the block: they name a temporary file."""
     instructions = Instructions(request, "claude", outside=imports_approved(request.project or request.cwd))
     settings = Settings(instructions.denied)
     for caveat in settings.caveats():
         observer.caveat(caveat)
-    options = _reading(request, instructions, settings)
+    options = _read_only_options(request, instructions, settings)
     if request.write is not None:
-        options = _writing(options, request, shell)
+        options = _with_write_access(options, request, shell)
     additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
     if shell == "sandboxed":
         hidden = secrets + Secrets(request.hidden)
@@ -92,17 +92,17 @@ async def options_for(
         options = replace(options, sandbox=confined, env=options.env | briefing.SANDBOX_VARIABLES)
     if shell == "read-only" and settings.denied.rules and (safe := await asyncio.to_thread(settings.safe_commands)):
         only = f"The shell takes only one plain command of these, with no pipe or wildcard: {', '.join(safe)}."
-        options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_only(safe, only)]})
+        options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_allow_only(safe, only)]})
         additions.append(f"{only} Use Read, Grep and Glob for the rest.")
     additions += [request.options.get("system_prompt") or "", *instructions.at_start()]
-    # It may be too long for an argument, which other users of the machine could also read.
+    # The system prompt goes in a file: an argument has a size limit, and other users of the machine can read it.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", prefix="weft-") as file:
         print(*filter(None, additions), sep="\n\n", end="", file=file, flush=True)
         yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": file.name})
 
 
-def _only(commands: list[str], reason: str) -> HookMatcher:
-    """Refuses every other command. Claude Code still judges whether one of these is read-only."""
+def _allow_only(commands: list[str], reason: str) -> HookMatcher:
+    """Return a hook that blocks all shell commands but these. Claude Code still checks that they are read-only."""
     plain = re.compile(rf"({'|'.join(commands)})( (?!.*--(no-index|contents))[\w ./=:,@^~%+'\"-]*)?")
 
     async def judge(event: Any, call: str | None, context: object) -> HookJSONOutput:
@@ -113,7 +113,7 @@ def _only(commands: list[str], reason: str) -> HookMatcher:
     return HookMatcher("Bash", [judge])
 
 
-def _writing(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
+def _with_write_access(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -> ClaudeAgentOptions:
     async def decide(tool: str, arguments: dict[str, Any], context: object) -> PermissionResult:
         if tool == "Bash" and shell != "read-only":
             return PermissionResultAllow()
@@ -122,7 +122,7 @@ def _writing(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -
         reason = _SHELLS[shell] if tool == "Bash" else "That path is outside the project's files."
         return PermissionResultDeny(message=f"Denied. {reason}")
 
-    # Not allow rules, which never cover files such as .vscode/*, and not a hook, which fails open.
+    # Use a callback, because allow rules never cover files such as .vscode/*, and a hook that fails allows the call.
     return replace(
         options,
         tools=[*_READ_TOOLS, *_EDIT_TOOLS],
@@ -131,7 +131,7 @@ def _writing(options: ClaudeAgentOptions, request: AgentRequest, shell: Shell) -
     )
 
 
-def _reading(request: AgentRequest, instructions: Instructions, settings: Settings) -> ClaudeAgentOptions:
+def _read_only_options(request: AgentRequest, instructions: Instructions, settings: Settings) -> ClaudeAgentOptions:
     schema = for_claude(request.schema)
     folders = [claude_directory() / "rules", *(skill.parent for skill in instructions.skills)]
     folders += [Path(os.path.realpath(folder)) for folder in folders]
@@ -154,12 +154,12 @@ def _reading(request: AgentRequest, instructions: Instructions, settings: Settin
         tools=_READ_TOOLS,
         # This lets reads of `cwd` and of the skills through, and refuses all else.
         permission_mode="dontAsk",
-        # Neither the user's MCP servers, Weft among them, nor the repository's hooks.
+        # Load neither the user's MCP servers, which include Weft, nor the repository's hooks.
         strict_mcp_config=True,
         setting_sources=[],
         settings=json.dumps(settings.passed_on(readable)),
         hooks={"PostToolUse": [HookMatcher("|".join(_FILE_TOOLS), [instruct])]},
-        # Or an `@path` in a prompt would pull that file in.
+        # Otherwise an `@path` in a prompt would pull that file in.
         verbatim_prompts=True,
         # Usage is complete only in the stream's own events.
         include_partial_messages=True,
@@ -169,5 +169,5 @@ def _reading(request: AgentRequest, instructions: Instructions, settings: Settin
 
 
 def _differing() -> dict[str, str]:
-    """The SDK starts from the environment of this process, which in a library need not be the run's."""
-    return {name: value for name, value in environ.items() - os.environ.items() if name not in _OF_CALLER}
+    """Return the run's variables that differ from this process's, which the SDK would pass on by default."""
+    return {name: value for name, value in environ.items() - os.environ.items() if name not in _CALLER_VARIABLES}

@@ -1,4 +1,4 @@
-"""The shell of an agent that may write: inside Claude Code's OS sandbox, or not at all."""
+"""Configures Claude Code's OS sandbox for the shell of an agent that may write, and checks that it can run here."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from weft_engine.providers.credentials import Secrets, looks_secret
 if TYPE_CHECKING:
     from claude_agent_sdk import SandboxSettings
 
-# The settings are one argument, which may have 128 KiB. Further paths are left to the rules themselves.
+# The most paths to list, since the settings are one argument of at most 128 KiB. Further paths are protected only by
+# the deny rules themselves.
 _MOST_LISTED = 300
 
 
 def obstacle() -> str | None:
-    """Why no sandbox can be had here, if none can."""
+    """Return why the sandbox cannot run on this machine, or None if it can."""
     if sys.platform == "darwin":
         return None if Path("/usr/bin/sandbox-exec").exists() else "sandbox-exec is missing"
     bubblewrap = shutil.which("bwrap")
@@ -35,7 +36,10 @@ def obstacle() -> str | None:
 
 @cache
 def _refusal(bubblewrap: str) -> str | None:
-    """Claude Code only looks for the program, which containers and AppArmor often keep from working."""
+    """Try bubblewrap, and return its error if it fails.
+
+    Claude Code only checks that it is installed, but containers and AppArmor often keep it from working.
+    """
     argv = [bubblewrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc"]
     try:
         done = subprocess.run([*argv, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
@@ -45,9 +49,9 @@ def _refusal(bubblewrap: str) -> str | None:
 
 
 def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> SandboxSettings:
-    """`added` names the variables that Claude Code gets beyond those of the run. It blocks.
+    """Return the sandbox settings. `added` names the variables that Claude Code gets beyond the run's. This blocks.
 
-    The denied paths are listed, since Claude Code carries only some forms of a rule over into its sandbox.
+    The denied paths are listed one by one, since Claude Code applies only some forms of rule to its sandbox.
     """
     hidden = dict.fromkeys([*secrets.set_variables(), *filter(looks_secret, added)])
     return {
@@ -75,7 +79,7 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
 
 
 def remove_placeholders(cwd: str) -> None:
-    """The sandbox guards config files that do not exist with empty, read-only ones, which git never makes."""
+    """Delete the empty, read-only files that the sandbox creates to guard missing config files. Git makes none such."""
     root, own = Path(cwd), Path(cwd, ".claude")
     directories = [root] if own.is_symlink() else [root, own]
     for path in (path for directory in directories for path in directory.glob(".*" if directory == root else "*")):

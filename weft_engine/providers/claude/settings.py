@@ -1,7 +1,7 @@
-"""What a step's Claude Code takes over from the settings of the user and the project.
+"""Chooses which of the user's and the project's settings a step's Claude Code gets.
 
-It is started with no settings files, since they can start programs and widen what an agent may do. The keys that are
-listed here are passed to it instead, so a key that a later release adds stays out. Managed settings it loads itself.
+It is started with no settings files, since they can start programs and widen what an agent may do. Only the keys listed
+here are passed to it, so a key that a later release adds is left out. It loads managed settings by itself.
 """
 
 from __future__ import annotations
@@ -35,37 +35,37 @@ def _texts(value: Json) -> bool:
     return isinstance(value, list) and all(map(_text, value))
 
 
-# Each key comes with a check of its value. For one bad value, Claude Code would silently drop all that it is passed,
-# the deny rules included. These choose how the model works, so a project may set them too.
+# Each key has a check for its value, because one bad value makes Claude Code silently drop all the settings that it is
+# passed, deny rules included. These keys only tune the model, so a project may set them too.
 _PREFERENCES: dict[str, Callable[[Json], bool]] = {
     **dict.fromkeys(("model", "language"), _text),
     **dict.fromkeys(("effortLevel", "maxEffortLevel"), _effort),
     **dict.fromkeys(("alwaysThinkingEnabled", "respectGitignore", "includeGitInstructions"), _switch),
 }
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper")
-# These run a command, choose the account, or reach beyond the step.
-_ONLY_THE_USERS: dict[str, Callable[[Json], bool]] = {
+# These keys run a command, choose the account, or have effects beyond the step, so only the user may set them.
+_USER_ONLY: dict[str, Callable[[Json], bool]] = {
     **dict.fromkeys((*_HELPERS, "otelHeadersHelper", "forceLoginOrgUUID"), _text),
     **dict.fromkeys(("availableModels", "fallbackModel"), _texts),
     "forceLoginMethod": lambda value: value in ("claudeai", "console"),
     "modelOverrides": lambda value: isinstance(value, dict) and all(map(_text, value.values())),
     "cleanupPeriodDays": lambda value: type(value) is int and value > 0,  # or its default would delete older sessions
 }
-_LISTING = ("ls", "wc", "git ls-files", "git rev-parse", "git merge-base", "git branch")
-_OF_HISTORY = ("git status", "git diff", "git log", "git show", "git blame")
+_LISTING_COMMANDS = ("ls", "wc", "git ls-files", "git rev-parse", "git merge-base", "git branch")
+_HISTORY_COMMANDS = ("git status", "git diff", "git log", "git show", "git blame")
 _CHOOSES_THE_BILL = re.compile(r'"(model|env|apiKeyHelper)"')
 _ACCOUNT_VARIABLE = re.compile(r"ANTHROPIC_(API_KEY|AUTH_TOKEN|\w*BASE_URL)|CLAUDE_CODE_(USE_\w+|OAUTH_TOKEN)")
 
 
 def variables(files: list[SettingsFile]) -> dict[str, str]:
-    """The `env` of the user's and the managed settings. In Claude Code, it goes before the shell's variables."""
+    """Return the `env` of the user's and the managed settings. In Claude Code, it overrides the shell's variables."""
     given = [item for file in files if file.scope != "project" for item in file.table("env").items()]
     texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given if value is not None}
     return {name: text for name, text in texts.items() if name and "=" not in name and "\0" not in name + text}
 
 
 class Settings:
-    """The settings for one step."""
+    """The Claude Code settings for one step, filtered from the user's and the project's files."""
 
     def __init__(self, denied: DenyRules) -> None:
         self.denied = denied
@@ -79,16 +79,16 @@ class Settings:
         self.variables = variables(self._files)
 
     def passed_on(self, readable: list[Path]) -> JsonObject:
-        """The value of `--settings`, which holds no secret. The agent may also read the folders `readable`."""
+        """Return the value for `--settings`, which holds no secret. The agent may also read the folders `readable`."""
         chosen: JsonObject = {}
         for file in (file for file in self._files if file.scope != "managed"):
-            checks = _PREFERENCES | (_ONLY_THE_USERS if file.scope == "user" else {})
+            checks = _PREFERENCES | (_USER_ONLY if file.scope == "user" else {})
             chosen |= {key: file.get(key) for key, fits in checks.items() if fits(file.get(key))}
             for model in file.table("modelSettings"):
                 given = file.table("modelSettings", model)
                 efforts = {key: given[key] for key in ("effortLevel", "maxEffortLevel") if _effort(given.get(key))}
                 chosen.setdefault("modelSettings", {}).setdefault(model, {}).update(efforts)
-        allow = [_spelled("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
+        allow = [_format_rule("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
         return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
 
     def caveats(self) -> Iterator[str]:
@@ -104,19 +104,20 @@ class Settings:
                 )
 
     def safe_commands(self) -> list[str] | None:
-        """The commands that cannot print a denied file, or None if there is no such file to print. It blocks.
+        """Return the commands that cannot print a denied file, or None if no denied file exists. This blocks.
 
         Claude Code applies a rule only to the paths in a command, so `grep -r`, `cat *` and `git diff` get past it.
         """
         if hidden_history(self.denied):
-            return [*_LISTING]
+            return [*_LISTING_COMMANDS]
         present = any(path.is_relative_to(self.denied.copy) for path in self.denied.existing("Read"))
-        return [*_LISTING, *_OF_HISTORY] if present else None
+        return [*_LISTING_COMMANDS, *_HISTORY_COMMANDS] if present else None
 
     def _deny(self) -> Iterator[str]:
-        """Claude Code sees all these as one file's, in which an exception would undo another file's rules.
+        """Yield the deny rules of all settings files as one list.
 
-        So only the first file with exceptions keeps them. Other files' rules are made absolute, out of their reach.
+        In one list, a file's `!` exception would cancel another file's rules. So only the first file with exceptions
+        keeps them, and the other files' rules are made absolute, which exceptions do not affect.
         """
         for file in self._files:
             yield from (rule for rule in file.strings("permissions", "deny") if not PATH_RULE.fullmatch(rule))
@@ -128,8 +129,8 @@ class Settings:
             if rule.relative and rule.source == keeps:
                 yield rule.written
                 patterns = [] if denied.copy == denied.project else patterns[:1]
-            yield from (_spelled(rule.access, pattern) for pattern in patterns)
+            yield from (_format_rule(rule.access, pattern) for pattern in patterns)
 
 
-def _spelled(access: Access, pattern: Pattern) -> str:
+def _format_rule(access: Access, pattern: Pattern) -> str:
     return "{}(//{})".format(access, re.sub(r"[\\()]", r"\\\g<0>", "/".join(pattern) or "**"))

@@ -1,4 +1,4 @@
-"""What the user's Codex directory says, and which login it has."""
+"""Reads the user's Codex directory (`CODEX_HOME`), and finds out which login Codex has."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ FAILURES = Failures("Codex", "Run `codex login`, or set OPENAI_API_KEY where Wef
 
 @dataclass(frozen=True)
 class Home:
+    """The user's Codex directory, with its merged config."""
+
     path: Path
     config: JsonObject
     # The login in the keyring: "ChatGPT", "API key", "" for none, or None if the keyring did not answer.
@@ -33,7 +35,7 @@ class Home:
 
     @classmethod
     def read(cls) -> Home:
-        """A config that cannot be parsed counts as empty. Codex says what is wrong, if a step ever starts it."""
+        """Load the user's. A config that cannot be parsed counts as empty: Codex reports that if a step starts it."""
         files = (file for file in codex_settings() if file.path.name != "requirements.toml")
         home = cls(codex_directory(), {key: value for file in files for key, value in file.values.items()})
         if home.config.get("cli_auth_credentials_store") not in ("keyring", "auto") or home._own_provider:
@@ -61,7 +63,7 @@ class Home:
 
     @property
     def api_key(self) -> str | None:
-        """The key to log in with. The user's own login or model provider goes before it."""
+        """The key to log in with, or None if the user has a Codex login or their own model provider."""
         return None if self._own_provider else next(filter(None, map(environ.get, self.keys)), None)
 
     @property
@@ -81,15 +83,17 @@ class Home:
         return Secrets(self.keys, (self.login_file, self.config_file), keys_in(keys))
 
     def rule_files(self) -> list[str]:
-        """They list commands that Codex may run without asking, and without its sandbox."""
+        """Return Codex's rule files, which list commands that it may run without asking and outside its sandbox."""
         return [os.path.realpath(path) for home in (self.path, CODEX_MANAGED) for path in home.glob("rules/*.rules")]
 
     def has_credentials(self) -> bool | None:
+        """Return whether Codex has a login or key, or None if it may have one that cannot be seen from here."""
         if self._own_provider or self.login_file.is_file() or self.in_keyring or self.api_key:
             return True
         return None if self.in_keyring is None or CODEX_MANAGED.exists() else False
 
     def billing(self) -> Billing:
+        """Return which account pays: the user's own endpoint, a key in the environment, or Codex's stored login."""
         if self._own_provider:
             return Billing("endpoint", f"model_provider in {_CONFIG}")
         if key := next(filter(environ.get, self.keys), None):
@@ -125,7 +129,7 @@ def _names_a_key(header: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _login_status(variables: frozenset[tuple[str, str]], period: float) -> str | None:
-    """Only Codex knows its entry in the keyring. The answer is kept while `period` stays the same."""
+    """Ask `codex login status` which login is in the keyring. The answer is cached until `period` changes."""
     from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
     try:

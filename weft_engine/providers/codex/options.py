@@ -1,4 +1,4 @@
-"""How Codex is started: with the user's login and model, and nothing else of theirs that acts."""
+"""Builds Codex's options: it keeps the user's login and model, but none of their hooks, plugins or MCP servers."""
 
 from __future__ import annotations
 
@@ -37,12 +37,14 @@ SERVER_CONFIG: JsonObject = {
     "allow_login_shell": False,  # a profile may export keys
 }
 _PROFILE = "weft-step"
-# They choose how the model works, so they are taken from a project that the user has trusted, too.
+# These only tune the model, so they are also taken from a project that the user has trusted.
 _PREFERENCES = ("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality")
 
 
 @dataclass(frozen=True)
 class Confinement:
+    """What limits a thread: its kind of shell, the MCP servers to turn off, and the secrets and files to hide."""
+
     shell: Shell
     mcp_servers: Iterable[str]
     secrets: Secrets
@@ -53,7 +55,7 @@ class Confinement:
 
 
 def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> JsonObject:
-    """What both starting and resuming a thread take. `settings` is Codex's config for the project. It blocks."""
+    """Return the options to start or resume a thread. `settings` is Codex's config for the project. This blocks."""
     instructions = Instructions(request, "codex", settings.get("project_doc_fallback_filenames") or ())
     excluded = (settings.get("shell_environment_policy") or {}).get("exclude") or ()
     cwd = Path(os.path.realpath(request.cwd))
@@ -62,7 +64,7 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
         variables |= briefing.SANDBOX_VARIABLES
     config: JsonObject = {
         **{key: settings[key] for key in _PREFERENCES if settings.get(key)},
-        # Or Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
+        # Otherwise Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
         "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
         "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
         "shell_environment_policy.ignore_default_excludes": False,
@@ -78,12 +80,12 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     options = {
         "cwd": str(cwd),
         "model": request.model,
-        "approvalPolicy": "never",  # any other makes model calls of its own, or asks nobody
+        "approvalPolicy": "never",  # other policies make extra model calls, or ask when nobody can answer
         "developerInstructions": "\n\n".join(filter(None, additions)),
     }
     if limits.shell == "unsandboxed":
         return options | {"sandbox": "danger-full-access", "config": config}
-    # Codex lets a rule lift the sandbox only where nothing is denied, so denying the rules' files disarms them.
+    # Codex's rule files can lift the sandbox only if no path is denied, so denying those files turns them off.
     files = {":root": "read"} | dict.fromkeys([*limits.secrets.existing_files(), *limits.rule_files], "deny")
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
@@ -98,7 +100,10 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
 def _with_rules(
     files: dict[str, str], denied: DenyRules, history: HiddenHistory | None, *, writes: bool
 ) -> dict[str, str]:
-    """By path, and only what exists: Codex's globs have no exceptions, and it creates a missing path to guard it."""
+    """Add the deny rules to the sandbox's file permissions, as the paths that exist now.
+
+    Codex's globs cannot express exceptions, and it creates a missing path in order to guard it.
+    """
     hidden = denied.existing("Read") + (history.folders if history else [])
     modes = files | dict.fromkeys(map(str, denied.locked() if writes else ()), "read")
     modes |= dict.fromkeys(map(str, hidden), "deny")
@@ -109,6 +114,6 @@ def _with_rules(
 
 
 def _as_denied(path: Path) -> str:
-    """Codex takes a path such as `app/[id]` for a glob, and its globs match only files."""
+    """Escape a denied path, since Codex reads `app/[id]` as a glob. A glob matches only files, so add `/**`."""
     escaped = glob.escape(str(path))
     return f"{escaped}/**" if escaped != str(path) and path.is_dir() else escaped

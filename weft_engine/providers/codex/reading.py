@@ -32,7 +32,7 @@ def _broke_off(error: JsonObject) -> bool:
     return "stream disconnected" in said and "error sending request" not in said
 
 
-class Meter:
+class ThreadMeter:
     """Charges each request of a thread exactly once.
 
     Usage is reported twice: in a raw response event, which comes at once but not in a resumed thread, and in the
@@ -80,10 +80,10 @@ class Meter:
         return new
 
 
-class Reading:
+class CodexTurnReader:
     """Follows one turn: records its transcript, counts its requests, and keeps its `answer` and `ending`."""
 
-    def __init__(self, observer: Observer, meter: Meter) -> None:
+    def __init__(self, observer: Observer, meter: ThreadMeter) -> None:
         self.answer: str | None = None
         self.requests = 0
         self.used_tools = False

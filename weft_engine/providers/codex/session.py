@@ -1,4 +1,4 @@
-"""One Codex thread."""
+"""One step's conversation with Codex, which Codex calls a thread."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import HaltError, UsageError
 from weft_engine.providers.codex.home import FAILURES
 from weft_engine.providers.codex.options import Confinement, Shell, thread_options
-from weft_engine.providers.codex.reading import Meter, Reading, status_of
+from weft_engine.providers.codex.reading import CodexTurnReader, ThreadMeter, status_of
 from weft_engine.providers.codex.server import Server, ServerLost
 from weft_engine.providers.denied_history import hidden_history
 from weft_engine.providers.prices import Prices
@@ -29,8 +29,10 @@ _STOP_SECONDS = 5.0
 
 
 class CodexSession:
+    """Runs one step's turns in a Codex thread. `running` returns the shared server, starting it if needed."""
+
     _server: Server
-    _meter: Meter
+    _meter: ThreadMeter
     _effort: str | None
 
     def __init__(
@@ -51,12 +53,14 @@ class CodexSession:
         self._thread: str | None = None
 
     async def connect(self) -> None:
+        """Resume the request's thread if Codex still has it, or else start a new one."""
         try:
             self.continued = await self._attach(self._request.session)
         except ServerLost as error:
             raise FAILURES.stopped(str(error)) from None
 
     async def turn(self, message: str) -> Turn:
+        """Send `message`, and follow Codex to its result. On an error or a cancel, interrupt it."""
         record(self._observer, "user", message)
         try:
             return await self._turn(message)
@@ -64,20 +68,21 @@ class CodexSession:
             raise FAILURES.stopped(str(error)) from None
 
     async def close(self) -> None:
+        """Detach from the thread. The server keeps running for other steps."""
         if self._thread:
             self._server.toolboxes.pop(self._thread, None)
             with suppress(ServerLost, JsonRpcError, TimeoutError):
                 await asyncio.wait_for(self._server.call("thread/unsubscribe", threadId=self._thread), _STOP_SECONDS)
 
     async def _attach(self, thread: str | None) -> bool:
-        """Resume `thread`, or else start one. Whether it was resumed."""
+        """Resume `thread`, or else start a new one. Return whether it was resumed."""
         server = self._server = await self._running()
         toolbox = Toolbox(self._request) if (shell := self._shell()) == "none" else None
         try:
             options = await self._options(shell)
             resumed = await self._resume(thread, options) if thread else None
             opened = resumed or await server.call(
-                "thread/start", **options, experimentalRawEvents=True, dynamicTools=_declared(toolbox)
+                "thread/start", **options, experimentalRawEvents=True, dynamicTools=_tool_declarations(toolbox)
             )
         except JsonRpcError as error:
             raise HaltError(
@@ -91,7 +96,7 @@ class CodexSession:
         if not (self._effort or opened.get("reasoningEffort")) and opened["model"] in server.low_by_default:
             self._effort = "medium"
         prices = replace(self._prices, tier={"service_tier": tier} if (tier := opened.get("serviceTier")) else {})
-        self._meter = Meter(self._observer, prices, opened["model"], resumed=bool(resumed))
+        self._meter = ThreadMeter(self._observer, prices, opened["model"], resumed=bool(resumed))
         if not resumed:
             await self._observer.session(thread)
         return bool(resumed)
@@ -107,7 +112,7 @@ class CodexSession:
 
     async def _options(self, shell: Shell) -> JsonObject:
         server, request = self._server, self._request
-        # Asked each time: a server that the user adds during the run would start too.
+        # Read the MCP servers each time, or one that the user adds during the run would be started.
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
         scratch = server.scratch / digest(request.cwd)
         scratch.mkdir(exist_ok=True)
@@ -124,19 +129,19 @@ class CodexSession:
         try:
             return await self._server.call("thread/resume", threadId=thread, excludeTurns=True, **options)
         except JsonRpcError as error:
-            if "no rollout found" in error.message:  # it was killed before its first word
+            if "no rollout found" in error.message:  # it was killed before it saved anything
                 return None
             raise
 
     def _require_effort(self, model: str) -> None:
-        """Codex passes on any word. Only a running server knows the default model, and what each takes."""
+        """Refuse an effort that the model lacks. Codex does not check, and only a running server knows the models."""
         effort, known = self._request.effort, self._server.efforts.get(model)
         if effort and known and effort not in known:
             raise UsageError(f'{model} has no effort "{effort}".', f"Use one of: {', '.join(known)}.")
 
     async def _turn(self, message: str) -> Turn:
         assert self._thread is not None
-        running = _Running(self._server, self._thread, Reading(self._observer, self._meter))
+        running = _RunningTurn(self._server, self._thread, CodexTurnReader(self._observer, self._meter))
         reading = running.reading
         self._meter.add(message)
         try:
@@ -160,7 +165,7 @@ class CodexSession:
             return Turn(problem="It ended without a result.")
         return self._projection.read(reading.answer)
 
-    async def _follow(self, running: _Running) -> None:
+    async def _follow(self, running: _RunningTurn) -> None:
         reading, refusals = running.reading, 0
         while reading.ending is None:
             method, event = await running.next_event()
@@ -171,17 +176,17 @@ class CodexSession:
                 if reading.requests >= self._request.max_turns:  # Codex has no such limit
                     return
                 self._meter.under_way |= method == "thread/tokenUsage/updated"
-            # It would go on retrying a bad key. One retry lets it renew a login.
+            # Codex would keep retrying a bad key. Allow one retry, in which it can renew a login.
             if method == "error" and status_of(event["error"]) == 401 and (refusals := refusals + 1) > 1:
                 raise FAILURES.of_status(401, event["error"].get("additionalDetails") or event["error"]["message"])
 
 
-class _Running:
-    """A turn, which goes on in the server whatever happens to the task that waits for it."""
+class _RunningTurn:
+    """A turn in progress. It continues in the server until `stop`, even if the task that waits for it is cancelled."""
 
     _started: asyncio.Future[str]
 
-    def __init__(self, server: Server, thread: str, reading: Reading) -> None:
+    def __init__(self, server: Server, thread: str, reading: CodexTurnReader) -> None:
         self.reading = reading
         self._server = server
         self._thread = thread
@@ -192,21 +197,21 @@ class _Running:
         await asyncio.shield(self._started)
 
     async def next_event(self) -> tuple[str, JsonObject]:
-        """If the wait is cancelled, the next call gets the event: it may be a charge."""
+        """Return the next event. If the wait is cancelled, the next call gets that event, since it may be a charge."""
         self._next = self._next or _outliving(self._server.next_event(self._started.result()))
         event = await asyncio.shield(self._next)
         self._next = None
         return event
 
     async def stop(self) -> None:
-        """The stopping goes on if this wait is cut short."""
+        """Interrupt the turn and wait a few seconds for it to end. The stopping continues if this wait is cut short."""
         await asyncio.wait([asyncio.ensure_future(self._stop())], timeout=_STOP_SECONDS)
 
     async def _stop(self) -> None:
         with suppress(ServerLost, JsonRpcError):
             turn = await self._started
             while self.reading.ending is None and not await self._interrupt(turn):
-                # It is refused both before the turn has really begun and after it has ended.
+                # An interrupt is refused before the turn has really begun and after it has ended, so read on and retry.
                 self.reading.take(*await self.next_event())
             while self.reading.ending is None:
                 self.reading.take(*await self.next_event())
@@ -223,12 +228,12 @@ class _Running:
 
 
 def _outliving(call: Awaitable[T]) -> asyncio.Future[T]:
-    """Its waiter may be gone when the server is lost. That is then no news for asyncio to log."""
+    """Start a call that may outlive its waiter, without asyncio logging its error as never retrieved."""
     future = asyncio.ensure_future(call)
     future.add_done_callback(lambda done: done.cancelled() or done.exception())
     return future
 
 
-def _declared(toolbox: Toolbox | None) -> list[JsonObject]:
+def _tool_declarations(toolbox: Toolbox | None) -> list[JsonObject]:
     tools = toolbox.tools.items() if toolbox else ()
     return [{"type": "function", "name": n, "description": t.description, "inputSchema": t.schema} for n, t in tools]
