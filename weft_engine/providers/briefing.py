@@ -22,7 +22,7 @@ def situation(request: AgentRequest) -> str:
 
 
 def prohibitions(denied: DenyRules) -> str:
-    """The deny rules in words. For an agent that has no sandbox, nothing else enforces them on reads."""
+    """Return the deny rules in words, or "". For an agent with no sandbox, nothing else enforces them on reads."""
     rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
     return rules and (
         f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included. "

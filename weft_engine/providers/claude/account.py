@@ -36,7 +36,7 @@ FAILURES = Failures("Claude", ACCOUNT.login)
 
 
 def secrets() -> Secrets:
-    """The login file, the state file with its backups, and the settings files that hold a key or its helper."""
+    """Return the files to hide: the login, the state file and its backups, and settings with a key or its helper."""
     files = claude_settings()
     keyed = [f.path for f in files if f.get("apiKeyHelper") or any(map(looks_secret, f.table("env")))]
     state = (state_file(), Path(f"{state_file()}.backup"), claude_directory() / "backups")
@@ -95,16 +95,20 @@ def is_set_up() -> bool:
 
 
 def declined_key() -> dict[str, str]:
-    """Variables that switch off an ANTHROPIC_API_KEY which the user told Claude Code not to use, if there is a login.
+    """Return variables that turn off an ANTHROPIC_API_KEY that the user told Claude Code not to use.
 
-    A chat keeps to that answer. Without a terminal, Claude Code would bill the key all the same.
+    This applies only if there is a login to use instead. A chat respects the user's answer, but without a terminal,
+    Claude Code would bill the key all the same.
     """
     logged_in = _login_file().is_file() or _mentions(state_file(), "oauthAccount") or environ.get(_SUBSCRIPTION)
     return {"ANTHROPIC_API_KEY": ""} if logged_in and _key_is("rejected") and not _key_is("approved") else {}
 
 
 def _key_is(answer: Literal["approved", "rejected"]) -> bool:
-    """Claude Code asks before it uses ANTHROPIC_API_KEY, and keeps the key's last 20 characters under the answer."""
+    """Return whether the user gave this `answer` when Claude Code asked whether to use ANTHROPIC_API_KEY.
+
+    Claude Code stores the key's last 20 characters under the answer.
+    """
     key = variables(claude_settings()).get("ANTHROPIC_API_KEY", environ.get("ANTHROPIC_API_KEY", "")).strip()
     with suppress(LookupError, TypeError):
         return bool(key) and key[-20:] in _state()["customApiKeyResponses"][answer]

@@ -92,7 +92,7 @@ class Settings:
         return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
 
     def caveats(self) -> Iterator[str]:
-        """One for each file that cannot be parsed, and each of the project's that would have another account pay."""
+        """Yield a caveat for each file that cannot be parsed, and each project file that tried to choose the login."""
         for file in (file for file in self._files if file.problem):
             yield f"{file.path} was not used, because it cannot be parsed: {file.problem}."
         for file in (file for file in self._files if file.scope == "project"):
