@@ -118,7 +118,7 @@ class Engine:
         rerun: Sequence[str] = (),
         retry_failed: bool = False,
     ) -> Preview:
-        """What that resume would reuse and run again. It changes nothing."""
+        """Return what that resume would reuse and what it would run again, without changing anything."""
         options = ResumeOptions(source, None, reuse, require_strings("rerun", rerun), retry_failed)
         return await preview(self._launcher, self.store.open(run_id), options, workflow or self._functions.get(run_id))
 

@@ -107,7 +107,7 @@ class Supervisor(ABC):
 
     @abstractmethod
     def park_delay(self, run: Run) -> float | None:
-        """For how many seconds the run may wait before it is parked. With `None` it is not parked."""
+        """Return how many seconds the run may wait before it is parked, or `None` to keep it from parking."""
 
     def may_park(self, run: Run) -> bool:
         """Return True if the run may be parked now. It is asked after `park_delay`, and then every second."""

@@ -37,6 +37,7 @@ class Listing:
 
     @property
     def summary(self) -> str:
+        """The first paragraph of the description, on one line."""
         return " ".join(self.description.partition("\n\n")[0].split())
 
 

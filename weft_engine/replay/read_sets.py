@@ -36,6 +36,7 @@ class ReadSets:
 
     @property
     def watching(self) -> bool:
+        """Whether any step has declared `reads=`."""
         return bool(self._watched)
 
     def watched_files(self) -> dict[str, str]:

@@ -82,6 +82,7 @@ class Schedules:
         return self._path(schedule_id).with_suffix(".environment")
 
     def ids(self) -> list[str]:
+        """Return the ids of all schedules, including unreadable ones."""
         return sorted(path.stem for path in self.home.glob("schedules/s-*.json"))
 
     def load(self, schedule_id: str) -> Schedule | None:
@@ -120,6 +121,7 @@ class Schedules:
         disk.replace_file(self._path(schedule.id), content, durable=True)
 
     def make_folder(self) -> None:
+        """Create the folder of schedules if it is missing, private to the user."""
         if not (folder := self.home / "schedules").exists():
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, exist_ok=True)

@@ -62,7 +62,7 @@ class CheckStep(Step[CheckResult]):
         self,
         spec: CheckSpec,
         timeout: float,
-        trees: RunRepository,
+        repo: RunRepository,
         guard: ConflictGuard,
         jobs: Dispatcher,
         other_run: Callable[[str], RunState],
@@ -71,7 +71,7 @@ class CheckStep(Step[CheckResult]):
         self.content = plain(asdict(spec), "check")
         self._spec = spec
         self._timeout = timeout
-        self._trees = trees
+        self._repo = repo
         self._guard = guard
         self._jobs = jobs
         self._other_run = other_run
@@ -88,7 +88,7 @@ class CheckStep(Step[CheckResult]):
                 spec.how.status, spec.how.summary, spec.how.evidence, "executed", self.content["how"]["details"]
             )
         else:
-            result, seen = await self._execute(live, await self._trees.tree_with(live, spec.on) if spec.on else None)
+            result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
         verdict = FirstVerdict(
             name=spec.name, subject=spec.subject, required=spec.required, on=spec.on, **_verdict(result, seen)
         )
@@ -96,7 +96,7 @@ class CheckStep(Step[CheckResult]):
         return asdict(result)
 
     def decode(self, raw: Json, record: Record) -> CheckResult:
-        self._trees.checks[record.id] = self
+        self._repo.checks[record.id] = self
         return CheckResult(**raw)
 
     async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, LaterVerdict]:
@@ -107,15 +107,15 @@ class CheckStep(Step[CheckResult]):
         )
 
     async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, _Seen]:
-        trees = self._trees
+        repo = self._repo
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
         if tree is not None:
             return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree)), _Seen(tree, tree)
-        before = await trees.mark(fresh=True)
+        before = await repo.mark(fresh=True)
         async with self._guard.following_command(live) as variables:
             result = await self._judge(self._jobs.run(live, command, self._timeout, weft_env=variables))
-        after = await trees.mark(fresh=True)
+        after = await repo.mark(fresh=True)
         live.save_at_end(Memo(found=after))
         return result, _Seen(before and outcomes.tree_of(before), after and outcomes.tree_of(after))
 
@@ -124,7 +124,7 @@ class CheckStep(Step[CheckResult]):
             done = await running
         except NoExitCode as error:
             return CheckResult("fail", error.message, "", "executed")
-        whole = self._trees.journal.secrets.scrub([done.stdout, done.stderr])  # before any of it is cut short
+        whole = self._repo.journal.secrets.scrub([done.stdout, done.stderr])  # before any of it is cut short
         streams = [stream.strip() for stream in whole if stream.strip()]
         evidence = "\n".join(_tail(stream, _EVIDENCE // len(streams)) for stream in streams)
         return CheckResult("fail" if done.exit_code else "pass", f"Exit code {done.exit_code}", evidence, "executed")

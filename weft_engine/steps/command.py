@@ -38,7 +38,7 @@ class CommandStep(Step[Any]):
     def __init__(
         self,
         kind: str,
-        trees: RunRepository,
+        repo: RunRepository,
         guard: ConflictGuard,
         jobs: Dispatcher,
         command: Command,
@@ -51,7 +51,7 @@ class CommandStep(Step[Any]):
         self.label = str(command)
         self.mutates = not on
         self.needs = "files" if on else "branch"
-        self._trees = trees
+        self._repo = repo
         self._guard = guard
         self._jobs = jobs
         self._command = command
@@ -82,7 +82,7 @@ class CommandStep(Step[Any]):
         limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         run = partial(self._jobs.run, live, self._command, self._timeout, output_limit=limit)
         if self._on:
-            result = await run(tree=await self._trees.tree_with(live, self._on))
+            result = await run(tree=await self._repo.tree_with(live, self._on))
         else:
             async with self._guard.following_command(live) as variables:
                 result = await run(weft_env=variables)
@@ -109,7 +109,7 @@ class CommandStep(Step[Any]):
         """Record the changes for the report, which cannot count on git still having those trees."""
         if tree_of(before) != tree_of(after):
             with suppress(StepError):
-                live.save_at_end(record_changes(live.journal, self._trees.store, tree_of(before), tree_of(after)))
+                live.save_at_end(record_changes(live.journal, self._repo.store, tree_of(before), tree_of(after)))
 
 
 def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:

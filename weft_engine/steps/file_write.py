@@ -37,17 +37,17 @@ class FileWrite(Step[None]):
     outward = False  # It syncs the journal itself, once the old content is recorded.
     observes = True
 
-    def __init__(self, trees: RunRepository, guard: ConflictGuard, path: str, text: str) -> None:
+    def __init__(self, repo: RunRepository, guard: ConflictGuard, path: str, text: str) -> None:
         self.content = {"path": path, "text": text}
         self.label = shorten(f"{self.kind} {path}", 100)
-        self._trees = trees
+        self._repo = repo
         self._guard = guard
         self._path = os.path.normpath(path)
         self._bytes = text.encode()
 
     def outdated(self, record: Record) -> str | None:
         """Write again if the author has undone an edit: the old record matches, but the file has the edit's text."""
-        state = self._trees.state
+        state = self._repo.state
         following = bisect(state.resumes, record.id)
         if not record.unused or following == len(state.resumes):
             return None
@@ -59,7 +59,7 @@ class FileWrite(Step[None]):
         return None
 
     async def run(self, live: LiveStep) -> Json:
-        trees, continued = self._trees, bool(live.record.file_write.path)
+        repo, continued = self._repo, bool(live.record.file_write.path)
         tag = digest([live.record.id, live.record.started_at])[:12]
         if continued:
             await to_completion(self._clear_draft, tag)
@@ -78,7 +78,7 @@ class FileWrite(Step[None]):
                         return None
             if old == new:
                 break
-        if continued and (after := await trees.mark(fresh=False)):
+        if continued and (after := await repo.mark(fresh=False)):
             # It wrote before a crash, so the tree's earlier state is unknown.
             live.save_at_end(Memo(before="", after=after))
         return None
@@ -89,11 +89,11 @@ class FileWrite(Step[None]):
         The content that was judged is appended to `judged`.
         """
         judged.append(old := self._current())
-        root, edits = self._trees.places.root, self._guard.outside_edits
+        root, edits = self._repo.places.root, self._guard.outside_edits
         path = spell(os.fsencode(self._target().relative_to(os.path.realpath(root))))
         if old is None and (root / ".git").exists() and outside_sparse_checkout(self._guard.git, [path]):
             return [Difference(f"file {path}", "", f"Git has a file at {path}, outside the sparse checkout.")]
-        if old == self._text_over(old, self._trees.journal.secrets):
+        if old == self._text_over(old, self._repo.journal.secrets):
             return []
         return [] if (continued or old is None) and not edits.last_sighting(path) else edits.among([path])
 
@@ -116,7 +116,7 @@ class FileWrite(Step[None]):
         return new
 
     def _target(self) -> Path:
-        root = self._trees.places.root
+        root = self._repo.places.root
         target = inside(root, self._path)
         if project_path(root, self._path) is None:
             raise StepError(f"{self._path} is among git's own files.", "Use ctx.git to change those.", code="denied")

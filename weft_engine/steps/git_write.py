@@ -62,7 +62,7 @@ class GitWriteStep(Step[JsonObject]):
 
     def __init__(
         self,
-        trees: RunRepository,
+        repo: RunRepository,
         guard: ConflictGuard,
         write: GitWrite,
         approved: Approved,
@@ -74,7 +74,7 @@ class GitWriteStep(Step[JsonObject]):
         self.content = write.content | ({"commit": approved.commit[1]} if approved.commit else {})
         self.repeatable = write.name in ("add", "fetch")
         self.hold = lambda live: guard.holding(live, write.assumes.tracked, lambda: self._differences(live))
-        self._trees = trees
+        self._repo = repo
         self._guard = guard
         self._assumes = write.assumes
         self._approved = approved
@@ -99,7 +99,7 @@ class GitWriteStep(Step[JsonObject]):
         return [item for item in found if item.subject not in mended]
 
     def _expected(self) -> list[str]:
-        return [subject for subject in self._assumes.tracked if self._trees.state.expected.get(subject)]
+        return [subject for subject in self._assumes.tracked if self._repo.state.expected.get(subject)]
 
     def _moved(self) -> bool:
         commit = self._approved.commit
@@ -157,7 +157,7 @@ class GitWriteStep(Step[JsonObject]):
         """Record which files the user edited while git ran, so that they are not taken for the run's own work."""
         if tree_of(before) != tree_of(after) and self._only_commits():
             with suppress(GitError):
-                paths = {change.path for change in self._trees.store.changes(tree_of(before), tree_of(after))}
+                paths = {change.path for change in self._repo.store.changes(tree_of(before), tree_of(after))}
                 live.save_at_end(
                     GitWriteMemo(edited=sorted(paths.intersection(uncommitted(self._guard.git, untracked=True))))
                 )
@@ -177,7 +177,7 @@ class GitWriteStep(Step[JsonObject]):
 
     def _perform(self, write: GitWrite, done: list[GitWriteMemo]) -> None:
         """Run git, and append the outcome to `done`, where it survives a cancel that would lose a return value."""
-        result = write.run(self._trees.store, self._trees.state.run_id, self._trees.places.root, self._timeout)
+        result = write.run(self._repo.store, self._repo.state.run_id, self._repo.places.root, self._timeout)
         done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
         if self.kind == "git.commit" and result["sha"] and (pack := self._keep_commit(result["sha"])):
             done.append(GitWriteMemo(pack=pack))
@@ -186,13 +186,13 @@ class GitWriteStep(Step[JsonObject]):
         return dict(raw)
 
     def assume_done(self, output: str) -> Json:
-        return {"sha": Git(self._trees.places.root).resolve("HEAD")}
+        return {"sha": Git(self._repo.places.root).resolve("HEAD")}
 
     def _keep_commit(self, sha: str) -> str | None:
         """Store the commit as a pack in the run's blobs, so that it can be restored in a clone that never had it."""
-        git, secrets = self._trees.store.user, self._trees.journal.secrets
+        git, secrets = self._repo.store.user, self._repo.journal.secrets
         whole_files = ("show", "--text", "--unified=999999", "--no-ext-diff", "--no-textconv", sha)
         if secrets.names and secrets.found_in(git.run(*whole_files)):  # a pack is compressed, and would hide it
             return None
         pack = git.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
-        return self._trees.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None
+        return self._repo.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None

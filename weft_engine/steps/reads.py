@@ -66,16 +66,16 @@ def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
 class ReadOnPatches(Observation[FileContent]):
     """Reads a file as it would be with the patches `on` landed."""
 
-    def __init__(self, trees: RunRepository, path: str, on: tuple[str, ...]) -> None:
+    def __init__(self, repo: RunRepository, path: str, on: tuple[str, ...]) -> None:
         super().__init__(
-            "fs.read", FileContent, lambda: reading.read_unless_denied(trees.store.root, path, self._root), path
+            "fs.read", FileContent, lambda: reading.read_unless_denied(repo.store.root, path, self._root), path
         )
         self.content = (path, on)
-        self._trees = trees
+        self._repo = repo
         self._on = on
 
     async def run(self, live: LiveStep) -> Json:
-        async with self._trees.files_of(await self._trees.tree_with(live, self._on)) as folder:
+        async with self._repo.files_of(await self._repo.tree_with(live, self._on)) as folder:
             self._root: Path = folder
             return await super().run(live)
 
@@ -109,7 +109,7 @@ class CommandCheck(CheckStep, CanGoStale):
         if (now := mark()) is None or last["tested"] is None:
             return None
         if self._spec.on:
-            return bool(self._trees.tree_now_with(self._spec.on) != last["tested"])
+            return bool(self._repo.tree_now_with(self._spec.on) != last["tested"])
         if outcomes.tree_of(now) not in (last["tested"], last["left"]):
             return True
         # A pass also depends on ignored files and installed packages, so it is unknown whether it still holds.

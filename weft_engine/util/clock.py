@@ -14,6 +14,7 @@ class Clock:
     """The wall clock. Journal stamps, deadlines and `ctx.now()` all come from one, so that they agree."""
 
     def now(self) -> float:
+        """Return the time in seconds since the epoch."""
         return time.time()
 
     def call_by(self, deadline: float, wake: Callable[[], None]) -> Callable[[], object]:

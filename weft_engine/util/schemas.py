@@ -47,7 +47,7 @@ class Schema(Generic[T]):
         return self.reparse(raw, name, exact=exact)
 
     def parse_typed(self, raw: Json, name: str) -> T:
-        """As `parse` with `exact`, for an input or an answer, where `2h` is a duration and `20300131` a date."""
+        """Act as `parse` with `exact`, for what a person typed: `2h` may be a duration, and `20300131` a date."""
         require_portable(raw, name)
         return self.reparse(with_iso_times(raw, lambda: self._times_schema, name), name, exact=True)
 

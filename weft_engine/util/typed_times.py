@@ -22,7 +22,7 @@ _MAY_BE_A_TIME = re.compile(r" *\.?\d[\w .]{0,78}", re.ASCII)
 
 
 def with_iso_times(value: Json, schema: Callable[[], JsonObject], name: str, at: Location = ()) -> Json:
-    """A copy of `value`, changed only where its JSON Schema takes a time and nothing else that it could be.
+    """Copy `value`, rewriting typed times such as `2h` in ISO form where its JSON Schema allows only a time.
 
     `schema` is called only if there is something to look up.
     """

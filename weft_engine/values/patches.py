@@ -58,7 +58,7 @@ class DiffTotals(TypedDict):
 
 
 def diffstat(totals: DiffTotals) -> str:
-    """The totals in words, as in "2 patches in 3 files, +10 -4"."""
+    """Put the totals in words, as in "2 patches in 3 files, +10 -4"."""
     sizes = f"+{totals['insertions']:,} -{totals['deletions']:,}"
     return f"{counted(totals['patches'], 'patch')} in {counted(totals['files'], 'file')}, {sizes}"
 

@@ -37,50 +37,50 @@ class EarlierWork:
     path: str | None = None
 
 
-def owner_name(trees: RunRepository, record: Record) -> str:
+def owner_name(repo: RunRepository, record: Record) -> str:
     """Return the name under which a step leases its worktree: `<run id>/<step id>`."""
-    return f"{trees.state.run_id}/{record.id}"
+    return f"{repo.state.run_id}/{record.id}"
 
 
-async def take_over_refused(trees: RunRepository, executor: Executor, live: LiveStep) -> None:
+async def take_over_refused(repo: RunRepository, executor: Executor, live: LiveStep) -> None:
     """Give a retried step the worktree and result of its failed predecessor, if only the patch was refused.
 
     A patch that adds a secret is refused. The user removes the secret and resumes, and the agent need not run again.
     """
     new = live.record
-    if new.agent.tree or len(trees.state.resumes) < 2:
+    if new.agent.tree or len(repo.state.resumes) < 2:
         return
-    for old in trees.state.of_kind("agent"):
+    for old in repo.state.of_kind("agent"):
         if old.agent.refused and old.replaced and (old.identity, old.scope) == (new.identity, new.scope):
             if (old.lane, old.occurrence) != (new.lane, new.occurrence) and old is not live.call.replaces:
                 continue
             if not (old.retired or "").startswith("rerun"):
-                await executor.hand_over(owner_name(trees, old), owner_name(trees, new))
+                await executor.hand_over(owner_name(repo, old), owner_name(repo, new))
                 had = old.agent
                 live.save_now(
                     Memo(result=old.memo.result),
                     AgentMemo(since=had.since, tree=had.tree, on=had.on, lease=had.lease),
                     AgentMemo(salvaged=had.salvaged, set_aside=had.set_aside),
-                    AgentMemo(saved=had.saved and {**had.saved, "run": trees.state.run_id}),
+                    AgentMemo(saved=had.saved and {**had.saved, "run": repo.state.run_id}),
                 )
                 live.save_now(AgentMemo(salvaged=[], set_aside=[]), on=old)
             live.save_now(AgentMemo(refused=False), on=old)
             return
 
 
-def earlier_work(trees: RunRepository, record: Record) -> EarlierWork | None:
+def earlier_work(repo: RunRepository, record: Record) -> EarlierWork | None:
     """Find the work of a step that has lost its worktree, in the original repository or in the run's blobs.
 
     This blocks.
     """
-    if not trees.store.raw().attempt("cat-file", "-e", record.agent.tree, ok_codes=(0, 1, 128))[0]:
-        return _in_the_original(trees, record) or _as_saved(trees, record)
+    if not repo.store.raw().attempt("cat-file", "-e", record.agent.tree, ok_codes=(0, 1, 128))[0]:
+        return _in_the_original(repo, record) or _as_saved(repo, record)
     return None
 
 
-def is_copy(trees: RunRepository, record: Record) -> bool:
+def is_copy(repo: RunRepository, record: Record) -> bool:
     """Return True if the step leased its worktree in a repository that this one was copied from."""
-    return _original(trees, record) is not None
+    return _original(repo, record) is not None
 
 
 @dataclass(frozen=True)
@@ -90,20 +90,20 @@ class _Original:
     owner: str
 
 
-def _original(trees: RunRepository, record: Record) -> _Original | None:
-    lease, first_home = record.agent.lease, Path(trees.state.created["home"])
+def _original(repo: RunRepository, record: Record) -> _Original | None:
+    lease, first_home = record.agent.lease, Path(repo.state.created["home"])
     folder = Path(lease["path"]).parent if lease else Places(first_home, first_home).worktrees
-    if folder == trees.pool.directory:
+    if folder == repo.pool.directory:
         return None
-    return _Original(owner_of(folder) or first_home, folder, lease["owner"] if lease else owner_name(trees, record))
+    return _Original(owner_of(folder) or first_home, folder, lease["owner"] if lease else owner_name(repo, record))
 
 
-def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None:
+def _in_the_original(repo: RunRepository, record: Record) -> EarlierWork | None:
     """Find the work in the repository that this one was copied from, without changing anything there.
 
     If that repository has gone on and released the worktree, its journal has the work.
     """
-    if not (original := _original(trees, record)):
+    if not (original := _original(repo, record)):
         return None
     if path := leased_in(original.home, original.folder, original.owner, record.agent.tree):
         return EarlierWork(whole=True, path=str(path))
@@ -117,17 +117,17 @@ def _in_the_original(trees: RunRepository, record: Record) -> EarlierWork | None
         ref = patch["ref"] if (patch := twin.agent.patch) else None
     elif not (ref := next(reversed(twin.agent.salvaged), None)):
         return None
-    return _from_blob(trees, reader.storage.get_blob(ref) if ref else None, whole=twin.status == "done")
+    return _from_blob(repo, reader.storage.get_blob(ref) if ref else None, whole=twin.status == "done")
 
 
-def _as_saved(trees: RunRepository, record: Record) -> EarlierWork | None:
+def _as_saved(repo: RunRepository, record: Record) -> EarlierWork | None:
     """Find the work that this run saved. A fork inherits the memo, but ignores it and starts afresh."""
-    if not (saved := record.agent.saved) or saved["run"] != trees.state.run_id:
+    if not (saved := record.agent.saved) or saved["run"] != repo.state.run_id:
         return None
-    data = trees.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
-    return _from_blob(trees, data, whole=saved["final"])
+    data = repo.journal.storage.get_blob(saved["ref"]) if saved["ref"] else None
+    return _from_blob(repo, data, whole=saved["final"])
 
 
-def _from_blob(trees: RunRepository, data: bytes | None, *, whole: bool) -> EarlierWork:
-    patch = unseal(trees.store, data, trees.journal.secrets) if data else None
-    return EarlierWork(whole, tree=apply(trees.store, patch.base, [patch]).tree if patch else None)
+def _from_blob(repo: RunRepository, data: bytes | None, *, whole: bool) -> EarlierWork:
+    patch = unseal(repo.store, data, repo.journal.secrets) if data else None
+    return EarlierWork(whole, tree=apply(repo.store, patch.base, [patch]).tree if patch else None)

@@ -30,46 +30,46 @@ def survey(record: Record | None, worktree: Workspace, since: str | None = None)
     return worktree.collect((lease and lease["scope"]) or ["**"], since)
 
 
-def set_aside(trees: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
+def set_aside(repo: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
     """Store the work that the patch does not include, such as ignored files. Return the memos to save. This blocks."""
     lease = record.agent.lease
     number = lease["number"] if lease else 0
     extras = [extra for extra in record.agent.set_aside if extra["lease"] != number]
     if work.loose:
-        folder, shown = worktree.keep_loose(work, trees.state.run_id, f"{record.id}-{number}")
-        ref = trees.save(shown) if shown.changes else None
+        folder, shown = worktree.keep_loose(work, repo.state.run_id, f"{record.id}-{number}")
+        ref = repo.save(shown) if shown.changes else None
         files = work.loose[:_MOST_NAMED]
         extras.append(ExtraWork(lease=number, place=None, files=files, ref=ref, folder=printable(str(folder))))
     for place, patch in work.side:
         files = patch.files[:_MOST_NAMED]
-        extras.append(ExtraWork(lease=number, place=place, files=files, ref=trees.save(patch), folder=None))
+        extras.append(ExtraWork(lease=number, place=place, files=files, ref=repo.save(patch), folder=None))
     return [] if extras == list(record.agent.set_aside) else [AgentMemo(set_aside=extras)]
 
 
-def save_unfinished(trees: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
+def save_unfinished(repo: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
     """Store the work of an agent that did not get as far as a patch. Return the memos to save. This blocks."""
-    memos = set_aside(trees, record, worktree, work)
-    ref = trees.save(work.patch) if work.patch.changes else None
+    memos = set_aside(repo, record, worktree, work)
+    ref = repo.save(work.patch) if work.patch.changes else None
     if ref and ref not in (salvaged := record.agent.salvaged):
         memos.append(AgentMemo(salvaged=[*salvaged, ref]))
-    saved = SavedWorktree(ref=ref, final=bool(record.memo.result), run=trees.state.run_id)
+    saved = SavedWorktree(ref=ref, final=bool(record.memo.result), run=repo.state.run_id)
     return memos if saved == record.agent.saved else [*memos, AgentMemo(saved=saved)]
 
 
-async def salvage(trees: RunRepository, record: Record, worktree: Workspace) -> None:
+async def salvage(repo: RunRepository, record: Record, worktree: Workspace) -> None:
     """Save what an agent had written when it was stopped, so that a report can show it and a resume can use it."""
 
     def keep() -> list[AgentMemo]:
-        return save_unfinished(trees, record, worktree, survey(record, worktree))
+        return save_unfinished(repo, record, worktree, survey(record, worktree))
 
     with suppress(WorktreeGone), halting(worktree):
         if memos := await to_completion(keep):
-            trees.journal.save_memo(record, *memos)
+            repo.journal.save_memo(record, *memos)
 
 
-async def release(trees: RunRepository, worktree: Workspace) -> None:
+async def release(repo: RunRepository, worktree: Workspace) -> None:
     """Sync the journal and then release the worktree. The next lease wipes it, so its work must be on disk first."""
-    await trees.journal.durable()
+    await repo.journal.durable()
     await to_completion(worktree.release)
 
 

@@ -40,16 +40,16 @@ class _SecretAdded(StepError):
 class IsolatedAgentStep(AgentStep[T]):
     """Runs an agent in a worktree. If it may write, what it changed there becomes the result's patch."""
 
-    def __init__(self, task: AgentTask[T], trees: RunRepository, placement: Placement) -> None:
+    def __init__(self, task: AgentTask[T], repo: RunRepository, placement: Placement) -> None:
         super().__init__(task)
-        self._trees = trees
+        self._repo = repo
         self._placement = placement
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         result = super().decode(raw, record)
         if not (about := record.agent.patch):
             return result
-        diff = diff_in(self._trees.journal.storage.get_blob(about["ref"]))
+        diff = diff_in(self._repo.journal.storage.get_blob(about["ref"]))
         patch = public.Patch(
             key=about["key"],
             ref=about["ref"],
@@ -63,7 +63,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def attempt(self, live: LiveStep) -> Json:
         """Run the agent in its worktree. The worktree survives a crash or a cancel, so the agent can go on in it."""
-        await leasing.take_over_refused(self._trees, self._jobs.executor, live)
+        await leasing.take_over_refused(self._repo, self._jobs.executor, live)
         worktree = await self._lease_worktree(live)
         try:
             raw = await self._work(live, str(worktree.path), worktree.environment(), self._spec(live))
@@ -75,7 +75,7 @@ class IsolatedAgentStep(AgentStep[T]):
                 await self._leave_unfinished(live, worktree, error)
             raise
         live.finish(raw)
-        await saving.release(self._trees, worktree)
+        await saving.release(self._repo, worktree)
         return raw
 
     async def _leave_unfinished(self, live: LiveStep, worktree: Workspace, error: BaseException) -> None:
@@ -84,26 +84,26 @@ class IsolatedAgentStep(AgentStep[T]):
         if self._placement.scope is not None:
             # If the worktree stays, the work is safe in it, and the original error is the one to report.
             with nullcontext() if failed else suppress(HaltError, JournalError):
-                await saving.salvage(self._trees, live.record, worktree)
+                await saving.salvage(self._repo, live.record, worktree)
         if isinstance(error, _SecretAdded):
             live.save_now(AgentMemo(refused=True))
         elif failed:
             saved = live.record.agent.saved
             given_up = [*live.record.agent.given_up, *([saved["ref"]] if saved and saved["ref"] else [])]
             live.save_now(AgentMemo(since=None, saved=None, given_up=given_up), Memo(result=None))
-            await saving.release(self._trees, worktree)
+            await saving.release(self._repo, worktree)
 
     async def _lease_worktree(self, live: LiveStep) -> Workspace:
-        trees, placement = self._trees, self._placement
+        repo, placement = self._repo, self._placement
         if live.record.agent.since and (worktree := await self._recover_worktree(live)):
             return worktree
         # A writer starts from the files as they would be without the landings of earlier versions of the code.
         fresh = placement.scope is not None and not placement.resolving
-        without = unreached(trees.state) if fresh else replaced_by(trees.state, placement.on)
-        base = await trees.base(live, placement.on, without, clean=not placement.resolving)
+        without = unreached(repo.state) if fresh else replaced_by(repo.state, placement.on)
+        base = await repo.base(live, placement.on, without, clean=not placement.resolving)
         if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
-        landed = outcomes.landed_by_this_code(trees.state)
+        landed = outcomes.landed_by_this_code(repo.state)
         on = [identity for identity in placement.on if identity not in landed]
         live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
         if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
@@ -115,17 +115,17 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def _recover_worktree(self, live: LiveStep) -> Workspace | None:
         """Return the worktree that the step had, or a new one with the same work in it, or `None`."""
-        trees, record, lease = self._trees, live.record, live.record.agent.lease
-        if await self._jobs.executor.holds(leasing.owner_name(trees, record)):
+        repo, record, lease = self._repo, live.record, live.record.agent.lease
+        if await self._jobs.executor.holds(leasing.owner_name(repo, record)):
             worktree = await self._jobs.lease(live, self._spec(live))
             self._note_lease(live, worktree)
             return worktree
-        resumed_since = (lease["noted_at"] if lease else record.id) < trees.state.resumes[-1]
+        resumed_since = (lease["noted_at"] if lease else record.id) < repo.state.resumes[-1]
         asked = record.agent.asked_in_attempt == record.agent.retried
-        if record.request and asked and not resumed_since and leasing.is_copy(trees, record):
+        if record.request and asked and not resumed_since and leasing.is_copy(repo, record):
             # The calling assistant works where its request said, so the work is copied once it has answered.
             await self._work(live, live.journal.shown(record.request)["cwd"], {})
-        if not (earlier := await to_completion(leasing.earlier_work, trees, record)):
+        if not (earlier := await to_completion(leasing.earlier_work, repo, record)):
             return None
         if not earlier.whole:
             live.save_now(Memo(result=None))
@@ -140,13 +140,13 @@ class IsolatedAgentStep(AgentStep[T]):
         return worktree
 
     def _spec(self, live: LiveStep) -> WorktreeSpec:
-        return replace(self._jobs.worktree(live.record.agent.tree), owner=leasing.owner_name(self._trees, live.record))
+        return replace(self._jobs.worktree(live.record.agent.tree), owner=leasing.owner_name(self._repo, live.record))
 
     def _note_lease(self, live: LiveStep, worktree: Workspace) -> None:
-        state, scope, before = self._trees.state, self._placement.scope, live.record.agent.lease
+        state, scope, before = self._repo.state, self._placement.scope, live.record.agent.lease
         lease = Lease(
             path=printable(str(worktree.path)),
-            owner=leasing.owner_name(self._trees, live.record),
+            owner=leasing.owner_name(self._repo, live.record),
             number=before["number"] + (not worktree.resumed) if before else 0,
             noted_at=state.position,
             scope=None if scope is None else list(scope),
@@ -164,7 +164,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def _capture(self, live: LiveStep, worktree: Workspace) -> None:
         """Turn the worktree's changes into the step's patch, and check it for secrets and for edits out of scope."""
-        trees, placement, memo = self._trees, self._placement, live.record.agent
+        repo, placement, memo = self._repo, self._placement, live.record.agent
         work = await to_completion(saving.survey, live.record, worktree, memo.since)
         patch, own = work.patch, work.patch.files
         if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
@@ -177,26 +177,26 @@ class IsolatedAgentStep(AgentStep[T]):
                 code="denied",
             )
         if placement.on:  # The write scope applies to its own changes, not to the patches that it was given.
-            own = [c.path for c in await asyncio.to_thread(trees.store.changes, worktree.base, patch.tree)]
+            own = [c.path for c in await asyncio.to_thread(repo.store.changes, worktree.base, patch.tree)]
         strays = out_of_scope(placement.scope or (), own)
         forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
         if placement.resolving:
             await self._require_resolved(worktree, patch, strays)
-        earlier = [outcomes.writers(trees.state)[identity].agent for identity in memo.on]
+        earlier = [outcomes.writers(repo.state)[identity].agent for identity in memo.on]
         inherited = [(path, m.patch["quarantined"]) for m in earlier if m.patch for path in m.patch["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
         live.save_at_end(
             AgentMemo(supersedes=sorted({*memo.on, *(identity for m in earlier for identity in m.supersedes)}))
         )
-        live.save_at_end(*await to_completion(saving.set_aside, trees, live.record, worktree, work))
+        live.save_at_end(*await to_completion(saving.set_aside, repo, live.record, worktree, work))
         if work.unkept:
             live.save_at_end(AgentMemo(not_captured=work.unkept[:20]))
         if patch.changes:
             live.save_at_end(
                 AgentMemo(
                     patch={
-                        "key": live.record.key or trees.state.name_of(live.record),
-                        "ref": await to_completion(trees.save, patch),
+                        "key": live.record.key or repo.state.name_of(live.record),
+                        "ref": await to_completion(repo.save, patch),
                         "files": live.journal.secrets.scrub(patch.files),
                         "stats": asdict(public.DiffStats(len(patch.stats), patch.insertions, patch.deletions)),
                         "quarantined": bool(forbidden or (strays and placement.strict))
@@ -216,7 +216,7 @@ class IsolatedAgentStep(AgentStep[T]):
         return [path for path, rule in rules.items() if rule.access == "Edit" or (denied.project / path).exists()]
 
     async def _require_resolved(self, worktree: Workspace, patch: TreeDiff, strays: Sequence[str]) -> None:
-        store, scope = self._trees.store, self._placement.scope or ()
+        store, scope = self._repo.store, self._placement.scope or ()
         marked = await asyncio.to_thread(merging.leftover_markers, store, worktree.base, patch.tree, scope)
         if marked or strays:
             fault = f"left conflict markers in {', '.join(marked)}" if marked else f"also changed {', '.join(strays)}"

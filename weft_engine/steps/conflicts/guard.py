@@ -59,11 +59,11 @@ class ConflictGuard:
     Unless `enabled`, as under the test harness, every assumption is taken to hold.
     """
 
-    def __init__(self, root: Path, state: RunState, trees: RunRepository, *, enabled: bool) -> None:
+    def __init__(self, root: Path, state: RunState, repo: RunRepository, *, enabled: bool) -> None:
         self.git = Git(root)
         self.enabled = enabled
         self._state = state
-        self._trees = trees
+        self._repo = repo
         self._head = head.Head(root)
         self._dispute: Dispute | None = None
         self._surveying = asyncio.Lock()
@@ -74,12 +74,12 @@ class ConflictGuard:
     @cached_property
     def outside_edits(self) -> OutsideEdits:
         """The detector of files that someone else has edited, created on first use."""
-        return OutsideEdits(self._trees)
+        return OutsideEdits(self._repo)
 
     def request(self) -> Step[None]:
         """Make the internal step that asks about the latest dispute."""
         dispute, self._dispute = self._dispute, None
-        return ConflictRequest(dispute, self._state, self._trees)
+        return ConflictRequest(dispute, self._state, self._repo)
 
     def on_its_branch(self) -> bool:
         """Return True if the branch that the run expects is checked out."""
@@ -133,7 +133,7 @@ class ConflictGuard:
             if any(record.conflict.skipped == _address(live) for record in self._answered()):
                 yield False
                 return
-            async with self._trees.locked() if self._head.branch() else nullcontext():
+            async with self._repo.locked() if self._head.branch() else nullcontext():
                 if not (found := await to_completion(self.unmet, subjects, more)):
                     yield True
                     return
@@ -253,10 +253,10 @@ class ConflictRequest(Step[None]):
     kind = "conflict"
     internal = True
 
-    def __init__(self, dispute: Dispute | None, state: RunState, trees: RunRepository) -> None:
+    def __init__(self, dispute: Dispute | None, state: RunState, repo: RunRepository) -> None:
         self._dispute = dispute
         self._state = state
-        self._trees = trees
+        self._repo = repo
 
     def decode(self, raw: Json, record: Record) -> None:
         return None
@@ -315,10 +315,10 @@ class ConflictRequest(Step[None]):
         return next((request.answer_by == "person" for request in approvals), False)
 
     async def _switch(self, live: LiveStep) -> None:
-        trees, branch = self._trees, self._state.expected[BRANCH]
+        repo, branch = self._repo, self._state.expected[BRANCH]
         try:
-            async with trees.locked():
-                await to_completion(head.switch, trees.store.user, branch)
+            async with repo.locked():
+                await to_completion(head.switch, repo.store.user, branch)
         except StepError as error:
             live.save_at_end(
                 ConflictMemo(not_switched=f"{head.branch_name(branch)} could not be checked out. {error.message}")

@@ -41,10 +41,10 @@ _CHANGE = re.compile(r":\d{6} \d{6} ([0-9a-f]+) ([0-9a-f]+) \w\0([^\0]+)\0")
 class OutsideEdits:
     """Finds outside edits. The methods block. Paths are from the top of the working tree, as git spells them."""
 
-    def __init__(self, trees: RunRepository) -> None:
-        self._trees = trees
-        self._state = trees.state
-        self._root = trees.places.root
+    def __init__(self, repo: RunRepository) -> None:
+        self._repo = repo
+        self._state = repo.state
+        self._root = repo.places.root
         self._sightings: dict[str, list[Record]] = {}
         self._indexed = dict.fromkeys(_SIGHTINGS, 0)
         surveys = (record.memo.edited_first for record in self._state.steps.values())
@@ -88,7 +88,7 @@ class OutsideEdits:
             records = self._state.of_kind(kind)
             self._indexed[kind] = len(records)
             for record in records[done:]:
-                content = self._trees.journal.load(record.content)
+                content = self._repo.journal.load(record.content)
                 path, *on = [content["path"]] if kind == "fs.write" else content
                 # A read `on` patches says nothing of the user's file.
                 if not on and (place := within(self._root, path)):
@@ -100,12 +100,12 @@ class OutsideEdits:
         return (
             record.status == "done"
             and record.current
-            and (record.kind == "fs.read" or not self._trees.journal.load(record.value)["exists"])
+            and (record.kind == "fs.read" or not self._repo.journal.load(record.value)["exists"])
         )
 
     def _content_at(self, sighting: Record) -> bytes | None:
         """Return what the file held at a sighting. A read of a secret is stored redacted, and then matches no file."""
-        load = self._trees.journal.load
+        load = self._repo.journal.load
         if sighting.kind == "fs.stat":
             return None
         if sighting.kind == "fs.write":
@@ -135,7 +135,7 @@ class OutsideEdits:
 
     def _differs(self, path: str, sighting: Record) -> bool:
         if sighting.kind == "fs.read":
-            known = str(self._trees.journal.load(sighting.value)["sha256"])
+            known = str(self._repo.journal.load(sighting.value)["sha256"])
         elif (content := self._content_at(sighting)) is None:
             known = ""
         else:
@@ -153,7 +153,7 @@ class OutsideEdits:
         own: Transitions = {}
         pairs, checks = list(self._own_changes()), list(self._check_changes())
         if (self._root / ".git").exists() and (pairs or checks):
-            store = self._trees.store
+            store = self._repo.store
             with suppress(GitError):
                 now = {path: blob(entry) for path, entry in store.around(fingerprint(store), suspects).items()}
                 own = transitions(store, pairs, list(suspects))
@@ -215,13 +215,13 @@ class OutsideEdits:
 
     def _first_entries(self, paths: Sequence[str]) -> dict[str, str]:
         with suppress(GitError):  # a fresh clone has never seen that tree
-            return {path: blob(entry) for path, entry in self._trees.store.around(self._first_tree(), paths).items()}
+            return {path: blob(entry) for path, entry in self._repo.store.around(self._first_tree(), paths).items()}
         return {}
 
     def _blob_of(self, content: bytes | None) -> str:
         if content is None:
             return ""
-        return hashlib.new(self._trees.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
+        return hashlib.new(self._repo.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
     def _written_by_a_command(self, path: str, sighting: Record | None) -> bool:
         """Guess from its modification time whether a command wrote a file that no tree holds, such as an

@@ -67,7 +67,7 @@ class LandingStep(Step[Landed]):
 
     def __init__(
         self,
-        trees: RunRepository,
+        repo: RunRepository,
         guard: ConflictGuard,
         patch: Patch,
         original: Patch | None,
@@ -78,7 +78,7 @@ class LandingStep(Step[Landed]):
         self._ids = [item.id for item in (original, patch) if item]
         self.content = {"patches": self._ids}
         self.label = f"land {patch.key}"
-        self._trees = trees
+        self._repo = repo
         self._guard = guard
         self._patch = patch
         self._policy = on_conflict
@@ -108,9 +108,9 @@ class LandingStep(Step[Landed]):
             async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.landing.intent) as held:
                 if not held:
                     return self._result(live, "skipped", ())
-                await finish_cut_landings(self._trees, live)
+                await finish_cut_landings(self._repo, live)
                 if live.record.landing.landed:  # It landed before a crash, so the tree's earlier state is unknown.
-                    if after := await self._trees.mark(fresh=True):
+                    if after := await self._repo.mark(fresh=True):
                         live.save_at_end(Memo(before="", after=after))
                     return self._result(live, "landed", ())
                 if await self._already_in():
@@ -136,13 +136,13 @@ class LandingStep(Step[Landed]):
 
         The files are inspected, since a stash or a reset may have undone that landing.
         """
-        trees = self._trees
-        standing = [record for record in outcomes.landings(trees.state) if record.current]
+        repo = self._repo
+        standing = [record for record in outcomes.landings(repo.state) if record.current]
         mine = [n for n, r in enumerate(standing) if self._patch.id in (*r.landing.patches, *r.landing.lineage)]
         if not mine:
             return False
-        patches = [trees.load(record.landing.landed) for record in standing]
-        states = await to_completion(lambda: still_applied(trees.store, snapshots.scan(trees.store).tree, patches))
+        patches = [repo.load(record.landing.landed) for record in standing]
+        states = await to_completion(lambda: still_applied(repo.store, snapshots.scan(repo.store).tree, patches))
         return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
@@ -150,20 +150,20 @@ class LandingStep(Step[Landed]):
 
         Return the conflicts, an empty list if it landed, or `None` if the checkout changed.
         """
-        trees, patch = self._trees, self._trees.load(self._patch.ref)
-        giving_way = replaced_by(trees.state, [self._patch.id])
+        repo, patch = self._repo, self._repo.load(self._patch.ref)
+        giving_way = replaced_by(repo.state, [self._patch.id])
 
         def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
-            tree = outcomes.tree_of(mark) if mark else snapshots.scan(trees.store).tree
-            taken, revert = trees.removable(tree, giving_way)
-            return taken, landing.plan(trees.store, trees.state.run_id, patch, revert=revert, live=tree)
+            tree = outcomes.tree_of(mark) if mark else snapshots.scan(repo.store).tree
+            taken, revert = repo.removable(tree, giving_way)
+            return taken, landing.plan(repo.store, repo.state.run_id, patch, revert=revert, live=tree)
 
         while True:
-            taken, plan = await to_completion(make_plan, await trees.mark(fresh=True))
+            taken, plan = await to_completion(make_plan, await repo.mark(fresh=True))
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 if self._policy == "ask":
                     marked = [conflict.path for conflict in plan.conflicts if conflict.marked][:_CLASHES_SHOWN]
-                    self._clashes = await to_completion(clashing_lines, trees.store, plan.intent.tree, marked)
+                    self._clashes = await to_completion(clashing_lines, repo.store, plan.intent.tree, marked)
                 return list(plan.conflicts)
             # A landing that today's code made stays on record and is built upon, because a replay must find it again.
             upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
@@ -173,14 +173,14 @@ class LandingStep(Step[Landed]):
             if plan.conflicts:
                 live.save_at_end(LandingMemo(markers=[conflict.path for conflict in plan.conflicts]))
             checked = await self._check_again(live, plan.intent.tree)
-            lineage = outcomes.writers(trees.state)[self._patch.id].agent.supersedes
+            lineage = outcomes.writers(repo.state)[self._patch.id].agent.supersedes
             follows, files = [record.id for record in taken], self._patch.files
             memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
             notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
             async with live.changing():
                 if self._guard.unmet(CHECKOUT):  # the checks may have taken long
                     return None
-                if await write(trees, live, live.record, plan.intent, notes):
+                if await write(repo, live, live.record, plan.intent, notes):
                     return []
 
     def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
@@ -188,15 +188,15 @@ class LandingStep(Step[Landed]):
 
         This blocks.
         """
-        trees = self._trees
-        out = [trees.load(record.landing.landed) for record in replaced]
-        return trees.save(between(trees.store, apply(trees.store, intent.base, [], revert=out).tree, intent.tree))
+        repo = self._repo
+        out = [repo.load(record.landing.landed) for record in replaced]
+        return repo.save(between(repo.store, apply(repo.store, intent.base, [], revert=out).tree, intent.tree))
 
     def _checks_due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
         """Return the runs of each required check that tested `landing_now` or, for a call's last patch, any
         landed one.
         """
-        state = self._trees.state
+        state = self._repo.state
         landed = outcomes.landed_by_this_code(state)
         due: dict[str, list[outcomes.CheckRun]] = {}
         for run in outcomes.check_runs(state):
@@ -208,10 +208,10 @@ class LandingStep(Step[Landed]):
     async def _check_the_rest(self, live: LiveStep) -> None:
         """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
         for runs in self._checks_due(()):
-            tree = (await self._trees.base(live, (), ())).tree
+            tree = (await self._repo.base(live, (), ())).tree
             if any(run.tested == tree for run in runs):
                 continue
-            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            result, again = await self._repo.checks[runs[-1].record.id].again(live, tree)
             for run in runs:
                 live.save_now(CheckMemo(again=again), on=run.record)
             if not result:
@@ -227,7 +227,7 @@ class LandingStep(Step[Landed]):
         for runs in self._checks_due(self._ids):
             if any(run.tested == tree for run in runs):
                 continue
-            result, again = await self._trees.checks[runs[-1].record.id].again(live, tree)
+            result, again = await self._repo.checks[runs[-1].record.id].again(live, tree)
             if not result:
                 raise StepError(
                     f"The required check {runs[-1].name} fails on the tree that landing {self._patch.key} would "
@@ -259,7 +259,7 @@ class LandingStep(Step[Landed]):
 
 
 async def write(
-    trees: RunRepository,
+    repo: RunRepository,
     live: LiveStep,
     record: Record,
     intent: landing.Intent,
@@ -272,29 +272,29 @@ async def write(
     """
     stored = [(other.id, as_json(memo)) for other, memo in notes]
     content = to_json({"intent": intent.to_json(), "notes": stored})
-    live.save_now(LandingMemo(intent=await to_completion(trees.journal.storage.put_blob, content)), on=record)
+    live.save_now(LandingMemo(intent=await to_completion(repo.journal.storage.put_blob, content)), on=record)
     await live.journal.durable()
     try:
-        written = not await to_completion(landing.write, trees.store, intent)
+        written = not await to_completion(landing.write, repo.store, intent)
     except StepError:
         live.save_now(LandingMemo(intent=None), on=record)
         raise
     except asyncio.CancelledError:
-        await finish_cut_landings(trees, live)
+        await finish_cut_landings(repo, live)
         raise
     _conclude(live, record, stored if written else [])
     return written
 
 
-async def finish_cut_landings(trees: RunRepository, live: LiveStep) -> None:
+async def finish_cut_landings(repo: RunRepository, live: LiveStep) -> None:
     """Complete or undo each landing that a crash interrupted.
 
     Under the lock, those are the ones with an intent left.
     """
-    for record in trees.state.of_kind("integrate"):
+    for record in repo.state.of_kind("integrate"):
         if ref := record.landing.intent:
-            stored = from_json(trees.journal.storage.get_blob(ref))
-            recovery = await to_completion(landing.recover, trees.store, landing.Intent.from_json(stored["intent"]))
+            stored = from_json(repo.journal.storage.get_blob(ref))
+            recovery = await to_completion(landing.recover, repo.store, landing.Intent.from_json(stored["intent"]))
             if recovery.state == "partial":
                 raise HaltError(
                     f"A crash cut short the {record.label}, and {', '.join(recovery.kept)} has been edited since.",

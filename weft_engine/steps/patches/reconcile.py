@@ -41,10 +41,10 @@ class Reconcile(Step[None]):
     kind = CHECKPOINT
     internal = True
 
-    def __init__(self, trees: RunRepository, guard: ConflictGuard) -> None:
-        self._trees = trees
+    def __init__(self, repo: RunRepository, guard: ConflictGuard) -> None:
+        self._repo = repo
         self._guard = guard
-        self._state = trees.state
+        self._state = repo.state
         self._edited: list[Record] = []
 
     def decode(self, raw: Json, record: Record) -> None:
@@ -53,14 +53,14 @@ class Reconcile(Step[None]):
     async def run(self, live: LiveStep) -> Json:
         if await awaited_action(live) == "abort" and (asked := live.record.memo.asked):
             raise aborted(asked["detail"])
-        if await self._trees.mark(fresh=False) is None:
+        if await self._repo.mark(fresh=False) is None:
             return None
         # Reuse the saved text, so that an answer given while the run was parked still matches the question.
         again, trouble = False, live.record.reconcile.not_restored
         while True:
             cut_short = any(record.landing.intent for record in self._state.of_kind("integrate"))
             async with self._guard.holding(live, [BRANCH] * cut_short):
-                await finish_cut_landings(self._trees, live)
+                await finish_cut_landings(self._repo, live)
                 broken, missing = await to_completion(self._survey)
             gone = [record for record in missing if record.current]
             if not broken and not gone:
@@ -69,7 +69,7 @@ class Reconcile(Step[None]):
                 await self._require_branch(live)
                 continue
             lost = [item.problem + ("" if item.restorable else " Weft cannot restore that.") for item in broken]
-            name_of = outcomes.patch_namer(self._trees.state)
+            name_of = outcomes.patch_namer(self._repo.state)
             lost += [f"The patch {name_of(r.landing.patches[0])} is no longer in the tree." for r in gone]
             text = "Some of this run's work is gone from the repository. What now?"
             restorable = gone or any(item.restorable for item in broken)
@@ -97,7 +97,7 @@ class Reconcile(Step[None]):
 
     def _survey(self) -> tuple[list[facts.BrokenFact], list[Record]]:
         """Return the git writes whose effect is gone, and the landings whose patch is gone. This blocks."""
-        store, state = self._trees.store, self._state
+        store, state = self._repo.store, self._state
         writes = sorted(
             (r for r in state.of_kind(*outcomes.KINDS_WITH_FACTS) if r.git_write.facts is not None),
             key=lambda r: r.position,
@@ -105,7 +105,7 @@ class Reconcile(Step[None]):
         for record in writes:
             if record.git_write.pack and record.git_write.sha and store.user.resolve(record.git_write.sha) is None:
                 with suppress(GitError):  # its parent is missing too
-                    pack = self._trees.journal.storage.get_blob(record.git_write.pack)
+                    pack = self._repo.journal.storage.get_blob(record.git_write.pack)
                     store.user.run("unpack-objects", "-q", "--strict", stdin=pack)
         accepted = {name for record in state.of_kind(CHECKPOINT) for name in record.reconcile.accepted}
         broken = facts.reconcile(store, [fact for record in writes for fact in record.git_write.facts or ()])
@@ -114,13 +114,13 @@ class Reconcile(Step[None]):
         return [item for item in broken if _name(item) not in accepted], self._gone()
 
     def _gone(self) -> list[Record]:
-        store = self._trees.store
+        store = self._repo.store
         landed = [record for record in outcomes.landings(self._state) if not record.landing.gone]
         live_tree = snapshots.scan(store).tree if landed else None
         last_tree = self._state.tree and outcomes.tree_of(self._state.tree)
         if live_tree is None or live_tree == last_tree:
             return []
-        patches = [self._trees.load(record.landing.landed) for record in landed]
+        patches = [self._repo.load(record.landing.landed) for record in landed]
         now, then = still_applied(store, live_tree, patches), ["present"] * len(landed)
         if set(now) != {"present"} and last_tree:
             with suppress(GitError):  # a fresh clone has never seen that tree
@@ -131,26 +131,26 @@ class Reconcile(Step[None]):
 
     async def _restore(self, live: LiveStep, broken: list[facts.BrokenFact]) -> str:
         """Restore what can be restored. Return a description of what could not be, or ""."""
-        trees = self._trees
-        async with trees.locked():
-            trouble = [item.problem for item in await to_completion(facts.restore, trees.store, broken)]
+        repo = self._repo
+        async with repo.locked():
+            trouble = [item.problem for item in await to_completion(facts.restore, repo.store, broken)]
             if unmet := await to_completion(self._guard.unmet, CHECKOUT):
                 trouble += [item.sentence for item in unmet]
             # Look again, since a restored commit may have brought its patch back.
             for record in [] if unmet else await to_completion(self._gone):
                 if not record.current:
                     continue
-                patch = trees.load(record.landing.landed)
-                plan = await to_completion(landing.plan, trees.store, self._state.run_id, patch)
+                patch = repo.load(record.landing.landed)
+                plan = await to_completion(landing.plan, repo.store, self._state.run_id, patch)
                 if plan.conflicts:
                     trouble.append(f"{record.label}: {describe(plan.conflicts)}.")
                 else:
-                    await write(trees, live, record, plan.intent, [])
+                    await write(repo, live, record, plan.intent, [])
         return "".join(f"\nNot restored: {problem}" for problem in trouble)
 
     async def _check_again(self, live: LiveStep) -> None:
         """Rerun each required check whose files have changed since it ran. Raise if one that passed now fails."""
-        mark = await self._trees.mark(fresh=True)
+        mark = await self._repo.mark(fresh=True)
         tree = mark and outcomes.tree_of(mark)
         runs = [run for run in outcomes.latest_required(self._state) if not outcomes.changed_since(self._state, run)]
         seen = {run.subject: {run.tested, run.left} for run in runs}
@@ -159,13 +159,13 @@ class Reconcile(Step[None]):
                 trees.update([later.left] if later.tested in trees else ())
         live.save_at_end(Memo(found=mark))
         for run in runs:
-            if tree in seen[run.subject] or run.record.id not in self._trees.checks:
+            if tree in seen[run.subject] or run.record.id not in self._repo.checks:
                 continue
             if not self._guard.on_its_branch():
                 await self._require_branch(live)
                 await self._check_again(live)
                 return
-            result, again = await self._trees.checks[run.record.id].again(live, None)
+            result, again = await self._repo.checks[run.record.id].again(live, None)
             live.save_now(CheckMemo(again=again), on=run.record)
             if run.passed and not result:
                 raise StepError(
