@@ -22,8 +22,8 @@ from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskCo
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.authoring.patches import PatchCalls
 from weft_engine.authoring.tasks import TaskCalls
+from weft_engine.authoring.time_and_notes import WaitCalls
 from weft_engine.authoring.views import UiCalls
-from weft_engine.authoring.waits import WaitCalls
 from weft_engine.errors import UsageError, require_text
 from weft_engine.journal.store import RunName
 from weft_engine.replay.failures import summary

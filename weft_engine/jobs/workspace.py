@@ -13,9 +13,9 @@ from weft_engine.git.wrapper import GitError, on_disk
 from weft_engine.jobs.protocol import Work
 from weft_engine.util import limits
 from weft_engine.util.disk import disk_fault, sync_path
-from weft_engine.util.environments import redirected
 from weft_engine.util.globs import out_of_scope
 from weft_engine.util.variables import environ
+from weft_engine.util.worktree_variables import redirected
 from weft_engine.worktrees import ignored
 from weft_engine.worktrees.pool import Pool, Worktree
 from weft_engine.worktrees.side_work import side_work

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from weft_engine.git.paths import is_directory, parents
 from weft_engine.git.wrapper import native
-from weft_engine.util.environments import ENVIRONMENT_MARK
+from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
 
 def _any_of(patterns: str) -> re.Pattern[str]:

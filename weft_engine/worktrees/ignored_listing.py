@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from weft_engine.git.paths import open_up, parents
 from weft_engine.git.wrapper import Git, native
-from weft_engine.util.environments import ENVIRONMENT_MARK
+from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
 Entries: TypeAlias = dict[str, os.stat_result]
 """Files, links and folders by path. A folder comes before what is in it."""

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from weft_engine.git.paths import parents
-from weft_engine.util.environments import ENVIRONMENT_MARK
+from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 from weft_engine.worktrees.ignored_listing import CACHE_MARK, PACKAGES, Entries, walk
 
 _MANAGERS = {

@@ -20,9 +20,9 @@ from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.untracked import copy_included
 from weft_engine.git.wrapper import on_disk
 from weft_engine.util.disk import replace_file, sync_path
-from weft_engine.util.environments import CARGO_TARGET
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.threads import Lock, both
+from weft_engine.util.worktree_variables import CARGO_TARGET
 from weft_engine.worktrees.copying import can_clone
 from weft_engine.worktrees.ignored_listing import CACHE_MARK, Listing, is_packages, list_ignored
 from weft_engine.worktrees.mirror import Mirror

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from weft_engine.git.paths import is_directory, obstacle, remove
 from weft_engine.git.wrapper import spell
-from weft_engine.util.environments import (
+from weft_engine.util.json_data import digest
+from weft_engine.util.worktree_variables import (
     ENVIRONMENT_MARK,
     HOOKS,
     QUOTED_PATH,
@@ -22,7 +23,6 @@ from weft_engine.util.environments import (
     text_of,
     twin,
 )
-from weft_engine.util.json_data import digest
 
 _OVERLAY_MARK = ".weft-overlay"
 # Python reads `.pth` files in order of name. This one must come first, since the others may import the user's packages.

@@ -10,7 +10,7 @@ from pathlib import Path
 from weft_engine.git.paths import is_directory, obstacle, parents, remove
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import native, nul_separated, on_disk
-from weft_engine.util.environments import ENVIRONMENT_MARK
+from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
 _LIST = ".worktreeinclude"
 

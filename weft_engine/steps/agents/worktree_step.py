@@ -19,7 +19,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep
-from weft_engine.steps.agents import leasing, saving
+from weft_engine.steps.agents import recovery, saving
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
 from weft_engine.steps.patches.replacing import replaced_by, unreached
 from weft_engine.steps.repository import RunRepository, describe
@@ -63,7 +63,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
     async def attempt(self, live: LiveStep) -> Json:
         """Run the agent in its worktree. The worktree survives a crash or a cancel, so the agent can go on in it."""
-        await leasing.take_over_refused(self._repo, self._jobs.executor, live)
+        await recovery.take_over_refused(self._repo, self._jobs.executor, live)
         worktree = await self._lease_worktree(live)
         try:
             raw = await self._work(live, str(worktree.path), worktree.environment(), self._spec(live))
@@ -116,16 +116,16 @@ class IsolatedAgentStep(AgentStep[T]):
     async def _recover_worktree(self, live: LiveStep) -> Workspace | None:
         """Return the worktree that the step had, or a new one with the same work in it, or `None`."""
         repo, record, lease = self._repo, live.record, live.record.agent.lease
-        if await self._jobs.executor.holds(leasing.owner_name(repo, record)):
+        if await self._jobs.executor.holds(recovery.owner_name(repo, record)):
             worktree = await self._jobs.lease(live, self._spec(live))
             self._note_lease(live, worktree)
             return worktree
         resumed_since = (lease["noted_at"] if lease else record.id) < repo.state.resumes[-1]
         asked = record.agent.asked_in_attempt == record.agent.retried
-        if record.request and asked and not resumed_since and leasing.is_copy(repo, record):
+        if record.request and asked and not resumed_since and recovery.is_copy(repo, record):
             # The calling assistant works where its request said, so the work is copied once it has answered.
             await self._work(live, live.journal.shown(record.request)["cwd"], {})
-        if not (earlier := await to_completion(leasing.earlier_work, repo, record)):
+        if not (earlier := await to_completion(recovery.earlier_work, repo, record)):
             return None
         if not earlier.whole:
             live.save_now(Memo(result=None))
@@ -140,13 +140,13 @@ class IsolatedAgentStep(AgentStep[T]):
         return worktree
 
     def _spec(self, live: LiveStep) -> WorktreeSpec:
-        return replace(self._jobs.worktree(live.record.agent.tree), owner=leasing.owner_name(self._repo, live.record))
+        return replace(self._jobs.worktree(live.record.agent.tree), owner=recovery.owner_name(self._repo, live.record))
 
     def _note_lease(self, live: LiveStep, worktree: Workspace) -> None:
         state, scope, before = self._repo.state, self._placement.scope, live.record.agent.lease
         lease = Lease(
             path=printable(str(worktree.path)),
-            owner=leasing.owner_name(self._repo, live.record),
+            owner=recovery.owner_name(self._repo, live.record),
             number=before["number"] + (not worktree.resumed) if before else 0,
             noted_at=state.position,
             scope=None if scope is None else list(scope),
