@@ -16,7 +16,7 @@ function described({ reused, rerun, waiting = [], undecided = [], undecided_usd:
     el("b", {}, `${counted(reused.length, "step")} reused, ${rerun.length.toLocaleString("en")} to run`, last ? `, which cost ${dollars(last)} last time` : ""),
     rerun.length > 0 && el("ul", { tabindex: 0 }, ...rerun.slice(0, MOST_LISTED).map(item), rerun.length > MOST_LISTED && el("li", {}, "and more")),
     waiting.length > 0 && el("p", {}, `${counted(waiting.length, "step")} will go on waiting.`),
-    undecided.length > 0 && el("p", {}, `${counted(undecided.length, "later step")} (${dollars(usd)} last time) may have to run too. Each is reused only if the workflow asks for it unchanged.`),
+    undecided.length > 0 && el("p", {}, `${counted(undecided.length, "later step")}${usd ? ` (${dollars(usd)} last time)` : ""} may have to run too. Each is reused only if the workflow asks for it unchanged.`),
     replaceable.length > 0 && el("p", { class: "is-waiting" }, "These patches have landed. If a new one replaces one of them, its changes to these files are undone:"),
     replaceable.length > 0 && el("ul", { tabindex: 0 }, ...replaceable.map(({ patch, files }) => el("li", {}, el("code", {}, patch), `: ${files.join(", ")}`))),
     error && el("p", { class: "is-failed" }, error),
