@@ -55,6 +55,14 @@ class InvalidValueError(UsageError):
     """A value does not fit its schema, or JSON cannot carry it."""
 
 
+class NotFoundError(UsageError):
+    """There is no run, step, task or workflow with the given name or id."""
+
+
+class StaleError(UsageError):
+    """What was to be replaced has changed since it was read."""
+
+
 class StepError(WeftError):
     """A step failed. The failure is journaled and replays; a workflow may catch it.
 

@@ -1,1 +1,1 @@
-"""Weft's hosts: the MCP server and the command line."""
+"""Weft's hosts: the MCP server, the command line and the browser manager."""

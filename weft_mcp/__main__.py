@@ -1,4 +1,4 @@
-"""The two scripts. Each imports only the host that it needs."""
+"""The entry points of `weft` and `weft-mcp`. Each imports only the host that it needs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _NEED_A_RUNNER = ("run", "resume", "answer", "signal")
 
 
 def weft() -> None:
+    """Run the command line."""
     if sys.argv[1:2] and sys.argv[1] in _NEED_A_RUNNER and "--help" not in sys.argv:
         from weft_engine.service import prepare_runner
 

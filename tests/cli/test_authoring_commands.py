@@ -8,11 +8,10 @@ import pytest
 from tests.support.project import line_of, source
 from weft_engine.errors import UsageError
 from weft_engine.loading.bundle import Bundle
-from weft_engine.service.setup.typecheck import find_mypy, type_errors
+from weft_engine.service.setup.checking import find_mypy, type_errors
 from weft_mcp.cli.app import app
-from weft_mcp.cli.check import check
-from weft_mcp.cli.new import new
-from weft_mcp.cli.skill import skill
+from weft_mcp.cli.authoring import check, new
+from weft_mcp.cli.setting_up import skill
 
 
 @pytest.fixture(autouse=True)

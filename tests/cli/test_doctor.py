@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from weft_mcp.cli.doctor import doctor
+from weft_mcp.cli.setting_up import doctor
 
 
 @pytest.fixture

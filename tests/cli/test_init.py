@@ -15,8 +15,7 @@ from tests.support.project import source
 from tests.test_claude_chat import CLAUDE
 from weft_engine.errors import UsageError
 from weft_engine.service.setup.installation import Installation, installation_at
-from weft_mcp.cli.init import init
-from weft_mcp.cli.skill import skill
+from weft_mcp.cli.setting_up import init, skill
 
 BOTH = ("claude", "codex")
 THEIRS = """\
@@ -121,7 +120,7 @@ def test_a_config_that_it_cannot_use_stops_every_change(configs, warm, text):
 
 
 def test_a_dry_run_and_a_command_that_fails_change_nothing(configs, monkeypatch, capsys):
-    monkeypatch.setattr("weft_mcp.cli.init.this_installation", lambda: Installation(("false",), ()))
+    monkeypatch.setattr("weft_mcp.cli.setting_up.this_installation", lambda: Installation(("false",), ()))
     init(client=BOTH, dry_run=True)
     assert 'command = "false"' in capsys.readouterr().out
     with pytest.raises(UsageError, match="`false --version` failed"):

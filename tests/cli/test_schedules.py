@@ -20,8 +20,8 @@ from weft_engine.runner import control, firing, waker
 from weft_engine.schedules import alarms
 from weft_engine.schedules.cron import next_due
 from weft_engine.schedules.records import Schedule, Schedules
-from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
+from weft_engine.service.replies import Caller
 from weft_engine.service.service import Service
 
 YEARLY = "0 0 1 1 *"

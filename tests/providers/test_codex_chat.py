@@ -9,7 +9,7 @@ from codex_cli_bin import bundled_codex_path
 from tests.support import anthropic_api
 from tests.support.chat import SERVER
 from tests.support.openai_api import codex_tool, output, shell, text
-from weft_mcp.server.clients import tolerance_of
+from weft_mcp.server.clients import limits_of
 
 BUG = {"file": "cart.py", "line": 2, "claim": "The last item is left out.", "evidence": "items[:-1]", "severity": None}
 NO_BUG = BUG | {"line": 1, "claim": "The name is misspelled."}
@@ -75,4 +75,4 @@ def test_codex_runs_a_review_that_claude_refutes_and_no_vendor_config_changes(pr
     messages = [json.loads(line) for line in said.read_text().splitlines()]
     (hello,) = [m["params"] for m in messages if m.get("method") in ("server/discover", "initialize")]  # no agent's
     meta = {name.rpartition("/")[2]: value for name, value in hello.get("_meta", hello).items()}
-    assert tolerance_of(meta["clientInfo"]["name"], meta["protocolVersion"]).seconds == 280
+    assert limits_of(meta["clientInfo"]["name"], meta["protocolVersion"]).seconds == 280

@@ -9,7 +9,7 @@ from tests.support.waits import until
 from weft_engine.errors import WeftError
 from weft_engine.launch.options import ResumeOptions
 from weft_engine.runner import control
-from weft_engine.service.caller import Caller
+from weft_engine.service.replies import Caller
 from weft_engine.service.service import Service
 
 

@@ -126,10 +126,10 @@ def test_watchers_hear_of_a_run_that_had_ended_and_is_resumed_elsewhere(ui):
     run = ui.record("await ctx.gate('Push')")
     ui.act(run, "cancel")
     service = Service(ui.project.root)
-    pulse = ChangePoller(service.places, service.catalogue)
-    before = pulse.version
+    poller = ChangePoller(service.places, service.catalogue)
+    before = poller.version
     ui.engine(lambda engine: engine.resume(run))
-    until(lambda: pulse.beat() != before)
+    until(lambda: poller.poll() != before)
 
 
 def test_watchers_hear_at_the_next_beat_however_many_runs_there_are(ui, monkeypatch):
@@ -139,11 +139,11 @@ def test_watchers_hear_at_the_next_beat_however_many_runs_there_are(ui, monkeypa
     for number in range(1000):  # older and newer ones, so that it is nobody's first turn
         ui.directory(f"r-{'0v'[number % 2]}{number:012}").mkdir()
     service = Service(ui.project.root)
-    pulse = ChangePoller(service.places, service.catalogue)
-    before = pulse.beat()
-    assert pulse.beat() == before
+    poller = ChangePoller(service.places, service.catalogue)
+    before = poller.poll()
+    assert poller.poll() == before
     ui.engine(lambda engine: engine.resume(run))
-    assert pulse.beat() != before
+    assert poller.poll() != before
 
 
 def test_reading_a_long_queue_keeps_the_readers_of_the_runs_that_are_watched(ui):

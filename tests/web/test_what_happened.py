@@ -12,7 +12,7 @@ from tests.web.test_pages import text_of
 from weft_engine.hints import Hint
 from weft_engine.journal.reader import sealed
 from weft_mcp.cli.advice import IN_A_SHELL
-from weft_mcp.web.advice import ON_A_PAGE
+from weft_mcp.web.site import ON_A_PAGE
 
 HOUR = 3600
 

@@ -1,1 +1,1 @@
-"""What people and assistants read, all made from a run's folded journal."""
+"""Reports and summaries for people and assistants, all made from a run's folded journal."""

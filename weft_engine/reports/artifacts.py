@@ -13,8 +13,8 @@ from weft_engine.values.requests import ShownText
 
 
 @dataclass(frozen=True)
-class Made:
-    """A patch, or the work of an agent that did not finish."""
+class MadePatch:
+    """A patch, or the work of an agent that did not finish. `fate` says in words what became of it."""
 
     step: str
     step_id: int
@@ -24,8 +24,8 @@ class Made:
 
 
 @dataclass(frozen=True)
-class Item:
-    """Its bytes are `content`, or failing that the blob `sha256`."""
+class RunArtifact:
+    """One thing that a run wrote or showed. Its bytes are `content` or, if that is `None`, the blob `sha256`."""
 
     kind: str
     step: str
@@ -35,46 +35,49 @@ class Item:
     content: bytes | None = None
 
 
-def patches_of(view: RunView, step: str | None = None) -> Iterator[Made]:
-    """Every one that the run has made, whatever became of it; or those of one step."""
+def patches_of(view: RunView, step: str | None = None) -> Iterator[MadePatch]:
+    """Every patch that the run has made, whatever became of it. With `step`, only those of that step."""
     fates = outcomes.fates(view.state)
     for record in view.named(step) if step else view.records:
         if patch := record.agent.patch:
             fate = fates.get(outcomes.patch_id(patch), "") if record.current else "no longer used"
-            yield Made(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
+            yield MadePatch(view.state.name_of(record), record.id, patch["ref"], fate, patch["out_of_scope"])
         for ref in record.agent.given_up if patch else record.agent.salvaged:
-            yield Made(view.state.name_of(record), record.id, ref, "unfinished work", [])
+            yield MadePatch(view.state.name_of(record), record.id, ref, "unfinished work", [])
         for extra in record.agent.set_aside:
             if extra["ref"]:
                 fate = f"left in {extra['place']}" if extra["place"] else "ignored files"
-                yield Made(view.state.name_of(record), record.id, extra["ref"], f"{fate}, not landed", [])
+                yield MadePatch(view.state.name_of(record), record.id, extra["ref"], f"{fate}, not landed", [])
 
 
-def items_of(view: RunView) -> Iterator[Item]:
+def artifacts_of(view: RunView) -> Iterator[RunArtifact]:
+    """The run's patches, then the pages, texts, drafts and file versions of its requests and views."""
     for made in patches_of(view):
-        yield Item("patch", made.step, made.fate, "application/octet-stream", made.ref)
+        yield RunArtifact("patch", made.step, made.fate, "application/octet-stream", made.ref)
     for record in view.records:
         if record.request or (record.kind == "view" and record.status == "done"):
             name = view.state.name_of(record)
             shown = view.reader.load(record.request.shown if record.request else record.content)
             if page := shown.get("view"):
-                yield Item("view", name, page["name"], "text/html", page["ref"])
+                yield RunArtifact("view", name, page["name"], "text/html", page["ref"])
             if subject := shown.get("subject"):
                 yield _text(subject["kind"], name, subject)
             yield from (_text("attachment", name, attachment) for attachment in shown.get("attachments", ()))
-            yield from (Item("draft", name, record.label, "text/plain", ref) for ref in record.request_memo.drafts)
+            yield from (
+                RunArtifact("draft", name, record.label, "text/plain", ref) for ref in record.request_memo.drafts
+            )
             for version in record.request_memo.versions:
                 if version["size"]:
-                    yield Item("version", name, shown["subject"]["path"], "text/plain", version["ref"])
+                    yield RunArtifact("version", name, shown["subject"]["path"], "text/plain", version["ref"])
 
 
-def _text(kind: str, step: str, shown: ShownText) -> Item:
+def _text(kind: str, step: str, shown: ShownText) -> RunArtifact:
     content, label = shown["content"].encode(), shown.get("path") or shown.get("label")
-    return Item(kind, step, label, shown.get("media_type", "text/plain"), sha256(content).hexdigest(), content)
+    return RunArtifact(kind, step, label, shown.get("media_type", "text/plain"), sha256(content).hexdigest(), content)
 
 
-def standing(view: RunView) -> list[Record]:
-    """Those without a slot, and the latest of each slot, in the order in which they first showed."""
+def current_views(view: RunView) -> list[Record]:
+    """The custom views to show, oldest first. A view with a slot replaces earlier views of that slot."""
     shown: dict[object, Record] = {}
     for record in view.state.of_kind("view"):
         if record.current and record.status == "done" and view.covers(record):

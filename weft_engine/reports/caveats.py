@@ -1,6 +1,6 @@
-"""What a reader must be told beside a run's result. The report, the reply and the terminal all take it from here.
+"""The warnings that go with a run's result, such as a failed check or a patch that did not land.
 
-Each is a plain sentence, which whoever shows it escapes.
+The report, the reply and the terminal all take them from here. Each is plain text, which the host must escape.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from weft_engine.util.text import counted, listed
 from weft_engine.values.budgets import Budget, Usage
 
 _LONGEST_NOTE = 500
-# The steps that can work in a worktree, or find that work is gone.
+# The kinds of step whose memo can lead to a caveat.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile", "conflict")
 # The names of the memo fields that can lead to a caveat.
 _REMARKS = frozenset(
@@ -34,7 +34,7 @@ _REMARKS = frozenset(
 
 
 def caveats(view: RunView) -> list[str]:
-    """Those of which a run has few come first, since a reply shows only the start."""
+    """All caveats of a run. The kinds that a run has few of come first, since a reply shows only the first ones."""
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
@@ -79,7 +79,7 @@ def _overruns(view: RunView) -> Iterator[str]:
 
 
 def _against(spent: Usage, ceiling: Budget) -> str:
-    """On the axes that were passed."""
+    """What was spent against the ceiling, in tokens, dollars or both, whichever was exceeded."""
     axes = (
         (Budget(tokens=spent.tokens), Budget(tokens=ceiling.tokens)),
         (Budget(usd=spent.usd), Budget(usd=ceiling.usd)),
@@ -125,7 +125,10 @@ def _checks(view: RunView) -> Iterator[str]:
 
 
 def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
-    """Whoever is asked to land a fix must not take the failure that it mends for the fix's own."""
+    """Say so if a failed check passes with a patch that has not landed yet.
+
+    Otherwise, someone who is asked to land the fix might think that the fix caused the failure.
+    """
     last = [run for run in outcomes.check_runs(view.state) if run.subject == failed.subject][-1]
     fates = outcomes.fates(view.state)
     waiting = last.on and all(fates.get(patch) == "unresolved" for patch in last.on)
@@ -143,7 +146,7 @@ def _stale(view: RunView) -> Iterator[str]:
 
 
 def _risk_notes(view: RunView) -> Iterator[str]:
-    """Patterns disclose their losses in these."""
+    """The workflow's notes of the kind "risk". Patterns use them to say what they had to leave out."""
     for record in view.state.of_kind("note"):
         if record.current and view.covers(record) and (note := view.reader.load(record.content))["kind"] == "risk":
             yield shorten(note["text"], _LONGEST_NOTE)

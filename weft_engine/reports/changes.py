@@ -21,6 +21,9 @@ _IN_A_CELL = 5
 
 
 def changes(view: RunView) -> Iterator[str]:
+    """The lines of the report's "Changes": landings, conflicts, file writes, git writes and commands that changed
+    files.
+    """
     yield from _landed(view)
     yield from capped([f"- {inline(told)}" for told, _ in taken_out(view)], f"{view.say(Hint.PATCH_SECTION)} has each.")
     yield from capped(list(_conflicts(view)), f"{view.say(Hint.TREE_SECTION)} lists the landings.")
@@ -52,13 +55,13 @@ def _landed(view: RunView) -> Iterator[str]:
 
 
 def _conflicts(view: RunView) -> Iterator[str]:
-    """Each landing that met one, and how that was settled. A landing that failed is told by its error."""
+    """A line for each landing that met a conflict, with how it was settled. A failed landing shows as an error."""
     done = [r for r in view.state.of_kind("integrate") if r.current and r.status == "done" and view.covers(r)]
     landed = {identity for r in done if r.landing.fate == "landed" for identity in r.landing.patches}
     name_of = outcomes.patch_namer(view.state)
     for record in done:
         result = view.reader.load(record.value)
-        # A wake tries again by itself, and if that lands, only the request tells of the conflict.
+        # A woken run retries the landing by itself. If that works, only its request shows that there was a conflict.
         asked = record.request and record.request.kind == "conflict" and result["outcome"] == "landed"
         if not (result["conflicts"] or asked):
             continue
@@ -77,7 +80,7 @@ def _conflicts(view: RunView) -> Iterator[str]:
 
 
 def _written(view: RunView) -> Iterator[str]:
-    """Never cut short where a file was overwritten: nothing else tells where its old content is."""
+    """A line for each file write. Overwritten files are all listed, since only this says where the old content is."""
     new: dict[str, None] = {}
     for record in view.state.of_kind("fs.write"):
         if view.covers(record) and (path := record.file_write.path):
@@ -93,7 +96,7 @@ def _written(view: RunView) -> Iterator[str]:
 
 
 def _side_effect(records: list[Record]) -> str:
-    """Of the steps that share a label."""
+    """One line for steps that share a label, and during which the repository changed."""
     times = f" ({len(records):,} times)" * (len(records) > 1)
     files = list(dict.fromkeys(path for record in records for path in record.command.changed))
     uncounted = any(record.command.more_changed for record in records)
@@ -102,6 +105,7 @@ def _side_effect(records: list[Record]) -> str:
 
 
 def checks(view: RunView) -> Iterator[str]:
+    """The table of checks that ran. If it is too long to show whole, those that did not pass come first."""
     if runs := [run for run in outcomes.check_runs(view.state) if view.covers(run.record)]:
         counts = {run.record.id for run in outcomes.counting(view.state)}
         name_of = outcomes.patch_namer(view.state)
@@ -137,6 +141,7 @@ def _result(run: CheckRun) -> str:
 
 
 def ledger(view: RunView) -> Iterator[str]:
+    """The table of patches, with what became of each."""
     made = outcomes.writers(view.state)
     if patches := [(made[i], fate) for i, fate in outcomes.fates(view.state).items() if view.covers(made[i])]:
         yield "| Patch | Fate | Size | Files |\n|---|---|---|---|"
@@ -156,6 +161,7 @@ def ledger(view: RunView) -> Iterator[str]:
 
 
 def render_patches(view: RunView, step: str | None, diff_of: Callable[[str], str]) -> str:
+    """The "patch" section: the diff of each patch and direct write. `diff_of` reads a patch by its ref."""
     parts = []
     for made in patches_of(view, step):
         patch = view.state.steps[made.step_id].agent.patch

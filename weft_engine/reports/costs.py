@@ -18,6 +18,7 @@ _STEPS_SHOWN = 15
 
 
 def phases(view: RunView) -> Iterator[str]:
+    """The table of phases, with the steps and the spend of each."""
     if view.steps:
         yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
     for phase, records in in_order(view).items():
@@ -27,6 +28,7 @@ def phases(view: RunView) -> Iterator[str]:
 
 
 def costs(view: RunView) -> Iterator[str]:
+    """The tables of spend by model and by step, then how much of each subscription is used."""
     paid = [record for record in view.records if record.usage is not NO_USAGE]
     if not paid:
         return

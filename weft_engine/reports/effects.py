@@ -1,4 +1,7 @@
-"""The parts of a report about what a run did beyond the tree. Steps that are no longer used count: they happened."""
+"""The parts of a report about what a run did outside the working tree: requests, commands and tasks.
+
+Steps that the workflow no longer uses are included, since their effects have happened.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,11 @@ _MOST_SHOWN = 50
 
 
 def outside(view: RunView) -> list[str]:
+    """A line for each HTTP request that may have changed something, and for each command that needed approval."""
     state = view.state
     sent = [r for r in state.of_kind("fetch") if (r.label or "").partition(" ")[0] not in READING_METHODS]
     approved = [record for record in state.of_kind("exec", "bash") if record.command.risk]
-    # One that began with a doubt only asked whether another had run.
+    # A record with a `doubt` did not run. It only asked whether an interrupted step had taken effect.
     records = sorted((r for r in (*sent, *approved) if view.covers(r) and not r.doubt), key=lambda r: r.id)
     rows = []
     for record in records:
@@ -52,6 +56,7 @@ class _Task:
 
 
 def tasks(view: RunView) -> list[str]:
+    """The table of tasks that the run created or changed."""
     touched: dict[str, _Task] = {}
     for record in sorted(view.state.of_kind(*_MUTATIONS), key=lambda record: record.position):
         if record.status == "done" and view.covers(record):

@@ -1,4 +1,4 @@
-"""A journal's events as they stand in the file, as far as a reader has found them sound."""
+"""Reading raw events from a journal's file, for the few things that its folded state does not keep."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from weft_engine.util.json_data import Json
 
 
 class Tail:
-    """Gives each event once, and never reads a line again."""
+    """The lines of a journal that follow the position `after`, as far as `reader` has checked them.
+
+    Each line is read once. Iterating again continues where the last iteration stopped.
+    """
 
     def __init__(self, reader: Reader, after: int = 0) -> None:
         self._reader = reader
@@ -21,7 +24,7 @@ class Tail:
         self._offset = 0
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        """Each position with its line. Iterating again goes on from where this was left."""
+        """Yield each position with its line."""
         if self._position >= self._reader.state.position:
             return
         for line in self._reader.storage.lines(self._offset):
@@ -42,5 +45,6 @@ def input_of(run: RunStorage) -> Json:
 
 
 def event_times(reader: Reader, positions: Sequence[int]) -> list[float]:
+    """The times of the events at these positions."""
     wanted = set(positions)
     return [from_json(line)["at"] for position, line in Tail(reader) if position in wanted] if wanted else []

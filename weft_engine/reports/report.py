@@ -24,6 +24,7 @@ _VIEWS_SHOWN = 20
 
 
 def render_report(view: RunView) -> str:
+    """The whole report as Markdown. Empty sections are left out."""
     risks = [f"- {inline(caveat)}" for caveat in caveats(view)]
     sections = {
         "Error": _error(view),
@@ -136,8 +137,8 @@ def _notes(view: RunView) -> Iterator[str]:
 
 
 def _views(view: RunView) -> Iterator[str]:
-    """Their props, for whoever cannot see the pages."""
-    shown = artifacts.standing(view)
+    """The props of each custom view, for a reader who cannot see its page."""
+    shown = artifacts.current_views(view)
     if len(shown) > _VIEWS_SHOWN:
         yield f"{view.say(Hint.TREE_SECTION)} has {counted(len(shown) - _VIEWS_SHOWN, 'earlier view')}.\n"
     for record in shown[-_VIEWS_SHOWN:]:

@@ -1,4 +1,4 @@
-"""What has become of a request: who answered it, and what has happened to its file."""
+"""The shape of a request as hosts get it, and what has become of one: who answered, and whether its file changed."""
 
 from __future__ import annotations
 
@@ -42,8 +42,11 @@ class OnDisk:
 
 
 @dataclass(frozen=True)
-class Fate:
-    """A request is `closed` if its run has ended, or no longer asks it. A deadline's answer has no `who`."""
+class RequestState:
+    """Whether a request is open, answered or closed.
+
+    It is `closed` if its run has ended or no longer asks it. `who` is `None` if the deadline answered it.
+    """
 
     status: Literal["open", "answered", "closed"]
     run_status: str
@@ -52,20 +55,20 @@ class Fate:
     on_disk: OnDisk | None
 
 
-def fate_of(view: RunView, request: Request) -> Fate:
+def state_of_request(view: RunView, request: Request) -> RequestState:
     """Where `request` stands, whether or not it is still pending."""
     if request.answered_by:
         who = None if request.answered_by == "timeout" else answerer(request)
-        return Fate("answered", view.status, who, view.reader.load(request.answer), None)
+        return RequestState("answered", view.status, who, view.reader.load(request.answer), None)
     # Until a replay is through, nobody knows which requests the code still makes.
     is_open = request in view.state.pending() or (view.state.replaying and view.status == "running")
     versions = view.state.steps[request.step].request_memo.versions
     on_disk = _on_disk(view, request, versions[-1]) if versions else None
-    return Fate("open" if is_open else "closed", view.status, None, None, on_disk)
+    return RequestState("open" if is_open else "closed", view.status, None, None, on_disk)
 
 
 def answerer(request: Request) -> str:
-    """Such as "by the person, in the browser"."""
+    """Who answered, in words, such as "by the person, in the browser"."""
     if request.via == "cli-no-terminal":
         return "on a command line with no terminal, so perhaps not by a person"
     return f"by the {request.answered_by}, {_CHANNELS.get(request.via or '', request.via)}"

@@ -1,4 +1,4 @@
-"""Where a run stands."""
+"""Where a run stands: its status, progress, open requests and result."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from weft_engine.util.text import capped, counted, listed
 from weft_engine.values.budgets import Usage
 from weft_engine.values.requests import RequestExtras
 
-# Steps that are bookkeeping, and no progress.
+# Kinds of step that are bookkeeping, and do not count as progress.
 UNCOUNTED = frozenset({"note", "view", "workflow"})
 
 
@@ -46,6 +46,7 @@ class Pending:
     about: RequestExtras
 
     def as_json(self) -> PendingRequest:
+        """The request as a reply has it: the fields that are set, with those of `about` beside them."""
         fields = {name: value for name, value in vars(self).items() if value and name != "about"}
         return cast(PendingRequest, {**fields, **self.about})
 
@@ -69,6 +70,8 @@ class StepCounts(TypedDict):
 
 @dataclass(frozen=True)
 class Progress:
+    """How many steps are in each state, and the latest phase. `dropped` counts failed lanes that were left out."""
+
     phase: str | None
     done: int
     running: int
@@ -122,7 +125,10 @@ class RunResult:
 
 
 def observe(reader: Reader) -> Status:
-    """Bring `reader` up to date. A free lock on a run that is neither over nor parked means it was killed."""
+    """Bring `reader` up to date, and return the run's status.
+
+    A run whose lock is free, but which has neither ended nor parked, was killed. Its status is "interrupted".
+    """
     reader.refresh()
     while reader.state.status == "running" and not reader.storage.held():
         if not reader.refresh():  # it may have ended between the two looks
@@ -133,7 +139,7 @@ def observe(reader: Reader) -> Status:
 
 
 def status_of_run(store: RunStore, run_id: str) -> str | None:
-    """`None` if there is no such run."""
+    """A run's status, "damaged" if it cannot be read, or `None` if there is no such run."""
     try:
         return observe(Reader(store.open(run_id)))
     except UsageError:
@@ -143,6 +149,7 @@ def status_of_run(store: RunStore, run_id: str) -> str | None:
 
 
 def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> RunResult:
+    """Gather a run's result. Hints are put in the host's `wording`."""
     state = reader.state
     view = RunView(reader, status, wording=wording)
     return RunResult(
@@ -156,20 +163,20 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         Failure(**failure) if (failure := view.failure) else None,
         format_time(state.wakes_at) if state.wakes_at else None,
         view.scripted,
-        qualifications(view),
+        all_caveats(view),
         resumed_of(view),
         {name: {window.name: window.used for window in plan.windows} for name, plan in state.plans.items()},
     )
 
 
-def qualifications(view: RunView) -> list[str]:
-    """The caveats, after a word on dropped lanes, to which the report gives a section of their own."""
+def all_caveats(view: RunView) -> list[str]:
+    """The caveats, led by one on dropped lanes. The report does not use this, as it has a section for those."""
     partial = not view.child and view.state.current_marks("drop")
     return ([f"Partial: {losses(progress_of(view))}."] if partial else []) + caveats(view)
 
 
 def losses(progress: Progress) -> str:
-    """Beside the whole, since 15 lanes may be nearly all of the work or a sliver of it."""
+    """The failed steps and dropped lanes in words. The total is given too, to show how large a share they are."""
     failed, dropped = progress.failed, counted(progress.dropped, "failed lane")
     share = f"{failed:,} of {counted(failed + progress.done, 'step')} failed, and " if failed else ""
     return f"{share}the result leaves out {dropped}"
@@ -182,7 +189,7 @@ def was_replayed(state: RunState, record: Record) -> bool:
 
 
 def resumed_of(view: RunView) -> Resumed | None:
-    """Nothing until the replay is through, and it is known what the code still asks for."""
+    """What the latest resume kept and ran. It is `None` if there was none, or if its replay is still going on."""
     if len(view.state.resumes) < 2 or view.state.replaying:
         return None
     ended = [r for r in view.steps if r.status in ("done", "failed") and r.kind not in UNCOUNTED]
@@ -191,8 +198,9 @@ def resumed_of(view: RunView) -> Resumed | None:
 
 
 def pending_of(reader: Reader, request: Request) -> Pending:
+    """Load what an open request shows. Checks that failed on its patches are added to its detail."""
     about = dict(reader.load(request.shown))
-    if not request.deadline:  # it was first asked without one, and keeps that
+    if not request.deadline:  # it was first asked with no deadline, so a default never applies
         about.pop("default", None)
     told = []
     if failed := failed_on(reader.state, {patch["id"] for patch in about.get("patches", ())}):
@@ -213,7 +221,7 @@ def pending_of(reader: Reader, request: Request) -> Pending:
 
 
 def _told(state: RunState, failed: list[CheckRun]) -> list[str]:
-    """Whoever is asked about a patch must know of these, whether or not the workflow says so."""
+    """A line for each failed check. Someone who is asked about a patch must see these, whatever the workflow shows."""
     name_of = patch_namer(state)
     lines = [
         f"The check {run.name} failed on the patch {listed([*map(name_of, run.on)])}. {run.summary}".strip()
@@ -223,6 +231,7 @@ def _told(state: RunState, failed: list[CheckRun]) -> list[str]:
 
 
 def step_status(record: Record, run: Status) -> str:
+    """A step's status, where one that has not ended is "running", "waiting" or "interrupted"."""
     if record.status != "running":
         return record.status
     if run == "waiting" or record.kind == "sleep" or (record.request and not record.request.answered_by):
@@ -231,7 +240,7 @@ def step_status(record: Record, run: Status) -> str:
 
 
 def status_in(view: RunView, record: Record) -> str:
-    """As a reader is shown it: a step that is done, with bad news for its result, is not called done."""
+    """A step's status as a reader is shown it. A finished step with a bad result is "failed", "denied" or "skipped"."""
     if record.kind == "workflow":
         return view.child_status(f"c{record.id}")
     return verdict.status if (verdict := view.verdict(record)) else step_status(record, view.status)
@@ -250,11 +259,12 @@ def progress_of(view: RunView) -> Progress:
 
 
 def spent_json(spent: Usage) -> Spent:
+    """The total tokens and dollars of a `Usage`."""
     return {"tokens": spent.tokens, "usd": round(spent.usd, 6)}
 
 
 def why_held(state: RunState) -> str | None:
-    """What a waiting run is held up by, if it is neither a request nor a timer of its own."""
+    """Why a waiting run cannot go on, such as a usage limit. It is `None` if it waits for a request or a timer."""
     limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
     return state.blocked or " ".join(_why_limited(state, name) for name in limited) or None
 

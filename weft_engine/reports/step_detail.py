@@ -65,7 +65,7 @@ class StepDetail(StepRow):
 
 
 def split_result(kind: str, result: Json) -> tuple[Json, dict[str, str]]:
-    """A result less what was printed, and each printed text that is not empty."""
+    """Split a step's result into its data, and the texts that its program printed. Empty texts are left out."""
     names = _PRINTED.get(kind, ())
     if not (names and isinstance(result, dict) and all(isinstance(result.get(name), str) for name in names)):
         return result, {}
@@ -74,6 +74,7 @@ def split_result(kind: str, result: Json) -> tuple[Json, dict[str, str]]:
 
 
 def detail_of(view: RunView, record: Record) -> StepDetail:
+    """Gather all that is known of one step."""
     content, request = view.reader.load(record.content), record.request
     return {
         **row_of(view, record),
@@ -93,6 +94,7 @@ def detail_of(view: RunView, record: Record) -> StepDetail:
 
 
 def render_step(view: RunView, name: str) -> str:
+    """One step as Markdown: its prompt or request, its attempts, and its result or error."""
     record = view.step(name)
     content, status = view.reader.load(record.content), status_in(view, record)
     effort = content.get("effort") if record.kind == "agent" else None
@@ -122,7 +124,7 @@ def render_step(view: RunView, name: str) -> str:
 
 
 def _attempts(view: RunView, record: Record) -> list[Attempt]:
-    """Each has its `transcript` and, if it was not accepted, the `problem` and the `output` that had it."""
+    """An agent step's transcript, split into its attempts."""
     attempts: list[Attempt] = []
     for event in view.reader.events_of(record):
         if event["type"] not in ("step.said", "step.attempted"):

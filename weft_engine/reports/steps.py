@@ -27,13 +27,17 @@ class StepRow(StepNode):
 
 @dataclass(frozen=True)
 class StepFilter:
-    """`text` is looked for in a step's name, label, kind and error. A `phase` of "" means the steps without one."""
+    """Which steps to list. `text` is looked for in a step's name, label, kind and error.
+
+    A `phase` of "" means the steps outside any phase, and `None` means all phases.
+    """
 
     text: str = ""
     status: str = ""
     phase: str | None = None
 
     def apply(self, view: RunView, records: list[Record]) -> list[Record]:
+        """The records that pass, in the same order."""
         if self.phase is not None:
             records = [record for record in records if (record.phase or "") == self.phase]
         if self.status == "replayed":
@@ -50,7 +54,7 @@ class StepFilter:
 
 @dataclass(frozen=True)
 class Phase:
-    """`counts` and `usage` are of all its steps, `rows` only those on the page."""
+    """One phase in a list of steps. `counts` and `usage` cover all its steps, and `rows` only those on the page."""
 
     name: str | None
     counts: Counter[str]
@@ -59,6 +63,7 @@ class Phase:
 
 
 def row_of(view: RunView, record: Record) -> StepRow:
+    """A step's row in a list."""
     return {
         **node_of(view, record),
         "id": record.id,
@@ -85,6 +90,7 @@ def _parents(view: RunView, record: Record) -> list[Record]:
 
 
 def phases_of(view: RunView, phases: dict[str | None, list[Record]], shown: list[Record]) -> list[Phase]:
+    """Every phase with its totals, and with rows for those of its steps that are in `shown`."""
     rows = by_phase(shown)
     return [
         Phase(

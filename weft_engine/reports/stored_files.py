@@ -1,4 +1,7 @@
-"""The files beside a journal that are made from it, and can always be made again."""
+"""The files that are made from a journal and stored beside it: `state.json`, `tree.json` and `report.md`.
+
+They are called projections. Any of them can be deleted, and is then made again.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ SECTIONS = ("report", "tree", "output", "patch")
 
 _FILES = ("state.json", "tree.json", "report.md")
 _SHORT_INPUT = 200
-# Raised when the same journal comes to give other projections, so that those on disk are made again.
+# Increase this when the projections of an unchanged journal would differ, so that stored ones are made again.
 _VERSION = 2
 
 
@@ -106,7 +109,7 @@ def stored_summary(storage: RunStorage) -> RunSummary | None:
 
 @collector_paused()
 def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
-    """`stamp` is the journal's, as of what `reader` has folded."""
+    """Write all of a run's projections. `stamp` is that of the journal as `reader` last read it."""
     view, storage = RunView(reader, status), reader.storage
     with suppress(JournalError):  # on a full disk the journal still says it all
         storage.write_projection("tree.json", to_json(tree_json(view)))
@@ -118,6 +121,7 @@ def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) ->
 
 
 def restore_projections(reader: Reader, status: Status) -> None:
+    """Write the projections of a parked or ended run, if any is missing or out of date."""
     storage = reader.storage
     if status not in ("running", "interrupted") and not (
         stored_summary(storage) and all(storage.read_projection(name) for name in _FILES)
@@ -139,7 +143,7 @@ def _child_journals(view: RunView) -> dict[str, list[bytes]]:
 
 
 def render_section(view: RunView, section: str, step: str | None, diff_in: Callable[[bytes], str]) -> str:
-    """`diff_in` reads a stored patch."""
+    """One of `SECTIONS` as text, or one step if `step` is given. `diff_in` gives the diff of a stored patch."""
     reject_unknown("section", [section], SECTIONS)
     if section == "patch":
         return render_patches(view, step, lambda ref: diff_in(view.reader.storage.get_blob(ref)))

@@ -23,7 +23,7 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class Stretch:
-    """`left` and `width` are shares of the axis. `seconds` is the time that it really took."""
+    """A span of time as it is drawn. `left` and `width` are shares of the axis, and `seconds` is its real length."""
 
     left: float
     width: float
@@ -33,9 +33,11 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`load` is the most steps at work at once in each column of the whole run, and `window` the rows' part of it.
+    """What is needed to draw one page of steps along a time axis.
 
-    All else is on the rows' own axis. `ticks` pair a place with the seconds since the run began.
+    `load` is an overview of the whole run: the most steps that ran at once in each column. `window` is the part of it
+    that this page covers. The other fields are on the page's own axis, where `ticks` pair a place with the seconds
+    since the run began.
     """
 
     load: list[int]
@@ -73,7 +75,7 @@ class _Axis:
 
 
 def timeline_of(view: RunView, shown: Sequence[Record], now: float) -> Timeline:
-    """`shown` are some of `view.steps`, and at least one."""
+    """Lay out the steps in `shown`, which are at least one of `view.steps`."""
     state = view.state
     now = max(now, state.updated_at) if view.status in ("running", "waiting") else state.updated_at
     parts = {record: _parts(view, record, now) for record in view.steps}
@@ -93,13 +95,13 @@ def timeline_of(view: RunView, shown: Sequence[Record], now: float) -> Timeline:
 
 
 def _parts(view: RunView, record: Record, now: float) -> list[tuple[Span, bool]]:
-    """When it worked and when it waited. While the run was ended or dead, it did neither."""
+    """The spans of a step, each with whether it was waiting. Time for which the run was ended or dead is left out."""
     parts = [(piece, waits) for span, waits in _work_and_wait(view, record, now) for piece in view.state.spans(*span)]
     return [(span, waits) for span, waits in parts if span[1] > span[0]] or parts[:1]
 
 
 def _work_and_wait(view: RunView, record: Record, now: float) -> list[tuple[Span, bool]]:
-    """A clock that was set back gives no negative length."""
+    """Split a step's time at its request. No span has a negative length, even if the clock was set back."""
     start, request = record.started_at, record.request
     end = max(start, view.end_of(record) or now)
     if request is None:

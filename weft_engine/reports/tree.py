@@ -48,7 +48,7 @@ class RunTree(TypedDict):
 
 
 def in_order(view: RunView) -> dict[str | None, list[Record]]:
-    """The steps by phase. One that ran again stands where its first version did, and not behind all that was kept."""
+    """The steps by phase. A step that ran again after a resume keeps the place of its first version."""
     if len(view.state.resumes) == 1:
         return by_phase(view.steps)
     first: dict[object, int] = {}
@@ -66,6 +66,7 @@ def in_order(view: RunView) -> dict[str | None, list[Record]]:
 
 
 def tree_json(view: RunView) -> RunTree:
+    """The tree as data."""
     phases: list[PhaseNode] = [
         {"name": phase, "steps": [node_of(view, record) for record in records]}
         for phase, records in in_order(view).items()
@@ -74,7 +75,7 @@ def tree_json(view: RunView) -> RunTree:
 
 
 def node_of(view: RunView, record: Record) -> StepNode:
-    """Without the fields that have nothing to say."""
+    """One step's entry in the tree."""
     node: StepNode = {"name": view.state.name_of(record), "kind": record.kind, "status": status_in(view, record)}
     if record.key and record.label:
         node["label"] = record.label
@@ -98,6 +99,7 @@ def node_of(view: RunView, record: Record) -> StepNode:
 
 
 def render_tree(view: RunView) -> str:
+    """The tree as text, with one line for each step."""
     lines = [f"{view.run_id}: {view.own_status}"]
     for phase in tree_json(view)["phases"]:
         lines.append(phase["name"] or "(no phase)")

@@ -1,6 +1,6 @@
-"""Steps that gave the workflow a result, where that result is bad news: a failed check, an exit code, a denial.
+"""Finding the steps that finished with a bad result, such as a failed check, an exit code or a denied gate.
 
-The journal has them as "done". A reader must not be shown them so.
+The journal records them as "done", but a reader must not be shown them as successes.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ _RESPONSE = {field.name for field in fields(Response)}
 
 @dataclass(frozen=True)
 class Verdict:
+    """The status to show for such a step, and the reason."""
+
     status: str
     reason: str
 
@@ -44,7 +46,7 @@ def verdict_of(reader: Reader, record: Record) -> Verdict | None:
 
 
 def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
-    """The checks whose last run on any of these patches failed. It takes patch ids."""
+    """The checks whose last run on any of these patches failed. `patches` are patch ids."""
     if not patches:
         return []
     latest = {(run.subject, run.on): run for run in outcomes.check_runs(state) if any(i in patches for i in run.on)}
@@ -57,7 +59,7 @@ def _check(reader: Reader, record: Record) -> Verdict | None:
 
 
 def _command(reader: Reader, record: Record) -> Verdict | None:
-    """With `ok_codes`, which a schema implies, the author has said that this exit code is a good one."""
+    """A non-zero exit code is a failure, unless the call named its `ok_codes` or had a schema."""
     if reader.load(record.content)["ok_codes"] is not None:
         return None
     result = reader.load(record.value)

@@ -29,7 +29,10 @@ class ChildEnding(TypedDict, total=False):
 
 @dataclass
 class RunView:
-    """`child` is the scope of one child, such as "c12"; empty for the whole run. `status` is always the root's."""
+    """A whole run, or one child of it, with what reports need to know about its steps.
+
+    `child` is the scope of the child, such as "c12", and is empty for the whole run. `status` is always the root's.
+    """
 
     reader: Reader
     status: Status
@@ -43,28 +46,34 @@ class RunView:
 
     @property
     def run_id(self) -> str:
+        """The id of the run or the child."""
         return str(RunName(self.state.run_id, self.child))
 
     @property
     def workflow(self) -> str:
+        """The name of its workflow."""
         return str(self.children[self.child].label) if self.child else self.state.workflow
 
     @property
     def own_status(self) -> str:
+        """The child's status, if this is a child, and otherwise the run's."""
         return self.child_status(self.child) if self.child else self.status
 
     @property
     def input(self) -> Json:
+        """The input of the run or the child."""
         if self.child:
             return self.reader.load(self.children[self.child].content).get("input")
         return self.reader.load(self.state.created.get("content"))
 
     @property
     def output(self) -> Json:
+        """The output of the run or the child, or `None` if it has none yet."""
         return self.endings.get(self.child, {}).get("output") if self.child else self.reader.load(self.state.output)
 
     @cached_property
     def children(self) -> dict[str, Record]:
+        """For every child of the root run, by scope, the step that began it."""
         return {f"c{r.id}": r for r in self.state.steps.values() if r.kind == "workflow"}
 
     @cached_property
@@ -75,6 +84,7 @@ class RunView:
 
     @cached_property
     def steps(self) -> list[Record]:
+        """The workflow's steps that are in use. The engine's internal steps are left out."""
         return [record for record in self.records if record.current and not record.internal]
 
     @property
@@ -84,6 +94,7 @@ class RunView:
 
     @cached_property
     def spent(self) -> Usage:
+        """What all of `records` cost."""
         return total(self.records)
 
     @cached_property
@@ -96,16 +107,18 @@ class RunView:
         return str(RunName(self.state.run_id, f"c{began.id}"))
 
     def child_status(self, scope: str) -> str:
+        """A child's status. One that has not ended shares the root's, or is cancelled if the root has ended."""
         unended = self.status if self.status in ("running", "waiting", "interrupted") else "cancelled"
         return str(self.endings.get(scope, {}).get("status", unended))
 
     def result_of(self, record: Record) -> Json:
-        """The step that begins a child is over at once, so its result and error are taken from the child's end."""
+        """A step's result. For the step that begins a child, it is the child's output."""
         if record.kind == "workflow":
             return self.endings.get(f"c{record.id}", {}).get("output")
         return self.reader.load(record.value)
 
     def error_of(self, record: Record) -> str | None:
+        """Why a step or its child failed, or why its result is bad. Otherwise `None`."""
         if record.error:
             return str(record.error["message"])
         if verdict := self.verdict(record):
@@ -113,20 +126,22 @@ class RunView:
         return self.endings.get(f"c{record.id}", {}).get("error") if record.kind == "workflow" else None
 
     def verdict(self, record: Record) -> Verdict | None:
+        """How to show a step that finished with a bad result. Otherwise `None`."""
         return verdict_of(self.reader, record)
 
     @property
     def failure(self) -> RunFailure | None:
+        """Why the run or the child failed, if it did."""
         if self.child:
             return self.child_failure(self.child)
         return {**error, "hint": self.say(error["hint"])} if (error := self.state.error) else None
 
     def say(self, hint: str) -> str:
-        """In the words of the host that this is shown in."""
+        """Put a hint in the words of the host that this is shown in."""
         return self.wording.say(hint, self.state.run_id)
 
     def child_failure(self, scope: str) -> RunFailure | None:
-        """As the `error` of a run. A child that failed under 0.1 has only the message."""
+        """Why a child failed, in the shape of a run's error. One that failed under 0.1 has only the message."""
         if not (message := self.error_of(self.children[scope])):
             return None
         place = self.reader.load(self._end_marks[scope].value) if scope in self._end_marks else None
@@ -138,13 +153,15 @@ class RunView:
         return failure["where"] if (failure := self.child_failure(f"c{began.id}")) else None
 
     def end_of(self, record: Record) -> float | None:
+        """When a step ended. For the step that begins a child, it is when the child ended."""
         return self._child_ends.get(f"c{record.id}") if record.kind == "workflow" else record.ended_at
 
     def seconds_of(self, record: Record) -> float | None:
-        """`None` until it has ended. The time for which the run was ended or dead does not count."""
+        """How long a step took, or `None` until it has ended. Time for which the run was stopped does not count."""
         return None if (end := self.end_of(record)) is None else self.state.seconds(record.started_at, end)
 
     def usage_of(self, record: Record) -> Usage:
+        """What a step cost. For the step that begins a child, it is what the child cost."""
         return self.state.spent_by_child.get(f"c{record.id}", NO_USAGE) if record.kind == "workflow" else record.usage
 
     @cached_property
@@ -153,7 +170,11 @@ class RunView:
 
     @cached_property
     def _child_ends(self) -> dict[str, float]:
-        """One that is resumed and ends as it did before keeps its first mark. One that is stopped has none."""
+        """When each child ended: at its last step or its end mark, whichever is later.
+
+        The mark alone will not do. A resumed child that ends as before keeps its first mark, and a cancelled one has
+        none.
+        """
         ends = {scope: mark.started_at for scope, mark in self._end_marks.items()}
         stopped = self.status in ENDED
         for record in self.state.current_steps():
@@ -176,9 +197,11 @@ class RunView:
         raise UsageError(f'This run has no step "{name:.80}".{suggest(name, names)}', Hint.LIST_STEPS)
 
     def marks(self, kind: str) -> list[Record]:
+        """The current marks of one kind, such as "log" or "drop", in this run or child."""
         return [mark for mark in self.state.current_marks(kind) if self.covers(mark)]
 
     def covers(self, record: Record) -> bool:
+        """Whether a record belongs to this run or child, or to a child below it."""
         scope = record.scope
         while self.child and scope and scope != self.child:
             scope = self.children[scope].scope
@@ -186,10 +209,12 @@ class RunView:
 
 
 def total(records: list[Record]) -> Usage:
+    """What these steps cost together."""
     return sum((record.usage for record in records if record.usage is not NO_USAGE), NO_USAGE)
 
 
 def by_phase(records: list[Record]) -> dict[str | None, list[Record]]:
+    """Group steps by their phase, in the same order."""
     phases: dict[str | None, list[Record]] = {}
     for record in records:
         phases.setdefault(record.phase, []).append(record)

@@ -18,7 +18,7 @@ from weft_engine.values.reviews import DELETED
 
 @dataclass(frozen=True)
 class Written:
-    """What one step changed. `diffs` has the files that can be compared, and with `more`, `files` is not whole."""
+    """What one step changed. If `diff` is `None`, the run kept only the names. `more` says that some are missing."""
 
     step: str
     step_id: int
@@ -45,6 +45,7 @@ def direct_writers(view: RunView) -> list[Record]:
 
 
 def written_by(view: RunView, record: Record) -> Written:
+    """What one of the `direct_writers` changed."""
     name = view.state.name_of(record)
     if record.kind == "fs.write":
         path = record.file_write.path or record.label or ""
@@ -64,7 +65,10 @@ def written_by(view: RunView, record: Record) -> Written:
 
 
 def taken_out(view: RunView) -> Iterator[tuple[str, bool]]:
-    """A sentence for each landing that gave way to a later one, and whether it had files that no landing has now."""
+    """A sentence for each landed patch that a later one replaced.
+
+    It comes with whether some of its files are in no landed patch now, so that those changes are lost.
+    """
     state = view.state
     name_of = outcomes.patch_namer(state)
     standing = {path for record in outcomes.landings(state) for path in record.landing.files}

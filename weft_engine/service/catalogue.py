@@ -1,17 +1,21 @@
-"""A repository's runs as a host sees them, each read no further than it has changed."""
+"""Finding and listing a repository's runs. A journal is read again only as far as it has changed."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from typing_extensions import TypedDict
 
+from weft_engine.config.places import Places
 from weft_engine.errors import JournalError, UsageError
+from weft_engine.git.discovery import locate
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
+from weft_engine.journal.store import RUN_ID, RunName, unknown_run
 from weft_engine.reports.events import input_of
 from weft_engine.reports.status import observe
 from weft_engine.reports.stored_files import RunSummary, restore_projections, stored_summary, summarize
@@ -39,7 +43,7 @@ def pending_count(run: CatalogueEntry) -> int:
 
 
 class Catalogue:
-    """The journals are its only truth: a summary is used only while its journal is as it was."""
+    """A cache of the readers and summaries of runs. A summary is used only while its journal is unchanged."""
 
     def __init__(self, store: FileStore) -> None:
         self.store = store
@@ -47,10 +51,11 @@ class Catalogue:
         self._known: dict[str, tuple[FileRun, tuple[int, int], RunSummary]] = {}
         self._inputs: dict[str, str] = {}
 
-    def reader(self, run_id: str, *, passing: bool = False) -> Reader:
-        """As far as it was last read. `observe` brings it up to date.
+    def reader(self, run_id: str, *, transient: bool = False) -> Reader:
+        """The cached reader of a run. It may be behind the journal: `observe` brings it up to date.
 
-        One that is made in `passing` over many runs is the first to go, so a pass displaces one other at most.
+        Set `transient` when going through many runs. Such a reader is evicted first, so the pass does not empty the
+        cache.
         """
         if run_id not in self._readers:
             reader = Reader(self.store.open(run_id))
@@ -58,12 +63,12 @@ class Catalogue:
                 self._readers.popitem(last=False)
             self._readers[run_id] = reader
             self._readers.move_to_end(run_id, last=False)
-        if not passing:
+        if not transient:
             self._readers.move_to_end(run_id)
         return self._readers[run_id]
 
     def summaries(self, before: str | None = None) -> Iterator[CatalogueEntry]:
-        """Newest first, from below the id `before` on. They are shared, so copy one to change it."""
+        """The runs, newest first. With `before`, only those older than that id. Copy one before changing it."""
         for run_id in self.store.run_ids():
             if before is None or run_id < before:
                 try:
@@ -74,7 +79,7 @@ class Catalogue:
                     continue
 
     def input_words(self, summary: CatalogueEntry) -> str:
-        """Of a run's whole input, for a search. A summary has only the start of a long one, as text."""
+        """The words of a run's whole input, for a search. A summary has only the start of a long input."""
         run_id, given = summary["run_id"], summary.get("input")
         if not (isinstance(given, str) and given.endswith("…")):
             return _words(given)
@@ -93,13 +98,13 @@ class Catalogue:
                 return summary
         run = self.store.open(run_id)
         stamp = run.stamp()
-        summary = stored_summary(run) or _folded_summary(self.reader(run_id, passing=not run.held()))
+        summary = stored_summary(run) or _folded_summary(self.reader(run_id, transient=not run.held()))
         self._known[run_id] = run, stamp, summary
         return summary
 
 
 def _words(*values: Json) -> str:
-    """Each once, both as a row shows it and as it was given."""
+    """The distinct words of these values, both as a row shows them and as they were given."""
     texts = [text for value in values for text in (brief(value), *_strings(value))]
     return " ".join(dict.fromkeys(" ".join(texts).split()))
 
@@ -119,3 +124,26 @@ def _folded_summary(reader: Reader) -> RunSummary:
     if not reader.storage.held():
         restore_projections(reader, status)
     return summarize(reader, status)
+
+
+def full_id(places: Places, typed: str) -> str:
+    """The id that a person means by `last`, or by the start of an id with or without its `r-`.
+
+    A child's suffix is kept.
+    """
+    start, child = RunName.parse(typed.strip())
+    if RUN_ID.fullmatch(start):
+        return str(RunName(start, child))
+    store = FileStore(places.runs)
+    fitting = (name for name in store.run_ids() if start == "last" or name.startswith((start, f"r-{start}")))
+    begun = (name for name in fitting if store.open(name).stamp()[0])
+    if not start or not (found := next(begun, None)):
+        raise unknown_run(typed)
+    if start != "last" and (other := next(begun, None)):
+        raise UsageError(f'"{start}" fits several runs, such as {found} and {other}.', "Type more of the id.")
+    return str(RunName(found, child))
+
+
+def run_ids_in(directory: Path) -> list[str]:
+    """The ids of the runs of the repository around `directory`, newest first. No journal is read."""
+    return FileStore(locate(directory).runs).run_ids()

@@ -20,9 +20,10 @@ _Stamp = tuple[int, int] | None
 
 
 class ChangePoller:
-    """Each beat looks at the runs that have a process, and at all of them once a writer has touched their folder.
+    """Keeps a version number that rises whenever something that a page shows has changed.
 
-    A few more take turns, for a journal that is changed by something other than Weft.
+    Each poll looks at the runs that have a process, and at all runs if a writer has touched their folder. It also looks
+    at a few others in turn, in case something other than Weft has changed a journal.
     """
 
     def __init__(self, places: Places, catalogue: Catalogue) -> None:
@@ -34,15 +35,15 @@ class ChangePoller:
         ended = {run["run_id"] for run in catalogue.summaries() if "ended_at" in run}
         self._live = self._stamps.keys() - ended
         self._turns = deque(self._stamps)
-        self._beaten_at = 0.0
+        self._polled_at = 0.0
         # From the clock, so that a version from before a restart is never taken for this one's.
         self.version = time.time_ns() // 1_000_000
-        self.beat()
+        self.poll()
 
-    def beat(self) -> int:
-        """The version, which changes with any run, task or schedule, with the config, and with the waker's state."""
-        if time.monotonic() - self._beaten_at >= INTERVAL / 2:
-            self._beaten_at = time.monotonic()
+    def poll(self) -> int:
+        """Look for changes to runs, tasks, schedules, the config and the waker, and return the version."""
+        if time.monotonic() - self._polled_at >= INTERVAL / 2:
+            self._polled_at = time.monotonic()
             if (others := self._other_stamps()) != self._others:
                 self._others, self.version = others, self.version + 1
             touched = self._relist()
@@ -60,7 +61,7 @@ class ChangePoller:
             self.version += 1
 
     def _relist(self) -> bool:
-        """Whether the folder has been touched."""
+        """List the runs again if their folder has been touched, and return whether it has."""
         if (folder := self._folder_stamp()) == self._folder:
             return False
         self._folder, known = folder, self._stamps

@@ -74,7 +74,7 @@ def compare_runs(places: Places, before_id: str, after_id: str) -> Comparison:
 
 
 def render_comparison(comparison: Comparison) -> str:
-    """In the manner of a unified diff."""
+    """A comparison as text, in the style of a unified diff."""
     lines = [
         f"{sign} {run['run_id']}  {run['workflow']}, {run['status']}, {dollars(run['spent']['usd'])}"
         for sign, run in (("---", comparison["before"]), ("+++", comparison["after"]))
@@ -94,7 +94,7 @@ def _view(places: Places, run_id: str) -> RunView:
 
 
 def _by_key(view: RunView) -> dict[str, Record]:
-    """A step with no key is matched by its label and its turn, since positions differ between runs."""
+    """A run's steps by name. One with no key is named by its label and a count, since positions differ between runs."""
     found, scopes, turns = {}, {view.child: ""}, Counter[str]()
     for record in view.steps:
         name = scopes.get(record.scope, "") + (record.key or record.label or record.kind)

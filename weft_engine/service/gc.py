@@ -32,7 +32,7 @@ _IN_USE = "it is in use"
 
 @dataclass(frozen=True)
 class Item:
-    """`reason` says why it is kept, and is `None` if it is freed. Pins are named after their run."""
+    """A run, a worktree or a run's pins. `reason` says why it is kept, and is `None` if it is freed."""
 
     kind: Literal["run", "worktree", "pins"]
     name: str
@@ -42,13 +42,14 @@ class Item:
 
 @dataclass(frozen=True)
 class Collected:
-    """`snapshots` is about the store of snapshots, whose content runs and worktrees share."""
+    """What a collection freed and kept. `snapshots` is about the object store, which runs and worktrees share."""
 
     items: list[Item]
     snapshots: Compacted
 
 
 def collect(places: Places, older_than: str, *, dry_run: bool) -> Collected:
+    """Remove what is older than `older_than` and no longer needed. With `dry_run`, only say what would go."""
     before = time.time() - seconds(older_than, "--older-than")
     collection = _Collection(places, before, dry_run)
     items = list(collection.items())
@@ -154,7 +155,7 @@ class _Collection:
         return None
 
     def _reason_to_keep_pins(self, run_id: str) -> str | None:
-        """Those of a run that is not in this store."""
+        """Why the pins of a run that is not in this store must stay, or `None`."""
         if (last_used := pins.gone_since(self._places.home, run_id)) is None:
             return "their run is not in this store, and may be open in another"
         if run_id in self._forked_by:
@@ -162,7 +163,7 @@ class _Collection:
         return "they are recent" if last_used > self._before else None
 
     def _remove(self, run: FileRun) -> None:
-        """Renamed first, so that a crash leaves a whole run or none."""
+        """Delete a run. Its folder is renamed first, so that a crash leaves a whole run or none."""
         self._unpin(run.id)
         remove(run.directory.rename(run.directory.with_name(_DISCARDED + run.id)))
 

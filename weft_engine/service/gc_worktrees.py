@@ -1,4 +1,4 @@
-"""For `weft gc`: freeing the worktrees that runs which do not go on still hold."""
+"""For `weft gc`: freeing the worktrees that ended or interrupted runs still hold."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from weft_engine.worktrees.slots import owners_in
 
 @dataclass(frozen=True)
 class Freed:
-    """`saved` says that the worktree had work, which its run holds from now on."""
+    """A worktree that was freed. `saved` says that it had edits, which are now stored with its run."""
 
     path: Path
     run_id: str
@@ -37,7 +37,11 @@ class Freed:
 
 
 def free_worktrees(places: Places, pool: Pool, before: float, *, dry_run: bool) -> list[Freed]:
-    """Those with no edits are freed at any age. Edits are saved first, if the run has not moved since `before`."""
+    """Free the worktrees of stopped runs.
+
+    One with no edits is freed at any age. One with edits is freed only if its run has not moved since `before`, and
+    after the edits are saved.
+    """
     freed: list[Freed] = []
     for run_id in sorted({owner.partition("/")[0] for owner in owners_in(places.home)}):
         run = FileRun(places.runs / run_id)
@@ -67,7 +71,7 @@ def _of_a_run(trees: RunRepository, before: float, dry_run: bool) -> Iterator[Fr
         if edited and not (old and _knows_secrets(journal, record)):
             continue
         if not dry_run:
-            # A note would make the run recent, and one that is about to be removed needs none.
+            # Writing to the journal would make the run recent, and a run that is about to be removed needs no record.
             needs_note = edited or not (old and state.status in ENDED)
             if work and needs_note and (memos := saving.save_unfinished(trees, record, worktree, work)):
                 journal.save_memo(record, *memos)
@@ -77,7 +81,10 @@ def _of_a_run(trees: RunRepository, before: float, dry_run: bool) -> Iterator[Fr
 
 
 def _knows_secrets(journal: Journal, record: Record) -> bool:
-    """Watch the run's secrets, and say whether all are set. One that is not could not be kept out of a patch."""
+    """Register the run's secrets for masking, and return whether all of them are set in this process.
+
+    A secret whose value is unknown here could not be kept out of a saved patch.
+    """
     state, lease = journal.state, record.agent.lease
     named = {name for source in state.sources.values() for name in named_secrets(Bundle(**journal.load(source)))}
     noted = set(lease["secrets"] if lease else ())
@@ -87,7 +94,7 @@ def _knows_secrets(journal: Journal, record: Record) -> bool:
 
 
 def _of_a_lost_run(places: Places, pool: Pool, run_id: str, dry_run: bool) -> Iterator[Freed]:
-    """With no journal to save them in, edits stay where they are."""
+    """Free the clean worktrees of a run that is gone. Edited ones stay, as there is no journal to save them in."""
     worktrees = [] if pins.gone_since(places.home, run_id) is None else LocalWorkspace.held(pool, run_id)
     for worktree in worktrees:
         if saving.survey(None, worktree).empty:

@@ -1,4 +1,7 @@
-"""A workflow's input from typed words. Types are read off the source, so none of its code runs."""
+"""What a person types: a workflow's name, its input as flags, and their editor.
+
+The types of the input are read from the workflow's source, so none of its code runs.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.git.discovery import locate
+from weft_engine.git.wrapper import Git
 from weft_engine.loading.bundle import read_source as read_source
 from weft_engine.loading.registry import Listing as Listing
 from weft_engine.loading.registry import Registry
@@ -25,7 +29,7 @@ _LISTS = {"list", "List", "Sequence", "set", "frozenset", "tuple"}
 
 @dataclass(frozen=True)
 class Field:
-    """`types` are the alternatives of its annotation; for a list (`many`), those of an item."""
+    """One parameter of a workflow. `types` are the members of its annotation or, for a list (`many`), of its item."""
 
     name: str
     types: frozenset[str]
@@ -33,14 +37,16 @@ class Field:
 
     @property
     def is_switch(self) -> bool:
+        """Whether its flag needs no value."""
         return self.types == {"bool"} and not self.many
 
     def read(self, word: str) -> Json:
+        """The value of one typed word. It stays text if the parameter can take text."""
         return word if self.types & _TEXTS else json_or_text(word)
 
 
 def json_or_text(word: str) -> Json:
-    """What is not JSON stays text, for the schema to accept or to refuse by the field's name."""
+    """Parse a word as JSON. If it is not JSON it stays text, which the schema then accepts or refuses."""
     try:
         return json.loads(word, parse_constant=str)
     except (ValueError, RecursionError):
@@ -48,6 +54,7 @@ def json_or_text(word: str) -> Json:
 
 
 def find_workflow(places: Places, reference: str | None) -> tuple[Path, Listing]:
+    """The file and the listing of a workflow, by name or path. With neither, of the config's default."""
     reference = reference or load_config(places).default_workflow
     registry = Registry(places)
     if not reference:
@@ -62,7 +69,7 @@ def workflow_names_in(directory: Path) -> list[str]:
 
 
 def from_directory(listing: Listing, given: Json, places: Places, directory: Path) -> Json:
-    """The input, with the paths that were typed in `directory` counted from the repository's root instead."""
+    """Rewrite the paths in an input, which were typed in `directory`, to start from the repository's root."""
 
     def moved(pattern: Json) -> Json:
         if not isinstance(pattern, str) or not pattern:
@@ -79,12 +86,22 @@ def from_directory(listing: Listing, given: Json, places: Places, directory: Pat
     return given | {name: [*map(moved, given[name])] for name in listing.path_inputs if type(given.get(name)) is list}
 
 
+def preferred_editor(directory: Path) -> str:
+    """The shell line that starts the person's editor, as git would choose it in `directory`."""
+    return Git(directory).line("var", "GIT_EDITOR")
+
+
 def flag_of(name: str) -> str:
+    """The flag for a parameter: `--base-ref` for `base_ref`."""
     return "--" + name.replace("_", "-")
 
 
 def read_flags(listing: Listing, words: Sequence[str]) -> JsonObject:
-    """`--name VALUE` or `--name=VALUE`; `--name` and `--no-name` for a bool; a list's flag before one or more items."""
+    """Read a workflow's input from command-line words.
+
+    A field is `--name VALUE` or `--name=VALUE`. A bool is `--name` or `--no-name`. A list's flag takes one or more
+    items.
+    """
     if words and listing.error:
         raise UsageError(listing.error)
     fields = {flag_of(name): _field(name, text) for name, text in listing.input.items()}

@@ -16,7 +16,7 @@ from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing, name_key
 from weft_engine.reports.stored_files import ListedRun as ListedRun
 from weft_engine.service.catalogue import Catalogue, CatalogueEntry, DamagedRun
-from weft_engine.service.replies import fitting, fitting_items, size
+from weft_engine.service.replies import fit_items, fit_text, size
 from weft_engine.service.scheduling import BriefSchedule, ScheduleEntry
 from weft_engine.util.json_data import shorten
 from weft_engine.util.text import finds
@@ -26,7 +26,7 @@ STATUSES = ("open", *get_args(Status), "damaged")
 _OPEN = ("running", "waiting", "interrupted")
 _MORE_WORKFLOWS = "workflows:"
 _SEARCHED = ("run_id", "workflow", "question", "error")
-# A model pays for every field that it reads.
+# The fields of a summary that are left out, since a model pays for every field that it reads.
 _DETAILS = ("ended_at", "seconds", "steps", "pending", "inherited", "origin", "was_killed")
 
 
@@ -52,7 +52,7 @@ class ListReply(TypedDict):
 
 @dataclass(frozen=True)
 class Query:
-    """Each word of `text` is looked for in a run's id, workflow, input, question and error."""
+    """Which runs to list. Each word of `text` is looked for in a run's id, workflow, input, question and error."""
 
     status: str | None = None
     workflow: str | None = None
@@ -67,7 +67,7 @@ class Query:
             raise UsageError(f"{self.cursor!r:.80} is not a cursor.", Hint.NEXT_CURSOR)
 
     def select(self, catalogue: Catalogue, among: list[CatalogueEntry] | None = None) -> Iterator[CatalogueEntry]:
-        """The summaries that match, newest first, with no limit: of `among`, or else of all from the cursor on."""
+        """All runs that match, newest first. They are taken from `among`, or else from the cursor on."""
         wanted = _OPEN if self.status == "open" else (self.status,)
         for run in catalogue.summaries(self.cursor or None) if among is None else among:
             if (
@@ -78,7 +78,7 @@ class Query:
                 yield run
 
     def names(self, workflow: str | None) -> bool:
-        """By spelling alone, since the workflow of a run may be inline code, or gone."""
+        """Whether the query allows this workflow. Only the names are compared, since a run's file may be gone."""
         return not self.workflow or (workflow is not None and name_key(workflow) == name_key(self.workflow))
 
     def _finds(self, catalogue: Catalogue, run: CatalogueEntry) -> bool:
@@ -94,6 +94,7 @@ def list_all(
     query: Query,
     room: int,
 ) -> ListReply:
+    """The reply of `weft.list`, cut to `room` bytes. Workflows take at most half of that, and schedules a fifth."""
     cursor = query.cursor or ""
     only_workflows = cursor.startswith(_MORE_WORKFLOWS)
     named = sorted(listings, key=lambda listing: listing.name)
@@ -102,14 +103,14 @@ def list_all(
         for listing in named
         if query.names(listing.name) and (not only_workflows or listing.name > cursor.partition(":")[2])
     ]
-    workflows = fitting_items(entries, room - 600 if only_workflows else room // 2)
+    workflows = fit_items(entries, room - 600 if only_workflows else room // 2)
     reply: ListReply = {"runs": [], "workflows": workflows, "schedules": []}
     if workflows and len(workflows) < len(entries):
         more = _MORE_WORKFLOWS + workflows[-1]["name"]
         reply["cut"] = f'{len(entries) - len(workflows)} more workflows: call weft.list with cursor="{more}".'
     if not cursor:
         shown = [brief for brief in map(_schedule, schedules) if query.names(brief.get("workflow"))]
-        reply["schedules"] = fitting_items(shown, room // 5)
+        reply["schedules"] = fit_items(shown, room // 5)
         if left_out := len(shown) - len(reply["schedules"]):
             reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()
     room -= size(reply) + 60
@@ -136,7 +137,7 @@ def _schedule(entry: ScheduleEntry) -> BriefSchedule:
     kept = {name: value for name, value in entry.items() if value or (name == "input" and value is not None)}
     short = cast(BriefSchedule, kept)
     if "input" in short and size(short["input"]) > 120:
-        short["input"] = fitting(json.dumps(short["input"], ensure_ascii=False), 120) + "…"
+        short["input"] = fit_text(json.dumps(short["input"], ensure_ascii=False), 120) + "…"
     if (last := short.get("last_firing")) and last["reason"]:
         short["last_firing"] = last | {"reason": shorten(last["reason"], 200)}
     return short

@@ -24,9 +24,9 @@ _LONGEST_NOTE = 300
 
 @dataclass(frozen=True)
 class StepLine:
-    """`note` is what a running agent last said or did, why a step failed, or what it waits for.
+    """One step of an overview. `note` is what its agent last said or did, why it failed, or what it waits for.
 
-    `started_at` is moved forward by the time for which the run was ended or dead, as a overview's own is.
+    `started_at` is moved forward by the time for which the run was stopped, so that a clock counts only working time.
     """
 
     name: str
@@ -44,6 +44,8 @@ class StepLine:
 
 @dataclass(frozen=True)
 class PhaseLine:
+    """One phase of an overview. `counts` and `usage` cover all its steps, and `steps` only those that are shown."""
+
     name: str | None
     counts: Counter[str]
     usage: Usage
@@ -57,7 +59,7 @@ class PhaseLine:
 
 @dataclass(frozen=True)
 class Overview:
-    """`earlier` counts the phases for which there was no room."""
+    """A run at a glance. `earlier` counts the phases for which there was no room."""
 
     run_id: str
     workflow: str

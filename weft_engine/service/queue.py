@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 
 from typing_extensions import TypedDict
 
-from weft_engine.errors import JournalError
+from weft_engine.errors import JournalError, NotFoundError
 from weft_engine.reports.status import observe
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.run_details import QueuedRequest, RunDetails
-from weft_engine.service.runs import NotFoundError
 
 
 @dataclass(order=True)
 class _Entry:
-    """`place` is among its run's requests. `shown` is read once a page has it."""
+    """One open request. `place` orders it among its run's, and `shown` is loaded when a page first needs it."""
 
     asked_at: float
     run_id: str
@@ -33,7 +32,7 @@ class UnreadableRun(TypedDict):
 
 @dataclass(frozen=True)
 class QueuePage:
-    """`unreadable` has each run whose requests, if it has any, cannot be known."""
+    """One page of open requests, and how many there are in all. The `unreadable` runs may have more."""
 
     pending: list[QueuedRequest]
     total: int
@@ -41,12 +40,14 @@ class QueuePage:
 
 
 class Queue:
+    """Lists the open requests of all runs. It reads a run's journal again only if that has changed."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._entries: dict[str, tuple[tuple[int, int], list[_Entry]]] = {}
 
     def page(self, offset: int, limit: int, run_id: str | None = None) -> QueuePage:
-        """Oldest first."""
+        """One page of requests, oldest first. With `run_id`, only those of that run."""
         entries: list[_Entry] = []
         damaged: dict[str, str] = {}
         for summary in self._catalogue.summaries():
@@ -63,7 +64,7 @@ class Queue:
         wanted = sorted(entries)[offset : offset + limit]
         for entry in sorted(wanted, key=lambda entry: entry.run_id):  # so that each journal is read once
             try:
-                entry.shown = entry.shown or RunDetails(self._catalogue, entry.run_id, passing=True).request(entry.id)
+                entry.shown = entry.shown or RunDetails(self._catalogue, entry.run_id, transient=True).request(entry.id)
             except JournalError as error:
                 damaged[entry.run_id] = str(error)
             except NotFoundError:  # removed this very moment
@@ -72,10 +73,10 @@ class Queue:
         return QueuePage(pending, len(entries), [{"run_id": run, "error": error} for run, error in damaged.items()])
 
     def _entries_of(self, run_id: str) -> list[_Entry]:
-        """Remembered, since more runs may wait than the catalogue keeps readers for."""
+        """A run's open requests. They are cached here, since more runs may wait than the catalogue has readers."""
         stamp = self._catalogue.store.open(run_id).stamp()
         if run_id not in self._entries or self._entries[run_id][0] != stamp:
-            observe(reader := self._catalogue.reader(run_id, passing=True))
+            observe(reader := self._catalogue.reader(run_id, transient=True))
             waiting = enumerate(reader.state.pending())
             self._entries[run_id] = stamp, [_Entry(r.opened_at, run_id, place, r.id) for place, r in waiting]
         return self._entries[run_id][1]

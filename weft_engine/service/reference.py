@@ -109,10 +109,12 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
 
 
 def topics() -> list[str]:
+    """The topics that `explain` takes."""
     return [*_topics(), "mock", "rules"]
 
 
 def explain(topic: str | None) -> str:
+    """The text of one topic or, with none, the guide."""
     if not topic:
         return f"{_page('guide')}\nFor every option and field, call weft.types with a topic: {', '.join(topics())}.\n"
     reject_unknown("topic", [topic := topic.strip().lower()], topics())
@@ -211,7 +213,7 @@ def _field(field: dataclasses.Field[Any]) -> str:
 
 
 def _spelled(annotation: str) -> str:
-    """With Weft's own aliases written out."""
+    """An annotation with Weft's own type aliases written out."""
     aliases = {name: getattr(results, name) for name in ("AnsweredBy", "Effort", "NoteKind", "Risk")}
     aliases |= {"TaskStatus": records.TaskStatus, "TaskPriority": records.TaskPriority}
     annotation = re.sub(r"\w+", lambda word: str(aliases.get(word[0], word[0])), annotation)

@@ -1,14 +1,18 @@
-"""The one reply shape, with the sentence that says what to call next, cut to the caller's room."""
+"""The service's replies, and the caller that they are made for.
+
+Each reply about a run has a sentence that says what to call next, and is cut to the size that the caller can take.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import NotRequired, TypeVar, cast
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, field
+from typing import Literal, NotRequired, TypeVar, cast
 
 from typing_extensions import TypedDict
 
+from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.journal.state import RunState, Status
 from weft_engine.launch.options import Preview
 from weft_engine.replay.inbox import answer_command
@@ -110,8 +114,28 @@ class ReportPage(TypedDict):
     next_offset: int | None
 
 
+@dataclass(frozen=True)
+class Caller:
+    """Who makes a call, and how they want the reply.
+
+    `default_wait` is how many seconds a call waits if it names no `wait`, and `room` is the most bytes that a reply may
+    take. `shown` remembers the requests and deadlines that this caller has been told of, so that a wait does not return
+    for them again.
+    """
+
+    by: Literal["person", "assistant"]
+    via: str
+    default_wait: float
+    room: int
+    shown: set[tuple[str, str]] = field(default_factory=set)
+    on_progress: Callable[[StepCounts], Awaitable[None]] | None = None
+    wording: Wording = AS_WRITTEN
+    # Writes a reply's `next`, for a caller that has no MCP tools.
+    advise: Callable[[RunStanding], str] | None = None
+
+
 def size(value: Json) -> int:
-    """As the least economical client would write it."""
+    """The bytes that a value takes as JSON with spaces and escapes, which is the longest way a client writes it."""
     return len(json.dumps(value))
 
 
@@ -122,6 +146,10 @@ def reply_for(
     advise: Callable[[RunStanding], str] | None = None,
     billing: dict[str, str] | None = None,
 ) -> RunReply:
+    """The reply about a run, in at most `room` bytes.
+
+    Its `next` is `remark`, followed by what `advise` says or else by advice that names the MCP tools.
+    """
     standing = _standing(result, room, billing)
     advice = advise(standing) if advise else _next(result)
     reply: RunReply = {**standing, "next": " ".join(filter(None, [remark, advice]))}
@@ -159,7 +187,7 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
 
 
 def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
-    """Whose account pays for each provider that has worked for the run, and with `ahead` for those that may."""
+    """Whose account pays for each provider that the run has used. With `ahead`, also for those that it may use."""
     if not (accounts := state.routing.get("billing")):
         return {}
     used = {record.agent.provider for record in state.of_kind("agent")}
@@ -169,12 +197,13 @@ def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
 
 
 def _first_caveats(caveats: list[str], room: int) -> list[str]:
-    shown = fitting_items([shorten(caveat, 500) for caveat in caveats[:_MOST_CAVEATS]], room)
+    shown = fit_items([shorten(caveat, 500) for caveat in caveats[:_MOST_CAVEATS]], room)
     left_out = len(caveats) - len(shown)
     return shown + [f'{left_out:,} more are in the report, under "Remaining risk".'] * bool(left_out)
 
 
 def preview_reply(preview: Preview, room: int) -> PreviewReply:
+    """The reply to a dry run, in at most `room` bytes. If its lists must be cut, `rerun` gets its room first."""
     reply = {name: value for name, value in asdict(preview).items() if value or name in ("reused", "rerun")}
     reply["note"] = (
         f"This previews a resume, with any edit to the code, and leaves the run as it is. {_outlook(preview)}"
@@ -189,7 +218,7 @@ def preview_reply(preview: Preview, room: int) -> PreviewReply:
         reply["cut"] = "The lists are cut. In all: " + ", ".join(f"{len(v)} {name}" for name, v in lists.items())
         reply |= {name: [] for name in lists} | _abridged({"error": preview.error} if preview.error else {}, 500)
         for name in sorted(lists, key=lambda name: name != "rerun"):
-            reply[name] = fitting_items(lists[name], (room - size(reply)) * 3 // 4)
+            reply[name] = fit_items(lists[name], (room - size(reply)) * 3 // 4)
     return cast(PreviewReply, reply)
 
 
@@ -202,6 +231,7 @@ def _outlook(preview: Preview) -> str:
 
 
 def _cut(reply: RunReply, room: int) -> RunReply:
+    """Shorten a reply until it fits `room`: first its names, then its output, or else its requests and error."""
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
@@ -211,7 +241,7 @@ def _cut(reply: RunReply, room: int) -> RunReply:
     if "output" in reply:
         output, reply["output"] = reply["output"], ""
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-        reply["output"] = fitting(text, room - size(reply) - size(_CUT)) + _CUT
+        reply["output"] = fit_text(text, room - size(reply) - size(_CUT)) + _CUT
         return reply
     requests = reply["pending"]
     reply["cut"] += f" {len(requests)} requests are pending in all." if len(requests) > 1 else ""
@@ -223,24 +253,25 @@ def _cut(reply: RunReply, room: int) -> RunReply:
             break
     for request in reply["pending"]:
         if size(request.get("props")) > room // 4:  # too many fields for shorter texts to help
-            request["props"] = fitting(json.dumps(request["props"], ensure_ascii=False), room // 8) + _CUT
+            request["props"] = fit_text(json.dumps(request["props"], ensure_ascii=False), room // 8) + _CUT
     if size(reply["pending"][:1]) > room // 2:
         reply["pending"] = [request | {"schema": {"type": "object"}} for request in reply["pending"]]
-    reply["pending"] = fitting_items(reply["pending"], room - size({**reply, "pending": []}))
+    reply["pending"] = fit_items(reply["pending"], room - size({**reply, "pending": []}))
     return reply
 
 
 def _abridged(value: Json, longest: int) -> Json:
+    """A copy with long texts and lists cut. A cut list gets a `NAME_left_out` count, and schemas stay whole."""
     if isinstance(value, dict):
         kept = {name: item if name == "schema" else _abridged(item, longest) for name, item in value.items()}
         lists = ((name, len(item) - len(kept[name])) for name, item in value.items() if isinstance(item, list))
         return kept | {f"{name}_left_out": count for name, count in lists if count}
     if isinstance(value, list):
         return [_abridged(item, longest) for item in value[: min(_ITEMS_SHOWN, longest // 30)]]
-    return fitting(value, longest) + _CUT if isinstance(value, str) and size(value) > longest else value
+    return fit_text(value, longest) + _CUT if isinstance(value, str) and size(value) > longest else value
 
 
-def fitting(text: str, room: int) -> str:
+def fit_text(text: str, room: int) -> str:
     """The longest start of `text` that takes at most `room` bytes as JSON."""
     text = text[: max(0, room)]
     while text and (taken := size(text)) > room:
@@ -248,7 +279,8 @@ def fitting(text: str, room: int) -> str:
     return text
 
 
-def fitting_items(items: list[T], room: int) -> list[T]:
+def fit_items(items: list[T], room: int) -> list[T]:
+    """The longest start of `items` that takes at most `room` bytes as JSON."""
     for count, item in enumerate(items):
         if (room := room - size(item) - 2) < 0:
             return items[:count]

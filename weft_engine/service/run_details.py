@@ -10,7 +10,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from weft_engine.errors import UsageError
+from weft_engine.errors import NotFoundError, UsageError
 from weft_engine.git.patches.tree_diff import FileStats as FileStats
 from weft_engine.git.patches.tree_diff import TreeDiff as TreeDiff
 from weft_engine.hints import AS_WRITTEN, Wording
@@ -21,16 +21,15 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunName
-from weft_engine.reports.artifacts import Item, Made, items_of, patches_of
+from weft_engine.reports.artifacts import MadePatch, RunArtifact, artifacts_of, patches_of
 from weft_engine.reports.events import Tail
 from weft_engine.reports.report import render_report
-from weft_engine.reports.requests import Fate, PendingRequest, fate_of
-from weft_engine.reports.status import Spent, observe, pending_of, qualifications, spent_json
+from weft_engine.reports.requests import PendingRequest, RequestState, state_of_request
+from weft_engine.reports.status import Spent, all_caveats, observe, pending_of, spent_json
 from weft_engine.reports.step_detail import StepDetail, detail_of
 from weft_engine.reports.tree import RunTree, tree_json
 from weft_engine.reports.view import RunView
 from weft_engine.service.catalogue import Catalogue
-from weft_engine.service.runs import NotFoundError
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import Json
 from weft_engine.values.requests import ShownPatch
@@ -69,7 +68,7 @@ class QueuedRequest(PendingRequest):
 
 
 @dataclass(frozen=True)
-class PatchContent(Made):
+class PatchContent(MadePatch):
     """A patch with its diff and its counts."""
 
     insertions: int
@@ -123,15 +122,18 @@ class EventFeed:
 
 
 class RunDetails:
-    """`run_id` may name a child. A damaged journal raises `JournalError`."""
+    """One run or child, read at the moment when this is made.
+
+    An unknown id raises `NotFoundError`, and a damaged journal raises `JournalError`.
+    """
 
     def __init__(
-        self, catalogue: Catalogue, run_id: str, *, passing: bool = False, wording: Wording = AS_WRITTEN
+        self, catalogue: Catalogue, run_id: str, *, transient: bool = False, wording: Wording = AS_WRITTEN
     ) -> None:
         self.root_id, child = RunName.parse(run_id)
         try:
             self._run = catalogue.store.open(self.root_id)
-            self.reader = catalogue.reader(self.root_id, passing=passing)
+            self.reader = catalogue.reader(self.root_id, transient=transient)
             self.view = RunView(self.reader, observe(self.reader), child, wording)
         except UsageError:
             raise NotFoundError(f"There is no run {run_id!r:.80} here.") from None
@@ -164,11 +166,12 @@ class RunDetails:
 
     @property
     def error(self) -> RunFailure | None:
+        """Why it failed, if it did."""
         return self.view.failure
 
     @property
     def seconds(self) -> float:
-        """Up to its end, or else up to the run's last event."""
+        """How long it has taken, up to its end or else up to the run's last event."""
         state, began = self.state, self.view.children.get(self.view.child)
         if began is None:
             return state.seconds(state.began_at, state.updated_at)
@@ -176,6 +179,7 @@ class RunDetails:
 
     @property
     def failed_step(self) -> Record | None:
+        """The step that its error names, if that step is in the journal."""
         with suppress(NotFoundError):  # it may have been refused before it was recorded
             if (error := self.error) and (name := error["step"]):
                 return self.named_step(name)
@@ -183,14 +187,15 @@ class RunDetails:
 
     @property
     def caveats(self) -> list[str]:
-        return qualifications(self.view)
+        """The warnings that go with its result."""
+        return all_caveats(self.view)
 
     def pending(self) -> list[str]:
         """The ids of its open requests, oldest first."""
         return [r.id for r in self.state.pending() if self.view.covers(self.state.steps[r.step])]
 
     def request(self, request_id: str) -> QueuedRequest:
-        """As in a reply's `pending`, with where it is from."""
+        """One request as a reply's `pending` has it, with the run and the step that it is from."""
         request = self.state.requests[request_id]
         return {
             **pending_of(self.reader, request).as_json(),
@@ -201,11 +206,11 @@ class RunDetails:
             "asked_at": format_time(request.opened_at),
         }
 
-    def request_fate(self, request_id: str) -> Fate:
+    def request_state(self, request_id: str) -> RequestState:
         """What has become of a request, whether or not it is still open."""
         if request_id not in self.state.requests:
             raise NotFoundError(f"This run has no request {request_id!r:.40}.")
-        return fate_of(self.view, self.state.requests[request_id])
+        return state_of_request(self.view, self.state.requests[request_id])
 
     def tree(self) -> RunTree:
         """Its steps, by phase."""
@@ -224,13 +229,13 @@ class RunDetails:
         return detail_of(self.view, self.named_step(reference) if by_name else self.step(reference))
 
     def step(self, reference: str) -> Record:
-        """By its id or, failing that, by its name."""
+        """Find a step by its id or, failing that, by its name."""
         if reference.isdecimal() and len(reference) < 16 and (record := self.state.steps.get(int(reference))):
             return record
         return self.named_step(reference)
 
     def named_step(self, name: str) -> Record:
-        """A key may be a number, and then is not the id of its step."""
+        """Find a step by its name or key alone, even if that is a number."""
         try:
             return self.view.step(name)
         except UsageError as error:
@@ -244,6 +249,7 @@ class RunDetails:
         return self.blob(content["view"]["ref"]).decode(), content["props"]
 
     def patch(self, ref: str) -> TreeDiff:
+        """Read one of the run's patches by its ref."""
         # A child may show a patch that its parent made.
         known = patches_of(RunView(self.reader, self.view.status)) if self.view.child else self.patches
         if all(made.ref != ref for made in known):
@@ -256,7 +262,8 @@ class RunDetails:
         return patch_ref(shown["id"])
 
     @cached_property
-    def patches(self) -> list[Made]:
+    def patches(self) -> list[MadePatch]:
+        """Every patch that it has made, whatever became of it."""
         return list(patches_of(self.view))
 
     def changes(self) -> RunChanges:
@@ -279,7 +286,7 @@ class RunDetails:
     def artifacts(self) -> list[ArtifactEntry]:
         """List what it has written or shown. `artifact` gives the bytes of one."""
         entries = []
-        for item in items_of(self.view):
+        for item in artifacts_of(self.view):
             entry = ArtifactEntry(
                 kind=item.kind,
                 step=item.step,
@@ -294,20 +301,22 @@ class RunDetails:
         return entries
 
     def artifact(self, sha256: str) -> bytes:
-        for item in items_of(self.view):
+        """The bytes of one of its `artifacts`."""
+        for item in artifacts_of(self.view):
             if item.sha256 == sha256:
                 return self._bytes(item)
         raise NotFoundError(f"This run has no artifact {sha256!r:.80}.")
 
     def blob(self, ref: str) -> bytes:
+        """The bytes of one of the run's blobs."""
         return self._run.get_blob(ref)
 
-    def _bytes(self, item: Item) -> bytes:
+    def _bytes(self, item: RunArtifact) -> bytes:
         return self.blob(item.sha256) if item.content is None else item.content
 
 
 def find_blob(store: FileStore, ref: str) -> bytes:
-    """From whichever run has it: a blob is named by its content."""
+    """Read a blob from any run that has it. A blob is named by its hash, so all copies are the same."""
     if len(ref) == 64 and not ref.strip("0123456789abcdef"):
         for run_id in store.run_ids():
             if store.directory.joinpath(run_id, "blobs", ref).exists():

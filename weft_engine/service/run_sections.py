@@ -14,7 +14,7 @@ from weft_engine.journal.events import RunFailure
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import artifacts
-from weft_engine.reports.artifacts import Made
+from weft_engine.reports.artifacts import MadePatch
 from weft_engine.reports.status import UNCOUNTED, Resumed, resumed_of, why_held
 from weft_engine.reports.step_detail import split_result as split_result
 from weft_engine.reports.steps import Phase, StepRow, nested, phases_of, row_of
@@ -84,7 +84,7 @@ def heading_of(details: RunDetails) -> RunHeading:
         dropped=len(view.marks("drop")) if view.child else 0,
         counts={
             "steps": sum(record.kind not in UNCOUNTED for record in view.steps),
-            "views": len(artifacts.standing(view)),
+            "views": len(artifacts.current_views(view)),
             "changes": len(ChangeList(details)),
         },
     )
@@ -92,7 +92,9 @@ def heading_of(details: RunDetails) -> RunHeading:
 
 def views_of(details: RunDetails) -> list[ShownView]:
     """The custom views that a run shows now, oldest first."""
-    return [ShownView(r.id, details.state.name_of(r), r.label, r.view.slot) for r in artifacts.standing(details.view)]
+    return [
+        ShownView(r.id, details.state.name_of(r), r.label, r.view.slot) for r in artifacts.current_views(details.view)
+    ]
 
 
 def log_of(details: RunDetails, most: int) -> list[str]:
@@ -146,14 +148,14 @@ class ChangeList:
 
     def __init__(self, details: RunDetails) -> None:
         self._view = details.view
-        self._changes: list[Made | Record] = [*details.patches, *direct_writers(self._view)]
+        self._changes: list[MadePatch | Record] = [*details.patches, *direct_writers(self._view)]
 
     def __len__(self) -> int:
         return len(self._changes)
 
-    def patches(self, part: slice) -> list[Made]:
+    def patches(self, part: slice) -> list[MadePatch]:
         """The patches in `part`."""
-        return [change for change in self._changes[part] if isinstance(change, Made)]
+        return [change for change in self._changes[part] if isinstance(change, MadePatch)]
 
     def writes(self, part: slice) -> list[Written]:
         """The other changes in `part`, each with its diff if the run has kept one."""

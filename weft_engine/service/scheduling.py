@@ -92,10 +92,10 @@ class BriefSchedule(TypedDict, total=False):
 async def add_schedule(
     places: Places, workflow: str, cron: str, tz: str | None = None, given: Json = None, budget: str | None = None
 ) -> ScheduleInfo:
-    """All that a start would refuse is refused now, while someone is there to read it."""
+    """Add a schedule. The start is tried first, so that a mistake is reported now and not when it fires."""
     cron, tz = " ".join(cron.split()), local_zone() if tz is None else tz
     due = next_due(cron, tz, time.time())
-    if is_path(workflow):  # it may be from this directory, where no firing will be
+    if is_path(workflow):  # a relative path must not depend on the directory that it was typed in
         path = Registry(places).find(workflow)
         workflow = str(path.relative_to(places.root) if path.is_relative_to(places.root) else path)
     record = await try_start(places, StartOptions(workflow, input=given, budget=budget))
@@ -129,7 +129,7 @@ async def add_schedule(
 
 
 def list_schedules(places: Places) -> list[ScheduleEntry]:
-    """The next one due comes first, after any that cannot be read, which have only `id` and `error`."""
+    """All schedules: those that cannot be read, then the others in the order in which they are due."""
     schedules = Schedules(places.home)
     readable: list[ScheduleInfo] = []
     unreadable: list[UnreadableSchedule] = []
@@ -172,7 +172,10 @@ def waker_is_missing(places: Places) -> bool:
 
 
 def remove_schedule(places: Places, reference: str) -> str:
-    """By id, the start of one, or the workflow of just one schedule. Gives the id. Its runs go on."""
+    """Remove a schedule and return its id. Runs that it has started go on.
+
+    `reference` is an id, the start of one, or the workflow of exactly one schedule.
+    """
     schedules = Schedules(places.home)
     ids = schedules.ids()
     found = [known for known in ids if len(reference) > len("s-") and known.startswith(reference)]
@@ -187,7 +190,7 @@ def remove_schedule(places: Places, reference: str) -> str:
 
 
 def _provide_waker(places: Places) -> None:
-    """A waker that is alive gives way if this process has every credential of its that is needed, and more."""
+    """Make sure that a waker runs. Replace a running one if this process has more of the needed credentials."""
     alarms.ensure_waker(places.home)
     needed = {name for each in Schedules(places.home).readable() for name in each.environment["credentials"]}
     with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""`Service`: what the MCP server and the command line both call."""
+"""`Service`: starting, following, answering, resuming and reading runs, for every host."""
 
 from __future__ import annotations
 
@@ -32,16 +32,16 @@ from weft_engine.runner import control
 from weft_engine.runner.messages import Answer, Resume, Start
 from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
-from weft_engine.service.caller import Caller
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import ListReply, Query, list_all
 from weft_engine.service.replies import (
+    Caller,
     PendingRequest,
     PreviewReply,
     ReportPage,
     RunReply,
     billing_of,
-    fitting,
+    fit_text,
     preview_reply,
     reply_for,
 )
@@ -59,7 +59,10 @@ _NO_WAKER = (
 
 
 class Service:
-    """For the repository around `directory`. Workflow code never runs in this process."""
+    """The operations on the repository around `directory`. Workflow code never runs in this process.
+
+    A call that moves a run then waits for news. `wait` is a duration such as "30s", and by default the caller's own.
+    """
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -67,25 +70,29 @@ class Service:
 
     @cached_property
     def places(self) -> Places:
+        """Where the repository and its store are. They are looked for on first use."""
         return locate(self._directory)
 
     @cached_property
     def catalogue(self) -> Catalogue:
+        """The repository's runs."""
         return Catalogue(self._store)
 
     async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> RunReply:
+        """Start a run, and wait until it ends or needs the caller."""
         wait_seconds = _wait_seconds(caller, wait)
         _require_small("source", options.source, limits.SOURCE)
         _require_small("input", options.input, limits.INPUT)
-        if not self.places.root.is_dir():  # or making the run would make it anew
+        if not self.places.root.is_dir():  # creating the run's folder would create the checkout again
             raise UsageError(f"{self.places.root} has been deleted or moved.", "Start Weft again where it is now.")
-        self.keep_time()
+        self.ensure_waker()
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(options)})
         link_runs(self.places)
         return await self._reply(caller, run, wait_seconds, first=True)
 
     async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> RunReply:
+        """Wait until a run ends or has something new for the caller."""
         return await self._reply(caller, self._open(run_id), _wait_seconds(caller, wait))
 
     async def answer(
@@ -99,12 +106,13 @@ class Service:
         confirm: str | None = None,
         wait: str | None = None,
     ) -> RunReply:
+        """Answer the request `request_id`, or send `signal`, and then wait."""
         wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         if (request_id is None) == (signal is None):
             raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
         _require_small("answer", answer, limits.ANSWER)
         require_answerable(self.catalogue.reader(run.id).state, request_id)
-        self.keep_time()
+        self.ensure_waker()
         message = Answer(
             op="answer",
             request_id=request_id,
@@ -120,9 +128,10 @@ class Service:
     async def resume(
         self, caller: Caller, run_id: str, options: ResumeOptions, *, fork: bool = False, wait: str | None = None
     ) -> RunReply:
+        """Continue a run, or with `fork` a copy of it, and then wait."""
         wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         _require_small("source", options.source, limits.SOURCE)
-        self.keep_time()
+        self.ensure_waker()
         message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"})
         if fork:
             run = self._store.open((await anyio.to_thread.run_sync(offline.fork, self._store, run)).id)
@@ -132,12 +141,13 @@ class Service:
         return await self._reply(caller, run, wait_seconds, first=True)
 
     async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> PreviewReply:
-        """With `bind`, the reply has `previewed`, for a resume that must be the one that was shown."""
+        """Show what a resume would do. With `bind`, the reply has `previewed`, which ties a resume to this preview."""
         _require_small("source", options.source, limits.SOURCE)
         preview = await dry_run(self.places, self._open(run_id).id, options)
         return preview_reply(preview if bind else replace(preview, previewed=""), caller.room)
 
     async def cancel(self, caller: Caller, run_id: str) -> RunReply:
+        """Stop a run and all of its processes. It can be resumed."""
         run = self._open(run_id)
         await control.stop(run, _CANCEL_GRACE)
         try:
@@ -146,22 +156,25 @@ class Service:
             offline.clear_waits(self.places.home, run)
         finally:
             run.release()
-        self.keep_time()
+        self.ensure_waker()
         reply = await self._reply(caller, run, 0)
         if reply["status"] in ("complete", "failed"):
             reply["next"] = f"Nothing was cancelled: the run had already ended. {reply['next']}"
         return reply
 
     def list(self, caller: Caller, query: Query) -> ListReply:
+        """List runs, workflows and schedules."""
         return list_all(self.catalogue, self.workflows(), list_schedules(self.places), query, caller.room)
 
     def workflows(self) -> Sequence[Listing]:
+        """The workflows that can be run here, as their source describes them."""
         return self._registry.listings()
 
     def report(
         self, caller: Caller, run_id: str, section: str = "report", step: str | None = None, offset: int = 0
     ) -> ReportPage:
-        # Later pages come from the text that the first did: it is made once, and holds still while the run moves.
+        """One page of a section of a run's report, or of one step. `run_id` may name a child."""
+        # The text is rendered for the first page and kept, so that later pages fit it even if the run has moved.
         if not require_count("offset", offset, 0) or self._paged[0] != (run_id, section, step):
             root_id, child = RunName.parse(run_id.strip())
             reader = self.catalogue.reader(self._open(root_id).id)
@@ -172,7 +185,7 @@ class Service:
                 render_section(RunView(reader, status, child, caller.wording), section, step, diff_in),
             )
         text = self._paged[1]
-        page = fitting(text[offset : offset + caller.room], caller.room - 100)
+        page = fit_text(text[offset : offset + caller.room], caller.room - 100)
         end = offset + len(page)
         return {"text": page, "next_offset": end if end < len(text) else None}
 
@@ -194,17 +207,17 @@ class Service:
             return self.places.root.is_dir()
         return False
 
-    def keep_time(self) -> None:
-        """See to it that pending deadlines and schedules have a waker, as they do not after a reboot."""
+    def ensure_waker(self) -> None:
+        """Start the waker if a deadline or a schedule needs one and none is running, as after a reboot."""
         with suppress(WeftError, OSError):
             alarms.ensure_waker(self.places.home)
             note_if_moved(self.places)
 
-    def _time_is_kept(self, run: FileRun) -> bool:
-        """Whether something will meet the run's deadline. It starts the waker if need be."""
+    def _will_be_woken(self, run: FileRun) -> bool:
+        """Whether something will meet the run's deadline. The waker is started if it is missing."""
         if run.held():
             return True
-        self.keep_time()
+        self.ensure_waker()
         return alarms.is_set(self.places.home, run.id) and alarms.waker_alive(self.places.home)
 
     @cached_property
@@ -226,7 +239,7 @@ class Service:
         return run
 
     async def _begin(self, run: FileRun, message: Start | Resume) -> None:
-        """A call that is refused leaves no run behind."""
+        """Send a new run its first command. If that is refused, the run is removed again."""
         before = run.stamp()
         try:
             await control.send(self.places, run, message)
@@ -246,11 +259,11 @@ class Service:
     async def _reply(self, caller: Caller, run: FileRun, wait_seconds: float, *, first: bool = False) -> RunReply:
         reader = self.catalogue.reader(run.id)
         if wait_seconds and reader.state.wakes_at:
-            self._time_is_kept(run)
+            self._will_be_woken(run)
         status = await wait_for_news(reader, run, caller, wait_seconds)
         remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
         advise = caller.advise
-        if status == "waiting" and reader.state.wakes_at and not self._time_is_kept(run):
+        if status == "waiting" and reader.state.wakes_at and not self._will_be_woken(run):
             remark, advise = (
                 _NO_WAKER.format(format_time(reader.state.wakes_at)),
                 advise if reader.state.pending() else lambda result: "",

@@ -16,12 +16,11 @@ from typing_extensions import TypedDict
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.settings import DEFAULT_TIERS, Config
-from weft_engine.errors import UsageError, WeftError
+from weft_engine.errors import StaleError, UsageError, WeftError
 from weft_engine.files.reading import inside
 from weft_engine.loading.registry import Registry
 from weft_engine.providers.registry import Providers
 from weft_engine.service.run_details import Ceiling
-from weft_engine.service.runs import StaleError
 from weft_engine.util import disk, limits
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import printable, require_portable
@@ -121,7 +120,7 @@ def describe(places: Places) -> Settings | UnusableSettings:
 
 
 def read_config(places: Places) -> ConfigFile:
-    """The repository's file as it is, valid or not. `revision` names that content."""
+    """Read the repository's config file as it is, valid or not."""
     path = inside(places.root, _FILE)
     content = b""
     with suppress(FileNotFoundError), path.open("rb") as file:
@@ -154,6 +153,7 @@ def check_config(places: Places, text: str) -> None:
 
 
 def write_config(places: Places, text: str, revision: str | None) -> None:
+    """Check `text`, then save it as the repository's config. With `revision`, refuse if the file has changed."""
     check_config(places, text)
     if revision not in (None, read_config(places)["revision"]):
         raise StaleError(f"{_FILE} has changed since it was read, so it was not replaced.", "Read it again.")

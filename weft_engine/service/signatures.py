@@ -7,12 +7,11 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places
-from weft_engine.errors import UsageError, require_text
+from weft_engine.errors import NotFoundError, UsageError, require_text
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import BUILT_IN, Listing, Registry, is_path
 from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import Signature, signature_of
-from weft_engine.service.runs import NotFoundError
 from weft_engine.util.json_data import JsonObject
 
 
@@ -36,13 +35,15 @@ class WorkflowWithSchemas(WorkflowEntry):
 
 
 class Signatures:
+    """Describes the workflows that have a name in the registry, and caches their schemas."""
+
     def __init__(self, places: Places) -> None:
         self._places = places
         self._registry = Registry(places)
         self._known: dict[str, tuple[bundle.Bundle, Signature]] = {}
 
     def entries(self) -> list[WorkflowEntry]:
-        """Read off the source, so that none of it runs. The repository's come first."""
+        """All workflows, the repository's first. They are read from their source, so no code runs."""
         paths = self._registry.paths()
         origins = {self._places.workflows: "repository", BUILT_IN: "built-in"}
         return [
@@ -52,6 +53,7 @@ class Signatures:
         ]
 
     def entry(self, name: object) -> WorkflowEntry:
+        """One workflow, by its name. A path is refused."""
         if is_path(name := require_text("The workflow's name", name)):
             raise UsageError(f"{name!r:.80} is a path, and only registry names are taken here.")
         try:
@@ -62,7 +64,7 @@ class Signatures:
         return next(entry for entry in self.entries() if paths.get(entry["name"]) == path)
 
     async def with_schemas(self, name: str) -> WorkflowWithSchemas:
-        """Its `input` and `output` as JSON Schema. This loads it, in a process of its own, once for each version."""
+        """One workflow with its JSON Schemas. It is loaded in a separate process, once for each version."""
         entry = self.entry(name)
         path = self._registry.by_name(name)
         if unapproved(self._places, path):  # its form has the fields that the source shows, each taking any JSON

@@ -96,7 +96,7 @@ def by_workflow(places: Places, summaries: Iterable[CatalogueEntry]) -> RecentRu
 
 
 def statistics(runs: list[RunSummary]) -> Statistics:
-    """A cancelled run is neither a success nor a failure. Durations are those of complete runs, waits included."""
+    """The figures for one workflow's runs. A cancelled run is neither a success nor a failure."""
     counts = _counts(runs)
     judged, durations, costs = counts["complete"] + counts["failed"], durations_of(runs), _costs(runs)
     days: dict[date, list[RunSummary]] = {day: [] for day in _days()}
@@ -119,7 +119,7 @@ def statistics(runs: list[RunSummary]) -> Statistics:
 
 
 def durations_of(runs: list[RunSummary]) -> list[float]:
-    """Shortest first."""
+    """The seconds that the complete runs took, waits included, shortest first."""
     return sorted(run["seconds"] for run in runs if run["status"] == "complete")
 
 
@@ -152,7 +152,7 @@ def _counts(runs: list[RunSummary]) -> RunCounts:
 
 
 def _percentile(ordered: list[float], rank: int) -> float | None:
-    """By nearest rank, so that it is a figure that some run really had."""
+    """The percentile by nearest rank, so that it is a figure that some run really had."""
     return ordered[math.ceil(len(ordered) * rank / 100) - 1] if ordered else None
 
 

@@ -1,4 +1,4 @@
-"""A person's way to the tasks of every workflow in a repository."""
+"""Reading and editing the tasks of every workflow in a repository, on behalf of a person."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from typing import Any
 import anyio
 
 from weft_engine.config.places import Places
-from weft_engine.errors import UsageError, reject_unknown, require_count, require_text
+from weft_engine.errors import NotFoundError, UsageError, reject_unknown, require_count, require_text
 from weft_engine.hints import Hint
 from weft_engine.journal.files import FileStore
 from weft_engine.loading.registry import Registry
 from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import validate_extensions
-from weft_engine.service.runs import NotFoundError
 from weft_engine.tasks.records import Task
 from weft_engine.tasks.records import TaskNote as TaskNote
 from weft_engine.tasks.records import TaskPriority as TaskPriority
@@ -42,29 +41,35 @@ def selector_for(statuses: list[str], tags: list[str], limit: int) -> Selector:
 
 @dataclass(frozen=True)
 class Entry:
+    """A task, with the id of the workflow that it belongs to."""
+
     workflow: str
     task: Task
 
     def as_json(self) -> JsonObject:
+        """The task's fields, with `workflow` beside them."""
         return {"workflow": self.workflow, **plain(self.task, "task")}
 
     def has_words(self, text: str) -> bool:
+        """Whether each word of `text` occurs in the task's id, key, title, description, tags or files."""
         task = self.task
         return finds(text, task.id, task.dedupe_key, task.title, task.description, *task.tags, *task.related_files)
 
     def criterion_id(self, reference: str) -> str:
-        """From an id, or from a criterion's place in the list, counted from 1."""
+        """The id of a criterion that is given by its id, or by its place in the list, counted from 1."""
         by_place = {str(place): each.id for place, each in enumerate(self.task.acceptance_criteria, 1)}
         return by_place.get(reference, reference)
 
 
 class Backlog:
+    """The tasks of all workflows. Each change is recorded as a person's."""
+
     def __init__(self, places: Places) -> None:
         self._places = places
         self._tracker = Tracker(FileStore(places.runs))
 
     def select(self, workflow: str | None, selector: Selector, text: str = "") -> tuple[list[Entry], int]:
-        """Up to the selector's limit, and how many match in all. A task must have each word of `text`."""
+        """The matching tasks up to the selector's limit, and how many match in all. Each has every word of `text`."""
         require_count("--limit", selector.limit, 1)
         if text.strip():
             found = [e for e in self.select(workflow, replace(selector, limit=sys.maxsize))[0] if e.has_words(text)]
@@ -81,7 +86,7 @@ class Backlog:
         return entries[: selector.limit], total
 
     def find(self, reference: str, workflow: str | None = None) -> Entry:
-        """By id or by dedupe key."""
+        """Find one task by its id or its dedupe key."""
         found = list(self._named(require_text("The task", reference), workflow))
         if not found:
             raise NotFoundError(f"There is no task {reference!r:.80}.", Hint.LIST_TASKS)
@@ -91,12 +96,15 @@ class Backlog:
         return found[0]
 
     def notes(self, entry: Entry) -> list[TaskNote]:
+        """All notes of a task."""
         return self._tracker.notes(entry.workflow, entry.task.id)
 
     def with_notes(self, entry: Entry) -> JsonObject:
+        """A task as JSON, with all of its notes."""
         return entry.as_json() | {"notes": plain(self.notes(entry), "notes")}
 
     def create(self, workflow: str, task: Upsert) -> Entry:
+        """Add a task. It is refused if the workflow already has one with that key."""
         selector = Selector(dedupe_keys=[require_text("The key", task.dedupe_key)])
         if taken := self._tracker.select(require_text("The workflow", workflow), selector).tasks:
             raise UsageError(
@@ -120,7 +128,10 @@ class Backlog:
         return self.apply(entry.workflow, schema_of(_OPERATIONS[body["op"]]).parse(body, "body"))
 
     def apply(self, workflow: str, operation: Operation) -> Entry:
-        """Not on an event loop: it waits for the database and, to check extensions, for a process."""
+        """Change a task, and return it as it is then.
+
+        Do not call this on an event loop: it waits for the database and, to check extensions, for a process.
+        """
         if isinstance(operation, Edit) and operation.extensions is not None:
             operation = replace(
                 operation, extensions=_validated_extensions(self._places, workflow, operation.extensions)
@@ -129,7 +140,7 @@ class Backlog:
         return self.find(change.id, workflow)
 
     def workflows(self) -> list[str]:
-        """The ids of those that have tasks."""
+        """The ids of the workflows that have tasks."""
         return sorted(self._tracker.workflows())
 
     def _workflows(self, only: str | None) -> list[str]:

@@ -14,7 +14,7 @@ from weft_engine.reports.status import observe, progress_of, step_status
 from weft_engine.reports.stored_files import stored_summary
 from weft_engine.reports.view import RunView
 from weft_engine.runner.control import Connection, connect
-from weft_engine.service.caller import Caller
+from weft_engine.service.replies import Caller
 
 _PARKED_POLL = 0.1
 _HANDOVER_POLL = 0.01

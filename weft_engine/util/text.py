@@ -1,4 +1,4 @@
-"""The small pieces that reports are written with: values, amounts and lists that stay short."""
+"""Small helpers for writing values, counts and lists as text, and for searching text."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ MOST_ROWS = 20
 
 
 def json_text(value: Json) -> str:
+    """A value as indented JSON, with control characters spelled out."""
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def value_block(value: Json) -> str:
+    """A value as a Markdown code block. A string stays as it is, and anything else becomes JSON."""
     return block(value) if isinstance(value, str) else block(json_text(value), "json")
 
 
@@ -34,10 +36,12 @@ def _bare(value: Json) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 step" or "1,200 patches"."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
+    """Names joined by commas. Those past the first `most` are only counted."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
@@ -47,10 +51,11 @@ def capped(rows: Sequence[str], rest: str, most: int = MOST_ROWS) -> list[str]:
 
 
 def folded(text: str) -> str:
-    """Text that is copied from a row may end in the ellipsis with which the row was cut."""
+    """Text in the form in which it is searched. An ellipsis is dropped, since text copied from a cut row has one."""
     return unicodedata.normalize("NFKC", text.replace("…", " ")).casefold()
 
 
 def finds(typed: str, *texts: str) -> bool:
+    """Whether every typed word occurs in one of the texts, in any case."""
     searched = folded(" ".join(texts))
     return all(word in searched for word in folded(typed).split())

@@ -38,6 +38,7 @@ IN_A_SHELL = Wording(
 
 
 def next_command(reply: RunStanding) -> str:
+    """The `next` of a reply: the command to type now."""
     run, status = reply["run_id"], reply["status"]
     if status == "complete":
         return f"Full record: weft report {run}"

@@ -12,8 +12,8 @@ from weft_engine.errors import UsageError
 from weft_engine.service.inputs import json_or_text
 from weft_mcp.cli.asking import answer_in_place, can_ask
 from weft_mcp.cli.calling import connect_to
-from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json, require_one_manner
+from weft_mcp.cli.following import AttachedRun
+from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json, reject_watch_with_detach
 from weft_mcp.cli.outcome import conclude, detaching
 from weft_mcp.cli.terminal import Terminal
 
@@ -32,9 +32,10 @@ def answer(
     detach: Detach = False,
     json: AsJson = False,
 ) -> int:
-    require_one_manner(watch, detach)
+    """Answer a run's request, as a person."""
+    reject_watch_with_detach(watch, detach)
     service, caller, run_id = connect_to(run)
-    attachment = Attachment(service, caller, run_id, Terminal(stderr=True))
+    attached = AttachedRun(service, caller, run_id, Terminal(stderr=True))
     if answer is None and request and request.lstrip().startswith("{"):
         request, answer = service.open_request(run_id, None)["id"], request
     if answer is not None:
@@ -52,10 +53,10 @@ def answer(
             raise UsageError("There is no terminal to ask on.", "Give the answer as JSON, after the request's id.")
         try:
             with detaching(run_id):
-                answer_in_place(attachment.console, service, caller, run_id, pending)
+                answer_in_place(attached.console, service, caller, run_id, pending)
         except EOFError:
             raise UsageError("No answer was sent: the input ended.") from None
-    return conclude(attachment, watch=watch, detach=detach, json=json)
+    return conclude(attached, watch=watch, detach=detach, json=json)
 
 
 def signal(
@@ -68,8 +69,9 @@ def signal(
     detach: Detach = False,
     json: AsJson = False,
 ) -> int:
-    require_one_manner(watch, detach)
+    """Send a run a signal."""
+    reject_watch_with_detach(watch, detach)
     service, caller, run_id = connect_to(run)
     given = parse_json("The payload", payload) if payload.lstrip().startswith("{") else {"value": json_or_text(payload)}
     anyio.run(partial(service.answer, caller, run_id, given, signal=name, wait="0s"))
-    return conclude(Attachment(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)
+    return conclude(AttachedRun(service, caller, run_id, Terminal(stderr=True)), watch=watch, detach=detach, json=json)

@@ -41,6 +41,7 @@ app = App(
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, and exit with its code. Weft's errors are printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -92,7 +93,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 
 
 def add_ui(target: str) -> None:
-    """`weft ui` is another host, so whoever knows both says where it is."""
+    """Add `weft ui`. It belongs to another host, which this one may not import, so the entry point passes its path."""
     summary, examples = "Serve the browser manager and the HTTP API.", _examples("ui", "ui --port 0 --no-open")
     app.command(target, "ui", alias=None, help=summary, group=_READ, help_epilogue=examples)
 
@@ -136,24 +137,24 @@ _add("reading:status", _READ, "Show a run's tree, live at a terminal.", "status"
 _add("reading:report", _READ, "Print a run's report, tree, output or patches.", "report", "report last --section patch")
 _add("reading:explain", _READ, "Show a step's prompt, route, attempts, output and cost.", "explain last review:app.py")
 _add("reading:diff", _READ, "Compare two runs, step by step.", "diff r-1k4f last")
-_add("init:init", _SET_UP, "Register Weft with Claude Code and Codex.", "init", "init --client codex --dry-run")
-_add("doctor:doctor", _SET_UP, "Check git, config, sandbox and logins.", "doctor", "doctor --json")
+_add("setting_up:init", _SET_UP, "Register Weft with Claude Code and Codex.", "init", "init --client codex --dry-run")
+_add("setting_up:doctor", _SET_UP, "Check git, config, sandbox and logins.", "doctor", "doctor --json")
 _add(
-    "skill:skill",
+    "setting_up:skill",
     _SET_UP,
     "Write a skill that teaches agents Weft.",
     "skill",
     "skill --user --client claude",
 )
 _add(
-    "new:new",
+    "authoring:new",
     _WRITE,
     "Start a workflow, with a test that passes.",
     "new explain",
     "new security-review --template review",
 )
 _add(
-    "check:check",
+    "authoring:check",
     _WRITE,
     "Find mistakes in workflows before anything is paid.",
     "check",

@@ -9,8 +9,7 @@ import anyio
 from rich.console import Console
 
 from weft_engine.errors import UsageError
-from weft_engine.service.caller import Caller
-from weft_engine.service.replies import PendingRequest
+from weft_engine.service.replies import Caller, PendingRequest
 from weft_engine.service.service import Service
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import json_text
@@ -22,10 +21,12 @@ from weft_mcp.cli.terminal import diff_text, one_line, say
 
 
 def can_ask() -> bool:
+    """Whether there is a terminal to read an answer from."""
     return sys.stdin is not None and sys.stdin.isatty()
 
 
 def show(console: Console, request: PendingRequest) -> None:
+    """Print a request's question, with its detail, texts and patches."""
     say(console, request["question"], "bold")
     if request.get("detail"):
         say(console, request["detail"])
@@ -48,6 +49,7 @@ def show(console: Console, request: PendingRequest) -> None:
 
 
 def heading(request: PendingRequest) -> str:
+    """A request's id, kind, risk and deadline, on one line."""
     facts = [request["kind"], request.get("risk") and f"{request['risk']} risk"]
     facts.append(request.get("deadline") and f"until {request['deadline']}")
     facts += [f"{one_line(check)} failed" for check in request.get("failed_checks", ())]
@@ -55,7 +57,7 @@ def heading(request: PendingRequest) -> str:
 
 
 def ask(console: Console, request: PendingRequest) -> tuple[JsonObject, str | None]:
-    """The answer, and the confirmation token if one was typed."""
+    """Show a request and read an answer. Return it with the confirmation token, if one was typed."""
     show(console, request)
     return _fill(Form(console), request)
 

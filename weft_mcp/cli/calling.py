@@ -1,4 +1,4 @@
-"""What every command starts from."""
+"""How a command reaches the service, as the person at the terminal."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.service.caller import Caller
-from weft_engine.service.runs import full_id
+from weft_engine.service.catalogue import full_id
+from weft_engine.service.replies import Caller
 from weft_engine.service.service import Service
 from weft_mcp.cli.advice import IN_A_SHELL, next_command
 
@@ -24,6 +24,6 @@ def connect() -> tuple[Service, Caller]:
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:
-    """As `connect`, with the id of the run that was typed."""
+    """The same as `connect`, and also the full id of the run that was typed."""
     service, caller = connect()
     return service, caller, full_id(service.places, run.lower())

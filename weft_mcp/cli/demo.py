@@ -31,6 +31,7 @@ _IDENTITY = {
 
 
 async def run_demo(*, keep: bool) -> RunReply:
+    """Run the demo, and return the run's last reply. With `keep`, the scratch repository stays."""
     console, scratch = (
         Console(markup=False, highlight=False, soft_wrap=True),
         Path(tempfile.mkdtemp(prefix="weft-demo-")),

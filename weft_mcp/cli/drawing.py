@@ -18,6 +18,7 @@ _BAR = 20
 
 
 def draw(overview: Overview, width: int) -> Group:
+    """The overview as lines of at most `width` cells."""
     now = time.time() if overview.status in ("running", "waiting") else overview.updated_at
     names = [len(step.name) + 5 for phase in overview.phases for step in phase.steps]
     column = min(max([12, *names, *(len(phase.name or "") for phase in overview.phases)]), max(12, width * 3 // 8))
@@ -41,6 +42,7 @@ def draw(overview: Overview, width: int) -> Group:
 
 
 def clock(seconds: float) -> str:
+    """A duration in its two largest units, as in "3m05s"."""
     minutes, second = divmod(max(0, int(seconds)), 60)
     hours, minute = divmod(minutes, 60)
     if hours >= 24:
@@ -77,7 +79,7 @@ def _step(step: StepLine, last: bool, column: int, now: float) -> Text:
 
 
 def _both_ends(name: str, width: int) -> str:
-    """Steps that are keyed by path begin alike, and differ at the end."""
+    """Shorten a name in its middle. Steps that are keyed by path begin alike, and differ at the end."""
     head = width // 3
     return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
 

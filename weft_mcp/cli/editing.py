@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.service.caller import preferred_editor
+from weft_engine.service.inputs import preferred_editor
 from weft_engine.service.replies import ShownText
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.forms import Form
@@ -27,7 +27,7 @@ class Draft:
         self.copy: Path | None = None
 
     def fill(self, form: Form) -> JsonObject:
-        """What it adds to the answer."""
+        """Offer to edit the file, and return the fields that this adds to the answer."""
         edit = self._offer_edit(form) if self._subject["mode"] == "edit" else {}
         base = self.is_stale and form.line("If you have seen the file's changes, its base_sha256 (optional):")
         return edit | ({"base_sha256": base} if base else {})
@@ -42,6 +42,7 @@ class Draft:
         return {"edited_content": text}
 
     def discard(self) -> None:
+        """Delete the copy."""
         if self.copy:
             shutil.rmtree(self.copy.parent)
             self.copy = None

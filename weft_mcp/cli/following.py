@@ -12,9 +12,8 @@ from rich.console import Console
 from rich.live import Live
 
 from weft_engine.errors import UsageError
-from weft_engine.service.caller import Caller
 from weft_engine.service.overview import RunWatcher
-from weft_engine.service.replies import RunReply
+from weft_engine.service.replies import Caller, RunReply
 from weft_engine.service.service import Service
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
@@ -28,16 +27,20 @@ _STILL_ROWS = 40
 
 
 @dataclass(frozen=True)
-class Attachment:
+class AttachedRun:
+    """A run that a command stays with, and the console on which it is shown."""
+
     service: Service
     caller: Caller
     run_id: str
     console: Console
 
     def now(self, wait: str = "0s") -> RunReply:
+        """Where the run stands, after waiting up to `wait` for news."""
         return anyio.run(self.service.wait, replace(self.caller, shown=set()), self.run_id, wait)
 
     def settle(self) -> RunReply:
+        """Wait until the run ends or waits. A request that opens meanwhile is announced once."""
         told = set()
         while (reply := self.now(_SHORT_SLEEP))["status"] == "running":
             for request in reply["pending"]:
@@ -48,12 +51,13 @@ class Attachment:
         return reply
 
     def watch(self) -> RunReply:
+        """Show a live tree and ask requests in place, until the run stops. In a pipe, print the tree at the end."""
         if not self.console.is_interactive:
             reply = self.settle()
             self.print_tree()
             return reply
         watcher = RunWatcher(self.service.places, self.run_id)
-        self.service.keep_time()
+        self.service.ensure_waker()
         while (request_id := self._animate(watcher)) and can_ask():
             try:
                 self._ask(request_id)
@@ -63,6 +67,7 @@ class Attachment:
         return self.now(_SHORT_SLEEP if watcher.has_result else "0s")
 
     def print_tree(self) -> None:
+        """Print the run's tree once."""
         watcher = RunWatcher(self.service.places, self.run_id)
         rows = self._rows() if self.console.is_terminal else _STILL_ROWS
         self.console.print(draw(watcher.overview(rows), self.console.width))

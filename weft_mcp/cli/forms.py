@@ -17,11 +17,14 @@ _KINDS: dict[str, set[type]] = {"boolean": {bool}, "integer": {int}, "number": {
 
 
 class Form:
+    """Asks questions on a console, and reads the answers from stdin. The end of the input raises `EOFError`."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._definitions: JsonObject = {}
 
     def line(self, prompt: str, *, required: bool = False) -> str:
+        """Read one line. With `required`, ask again until it is not empty."""
         while True:
             self._console.print(Text(one_line(prompt), "bold"), end=" ", soft_wrap=True)
             if not (typed := sys.stdin.readline()):
@@ -31,12 +34,13 @@ class Form:
                 return typed.strip()
 
     def agrees(self, question: str) -> bool:
-        """It has no default: a stray Enter decides nothing."""
+        """Ask a yes or no question. It has no default, so that a stray Enter decides nothing."""
         while (typed := self.line(f"{question} [y/n]").lower()) not in _YES_NO:
             pass
         return _YES_NO[typed]
 
     def fill(self, schema: JsonObject) -> JsonObject:
+        """Ask for each field of an object, or for the whole as JSON if its schema names no fields."""
         self._definitions = schema.get("$defs", {})
         if "properties" in (schema := self._resolved(schema)):
             return self._object(schema, "")
@@ -60,7 +64,7 @@ class Form:
         return answer
 
     def _word(self, prompt: str, field: JsonObject, required: bool) -> str:
-        """A slip in a choice or a number costs that one line, and not the whole form."""
+        """Read one field. If it is not a valid choice or number, only this field is asked again."""
         kinds = _KINDS.get(str(field.get("type")))
         while typed := self.line(prompt, required=required):
             value = self._read(field, typed)
@@ -93,7 +97,7 @@ class Form:
         return json_or_text(typed)
 
     def _resolved(self, schema: JsonObject) -> JsonObject:
-        """Without the reference or the `| None` around it."""
+        """A field's schema with its `$ref` followed, and without its `| None`."""
         if not isinstance(schema, dict):
             return {}
         if len(members := [member for member in schema.get("anyOf", ()) if member != {"type": "null"}]) == 1:

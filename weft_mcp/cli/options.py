@@ -1,16 +1,32 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and what a shell offers to complete them."""
 
 from __future__ import annotations
 
 import json
+import re
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
+from weft_engine.service.catalogue import run_ids_in
+from weft_engine.service.inputs import workflow_names_in
 from weft_engine.util.json_data import Json
-from weft_mcp.cli.completing import run_ids, workflow_names
+
+_RUNS_OFFERED = 20
+
+
+def run_ids(context: object) -> list[str]:
+    """The completions for a run: `last`, and the newest ids."""
+    return ["last", *run_ids_in(Path.cwd())[:_RUNS_OFFERED]]
+
+
+def workflow_names(context: object) -> list[str]:
+    """The completions for a workflow. A name with shell syntax is left out: a cloned file may have any name."""
+    return [name for name in workflow_names_in(Path.cwd()) if re.fullmatch(r"\w[\w.-]*", name)]
+
 
 Run = Annotated[str, Parameter(completer=run_ids, help="A run's id, the start of one, or `last`.")]
 WorkflowName = Annotated[str, Parameter(completer=workflow_names)]
@@ -23,7 +39,7 @@ Budget = Annotated[str | None, Parameter(help="Ceiling for the whole run: `500k`
 
 
 def parse_json(name: str, text: str) -> Json:
-    """`-` reads stdin."""
+    """Parse the argument called `name`. The text `-` means that the JSON is on stdin."""
     try:
         return json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
@@ -32,6 +48,7 @@ def parse_json(name: str, text: str) -> Json:
         raise UsageError(f"{name} is not JSON: {error}.", hint) from None
 
 
-def require_one_manner(watch: bool, detach: bool) -> None:
+def reject_watch_with_detach(watch: bool, detach: bool) -> None:
+    """Refuse a command that has both flags."""
     if watch and detach:
         raise UsageError("Give --watch or --detach, not both.")

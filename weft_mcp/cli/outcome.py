@@ -13,7 +13,7 @@ from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars
 from weft_mcp.cli.asking import heading
-from weft_mcp.cli.following import Attachment
+from weft_mcp.cli.following import AttachedRun
 from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
 
 _EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
@@ -21,12 +21,13 @@ _REQUESTS_SHOWN = 10
 
 
 def exit_code(reply: RunReply) -> int:
+    """0 for a complete run, 3 for one that goes on or waits, and otherwise 1."""
     return _EXIT_CODES.get(reply["status"], 1)
 
 
 @contextmanager
 def detaching(run_id: str | None) -> Iterator[None]:
-    """Says what Ctrl-C has left behind. A run that is only being started has no id yet."""
+    """On Ctrl-C, say that the run goes on and how to come back. `run_id` is `None` while it is being started."""
     try:
         yield
     except KeyboardInterrupt:
@@ -36,8 +37,8 @@ def detaching(run_id: str | None) -> Iterator[None]:
         raise
 
 
-def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool, first: RunReply | None = None) -> int:
-    """`first` is the reply to a start or a resume. It says whose account may pay, which is shown before any waiting."""
+def conclude(run: AttachedRun, *, watch: bool, detach: bool, json: bool, first: RunReply | None = None) -> int:
+    """Stay with the run as the flags ask, print how it stands, and return the exit code."""
     announced = first.get("billing", {}) if first else {}
     if not json:
         _print_billing(run.console, announced, "Any step on {} will bill {}.")
@@ -59,6 +60,7 @@ def conclude(run: Attachment, *, watch: bool, detach: bool, json: bool, first: R
 
 
 def summary(reply: RunReply) -> Text:
+    """One line with the run's status, steps and cost."""
     progress, status = reply["progress"], reply["status"]
     facts = [f"{counted(progress['done'], 'step')} done", dollars(reply["spent"]["usd"])]
     facts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
@@ -75,7 +77,7 @@ def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> 
 
 
 def print_needs(console: Console, reply: RunReply) -> None:
-    """What went wrong, what is asked, and what to type next."""
+    """Print who pays, the caveats, the error, the open requests and what to type next."""
     _print_billing(console, reply.get("billing", {}), "{} bills {}.")
     for provider, windows in reply.get("plan_usage", {}).items():
         used = ", and ".join(f"{share:.0%} of its {name} allowance" for name, share in windows.items())

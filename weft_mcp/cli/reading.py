@@ -10,16 +10,14 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from weft_engine.errors import UsageError
-from weft_engine.service.catalogue import DamagedRun
+from weft_engine.service.catalogue import DamagedRun, full_id
 from weft_engine.service.comparison import compare_runs, render_comparison
 from weft_engine.service.listing import STATUSES, ListedRun, Query
-from weft_engine.service.runs import full_id
 from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
-from weft_mcp.cli.completing import workflow_names
 from weft_mcp.cli.drawing import clock
-from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Run
+from weft_mcp.cli.following import AttachedRun
+from weft_mcp.cli.options import AsJson, Run, workflow_names
 from weft_mcp.cli.outcome import detaching, exit_code, print_needs
 from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_document, print_json, say
 
@@ -34,6 +32,7 @@ def ls(
     cursor: Annotated[str | None, Parameter(help="Only runs older than this one.")] = None,
     json: AsJson = False,
 ) -> None:
+    """List runs, newest first, and workflows."""
     service, caller = connect()
     reply = service.list(caller, Query(status, workflow, limit, cursor))
     if json:
@@ -59,17 +58,18 @@ def status(
     watch: Annotated[bool | None, Parameter(help="Follow the run. On by default at a terminal.")] = None,
     json: AsJson = False,
 ) -> int:
-    attachment = Attachment(*connect_to(run), Terminal(stderr=json))
-    reply = attachment.now()
-    if watch or (watch is None and not json and attachment.console.is_interactive):
-        with detaching(attachment.run_id):
-            reply = attachment.watch()
+    """Show a run's tree, live at a terminal."""
+    attached = AttachedRun(*connect_to(run), Terminal(stderr=json))
+    reply = attached.now()
+    if watch or (watch is None and not json and attached.console.is_interactive):
+        with detaching(attached.run_id):
+            reply = attached.watch()
     elif not json:
-        attachment.print_tree()
+        attached.print_tree()
     if json:
         print_json(reply)
     else:
-        print_needs(attachment.console, reply)
+        print_needs(attached.console, reply)
     return exit_code(reply)
 
 
@@ -81,6 +81,7 @@ def report(
     step: Annotated[str | None, Parameter(help="Only this step, by key or name.")] = None,
     json: AsJson = False,
 ) -> None:
+    """Print a run's report, tree, output or patches."""
     service, caller, run_id = connect_to(run)
     reply = service.report(caller, run_id, section, step)
     if json:
@@ -92,10 +93,12 @@ def report(
 def explain(
     run: Run, step: Annotated[str, Parameter(help="A step's key, or its name in the tree.")], /, *, json: AsJson = False
 ) -> None:
+    """Show a step's prompt, route, attempts, output and cost."""
     report(run, step=step, json=json)
 
 
 def diff(before: Run, after: Run = "last", /, *, json: AsJson = False) -> None:
+    """Compare two runs, step by step."""
     service, _, before_id = connect_to(before)
     after_id = full_id(service.places, after.lower())
     if before_id == after_id:
@@ -115,7 +118,7 @@ def _run_row(run: ListedRun | DamagedRun) -> list[str]:
 
 
 def _print_table(console: Terminal, headings: list[str], rows: list[list[str]]) -> None:
-    """A row is one line. Only a terminal cuts it."""
+    """Print aligned columns with one line for each row. Long lines are cut at a terminal, but not in a pipe."""
     table = [[Text(heading, "bold") for heading in headings]]
     for row in rows:
         cells = zip(headings, row, strict=True)

@@ -18,9 +18,18 @@ from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.text import counted, listed
 from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
-from weft_mcp.cli.completing import workflow_names
-from weft_mcp.cli.following import Attachment
-from weft_mcp.cli.options import AsJson, Budget, Detach, Run, Switch, Watch, parse_json, require_one_manner
+from weft_mcp.cli.following import AttachedRun
+from weft_mcp.cli.options import (
+    AsJson,
+    Budget,
+    Detach,
+    Run,
+    Switch,
+    Watch,
+    parse_json,
+    reject_watch_with_detach,
+    workflow_names,
+)
 from weft_mcp.cli.outcome import conclude, detaching, print_needs, summary
 from weft_mcp.cli.terminal import Terminal, one_line, print_json, say
 
@@ -50,6 +59,7 @@ def run(
     json: AsJson = False,
     help: Annotated[Switch, Parameter(help="Show this, or after a workflow's name its flags.")] = False,
 ) -> int:
+    """Start a workflow, and stay until it ends or waits."""
     reference, flags = (words[0], words[1:]) if words and not words[0].startswith("-") else (None, words)
     help = help or flags == ("-h",)
     if help and not reference:
@@ -57,7 +67,7 @@ def run(
 
         app.help_print(["run"])
         return 0
-    require_one_manner(watch, detach)
+    reject_watch_with_detach(watch, detach)
     service, caller = connect()
     path, listing = find_workflow(service.places, reference)
     if help:
@@ -68,7 +78,7 @@ def run(
     options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):
         first = anyio.run(service.run, caller, options, "0s")
-    attachment = Attachment(service, caller, first["run_id"], Terminal(stderr=True))
+    attachment = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
     return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
 
 
@@ -87,7 +97,8 @@ def resume(
     detach: Detach = False,
     json: AsJson = False,
 ) -> int:
-    require_one_manner(watch, detach)
+    """Continue a run with today's code. Finished steps are kept."""
+    reject_watch_with_detach(watch, detach)
     service, caller, run_id = connect_to(run)
     options = ResumeOptions(read_source(source) if source else None, budget, reuse, rerun or [], retry_failed)
     if dry_run:
@@ -98,7 +109,7 @@ def resume(
         return 0
     with detaching(None):
         first = anyio.run(partial(service.resume, caller, run_id, options, fork=fork, wait="0s"))
-    attachment = Attachment(service, caller, first["run_id"], Terminal(stderr=True))
+    attachment = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
     return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
 
 
@@ -113,12 +124,14 @@ def replay(
     retry_failed: RetryFailed = False,
     json: AsJson = False,
 ) -> int:
+    """Show what a resume would run again, and why."""
     if not dry:
         raise UsageError("A replay is always dry.", "Add --dry, or use `weft resume` to go on for real.")
     return resume(run, source=source, reuse=reuse, rerun=rerun, retry_failed=retry_failed, dry_run=True, json=json)
 
 
 def cancel(run: Run, /, *, json: AsJson = False) -> None:
+    """Stop a run. It stays resumable."""
     service, caller, run_id = connect_to(run)
     reply = anyio.run(service.cancel, caller, run_id)
     if json:

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.service.tasks import Backlog, Entry, Selector, TaskPriority, TaskStatus, Update, Upsert
-from weft_engine.util.json_data import JsonObject
+from weft_engine.service.tasks import Backlog, Entry, Selector, TaskNote, TaskPriority, TaskStatus, Update, Upsert
+from weft_engine.util.json_data import JsonObject, shorten
+from weft_engine.util.text import json_text
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import AsJson, Switch, parse_json
-from weft_mcp.cli.task_text import show_rows, show_task
-from weft_mcp.cli.terminal import paragraph, print_json
+from weft_mcp.cli.terminal import one_line, paragraph, print_json, width
 
 task = App(name="task", help="Read and edit the tasks that workflows keep.")
 
 TaskName = Annotated[str, Parameter(help="The task's id or dedupe key.")]
 
 
+_STATUS_STYLES = {"in_progress": "cyan", "blocked": "yellow", "done": "dim", "cancelled": "dim"}
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Fields:
+    """The options that `weft task create` and `weft task update` share."""
+
     description: Annotated[str | None, Parameter(help="What it is about.")] = None
     status: Annotated[TaskStatus | None, Parameter(help="Where it stands.")] = None
     priority: Annotated[TaskPriority | None, Parameter(help="How much it matters.")] = None
@@ -42,6 +48,7 @@ class Fields:
     ] = None
 
     def given(self) -> JsonObject:
+        """The options as a task's fields, with `extensions` parsed."""
         if self.extensions is None:
             return asdict(self)
         if (extensions := parse_json("--extensions", self.extensions)) is None:
@@ -91,7 +98,7 @@ def ls(
     if json:
         print_json({"total": total, "tasks": [entry.as_json() for entry in entries]})
     else:
-        show_rows(entries, total)
+        _show_rows(entries, total)
 
 
 @task.command
@@ -107,7 +114,7 @@ def show(task: TaskName, /, *, json: AsJson = False) -> None:
     if json:
         print_json(backlog.with_notes(entry))
     else:
-        show_task(entry, backlog.notes(entry))
+        _show_task(entry, backlog.notes(entry))
 
 
 @task.command
@@ -210,3 +217,49 @@ def _done(verb: str, entry: Entry, json: bool) -> None:
         print_json(entry.as_json())
     else:
         paragraph(f"{verb} {entry.task.id} in {entry.workflow} (revision {entry.task.revision}).")
+
+
+def _show_rows(entries: list[Entry], total: int) -> None:
+    """Print one line for each task, grouped by workflow."""
+    for workflow, group in groupby(entries, lambda entry: entry.workflow):
+        paragraph(one_line(workflow), "bold")
+        for task in (entry.task for entry in group):
+            row = f"{task.id}  {task.status:11}  {task.priority:8}  {one_line(task.title)}"
+            paragraph(shorten(row, width() - 2), _STATUS_STYLES.get(task.status, ""), indent=2)
+    if not entries:
+        paragraph("No tasks match.")
+    elif total > len(entries):
+        paragraph(f"{len(entries):,} of {total:,} tasks. Raise --limit for more.", "dim")
+
+
+def _show_task(entry: Entry, notes: list[TaskNote]) -> None:
+    """Print one task in full."""
+    task = entry.task
+    paragraph(one_line(task.title), "bold")
+    facts = {
+        "id": f"{task.id}, revision {task.revision}",
+        "workflow": entry.workflow,
+        "key": task.dedupe_key,
+        "status": task.status,
+        "priority": task.priority,
+        "tags": ", ".join(task.tags),
+        "files": ", ".join(task.related_files),
+        "needs": ", ".join(task.dependencies),
+    }
+    for name, value in facts.items():
+        if value:
+            paragraph(f"{name:9} {one_line(value)}", indent=2)
+    criteria = (
+        f"{place}. [{'x' if each.met else ' '}] {one_line(each.text)}"
+        for place, each in enumerate(task.acceptance_criteria, 1)
+    )
+    sections = [
+        ("Description", task.description),
+        ("Acceptance criteria", "\n".join(criteria)),
+        ("Extensions", "" if task.extensions is None else json_text(task.extensions)),
+        *((f"Note by {one_line(note.by)}, {note.at.astimezone():%Y-%m-%d %H:%M}", note.text) for note in notes),
+    ]
+    for heading, text in sections:
+        if text:
+            paragraph(f"\n{heading}", "bold")
+            paragraph(text, indent=2)

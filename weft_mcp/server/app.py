@@ -17,14 +17,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from weft_engine.errors import WeftError, reject_unknown
-from weft_engine.service.caller import Caller
 from weft_engine.service.listing import Query
-from weft_engine.service.replies import StepCounts
+from weft_engine.service.replies import Caller, StepCounts
 from weft_engine.service.service import ResumeOptions, Service, StartOptions
 from weft_engine.util.json_data import printable
 from weft_mcp.server import arguments
-from weft_mcp.server.checkouts import ASK_FOR_ROOTS, Checkouts, client_directories
-from weft_mcp.server.clients import tolerance_of
+from weft_mcp.server.checkouts import Checkouts
+from weft_mcp.server.clients import ASK_FOR_ROOTS, client_directories, limits_of
 from weft_mcp.server.prompts import prompts_for, render_prompt
 from weft_mcp.server.tools import INSTRUCTIONS, TOOLS, Reply, TypesReply
 
@@ -32,25 +31,31 @@ Context = ServerRequestContext[Any]
 
 
 class Handlers:
+    """The handlers of MCP requests, for one connection."""
+
     def __init__(self, checkouts: Checkouts) -> None:
         self._checkouts = checkouts
         self._shown: set[tuple[str, str]] = set()  # stdio serves one connection
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        """Handle `tools/list`."""
         return types.ListToolsResult(tools=[spec.tool(name) for name, spec in TOOLS.items()])
 
     async def list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
+        """Handle `prompts/list`: one prompt for each workflow."""
         try:
             return types.ListPromptsResult(prompts=prompts_for(self._checkouts.current.workflows()))
         except WeftError:  # the first tool call says what is wrong, where a model will read it
             return types.ListPromptsResult(prompts=[])
 
     async def get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        """Handle `prompts/get`."""
         return render_prompt(self._checkouts.current.workflows(), params.name, params.arguments or {})
 
     async def call_tool(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
+        """Handle `tools/call`. An error of Weft's becomes a result that the model can read and act on."""
         caller = self._caller(context)
         try:
             reject_unknown("tool", [params.name], TOOLS)
@@ -83,7 +88,7 @@ class Handlers:
                 return await _call_on_run(self._checkouts.holding(given.run_id), caller, given)
 
     def _caller(self, context: Context) -> Caller:
-        tolerance = tolerance_of(_client(context), context.protocol_version)
+        limits = limits_of(_client(context), context.protocol_version)
         ticks = count(1)  # the protocol wants a rising number, and nobody knows a workflow's total
 
         async def tell(progress: StepCounts) -> None:
@@ -92,7 +97,7 @@ class Handlers:
             phase = f"{progress['phase']}: " if progress["phase"] else ""
             await context.session.report_progress(next(ticks), message=phase + counts + failed)
 
-        return Caller("assistant", "mcp", tolerance.seconds, tolerance.reply_bytes, self._shown, tell)
+        return Caller("assistant", "mcp", limits.seconds, limits.reply_bytes, self._shown, tell)
 
 
 async def _call_on_run(service: Service, caller: Caller, given: arguments.AboutARun) -> Reply:
@@ -126,6 +131,7 @@ def _client(context: Context) -> str:
 
 
 def serve() -> None:
+    """Serve MCP on stdio until the client closes it."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save: runs have their own processes
     checkouts = Checkouts(Path.cwd())
     handlers = Handlers(checkouts)
@@ -142,7 +148,7 @@ def serve() -> None:
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
-            tasks.start_soon(anyio.to_thread.run_sync, checkouts.current.keep_time)
+            tasks.start_soon(anyio.to_thread.run_sync, checkouts.current.ensure_waker)
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)

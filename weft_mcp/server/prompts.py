@@ -13,6 +13,7 @@ from weft_engine.service.inputs import Listing
 
 
 def prompts_for(listings: Sequence[Listing]) -> list[Prompt]:
+    """A prompt for each workflow that can be read, with the workflow's parameters as its arguments."""
     return [
         Prompt(
             name=listing.name,
@@ -28,6 +29,7 @@ def prompts_for(listings: Sequence[Listing]) -> list[Prompt]:
 
 
 def render_prompt(listings: Sequence[Listing], name: str, given: Mapping[str, str]) -> GetPromptResult:
+    """The message that tells the assistant to run one workflow with the given arguments."""
     by_name = {listing.name: listing for listing in listings}
     if name not in by_name:
         raise MCPError(INVALID_PARAMS, f'Unknown workflow "{name:.80}".{suggest(name, by_name)}')

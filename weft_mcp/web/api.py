@@ -1,4 +1,4 @@
-"""The HTTP API, but for single runs."""
+"""The HTTP API for everything but runs, which are in `api_runs`."""
 
 from __future__ import annotations
 
@@ -24,28 +24,34 @@ from weft_mcp.web.site import site_of
 
 
 async def meta(request: Request) -> Response:
+    """The repository, Weft's version, and the settings in force."""
     return as_json(settings.describe(site_of(request).places))
 
 
 async def pending(request: Request) -> Response:
+    """One page of the open requests of all runs."""
     offset, limit = number(request, "offset", 0), number(request, "limit", 500, 1)
     page = site_of(request).queue.page(offset, limit)
     return as_json(vars(page) | {"next_offset": offset + limit if offset + limit < page.total else None})
 
 
 async def blob(request: Request) -> Response:
+    """The bytes of a blob, from any run."""
     return as_bytes(find_blob(site_of(request).catalogue.store, request.path_params["ref"]))
 
 
 async def workflows(request: Request) -> Response:
+    """The workflows that can be run here."""
     return as_json({"workflows": site_of(request).signatures.entries()})
 
 
 async def workflow(request: Request) -> Response:
+    """One workflow, with the schemas of its input and output."""
     return as_json(await site_of(request).signatures.with_schemas(request.path_params["name"]))
 
 
 async def workflow_stats(request: Request) -> Response:
+    """The statistics of one workflow's recent runs."""
     site = site_of(request)
     name = site.signatures.entry(request.path_params["name"])["name"]
     groups = by_workflow(site.places, site.catalogue.summaries())
@@ -53,7 +59,10 @@ async def workflow_stats(request: Request) -> Response:
 
 
 async def config(request: Request) -> Response:
-    """A PUT's body is the config itself, or has it as `config`, or as the `text` of the file."""
+    """Read the repository's config, or replace it.
+
+    The body of a PUT is the config itself, or has it as `config`, or has the file's `text`.
+    """
     places = site_of(request).places
     if request.method == "PUT":
         if not request.headers.get("content-length", "").strip("0") and "transfer-encoding" not in request.headers:
@@ -75,6 +84,7 @@ async def config(request: Request) -> Response:
 
 
 def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry], int]:
+    """One page of the tasks that the query asks for, and how many match in all."""
     given = request.query_params
     tags = [tag for typed in given.getlist("tag") for tag in _tags_in(typed)]
     selector = selector_for(list(filter(None, given.getlist("status"))), tags, offset + limit)
@@ -83,16 +93,18 @@ def select_tasks(request: Request, offset: int, limit: int) -> tuple[list[Entry]
 
 
 def _tags_in(typed: str) -> list[str]:
-    """What was typed may be one tag with a space in it, or several."""
+    """The tags that typed text may mean: one tag with a space in it, or several."""
     return [tag for tag in dict.fromkeys([typed.strip(), *typed.replace(",", " ").split()]) if tag]
 
 
 async def tasks(request: Request) -> Response:
+    """One page of tasks."""
     entries, total = select_tasks(request, number(request, "offset", 0), number(request, "limit", 50, 1))
     return as_json({"total": total, "tasks": [entry.as_json() for entry in entries]})
 
 
 async def task(request: Request) -> Response:
+    """Read one task with its notes, or on a POST change it first."""
     backlog = site_of(request).backlog
     entry = backlog.find(request.path_params["task"])
     if request.method == "POST":
@@ -101,6 +113,7 @@ async def task(request: Request) -> Response:
 
 
 async def schedules(request: Request) -> Response:
+    """List the schedules, or on a POST add one."""
     site = site_of(request)
     if request.method != "POST":
         return as_json({"schedules": list_schedules(site.places)})
@@ -113,4 +126,5 @@ async def schedules(request: Request) -> Response:
 
 
 async def unschedule(request: Request) -> Response:
+    """Remove a schedule."""
     return as_json({"removed": remove_schedule(site_of(request).places, request.path_params["schedule"])})

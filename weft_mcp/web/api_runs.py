@@ -31,6 +31,7 @@ _RESUME = {
 
 
 async def runs(request: Request) -> Response:
+    """List runs, newest first. Their spend and step counts are included only with `spend=1`."""
     query = run_query(request)
     found = list(islice(query.select(site_of(request).catalogue), query.limit + 1))
     left_out = () if switch(request, "spend") else ("spent", "inherited", "steps")
@@ -39,6 +40,7 @@ async def runs(request: Request) -> Response:
 
 
 async def start(request: Request) -> Response:
+    """Start a workflow, by its name."""
     site, fields = site_of(request), await fields_of(request, _START | {"wait": Any}, name="workflow")
     if "source" in fields:
         raise UsageError("Only registry names are taken here.", "Save the source in .weft/workflows/, and name it.")
@@ -50,6 +52,7 @@ async def start(request: Request) -> Response:
 
 
 async def state(request: Request) -> Response:
+    """Where a run or a child stands."""
     site, details = site_of(request), site_of(request).details(request)
     if details.view.child:
         pending = list(map(details.request, details.pending()))
@@ -59,48 +62,58 @@ async def state(request: Request) -> Response:
 
 
 async def report(request: Request) -> Response:
+    """One page of a run's report."""
     site, given = site_of(request), request.query_params
     run_id, offset = site.details(request).view.run_id, number(request, "offset", 0)
     return as_json(site.service.report(site.caller, run_id, given.get("section", "report"), given.get("step"), offset))
 
 
 async def tree(request: Request) -> Response:
+    """A run's steps, by phase."""
     return as_json(site_of(request).details(request).tree())
 
 
 async def step(request: Request) -> Response:
+    """One step in full, by its name or by `id`."""
     details = site_of(request).details(request)
     exact = request.query_params.get("id")  # steps that are no longer used share their names with others
     return as_json(details.step_detail(exact or request.path_params["step"], by_name=not exact))
 
 
 async def pending(request: Request) -> Response:
+    """A run's open requests."""
     details = site_of(request).details(request)
     return as_json({"pending": list(map(details.request, details.pending()))})
 
 
-async def request_fate(request: Request) -> Response:
-    return as_json(site_of(request).details(request).request_fate(request.path_params["request"]))
+async def request_state(request: Request) -> Response:
+    """Whether a request is open, answered or closed."""
+    return as_json(site_of(request).details(request).request_state(request.path_params["request"]))
 
 
 async def artifacts(request: Request) -> Response:
+    """What a run has written or shown."""
     return as_json({"artifacts": site_of(request).details(request).artifacts()})
 
 
 async def artifact(request: Request) -> Response:
+    """The bytes of one artifact."""
     return as_bytes(site_of(request).details(request).artifact(request.path_params["sha256"]))
 
 
 async def patch(request: Request) -> Response:
+    """A run's patches, with their diffs."""
     return as_json(site_of(request).details(request).changes())
 
 
 async def answer(request: Request) -> Response:
+    """Answer a request, or send a signal."""
     site, (run_id, fields) = site_of(request), await _call(request, _ANSWER, id="request_id")
     return as_json(await site.service.answer(site.caller, run_id, required(fields, "answer"), **fields))
 
 
 async def signal(request: Request) -> Response:
+    """Send a signal. A payload that is not an object is sent as its `value`."""
     types = {"signal": str, "answer": Any}
     site, (run_id, fields) = site_of(request), await _call(request, types, name="signal", payload="answer")
     name, payload = required(fields, "signal"), fields.pop("answer", {})
@@ -109,11 +122,13 @@ async def signal(request: Request) -> Response:
 
 
 async def cancel(request: Request) -> Response:
+    """Stop a run."""
     site, (run_id, _) = site_of(request), await _call(request, {})
     return as_json(await site.service.cancel(site.caller, run_id))
 
 
 async def resume(request: Request) -> Response:
+    """Resume a run, or with `dry_run` preview that."""
     site, (run_id, fields) = site_of(request), await _call(request, _RESUME)
     wait, fork, dry = fields.pop("wait", None), fields.pop("fork", False), fields.pop("dry_run", False)
     options = ResumeOptions(**fields | {"budget": budget_text(fields.get("budget"))})
@@ -123,7 +138,7 @@ async def resume(request: Request) -> Response:
 
 
 async def _call(request: Request, types: JsonObject, **aliases: str) -> tuple[str, JsonObject]:
-    """The run that is acted on, and the body. That may repeat the id, as a tool's arguments do."""
+    """Read the run's id from the address, and the fields from the body. The body may repeat the id."""
     run_id = site_of(request).details(request).view.run_id
     fields = await fields_of(request, types | {"run_id": str, "wait": Any}, **aliases)
     if fields.pop("run_id", run_id) != run_id:

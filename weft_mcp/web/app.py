@@ -12,13 +12,11 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-from weft_engine.errors import JournalError, StepError, UsageError, WeftError
-from weft_engine.service.runs import NotFoundError, StaleError
+from weft_engine.errors import JournalError, NotFoundError, StaleError, StepError, UsageError, WeftError
 from weft_engine.util.json_data import printable
-from weft_mcp.web import api, api_runs, frames, pages, run_pages, streams
-from weft_mcp.web.advice import ON_A_PAGE
+from weft_mcp.web import api, api_runs, custom_views, pages, run_pages, streams
 from weft_mcp.web.rendering import FOR_EVER, STATIC, as_json
-from weft_mcp.web.site import Site
+from weft_mcp.web.site import ON_A_PAGE, Site
 
 _STATUSES = (
     (NotFoundError, 404),
@@ -37,6 +35,7 @@ class _KeptFiles(StaticFiles):
 
 
 def application(site: Site) -> Starlette:
+    """The app with all routes. It checks no access itself, so it must be served behind a `Guard`."""
     post = ["POST"]
     routes = [
         Route("/api/meta", api.meta),
@@ -58,7 +57,7 @@ def application(site: Site) -> Starlette:
         Route("/api/runs/{run}/tree", api_runs.tree),
         Route("/api/runs/{run}/steps/{step:path}", api_runs.step),
         Route("/api/runs/{run}/pending", api_runs.pending),
-        Route("/api/runs/{run}/requests/{request}", api_runs.request_fate),
+        Route("/api/runs/{run}/requests/{request}", api_runs.request_state),
         Route("/api/runs/{run}/events", streams.events),
         Route("/api/runs/{run}/artifacts", api_runs.artifacts),
         Route("/api/runs/{run}/artifacts/{sha256}", api_runs.artifact),
@@ -72,7 +71,7 @@ def application(site: Site) -> Starlette:
         Route("/runs", pages.runs),
         Route("/runs/{run}", run_pages.run),
         Route("/runs/{run}/diffs/{ref}", run_pages.more_diff),
-        Route("/views/{run}/{step}", frames.frame),
+        Route("/views/{run}/{step}", custom_views.frame),
         Route("/workflows", pages.workflows),
         Route("/workflows/{name}", pages.workflow),
         Route("/tasks", pages.tasks),

@@ -20,6 +20,7 @@ _LONGEST_BODY = 8 * limits.ANSWER
 
 
 async def body_of(request: Request) -> JsonObject:
+    """The body as a JSON object. An empty body is an empty object."""
     content, hint = bytearray(), "Put the data in a file, and pass its path."
     limits.require_within("The body", int(request.headers.get("content-length", 0)), _LONGEST_BODY, hint)
     async for chunk in request.stream():
@@ -35,7 +36,7 @@ async def body_of(request: Request) -> JsonObject:
 
 
 async def fields_of(request: Request, types: Mapping[str, Any], **aliases: str) -> JsonObject:
-    """The body's fields that are not null. `aliases` gives the field that each other name stands for."""
+    """The body's fields that are not null, each checked against `types`. `aliases` maps other names to them."""
     body, fields = await body_of(request), dict[str, Json]()
     reject_unknown("field", body, [*types, *aliases])
     for given, value in body.items():
@@ -48,6 +49,7 @@ async def fields_of(request: Request, types: Mapping[str, Any], **aliases: str) 
 
 
 def required(fields: JsonObject, name: str) -> Json:
+    """Take a field out of `fields`, or raise if it is missing."""
     if name not in fields:
         raise UsageError(f"`{name}` is missing.")
     return fields.pop(name)
@@ -55,7 +57,7 @@ def required(fields: JsonObject, name: str) -> Json:
 
 @in_field("budget")
 def budget_text(given: Json) -> Json:
-    """A budget may also be written by its axes, as {"tokens": 500000, "usd": 5}."""
+    """A budget as text. It may also be given as an object, such as {"tokens": 500000, "usd": 5}."""
     if isinstance(given, str):
         Budget.parse(given)
     if not isinstance(given, dict):
@@ -68,18 +70,22 @@ def budget_text(given: Json) -> Json:
 
 
 def run_query(request: Request) -> Query:
+    """The filter for runs that the query string asks for."""
     given = request.query_params
     status, workflow, cursor = (given.get(name) or None for name in ("status", "workflow", "cursor"))
     return Query(status, workflow, number(request, "limit", 100, 1), cursor, given.get("q", ""))
 
 
 def number(request: Request, name: str, default: int, least: int = 0) -> int:
+    """A whole number from the query string."""
     return whole_number(name, request.query_params.get(name) or str(default), least)
 
 
 def whole_number(name: str, text: str, least: int = 0) -> int:
+    """Parse the number called `name`, which must be at least `least`."""
     return require_count(name, int(text) if text.isdecimal() and len(text) < 16 else text[:80], least)
 
 
 def switch(request: Request, name: str) -> bool:
+    """Whether the query string turns an option on. Any value but `0` and `false` does."""
     return request.query_params.get(name, "0").lower() not in ("0", "false")

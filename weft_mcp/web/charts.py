@@ -10,17 +10,19 @@ _BINS = 24
 
 @dataclass(frozen=True)
 class Histogram:
-    """Durations differ by factors, so its axis is logarithmic. `edges` has one more item than `counts`."""
+    """Run durations in bins on a logarithmic axis, since they differ by factors. `edges` bound the `counts`."""
 
     counts: list[int]
     edges: list[float]
 
     def place(self, seconds: float) -> float:
+        """Where a duration lies, as a share of the axis."""
         low, high = self.edges[0], self.edges[-1]
         return math.log(max(seconds, low) / low) / math.log(high / low)
 
 
 def histogram(ordered: list[float]) -> Histogram:
+    """Put durations, which are sorted and at least one, into bins."""
     low, high = max(ordered[0], 0.001) / 1.25, max(ordered[-1], 0.001) * 1.25
     chart = Histogram([0] * _BINS, [low * (high / low) ** (index / _BINS) for index in range(_BINS + 1)])
     for seconds in ordered:

@@ -9,7 +9,9 @@ from itertools import groupby
 
 from markupsafe import Markup, escape
 
-from weft_engine.service.run_details import FileStats, TreeDiff
+from weft_engine.errors import WeftError
+from weft_engine.service.run_details import FileStats, QueuedRequest, RunDetails, TreeDiff
+from weft_engine.util.json_data import JsonObject
 from weft_engine.util.markdown import visible
 from weft_mcp.web.markup import coloured
 
@@ -22,8 +24,15 @@ _HEADING = 5
 _LONGEST_LINE = 10_000
 
 
+PART = 1500
+
+_LEAST = 40
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One line of a diff, with its numbers on each side. `kind` is "ins", "del", "same", "hunk" or "note"."""
+
     kind: str
     text: str
     old: int | None = None
@@ -32,6 +41,8 @@ class Row:
 
 @dataclass(frozen=True)
 class FilePart:
+    """The rows of one file in a part. `continued` says that an earlier part has its first rows."""
+
     stats: FileStats
     rows: list[Row]
     continued: bool
@@ -39,7 +50,7 @@ class FilePart:
 
 @dataclass(frozen=True)
 class DiffPart:
-    """`next` is where the following part starts, if there is one."""
+    """One part of a diff. `next` is where the following part starts, if there is one, and `size` its own rows."""
 
     files: list[FilePart]
     next: int | None
@@ -47,6 +58,7 @@ class DiffPart:
 
 
 def diff_part(patch: TreeDiff, start: int, room: int) -> DiffPart:
+    """About `room` rows of a patch, from the row `start` on."""
     files: list[FilePart] = []
     place, end = 0, start + room
     for stats, lines in zip(patch.stats, _sections(patch.diff), strict=True):
@@ -91,7 +103,7 @@ def _rows(lines: list[str]) -> Iterator[Row]:
 
 
 def _coloured(rows: list[Row], path: str) -> list[Row]:
-    """Each side of a hunk is lexed as the text that it is, so that a string or comment can span lines."""
+    """Colour the rows. Each side of a hunk is lexed as one text, so that a string or comment can span lines."""
     done = []
     for _, group in groupby(rows, lambda row: row.kind == "hunk"):
         hunk = list(group)
@@ -106,3 +118,28 @@ def _coloured(rows: list[Row], path: str) -> list[Row]:
             changed_ending = row.kind != "same" and row.text.endswith("\r")  # which may be all that differs
             done.append(replace(row, text=text + Markup('<span class="c">␍</span>') if changed_ending else text))
     return done
+
+
+class PatchPreviews:
+    """The first part of each patch on one page. They share its room: each takes at most half of what is left."""
+
+    def __init__(self) -> None:
+        self._room = PART
+
+    def patch(self, details: RunDetails, ref: str) -> JsonObject:
+        """A patch's counts and its first part, or why it cannot be read."""
+        try:
+            patch = details.patch(ref)
+        except WeftError as error:
+            return {"error": str(error)}
+        part = diff_part(patch, 0, max(self._room // 2, _LEAST))
+        self._room -= part.size
+        counts = {"files": len(patch.stats), "insertions": patch.insertions, "deletions": patch.deletions}
+        return counts | {"part": part, "url": f"/runs/{details.root_id}/diffs/{ref}"}
+
+    def card(self, details: RunDetails, request: QueuedRequest) -> JsonObject:
+        """A request, with each of its patches ready to be shown."""
+        patches = [
+            {**shown, "diff": self.patch(details, details.ref_of(shown))} for shown in request.get("patches", ())
+        ]
+        return {**request, "patches": patches}

@@ -1,7 +1,7 @@
-"""Who is let in: programs with the token, and this origin's pages with the key.
+"""Who is let in: programs that have the token, and this origin's pages that have the key.
 
-There is no cookie, since a browser sends one to every port of a host. The key lies in the pages' storage, which goes
-by port. A browser that opens an address thus comes with nothing, and gets a script that asks again with the key.
+There is no cookie, since a browser would send it to every port of the host. The key is kept in the pages' storage,
+which is separate for each port. So a browser's first request has no key, and gets a script that asks again with it.
 """
 
 from __future__ import annotations
@@ -33,17 +33,19 @@ _ENTRANCE = f'<!doctype html><script src="{STATIC}/enter.js"></script>'
 
 
 class Guard:
+    """ASGI middleware that refuses other hosts, other origins and unknown callers, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, port: int) -> None:
         self.token = secrets.token_urlsafe(32)
         self._app = app
         self._hosts = tuple(name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost"))
         self._key = secrets.token_urlsafe(32)
-        self._tickets: set[str] = set()
+        self._unused_tokens: set[str] = set()
 
-    def ticket(self) -> str:
-        """A token that is swapped for the key once, and is good for nothing else."""
-        self._tickets.add(ticket := secrets.token_urlsafe(32))
-        return ticket
+    def one_time_token(self) -> str:
+        """A token that can be swapped for the key once, and is good for nothing else."""
+        self._unused_tokens.add(token := secrets.token_urlsafe(32))
+        return token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
@@ -89,8 +91,8 @@ class Guard:
         return request.method == "GET" and _same(request.query_params.get("signature", ""), signature)
 
     def _redeem(self, token: str) -> bool:
-        used = {ticket for ticket in self._tickets if _same(token, ticket)}
-        self._tickets -= used
+        used = {known for known in self._unused_tokens if _same(token, known)}
+        self._unused_tokens -= used
         return bool(used) or _same(token, self.token)
 
     def _welcome(self, request: Request, foreign: bool) -> Response:

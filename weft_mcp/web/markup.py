@@ -1,4 +1,4 @@
-"""Other people's text as HTML in which it stays text: code, JSON and Markdown."""
+"""Turning code, JSON and Markdown into HTML, in which other people's text is always escaped."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _FENCE = re.compile(r"`{3,}")
 
 @lru_cache(maxsize=512)
 def _lexer(language: str) -> Lexer | None:
-    """By a language's name, or a file's."""
+    """The lexer for a language's name or a file's name, if there is one."""
     for find in (get_lexer_by_name, get_lexer_for_filename):
         with suppress(ClassNotFound):
             return find(language)
@@ -55,12 +55,14 @@ def _class_of(token: _TokenType) -> str | None:
 
 
 def coloured(lines: list[str], language: str) -> list[Markup]:
-    """One for each of `lines`, which have no control characters."""
+    """Each line as coloured HTML. The lines must have no control characters."""
     text, name = "\n".join(lines) + "\n", posixpath.basename(language)
     small = len(text) <= _MOST_COLOURED and max(map(len, lines), default=0) <= _LONGEST_COLOURED_LINE
     lexer = _lexer(f"a{posixpath.splitext(name)[1]}" if "." in name[1:] else name) if small and name else None
     tokens = [(token, value) for _, token, value in lexer.get_tokens_unprocessed(text)] if lexer else []
-    if "".join(value for _, value in tokens) != text:  # what is reviewed must not depend on a lexer's care
+    if (
+        "".join(value for _, value in tokens) != text
+    ):  # a lexer that drops or changes text must not change what is reviewed
         return list(map(escape, lines))
     rows: list[list[str]] = [[]]
     for token, value in tokens:
@@ -75,6 +77,7 @@ def coloured(lines: list[str], language: str) -> list[Markup]:
 
 @lru_cache(maxsize=64)
 def code(text: str, language: str = "") -> Markup:
+    """A whole text as coloured HTML."""
     return Markup("\n").join(coloured(visible(text).split("\n"), language))
 
 
@@ -83,13 +86,17 @@ _MARKDOWN.enable("table").disable("image")
 
 
 def markdown(text: str) -> Markup:
+    """Markdown as HTML, with no raw HTML and no images."""
     html = _MARKDOWN.render(visible(text))
     # The page's policy allows no inline style. Quotes in text are escaped, so these are the renderer's own.
     return Markup(html.replace(' style="text-align:', ' class="'))
 
 
 def markdown_pages(text: str, room: int) -> list[str]:
-    """Cut between lines. A code block that is cut is closed and opened again, so that its text stays in one."""
+    """Split Markdown between lines, into pages of about `room` characters.
+
+    A code block that is split is closed and opened again, so that its text is never read as Markdown.
+    """
 
     def pieces() -> Iterator[str]:
         lines: list[str] = []

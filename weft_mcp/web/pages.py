@@ -1,4 +1,4 @@
-"""The pages, but for a single run's."""
+"""The manager's pages, except those of a single run, which are in `run_pages`."""
 
 from __future__ import annotations
 
@@ -18,11 +18,10 @@ from weft_engine.service.statistics import by_workflow, durations_of, statistics
 from weft_engine.service.tasks import TaskPriority, TaskStatus
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.web import api, charts
-from weft_mcp.web.advice import ON_A_PAGE
 from weft_mcp.web.arguments import number, run_query
-from weft_mcp.web.evidence import Evidence
+from weft_mcp.web.diffs import PatchPreviews
 from weft_mcp.web.rendering import Pager, page
-from weft_mcp.web.site import Site, site_of
+from weft_mcp.web.site import ON_A_PAGE, Site, site_of
 
 _REQUESTS = 10
 _RUNS = 50
@@ -43,6 +42,7 @@ def frame_of(site: Site, section: str) -> tuple[JsonObject, list[CatalogueEntry]
 
 
 def problem(request: Request, status: int, text: str) -> Response:
+    """The page for an error."""
     site = site_of(request)
     frame = {"section": "", "root": site.places.root, "waiting": 0, "stream": ""}
     with suppress(WeftError):  # it may be the list of runs that cannot be read
@@ -51,11 +51,12 @@ def problem(request: Request, status: int, text: str) -> Response:
 
 
 async def queue(request: Request) -> Response:
+    """The open requests of all runs, oldest first."""
     site, only = site_of(request), request.query_params.get("run") or None
     frame, summaries = frame_of(site, "queue")
     pager = Pager.of(request, _REQUESTS, sum(pending_count(run) for run in summaries if only in (None, run["run_id"])))
     found = site.queue.page(pager.items.start, pager.size, only)
-    evidence = Evidence()
+    previews = PatchPreviews()
     details_cache = {
         asked["run_id"]: RunDetails(site.catalogue, asked["run_id"], wording=ON_A_PAGE) for asked in found.pending
     }
@@ -63,7 +64,7 @@ async def queue(request: Request) -> Response:
         request,
         "queue.html",
         **frame,
-        cards=[evidence.card(details_cache[asked["run_id"]], asked) for asked in found.pending],
+        cards=[previews.card(details_cache[asked["run_id"]], asked) for asked in found.pending],
         caveats={run_id: details.caveats for run_id, details in details_cache.items()},
         scripted={run_id for run_id, details in details_cache.items() if details.view.scripted},
         pager=pager,
@@ -73,6 +74,7 @@ async def queue(request: Request) -> Response:
 
 
 async def runs(request: Request) -> Response:
+    """The list of runs."""
     site = site_of(request)
     frame, summaries = frame_of(site, "runs")
     found = list(run_query(request).select(site.catalogue, summaries))
@@ -92,6 +94,7 @@ async def runs(request: Request) -> Response:
 
 
 async def workflows(request: Request) -> Response:
+    """The list of workflows, with their statistics."""
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
     groups = by_workflow(site.places, summaries)
@@ -100,6 +103,7 @@ async def workflows(request: Request) -> Response:
 
 
 async def workflow(request: Request) -> Response:
+    """One workflow: its statistics, and the form that starts it."""
     site = site_of(request)
     frame, summaries = frame_of(site, "workflows")
     entry, groups = site.signatures.entry(request.path_params["name"]), by_workflow(site.places, summaries)
@@ -117,6 +121,7 @@ async def workflow(request: Request) -> Response:
 
 
 async def tasks(request: Request) -> Response:
+    """The list of tasks, beside the one that is chosen."""
     site, chosen = site_of(request), request.query_params.get("task")
     frame = frame_of(site, "tasks")[0]
     entries, total = api.select_tasks(request, (number(request, "page", 1, 1) - 1) * _TASKS, _TASKS)
@@ -137,6 +142,7 @@ async def tasks(request: Request) -> Response:
 
 
 async def schedules(request: Request) -> Response:
+    """The list of schedules, and the form that adds one."""
     site = site_of(request)
     names = [entry["name"] for entry in site.signatures.entries()]
     return page(
@@ -150,6 +156,7 @@ async def schedules(request: Request) -> Response:
 
 
 async def settings(request: Request) -> Response:
+    """The settings in force, and the editor for the repository's config."""
     site = site_of(request)
     file, meta = configuration.read_config(site.places), configuration.describe(site.places)
     return page(request, "settings.html", **frame_of(site, "settings")[0], file=file, meta=meta)

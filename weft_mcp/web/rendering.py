@@ -25,24 +25,25 @@ from weft_engine.values.patches import diffstat
 from weft_mcp.web import charts, markup
 from weft_mcp.web.arguments import number
 
-# Another at each start, so that a browser can keep the files and still never has those of an older Weft.
+# The path changes at each start, so that a browser can cache the files and never uses those of an older Weft.
 STATIC = f"/static/{secrets.token_hex(4)}"
 FOR_EVER = {"Cache-Control": "private, max-age=31536000, immutable"}
 
 
 def as_json(value: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """A JSON response. Dataclasses are written as objects."""
     return Response(to_json(value), status, headers, "application/json")
 
 
 def as_bytes(content: bytes) -> Response:
-    """For what is named by its hash. A browser saves it, and never shows it as a page of this origin."""
+    """A download of content that is named by its hash. A browser never shows it as a page of this origin."""
     headers = FOR_EVER | {"Content-Disposition": "attachment"}
     return Response(content, headers=headers, media_type="application/octet-stream")
 
 
 @dataclass(frozen=True)
 class Pager:
-    """One page of `total` items, which the address's `name` counts from 1."""
+    """One page of `total` items. `name` is the query parameter that has its number, counted from 1."""
 
     page: int
     size: int
@@ -51,19 +52,23 @@ class Pager:
 
     @classmethod
     def of(cls, request: Request, size: int, total: int, name: str = "page", default: int = 1) -> Pager:
-        """A page past the end, as when a list has shrunk, is the last."""
+        """The page that the request asks for. One past the end, as when a list has shrunk, becomes the last."""
         return cls(min(number(request, name, default, 1), cls(1, size, total).last), size, total, name)
 
     @property
     def last(self) -> int:
+        """The number of the last page."""
         return max(1, -(-self.total // self.size))
 
     @property
     def items(self) -> slice:
+        """The slice of the items that are on this page."""
         return slice((self.page - 1) * self.size, min(self.page * self.size, self.total))
 
 
 def page(request: Request, template: str, code: int = 200, /, **context: object) -> Response:
+    """Render a template as an HTML response."""
+
     def link(**changes: object) -> str:
         """This address, with some of its query changed. `None` takes a name out."""
         query = {name: value for name, value in (dict(request.query_params) | changes).items() if value is not None}
@@ -75,7 +80,7 @@ def page(request: Request, template: str, code: int = 200, /, **context: object)
 
 
 def _as_text(value: object) -> object:
-    """All that a template prints passes through here."""
+    """Print `None` as nothing, and spell out control characters. Every value in a template passes through here."""
     return "" if value is None else visible(value) if type(value) is str else value
 
 

@@ -22,8 +22,7 @@ from weft_engine.service.run_sections import (
 )
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.web.arguments import number
-from weft_mcp.web.diffs import diff_part
-from weft_mcp.web.evidence import PART, Evidence
+from weft_mcp.web.diffs import PART, PatchPreviews, diff_part
 from weft_mcp.web.markup import markdown_pages
 from weft_mcp.web.pages import frame_of
 from weft_mcp.web.rendering import Pager, page
@@ -40,10 +39,11 @@ _REPORT = 50_000
 
 
 async def run(request: Request) -> Response:
+    """A run's page, with the tab that the query names."""
     site, tab = site_of(request), request.query_params.get("tab", "steps")
     reject_unknown("tab", [tab], _TABS)
     frame, details = frame_of(site, "runs")[0], site.details(request)
-    pending, evidence = details.pending(), Evidence()
+    pending, previews = details.pending(), PatchPreviews()
     return page(
         request,
         f"run_{tab}.html",
@@ -53,12 +53,13 @@ async def run(request: Request) -> Response:
         run=details.facts,
         root_id=details.root_id,
         **vars(heading_of(details)),
-        cards=[evidence.card(details, details.request(asked)) for asked in pending[:_REQUESTS]],
+        cards=[previews.card(details, details.request(asked)) for asked in pending[:_REQUESTS]],
         more_pending=len(pending[_REQUESTS:]),
     )
 
 
 async def more_diff(request: Request) -> Response:
+    """The next part of a patch, as a fragment that the page appends."""
     patch = site_of(request).details(request).patch(request.path_params["ref"])
     return page(
         request, "diff_part.html", part=diff_part(patch, number(request, "start", 0), PART), url=request.url.path
@@ -83,10 +84,10 @@ def _steps(request: Request, details: RunDetails) -> JsonObject:
         for count, attempt in enumerate(step["attempts"], 1)
         for entry in (*attempt["transcript"], *([attempt] if "problem" in attempt else ()))
     ]
-    # While an agent works, the end of its transcript is the news.
+    # While an agent works, the last page of its transcript is shown.
     latest = Pager(1, _SAID, len(said)).last if step["status"] == "running" else 1
     said_pager = Pager.of(request, _SAID, len(said), "said", latest)
-    diff = step["patch"] and Evidence().patch(details, step["patch"]["ref"])
+    diff = step["patch"] and PatchPreviews().patch(details, step["patch"]["ref"])
     context["result"], context["printed"] = split_result(step["kind"], step["output"])
     return context | {"step": step, "said": said[said_pager.items], "said_pager": said_pager, "diff": diff}
 
@@ -105,10 +106,10 @@ def _views(request: Request, details: RunDetails) -> JsonObject:
 
 def _changes(request: Request, details: RunDetails) -> JsonObject:
     changes = ChangeList(details)
-    pager, evidence = Pager.of(request, _PATCHES, len(changes)), Evidence()
+    pager, previews = Pager.of(request, _PATCHES, len(changes)), PatchPreviews()
     return {
         "pager": pager,
-        "patches": [(made, evidence.patch(details, made.ref)) for made in changes.patches(pager.items)],
+        "patches": [(made, previews.patch(details, made.ref)) for made in changes.patches(pager.items)],
         "writes": changes.writes(pager.items),
         "taken_out": changes.taken_out(),
     }

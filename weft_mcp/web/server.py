@@ -31,7 +31,7 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(anyio.to_thread.run_sync, self._site.service.keep_time)
+            tasks.start_soon(anyio.to_thread.run_sync, self._site.service.ensure_waker)
             await self._site.stopping.wait()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -41,6 +41,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(port: int, *, open_browser: bool) -> None:
+    """Print the address with its token, and serve until Ctrl-C."""
     site = Site(Service(Path.cwd()))
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -63,5 +64,5 @@ def serve(port: int, *, open_browser: bool) -> None:
     print(address + guard.token, flush=True)
     print("Ctrl-C stops the manager. Runs go on without it.", file=sys.stderr)
     if open_browser:  # other users can read a browser's command line, so it gets a token that works once
-        threading.Thread(target=webbrowser.open, args=(address + guard.ticket(),), daemon=True).start()
+        threading.Thread(target=webbrowser.open, args=(address + guard.one_time_token(),), daemon=True).start()
     _Server(config, site).run([listener])

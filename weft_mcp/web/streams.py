@@ -1,4 +1,4 @@
-"""Server-sent events: one run's journal, and word that any run has changed."""
+"""Server-sent events: one run's journal, and a notice whenever anything has changed."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _WHILE_RUNNING = 0.1
 
 
 async def events(request: Request) -> Response:
+    """Stream a run's events until it stops or, with `follow`, until the client leaves."""
     site, after, follow = site_of(request), _after(request), switch(request, "follow")
     details = site.details(request)
     over = details.has_ended and after >= details.state.position
@@ -31,6 +32,7 @@ async def events(request: Request) -> Response:
 
 
 async def changes(request: Request) -> Response:
+    """Stream a version number each time a run, a task, a schedule or the config changes."""
     return StreamingResponse(_versions(site_of(request), _after(request)), media_type="text/event-stream")
 
 
@@ -54,7 +56,7 @@ async def _journal(site: Site, feed: EventFeed, follow: bool) -> AsyncIterator[b
             told = status
             if status not in ("running", "waiting") and not follow:
                 return
-            if not await site.rest(_WHILE_RUNNING if status == "running" else change_poller.INTERVAL):
+            if not await site.pause(_WHILE_RUNNING if status == "running" else change_poller.INTERVAL):
                 return
     except WeftError as error:
         yield _named("damaged", {"error": printable(str(error))})
@@ -63,9 +65,9 @@ async def _journal(site: Site, feed: EventFeed, follow: bool) -> AsyncIterator[b
 async def _versions(site: Site, known: int) -> AsyncIterator[bytes]:
     yield _OPENING
     while True:
-        if (version := site.poller.beat()) != known:
+        if (version := site.poller.poll()) != known:
             yield b"id: %d\ndata: %d\n\n" % (known := version, version)
-        if not await site.rest(change_poller.INTERVAL):
+        if not await site.pause(change_poller.INTERVAL):
             return
 
 

@@ -1,4 +1,4 @@
-"""Claude Code and Codex as Weft's MCP clients: where their files are, and how to edit one entry in them."""
+"""Claude Code and Codex as Weft's MCP clients: Weft's entry in their config, and the skill that teaches them Weft."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from weft_engine.config.clients import claude_directory
 from weft_engine.errors import UsageError
 from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
+from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import JsonObject
 
 ClientName = Literal["claude", "codex"]
@@ -24,9 +25,16 @@ ClientName = Literal["claude", "codex"]
 SERVER = "weft"
 
 
+_HERE = Path(__file__).parent
+
+
 @dataclass(frozen=True)
 class Client:
-    """`table` is the key of its servers in `config`. `edit` gives that file's text with Weft's settings changed."""
+    """One MCP client, and where its files are.
+
+    `table` is the key of its servers in the file `config`. `edit` returns that file's text with Weft's settings
+    changed.
+    """
 
     name: ClientName
     title: str
@@ -39,9 +47,11 @@ class Client:
 
     @property
     def present(self) -> bool:
+        """Whether its program or its config is on this machine."""
         return bool(shutil.which(self.name)) or os.path.lexists(self.config)
 
     def text(self) -> str:
+        """The text of its config, which is empty if there is no such file."""
         try:
             return self.config.read_bytes().decode("utf-8-sig")
         except FileNotFoundError:
@@ -62,11 +72,12 @@ class Client:
         return node
 
     def refusal(self, why: str) -> UsageError:
+        """The error for a config that Weft cannot use. `why` continues a sentence that begins with its path."""
         return UsageError(f"{self.config} {why}.", "Correct the file, then run `weft init`.")
 
 
 def known_clients(names: Sequence[ClientName] = ()) -> list[Client]:
-    """Those named, or else all."""
+    """The clients with these names or, with no names, all that Weft knows."""
     claude_skills, codex_skills = claude_directory() / "skills", Path.home() / ".agents" / "skills"
     state, config = account.state_file(), Home.read().config_file
     clients = [
@@ -77,7 +88,7 @@ def known_clients(names: Sequence[ClientName] = ()) -> list[Client]:
 
 
 def chosen_clients(names: Sequence[ClientName]) -> list[Client]:
-    """Those named, or else those on this machine."""
+    """The clients with these names or, with no names, those on this machine. It raises if there is none."""
     if clients := [client for client in known_clients(names) if names or client.present]:
         return clients
     raise UsageError(
@@ -102,3 +113,26 @@ def _in_toml(text: str, table: str, settings: JsonObject) -> str:
         for key, value in settings.items():
             document[table][SERVER][key] = value
     return tomlkit.dumps(document)
+
+
+def skill_text() -> str:
+    """The text of the skill: when to use Weft, then the guide that `weft.types` gives."""
+    parts = (_HERE / "templates" / "skill.md", _HERE.with_name("guide.md"))
+    return "\n".join(part.read_text(encoding="utf-8").rstrip() + "\n" for part in parts)
+
+
+def write_skill(clients: Sequence[Client], project: Path | None, *, force: bool) -> dict[Path, bool]:
+    """Write the skill into `project` or, with none, for the user. Return each path, and whether it changed."""
+    content = skill_text().encode()
+    folders = [project / client.project_skills if project else client.user_skills for client in clients]
+    paths = [folder / SERVER / "SKILL.md" for folder in folders]
+    try:
+        stale = [path for path in paths if not path.exists() or path.read_bytes() != content]
+        if not force and (edited := next(filter(Path.exists, stale), None)):
+            raise UsageError(f"{edited} exists, and says something else.", "Pass --force to replace it.")
+        for path in stale:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, content, durable=False, mode=None)
+    except OSError as error:
+        raise UsageError(f"The skill cannot be written to {error.filename}: {error.strerror}.") from None
+    return {path: path in stale for path in paths}

@@ -30,7 +30,7 @@ _INIT = "Run `weft init`."
 
 @dataclass(frozen=True)
 class Finding:
-    """`billing` is the kind of account that a provider would charge."""
+    """The result of one check. For a provider, `billing` is the kind of account that it would charge."""
 
     check: str
     status: Level
@@ -40,7 +40,7 @@ class Finding:
 
 
 def diagnose(locate: Callable[[], Places]) -> list[Finding]:
-    """What depends on a part that is broken is left out, and the rest is still looked at."""
+    """Run every check. If the repository or the config is broken, the checks that need it are skipped."""
     findings, config = [_git()], Config()
     topic = "layout"
     try:

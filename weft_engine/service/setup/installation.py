@@ -1,4 +1,4 @@
-"""How another program starts this copy of Weft, today and after a cache is pruned."""
+"""The command by which another program starts this copy of Weft. It must still work after a cache is pruned."""
 
 from __future__ import annotations
 
@@ -49,12 +49,16 @@ def server_command() -> list[str]:
 
 
 def this_installation() -> Installation:
+    """The commands for the copy of Weft that is running."""
     origin = distribution(_DISTRIBUTION).read_text("direct_url.json")
     return installation_at(Path(sys.prefix), json.loads(origin) if origin else None, _installed_extras())
 
 
 def installation_at(prefix: Path, origin: JsonObject | None, extras: Sequence[str] = ()) -> Installation:
-    """`origin` is the installer's record of where the package came from (PEP 610). An index leaves none."""
+    """The commands for a copy that is installed in `prefix`. One that lies in a cache is started by uvx.
+
+    `origin` is the installer's record of where the package came from (PEP 610). An install from an index has none.
+    """
     if not _in_cache(prefix):
         script = prefix / "bin" / _DISTRIBUTION
         return Installation((str(script),) if script.is_file() else tuple(server_command()), (sys.executable,))
@@ -70,7 +74,7 @@ def installation_at(prefix: Path, origin: JsonObject | None, extras: Sequence[st
 
 
 def _installed_extras() -> list[str]:
-    """No installer records which were asked for, so these are the ones whose packages are all here."""
+    """The extras whose packages are all installed. No installer records which were asked for."""
     needs: defaultdict[str, list[str]] = defaultdict(list)
     for line in distribution(_DISTRIBUTION).requires or ():
         if match := re.match(r"""([\w.-]+).*\bextra == ["']([\w-]+)""", line):
@@ -83,7 +87,7 @@ def _as_url(place: str) -> str:
 
 
 def _in_cache(path: Path) -> bool:
-    """Only parents count: uv tags every virtual environment as well as its cache."""
+    """Whether a path lies below a cache. Its own tag does not count, since uv tags every virtual environment."""
     return any((parent / "CACHEDIR.TAG").is_file() for parent in path.resolve().parents)
 
 

@@ -41,8 +41,11 @@ _CLOUDS = {
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """With `approve_tools`, Codex calls Weft's tools without asking."""
+class WantedEntry:
+    """What Weft's entry must say: the command, and the variables to pass on.
+
+    With `approve_tools`, Codex calls Weft's tools without asking.
+    """
 
     server: Sequence[str]
     variables: Sequence[str]
@@ -51,7 +54,10 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Registration:
-    """`settings` are those that change, `replaced` names the ones that had a value, and `text` is the new file."""
+    """A planned change to one client's config.
+
+    `settings` are those that change, `replaced` names the ones that had a value, and `text` is the new file.
+    """
 
     client: Client
     settings: JsonObject
@@ -59,6 +65,7 @@ class Registration:
     text: str
 
     def write(self) -> None:
+        """Save the new file, if anything changes."""
         if not self.settings:
             return
         path = self.client.config.resolve()  # a link into a dotfiles repository stays a link
@@ -73,7 +80,7 @@ class Registration:
 
 
 def needed_variables(places: Places) -> list[str]:
-    """By name. Codex hands a server no others."""
+    """The names of the environment variables that the server needs. Codex passes on only those listed."""
     accounts = [provider.account for provider in Providers({}, load_config(places).providers).loaded.values()]
     logins = [name for account in accounts for name in (*account.variables, *account.locations)]
     families = (*_FAMILIES, *(start for cloud, starts in _CLOUDS.items() if os.environ.get(cloud) for start in starts))
@@ -81,14 +88,14 @@ def needed_variables(places: Places) -> list[str]:
     return list(dict.fromkeys([*logins, *_SURROUNDINGS, *present, *sorted(filter(_OF_THE_NETWORK.search, os.environ))]))
 
 
-def plan(client: Client, wishes: Wishes) -> Registration:
-    """Nothing is written. What the user has added to the entry stays."""
+def plan(client: Client, needs: WantedEntry) -> Registration:
+    """Work out the change to a client's config, and write nothing. What the user has added to the entry stays."""
     text = client.text()
     entry = client.entry(text)
     if "url" in entry:
         raise client.refusal(f'has a remote server that is called "{SERVER}" already')
-    wanted: JsonObject = {"command": wishes.server[0], "args": list(wishes.server[1:])}
-    wanted |= _for_codex(entry, wishes) if client.name == "codex" else {"type": "stdio"}
+    wanted: JsonObject = {"command": needs.server[0], "args": list(needs.server[1:])}
+    wanted |= _for_codex(entry, needs) if client.name == "codex" else {"type": "stdio"}
     settings = {key: value for key, value in wanted.items() if entry.get(key) != value}
     try:
         edited = client.edit(text, client.table, settings)
@@ -106,10 +113,10 @@ def _expected(client: Client, text: str, entry: JsonObject) -> JsonObject:
     return before | {client.table: before.get(client.table, {}) | {SERVER: entry}}
 
 
-def _for_codex(entry: JsonObject, wishes: Wishes) -> JsonObject:
+def _for_codex(entry: JsonObject, needs: WantedEntry) -> JsonObject:
     theirs = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
     wanted: JsonObject = {"required": True}  # or Codex gives it one second to start
     for key, least in _LEAST_SECONDS.items():
         wanted[key] = max(entry[key], least) if isinstance(entry.get(key), int | float) else least
-    wanted["env_vars"] = [*theirs, *(name for name in wishes.variables if name not in theirs)]
-    return wanted | ({"default_tools_approval_mode": "approve"} if wishes.approve_tools else {})
+    wanted["env_vars"] = [*theirs, *(name for name in needs.variables if name not in theirs)]
+    return wanted | ({"default_tools_approval_mode": "approve"} if needs.approve_tools else {})

@@ -1,4 +1,4 @@
-"""`weft new`: a workflow and its test, from a template."""
+"""New files from templates: a workflow with its test for `weft new`, and a repository for `weft demo`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 @dataclass(frozen=True)
 class Scaffold:
-    """`hides` is the user's or built-in workflow that the name meant until now."""
+    """The files that were made. `hides` is the user's or built-in workflow that had this name until now."""
 
     workflow: Path
     test: Path
@@ -32,6 +32,7 @@ class Scaffold:
 
 
 def scaffold(places: Places, name: str, template: TemplateName) -> Scaffold:
+    """Write a new workflow and its test. No existing file is replaced."""
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"{name!r:.80} cannot name a workflow.",
@@ -61,7 +62,7 @@ def start_repository(root: Path, message: str, identity: dict[str, str]) -> None
 
 
 def _create(files: dict[Path, str]) -> None:
-    """All of them or none."""
+    """Create all of the files, or none of them."""
     made = []
     try:
         for path, text in files.items():

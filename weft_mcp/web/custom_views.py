@@ -1,4 +1,4 @@
-"""A custom view's document. Its own headers confine it, also when it is opened outside the manager's frame."""
+"""Serving a workflow's custom view. Its own headers confine it, also when it is opened outside the manager's frame."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _BRIDGE = Path(__file__).with_name("static").joinpath("bridge.js").read_text(enc
 
 
 async def frame(request: Request) -> Response:
+    """A step's page, with its props and the bridge script put in front."""
     page, props = site_of(request).details(request).presentation(request.path_params["step"])
     # Before the page's own first line, so that its scripts find `weft` and its styles win.
     opening = (
