@@ -18,7 +18,10 @@ from weft_engine.values.reviews import DELETED
 
 @dataclass(frozen=True)
 class Written:
-    """What one step changed. If `diff` is `None`, the run kept only the names. `more` says that some are missing."""
+    """What one step changed. `diffs` has the diff of each file, by path, if the run kept what is needed for one.
+
+    `more` says that the step changed other files besides `files`.
+    """
 
     step: str
     step_id: int
@@ -29,10 +32,12 @@ class Written:
 
     @property
     def diff(self) -> str:
+        """All of its diffs as one text."""
         return "".join(self.diffs.values())
 
     @property
     def not_compared(self) -> list[str]:
+        """The files for which there is no diff."""
         return [path for path in self.files if path not in self.diffs]
 
 

@@ -38,7 +38,10 @@ def detaching(run_id: str | None) -> Iterator[None]:
 
 
 def conclude(run: AttachedRun, *, watch: bool, detach: bool, json: bool, first: RunReply | None = None) -> int:
-    """Stay with the run as the flags ask, print how it stands, and return the exit code."""
+    """Stay with the run as the flags ask, print how it stands, and return the exit code.
+
+    `first` is the reply to a start or a resume. It says whose account may pay, which is shown before any waiting.
+    """
     announced = first.get("billing", {}) if first else {}
     if not json:
         _print_billing(run.console, announced, "Any step on {} will bill {}.")

@@ -78,8 +78,8 @@ def run(
     options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref)
     with detaching(None):
         first = anyio.run(service.run, caller, options, "0s")
-    attachment = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
-    return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
+    attached = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
+    return conclude(attached, watch=watch, detach=detach, json=json, first=first)
 
 
 def resume(
@@ -109,8 +109,8 @@ def resume(
         return 0
     with detaching(None):
         first = anyio.run(partial(service.resume, caller, run_id, options, fork=fork, wait="0s"))
-    attachment = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
-    return conclude(attachment, watch=watch, detach=detach, json=json, first=first)
+    attached = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))
+    return conclude(attached, watch=watch, detach=detach, json=json, first=first)
 
 
 def replay(
