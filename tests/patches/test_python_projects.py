@@ -77,6 +77,15 @@ async def test_the_checkouts_own_environment_works_however_it_is_reached(project
     assert ("No module named 'shop.old'" in deleted, keys) == (True, "src/shop/keys.py")
 
 
+async def test_an_environment_that_lies_deep_and_ignores_itself_gets_an_overlay(project, engine):
+    install(project.root / "src/shop/env", project.root / "src")
+    project.write({"src/shop/env/.gitignore": "*"})
+    assert await outputs(engine, "src/shop/env/bin/tests", f"ls src/shop/env/{SITE} | grep -c dependency") == [
+        "2 v3 installed",
+        "0",
+    ]
+
+
 @pytest.mark.parametrize("hook", [False, True])
 async def test_an_environment_elsewhere_that_knows_the_checkout_through_a_link(project, engine, tmp_path, hook):
     (tmp_path / "link").symlink_to(project.root)

@@ -146,12 +146,17 @@ def _measured(checkout: Path, root: str, room: float) -> tuple[float, Entries]:
 
 
 def _ignored_roots(repository: Path) -> list[str]:
-    """Git also names a folder that is not ignored itself but holds nothing else. Only what it holds is a root."""
+    """Git also names a folder that is not ignored itself but holds nothing else. Only what it holds is a root.
+
+    A virtual environment is one root, although its own `.gitignore` or a rule such as `lib/` names only its content.
+    """
     git = Git(repository)
     listed = git.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     paths = [native(path).removesuffix("/") for path in listed]
     above = {parent for path in paths for parent in parents(path)}
-    roots = [path for path in paths if path not in above]
+    environments = {path for path in above if os.path.lexists(repository / path / ENVIRONMENT_MARK)}
+    roots = [path for path in paths if path not in above and environments.isdisjoint(parents(path))]
+    roots += sorted(environments)
     if (repository / ".gitmodules").is_file():
         rows = git.paths("ls-files", "-z", "--stage")
         for module in (native(row.partition("\t")[2]) for row in rows if row.startswith("160000")):
