@@ -45,7 +45,7 @@ PATHS = st.sampled_from(
         *(("defaults", name) for name in ("provider", "model", "effort", "budget")),
         *(("approval", name) for name in ("tiers", "actions", "person_only")),
         *(("limits", name) for name in ("concurrency", "fanout", "depth", "linger")),
-        *(("worktree", name) for name in ("setup", "keep")),
+        *(("worktree", name) for name in ("setup", "build", "keep")),
         *((name, None) for name in ("defaults", "fetch_allow", "default_workflow", "providers")),
     ]
 )

@@ -189,7 +189,7 @@ def _in_force(config: Config) -> SettingsInForce:
             "person_only": person_only,
         },
         "fetch_allow": config.fetch_allow,
-        "worktree": {"setup": config.setup, "keep": config.keep},
+        "worktree": {"setup": config.setup, "build": config.build, "keep": config.keep},
         "default_workflow": config.default_workflow,
         "providers": [{"name": name, "credentials": each.has_credentials()} for name, each in providers.items()],
     }
