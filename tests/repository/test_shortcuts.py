@@ -181,7 +181,8 @@ def test_a_file_that_vanishes_during_a_scan_is_seen_when_it_is_back(repo, monkey
 
 
 def test_more_patches_cost_a_commit_no_more_processes(repo, monkeypatch):
-    patches = [repo.land(repo.patch({f"new/{number}": b"%d" % number})) for number in range(6)]
+    patches = [repo.land(repo.patch({f"new/{number}": b"%d" % number})) for number in range(7)]
+    commit_patches(repo.store, "First", [patches.pop()])  # from here on, each commit has a tree that is new
     calls, attempt = [], Git.attempt
     monkeypatch.setattr(Git, "attempt", lambda *given, **options: calls.append(given) or attempt(*given, **options))
     commit_patches(repo.store, "One", patches[:1])

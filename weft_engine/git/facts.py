@@ -93,7 +93,8 @@ def restore(store: ObjectStore, broken: Iterable[BrokenFact]) -> list[BrokenFact
 
 def _check(git: Git, fact: Fact) -> BrokenFact | None:
     assert fact.sha is not None
-    exists, tip = git.resolve(fact.sha) is not None, _tip(git, fact)
+    tip = _tip(git, fact)
+    exists = tip == fact.sha or git.resolve(fact.sha) is not None
     if fact.kind == "checkout":
         branch = current_branch(git)
         if branch == fact.name and (branch != DETACHED or (exists and tip and _contains(git, tip, fact.sha))):
@@ -122,7 +123,7 @@ def _tip(git: Git, fact: Fact) -> str | None:
 
 
 def _contains(git: Git, tip: str, commit: str) -> bool:
-    return git.attempt("merge-base", "--is-ancestor", commit, tip)[0] == 0
+    return tip == commit or git.attempt("merge-base", "--is-ancestor", commit, tip)[0] == 0
 
 
 def _rewritten(git: Git, tip: str, commit: str) -> bool:

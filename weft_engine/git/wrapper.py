@@ -40,6 +40,7 @@ _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIFF
 # Beyond this, matching pathspecs costs more than listing everything, and a command line may not hold them.
 MOST_PATHSPECS = 100
 _POLL = 0.2
+_LOOSE_REF = re.compile(rb"(?:[0-9a-f]{40}|[0-9a-f]{64})\n")
 _ESCAPE = re.compile(rb"\\(?:\\|x([0-9a-f]{2}))")
 
 # Options that make a diff the same whatever the user's settings say.
@@ -147,6 +148,8 @@ class Git:
 
     def resolve(self, ref: str) -> str | None:
         """Return the id of the commit that `ref` names, or None if it names none."""
+        if ref == "HEAD" and "GIT_DIR" not in self.env and (commit := _loose_head(self.root / ".git")):
+            return commit
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
 
     def has_own_setting(self, section: str, name: str) -> bool:
@@ -170,6 +173,20 @@ def git_directory(root: Path) -> Path | None:
 
     named = find_worktree_git_dir(dot_git)
     return (root / named).resolve() if named else None
+
+
+def _loose_head(directory: Path) -> str | None:
+    """Read HEAD's commit from git's files, since it is needed around most steps.
+
+    Return `None` where only git can tell: in a linked worktree, or if the branch is packed or in a reftable.
+    """
+    try:
+        content = (directory / "HEAD").read_bytes()
+        if content.startswith(b"ref: refs/heads/"):
+            content = (directory / os.fsdecode(content.removeprefix(b"ref: ").removesuffix(b"\n"))).read_bytes()
+    except (OSError, ValueError):
+        return None
+    return content.decode().rstrip() if _LOOSE_REF.fullmatch(content) else None
 
 
 def _disk_fault(code: int, complaint: str) -> OSError | None:

@@ -11,14 +11,14 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.git.paths import parents, remove
-from weft_engine.git.store.objects import Objects, alternate
+from weft_engine.git.store.objects import Objects, alternate, loose_file, object_id
 from weft_engine.git.store.pins import LIST_OLD_REFS, Pins
 from weft_engine.git.store.tree_editing import graft
 from weft_engine.git.wrapper import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
@@ -216,7 +216,7 @@ class ObjectStore:
         result, objects = graft(self.raw(), self.algorithm, tree, [unspell(path) for path in paths], added)
         # Without `--literally`, newer gits would reject odd names that `tree` already had and that `write-tree`
         # accepts.
-        self._write(objects, "-t", "tree", "--literally")
+        self._write(objects, "tree", "--literally")
         return result
 
     def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
@@ -253,14 +253,19 @@ class ObjectStore:
 
     def write(self, contents: Sequence[bytes]) -> list[str]:
         """Store each content as a blob, and return their ids in the same order."""
-        return self._write(contents)
+        return self._write(contents, "blob")
 
-    def _write(self, contents: Sequence[bytes], *options: str) -> list[str]:
+    def _write(self, contents: Sequence[bytes], kind: str, *options: str) -> list[str]:
+        known = [object_id(self.algorithm, kind, content) for content in contents]
+        with suppress(OSError):
+            for name in known:  # all that git does for an object that it has: the new time keeps it from collection
+                os.utime(loose_file(self.git_dir / "objects", name))
+            return known
         with self.scratch() as scratch:
             for number, content in enumerate(contents):
                 (scratch / str(number)).write_bytes(content)
             names = "".join(f"{number}\n" for number in range(len(contents))).encode()
-            ids = self.raw(scratch).run("hash-object", "-w", *options, "--stdin-paths", stdin=names)
+            ids = self.raw(scratch).run("hash-object", "-w", "-t", kind, *options, "--stdin-paths", stdin=names)
         return ids.decode().split()
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:

@@ -7,6 +7,7 @@ tree or a commit is to copy what it borrows into Weft's directory.
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -85,7 +86,7 @@ class Objects:
     def give_back(self, commits: Iterable[str]) -> None:
         """Copy back the `commits` that the user's `git gc` has pruned, skipping any whose history is incomplete."""
         both = self.user.with_env(**alternate(self.own))
-        for commit in self._absent(self.borrowed, commits):
+        for commit in self._absent(self.borrowed, _not_loose(self.borrowed, commits)):
             with suppress(GitError):
                 listing = ("--objects", "--no-object-names", "--missing=allow-promisor", commit, "--not", "--all")
                 self.give(both.text("rev-list", *listing).split())
@@ -98,8 +99,7 @@ class Objects:
 
     def _copy_borrowed(self, names: Iterable[str]) -> set[str]:
         """Copy the borrowed objects among `names` into Weft's directory. Return those that neither directory has."""
-        not_loose = (name for name in names if not os.access(f"{self.own}/{name[:2]}/{name[2:]}", os.F_OK))
-        lacking = self._absent(self.own, not_loose)
+        lacking = self._absent(self.own, _not_loose(self.own, names))
         missing = set(self._absent(self.borrowed, lacking))
         if found := [name for name in lacking if name not in missing]:
             self.raw.run("pack-objects", "-q", "--window=0", str(self.own / "pack" / "pack"), stdin=as_lines(found))
@@ -112,6 +112,20 @@ class Objects:
         git = self.raw.with_env(GIT_OBJECT_DIRECTORY=str(directory), GIT_ALTERNATE_OBJECT_DIRECTORIES="")
         answers = git.run("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=asked).decode().splitlines()
         return [answer.removesuffix(" missing") for answer in answers if answer.endswith(" missing")]
+
+
+def object_id(algorithm: str, kind: str, content: bytes) -> str:
+    """Return the id that git gives a "blob" or a "tree" with this content."""
+    return hashlib.new(algorithm, b"%b %d\0%b" % (kind.encode(), len(content), content)).hexdigest()
+
+
+def loose_file(directory: Path, name: str) -> str:
+    """Return the path that an object has in `directory` if it is not in a pack."""
+    return f"{directory}/{name[:2]}/{name[2:]}"
+
+
+def _not_loose(directory: Path, names: Iterable[str]) -> list[str]:
+    return [name for name in names if not os.access(loose_file(directory, name), os.F_OK)]
 
 
 def alternate(directory: Path) -> dict[str, str]:

@@ -15,8 +15,8 @@ from weft_engine.git.wrapper import Git, nul_separated, on_disk, spell
 from weft_engine.util.json_data import digest, printable
 from weft_engine.util.threads import Lock, both
 
-# Caches the paths of the index that was scanned last, by the index's checksum.
-_last_names: dict[bytes, bytes] = {}
+# Caches the paths and the tree of the index that was scanned last, by the index's checksum.
+_last_scan: dict[bytes, tuple[bytes, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Comparison:
 
 
 def _scan(index: Index) -> Scan:
-    known = _last_names.get(index.checksum())
+    known, tree = _last_scan.get(index.checksum(), (b"", ""))
     touched, listed = both(index.touched, lambda: (_listing(index, ""), known or index.names()))
     rows, names = listed
     listings = {"": rows}
@@ -95,10 +95,10 @@ def _scan(index: Index) -> Scan:
     stale, gone = files - (paths.spare - touched), (paths.spare | touched) - files
     if gone or stale - touched:
         tree = index.record(stale, gone)
-    else:
+    elif stale or not (index.store.objects.kept / tree).is_file():  # git writes a tree again that has been removed
         tree = index.reread(stale)
-        _last_names.clear()
-        _last_names[index.checksum()] = names
+        _last_scan.clear()
+        _last_scan[index.checksum()] = names, tree
     return Scan(tree, tuple(sorted({*apart, *large, *found.unreadable})))
 
 

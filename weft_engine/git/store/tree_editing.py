@@ -5,10 +5,10 @@ Git's own way goes through an index of the whole tree, which costs as much for o
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
+from weft_engine.git.store.objects import object_id
 from weft_engine.git.wrapper import MOST_PATHSPECS, Git, pathspec, spell
 from weft_engine.util.threads import both
 
@@ -36,7 +36,7 @@ def graft(
 
     def save(listing: _Listing) -> bytes:
         objects.append(content := _encode(listing))
-        return hashlib.new(algorithm, b"tree %d\0%b" % (len(content), content)).hexdigest().encode()
+        return object_id(algorithm, "tree", content).encode()
 
     for path, entry in added.items():
         parent, _, name = path.rpartition(b"/")
