@@ -10,7 +10,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +25,8 @@ T = TypeVar("T")
 INLINE = "inline"
 # Python's own compiler gives up a little beyond this, and does not say where.
 _DEEPEST = 600
+# Each answer and resume loads a run's code again, so what was worked out for the latest modules is remembered.
+CACHED_MODULES = 16
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,19 @@ def read_source(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
+@lru_cache(CACHED_MODULES)
 def parse(text: str, name: str) -> ast.Module:
+    """Like `parse_afresh`, but the tree is shared with other callers and must not be changed."""
+    return parse_afresh(text, name)
+
+
+@lru_cache(CACHED_MODULES)
+def nodes_of(tree: ast.Module) -> tuple[ast.AST, ...]:
+    """Return every node of a tree that `parse` gave."""
+    return tuple(ast.walk(tree))
+
+
+def parse_afresh(text: str, name: str) -> ast.Module:
     """Parse the source of the file `name`. Raise `UsageError` for a syntax error or for nesting that is too deep."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -123,6 +137,7 @@ def _too_deep(place: str) -> UsageError:
     )
 
 
+@lru_cache(CACHED_MODULES)
 def _outline(tree: ast.Module) -> list[str]:
     """Describe every node without its position. `ast.dump` recurses, and so fails on a long chain of `+`."""
 
@@ -134,7 +149,7 @@ def _outline(tree: ast.Module) -> list[str]:
     # Without empty fields, which newer versions of Python add.
     return [
         " ".join(f"{name}={spelled(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
-        for node in ast.walk(tree)
+        for node in nodes_of(tree)
     ]
 
 
@@ -169,7 +184,7 @@ def _gather(entry: str, text: str, folder: Path) -> Bundle:
 
 
 def _relative_imports(importer: str, text: str, folder: Path) -> Iterator[str]:
-    for node in ast.walk(parse(text, file_name(importer))):
+    for node in nodes_of(parse(text, file_name(importer))):
         if not isinstance(node, ast.ImportFrom) or not node.level:
             continue
         place = f"{file_name(importer)}:{node.lineno}"

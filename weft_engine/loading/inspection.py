@@ -7,10 +7,11 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.errors import UsageError
-from weft_engine.loading.bundle import Bundle, file_name
+from weft_engine.loading.bundle import CACHED_MODULES, Bundle, file_name, nodes_of
 from weft_engine.loading.rules import advice_on_module, advice_on_name
 
 _MOST_SHOWN = 12
@@ -23,7 +24,7 @@ def check(bundle: Bundle) -> None:
     problems = [
         f"{file_name(module)}:{line}: {problem}"
         for module, tree in bundle.trees.items()
-        for line, problem in sorted(set(_Inspector(tree).problems()))
+        for line, problem in _problems(tree)
     ]
     if problems:
         more = [f"And {len(problems) - _MOST_SHOWN} more."] if len(problems) > _MOST_SHOWN else []
@@ -33,7 +34,7 @@ def check(bundle: Bundle) -> None:
 def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
     """Yield each literal `provider="..."` in the source, with its `file:line`."""
     for module, tree in bundle.trees.items():
-        for node in ast.walk(tree):
+        for node in nodes_of(tree):
             if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
                 for keyword in node.keywords:
                     value = keyword.value.value if isinstance(keyword.value, ast.Constant) else None
@@ -43,7 +44,7 @@ def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
 
 def agent_schemas(tree: ast.Module) -> Iterator[ast.expr]:
     """Yield the expression of each `schema=` that the source gives to an agent."""
-    for node in ast.walk(tree):
+    for node in nodes_of(tree):
         if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
             yield from (keyword.value for keyword in node.keywords if keyword.arg == "schema")
 
@@ -51,11 +52,16 @@ def agent_schemas(tree: ast.Module) -> Iterator[ast.expr]:
 def named_secrets(bundle: Bundle) -> Iterator[str]:
     """Yield the name in each `ctx.secret("...")`, so that its value is scrubbed from the very first step on."""
     for tree in bundle.trees.values():
-        for node in ast.walk(tree):
+        for node in nodes_of(tree):
             if isinstance(node, ast.Call) and _last_name(node.func) == "secret":
                 for given in (*node.args[:1], *(keyword.value for keyword in node.keywords if keyword.arg == "name")):
                     if isinstance(given, ast.Constant) and isinstance(given.value, str):
                         yield given.value
+
+
+@lru_cache(CACHED_MODULES)
+def _problems(tree: ast.Module) -> list[tuple[int, str]]:
+    return sorted(set(_Inspector(tree).problems()))
 
 
 def _last_name(node: ast.expr) -> str:
@@ -66,7 +72,7 @@ class _Inspector:
     """Finds the problems in one module. Names that are bound by anything but an import are left to `fence.py`."""
 
     def __init__(self, tree: ast.Module) -> None:
-        self._nodes = list(ast.walk(tree))
+        self._nodes = nodes_of(tree)
         self._imported: dict[str, str] = {}
         self._definitions: defaultdict[str, set[type]] = defaultdict(set)
         for node in self._nodes:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import linecache
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from types import ModuleType
 from typing import Any
@@ -15,7 +17,15 @@ from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.views import PAGES
 from weft_engine.errors import UsageError
 from weft_engine.loading import fence, inspection
-from weft_engine.loading.bundle import Bundle, file_name, main_of, parse, resolve_relative, syntax_mistake
+from weft_engine.loading.bundle import (
+    CACHED_MODULES,
+    Bundle,
+    file_name,
+    main_of,
+    parse_afresh,
+    resolve_relative,
+    syntax_mistake,
+)
 from weft_engine.loading.rules import advice_on_module
 from weft_engine.replay.failures import describe
 
@@ -75,7 +85,7 @@ class Package:
             vars(module).update(__builtins__=self._builtins, __weft_source__=source)
             vars(module)[PAGES] = self._bundle.pages.get(source, {})
             linecache.cache[path] = (len(files[source]), None, files[source].splitlines(keepends=True), path)
-            tree = fence.guard_attributes(parse(files[source], file_name(source)))
+            tree = _guarded_tree(files[source], file_name(source))
             try:
                 with warnings.catch_warnings(action="ignore"):
                     code = compile(tree, path, "exec", dont_inherit=True)
@@ -108,3 +118,8 @@ class Package:
 
     def _has(self, name: str) -> bool:
         return name in self._bundle.files or f"{name}.__init__" in self._bundle.files
+
+
+@lru_cache(CACHED_MODULES)
+def _guarded_tree(text: str, name: str) -> ast.Module:
+    return fence.guard_attributes(parse_afresh(text, name))
