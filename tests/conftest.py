@@ -1,4 +1,8 @@
+import gc
 import os
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,10 +17,51 @@ isolate("/nonexistent")  # before any test module is imported, and for fixtures 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+MEMORY = Path("/dev/shm")
+# These folders test syncs, and what depends on the file system, such as the reuse of inodes.
+ON_DISK = {"storage", "repository", "providers"}
+# Tests with these fixtures start a vendor's sandbox, which hides /dev/shm.
+VENDORS = {"anthropic", "stand_in"}
+
+
+def pytest_collection_finish():
+    """The modules and the collected tests stay to the end, so the cycle collector need not go over them again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session")
+def _memory(pytestconfig):
+    """A folder in memory, if the machine has room there and lets hooks run. `--basetemp` keeps all files on disk."""
+    usable = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 2**30 and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+    if not usable or any(
+        argument.startswith("--basetemp") for argument in map(str, pytestconfig.invocation_params.args)
+    ):
+        yield None
+        return
+    with TemporaryDirectory(prefix="weft-tests-", dir=MEMORY, ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
+@pytest.fixture
+def _scratch(request, tmp_path_factory, _memory):
+    """Holds a test's files. Git is a fifth cheaper in memory, but some tests need a real disk."""
+    if not _memory or request.path.parent.name in ON_DISK or VENDORS.intersection(request.fixturenames):
+        yield tmp_path_factory.mktemp("test")
+        return
+    with TemporaryDirectory(prefix="test", dir=_memory, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def tmp_path(_scratch):
+    (path := _scratch / "files").mkdir(mode=0o700)
+    return path
+
 
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory):
-    path = tmp_path_factory.mktemp("home")
+def home(_scratch):
+    (path := _scratch / "home").mkdir(mode=0o700)
     isolate(path)
     return path
 
@@ -26,11 +71,19 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def first_commit(tmp_path_factory):
+    isolate("/nonexistent")
+    made = Project(tmp_path_factory.mktemp("first-commit"))
+    made.init()
+    return made
+
+
 @pytest.fixture
-def project(tmp_path, home):
+def project(tmp_path, home, first_commit):
     """A git repository with one commit."""
     with Project(tmp_path / "project") as made:
-        made.init()
+        made.copy_of(first_commit)
         yield made
 
 

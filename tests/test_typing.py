@@ -53,16 +53,9 @@ def host(reply: RunReply) -> None:
 """
 
 
-def test_results_are_typed_and_typos_are_flagged():
-    argv = [
-        sys.executable,
-        "-m",
-        "mypy",
-        "--strict",
-        "--config-file=",
-        "--follow-imports=silent",
-        "-c",
-        WORKFLOW + ENGINE,
-    ]
+def test_results_are_typed_and_typos_are_flagged(tmp_path):
+    (tmp_path / "sample.py").write_text(WORKFLOW + ENGINE)
+    # With the project's own strict settings, so that the cache of a plain `mypy` serves.
+    argv = [sys.executable, "-m", "mypy", "--strict", tmp_path / "sample.py"]
     checked = subprocess.run(argv, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -112,7 +112,7 @@ class Repo:
     def commit(self, content):
         self.put(content)
         self.git("add", "--force", "--", *content)
-        self.git("commit", "-m", "Work")
+        self.git("-c", "maintenance.auto=false", "commit", "-m", "Work")
         return self.git("rev-parse", "HEAD")
 
     def collect(self):

@@ -74,6 +74,11 @@ class Project:
         self.git("init", "-q", "--initial-branch=main")
         self.commit({"README.md": "# A project\n"})
 
+    def copy_of(self, other):
+        """Become a copy of the project `other`, which is quicker than `init`."""
+        shutil.copytree(other.root, self.root, dirs_exist_ok=True, copy_function=shutil.copy)
+        self.git("update-index", "--refresh")
+
     def git(self, *arguments):
         done = subprocess.run(["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True)
         return done.stdout.strip()
@@ -89,7 +94,7 @@ class Project:
     def commit(self, files, message="Change files"):
         self.write(files)
         self.git("add", "--", *files)
-        self.git("commit", "-qm", message)
+        self.git("-c", "maintenance.auto=false", "commit", "-qm", message)
         return self.git("rev-parse", "HEAD")
 
     def workflow(self, name, code):
