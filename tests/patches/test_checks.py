@@ -66,6 +66,8 @@ async def test_a_check_on_a_patch_counts_only_if_that_patch_lands(engine, ending
 async def test_a_check_on_a_patch_runs_again_if_it_would_land_on_another_tree(
     project, engine, tmp_path, edit, runs, landed
 ):
+    (tmp_path / "runs").touch()
+    project.configure_user(sandbox={"write": [str(tmp_path / "runs")]})
     body = f"""
         fix = await edit(ctx, "fix", {{"a.txt": "new"}})
         await ctx.check("tests", exec=["bash", "-c", "echo >> {tmp_path}/runs; grep 1 b.txt"], required=True, on=fix)

@@ -263,6 +263,7 @@ class Example:
             await self.run()
 
     def set_up(self, pause):
+        self.user.project.configure_user(sandbox={"network": True})  # a check on a patch pauses on the test's port
         self.user.set_up(pause)
         self.user.meddle(self.random.randint(0, 3))
         self.steps, self.source = workflow(self.user, pause)

@@ -61,7 +61,7 @@ async def test_a_writer_sees_dirty_untracked_landed_and_included_files_and_no_se
         "untracked",
         "sesame",
         "x",
-        False,
+        True,
     ]
     assert project.read(".env") == "sesame"
     assert not [
@@ -149,6 +149,8 @@ async def test_a_timeout_and_a_cancel_save_the_work_first(project, engine):
 
 
 async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(project, engine, tmp_path):
+    (tmp_path / "count").touch()
+    project.configure_user(sandbox={"write": [str(tmp_path / "count")]})
     project.configure(worktree={"setup": ["bash", "-c", f"echo x >> {tmp_path}/count; mkdir -p node_modules/dep"]})
     body = """
         fix = await edit(ctx, "fix", {"a.txt": "new"})
@@ -157,7 +159,7 @@ async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(pr
         return found.status, fix.files
     """
     waiting = await engine.run(source=source(body))
-    assert ("to set up worktrees" in waiting.pending[0].question, (tmp_path / "count").exists()) == (True, False)
+    assert ("to set up worktrees" in waiting.pending[0].question, (tmp_path / "count").read_text()) == (True, "")
     assert "not approved" in (await engine.answer(waiting.run_id, "h1", {"approved": False})).error.message
     asked = await engine.resume(waiting.run_id)
     assert (await engine.answer(asked.run_id, asked.pending[0].id, {"approved": True})).output == ("pass", ["a.txt"])
@@ -166,7 +168,7 @@ async def test_a_new_setup_command_is_gated_once_and_what_it_installs_is_kept(pr
 
 
 async def test_a_setup_command_that_hangs_is_said_to_have_timed_out(project, engine, monkeypatch):
-    monkeypatch.setattr("weft_engine.steps.repository._SETUP_TIMEOUT", 0.05)
+    monkeypatch.setattr("weft_engine.jobs.local._SETUP_TIMEOUT", 0.05)
     project.configure_user(worktree={"setup": ["sleep", "600"]}, approval={"tiers": {"high": "auto"}})
     failed = await engine.run(source=source("await edit(ctx, 'fix', {'a.txt': 'new'})"))
     assert failed.error.message == "worktree.setup did not finish: it timed out"
@@ -175,7 +177,7 @@ async def test_a_setup_command_that_hangs_is_said_to_have_timed_out(project, eng
 async def test_a_failed_setup_commands_output_is_scrubbed_before_it_is_cut(project, engine, monkeypatch):
     monkeypatch.setenv("TOKEN", "its-head-and-its-tail")
     setup = ["bash", "-c", "printf '%s%1490s' $TOKEN x; exit 1"]
-    project.configure_user(worktree={"setup": setup}, approval={"tiers": {"high": "auto"}})
+    project.configure_user(worktree={"setup": setup}, sandbox={"env": ["TOKEN"]}, approval={"tiers": {"high": "auto"}})
     failed = await engine.run(source=source("ctx.secret('TOKEN')\nawait edit(ctx, 'fix', {'a.txt': 'new'})"))
     assert ("exited with 1" in failed.error.message, "its-tail" in failed.error.message) == (True, False)
 

@@ -11,7 +11,7 @@ from weft_engine.authoring.commands import require_argv
 from weft_engine.authoring.definitions import Check, CheckCall, Suite, SuiteCall
 from weft_engine.authoring.fanout import FanOut, values_of
 from weft_engine.authoring.handle import awaited
-from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids
+from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids, sandboxed
 from weft_engine.errors import UsageError, require_text
 from weft_engine.steps.check import CheckSpec, CheckStep
 from weft_engine.steps.reads import CommandCheck
@@ -51,6 +51,7 @@ class CheckCalls(FanOut):
         A failure is a result. A required check that stands failed keeps the run from completing, unless it
         later passes on a changed tree. With `on`, it runs in a worktree with those patches, counts only if
         they land, and runs again before they do if the tree to come is not the one tested. `timeout` is 10m.
+        On patches it runs in the sandbox, as `exec` does.
         """
         check_names(options, CheckOptions, "exec", "required")
         if isinstance(check, str):
@@ -96,7 +97,9 @@ class CheckCalls(FanOut):
         spec = CheckSpec(name, revision, given, how, policy == "required", patch_ids(options.get("on")), trust, waive)
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         kind = CommandCheck if isinstance(how, list) else CheckStep
-        step = kind(spec, timeout, self._host.trees, self._host.guard, self._host.jobs, self._host.other_run)
+        step = kind(
+            spec, sandboxed(options), timeout, self._host.trees, self._host.guard, self._host.jobs, self._host.other_run
+        )
         return await self._request(step, options.get("key"))
 
 

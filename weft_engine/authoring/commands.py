@@ -10,13 +10,13 @@ from typing_extensions import TypeForm
 
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import GateCalls
-from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names, patch_ids
+from weft_engine.authoring.options import CommandOptions, FetchOptions, check_names, patch_ids, sandboxed
 from weft_engine.errors import UsageError, require_text
 from weft_engine.files.reading import path_text
 from weft_engine.git.assumptions import BRANCH, Assumptions
 from weft_engine.jobs.specs import BASH, command_line
 from weft_engine.steps.command import CommandStep
-from weft_engine.steps.dispatch import Command
+from weft_engine.steps.dispatch import Command, OnPatches
 from weft_engine.steps.fetch import FetchStep, HttpRequest
 from weft_engine.util.durations import seconds
 from weft_engine.util.json_data import shorten
@@ -43,7 +43,8 @@ class CommandCalls(GateCalls):
         Any exit code is a result, unless `ok_codes` lists the good ones. With `schema`, stdout is parsed as
         JSON, and `ok_codes` is [0]. With `risk`, a gate comes first, and a denial fails the step. After a
         crash it runs again only if `idempotent`; otherwise someone is asked whether it happened. With `on`, it
-        runs in a worktree that has those patches, and what it writes there is thrown away.
+        runs in a worktree that has those patches, and what it writes there is thrown away. It is then in the sandbox,
+        with no network or credentials. `sandbox=False` runs it outside, after a gate that shows the patches.
         """
         result: CommandResult | T = await self._command("exec", require_argv(argv), schema, options)
         return result
@@ -108,7 +109,16 @@ class CommandCalls(GateCalls):
         )
         timeout = seconds(options.get("timeout", "10m"), "timeout")
         on, risk = patch_ids(options.get("on")), options.get("risk")
-        step = CommandStep(kind, self._host.trees, self._host.guard, self._host.jobs, command, timeout, on, risk)
+        step = CommandStep(
+            kind,
+            self._host.trees,
+            self._host.guard,
+            self._host.jobs,
+            command,
+            timeout,
+            OnPatches(on, sandboxed(options)),
+            risk,
+        )
         step.schema = None if schema is None else schema_of(schema)
         step.repeatable = options.get("idempotent", False)
         key = options.get("key")

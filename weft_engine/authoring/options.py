@@ -91,6 +91,7 @@ class CommandOptions(TypedDict, total=False):
     idempotent: bool
     ok_codes: list[int]
     on: Patches
+    sandbox: bool
     key: str | None
 
 
@@ -117,6 +118,7 @@ class ApprovalOptions(HumanOptions, total=False):
 
 class CheckOptions(TypedDict, total=False):
     on: Patches
+    sandbox: bool
     policy: Literal["advisory", "required"]
     trust: Trust | Mapping[str, str]
     waive: Waiver | Mapping[str, Any]
@@ -150,6 +152,15 @@ def patches_in(given: object, name: str) -> list[Patch]:
 def patch_ids(given: object) -> tuple[str, ...]:
     """Return the ids of the patches in an `on=` argument."""
     return tuple(patch.id for patch in patches_in(given, "on"))
+
+
+def sandboxed(options: CommandOptions | CheckOptions) -> bool:
+    """Return the `sandbox` option. Anything but a bool is refused, so that no slip can turn the sandbox off."""
+    if not isinstance(given := options.get("sandbox", True), bool):
+        raise UsageError(
+            f"sandbox cannot be {given!r:.80}.", "Use True or False. To widen it, set sandbox in the config."
+        )
+    return given
 
 
 def check_names(options: Mapping[str, object], kind: Any, *also: str) -> None:

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.sandbox import Sandbox
 from weft_engine.config.settings import DEFAULT_TIERS, Approval, Config, Mode
 from weft_engine.errors import UsageError
 from weft_engine.util import limits
@@ -68,20 +69,27 @@ class _Worktree(TypedDict, total=False):
     keep: tuple[str, ...]
 
 
+class _Sandbox(TypedDict, total=False):
+    network: StrictBool
+    write: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...]
+    env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], ...]
+
+
 class _File(TypedDict, total=False):
     defaults: _Defaults
     approval: _Approval
     fetch_allow: list[Annotated[str, AfterValidator(_host_glob)]]
     limits: _Limits
     worktree: _Worktree
+    sandbox: _Sandbox | StrictBool
     default_workflow: str
     providers: dict[str, ProviderSettings]
 
 
 def load_config(places: Places) -> Config:
     user_path = user_directory() / "config.json"
-    user, _ = _overlay(Config(), user_path, "approval")
-    config, file = _overlay(user, places.config, "repository_approval")
+    user, _ = _overlay(Config(), user_path, "")
+    config, file = _overlay(user, places.config, "repository_")
     if "providers" in file:
         raise UsageError(
             f'{places.config} has "providers", which a repository may not set.',
@@ -101,7 +109,7 @@ def default_workflows(places: Places) -> tuple[str | None, str | None]:
     return own, own and _read(places.config).get("default_workflow")
 
 
-def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _File]:
+def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _File]:
     try:
         file = _read(path)
         changes: dict[str, Any] = {**file.get("defaults", {}), **file.get("limits", {}), **file.get("worktree", {})}
@@ -116,9 +124,13 @@ def _overlay(base: Config, path: Path, approval_field: str) -> tuple[Config, _Fi
     except UsageError as error:
         raise UsageError(f"{path}: {error.message}", error.hint) from None
     if rules := file.get("approval"):
-        changes[approval_field] = Approval(
+        changes[f"{prefix}approval"] = Approval(
             rules.get("tiers", {}), rules.get("actions", {}), tuple(rules.get("person_only", ()))
         )
+    if (sandbox := file.get("sandbox")) is False:
+        changes["sandbox"] = None
+    elif isinstance(sandbox, dict):
+        changes[f"{prefix}sandbox"] = Sandbox(**sandbox)
     if "fetch_allow" in file:
         changes["fetch_allow"] = tuple(file["fetch_allow"])
     if "default_workflow" in file:
@@ -164,6 +176,8 @@ def _loosened(user: Config, config: Config, file: _File) -> str | None:
     for host in file.get("fetch_allow", ()):
         if not user.allows_host(host.lower()):
             return f'fetch_allow with "{host}"'
+    if config.sandbox != user.sandbox:
+        return "sandbox, by turning it off"
     if config.plan_share > user.plan_share:
         return f"limits.plan_share (yours is {user.plan_share:g})"
     return None if config.budget.within(user.budget) else f"defaults.budget (yours is {user.budget.shown})"

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.sandbox import Sandbox
 from weft_engine.values.budgets import Budget
 from weft_engine.values.results import Effort, Risk
 
@@ -50,6 +51,9 @@ class Config:
     setup: tuple[str, ...] | None = None
     build: tuple[str, ...] | None = None
     keep: tuple[str, ...] = (".venv", "node_modules")
+    # The user's own `sandbox`, or None if it is off, and what the repository's config asks for beyond it.
+    sandbox: Sandbox | None = field(default_factory=Sandbox)
+    repository_sandbox: Sandbox = field(default_factory=Sandbox)
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
 
     def approves(self, action: str, risk: Risk) -> bool:

@@ -3,36 +3,49 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from weft_engine.config.places import Places
+from weft_engine.config.sandbox import Sandbox
+from weft_engine.config.user_credentials import is_credential
 from weft_engine.errors import HaltError, StepError
 from weft_engine.files.reading import inside
 from weft_engine.git.patches.tree_diff import between
+from weft_engine.git.paths import remove
 from weft_engine.git.store.indexes import Index
+from weft_engine.jobs import sandbox
 from weft_engine.jobs.preparation import Preparation
 from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
+from weft_engine.jobs.sandbox.policy import Policy, forget_downloads, let_in, policy_for
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.processes.commands import run_command
+from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.protocol import Observer, Session
 from weft_engine.providers.registry import Providers
 from weft_engine.util.disk import fault_named_in
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.secrets import Scrubber
-from weft_engine.util.threads import to_completion
+from weft_engine.util.threads import Lock, to_completion
 from weft_engine.util.variables import environ
 from weft_engine.values.results import CommandResult
 from weft_engine.worktrees import reset
 from weft_engine.worktrees.pool import Pool, Worktree
 from weft_engine.worktrees.projects import ProjectCommand
+from weft_engine.worktrees.slots import private_folder
 
 _SETUP_TIMEOUT = 30 * 60
+_TURN_POLL = 0.02
+# A shorter value, such as the password "postgres", turns up in honest output.
+_SHORTEST_KEY = 16
+# This file is in a worktree's private folder while only approved code has run in that worktree.
+_CLEAN = "clean"
+_WIDEN = " It runs in the sandbox: if it needs a credential or a folder, add that to `sandbox` in your config."
 # What a shell gives for a program that it cannot start.
 _NO_EXIT_CODE = 127
 
@@ -45,6 +58,15 @@ class Repository(Protocol):
     @property
     def pool(self) -> Pool:
         """Its worktrees. It blocks the first time."""
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """Keeps a program to `worktree`. One that `installs` packages also gets the network, and caches that last."""
+
+    worktree: Path
+    sandbox: Sandbox
+    installs: bool = False
 
 
 class LocalExecutor(Executor):
@@ -63,13 +85,17 @@ class LocalExecutor(Executor):
             outcome, _ = await self._run_in_worktree(job, job.worktree)
         return outcome
 
+    async def sandbox_obstacle(self) -> str | None:
+        return await asyncio.to_thread(sandbox.obstacle)
+
     def open(self, job: AgentJob, observer: Observer) -> AbstractAsyncContextManager[Session]:
         return self._providers.get(job.provider).open(job.request, observer)
 
     async def lease(self, origin: Origin, spec: WorktreeSpec) -> LocalWorkspace:
         workspace = await self._lease_and_set_up(origin, spec)
         try:
-            if not (workspace.resumed or spec.copy_of or spec.earlier_tree):
+            # Without a sandbox, the patch would have to be shown first, and an agent can do without a build.
+            if spec.sandbox and not (workspace.resumed or spec.copy_of or spec.earlier_tree):
                 await self._preparation(origin, workspace, spec).run_for_agent()
             await to_completion(workspace.worktree.withhold_denied)
         except BaseException:
@@ -82,8 +108,9 @@ class LocalExecutor(Executor):
         leased: list[LocalWorkspace] = []  # so that it is released even if this call is cancelled meanwhile
         try:
             await to_completion(lambda: leased.append(self._lease(spec)))
-            if spec.setup and leased[0].worktree.needs_setup:
-                await self._set_up(leased[0].worktree, spec.setup)
+            unseen = not spec.sandbox and (spec.copy_of or spec.earlier_tree)  # no gate has shown that work
+            if spec.setup and leased[0].worktree.needs_setup and not unseen:
+                await self._set_up(origin, leased[0].worktree, spec)
         except BaseException:
             if leased and not leased[0].resumed:
                 await to_completion(leased[0].release)
@@ -99,21 +126,29 @@ class LocalExecutor(Executor):
     async def held(self, run_id: str) -> Sequence[LocalWorkspace]:
         return await to_completion(lambda: LocalWorkspace.held(self._repository.pool, run_id))
 
-    async def spawn(self, job: CommandJob, cwd: Path, env: Mapping[str, str]) -> CommandResult:
+    async def spawn(
+        self, job: CommandJob, cwd: Path, env: Mapping[str, str], within: Confinement | None
+    ) -> CommandResult:
         """Start the job's program, with `env` as its whole environment. The test harness replaces this."""
-        return await run_command(job.argv, cwd, env, job.output_limit)
+        if within is None:
+            return await run_command(job.argv, cwd, env, job.output_limit)
+        policy = await to_completion(self._policy, within)
+        return await sandbox.run(policy, job.argv, cwd, env, job.output_limit)
 
-    async def run_tool(self, origin: Origin, workspace: LocalWorkspace, command: ProjectCommand) -> CommandResult:
+    async def run_tool(
+        self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec, command: ProjectCommand
+    ) -> CommandResult:
         """Run an installer or a build. The test harness replaces this."""
         job = CommandJob(origin, command.argv, _SETUP_TIMEOUT, command.folder or ".")
+        within = Confinement(workspace.path, spec.sandbox, command.installs) if spec.sandbox else None
         try:
-            result = await self._run_in(job, workspace.path, workspace.environment())
+            result = await self._run_in(job, workspace.path, workspace.environment(), within)
         except NoExitCode as error:
             return CommandResult(_NO_EXIT_CODE, "", error.message)
         return CommandResult(result.exit_code, *self._secrets.scrub([result.stdout, result.stderr]))
 
     def _preparation(self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec) -> Preparation:
-        run_tool = partial(self.run_tool, origin, workspace)
+        run_tool = partial(self.run_tool, origin, workspace, spec)
         return Preparation(self._repository.pool.store, workspace.worktree, spec, run_tool)
 
     async def _run_in_worktree(self, job: CommandJob, spec: WorktreeSpec) -> tuple[CommandOutcome, bool]:
@@ -122,17 +157,48 @@ class LocalExecutor(Executor):
         try:
             preparation = self._preparation(job.origin, workspace, spec)
             await preparation.run()
-            result = preparation.blocked or await self._run_in(job, workspace.path, workspace.environment())
+            within = Confinement(workspace.path, spec.sandbox) if spec.sandbox else None
+            async with self._loopback(spec.sandbox):
+                result = preparation.blocked or await self._run_in(job, workspace.path, workspace.environment(), within)
             return await to_completion(preparation.outcome, result), bool(preparation.disturbed)
         finally:
             workspace.release()
 
-    async def _run_in(self, job: CommandJob, root: Path, variables: Mapping[str, str]) -> CommandResult:
+    @asynccontextmanager
+    async def _loopback(self, confined: Sandbox | None) -> AsyncIterator[None]:
+        """Commands that would share the machine's ports take turns, also with those of the repository's other runs."""
+        lock = Lock(self._repository.places.home / "loopback.lock")
+        shared = not confined or confined.network or not sandbox.OWN_LOOPBACK
+        while shared and not lock.try_acquire():  # a thread that blocked on it could not be cancelled
+            await asyncio.sleep(_TURN_POLL)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _policy(self, within: Confinement) -> Policy:
+        places, store = self._repository.places, self._repository.pool.store
+        logins = self._providers.secrets
+        return policy_for(places, store, within.worktree, within.sandbox, logins, installs=within.installs)
+
+    def _inherited(self, within: Confinement | None) -> Mapping[str, str]:
+        """The run's variables, less those that the sandbox withholds."""
+        if within is None:
+            return environ
+        passed = ((name, environ.get(name, "")) for name in within.sandbox.env)
+        self._secrets.hide(
+            value for name, value in passed if is_credential(name, value) and len(value) >= _SHORTEST_KEY
+        )
+        return let_in(environ, within.sandbox, self._providers.secrets + Secrets(tuple(self._secrets.names)))
+
+    async def _run_in(
+        self, job: CommandJob, root: Path, variables: Mapping[str, str], within: Confinement | None = None
+    ) -> CommandResult:
         try:
             cwd = inside(root, job.cwd)
-            env = {**environ, **variables, **job.weft_env, "PWD": str(cwd), **self._secrets.revealed(job.env)}
+            own = {**variables, **job.weft_env, "PWD": str(cwd), **self._secrets.revealed(job.env)}
             async with asyncio.timeout(job.timeout):
-                return await self.spawn(job, cwd, env)
+                return await self.spawn(job, cwd, {**self._inherited(within), **own}, within)
         except TimeoutError:
             raise NoExitCode(
                 f"{quoted(job.argv)} did not end within {format_seconds(job.timeout)}, and was stopped.",
@@ -152,24 +218,44 @@ class LocalExecutor(Executor):
         elif spec.earlier_tree:
             fill = partial(reset.write_patch, between(pool.store, spec.tree, spec.earlier_tree))
         wish = Path(spec.preferred_path) if spec.preferred_path else None
-        return LocalWorkspace(pool, pool.lease(spec.tree, spec.owner, fill, wish))
+        worktree = pool.lease(spec.tree, spec.owner, fill, wish)
+        # A reset keeps installed packages and build output, in which code that nobody has seen may have left anything.
+        while _runs_unconfined(spec, worktree) and not (private_folder(worktree.path) / _CLEAN).exists():
+            try:
+                remove(worktree.path)
+                private_folder(worktree.path).mkdir(exist_ok=True)
+                (private_folder(worktree.path) / _CLEAN).touch()
+            finally:
+                worktree.release()
+            worktree = pool.lease(spec.tree, spec.owner, fill, worktree.path)
+        if spec.sandbox or spec.owner:
+            remove(private_folder(worktree.path) / _CLEAN)
+        if not worktree.resumed and (worktree.needs_setup or not spec.setup):
+            forget_downloads(worktree.path)
+        return LocalWorkspace(pool, worktree)
 
-    async def _set_up(self, worktree: Worktree, argv: Sequence[str]) -> None:
+    async def _set_up(self, origin: Origin, worktree: Worktree, spec: WorktreeSpec) -> None:
+        job = CommandJob(origin, spec.setup or (), _SETUP_TIMEOUT)
+        within = Confinement(worktree.path, spec.sandbox, installs=True) if spec.sandbox else None
         before = await to_completion(worktree.unknown_files)
         # Installers follow VIRTUAL_ENV, and would point the user's own environment at this worktree.
-        environment = {name: value for name, value in environ.items() if name != "VIRTUAL_ENV"}
+        environment = {name: value for name, value in self._inherited(within).items() if name != "VIRTUAL_ENV"}
         try:
-            async with asyncio.timeout(_SETUP_TIMEOUT):
-                result = await run_command(argv, worktree.path, environment | {"PWD": str(worktree.path)})
+            async with asyncio.timeout(job.timeout):
+                result = await self.spawn(job, worktree.path, environment | {"PWD": str(worktree.path)}, within)
             said = self._secrets.scrub(result.stdout + result.stderr)  # before any of it is cut short
             problem = result.exit_code and f"exited with {result.exit_code}: {said[-1500:]}"
         except OSError as error:
             problem = f"did not finish: {str(error) or 'it timed out'}"
         if problem:
-            raise HaltError(
-                f"worktree.setup {problem}", "Fix the command in the config, then resume."
-            ) from fault_named_in(problem)
+            hint = "Fix the command in the config, then resume." + (_WIDEN if within else "")
+            raise HaltError(f"worktree.setup {problem}", hint) from fault_named_in(problem)
         await to_completion(worktree.mark_set_up, before)
+
+
+def _runs_unconfined(spec: WorktreeSpec, worktree: Worktree) -> bool:
+    """Whether a command or the set-up is about to run in this worktree with no sandbox."""
+    return not spec.sandbox and not worktree.resumed and (spec.owner is None or worktree.needs_setup)
 
 
 MakeExecutor = Callable[[Repository, Providers, Scrubber], Executor]

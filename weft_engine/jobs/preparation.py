@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weft_engine.git.paths import obstacle, remove
 from weft_engine.git.store.object_store import ObjectStore
@@ -98,7 +98,7 @@ class Preparation:
             return
         await to_completion(self._worktree.begin_install)
         for command in commands:
-            if (result := await self._run_tool(command)).exit_code:
+            if (result := await self._run_tool(replace(command, installs=True))).exit_code:
                 self._note_failure("The dependencies of a patch could not be installed", command, result)
 
     async def _build(self) -> None:

@@ -84,6 +84,9 @@ class Executor(Protocol):
     async def run(self, job: CommandJob) -> CommandResult:
         """Run a command to its end, or raise `NoExitCode`. A set-up that fails raises `HaltError`."""
 
+    async def sandbox_obstacle(self) -> str | None:
+        """Why it cannot confine a job, or None if it can."""
+
     def open(self, job: AgentJob, observer: Observer) -> AbstractAsyncContextManager[Session]:
         """Start an agent. Its progress and spend go to `observer` as they happen."""
 

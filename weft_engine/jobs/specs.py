@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from weft_engine.config.sandbox import Sandbox
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util import limits
 from weft_engine.util.json_data import shorten
@@ -55,6 +56,8 @@ class WorktreeSpec:
     preferred_path: str | None = None
     # The config's `worktree.build`. `None` stands for the project's own build script, and `()` for no build.
     build: tuple[str, ...] | None = None
+    # What confines every program that the executor starts in it. With `None`, they run as the user.
+    sandbox: Sandbox | None = field(default_factory=Sandbox)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.patches.reconcile import Reconcile
 from weft_engine.steps.repository import RunRepository
+from weft_engine.steps.sandbox_gates import UnconfinedGate, WideningGate
 from weft_engine.steps.setup_gate import SetupGate
 from weft_engine.steps.sleep import Hold, Obstacle, SleepStep
 from weft_engine.util.threads import to_completion
@@ -60,6 +61,8 @@ class Services:
             ConflictRequest.kind: self.guard.request,
             Reconcile.kind: partial(Reconcile, self.trees, self.guard),
             SetupGate.kind: partial(SetupGate, places, config),
+            WideningGate.kind: partial(WideningGate, places, config),
+            UnconfinedGate.kind: partial(UnconfinedGate, self.jobs.unconfined),
             OverageRequest.kind: partial(OverageRequest, self.vendors, person_only=person_only),
             BudgetRequest.kind: partial(BudgetRequest, self.budget_tracker, person_only=person_only),
             Hold.kind: lambda: Hold(self.obstacle),

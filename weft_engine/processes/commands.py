@@ -59,7 +59,7 @@ class _Command(asyncio.SubprocessProtocol):
 
 
 async def run_command(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT, keep: Sequence[int] = ()
 ) -> CommandResult:
     """Run a command to its end. When it exits, or this call is cancelled, every process that it started is ended."""
     async with family() as members:
@@ -69,7 +69,7 @@ async def run_command(
             stdin=subprocess.DEVNULL,
             cwd=cwd,
             env={**env, **members.variables},
-            pass_fds=[members.descriptor],
+            pass_fds=[members.descriptor, *keep],
             process_group=0,
         )
         members.add(group := transport.get_pid())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.user_credentials import is_credential, private_paths, settings_with_credentials
 from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
 from weft_engine.util.variables import environ
@@ -41,12 +42,14 @@ class Secrets:
         return Secrets(self.variables + other.variables, self.files + other.files, self.values + other.values)
 
     def set_variables(self) -> list[str]:
-        """The names of those that are set. A proxy's address counts if it has a login in it."""
-        proxies = [name for name, value in environ.items() if name.lower().endswith("_proxy") and "@" in value]
-        return [name for name in environ if name in (*self.variables, *proxies) or looks_secret(name)]
+        """The names of those that are set."""
+        return [name for name, value in environ.items() if name in self.variables or is_credential(name, value)]
 
     def existing_files(self) -> list[str]:
-        return sorted({os.path.realpath(path) for path in self.files if path.exists()})
+        """Those that exist, and the user's other credentials. A file within a listed folder is left out. It blocks."""
+        own = (Path(os.path.realpath(path)) for path in self.files if path.exists())
+        found = {*own, *private_paths(), *settings_with_credentials()}
+        return sorted(str(path) for path in found if found.isdisjoint(path.parents))
 
 
 def looks_secret(name: str) -> bool:

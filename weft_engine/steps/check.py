@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC
 from typing import NamedTuple
 
+from weft_engine.config.sandbox import Sandbox
 from weft_engine.errors import StepError, UsageError
 from weft_engine.jobs.protocol import NoExitCode
 from weft_engine.journal import outcomes
@@ -15,7 +16,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
-from weft_engine.steps.dispatch import Command, Dispatcher
+from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, digest, plain, shorten
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
@@ -61,6 +62,7 @@ class CheckStep(Step[CheckResult]):
     def __init__(
         self,
         spec: CheckSpec,
+        sandbox: Sandbox | bool,
         timeout: float,
         repo: RunRepository,
         guard: ConflictGuard,
@@ -68,7 +70,8 @@ class CheckStep(Step[CheckResult]):
         other_run: Callable[[str], RunState],
     ) -> None:
         self.label = spec.name
-        self.content = plain(asdict(spec), "check")
+        self._on = OnPatches(spec.on, sandbox)
+        self.content = plain(asdict(spec), "check") | self._on.content
         self._spec = spec
         self._timeout = timeout
         self._repo = repo
@@ -88,6 +91,8 @@ class CheckStep(Step[CheckResult]):
                 spec.how.status, spec.how.summary, spec.how.evidence, "executed", self.content["how"]["details"]
             )
         else:
+            if spec.on:
+                await self._jobs.authorize(live, Command(spec.how, ".", {}, None), self._on)
             result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
         verdict = FirstVerdict(
             name=spec.name, subject=spec.subject, required=spec.required, on=spec.on, **_verdict(result, seen)
@@ -111,7 +116,9 @@ class CheckStep(Step[CheckResult]):
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
         if tree is not None:
-            return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree)), _Seen(tree, tree)
+            return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree, on=self._on)), _Seen(
+                tree, tree
+            )
         before = await repo.mark(fresh=True)
         async with self._guard.following_command(live) as variables:
             result = await self._judge(self._jobs.run(live, command, self._timeout, weft_env=variables))

@@ -18,7 +18,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
-from weft_engine.steps.dispatch import Command, Dispatcher
+from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
 from weft_engine.util.json_data import Json, shorten
@@ -43,14 +43,14 @@ class CommandStep(Step[Any]):
         jobs: Dispatcher,
         command: Command,
         timeout: float,
-        on: tuple[str, ...],
+        on: OnPatches,
         risk: Risk | None,
     ) -> None:
         self.kind = kind
-        self.content = asdict(command) | ({"on": on} if on else {})
+        self.content = asdict(command) | ({"on": on.ids} if on.ids else {}) | on.content
         self.label = str(command)
-        self.mutates = not on
-        self.needs = "files" if on else "branch"
+        self.mutates = not on.ids
+        self.needs = "files" if on.ids else "branch"
         self._repo = repo
         self._guard = guard
         self._jobs = jobs
@@ -58,6 +58,14 @@ class CommandStep(Step[Any]):
         self._timeout = timeout
         self._on = on
         self._risk = risk
+        if on.ids:
+            self.hold = self._authorized
+
+    @asynccontextmanager
+    async def _authorized(self, live: LiveStep) -> AsyncIterator[None]:
+        """Wait at any gate before the start is on record. A resume then knows that the command has not run."""
+        await self._jobs.authorize(live, self._command, self._on)
+        yield
 
     def bind(self, assumes: Assumptions, approved: Mapping[str, str]) -> None:
         """Make the step wait, and ask, if the repository is no longer as it was when the command was `approved`."""
@@ -81,8 +89,8 @@ class CommandStep(Step[Any]):
             live.save_now(CommandMemo(risk=self._risk))
         limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         run = partial(self._jobs.run, live, self._command, self._timeout, output_limit=limit)
-        if self._on:
-            result = await run(tree=await self._repo.tree_with(live, self._on))
+        if self._on.ids:
+            result = await run(tree=await self._repo.tree_with(live, self._on.ids), on=self._on)
         else:
             async with self._guard.following_command(live) as variables:
                 result = await run(weft_env=variables)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
+from weft_engine.config.sandbox import Sandbox, remembered
 from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
-from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, quoted
+from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
+from weft_engine.journal import outcomes
 from weft_engine.journal.memos import Memo
 from weft_engine.replay.lifecycle import LiveStep
 from weft_engine.steps import setup_gate
-from weft_engine.steps.repository import RunRepository
+from weft_engine.steps.repository import RunRepository, patch_from
+from weft_engine.steps.sandbox_gates import Unconfined, UnconfinedRequests, WideningGate
 from weft_engine.util import limits
+from weft_engine.util.json_data import digest
 from weft_engine.util.secrets import Secret
+from weft_engine.values.requests import shown_patches
 from weft_engine.values.results import CommandResult
 
 
@@ -29,6 +34,26 @@ class Command:
         return quoted(self.argv)
 
 
+@dataclass(frozen=True)
+class OnPatches:
+    """The `ids` of the patches in a job's worktree, and how their code is confined.
+
+    `sandbox` is `True` for the one that is configured, or `False` for none. A `Sandbox` widens the configured one for
+    this job alone, and the caller must have had that approved.
+    """
+
+    ids: tuple[str, ...] = ()
+    sandbox: Sandbox | bool = True
+
+    @property
+    def content(self) -> dict[str, bool]:
+        """What it adds to a step's identity, so that a step which failed in the sandbox runs again outside it."""
+        return {"sandbox": False} if self.ids and self.sandbox is False else {}
+
+
+_NO_PATCHES = OnPatches()
+
+
 def origin_of(live: LiveStep) -> Origin:
     """How the jobs of this step name it."""
     record = live.record
@@ -40,6 +65,7 @@ class Dispatcher:
 
     def __init__(self, trees: RunRepository, executor: Executor) -> None:
         self.executor = executor
+        self.unconfined = UnconfinedRequests(trees.journal, trees.config)
         self._trees = trees
 
     def worktree(self, tree: str) -> WorktreeSpec:
@@ -49,8 +75,42 @@ class Dispatcher:
 
     async def lease(self, live: LiveStep, spec: WorktreeSpec) -> Workspace:
         """Get an agent's worktree ready. The caller releases it."""
-        await self._approve_setup(live)
-        return await self.executor.lease(origin_of(live), spec)
+        # The agent's own shell is in its vendor's sandbox. Only the set-up would run the patches that it starts on.
+        on = OnPatches(tuple(live.record.agent.on) if spec.setup else ())
+        sandbox = await self.authorize(live, Command(list(spec.setup or ()), ".", {}, None), on)
+        return await self.executor.lease(origin_of(live), replace(spec, sandbox=sandbox))
+
+    async def authorize(self, live: LiveStep, command: Command, on: OnPatches) -> Sandbox | None:
+        """Get the approvals that `command` needs to run in a worktree, and return its sandbox, if it has one.
+
+        `run` calls this itself. A step calls it earlier too, so that it waits before it looks at the files.
+        """
+        places, config = self._trees.places, self._trees.config
+        if config.setup and not setup_gate.approved(places, config.setup):
+            await live.join(setup_gate.SetupGate.kind)
+        if on.sandbox is False:
+            reason = "the workflow passes sandbox=False"
+        elif config.sandbox is None:
+            reason = "your config has turned the sandbox off"
+        elif not (reason := await self.executor.sandbox_obstacle() or ""):
+            if WideningGate.due(places, config):
+                await live.join(WideningGate.kind)
+            wider = on.sandbox if isinstance(on.sandbox, Sandbox) else Sandbox()
+            return config.sandbox | config.repository_sandbox | remembered(places) | wider
+        if on.ids:
+            await self.unconfined.require(live, self._wish(command, on.ids, reason))
+        return None
+
+    def _wish(self, command: Command, ids: Sequence[str], reason: str) -> Unconfined:
+        journal = self._trees.journal
+        writers = outcomes.writers(journal.state)
+        patches = [patch_from(outcomes.patch_of(writers[each]), journal.storage) for each in ids]
+        detail = (
+            f"These patches would run as you, with your files, keys and network, since {reason}. "
+            f"So would the install and the build that they need. The command: {command_line(command.argv)}"
+        )
+        shown = shown_patches(patches) | {"detail": detail}
+        return Unconfined(digest([asdict(command), ids]), f"Run {command} outside the sandbox", shown)
 
     async def run(
         self,
@@ -59,29 +119,27 @@ class Dispatcher:
         timeout: float,
         *,
         tree: str | None = None,
+        on: OnPatches = _NO_PATCHES,
         weft_env: Mapping[str, str] | None = None,
         output_limit: int = limits.COMMAND_OUTPUT,
     ) -> CommandResult:
-        """Run `command` in a worktree of `tree`, or without one in the user's checkout."""
-        if tree:
-            await self._approve_setup(live)
+        """Run `command` in a worktree of `tree`, which has the patches `on`. Without one, it runs in the checkout."""
+        worktree = replace(self.worktree(tree), sandbox=await self.authorize(live, command, on)) if tree else None
         job = CommandJob(
             origin_of(live),
             tuple(command.argv),
             timeout,
             command.cwd,
             dict(command.env),
-            self.worktree(tree) if tree else None,
+            worktree,
             dict(weft_env or {}),
             output_limit,
             repeatable=live.call.step.repeatable,
         )
         result = await self.executor.run(job)
-        if isinstance(result, CommandOutcome) and result.caveats:
-            live.save_at_end(Memo(caveat=" ".join(result.caveats)))
+        caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
+        if worktree and on.ids and not worktree.sandbox:
+            caveats.append(f"{command} ran on a patch outside the sandbox.")
+        if caveats:
+            live.save_at_end(Memo(caveat=" ".join(caveats)))
         return CommandResult(result.exit_code, result.stdout, result.stderr)
-
-    async def _approve_setup(self, live: LiveStep) -> None:
-        places, setup = self._trees.places, self._trees.config.setup
-        if setup and not setup_gate.approved(places, setup):
-            await live.join(setup_gate.SetupGate.kind)

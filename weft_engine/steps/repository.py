@@ -17,19 +17,20 @@ from weft_engine.errors import StepError
 from weft_engine.git.patches import landing, merging
 from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.secrets import seal, unseal
-from weft_engine.git.patches.tree_diff import TreeDiff
+from weft_engine.git.patches.tree_diff import TreeDiff, diff_in
 from weft_engine.git.store import pins, snapshots
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import GitError
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import LaterVerdict, Memo
+from weft_engine.journal.memos import LaterVerdict, Memo, PatchSummary
 from weft_engine.journal.records import Record
+from weft_engine.journal.store import RunStorage
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.patches.replacing import replaced_by
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.threads import to_completion
-from weft_engine.values.patches import CheckResult
+from weft_engine.values.patches import CheckResult, DiffStats, Patch
 from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool, Worktree
 
@@ -232,6 +233,19 @@ class RunRepository:
         except (GitError, OSError):  # A command may be the very thing that repairs the repository, or frees the disk.
             return None
         return f"{tree} {head or ''}"
+
+
+def patch_from(about: PatchSummary, storage: RunStorage) -> Patch:
+    """Return a writer's patch as a workflow or a request has it."""
+    return Patch(
+        key=about["key"],
+        ref=about["ref"],
+        files=about["files"],
+        stats=DiffStats(**about["stats"]),
+        quarantined=about["quarantined"],
+        out_of_scope=about["out_of_scope"],
+        diff=diff_in(storage.get_blob(about["ref"])),
+    )
 
 
 def describe(conflicts: Iterable[merging.Conflict]) -> str:

@@ -14,6 +14,7 @@ from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.schemas import schema_of
+from weft_engine.values.requests import Shown
 
 
 def _token(places: Places, command: Sequence[str]) -> Path:
@@ -23,6 +24,14 @@ def _token(places: Places, command: Sequence[str]) -> Path:
 def approved(places: Places, command: Sequence[str]) -> bool:
     """Return True if exactly this command has been approved in this repository."""
     return _token(places, command).exists()
+
+
+async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Shown) -> Approval:
+    """Open a `high` gate for an internal step, or take up the step's own if that was about the same action."""
+    terms, earlier = Terms(person_only=config.needs_person(action, "high")), live.record.request
+    question = question_for("gate", action, schema_of(Approval), terms, shown | {"risk": "high"})
+    request = await live.ask(question, again=bool(earlier and earlier.question != live.journal.secrets.scrub(action)))
+    return schema_of(Approval).parse(live.journal.load(request.answer))
 
 
 class SetupGate(Step[None]):
@@ -41,12 +50,8 @@ class SetupGate(Step[None]):
             return None
         action = f"Run `{shlex.join(command)}` to set up worktrees"
         if not self._config.approves(action, "high"):
-            terms = Terms(person_only=self._config.needs_person(action, "high"))
             detail = "It is the config's worktree.setup. Once approved, it is not asked about again in this repository."
-            earlier = live.record.request
-            question = question_for("gate", action, schema_of(Approval), terms, {"risk": "high", "detail": detail})
-            request = await live.ask(question, again=bool(earlier and earlier.question != action))
-            if not live.journal.load(request.answer)["approved"]:
+            if not (await ask_high_gate(live, self._config, action, {"detail": detail})).approved:
                 raise StepError("worktree.setup was not approved.", "Change or remove it in the config, then resume.")
         _token(self._places, command).parent.mkdir(exist_ok=True)
         _token(self._places, command).touch()

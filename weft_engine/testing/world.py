@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
-from weft_engine.jobs.local import LocalExecutor, Repository
-from weft_engine.jobs.specs import CommandJob, Origin, command_line, quoted
+from weft_engine.jobs.local import Confinement, LocalExecutor, Repository
+from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.journal.records import Record
 from weft_engine.providers.registry import Providers
@@ -99,11 +99,18 @@ class FixtureExecutor(LocalExecutor):
         super().__init__(repository, providers, secrets)
         self._tables = {"exec": exec, "bash": bash}
 
-    async def run_tool(self, origin: Origin, workspace: LocalWorkspace, command: ProjectCommand) -> CommandResult:
+    async def sandbox_obstacle(self) -> None:
+        """A test gives the same result on a machine that has no sandbox."""
+
+    async def run_tool(
+        self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec, command: ProjectCommand
+    ) -> CommandResult:
         """No command really runs, so none needs an install or a build."""
         return CommandResult(0, "", "")
 
-    async def spawn(self, job: CommandJob, cwd: Path, env: Mapping[str, str]) -> CommandResult:
+    async def spawn(
+        self, job: CommandJob, cwd: Path, env: Mapping[str, str], within: Confinement | None
+    ) -> CommandResult:
         step, line = job.origin, command_line(job.argv)
         parameter = "bash" if step.kind == "bash" else "exec"
         fixture = find(self._tables[parameter], line, step.key, step.label if step.kind == "check" else None)

@@ -63,6 +63,8 @@ class ProjectCommand:
     argv: tuple[str, ...]
     folder: str = ""
     as_fallback: bool = False
+    # Whether it fetches packages, and so needs the network.
+    installs: bool = False
     # An install, which needs the network and runs no code of the project or of a package.
     downloads: bool = False
 

@@ -16,7 +16,7 @@ from weft_engine.util.threads import Lock
 from weft_engine.worktrees.copying import prune_shared
 from weft_engine.worktrees.mirror import Mirror
 from weft_engine.worktrees.pool import Pool
-from weft_engine.worktrees.slots import Slot
+from weft_engine.worktrees.slots import Slot, private_folder
 
 THROUGH_LINK = "it is behind a symbolic link"
 
@@ -43,7 +43,7 @@ def prune(pool: Pool, used_before: float, freed: Collection[Path], *, dry_run: b
             else:
                 reason = _reason_to_keep(slot, lock, used_before)
         try:
-            size = 0 if reason else _own_size(path)
+            size = 0 if reason else _own_size(path) + _own_size(private_folder(path))
             if not (reason or dry_run):
                 _remove(slot)
         except OSError as error:
@@ -96,5 +96,6 @@ def _remove(slot: Slot) -> None:
         if file not in (slot.file("lock"), slot.file("json")):
             remove(file)
     remove(slot.index.directory)
+    remove(private_folder(slot.index.directory))
     slot.pool.store.unpin("pool", str(slot.number))
     slot.file("json").unlink()

@@ -80,6 +80,11 @@ def modified_at(directory: Path, path: str) -> int:
     return place.lstat().st_mtime_ns if os.path.lexists(place) else 0
 
 
+def private_folder(worktree: Path) -> Path:
+    """Return the folder in which the sandbox keeps a worktree's caches. No command can write to the folder itself."""
+    return worktree.with_name(f"{worktree.name}.sandbox")
+
+
 def owners_in(home: Path) -> list[str]:
     """Return the owners of all leased worktrees in the pool of the Weft home `home`."""
     return [owner for file in home.glob("pool/*.json") if (owner := _load(file).owner)]

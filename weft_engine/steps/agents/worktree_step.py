@@ -12,7 +12,7 @@ from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import HaltError, JournalError, StepError
 from weft_engine.git.patches import merging
 from weft_engine.git.patches.secrets import files_adding_secrets
-from weft_engine.git.patches.tree_diff import TreeDiff, diff_in
+from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.jobs.protocol import Workspace
 from weft_engine.jobs.specs import WorktreeSpec
 from weft_engine.journal import outcomes
@@ -22,7 +22,7 @@ from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents import recovery, saving
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
 from weft_engine.steps.patches.replacing import replaced_by, unreached
-from weft_engine.steps.repository import RunRepository, describe
+from weft_engine.steps.repository import RunRepository, describe, patch_from
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.globs import out_of_scope
 from weft_engine.util.json_data import Json, printable, shorten
@@ -49,16 +49,7 @@ class IsolatedAgentStep(AgentStep[T]):
         result = super().decode(raw, record)
         if not (about := record.agent.patch):
             return result
-        diff = diff_in(self._repo.journal.storage.get_blob(about["ref"]))
-        patch = public.Patch(
-            key=about["key"],
-            ref=about["ref"],
-            files=about["files"],
-            stats=public.DiffStats(**about["stats"]),
-            quarantined=about["quarantined"],
-            out_of_scope=about["out_of_scope"],
-            diff=diff,
-        )
+        patch = patch_from(about, self._repo.journal.storage)
         return replace(result, key=patch.key, files=patch.files, patch=patch)
 
     async def attempt(self, live: LiveStep) -> Json:

@@ -1,0 +1,15 @@
+"""Confining a command to its worktree, with bubblewrap on Linux and Seatbelt on macOS.
+
+`policy.py` says what a command may reach, whatever the system. The other two modules put that to their sandbox.
+"""
+
+from __future__ import annotations
+
+import sys
+
+if sys.platform == "darwin":
+    from weft_engine.jobs.sandbox.seatbelt import OWN_LOOPBACK, obstacle, run
+else:
+    from weft_engine.jobs.sandbox.bubblewrap import OWN_LOOPBACK, obstacle, run
+
+__all__ = ["OWN_LOOPBACK", "obstacle", "run"]

@@ -1,0 +1,221 @@
+"""The sandbox on Linux: new namespaces, in which the disk is mounted read-only and some paths are covered.
+
+The command has its own processes, loopback, /tmp and /run. Where bubblewrap and the kernel have overlays, the home
+directory is one: toolchains find their files and can write to their caches, and the writes never reach the user's.
+
+A read-only mount does not stop a connection to a Unix socket on it. An overlay does, and so does an empty /run or /tmp.
+Each other socket that is bound when the command starts is covered with a file.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from weft_engine.config.sandbox import in_home
+from weft_engine.errors import HaltError
+from weft_engine.git.paths import remove
+from weft_engine.jobs.sandbox.policy import DOWNLOADS, Policy, own_caches, refusal
+from weft_engine.processes.commands import run_command
+from weft_engine.util.disk import fault_named_in
+from weft_engine.util.json_data import digest
+from weft_engine.util.threads import to_completion
+from weft_engine.util.variables import environ
+from weft_engine.values.results import CommandResult
+
+OWN_LOOPBACK = True
+
+# Without --cap-drop, root could undo the mounts. A new session keeps the command from typing into the terminal.
+_ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
+_BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+_NOTHING = ("/bin/sh", "-c", ":")
+_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
+_RUN = Path("/run")
+# Where installers put what they download: in the home directory, and where these variables say.
+_STORES = (".cache", ".local/share", ".npm", ".yarn", ".bun", ".cargo", ".rustup", "go", ".m2", ".gradle", ".nuget")
+_STORE_VARIABLES = (
+    *("XDG_CACHE_HOME", "XDG_DATA_HOME", "CARGO_HOME", "CARGO_TARGET_DIR", "RUSTUP_HOME", "GOPATH", "GOMODCACHE"),
+    *("GOCACHE", "npm_config_cache", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "PNPM_HOME", "COREPACK_HOME"),
+    *("UV_CACHE_DIR", "PIP_CACHE_DIR", "GRADLE_USER_HOME", "CCACHE_DIR"),
+)
+# A path that is to be covered may vanish while the sandbox is being made.
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class _Mount:
+    """What lies at one path in the sandbox, and bubblewrap's options for that, which the path follows."""
+
+    kind: Literal["empty", "overlay", "read", "write"]
+    options: tuple[str | Path, ...]
+
+
+_EMPTY = _Mount("empty", ("--tmpfs",))
+
+
+class _Mounts(dict[Path, _Mount]):
+    """The sandbox's view of the disk, by path."""
+
+    def kind_at(self, path: Path) -> str:
+        return next((self[each].kind for each in (path, *path.parents) if each in self), "read")
+
+    def show(self, path: Path) -> None:
+        self[path] = _Mount("read", ("--ro-bind", path))
+
+    def open(self, path: Path) -> None:
+        self[path] = _Mount("write", ("--bind", path))
+
+    def cover(self, path: Path, replacement: Path) -> None:
+        """Hide a folder, or put `replacement` in the place of a file, unless the path has a rule of its own."""
+        if path not in self and self.kind_at(path) != "empty" and path.exists():
+            self[path] = _EMPTY if path.is_dir() else _Mount("read", ("--ro-bind", replacement))
+
+    def options(self) -> list[str]:
+        outer_first = sorted(self, key=lambda path: len(path.parts))
+        return [str(word) for path in outer_first for word in (*self[path].options, path)]
+
+
+def obstacle() -> str | None:
+    """Why no sandbox can be had here, or None if one can. It blocks the first time."""
+    if not (program := _program()):
+        return "bubblewrap is not installed"
+    said = refusal((program, *_ISOLATION, *_BASE, *_NOTHING))
+    return said and f"bubblewrap cannot run: {said}"
+
+
+async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int) -> CommandResult:
+    """As `run_command`, within the sandbox."""
+    # The loader would obey these in bubblewrap itself, and they may lead into the worktree.
+    for_loader = {name: value for name, value in env.items() if name.startswith(("LD_", "GCONV_"))}
+    outer = {name: value for name, value in env.items() if name not in for_loader}
+    for _ in range(_ATTEMPTS):
+        options, variables = await to_completion(_options, policy, argv, env)
+        options += [word for pair in (variables | for_loader).items() for word in ("--setenv", *pair)]
+        with tempfile.TemporaryFile(dir=policy.private) as status:
+            options += ["--json-status-fd", str(status.fileno()), "--chdir", str(cwd)]
+            result = await run_command([*options, "--", *argv], Path("/"), outer, limit, keep=[status.fileno()])
+            status.seek(0)
+            if b"exit-code" in status.read() or result.exit_code < 0:  # it has one only if the command was started
+                return result
+        if found := re.match(r"bwrap: (?:execvp|Can't chdir to) (.*): (.*)", result.stderr):
+            raise OSError(errno.ENOENT if "No such" in found[2] else errno.EACCES, found[2], found[1])
+    raise HaltError(
+        f"The sandbox could not be made: {result.stderr.strip()}", "Fix that, or set sandbox to false. Then resume."
+    ) from fault_named_in(result.stderr)
+
+
+def _program() -> str | None:
+    """From the run's PATH, and never the command's, which may lead into the worktree."""
+    folders = [entry for entry in environ.get("PATH", os.defpath).split(os.pathsep) if entry.startswith("/")]
+    return shutil.which("bwrap", path=os.pathsep.join(folders))
+
+
+def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The start of the command line, and the variables to change."""
+    program, home = _program() or "bwrap", in_home("~").resolve()
+    mounts = _Mounts({path.resolve(): _EMPTY for path in (*_TEMPORARY, _RUN) if path.is_dir()})
+    for path in _needed(policy, argv, env):
+        mounts.show(path)
+    variables = {"TMPDIR": "/tmp"}
+    if home not in mounts.keys() & {*_TEMPORARY} and _has_overlays(program, home, policy.private.parent):
+        mounts[home] = _Mount("overlay", ("--overlay-src", home, "--tmp-overlay"))
+        mounts.update(_stores(policy, home, env))
+    else:
+        variables |= own_caches(policy, env, Path(env.get("XDG_CACHE_HOME") or home / ".cache"))
+        mounts.open(policy.private / "cache")
+        mounts.open(policy.private / "scratch")
+    for path in policy.readable:
+        mounts.show(path)
+    for path in (policy.worktree, *policy.writable):
+        mounts.open(path)
+    _cover_private(mounts, policy)
+    return [program, *_ISOLATION, *["--share-net"] * policy.network, *_BASE, *mounts.options()], variables
+
+
+def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[Path]:
+    """What the command needs of the folders that are replaced, since projects and toolchains may lie there too."""
+    words = {word for text in (*argv, *env.values()) for word in text.split(os.pathsep) if word.startswith("/")}
+    needed = set()
+    for word in {*words, *map(str, policy.readable), sys.prefix}:
+        for path in {Path(os.path.normpath(word)), Path(os.path.realpath(word))}:
+            within = (folder for folder in _TEMPORARY if folder in path.parents)
+            needed |= {folder / path.relative_to(folder).parts[0] for folder in within}
+    # NixOS keeps its programs in /run, fnm its links to Node, and systemd the name servers.
+    in_run = (*env.get("PATH", "").split(os.pathsep), "/run/current-system", os.path.realpath("/etc/resolv.conf"))
+    needed |= {path for path in map(Path, in_run) if _RUN in path.parents}
+    return {path for path in needed if os.access(path, os.R_OK) and not path.is_socket()}
+
+
+@cache
+def _has_overlays(program: str, home: Path, beside: Path) -> bool:
+    """They need bubblewrap 0.11, a file system that has them, and no other mount within the home directory."""
+    folder = Path(tempfile.mkdtemp(suffix=".sandbox", dir=beside))
+    try:
+        overlay = ("--overlay-src", str(home), "--overlay", *map(str, _layer(folder)), str(home))
+        return refusal((program, *_ISOLATION, *_BASE, *overlay, *_NOTHING)) is None
+    finally:
+        remove(folder)
+
+
+def _stores(policy: Policy, home: Path, env: Mapping[str, str]) -> Iterator[tuple[Path, _Mount]]:
+    """Overlays on the package stores. An install writes to a layer that lasts, and other commands read that too."""
+    named = (Path(env[name]) for name in _STORE_VARIABLES if env.get(name, "").startswith("/"))
+    stores = {Path(os.path.realpath(path)) for path in (*(home / name for name in _STORES), *named)}
+    apart = (policy.private, *policy.writable)
+    stores = {path for path in stores if not any(path.is_relative_to(p) or p.is_relative_to(path) for p in apart)}
+    stores = {path for path in stores if not path.is_relative_to(policy.worktree)}
+    for store in (path for path in stores if stores.isdisjoint(path.parents)):
+        folder = policy.private / DOWNLOADS / digest(ascii(store))
+        users = ("--overlay-src", store) if os.access(store, os.R_OK) and store.is_dir() else ()
+        if not users and (store.exists() or home not in store.parents):
+            continue  # there is nothing to mount it on
+        if policy.installs:
+            upper, work = _layer(folder)
+            yield (
+                store,
+                _Mount("overlay", (*users, "--overlay", upper, work)) if users else _Mount("write", ("--bind", upper)),
+            )
+        elif any(folder.glob("upper/*")):
+            yield store, _Mount("overlay", (*users, "--overlay-src", folder / "upper", "--tmp-overlay"))
+        elif home not in store.parents:
+            yield store, _Mount("overlay", (*users, "--tmp-overlay"))
+
+
+def _layer(folder: Path) -> tuple[Path, Path]:
+    """The folder that takes an overlay's writes, and the one that the kernel needs beside it."""
+    for name in ("upper", "work"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return folder / "upper", folder / "work"
+
+
+def _cover_private(mounts: _Mounts, policy: Policy) -> None:
+    (blank := policy.private / "blank").touch()
+    for path in sorted(policy.hidden):
+        mounts.cover(path, blank)
+    for number, (path, content) in enumerate(policy.redacted.items()):
+        (copy := policy.private / f"redacted-{number}").write_bytes(content)
+        mounts.cover(path, copy)
+    for path in _sockets():
+        # One in a folder that the user has opened is let in, unless it is Weft's own.
+        kind = mounts.kind_at(path)
+        if kind == "read" or (kind == "write" and path.parent.name.startswith("weft-")):
+            mounts.cover(path, blank)
+
+
+def _sockets() -> Iterator[Path]:
+    """The Unix sockets that are bound to a path on this machine."""
+    rows = (row.split(None, 7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n"))
+    for name in {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}:
+        with suppress(OSError):
+            if (path := Path(name).resolve()).is_socket():
+                yield path

@@ -1,0 +1,111 @@
+"""What a sandboxed command may read, write and see, on any system."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from weft_engine.config import user_credentials
+from weft_engine.config.places import Places, state_directory
+from weft_engine.config.sandbox import Sandbox
+from weft_engine.git.paths import remove
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.providers.credentials import Secrets
+from weft_engine.worktrees.slots import private_folder
+
+DOWNLOADS = "downloads"
+
+# They lead to the user's own services, which a sandboxed command cannot reach, or to the shared temporary directory.
+_OF_THE_SESSION = (
+    *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMUX"),
+    *("DISPLAY", "WAYLAND_DISPLAY", "TMPDIR", "TMP", "TEMP"),
+)
+# Tools that fail if they cannot write to their cache.
+_CACHE_VARIABLES = ("GOCACHE", "npm_config_cache", "UV_CACHE_DIR", "PIP_CACHE_DIR", "CCACHE_DIR", "CARGO_TARGET_DIR")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The rules for one command. It can read all that is not `hidden`, and write only its worktree and `writable`.
+
+    Of two paths that lie one within the other, the inner one's rule holds. No path has a link in it.
+    """
+
+    worktree: Path
+    # Weft's own folder for this worktree, for what the sandbox puts in the place of the user's files.
+    private: Path
+    readable: tuple[Path, ...]
+    writable: tuple[Path, ...]
+    hidden: tuple[Path, ...]
+    # Settings files that have a credential, each with the rest of its content.
+    redacted: Mapping[Path, bytes]
+    network: bool
+    # Whether the packages that it downloads are to be there for the later commands in this worktree.
+    installs: bool
+
+
+def forget_downloads(worktree: Path) -> None:
+    """Remove what installs have added to a worktree's view of the package stores. It blocks."""
+    remove(private_folder(worktree) / DOWNLOADS)
+
+
+def policy_for(
+    places: Places, store: ObjectStore, worktree: Path, sandbox: Sandbox, logins: Secrets, *, installs: bool
+) -> Policy:
+    """Apply `sandbox` to this machine, on which `logins` are the vendors'. It blocks."""
+    worktree, git_dir = worktree.resolve(), store.user_objects.parent.resolve()
+    writable = tuple(map(Path, sandbox.resolved(places.root).write))
+    for path in writable:
+        if not path.exists():
+            path.mkdir(parents=True)
+    private_folder(worktree).mkdir(exist_ok=True)
+    redacted = user_credentials.settings_with_credentials() | user_credentials.git_settings_with_credentials(git_dir)
+    # The journals, tasks and approvals, and the other lanes' worktrees.
+    wefts = (places.home.resolve(), state_directory().resolve())
+    return Policy(
+        worktree,
+        private_folder(worktree),
+        readable=(places.root.resolve(), git_dir, store.objects.own.resolve()),
+        writable=writable,
+        hidden=(*wefts, *(path for path in map(Path, logins.existing_files()) if path not in redacted)),
+        redacted=redacted,
+        network=sandbox.network or installs,
+        installs=installs,
+    )
+
+
+def let_in(variables: Mapping[str, str], sandbox: Sandbox, secrets: Secrets) -> dict[str, str]:
+    """Those of the run's `variables` that a sandboxed command gets."""
+    withheld = {*secrets.set_variables(), *_OF_THE_SESSION}.difference(sandbox.env)
+    return {name: value for name, value in variables.items() if name not in withheld}
+
+
+def own_caches(policy: Policy, env: Mapping[str, str], user_cache: Path) -> dict[str, str]:
+    """Make private cache space where the home directory is read-only. Return the variables that lead there.
+
+    The command must be able to write to `policy.private / "cache"`, which lasts, and to `"scratch"`, which is new.
+    The scratch cache links to the entries of the user's, since tools also keep programs there, such as browsers.
+    """
+    lasting, scratch = policy.private / "cache", policy.private / "scratch"
+    lasting.mkdir(exist_ok=True)
+    remove(scratch)
+    (scratch / "cache").mkdir(parents=True)
+    for entry in user_cache.glob("*"):
+        (scratch / "cache" / entry.name).symlink_to(entry)
+    names = (name for name in _CACHE_VARIABLES if name != "CARGO_TARGET_DIR" or name in env)
+    moved = (name for name in names if not any(map(Path(env.get(name, "/")).is_relative_to, policy.writable)))
+    return {"XDG_CACHE_HOME": str(scratch / "cache"), **{name: str(lasting / name.lower()) for name in moved}}
+
+
+@cache
+def refusal(argv: Sequence[str]) -> str | None:
+    """Try a sandbox once with `argv`, a tuple. Return what it said if it did not work. It blocks."""
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    return (os.fsdecode(done.stderr).strip() or f"exit code {done.returncode}") if done.returncode else None
