@@ -11,7 +11,7 @@ else:
         # On first use, so that the reaper and the waker, which live in this package, stay small.
         if name.startswith("_") and name != "__all__":
             raise AttributeError(name)
-        from weft_engine.util.collector import collector_paused
+        from weft_engine.util.gc_pause import collector_paused
 
         with collector_paused():
             exports = import_module("weft_engine._exports")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 
-from weft_engine.util.collector import collector_paused
+from weft_engine.util.gc_pause import collector_paused
 
 # For these, the runner loads while the command line does.
 _NEED_A_RUNNER = ("run", "resume", "answer", "signal")

@@ -13,11 +13,11 @@ from weft_engine.authoring.children import ChildRunner, allowance_of
 from weft_engine.authoring.commands import CommandCalls
 from weft_engine.authoring.definitions import AgentCall, RecipeCall, Workflow, WorkflowCall
 from weft_engine.authoring.fanout import lane_name, values_of
+from weft_engine.authoring.files_and_env import EnvCalls, FileCalls
 from weft_engine.authoring.flow import FlowCalls
 from weft_engine.authoring.git_writes import GitCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
-from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice, merged_tasks
 from weft_engine.authoring.parameters import Arguments, Parameters
 from weft_engine.authoring.patches import PatchCalls

@@ -22,7 +22,7 @@ from weft_engine.replay.failures import calling_line, summary
 from weft_engine.replay.lanes import LANE
 from weft_engine.replay.loop import Future
 from weft_engine.replay.step import Step
-from weft_engine.steps.agents.vendors import Vendors
+from weft_engine.steps.agents.provider_limits import Vendors
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Dispatcher

@@ -14,7 +14,7 @@ from weft_engine.journal.events import Event
 from weft_engine.journal.records import Blob, Record, Request
 from weft_engine.journal.state import FORMAT, RunState
 from weft_engine.journal.store import RunStorage
-from weft_engine.util.collector import collector_paused
+from weft_engine.util.gc_pause import collector_paused
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.values.requests import Shown
 

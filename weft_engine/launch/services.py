@@ -21,7 +21,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.providers.registry import Providers
 from weft_engine.replay.step import Step, World, real_world
 from weft_engine.steps.agents import saving
-from weft_engine.steps.agents.vendors import OverageRequest, Vendors
+from weft_engine.steps.agents.provider_limits import OverageRequest, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher

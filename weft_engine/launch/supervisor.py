@@ -18,7 +18,7 @@ from weft_engine.launch.launcher import Launcher
 from weft_engine.launch.run import Run
 from weft_engine.reports.stored_files import write_projections
 from weft_engine.steps.sleep import Obstacle
-from weft_engine.util.collector import collector_paused
+from weft_engine.util.gc_pause import collector_paused
 
 _PARK_RETRY = 1.0
 

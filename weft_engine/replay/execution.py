@@ -21,8 +21,8 @@ from weft_engine.replay.lifecycle import RunServices, StepRunner, Wait
 from weft_engine.replay.loop import Future, WorkflowLoop
 from weft_engine.replay.read_sets import ReadSets
 from weft_engine.replay.step import Step, StepCall
-from weft_engine.util.collector import collector_paused
 from weft_engine.util.disk import interruption
+from weft_engine.util.gc_pause import collector_paused
 from weft_engine.util.json_data import Json, digest, require_portable
 
 T = TypeVar("T")

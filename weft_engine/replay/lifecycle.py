@@ -17,8 +17,7 @@ from weft_engine.replay import uncertain
 from weft_engine.replay.inbox import Inbox, Question
 from weft_engine.replay.internal_steps import InternalSteps, InternalStepSource
 from weft_engine.replay.read_sets import ReadSets, differences
-from weft_engine.replay.step import Effect, Step, StepCall, World
-from weft_engine.replay.step import LiveStep as LiveStep
+from weft_engine.replay.step import Effect, LiveStep, Step, StepCall, World
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
 from weft_engine.values.budgets import Usage

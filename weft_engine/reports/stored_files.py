@@ -26,8 +26,8 @@ from weft_engine.reports.status import Spent, StepCounts, progress_of, spent_jso
 from weft_engine.reports.step_detail import render_step
 from weft_engine.reports.tree import render_tree, tree_json
 from weft_engine.reports.view import RunView
-from weft_engine.util.collector import collector_paused
 from weft_engine.util.durations import format_time
+from weft_engine.util.gc_pause import collector_paused
 from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import json_text

@@ -18,7 +18,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.util.collector import collector_paused
+from weft_engine.util.gc_pause import collector_paused
 
 with collector_paused():  # imports make no garbage, and looking for some would cost a tenth of the start-up
     import anyio

@@ -16,10 +16,10 @@ import weft_engine.patterns as patterns
 from weft_engine.authoring import decorators, options
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.ctx import Ctx, SequenceItem
+from weft_engine.authoring.files_and_env import EnvCalls, FileCalls
 from weft_engine.authoring.git import GitReads
 from weft_engine.authoring.git_writes import BranchCalls, GitCalls, StashCalls
 from weft_engine.authoring.humans import HumanCalls, ReviewCalls
-from weft_engine.authoring.observations import EnvCalls, FileCalls
 from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.authoring.tasks import TaskCalls
 from weft_engine.authoring.views import UiCalls, View

@@ -9,7 +9,7 @@ from __future__ import annotations
 from weft_engine.errors import TransientError, UsageLimitError
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.replay.step import LiveStep
-from weft_engine.steps.agents.vendors import Vendor
+from weft_engine.steps.agents.provider_limits import Vendor
 
 # The pauses, in seconds, between attempts that fail in a row. After the last one, the step parks.
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)

@@ -31,7 +31,7 @@ from weft_engine.replay.lanes import Share
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.observer import StepObserver
-from weft_engine.steps.agents.vendors import OverageRequest, Vendor, Vendors
+from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
 from weft_engine.steps.dispatch import Dispatcher, origin_of
 from weft_engine.util.disk import disk_fault, fault_named_in
