@@ -10,7 +10,7 @@ from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import Memo
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps import setup_gate
 from weft_engine.steps.repository import RunRepository, patch_from
 from weft_engine.steps.sandbox_gates import Unconfined, UnconfinedRequests, WideningGate
@@ -55,22 +55,22 @@ _NO_PATCHES = OnPatches()
 
 
 def origin_of(live: LiveStep) -> Origin:
-    """How the jobs of this step name it."""
+    """Return the run and the step that a job of this step belongs to."""
     record = live.record
     return Origin(live.journal.state.run_id, record.id, record.kind, record.key, record.label)
 
 
 class Dispatcher:
-    """The way from the steps of one execution to its executor."""
+    """Builds the jobs of one execution's steps, and passes them to its executor."""
 
-    def __init__(self, trees: RunRepository, executor: Executor) -> None:
+    def __init__(self, repo: RunRepository, executor: Executor) -> None:
         self.executor = executor
-        self.unconfined = UnconfinedRequests(trees.journal, trees.config)
-        self._trees = trees
+        self.unconfined = UnconfinedRequests(repo.journal, repo.config)
+        self._repo = repo
 
     def worktree(self, tree: str) -> WorktreeSpec:
         """A worktree of `tree`, set up as the config says."""
-        config = self._trees.config
+        config = self._repo.config
         return WorktreeSpec(tree, config.setup, config.keep, build=config.build)
 
     async def lease(self, live: LiveStep, spec: WorktreeSpec) -> Workspace:
@@ -85,7 +85,7 @@ class Dispatcher:
 
         `run` calls this itself. A step calls it earlier too, so that it waits before it looks at the files.
         """
-        places, config = self._trees.places, self._trees.config
+        places, config = self._repo.places, self._repo.config
         if config.setup and not setup_gate.approved(places, config.setup):
             await live.join(setup_gate.SetupGate.kind)
         if on.sandbox is False:
@@ -102,7 +102,7 @@ class Dispatcher:
         return None
 
     def _wish(self, command: Command, ids: Sequence[str], reason: str) -> Unconfined:
-        journal = self._trees.journal
+        journal = self._repo.journal
         writers = outcomes.writers(journal.state)
         patches = [patch_from(outcomes.patch_of(writers[each]), journal.storage) for each in ids]
         detail = (

@@ -10,8 +10,7 @@ from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.lifecycle import LiveStep
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.setup_gate import ask_high_gate
 from weft_engine.util.json_data import Json
 from weft_engine.values.requests import Shown
