@@ -13,7 +13,7 @@ from tests.support.anthropic_api import output, tool
 from tests.support.project import source
 from tests.support.waits import eventually
 from weft_engine import UsageError
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider, sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.testing.subject import Recorder

@@ -17,7 +17,7 @@ from tests.support.openai_api import CODEX_CONFIG, TOKENS, codex_tool, error, ha
 from tests.support.project import source
 from tests.support.waits import alive, eventually, until
 from weft_engine import UsageLimitError
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.testing.subject import Recorder
 

@@ -10,7 +10,7 @@ from tests.support.isolation import NOWHERE
 from tests.support.openai_api import error, output, text, tool
 from tests.support.project import source
 from weft_engine import UsageError, UsageLimitError
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.openai import OpenAIProvider
 
 DONE = output(value="done")

@@ -9,7 +9,7 @@ import pytest
 from tests.providers.steps import one_turn, request_in
 from tests.support.openai_api import TOKENS, Reply, dropped, error, failed, output, refusal, tool
 from weft_engine.config.places import state_directory
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import HaltError, StepError, TransientError
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.testing.subject import Recorder

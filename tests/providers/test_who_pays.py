@@ -13,7 +13,7 @@ from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from tests.support.terminal import in_process
 from tests.support.waits import until
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, Router, run_routing
 

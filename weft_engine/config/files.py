@@ -1,4 +1,4 @@
-"""Reading the user's and the repository's `config.json`."""
+"""Reads and validates the user's and the repository's `config.json`, and merges them into a `Config`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from pydantic import AfterValidator, Field, StrictBool
 from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places, user_directory
-from weft_engine.config.providers import ProviderSettings
 from weft_engine.config.sandbox import Sandbox
-from weft_engine.config.settings import DEFAULT_TIERS, Approval, Config, Mode
+from weft_engine.config.settings import DEFAULT_TIERS, ApprovalRules, Config, Mode, ProviderSettings
 from weft_engine.errors import UsageError
 from weft_engine.util import limits
 from weft_engine.util.durations import seconds
@@ -24,7 +23,7 @@ from weft_engine.values.results import Effort, Risk
 
 
 def _person_only_rule(rule: str) -> str:
-    """A misspelt tier would pass for an action glob, and guard nothing."""
+    """Reject a near miss of a tier's name, which would otherwise be taken as an action glob and match nothing."""
     from difflib import get_close_matches
 
     names = [*DEFAULT_TIERS, "budget"]
@@ -75,7 +74,7 @@ class _Sandbox(TypedDict, total=False):
     env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], ...]
 
 
-class _File(TypedDict, total=False):
+class _ConfigFile(TypedDict, total=False):
     defaults: _Defaults
     approval: _Approval
     fetch_allow: list[Annotated[str, AfterValidator(_host_glob)]]
@@ -87,6 +86,10 @@ class _File(TypedDict, total=False):
 
 
 def load_config(places: Places) -> Config:
+    """Return the user's config with the repository's on top.
+
+    Raise `UsageError` if a file is invalid, or if the repository sets `providers` or allows more than the user does.
+    """
     user_path = user_directory() / "config.json"
     user, _ = _overlay(Config(), user_path, "")
     config, file = _overlay(user, places.config, "repository_")
@@ -104,12 +107,13 @@ def load_config(places: Places) -> Config:
 
 
 def default_workflows(places: Places) -> tuple[str | None, str | None]:
-    """The user's own `default_workflow`, and the repository's if the user has one."""
+    """Return the user's `default_workflow` and the repository's. The second is read only if the first is set."""
     own = _read(user_directory() / "config.json").get("default_workflow")
     return own, own and _read(places.config).get("default_workflow")
 
 
-def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _File]:
+def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile]:
+    """Return `base` with the settings in `path` applied, and that file. `prefix` marks the repository's own fields."""
     try:
         file = _read(path)
         changes: dict[str, Any] = {**file.get("defaults", {}), **file.get("limits", {}), **file.get("worktree", {})}
@@ -124,7 +128,7 @@ def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _File]:
     except UsageError as error:
         raise UsageError(f"{path}: {error.message}", error.hint) from None
     if rules := file.get("approval"):
-        changes[f"{prefix}approval"] = Approval(
+        changes[f"{prefix}approval"] = ApprovalRules(
             rules.get("tiers", {}), rules.get("actions", {}), tuple(rules.get("person_only", ()))
         )
     if (sandbox := file.get("sandbox")) is False:
@@ -140,7 +144,7 @@ def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _File]:
     return replace(base, **changes), file
 
 
-def _read(path: Path) -> _File:
+def _read(path: Path) -> _ConfigFile:
     try:
         limits.require_within("The file", path.stat().st_size, limits.SOURCE, "Is it the right file?")
         content = path.read_bytes()
@@ -153,7 +157,7 @@ def _read(path: Path) -> _File:
         raise UsageError(
             f"It is not valid JSON: {error}.", "Save it as UTF-8, with no comments or trailing commas."
         ) from None
-    return schema_of(_File).parse(raw, "config", exact=True)
+    return schema_of(_ConfigFile).parse(raw, "config", exact=True)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -165,8 +169,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _loosened(user: Config, config: Config, file: _File) -> str | None:
-    """The first setting in which the repository allows more than the user does."""
+def _loosened(user: Config, config: Config, file: _ConfigFile) -> str | None:
+    """Return the name of the first setting in which the repository allows more than the user does, if any."""
     for tier, mode in config.repository_approval.tiers.items():
         if mode == "auto" and user.approval.tiers.get(tier, DEFAULT_TIERS[tier]) != "auto":
             return f"approval.tiers.{tier}"

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Literal
 
-from weft_engine.config.providers import ProviderSettings
+from pydantic import Field
+
 from weft_engine.config.sandbox import Sandbox
 from weft_engine.values.budgets import Budget
 from weft_engine.values.results import Effort, Risk
 
 Mode = Literal["auto", "ask"]
 
+_Dollars = Annotated[float, Field(ge=0)]
+
 DEFAULT_TIERS: dict[Risk, Mode] = {"low": "auto", "medium": "ask", "high": "ask", "irreversible": "ask"}
 
 
 @dataclass(frozen=True)
-class Approval:
+class ApprovalRules:
     """The approval rules of one config file. The first action glob that matches overrides the risk tiers."""
 
     tiers: dict[Risk, Mode] = field(default_factory=dict)
@@ -31,6 +34,33 @@ class Approval:
 
 
 @dataclass(frozen=True)
+class Price:
+    """A model's prices, in dollars per million tokens. Cached tokens without a price cost as much as `input`."""
+
+    input: _Dollars
+    output: _Dollars
+    cache_read: _Dollars | None = None
+    cache_write: _Dollars | None = None
+
+
+@dataclass(frozen=True)
+class ProviderSettings:
+    """One entry under `providers`, a section that only the user's own config may have.
+
+    A new name with a `base_url` defines an OpenAI-compatible endpoint.
+    """
+
+    # Without the sandbox, the shell of an agent that may write can do anything that the user can.
+    sandbox: bool = True
+    # The model for steps that name none.
+    model: str | None = None
+    prices: dict[str, Price] = field(default_factory=dict)
+    base_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    # The name of the environment variable that holds the key, never the key itself.
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+
+
+@dataclass(frozen=True)
 class Config:
     """The user's config merged with the repository's. `docs/config.md` explains each field."""
 
@@ -39,8 +69,8 @@ class Config:
     effort: Effort | None = None
     budget: Budget = field(default_factory=lambda: Budget(50_000_000, 25.0))
     usd_given: bool = False
-    approval: Approval = field(default_factory=Approval)
-    repository_approval: Approval = field(default_factory=Approval)
+    approval: ApprovalRules = field(default_factory=ApprovalRules)
+    repository_approval: ApprovalRules = field(default_factory=ApprovalRules)
     fetch_allow: tuple[str, ...] | None = None
     concurrency: int = 16
     fanout: int = 10_000

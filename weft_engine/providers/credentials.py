@@ -1,4 +1,8 @@
-"""Whose account pays: recorded by name, restored on a wake, and kept from the commands that agents run."""
+"""Tracks whose account pays for agents.
+
+A run records its credentials by name, gets the same login back when it is woken, and hides keys from the commands that
+agents run.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.config.user_credentials import is_credential, private_paths, settings_with_credentials
 from weft_engine.journal.events import Logins
 from weft_engine.providers.protocol import Account
@@ -29,7 +33,7 @@ _BILLS = {
 
 @dataclass(frozen=True)
 class Secrets:
-    """What no agent's shell may see: these, and every variable that looks like a secret.
+    """The variables and files to hide from an agent's shell, besides every variable whose name looks secret.
 
     `files` may name folders too. `values` are the keys in those files, which are also scrubbed from what a run stores.
     """
@@ -42,17 +46,18 @@ class Secrets:
         return Secrets(self.variables + other.variables, self.files + other.files, self.values + other.values)
 
     def set_variables(self) -> list[str]:
-        """The names of those that are set."""
+        """Return the names of the variables to hide that are set in the run's environment."""
         return [name for name, value in environ.items() if name in self.variables or is_credential(name, value)]
 
     def existing_files(self) -> list[str]:
-        """Those that exist, and the user's other credentials. A file within a listed folder is left out. It blocks."""
+        """Return the real paths of the files to hide that exist."""
         own = (Path(os.path.realpath(path)) for path in self.files if path.exists())
         found = {*own, *private_paths(), *settings_with_credentials()}
         return sorted(str(path) for path in found if found.isdisjoint(path.parents))
 
 
 def looks_secret(name: str) -> bool:
+    """Return whether a variable's name suggests a secret, because it contains KEY, TOKEN or the like."""
     return bool(_SECRET.search(name))
 
 
@@ -63,7 +68,7 @@ def keys_in(texts: Iterable[object]) -> tuple[str, ...]:
 
 
 class Billing(NamedTuple):
-    """The kind of account that pays, and the name of the variable or file that decides so."""
+    """The kind of account that pays, and the variable or file that determines it."""
 
     kind: Literal["subscription", "api_key", "cloud", "endpoint", "unknown"]
     source: str
@@ -73,19 +78,19 @@ class Billing(NamedTuple):
 
 
 def key_billing(key: str, address: str) -> Billing:
-    """For the key in the variable `key`, which goes to another endpoint if the variable `address` is set."""
+    """Return the billing for the key in the variable `key`: a custom endpoint's if the variable `address` is set."""
     return Billing("endpoint", f"{address} with {key}") if environ.get(address) else Billing("api_key", key)
 
 
 def vendor_keys(accounts: Iterable[Account], endpoints: Iterable[ProviderSettings]) -> list[str]:
-    """The variables that hold a real key: not an address, a switch, or a word such as "ollama" in a key's place."""
+    """Return the variables that hold a real key, as opposed to a URL, a switch or a placeholder such as "ollama"."""
     names = [name for account in accounts for name in account.variables if looks_secret(name)]
     names += [endpoint.api_key_env for endpoint in endpoints if endpoint.api_key_env]
     return [name for name in names if len(environ.get(name, "")) >= _SHORTEST_KEY]
 
 
 def current_environment(accounts: list[Account]) -> Logins:
-    """Which credentials are set, never their values, and where the vendors keep their config."""
+    """Return which credential variables are set (never their values), and where the vendors keep their config."""
     variables = list(dict.fromkeys(name for account in accounts for name in account.variables))
     locations = ["PATH", *(name for account in accounts for name in account.locations)]
     return {
@@ -96,10 +101,11 @@ def current_environment(accounts: list[Account]) -> Logins:
 
 
 def missing_credentials(recorded: Logins) -> list[str]:
+    """Return the credential variables that were set when the run began but are not set now."""
     return [name for name in recorded["credentials"] if not environ.get(name)]
 
 
 def with_login(variables: Mapping[str, str], recorded: Logins) -> dict[str, str]:
-    """`variables` with the recorded login in place of their own, as far as that can be done without its values."""
+    """Return `variables` with the run's recorded config folders, and without the credentials that it did not have."""
     merged = {**variables, **dict.fromkeys(recorded["unset"]), **recorded["locations"]}
     return {name: value for name, value in merged.items() if value is not None}

@@ -19,7 +19,7 @@ from weft_engine.config.clients import claude_directory, claude_settings
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import AgentRequest
-from weft_engine.util.globs import matching
+from weft_engine.util.globs import from_gitignore, matching
 from weft_engine.util.json_data import printable
 from weft_engine.util.paths import project_path
 
@@ -212,7 +212,7 @@ def _field(front: str, name: str) -> str:
 
 def _applies(globs: Sequence[str], path: str) -> bool:
     """Return whether a glob matches `path` or a folder above it. One without a slash matches at any depth."""
-    patterns = [glob.strip("/") if "/" in glob.rstrip("/") else f"**/{glob.rstrip('/')}" for glob in globs]
+    patterns = [from_gitignore(glob) for glob in globs]
     with suppress(UsageError):
         return bool(matching([*patterns, *(f"{pattern}/**" for pattern in patterns)], [path]))
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from weft_engine.config.providers import Price
+from weft_engine.config.settings import Price
 from weft_engine.providers.protocol import Observer
 from weft_engine.values.budgets import Usage
 

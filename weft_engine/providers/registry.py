@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.claude import account as claude_account

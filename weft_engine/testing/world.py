@@ -1,4 +1,4 @@
-"""Fixtures in the place of commands, HTTP, the environment and git."""
+"""Answers a workflow's commands, HTTP requests, environment reads and git calls from a test's fixtures."""
 
 from __future__ import annotations
 
@@ -35,7 +35,11 @@ class _Written:
 
 @dataclass(frozen=True)
 class FixtureWorld:
-    """`has_files` says that the scratch project is all there is, so a file that it lacks is truly absent."""
+    """Performs each `Effect` of a workflow under test by looking up its fixture.
+
+    `has_files` is true if the test gave `files=`. A file that is not there is then really absent, and not a missing
+    fixture.
+    """
 
     fetch: Table
     env: Mapping[str, str | None]
@@ -53,7 +57,7 @@ class FixtureWorld:
         if area == "env":
             if (variable := effect.arguments[0]) not in self.env:
                 raise missing(f"The variable {variable}", "env", variable, '"..." or None')
-            return _judged(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
+            return _validated(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
         raise FixtureError(f"run_workflow has no stand-in for {effect.kind}.")
 
     async def _fetch(self, record: Record, request: HttpRequest) -> Response:
@@ -61,11 +65,11 @@ class FixtureWorld:
         if (fixture := find(self.fetch, request.url, line, record.key)) is MISSING:
             raise missing(line, "fetch", request.url, '{"status": 200, "body": ""}')
         value = await value_of(fixture, request)
-        given = _spelled_out(value, "status", "body", {"status": 200, "headers": {}, "body": ""})
-        return _judged(schema_of(Response), given, f"fetch[{request.url!r}]")
+        given = _expand_shorthand(value, "status", "body", {"status": 200, "headers": {}, "body": ""})
+        return _validated(schema_of(Response), given, f"fetch[{request.url!r}]")
 
     async def _git(self, name: str, effect: Effect) -> Any:
-        if name == "resolve":  # the engine's own look before a gate, which no workflow asks for
+        if name == "resolve":  # the engine resolves refs before a gate; no workflow asks for this
             return _NO_COMMIT
         if name not in self.git:
             shape = effect.result.object_schema.get("required", []) if effect.result else []
@@ -73,8 +77,8 @@ class FixtureWorld:
             raise missing(f"ctx.git.{name}", "git", name, example.replace("Ellipsis", "..."))
         value = await value_of(self.git[name], *effect.arguments)
         if effect.result:
-            return _judged(effect.result, value, f"git[{name!r}]")
-        return {"sha": _judged(schema_of(_Written), {} if value is None else value, f"git[{name!r}]").sha}
+            return _validated(effect.result, value, f"git[{name!r}]")
+        return {"sha": _validated(schema_of(_Written), {} if value is None else value, f"git[{name!r}]").sha}
 
     async def _file(self, name: str, effect: Effect) -> Any:
         if self.has_files:
@@ -91,7 +95,7 @@ class FixtureWorld:
 
 
 class FixtureExecutor(LocalExecutor):
-    """Its worktrees are real, and each command's result comes from the `exec` or `bash` fixtures."""
+    """An executor with real worktrees, in which each command's result comes from the `exec` or `bash` fixtures."""
 
     def __init__(
         self, exec: Table, bash: Table, repository: Repository, providers: Providers, secrets: Scrubber
@@ -118,12 +122,12 @@ class FixtureExecutor(LocalExecutor):
             raise missing(f"The command {quoted(job.argv)}", parameter, line, '{"exit_code": 0, "stdout": ""}')
         passed = {name: env[name] for name in job.env}
         value = await value_of(fixture, Invocation(list(job.argv), line, cwd, passed, step.key))
-        given = _spelled_out(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
-        return _judged(schema_of(CommandResult), given, f"{parameter}[{line!r}]")
+        given = _expand_shorthand(value, "exit_code", "stdout", {"exit_code": 0, "stdout": "", "stderr": ""})
+        return _validated(schema_of(CommandResult), given, f"{parameter}[{line!r}]")
 
 
 class FixtureSecrets(Scrubber):
-    """Secrets come from the `env` fixtures, so that a test never reads a real one."""
+    """Takes secrets from the `env` fixtures, so that a test never reads a real one."""
 
     def __init__(self, env: Mapping[str, str | None]) -> None:
         super().__init__({name: value for name, value in env.items() if isinstance(value, str)})
@@ -135,8 +139,11 @@ class FixtureSecrets(Scrubber):
         return super().reveal(secret)
 
 
-def _spelled_out(value: Any, code: str, text: str, defaults: dict[str, Any]) -> Any:
-    """A number stands for the code and a string for the text. Text that is given as data becomes JSON."""
+def _expand_shorthand(value: Any, code: str, text: str, defaults: dict[str, Any]) -> Any:
+    """Expand a fixture's shorthand into a whole result.
+
+    A number sets the field `code`, and a string the field `text`. If that field holds data, it is encoded as JSON.
+    """
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, int | str):
@@ -147,7 +154,7 @@ def _spelled_out(value: Any, code: str, text: str, defaults: dict[str, Any]) -> 
     return given if isinstance(given[text], str) else given | {text: json.dumps(plain(given[text], text))}
 
 
-def _judged(schema: Schema[T], value: Any, name: str) -> T:
+def _validated(schema: Schema[T], value: Any, name: str) -> T:
     try:
         return schema.parse(plain(value, name), name, exact=True)
     except InvalidValueError as error:

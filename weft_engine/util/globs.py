@@ -65,6 +65,12 @@ def matching(patterns: Sequence[str], paths: Collection[str]) -> set[str]:
     return found
 
 
+def from_gitignore(pattern: str) -> str:
+    """Convert a `.gitignore` pattern to a glob. A name with no slash inside it matches at any depth."""
+    name = pattern.rstrip("/")
+    return name.lstrip("/") if "/" in name else f"**/{name}"
+
+
 def as_pathspec(pattern: str, *, exists: bool) -> str:
     """Convert a pattern to a git pathspec, so that git does not read a name such as `[id]` as a character set.
 

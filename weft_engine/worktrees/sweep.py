@@ -21,6 +21,7 @@ from wcmatch import glob
 
 from weft_engine.git.paths import open_up, remove
 from weft_engine.git.store.indexes import Index
+from weft_engine.util.globs import from_gitignore
 
 # Timestamps are coarse, two seconds at worst. A directory that changed more recently than this could change again and
 # keep its timestamp, so it is not cached as tidy.
@@ -190,11 +191,7 @@ class Sweep:
 
 def kept_by(keep: Sequence[str]) -> Callable[[str], bool]:
     """Return a function that tells whether a path matches one of the `.gitignore` patterns in `keep`."""
-    matcher = glob.compile([os.fsencode(_as_glob(pattern)) for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB)
+    matcher = glob.compile(
+        [os.fsencode(from_gitignore(pattern)) for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB
+    )
     return lambda path: matcher.match(os.fsencode(path))
-
-
-def _as_glob(pattern: str) -> str:
-    """Convert a `.gitignore` pattern to a glob. A name with no slash inside it matches at any depth."""
-    name = pattern.rstrip("/")
-    return name.lstrip("/") if "/" in name else f"**/{name}"

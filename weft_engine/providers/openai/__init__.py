@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from weft_engine.config.providers import ProviderSettings
+from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.imports import load
