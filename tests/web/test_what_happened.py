@@ -171,6 +171,14 @@ def test_a_command_has_a_diff_of_what_is_at_hand_and_may_be_shown(ui):
         assert "hid" not in shown
 
 
+def test_changes_has_what_a_check_and_a_git_write_changed(ui):
+    ui.project.commit({"a.txt": "old\n"})
+    run = ui.record("await ctx.check('fmt', exec=['sh', '-c', 'echo new > a.txt'])\nawait ctx.git.stash.push()")
+    shown = text_of(ui.html(f"/runs/{run}?tab=changes"))
+    assert ("-old\n+new" in shown, "-new\n+old" in shown) == (True, True)
+    assert "changed during fmt: a.txt" in report(ui, run)
+
+
 def test_the_diff_of_a_reviewed_edit_is_from_the_version_that_it_replaced(ui):
     ui.project.write({"a.txt": "opened\n"})
     run = ui.record("await ctx.human.review(File('a.txt', mode='edit'), schema=bool)")

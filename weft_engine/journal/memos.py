@@ -247,7 +247,7 @@ class CheckMemo(SavedFields):
 
 
 class CommandMemo(SavedFields):
-    """The memo of an `exec` or `bash` step."""
+    """The memo of an `exec` or `bash` step. A check and a git write record their changes in the same fields."""
 
     # The risk at which it was approved.
     risk: str = ""

@@ -36,7 +36,9 @@ def changes(view: RunView) -> Iterator[str]:
             names = [f["name"] for f in record.git_write.facts if f["kind"] == "branch" and f["name"] != "HEAD"]
             commit = f" on {inline(names[0])}{commit}" if names and "branch" not in record.kind else commit
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
-        elif record.memo.before != record.memo.after and record.kind not in ("integrate", "fs.write"):
+        elif record.command.changed or (
+            record.memo.before != record.memo.after and record.kind not in ("integrate", "fs.write")
+        ):
             during.setdefault(record.label, []).append(record)
     yield from capped(
         [_side_effect(records) for records in during.values()], f"{view.say(Hint.TREE_SECTION)} lists the steps."

@@ -45,6 +45,7 @@ def direct_writers(view: RunView) -> list[Record]:
     """The writes, commands, checks and edited reviews during which the files changed, whether still in use or not."""
     changed = {record for record in view.state.tree_changes if _changed_files(record)}
     changed.update(record for record in view.state.of_kind("fs.write") if record.file_write.path)
+    changed.update(record for record in view.state.of_kind("check") if record.command.changed)
     own = (r for r in changed if r.kind != "integrate" and not r.internal and view.covers(r))
     return sorted(own, key=lambda record: record.id)
 
@@ -83,7 +84,8 @@ def taken_out(view: RunView) -> Iterator[tuple[str, bool]]:
                 lost = [path for path in old.landing.files if path not in standing]
                 names = [name_of(record.landing.patches[0]) for record in (old, new)]
                 rest = f" Its changes to these files are undone, and no patch replaces them: {listed(lost)}."
-                sentence = f"The patch {names[0]}, landed before a resume, was taken out when {names[1]} landed."
+                successor = "its new version" if names[0] == names[1] else names[1]
+                sentence = f"The patch {names[0]}, landed before a resume, was taken out when {successor} landed."
                 yield sentence + rest * bool(lost), bool(lost)
 
 

@@ -15,6 +15,7 @@ from weft_engine.journal.memos import CheckMemo, CheckVerdict, FirstVerdict, Lat
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.step import LiveStep, Step
+from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
@@ -94,6 +95,8 @@ class CheckStep(Step[CheckResult]):
             if spec.on:
                 await self._jobs.authorize(live, Command(spec.how, ".", {}, None), self._on)
             result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
+            if seen.tested and seen.left:
+                record_changes(live, self._repo, seen.tested, seen.left)
         verdict = FirstVerdict(
             name=spec.name, subject=spec.subject, required=spec.required, on=spec.on, **_verdict(result, seen)
         )

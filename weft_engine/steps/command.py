@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from pydantic_core import from_json
 from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.git.assumptions import Assumptions, Difference, differences, look
 from weft_engine.journal.memos import CommandMemo, Memo
-from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
@@ -115,9 +114,7 @@ class CommandStep(Step[Any]):
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
         """Record the changes for the report, which cannot count on git still having those trees."""
-        if tree_of(before) != tree_of(after):
-            with suppress(StepError):
-                live.save_at_end(record_changes(live.journal, self._repo.store, tree_of(before), tree_of(after)))
+        record_changes(live, self._repo, before, after)
 
 
 def accept_output(live: LiveStep, schema: Schema[Any], text: str, name: str) -> Json:

@@ -1,4 +1,4 @@
-"""The record of the files that changed during a command, from which reports show a diff.
+"""The record of the files that changed during a command, a check or a git write, from which reports show a diff.
 
 Around a command Weft only hashes the user's files. So a file's earlier text is at hand only if git has it, from a
 commit, the index or a snapshot, and its new text has to be kept before the file changes again.
@@ -17,22 +17,26 @@ from weft_engine.git.patches import working_files
 from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, Change, ObjectStore, blob, mode
 from weft_engine.git.wrapper import on_disk
 from weft_engine.journal.memos import CommandMemo
-from weft_engine.journal.writer import Journal
+from weft_engine.journal.outcomes import tree_of
+from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
 from weft_engine.util.json_data import printable
 
 _FILES_NAMED = 50
 
 
-def record_changes(journal: Journal, store: ObjectStore, before: str, after: str) -> CommandMemo:
-    """Return the memo for the change between two trees. The texts go into a blob, with their secrets scrubbed."""
-    changes = store.changes(before, after)
-    named, ref = changes[:_FILES_NAMED], None
-    with suppress(WeftError):  # The command has run, and its result must not be lost for want of a diff.
-        if texts := dict(_texts(store, named)):
-            ref = journal.storage.put_blob(to_json(journal.secrets.scrub(texts)))
-    paths = [printable(change.path) for change in named]
-    return CommandMemo(changed=paths, more_changed=len(changes) > len(named), texts=ref)
+def record_changes(live: LiveStep, repo: RunRepository, before: str, after: str) -> None:
+    """Save in the step's memo what differs between two trees or tree marks. The texts go into a blob, scrubbed."""
+    if tree_of(before) == tree_of(after):
+        return
+    with suppress(WeftError):  # The step has run, and its result must not be lost for want of a diff.
+        changes = repo.store.changes(tree_of(before), tree_of(after))
+        named = changes[:_FILES_NAMED]
+        paths = [printable(change.path) for change in named]
+        live.save_at_end(CommandMemo(changed=paths, more_changed=len(changes) > len(named)))
+        if texts := live.journal.secrets.scrub(dict(_texts(repo.store, named))):
+            live.save_at_end(CommandMemo(texts=live.journal.storage.put_blob(to_json(texts))))
 
 
 def _texts(store: ObjectStore, changes: Sequence[Change]) -> Iterator[tuple[str, list[str | None]]]:

@@ -26,6 +26,7 @@ from weft_engine.journal.memos import GitWriteMemo, Memo
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import Effect, LiveStep, Step
+from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
@@ -154,7 +155,8 @@ class GitWriteStep(Step[JsonObject]):
                 live.save_now(Memo(expects={STAGED: NOTHING_STAGED}))
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
-        """Record which files the user edited while git ran, so that they are not taken for the run's own work."""
+        """Record the changes, and which of them the user made while git ran, so that those are not the run's own."""
+        record_changes(live, self._repo, before, after)
         if tree_of(before) != tree_of(after) and self._only_commits():
             with suppress(GitError):
                 paths = {change.path for change in self._repo.store.changes(tree_of(before), tree_of(after))}
