@@ -73,6 +73,7 @@ def monorepo(project, manager=None, build=BUILD):
     project.write({"web/.env": "MODE=test", f"{CORE}/dist/index.js": "exports.price = 10"})
     if manager:
         os.environ |= {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
+        os.environ["YARN_CACHE_FOLDER"] = str(Path.home() / ".cache/yarn")  # for root, it has one outside the home
         shell(project.root / "web", f"{manager} install --ignore-scripts --offline")
     else:
         project.write({"web/node_modules/tax/index.js": "module.exports = 2"})
@@ -109,13 +110,16 @@ async def test_a_workspace_is_installed_and_built_for_the_patch(project, manager
         PRICE: "exports.price = 7",
         "web/packages/app/test.js": TEST.replace("12", '12 - require("fee")'),
     }
-    no_script_ran = "! find web -name ran | grep ."
+    # pnpm runs only the scripts that the project allows.
+    only_new_scripts_ran = (
+        f"[ \"$(find web -name ran)\" = '{'' if manager == 'pnpm' else 'web/node_modules/fee/ran'}' ]"
+    )
     run = await checked(
         project,
-        (with_fee, f"{RUN_TEST} && {no_script_ran}"),
+        (with_fee, f"{RUN_TEST} && {only_new_scripts_ran}"),
         ({PRICE: "throw new Error('broken')"}, f"find web -name fee | grep . || {RUN_TEST}"),
     )
-    assert verdicts(run) == ["pass", "fail"], run.output
+    assert verdicts(run) == ["pass", "fail"], run.output[0][1]
     assert "Error: broken" in run.output[1][1]
 
 

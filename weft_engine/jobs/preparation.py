@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from weft_engine.git.paths import obstacle, remove
 from weft_engine.git.store.object_store import ObjectStore
@@ -24,7 +24,7 @@ from weft_engine.worktrees import projects
 from weft_engine.worktrees.copying import version_of
 from weft_engine.worktrees.ignored_listing import Entries, walk
 from weft_engine.worktrees.pool import Worktree
-from weft_engine.worktrees.projects import ProjectCommand
+from weft_engine.worktrees.projects import Build, ProjectCommand
 
 _OUTPUT_SHOWN = 3000
 _MOST_NAMED = 5
@@ -98,8 +98,12 @@ class Preparation:
             return
         await to_completion(self._worktree.begin_install)
         for command in commands:
-            if (result := await self._run_tool(replace(command, installs=True))).exit_code:
+            if (result := await self._run_tool(command)).exit_code:
                 self._note_failure("The dependencies of a patch could not be installed", command, result)
+                continue
+            scripts = await to_completion(projects.install_scripts, self._store.root, self._worktree.path, command)
+            if scripts and (result := await self._run_tool(scripts)).exit_code:
+                self._note_failure("The install script of a new dependency failed", scripts, result)
 
     async def _build(self) -> None:
         path, configured = self._worktree.path, self._spec.build
@@ -111,18 +115,23 @@ class Preparation:
                 self._note_failure("The command was not run, since worktree.build failed", command, result)
                 self.blocked = CommandResult(result.exit_code, "", "")
         elif configured is None:
-            for command, outputs in (await to_completion(projects.builds, path, self._outputs, self._changed)).items():
-                await self._run_build_script(command, outputs)
+            for build in await to_completion(projects.builds, path, self._outputs, self._changed):
+                await self._run_build_script(build)
 
-    async def _run_build_script(self, command: ProjectCommand, outputs: Collection[str]) -> None:
-        """If it fails, the old output goes and the command still runs: only tests that need the output then fail."""
-        if command.as_fallback and any(map(self._was_rebuilt, outputs)):
+    async def _run_build_script(self, build: Build) -> None:
+        """If it fails, its old output goes and the command still runs: only tests that need the output then fail.
+
+        Generated sources stay, since they often come from another command.
+        """
+        if build.fallback and await to_completion(lambda: any(map(self._was_rebuilt, build.outputs))):
             return
-        if (result := await self._run_tool(command)).exit_code:
-            outputs = [output for output in outputs if not projects.is_generated(output)]
-            await to_completion(self._remove_old_files, outputs)
-            self._note_failure("The build failed, so the output that it did not renew was removed", command, result)
-        self._renewed.update(outputs)
+        if not (result := await self._run_tool(build.command)).exit_code:
+            self._renewed.update(build.outputs)
+            return
+        self._note_failure("A build failed", build.command, result)
+        outdated = [output for output in build.own if not projects.is_generated(output)]
+        await to_completion(self._remove_old_files, outdated)
+        self._renewed.update(outdated)
 
     def _remove_old_files(self, outputs: Iterable[str]) -> None:
         path = self._worktree.path
@@ -146,7 +155,7 @@ class Preparation:
     def _doubts(self) -> Iterator[_Problem]:
         """A command such as `cargo test` or `make test` rebuilds by itself, which shows only afterwards."""
         left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
-        if stale := self._changed and list(left):
+        if stale := [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]:
             yield _Problem(
                 f"A command ran on a patch with stale build output: nothing rebuilt {_named(stale)}. "
                 "If the command uses that, set worktree.build."

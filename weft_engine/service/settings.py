@@ -56,9 +56,10 @@ class Approval(TypedDict):
 
 
 class WorktreeSettings(TypedDict):
-    """The command that prepares a worktree, and the paths that are kept in one between uses."""
+    """The commands that prepare and build a worktree, and the paths that are kept in one between uses."""
 
     setup: Sequence[str] | None
+    build: Sequence[str] | None
     keep: Sequence[str]
 
 

@@ -42,11 +42,13 @@ _NODE_INSTALLS = {
 }
 _DEPENDENCIES = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _INSTALLED_FROM = (*_DEPENDENCIES, "name", "bin", "workspaces", "overrides", "resolutions", "pnpm")
+_INSTALL_SCRIPTS = frozenset(("preinstall", "install", "postinstall"))
 _ENTRY_POINTS = ("main", "module", "types", "bin", "exports", "imports")
 # These can name a program for an installer to run, or a server to send a token to.
 _INSTALLER_SETTINGS = re.compile(
     r"(^|/)(\.npmrc|\.yarnrc(\.yml)?|\.yarn/(releases|plugins)/.*|bunfig\.toml|uv\.toml|\.cargo/.*|rust-toolchain.*)$"
 )
+_PACKAGE = re.compile(rf"{PACKAGES}/(@[^/]+/)?\w[^/]*$")
 _REQUIREMENTS = re.compile(r"(^|/)(pyproject\.toml|[^/]*requirements[^/]*\.txt|requirements/[^/]*\.txt)$")
 _BY_NAME = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w.,\s-]*\])?\s*([<>=!~(;][^@]*)?")
 
@@ -58,15 +60,24 @@ _NOT_OUTPUT = re.compile(rf"\.(whl|tar\.gz|tgz|zip|gitignore|log)$|/{PACKAGES}/"
 
 @dataclass(frozen=True)
 class ProjectCommand:
-    """A command for the project in `folder`. A build `as_fallback` is skipped if its output is rebuilt by then."""
+    """A command for the project in `folder`. If it `installs`, it needs the network, and runs no package's code."""
 
     argv: tuple[str, ...]
     folder: str = ""
-    as_fallback: bool = False
-    # Whether it fetches packages, and so needs the network.
     installs: bool = False
-    # An install, which needs the network and runs no code of the project or of a package.
-    downloads: bool = False
+
+
+@dataclass(frozen=True)
+class Build:
+    """A `build` script and the `outputs` below it. Those in `own` lie in no package with a script of its own.
+
+    One that is a `fallback` is only needed if the workspace's script has not rebuilt its outputs.
+    """
+
+    command: ProjectCommand
+    outputs: list[str]
+    own: list[str]
+    fallback: bool
 
 
 def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[ProjectCommand]:
@@ -85,7 +96,24 @@ def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[P
                 found.append(ProjectCommand(("go", "mod", "download"), folder))
         elif _REQUIREMENTS.search(path):
             found += _python_install(worktree, path, _requirements(worktree / path) - _requirements(checkout / path))
-    return [replace(command, downloads=True) for command in dict.fromkeys(found)]
+    return [replace(command, installs=True) for command in dict.fromkeys(found)]
+
+
+def install_scripts(checkout: Path, worktree: Path, install: ProjectCommand) -> ProjectCommand | None:
+    """The command that runs the scripts which `install` has skipped, for the Node packages that it has added."""
+    manager = install.argv[0]
+    if manager not in ("npm", "pnpm", "yarn"):
+        return None
+    names = set()
+    for path in dict(walk(worktree, [f"{install.folder}/{PACKAGES}".lstrip("/")])):
+        folder, _, name = path.rpartition("/")
+        if name == "package.json" and _PACKAGE.search(folder) and _text(worktree / path) != _text(checkout / path):
+            package = _package(worktree / folder)
+            if _INSTALL_SCRIPTS & _table(package, "scripts").keys() or (worktree / folder / "binding.gyp").exists():
+                names.add(folder.rpartition(f"{PACKAGES}/")[2])
+    # Yarn 1 has no such command, and npm's works on its folders.
+    program = "npm" if manager == "yarn" and "--ignore-scripts" in install.argv else manager
+    return ProjectCommand((program, "rebuild", *sorted(names)), install.folder) if names else None
 
 
 def installer_settings(changed: Collection[str]) -> list[str]:
@@ -108,28 +136,38 @@ def is_generated(root: str) -> bool:
     return bool(_GENERATED.fullmatch(root.rpartition("/")[2]))
 
 
-def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -> dict[ProjectCommand, list[str]]:
-    """The `build` scripts that make `outputs`, in the order to run them, each with the outputs below it.
+def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -> list[Build]:
+    """The builds that make `outputs`, in the order to run them.
 
-    A workspace's own script comes first. That of a package follows if the workspace has none, or if the package has
-    changed and the workspace's script leaves it out.
+    A workspace's own script comes first. That of a package follows if the workspace has none, or as a fallback if the
+    package has changed.
     """
-    packages: dict[str, list[str]] = defaultdict(list)
+    below: dict[str, list[str]] = defaultdict(list)
+    nearest = {}
     for output in sorted(outputs):
         holders = [folder for folder in _upwards(output.rpartition("/")[0]) if _has_build(worktree / folder)]
         if holders and not (worktree / output / CACHE_MARK).exists():  # Cargo sees to its own
+            nearest[output] = holders[0]
             for folder in {holders[0], _workspace_of(worktree, holders[0])}.intersection(holders):
-                packages[folder].append(output)
-    found = {}
-    for folder in _in_dependency_order(worktree, packages):
+                below[folder].append(output)
+    found = []
+    for folder in _in_dependency_order(worktree, below):
         top = _workspace_of(worktree, folder)
-        manager = _manager(worktree / top)
-        argv = (manager if shutil.which(manager) else "npm", "run", "build")
-        if top == folder or top not in packages:
-            found[ProjectCommand(argv, folder)] = packages[folder]
-        elif any(path.startswith(f"{folder}/") for path in changed):
-            found[ProjectCommand(argv, folder, as_fallback=True)] = packages[folder]
+        fallback = top != folder and top in below
+        if not fallback or any(path.startswith(f"{folder}/") for path in changed):
+            manager = _manager(worktree / top)
+            command = ProjectCommand((manager if shutil.which(manager) else "npm", "run", "build"), folder)
+            own = [output for output in below[folder] if nearest[output] == folder]
+            found.append(Build(command, below[folder], own, fallback))
     return found
+
+
+def may_be_outdated(worktree: Path, output: str, changed: Collection[str]) -> bool:
+    """Whether the `changed` files may go into `output`. A bundle can hold any file, but Cargo builds its own folder."""
+    folder = output.rpartition("/")[0]
+    if folder and (worktree / output / CACHE_MARK).exists():
+        return any(path.startswith(f"{folder}/") for path in changed)
+    return bool(changed)
 
 
 def _is_output(worktree: Path, root: str) -> bool:
