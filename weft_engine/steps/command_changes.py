@@ -18,7 +18,7 @@ from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, Change, Object
 from weft_engine.git.wrapper import on_disk
 from weft_engine.journal.memos import CommandMemo
 from weft_engine.journal.outcomes import tree_of
-from weft_engine.replay.lifecycle import LiveStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
 from weft_engine.util.json_data import printable
