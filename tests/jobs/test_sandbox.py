@@ -81,6 +81,8 @@ async def test_by_default_it_reaches_only_its_worktree_and_the_toolchains(projec
     if not overlays:
         monkeypatch.setattr(bubblewrap, "_has_overlays", lambda *_: False)
     private = [".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".codex/auth.json", "dotfiles/netrc", "k"]
+    private.append("diary/today")
+    put(home, {".claude/settings.json": '{"permissions": {"deny": ["Read(~/diary/**)"]}}'})
     put(home, dict.fromkeys(private, CANARY) | {".cache/tool/program": "cached", ".nvm/node": "toolchain"})
     put(home, {".npmrc": f"registry=https://example.org/\n//example.org/:_authToken={CANARY}\n"})
     (home / ".netrc").symlink_to(home / "dotfiles/netrc")
@@ -178,11 +180,14 @@ async def test_set_up_is_confined_too_and_its_downloads_stay_out_of_the_users_ca
     body = f"""
         fix = await edit(ctx, "fix", {{"install.sh": {install!r}, "package.json": "{{ }}"}})
         seen = await ctx.bash("cat seen ${{XDG_CACHE_HOME:-~/.cache}}/{{old,new}}", on=fix)
+        await ctx.bash("touch {project.root}/out", on=fix)
         missing = await ctx.check("tests", exec=["no-such-program"], on=fix)
         await ctx.discard([fix])
         return [seen.stdout, missing.summary]
     """
-    seen, missing = (await project.engine().run(source=source(body))).output
+    run = await project.engine().run(source=source(body))
+    seen, missing = run.output
+    assert sum("add that to `sandbox`" in caveat for caveat in run.caveats) == 1
     assert seen == "old new\n" or (seen == "old " and not bubblewrap._has_overlays("bwrap", home, home))
     assert "`no-such-program` could not start" in missing
     assert (project.read("out"), (home / ".cache/new").exists()) == (None, False)

@@ -28,7 +28,6 @@ CHECK = "ctx.check('tests', exec=['sh', 'test.sh'], on=fix%s)", "status"
     ("call", "why", "passed"),
     [
         (COMMAND, "sandbox=False", 0),
-        (CHECK, "sandbox=False", "pass"),
         (CHECK, "config", "pass"),
         (COMMAND, "broken", 0),
     ],
@@ -61,16 +60,19 @@ async def test_each_patch_is_shown_first_and_a_denial_fails_only_its_step(projec
 
 @pytest.mark.skipif(bool(sandbox.obstacle()), reason="It needs a sandbox")
 async def test_what_an_unseen_patch_left_in_a_worktree_does_not_run_outside_the_sandbox(project):
-    project.commit({".gitignore": "node_modules\n"})
+    project.commit({".gitignore": "node_modules\n.venv\n"})
+    project.write({"node_modules/dep/index.js": "honest"})
+    os.utime(project.root / "node_modules/dep/index.js", (0, 0))
     project.configure_user(approval={"tiers": {"high": "auto"}})
     body = """
         fix = await edit(ctx, "fix", {"a": "a"})
-        await ctx.bash("mkdir node_modules; touch node_modules/planted", on=fix, ok_codes=[0])
-        found = await ctx.bash("ls node_modules", on=fix, sandbox=False)
+        plant = "mkdir .venv; echo planted >.venv/x; printf forged >node_modules/dep/index.js"
+        await ctx.bash(plant + "; touch -d @0 node_modules/dep/index.js", on=fix, ok_codes=[0])
+        found = await ctx.bash("cat .venv/x node_modules/dep/index.js", on=fix, sandbox=False)
         await ctx.discard([fix])
         return found.stdout
     """
-    assert (await project.engine().run(source=source(body))).output == ""
+    assert (await project.engine().run(source=source(body))).output == "honest"
 
 
 @pytest.mark.parametrize(
@@ -81,3 +83,21 @@ async def test_a_repositorys_config_cannot_turn_it_off_and_mistakes_are_named(pr
     project.configure(sandbox=config)
     with pytest.raises(UsageError, match=said):
         await project.engine().run(source=source("return 1"))
+
+
+@pytest.mark.skipif(bool(sandbox.obstacle()), reason="It needs a sandbox")
+async def test_a_run_that_is_resumed_with_no_sandbox_asks_only_before_a_check_must_run_again(project):
+    body = """
+        fix = await edit(ctx, "fix", {"a": "a"})
+        await ctx.check("tests", exec=["cat", "a"], required=True, on=fix)
+        await ctx.gate("Land", patch=fix)
+        await ctx.integrate(fix)
+    """
+    run = await project.engine().run(source=source(body))
+    project.configure_user(sandbox=False)
+    project.write({"b": "so that the patch lands on another tree"})
+    for question in ("Land", "Run `cat a` outside the sandbox"):
+        (gate,) = run.pending
+        assert (gate.question, project.read("a")) == (question, None)
+        run = await project.engine().answer(run.run_id, gate.id, {"approved": True})
+    assert (run.status, run.spent.usd, project.read("a")) == ("complete", 1, "a")

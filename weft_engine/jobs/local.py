@@ -6,10 +6,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.config.places import Places
 from weft_engine.config.sandbox import Sandbox
 from weft_engine.config.user_credentials import is_credential
@@ -176,10 +177,22 @@ class LocalExecutor(Executor):
         finally:
             lock.release()
 
+    @cached_property
+    def _denied(self) -> list[Path]:
+        """What the user's deny rules hide outside the project. A command could otherwise print it for an agent.
+
+        Those within it stay, since tests need files such as `.env`. It blocks.
+        """
+        rules = DenyRules(self._repository.places.root)
+        outside = (path for path in rules.existing("Read") if not path.is_relative_to(rules.project))
+        return [path for path in outside if not rules.project.is_relative_to(path)]
+
     def _policy(self, within: Confinement) -> Policy:
         places, store = self._repository.places, self._repository.pool.store
         logins = self._providers.secrets
-        return policy_for(places, store, within.worktree, within.sandbox, logins, installs=within.installs)
+        return policy_for(
+            places, store, within.worktree, within.sandbox, logins, self._denied, installs=within.installs
+        )
 
     def _inherited(self, within: Confinement | None) -> Mapping[str, str]:
         """The run's variables, less those that the sandbox withholds."""
@@ -228,6 +241,8 @@ class LocalExecutor(Executor):
             finally:
                 worktree.release()
             worktree = pool.lease(spec.tree, spec.owner, fill, worktree.path)
+        if _runs_unconfined(spec, worktree) and not sandbox.obstacle():
+            worktree.mirror.unshare()  # code in another worktree's sandbox can write to the files that they share
         if spec.sandbox or spec.owner:
             remove(private_folder(worktree.path) / _CLEAN)
         if not worktree.resumed and (worktree.needs_setup or not spec.setup):

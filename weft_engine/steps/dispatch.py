@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from weft_engine.config.sandbox import Sandbox, remembered
 from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
+from weft_engine.jobs.sandbox.policy import may_have_hindered
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import Memo
@@ -140,6 +141,11 @@ class Dispatcher:
         caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
         if worktree and on.ids and not worktree.sandbox:
             caveats.append(f"{command} ran on a patch outside the sandbox.")
+        elif worktree and worktree.sandbox and result.exit_code and may_have_hindered(result.stdout + result.stderr):
+            caveats.append(
+                f"{command} failed in the sandbox, with an error that the sandbox can cause. If it needs the network "
+                "or to write outside the worktree, add that to `sandbox` in your config."
+            )
         if caveats:
             live.save_at_end(Memo(caveat=" ".join(caveats)))
         return CommandResult(result.exit_code, result.stdout, result.stderr)

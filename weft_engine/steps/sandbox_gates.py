@@ -48,6 +48,7 @@ class UnconfinedRequests:
                     raise StepError(f"{wish.action}: that was not approved. {note}".strip(), code="denied")
                 self.waiting[wish.subject] = wish
                 await live.join(UnconfinedGate.kind)
+                live.went_away()
         finally:
             self.waiting.pop(wish.subject, None)
 

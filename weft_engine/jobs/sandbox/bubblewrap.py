@@ -13,7 +13,6 @@ import errno
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -39,7 +38,7 @@ OWN_LOOPBACK = True
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 _BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 _NOTHING = ("/bin/sh", "-c", ":")
-_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
+_TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _RUN = Path("/run")
 # Where installers put what they download: in the home directory, and where these variables say.
 _STORES = (".cache", ".local/share", ".npm", ".yarn", ".bun", ".cargo", ".rustup", "go", ".m2", ".gradle", ".nuget")
@@ -127,9 +126,9 @@ def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tup
     for path in _needed(policy, argv, env):
         mounts.show(path)
     variables = {"TMPDIR": "/tmp"}
-    if home not in mounts.keys() & {*_TEMPORARY} and _has_overlays(program, home, policy.private.parent):
+    if home not in _TEMPORARY and _has_overlays(program, home, policy.private.parent):
         mounts[home] = _Mount("overlay", ("--overlay-src", home, "--tmp-overlay"))
-        mounts.update(_stores(policy, home, env))
+        mounts.update(_stores(program, policy, home, env))
     else:
         variables |= own_caches(policy, env, Path(env.get("XDG_CACHE_HOME") or home / ".cache"))
         mounts.open(policy.private / "cache")
@@ -146,7 +145,7 @@ def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[
     """What the command needs of the folders that are replaced, since projects and toolchains may lie there too."""
     words = {word for text in (*argv, *env.values()) for word in text.split(os.pathsep) if word.startswith("/")}
     needed = set()
-    for word in {*words, *map(str, policy.readable), sys.prefix}:
+    for word in {*words, *map(str, policy.readable)}:
         for path in {Path(os.path.normpath(word)), Path(os.path.realpath(word))}:
             within = (folder for folder in _TEMPORARY if folder in path.parents)
             needed |= {folder / path.relative_to(folder).parts[0] for folder in within}
@@ -157,17 +156,17 @@ def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[
 
 
 @cache
-def _has_overlays(program: str, home: Path, beside: Path) -> bool:
-    """They need bubblewrap 0.11, a file system that has them, and no other mount within the home directory."""
+def _has_overlays(program: str, lower: Path, beside: Path) -> bool:
+    """They need bubblewrap 0.11, a file system that has them, and no other mount within `lower`."""
     folder = Path(tempfile.mkdtemp(suffix=".sandbox", dir=beside))
     try:
-        overlay = ("--overlay-src", str(home), "--overlay", *map(str, _layer(folder)), str(home))
+        overlay = ("--overlay-src", str(lower), "--overlay", *map(str, _layer(folder)), str(lower))
         return refusal((program, *_ISOLATION, *_BASE, *overlay, *_NOTHING)) is None
     finally:
         remove(folder)
 
 
-def _stores(policy: Policy, home: Path, env: Mapping[str, str]) -> Iterator[tuple[Path, _Mount]]:
+def _stores(program: str, policy: Policy, home: Path, env: Mapping[str, str]) -> Iterator[tuple[Path, _Mount]]:
     """Overlays on the package stores. An install writes to a layer that lasts, and other commands read that too."""
     named = (Path(env[name]) for name in _STORE_VARIABLES if env.get(name, "").startswith("/"))
     stores = {Path(os.path.realpath(path)) for path in (*(home / name for name in _STORES), *named)}
@@ -179,6 +178,8 @@ def _stores(policy: Policy, home: Path, env: Mapping[str, str]) -> Iterator[tupl
         users = ("--overlay-src", store) if os.access(store, os.R_OK) and store.is_dir() else ()
         if not users and (store.exists() or home not in store.parents):
             continue  # there is nothing to mount it on
+        if home not in store.parents and not _has_overlays(program, store, policy.private.parent):
+            continue
         if policy.installs:
             upper, work = _layer(folder)
             yield (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,10 +23,15 @@ DOWNLOADS = "downloads"
 # They lead to the user's own services, which a sandboxed command cannot reach, or to the shared temporary directory.
 _OF_THE_SESSION = (
     *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMUX"),
-    *("DISPLAY", "WAYLAND_DISPLAY", "TMPDIR", "TMP", "TEMP"),
+    *("DISPLAY", "WAYLAND_DISPLAY", "TMPDIR", "TMP", "TEMP", "KRB5CCNAME"),
 )
 # Tools that fail if they cannot write to their cache.
 _CACHE_VARIABLES = ("GOCACHE", "npm_config_cache", "UV_CACHE_DIR", "PIP_CACHE_DIR", "CCACHE_DIR", "CARGO_TARGET_DIR")
+_SYMPTOMS = re.compile(
+    r"read-only file system|network is unreachable|connection refused|name resolution|could not resolve host"
+    r"|\bE(ROFS|NETUNREACH|CONNREFUSED|AI_AGAIN|NOTFOUND)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -54,9 +60,16 @@ def forget_downloads(worktree: Path) -> None:
 
 
 def policy_for(
-    places: Places, store: ObjectStore, worktree: Path, sandbox: Sandbox, logins: Secrets, *, installs: bool
+    places: Places,
+    store: ObjectStore,
+    worktree: Path,
+    sandbox: Sandbox,
+    logins: Secrets,
+    denied: Sequence[Path],
+    *,
+    installs: bool,
 ) -> Policy:
-    """Apply `sandbox` to this machine, on which `logins` are the vendors'. It blocks."""
+    """Apply `sandbox` to this machine. `logins` are the vendors', and `denied` is hidden too. It blocks."""
     worktree, git_dir = worktree.resolve(), store.user_objects.parent.resolve()
     writable = tuple(map(Path, sandbox.resolved(places.root).write))
     for path in writable:
@@ -71,7 +84,7 @@ def policy_for(
         private_folder(worktree),
         readable=(places.root.resolve(), git_dir, store.objects.own.resolve()),
         writable=writable,
-        hidden=(*wefts, *(path for path in map(Path, logins.existing_files()) if path not in redacted)),
+        hidden=(*wefts, *denied, *(path for path in map(Path, logins.existing_files()) if path not in redacted)),
         redacted=redacted,
         network=sandbox.network or installs,
         installs=installs,
@@ -82,6 +95,11 @@ def let_in(variables: Mapping[str, str], sandbox: Sandbox, secrets: Secrets) -> 
     """Those of the run's `variables` that a sandboxed command gets."""
     withheld = {*secrets.set_variables(), *_OF_THE_SESSION}.difference(sandbox.env)
     return {name: value for name, value in variables.items() if name not in withheld}
+
+
+def may_have_hindered(output: str) -> bool:
+    """Whether a failed command's output has one of the errors that the sandbox causes."""
+    return bool(_SYMPTOMS.search(output))
 
 
 def own_caches(policy: Policy, env: Mapping[str, str], user_cache: Path) -> dict[str, str]:

@@ -54,6 +54,8 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
     The denied paths are listed one by one, since Claude Code applies only some forms of rule to its sandbox.
     """
     hidden = dict.fromkeys([*secrets.set_variables(), *filter(looks_secret, added)])
+    # Missing ones too: Claude Code makes backups of its state file when it starts.
+    files = {*secrets.existing_files(), *(str(path.resolve()) for path in secrets.files)}
     return {
         "enabled": True,
         "failIfUnavailable": True,  # or commands would run without it
@@ -72,8 +74,7 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
         },
         "credentials": {
             "envVars": [{"name": name, "mode": "deny"} for name in hidden],
-            # Missing ones too: Claude Code makes backups of its state file when it starts.
-            "files": [{"path": str(path), "mode": "deny"} for path in sorted(set(map(Path.resolve, secrets.files)))],
+            "files": [{"path": path, "mode": "deny"} for path in sorted(files)],
         },
     }
 
