@@ -51,9 +51,14 @@ class _MemoAs(Generic[M]):
         self._kind = kind
 
     def __get__(self, record: Record, owner: object = None) -> M:
-        view = object.__new__(self._kind)
-        view.__dict__ = record.memo.__dict__
-        return view
+        return _view(self._kind, record.memo)
+
+
+def _view(kind: type[M], memo: memos.Memo) -> M:
+    """Return an object of class `kind` that shares its fields with `memo`, and so follows its changes."""
+    view = object.__new__(kind)
+    view.__dict__ = memo.__dict__
+    return view
 
 
 @dataclass(slots=True, eq=False)
@@ -100,8 +105,9 @@ class Record:
     replaced: bool = False
     # The code that ran last did not ask for it.
     unused: bool = False
+    # Like the properties below, but made once, since it is read a dozen times for every step.
+    agent: memos.AgentMemo = field(init=False)
 
-    agent = _MemoAs(memos.AgentMemo)
     landing = _MemoAs(memos.LandingMemo)
     check = _MemoAs(memos.CheckMemo)
     command = _MemoAs(memos.CommandMemo)
@@ -114,6 +120,9 @@ class Record:
     conflict = _MemoAs(memos.ConflictMemo)
     overage = _MemoAs(memos.OverageMemo)
     budget = _MemoAs(memos.BudgetMemo)
+
+    def __post_init__(self) -> None:
+        self.agent = _view(memos.AgentMemo, self.memo)
 
     @property
     def current(self) -> bool:
