@@ -15,6 +15,7 @@ HEAVY = {
     "openai_codex",
     "rich",
     "sqlite3",
+    "wcmatch",
 }
 
 

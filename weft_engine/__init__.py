@@ -1,6 +1,5 @@
 """Durable multi-agent coding workflows, as plain async Python."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,10 +10,9 @@ else:
         # On first use, so that the reaper and the waker, which live in this package, stay small.
         if name.startswith("_") and name != "__all__":
             raise AttributeError(name)
-        from weft_engine.util.gc_pause import collector_paused
+        from weft_engine.util.gc_pause import import_for_good
 
-        with collector_paused():
-            exports = import_module("weft_engine._exports")
+        exports = import_for_good("weft_engine._exports")
         if name == "__all__" or name in exports.__all__:
             return getattr(exports, name)
         raise AttributeError(f"module 'weft_engine' has no attribute {name!r}")

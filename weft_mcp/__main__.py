@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 
@@ -19,6 +20,7 @@ def weft() -> None:
         prepare_runner()
 
     gc.set_threshold(50_000)  # a command is mostly imports, which make no garbage
+    atexit.register(gc.freeze)  # or Python would search every object for cycles as it exits
     from weft_mcp.cli.app import add_ui, main
 
     add_ui("weft_mcp.web.command:ui")

@@ -16,7 +16,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from weft_engine.config.places import state_directory
@@ -24,7 +24,9 @@ from weft_engine.providers.credentials import looks_secret
 
 # These describe a login, a terminal, a shell or a chat client, and differ between two that are otherwise alike.
 # Claude Code adds variables with each release, so all of its own count, but for those that choose an account.
-_SESSION_VARIABLES = re.compile(
+# It is compiled on first use, since most runs never wait.
+_is_session_variable = partial(
+    re.fullmatch,
     r"""_|__(CF|MISE_|fish_).*|PWD|OLDPWD|SHLVL|PS\d|R?PROMPT(_COMMAND|_EOL_MARK)?|HIST(CONTROL|FILE|FILESIZE|SIZE)
     |LINES|COLUMNS|MAIL|MOTD_SHOWN|FPATH|MANPATH|INFOPATH|TMPDIR|EDITOR|VISUAL|GIT_EDITOR|(GIT_|MAN)?PAGER
     |LESS(OPEN|CLOSE|_TERMCAP_.*)?|COLOR(TERM|FGBG)|CLICOLOR(_FORCE)?|(NO|FORCE)_COLOR|LS_?COLORS|(GPG_)?TTY|STY
@@ -38,7 +40,7 @@ _SESSION_VARIABLES = re.compile(
     |CLAUDECODE|AI_AGENT|CLAUDE_(PID|PROJECT_DIR|EFFORT|AGENT_SDK_.*)|CODEX_(THREAD_ID|SANDBOX.*|MANAGED_.*|CI)
     |CLAUDE_CODE_(?!USE_|OAUTH_|CLIENT_|API_KEY).*|UV_RUN_RECURSION_DEPTH
     |VIRTUAL_ENV_PROMPT|PYTEST_CURRENT_TEST|WEFT_COMMIT_INDEX""",
-    re.VERBOSE,
+    flags=re.VERBOSE,
 )
 _PUBLIC_NAMES = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LANGUAGE|TZ|XDG_[A-Z]+_(HOME|DIRS)|CLAUDE_CONFIG_DIR|CODEX_HOME"
@@ -83,7 +85,7 @@ def fingerprint(variables: Mapping[str, str]) -> Fingerprint:
 
 @lru_cache(maxsize=1)  # a program may park many runs, and the digest is slow on purpose
 def _fingerprint(variables: frozenset[tuple[str, str]], key_file: Path) -> Fingerprint:
-    session = sorted(name for name, _ in variables if _SESSION_VARIABLES.fullmatch(name))
+    session = sorted(name for name, _ in variables if _is_session_variable(name))
     rest = {name: value for name, value in sorted(variables) if name not in session}
     public = {name: value for name, value in rest.items() if _is_public(name, value)}
     private = {name: value for name, value in rest.items() if name not in public}

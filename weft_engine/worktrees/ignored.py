@@ -10,7 +10,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, parents
@@ -18,25 +18,26 @@ from weft_engine.git.wrapper import native
 from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
 
-def _any_of(patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns.split())))
+def _any_of(patterns: str) -> Callable[[str], re.Match[str] | None]:
+    """Return a test for these globs. It is compiled on first use, since many runs have no worktree."""
+    return partial(re.match, "|".join(map(fnmatch.translate, patterns.split())))
 
 
-_CACHES = _any_of(
+_is_cache = _any_of(
     """.git __pycache__ __pypackages__ node_modules bower_components site-packages .*cache .*cache[-_]* *.egg-info
     *.dist-info .eggs .tox .nox .hypothesis .ipynb_checkpoints .benchmarks .pytype .pyre htmlcov .nyc_output .next
     .nuxt .output .svelte-kit .astro .angular .docusaurus .turbo .vite .yarn .pnpm-store .npm .gradle .build .bundle
     .dart_tool .terraform .stack-work dist-newstyle zig-cache zig-out CMakeFiles cmake-build-* bazel-* DerivedData
     Pods *.dSYM storybook-static playwright-report test-results lcov-report"""
 )
-_OUTPUT_FILES = _any_of(
+_is_output_file = _any_of(
     """*.py[cod] *.[oad] *.so *.so.[0-9]* *.dylib *.dll *.exe *.obj *.pdb *.class *.jar *.war *.rlib *.rmeta *.beam
     *.whl *.egg *.mo *.log *.log.[0-9]* *.pid *.tmp *.sw[op] *~ *.orig *.rej *.tsbuildinfo *.js.map *.css.map *.gcda
     *.gcno *.gcov *.prof *.profraw *.out *.lcov lcov.info .coverage .coverage.* coverage.xml coverage.json junit*.xml
     nosetests.xml .*cache .dmypy.json .DS_Store Thumbs.db CMakeCache.txt"""
 )
 # These folders usually hold output, but a source package can have such a name too: `src/build/`, `app/coverage/`.
-_OUTPUT_FOLDERS = _any_of("build _build dist out target obj coverage _site tmp temp log logs cache deps")
+_is_output_folder = _any_of("build _build dist out target obj coverage _site tmp temp log logs cache deps")
 _MANIFESTS = (
     "package.json",
     "pyproject.toml",
@@ -61,7 +62,7 @@ def files_below(root: Path, places: Iterable[str], skip: Callable[[str], bool]) 
             continue
         if not is_directory(path):
             yield place
-        elif not (_CACHES.match(path.name) or os.path.lexists(path / ENVIRONMENT_MARK)) and os.access(path, os.R_OK):
+        elif not (_is_cache(path.name) or os.path.lexists(path / ENVIRONMENT_MARK)) and os.access(path, os.R_OK):
             yield from files_below(root, [f"{place}/{child.name}" for child in path.iterdir()], skip)
 
 
@@ -83,16 +84,16 @@ def sources(root: Path, paths: Iterable[str], scope: Sequence[str]) -> list[str]
         place = root / native(folder)
         if not (folder and is_directory(place)) or any(os.path.lexists(place / name) for name in _MANIFESTS):
             return set()
-        files = (child for child in place.iterdir() if not _OUTPUT_FOLDERS.match(child.name))
+        files = (child for child in place.iterdir() if not _is_output_folder(child.name))
         return {Path(path).suffix for path in files_below(place, [child.name for child in files], lambda _: False)}
 
     def is_output(path: str) -> bool:
         for parent in parents(path):
             above, _, name = parent.rpartition("/")
-            if _CACHES.match(name):
+            if _is_cache(name):
                 return True
-            if name not in named and _OUTPUT_FOLDERS.match(name) and Path(path).suffix not in package_suffixes(above):
+            if name not in named and _is_output_folder(name) and Path(path).suffix not in package_suffixes(above):
                 return True
-        return bool(_OUTPUT_FILES.match(path.rpartition("/")[2]))
+        return bool(_is_output_file(path.rpartition("/")[2]))
 
     return sorted(path for path in paths if path in scope or not is_output(path))

@@ -17,8 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from wcmatch import glob
-
 from weft_engine.git.paths import open_up, remove
 from weft_engine.git.store.indexes import Index
 from weft_engine.util.globs import from_gitignore
@@ -191,6 +189,8 @@ class Sweep:
 
 def kept_by(keep: Sequence[str]) -> Callable[[str], bool]:
     """Return a function that tells whether a path matches one of the `.gitignore` patterns in `keep`."""
+    from wcmatch import glob  # slow to import, and many runs have no worktree
+
     matcher = glob.compile(
         [os.fsencode(from_gitignore(pattern)) for pattern in keep], flags=glob.GLOBSTAR | glob.DOTGLOB
     )
