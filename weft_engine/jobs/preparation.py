@@ -107,14 +107,13 @@ class Preparation:
 
     async def _build(self) -> None:
         path, configured = self._worktree.path, self._spec.build
-        self._outputs = await to_completion(lambda: projects.build_outputs(path, self._worktree.unknown_places()))
         if configured:
             result = await self._run_tool(command := ProjectCommand(configured))
-            self._renewed.update(self._outputs)
             if result.exit_code:
                 self._note_failure("The command was not run, since worktree.build failed", command, result)
                 self.blocked = CommandResult(result.exit_code, "", "")
         elif configured is None:
+            self._outputs = await to_completion(lambda: projects.build_outputs(path, self._worktree.unknown_places()))
             for build in await to_completion(projects.builds, path, self._outputs, self._changed):
                 await self._run_build_script(build)
 

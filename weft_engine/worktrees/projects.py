@@ -217,7 +217,7 @@ def _python_install(worktree: Path, path: str, added: set[str]) -> Iterator[Proj
     places = (place for folder in _upwards(path.rpartition("/")[0]) for place in sorted((worktree / folder).glob("*")))
     overlay = next((place for place in places if (place / ENVIRONMENT_MARK).is_file()), None) if added else None
     if overlay:
-        python = str(overlay / "bin" / "python")
+        python = "bin/python"
         installer = (
             ("uv", "pip", "install", "--python", python) if shutil.which("uv") else (python, "-m", "pip", "install")
         )
