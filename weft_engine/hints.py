@@ -35,6 +35,7 @@ class Hint(StrEnum):
     CONFIRM = 'Once your user has agreed, repeat the answer with confirm="{token}".'
     CANCEL_LOOP = "Its code may be in an endless loop: weft.cancel stops it."
     RERUN_GATE = "To ask again, resume with `rerun` naming its gate."
+    RERUN_STEP = "To run it again, resume with `rerun` naming it."
     RETRY_CAUGHT = "Correct the workflow, or pass retry_failed: a plain resume replays the step failure that it caught."
     RAISE_CHILD_BUDGET = "Raise its budget=, then resume; with retry_failed if the workflow caught this."
     SETTLE_PATCHES = (

@@ -192,6 +192,13 @@ class RunWaiting(Stamp):
     blocked: str | None
 
 
+class RunPaused(Sent):
+    """Someone paused the run or, with `paused` false, resumed it before it had come to a stop."""
+
+    type: Literal["run.paused"]
+    paused: bool
+
+
 class RunEnded(Stamp):
     """The run completed with the output `value`, failed or was cancelled. `ended_by` lists the steps that failed it."""
 
@@ -263,6 +270,24 @@ class StepSaid(Stamp):
     role: str
     text: str
     tool: NotRequired[str]
+
+
+class StepSteered(Sent):
+    """Someone told a running step to skip or to retry, or gave its agent the message `text`."""
+
+    type: Literal["step.steered"]
+    step: int
+    action: str
+    text: str | None
+
+
+class StepObeyed(Stamp):
+    """A step began the retry that it was told, or its agent was sent the messages, up to the position `until`."""
+
+    type: Literal["step.obeyed"]
+    step: int
+    what: Literal["retry", "messages"]
+    until: int
 
 
 class StepEnded(Stamp):
@@ -353,6 +378,7 @@ Event: TypeAlias = (
     | RunForked
     | RunReplayed
     | RunWaiting
+    | RunPaused
     | RunEnded
     | SourceRetained
     | StepStarted
@@ -362,6 +388,8 @@ Event: TypeAlias = (
     | StepAttempted
     | StepCharged
     | StepSaid
+    | StepSteered
+    | StepObeyed
     | StepEnded
     | BudgetSet
     | ProviderLimited

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 from weft_engine.journal import memos
-from weft_engine.journal.events import Answerer, StepAttempted, StepFailure
+from weft_engine.journal.events import Answerer, StepAttempted, StepFailure, StepSteered
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
 
@@ -93,6 +93,11 @@ class Record:
     memo: memos.Memo = field(default_factory=memos.Memo)
     # Outputs that were turned down, and attempts that failed.
     attempts: tuple[StepAttempted, ...] = ()
+    # What people have told it to do, or have told its agent.
+    controls: tuple[StepSteered, ...] = ()
+    # The positions of the last retry that it has begun, and of the last message that has reached its agent.
+    restarted: int = 0
+    heard: int = 0
     request: Request | None = None
     # Why someone must confirm before it runs: one of the reasons in `replay/uncertain.py`.
     doubt: str | None = None
@@ -128,6 +133,17 @@ class Record:
     def current(self) -> bool:
         """Whether the latest version of the code uses this record: it is neither replaced nor unused."""
         return not (self.replaced or self.unused)
+
+    @property
+    def unheard(self) -> list[StepSteered]:
+        """The messages that have not reached its agent."""
+        return [control for control in self.controls if control["text"] and control["n"] > self.heard]
+
+    @property
+    def order(self) -> str | None:
+        """The "skip" or "retry" that it has been told and has not yet carried out, if there is one."""
+        orders = (control["action"] for control in reversed(self.controls) if control["n"] > self.restarted)
+        return next((action for action in orders if action != "say"), None)
 
 
 @dataclass(slots=True)

@@ -80,6 +80,8 @@ class RunState:
         self.wakes_at: float | None = None
         self.sleeping = False
         self.blocked: str | None = None
+        # Who has paused the run. No step starts until it is resumed.
+        self.paused_by: events.Answerer | None = None
         self.output: Json = None
         self.error: events.RunFailure | None = None
         self.ended_by: list[int] = []
@@ -179,7 +181,7 @@ class RunState:
         self.workflow, self.origin, self.source = event["workflow"], event["origin"], event["source"]
         self.cwd, self.routing, self.environment = event["cwd"], event["routing"], event["environment"]
         self._budget_set(event)
-        self.limited = {}
+        self.limited, self.paused_by = {}, None
         self.home, self.child_sources = event["home"], {}
         self.resumes.append(event["n"])
         if "branch" in event:
@@ -207,11 +209,15 @@ class RunState:
         self.wakes_at, self.blocked = event.get("wakes_at"), event.get("blocked")
         self.sleeping = event.get("sleeping", False)
 
+    def _run_paused(self, event: events.RunPaused) -> None:
+        self.paused_by = event["by"] if event["paused"] else None
+        self._set_running()
+
     def _run_ended(self, event: events.RunEnded) -> None:
         if killed := [record for record in self.steps.values() if record.status == "running"]:
             self._record_absence(event)
         self._set_running()
-        self.status = event["status"]
+        self.status, self.paused_by = event["status"], None
         self.output, self.error = event.get("value"), event.get("error")
         self.ended_by = event.get("ended_by", [])
         for record in killed:
@@ -257,6 +263,18 @@ class RunState:
 
     def _step_said(self, event: events.StepSaid) -> None:
         """Transcripts are bulky and seldom read, so they stay in the file."""
+
+    def _step_steered(self, event: events.StepSteered) -> None:
+        self.steps[event["step"]].controls += (event,)
+        if event["action"] != "say":
+            self._set_running()
+
+    def _step_obeyed(self, event: events.StepObeyed) -> None:
+        record = self.steps[event["step"]]
+        if event["what"] == "retry":
+            record.restarted = event["until"]
+        else:
+            record.heard = event["until"]
 
     def _budget_set(self, event: events.Ceiling) -> None:
         self.budget, self.usd_given = Budget(**event["budget"]), self.usd_given or event["usd_given"]
@@ -351,6 +369,7 @@ _FOLD: dict[str, Callable[[RunState, Any], None]] = {
     "run.woken": RunState._run_woken,
     "run.replayed": RunState._run_replayed,
     "run.waiting": RunState._run_waiting,
+    "run.paused": RunState._run_paused,
     "run.ended": RunState._run_ended,
     "step.started": RunState._step_started,
     "step.continued": RunState._step_continued,
@@ -359,6 +378,8 @@ _FOLD: dict[str, Callable[[RunState, Any], None]] = {
     "step.attempted": RunState._step_attempted,
     "step.charged": RunState._step_charged,
     "step.said": RunState._step_said,
+    "step.steered": RunState._step_steered,
+    "step.obeyed": RunState._step_obeyed,
     "budget.set": RunState._budget_set,
     "provider.limited": RunState._provider_limited,
     "step.ended": RunState._step_ended,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -18,6 +19,7 @@ from weft_engine.git.discovery import locate
 from weft_engine.git.patches.tree_diff import diff_in
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.reader import Reader
+from weft_engine.journal.state import RunState
 from weft_engine.journal.store import RunName, RunStorage, RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.launch import offline
@@ -29,11 +31,13 @@ from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
 from weft_engine.providers.protocol import Provider
 from weft_engine.replay.inbox import Sender, answer_object, require_answerable
+from weft_engine.replay.steering import require_steerable
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
 from weft_engine.schedules import alarms
 from weft_engine.util.variables import using
+from weft_engine.values.controls import Action, Control
 
 _SENDER = Sender("person", "library")
 
@@ -126,13 +130,33 @@ class Engine:
         self, run_id: str, request_id: str, answer: Mapping[str, Any], *, confirm: str | None = None
     ) -> RunResult:
         """Answer a pending request, as a person."""
+        check = partial(require_answerable, request_id=request_id)
         return await self._deliver(
-            run_id, request_id, lambda run: run.answer(request_id, answer_object(answer), _SENDER, confirm)
+            run_id, check, lambda run: run.answer(request_id, answer_object(answer), _SENDER, confirm)
         )
 
     async def signal(self, run_id: str, name: str, payload: Mapping[str, Any]) -> RunResult:
         """Send a signal. If the run is not waiting for it yet, it is kept until the run does."""
-        return await self._deliver(run_id, None, lambda run: run.signal(name, answer_object(payload), _SENDER))
+        check = partial(require_answerable, request_id=None)
+        return await self._deliver(run_id, check, lambda run: run.signal(name, answer_object(payload), _SENDER))
+
+    async def control(
+        self, run_id: str, action: Action, *, step: str | None = None, text: str | None = None
+    ) -> RunResult:
+        """Steer a run: `say` text to an agent, `skip` or `retry` a step, or `pause` until a resume.
+
+        If another call is waiting for the run, a say, a skip or a retry returns as soon as it is recorded.
+        """
+        control = Control.parse(action, step, text)
+
+        def check(state: RunState) -> None:
+            require_steerable(state, control, interrupted=state.status == "running")
+
+        if (supervisor := self._live.get(run_id)) and control.action in ("say", "skip", "retry"):
+            with suppress(Parked):
+                await supervisor.deliver(lambda run: run.control(control, _SENDER))
+                return result_of(supervisor.journal, supervisor.journal.state.status)
+        return await self._deliver(run_id, check, lambda run: run.control(control, _SENDER))
 
     async def cancel(self, run_id: str) -> RunResult:
         """Stop a run. It stays resumable."""
@@ -158,11 +182,13 @@ class Engine:
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
 
-    async def _deliver(self, run_id: str, request_id: str | None, send: Callable[[Run], Awaitable[None]]) -> RunResult:
-        """Pass an answer or a signal to the run, which is woken first if it is parked."""
+    async def _deliver(
+        self, run_id: str, check: Callable[[RunState], None], send: Callable[[Run], Awaitable[None]]
+    ) -> RunResult:
+        """Pass a message to the run. If it is parked, it is woken first, unless `check` raises."""
 
         def wake(journal: Journal) -> Run:
-            require_answerable(journal.state, request_id)
+            check(journal.state)
             return self._launcher.wake(journal, self._functions.get(run_id))
 
         while True:

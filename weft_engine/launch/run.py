@@ -1,4 +1,4 @@
-"""A run that this process is executing, and how answers and signals get into it."""
+"""A run that this process is executing, and how answers, signals and controls get into it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from weft_engine.launch.services import Services
 from weft_engine.launch.tracing import trace_execution
 from weft_engine.replay.execution import Execution
 from weft_engine.replay.inbox import Sender, require_answerable
+from weft_engine.replay.steering import require_steerable
 from weft_engine.steps.sleep import Obstacle
 from weft_engine.util.json_data import JsonObject
+from weft_engine.values.controls import Control
 
 
 class Parked(Exception):
@@ -57,6 +59,16 @@ class Run:
         if await self._receive(sender, None):
             require_answerable(self.state, None)
             self.execution.inbox.signal(name, payload, sender)
+        self.journal.sync()
+
+    async def control(self, control: Control, sender: Sender) -> None:
+        """Return once the control is on disk. Raise `UsageError` if it cannot take effect."""
+        if await self._receive(sender, None):
+            require_steerable(self.state, control)
+            if control.action == "pause":
+                self.execution.pause(sender)
+            else:
+                self.execution.steer(control, sender)
         self.journal.sync()
 
     async def _receive(self, sender: Sender, request_id: str | None) -> bool:

@@ -77,7 +77,7 @@ class Supervisor(ABC):
             self._restart_park_timer()
 
     async def deliver(self, send: Callable[[Run], Awaitable[None]]) -> None:
-        """Pass an answer or a signal to the launched run. `Parked` means that it must go to the next execution."""
+        """Pass an answer, a signal or a control to the run. `Parked` means that it must go to the next execution."""
         assert self.run is not None
         with self.handling_message():
             try:

@@ -14,16 +14,18 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
 from weft_engine.replay import failures
 from weft_engine.replay.delivery import Replay
-from weft_engine.replay.inbox import Inbox
+from weft_engine.replay.inbox import Inbox, Sender
 from weft_engine.replay.internal_steps import InternalSteps
 from weft_engine.replay.lanes import Lane, RunScope, current_lane
 from weft_engine.replay.lifecycle import RunServices, StepRunner, Wait
 from weft_engine.replay.loop import Future, WorkflowLoop
 from weft_engine.replay.read_sets import ReadSets
+from weft_engine.replay.steering import target_of
 from weft_engine.replay.step import Step, StepCall
 from weft_engine.util.disk import interruption
 from weft_engine.util.gc_pause import collector_paused
 from weft_engine.util.json_data import Json, digest, require_portable
+from weft_engine.values.controls import Control
 
 T = TypeVar("T")
 
@@ -63,6 +65,9 @@ class Execution:
         self._waits: dict[StepRunner, Wait] = {}
         self._closing: asyncio.Task[None] | None = None
         self._scheduled = False
+        # The steps that are being stopped only to be started again, which is how they come to obey a control.
+        self._restarting: set[StepRunner] = set()
+        self._unpaused: asyncio.Future[None] | None = None
 
     def begin(self, body: Coroutine[Any, Any, Json]) -> None:
         """Create the workflow's main task. It does not run until `schedule` or `catch_up` is called."""
@@ -114,6 +119,65 @@ class Execution:
         if not self._closing:
             self.parking = True
             self._close(None)
+
+    def steer(self, control: Control, sender: Sender) -> None:
+        """Journal a say, a skip or a retry, and have its step act on it. Raise `UsageError` if it cannot."""
+        record = target_of(self.journal.state, control)
+        live = next((live for live in self._live if live.call.record is record), None)
+        if live is None or live.call.future.done():
+            raise UsageError(f"The workflow no longer waits for {self.journal.state.name_of(record)}.")
+        live.call.step.accept(control)
+        self.journal.append(
+            {
+                "type": "step.steered",
+                "step": record.id,
+                "action": control.action,
+                "text": control.text,
+                **sender.fields(),
+            }
+        )
+        if control.action == "say":
+            live.call.step.steered()
+        else:
+            self._restart(live)
+
+    def pause(self, sender: Sender) -> None:
+        """Start no further step, and let those at work come to a stop.
+
+        A step that is safe to repeat is stopped after its `pause_grace`. Any other is left to finish.
+        """
+        if self.journal.state.paused_by:
+            return
+        self.journal.append({"type": "run.paused", "paused": True, **sender.fields()})
+        resumed = self.unpaused()
+
+        def cut_off(live: StepRunner) -> None:
+            if self._unpaused is not resumed or live not in self._live:
+                return
+            if live in self._waits or live.call.step.must_go_on():
+                self._host_loop.call_later(live.call.step.pause_grace, cut_off, live)
+            else:
+                self._restart(live)
+
+        for live in self._live:
+            live.call.step.steered()
+            if live.call.step.heavy and live.call.step.repeatable:
+                self._host_loop.call_later(live.call.step.pause_grace, cut_off, live)
+        self.schedule()
+
+    def unpause(self, sender: Sender) -> None:
+        """Take back a pause, in the execution that it has not yet brought to a stop."""
+        self.journal.append({"type": "run.paused", "paused": False, **sender.fields()})
+        if self._unpaused:
+            self._unpaused.set_result(None)
+        self._unpaused = None
+        self.schedule()
+
+    def unpaused(self) -> asyncio.Future[None] | None:
+        """Return a future that is done when the pause is taken back, or `None` if the run is not paused."""
+        if self.journal.state.paused_by and not self._unpaused:
+            self._unpaused = self._host_loop.create_future()
+        return self._unpaused
 
     @property
     def closing(self) -> bool:
@@ -269,6 +333,10 @@ class Execution:
         if live in self._live and not live.ended and not self._live[live].cancelling():
             self._live[live].cancel()
 
+    def _restart(self, live: StepRunner) -> None:
+        self._restarting.add(live)
+        self._stop(live)
+
     def _abandon(self, call: StepCall) -> None:
         del self.wanted[call]
         self._record_stop(call)
@@ -285,6 +353,11 @@ class Execution:
         if error and not (live.ended or self._closing) and (fault := interruption(error)):
             self._interruption = fault
             self.park()
+        if live in self._restarting:
+            self._restarting.remove(live)
+            if not (error or live.ended or live.call.future.done() or self._closing or self.main.done()):
+                self._start(live.call)
+                return
         self._record_stop(live.call)
         if error and not live.ended:
             if isinstance(error, WeftError):
@@ -299,6 +372,9 @@ class Execution:
         """Journal that the run only waits, and set the alarm for its earliest deadline."""
         waits, state = self._waits.values(), self.journal.state
         wakes_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
+        blocked = next((wait.blocked for wait in waits if wait.blocked), None)
+        if state.paused_by:  # A deadline that passes meanwhile is met after the resume.
+            wakes_at, blocked = None, f"The run was paused by the {state.paused_by}."
         if state.status == "waiting" and state.wakes_at == wakes_at:
             return
         self.services.set_alarm(wakes_at)
@@ -307,7 +383,7 @@ class Execution:
                 "type": "run.waiting",
                 "wakes_at": wakes_at,
                 "sleeping": any(wait.sleeping for wait in waits),
-                "blocked": next((wait.blocked for wait in waits if wait.blocked), None),
+                "blocked": blocked,
             }
         )
         self.journal.sync()

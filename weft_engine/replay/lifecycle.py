@@ -101,6 +101,8 @@ class Driver(Protocol):
 
     def waiting(self, live: StepRunner, wait: Wait | None) -> None: ...
 
+    def unpaused(self) -> asyncio.Future[None] | None: ...
+
     def cancel(self) -> None: ...
 
 
@@ -123,7 +125,8 @@ class StepRunner:
     async def perform(self) -> None:
         """Run the step and record its outcome. A `StepError` is an outcome; a disk fault or any other error is not."""
         try:
-            if not await self._ask_if_uncertain():
+            restarted = await self._obey()
+            if restarted or not await self._ask_if_uncertain():
                 await self._execute()
         except StepError as error:
             if disk_fault(error):
@@ -216,10 +219,33 @@ class StepRunner:
     async def block(self, reason: str) -> None:
         await self._wait(Wait(asyncio.get_running_loop().create_future(), blocked=reason))
 
+    async def unpaused(self) -> None:
+        while resumed := self._driver.unpaused():
+            await self._wait(Wait(resumed))
+
     async def pause(self, seconds: float) -> None:
         self._free_slot()
         await self.journal.clock.pause(seconds)
         await self._admit()
+
+    async def _obey(self) -> bool:
+        """Carry out the skip or the retry that is on the step's record. Return True for a retry."""
+        record, step = self.call.record, self.call.step
+        if not (record and record.order):
+            return False
+        if record.order == "skip":
+            await step.give_up(self)
+            raise StepError(
+                f"It was skipped by the {record.controls[-1]['by']}.",
+                "A resume runs it again. To go on without it, catch the StepError.",
+                code="skipped",
+            )
+        await self.unpaused()  # first, so that a resume does not take the retry for an interrupted attempt
+        step.start_afresh(self)
+        self.attempted(f"It was told to retry by the {record.controls[-1]['by']}.")
+        told = record.controls[-1]["n"]
+        self.journal.append({"type": "step.obeyed", "step": record.id, "what": "retry", "until": told})
+        return True
 
     async def _ask_if_uncertain(self) -> bool:
         """If an earlier attempt may have taken effect, ask whether to run it again.
@@ -252,6 +278,8 @@ class StepRunner:
         await self.reconciled()
         step.prepare(self.journal.secrets)
         await self._admit()
+        if self.journal.state.paused_by and not (step.waits or step.internal or self._has_asked()):
+            await self.unpaused()
         # Skip the guard for a continued step that has a request, which must stay answerable.
         if step.needs and not (self.call.record and self.call.record.request):
             await self._driver.services.guard.before(self)
@@ -298,6 +326,11 @@ class StepRunner:
             self.save_at_end(Memo(touched=touched))
         if failure:
             raise failure
+
+    def _has_asked(self) -> bool:
+        """Whether the step has an open request from an earlier execution, which must stay answerable."""
+        record = self.call.record
+        return bool(record and record.request and not record.request.answered_by)
 
     def _storable(self, message: str) -> str:
         return shorten(self.journal.secrets.scrub(printable(message)), 4000)

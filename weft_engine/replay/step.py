@@ -23,6 +23,7 @@ from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import Schema
 from weft_engine.util.secrets import Scrubber
 from weft_engine.values.budgets import Usage
+from weft_engine.values.controls import Control
 
 T = TypeVar("T")
 
@@ -51,6 +52,8 @@ class Step(ABC, Generic[T]):
     outward = True
     # Whether it takes one of the run's concurrency slots.
     heavy = False
+    # If it is `heavy` and `repeatable`: how many seconds a pause lets it go on before stopping it.
+    pause_grace = 15.0
     # Whether it may change the user's files.
     mutates = False
     # Whether its result describes the files, and so is invalid once an edit puts a different change before it.
@@ -88,6 +91,26 @@ class Step(ABC, Generic[T]):
 
     def changed(self, live: LiveStep, before: str, after: str) -> None:
         """Receive the tree marks from before and after the step changed files, whether it succeeded or failed."""
+        return
+
+    def accept(self, control: Control) -> None:
+        """Raise `UsageError` if this running step cannot take a say, a skip or a retry."""
+        return
+
+    def steered(self) -> None:
+        """Called while the step runs, when it has been given a message or the run has been paused."""
+        return
+
+    def must_go_on(self) -> bool:
+        """Return True if stopping it for a pause would waste paid work. It is asked after each `pause_grace`."""
+        return False
+
+    def start_afresh(self, live: LiveStep) -> None:
+        """Drop what a continued step would go on from, because someone has told it to retry."""
+        return
+
+    async def give_up(self, live: LiveStep) -> None:
+        """Save what the step has made and release what it holds, because someone has told it to skip."""
         return
 
     def assume_done(self, output: str) -> Json:
@@ -160,6 +183,9 @@ class LiveStep(Protocol):
 
         This never returns.
         """
+
+    async def unpaused(self) -> None:
+        """Wait for as long as the run is paused. The run may be parked meanwhile."""
 
     async def join(self, internal: str) -> None:
         """Wait for the internal step of this kind, and start it unless another lane has."""

@@ -38,6 +38,7 @@ class Resume(_Message):
 
     op: Literal["resume"]
     order: JsonObject
+    via: NotRequired[str]
 
 
 class Answer(_Message):
@@ -48,6 +49,15 @@ class Answer(_Message):
     signal: str | None
     answer: JsonObject
     confirm: str | None
+    by: Literal["person", "assistant"]
+    via: str
+
+
+class Steer(_Message):
+    """Carry out a control. `order` has the fields of `Control`."""
+
+    op: Literal["control"]
+    order: JsonObject
     by: Literal["person", "assistant"]
     via: str
 
@@ -70,7 +80,7 @@ class Watch(TypedDict):
     op: Literal["watch"]
 
 
-Command: TypeAlias = Start | Resume | Answer | Wake | Cancel
+Command: TypeAlias = Start | Resume | Answer | Steer | Wake | Cancel
 Message: TypeAlias = Command | Watch
 
 

@@ -19,7 +19,7 @@ from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskGroup
 
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, WeftError
-from weft_engine.journal.events import Event
+from weft_engine.journal.events import Answerer, Event
 from weft_engine.journal.files import FileRun
 from weft_engine.launch.environments import RunEnvironment
 from weft_engine.launch.launcher import Launcher
@@ -28,11 +28,13 @@ from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
 from weft_engine.processes.environment import installation, installed, replace_environment
 from weft_engine.replay.inbox import Sender, require_answerable
-from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, encode, read_line, refusal_of
+from weft_engine.replay.steering import require_steerable
+from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, Steer, encode, read_line, refusal_of
 from weft_engine.schedules import alarms
 from weft_engine.steps.sleep import Obstacle
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.paths import Anchor
+from weft_engine.values.controls import Control
 
 # How long a new runner waits for the command that it was started for.
 _FIRST_COMMAND = 10.0
@@ -199,6 +201,8 @@ class Runner(Supervisor):
             await self._resume(command)
         elif command["op"] == "answer":
             await self._answer(command)
+        elif command["op"] == "control":
+            await self._control(command)
         elif command["op"] == "wake":
             self._meet_deadline()
         else:
@@ -217,6 +221,9 @@ class Runner(Supervisor):
                 f"Run {self.storage.id} is running, and cannot take other code or options now.",
                 "Wait for it, or cancel it and resume: finished steps are kept.",
             )
+        if self.journal.state.paused_by:
+            by: Answerer = "person" if options.by_person else "assistant"
+            self.run.execution.unpause(Sender(by, command.get("via", ""), command["id"]))
 
     async def _answer(self, command: Answer) -> None:
         sender, request_id = Sender(command["by"], command["via"], command["id"]), command["request_id"]
@@ -226,6 +233,12 @@ class Runner(Supervisor):
             await self.deliver(lambda run: run.signal(command["signal"] or "", command["answer"], sender))
         else:
             await self.deliver(lambda run: run.answer(request_id, command["answer"], sender, command["confirm"]))
+
+    async def _control(self, command: Steer) -> None:
+        control, sender = Control(**command["order"]), Sender(command["by"], command["via"], command["id"])
+        require_steerable(self.journal.state, control)
+        self._wake()
+        await self.deliver(lambda run: run.control(control, sender))
 
     def _meet_deadline(self) -> None:
         if self.journal.state.status != "waiting":

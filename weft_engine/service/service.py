@@ -24,14 +24,16 @@ from weft_engine.launch.options import ResumeOptions as ResumeOptions
 from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.replay.inbox import answer_object, require_answerable
+from weft_engine.replay.steering import require_steerable
 from weft_engine.reports.status import observe, pending_of, result_of, why_held
 from weft_engine.reports.stored_files import SECTIONS as SECTIONS
 from weft_engine.reports.stored_files import render_section, restore_projections
 from weft_engine.reports.view import RunView
-from weft_engine.runner import control
-from weft_engine.runner.messages import Answer, Resume, Start
+from weft_engine.runner.control import last_words, send, stop
+from weft_engine.runner.messages import Answer, Resume, Start, Steer
 from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
+from weft_engine.service import steering
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.listing import ListReply, Query, list_all
 from weft_engine.service.replies import (
@@ -50,6 +52,7 @@ from weft_engine.service.waiting import report_written, wait_for_news
 from weft_engine.util import limits
 from weft_engine.util.durations import format_time, seconds
 from weft_engine.util.json_data import Json, require_portable
+from weft_engine.values.controls import Control
 
 _CANCEL_GRACE = 2.5
 _NO_WAKER = (
@@ -122,7 +125,7 @@ class Service:
             by=caller.by,
             via=caller.via,
         )
-        await control.send(self.places, run, message)
+        await send(self.places, run, message)
         return await self._reply(caller, run, wait_seconds)
 
     async def resume(
@@ -132,13 +135,28 @@ class Service:
         wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         _require_small("source", options.source, limits.SOURCE)
         self.ensure_waker()
-        message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"})
+        message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"}, via=caller.via)
         if fork:
             run = self._store.open((await anyio.to_thread.run_sync(offline.fork, self._store, run)).id)
             await self._begin(run, message)
         else:
-            await control.send(self.places, run, message)
+            await send(self.places, run, message)
         return await self._reply(caller, run, wait_seconds, first=True)
+
+    async def control(self, caller: Caller, run_id: str, control: Control, wait: str | None = None) -> RunReply:
+        """Steer a run, and then wait. A control that cannot take effect raises `UsageError`."""
+        wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
+        reader = self.catalogue.reader(run.id)
+        status = observe(reader)
+        if rerun := steering.as_rerun(reader.state, status, control):
+            return await self.resume(caller, run_id, ResumeOptions(rerun=[rerun]), wait=wait)
+        require_steerable(reader.state, control, interrupted=status == "interrupted")
+        self.ensure_waker()
+        message = Steer(op="control", order=asdict(control), by=caller.by, via=caller.via)
+        await send(self.places, run, message)
+        reply = await self._reply(caller, run, wait_seconds)
+        reply["next"] = f"{steering.outcome(reader.state, control)} {reply['next']}".strip()
+        return reply
 
     async def dry_run(self, caller: Caller, run_id: str, options: ResumeOptions, *, bind: bool = False) -> PreviewReply:
         """Show what a resume would do. With `bind`, the reply has `previewed`, which ties a resume to this preview."""
@@ -149,7 +167,7 @@ class Service:
     async def cancel(self, caller: Caller, run_id: str) -> RunReply:
         """Stop a run and all of its processes. It can be resumed."""
         run = self._open(run_id)
-        await control.stop(run, _CANCEL_GRACE)
+        await stop(run, _CANCEL_GRACE)
         try:
             if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
                 offline.record_cancel(run)
@@ -242,7 +260,7 @@ class Service:
         """Send a new run its first command. If that is refused, the run is removed again."""
         before = run.stamp()
         try:
-            await control.send(self.places, run, message)
+            await send(self.places, run, message)
         except BaseException:
             if run.stamp() == before:
                 with anyio.CancelScope(shield=True):
@@ -251,7 +269,7 @@ class Service:
 
     @staticmethod
     async def _abandon(run: FileRun, before: tuple[int, int]) -> None:
-        await control.stop(run, grace=0.5)
+        await stop(run, grace=0.5)
         if run.stamp() == before:
             run.discard()
         run.release()
@@ -261,7 +279,7 @@ class Service:
         if wait_seconds and reader.state.wakes_at:
             self._will_be_woken(run)
         status = await wait_for_news(reader, run, caller, wait_seconds)
-        remark = control.last_words(run) if status == "interrupted" else why_held(reader.state)
+        remark = last_words(run) if status == "interrupted" else why_held(reader.state)
         advise = caller.advise
         if status == "waiting" and reader.state.wakes_at and not self._will_be_woken(run):
             remark, advise = (

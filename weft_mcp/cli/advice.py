@@ -25,6 +25,7 @@ IN_A_SHELL = Wording(
         Hint.CONFIRM: "Repeat the answer with --confirm {token}.",
         Hint.CANCEL_LOOP: "Its code may be in an endless loop: `weft cancel {run}` stops it.",
         Hint.RERUN_GATE: "To ask again, resume with --rerun naming its gate.",
+        Hint.RERUN_STEP: "To run it again, resume with --rerun naming it.",
         Hint.RETRY_CAUGHT: "Correct the workflow, or pass --retry-failed: a plain resume replays the step failure "
         "that it caught.",
         Hint.RAISE_CHILD_BUDGET: "Raise its budget=, then resume; with --retry-failed if the workflow caught this.",

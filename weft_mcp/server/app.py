@@ -21,6 +21,7 @@ from weft_engine.service.listing import Query
 from weft_engine.service.replies import Caller, StepCounts
 from weft_engine.service.service import ResumeOptions, Service, StartOptions
 from weft_engine.util.json_data import printable
+from weft_engine.values.controls import Control
 from weft_mcp.server import arguments
 from weft_mcp.server.checkouts import Checkouts
 from weft_mcp.server.clients import ASK_FOR_ROOTS, client_directories, limits_of
@@ -119,6 +120,9 @@ async def _call_on_run(service: Service, caller: Caller, given: arguments.AboutA
             if given.dry_run:
                 return await service.dry_run(caller, given.run_id, options)
             return await service.resume(caller, given.run_id, options, fork=given.fork, wait=given.wait)
+        case arguments.ControlArguments():
+            control = Control.parse(given.action, given.step, given.text)
+            return await service.control(caller, given.run_id, control, given.wait)
         case arguments.CancelArguments():
             return await service.cancel(caller, given.run_id)
         case arguments.ReportArguments():

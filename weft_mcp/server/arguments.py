@@ -18,6 +18,7 @@ from weft_engine.service.listing import STATUSES
 from weft_engine.service.service import SECTIONS
 from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import schema_of
+from weft_engine.values.controls import ACTIONS
 
 
 def _checked(kind: type) -> PlainValidator:
@@ -152,6 +153,16 @@ class ResumeArguments(Arguments):
     wait: Wait = None
 
 
+class ControlArguments(Arguments):
+    """The arguments of `weft.control`."""
+
+    run_id: RunId
+    action: Word = Field(description=f"One of: {', '.join(ACTIONS)}.", json_schema_extra={"enum": list(ACTIONS)})
+    step: Text | None = Field(None, description="The step's key or name. Left out, the only one that is running.")
+    text: Text | None = Field(None, description="With say or retry: what to tell the agent.")
+    wait: Wait = None
+
+
 class CancelArguments(Arguments):
     """The arguments of `weft.cancel`."""
 
@@ -188,5 +199,5 @@ class TypesArguments(Arguments):
 
 
 # The tools that are about one run, and so go to the checkout that has it.
-AboutARun = WaitArguments | AnswerArguments | ResumeArguments | CancelArguments | ReportArguments
+AboutARun = WaitArguments | AnswerArguments | ResumeArguments | ControlArguments | CancelArguments | ReportArguments
 AnyArguments = AboutARun | RunArguments | ListArguments | TypesArguments

@@ -1,4 +1,4 @@
-"""The eight tools as a model sees them: their descriptions, hints and schemas."""
+"""The tools as a model sees them: their descriptions, hints and schemas."""
 
 from __future__ import annotations
 
@@ -142,6 +142,14 @@ TOOLS = {
         _ACTS,
         arguments.ResumeArguments,
         (RunReply, PreviewReply),
+    ),
+    "weft.control": ToolSpec(
+        "Steer a run",
+        "say: pass `text` to a running agent. skip: fail one step. retry: start one step again. Both keep what it "
+        "wrote. pause: park the run until weft.resume. Then wait as weft.wait does.",
+        _ACTS,
+        arguments.ControlArguments,
+        (RunReply,),
     ),
     "weft.cancel": ToolSpec(
         "Cancel a run",

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from weft_engine.errors import UsageError
 from weft_engine.service.service import ResumeOptions, StartOptions
 from weft_engine.util.json_data import JsonObject
+from weft_engine.values.controls import Control
 from weft_mcp.web.arguments import budget_text, fields_of, number, required, run_query, switch
 from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of
@@ -119,6 +120,13 @@ async def signal(request: Request) -> Response:
     name, payload = required(fields, "signal"), fields.pop("answer", {})
     payload = payload if isinstance(payload, dict) else {"value": payload}
     return as_json(await site.service.answer(site.caller, run_id, payload, signal=name, **fields))
+
+
+async def control(request: Request) -> Response:
+    """Steer a run."""
+    site, (run_id, fields) = site_of(request), await _call(request, {"action": str, "step": str, "text": str})
+    given = Control.parse(required(fields, "action"), fields.get("step"), fields.get("text") or None)
+    return as_json(await site.service.control(site.caller, run_id, given, fields.get("wait")))
 
 
 async def cancel(request: Request) -> Response:

@@ -64,6 +64,7 @@ def application(site: Site) -> Starlette:
         Route("/api/runs/{run}/patch", api_runs.patch),
         Route("/api/runs/{run}/answer", api_runs.answer, methods=post),
         Route("/api/runs/{run}/signal", api_runs.signal, methods=post),
+        Route("/api/runs/{run}/control", api_runs.control, methods=post),
         Route("/api/runs/{run}/cancel", api_runs.cancel, methods=post),
         Route("/api/runs/{run}/resume", api_runs.resume, methods=post),
         Route("/", pages.queue),

@@ -1,0 +1,76 @@
+"""Checks a control against a run's state: which step it is for, and whether it can still take effect.
+
+A control is journaled first and carried out afterwards, by the step that finds it on its record. So one that has been
+acknowledged is also carried out after a crash.
+"""
+
+from __future__ import annotations
+
+from weft_engine.errors import UsageError, suggest
+from weft_engine.hints import Hint
+from weft_engine.journal.records import Record
+from weft_engine.journal.state import ENDED, RunState
+from weft_engine.util.text import listed
+from weft_engine.values.controls import Control
+
+# The kinds of step that can be stopped half-way. A landing or a git write cannot, and a question is answered instead.
+_STOPPABLE = ("agent", "exec", "bash", "check", "fetch")
+
+
+def require_steerable(state: RunState, control: Control, *, interrupted: bool = False) -> None:
+    """Raise `UsageError` if the control could not take effect. `interrupted` says that the run's process has died."""
+    if state.status in ENDED or interrupted:
+        how = "is interrupted" if interrupted else f"has ended as {state.status}"
+        raise UsageError(
+            f"Run {state.run_id} {how}, so the {control.action} had no effect.",
+            None if state.status == "complete" else "Resume it first.",
+        )
+    if control.action != "pause" and not state.replaying:
+        target_of(state, control)
+
+
+def target_of(state: RunState, control: Control) -> Record:
+    """Return the running step that a say, a skip or a retry is for. With no name, it is the only one that fits."""
+    kinds = ("agent",) if control.action == "say" else _STOPPABLE
+    if control.step is None:
+        fitting = [record for record in state.of_kind(*kinds) if record.current and record.status == "running"]
+        if not fitting:
+            what = "agent" if control.action == "say" else "agent, command, check or fetch"
+            raise UsageError(f"No {what} is running, so the {control.action} had no effect.")
+        record = _only(state, fitting)
+    else:
+        record = step_named(state, control.step)
+    name = state.name_of(record)
+    if record.status != "running":
+        ended = {"done": "finished", "failed": "failed"}.get(record.status, "been stopped")
+        raise UsageError(f"{name} has already {ended}, so the {control.action} had no effect.", Hint.RERUN_STEP)
+    if record.memo.result:
+        raise UsageError(f"{name} has already given its result, so the {control.action} had no effect.")
+    if record.order == "skip":
+        raise UsageError(f"{name} is already being skipped.")
+    if (request := record.request) and not request.answered_by and request.kind != "agent":
+        raise UsageError(f"{name} waits for an answer.", f"Answer the request {request.id} instead.")
+    if record.kind not in kinds:
+        raise UsageError(f'{name} is a step of the kind "{record.kind}".', f"{control.action} is for: {listed(kinds)}.")
+    if control.text and record.kind != "agent":
+        raise UsageError(f"{name} is not an agent, so nothing would read `text`.", "Leave it out.")
+    return record
+
+
+def step_named(state: RunState, name: str) -> Record:
+    """Return the step in use that has this name or, failing that, this key or label. One that is running wins."""
+    steps = list(state.current_steps())
+    found = [record for record in steps if state.name_of(record) == name]
+    found = found or [record for record in steps if name in (record.key, record.label)]
+    if not found:
+        raise UsageError(
+            f'This run has not started a step "{name:.80}".{suggest(name, map(state.name_of, steps))}', Hint.LIST_STEPS
+        )
+    return _only(state, [record for record in found if record.status == "running"] or found[-1:])
+
+
+def _only(state: RunState, records: list[Record]) -> Record:
+    if len(records) > 1:
+        names = listed([state.name_of(record) for record in records], 20)
+        raise UsageError("Several steps are running.", f"Name one as `step`: {names}.")
+    return records[0]

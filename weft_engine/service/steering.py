@@ -1,0 +1,52 @@
+"""What the service adds to a control: the retry of a step that has already failed, and a sentence on the outcome."""
+
+from __future__ import annotations
+
+from weft_engine.errors import UsageError
+from weft_engine.journal.state import RunState, Status
+from weft_engine.replay.steering import step_named
+from weft_engine.values.controls import Control
+
+
+def as_rerun(state: RunState, status: Status, control: Control) -> str | None:
+    """If the control is a retry that takes a resume, return the name of the step to run again.
+
+    That is so once the step has failed, since the workflow has then seen the failure and must be replayed without it.
+    """
+    if control.action != "retry" or control.step is None or status == "running" or state.paused_by:
+        return None
+    if (record := step_named(state, control.step)).status != "failed":
+        return None
+    if control.text:
+        raise UsageError(
+            f"{state.name_of(record)} has already failed, and `text` is only for an agent that is running.",
+            "Retry it without, and then say the text.",
+        )
+    return state.name_of(record)
+
+
+def outcome(state: RunState, control: Control) -> str:
+    """A sentence on what has come of the control that was just sent."""
+    if control.action == "pause":
+        return "The run ended before it could be paused." if state.status in ("complete", "failed") else ""
+    sent = [
+        (event["n"], record)
+        for record in state.steps.values()
+        for event in record.controls
+        if event["action"] == control.action and control.step in (None, state.name_of(record), record.key, record.label)
+    ]
+    if not sent:
+        return ""
+    record = max(sent, key=lambda pair: pair[0])[1]
+    name = state.name_of(record)
+    if control.action == "say":
+        if not record.unheard:
+            return f"{name} has been given the message."
+        if record.status == "running":
+            return f"{name} gets the message before its next request."
+        return f"The message has not reached {name}, which has {record.status}."
+    if record.order and record.status == "done":
+        return f"{name} finished before the {control.action} could take effect."
+    if control.action == "skip":
+        return f"{name} was skipped." if record.error else f"{name} is being skipped."
+    return f"{name} is to start again." if record.order else f"{name} was started again."

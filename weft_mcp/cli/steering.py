@@ -1,0 +1,64 @@
+"""`weft say`, `skip`, `retry` and `pause`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from weft_engine.values.controls import Control
+from weft_mcp.cli import terminal
+from weft_mcp.cli.calling import connect_to
+from weft_mcp.cli.options import AsJson, Run
+from weft_mcp.cli.outcome import detaching, print_needs, summary
+
+Step = Annotated[str | None, Parameter(help="The step's key or name. Left out, the only one that is running.")]
+# Long enough for a run to act on a control, so that the summary shows the outcome.
+_SETTLE = "1s"
+
+
+def say(
+    run: Run,
+    step: Annotated[str | None, Parameter(help="The agent's key or name. Left out, the only running one.")] = None,
+    text: Annotated[str | None, Parameter(help="What to tell it.")] = None,
+    *,
+    json: AsJson = False,
+) -> None:
+    """Tell a running agent something, before its next request."""
+    if text is None:
+        step, text = None, step
+    send(run, Control.parse("say", step, text), "0s", json=json)
+
+
+def skip(run: Run, step: Step = None, *, json: AsJson = False) -> None:
+    """Stop one step and count it as failed. What it wrote is kept."""
+    send(run, Control.parse("skip", step), _SETTLE, json=json)
+
+
+def retry(
+    run: Run,
+    step: Step = None,
+    text: Annotated[str | None, Parameter(help="For an agent: something to add to its prompt.")] = None,
+    *,
+    json: AsJson = False,
+) -> None:
+    """Start one step again. What it wrote is kept."""
+    send(run, Control.parse("retry", step, text), _SETTLE, json=json)
+
+
+def pause(run: Run, *, json: AsJson = False) -> None:
+    """Park a run until it is resumed, once what is under way has come to a stop."""
+    send(run, Control.parse("pause"), "45s", json=json)
+
+
+def send(run: str, control: Control, wait: str, *, json: bool) -> None:
+    """Send a control, wait up to `wait` for news, and print where the run stands."""
+    service, caller, run_id = connect_to(run)
+    with detaching(run_id):
+        reply = anyio.run(service.control, caller, run_id, control, wait)
+    if json:
+        terminal.print_json(reply)
+    else:
+        terminal.say(console := terminal.Terminal(), summary(reply))
+        print_needs(console, reply)
