@@ -66,7 +66,7 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
 def options(policy: Policy) -> list[str]:
     """The profile for `policy`. Paths are passed as parameters, so that none is ever read as a rule."""
     # Git does not start if it is refused its config.
-    settings = (path for path in policy.redacted if path.name != ".gitconfig" and "git" not in path.parent.name)
+    settings = (path for path in policy.redacted if not str(path).endswith(("gitconfig", "git/config")))
     rules = dict.fromkeys((*policy.hidden, *settings), _HIDE) | dict.fromkeys(policy.readable, _READ)
     own = (policy.worktree, policy.private / "cache", policy.private / "scratch")
     rules |= dict.fromkeys((*own, *policy.writable), _WRITE)
