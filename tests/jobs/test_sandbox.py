@@ -4,7 +4,9 @@ import json
 import os
 import socket
 import sys
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +67,13 @@ def put(folder, files):
 
 
 @pytest.fixture
+def elsewhere():
+    """A folder in /tmp that neither a variable nor the command names."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
 def listen():
     with ExitStack() as stack:
 
@@ -77,7 +86,9 @@ def listen():
 
 
 @pytest.mark.parametrize("overlays", [True, False])
-async def test_by_default_it_reaches_only_its_worktree_and_the_toolchains(project, home, listen, monkeypatch, overlays):
+async def test_by_default_it_reaches_only_its_worktree_and_the_toolchains(
+    project, home, elsewhere, listen, monkeypatch, overlays
+):
     if not overlays:
         monkeypatch.setattr(bubblewrap, "_has_overlays", lambda *_: False)
     private = [".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".codex/auth.json", "dotfiles/netrc", "k"]
@@ -87,6 +98,10 @@ async def test_by_default_it_reaches_only_its_worktree_and_the_toolchains(projec
     put(home, {".npmrc": f"registry=https://example.org/\n//example.org/:_authToken={CANARY}\n"})
     (home / ".netrc").symlink_to(home / "dotfiles/netrc")
     project.git("remote", "add", "origin", f"https://user:{CANARY}@example.org/project")
+    put(elsewhere, {"tool": "#!/bin/sh\necho linked"})
+    (elsewhere / "tool").chmod(0o755)
+    (home / ".nvm/tool").symlink_to(elsewhere / "tool")
+    os.environ["PATH"] += f":{home}/.nvm"
     port = listen(("127.0.0.1", 0))
     sockets = [listen(str(home / "agent")), listen(str(project.root.parent / "s")), listen(f"\0{home}").decode()]
     os.environ.update(API_TOKEN=CANARY, DATABASE_URL=f"postgres://me:{CANARY}@example.org", PLAIN="plain")
@@ -99,6 +114,7 @@ async def test_by_default_it_reaches_only_its_worktree_and_the_toolchains(projec
         "read('~/.nvm/node')": "toolchain",
         "read(os.getenv('XDG_CACHE_HOME', '~/.cache') + '/tool/program')": "cached",
         "write(os.getenv('XDG_CACHE_HOME', '~/.cache') + '/new/entry')": "written",
+        "subprocess.getoutput('tool')": "linked",
         "write('made-here')": "written",
         f"write(tempfile.gettempdir() + '/{home.name}-made')": "written",
         f"write('{project.root}/README.md')": None,

@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -144,6 +144,9 @@ def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tup
 def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[Path]:
     """What the command needs of the folders that are replaced, since projects and toolchains may lie there too."""
     words = {word for text in (*argv, *env.values()) for word in text.split(os.pathsep) if word.startswith("/")}
+    for entry in words.intersection(env.get("PATH", "").split(os.pathsep)):
+        with suppress(OSError):
+            words |= _linked_temporary(entry, Path(entry).stat().st_mtime_ns)
     needed = set()
     for word in {*words, *map(str, policy.readable)}:
         for path in {Path(os.path.normpath(word)), Path(os.path.realpath(word))}:
@@ -153,6 +156,14 @@ def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[
     in_run = (*env.get("PATH", "").split(os.pathsep), "/run/current-system", os.path.realpath("/etc/resolv.conf"))
     needed |= {path for path in map(Path, in_run) if _RUN in path.parents}
     return {path for path in needed if os.access(path, os.R_OK) and not path.is_socket()}
+
+
+@lru_cache(maxsize=256)
+def _linked_temporary(folder: str, modified: int) -> set[str]:
+    """The programs in a temporary directory that the links in `folder` lead to. `modified` keeps the cache fresh."""
+    with os.scandir(folder) as entries:
+        targets = {os.path.normpath(Path(folder) / Path(entry).readlink()) for entry in entries if entry.is_symlink()}
+    return {target for target in targets if target.startswith(tuple(f"{each}/" for each in _TEMPORARY))}
 
 
 @cache
