@@ -22,7 +22,7 @@ from weft_engine.git.store.indexes import Index
 from weft_engine.jobs import sandbox
 from weft_engine.jobs.preparation import Preparation
 from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
-from weft_engine.jobs.sandbox.policy import Policy, forget_downloads, let_in, policy_for
+from weft_engine.jobs.sandbox.policy import Policy, forget_downloads, let_in, offline_variables, policy_for
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.processes.commands import run_command
@@ -202,7 +202,8 @@ class LocalExecutor(Executor):
         self._secrets.hide(
             value for name, value in passed if is_credential(name, value) and len(value) >= _SHORTEST_KEY
         )
-        return let_in(environ, within.sandbox, self._providers.secrets + Secrets(tuple(self._secrets.names)))
+        offline = {} if within.sandbox.network or within.installs else offline_variables(within.worktree)
+        return offline | let_in(environ, within.sandbox, self._providers.secrets + Secrets(tuple(self._secrets.names)))
 
     async def _run_in(
         self, job: CommandJob, root: Path, variables: Mapping[str, str], within: Confinement | None = None

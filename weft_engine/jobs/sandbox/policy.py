@@ -97,6 +97,11 @@ def let_in(variables: Mapping[str, str], sandbox: Sandbox, secrets: Secrets) -> 
     return {name: value for name, value in variables.items() if name not in withheld}
 
 
+def offline_variables(worktree: Path) -> dict[str, str]:
+    """The variables for a command with no network. Without them, `uv run` would first try to install."""
+    return {"UV_OFFLINE": "1"} | ({"UV_NO_SYNC": "1"} if (worktree / ".venv").is_dir() else {})
+
+
 def may_have_hindered(output: str) -> bool:
     """Whether a failed command's output has one of the errors that the sandbox causes."""
     return bool(_SYMPTOMS.search(output))
