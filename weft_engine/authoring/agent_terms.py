@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import groupby
 from typing import Any
 
 from weft_engine.authoring.options import choice, patch_ids
@@ -16,7 +17,7 @@ from weft_engine.util.durations import seconds
 from weft_engine.util.globs import require_scope
 from weft_engine.util.json_data import JsonObject, plain
 from weft_engine.util.schemas import schema_of
-from weft_engine.values.patches import Write
+from weft_engine.values.patches import Patch, Write
 from weft_engine.values.results import Effort
 
 Levels = Sequence[Mapping[str, Any]]
@@ -37,9 +38,10 @@ class AgentTerms:
         if "effort" in named:
             choice("effort", named["effort"], Effort)
         self.placement = placement
-        self.route = router.route(
-            tuple(Defaults(*map(level.get, _ROUTING)) for level in levels if level.keys() & _ROUTING)
-        )
+        # What each level says of the provider, model and effort. A step that follows this one inherits it.
+        said = ({name: level[name] for name in _ROUTING if level.get(name)} for level in levels)
+        self.routing = [level for level, _ in groupby(filter(None, said))]
+        self.route = router.route(tuple(Defaults(**level) for level in self.routing))
         if "provider_requirements" in chosen:
             require_capabilities(self.route.name, self.route.provider, chosen["provider_requirements"])
             if fallback := self.route.fallback:
@@ -62,13 +64,18 @@ class AgentTerms:
         self.label, self.provider_options = chosen.get("label"), chosen.get("provider_options")
 
 
-def placement_of(levels: Levels) -> Placement | None:
-    """Work out from `write`, `on` and `isolation` what worktree the agent needs. `None` means the user's own tree."""
+def placement_of(levels: Levels, followed: Patch | None = None) -> Placement | None:
+    """Work out from `write`, `on` and `isolation` what worktree the agent needs. `None` means the user's own tree.
+
+    `followed` is the patch of the step that it follows, on which a writer runs too.
+    """
     chosen = {name: value for level in levels for name, value in level.items()}
     on, write = patch_ids(chosen.get("on")), chosen.get("write")
     isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"
     if write is None:
         return Placement(on) if on or isolated else None
+    if followed and followed.id not in on:
+        on = (followed.id, *on)
     if isinstance(write, dict):
         write = schema_of(Write).parse(plain(write, "write"), "write", exact=True)
     elif not isinstance(write, Write):

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from typing_extensions import TypeForm
 
 from weft_engine.authoring.agent_terms import AgentTerms, placement_of
+from weft_engine.authoring.conversations import Conversation
 from weft_engine.authoring.definitions import AgentCall
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice, merged_tasks
@@ -27,7 +28,7 @@ from weft_engine.values.results import AgentResult
 T = TypeVar("T")
 
 # The options that differ from one call of a loop to the next.
-_OWN = frozenset({"key", "label", "provider_options", "tasks"})
+_OWN = frozenset({"key", "label", "provider_options", "tasks", "after"})
 _NO_SCHEMA: Any = ...
 _RESOLVE = """\
 A patch was merged with edits that were made meanwhile, and these files now have conflict markers:
@@ -125,9 +126,20 @@ class AgentCalls(Handle):
 
         With `write`, the agent edits a worktree that starts as the user's files are now, and the result has
         its `.patch`. Every patch must reach `ctx.integrate` or `ctx.discard`. With `on`, it starts with those
-        patches applied, and its own patch includes and supersedes them.
+        patches applied, and its own patch includes and supersedes them. With `after=result`, it goes on from a copy
+        of that step's conversation, on the same provider and, if both write, `on` its patch.
         """
         return await self._run(prompt, schema, on_error, options, keeps_patch=True)
+
+    @awaited
+    async def _next_round(self, prompt: str, **options: Unpack[AgentOptions]) -> AgentResult[str]:
+        """Run a writer of a repair loop, whose prompt quotes the result that it follows.
+
+        That result and its patch identify the step already, so `after` is left out of its identity.
+        """
+        result = await self._run(prompt, str, "raise", options, keeps_patch=True, quotes_earlier=True)
+        assert result is not None
+        return result
 
     async def _resolve(self, patch: Patch, conflicts: list[str]) -> AgentResult[str]:
         """Run an agent that resolves the conflict markers which landing `patch` would leave in `conflicts`."""
@@ -145,6 +157,7 @@ class AgentCalls(Handle):
         options: AgentOptions,
         *,
         keeps_patch: bool,
+        quotes_earlier: bool = False,
     ) -> AgentResult[T] | None:
         check_names(options, AgentOptions, "schema", "on_error")
         choice("on_error", on_error, ("raise", "none"))
@@ -156,16 +169,21 @@ class AgentCalls(Handle):
             schema, prompt = prompt.definition.schema, prompt.prompt
         elif schema is _NO_SCHEMA:
             raise UsageError("An agent step needs schema=.", "Use schema=str for plain text.")
-        terms = self._terms(defaults, {name: value for name, value in options.items() if name not in _OWN})
+        earlier = self._host.conversations.find(options.get("after"))
+        terms = self._terms(defaults, {name: value for name, value in options.items() if name not in _OWN}, earlier)
         if terms.placement and terms.placement.scope and not keeps_patch:
             raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:
             step = self._step(prompt, schema, terms, options)
+            if earlier:
+                step.follow_up = earlier.follow_up(terms.placement)
+                if not quotes_earlier:  # by its record, since running it again gives another conversation
+                    step.content["after"] = earlier.record.id
             wanted, declared = merged_tasks(self._binding.tasks, options.get("tasks")), self._binding.contract
             if wanted is False or (wanted is None and not (declared and declared.terms.agent_access)):
-                return await self._request(step, options.get("key"))
-
-            return await WithTasks(self._binding).request(step, schema, wanted or {}, options.get("key"))
+                result = await self._request(step, options.get("key"))
+            else:
+                result = await WithTasks(self._binding).request(step, schema, wanted or {}, options.get("key"))
         except StepError as error:
             if error.code == "budget":
                 await self._end_child(error)
@@ -173,6 +191,9 @@ class AgentCalls(Handle):
                 raise
             self._drop(error)
             return None
+        if keeps_patch:
+            self._host.conversations.add(Conversation(result, step.decoded, terms.routing))
+        return result
 
     async def _end_child(self, error: StepError) -> None:
         """End the child workflow whose budget `error` exceeded, so that code inside it cannot catch the error.
@@ -186,7 +207,12 @@ class AgentCalls(Handle):
                     scope.over_budget.set_result(error)
                 await self._host.execution.loop.create_future()
 
-    def _terms(self, defaults: Mapping[str, Any], shared: Mapping[str, Any]) -> AgentTerms:
+    def _terms(
+        self, defaults: Mapping[str, Any], shared: Mapping[str, Any], earlier: Conversation | None
+    ) -> AgentTerms:
+        if earlier:
+            levels = [*self._binding.agent, *earlier.routing, defaults, shared]
+            return AgentTerms(self._host.router, levels, placement_of(levels, earlier.result.patch))
         spelling = None if "on" in shared else repr((defaults, shared))  # patches are long, and seldom used twice
         if spelling is None or self._last is None or spelling != self._last[0]:
             levels = [*self._binding.agent, defaults, shared]

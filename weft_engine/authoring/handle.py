@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
+from weft_engine.authoring.conversations import Conversations
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext
 from weft_engine.config.places import Places
@@ -58,6 +59,11 @@ class RunParts:
     def task_access(self) -> TaskAccess:
         """The run's access to the task store, created on first use."""
         return TaskAccess(self.store, self.execution.journal)
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        """The agents' results that `after=` can name."""
+        return Conversations()
 
     def other_run(self, run_id: str) -> RunState:
         """Read the state of another run in the same store."""

@@ -74,6 +74,7 @@ class TaskFields(TypedDict, total=False):
 class AgentOptions(AgentDefaults, total=False):
     tasks: TaskContext | Literal[False] | None
     on: Patches
+    after: AgentResult[Any] | None
     key: str | None
     label: str | None
 

@@ -139,6 +139,9 @@ class AgentMemo(SavedFields):
     provider: str = ""
     # The vendor's conversation, which an interrupted agent goes on with.
     session: str | None = None
+    # The id of the step whose conversation it goes on from, and why that had to be rebuilt from the journal.
+    after_step: int = 0
+    rebuilt: str = ""
     # How often it has been tried again, has met a usage limit, and has parked in a row for an outage.
     retried: int = 0
     limited: int = 0

@@ -12,11 +12,15 @@ SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
 
 def situation(request: AgentRequest) -> str:
     """Return the system prompt text that says that nobody can answer questions, and what the agent may change."""
-    opening = "You are one step of an automated workflow, and nobody can answer questions."
+    return f"You are one step of an automated workflow, and nobody can answer questions. {rights(request)}"
+
+
+def rights(request: AgentRequest) -> str:
+    """Return the sentences that say what the agent may change."""
     if request.write is None:
-        return f"{opening} You can read the project but not change it."
+        return "You can read the project but not change it."
     return (
-        f"{opening} You work in a disposable copy of the project, and what you change there becomes a patch. "
+        "You work in a disposable copy of the project, and what you change there becomes a patch. "
         f"Change only files that match: {', '.join(request.write)}. Do not commit, and leave no scratch files."
     )
 

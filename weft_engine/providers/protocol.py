@@ -12,11 +12,28 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from weft_engine.errors import reject_unknown, require_text
+from weft_engine.errors import HaltError, reject_unknown, require_text
 from weft_engine.util.json_data import Json, JsonObject, printable
 from weft_engine.values.budgets import PlanUsage, Usage
 
-Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume"]
+Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume", "session_fork"]
+
+
+@dataclass(frozen=True)
+class EarlierStep:
+    """The step that a request follows: its `name` in the run, its conversation, and its `cwd` and `write`."""
+
+    name: str
+    session: str | None
+    cwd: str
+    write: tuple[str, ...] | None = None
+
+
+class ConversationLost(HaltError):
+    """Raised by `Provider.open` if it cannot fork `AgentRequest.after`. The engine then puts it in the prompt."""
+
+    def __init__(self, why: str = "the provider no longer has it") -> None:
+        super().__init__(why)
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,8 @@ class AgentRequest:
     environment: dict[str, str] = field(default_factory=dict)
     # If `cwd` is a worktree, the user's checkout, which has the settings and the files that git ignores.
     project: str | None = None
+    # Unless `session` can be continued, start from a copy of this step's conversation. It needs `session_fork`.
+    after: EarlierStep | None = None
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from weft_engine.providers.claude.options import Shell, options_for
 from weft_engine.providers.claude.reading import ClaudeTurnReader
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.prices import Prices
-from weft_engine.providers.protocol import AgentRequest, Observer, Turn, record
+from weft_engine.providers.protocol import AgentRequest, ConversationLost, Observer, Turn, record
 
 _STOP_SECONDS = 5.0
 _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
@@ -50,18 +50,28 @@ class ClaudeSession:
             await self._resume_or_start(replace(options, stderr=self._stderr.append))
 
     async def _resume_or_start(self, options: ClaudeAgentOptions) -> None:
-        if self._request.session:
-            try:
-                await self._start(replace(options, resume=self._request.session))
-                self.continued, self._meter = True, Meter(self._observer, self._prices, continued=True)
-                return
-            except WeftError as error:
-                # that error means it was killed before it saved anything
-                if "No conversation found" not in error.message:
-                    raise
+        if self._request.session and await self._resume(replace(options, resume=self._request.session)):
+            self.continued = True
+            return
         session_id = str(uuid.uuid4())
         await self._observer.session(session_id)
-        await self._start(replace(options, session_id=session_id))
+        options = replace(options, session_id=session_id)
+        if not (earlier := self._request.after):
+            await self._start(options)
+        elif not await self._resume(replace(options, resume=earlier.session, fork_session=True)):
+            raise ConversationLost
+
+    async def _resume(self, options: ClaudeAgentOptions) -> bool:
+        """Return False if there is no such conversation: it was deleted, or killed before it saved anything."""
+        try:
+            await self._start(options)
+        except WeftError as error:
+            if "No conversation found" not in error.message:
+                raise
+            self._stderr.clear()
+            return False
+        self._meter = Meter(self._observer, self._prices, continued=True)
+        return True
 
     async def turn(self, message: str) -> Turn:
         """Send `message`, and follow Claude Code to its result. On an error or a cancel, interrupt it."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class CodexProvider(Provider):
     """Runs each step as a thread of one shared Codex app-server. `hidden` are other providers' secrets."""
 
-    capabilities = frozenset({"structured:native", "session_resume"})
+    capabilities = frozenset({"structured:native", "session_resume", "session_fork"})
 
     def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()

@@ -19,9 +19,9 @@ from weft_engine.providers.codex.server import Server, ServerLost
 from weft_engine.providers.denied_history import hidden_history
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn, record
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Observer, Turn, record
 from weft_engine.providers.toolbox import Toolbox
-from weft_engine.util.json_data import JsonObject, digest
+from weft_engine.util.json_data import JsonObject, digest, shorten
 
 T = TypeVar("T")
 
@@ -81,7 +81,8 @@ class CodexSession:
         try:
             options = await self._options(shell)
             resumed = await self._resume(thread, options) if thread else None
-            opened = resumed or await server.call(
+            earlier = resumed or await self._fork(options, toolbox)
+            opened = earlier or await server.call(
                 "thread/start", **options, experimentalRawEvents=True, dynamicTools=_tool_declarations(toolbox)
             )
         except JsonRpcError as error:
@@ -96,7 +97,7 @@ class CodexSession:
         if not (self._effort or opened.get("reasoningEffort")) and opened["model"] in server.low_by_default:
             self._effort = "medium"
         prices = replace(self._prices, tier={"service_tier": tier} if (tier := opened.get("serviceTier")) else {})
-        self._meter = ThreadMeter(self._observer, prices, opened["model"], resumed=bool(resumed))
+        self._meter = ThreadMeter(self._observer, prices, opened["model"], resumed=bool(earlier))
         if not resumed:
             await self._observer.session(thread)
         return bool(resumed)
@@ -125,11 +126,23 @@ class CodexSession:
         settings = (await server.call("config/read", cwd=request.project or request.cwd))["config"]
         return await asyncio.to_thread(thread_options, request, limits, settings)
 
+    async def _fork(self, options: JsonObject, toolbox: Toolbox | None) -> JsonObject | None:
+        """Copy the thread of the step that this one follows, if there is such a step."""
+        if not (earlier := self._request.after):
+            return None
+        if toolbox and earlier.write is None and self._request.write is not None:  # a fork keeps its thread's tools
+            raise ConversationLost("Codex cannot add file tools to a conversation")
+        try:
+            return await self._server.call("thread/fork", threadId=earlier.session, excludeTurns=True, **options)
+        except JsonRpcError as error:
+            raise ConversationLost(f"Codex could not fork it ({shorten(error.message, 200)})") from None
+
     async def _resume(self, thread: str, options: JsonObject) -> JsonObject | None:
         try:
             return await self._server.call("thread/resume", threadId=thread, excludeTurns=True, **options)
         except JsonRpcError as error:
-            if "no rollout found" in error.message:  # it was killed before it saved anything
+            # It was killed before it saved anything, or the thread that it was forked from has been deleted.
+            if "no rollout found" in error.message or "missing source rollout" in error.message:
                 return None
             raise
 

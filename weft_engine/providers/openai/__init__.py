@@ -25,7 +25,7 @@ _DEFAULT_MODEL = "gpt-6.2-sol"
 class OpenAIProvider(Provider):
     """Runs Weft's own agent loop against OpenAI, or against the compatible endpoint that `settings` names."""
 
-    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume"})
+    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume", "session_fork"})
 
     def __init__(self, settings: ProviderSettings | None = None, name: str = "openai") -> None:
         self._settings = settings = settings or ProviderSettings()

@@ -33,6 +33,13 @@ class History:
         with self._path.open("a", encoding="utf-8") as file:
             file.write(f"\n{json.dumps(message)}")  # the newline comes first, in case a crash cut the last line short
 
+    def fork(self, session: str | None) -> bool:
+        """Begin as a copy of the conversation `session`. Return False if that is not on disk."""
+        self.messages = History(session).messages
+        if self.messages:
+            self._path.write_text("\n".join(map(json.dumps, self.messages)), encoding="utf-8")
+        return bool(self.messages)
+
     def unanswered(self) -> list[str]:
         """Return the ids of tool calls that an interruption left without a result. The API requires those first."""
         answered = set()

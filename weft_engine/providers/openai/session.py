@@ -12,7 +12,7 @@ from weft_engine.providers.openai.history import History
 from weft_engine.providers.outputs import one_result
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, Observer, Turn, record
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Observer, Turn, record
 from weft_engine.providers.toolbox import Toolbox
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
@@ -47,6 +47,8 @@ class OpenAISession:
     async def connect(self) -> None:
         """Record the id of a new conversation before anything is paid for."""
         if not self.continued:
+            if self._request.after and not self._history.fork(self._request.after.session):
+                raise ConversationLost
             await self._observer.session(self._history.id)
 
     async def turn(self, message: str) -> Turn:

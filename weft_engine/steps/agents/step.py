@@ -25,11 +25,12 @@ from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
 from weft_engine.providers.outputs import looks_like_placeholder, unwrap
-from weft_engine.providers.protocol import AgentRequest, Session
+from weft_engine.providers.protocol import AgentRequest, ConversationLost, Session
 from weft_engine.providers.routing import Route
 from weft_engine.replay.lanes import Share
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.agents.backoff import Backoff
+from weft_engine.steps.agents.follow_up import FollowUp
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
@@ -110,6 +111,8 @@ class AgentStep(Step[AgentResult[T]]):
     schema: Schema[T]
     # An extra validation of new output, after the schema. Output that it rejects is repaired.
     vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
+    # Set if it goes on from an earlier step's conversation.
+    follow_up: FollowUp | None = None
     # The record that its result came from.
     decoded: Record
     _vendor: Vendor
@@ -264,17 +267,24 @@ class AgentStep(Step[AgentResult[T]]):
             if change := self._route.account_change():
                 observer.caveat(change)
             request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
-        job = AgentJob(origin_of(live), self._route.name, request, worktree)
+        opening, history = await self._opening(live, request, observer)
+        job = AgentJob(origin_of(live), self._route.name, replace(opening, prompt=history + opening.prompt), worktree)
         given: list[Json] = []
         try:
             async with (
                 asyncio.timeout(timeout) as limit,
                 self._jobs.executor.open(job, observer) as session,
             ):
-                raw = await self._turns(live, session, observer)
+                first = _CONTINUE.format(opening.prompt) if session.continued else job.request.prompt
+                raw = await self._turns(live, session, observer, first)
                 keep(raw)
                 given.append(raw)
                 return raw
+        except ConversationLost as error:
+            assert self.follow_up is not None
+            self.follow_up.lost(live, error.message)
+            live.save_now(AgentMemo(session=None))
+            return await self.converse(live, request, keep, worktree)
         except Exception as error:
             if given and isinstance(error, OSError | StepError | TransientError):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
@@ -292,8 +302,17 @@ class AgentStep(Step[AgentResult[T]]):
                 code="timeout",
             ) from None
 
-    async def _turns(self, live: LiveStep, session: Session, observer: StepObserver) -> Json:
-        message = _CONTINUE.format(self.request.prompt) if session.continued else self.request.prompt
+    async def _opening(self, live: LiveStep, request: AgentRequest, observer: StepObserver) -> tuple[AgentRequest, str]:
+        """Return the request as the provider gets it, and the text to put before its prompt in a new conversation."""
+        if not self.follow_up:
+            return request, ""
+        request = self.follow_up.link(live, self._route, request)
+        if request.after:
+            return request, ""
+        observer.caveat(self.follow_up.caveat(live))
+        return request, await self.follow_up.rebuilt(live.journal)
+
+    async def _turns(self, live: LiveStep, session: Session, observer: StepObserver, message: str) -> Json:
         repairs, may_finalize = self._retry_policy.repairs, self._retry_policy.finalize
         while True:
             turn = await session.turn(message)

@@ -100,7 +100,10 @@ class IsolatedAgentStep(AgentStep[T]):
         if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
             live.save_now(AgentMemo(asked_in_attempt=None))
         await live.journal.durable()
-        worktree = await self._jobs.lease(live, self._spec(live))
+        # In the same directory, the paths in the earlier conversation still hold, and so does the vendor's cache of it.
+        followed = self.follow_up.earlier.agent.lease if self.follow_up else None
+        spec = replace(self._spec(live), preferred_path=followed["path"] if followed else None)
+        worktree = await self._jobs.lease(live, spec)
         self._note_lease(live, worktree)
         return worktree
 
