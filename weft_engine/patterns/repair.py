@@ -62,7 +62,7 @@ async def repair_until_green(
     fix: AgentResult[str] | None = None
     for number in range(1, rounds + 1):
         earlier, prompt = fix, _briefing(test, tested, fix)
-        fix = await ctx.agent.detailed(prompt, schema=str, write=write, on=earlier, key=f"{key}:{number}")
+        fix = await ctx.agent._next_round(prompt, write=write, after=earlier, key=f"{key}:{number}")
         # If the patch is empty or unchanged, another round would see the same failure and give the same answer.
         if not fix.patch or (earlier and earlier.patch and earlier.patch.diff == fix.patch.diff):
             status = "stalled"
