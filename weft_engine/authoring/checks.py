@@ -13,9 +13,10 @@ from weft_engine.authoring.fanout import FanOut, values_of
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.options import CheckOptions, check_names, choice, patch_ids, sandboxed
 from weft_engine.errors import UsageError, require_text
+from weft_engine.steps.baseline import NOT_RUN, BaselineStep
 from weft_engine.steps.check import CheckSpec, CheckStep
 from weft_engine.steps.reads import CommandCheck
-from weft_engine.util.durations import format_seconds, seconds
+from weft_engine.util.durations import Duration, format_seconds, seconds
 from weft_engine.util.json_data import Json, plain
 from weft_engine.util.schemas import schema_of
 from weft_engine.values.patches import CheckOutcome, CheckResult, SuiteResult, Trust, Waiver
@@ -51,7 +52,8 @@ class CheckCalls(FanOut):
         A failure is a result. A required check that stands failed keeps the run from completing, unless it
         later passes on a changed tree. With `on`, it runs in a worktree with those patches, counts only if
         they land, and runs again before they do if the tree to come is not the one tested. `timeout` is 10m.
-        On patches it runs in the sandbox, as `exec` does.
+        On patches it runs in the sandbox, as `exec` does. A failure that is no worse than that of `baseline`, the same
+        check's result without the patches, does not keep them from landing.
         """
         check_names(options, CheckOptions, "exec", "required")
         if isinstance(check, str):
@@ -74,6 +76,37 @@ class CheckCalls(FanOut):
 
         results = values_of(await self._fan_out(names, member, {"concurrency": concurrency, "errors": "settle"}))
         return SuiteResult(all(results), dict(zip(names, results, strict=True)))
+
+    @awaited
+    async def baseline(
+        self,
+        exec: Sequence[str],
+        *,
+        checkout: CheckResult | None = None,
+        timeout: Duration = "10m",
+        key: str | None = None,
+    ) -> CheckResult:
+        """Run a test command in a worktree with no patch, to learn before paying agents whether it can judge theirs.
+
+        If it fails there, it is run in the checkout too, unless `checkout` is that result. Failing alike is a result.
+        If it needs a wider sandbox, a gate asks once. If it cannot run, the run stops, and a resume tries again.
+        """
+        host, checkout = self._host, _result("checkout", checkout)
+        if self._began_without_baseline():
+            return NOT_RUN if checkout is None else checkout
+        limit = seconds(timeout, "timeout")
+        step = BaselineStep(require_argv(exec), checkout, limit, host.trees, host.guard, host.jobs, host.other_run)
+        return await self._request(step, key)
+
+    def _began_without_baseline(self) -> bool:
+        """Whether this is a run of Weft 0.1 that has paid the agents to come. A new step would hold up their replay."""
+        execution = self._host.execution
+        state = execution.journal.state
+        return (
+            not state.created.get("baselines")
+            and any(record.kind == "agent" for record in execution.replay.steps.unclaimed)
+            and not any(record.check.unpatched for record in state.of_kind("check"))
+        )
 
     async def _bound(self, call: CheckCall, required: bool, options: CheckOptions) -> CheckResult:
         definition = call.definition
@@ -100,6 +133,7 @@ class CheckCalls(FanOut):
         step = kind(
             spec, sandboxed(options), timeout, self._host.trees, self._host.guard, self._host.jobs, self._host.other_run
         )
+        step.compare_with(_result("baseline", options.get("baseline")))
         return await self._request(step, options.get("key"))
 
 
@@ -141,6 +175,12 @@ def _given(kind: type[T], name: str, value: object) -> T | None:
     parsed = schema_of(kind).parse(data, name, exact=True)
     require_text(f"{name}'s reason", data["reason"])
     return parsed
+
+
+def _result(name: str, value: object) -> CheckResult | None:
+    if not isinstance(value, CheckResult | None):
+        raise UsageError(f"{name} cannot be {value!r:.80}.", "Pass the result of ctx.check or ctx.baseline.")
+    return value
 
 
 def _needs_exec(name: str) -> list[str]:

@@ -10,7 +10,7 @@ from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.tasks.records import TaskPriority, TaskStatus
 from weft_engine.util.durations import Duration
 from weft_engine.util.secrets import Secret
-from weft_engine.values.patches import Patch, Trust, Waiver, Write
+from weft_engine.values.patches import CheckResult, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, Effort, Risk
 from weft_engine.values.reviews import Default
 
@@ -120,6 +120,7 @@ class ApprovalOptions(HumanOptions, total=False):
 class CheckOptions(TypedDict, total=False):
     on: Patches
     sandbox: bool
+    baseline: CheckResult | None
     policy: Literal["advisory", "required"]
     trust: Trust | Mapping[str, str]
     waive: Waiver | Mapping[str, Any]

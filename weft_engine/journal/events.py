@@ -152,6 +152,8 @@ class RunCreated(StartFields):
     dirty: NotRequired[dict[str, str]]
     # The commit of the newest stash, or "none".
     stash: NotRequired[str]
+    # Whether its patterns run a baseline. Those of Weft 0.1 did not.
+    baselines: NotRequired[bool]
 
 
 class RunStarted(StartFields):

@@ -235,6 +235,15 @@ class LaterVerdict(CheckVerdict):
     again: str
 
 
+class WantedSandbox(TypedDict):
+    """What a command needs beyond the sandbox, and the end of its `output` without that."""
+
+    network: bool
+    write: Sequence[str]
+    env: Sequence[str]
+    output: str
+
+
 class CheckMemo(SavedFields):
     """The memo of a `check` step."""
 
@@ -242,6 +251,11 @@ class CheckMemo(SavedFields):
     again: LaterVerdict | None = None
     # The id of an earlier check whose output this one reuses, because agents have already been given that text.
     output_of: int = 0
+    # Whether it is a baseline: a run in a worktree with no patch.
+    unpatched: bool = False
+    # The wider sandbox that a baseline is asking for, and the id of the last request whose answer it has acted on.
+    wanted: WantedSandbox | None = None
+    answered: str = ""
 
     @property
     def latest(self) -> CheckVerdict | None:

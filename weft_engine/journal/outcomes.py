@@ -184,9 +184,12 @@ def check_runs(state: RunState) -> list[CheckRun]:
 
 
 def counting(state: RunState) -> list[CheckRun]:
-    """Return the checks that describe the user's files. A check on patches counts only if all of them have landed."""
+    """Return the checks that describe the user's files.
+
+    A check on patches counts only if all of them have landed. A baseline never does: it is there to be compared with.
+    """
     landed = {identity for identity, fate in fates(state).items() if fate == "landed"}
-    return [run for run in check_runs(state) if landed.issuperset(run.on)]
+    return [run for run in check_runs(state) if landed.issuperset(run.on) and not run.record.check.unpatched]
 
 
 def failing(state: RunState) -> list[CheckRun]:

@@ -92,6 +92,7 @@ class Launcher:
                 "deleted": found.deleted,
                 "dirty": found.dirty,
                 "stash": found.stash,
+                "baselines": True,
             }
             if options.branch:
                 event["branch"] = options.branch

@@ -6,10 +6,11 @@ The docstrings of the exported names are published by `weft.types` and in docs/r
 from weft_engine.patterns.critic import Gap, completeness_critic
 from weft_engine.patterns.integration import Integration, integration_ledger
 from weft_engine.patterns.judging import Judgement, judge_panel
-from weft_engine.patterns.repair import HOW_TO_WORK, Repair, repair_until_green, run_tests, spelled
+from weft_engine.patterns.repair import HOW_TO_WORK, Repair, repair_until_green, run_baseline, run_tests, spelled
 from weft_engine.patterns.reporting import final_report
 from weft_engine.patterns.searching import Harvest, Sweep, loop_until_dry, multi_lens_sweep
 from weft_engine.patterns.verification import Verdict, Verification, Verified, adversarial_verify
+from weft_engine.values.failures import cause_of, compare
 
 __all__ = [
     "HOW_TO_WORK",
@@ -23,6 +24,8 @@ __all__ = [
     "Verification",
     "Verified",
     "adversarial_verify",
+    "cause_of",
+    "compare",
     "completeness_critic",
     "final_report",
     "integration_ledger",
@@ -30,6 +33,7 @@ __all__ = [
     "loop_until_dry",
     "multi_lens_sweep",
     "repair_until_green",
+    "run_baseline",
     "run_tests",
     "spelled",
 ]

@@ -9,10 +9,13 @@ from typing import Any, Literal
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.errors import StepError
 from weft_engine.patterns.panels import disclose
-from weft_engine.patterns.repair import run_tests
+from weft_engine.patterns.repair import run_tests, spelled
+from weft_engine.values.failures import cause_of, compare
+from weft_engine.values.patches import CheckResult
 from weft_engine.values.results import AgentResult, Failed, Ok, Settled
 
 _CONFLICTED = "it conflicted with other edits"
+_OUTPUT_SHOWN = 1500
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ async def integration_ledger(
     fixes: Mapping[str, AgentResult[Any] | Settled[AgentResult[Any]]],
     *,
     test: str | Sequence[str] | None = None,
+    baseline: CheckResult | None = None,
     on_conflict: Literal["ask", "fail", "skip", "agent"] = "ask",
     key: str = "tests",
 ) -> Integration:
     """Land the named fixes with which `test` passes. Discard the others, and say why in `.not_landed`.
 
-    Each fix is the result of a write agent, or a settled lane that holds one.
+    Each fix is the result of a write agent, or a settled lane that holds one. A failure that `baseline` has too, from
+    `run_baseline`, is not held against a fix.
     """
     lanes = {name: fix if isinstance(fix, Ok | Failed) else Ok(fix) for name, fix in fixes.items()}
     made = ctx.successes(lanes.values())
@@ -50,7 +55,7 @@ async def integration_ledger(
             usable[name] = lane.value
 
     if test is not None:
-        not_landed |= await _objections(ctx, test, usable, key)
+        not_landed |= await _objections(ctx, test, usable, key, baseline)
     good = [result for name, result in usable.items() if name not in not_landed]
     await ctx.discard([result for result in made if result not in good])
     ledger = await ctx.integrate(good, on_conflict=on_conflict)
@@ -64,29 +69,54 @@ async def integration_ledger(
 
 
 async def _objections(
-    ctx: Ctx, test: str | Sequence[str], fixes: dict[str, AgentResult[Any]], key: str
+    ctx: Ctx, test: str | Sequence[str], fixes: dict[str, AgentResult[Any]], key: str, baseline: CheckResult | None
 ) -> dict[str, str]:
     """Return why each failing fix is rejected, by name.
 
-    The fixes are tested together first. If that fails, each is tested on top of those that were kept before it.
+    The fixes are tested together first. If they add a failure, each is tested on top of those that were kept before it.
     """
+    # How the tests fare with the fixes that have been kept so far, and how that compares with the step before.
+    standing, comparison = baseline, "passes"
 
     async def objection(check_key: str, on: list[AgentResult[Any]]) -> str | None:
+        nonlocal standing, comparison
         try:
-            return None if await run_tests(ctx, test, check_key, on) else "the tests fail with it"
+            tested = await run_tests(ctx, test, check_key, on, standing)
         except StepError as error:
             if error.code != "conflict":
                 raise
             return _CONFLICTED
+        if (found := compare(tested, standing)) == "worse":
+            return "the tests fail with it" + (f": {cause}" if (cause := cause_of(tested, standing)) else "")
+        standing, comparison = tested, found
+        return None
 
-    together = await objection(f"{key}:all", list(fixes.values())) if fixes else None
-    if together is None or len(fixes) == 1:
-        return dict.fromkeys(fixes, together) if together else {}
-    kept: list[AgentResult[Any]] = []
     objections = {}
-    for name, result in fixes.items():
-        if found := await objection(f"{key}:with:{name}", [*kept, result]):
-            objections[name] = found
-        else:
-            kept.append(result)
+    together = await objection(f"{key}:all", list(fixes.values())) if fixes else None
+    if together and len(fixes) == 1:
+        objections = dict.fromkeys(fixes, together)
+    elif together:
+        kept: list[AgentResult[Any]] = []
+        for name, result in fixes.items():
+            if found := await objection(f"{key}:with:{name}", [*kept, result]):
+                objections[name] = found
+            else:
+                kept.append(result)
+    good = {name: result for name, result in fixes.items() if name not in objections}
+    if standing is not None and comparison != "passes":
+        if comparison == "unknown" and not await _land_untested(ctx, test, list(good.values()), standing, key):
+            return objections | dict.fromkeys(good, "the tests fail without it too, and landing it was not approved")
+        caveat = f"`{spelled(test)}` fails without the fixes too, and shows no new failure with them."
+        await ctx.note(caveat, kind="risk", evidence=standing.evidence[-_OUTPUT_SHOWN:] or standing.summary)
     return objections
+
+
+async def _land_untested(
+    ctx: Ctx, test: str | Sequence[str], fixes: list[AgentResult[Any]], tested: CheckResult, key: str
+) -> bool:
+    """Ask about fixes that the tests say nothing of, since they fail either way and none is seen to pass."""
+    detail = (
+        f"`{spelled(test)}` fails in the same way with and without them, and that may hide other failures "
+        f"({tested.summary}).\n\n{tested.evidence[-_OUTPUT_SHOWN:]}"
+    )
+    return bool(await ctx.gate("Land fixes that the tests cannot judge", detail=detail, patch=fixes, key=f"{key}:land"))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.errors import require_count
+from weft_engine.values.failures import cause_of
 from weft_engine.values.patches import CheckResult, Write
 from weft_engine.values.results import AgentResult
 
@@ -32,12 +33,29 @@ def spelled(test: str | Sequence[str]) -> str:
     return test if isinstance(test, str) else shlex.join(test)
 
 
-async def run_tests(
-    ctx: Ctx, test: str | Sequence[str], key: str, on: Sequence[AgentResult[Any]] | None = None
+def _argv(test: str | Sequence[str]) -> Sequence[str]:
+    return ["bash", "-c", test] if isinstance(test, str) else test
+
+
+async def run_baseline(
+    ctx: Ctx, test: str | Sequence[str], key: str = "tests:unpatched", checkout: CheckResult | None = None
 ) -> CheckResult:
-    """Run `test` as a check. With the patches `on` it is required; on the user's own tree it only informs."""
-    argv = ["bash", "-c", test] if isinstance(test, str) else test
-    return await ctx.check("tests", exec=argv, required=bool(on), on=on, key=key)
+    """Run `test`, a shell line or an argv, with `ctx.baseline`. Call it before you pay agents for patches."""
+    return await ctx.baseline(_argv(test), checkout=checkout, key=key)
+
+
+async def run_tests(
+    ctx: Ctx,
+    test: str | Sequence[str],
+    key: str,
+    on: Sequence[AgentResult[Any]] | None = None,
+    baseline: CheckResult | None = None,
+) -> CheckResult:
+    """Run `test` as a check. On the user's own tree it only informs.
+
+    With the patches `on` it is required to pass, or else to be no worse than `baseline`.
+    """
+    return await ctx.check("tests", exec=_argv(test), required=bool(on), on=on, baseline=baseline, key=key)
 
 
 async def repair_until_green(
@@ -52,10 +70,13 @@ async def repair_until_green(
 ) -> Repair:
     """Have a write agent build on its last try until `test` passes. Pass `baseline` if you have just run it.
 
+    The run stops first if `test` cannot run in a worktree.
     If the status is "green", integrate or discard `.fix`. Otherwise it is discarded already.
     """
     require_count("rounds", rounds, 1)
     tested = await run_tests(ctx, test, f"{check_key}:baseline") if baseline is None else baseline
+    if not tested:
+        tested = await run_baseline(ctx, test, f"{check_key}:unpatched", tested)
     if tested:
         return Repair("already_passing", 0, None, tested)
     status: Literal["stalled", "out_of_scope", "max_rounds"] = "max_rounds"
@@ -73,7 +94,7 @@ async def repair_until_green(
         if tested := await run_tests(ctx, test, f"{check_key}:{number}", [fix]):
             return Repair("green", number, fix, tested)
     await ctx.discard(fix)
-    caveat = f"`{spelled(test)}` still fails."
+    caveat = f"`{spelled(test)}` still fails" + (f": {cause}" if (cause := cause_of(tested)) else ".")
     await ctx.note(caveat, kind="risk", evidence=tested.evidence[-1500:] or tested.summary)
     return Repair(status, number, fix, tested, caveat)
 

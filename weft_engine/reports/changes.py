@@ -118,6 +118,8 @@ def checks(view: RunView) -> Iterator[str]:
         for run in runs:
             on = listed([*map(name_of, run.on)], _IN_A_CELL) or "the working tree"
             notes = " (not landed)" * (run.record.id not in counts)
+            if run.record.check.unpatched:
+                on, notes = "a worktree with no patch", ""
             rows.append(
                 f"| {cell(run.name)} | {_results(run)} | {'yes' if run.required else 'no'} | {cell(on)}{notes} |"
             )

@@ -85,7 +85,8 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             [patches.Write, patches.Patch, patches.Ledger],
         ),
         "checks": (
-            {"@check": decorators.check, "@check_suite": decorators.check_suite} | _calls("ctx", Ctx, "check"),
+            {"@check": decorators.check, "@check_suite": decorators.check_suite}
+            | _calls("ctx", Ctx, "check", "baseline"),
             [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
         ),
         "patterns": (

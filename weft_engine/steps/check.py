@@ -20,6 +20,7 @@ from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, digest, plain, shorten
+from weft_engine.values.failures import Failures, compare, notable_lines
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
 
@@ -45,7 +46,7 @@ class CheckSpec:
         return digest([self.name, self.revision, self.input])
 
 
-class _Seen(NamedTuple):
+class Seen(NamedTuple):
     """The tree that a check ran on, and the tree afterwards."""
 
     tested: str | None = None
@@ -79,9 +80,16 @@ class CheckStep(Step[CheckResult]):
         self._guard = guard
         self._jobs = jobs
         self._other_run = other_run
+        self._baseline: CheckResult | None = None
+
+    def compare_with(self, baseline: CheckResult | None) -> None:
+        """Let a required check fail without consequence if it is no worse than `baseline`."""
+        if baseline is not None and not baseline:
+            self._baseline, known = baseline, Failures.of(baseline.evidence)
+            self.content |= {"baseline": digest([baseline.summary, sorted(known.lines), known.failed, known.passed])}
 
     async def run(self, live: LiveStep) -> Json:
-        spec, seen = self._spec, _Seen()
+        spec, seen = self._spec, Seen()
         if spec.waive and not _expired(spec.waive, live.journal.clock.now()):
             issue = f" ({spec.waive.issue})" if spec.waive.issue else ""
             result = CheckResult("pass", f"Not run: {spec.waive.reason}{issue}", "", "waived")
@@ -97,8 +105,9 @@ class CheckStep(Step[CheckResult]):
             result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
             if seen.tested and seen.left:
                 record_changes(live, self._repo, seen.tested, seen.left)
+        required = spec.required and compare(result, self._baseline) in ("passes", "worse")
         verdict = FirstVerdict(
-            name=spec.name, subject=spec.subject, required=spec.required, on=spec.on, **_verdict(result, seen)
+            name=spec.name, subject=spec.subject, required=required, on=spec.on, **verdict_of(result, seen)
         )
         live.save_at_end(CheckMemo(check=verdict))
         return asdict(result)
@@ -111,15 +120,15 @@ class CheckStep(Step[CheckResult]):
         """Run the check again on `tree` or, with `None`, in the user's files. The caller saves the verdict."""
         result, seen = await self._execute(live, tree)
         return result, LaterVerdict(
-            position=live.journal.state.position, again=live.record.kind, **_verdict(result, seen)
+            position=live.journal.state.position, again=live.record.kind, **verdict_of(result, seen)
         )
 
-    async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, _Seen]:
+    async def _execute(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, Seen]:
         repo = self._repo
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
         if tree is not None:
-            return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree, on=self._on)), _Seen(
+            return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree, on=self._on)), Seen(
                 tree, tree
             )
         before = await repo.mark(fresh=True)
@@ -127,7 +136,7 @@ class CheckStep(Step[CheckResult]):
             result = await self._judge(self._jobs.run(live, command, self._timeout, weft_env=variables))
         after = await repo.mark(fresh=True)
         live.save_at_end(Memo(found=after))
-        return result, _Seen(before and outcomes.tree_of(before), after and outcomes.tree_of(after))
+        return result, Seen(before and outcomes.tree_of(before), after and outcomes.tree_of(after))
 
     async def _judge(self, running: Awaitable[CommandResult]) -> CheckResult:
         try:
@@ -154,7 +163,8 @@ class CheckStep(Step[CheckResult]):
         return CheckResult("pass", f"Not run here: it passed in {trust.run}. {trust.reason}", "", "trusted")
 
 
-def _verdict(result: CheckResult, seen: _Seen) -> CheckVerdict:
+def verdict_of(result: CheckResult, seen: Seen) -> CheckVerdict:
+    """What the journal keeps of one run of a check, besides its output."""
     return {
         "status": result.status,
         "disposition": result.disposition,
@@ -170,4 +180,10 @@ def _expired(waiver: Waiver, now: float) -> bool:
 
 
 def _tail(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"[... {len(text) - limit:,} characters cut ...]\n{text[-limit:]}"
+    """The end of an output. The cause of a failure is often at its start, so the lines about failures are kept too."""
+    if len(text) <= limit:
+        return text
+    room = limit // 4
+    start = text.find("\n", len(text) - limit + room, len(text) - limit // 2) + 1 or len(text) - limit + room
+    notable = "".join(f"{line}\n" for line in notable_lines(text[:start]))[:room].rpartition("\n")[0]
+    return f"{notable}\n[... {start - len(notable):,} characters cut ...]\n{text[start:]}".lstrip()

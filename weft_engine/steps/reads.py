@@ -125,7 +125,7 @@ class CommandCheck(CheckStep, CanGoStale):
         if earlier and earlier.status == "done" and live.call.scope.fresh and not earlier.retired:
             first, then = earlier.check.output_of or earlier.id, live.journal.load(earlier.value)
             paid = any(agent.id > first and not agent.error for agent in live.journal.state.of_kind("agent"))
-            if paid and then["status"] == result["status"]:
+            if paid and then["status"] == result["status"] and self._baseline is None:
                 live.save_at_end(CheckMemo(output_of=first))
                 return then
         return result

@@ -26,11 +26,12 @@ def approved(places: Places, command: Sequence[str]) -> bool:
     return _token(places, command).exists()
 
 
-async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Shown) -> Approval:
-    """Open a `high` gate for an internal step, or take up the step's own if that was about the same action."""
+async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Shown, *, again: bool = False) -> Approval:
+    """Open a `high` gate within a step. Unless `again`, take up the step's own if that was about the same action."""
     terms, earlier = Terms(person_only=config.needs_person(action, "high")), live.record.request
     question = question_for("gate", action, schema_of(Approval), terms, shown | {"risk": "high"})
-    request = await live.ask(question, again=bool(earlier and earlier.question != live.journal.secrets.scrub(action)))
+    again |= bool(earlier and earlier.question != live.journal.secrets.scrub(action))
+    request = await live.ask(question, again=again)
     return schema_of(Approval).parse(live.journal.load(request.answer))
 
 

@@ -15,6 +15,7 @@ from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.journal.records import Record
 from weft_engine.providers.registry import Providers
 from weft_engine.replay.step import Effect
+from weft_engine.steps.baseline import NOT_RUN
 from weft_engine.steps.fetch import HttpRequest
 from weft_engine.testing.fixtures import MISSING, FixtureError, Invocation, Table, find, missing, value_of
 from weft_engine.util.json_data import plain
@@ -50,6 +51,8 @@ class FixtureWorld:
         area, _, name = effect.kind.partition(".")
         if area == "fetch":
             return await self._fetch(record, *effect.arguments)
+        if area == "baseline":  # no command really runs, so a worktree cannot differ from the checkout
+            return NOT_RUN if effect.arguments[0] is None else effect.arguments[0]
         if area == "git":
             return await self._git(name, effect)
         if area == "fs":

@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from weft_engine import AgentResult, Ctx, Write, workflow
-from weft_engine.patterns import HOW_TO_WORK, integration_ledger
+from weft_engine.patterns import HOW_TO_WORK, integration_ledger, run_baseline
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 from .review import Confirmed, Review, review
@@ -26,8 +26,9 @@ async def audit_and_fix(
     refuters: Annotated[int, ONE_TO_TEN] = 3,
 ) -> Outcome:
     """Find bugs in the changed files, or in those that match the globs in `paths`, and have a panel try to refute
-    each. Once you approve, fix them file by file, and land the fixes with which the `test` command passes.
+    each. Once you approve, fix them file by file, and land the fixes with which the `test` command has no new failure.
     """
+    baseline = await run_baseline(ctx.phase("Baseline"), test)
     audit = await ctx.phase("Audit").workflow(review(base=base, paths=paths, refuters=refuters), key="audit")
     outcome = Outcome(audit=audit)
     by_file: dict[str, list[Confirmed]] = {}
@@ -48,7 +49,8 @@ async def audit_and_fix(
         return outcome
 
     lanes = await ctx.parallel(by_file, lambda path: fix(ctx, path, by_file[path]))
-    ledger = await integration_ledger(ctx.phase("Land"), dict(zip(by_file, lanes, strict=True)), test=test)
+    fixes = dict(zip(by_file, lanes, strict=True))
+    ledger = await integration_ledger(ctx.phase("Land"), fixes, test=test, baseline=baseline)
     outcome.fixed = ledger.landed
     outcome.not_fixed |= ledger.not_landed
     return outcome

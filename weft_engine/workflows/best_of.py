@@ -2,8 +2,8 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from weft_engine import AgentResult, Ctx, Write, workflow
-from weft_engine.patterns import HOW_TO_WORK, judge_panel, run_tests, spelled
+from weft_engine import AgentResult, CheckResult, Ctx, Write, workflow
+from weft_engine.patterns import HOW_TO_WORK, cause_of, compare, judge_panel, run_baseline, run_tests, spelled
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 
@@ -17,10 +17,14 @@ CRITERIA = """\
 Each candidate is a diff that passes the tests. Read the code around it where you need to. First, does it do all of
 the task, correctly, also where the tests do not look? One that weakens a test or special-cases its input loses. Then
 prefer the smaller and plainer change."""
+CRITERIA_DESPITE_FAILURES = CRITERIA.replace(
+    "passes the tests.",
+    "adds no failure to the tests, which fail without it too. If the task is to mend those, it has not.",
+)
 
 
 class Outcome(BaseModel):
-    """`winner` is `None` when no attempt passed, or the judge would take none."""
+    """`winner` is `None` when the tests left no attempt to judge, or the judge would take none."""
 
     winner: int | None
     reason: str
@@ -39,43 +43,54 @@ async def best_of(
     """Have several agents each do `task`, run the `test` command on each attempt, let a judge read the diffs of
     those that pass, and land the winner. `write` lists the globs that they may change.
     """
+    baseline = await run_baseline(ctx.phase("Baseline"), test)
+    tested: dict[int, CheckResult] = {}
 
-    async def attempt(number: int) -> tuple[int, AgentResult[str], bool]:
+    async def attempt(number: int) -> tuple[int, AgentResult[str]]:
         approach = APPROACHES[(number - 1) % len(APPROACHES)]
         prompt = f"{task}\n\n{approach} Afterwards `{spelled(test)}` must pass.\n\n{HOW_TO_WORK}"
         # Strict, since nobody is asked before the winner lands.
         made = await ctx.agent.detailed(
             prompt, schema=str, write=Write(write or ["**"], mode="strict"), key=f"attempt:{number}"
         )
-        usable = made.patch is not None and not made.patch.quarantined
-        return number, made, usable and bool(await run_tests(ctx, test, f"tests:{number}", [made]))
+        if made.patch is not None and not made.patch.quarantined:
+            tested[number] = await run_tests(ctx, test, f"tests:{number}", [made], baseline)
+        return number, made
 
     lanes = await ctx.phase("Attempt").parallel(range(1, attempts + 1), attempt)
-    done = ctx.successes(lanes) or ctx.all(lanes)
-    passing = {number: made for number, made, passed in done if passed}
-    chosen, reason = await judge(ctx.phase("Judge"), task, passing)
-    winner = passing.get(chosen)
+    done = dict(ctx.successes(lanes) or ctx.all(lanes))
+    passed = [number for number in done if tested.get(number)]
+    # If none passes, a failure that was there before is not held against an attempt.
+    fared = {number: compare(tested[number], baseline) for number in done if number in tested}
+    candidates = passed or [number for number in fared if fared[number] in ("better", "same")]
+    causes = [cause for number in fared if (cause := cause_of(tested[number], baseline))]
+    cause = f" The tests said: {causes[0]}" if causes and not candidates else ""
+    if candidates:
+        diffs = {number: patch.diff for number in candidates if (patch := done[number].patch)}
+        # Even a single attempt is judged: it may have passed by bending the tests.
+        criteria = CRITERIA if passed else CRITERIA_DESPITE_FAILURES
+        judgement = await judge_panel(ctx.phase("Judge"), task, diffs, criteria=criteria, judges=1, none=0)
+        chosen, reason = judgement.winner, judgement.reason
+    else:
+        chosen, reason = 0, f"No attempt both changed something within its scope and passed the tests.{cause}"
+        if "unknown" in fared.values():
+            reason += " They fail in the same way without any attempt."
+    winner = done.get(chosen)
 
     ctx.phase("Land")
-    await ctx.discard([made for _, made, _ in done if made is not winner])
-    outcome = Outcome(winner=chosen or None, reason=reason, passed=list(passing))
-    if winner:
-        await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)
-    else:
-        await ctx.note("No attempt won, so nothing was landed.", kind="risk", evidence=reason)
-    if winner and await ctx.gate(f"Land attempt {chosen}", risk="low", detail=reason, patch=winner):
+    await ctx.discard([made for made in done.values() if made is not winner])
+    outcome = Outcome(winner=chosen or None, reason=reason, passed=passed)
+    if not winner:
+        await ctx.note(f"No attempt won, so nothing was landed.{cause}", kind="risk", evidence=reason)
+        return outcome
+    await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)
+    if not passed:
+        reason = f"`{spelled(test)}` fails without attempt {chosen} too, and shows no new failure with it."
+        await ctx.note(reason, kind="risk", evidence=tested[chosen].evidence[-1500:])
+    if await ctx.gate(f"Land attempt {chosen}", risk="low" if passed else "medium", detail=reason, patch=winner):
         outcome.files = (await ctx.integrate(winner)).files
     else:
         await ctx.discard(winner)
-    if winner and not outcome.files:
+    if not outcome.files:
         await ctx.note(f"Attempt {chosen} won, but was not landed.", kind="risk")
     return outcome
-
-
-async def judge(ctx: Ctx, task: str, passing: dict[int, AgentResult[str]]) -> tuple[int, str]:
-    """The winner, or 0, and why. Even a single attempt is judged: it may have passed by bending the tests."""
-    if not passing:
-        return 0, "No attempt both changed something within its scope and passed the tests."
-    diffs = {number: made.patch.diff for number, made in passing.items() if made.patch}
-    judgement = await judge_panel(ctx, task, diffs, criteria=CRITERIA, judges=1, none=0)
-    return judgement.winner, judgement.reason

@@ -68,15 +68,17 @@ def _show(registration: Registration, dry_run: bool) -> None:
         checklist_item("changed" if key in registration.replaced else "added", shown, indent=2)
 
 
-def doctor(*, json: Switch = False) -> None:
+def doctor(*, test: Annotated[str | None, Parameter(metavar="COMMAND")] = None, json: Switch = False) -> None:
     """Check git, config, sandbox and logins, and say who would be billed.
 
     Parameters
     ----------
+    test
+        Also try this test command in a worktree, as the built-in workflows would.
     json
         Print the findings as JSON.
     """
-    findings = diagnose(lambda: connect()[0].places)
+    findings = diagnose(lambda: connect()[0].places, test)
     problems = sum(finding.status == "problem" for finding in findings)
     if json:
         print_json({"ok": not problems, "checks": [asdict(finding) for finding in findings]})

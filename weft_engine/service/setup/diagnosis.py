@@ -1,7 +1,8 @@
-"""`weft doctor`: what would keep a run from working. It reads files and variables, and asks no vendor."""
+"""`weft doctor`: what would keep a run from working. It asks no vendor, and runs only the tests that it is given."""
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import shutil
@@ -11,16 +12,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from weft_engine.authoring.ctx import Ctx
+from weft_engine.authoring.decorators import workflow
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
-from weft_engine.errors import WeftError
+from weft_engine.errors import WeftError, require_text
+from weft_engine.journal.memory import MemoryStore
+from weft_engine.launch.engine import Engine
 from weft_engine.loading.registry import Registry
+from weft_engine.patterns import run_baseline
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.service.setup.clients import Client, known_clients
 from weft_engine.util.text import counted
+from weft_engine.values.failures import notable_lines
+from weft_engine.values.patches import CheckResult
 
 Level = Literal["ok", "note", "warning", "problem"]
 
@@ -39,8 +47,11 @@ class Finding:
     billing: str | None = None
 
 
-def diagnose(locate: Callable[[], Places]) -> list[Finding]:
-    """Run every check. If the repository or the config is broken, the checks that need it are skipped."""
+def diagnose(locate: Callable[[], Places], test: str | None = None) -> list[Finding]:
+    """Run every check. If the repository or the config is broken, the checks that need it are skipped.
+
+    `test` is a shell line to try in a worktree, as the built-in workflows do before they pay an agent.
+    """
     findings, config = [_git()], Config()
     topic = "layout"
     try:
@@ -51,6 +62,9 @@ def diagnose(locate: Callable[[], Places]) -> list[Finding]:
         run_routing(Providers({}, loaded.providers), Defaults(loaded.provider), None, None)
         config = loaded
         findings.append(_config(places, config))
+        topic = "test"
+        if test is not None:
+            findings.append(asyncio.run(_tests(places, require_text("The test command", test))))
     except WeftError as error:
         findings.append(Finding(topic, "problem", error.message, error.hint or "Correct that, and run this again."))
     return [*findings, _sandbox(config), *map(_client, known_clients()), *_providers(config)]
@@ -95,6 +109,28 @@ def _config(places: Places, config: Config) -> Finding:
     except WeftError as error:
         return Finding("config", "problem", f"default_workflow: {error.message}", error.hint)
     return Finding("config", "ok", f"It is valid. The budget of a run is {config.budget.shown}.")
+
+
+@workflow
+async def _baseline(ctx: Ctx, test: str) -> CheckResult:
+    return await run_baseline(ctx, test)
+
+
+async def _tests(places: Places, test: str) -> Finding:
+    """Run the baseline in a run that is kept only in memory."""
+    run = await Engine(places.root, store=MemoryStore()).run(_baseline(test=test))
+    if run.error:
+        cure = re.sub(r"([Tt]hen) resume", r"\1 run this again", run.error.hint or "Correct that, then resume.")
+        return Finding("test", "problem", run.error.message, cure)
+    if run.pending:
+        message = f"The tests need an approval first: {run.pending[0].question}.\n{run.pending[0].detail}"
+        return Finding("test", "problem", message, "Approve that when a run asks, which it does once.")
+    caveats = "".join(f"\n{caveat}" for caveat in run.caveats)
+    if run.output:
+        return Finding("test", "note" if caveats else "ok", f"The tests pass in a worktree.{caveats}")
+    said = "".join(f"\n{line}" for line in notable_lines(run.output.evidence)[:5])
+    message = f"The tests run in a worktree, and fail as they do in your checkout ({run.output.summary})."
+    return Finding("test", "note", message + said + caveats)
 
 
 def _sandbox(config: Config) -> Finding:

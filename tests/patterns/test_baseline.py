@@ -1,0 +1,199 @@
+"""The baseline, with real worktrees and the real sandbox. The agents are scripted, and each server is the test's."""
+
+import os
+import socket
+
+import pytest
+
+from tests.support.project import source
+from weft_engine import CheckResult, MockProvider
+from weft_engine.git.discovery import locate
+from weft_engine.jobs import sandbox
+from weft_engine.patterns import cause_of, compare
+from weft_engine.service.setup.diagnosis import diagnose
+from weft_engine.values.failures import difference, missing_program
+
+YES, NO = {"approved": True}, {"approved": False}
+needs_sandbox = pytest.mark.skipif(bool(sandbox.obstacle()), reason="It needs a sandbox")
+# Worktrees do not get `.claude`.
+TOOL = ".claude/bin/esbuild"
+FIXED = "grep -q good a.py"
+SUITE = "echo PASS one; echo FAIL old; grep -q worse *.py && echo FAIL new; exit 1"
+
+
+@pytest.fixture
+def agents(project):
+    project.commit({"a.py": "bug\n", "b.py": "bug\n", ".gitignore": ".claude\n"})
+
+    def find(request):
+        return [{"file": request.key.removeprefix("review:"), "line": 1, "claim": "A bug.", "evidence": "bug"}]
+
+    agents = MockProvider().on("review:*", find, usd=1).on("refute:*", {"real": True}).on("judge", {"winner": 1})
+    agents.on("fix:b.py", "Done.", files={"b.py": "worse\n"}).on("attempt:2", "Done.", files={"b.py": "worse\n"})
+    return agents.on("*", "Done.", files={"a.py": "good\n"}, usd=1)
+
+
+def install(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("#!/bin/sh\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"), [("fix-tests", {}), ("best-of", {"task": "Do."}), ("audit-and-fix", {"paths": ["a.py"]})]
+)
+async def test_no_agent_is_paid_while_the_tests_cannot_run(engine, name, given):
+    run = await engine.run(name, given | {"test": "no-such-runner"})
+    assert (run.status, run.spent.usd, "Install it" in run.error.hint) == ("failed", 0, True)
+    assert "no-such-runner: command not found" in run.error.message.splitlines()[0]
+
+
+async def test_what_only_the_worktree_lacks_is_named_and_after_the_cure_a_resume_goes_on(project, engine):
+    install(project.root / TOOL)
+    run = await engine.run(
+        "fix-tests", {"test": f"PATH=$PATH:.claude/bin:tools; esbuild || {{ seq 9000; exit 1; }} 2>&1; {FIXED}"}
+    )
+    assert (run.spent.usd, "worktree.setup" in run.error.hint) == (0, True)
+    assert run.error.message.splitlines()[0].endswith("esbuild: command not found")
+    install(project.root / "tools/esbuild")
+    run = await engine.resume(run.run_id)
+    assert (await engine.answer(run.run_id, run.pending[0].id, YES)).output.status == "landed"
+
+
+async def test_a_cure_in_the_checkout_is_seen_although_no_file_has_changed(engine, home):
+    os.environ["PATH"] += f":{home}"
+    code = source(
+        "return (await repair_until_green(ctx, ['runner'])).status", before="from weft_engine.patterns import *"
+    )
+    run = await engine.run(source=code)
+    assert "could not start" in run.error.message
+    install(home / "runner")
+    assert (await engine.resume(run.run_id)).output == "already_passing"
+
+
+async def test_a_failure_that_no_worktree_has_is_not_called_mended(project, engine):
+    install(project.root / TOOL)
+    run = await engine.run("fix-tests", {"test": f"test ! -e {TOOL}"})
+    assert (run.spent.usd, "passes in a fresh worktree" in run.error.message) == (0, True)
+
+
+@needs_sandbox
+async def test_tests_that_need_a_database_ask_once(project, engine):
+    with socket.create_server(("127.0.0.1", 0)) as database:
+        test = f": </dev/tcp/127.0.0.1/{database.getsockname()[1]} && {FIXED}"
+        run = await engine.run("fix-tests", {"test": test})
+        (gate,) = run.pending
+        assert (gate.question, gate.about["risk"]) == ("Let code that agents wrote use the network", "high")
+        assert (run.spent.usd, "Connection refused" in gate.detail) == (0, True)
+        assert '{"sandbox": {"network": true}}' in (await engine.answer(run.run_id, gate.id, NO)).error.hint
+        (gate,) = (await engine.resume(run.run_id)).pending
+        assert (await engine.answer(run.run_id, gate.id, YES)).pending[0].question.startswith("Land the fix")
+        later = await engine.run("best-of", {"task": "Do.", "test": test, "attempts": 1})
+        assert later.output.files == ["a.py"]
+
+
+@needs_sandbox
+async def test_it_asks_only_for_what_is_needed_and_the_config_is_a_cure_too(project, engine, home):
+    (home / "db").mkdir()
+    os.environ.update(DB_PASSWORD="a-dummy-password", OTHER_TOKEN="a-dummy-token")
+    code = source("""return (await ctx.baseline(["bash", "-c", 'test "$DB_PASSWORD"'])).status""")
+    run = await engine.run(source=code)
+    assert run.pending[0].question == "Let code that agents wrote see DB_PASSWORD"
+    project.configure_user(sandbox={"env": ["DB_PASSWORD"]})
+    done = await engine.resume(run.run_id)
+    assert (done.output, done.pending) == ("pass", [])
+
+
+async def test_audit_and_fix_blames_a_fix_only_for_a_new_failure(project, engine):
+    run = await engine.run("audit-and-fix", {"test": SUITE, "paths": ["*.py"], "refuters": 1})
+    done = await engine.answer(run.run_id, "h1", YES)
+    assert (done.output.fixed, done.output.not_fixed) == (["a.py"], {"b.py": "the tests fail with it"})
+    assert any("fails without the fixes too" in caveat for caveat in done.caveats)
+    assert (project.read("a.py"), project.read("b.py")) == ("good\n", "bug\n")
+
+
+async def test_a_fix_that_the_tests_cannot_judge_is_asked_about(engine):
+    run = await engine.run("audit-and-fix", {"test": "false", "paths": ["a.py"], "refuters": 1})
+    (gate,) = (await engine.answer(run.run_id, "h1", YES)).pending
+    assert "fail without it too" in (await engine.answer(run.run_id, gate.id, NO)).output.not_fixed["a.py"]
+
+
+async def test_best_of_asks_before_it_lands_an_attempt_that_fails_as_the_baseline_does(engine):
+    run = await engine.run("best-of", {"task": "Do.", "test": SUITE, "attempts": 2})
+    assert "no new failure" in run.pending[0].detail
+    done = await engine.answer(run.run_id, run.pending[0].id, YES)
+    assert (done.output.winner, done.output.passed, done.output.files) == (1, [], ["a.py"])
+
+
+def test_doctor_tries_the_same(project, agents):
+    def finding(test):
+        return next(each for each in diagnose(lambda: locate(project.root), test) if each.check == "test")
+
+    assert [finding(test).status for test in ("true", FIXED, " ")] == ["ok", "note", "problem"]
+    missing = finding("no-such-runner")
+    assert (missing.status, "not found" in missing.message, "resume" in missing.fix) == ("problem", True, False)
+    assert not any(project.root.glob(".git/weft/runs/*"))
+
+
+async def test_the_cause_at_the_start_of_a_long_output_is_kept(engine):
+    code = source("return await ctx.check('tests', exec=['bash', '-c', 'no-such-tool 2>&1; seq 9000; exit 1'])")
+    result = (await engine.run(source=code)).output
+    assert cause_of(result).endswith("no-such-tool: command not found")
+    assert result.evidence.endswith("9000") and len(result.evidence) < 12_100
+
+
+def failed(output, code=1):
+    return CheckResult("fail", f"Exit code {code}", output, "executed")
+
+
+# Each runner's report of one failing test, and of the totals. `{at}` and `{time}` differ from run to run.
+RUNNERS = {
+    "pytest": (
+        "{at}/t.py:{line}: AssertionError\nFAILED t.py::{name} - assert 1 == 2",
+        "{bad} failed, {good} passed in {time}s",
+    ),
+    "unittest": (
+        'FAIL: {name} (t.T.{name})\n  File "{at}/t.py", line {line}',
+        "Ran {all} tests in {time}s\nFAILED (failures={bad})",
+    ),
+    "vitest": ("\x1b[31m FAIL \x1b[0m t.ts > {name} {line}ms", " Tests  {bad} failed | {good} passed ({all})"),
+    "node": (
+        "not ok {line} - {name}\n  location: '{at}/t.js:{line}:1'",
+        "# pass {good}\n# fail {bad}\n# duration_ms {time}",
+    ),
+    "cargo": (
+        "test {name} ... FAILED\nthread '{name}' panicked at src/lib.rs:{line}:5:",
+        "test result: FAILED. {good} passed; {bad} failed; finished in {time}s",
+    ),
+    "go": ("--- FAIL: {name} ({time}s)", "FAIL\texample/a\t{time}s\nok  \texample/b\t(cached)"),
+}
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_failures_are_compared_by_test_and_not_by_place_or_time(runner):
+    def report(names, number):
+        values = {"at": f"/work/slot-{number}", "time": f"0.{number}", "line": number, "all": 9}
+        values |= {"bad": len(names), "good": 9 - len(names)}
+        each, totals = RUNNERS[runner]
+        return failed("\n".join([*(each.format(name=name, **values) for name in names), totals.format(**values)]))
+
+    baseline = report(["test_1", "test_2"], 11)
+    patched = (["test_1", "test_2"], ["test_2"], ["test_1", "test_3"], ["test_1", "test_2", "test_3"])
+    assert [compare(report(names, 27), baseline) for names in patched] == ["same", "better", "worse", "worse"]
+    assert [bool(difference(report(names, 27), baseline)) for names in patched[::3]] == [False, runner != "go"]
+
+
+@pytest.mark.parametrize(
+    ("result", "missing"),
+    [
+        (failed("> vitest\nsh: 1: vitest: not found", 127), True),
+        (failed("bash: line 1: .venv/bin/pytest: No such file or directory", 127), True),
+        (failed("/usr/bin/python3: No module named pytest"), True),
+        (failed("make: cargo: No such file or directory\nmake: *** [Makefile:2: test] Error 127", 2), True),
+        (failed("bash: line 1: ./new-script.sh: No such file or directory", 127), False),
+        (failed("grep: new.txt: No such file or directory", 2), False),
+        (failed("ModuleNotFoundError: No module named 'new_feature'"), False),
+    ],
+)
+def test_a_missing_program_is_told_from_something_that_the_task_is_to_write(result, missing):
+    assert bool(missing_program(result)) == missing
