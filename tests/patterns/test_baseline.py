@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -83,7 +84,7 @@ async def test_tests_that_need_a_database_ask_once(project, engine):
         test = f": </dev/tcp/127.0.0.1/{database.getsockname()[1]} && {FIXED}"
         run = await engine.run("fix-tests", {"test": test})
         (gate,) = run.pending
-        assert (gate.question, gate.about["risk"]) == ("Let code that agents wrote use the network", "high")
+        assert (gate.question, gate.risk) == ("Let code that agents wrote use the network", "high")
         assert (run.spent.usd, "Connection refused" in gate.detail) == (0, True)
         assert '{"sandbox": {"network": true}}' in (await engine.answer(run.run_id, gate.id, NO)).error.hint
         (gate,) = (await engine.resume(run.run_id)).pending
@@ -96,11 +97,14 @@ async def test_tests_that_need_a_database_ask_once(project, engine):
 async def test_it_asks_only_for_what_is_needed_and_the_config_is_a_cure_too(project, engine, home):
     (home / "db").mkdir()
     os.environ.update(DB_PASSWORD="a-dummy-password", OTHER_TOKEN="a-dummy-token")
-    code = source("""return (await ctx.baseline(["bash", "-c", 'test "$DB_PASSWORD"'])).status""")
-    run = await engine.run(source=code)
-    assert run.pending[0].question == "Let code that agents wrote see DB_PASSWORD"
-    project.configure_user(sandbox={"env": ["DB_PASSWORD"]})
-    done = await engine.resume(run.run_id)
+    with socket.create_server(str(database := home.resolve() / "db/s"), family=socket.AF_UNIX):
+        connect = f"import socket; e = socket.socket(1).connect_ex('{database}'); exit(e and '{database}: Connection refused')"
+        argv = ["bash", "-c", f'{sys.executable} -c "{connect}" && test "$DB_PASSWORD"']
+        code = source(f"return (await ctx.baseline({argv!r})).status")
+        run = await engine.run(source=code)
+        assert run.pending[0].question == f"Let code that agents wrote write {database} and see DB_PASSWORD"
+        project.configure_user(sandbox={"write": ["~/db"], "env": ["DB_PASSWORD"]})
+        done = await engine.resume(run.run_id)
     assert (done.output, done.pending) == ("pass", [])
 
 

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 
 from weft_engine.config.sandbox import Sandbox, remember
 from weft_engine.errors import HaltError
@@ -73,12 +74,13 @@ class BaselineStep(CheckStep, CanGoStale):
         return asdict(result)
 
     async def _establish(self, live: LiveStep) -> CheckResult:
+        """A step that was parked at its question goes straight back to it, unless the config has answered it."""
         while True:
             sandbox = await self._jobs.authorize(live, self._command, OnPatches())
             if saved := live.record.check.wanted:
                 wanted = Sandbox(saved["network"], tuple(saved["write"]), tuple(saved["env"]))
-                if sandbox and sandbox | wanted != sandbox:  # unless the user has changed the config meanwhile
-                    await self._ask_for(live, wanted)
+                if sandbox and not _allows(sandbox.resolved(self._repo.places.root), wanted):
+                    await self._ask_for(live, wanted, saved["output"])
                 live.save_now(CheckMemo(wanted=None))
             elif (result := await self._try(live, sandbox)) is not None:
                 return result
@@ -142,17 +144,15 @@ class BaselineStep(CheckStep, CanGoStale):
         """A `wider` sandbox needs no approval here, since the code is the user's own."""
         return await self._judge(self._jobs.run(live, self._command, self._timeout, tree=tree, on=OnPatches((), wider)))
 
-    async def _ask_for(self, live: LiveStep, wanted: Sandbox) -> None:
+    async def _ask_for(self, live: LiveStep, wanted: Sandbox, output: str) -> None:
         """Widen this repository's sandbox if the user agrees. Otherwise stop the run."""
         config, action = self._repo.config, f"Let code that agents wrote {wanted}"
-        saved = live.record.check.wanted
-        assert saved is not None
         setting = json.dumps({"sandbox": {name: value for name, value in asdict(wanted).items() if value}})
         if not config.approves(action, "high"):
             detail = (
                 f"{self._command} works on your own code only if it may {wanted}. Patches are tested in "
                 "the same sandbox. Once approved, it is not asked about again in this repository. "
-                f"In a config, it is {setting}. Without it, the tests end like this:\n\n{saved['output']}"
+                f"In a config, it is {setting}. Without it, the tests end like this:\n\n{output}"
             )
             asked, request = live.record.check.answered, live.record.request
             answer = await ask_high_gate(
@@ -164,10 +164,15 @@ class BaselineStep(CheckStep, CanGoStale):
                 live.save_now(CheckMemo(wanted=None))
                 raise HaltError(
                     f"{self._command} cannot run in the sandbox unless it may {wanted}, and that was not approved. "
-                    f"Its output ends:\n{saved['output']}",
+                    f"Its output ends:\n{output}",
                     f"Make the tests do without that, or put {setting} in your config. Then resume.",
                 )
         remember(self._repo.places, wanted)
+
+
+def _allows(sandbox: Sandbox, wanted: Sandbox) -> bool:
+    opened = all(any(map(Path(path).is_relative_to, sandbox.write)) for path in wanted.write)
+    return opened and sandbox.network >= wanted.network and set(sandbox.env).issuperset(wanted.env)
 
 
 def _extra(result: CheckResult, checkout: CheckResult) -> set[str]:

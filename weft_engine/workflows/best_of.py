@@ -19,7 +19,7 @@ the task, correctly, also where the tests do not look? One that weakens a test o
 prefer the smaller and plainer change."""
 CRITERIA_DESPITE_FAILURES = CRITERIA.replace(
     "passes the tests.",
-    "adds no failure to the tests, which fail without it too. If the task is to mend those, it has not.",
+    "adds no failure to the tests, which fail without it too. If the task was to make those pass, it has failed.",
 )
 
 
