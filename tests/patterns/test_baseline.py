@@ -166,7 +166,7 @@ RUNNERS = {
         "# pass {good}\n# fail {bad}\n# duration_ms {time}",
     ),
     "cargo": (
-        "test {name} ... FAILED\nthread '{name}' panicked at src/lib.rs:{line}:5:",
+        "test {name} ... FAILED\nthread '{name}' ({line}) panicked at src/lib.rs:{line}:5:",
         "test result: FAILED. {good} passed; {bad} failed; finished in {time}s",
     ),
     "go": ("--- FAIL: {name} ({time}s)", "FAIL\texample/a\t{time}s\nok  \texample/b\t(cached)"),
@@ -192,6 +192,7 @@ def test_failures_are_compared_by_test_and_not_by_place_or_time(runner):
     [
         (failed("> vitest\nsh: 1: vitest: not found", 127), True),
         (failed("bash: line 1: .venv/bin/pytest: No such file or directory", 127), True),
+        (failed("sh: 1: vitest: not found\n ELIFECYCLE  Test failed."), True),
         (failed("/usr/bin/python3: No module named pytest"), True),
         (failed("make: cargo: No such file or directory\nmake: *** [Makefile:2: test] Error 127", 2), True),
         (failed("bash: line 1: ./new-script.sh: No such file or directory", 127), False),

@@ -15,7 +15,10 @@ from weft_engine.values.patches import CheckResult
 
 Comparison = Literal["passes", "better", "same", "unknown", "worse"]
 
-_LONGEST_LINE = 300
+_LONGEST_LINE = 1000
+_SHOWN = 300
+# Less than is shown, so that a longer path does not change which part of a line is compared.
+_COMPARED = 160
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Something that the tests need is missing or out of reach.
 _CAUSE = re.compile(
@@ -38,12 +41,14 @@ _PASSED = re.compile(r"\b(\d+) (?:passed|passing)\b|^\W*pass (\d+)$")
 _RAN = re.compile(r"^Ran (\d+) tests? in ")
 _VARYING = re.compile(
     r"[^\s'\"(]*/|0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f-]{8,}\b|\(?\d[\d.]* ?m?s\b\)?|\d+\.\d+|:\d+|\d{4,}|(?<=ok )\d+"
-    r"|line \d+|^\d+\)|\(\d+,\d+\)|\[ *\d+%\]|\s+"
+    r"|line \d+|^\d+\)|\(\d+,\d+\)|\[ *\d+%\]|\(\d+\)(?= panicked)|\s+"
 )
 _NO_PROGRAM = re.compile(
     r"([^\s:]+): (?:command not found|not found|No such file or directory)$|No such file or directory: '(.+)'\.$"
     r"|python[\d.]*: No module named (pytest|nose2?|tox|nox)$"
 )
+# What make, npm, yarn and pnpm say then. Their own exit code may be another.
+_GAVE_UP = re.compile(r"(Error|code) 127\b|ELIFECYCLE")
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Failures:
                 failed += _total(bad)
                 passed += _total(good) + _total(ran) - (_total(bad) if line.startswith("FAILED (") else 0)
             elif (_CAUSE.search(line) or _FAILURE.search(line)) and not _CHATTER.search(line):
-                lines.setdefault(_VARYING.sub("", line), line)
+                lines.setdefault(_VARYING.sub("", line)[:_COMPARED], line[:_SHOWN])
         return cls(lines, failed, passed)
 
     def beyond(self, other: Failures) -> list[str]:
@@ -108,7 +113,7 @@ def missing_program(result: CheckResult) -> str | None:
             program = "".join(found.groups(""))
             unstarted = found[3] or line in result.summary or re.search(r"code 127$", result.summary)
             installed = re.search(r"^[^/]+$|^/|node_modules/|venv/", program)
-            if installed and (unstarted or re.search(r"Error 127$", result.evidence, re.MULTILINE)):
+            if installed and (unstarted or _GAVE_UP.search(result.evidence)):
                 return line
     return None
 
