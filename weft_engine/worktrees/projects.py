@@ -6,6 +6,7 @@ Nothing is run here. Folders count from the top of the worktree, which is `""`.
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
 import stat
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from weft_engine.git.paths import parents
+from weft_engine.util.variables import environ
 from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 from weft_engine.worktrees.ignored_listing import CACHE_MARK, PACKAGES, Entries, walk
 
@@ -156,7 +158,7 @@ def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -
         fallback = top != folder and top in below
         if not fallback or any(path.startswith(f"{folder}/") for path in changed):
             manager = _manager(worktree / top)
-            command = ProjectCommand((manager if shutil.which(manager) else "npm", "run", "build"), folder)
+            command = ProjectCommand((manager if _program(manager) else "npm", "run", "build"), folder)
             own = [output for output in below[folder] if nearest[output] == folder]
             found.append(Build(command, below[folder], own, fallback))
     return found
@@ -217,10 +219,8 @@ def _python_install(worktree: Path, path: str, added: set[str]) -> Iterator[Proj
     places = (place for folder in _upwards(path.rpartition("/")[0]) for place in sorted((worktree / folder).glob("*")))
     overlay = next((place for place in places if (place / ENVIRONMENT_MARK).is_file()), None) if added else None
     if overlay:
-        python = "bin/python"
-        installer = (
-            ("uv", "pip", "install", "--python", python) if shutil.which("uv") else (python, "-m", "pip", "install")
-        )
+        uv = _program("uv")
+        installer = (uv, "pip", "install", "--python", "bin/python") if uv else ("bin/python", "-m", "pip", "install")
         yield ProjectCommand((*installer, "--only-binary=:all:", *sorted(added)), str(overlay.relative_to(worktree)))
 
 
@@ -256,6 +256,12 @@ def _manager(folder: Path) -> str:
     named = str(_package(folder).get("packageManager")).partition("@")[0]
     by_file = (manager for name, manager in _MANAGERS.items() if (folder / name).is_file())
     return named if named in _NODE_INSTALLS else next(by_file, "npm")
+
+
+def _program(name: str) -> str | None:
+    """Where a program of the run's PATH really lies, so that a sandbox lets it in."""
+    found = shutil.which(name, path=environ.get("PATH"))
+    return found and os.path.realpath(found)
 
 
 def _has_build(folder: Path) -> bool:
