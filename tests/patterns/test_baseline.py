@@ -52,11 +52,11 @@ async def test_no_agent_is_paid_while_the_tests_cannot_run(engine, name, given):
 async def test_what_only_the_worktree_lacks_is_named_and_after_the_cure_a_resume_goes_on(project, engine):
     install(project.root / TOOL)
     run = await engine.run(
-        "fix-tests", {"test": f"PATH=$PATH:.claude/bin:tools; esbuild || {{ seq 9000; exit 1; }} 2>&1; {FIXED}"}
+        "fix-tests", {"test": f"PATH=$PATH:.claude/bin; esbuild || {{ seq 9000; exit 1; }} 2>&1; {FIXED}"}
     )
     assert (run.spent.usd, "worktree.setup" in run.error.hint) == (0, True)
     assert run.error.message.splitlines()[0].endswith("esbuild: command not found")
-    install(project.root / "tools/esbuild")
+    project.write({".worktreeinclude": f"{TOOL}\n"})
     run = await engine.resume(run.run_id)
     assert (await engine.answer(run.run_id, run.pending[0].id, YES)).output.status == "landed"
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from weft_engine.config.sandbox import Sandbox, remember
 from weft_engine.errors import HaltError
+from weft_engine.jobs.specs import BASH, quoted
 from weft_engine.journal.memos import CheckMemo, FirstVerdict, Memo, WantedSandbox
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
@@ -60,6 +61,7 @@ class BaselineStep(CheckStep, CanGoStale):
         super().__init__(spec, True, timeout, repo, guard, jobs, other_run)
         self.content |= {"unpatched": digest(None if checkout is None else asdict(checkout))}
         self._command = Command(argv, ".", {}, None)
+        self._name = quoted([*BASH, argv[-1]] if argv[:-1] == BASH[:2] else argv)
         self._checkout = checkout
 
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
@@ -96,9 +98,9 @@ class BaselineStep(CheckStep, CanGoStale):
             here, seen = await self._execute(live, None)
             left = seen.left or tree
         if not there and (missing := missing_program(here)):
-            raise _stop(f"{self._command} cannot run, in a worktree or in your checkout: {missing}", here, _INSTALL)
+            raise _stop(f"{self._name} cannot run, in a worktree or in your checkout: {missing}", here, _INSTALL)
         if there and not here:
-            raise _stop(f"{self._command} fails in your checkout, but passes in a fresh worktree.", here, _REFRESH)
+            raise _stop(f"{self._name} fails in your checkout, but passes in a fresh worktree.", here, _REFRESH)
         if difference(there, here) or _extra(there, here):
             if (there_again := await self._look_closer(live, sandbox, tree, there, here)) is None:
                 return None
@@ -132,12 +134,12 @@ class BaselineStep(CheckStep, CanGoStale):
                 return None
         steady = not (difference(there, first) or difference(first, there))
         if reason and (steady or here or there.summary != here.summary):
-            raise _stop(f"{self._command} cannot run in a worktree, even with no patch. {reason}", there, _PROVIDE)
+            raise _stop(f"{self._name} cannot run in a worktree, even with no patch. {reason}", there, _PROVIDE)
         if not steady:
-            live.save_at_end(Memo(caveat=f"{self._command} is flaky: two runs with no patch gave different results."))
+            live.save_at_end(Memo(caveat=f"{self._name} is flaky: two runs with no patch gave different results."))
         elif extra:
             line = next(line for name, line in Failures.of(there.evidence).lines.items() if name in extra)
-            live.save_at_end(Memo(caveat=f"With no patch, {self._command} says this only in a worktree: {line}"))
+            live.save_at_end(Memo(caveat=f"With no patch, {self._name} says this only in a worktree: {line}"))
         return there
 
     async def _in_worktree(self, live: LiveStep, tree: str, wider: Sandbox) -> CheckResult:
@@ -150,7 +152,7 @@ class BaselineStep(CheckStep, CanGoStale):
         setting = json.dumps({"sandbox": {name: value for name, value in asdict(wanted).items() if value}})
         if not config.approves(action, "high"):
             detail = (
-                f"{self._command} works on your own code only if it may {wanted}. Patches are tested in "
+                f"{self._name} works on your own code only if it may {wanted}. Patches are tested in "
                 "the same sandbox. Once approved, it is not asked about again in this repository. "
                 f"In a config, it is {setting}. Without it, the tests end like this:\n\n{output}"
             )
@@ -163,7 +165,7 @@ class BaselineStep(CheckStep, CanGoStale):
             if not answer.approved:
                 live.save_now(CheckMemo(wanted=None))
                 raise HaltError(
-                    f"{self._command} cannot run in the sandbox unless it may {wanted}, and that was not approved. "
+                    f"{self._name} cannot run in the sandbox unless it may {wanted}, and that was not approved. "
                     f"Its output ends:\n{output}",
                     f"Make the tests do without that, or put {setting} in your config. Then resume.",
                 )
