@@ -18,6 +18,7 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import WeftError, require_text
+from weft_engine.jobs.sandbox import obstacle as commands_obstacle
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.launch.engine import Engine
 from weft_engine.loading.registry import Registry
@@ -137,14 +138,18 @@ def _sandbox(config: Config) -> Finding:
     if off := [name for name, settings in config.providers.items() if not settings.sandbox]:
         message = f"It is off for {', '.join(off)}: a writer's shell can do all that you can."
         return Finding("sandbox", "warning", message, 'Remove "sandbox": false from your config.')
+    gated = "Each command on a patch waits at a gate"
+    if config.sandbox is None:
+        return Finding("sandbox", "warning", f"It is off. {gated}.", 'Remove "sandbox": false from your config.')
     if obstacle := sandbox.obstacle():
         fix = (
             "Restore sandbox-exec."
             if sys.platform == "darwin"
             else ("Install bubblewrap and socat, and allow unprivileged user namespaces.")
         )
-        return Finding("sandbox", "warning", f"Claude's writers get only read-only commands: {obstacle}.", fix)
-    return Finding("sandbox", "ok", "A writer's shell can be confined.")
+        message = f"Claude's writers get only read-only commands: {obstacle}."
+        return Finding("sandbox", "warning", f"{message} {gated}." if commands_obstacle() else message, fix)
+    return Finding("sandbox", "ok", "A writer's shell, and commands on its patch, can be confined.")
 
 
 def _client(client: Client) -> Finding:
