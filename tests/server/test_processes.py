@@ -13,12 +13,19 @@ import psutil
 import pytest
 
 from tests.support.chat import Refused
+from tests.support.fork_server import REAL_SPARE
 from tests.support.project import Project, source
 from tests.support.waits import alive, until
 
 WEFT = str(Path(sys.executable).with_name("weft"))
 HELD = "await ctx.bash('echo x >> began; until test -e go; do sleep 0.01; done')\nreturn 'done'"
 NUMBER = "return await ctx.human.ask('N?', schema=int)"
+
+
+@pytest.fixture(autouse=True)
+def _real_spares(home, monkeypatch):
+    """These tests are about how Weft starts and detaches its processes."""
+    monkeypatch.setenv(REAL_SPARE, "1")
 
 
 def weft_processes(project):

@@ -13,12 +13,10 @@ from typing import ClassVar
 
 from jsonschema import Draft202012Validator
 
-from tests.support.fork_server import ForkedServer
+from tests.support.fork_server import ForkedServer, can_fork
 
 SERVER = str(Path(sys.executable).with_name("weft-mcp"))
 NO_ROOTS = {"error": {"code": -32601, "message": "Method not found"}}
-# A server that is given one of these variables cannot be forked, since a process reads them only as it starts.
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 
 
 class Refused(Exception):
@@ -36,12 +34,11 @@ class Chat:
     def __init__(self, cwd, client="tests", env=None, under=(), roots=None):
         self.roots = roots
         environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-        read_at_start = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
-        if under or read_at_start != {"LANG": "C.UTF-8"} or sys.platform != "linux":
+        if under or not can_fork(environment):
             pipe = subprocess.PIPE
             self.server = subprocess.Popen([*under, SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
         else:
-            self.server = ForkedServer(cwd, {name: os.fspath(value) for name, value in environment.items()})
+            self.server = ForkedServer(cwd, environment)
         self.notifications = []
         self._ids = count(1)
         self._replies = {}

@@ -17,6 +17,7 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from weft_engine.util.gc_pause import collector_paused
 
@@ -126,11 +127,16 @@ def _print_to(descriptor: int) -> None:
         os.dup2(descriptor, stream)
 
 
-if __name__ == "__main__":
+def run(*arguments: str) -> NoReturn:
+    """Run `main`, and exit without waiting for the threads of steps that have been stopped."""
     try:
-        main(*sys.argv[1:])
+        main(*arguments)
     except BaseException:
         with suppress(OSError):
             traceback.print_exc(limit=-5)
         os._exit(1)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])
