@@ -53,7 +53,10 @@ def current_branch(git: Git) -> str:
 
 
 def standing(stored: Iterable[StoredFact]) -> list[Fact]:
-    """Return the facts that no later write replaced, with the checkout last."""
+    """Given the facts of a run's git writes in order, return those that should still hold.
+
+    That is the latest fact about each branch or tag that the run has not deleted, and then the latest checkout.
+    """
     refs: dict[tuple[str, str], Fact] = {}
     checkout: list[Fact] = []
     for fact in (Fact(**fields) for fields in stored):
@@ -75,7 +78,11 @@ def reconcile(store: ObjectStore, stored: Iterable[StoredFact]) -> list[BrokenFa
 
 
 def restore(store: ObjectStore, broken: Iterable[BrokenFact]) -> list[BrokenFact]:
-    """Restore the facts that can be restored without losing anything, and return the rest."""
+    """Change the user's repository so that the `broken` facts hold again. Return those that are still broken.
+
+    This recreates a missing branch or tag, fast-forwards a branch, or checks one out again. A fact is left broken if
+    restoring it would lose something, or if git refuses.
+    """
     left = []
     for fact in (item.fact for item in broken):
         now = _check(store.user, fact)  # check again: the user may have taken days to agree
@@ -92,6 +99,7 @@ def restore(store: ObjectStore, broken: Iterable[BrokenFact]) -> list[BrokenFact
 
 
 def _check(git: Git, fact: Fact) -> BrokenFact | None:
+    """Return what is wrong if `fact` no longer holds in the repository, or `None` if it does."""
     assert fact.sha is not None
     tip = _tip(git, fact)
     exists = tip == fact.sha or git.resolve(fact.sha) is not None

@@ -20,17 +20,22 @@ class ProviderLimit(Protocol):
     narrowings: int
 
     def place(self, wait: Wait, *, first: bool, at_once: bool) -> AbstractAsyncContextManager[bool]:
-        """Hold a place for the block, and yield whether getting it took a wait.
+        """Wait until one more agent may call the provider, and count it as active during the `async with` block.
 
-        A step that has begun goes `first`, while its conversation is still in the vendor's cache. One that gets its
-        place `at_once` does so even above the limit.
+        It yields True if the agent had to queue, which it does by calling `wait`. `first` puts it at the front of the
+        queue: that is for a step that has begun, whose conversation is still in the vendor's cache. `at_once` skips the
+        queue, even if that exceeds the limit.
         """
 
     def narrow(self, seen: int) -> bool:
-        """Lower the limit, unless that was done since the refused attempt began, when `narrowings` was `seen`."""
+        """Lower the limit because the provider refused an attempt. Return whether it was lowered.
+
+        `seen` is the value of `narrowings` when that attempt began. If it has changed since, nothing happens, so that
+        many agents that meet one overload lower the limit only once.
+        """
 
     def widen(self) -> None:
-        """Hear that the provider has answered a request."""
+        """Raise a lowered limit a little, because the provider has answered a request."""
 
 
 class Admission(Protocol):

@@ -76,7 +76,10 @@ class BaselineStep(CheckStep, CanGoStale):
         return asdict(result)
 
     async def _establish(self, live: LiveStep) -> CheckResult:
-        """A step that was parked at its question goes straight back to it, unless the config has answered it."""
+        """Return the result of the tests with no patch, asking for a wider sandbox whenever they need one.
+
+        A step that was parked at that question goes straight back to it, unless the config now allows what it wanted.
+        """
         while True:
             sandbox = await self._jobs.authorize(live, self._command, OnPatches())
             if saved := live.record.check.wanted:
@@ -88,7 +91,11 @@ class BaselineStep(CheckStep, CanGoStale):
                 return result
 
     async def _try(self, live: LiveStep, sandbox: Sandbox | None) -> CheckResult | None:
-        """Return the baseline, or save the widening to ask for and return `None`. Raise if nothing helps."""
+        """Run the tests in a worktree with no patch, compare with the user's checkout, and return the result.
+
+        If they need more than `sandbox` allows, such as the network, save that need in the memo and return `None`, so
+        that the caller asks for it. Raise `HaltError` if the tests cannot be used to judge patches.
+        """
         tree = await self._repo.tree_with(live, ())
         trial = partial(self._in_worktree, live, tree)
         there, here, left = await trial(Sandbox()), self._checkout, tree
@@ -115,7 +122,11 @@ class BaselineStep(CheckStep, CanGoStale):
     async def _look_closer(
         self, live: LiveStep, sandbox: Sandbox | None, tree: str, first: CheckResult, here: CheckResult
     ) -> CheckResult | None:
-        """Deal with a `first` run in a worktree that is unlike the checkout's. It returns and raises as `_try` does."""
+        """Find out why the `first` result in a worktree differs from `here`, the result in the user's checkout.
+
+        It runs the tests again, to rule out flakiness, and then in wider sandboxes. It returns and raises as `_try`
+        does.
+        """
         trial = partial(self._in_worktree, live, tree)
         there = await trial(Sandbox())  # so that a flaky test is not taken for a need of the network
         reason, extra = difference(there, here), _extra(there, here) & _extra(first, here)
@@ -143,7 +154,7 @@ class BaselineStep(CheckStep, CanGoStale):
         return there
 
     async def _in_worktree(self, live: LiveStep, tree: str, wider: Sandbox) -> CheckResult:
-        """A `wider` sandbox needs no approval here, since the code is the user's own."""
+        """Run the tests on `tree`, with `wider` added to the sandbox. The user's own code needs no approval."""
         return await self._judge(self._jobs.run(live, self._command, self._timeout, tree=tree, on=OnPatches((), wider)))
 
     async def _ask_for(self, live: LiveStep, wanted: Sandbox, output: str) -> None:

@@ -33,7 +33,7 @@ NoteText: TypeAlias = Annotated[Description, AfterValidator(_not_blank)]
 
 @dataclass(frozen=True, kw_only=True)
 class Selector:
-    """A task must fit every field that is given, and any one value of each."""
+    """Which tasks to list. A task must match every field that is given, and any one of that field's values."""
 
     ids: Alternatives | None = None
     dedupe_keys: Alternatives | None = None
@@ -53,7 +53,7 @@ class _Guarded:
 
 @dataclass(frozen=True, kw_only=True)
 class Edit(_Guarded):
-    """A field that is None is left as it is."""
+    """The changes to a task that `Upsert` and `Update` share. A field that is None is left as it is."""
 
     title: Line | None = None
     description: Description | None = None

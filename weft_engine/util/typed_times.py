@@ -22,9 +22,11 @@ _MAY_BE_A_TIME = re.compile(r" *\.?\d[\w .]{0,78}", re.ASCII)
 
 
 def with_iso_times(value: Json, schema: Callable[[], JsonObject], name: str, at: Location = ()) -> Json:
-    """Copy `value`, rewriting typed times such as `2h` in ISO form where its JSON Schema allows only a time.
+    """Copy `value`, rewriting durations and dates that people type, such as `2h` and `20300131`, in ISO form.
 
-    `schema` is called only if there is something to look up.
+    Only places where the JSON Schema allows nothing but a duration or a date are rewritten. `schema` returns that
+    schema, and is called only if something looks like a time. Digits that cannot be a date raise `InvalidValueError`,
+    which calls the value `name`. `at` is the path from there to `value`.
     """
     if isinstance(value, dict):
         return {key: with_iso_times(item, schema, name, (*at, key)) for key, item in value.items()}

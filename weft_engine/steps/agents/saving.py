@@ -25,13 +25,17 @@ def holder(state: RunState, worktree: Workspace) -> Record | None:
 
 
 def survey(record: Record | None, worktree: Workspace, since: str | None = None) -> Work:
-    """Collect the work in a worktree, within the write scope of `record`. This blocks."""
+    """Collect the work in a worktree, within the paths that the step `record` may write. This blocks."""
     lease = record and record.agent.lease
     return worktree.collect((lease and lease["scope"]) or ["**"], since)
 
 
 def set_aside(repo: RunRepository, record: Record, worktree: Workspace, work: Work) -> list[AgentMemo]:
-    """Store the work that the patch does not include, such as ignored files. Return the memos to save. This blocks."""
+    """Keep the work that an agent left outside its patch. Return the memos that say where it is, if that is news.
+
+    Loose files, such as ignored ones, go to a folder that outlasts the worktree. Stashes, branches and commits that the
+    agent made are stored as patches of their own. The caller saves the memos. This blocks.
+    """
     lease = record.agent.lease
     number = lease["number"] if lease else 0
     extras = [extra for extra in record.agent.set_aside if extra["lease"] != number]

@@ -51,8 +51,9 @@ class OutsideEdits:
         self.edited_first = next((files for files in surveys if files is not None), None)
 
     def survey(self) -> Sequence[str]:
-        """Store the outside edits so far in `edited_first`, before the run's first recorded tree comes to
-        include them.
+        """Find the files that have an outside edit so far, remember them in `edited_first`, and return them.
+
+        Call it before the run records its first tree, which will include those edits and so hide them.
         """
         self.edited_first = self.so_far()
         return self.edited_first
@@ -224,8 +225,10 @@ class OutsideEdits:
         return hashlib.new(self._repo.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
     def _written_by_a_command(self, path: str, sighting: Record | None) -> bool:
-        """Guess from its modification time whether a command wrote a file that no tree holds, such as an
-        ignored one.
+        """Return whether the file was last modified while one of the run's commands or checks was running.
+
+        This is a guess, for files that snapshots leave out, such as ignored ones. Commands that ended before
+        `sighting`, the step in which the run last saw the file, do not count.
         """
         return any(
             self._modified_between(path, record.started_at - _CLOCK_TICK, record.ended_at or time.time())
