@@ -122,7 +122,7 @@ class Engine:
         rerun: Sequence[str] = (),
         retry_failed: bool = False,
     ) -> Preview:
-        """Return what that resume would reuse and what it would run again, without changing anything."""
+        """Return which steps `resume` would reuse and which it would run, given these arguments. It changes nothing."""
         options = ResumeOptions(source, None, reuse, require_strings("rerun", rerun), retry_failed)
         return await preview(self._launcher, self.store.open(run_id), options, workflow or self._functions.get(run_id))
 

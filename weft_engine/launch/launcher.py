@@ -130,7 +130,10 @@ class Launcher:
             return parts.assemble(journal, program, arguments, resuming=True)
 
     def wake(self, journal: Journal, function: Workflow[..., Any] | None = None) -> Run:
-        """Continue a parked run with the code that it kept."""
+        """Continue a parked run with the copy of its code that it stored, ignoring any edits since.
+
+        If the workflow was given to the library as a function, pass it as `function`, and that runs instead.
+        """
         state = journal.state
         with self._parts(self.places_of(state)) as parts:
             programs = parts.programs
