@@ -38,6 +38,8 @@ class AgentDefaults(TypedDict, total=False):
 
 
 class TaskSelector(TypedDict, total=False):
+    """Which tasks to read. A task must match every field that is given, and any one of that field's values."""
+
     ids: Sequence[str] | None
     dedupe_keys: Sequence[str] | None
     statuses: Sequence[TaskStatus] | None
@@ -57,6 +59,8 @@ class TaskContext(TaskSelector, total=False):
 
 
 class TaskFields(TypedDict, total=False):
+    """What `ctx.tasks.upsert` and `ctx.tasks.update` can change. A field that is left out keeps its value."""
+
     title: str
     description: str
     status: TaskStatus
@@ -72,6 +76,8 @@ class TaskFields(TypedDict, total=False):
 
 
 class AgentOptions(AgentDefaults, total=False):
+    """The options of one `ctx.agent` call: those that can have defaults, and those that are the call's own."""
+
     tasks: TaskContext | Literal[False] | None
     on: Patches
     after: AgentResult[Any] | None
@@ -85,6 +91,8 @@ class ParallelOptions(TypedDict, total=False):
 
 
 class CommandOptions(TypedDict, total=False):
+    """The options of `ctx.exec` and `ctx.bash`: where and how the program runs, and what counts as success."""
+
     cwd: str
     env: Mapping[str, str | Secret]
     timeout: Duration
@@ -97,6 +105,8 @@ class CommandOptions(TypedDict, total=False):
 
 
 class FetchOptions(TypedDict, total=False):
+    """The options of `ctx.fetch`: the HTTP request, and whether it is safe to send again after a crash."""
+
     method: str
     headers: Mapping[str, str | Secret]
     body: str | None
@@ -106,6 +116,8 @@ class FetchOptions(TypedDict, total=False):
 
 
 class HumanOptions(TypedDict, total=False):
+    """The options of every request to a person: what it shows, who may answer, and what happens if nobody does."""
+
     detail: str | None
     person_only: bool
     timeout: Duration | None
@@ -114,10 +126,14 @@ class HumanOptions(TypedDict, total=False):
 
 
 class ApprovalOptions(HumanOptions, total=False):
+    """The options of a gate, an approval or a review. With `patch`, the request shows that diff."""
+
     patch: Patches
 
 
 class CheckOptions(TypedDict, total=False):
+    """The options of `ctx.check`: where the check runs, what its failure means, and when it need not run."""
+
     on: Patches
     sandbox: bool
     baseline: CheckResult | None
@@ -129,6 +145,8 @@ class CheckOptions(TypedDict, total=False):
 
 
 class GitOptions(TypedDict, total=False):
+    """The options of every git write. `risk` can raise the risk tier of its gate, but never lower it."""
+
     risk: Risk | None
     key: str | None
 
