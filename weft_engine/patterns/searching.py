@@ -49,10 +49,12 @@ async def loop_until_dry(
     max_rounds: int = 6,
     reserve: str | None = None,
 ) -> Harvest[T]:
-    """Await `find(round, found_so_far)` until `dry_rounds` in a row bring nothing new. Put the round in its keys.
+    """Await `find(round, found_so_far)` until `dry_rounds` rounds in a row bring no item with a new `key_of`.
 
-    It stops when the budget would not cover another round like the last. So it may spend all of the budget, unless
-    `reserve`, such as "$2", keeps that much for later steps. A failed round ends it; a failed first round raises.
+    Rounds count from 1. If `find` gives its steps a `key`, put the round in it, so that each round has its own. It also
+    stops after `max_rounds`, or when the budget would not cover another round like the last. So it may spend all of the
+    budget, unless `reserve`, such as "$2", keeps that much for later steps. If the first round fails, it raises. If a
+    later one fails, it returns what it has found.
     """
     require_count("dry_rounds", dry_rounds, 1)
     require_count("max_rounds", max_rounds, 1)
