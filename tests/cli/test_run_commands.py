@@ -182,3 +182,18 @@ def test_caveats_and_what_a_resume_kept_are_printed(project, weft):
     project.workflow("risky", source(f"await ctx.now()\nawait ctx.note({HOSTILE!r}, kind='risk')"))
     assert "[red]x[/red] :smile: \\u001b[2J" in weft("run", "risky").err
     assert "1 kept and 0 run since the resume" in weft("resume", "last").err
+
+
+def test_some_files_are_approved_and_then_undone(project, weft):
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "a", "b.txt": "b", "c.txt": "c"})
+        await ctx.gate("Land the fix", patch=fix)
+        await ctx.integrate(fix)
+    """
+    project.workflow("mend", source(body))
+    weft("run", "mend")
+    assert weft("answer", "last", "--files", "a.txt", "c.txt").code == 0
+    assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == ["a", None, "c"]
+    undone = weft("undo", "last", "fix")
+    assert (undone.code, "undid fix, in a.txt, c.txt" in undone.out, project.read("a.txt")) == (0, True, None)
+    assert weft("undo", "last").code == 2

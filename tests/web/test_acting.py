@@ -133,3 +133,26 @@ def test_a_tab_with_an_old_key_says_so_and_recovers_once_another_has_the_new_one
     expect(page.locator("#offline")).to_be_hidden()
     page.get_by_role("button", name="Approve").click()
     until(lambda: ui.answers(run))
+
+
+def test_files_are_unticked_at_an_approval_and_the_landing_is_undone(ui, page):
+    body = """
+        fix = await edit(ctx, "fix", {"a.txt": "a", "b.txt": "b"})
+        await ctx.gate("Land the fix", patch=fix)
+        await ctx.integrate(fix)
+    """
+    run = ui.record(body)
+    page.goto(ui.address)
+    page.goto(f"/runs/{run}")
+    page.get_by_role("checkbox", name="b.txt").uncheck()
+    page.reload()
+    expect(page.get_by_role("checkbox", name="b.txt")).not_to_be_checked()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator("h1")).to_contain_text("complete")
+    assert (ui.project.read("a.txt"), ui.project.read("b.txt")) == ("a", None)
+
+    page.get_by_role("link", name="Changes").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Undo…").click()
+    expect(page.locator(".patch .badge")).to_have_text("undone")
+    assert ui.project.read("a.txt") is None

@@ -9,17 +9,19 @@ from weft_engine.authoring.git import GitReads
 from weft_engine.authoring.handle import awaited
 from weft_engine.authoring.humans import Asking
 from weft_engine.authoring.options import GitOptions, Patches, check_names, choice, patches_in
-from weft_engine.errors import StepError
+from weft_engine.errors import StepError, UsageError
 from weft_engine.git.assumptions import BRANCH
 from weft_engine.git.wrapper import Git
 from weft_engine.git.writes import operations
 from weft_engine.git.writes.operations import GitWrite
 from weft_engine.journal import outcomes
-from weft_engine.steps.git_write import Approved, GitWriteStep
+from weft_engine.steps.git_write import Approved, BranchCommitStep, GitWriteStep
+from weft_engine.steps.patches.replacing import replaced_on_branch
 from weft_engine.steps.reads import Observation
 from weft_engine.util.durations import Duration, seconds
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.git import Revision
+from weft_engine.values.patches import Patch
 from weft_engine.values.results import Risk
 
 _TIMEOUT = "10m"
@@ -34,11 +36,12 @@ class _Writing(Asking):
         of: str | None = None,
         final: Callable[[], GitWrite] | None = None,
         timeout: Duration = _TIMEOUT,
+        settles: Sequence[Patch] = (),
     ) -> JsonObject:
         """Get approval for a git write, and run it.
 
         With `of`, the approval is for the commit that this ref names, and is asked for again if the ref moves. `final`
-        builds the write anew just before it runs.
+        builds the write anew just before it runs. `settles` are the patches that it commits on another branch.
         """
         check_names(options, GitOptions)
         risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
@@ -52,9 +55,10 @@ class _Writing(Asking):
             detail = sha and f"{of} is the commit {sha}."
             values = await self._require_approval(write.action, risk, key, write.assumes, detail=detail)
             approved = Approved(risk, values, (of, sha) if of else None)
-            step = GitWriteStep(
-                self._host.trees, self._host.guard, write, approved, final or (lambda: write), time_limit
-            )
+            kind = BranchCommitStep if settles else GitWriteStep
+            step = kind(self._host.trees, self._host.guard, write, approved, final or (lambda: write), time_limit)
+            if isinstance(step, BranchCommitStep):
+                step.patches = [patch.id for patch in settles]
             result = await self._request(step, key)
             if "moved_to" not in result:
                 return result
@@ -119,18 +123,25 @@ class GitCalls(GitReads, _Writing):
         *,
         paths: Sequence[str] | None = None,
         patches: Patches = None,
+        branch: str | None = None,
         timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> Revision:
         """Commit what is staged; or only `paths`; or only landed `patches`, with none of the user's edits.
 
-        Low risk. The user's hooks run.
+        Low risk. The user's hooks run. With `branch`, the patches need not have landed: they are committed on that
+        branch, which begins at HEAD if it is new, and the user's files, index and HEAD do not change.
         """
+        if branch is not None:
+            if patches is None or paths is not None:
+                raise UsageError("branch= works only with patches=.", "Pass the writers' results, and no paths=.")
+            return await self._commit_on(branch, message, patches_in(patches, "patches"), timeout, options)
         if patches is None:
             return Revision(
                 (await self._write(operations.commit(message, paths=paths), options, timeout=timeout))["sha"]
             )
-        trees, given = self._host.trees, patches_in(patches, "patches")
+        trees = self._host.trees
+        given = [patch for patch in patches_in(patches, "patches") if trees.approved_files(patch)]
 
         def as_landed() -> GitWrite:
             standing = [record for record in outcomes.landings(trees.state) if not record.landing.gone]
@@ -148,8 +159,51 @@ class GitCalls(GitReads, _Writing):
                 earlier=[patch for record, patch in chain.items() if record not in own],
             )
 
-        write = operations.commit(message, paths=paths, patches=[trees.load(patch.ref) for patch in given])
+        write = operations.commit(message, paths=paths, patches=[trees.as_approved(patch.id) for patch in given])
         return Revision((await self._write(write, options, final=as_landed, timeout=timeout))["sha"])
+
+    async def _commit_on(
+        self, branch: str, message: str, given: list[Patch], timeout: Duration, options: GitOptions
+    ) -> Revision:
+        trees = self._host.trees
+        if strays := [patch.key for patch in given if patch.quarantined]:
+            raise StepError(f"{', '.join(strays)} went out of its scope, so it cannot be committed.", "Discard it.")
+        changes = [trees.as_approved(patch.id) for patch in given]
+
+        def replacing() -> GitWrite:
+            earlier = replaced_on_branch(trees.state, branch, [patch.id for patch in given])
+            return operations.commit_to(branch, message, changes, [trees.as_approved(old) for old in earlier])
+
+        write = operations.commit_to(branch, message, changes)
+        return Revision((await self._write(write, options, final=replacing, timeout=timeout, settles=given))["sha"])
+
+    @awaited
+    async def merge(
+        self,
+        ref: str,
+        *,
+        message: str | None = None,
+        fast_forward: Literal["allow", "never", "only"] = "allow",
+        timeout: Duration = _TIMEOUT,
+        **options: Unpack[GitOptions],
+    ) -> Revision:
+        """Merge `ref` into the current branch. Medium risk. The approval is for one commit of `ref`.
+
+        A merge that conflicts is aborted, and raises StepError with the code "conflict".
+        """
+        write = operations.merge(ref, message=message, fast_forward=fast_forward)
+        return Revision((await self._write(write, options, of=ref, timeout=timeout))["sha"])
+
+    @awaited
+    async def revert(
+        self, ref: str, *, mainline: int | None = None, timeout: Duration = _TIMEOUT, **options: Unpack[GitOptions]
+    ) -> Revision:
+        """Commit the reverse of the commit `ref`. Medium risk. For a merge, `mainline` numbers the parent to keep.
+
+        A revert that conflicts is aborted, and raises StepError with the code "conflict".
+        """
+        write = operations.revert(ref, mainline=mainline)
+        return Revision((await self._write(write, options, of=ref, timeout=timeout))["sha"])
 
     @awaited
     async def checkout(self, ref: str, *, discard: bool = False, **options: Unpack[GitOptions]) -> None:

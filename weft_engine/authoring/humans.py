@@ -11,19 +11,21 @@ from typing_extensions import TypeForm
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import ApprovalOptions, HumanOptions, Patches, check_names, choice, patches_in
 from weft_engine.authoring.views import View, presentation
-from weft_engine.errors import StepError, UsageError, require_text
+from weft_engine.errors import JournalError, StepError, UsageError, require_text
 from weft_engine.files.reading import path_text
 from weft_engine.git.assumptions import BRANCH, Assumptions, summary
 from weft_engine.hints import Hint
+from weft_engine.journal.memos import RequestMemo
 from weft_engine.replay.step import Step
 from weft_engine.steps.human import Approval, ApprovalStep, AskStep, Terms
 from weft_engine.steps.human_review import ReviewStep
+from weft_engine.steps.patches.approval import PatchApprovalStep
 from weft_engine.util import limits
 from weft_engine.util.durations import seconds
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.util.schemas import Schema, schema_of
 from weft_engine.values.requests import Shown, shown_artifact, shown_patches
-from weft_engine.values.results import Decision, Risk
+from weft_engine.values.results import Decision, Risk, watch_note
 from weft_engine.values.reviews import Artifact, Default, File, Review
 from weft_engine.values.views import Page
 
@@ -57,15 +59,39 @@ class Asking(Handle):
         return await self._request(step, options.get("key"))
 
     async def _gate(self, action: str, risk: Risk | None, options: ApprovalOptions) -> Decision:
-        return await self._ask(self._approval(action, risk, options), options)
+        return await self._decide(self._approval(action, risk, options, by_file=True), options)
 
-    def _approval(self, action: str, risk: Risk | None, options: ApprovalOptions) -> ApprovalStep:
+    async def _decide(self, step: ApprovalStep, options: ApprovalOptions) -> Decision:
+        """Ask, apply the answer's choice of files to the steps that follow, and watch whether its note is read."""
+        decision, execution = await self._ask(step, options), self._host.execution
+        record = step.record
+        assert record is not None
+        for identity, paths in record.request_memo.withheld.items():
+            self._host.trees.withheld.setdefault(identity, set()).update(paths)
+
+        def note_was_read() -> None:
+            try:
+                if not execution.closing:
+                    execution.journal.save_memo(record, RequestMemo(unread_note=False))
+            except JournalError as error:
+                execution.halt(error)
+
+        if record.request_memo.unread_note:
+            watch_note(decision, note_was_read)
+        return decision
+
+    def _approval(
+        self, action: str, risk: Risk | None, options: ApprovalOptions, *, by_file: bool = False
+    ) -> ApprovalStep:
         check_names(options, ApprovalOptions)
         if risk is not None:
             choice("risk", risk, Risk)
         terms = self._terms(action, schema_of(Approval), options, risk)
         auto = risk is not None and not terms.person_only and self._host.config.approves(action, risk)
-        return ApprovalStep(action, risk, terms, _shown(options), auto=auto)
+        shown, repo = _shown(options), self._host.trees
+        if by_file and (patches := patches_in(options.get("patch"), "patch")):
+            return PatchApprovalStep(action, risk, terms, shown, auto=auto, repo=repo, patches=patches)
+        return ApprovalStep(action, risk, terms, shown, auto=auto)
 
     async def _require_approval(
         self,
@@ -86,7 +112,7 @@ class Asking(Handle):
         if guard.enabled and not step.auto:
             step.covers = lambda: (values := assumes.for_a_gate(guard.git), summary(values))
             step.needs = "branch" if BRANCH in assumes.tracked else None
-        decision = await self._ask(step, options)
+        decision = await self._decide(step, options)
         if not decision.approved:
             raise StepError(
                 f"`{shorten(action, 200)}` was not approved. {decision.note or ''}".strip(),
@@ -128,6 +154,7 @@ class GateCalls(Asking):
         A denial is a result, so check `.approved`. When `timeout` passes, on_timeout="deny" denies and
         "escalate" keeps waiting. With `person_only` weft.answer refuses, which prevents a mistake and does not
         stop a shell. With `patch`, the request shows the diff, and the approval lapses if the patch changes.
+        The answer may then take only some `files`, and no other will land.
         """
         return await self._gate(action, choice("risk", risk, Risk), options)
 

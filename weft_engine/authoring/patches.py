@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -30,14 +31,16 @@ class PatchCalls(Handle):
         on_conflict="ask" opens a `conflict` request: retry, agent, keep_markers, skip or abort. "fail" raises
         StepError with the code "conflict". "skip" leaves that patch out. "agent" has an agent, with the key
         "resolve:<the patch's key>" and this context's defaults, edit the files that clash; its result lands.
+        Files that an approval of the patch left out do not land, and a patch with none left is skipped.
         """
         choice("on_conflict", on_conflict, ("ask", "fail", "skip", "agent"))
         choice("order", order, ("sequential",))
         empty = [item.key for item in results_in(results, "integrate") if not patches_in(item, "integrate")]
         ledger, patches = Ledger(skipped=empty), patches_in(results, "integrate")
+        coming = [patch.id for patch in patches if not patch.quarantined and self._host.trees.approved_files(patch)]
         for patch in patches:
-            last = patch is patches[-1]
-            landed = await self._land(patch, None, on_conflict, last=last)
+            last, first = patch is patches[-1], patch.id in coming[:1]
+            landed = await self._land(patch, None, on_conflict, last=last, coming=coming if first else ())
             if landed.conflicts:
                 ledger.conflicts.append(patch.key)
             if landed.outcome == "resolve":
@@ -59,7 +62,9 @@ class PatchCalls(Handle):
             return await self._land(patch, patch, "skip", last=last)
         return await self._land(resolved, patch, "fail", last=last)
 
-    async def _land(self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool) -> Landed:
+    async def _land(
+        self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool, coming: Sequence[str] = ()
+    ) -> Landed:
         return await self._request(
-            LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last)
+            LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last, coming=coming)
         )

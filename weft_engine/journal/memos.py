@@ -71,6 +71,8 @@ class Memo(SavedFields):
     # Its open `conflict` request, and how many starts and resumes the run had had by then.
     asked: ConflictQuestion | None = None
     asked_in: int = 0
+    # Someone chose to have an undo go ahead, although another branch is checked out or a merge is half finished.
+    any_checkout: bool = False
     # The name under which the task store remembers having applied its change.
     task_token: str = ""
     # For the report: a sentence, the branch that was checked out under it, and files that its worktree lacked.
@@ -191,6 +193,8 @@ class LandingMemo(SavedFields):
     # The blob of what it added to the tree, and the journal's position then.
     landed: str = ""
     landed_at: int = 0
+    # The blob of what it changed in the files, where a merge made that differ. An undo takes back only this.
+    wrote: str = ""
     # The ids of its patch, and of the patches that this one was built on.
     patches: Sequence[str] = ()
     lineage: Sequence[str] = ()
@@ -205,6 +209,9 @@ class LandingMemo(SavedFields):
     taken_out: bool = False
     gone: bool = False
     edited: bool = False
+    # The id of the `undo` step that took it back, and whether someone then agreed to land those changes again.
+    undone: int = 0
+    redone: bool = False
 
 
 class CheckVerdict(TypedDict):
@@ -295,6 +302,10 @@ class GitWriteMemo(SavedFields):
     # The files that someone else edited while git was at work, and those whose outside edits went into the stash.
     edited: Sequence[str] = ()
     stashed: Sequence[str] = ()
+    # For a commit on a branch that is not checked out: that branch, its commit before, and the ids of the patches.
+    branch: str = ""
+    parent: str = ""
+    committed: Sequence[str] = ()
 
 
 class FileWriteMemo(SavedFields):
@@ -313,6 +324,10 @@ class RequestMemo(SavedFields):
     # A blob with the state of the repository that was approved, and the lines that showed it.
     covers: str | None = None
     about: Sequence[str] = ()
+    # By patch id, the files that the answer left out.
+    withheld: Mapping[str, Sequence[str]] = _NOTHING
+    # The answer has a note, which the workflow has not read.
+    unread_note: bool = False
     # Blobs with the edits that a reviewer sent and that could not be written.
     drafts: Sequence[str] = ()
     # What a file became on disk while its review was open.

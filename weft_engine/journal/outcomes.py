@@ -15,11 +15,14 @@ from weft_engine.journal.memos import PatchSummary
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 
-Fate = Literal["landed", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"]
+Fate = Literal[
+    "landed", "committed", "undone", "discarded", "superseded", "quarantined", "skipped", "abandoned", "unresolved"
+]
 
 # The git writes whose outcome can later be found to be gone.
 KINDS_WITH_FACTS = tuple(
-    f"git.{name}" for name in ("commit", "checkout", "pull", "reset", "tag", "branch.create", "branch.delete")
+    f"git.{name}"
+    for name in ("commit", "merge", "revert", "checkout", "pull", "reset", "tag", "branch.create", "branch.delete")
 )
 
 
@@ -67,7 +70,22 @@ def landings(state: RunState) -> list[Record]:
     asks for.
     """
     standing = (r for r in state.of_kind("integrate") if r.landing.landed and not r.landing.taken_out)
-    return sorted(standing, key=lambda record: record.landing.landed_at)
+    return sorted((r for r in standing if not r.landing.undone), key=lambda record: record.landing.landed_at)
+
+
+def undone(state: RunState) -> list[Record]:
+    """Return the landings that someone has undone, unless they have since agreed to have those changes back."""
+    return [record for record in state.of_kind("integrate") if record.landing.undone and not record.landing.redone]
+
+
+def declined(state: RunState) -> set[str]:
+    """Return the ids of the patches of which approvals have left out every file."""
+    withheld: dict[str, set[str]] = {}
+    for record in state.of_kind("gate", "approve"):
+        for identity, paths in record.request_memo.withheld.items() if record.current else ():
+            withheld.setdefault(identity, set()).update(paths)
+    made = writers(state) if withheld else {}
+    return {i for i, paths in withheld.items() if i in made and paths.issuperset(patch_of(made[i])["files"])}
 
 
 def patches_of(records: Iterable[Record]) -> set[str]:
@@ -107,22 +125,27 @@ def fates(state: RunState) -> dict[str, Fate]:
     if not found:
         return found
     settled: list[tuple[str, Fate]] = []
-    for record in state.of_kind("agent", "discard", "integrate"):
+    for record in state.of_kind("agent", "discard", "git.commit", "integrate"):
         if record.current and record.status == "done":
             settled += [(identity, "superseded") for identity in record.agent.supersedes]
             settled += [(identity, "discarded") for identity in record.discard.discarded]
+            settled += [(identity, "committed") for identity in record.git_write.committed]
             if record.landing.fate:
-                settled += [(identity, record.landing.fate) for identity in record.landing.patches]
+                settled += [
+                    (identity, "undone" if record.landing.undone else record.landing.fate)
+                    for identity in record.landing.patches
+                ]
+    left_out = declined(state)
     for identity, fate in settled:
         if found.get(identity, "landed") != "landed":
-            found[identity] = fate
+            found[identity] = "skipped" if fate == "committed" and identity in left_out else fate
     return found
 
 
 def unlanded(state: RunState) -> list[str]:
     """Return the names of the steps whose work exists only in this run: it has neither landed nor been discarded."""
     found = fates(state)
-    settled = {identity for identity, fate in found.items() if fate in ("discarded", "superseded")}
+    settled = {identity for identity, fate in found.items() if fate in ("discarded", "superseded", "committed")}
     settled |= in_the_tree(state)
     made = [record for identity, record in writers(state).items() if identity not in settled]
     unfinished = [r for r in state.of_kind("agent") if r.agent.salvaged and r.status != "done"]
@@ -156,6 +179,11 @@ class CheckRun:
     def passed(self) -> bool:
         return self.status == "pass"
 
+    def describes(self, taken: set[str], declined: set[str]) -> bool:
+        """Return True if all that it ran on is among the patches `taken`, apart from some that were `declined`."""
+        missing = set(self.on) - taken
+        return not missing or (missing <= declined and len(missing) < len(self.on))
+
 
 def check_runs(state: RunState) -> list[CheckRun]:
     """Return every check of the latest version of the code, in the order in which they last ran."""
@@ -183,13 +211,14 @@ def check_runs(state: RunState) -> list[CheckRun]:
     return sorted(runs, key=lambda run: run.position)
 
 
-def counting(state: RunState) -> list[CheckRun]:
+def counting(state: RunState, among: tuple[Fate, ...] = ("landed",)) -> list[CheckRun]:
     """Return the checks that describe the user's files.
 
     A check on patches counts only if all of them have landed. A baseline never does: it is there to be compared with.
     """
-    landed = {identity for identity, fate in fates(state).items() if fate == "landed"}
-    return [run for run in check_runs(state) if landed.issuperset(run.on) and not run.record.check.unpatched]
+    landed = {identity for identity, fate in fates(state).items() if fate in among}
+    left_out = declined(state)
+    return [run for run in check_runs(state) if run.describes(landed, left_out) and not run.record.check.unpatched]
 
 
 def failing(state: RunState) -> list[CheckRun]:
@@ -198,7 +227,7 @@ def failing(state: RunState) -> list[CheckRun]:
     A later pass on the very same tree shows only that the check is flaky, so it does not clear the failure.
     """
     failures: dict[str, list[CheckRun]] = {}
-    for run in counting(state):
+    for run in counting(state, ("landed", "committed")):
         earlier = failures.setdefault(run.subject, [])
         if run.passed:
             ran = run.disposition == "executed" and run.tested is not None

@@ -18,6 +18,10 @@ Status = Literal["running", "waiting", "interrupted", "complete", "failed", "can
 
 ENDED = ("complete", "failed", "cancelled")
 
+# The kind of the step that takes landings back. It also runs in a run that has ended, whose status it only borrows.
+UNDO = "undo"
+_BORROWED = ("status", "replaying", "wakes_at", "sleeping", "blocked", "paused_by")
+
 
 class RunState:
     """Everything that a run's journal says so far. Only `apply` changes it."""
@@ -85,6 +89,9 @@ class RunState:
         self.output: Json = None
         self.error: events.RunFailure | None = None
         self.ended_by: list[int] = []
+        # The undo that is under way. Until it ends, nothing else in the run can move or be answered.
+        self.undo: Record | None = None
+        self._before_undo: dict[str, object] = {}
         self._unanswered: dict[str, Request] = {}
         self._by_kind: dict[str, list[Record]] = {}
 
@@ -105,7 +112,7 @@ class RunState:
     def is_pending(self, request: Request) -> bool:
         """Return True if `request` is the latest request of a step that is still running and in use."""
         step = self.steps[request.step]
-        return step.status == "running" and step.current and step.request is request
+        return step.status == "running" and step.current and step.request is request and self.undo in (None, step)
 
     def current_steps(self) -> Iterator[Record]:
         """Yield the workflow's steps that the latest version of its code uses."""
@@ -196,8 +203,9 @@ class RunState:
     def _run_woken(self, event: events.Event) -> None:
         self._record_absence(event)
         self._set_running()
-        self.replaying = bool(self.steps or self.marks)
-        self.output, self.error, self.ended_by = None, None, []
+        if not self.undo:
+            self.replaying = bool(self.steps or self.marks)
+            self.output, self.error, self.ended_by = None, None, []
 
     def _run_replayed(self, event: events.RunReplayed) -> None:
         self.replaying = False
@@ -229,6 +237,10 @@ class RunState:
         self._by_kind.setdefault(record.kind, []).append(record)
         if "replaces" in event:
             self.steps[event["replaces"]].replaced = True
+        if record.kind == UNDO:
+            self._record_absence(event)
+            self.undo, self._before_undo = record, {name: getattr(self, name) for name in _BORROWED}
+            self.replaying, self.paused_by = False, None
         self._set_running()
 
     def _step_continued(self, event: events.StepContinued) -> None:
@@ -293,6 +305,9 @@ class RunState:
             if memo.after != memo.before:
                 self.tree_changes.append(record)
         self._set_running()
+        if record is self.undo:
+            self.undo = None
+            vars(self).update(self._before_undo)
 
     def _mark(self, event: events.Marked) -> None:
         record = self.marks[event["n"]] = _new_record(event)

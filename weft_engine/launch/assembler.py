@@ -18,6 +18,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.launch.programs import Program, Programs
 from weft_engine.launch.run import Run
 from weft_engine.launch.services import Services
+from weft_engine.launch.undoing import UndoExecution
 from weft_engine.loading.inspection import named_secrets
 from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
@@ -40,6 +41,14 @@ class Assembler:
     alarm: Callable[[float | None], None]
     world: World
     executor: MakeExecutor
+
+    def assemble_undo(self, journal: Journal) -> Run:
+        """Build the run that carries out the undo that `journal` has begun. The alarm stays the workflow's."""
+        self.programs.close()
+        services = Services(
+            journal, self.places, self.config, self.providers, self.world, self.executor, lambda _: None
+        )
+        return Run(UndoExecution(journal, services), services, None)
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
         """Build a run that will call `program` with `arguments`. Nothing executes until `Run.go`."""

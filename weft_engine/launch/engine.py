@@ -31,7 +31,7 @@ from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
 from weft_engine.providers.protocol import Provider
 from weft_engine.replay.inbox import Sender, answer_object, require_answerable
-from weft_engine.replay.steering import require_steerable
+from weft_engine.replay.steering import require_steerable, require_undone
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
@@ -143,11 +143,17 @@ class Engine:
     async def control(
         self, run_id: str, action: Action, *, step: str | None = None, text: str | None = None
     ) -> RunResult:
-        """Steer a run: `say` text to an agent, `skip` or `retry` a step, or `pause` until a resume.
+        """Steer a run: `say` text to an agent, `skip` or `retry` a step, `pause` until a resume, or `undo` landings.
 
         If another call is waiting for the run, a say, a skip or a retry returns as soon as it is recorded.
         """
         control = Control.parse(action, step, text)
+        if control.action == "undo":
+            undo = partial(self._launcher.undo, patch=control.step, sender=_SENDER)
+            undoing = self._launch(self.store.open(run_id), undo, new=False, waking=True)
+            result = await undoing.result()
+            require_undone(undoing.journal.state)
+            return result
 
         def check(state: RunState) -> None:
             require_steerable(state, control, interrupted=state.status == "running")
@@ -220,15 +226,18 @@ class Engine:
             if new:
                 storage.discard()
             raise
-        self._functions.pop(storage.id, None)
-        if run.program.bundle is None:
-            self._functions[storage.id] = run.program.definition
+        if run.program:
+            self._functions.pop(storage.id, None)
+            if run.program.bundle is None:
+                self._functions[storage.id] = run.program.definition
         self._live[storage.id] = supervisor
         return supervisor
 
     def _leave(self, run: Run, root: Path) -> None:
         """Forget a run that has ended or parked. Hand its next deadline to the waker, if a runner could continue it."""
         del self._live[run.state.run_id]
+        if run.program is None:  # An undo leaves the alarm as it is.
+            return
         home = self._launcher.places.home
         if self._wakeable and run.program.bundle:
             alarms.set_alarm(Places(root, home), run.state.run_id, run.state.wakes_at)
@@ -281,4 +290,4 @@ class _LibrarySupervisor(Supervisor):
                 self._leave(run, root)
             finally:
                 self.storage.release()
-        return replace(result, output=run.output) if result.status == "complete" else result
+        return replace(result, output=run.output) if result.status == "complete" and run.program else result

@@ -31,6 +31,7 @@ from weft_engine.launch.assembler import Assembler
 from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.launch.programs import Program, Programs
 from weft_engine.launch.run import Run
+from weft_engine.launch.undoing import record_undo
 from weft_engine.loading import bundle
 from weft_engine.loading.inspection import named_providers
 from weft_engine.loading.registry import Registry
@@ -38,6 +39,7 @@ from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
 from weft_engine.providers.registry import Providers
+from weft_engine.replay.inbox import Sender, undo_unfinished
 from weft_engine.replay.step import World, real_world
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest, plain, printable
@@ -106,8 +108,15 @@ class Launcher:
         function: Workflow[..., Any] | None = None,
         message: str | None = None,
     ) -> Run:
-        """Resume a run with today's code, or with `function` or the source in `options`."""
+        """Resume a run with today's code, or with `function` or the source in `options`.
+
+        If an undo is unfinished, that is what goes on, and the workflow does not.
+        """
         state = journal.state
+        if state.undo:
+            if options != ResumeOptions(by_person=options.by_person):
+                raise undo_unfinished(state)
+            return self._continue_undo(journal, message)
         with self._parts(self.places_of(state)) as parts:
             reject_unknown("reuse", [options.reuse], ("content", "key"))
             budget, retire = _budget(options.budget, state.budget, state.usd_given), _to_run_again(state, options)
@@ -135,6 +144,8 @@ class Launcher:
         If the workflow was given to the library as a function, pass it as `function`, and that runs instead.
         """
         state = journal.state
+        if state.undo:
+            return self._continue_undo(journal, None)
         with self._parts(self.places_of(state)) as parts:
             programs = parts.programs
             program = (
@@ -145,11 +156,24 @@ class Launcher:
             # A resume that stopped at the gate on its code has replayed nothing yet.
             return parts.assemble(journal, program, arguments, resuming=program.held)
 
+    def undo(self, journal: Journal, patch: str | None, sender: Sender) -> Run:
+        """Take back the landings of a run that is not running, or those of one `patch`. No workflow code is loaded."""
+        with self._parts(self.places_of(journal.state)) as parts:
+            record_undo(journal, patch, sender)
+            return parts.assemble_undo(journal)
+
+    def _continue_undo(self, journal: Journal, message: str | None) -> Run:
+        with self._parts(self.places_of(journal.state)) as parts:
+            _append(journal, {"type": "run.woken"}, message)
+            return parts.assemble_undo(journal)
+
     def fingerprint(self, journal: Journal, options: ResumeOptions, function: Workflow[..., Any] | None = None) -> str:
         """Return a digest of the run and today's code.
 
         As `ResumeOptions.previewed`, it ties a resume to its preview.
         """
+        if journal.state.undo:
+            raise undo_unfinished(journal.state)
         with self._parts(self.places_of(journal.state)) as parts:
             found = _fingerprint(parts, journal.state, _resumed(parts, journal, options, function))
             parts.programs.close()

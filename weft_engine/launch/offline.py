@@ -15,10 +15,14 @@ from weft_engine.schedules import alarms
 def record_cancel(storage: RunStorage) -> None:
     """Journal a run as cancelled, unless it has ended. The caller must hold its lock, so nothing of it is running."""
     journal = Journal(storage)
-    if journal.state.status not in ENDED:
+    if (state := journal.state).status in ENDED:
+        return
+    if state.undo:  # That gives the run its earlier status back, which may be an end.
+        journal.append({"type": "step.ended", "step": state.undo.id, "status": "stopped"})
+    if state.status not in ENDED:
         journal.append({"type": "run.ended", "status": "cancelled"})
-        journal.sync()
-        write_projections(journal, "cancelled", storage.stamp())
+    journal.sync()
+    write_projections(journal, state.status, storage.stamp())
 
 
 def clear_waits(home: Path, storage: RunStorage) -> None:

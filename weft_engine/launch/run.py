@@ -23,9 +23,9 @@ class Parked(Exception):
 
 
 class Run:
-    """One execution of a run, with the program and the config that it was launched with."""
+    """One execution of a run, with the program and the config that it was launched with. An undo has no program."""
 
-    def __init__(self, execution: Execution, services: Services, program: Program) -> None:
+    def __init__(self, execution: Execution, services: Services, program: Program | None) -> None:
         self.execution = execution
         self.program = program
         self.config = services.config

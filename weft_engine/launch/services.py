@@ -26,6 +26,7 @@ from weft_engine.steps.budget import BudgetRequest, BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.patches.reconcile import Reconcile
+from weft_engine.steps.patches.undo import UndoStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.steps.sandbox_gates import UnconfinedGate, WideningGate
 from weft_engine.steps.setup_gate import SetupGate
@@ -65,6 +66,7 @@ class Services:
             UnconfinedGate.kind: partial(UnconfinedGate, self.jobs.unconfined),
             OverageRequest.kind: partial(OverageRequest, self.vendors, person_only=person_only),
             BudgetRequest.kind: partial(BudgetRequest, self.budget_tracker, person_only=person_only),
+            UndoStep.kind: partial(UndoStep, self.trees, self.guard),
             Hold.kind: lambda: Hold(self.obstacle),
         }
         self._state = journal.state

@@ -8,6 +8,7 @@ from weft_engine.patterns.integration import Integration, integration_ledger
 from weft_engine.patterns.judging import Judgement, judge_panel
 from weft_engine.patterns.repair import HOW_TO_WORK, Repair, repair_until_green, run_baseline, run_tests, spelled
 from weft_engine.patterns.reporting import final_report
+from weft_engine.patterns.revising import Revised, revise_until_approved
 from weft_engine.patterns.searching import Harvest, Sweep, loop_until_dry, multi_lens_sweep
 from weft_engine.patterns.verification import Verdict, Verification, Verified, adversarial_verify
 from weft_engine.values.failures import cause_of, compare
@@ -19,6 +20,7 @@ __all__ = [
     "Integration",
     "Judgement",
     "Repair",
+    "Revised",
     "Sweep",
     "Verdict",
     "Verification",
@@ -33,6 +35,7 @@ __all__ = [
     "loop_until_dry",
     "multi_lens_sweep",
     "repair_until_green",
+    "revise_until_approved",
     "run_baseline",
     "run_tests",
     "spelled",

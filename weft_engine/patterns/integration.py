@@ -61,7 +61,7 @@ async def integration_ledger(
     ledger = await ctx.integrate(good, on_conflict=on_conflict)
     for name, result in usable.items():
         if result.key not in ledger.merged:
-            not_landed.setdefault(name, _CONFLICTED)
+            not_landed.setdefault(name, _CONFLICTED if result.key in ledger.conflicts else "it was left out")
     reasons = "; ".join(f"{name} ({reason})" for name, reason in not_landed.items())
     caveat = f"{len(not_landed)} of {len(fixes)} fixes did not land: {reasons}." if not_landed else None
     await disclose(ctx, caveat)

@@ -247,6 +247,13 @@ def answer_command(run_id: str, request_id: str) -> str:
     return f"weft answer {run_id} {request_id}"
 
 
+def undo_unfinished(state: RunState) -> UsageError:
+    """Return the error for a command that has to wait until an undo has ended."""
+    return UsageError(
+        f"An undo of run {state.run_id} is not finished.", "Answer its request, cancel it, or resume with no options."
+    )
+
+
 def require_answerable(state: RunState, request_id: str | None) -> None:
     """Raise `UsageError` if the request cannot be answered or, with `None`, if the run cannot take a signal."""
     request = state.requests.get(request_id or "")
@@ -258,6 +265,8 @@ def require_answerable(state: RunState, request_id: str | None) -> None:
             f"Run {state.run_id} has ended as {state.status}, and takes no answers.",
             None if state.status == "complete" else "Resume it first.",
         )
+    if state.undo and not (request and request.step == state.undo.id):
+        raise undo_unfinished(state)
     # Until the replay has finished, it is not known which requests the code still makes.
     if request_id is not None and not (request and (state.replaying or state.is_pending(request))):
         waiting = ", ".join(pending.id for pending in state.pending()[:20]) or "none"

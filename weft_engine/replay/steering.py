@@ -9,7 +9,8 @@ from __future__ import annotations
 from weft_engine.errors import UsageError, suggest
 from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
-from weft_engine.journal.state import ENDED, RunState
+from weft_engine.journal.state import ENDED, UNDO, RunState
+from weft_engine.replay.inbox import undo_unfinished
 from weft_engine.util.text import listed
 from weft_engine.values.controls import Control
 
@@ -19,6 +20,12 @@ _STOPPABLE = ("agent", "exec", "bash", "check", "fetch")
 
 def require_steerable(state: RunState, control: Control, *, interrupted: bool = False) -> None:
     """Raise `UsageError` if the control could not take effect. `interrupted` says that the run's process has died."""
+    if state.undo:
+        raise undo_unfinished(state)
+    if control.action == "undo":
+        if state.status == "running" and not interrupted:
+            raise UsageError(f"Run {state.run_id} is running, so nothing was undone.", "Pause or cancel it first.")
+        return
     if state.status in ENDED or interrupted:
         how = "is interrupted" if interrupted else f"has ended as {state.status}"
         raise UsageError(
@@ -27,6 +34,12 @@ def require_steerable(state: RunState, control: Control, *, interrupted: bool = 
         )
     if control.action != "pause" and not state.replaying:
         target_of(state, control)
+
+
+def require_undone(state: RunState) -> None:
+    """Raise `UsageError` if the run's latest undo has failed."""
+    if error := state.of_kind(UNDO)[-1].error:
+        raise UsageError(f"Nothing was undone. {error['message']}", error["hint"])
 
 
 def target_of(state: RunState, control: Control) -> Record:

@@ -14,7 +14,7 @@ from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
 from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
 from weft_engine.reports.view import RunView
-from weft_engine.reports.writes import taken_out
+from weft_engine.reports.writes import taken_out, undos
 from weft_engine.util.json_data import shorten
 from weft_engine.util.text import counted, listed
 from weft_engine.values.budgets import Budget, Usage
@@ -38,8 +38,8 @@ def caveats(view: RunView) -> list[str]:
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
-    found = [*_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
-    found += [*_stale(view), *_checks(view), *_risk_notes(view)]
+    found = [*undos(view), *_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
+    found += [*_stale(view), *_checks(view), *_approvals(view), *_risk_notes(view)]
     if any(record.agent.patch for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
@@ -143,6 +143,22 @@ def _stale(view: RunView) -> Iterator[str]:
     if any(record.memo.stale for record in steps) and (stale := still_relied_on(filter(view.covers, steps))):
         names = [f"the check {r.label}" if r.kind == "check" else shorten(r.label or r.kind, 80) for r in stale]
         yield f"What these reads and checks saw has changed since, so the result may be stale: {listed(names, 5)}."
+
+
+def _approvals(view: RunView) -> Iterator[str]:
+    """What an answer said besides yes or no: the files that it left out, and a note that nothing has acted on."""
+    for request in view.state.requests.values():
+        record = view.state.steps[request.step]
+        if request.kind not in ("gate", "approve") or not (record.current and view.covers(record)):
+            continue
+        answer = view.reader.load(request.answer) or {}
+        # The engine's own gates pass a denial's note on in their error, and have no use for an approval's.
+        if record.request_memo.unread_note or (record.internal and answer.get("approved") and answer.get("note")):
+            note = shorten(answer["note"], _LONGEST_NOTE)
+            yield f"The workflow has not read the note on {request.id}, so nothing was done about it: {note}"
+        if withheld := record.request_memo.withheld:
+            files = listed(sorted({path for paths in withheld.values() for path in paths}))
+            yield f"The approval {request.id} left out {files}. {view.say(Hint.PATCH_SECTION)} has those changes."
 
 
 def _risk_notes(view: RunView) -> Iterator[str]:

@@ -10,9 +10,10 @@ from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
 from weft_engine.journal.outcomes import CheckRun
 from weft_engine.journal.records import Record
+from weft_engine.journal.state import UNDO
 from weft_engine.reports.artifacts import patches_of
 from weft_engine.reports.view import RunView
-from weft_engine.reports.writes import direct_writers, taken_out, written_by
+from weft_engine.reports.writes import direct_writers, taken_out, undos, written_by
 from weft_engine.util.markdown import block, cell, inline
 from weft_engine.util.text import MOST_ROWS, capped, counted, listed
 
@@ -26,18 +27,24 @@ def changes(view: RunView) -> Iterator[str]:
     """
     yield from _landed(view)
     yield from capped([f"- {inline(told)}" for told, _ in taken_out(view)], f"{view.say(Hint.PATCH_SECTION)} has each.")
+    yield from (f"- {inline(told, 2000)}" for told in undos(view))
     yield from capped(list(_conflicts(view)), f"{view.say(Hint.TREE_SECTION)} lists the landings.")
     yield from _written(view)
     during: dict[str | None, list[Record]] = {}
     for record in view.records:
         if record.git_write.facts is not None:
             commit = f", at {record.git_write.sha[:12]}" if record.git_write.sha else ""
-            idle = record.kind == "git.commit" and record.memo.before.endswith(record.git_write.sha or "")
+            began_at = record.git_write.parent if record.git_write.branch else record.memo.before
+            idle = record.kind in ("git.commit", "git.merge") and began_at.endswith(record.git_write.sha or "")
             names = [f["name"] for f in record.git_write.facts if f["kind"] == "branch" and f["name"] != "HEAD"]
-            commit = f" on {inline(names[0])}{commit}" if names and "branch" not in record.kind else commit
+            commit = (
+                f" on {inline(names[0])}{commit}"
+                if names and "branch" not in record.kind and not record.git_write.branch
+                else commit
+            )
             yield f"- Ran {inline(record.label)}{commit}{'. That had it all already, so no commit was made' * idle}"
         elif record.command.changed or (
-            record.memo.before != record.memo.after and record.kind not in ("integrate", "fs.write")
+            record.memo.before != record.memo.after and record.kind not in ("integrate", "fs.write", UNDO)
         ):
             during.setdefault(record.label, []).append(record)
     yield from capped(

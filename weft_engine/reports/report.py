@@ -178,7 +178,8 @@ def _answer(view: RunView, record: Record) -> str:
         assumed = " Weft did not see it finish." if record.memo.assumed else ""
         return f"answered {who}: {_brief(answer)}{assumed}"
     note = f" Note: {inline(answer['note'], 500)}" if answer.get("note") else ""
-    return f"{'approved' if answer['approved'] else 'denied'} {who}.{note}"
+    only = f", but only {inline(listed(answer['files']))}" if record.request_memo.withheld else ""
+    return f"{'approved' if answer['approved'] else 'denied'} {who}{only}.{note}"
 
 
 def _brief(answer: Json) -> str:

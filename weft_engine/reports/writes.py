@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from weft_engine.journal import outcomes
 from weft_engine.journal.records import Record
+from weft_engine.journal.state import UNDO
 from weft_engine.reports.view import RunView
 from weft_engine.util import limits
 from weft_engine.util.text import listed
@@ -87,6 +88,37 @@ def taken_out(view: RunView) -> Iterator[tuple[str, bool]]:
                 successor = "its new version" if names[0] == names[1] else names[1]
                 sentence = f"The patch {names[0]}, landed before a resume, was taken out when {successor} landed."
                 yield sentence + rest * bool(lost), bool(lost)
+
+
+def undos(view: RunView) -> Iterator[str]:
+    """A few sentences for each undo that has ended: what it took out of the files, and what it left."""
+    if not (every := view.state.of_kind(UNDO)):
+        return
+    state, name_of = view.state, outcomes.patch_namer(view.state)
+
+    def names(records: list[Record]) -> str:
+        return listed([name_of(record.landing.patches[0]) for record in records])
+
+    for undo in (undo for undo in every if undo.status != "running"):
+        order = view.reader.load(undo.content)
+        asked = [record for step in order["landings"] if view.covers(record := state.steps[step])]
+        if not (done := [record for record in asked if record.landing.undone == undo.id]):
+            if asked and undo is every[-1]:
+                yield f"Nothing was undone. {undo.error['message'] if undo.error else 'The undo was cancelled.'}"
+            continue
+        files = listed(list(dict.fromkeys(path for record in done for path in record.landing.files)))
+        told = f"The {order['by']} undid {names(done)}, in {files}."
+        if left := [record for record in asked if record.landing.landed and not record.landing.undone]:
+            told += f" That left out {names(left)}, which had clashed with later edits or was gone already."
+        if undo.landing.markers:
+            told += f" It left conflict markers in {listed(undo.landing.markers)}."
+        if any(r.git_write.sha and not r.git_write.branch and r.id < undo.id for r in state.of_kind("git.commit")):
+            told += " The run's commits stay as they are."
+        if again := [record for record in done if record.landing.redone]:
+            told += f" Someone has since agreed to land the changes of {names(again)} again."
+        elif state.resumes[-1] > undo.id:
+            told += " The run has been resumed since, which did not bring that back."
+        yield told
 
 
 def _changed_files(record: Record) -> bool:

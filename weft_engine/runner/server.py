@@ -10,6 +10,7 @@ import json
 import socket
 import traceback
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, assert_never
 
@@ -211,7 +212,8 @@ class Runner(Supervisor):
     async def _resume(self, command: Resume) -> None:
         options = ResumeOptions(**command["order"])
         if self.run is None:
-            self.launch(lambda journal: self.launcher.resume(journal, options, message=command["id"]))
+            resume = partial(self.launcher.resume, options=options, message=command["id"])
+            self.launch(resume, waking=self.journal.state.undo is not None)
             return
         if self.run.execution.closing or self.journal.state.status == "waiting":
             # A resume needs a new process, which has the caller's environment and has loaded none of the old code.
@@ -236,6 +238,14 @@ class Runner(Supervisor):
 
     async def _control(self, command: Steer) -> None:
         control, sender = Control(**command["order"]), Sender(command["by"], command["via"], command["id"])
+        if control.action == "undo":
+            if self.run and self.run.execution.closing:
+                await self._leave_to_next_runner(self.run)
+            require_steerable(self.journal.state, control, interrupted=self.run is None)
+            if self.run:  # It only waits.
+                await self._leave_to_next_runner(self.run)
+            self.launch(lambda journal: self.launcher.undo(journal, control.step, sender), waking=True)
+            return
         require_steerable(self.journal.state, control)
         self._wake()
         await self.deliver(lambda run: run.control(control, sender))

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from weft_engine.errors import NotFoundError, UsageError
 from weft_engine.git.patches.tree_diff import FileStats as FileStats
 from weft_engine.git.patches.tree_diff import TreeDiff as TreeDiff
+from weft_engine.git.patches.tree_diff import file_sections as file_sections
 from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.journal.events import RunFailure
 from weft_engine.journal.files import FileStore

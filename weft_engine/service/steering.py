@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from weft_engine.errors import UsageError
 from weft_engine.journal.state import RunState, Status
-from weft_engine.replay.steering import step_named
+from weft_engine.replay.steering import require_undone, step_named
 from weft_engine.values.controls import Control
+
+UNDO_UNFINISHED = "The undo is not finished."
 
 
 def as_rerun(state: RunState, status: Status, control: Control) -> str | None:
@@ -26,7 +28,10 @@ def as_rerun(state: RunState, status: Status, control: Control) -> str | None:
 
 
 def outcome(state: RunState, control: Control) -> str:
-    """A sentence on what has come of the control that was just sent."""
+    """A sentence on what has come of the control that was just sent. An undo that failed raises."""
+    if control.action == "undo":
+        require_undone(state)
+        return UNDO_UNFINISHED if state.undo else "The undo is done."
     if control.action == "pause":
         return "The run ended before it could be paused." if state.status in ("complete", "failed") else ""
     sent = [

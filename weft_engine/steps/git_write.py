@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -28,6 +28,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.patches.rechecking import check_what_was_approved
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits
 from weft_engine.util.json_data import Json, JsonObject, shorten
@@ -35,7 +36,7 @@ from weft_engine.util.threads import to_completion
 from weft_engine.values.results import Risk
 
 # These wait for a hook or a remote, and their user may go on working meanwhile.
-_SLOW = ("git.commit", "git.pull", "git.push", "git.fetch")
+_SLOW = ("git.commit", "git.merge", "git.revert", "git.pull", "git.push", "git.fetch")
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class GitWriteStep(Step[JsonObject]):
     async def _watching_the_index(self, live: LiveStep) -> AsyncIterator[None]:
         """Keep the run from adopting what the user stages during the block.
 
-        A commit or a pull stages nothing itself.
+        A commit, a merge or a pull stages nothing itself.
         """
 
         def staged() -> set[tuple[str, str]]:
@@ -181,7 +182,7 @@ class GitWriteStep(Step[JsonObject]):
         """Run git, and append the outcome to `done`, where it survives a cancel that would lose a return value."""
         result = write.run(self._repo.store, self._repo.state.run_id, self._repo.places.root, self._timeout)
         done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
-        if self.kind == "git.commit" and result["sha"] and (pack := self._keep_commit(result["sha"])):
+        if self.kind in ("git.commit", "git.revert") and result["sha"] and (pack := self._keep_commit(result["sha"])):
             done.append(GitWriteMemo(pack=pack))
 
     def decode(self, raw: Json, record: Record) -> JsonObject:
@@ -198,3 +199,28 @@ class GitWriteStep(Step[JsonObject]):
             return None
         pack = git.run("pack-objects", "--revs", "--stdout", "-q", stdin=f"{sha}^!\n".encode())
         return self._repo.journal.storage.put_blob(pack) if len(pack) <= limits.FILE else None
+
+
+class BranchCommitStep(GitWriteStep):
+    """Commits patches on a branch that is not checked out. That settles them, as a landing would."""
+
+    patches: Sequence[str] = ()
+
+    async def run(self, live: LiveStep) -> Json:
+        # Saved first, so that it also holds if someone confirms after a crash that the commit was made.
+        live.save_now(GitWriteMemo(branch=self.content["branch"], committed=self.patches))
+        await check_what_was_approved(self._repo, live, self.patches)
+        if tip := await asyncio.to_thread(self._tip):
+            live.save_at_end(GitWriteMemo(parent=tip))
+        result = await super().run(live)
+        if "moved_to" in result:
+            live.save_at_end(GitWriteMemo(committed=()))
+        return result
+
+    def assume_done(self, output: str) -> Json:
+        return {"sha": self._tip()}
+
+    def _tip(self) -> str | None:
+        """Return the commit that the branch has or, if it does not exist, would begin at."""
+        git = self._guard.git
+        return git.resolve(f"refs/heads/{self.content['branch']}") or git.resolve("HEAD")

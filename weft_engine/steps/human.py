@@ -104,7 +104,8 @@ class ApprovalStep(Step[Decision]):
         self.label = shorten(action, 100)
         self._question = question_for(self.kind, action, schema_of(Approval), terms, {"risk": risk, **shown})
         self.auto = auto
-        self._covered: str | None = None
+        # Its record, once it has ended.
+        self.record: Record | None = None
 
     async def run(self, live: LiveStep) -> Json:
         if self.auto and live.record.request is None:
@@ -119,6 +120,8 @@ class ApprovalStep(Step[Decision]):
             question = replace(question, shown=question.shown | {"detail": detail})
         request = await live.ask(question)
         answer = live.journal.load(request.answer) or {"approved": False, "note": "Nobody answered in time."}
+        if request.answered_by != "timeout" and (answer.get("note") or "").strip():
+            live.save_at_end(RequestMemo(unread_note=True))
         return {
             "approved": answer["approved"],
             "note": answer.get("note"),
@@ -126,12 +129,13 @@ class ApprovalStep(Step[Decision]):
         }
 
     def decode(self, raw: Json, record: Record) -> Decision:
-        self._covered = record.request_memo.covers
+        self.record = record
         return Decision(**raw)
 
     def covered(self, storage: RunStorage) -> dict[str, str] | None:
         """Return the values from `covers` once the step has ended, or `None` if nobody was asked."""
-        return None if self._covered is None else dict(from_json(storage.get_blob(self._covered)))
+        ref = self.record.request_memo.covers if self.record else None
+        return None if ref is None else dict(from_json(storage.get_blob(ref)))
 
 
 class AskStep(Step[T]):

@@ -64,6 +64,8 @@ class RunRepository:
         self.state = journal.state
         # The checks that this execution has run or replayed, by record id, so that they can be run again.
         self.checks: dict[int, RepeatableCheck] = {}
+        # By patch id, the files that the approvals which the workflow has received so far have left out.
+        self.withheld: dict[str, set[str]] = {}
         self._turn = asyncio.Lock()
         self._scanning = asyncio.Lock()
         self._last_mark: tuple[float, float, str | None] = (0, 0, None)
@@ -121,6 +123,14 @@ class RunRepository:
         """Load a patch from the run's blobs, with any masked secrets put back."""
         return unseal(self.store, self.journal.storage.get_blob(ref), self.journal.secrets)
 
+    def as_approved(self, identity: str) -> TreeDiff:
+        """Load the patch with this id, less any files that an approval has left out."""
+        return self.load(outcomes.patch_ref(identity)).without(self.withheld.get(identity, ()))
+
+    def approved_files(self, patch: Patch) -> list[str]:
+        """Return the files of `patch` that no approval has left out."""
+        return [path for path in patch.files if path not in self.withheld.get(patch.id, ())]
+
     def save(self, patch: TreeDiff) -> str:
         """Store a patch with its secrets masked, and return its ref. The caller decides whether it may add a secret."""
         return self.journal.storage.put_blob(seal(self.store, self.state.run_id, patch, self.journal.secrets))
@@ -146,7 +156,7 @@ class RunRepository:
         def compose(live_tree: str) -> Base:
             taken, out = self.removable(live_tree, without)
             since = merging.apply(self.store, live_tree, [], revert=out).tree if out else live_tree
-            patches = [self.load(outcomes.patch_ref(identity)) for identity in on]
+            patches = [self.as_approved(identity) for identity in on]
             merged = merging.apply(self.store, since, patches) if patches else merging.Merge(since, ())
             still_in = landed - outcomes.patches_of(taken)
             if merged.conflicts and clean and still_in.intersection(on):
@@ -197,7 +207,7 @@ class RunRepository:
             tree = snapshots.scan(self.store).tree
             taken, out = self.removable(tree, replaced_by(self.state, on))
             landed = outcomes.in_the_tree(self.state) - outcomes.patches_of(taken)
-            patches = [self.load(outcomes.patch_ref(identity)) for identity in on if identity not in landed]
+            patches = [self.as_approved(identity) for identity in on if identity not in landed]
             merged = merging.apply(self.store, tree, patches, revert=out)
         except (GitError, OSError):  # a fresh clone may lack what a patch was made on
             return None

@@ -20,6 +20,7 @@ from weft_engine.launch.engine import Startable, start_options
 from weft_engine.launch.launcher import Launcher
 from weft_engine.launch.run import Run
 from weft_engine.providers.mock import MockProvider
+from weft_engine.replay.inbox import Sender
 from weft_engine.reports.status import result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
@@ -49,6 +50,7 @@ async def run_workflow(
     files: Mapping[str, str | bytes] | None = None,
     answers: Table = None,
     signals: Table = None,
+    undo: bool | str = False,
     now: datetime = _START,
     budget: str | None = None,
     base_ref: str | None = None,
@@ -83,6 +85,13 @@ async def run_workflow(
         finally:
             run.execution.cancel()
             await asyncio.shield(run.execution.over)
+        if undo:
+            undoing = launcher.undo(journal, None if undo is True else undo, Sender("person", "library"))
+            try:
+                await _drive(undoing, People(answers, signals), clock)
+            finally:
+                undoing.execution.park()
+                await asyncio.shield(undoing.execution.over)
         return _outcome(run, places.root)
 
 

@@ -1,4 +1,4 @@
-"""A control: something that a person or an assistant tells a run to do while it is under way."""
+"""A control: something that a person or an assistant tells a run to do, from outside its workflow."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, cast, get_args
 from weft_engine.errors import UsageError, in_field, reject_unknown, require_text
 from weft_engine.util.json_data import Json
 
-Action: TypeAlias = Literal["say", "skip", "retry", "pause"]
+Action: TypeAlias = Literal["say", "skip", "retry", "pause", "undo"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 # Claude Code cuts what is added during a turn at 10,000 characters.
@@ -38,7 +38,7 @@ class Control:
             if text is not None or action == "say":
                 text = require_text("`text`", text).strip()
                 if action not in ("say", "retry"):
-                    raise UsageError(f"Nothing would read the `text` of a {action}.", "Leave it out.")
+                    raise UsageError(f"Nothing would read the `text` of this {action}.", "Leave it out.")
                 if len(text) > LONGEST_TEXT:
                     raise UsageError(
                         f"`text` has {len(text):,} characters, and may have {LONGEST_TEXT:,}.",

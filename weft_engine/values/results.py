@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Literal, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NoReturn, TypeAlias, TypeVar
 
 from weft_engine.values.budgets import Usage
 from weft_engine.values.patches import Patch
@@ -78,14 +80,37 @@ class Wave(Generic[T]):
 
 @dataclass(frozen=True)
 class Decision:
-    """The outcome of a gate or an approval. It is true when approved."""
+    """The outcome of a gate or an approval. It is true when approved.
+
+    `files` is set if only those files of its patches were approved: no other will land. A `note` that the workflow
+    never reads is reported as a caveat.
+    """
 
     approved: bool
     note: str | None
     answered_by: AnsweredBy
+    files: list[str] | None = None
 
     def __bool__(self) -> bool:
         return self.approved
+
+    if not TYPE_CHECKING:  # or a type checker would allow any attribute
+
+        def __getattribute__(self, name):
+            # Serializers read `__dict__`, as when the workflow returns the whole decision.
+            if name in ("note", "__dict__") and (tell := _NOTE_WATCHERS.pop(id(self), None)):
+                tell()
+            return object.__getattribute__(self, name)
+
+
+# By the id of a decision. They are kept outside it, so that it copies, compares and serializes as plain data.
+_NOTE_WATCHERS: dict[int, Callable[[], None]] = {}
+
+
+def watch_note(decision: Decision, tell: Callable[[], None]) -> None:
+    """Call `tell` when the decision's note is first read."""
+    _NOTE_WATCHERS[id(decision)] = tell
+    weakref.finalize(decision, _NOTE_WATCHERS.pop, id(decision), None)
 
 
 @dataclass(frozen=True)

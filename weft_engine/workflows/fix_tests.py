@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel
 
 from weft_engine import Ctx, workflow
-from weft_engine.patterns import repair_until_green, run_tests
+from weft_engine.patterns import repair_until_green, revise_until_approved, run_tests
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 
@@ -23,7 +23,7 @@ async def fix_tests(
     rounds: Annotated[int, ONE_TO_TEN] = 3,
 ) -> Outcome:
     """Have an agent make the `test` command pass, in at most `rounds` tries and away from your files, then show
-    you the diff before it lands. `write` lists the globs that it may change.
+    you the diff before it lands. Deny it with a note to have it revised. `write` lists the globs that it may change.
     """
     baseline = await run_tests(ctx.phase("Baseline"), test, "tests:baseline")
     repair = await repair_until_green(ctx.phase("Fix"), test, write=write or ["**"], rounds=rounds, baseline=baseline)
@@ -33,8 +33,10 @@ async def fix_tests(
     if repair.status != "green":
         return Outcome(status="still_failing", rounds=number, summary=fix.value)
 
-    if not await ctx.phase("Land").gate("Land the fix that makes the tests pass", detail=fix.value, patch=fix):
-        await ctx.discard(fix)
+    action = "Land the fix that makes the tests pass"
+    revised = await revise_until_approved(ctx.phase("Land"), fix, action, write=write or ["**"], test=test)
+    fix = revised.fix
+    if not revised:
         return Outcome(status="not_approved", rounds=number, summary=fix.value)
     ledger = await ctx.integrate(fix)
     return Outcome(

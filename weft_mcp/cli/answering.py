@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
 from weft_engine.service.inputs import json_or_text
-from weft_mcp.cli.asking import answer_in_place, can_ask
+from weft_mcp.cli.asking import answer_in_place, can_ask, takes_files
 from weft_mcp.cli.calling import connect_to
 from weft_mcp.cli.following import AttachedRun
 from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json, reject_watch_with_detach
@@ -27,6 +27,14 @@ def answer(
     ] = None,
     /,
     *,
+    files: Annotated[
+        list[str] | None,
+        Parameter(
+            negative=(),
+            consume_multiple=True,
+            help="Approve only these files or folders of the request's patches, named from the repository's root.",
+        ),
+    ] = None,
     confirm: Annotated[str | None, Parameter(help="The token that an irreversible approval shows.")] = None,
     watch: Watch = False,
     detach: Detach = False,
@@ -38,8 +46,13 @@ def answer(
     attached = AttachedRun(service, caller, run_id, Terminal(stderr=True))
     if answer is None and request and request.lstrip().startswith("{"):
         request, answer = service.open_request(run_id, None)["id"], request
-    if answer is not None:
-        given = parse_json("The answer", answer)
+    if answer is not None or files is not None:
+        given = {"approved": True} if answer is None else parse_json("The answer", answer)
+        if files is not None:
+            pending = service.open_request(run_id, request)
+            if not takes_files(pending):
+                raise UsageError(f"--files is for an approval of patches, and {pending['id']} is not one.")
+            request, given = pending["id"], {**given, "files": files} if isinstance(given, dict) else given
         anyio.run(partial(service.answer, caller, run_id, given, request_id=request, confirm=confirm, wait="0s"))
     else:
         pending = service.open_request(run_id, request)

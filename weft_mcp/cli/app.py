@@ -135,6 +135,7 @@ _add("steering:say", _DRIVE, "Tell a running agent something.", "say last fix:ap
 _add("steering:skip", _DRIVE, "Stop one step and count it as failed. What it wrote is kept.", "skip last fix:app.py")
 _add("steering:retry", _DRIVE, "Start one step again. What it wrote is kept.", "retry last fix:app.py")
 _add("steering:pause", _DRIVE, "Park a run until it is resumed.", "pause last")
+_add("steering:undo", _DRIVE, "Take what a run landed back out of your files.", "undo last", "undo last fix:app.py")
 _add("running:cancel", _DRIVE, "Stop a run. It stays resumable.", "cancel last")
 _add("reading:ls", _READ, "List runs, newest first, and workflows.", "ls --status open", "ls --workflow review --json")
 _add("reading:status", _READ, "Show a run's tree, live at a terminal.", "status", "status last --no-watch")

@@ -25,6 +25,11 @@ def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 
+def takes_files(request: PendingRequest) -> bool:
+    """Whether it is an approval whose answer may take only some of its patches' files."""
+    return request["kind"] in ("gate", "approve") and "files" in request["schema"]["properties"]
+
+
 def show(console: Console, request: PendingRequest) -> None:
     """Print a request's question, with its detail, texts and patches."""
     say(console, request["question"], "bold")
@@ -66,6 +71,8 @@ def answer_in_place(console: Console, service: Service, caller: Caller, run_id: 
     """Ask until an answer is taken. Raises if the request closes meanwhile, and EOFError if the input ends."""
     say(console, f"\n{heading(request)}", "yellow")
     show(console, request)
+    if takes_files(request) and request["diffstat"]["files"] > 1:
+        say(console, f"To take only some files: weft answer {run_id} {request['id']} --files PATH...", "dim")
     subject = request.get("subject")
     draft = Draft(subject) if subject and subject.get("kind") == "file" else None
     try:

@@ -1,4 +1,4 @@
-"""`weft say`, `skip`, `retry` and `pause`."""
+"""`weft say`, `skip`, `retry`, `pause` and `undo`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
+from weft_engine.service.replies import RunReply
+from weft_engine.service.steering import UNDO_UNFINISHED
 from weft_engine.values.controls import Control
 from weft_mcp.cli import terminal
 from weft_mcp.cli.calling import connect_to
@@ -16,6 +18,8 @@ from weft_mcp.cli.outcome import detaching, print_needs, summary
 Step = Annotated[str | None, Parameter(help="The step's key or name. Left out, the only one that is running.")]
 # Long enough for a run to act on a control, so that the summary shows the outcome.
 _SETTLE = "1s"
+# The exit code of a run that waits.
+_UNFINISHED = 3
 
 
 def say(
@@ -52,7 +56,18 @@ def pause(run: Run, *, json: AsJson = False) -> None:
     send(run, Control.parse("pause"), "45s", json=json)
 
 
-def send(run: str, control: Control, wait: str, *, json: bool) -> None:
+def undo(
+    run: Run,
+    patch: Annotated[str | None, Parameter(help="The key or name of the patch's writer. Left out, all.")] = None,
+    *,
+    json: AsJson = False,
+) -> int:
+    """Take what a run landed back out of your files. Your later edits stay, and so do commits."""
+    reply = send(run, Control.parse("undo", patch), "10m", json=json)
+    return _UNFINISHED if reply["next"].startswith(UNDO_UNFINISHED) else 0
+
+
+def send(run: str, control: Control, wait: str, *, json: bool) -> RunReply:
     """Send a control, wait up to `wait` for news, and print where the run stands."""
     service, caller, run_id = connect_to(run)
     with detaching(run_id):
@@ -62,3 +77,4 @@ def send(run: str, control: Control, wait: str, *, json: bool) -> None:
     else:
         terminal.say(console := terminal.Terminal(), summary(reply))
         print_needs(console, reply)
+    return reply

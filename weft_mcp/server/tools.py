@@ -146,7 +146,8 @@ TOOLS = {
     "weft.control": ToolSpec(
         "Steer a run",
         "say: pass `text` to a running agent. skip: fail one step. retry: start one step again. Both keep what it "
-        "wrote. pause: park the run until weft.resume. Then wait as weft.wait does.",
+        "wrote. pause: park the run until weft.resume. undo: take the run's landings, or those of the patch `step`, "
+        "back out of the files. Then wait as weft.wait does.",
         _ACTS,
         arguments.ControlArguments,
         (RunReply,),

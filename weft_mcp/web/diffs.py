@@ -10,7 +10,7 @@ from itertools import groupby
 from markupsafe import Markup, escape
 
 from weft_engine.errors import WeftError
-from weft_engine.service.run_details import FileStats, QueuedRequest, RunDetails, TreeDiff
+from weft_engine.service.run_details import FileStats, QueuedRequest, RunDetails, TreeDiff, file_sections
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.markdown import visible
 from weft_mcp.web.markup import coloured
@@ -61,7 +61,7 @@ def diff_part(patch: TreeDiff, start: int, room: int) -> DiffPart:
     """About `room` rows of a patch, from the row `start` on."""
     files: list[FilePart] = []
     place, end = 0, start + room
-    for stats, lines in zip(patch.stats, _sections(patch.diff), strict=True):
+    for stats, lines in zip(patch.stats, file_sections(patch.diff), strict=True):
         if place >= end:
             return DiffPart(files, end, room)
         rows = list(_rows(lines))
@@ -72,16 +72,6 @@ def diff_part(patch: TreeDiff, start: int, room: int) -> DiffPart:
             return DiffPart(files, end, room)
         place += len(rows) + _HEADING
     return DiffPart(files, None, max(0, place - start))
-
-
-def _sections(diff: str) -> list[list[str]]:
-    """Each file's lines. A file that becomes a link has two headings, both the same."""
-    sections: list[list[str]] = []
-    for line in diff.removesuffix("\n").split("\n"):
-        if line.startswith("diff --git ") and not (sections and sections[-1][0] == line):
-            sections.append([])
-        sections[-1].append(line)
-    return sections
 
 
 def _rows(lines: list[str]) -> Iterator[Row]:
@@ -135,11 +125,17 @@ class PatchPreviews:
         part = diff_part(patch, 0, max(self._room // 2, _LEAST))
         self._room -= part.size
         counts = {"files": len(patch.stats), "insertions": patch.insertions, "deletions": patch.deletions}
-        return counts | {"part": part, "url": f"/runs/{details.root_id}/diffs/{ref}"}
+        return counts | {"stats": patch.stats, "part": part, "url": f"/runs/{details.root_id}/diffs/{ref}"}
 
     def card(self, details: RunDetails, request: QueuedRequest) -> JsonObject:
         """A request, with each of its patches ready to be shown."""
-        patches = [
+        patches: list[JsonObject] = [
             {**shown, "diff": self.patch(details, details.ref_of(shown))} for shown in request.get("patches", ())
         ]
-        return {**request, "patches": patches}
+        choices = {
+            row.path: f"{row.old_path} → {row.path}" if row.old_path else row.path
+            for shown in patches
+            for row in shown["diff"].get("stats", ())
+            if request["kind"] in ("gate", "approve") and "files" in request["schema"]["properties"]
+        }
+        return {**request, "patches": patches, "choices": [[path, visible(name)] for path, name in choices.items()]}

@@ -111,6 +111,7 @@ def _changes(request: Request, details: RunDetails) -> JsonObject:
         "pager": pager,
         "patches": [(made, previews.patch(details, made.ref)) for made in changes.patches(pager.items)],
         "writes": changes.writes(pager.items),
+        "landed": sum(made.fate == "landed" for made in details.patches),
         "taken_out": changes.taken_out(),
     }
 

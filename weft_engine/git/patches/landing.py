@@ -65,15 +65,15 @@ def tree_lock(store: ObjectStore) -> Lock:
 
 
 def plan(
-    store: ObjectStore, run: str, patch: TreeDiff, *, revert: Sequence[TreeDiff] = (), live: str | None = None
+    store: ObjectStore, run: str, patch: TreeDiff | None, *, revert: Sequence[TreeDiff] = (), live: str | None = None
 ) -> Plan:
-    """Merge `patch` into the live tree, after reverting the earlier landings in `revert`. No file is changed.
+    """Merge any `patch` into the live tree, after reverting the earlier landings in `revert`. No file is changed.
 
     Pass the live tree as `live` if it was just scanned.
     """
     base = live or scan(store).tree
     store.pin(run, base)
-    merged = apply(store, base, [patch], revert=revert)
+    merged = apply(store, base, [patch] if patch else [], revert=revert)
     changes = store.changes(base, merged.tree)
     hidden = outside_sparse_checkout(store.user, [change.path for change in changes if change.old is None])
     taken = dict.fromkeys(working_files.blocked(store, changes), "an ignored or left-out file is in the way")

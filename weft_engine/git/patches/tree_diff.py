@@ -7,7 +7,7 @@ enough, because merging needs the old files, which a fresh clone may never have 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, TypedDict
 
@@ -93,6 +93,18 @@ class TreeDiff:
         stats = [replace(row, path=scrub(row.path), old_path=scrub(row.old_path)) for row in self.stats]
         return _encode(self.base, self.tree, changes, stats, scrub(self.diff).encode(), {})
 
+    def without(self, paths: Collection[str]) -> TreeDiff:
+        """Return the patch less its changes to `paths`. If that leaves any out, the result has no `tree`."""
+        left_out = set(paths)
+        if left_out.isdisjoint(self.files):
+            return self
+        rows = zip(self.changes, self.stats, file_sections(self.diff), strict=True)
+        kept = [row for row in rows if row[0].path not in left_out]
+        changes = [change for change, _, _ in kept]
+        diff = "".join(f"{line}\n" for _, _, lines in kept for line in lines).encode()
+        contents = {blob(e): self.contents[blob(e)] for change in changes for e in (change.old, change.new) if e}
+        return TreeDiff.parse(_encode(self.base, "", changes, (stats for _, stats, _ in kept), diff, contents))
+
     @property
     def files(self) -> list[str]:
         """Every path touched, with both ends of a rename."""
@@ -110,6 +122,16 @@ class TreeDiff:
 def paths_of(changes: Iterable[Change]) -> set[str]:
     """Return every path that the changes touch, with both ends of a rename."""
     return {path for change in changes for path in (change.path, change.old_path) if path}
+
+
+def file_sections(diff: str) -> list[list[str]]:
+    """Split a patch's readable diff into each file's lines. A file that becomes a link has two headings, both alike."""
+    sections: list[list[str]] = []
+    for line in diff.removesuffix("\n").split("\n") if diff else ():
+        if line.startswith("diff --git ") and not (sections and sections[-1][0] == line):
+            sections.append([])
+        sections[-1].append(line)
+    return sections
 
 
 def sealed_parts(data: bytes) -> tuple[SealedHeader, bytes, bytes]:

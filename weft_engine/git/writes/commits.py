@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 from weft_engine.errors import StepError
 from weft_engine.git.discovery import locate
@@ -15,9 +17,9 @@ from weft_engine.git.patches.tree_diff import TreeDiff, paths_of, unpack
 from weft_engine.git.paths import parents
 from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, SUBMODULE, Change, Entry, ObjectStore, mode
 from weft_engine.git.store.objects import alternate
-from weft_engine.git.wrapper import Git, native, nul_separated
+from weft_engine.git.wrapper import Git, as_text, native, nul_separated
 from weft_engine.git.writes.hooks import Hooks
-from weft_engine.git.writes.tree_commits import commit_tree, git_path, head_tree, staged
+from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, git_path, head_tree, staged
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -57,8 +59,73 @@ def commit_patches(
     """
     if any(git_path(store, name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
-    unpack(store, [*earlier, *patches])
     head = head_tree(store)
+    merged = _tree_with(store, head, patches, earlier)
+    if merged.conflicts:
+        raise StepError(
+            f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
+            "Commit those first, or pass paths= to commit the whole files.",
+        )
+    if merged.tree == head:  # nothing to commit, as when a replacement patch makes the same change
+        return
+    store.objects.give_tree(head, merged.tree)
+    commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
+
+
+def commit_on_branch(
+    store: ObjectStore,
+    branch: str,
+    message: str,
+    patches: Sequence[TreeDiff],
+    earlier: Sequence[TreeDiff] = (),
+    timeout: float | None = None,
+) -> None:
+    """Act as `commit_patches`, but on `branch`, which is created at HEAD if it is missing. No checkout changes."""
+    git, ref = store.user, f"refs/heads/{branch}"
+    if branch in ("HEAD", "@") or git.attempt("check-ref-format", ref)[0]:
+        raise StepError(f"{branch!r} cannot be the name of a branch.", 'Give a plain name, such as "fix/typo".')
+    if _in_use(git, ref):
+        raise StepError(
+            f"The branch {branch} is checked out, so a commit on it would change that checkout.",
+            "Name another branch, or integrate the patch and commit it without branch=.",
+        )
+    tip = git.resolve(ref)
+    start = tip or git.resolve("HEAD")
+    base = git.line("rev-parse", f"{start}^{{tree}}") if start else head_tree(store)
+    merged = _tree_with(store, base, patches, earlier)
+    if merged.conflicts:
+        raise StepError(
+            f"The patch does not apply to {branch if tip else 'HEAD'}: it builds on lines of "
+            f"{', '.join(c.path for c in merged.conflicts)} that are not committed there.",
+            "Commit those first, or name another branch.",
+            code="conflict",
+        )
+    if start and not tip:
+        git.run("update-ref", "-m", "branch: Created from HEAD", ref, start, "")
+    try:
+        if merged.tree != base:
+            store.objects.give_tree(base, merged.tree)
+            commit_elsewhere(
+                store, Hooks.find(replace(git.as_user(), timeout=timeout)), ref, base, merged.tree, message
+            )
+    except StepError:
+        if start and not tip and git.resolve(ref) == start:
+            git.run("update-ref", "-d", ref, start)
+        raise
+
+
+def _in_use(git: Git, ref: str) -> bool:
+    """Return True if any working tree of the repository has the branch `ref` checked out, or is rebasing it."""
+    common = Path(os.fsdecode(git.run("rev-parse", "--path-format=absolute", "--git-common-dir")[:-1]))
+    rebased = [*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name")]
+    return f"branch {ref}" in git.text("worktree", "list", "--porcelain").splitlines() or any(
+        as_text(file.read_bytes()).strip() == ref for file in rebased
+    )
+
+
+def _tree_with(store: ObjectStore, head: str, patches: Sequence[TreeDiff], earlier: Sequence[TreeDiff]) -> Merge:
+    """Merge `patches` into the committed tree `head`, after reverting those of `earlier` that it contains."""
+    unpack(store, [*earlier, *patches])
     paths = {path for patch in (*earlier, *patches) for path in patch.files}
     committed = store.around(head, paths | _attribute_files(paths))
     _refuse_submodules(committed, patches)
@@ -73,15 +140,7 @@ def commit_patches(
     merged = apply_changes(store, head, steps(old, new))
     if merged.conflicts:
         merged = _merged_as_on_disk(store, head, committed, steps(earlier, patches)) or merged
-    if merged.conflicts:
-        raise StepError(
-            f"The patch builds on uncommitted edits in {', '.join(c.path for c in merged.conflicts)}.",
-            "Commit those first, or pass paths= to commit the whole files.",
-        )
-    if merged.tree == head:  # nothing to commit, as when a replacement patch makes the same change
-        return
-    store.objects.give_tree(head, merged.tree)
-    commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
+    return merged
 
 
 def snapshot_commit(store: ObjectStore, run: str) -> str:

@@ -14,7 +14,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias, TypedDict
 
-from weft_engine.errors import StepError, UsageError, reject_unknown, require_strings, require_text
+from weft_engine.errors import StepError, UsageError, reject_unknown, require_count, require_strings, require_text
 from weft_engine.git.assumptions import (
     BRANCH,
     CHECKOUT,
@@ -29,12 +29,14 @@ from weft_engine.git.facts import Fact, current_branch
 from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git, GitError, on_disk, require_ref
-from weft_engine.git.writes.commits import commit_patches, commit_paths
+from weft_engine.git.writes import merges
+from weft_engine.git.writes.commits import commit_on_branch, commit_patches, commit_paths
 from weft_engine.journal.memos import StoredFact
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.values.results import Risk
 
 _RELATIVE = re.compile(r"HEAD(?![\w/-])|@")
+_FAST_FORWARD = {"allow": "--ff", "never": "--no-ff", "only": "--ff-only"}
 
 _Perform: TypeAlias = Callable[[ObjectStore, Git], object]
 _Observe: TypeAlias = Callable[[Git], list[Fact]]
@@ -103,8 +105,44 @@ def commit(
         assumes = Assumptions(CHECKOUT)
     else:
         assumes = _assumes_files(names) if names else Assumptions((*CHECKOUT, STAGED), files=_staged_files)
-    subject = shorten(message.strip().splitlines()[0], 72)
-    return GitWrite("commit", f'git commit "{subject}"', "low", content, assumes, perform, _branch_fact)
+    return GitWrite("commit", _commit_action(message), "low", content, assumes, perform, _branch_fact)
+
+
+def commit_to(branch: str, message: str, patches: Sequence[TreeDiff], earlier: Sequence[TreeDiff] = ()) -> GitWrite:
+    """Commit `patches`, which replace the `earlier` ones, on a branch that is not checked out.
+
+    A branch that does not exist begins at HEAD. The user's files, index and HEAD stay as they are.
+    """
+    ref = f"refs/heads/{_require_name('branch', branch)}"
+    return GitWrite(
+        "commit",
+        f"{_commit_action(message)} on the branch {branch}",
+        "low",
+        commit(message, patches=patches).content | {"branch": branch},
+        Assumptions((BRANCH,), (f"commit {ref}",)),
+        lambda store, git: commit_on_branch(store, branch, message, patches, earlier, git.timeout),
+        lambda git: [Fact("branch", branch, git.resolve(ref))],
+    )
+
+
+def merge(ref: str, *, message: str | None = None, fast_forward: str = "allow") -> GitWrite:
+    """Merge `ref` into the current branch. A merge that conflicts is aborted."""
+    reject_unknown("fast_forward", [fast_forward], _FAST_FORWARD)
+    options = [_FAST_FORWARD[fast_forward]]
+    options += [] if message is None else [f"--message={require_text('message', message)}"]
+    write = _single_command(
+        "merge", "medium", ["merge", *options, require_ref("ref", ref)], Assumptions(CHECKOUT), _branch_fact
+    )
+    return replace(write, _perform=lambda store, git: merges.merge(store.user, git, ref, options))
+
+
+def revert(ref: str, *, mainline: int | None = None) -> GitWrite:
+    """Commit the reverse of the commit `ref`. A revert that conflicts is aborted."""
+    options = [] if mainline is None else [f"--mainline={require_count('mainline', mainline, 1)}"]
+    write = _single_command(
+        "revert", "medium", ["revert", *options, require_ref("ref", ref)], Assumptions(CHECKOUT), _branch_fact
+    )
+    return replace(write, _perform=lambda store, git: merges.revert(store.user, git, ref, mainline))
 
 
 def checkout(ref: str, *, discard: bool = False) -> GitWrite:
@@ -268,6 +306,10 @@ def _single_command(
 ) -> GitWrite:
     action = " ".join(["git", *arguments]).removesuffix(" --")
     return GitWrite(name, action, risk, {"arguments": arguments}, assumes, _command(*arguments), observe)
+
+
+def _commit_action(message: str) -> str:
+    return f'git commit "{shorten(require_text("message", message).strip().splitlines()[0], 72)}"'
 
 
 def _command(*arguments: str) -> _Perform:

@@ -6,12 +6,14 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from weft_engine.errors import StepError
 from weft_engine.git.facts import current_branch
 from weft_engine.git.patches.applied import advance
 from weft_engine.git.patches.merging import edits, merge
+from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import SUBMODULE, Entry, ObjectStore, blob, mode
 from weft_engine.git.wrapper import Git, nul_separated, on_disk
 from weft_engine.git.writes.hook_checkout import HookCheckout, checkout
@@ -35,10 +37,7 @@ def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, wh
     own = {change.path for change in store.changes(head, tree)}
     with store.scratch() as scratch:
         git = hooks.git.with_env(GIT_INDEX_FILE=str(scratch / "index"))
-        git.run("read-tree", tree)
-        # Keep files outside a sparse checkout off the disk, so that a partial clone does not download them.
-        if absent := {p for p in _flagged(store.user, "Ss") - own if not os.path.lexists(on_disk(store.root, p))}:
-            _flag(git, "--skip-worktree", absent & staged(git).keys())
+        _fill_index(store, git, tree, own)
 
         def catch_up() -> None:
             _update_user_index(store, head, tree, whole_files=whole_files)
@@ -65,6 +64,41 @@ def commit_tree(store: ObjectStore, hooks: Hooks, tree: str, message: str, *, wh
                     hooks.post_commit()
 
 
+def commit_elsewhere(store: ObjectStore, hooks: Hooks, ref: str, base: str, tree: str, message: str) -> None:
+    """Commit `tree` on the branch `ref`, whose tree is `base`. The user's files, index and HEAD are not involved.
+
+    Git gets a directory like that of a linked worktree: a HEAD and an index of its own, and all else shared. It is not
+    registered as one, so that a crash cannot leave the branch marked as checked out.
+    """
+    common = store.user.run("rev-parse", "--path-format=absolute", "--git-common-dir")
+    directory = Path(os.fsdecode(store.user.run("rev-parse", "--absolute-git-dir")[:-1]), "weft-branch")
+    remove(directory)  # in case a crash left it behind
+    (directory / "reftable").mkdir(parents=True)  # where HEAD goes, in a repository that has its refs in that format
+    try:
+        (directory / "commondir").write_bytes(common)
+        (directory / "HEAD").write_text("ref: refs/heads/.invalid\n")
+        git = hooks.git.with_env(GIT_DIR=str(directory), GIT_INDEX_FILE=str(directory / "index"))
+        if store.user.line("rev-parse", "--show-ref-format") == "reftable":
+            git.run("symbolic-ref", "HEAD", ref)
+        else:
+            (directory / "HEAD").write_bytes(os.fsencode(f"ref: {ref}\n"))
+        own = {change.path for change in store.changes(base, tree)}
+        _fill_index(store, git, tree, own)
+        if not hooks.watch_commits:
+            replace(hooks, git=git).commit(message)
+            return
+        tip = store.user.resolve(ref)
+        with checkout(store, git, tree, own) as copy:
+            hooks = hooks.moved(copy.git)
+            _pass_pre_commit(hooks, copy, tree)
+            if store.user.resolve(ref) != tip:
+                raise StepError(f"{ref} moved while the hooks ran, so nothing was committed.", "Resume to try again.")
+            hooks.commit(message)
+            hooks.post_commit()
+    finally:
+        remove(directory)
+
+
 def head_tree(store: ObjectStore) -> str:
     """Return the id of HEAD's tree, or of the empty tree if there is no commit yet."""
     found = store.user.line("rev-parse", "--verify", "--quiet", "HEAD^{tree}", ok_codes=(0, 1))
@@ -80,6 +114,14 @@ def staged(git: Git) -> dict[str, Entry]:
 def git_path(store: ObjectStore, name: str) -> Path:
     """Return where the user's repository keeps one of git's own files, such as "index" or "MERGE_HEAD"."""
     return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
+
+
+def _fill_index(store: ObjectStore, git: Git, tree: str, own: set[str]) -> None:
+    """Put `tree` in the private index of `git`. `own` are the paths that the commit changes."""
+    git.run("read-tree", tree)
+    # Keep files outside a sparse checkout off the disk, so that a partial clone does not download them.
+    if absent := {p for p in _flagged(store.user, "Ss") - own if not os.path.lexists(on_disk(store.root, p))}:
+        _flag(git, "--skip-worktree", absent & staged(git).keys())
 
 
 def _await_index(store: ObjectStore) -> Path | None:

@@ -8,7 +8,7 @@ next execution make the landing complete or undo it.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -19,7 +19,7 @@ from weft_engine.git.assumptions import CHECKOUT
 from weft_engine.git.patches import landing
 from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.merging import Conflict, apply, clashing_lines
-from weft_engine.git.patches.tree_diff import between
+from weft_engine.git.patches.tree_diff import TreeDiff, between
 from weft_engine.git.store import snapshots
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
@@ -27,9 +27,11 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
-from weft_engine.steps.patches.replacing import replaced_by
+from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due
+from weft_engine.steps.patches.replacing import brought_back_by, replaced_by
 from weft_engine.steps.repository import RunRepository, describe
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
+from weft_engine.util.text import listed
 from weft_engine.util.threads import to_completion
 from weft_engine.values.patches import Patch
 from weft_engine.values.requests import Shown, ShownText, shown_patches
@@ -60,7 +62,7 @@ class LandingStep(Step[Landed]):
     """Lands one patch, and handles a conflict as `on_conflict` says.
 
     If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `last` says that
-    this is the final patch of its `ctx.integrate` call.
+    this is the final patch of its `ctx.integrate` call. The call's first landing has the ids of all as `coming`.
     """
 
     kind = "integrate"
@@ -74,9 +76,13 @@ class LandingStep(Step[Landed]):
         on_conflict: str,
         *,
         last: bool,
+        coming: Sequence[str] = (),
     ) -> None:
         self._ids = [item.id for item in (original, patch) if item]
-        self.content = {"patches": self._ids}
+        self._withheld = sorted(repo.withheld.get(patch.id, ()))
+        self._files = repo.approved_files(patch)
+        self._coming = coming
+        self.content = {"patches": self._ids} | ({"without": self._withheld} if self._withheld else {})
         self.label = f"land {patch.key}"
         self._repo = repo
         self._guard = guard
@@ -98,12 +104,14 @@ class LandingStep(Step[Landed]):
         return result
 
     async def _land(self, live: LiveStep) -> JsonObject:
-        if self._patch.quarantined:
-            return self._result(live, "quarantined", ())
+        if self._patch.quarantined or not self._files:
+            return self._result(live, "quarantined" if self._patch.quarantined else "skipped", ())
         action, asked = "retry", False
         conflicts: list[Conflict] = []
         if (earlier := await awaited_action(live)) in ("skip", "abort"):
             action, conflicts = earlier, [Conflict(**conflict) for conflict in live.record.landing.in_the_way]
+        elif not await self._may_redo(live):
+            return self._result(live, "skipped", ())
         while action in ("retry", "keep_markers"):
             async with self._guard.holding(live, CHECKOUT, can_skip=not live.record.landing.intent) as held:
                 if not held:
@@ -115,6 +123,7 @@ class LandingStep(Step[Landed]):
                     return self._result(live, "landed", ())
                 if await self._already_in():
                     return self._result(live, "skipped", ())
+                await check_what_was_approved(self._repo, live, self._coming)
                 found = await self._try(live, markers=action == "keep_markers")
             if found is None:
                 continue
@@ -130,6 +139,21 @@ class LandingStep(Step[Landed]):
                 code="conflict",
             )
         return self._result(live, "skipped" if action == "skip" else "resolve", conflicts)
+
+    async def _may_redo(self, live: LiveStep) -> bool:
+        """If the patch would bring back changes that someone has undone, ask first. Return False to leave it out."""
+        state = self._repo.state
+        if live.record.landing.landed or not (undone := brought_back_by(state, self._ids)):
+            return True
+        names = listed([outcomes.patch_namer(state)(record.landing.patches[0]) for record in undone])
+        text = f"The patch {self._patch.key} would bring back changes that were undone. What now?"
+        detail = f"It has or replaces the changes of {names}. No file has been changed."
+        actions = {"proceed": "land it all the same", "skip": _ACTIONS["skip"]}
+        if await ask_action(live, text, detail, actions, again=False, evidence=shown_patches([self._patch])) == "skip":
+            return False
+        for record in undone:
+            live.save_now(LandingMemo(redone=True), on=record)
+        return True
 
     async def _already_in(self) -> bool:
         """Return True if the patch is in the files already, through another step or a patch that was built on it.
@@ -150,7 +174,7 @@ class LandingStep(Step[Landed]):
 
         Return the conflicts, an empty list if it landed, or `None` if the checkout changed.
         """
-        repo, patch = self._repo, self._repo.load(self._patch.ref)
+        repo, patch = self._repo, self._repo.load(self._patch.ref).without(self._withheld)
         giving_way = replaced_by(repo.state, [self._patch.id])
 
         def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
@@ -162,21 +186,25 @@ class LandingStep(Step[Landed]):
             taken, plan = await to_completion(make_plan, await repo.mark(fresh=True))
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 if self._policy == "ask":
-                    marked = [conflict.path for conflict in plan.conflicts if conflict.marked][:_CLASHES_SHOWN]
+                    marked = [conflict.path for conflict in plan.conflicts if conflict.marked]
                     self._clashes = await to_completion(clashing_lines, repo.store, plan.intent.tree, marked)
                 return list(plan.conflicts)
             # A landing that today's code made stays on record and is built upon, because a replay must find it again.
             upon, replaced = [r for r in taken if r.current], [r for r in taken if not r.current]
-            ref = self._patch.ref
+            ref = await to_completion(repo.save, patch) if self._withheld else self._patch.ref
             if plan.conflicts or upon:
                 ref = await to_completion(self._added, plan.intent, replaced)
+            wrote = ""
+            if not (plan.conflicts or upon or _as_made(patch, plan.intent)):
+                wrote = await to_completion(self._added, plan.intent, replaced)
             if plan.conflicts:
                 live.save_at_end(LandingMemo(markers=[conflict.path for conflict in plan.conflicts]))
             checked = await self._check_again(live, plan.intent.tree)
             lineage = outcomes.writers(repo.state)[self._patch.id].agent.supersedes
-            follows, files = [record.id for record in taken], self._patch.files
+            follows, files = [record.id for record in taken], self._files
             memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
             notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
+            notes += [(live.record, LandingMemo(wrote=wrote))] * bool(wrote)
             async with live.changing():
                 if self._guard.unmet(CHECKOUT):  # the checks may have taken long
                     return None
@@ -192,22 +220,9 @@ class LandingStep(Step[Landed]):
         out = [repo.load(record.landing.landed) for record in replaced]
         return repo.save(between(repo.store, apply(repo.store, intent.base, [], revert=out).tree, intent.tree))
 
-    def _checks_due(self, landing_now: Sequence[str]) -> list[list[outcomes.CheckRun]]:
-        """Return the runs of each required check that tested `landing_now` or, for a call's last patch, any
-        landed one.
-        """
-        state = self._repo.state
-        landed = outcomes.landed_by_this_code(state)
-        due: dict[str, list[outcomes.CheckRun]] = {}
-        for run in outcomes.check_runs(state):
-            mine = self._last or not set(run.on).isdisjoint(landing_now)
-            if run.required and run.on and run.tested and mine and landed.union(landing_now).issuperset(run.on):
-                due.setdefault(run.subject, []).append(run)
-        return list(due.values())
-
     async def _check_the_rest(self, live: LiveStep) -> None:
         """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
-        for runs in self._checks_due(()):
+        for runs in checks_due(self._repo.state, (), all_landed=True):
             tree = (await self._repo.base(live, (), ())).tree
             if any(run.tested == tree for run in runs):
                 continue
@@ -224,7 +239,7 @@ class LandingStep(Step[Landed]):
     async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
         """Rerun this patch's required checks if they tested a different tree from `tree`, which landing would leave."""
         notes: list[tuple[Record, SavedFields]] = []
-        for runs in self._checks_due(self._ids):
+        for runs in checks_due(self._repo.state, self._ids, all_landed=self._last):
             if any(run.tested == tree for run in runs):
                 continue
             result, again = await self._repo.checks[runs[-1].record.id].again(live, tree)
@@ -243,19 +258,28 @@ class LandingStep(Step[Landed]):
         detail = f"{describe(conflicts)}. No file has been changed."
         text = f"The patch {self._patch.key} conflicts with the tree. What now?"
         live.save_now(LandingMemo(in_the_way=[asdict(conflict) for conflict in conflicts]))
-        clashes: list[ShownText] = [
-            {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
-            for path, lines in self._clashes.items()
-        ]
         meanings = {name: _ACTIONS[name] for name in actions}
-        evidence: Shown = {"attachments": clashes, **shown_patches([self._patch])}
+        evidence: Shown = {"attachments": shown_clashes(self._clashes), **shown_patches([self._patch])}
         return await ask_action(live, text, detail, meanings, again=again, evidence=evidence)
 
     def _result(self, live: LiveStep, outcome: Outcome, conflicts: Sequence[Conflict]) -> JsonObject:
         if outcome != "resolve":
             live.save_at_end(LandingMemo(fate=outcome, patches=self._ids))
-        files = self._patch.files if outcome == "landed" else []
+        files = self._files if outcome == "landed" else []
         return {"outcome": outcome, "conflicts": [conflict.path for conflict in conflicts], "files": files}
+
+
+def shown_clashes(clashes: Mapping[str, str]) -> list[ShownText]:
+    """Return the clashing lines of the first few files, as attachments of a request."""
+    return [
+        {"label": printable(f"The clashing lines of {path}"), "content": shorten(lines, _LONGEST_CLASH)}
+        for path, lines in list(clashes.items())[:_CLASHES_SHOWN]
+    ]
+
+
+def _as_made(patch: TreeDiff, intent: landing.Intent) -> bool:
+    """Return True if `intent` makes each change just as the patch has it, with nothing merged or already there."""
+    return set(intent.changes).issuperset(patch.changes)
 
 
 async def write(

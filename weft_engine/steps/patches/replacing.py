@@ -48,6 +48,35 @@ def replaced_by(state: RunState, identities: Sequence[str]) -> list[Record]:
     return [record for record in standing if record in found]
 
 
+def brought_back_by(state: RunState, identities: Sequence[str]) -> list[Record]:
+    """Return the undone landings whose changes these patches include, or whose place they take after a resume."""
+    if not (undone := outcomes.undone(state)):
+        return []
+    writers = _Writers(state)
+    lineage = {*identities, *(earlier for identity in identities for earlier in writers.supersedes(identity))}
+    keys, files = writers.keys(lineage), {path for identity in identities for path in writers.files(identity)}
+    return [
+        record
+        for record in undone
+        if not lineage.isdisjoint(record.landing.patches)
+        or (not record.current and (keys & writers.keys(record.landing.patches) or files & set(record.landing.files)))
+    ]
+
+
+def replaced_on_branch(state: RunState, branch: str, identities: Sequence[str]) -> list[str]:
+    """Return the ids of the patches that the run has committed on `branch`, and that these replace, oldest first."""
+    writers = _Writers(state)
+    superseded = {earlier for identity in identities for earlier in writers.supersedes(identity)}
+    keys = writers.keys([*identities, *superseded])
+    return [
+        identity
+        for record in state.of_kind("git.commit")
+        if record.status == "done" and record.git_write.branch == branch
+        for identity in record.git_write.committed
+        if identity in superseded or (not record.current and keys & writers.keys([identity]))
+    ]
+
+
 class _Writers:
     """What is known of the step that made each patch. Every method takes patch ids."""
 

@@ -37,7 +37,7 @@ document.addEventListener("close", () => cards().forEach(settle), true); // a di
 function described({ status, who, answer, run_status: run }, isApproval) {
   if (status === "closed") return ["No longer open.", run === "running" || run === "waiting" ? " The workflow does not ask this any more." : ` The run is ${run}.`];
   if (!who) return ["Nobody answered in time.", answer ? ` The default was used: ${JSON.stringify(answer)}` : ""];
-  if (isApproval) return [answer.approved ? "Approved" : "Denied", ` ${who}.${answer.note ? ` Note: ${answer.note}` : ""}`];
+  if (isApproval) return [answer.approved ? "Approved" : "Denied", ` ${who}${answer.approved && answer.files ? `, but only ${answer.files.join(", ")}` : ""}.${answer.note ? ` Note: ${answer.note}` : ""}`];
   const { edited_content: edit, base_sha256: _, ...own } = answer;
   return ["Answered", ` ${who}${edit === undefined ? "" : ", with an edit"}: ${JSON.stringify(Object.keys(own).join() === "value" ? own.value : own)}`];
 }

@@ -1,0 +1,53 @@
+"""Runs required checks again when the tree that is about to result is not the one that they tested."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from weft_engine.errors import StepError
+from weft_engine.hints import Hint
+from weft_engine.journal import outcomes
+from weft_engine.journal.memos import CheckMemo
+from weft_engine.journal.state import RunState
+from weft_engine.replay.step import LiveStep
+from weft_engine.steps.repository import RunRepository
+from weft_engine.util.threads import to_completion
+
+
+def checks_due(state: RunState, coming: Collection[str], *, all_landed: bool) -> list[list[outcomes.CheckRun]]:
+    """Return the runs of each required check that tested one of the patches `coming` or, with `all_landed`, any patch.
+
+    A check is due only once all of its patches have landed or are coming, apart from those that an approval left out.
+    """
+    taken, declined = outcomes.landed_by_this_code(state).union(coming), outcomes.declined(state)
+    due: dict[str, list[outcomes.CheckRun]] = {}
+    for run in outcomes.check_runs(state):
+        mine = all_landed or not set(run.on).isdisjoint(coming)
+        if run.required and run.on and run.tested and mine and run.describes(taken, declined):
+            due.setdefault(run.subject, []).append(run)
+    return list(due.values())
+
+
+async def check_what_was_approved(repo: RunRepository, live: LiveStep, coming: Sequence[str]) -> None:
+    """If an approval has left out files, run the required checks on what remains of the patches `coming`.
+
+    Raise `StepError` if one fails. Call it before the first of them is applied, with the repository's lock held.
+    """
+    if not any(repo.withheld.values()):
+        return
+    due = checks_due(repo.state, coming, all_landed=False)
+    due = [runs for runs in due if any(repo.withheld.get(identity) for run in runs for identity in run.on)]
+    # Patches that conflict have no tree yet. Their landings check it, once the conflict is settled.
+    if not due or (tree := await to_completion(repo.tree_now_with, coming)) is None:
+        return
+    await to_completion(repo.store.pin, repo.state.run_id, tree)
+    for runs in (runs for runs in due if all(run.tested != tree for run in runs)):
+        result, again = await repo.checks[runs[-1].record.id].again(live, tree)
+        if not result:
+            raise StepError(
+                f"The required check {runs[-1].name} fails with only the files that were approved, so none of them "
+                f"was taken.\n{result.evidence[-1500:]}",
+                Hint.RERUN_GATE,
+            )
+        for run in runs:
+            live.save_now(CheckMemo(again=again), on=run.record)
