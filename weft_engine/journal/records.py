@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 from weft_engine.journal import memos
-from weft_engine.journal.events import Answerer, StepAttempted, StepFailure, StepSteered
+from weft_engine.journal.events import Answerer, StepAttempted, StepFailure, StepSaid, StepSteered
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
 
@@ -98,6 +98,9 @@ class Record:
     # The positions of the last retry that it has begun, and of the last message that has reached its agent.
     restarted: int = 0
     heard: int = 0
+    # While its agent runs: the last thing that it said or did, and when anything was last heard of it.
+    latest: StepSaid | StepAttempted | None = None
+    active_at: float = 0.0
     request: Request | None = None
     # Why someone must confirm before it runs: one of the reasons in `replay/uncertain.py`.
     doubt: str | None = None

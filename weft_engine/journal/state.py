@@ -36,6 +36,8 @@ class RunState:
         # For a fork, when it was forked.
         self.began_at = 0.0
         self.updated_at = 0.0
+        # When it was last started, resumed or woken.
+        self.continued_at = 0.0
         # The periods in which the run was ended or its runner dead, before it was continued. Waiting does not count.
         self.absences: list[tuple[float, float]] = []
         # Whether a runner died. The time of death is unknown, so the run's duration is then a lower bound.
@@ -65,6 +67,8 @@ class RunState:
         self.rejected_signals: list[tuple[str, str]] = []
         self.messages: set[str] = set()
         self.tree_changes: list[Record] = []
+        # The steps that someone has given a control.
+        self.steered: list[Record] = []
         # The most recent tree mark that a step recorded.
         self.tree: str | None = None
         # The branch, commit and so on that the run began with, or that its own steps or an answer have left.
@@ -203,6 +207,7 @@ class RunState:
     def _run_woken(self, event: events.Event) -> None:
         self._record_absence(event)
         self._set_running()
+        self.continued_at = event["at"]
         if not self.undo:
             self.replaying = bool(self.steps or self.marks)
             self.output, self.error, self.ended_by = None, None, []
@@ -219,6 +224,7 @@ class RunState:
 
     def _run_paused(self, event: events.RunPaused) -> None:
         self.paused_by = event["by"] if event["paused"] else None
+        self.continued_at = self.continued_at if event["paused"] else event["at"]
         self._set_running()
 
     def _run_ended(self, event: events.RunEnded) -> None:
@@ -262,11 +268,14 @@ class RunState:
             self.plans[name] = PlanUsage(tuple(PlanWindow(**window) for window in plan["windows"]), plan["overage"])
 
     def _step_attempted(self, event: events.StepAttempted) -> None:
-        self.steps[event["step"]].attempts += (event,)
+        record = self.steps[event["step"]]
+        record.attempts += (event,)
+        record.latest, record.active_at = event, event["at"]
 
     def _step_charged(self, event: events.StepCharged) -> None:
         usage, record = Usage(**event["usage"]), self.steps[event["step"]]
         record.usage += usage
+        record.active_at = event["at"]
         record.usage_by_model[event["model"]] = record.usage_by_model.get(event["model"], NO_USAGE) + usage
         self.spent += usage
         while record.scope:
@@ -274,10 +283,16 @@ class RunState:
             record = self.child(record.scope)
 
     def _step_said(self, event: events.StepSaid) -> None:
-        """Transcripts are bulky and seldom read, so they stay in the file."""
+        """Transcripts are bulky and seldom read, so all but the latest entry stay in the file."""
+        record = self.steps[event["step"]]
+        record.active_at = event["at"]
+        if event["role"] == "assistant" or (event["role"] == "user" and record.latest is None):
+            record.latest = event
 
     def _step_steered(self, event: events.StepSteered) -> None:
-        self.steps[event["step"]].controls += (event,)
+        if not (record := self.steps[event["step"]]).controls:
+            self.steered.append(record)
+        record.controls += (event,)
         if event["action"] != "say":
             self._set_running()
 
@@ -298,7 +313,7 @@ class RunState:
     def _step_ended(self, event: events.StepEnded) -> None:
         record = self.steps[event["step"]]
         record.status, record.position, record.ended_at = event["status"], event["n"], event["at"]
-        record.value, record.error = event.get("value"), event.get("error")
+        record.value, record.error, record.latest = event.get("value"), event.get("error"), None
         if "memo" in event:
             vars(memo := record.memo).update(event["memo"])
             self.tree = memo.after or memo.found or self.tree

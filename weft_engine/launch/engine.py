@@ -31,7 +31,7 @@ from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
 from weft_engine.providers.protocol import Provider
 from weft_engine.replay.inbox import Sender, answer_object, require_answerable
-from weft_engine.replay.steering import require_steerable, require_undone
+from weft_engine.replay.steering import as_rerun, require_steerable, require_undone
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
@@ -154,6 +154,10 @@ class Engine:
             result = await undoing.result()
             require_undone(undoing.journal.state)
             return result
+        if control.action == "retry" and run_id not in self._live:
+            reader = Reader(self.store.open(run_id))
+            if rerun := as_rerun(reader.state, observe(reader), control):
+                return await self.resume(run_id, rerun=[rerun])
 
         def check(state: RunState) -> None:
             require_steerable(state, control, interrupted=state.status == "running")

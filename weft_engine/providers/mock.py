@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from weft_engine.errors import UsageError, reject_unknown, require_count
 from weft_engine.hints import Hint
+from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.protocol import Account, AgentRequest, Capability, Observer, Provider, Turn, record
 from weft_engine.util.durations import seconds
 from weft_engine.util.json_data import Json, JsonObject, plain
@@ -134,11 +136,13 @@ def _write(root: str, files: dict[str, str | None]) -> None:
 
 class _MockSession:
     continued = False
+    received = 0
 
     def __init__(self, request: AgentRequest, observer: Observer, script: JsonObject) -> None:
         self._request = request
         self._observer = observer
         self._script = script
+        self.mailbox = Mailbox()
 
     async def __aenter__(self) -> Self:
         return self
@@ -153,6 +157,9 @@ class _MockSession:
             record(self._observer, "assistant", script["says"])
         if "delay" in script:
             await asyncio.sleep(seconds(script["delay"]))
+        if told := self.mailbox.take():  # a fixture that is a function finds it at the end of the prompt
+            record(self._observer, "user", told)
+            self._request = replace(self._request, prompt=f"{self._request.prompt}\n\n{told}")
         if "tokens" in script or "usd" in script:
             self._observer.charge(Usage(output=script.get("tokens", 0), usd=script.get("usd", 0.0)), "mock")
         value = script["value"]

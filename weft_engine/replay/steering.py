@@ -6,10 +6,12 @@ acknowledged is also carried out after a crash.
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
+
 from weft_engine.errors import UsageError, suggest
 from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
-from weft_engine.journal.state import ENDED, UNDO, RunState
+from weft_engine.journal.state import ENDED, UNDO, RunState, Status
 from weft_engine.replay.inbox import undo_unfinished
 from weft_engine.util.text import listed
 from weft_engine.values.controls import Control
@@ -40,6 +42,30 @@ def require_undone(state: RunState) -> None:
     """Raise `UsageError` if the run's latest undo has failed."""
     if error := state.of_kind(UNDO)[-1].error:
         raise UsageError(f"Nothing was undone. {error['message']}", error["hint"])
+
+
+def as_rerun(state: RunState, status: Status, control: Control) -> str | None:
+    """If the control is a retry that takes a resume, return the name of the step to run again.
+
+    That is so once the step has failed, since the workflow has then seen the failure and must be replayed without it.
+    """
+    if control.action != "retry" or control.step is None or status == "running" or state.paused_by:
+        return None
+    if (record := step_named(state, control.step)).status != "failed":
+        return None
+    if control.text:
+        raise UsageError(
+            f"{state.name_of(record)} has already failed, and `text` is only for an agent that is running.",
+            "Retry it without, and then say the text.",
+        )
+    name = state.name_of(record)
+    for other in state.current_steps():
+        if other.status == "done" and any(fnmatchcase(n, name) for n in (state.name_of(other), other.key or "")):
+            raise UsageError(
+                f"{name} has already failed, and a resume that names it would also run {state.name_of(other)} again.",
+                "Resume the run, and have it retry the failures that the workflow tolerated.",
+            )
+    return name
 
 
 def target_of(state: RunState, control: Control) -> Record:

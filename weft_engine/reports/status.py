@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, cast
@@ -15,6 +16,7 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.state import RunState, Status
 from weft_engine.journal.store import RunStore, unknown_run
+from weft_engine.reports.activity import Activity, activities
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.requests import PendingRequest
 from weft_engine.reports.verdicts import FAILURES, failed_on
@@ -122,6 +124,9 @@ class RunResult:
     resumed: Resumed | None
     # By provider and period, the share of a subscription's allowance that was used when its vendor last said.
     plan_usage: dict[str, dict[str, float]]
+    agents: list[Activity]
+    # Whether someone has paused it. Its status is "running" until the steps at work have come to a stop.
+    paused: bool
 
 
 def observe(reader: Reader) -> Status:
@@ -166,6 +171,8 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         all_caveats(view),
         resumed_of(view),
         {name: {window.name: window.used for window in plan.windows} for name, plan in state.plans.items()},
+        activities(view, time.time()),
+        bool(state.paused_by) and status != "interrupted",
     )
 
 
@@ -265,6 +272,8 @@ def spent_json(spent: Usage) -> Spent:
 
 def why_held(state: RunState) -> str | None:
     """Why a waiting run cannot go on, such as a usage limit. It is `None` if it waits for a request or a timer."""
+    if state.paused_by and state.status == "running":
+        return f"The run was paused by the {state.paused_by}, and its running steps are coming to a stop."
     limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
     return state.blocked or " ".join(_why_limited(state, name) for name in limited) or None
 

@@ -7,12 +7,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from weft_engine.config.places import Places
-from weft_engine.journal.events import Event, StepSaid
 from weft_engine.journal.files import FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
-from weft_engine.journal.store import RunStorage
+from weft_engine.reports.activity import doing
 from weft_engine.reports.status import UNCOUNTED, observe, status_in
 from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
@@ -107,11 +106,7 @@ class RunWatcher:
 
 
 class _Follower(Reader):
-    """A reader that also keeps the latest transcript entry of each running step."""
-
-    def __init__(self, storage: RunStorage) -> None:
-        super().__init__(storage)
-        self._said: dict[int, StepSaid] = {}
+    """A reader that makes overviews."""
 
     def overview(self, status: Status, rows: int) -> Overview:
         """Phases and steps take at most `rows` lines together, however many there are."""
@@ -146,15 +141,8 @@ class _Follower(Reader):
             note = error
         elif status == "waiting" and record.request:
             note = f"asks {record.request.id}"
-        elif status == "running" and (said := self._said.get(record.id)):
-            note = ": ".join(filter(None, [said.get("tool"), self.load(said["text"])]))
+        elif status == "running" and record.latest:
+            note = doing(record)
         name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
         start = end - self.state.seconds(record.started_at, end)
         return StepLine(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])
-
-    def _apply(self, event: Event) -> None:
-        super()._apply(event)
-        if event["type"] == "step.said" and event.get("role") == "assistant":
-            self._said[event["step"]] = event
-        elif event["type"] == "step.ended":
-            self._said.pop(event["step"], None)

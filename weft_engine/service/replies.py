@@ -16,10 +16,12 @@ from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.journal.state import RunState, Status
 from weft_engine.launch.options import Preview
 from weft_engine.replay.inbox import answer_command
+from weft_engine.reports.activity import Activity
 from weft_engine.reports.requests import PendingRequest as PendingRequest
 from weft_engine.reports.status import Pending, RunResult, Spent, losses, spent_json
 from weft_engine.reports.status import StepCounts as StepCounts
 from weft_engine.util.json_data import Json, shorten
+from weft_engine.util.text import listed
 from weft_engine.values.requests import ShownText as ShownText
 
 _ASK_USER = "Put this to your user unless they have already decided it"
@@ -56,6 +58,9 @@ class RunStanding(TypedDict):
     pending: list[PendingRequest]
     progress: StepCounts
     spent: Spent
+    # What the running agents are doing, the longest idle first.
+    agents: NotRequired[list[Activity]]
+    paused: NotRequired[bool]
     # By provider, whose account pays.
     billing: NotRequired[dict[str, str]]
     output: NotRequired[Json]
@@ -165,6 +170,10 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
         "progress": result.progress.as_json(),
         "spent": spent_json(result.spent),
     }
+    if result.agents:
+        reply["agents"] = fit_items(result.agents, room // 5)
+    if result.paused:
+        reply["paused"] = True
     if billing:
         reply["billing"] = billing
     if result.status == "complete":
@@ -194,6 +203,12 @@ def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
     if ahead and used != {"mock"}:  # a rehearsal bills nobody
         used.update(state.routing.get("expected", ()))
     return {name: account for name, account in accounts.items() if name in used}
+
+
+def quiet_agents(agents: list[Activity]) -> str:
+    """A sentence that names the agents that have gone quiet, or "" if none has."""
+    quiet = [f"{shorten(a['step'], 80)} ({a['idle_seconds'] // 60} min)" for a in agents if a.get("quiet")]
+    return f"Gone quiet: {listed(quiet, 5)}." if quiet else ""
 
 
 def _first_caveats(caveats: list[str], room: int) -> list[str]:
@@ -303,11 +318,15 @@ def _how_to_go_on(result: RunResult) -> str:
         return "Nothing is running; weft.resume would go on from here."
     if result.status == "interrupted":
         return "Its process died: call weft.resume, which keeps every finished step."
+    if result.paused:
+        return "Call weft.resume when your user wants it to go on."
     if result.pending:
         mine = [request for request in result.pending if request.answer_by == "assistant"]
         return _how_to_answer(result.run_id, (mine or result.pending)[0])
     if result.wakes_at:
         return f"It goes on by itself at {result.wakes_at}, also if this chat has ended; call weft.wait then."
+    if quiet := quiet_agents(result.agents):
+        return f"{quiet} It may be thinking or in a long command: call weft.wait, or weft.control to retry or skip it."
     return "Call weft.wait." if result.status == "running" else "Call weft.resume."
 
 

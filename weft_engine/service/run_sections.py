@@ -14,6 +14,7 @@ from weft_engine.journal.events import RunFailure
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.reports import artifacts
+from weft_engine.reports.activity import Activity, activities
 from weft_engine.reports.artifacts import MadePatch
 from weft_engine.reports.status import UNCOUNTED, Resumed, resumed_of, why_held
 from weft_engine.reports.step_detail import split_result as split_result
@@ -49,6 +50,8 @@ class RunHeading:
     resumed: Resumed | None
     # Why it cannot go on, if that is neither a request nor a timer.
     held: str | None
+    paused: bool
+    agents: list[Activity]
     wakes_at: float | None
     scripted: bool
     # A child's failed lanes. Those of a root run are among its caveats.
@@ -79,6 +82,8 @@ def heading_of(details: RunDetails) -> RunHeading:
         caveats=details.caveats,
         resumed=resumed_of(view),
         held=why_held(state),
+        paused=bool(state.paused_by),
+        agents=activities(view, time.time()),
         wakes_at=state.wakes_at,
         scripted=view.scripted,
         dropped=len(view.marks("drop")) if view.child else 0,

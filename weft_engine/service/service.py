@@ -24,7 +24,7 @@ from weft_engine.launch.options import ResumeOptions as ResumeOptions
 from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.replay.inbox import answer_object, require_answerable
-from weft_engine.replay.steering import require_steerable
+from weft_engine.replay.steering import as_rerun, require_steerable
 from weft_engine.reports.status import observe, pending_of, result_of, why_held
 from weft_engine.reports.stored_files import SECTIONS as SECTIONS
 from weft_engine.reports.stored_files import render_section, restore_projections
@@ -148,7 +148,7 @@ class Service:
         wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
         reader = self.catalogue.reader(run.id)
         status = observe(reader)
-        if rerun := steering.as_rerun(reader.state, status, control):
+        if rerun := as_rerun(reader.state, status, control):
             return await self.resume(caller, run_id, ResumeOptions(rerun=[rerun]), wait=wait)
         require_steerable(reader.state, control, interrupted=status == "interrupted")
         self.ensure_waker()

@@ -1,30 +1,12 @@
-"""What the service adds to a control: the retry of a step that has already failed, and a sentence on the outcome."""
+"""Says what has come of a control, for the reply to it."""
 
 from __future__ import annotations
 
-from weft_engine.errors import UsageError
-from weft_engine.journal.state import RunState, Status
-from weft_engine.replay.steering import require_undone, step_named
+from weft_engine.journal.state import RunState
+from weft_engine.replay.steering import require_undone
 from weft_engine.values.controls import Control
 
 UNDO_UNFINISHED = "The undo is not finished."
-
-
-def as_rerun(state: RunState, status: Status, control: Control) -> str | None:
-    """If the control is a retry that takes a resume, return the name of the step to run again.
-
-    That is so once the step has failed, since the workflow has then seen the failure and must be replayed without it.
-    """
-    if control.action != "retry" or control.step is None or status == "running" or state.paused_by:
-        return None
-    if (record := step_named(state, control.step)).status != "failed":
-        return None
-    if control.text:
-        raise UsageError(
-            f"{state.name_of(record)} has already failed, and `text` is only for an agent that is running.",
-            "Retry it without, and then say the text.",
-        )
-    return state.name_of(record)
 
 
 def outcome(state: RunState, control: Control) -> str:
@@ -36,7 +18,7 @@ def outcome(state: RunState, control: Control) -> str:
         return "The run ended before it could be paused." if state.status in ("complete", "failed") else ""
     sent = [
         (event["n"], record)
-        for record in state.steps.values()
+        for record in state.steered
         for event in record.controls
         if event["action"] == control.action and control.step in (None, state.name_of(record), record.key, record.label)
     ]

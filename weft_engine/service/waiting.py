@@ -10,6 +10,7 @@ import anyio
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
+from weft_engine.reports.activity import silences
 from weft_engine.reports.status import observe, progress_of, step_status
 from weft_engine.reports.stored_files import stored_summary
 from weft_engine.reports.view import RunView
@@ -48,9 +49,9 @@ async def report_written(run: FileRun) -> None:
 
 
 def _news_items(state: RunState) -> list[str]:
-    """Names for the run's open requests and its deadline, by which `caller.shown` remembers what it has been told."""
+    """Names for the run's open requests, deadline and quiet agents, by which `caller.shown` remembers them."""
     requests = [f"{request.id} {request.escalated}" for request in state.pending()]
-    return requests + ([str(state.wakes_at)] if state.wakes_at else [])
+    return requests + silences(state, time.time()) + ([str(state.wakes_at)] if state.wakes_at else [])
 
 
 def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> bool:
@@ -61,7 +62,7 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
         # With no step at work, a run is a moment from waiting, and is not to be reported as running.
         return status == "waiting" or any(step_status(step, status) == "running" for step in state.steps.values())
     if status == "running":
-        return False
+        return any((state.run_id, silence) not in caller.shown for silence in silences(state, time.time()))
     wakes_in = state.wakes_at - time.time() if state.wakes_at else None
     if wakes_in is not None and (wakes_in <= 0 or (state.sleeping and wakes_in < left)):
         return False  # it is about to move by itself

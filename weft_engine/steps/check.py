@@ -20,6 +20,7 @@ from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, digest, plain, shorten
+from weft_engine.values.controls import Control
 from weft_engine.values.failures import Failures, compare, notable_lines
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
@@ -87,6 +88,12 @@ class CheckStep(Step[CheckResult]):
         if baseline is not None and not baseline:
             self._baseline, known = baseline, Failures.of(baseline.evidence)
             self.content |= {"baseline": digest([baseline.summary, sorted(known.lines), known.failed, known.passed])}
+
+    def accept(self, control: Control) -> None:
+        if control.action == "skip" and self._spec.required:
+            raise UsageError(
+                f"The check {self.label} is required, so it cannot be skipped.", "Retry it, or cancel the run."
+            )
 
     async def run(self, live: LiveStep) -> Json:
         spec, seen = self._spec, Seen()

@@ -24,11 +24,12 @@ from weft_engine.replay.inbox import Sender
 from weft_engine.reports.status import result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
+from weft_engine.testing.controls import Controls, SteeredExecutor
 from weft_engine.testing.fixtures import FixtureError, People, Table, require_table, unanswered
 from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
 from weft_engine.testing.scratch import files_in, implied_files, scratch_project
 from weft_engine.testing.vendors import OnlyMock, mock
-from weft_engine.testing.world import FixtureExecutor, FixtureSecrets, FixtureWorld
+from weft_engine.testing.world import FixtureSecrets, FixtureWorld
 from weft_engine.util.clock import Clock
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -50,6 +51,7 @@ async def run_workflow(
     files: Mapping[str, str | bytes] | None = None,
     answers: Table = None,
     signals: Table = None,
+    controls: Table = None,
     undo: bool | str = False,
     now: datetime = _START,
     budget: str | None = None,
@@ -61,14 +63,15 @@ async def run_workflow(
 
     Raises `FixtureError` for a missing or invalid fixture, and `WorkflowFailed` if the run fails.
     """
-    for name, table in {"exec": exec, "bash": bash, "fetch": fetch, "answers": answers, "signals": signals}.items():
+    tables = {"exec": exec, "bash": bash, "fetch": fetch, "answers": answers, "signals": signals, "controls": controls}
+    for name, table in tables.items():
         require_table(name, table)
     if now.tzinfo is None:
         raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
     options, function = start_options(workflow, input, source, budget, base_ref)
     world = FixtureWorld(fetch, env or {}, git or {}, has_files=files is not None)
     settings = replace(config or Config(), provider="mock", setup=None)
-    store, clock = MemoryStore(), VirtualClock(now.timestamp())
+    store, clock, steering = MemoryStore(), VirtualClock(now.timestamp()), Controls(controls)
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
         journal = Journal(store.create(), clock, FixtureSecrets(world.env))
         launcher = Launcher(
@@ -77,11 +80,11 @@ async def run_workflow(
             settings,
             store=store,
             world=world,
-            executor=partial(FixtureExecutor, exec, bash),
+            executor=partial(SteeredExecutor, steering, exec, bash),
         )
-        run = launcher.start(journal, options, function)
+        run = steering.run = launcher.start(journal, options, function)
         try:
-            await _drive(run, People(answers, signals), clock)
+            await _drive(run, People(answers, signals), steering, clock)
         finally:
             run.execution.cancel()
             await asyncio.shield(run.execution.over)
@@ -95,7 +98,7 @@ async def run_workflow(
         return _outcome(run, places.root)
 
 
-async def _drive(run: Run, people: People, clock: VirtualClock) -> None:
+async def _drive(run: Run, people: People, steering: Controls, clock: VirtualClock) -> None:
     """Drive the run to its end. Whenever it is waiting, answer it from a fixture or skip to its next deadline."""
     execution, state, changed = run.execution, run.state, asyncio.Event()
     run.journal.listeners.append(lambda event: changed.set() if event["type"] == "run.waiting" else None)
@@ -108,7 +111,7 @@ async def _drive(run: Run, people: People, clock: VirtualClock) -> None:
             return
         if state.status != "waiting" or (state.wakes_at and state.wakes_at <= clock.now()):
             continue
-        if await people.answer_one(run):
+        if steering.resume() or await people.answer_one(run):
             continue
         if not state.wakes_at:
             break

@@ -47,6 +47,8 @@ def next_command(reply: RunStanding) -> str:
         return f"Fix it, then keep the finished steps: weft resume {run}"
     if status == "interrupted":
         return f"Its process died. Keep the finished steps: weft resume {run}"
+    if "paused" in reply:
+        return f"Go on: weft resume {run}"
     if reply["pending"]:
         return f"Answer: weft answer {run} {reply['pending'][0]['id']}"
     if "wakes_at" in reply:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 import termios
 import time
@@ -13,7 +14,7 @@ from rich.live import Live
 
 from weft_engine.errors import UsageError
 from weft_engine.service.overview import RunWatcher
-from weft_engine.service.replies import Caller, RunReply
+from weft_engine.service.replies import Caller, RunReply, quiet_agents
 from weft_engine.service.service import Service
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
@@ -40,14 +41,19 @@ class AttachedRun:
         return anyio.run(self.service.wait, replace(self.caller, shown=set()), self.run_id, wait)
 
     def settle(self) -> RunReply:
-        """Wait until the run ends or waits. A request that opens meanwhile is announced once."""
-        told = set()
+        """Wait until the run ends or waits. A new request, or an agent that goes quiet, is announced once."""
+        told: set[str] = set()
         while (reply := self.now(_SHORT_SLEEP))["status"] == "running":
             for request in reply["pending"]:
                 if request["id"] not in told:
                     told.add(request["id"])
                     say(self.console, f"{heading(request)} {one_line(request['question'])}", "yellow")
-            time.sleep(_FRAME)
+            quiet = {agent["step"]: agent for agent in reply.get("agents", ()) if "quiet" in agent}
+            for step in quiet.keys() - told:
+                told.add(step)
+                ways = f"If it is stuck: weft retry {self.run_id} {shlex.quote(step)}, or weft skip"
+                say(self.console, one_line(f"{quiet_agents([quiet[step]])} {ways}"), "yellow")
+            time.sleep(1 if quiet else _FRAME)
         return reply
 
     def watch(self) -> RunReply:

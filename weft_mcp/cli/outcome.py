@@ -80,7 +80,7 @@ def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> 
 
 
 def print_needs(console: Console, reply: RunReply) -> None:
-    """Print who pays, the caveats, the error, the open requests and what to type next."""
+    """Print who pays, the caveats, the error, what agents are doing, the open requests and what to type next."""
     _print_billing(console, reply.get("billing", {}), "{} bills {}.")
     for provider, windows in reply.get("plan_usage", {}).items():
         used = ", and ".join(f"{share:.0%} of its {name} allowance" for name, share in windows.items())
@@ -91,6 +91,9 @@ def print_needs(console: Console, reply: RunReply) -> None:
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:
             say(console, error["hint"])
+    for agent in reply.get("agents", ())[:_REQUESTS_SHOWN]:
+        quiet = f" (quiet for {agent['idle_seconds'] // 60} min)" if "quiet" in agent else ""
+        say(console, one_line(f"{agent['step']}{quiet}: {agent['doing']}"), "yellow" if quiet else "dim")
     for request in reply["pending"][:_REQUESTS_SHOWN]:
         say(console, f"{heading(request)} {one_line(request['question'])}", "yellow")
     if rest := reply["pending"][_REQUESTS_SHOWN:]:

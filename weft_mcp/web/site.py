@@ -34,6 +34,7 @@ ON_A_PAGE = Wording(
         Hint.CONFIRM: "Confirm it with the token {token}.",
         Hint.CANCEL_LOOP: "Its code may be in an endless loop: cancelling the run stops it.",
         Hint.RERUN_GATE: 'To be asked again, resume with the key of its gate under "Run again".',
+        Hint.RERUN_STEP: 'To run it again, resume with its key under "Run again".',
         Hint.RETRY_CAUGHT: f"Correct the workflow, or {_RETRY}: a plain resume replays the failure that it caught.",
         Hint.RAISE_CHILD_BUDGET: f"Raise its budget=, then resume. If the workflow caught this, {_RETRY}.",
         Hint.SETTLE_PATCHES: "Pass each writer's result to `ctx.integrate` or `ctx.discard`, then resume. "

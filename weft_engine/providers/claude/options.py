@@ -43,7 +43,7 @@ _READ_TOOLS = ["Read", "Grep", "Glob", "Bash"]
 _EDIT_TOOLS = {"Edit": "file_path", "Write": "file_path", "NotebookEdit": "notebook_path"}
 _FILE_TOOLS = {"Read": "file_path", **_EDIT_TOOLS}
 # Claude Code cuts what a hook adds at 10,000 characters.
-_LONGEST_CONTEXT = 9_000
+LONGEST_CONTEXT = 9_000
 
 _ENVIRONMENT = {
     # Without it, a conversation that is killed cannot be continued.
@@ -139,7 +139,7 @@ def _read_only_options(request: AgentRequest, instructions: Instructions, settin
 
     async def instruct(event: Any, call: str | None, context: object) -> HookJSONOutput:
         path = event["tool_input"][_FILE_TOOLS[event["tool_name"]]]
-        if not (texts := instructions.for_file(path, _LONGEST_CONTEXT)):
+        if not (texts := instructions.for_file(path, LONGEST_CONTEXT)):
             return {}
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "\n\n".join(texts)}}
 

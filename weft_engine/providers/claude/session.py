@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import claude_agent_sdk
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, ResultMessage
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    ClaudeSDKError,
+    HookJSONOutput,
+    HookMatcher,
+    ResultMessage,
+)
 
 from weft_engine.errors import HaltError, WeftError
 from weft_engine.processes.environment import wrapper_script
@@ -20,9 +27,10 @@ from weft_engine.processes.families import Family
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
-from weft_engine.providers.claude.options import Shell, options_for
+from weft_engine.providers.claude.options import LONGEST_CONTEXT, Shell, options_for
 from weft_engine.providers.claude.reading import ClaudeTurnReader
 from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, ConversationLost, Observer, Turn, record
 
@@ -35,6 +43,10 @@ class ClaudeSession:
 
     def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family) -> None:
         self.continued = False
+        self.mailbox = Mailbox()
+        self.received = 0
+        # Why the hook has ended the turn between two requests.
+        self._stopped: Exception | None = None
         self._request = replace(request, environment=request.environment | processes.variables)
         self._processes = processes
         self._observer = observer
@@ -47,7 +59,24 @@ class ClaudeSession:
         """Start Claude Code, continuing the request's conversation if that still exists."""
         self._remove_placeholders()  # in case an earlier session was killed
         async with options_for(self._request, await self._shell(sandboxed), secrets, self._observer) as options:
-            await self._resume_or_start(replace(options, stderr=self._stderr.append))
+            # The SDK passes on any event's name, although its type does not list this one.
+            hooks: Any = (options.hooks or {}) | {"PostToolBatch": [HookMatcher(hooks=[self._between_requests])]}
+            await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks))
+
+    async def _between_requests(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
+        """Claude Code awaits this after a reply's tools have run. End the turn, or add the user's messages."""
+        if any(made["tool_name"] == "StructuredOutput" for made in event["tool_calls"]):
+            return {}  # no request follows
+        try:
+            self._observer.checkpoint()
+        except WeftError as error:
+            self._stopped = error
+            return {"continue_": False}
+        if not (told := self.mailbox.take(LONGEST_CONTEXT)):
+            return {}
+        record(self._observer, "user", told)
+        added: Any = {"hookEventName": "PostToolBatch", "additionalContext": told}
+        return {"hookSpecificOutput": added}
 
     async def _resume_or_start(self, options: ClaudeAgentOptions) -> None:
         if self._request.session and await self._resume(replace(options, resume=self._request.session)):
@@ -77,6 +106,7 @@ class ClaudeSession:
         """Send `message`, and follow Claude Code to its result. On an error or a cancel, interrupt it."""
         assert self._client is not None
         reading = ClaudeTurnReader(self._observer)
+        message, self._stopped = self.mailbox.after(message), None
         record(self._observer, "user", message)
         try:
             result = await self._follow(self._client, message, reading)
@@ -87,6 +117,8 @@ class ClaudeSession:
             raise
         finally:
             self._remove_placeholders()
+        if self._stopped:
+            raise self._stopped
         if result is None:
             raise FAILURES.stopped(" ".join(self._stderr) or "it gave no reason")
         return reading.outcome(result)
@@ -103,6 +135,7 @@ class ClaudeSession:
         await client.query(message)
         result = None
         async for event in client.receive_response():
+            self.received += 1
             self._meter.observe(event)
             if isinstance(event, ResultMessage):
                 result = event

@@ -94,12 +94,15 @@ class Server:
         """Send `message` to a thread, and return the id of the new turn."""
         return (await self._wait(lambda: self._client.turn_start(thread, message, params))).turn.id
 
-    async def next_event(self, turn: str) -> tuple[str, JsonObject]:
-        """Wait for the turn's next event that Weft uses, and return its method and fields."""
+    async def next_event(self, turn: str, skipped: Callable[[], object]) -> tuple[str, JsonObject]:
+        """Wait for the turn's next event that Weft uses, and return its method and fields.
+
+        `skipped` is called, in another thread, for each other event, such as a piece of a reply.
+        """
 
         def skip_deltas() -> tuple[str, JsonObject]:
             while (event := self._client.next_turn_notification(turn)).method not in _USED_EVENTS:
-                pass
+                skipped()
             return event.method, _fields(event)
 
         return await self._wait(skip_deltas)
@@ -211,7 +214,8 @@ class Server:
 
 
 def _overrides(home: Home) -> tuple[str, ...]:
-    config = dict(SERVER_CONFIG)
+    # An instant interrupt would let a message abort the request or the command in flight, which is then paid for again.
+    config = {**SERVER_CONFIG, "features.instant_interrupt": False}
     if home.api_key:
         config["cli_auth_credentials_store"] = "ephemeral"  # or logging in would write the user's auth.json
         if (url := environ.get("OPENAI_BASE_URL")) and "openai_base_url" not in home.config:

@@ -17,6 +17,7 @@ from weft_engine.providers.codex.options import Confinement, Shell, thread_optio
 from weft_engine.providers.codex.reading import CodexTurnReader, ThreadMeter, status_of
 from weft_engine.providers.codex.server import Server, ServerLost
 from weft_engine.providers.denied_history import hidden_history
+from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
 from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Observer, Turn, record
@@ -26,6 +27,7 @@ from weft_engine.util.json_data import JsonObject, digest, shorten
 T = TypeVar("T")
 
 _STOP_SECONDS = 5.0
+_STEER_RETRY = 0.1
 
 
 class CodexSession:
@@ -44,6 +46,8 @@ class CodexSession:
         running: Callable[[], Awaitable[Server]],
     ) -> None:
         self.continued = False
+        self.mailbox = Mailbox()
+        self.received = 0
         self._request = request
         self._observer = observer
         self._prices = prices
@@ -61,6 +65,7 @@ class CodexSession:
 
     async def turn(self, message: str) -> Turn:
         """Send `message`, and follow Codex to its result. On an error or a cancel, interrupt it."""
+        message = self.mailbox.after(message)
         record(self._observer, "user", message)
         try:
             return await self._turn(message)
@@ -154,12 +159,16 @@ class CodexSession:
 
     async def _turn(self, message: str) -> Turn:
         assert self._thread is not None
-        running = _RunningTurn(self._server, self._thread, CodexTurnReader(self._observer, self._meter))
+        running = _RunningTurn(self._server, self._thread, CodexTurnReader(self._observer, self._meter), self._count)
         reading = running.reading
         self._meter.add(message)
         try:
             await running.start(message, outputSchema=self._projection.schema, effort=self._effort)
-            await self._follow(running)
+            steering = asyncio.create_task(running.steer(self.mailbox))
+            try:
+                await self._follow(running)
+            finally:
+                steering.cancel()
         except JsonRpcError as error:
             raise FAILURES.of_status(400, error.message) from None
         finally:
@@ -178,10 +187,17 @@ class CodexSession:
             return Turn(problem="It ended without a result.")
         return self._projection.read(reading.answer)
 
+    def _count(self) -> None:
+        self.received += 1
+
     async def _follow(self, running: _RunningTurn) -> None:
         reading, refusals = running.reading, 0
         while reading.ending is None:
             method, event = await running.next_event()
+            self._count()
+            if method == "item/completed" and running.took(event["item"]):
+                record(self._observer, "user", self.mailbox.waiting.pop(0))
+                reading.answer = None  # it was given before this message
             if self._server.plan.windows:
                 self._observer.plan(self._server.plan)
             if reading.take(method, event):
@@ -199,8 +215,11 @@ class _RunningTurn:
 
     _started: asyncio.Future[str]
 
-    def __init__(self, server: Server, thread: str, reading: CodexTurnReader) -> None:
+    def __init__(self, server: Server, thread: str, reading: CodexTurnReader, on_delta: Callable[[], None]) -> None:
         self.reading = reading
+        self._on_delta = on_delta
+        # The first messages of the mailbox, which Codex has been handed and has not yet put in a request.
+        self._handed: list[str] = []
         self._server = server
         self._thread = thread
         self._next: asyncio.Future[tuple[str, JsonObject]] | None = None
@@ -209,9 +228,34 @@ class _RunningTurn:
         self._started = _outliving(self._server.start_turn(self._thread, message, **params))
         await asyncio.shield(self._started)
 
+    async def steer(self, mailbox: Mailbox) -> None:
+        """Hand Codex each message that is posted, until cancelled. It stays in the mailbox until Codex takes it."""
+        with suppress(ServerLost):
+            while True:
+                mailbox.posted.clear()
+                if len(self._handed) == len(mailbox.waiting):
+                    await mailbox.posted.wait()
+                    continue
+                self._handed.append(text := mailbox.waiting[len(self._handed)])
+                message = [{"type": "text", "text": text}]
+                try:
+                    await self._server.call(
+                        "turn/steer", threadId=self._thread, expectedTurnId=self._started.result(), input=message
+                    )
+                except JsonRpcError:  # the turn has not really begun, is compacting, or has ended
+                    self._handed.pop()
+                    await asyncio.sleep(_STEER_RETRY)
+
+    def took(self, item: JsonObject) -> bool:
+        """Return True if `item` shows that the oldest message that Codex was handed is now in the conversation."""
+        texts = [part.get("text") for part in item["content"]] if item["type"] == "userMessage" else []
+        if taken := bool(self._handed) and self._handed[0] in texts:
+            del self._handed[0]
+        return taken
+
     async def next_event(self) -> tuple[str, JsonObject]:
         """Return the next event. If the wait is cancelled, the next call gets that event, since it may be a charge."""
-        self._next = self._next or _outliving(self._server.next_event(self._started.result()))
+        self._next = self._next or _outliving(self._server.next_event(self._started.result(), self._on_delta))
         event = await asyncio.shield(self._next)
         self._next = None
         return event

@@ -6,6 +6,7 @@ import asyncio
 import json
 
 from weft_engine.providers import briefing
+from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.openai.endpoint import Endpoint
 from weft_engine.providers.openai.exchange import Call, Query, Reply
 from weft_engine.providers.openai.history import History
@@ -38,11 +39,18 @@ class OpenAISession:
         self._history = History(request.session)
         # The usage of the last request that reported any, and that request's length in characters.
         self._counted = Usage(), 0
+        self.mailbox = Mailbox()
+        self._reply = Reply()
         self.continued = bool(self._history.messages)
         parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
         self._system = "\n\n".join(filter(None, [*parts, *self._toolbox.instructions.at_start()]))
         self._tools = [_function(name, tool.description, tool.schema) for name, tool in self._toolbox.tools.items()]
         self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
+
+    @property
+    def received(self) -> int:
+        """Changes whenever part of a reply arrives."""
+        return len(self._history.messages) + self._reply.received
 
     async def connect(self) -> None:
         """Record the id of a new conversation before anything is paid for."""
@@ -55,7 +63,7 @@ class OpenAISession:
         """Send `message`, and run the loop for at most `max_turns` requests."""
         for call in self._history.unanswered():
             self._history.add({"role": "tool", "tool_call_id": call, "content": "Interrupted: it may not have run."})
-        self._say(message)
+        self._say(self.mailbox.after(message))
         for count in range(self._request.max_turns):
             if count:
                 self._observer.checkpoint()
@@ -83,9 +91,11 @@ class OpenAISession:
         record(self._observer, "user", message)
 
     async def _ask(self, tools: list[JsonObject], shape: JsonObject | None = None) -> Reply:
+        if told := self.mailbox.take():
+            self._say(told)
         model = str(self._request.model)
         messages = [{"role": "system", "content": self._system}, *self._history.messages]
-        reply = Reply()
+        reply = self._reply = Reply()
         try:
             await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape), reply)
         finally:

@@ -12,6 +12,7 @@ from weft_engine.providers.protocol import AgentRequest
 from weft_engine.replay.lanes import Share
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents.backoff import Backoff
+from weft_engine.steps.agents.steering import Messenger, Paused
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.human import Terms, answer_to, question_for
 from weft_engine.util.json_data import JsonObject, printable, shorten
@@ -40,6 +41,8 @@ class StepObserver:
         self._vendor = backoff.vendor
         self._timeout = timeout
         self._caveats: dict[str, None] = {}
+        self.stops_for_pause = False
+        self.messenger: Messenger | None = None
 
     async def session(self, session_id: str) -> None:
         self._live.save_now(AgentMemo(session=session_id, provider=self._vendor.name))
@@ -47,6 +50,8 @@ class StepObserver:
 
     def charge(self, usage: Usage, model: str) -> None:
         self._live.charge(usage, model)
+        if self.messenger:
+            self.messenger.confirm()
         if self._share:
             self._share.add(usage)
 
@@ -73,6 +78,8 @@ class StepObserver:
     def checkpoint(self) -> None:
         self._budget_tracker.require(self._live)
         self._vendor.require_plan()
+        if self.stops_for_pause and self._live.journal.state.paused_by:
+            raise Paused("The run is paused.")
 
     async def ask_caller(self, request: AgentRequest) -> JsonObject:
         live = self._live

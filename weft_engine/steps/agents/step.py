@@ -25,7 +25,7 @@ from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.providers.host import HOST
 from weft_engine.providers.outputs import looks_like_placeholder, unwrap
-from weft_engine.providers.protocol import AgentRequest, ConversationLost, Session
+from weft_engine.providers.protocol import AgentRequest, ConversationLost
 from weft_engine.providers.routing import Route
 from weft_engine.replay.lanes import Share
 from weft_engine.replay.step import LiveStep, Step
@@ -33,12 +33,14 @@ from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.follow_up import FollowUp
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors
+from weft_engine.steps.agents.steering import Messenger, Paused
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
 from weft_engine.steps.dispatch import Dispatcher, origin_of
 from weft_engine.util.disk import disk_fault, fault_named_in
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, printable, require_portable
 from weft_engine.util.schemas import Schema
+from weft_engine.values.controls import Control
 from weft_engine.values.results import AgentResult
 
 T = TypeVar("T")
@@ -48,6 +50,9 @@ _REPAIR = "Your result was not accepted. {}\nGive the whole result again, correc
 _SHRUNK = "It is far shorter than an earlier result that was not accepted, and may be a placeholder."
 _CHALLENGE = f"Your result fits the schema. {_SHRUNK}\nGive your whole, real result. If that was it, give it again."
 _FINALIZE = "You are out of turns. Give your result now, from what you have found, and use no other tool."
+_RESTARTED = "\n\nAn earlier attempt at this was stopped. Any changes that it made are still there: check them first."
+# A scripted agent costs nothing to stop, so a pause hardly waits for it.
+_SCRIPTED_GRACE = 2.0
 _TIMEOUT = 20 * 60.0
 _LONGEST_BACKOFF = 30.0
 
@@ -116,6 +121,8 @@ class AgentStep(Step[AgentResult[T]]):
     # The record that its result came from.
     decoded: Record
     _vendor: Vendor
+    # Passes messages to the latest conversation.
+    _messenger: Messenger | None = None
     _backoff: Backoff
 
     def __init__(self, task: AgentTask[T]) -> None:
@@ -137,6 +144,30 @@ class AgentStep(Step[AgentResult[T]]):
     def check(self) -> None:
         self._route.provider.check(self.request)
 
+    def accept(self, control: Control) -> None:
+        if control.text and self._route.name == HOST:
+            raise UsageError("The calling assistant is this step's agent.", "Say it in that chat instead.")
+
+    def steered(self) -> None:
+        if self._messenger:
+            self._messenger.collect()
+            self._messenger.receiving()  # only what arrives from now on holds up a pause
+
+    def must_go_on(self) -> bool:
+        return not self._can_stop or bool(self._messenger and self._messenger.receiving())
+
+    def start_afresh(self, live: LiveStep) -> None:
+        live.save_now(AgentMemo(session=None, asked_in_attempt=None))
+
+    @property
+    def pause_grace(self) -> float:  # type: ignore[override]
+        return _SCRIPTED_GRACE if self._route.provider.scripted else super().pause_grace
+
+    @property
+    def _can_stop(self) -> bool:
+        """Whether it could be stopped half-way and go on later, without being paid for again."""
+        return self.repeatable and "session_resume" in self._route.provider.capabilities
+
     async def run(self, live: LiveStep) -> Json:
         self._ran = True
         await self._prepare(live)
@@ -156,8 +187,8 @@ class AgentStep(Step[AgentResult[T]]):
                     raw = await self.attempt(live)
                 except _FellBack:
                     await self._prepare(live)
-                except CeilingReached:
-                    pass  # the session goes on once there is more to spend
+                except (CeilingReached, Paused):
+                    pass  # the session goes on once there is more to spend, or after the resume
                 except UsageLimitError as error:
                     backoff.limited(error)
                 except TransientError as error:
@@ -219,12 +250,14 @@ class AgentStep(Step[AgentResult[T]]):
             live.save_at_end(AgentMemo(same_vendor=True))
 
     def _held_back(self, live: LiveStep) -> Callable[[], Awaitable[None]] | None:
-        """Return a function that waits out whatever blocks this agent: its provider, the user's plan or the budget.
+        """Return a function that waits out whatever blocks this agent: a pause, its provider, the plan or the budget.
 
         Return `None` if it may start now.
         """
         if self._route.name == HOST or live.kept():
             return None
+        if live.journal.state.paused_by:
+            return live.unpaused
         budget_tracker, until = self._budget_tracker, max(self._vendor.held_until, self._backoff.until)
         if until and until > live.journal.clock.now():
             return partial(live.sleep_until, until)
@@ -258,6 +291,7 @@ class AgentStep(Step[AgentResult[T]]):
         if kept := live.kept():
             return kept[0]
         observer = StepObserver(live, self._budget_tracker, self._share, self._backoff, self._retry_policy.timeout)
+        observer.stops_for_pause = self._can_stop
         # The calling assistant costs the run nothing. Like a person, it gets a deadline on its request and no timeout.
         timeout = None
         if self._route.name != HOST:
@@ -276,7 +310,10 @@ class AgentStep(Step[AgentResult[T]]):
                 self._jobs.executor.open(job, observer) as session,
             ):
                 first = _CONTINUE.format(opening.prompt) if session.continued else job.request.prompt
-                raw = await self._turns(live, session, observer, first)
+                if live.record.restarted and request.write is not None and not session.continued:
+                    first += _RESTARTED
+                self._messenger = observer.messenger = Messenger(live, session)
+                raw = await self._turns(live, self._messenger, observer, first)
                 keep(raw)
                 given.append(raw)
                 return raw
@@ -312,10 +349,10 @@ class AgentStep(Step[AgentResult[T]]):
         observer.caveat(self.follow_up.caveat(live))
         return request, await self.follow_up.rebuilt(live.journal)
 
-    async def _turns(self, live: LiveStep, session: Session, observer: StepObserver, message: str) -> Json:
+    async def _turns(self, live: LiveStep, messenger: Messenger, observer: StepObserver, message: str) -> Json:
         repairs, may_finalize = self._retry_policy.repairs, self._retry_policy.finalize
         while True:
-            turn = await session.turn(message)
+            turn = await messenger.turn(message)
             if turn.out_of_turns:
                 if not may_finalize:
                     raise StepError(
@@ -333,9 +370,9 @@ class AgentStep(Step[AgentResult[T]]):
                         self._accepted = raw, self.schema.parse(raw, "output", exact=True)
                         if self.vet:
                             await self.vet(live, self._accepted[1])
-                    if not self._challenges(live, observer, raw):
+                    if not (messenger.afterthought or self._challenges(live, observer, raw)):
                         return raw
-                    message = _CHALLENGE
+                    message = messenger.afterthought or _CHALLENGE
                 except InvalidValueError as error:
                     live.attempted(error.message, value=_storable(turn.output))
                     if not repairs:

@@ -69,6 +69,12 @@ class IsolatedAgentStep(AgentStep[T]):
         await saving.release(self._repo, worktree)
         return raw
 
+    async def give_up(self, live: LiveStep) -> None:
+        owner = recovery.owner_name(self._repo, live.record)
+        for worktree in await self._jobs.executor.held(self._repo.state.run_id):
+            if worktree.owner == owner:
+                await self._leave_unfinished(live, worktree, StepError("It was skipped."))
+
     async def _leave_unfinished(self, live: LiveStep, worktree: Workspace, error: BaseException) -> None:
         """Save the work of an attempt that raised. Release the worktree only if the agent itself failed."""
         failed = isinstance(error, StepError)
