@@ -24,6 +24,9 @@ def test_a_run_is_steered_from_a_chat_and_a_shell_across_a_crash(project, chat, 
 
     until(lambda: doing() == {"a": "reading a", "b": "reading b"})
     assert "a gets the message before its next request" in weft("say", "last", "a", "Be brief.").out
+    assert "Give one message" in weft("say", "last", "a").err
+    assert "Name one as `step`: a, b" in weft("say", "last", "Hello?").err
+    assert 'not started a step "c"' in weft("say", "last", "Hello?", "--step", "c").err
     project.kill_runner(started)
     with pytest.raises(Refused, match=r"is interrupted, so the skip had no effect\. Resume it first"):
         control("skip", step="a")

@@ -13,6 +13,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
 from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
+from weft_engine.reports.activity import steering_caveats
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import taken_out, undos
 from weft_engine.util.json_data import shorten
@@ -39,7 +40,7 @@ def caveats(view: RunView) -> list[str]:
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
     found = [*undos(view), *_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
-    found += [*_stale(view), *_checks(view), *_approvals(view), *_risk_notes(view)]
+    found += [*steering_caveats(view), *_stale(view), *_checks(view), *_approvals(view), *_risk_notes(view)]
     if any(record.agent.patch for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))

@@ -91,7 +91,7 @@ async def run_workflow(
         if undo:
             undoing = launcher.undo(journal, None if undo is True else undo, Sender("person", "library"))
             try:
-                await _drive(undoing, People(answers, signals), clock)
+                await _drive(undoing, People(answers, signals), steering, clock)
             finally:
                 undoing.execution.park()
                 await asyncio.shield(undoing.execution.over)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from weft_engine.service.replies import RunReply
+from weft_engine.service.replies import RunReply, quiet_agents
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars
@@ -80,7 +80,7 @@ def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> 
 
 
 def print_needs(console: Console, reply: RunReply) -> None:
-    """Print who pays, the caveats, the error, what agents are doing, the open requests and what to type next."""
+    """Print who pays, the caveats, the error, agents that have gone quiet, the open requests and what to type next."""
     _print_billing(console, reply.get("billing", {}), "{} bills {}.")
     for provider, windows in reply.get("plan_usage", {}).items():
         used = ", and ".join(f"{share:.0%} of its {name} allowance" for name, share in windows.items())
@@ -91,9 +91,8 @@ def print_needs(console: Console, reply: RunReply) -> None:
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:
             say(console, error["hint"])
-    for agent in reply.get("agents", ())[:_REQUESTS_SHOWN]:
-        quiet = f" (quiet for {agent['idle_seconds'] // 60} min)" if "quiet" in agent else ""
-        say(console, one_line(f"{agent['step']}{quiet}: {agent['doing']}"), "yellow" if quiet else "dim")
+    if quiet := quiet_agents(reply.get("agents", [])):
+        say(console, one_line(quiet), "yellow")
     for request in reply["pending"][:_REQUESTS_SHOWN]:
         say(console, f"{heading(request)} {one_line(request['question'])}", "yellow")
     if rest := reply["pending"][_REQUESTS_SHOWN:]:

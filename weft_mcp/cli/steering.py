@@ -7,6 +7,7 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
+from weft_engine.errors import UsageError
 from weft_engine.service.replies import RunReply
 from weft_engine.service.steering import UNDO_UNFINISHED
 from weft_engine.values.controls import Control
@@ -24,14 +25,20 @@ _UNFINISHED = 3
 
 def say(
     run: Run,
+    /,
+    *words: Annotated[str, Parameter(name="[STEP] TEXT", help="The agent, and what to tell it in quotes.")],
     step: Annotated[str | None, Parameter(help="The agent's key or name. Left out, the only running one.")] = None,
     text: Annotated[str | None, Parameter(help="What to tell it.")] = None,
-    *,
     json: AsJson = False,
 ) -> None:
     """Tell a running agent something, before its next request."""
-    if text is None:
-        step, text = None, step
+    rest = list(words)
+    if text is None and rest:
+        text = rest.pop()
+    if step is None and rest:
+        step = rest.pop()
+    if rest or text is None or (step is None and _names_an_agent(run, text)):
+        raise UsageError("Give one message, in quotes.", "Write: weft say RUN [STEP] 'What to tell the agent'")
     send(run, Control.parse("say", step, text), "0s", json=json)
 
 
@@ -65,6 +72,12 @@ def undo(
     """Take what a run landed back out of your files. Your later edits stay, and so do commits."""
     reply = send(run, Control.parse("undo", patch), "10m", json=json)
     return _UNFINISHED if reply["next"].startswith(UNDO_UNFINISHED) else 0
+
+
+def _names_an_agent(run: str, text: str) -> bool:
+    """Whether what was taken for the message is a running agent's name, so that the message itself was left out."""
+    service, caller, run_id = connect_to(run)
+    return any(agent["step"] == text for agent in anyio.run(service.wait, caller, run_id, "0s").get("agents", ()))
 
 
 def send(run: str, control: Control, wait: str, *, json: bool) -> RunReply:
