@@ -72,12 +72,12 @@ class BranchCalls(_Writing):
     async def create(
         self, name: str, *, from_: str = "HEAD", checkout: bool = False, **options: Unpack[GitOptions]
     ) -> None:
-        """Low risk."""
+        """Create a branch at `from_`, and with `checkout` switch to it. Low risk."""
         await self._write(operations.branch_create(name, from_=from_, checkout=checkout), options)
 
     @awaited
     async def delete(self, name: str, *, force: bool = False, **options: Unpack[GitOptions]) -> None:
-        """Irreversible."""
+        """Delete a local branch; with `force`, even one that is not merged. Irreversible."""
         await self._write(operations.branch_delete(name, force=force), options, of=f"refs/heads/{name}")
 
 
@@ -86,17 +86,17 @@ class StashCalls(_Writing):
 
     @awaited
     async def push(self, message: str | None = None, **options: Unpack[GitOptions]) -> None:
-        """Low risk. With nothing to stash it fails, or a later `pop` would take one of the user's."""
+        """Stash the changes to tracked files. Low risk. With none it fails, so that `pop` cannot take the user's."""
         await self._write(operations.stash_push(message=message), options)
 
     @awaited
     async def pop(self, **options: Unpack[GitOptions]) -> None:
-        """Low risk."""
+        """Apply the newest stash and remove it. Low risk."""
         await self._write(operations.stash_pop(), options)
 
     @awaited
     async def drop(self, **options: Unpack[GitOptions]) -> None:
-        """Medium risk."""
+        """Remove the newest stash without applying it. Medium risk."""
         await self._write(operations.stash_drop(), options, of="refs/stash")
 
 
@@ -113,7 +113,7 @@ class GitCalls(GitReads, _Writing):
 
     @awaited
     async def add(self, paths: Sequence[str], **options: Unpack[GitOptions]) -> None:
-        """Low risk."""
+        """Stage the files at or below `paths`. Low risk."""
         await self._write(operations.add(paths), options)
 
     @awaited
@@ -207,14 +207,14 @@ class GitCalls(GitReads, _Writing):
 
     @awaited
     async def checkout(self, ref: str, *, discard: bool = False, **options: Unpack[GitOptions]) -> None:
-        """Low risk. With `discard`, `ref` is a path whose unstaged edits are thrown away: medium risk."""
+        """Switch to `ref`. Low risk. With `discard`, throw away the unstaged edits of the path `ref`: medium risk."""
         await self._write(operations.checkout(ref, discard=discard), options)
 
     @awaited
     async def fetch(
         self, remote: str = "origin", *, timeout: Duration = _TIMEOUT, **options: Unpack[GitOptions]
     ) -> None:
-        """Low risk."""
+        """Download the branches of `remote`, without changing any file. Low risk."""
         await self._write(operations.fetch(remote=remote), options, timeout=timeout)
 
     @awaited
@@ -227,7 +227,7 @@ class GitCalls(GitReads, _Writing):
         timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> None:
-        """Medium risk."""
+        """Merge a remote branch, by default the upstream, or with `rebase` rebase onto it. Medium risk."""
         await self._write(operations.pull(remote=remote, branch=branch, rebase=rebase), options, timeout=timeout)
 
     @awaited
@@ -241,7 +241,10 @@ class GitCalls(GitReads, _Writing):
         timeout: Duration = _TIMEOUT,
         **options: Unpack[GitOptions],
     ) -> None:
-        """High risk; with `force`, irreversible. The approval is for one commit, and lapses if the branch moves."""
+        """Push `branch`, by default the current one. High risk; with `force`, irreversible.
+
+        The approval is for one commit, and lapses if the branch moves.
+        """
         write = operations.push(remote=remote, branch=branch, set_upstream=set_upstream, force=force)
         await self._write(write, options, of=branch or "HEAD", timeout=timeout)
 
@@ -249,7 +252,7 @@ class GitCalls(GitReads, _Writing):
     async def reset(
         self, to: str, *, mode: Literal["soft", "mixed", "hard"] = "mixed", **options: Unpack[GitOptions]
     ) -> None:
-        """Medium risk; "hard" is irreversible."""
+        """Move the current branch to `to`, as `git reset` does. Medium risk; "hard" is irreversible."""
         await self._write(operations.reset(to, mode=mode), options, of="HEAD")
 
     @awaited
@@ -259,7 +262,7 @@ class GitCalls(GitReads, _Writing):
 
     @awaited
     async def tag(self, name: str, *, ref: str = "HEAD", **options: Unpack[GitOptions]) -> Revision:
-        """Low risk."""
+        """Create a lightweight tag at `ref`, and return its commit. Low risk."""
         return Revision((await self._write(operations.tag(name, ref=ref), options))["sha"])
 
     @awaited

@@ -82,7 +82,8 @@ class Activity:
     """Collects the reports of the git processes that one program starts.
 
     Give the program the environment `variables`. `switched` is called with the new branch as soon as one of its git
-    commands checks one out. Once `watching` has ended, `changed` has the subjects that they may have changed.
+    commands checks one out. Once `watching` has ended, `changed` names what they may have changed, such as "head" or
+    "stash".
     """
 
     def __init__(self, root: Path, listener: socket.socket, switched: Callable[[str], None]) -> None:
@@ -136,7 +137,10 @@ class Activity:
 
 @contextmanager
 def watching(root: Path, switched: Callable[[str], None]) -> Iterator[Activity]:
-    """Listen for git's reports while a program runs. Git waits for as long as the event loop is blocked."""
+    """Yield an `Activity` that follows the git commands of a program which runs in `root` during the block.
+
+    `switched` is called with each branch that they check out. Git waits for as long as the event loop is blocked.
+    """
     loop = asyncio.get_running_loop()
     with listen_privately(GIT_TRACE_SOCKET) as listener:
         listener.setblocking(False)

@@ -53,10 +53,11 @@ _LARGEST_DIRTY = 256 * 1024
 
 @dataclass(frozen=True)
 class Assumptions:
-    """The subjects that one kind of git write depends on.
+    """The parts of the repository's state that one kind of git write depends on.
 
-    `tracked` subjects must be as the run last left them. `approved` subjects must be as they were when approval was
-    asked for. `files` returns the files whose content the write would commit or throw away.
+    Each part is a *subject*, such as "branch" or "staged". `tracked` subjects must be as the run last left them.
+    `approved` subjects must be as they were when approval was asked for. `files` returns the files whose content the
+    write would commit or throw away.
     """
 
     tracked: tuple[str, ...] = ()
@@ -73,7 +74,10 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class Difference:
-    """A subject whose value is not the expected one: the value `found`, and a `sentence` that tells the user."""
+    """A part of the repository's state, such as its branch, that is not as expected.
+
+    `subject` names the part, `found` is its present value, and `sentence` tells the user.
+    """
 
     subject: str
     found: str
@@ -148,7 +152,7 @@ def uncommitted(git: Git, paths: Sequence[str] = (), *, untracked: bool) -> list
 
 
 def look(git: Git, subjects: Iterable[str]) -> dict[str, str]:
-    """Read the current value of each subject from the repository."""
+    """Read the parts of the repository's state that `subjects` name, such as "branch", and return each one's value."""
     values = {}
     for subject in subjects:
         kind, _, name = subject.partition(" ")

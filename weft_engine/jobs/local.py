@@ -71,7 +71,7 @@ class Confinement:
 
 
 class LocalExecutor(Executor):
-    """Its methods are described in `Executor`. It reads the values of secrets from `secrets`."""
+    """Runs jobs on this machine, with the values of secrets from `secrets`. `Executor` describes its methods."""
 
     def __init__(self, repository: Repository, providers: Providers, secrets: Scrubber) -> None:
         self._repository = repository
@@ -130,7 +130,10 @@ class LocalExecutor(Executor):
     async def spawn(
         self, job: CommandJob, cwd: Path, env: Mapping[str, str], within: Confinement | None
     ) -> CommandResult:
-        """Start the job's program, with `env` as its whole environment. The test harness replaces this."""
+        """Run the job's program to its end, with `env` as its whole environment, and return its result.
+
+        With `within`, it runs in that sandbox. The test harness replaces this.
+        """
         if within is None:
             return await run_command(job.argv, cwd, env, job.output_limit)
         policy = await to_completion(self._policy, within)
@@ -139,7 +142,10 @@ class LocalExecutor(Executor):
     async def run_tool(
         self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec, command: ProjectCommand
     ) -> CommandResult:
-        """Run an installer or a build. The test harness replaces this."""
+        """Run an installer or a build in `workspace`, and return its result with secrets masked.
+
+        One that cannot start or times out gives a failed result, not an error. The test harness replaces this.
+        """
         job = CommandJob(origin, command.argv, _SETUP_TIMEOUT, command.folder or ".")
         within = Confinement(workspace.path, spec.sandbox, command.installs) if spec.sandbox else None
         try:
@@ -153,7 +159,10 @@ class LocalExecutor(Executor):
         return Preparation(self._repository.pool.store, workspace.worktree, spec, run_tool)
 
     async def _run_in_worktree(self, job: CommandJob, spec: WorktreeSpec) -> tuple[CommandOutcome, bool]:
-        """Also return whether another job may have changed a file that this one used."""
+        """Lease and prepare a worktree, run the command in it, and release it.
+
+        Return the outcome, and whether another job may have changed a shared file that this one used.
+        """
         workspace = await self._lease_and_set_up(job.origin, spec)
         try:
             preparation = self._preparation(job.origin, workspace, spec)
@@ -167,7 +176,10 @@ class LocalExecutor(Executor):
 
     @asynccontextmanager
     async def _loopback(self, confined: Sandbox | None) -> AsyncIterator[None]:
-        """Commands that would share the machine's ports take turns, also with those of the repository's other runs."""
+        """Hold the repository's lock on the machine's ports during the block, unless the sandbox has its own ports.
+
+        So commands that could want the same port take turns, also with those of the repository's other runs.
+        """
         lock = Lock(self._repository.places.home / "loopback.lock")
         shared = not confined or confined.network or not sandbox.OWN_LOOPBACK
         while shared and not lock.try_acquire():  # a thread that blocked on it could not be cancelled
@@ -179,9 +191,10 @@ class LocalExecutor(Executor):
 
     @cached_property
     def _denied(self) -> list[Path]:
-        """What the user's deny rules hide outside the project. A command could otherwise print it for an agent.
+        """Return the paths outside the project that the user's deny rules hide, for the sandbox to hide too.
 
-        Those within it stay, since tests need files such as `.env`. It blocks.
+        A command could otherwise print them for an agent. Those within the project stay readable, since tests need
+        files such as `.env`. It blocks.
         """
         rules = DenyRules(self._repository.places.root)
         outside = (path for path in rules.existing("Read") if not path.is_relative_to(rules.project))

@@ -57,13 +57,19 @@ class Preparation:
         self._renewed: set[str] = set()
 
     async def run(self) -> None:
-        """Get the worktree ready for a command. It builds without a patch too, so that a baseline fares as a retest."""
+        """Install the dependencies that the patch changes and run the builds, before a command.
+
+        It builds without a patch too, so that tests with and without one run under the same conditions.
+        """
         await to_completion(self._find_changes)
         await self._install()
         await self._build()
 
     async def run_for_agent(self) -> None:
-        """Get it ready for an agent. Without a patch, what the user has built is as good as it is for the user."""
+        """Install and build before an agent starts, and keep the results out of the agent's patch.
+
+        If the worktree has no patch, nothing is done, since it has copies of what the user has built.
+        """
         await to_completion(self._find_changes)
         if self._changed:
             before = await to_completion(self._worktree.unknown_files)
@@ -72,7 +78,10 @@ class Preparation:
             await to_completion(self._worktree.mark_built, before)
 
     def outcome(self, result: CommandResult) -> CommandOutcome:
-        """Add what a reader of the command's `result` must know. It blocks."""
+        """Return the command's `result` with caveats, such as a failed build or stale build output. It blocks.
+
+        If the command failed, they are also added to its stderr. This sets `disturbed`.
+        """
         self.disturbed = self._worktree.mirror.written_while_shared()
         problems = [*self._problems, *self._doubts()]
         stderr = result.stderr
@@ -118,8 +127,9 @@ class Preparation:
                 await self._run_build_script(build)
 
     async def _run_build_script(self, build: Build) -> None:
-        """If it fails, its old output goes and the command still runs: only tests that need the output then fail.
+        """Run one build, unless it is a fallback whose outputs have been rebuilt already.
 
+        If it fails, its old output is deleted and the command still runs: only tests that need the output then fail.
         Generated sources stay, since they often come from another command.
         """
         if build.fallback and await to_completion(lambda: any(map(self._was_rebuilt, build.outputs))):
@@ -152,7 +162,10 @@ class Preparation:
         return any(self._written_in(output))
 
     def _doubts(self) -> Iterator[_Problem]:
-        """A command such as `cargo test` or `make test` rebuilds by itself, which shows only afterwards."""
+        """Yield reasons to doubt a command's result: stale build output, edited shared files, and files not copied.
+
+        Call it after the command, since one such as `cargo test` or `make test` rebuilds by itself.
+        """
         left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
         if stale := [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]:
             yield _Problem(

@@ -69,13 +69,16 @@ class Workspace(Protocol):
         """The variables by which commands use its code, and not the checkout's."""
 
     def collect(self, scope: Sequence[str], since: str | None = None) -> Work:
-        """The agent's work, as a patch against `base` or the tree `since`. Its objects are then in the run's store."""
+        """Return the agent's work, with a patch against `base` or the tree `since`.
+
+        Ignored files are collected only within the globs `scope`. The patch's objects are then in the run's store.
+        """
 
     def keep_loose(self, work: Work, run_id: str, name: str) -> tuple[Path, TreeDiff]:
         """Keep the loose files under `name`. Return their folder, and a patch of those that a report can show."""
 
     def release(self) -> None:
-        """Give it up. The next lease wipes it, so collect first."""
+        """Give the worktree back. The next lease wipes it, so call `collect` first."""
 
 
 class Executor(Protocol):

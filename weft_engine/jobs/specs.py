@@ -25,7 +25,7 @@ def command_line(argv: Sequence[str]) -> str:
 
 
 def quoted(argv: Sequence[str]) -> str:
-    """The command as a message or a label names it."""
+    """Return the command line in backticks, shortened for a message or a label."""
     return f"`{shorten(command_line(argv), 200)}`"
 
 

@@ -36,7 +36,7 @@ class LocalWorkspace:
 
     @classmethod
     def held(cls, pool: Pool, run_id: str) -> list[LocalWorkspace]:
-        """Those that the steps of a run have not released."""
+        """Return the worktrees in `pool` that the steps of a run have not released."""
         return [cls(pool, worktree) for worktree in pool.held(f"{run_id}/")]
 
     def environment(self) -> dict[str, str]:
@@ -77,7 +77,7 @@ def _side_patches(
 
 
 def _link(root: Path, paths: Sequence[str], folder: Path) -> None:
-    """A second name costs no space, however large the file is."""
+    """Replace `folder` with hard links to the `paths` under `root`. A link costs no space, however large the file."""
     remove(folder)
     for path in paths:
         target = on_disk(folder, path)
@@ -88,7 +88,7 @@ def _link(root: Path, paths: Sequence[str], folder: Path) -> None:
 
 
 def _small(root: Path, paths: Sequence[str]) -> list[str]:
-    """As many as are worth showing in a report."""
+    """Return those of the first `paths` under `root` that together are small enough to show in a report."""
     room, small = limits.FILE, []
     for path in paths[:_MOST_NAMED]:
         if (size := on_disk(root, path).lstat().st_size) <= room:

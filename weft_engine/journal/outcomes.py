@@ -214,7 +214,8 @@ def check_runs(state: RunState) -> list[CheckRun]:
 def counting(state: RunState, among: tuple[Fate, ...] = ("landed",)) -> list[CheckRun]:
     """Return the checks that describe the user's files.
 
-    A check on patches counts only if all of them have landed. A baseline never does: it is there to be compared with.
+    A check on patches counts only if the fate of each is in `among`: by default, if all have landed. A baseline never
+    does: it is there to be compared with.
     """
     landed = {identity for identity, fate in fates(state).items() if fate in among}
     left_out = declined(state)

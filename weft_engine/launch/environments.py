@@ -55,7 +55,10 @@ class Restored:
 
 @dataclass(frozen=True)
 class _Record:
-    """`root` is the working tree at the time. `variables` is set only in a store that is itself in memory."""
+    """What a run or schedule stores so that its environment variables can be restored later.
+
+    `root` is the working tree at the time. `variables` is set only in a store that is itself in memory.
+    """
 
     root: str
     token: str

@@ -15,7 +15,10 @@ from weft_engine.loading.shadowing import Consent, Shadow
 
 
 def gate_on_record(state: RunState, consent: Consent) -> Record | None:
-    """Return this run's gate for this code. Its answer holds even if another run got a different one since."""
+    """Return the step in which this run asked for approval to load the code of `consent`, or `None`.
+
+    Its answer holds even if another run got a different one since.
+    """
     gates = (record for record in state.of_kind("gate") if record.key == _key(consent))
     return next((record for record in gates if not (record.replaced or record.retired)), None)
 

@@ -28,12 +28,12 @@ class Resolution:
 
 
 def resolution(answer: JsonObject) -> Resolution:
-    """Parse an answer to the question. Raise `InvalidValueError` if it does not fit."""
+    """Parse an answer to "Has this already happened?". Raise `InvalidValueError` if it does not fit."""
     return schema_of(Resolution).parse(answer, "answer", exact=True)
 
 
 def question(step: Step[Any], doubt: str) -> Question:
-    """Build the question whether `step` has already happened. `doubt` is one of the reasons above."""
+    """Build the question whether `step` has already happened. `doubt` is a sentence that says why that is unknown."""
 
     def check(answer: JsonObject) -> None:
         given = resolution(answer)

@@ -189,11 +189,14 @@ def _allows(sandbox: Sandbox, wanted: Sandbox) -> bool:
 
 
 def _extra(result: CheckResult, checkout: CheckResult) -> set[str]:
-    """The lines about failures that a failed run has, and the checkout's has not."""
+    """Return the lines about failures that are in `result` but not in `checkout`. A result that passed has none."""
     return set() if result else set(Failures.of(result.evidence).lines) - set(Failures.of(checkout.evidence).lines)
 
 
 def _stop(reason: str, result: CheckResult, cure: str) -> HaltError:
-    """The error that stops the run. Workflow code cannot catch it, and a resume tries the step again."""
+    """Make the error that stops the run, from `reason`, the end of the tests' output, and the hint `cure`.
+
+    Workflow code cannot catch it, and a resume tries the step again.
+    """
     output = result.evidence[-_OUTPUT_SHOWN:]
     return HaltError(f"{reason}\n{result.summary}" + (f". Its output ends:\n{output}" if output else ""), cure)

@@ -124,7 +124,11 @@ class Dispatcher:
         weft_env: Mapping[str, str] | None = None,
         output_limit: int = limits.COMMAND_OUTPUT,
     ) -> CommandResult:
-        """Run `command` in a worktree of `tree`, which has the patches `on`. Without one, it runs in the checkout."""
+        """Run `command` and return its result. Caveats about it are saved in the step's memo.
+
+        With `tree`, it runs in a worktree of that tree, which has the patches `on`, after any approval that it needs.
+        Otherwise it runs in the user's checkout. `weft_env` holds the variables that Weft adds to the command's own.
+        """
         worktree = replace(self.worktree(tree), sandbox=await self.authorize(live, command, on)) if tree else None
         job = CommandJob(
             origin_of(live),

@@ -46,7 +46,11 @@ class FileWrite(Step[None]):
         self._bytes = text.encode()
 
     def outdated(self, record: Record) -> str | None:
-        """Write again if the author has undone an edit: the old record matches, but the file has the edit's text."""
+        """Return a reason to write again if a later version of the workflow wrote this file, and otherwise `None`.
+
+        That happens when the author undoes an edit of the workflow: the old record matches again, but the file has the
+        text that the edited version wrote.
+        """
         state = self._repo.state
         following = bisect(state.resumes, record.id)
         if not record.unused or following == len(state.resumes):

@@ -133,7 +133,10 @@ class ApprovalStep(Step[Decision]):
         return Decision(**raw)
 
     def covered(self, storage: RunStorage) -> dict[str, str] | None:
-        """Return the values from `covers` once the step has ended, or `None` if nobody was asked."""
+        """Return the state of the repository that the answer was given for, such as its branch and commit.
+
+        Return `None` if the step has not ended, or nobody was asked.
+        """
         ref = self.record.request_memo.covers if self.record else None
         return None if ref is None else dict(from_json(storage.get_blob(ref)))
 

@@ -18,7 +18,7 @@ from weft_engine.values.requests import Shown
 
 @dataclass(frozen=True)
 class Unconfined:
-    """A wish to run patched code outside the sandbox. `subject` is a digest of the command and the patches."""
+    """A request to run patched code outside the sandbox. `subject` is a digest of the command and the patches."""
 
     subject: str
     action: str
@@ -27,7 +27,10 @@ class Unconfined:
 
 @dataclass
 class UnconfinedRequests:
-    """The wishes of one execution. An approval holds for the whole run, and a denial until it is resumed."""
+    """One execution's requests to run patched code outside the sandbox.
+
+    An approval holds for the whole run, and a denial until it is resumed.
+    """
 
     journal: Journal
     config: Config
@@ -36,7 +39,7 @@ class UnconfinedRequests:
     denied: dict[str, str] = field(default_factory=dict)
 
     def approved(self, subject: str) -> bool:
-        """Whether a gate of this run has approved that."""
+        """Return whether a gate of this run has approved the command and patches whose digest is `subject`."""
         gates = self.journal.state.of_kind(UnconfinedGate.kind)
         return any(gate.value is True and gate.content == subject for gate in gates)
 
@@ -54,9 +57,10 @@ class UnconfinedRequests:
 
 
 class UnconfinedGate(Step[None]):
-    """Shows the patches of the oldest wish. It is an internal step, since whether it is needed depends on the machine.
+    """Asks whether patched code may run outside the sandbox, and shows the patches of the oldest such request.
 
-    As a step of the workflow, it would be missing from a run that began on a machine with a sandbox.
+    It is an internal step, since whether it is needed depends on the machine. As a step of the workflow, it would be
+    missing from a run that began on a machine with a sandbox.
     """
 
     kind = "unconfined"

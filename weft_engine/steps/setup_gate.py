@@ -27,7 +27,10 @@ def approved(places: Places, command: Sequence[str]) -> bool:
 
 
 async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Shown, *, again: bool = False) -> Approval:
-    """Open a `high` gate within a step. Unless `again`, take up the step's own if that was about the same action."""
+    """Ask for approval of `action` at high risk, from within a running step, and return the answer.
+
+    Unless `again`, the step's earlier request is reused if it was about the same action.
+    """
     terms, earlier = Terms(person_only=config.needs_person(action, "high")), live.record.request
     question = question_for("gate", action, schema_of(Approval), terms, shown | {"risk": "high"})
     again |= bool(earlier and earlier.question != live.journal.secrets.scrub(action))
@@ -36,7 +39,10 @@ async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Show
 
 
 class SetupGate(Step[None]):
-    """The internal step that asks. It is needed because the command may come with a clone, and no workflow shows it."""
+    """The internal step that asks for approval of the command that sets up worktrees.
+
+    It is needed because the command may come with a clone, and no workflow shows it.
+    """
 
     kind = "setup"
     internal = True

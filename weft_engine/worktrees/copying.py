@@ -30,7 +30,10 @@ _YARN_LOCATION = re.compile(rb'(?<="packageLocation": ")(?:(\./[^"]*?/)__virtual
 
 @cache
 def can_clone(checkout: Path, pool: Path) -> bool:
-    """Try it: both folders must be on one file system, and that must have clones."""
+    """Return whether files of `checkout` can be cloned (copied on write) into `pool`, by trying it with one.
+
+    Both folders must be on one file system, and that must support clones.
+    """
     probe = pool / f"clone-{os.getpid()}-{time.monotonic_ns()}"
     sample = checkout / ".git" if (checkout / ".git").is_file() else checkout / ".git" / "HEAD"
     try:
@@ -49,12 +52,12 @@ def in_package(path: str) -> bool:
 
 
 def version_of(status: os.stat_result) -> str:
-    """Changes with every write to a file, and with its replacement."""
+    """Return a string that changes whenever the file is written to or replaced."""
     return f"{status.st_ino}-{status.st_ctime_ns}-{status.st_size}"
 
 
 def content_stamp(status: os.stat_result) -> str:
-    """Changes with a write in place or a new mode, but not when the file gets another name."""
+    """Return a string that changes with the file's content or mode, but not when it gets another hard link."""
     return f"{status.st_mtime_ns}-{status.st_size}-{status.st_mode}"
 
 
@@ -80,7 +83,11 @@ class Copier:
         self._clones = can_clone(checkout, worktree.parent)
 
     def copy(self, path: str, status: os.stat_result, *, share: bool) -> bool:
-        """Copy the file or link that `status` describes. Return True if the worktree shares it with others."""
+        """Copy the file or link at `path` into the worktree. `status` is that of the original.
+
+        With `share`, a file of an installed package may become a hard link to a copy that all worktrees share. Return
+        True if it did.
+        """
         source, target = f"{self._checkout}/{path}", f"{self._worktree}/{path}"
         if stat.S_ISLNK(status.st_mode):
             os.symlink(self._link_target(path), target)  # noqa: PTH211
@@ -103,7 +110,10 @@ class Copier:
         return False
 
     def _link_shared(self, source: str, target: str, status: os.stat_result) -> bool:
-        """A shared copy that was written to stays as it is, and so marks a file that each worktree needs its own of."""
+        """Make `target` a hard link to the shared copy of `source`, which is created if missing, and return True.
+
+        Return False if that copy was written to. It then stays, to mark a file that each worktree needs its own of.
+        """
         shared = f"{self._shared}/{status.st_dev}-{version_of(status)}"
         try:
             if content_stamp(os.lstat(shared)) != content_stamp(status):
@@ -116,7 +126,10 @@ class Copier:
         return True
 
     def _link_target(self, path: str) -> str:
-        """A link into the checkout leads into the worktree instead. Any other leads where it did."""
+        """Return the target to give the worktree's copy of the symbolic link at `path`.
+
+        A link into the checkout leads into the worktree instead. Any other leads where it did.
+        """
         source = self._checkout / path
         text = os.readlink(source)  # noqa: PTH115
         place = Path(os.path.normpath(source.parent / text))
@@ -129,7 +142,11 @@ class Copier:
         return str(place)
 
     def _moved_text(self, path: str, *, yarn_map: bool) -> bytes | None:
-        """The content of a text file that names the checkout, as `.env` or `CMakeCache.txt` may, for the worktree."""
+        """Return the content of a text file, with the checkout's path in it replaced by the worktree's.
+
+        Return None if the file is binary or does not name the checkout. `yarn_map` says that the file is Yarn's map of
+        packages, whose relative paths are adjusted instead.
+        """
         content = (self._checkout / path).read_bytes()
         if b"\0" in content or not (yarn_map or os.fsencode(self._checkout) in content):
             return None
@@ -138,7 +155,10 @@ class Copier:
         return self._checkout_path.sub(lambda _: os.fsencode(self._worktree), content)
 
     def _yarn_location(self, project: Path, found: re.Match[bytes]) -> bytes:
-        """A virtual path has a number where others have `../` that many times."""
+        """Return a package's location from Yarn's map, adjusted for the worktree if it lies outside the checkout.
+
+        `project` is the map's folder. Yarn's virtual paths have a number where others have `../` that many times.
+        """
         base, name, depth, rest = (os.fsdecode(part or b"") for part in found.groups())
         path = os.path.normpath(project / base / ("../" * int(depth or 0)) / rest)
         if not path.startswith("../"):
@@ -150,7 +170,10 @@ class Copier:
 
     @cached_property
     def _checkout_path(self) -> re.Pattern[bytes]:
-        """A checkout at `/app` shares its name with web routes, so there a file of its own must follow."""
+        """A pattern that finds the checkout's absolute path in a file's text.
+
+        A short path such as `/app` may also be a web route, so it matches only if one of its own entries follows.
+        """
         after = rb"(?![\w.@+-])"
         if len(self._checkout.parts) <= 2:
             names = b"|".join(re.escape(os.fsencode(child.name)) for child in self._checkout.iterdir())

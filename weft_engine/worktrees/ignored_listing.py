@@ -35,9 +35,10 @@ _NEVER = frozenset(("__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache"
 
 @dataclass(frozen=True)
 class Listing:
-    """`roots` are the outermost ignored paths, and `entries` is all at or below them.
+    """The ignored files of the user's checkout that a worktree gets copies of.
 
-    The roots in `too_large`, and the virtual `environments`, are in neither.
+    `roots` are the outermost ignored paths, and `entries` has the status of everything at or below them. The roots in
+    `too_large`, and the virtual `environments`, are in neither.
     """
 
     roots: list[str] = field(default_factory=list)
@@ -48,7 +49,11 @@ class Listing:
 
 
 def list_ignored(checkout: Path, pool: Path, *, clones: bool) -> Listing:
-    """List what a worktree in the folder `pool` should have. If not all of it fits, the largest roots are left out."""
+    """List the ignored files of `checkout` that a worktree in the folder `pool` should get copies of.
+
+    If they exceed the size limit, the largest are left out. With `clones`, copies take no space, so only the number of
+    files is limited.
+    """
     listing, home = Listing(), Path.home().resolve()
     if checkout == home:  # a repository of dotfiles ignores everything that its user has
         return listing
@@ -74,10 +79,11 @@ def list_ignored(checkout: Path, pool: Path, *, clones: bool) -> Listing:
 
 
 def walk(top: Path, roots: Iterable[str], *, portable: bool = False) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield all at or below `roots`, following no link.
+    """Yield the path and status of each file and folder at or below `roots`, which are relative to `top`.
 
-    With `portable`, leave out what would not work in another place. Without, `top` must be a worktree: folders that a
-    step has closed are opened.
+    With `portable`, leave out what would not work in another place, such as a virtual environment. Without it, `top`
+    must be a worktree, since unreadable folders are made readable. Links are not followed, except, with `portable`, a
+    root that is a folder of packages.
     """
     prefix, folders = f"{top}/", []
     for root in roots:
@@ -109,7 +115,10 @@ def is_packages(path: str) -> bool:
 
 
 def _children(folder: str) -> Entries:
-    """Empty if the folder is closed or gone. Looking names up from the open folder saves a third of the time."""
+    """Return the status of each entry in `folder`, by name. The result is empty if it is unreadable or gone.
+
+    Looking names up from the open folder saves a third of the time.
+    """
     found: Entries = {}
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -125,14 +134,21 @@ def _children(folder: str) -> Entries:
 
 
 def _is_tied_to_its_place(folder: str, names: Collection[str]) -> bool:
-    """A copy of an environment would import the checkout's code. One of a linked worktree would share its index."""
+    """Return whether `folder`, whose entries are `names`, is a Python environment or a linked git worktree.
+
+    A copy of an environment would import the checkout's code. One of a linked worktree would share its index.
+    """
     if ENVIRONMENT_MARK in names or "conda-meta" in names:
         return True
     return ".git" in names and Path(folder, ".git").is_file()
 
 
 def _measured(checkout: Path, root: str, room: float) -> tuple[float, Entries]:
-    """The bytes that a copy of `root` takes, and its entries. Packages are shared, so they count as nothing."""
+    """Return the bytes that a copy of `root` takes, and its entries.
+
+    If it exceeds `room` bytes or has too many entries, return infinity and no entries. Packages are shared, so they
+    count as nothing.
+    """
     found = walk(checkout, [root], portable=True)
     if is_packages(root):
         return 0, dict(found)
@@ -146,7 +162,9 @@ def _measured(checkout: Path, root: str, room: float) -> tuple[float, Entries]:
 
 
 def _ignored_roots(repository: Path) -> list[str]:
-    """Git also names a folder that is not ignored itself but holds nothing else. Only what it holds is a root.
+    """Return the outermost paths that git ignores in `repository` and in its submodules.
+
+    Git also names a folder that is not ignored itself but holds nothing else. Only what it holds is a root.
 
     A virtual environment is one root, although its own `.gitignore` or a rule such as `lib/` names only its content.
     """

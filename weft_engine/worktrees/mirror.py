@@ -30,9 +30,11 @@ _SETTLING = _SECOND // 50
 
 @dataclass
 class _Manifest:
-    """`files` has, for each copy, the version of its original, its own stamp, and whether it is shared.
+    """The saved record of which ignored files were copied into a worktree.
 
-    `own` are the roots of which the worktree keeps its own version. `newest` is older than all its sources.
+    `files` has, for each copy, the version of its original, its own stamp, and whether it is shared. `own` are the
+    ignored paths of which the worktree keeps its own version. `newest` is the latest modification time that a copy may
+    have, which is older than all of the worktree's sources.
     """
 
     roots: list[str] = field(default_factory=list)
@@ -44,7 +46,10 @@ class _Manifest:
 
 @dataclass
 class Mirror:
-    """The ignored files of one `worktree`. `file` holds the manifest, and `shared` the copies that worktrees share."""
+    """Keeps a `worktree` supplied with copies of the ignored files in the user's checkout.
+
+    `file` holds the record of what was copied, and `shared` the copies that worktrees share.
+    """
 
     checkout: Path
     worktree: Path
@@ -79,7 +84,10 @@ class Mirror:
         return self._manifest.files.keys()
 
     def update(self, listing: Listing, tracked: Collection[str], own: Collection[str]) -> None:
-        """Make the copies what `listing` says. The `tracked` files and the roots in `own` are left alone."""
+        """Add, replace and remove the worktree's copies of ignored files, so that they match `listing`.
+
+        The `tracked` files, and everything at or below the paths in `own`, are left alone.
+        """
         old, wanted = self._manifest, listing.entries
         roots = [root for root in listing.roots if root not in own]
         if len(roots) < len(listing.roots):
@@ -98,7 +106,7 @@ class Mirror:
             self._save(new)
 
     def restore(self, listing: Listing, tracked: Collection[str]) -> None:
-        """Copy again what is missing, and remove nothing."""
+        """Copy the files of `listing` that the worktree has lost, except `tracked` ones. Remove nothing."""
         manifest = self._manifest
         inside = tuple(f"{root}/" for root in manifest.roots)
         wanted = ((p, status) for p, status in listing.entries.items() if f"{p}/".startswith(inside))
@@ -148,7 +156,7 @@ class Mirror:
 
     @staticmethod
     def lock(shared: Path) -> Lock:
-        """Held while shared copies are made or removed."""
+        """Return the lock to hold while making or removing copies in the folder `shared`."""
         return Lock(shared.with_name(f"{shared.name}.lock"))
 
     def _remove_outdated(self, roots: set[str], wanted: Entries, tracked: set[str], new: _Manifest) -> Entries:
@@ -185,7 +193,7 @@ class Mirror:
         ready: dict[str, bool] = {"": True}
 
         def has_folder(folder: str) -> bool:
-            """The patch may have put a file or a link where the checkout has a folder."""
+            """Create `folder` in the worktree if it is missing. Return False if a file or a link is in the way."""
             if folder not in ready:
                 if (above := has_folder(folder.rpartition("/")[0])) and not mode_of(self.worktree / folder):
                     (self.worktree / folder).mkdir()
@@ -208,13 +216,16 @@ class Mirror:
         return all(is_directory(self.worktree / parent) for parent in parents(path))
 
     def _save(self, manifest: _Manifest) -> None:
-        """Without it, a capture would take the user's `.env` for the agent's work."""
+        """Write the manifest to disk. Without it, a capture would take the user's `.env` for the agent's work."""
         replace_file(self.file, json.dumps(vars(manifest)).encode(), durable=True)
         self._manifest = manifest
 
 
 def _stamp(status: os.stat_result, shared: bool) -> str:
-    """A shared file's change time moves whenever another worktree links to it."""
+    """Return a string that changes when a copy is edited or replaced.
+
+    For a `shared` copy it omits the change time, which moves whenever another worktree links to the file.
+    """
     return f"{status.st_ino}-{content_stamp(status)}" if shared else version_of(status)
 
 

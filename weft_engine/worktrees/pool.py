@@ -68,7 +68,7 @@ class Worktree:
         return self._files_at(self._strays()[0])
 
     def unknown_places(self) -> set[str]:
-        """The files and folders that its base lacks, spelled as the OS gives them."""
+        """Return the files and folders in the worktree that its base tree lacks, spelled as the OS gives them."""
         return {*self._strays()[0], *self.mirror.roots}
 
     def withhold_denied(self) -> None:
@@ -78,12 +78,18 @@ class Worktree:
                 self.mirror.withhold(lambda path: bool(denied.against("Read", path)))
 
     def begin_install(self) -> None:
-        """Let an installer write to its packages, in a way that no other worktree and no later step will see."""
+        """Prepare for an installer to change the worktree's packages.
+
+        Files shared with other worktrees become private copies, and the next reset is told to drop the packages.
+        """
         self._slot.save(replace(self._record(), patched_packages=True))
         self.mirror.unshare()
 
     def mark_built(self, before: Collection[str]) -> None:
-        """Keep what an install or a build did out of the patch. `before` is what `unknown_files` gave until then."""
+        """Keep what an install or a build did out of the patch. `before` is what `unknown_files` gave until then.
+
+        Edits to tracked files are reverted. New files are deleted, or recorded as generated if git ignores them.
+        """
         record, index = self._record(), self._slot.index
         if touched := index.touched().difference(record.copied):
             index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(touched))

@@ -119,7 +119,7 @@ def install_scripts(checkout: Path, worktree: Path, install: ProjectCommand) -> 
 
 
 def installer_settings(changed: Collection[str]) -> list[str]:
-    """Those of `changed` through which a patch could take control of an installer."""
+    """Return the `changed` paths that configure an installer, through which a patch could take control of it."""
     return sorted(filter(_INSTALLER_SETTINGS.search, changed))
 
 
@@ -187,7 +187,10 @@ def _is_output(worktree: Path, root: str) -> bool:
 
 
 def _in_dependency_order(worktree: Path, folders: Collection[str]) -> list[str]:
-    """Packages that depend on each other in a circle are taken by name."""
+    """Sort the `folders` of Node packages so that each follows its workspace and its dependencies.
+
+    If some depend on each other in a circle, all are sorted by path.
+    """
     by_name = {str(_package(worktree / folder).get("name")): folder for folder in folders}
     graph = {}
     for folder in sorted(folders):
@@ -202,7 +205,10 @@ def _in_dependency_order(worktree: Path, folders: Collection[str]) -> list[str]:
 
 
 def _node_install(checkout: Path, worktree: Path, folder: str) -> Iterator[ProjectCommand]:
-    """A project that the user has not installed, such as a test's fixture, is left as it is."""
+    """Yield the command that installs the dependencies of the Node package in `folder`, if they should be.
+
+    A project that the user has not installed, such as a test's fixture, is left as it is.
+    """
     top = _workspace_of(worktree, folder)
     installed = any((checkout / top / name).exists() for name in (PACKAGES, ".pnp.cjs"))
     needed_nothing = not any(_table(_package(checkout / top), key) for key in _DEPENDENCIES)
@@ -215,7 +221,11 @@ def _node_install(checkout: Path, worktree: Path, folder: str) -> Iterator[Proje
 
 
 def _python_install(worktree: Path, path: str, added: set[str]) -> Iterator[ProjectCommand]:
-    """Into the nearest overlay. Only wheels are taken, since building a package runs its code."""
+    """Yield the command that installs the requirements `added` to the file `path`, if there are any.
+
+    They go into the worktree's virtual environment nearest to that file. With none, nothing is yielded. Only wheels are
+    taken, since building a package runs its code.
+    """
     places = (place for folder in _upwards(path.rpartition("/")[0]) for place in sorted((worktree / folder).glob("*")))
     overlay = next((place for place in places if (place / ENVIRONMENT_MARK).is_file()), None) if added else None
     if overlay:
@@ -225,7 +235,10 @@ def _python_install(worktree: Path, path: str, added: set[str]) -> Iterator[Proj
 
 
 def _requirements(file: Path) -> set[str]:
-    """Those that name a package of the index, as `httpx>=0.28` does. A path or a URL would have to be built."""
+    """Return the requirements in a requirements file or `pyproject.toml` that name a package, as `httpx>=0.28` does.
+
+    Paths and URLs are left out, since they would have to be built.
+    """
     lines: list[Any] = [re.split(r"\s(?:#|--|\\)", line)[0].strip() for line in _text(file).splitlines()]
     if file.suffix == ".toml":
         lines = []
@@ -259,7 +272,7 @@ def _manager(folder: Path) -> str:
 
 
 def _program(name: str) -> str | None:
-    """Where a program of the run's PATH really lies, so that a sandbox lets it in."""
+    """Return the real path of a program on the run's PATH, or None. A sandbox needs that path to let it in."""
     found = shutil.which(name, path=environ.get("PATH"))
     return found and os.path.realpath(found)
 

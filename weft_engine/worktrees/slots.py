@@ -190,11 +190,18 @@ class Slot:
         self.save(replace(record, base=tree, copied=copied, wanted=wanted, set_up=set_up))
 
     def _reset_files(self, record: SlotRecord, tree: str) -> tuple[dict[str, bytes], Listing]:
-        """Give the worktree the files of `tree` and the checkout's ignored ones. Return those for its `.git` too."""
+        """Give the worktree the files of `tree`, and copies of the checkout's ignored files.
+
+        Return the files to write into its `.git`, and the listing of the ignored files.
+        """
         root, mirror, used = self.pool.store.root, self.mirror, is_directory(self.index.directory)
 
         def keep_beside(roots: Iterable[str]) -> list[str]:
-            """Where the checkout has packages, a folder of them that only the worktree has could change a verdict."""
+            """Return the `keep` patterns that apply, given the checkout's outermost ignored paths `roots`.
+
+            If the checkout has installed packages and there is no setup command, patterns for package folders are
+            dropped. A folder of packages that only the worktree has could change a check's result.
+            """
             follows = not self.pool.setup and any(map(is_packages, roots))
             return [pattern for pattern in self.pool.keep if not (follows and is_packages(pattern.rstrip("/")))]
 
@@ -224,7 +231,10 @@ class Slot:
         return kept_by(self.pool.keep)
 
     def reconnect(self, ignored_environments: Iterable[str] = ()) -> None:
-        """Point the worktree at this repository's objects and packages, if it was made for one in another place."""
+        """Point the worktree at this repository's git objects and virtual environments, which may have moved.
+
+        `ignored_environments` names environments besides those near the top of the checkout.
+        """
         directory = self.index.directory
         file = directory / _ALTERNATES
         if is_directory(file.parent) and not obstacle(directory, _ALTERNATES):

@@ -36,7 +36,11 @@ def stamp(status: os.stat_result) -> str:
 
 @dataclass(frozen=True)
 class Outline:
-    """The known files of a worktree, sorted, and its tidy directories by prefix: "", "src/" and so on."""
+    """What a worktree is known to hold, so that a reset need not list every directory.
+
+    `known` has the files in its index, sorted. `tidy` has the directories with no other file directly in them, by
+    prefix: "", "src/" and so on.
+    """
 
     known: list[str]
     tidy: dict[str, _Tidy]
@@ -133,11 +137,12 @@ class ResetNotes:
 
 
 class Sweep:
-    """One pass that deletes a worktree's strays. `git clean` would leave nested `.git`s, sockets and read-only files.
+    """One pass that deletes the files in a worktree that its index does not list.
 
-    It leaves what the patterns in `keep` match, and the paths in `spared`.
+    It leaves what the patterns in `keep` match, and the paths in `spared`. `git clean` would also leave nested `.git`s,
+    sockets and read-only files.
 
-    `after` is the outline for the next sweep. `disturbed` is true if the sweep may have affected a known file, so that
+    `after` is the outline for the next sweep. `disturbed` is true if the sweep may have affected a listed file, so that
     the caller must scan for changed files again.
     """
 

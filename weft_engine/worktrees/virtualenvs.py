@@ -30,10 +30,10 @@ _FIRST_PTH = "!weft.pth"
 
 
 def lay_overlays(root: Path, worktree: Path, ignored: Iterable[str] = (), *, wanted: bool) -> None:
-    """Create or refresh the worktree's overlays, or remove them if they are not `wanted`.
+    """Give the worktree an *overlay* of each virtual environment in `root`: an empty one that reads its packages.
 
-    There is one for each environment near the top of the checkout, and for each in `ignored`, wherever it lies.
-    An overlay that is up to date is left alone, with whatever was installed in it.
+    That covers the environments near the top of the checkout, and those in `ignored`. An overlay that is up to date is
+    left alone, with whatever was installed in it. If they are not `wanted`, the overlays are removed.
     """
     for original in sorted({*own_environments(root), *(root / path for path in ignored)}):
         name = original.relative_to(root)

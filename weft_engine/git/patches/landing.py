@@ -67,9 +67,10 @@ def tree_lock(store: ObjectStore) -> Lock:
 def plan(
     store: ObjectStore, run: str, patch: TreeDiff | None, *, revert: Sequence[TreeDiff] = (), live: str | None = None
 ) -> Plan:
-    """Merge any `patch` into the live tree, after reverting the earlier landings in `revert`. No file is changed.
+    """Work out which files would change if `patch` were merged into the user's files. No file is changed.
 
-    Pass the live tree as `live` if it was just scanned.
+    The earlier landings in `revert` are reverted first. The trees before and after are pinned for the run with the id
+    `run`. If the user's files were just scanned, pass their tree as `live` to save another scan.
     """
     base = live or scan(store).tree
     store.pin(run, base)
@@ -86,7 +87,10 @@ def plan(
 
 
 def write(store: ObjectStore, intent: Intent) -> list[str]:
-    """Write all of `intent`, or nothing if files changed since the plan. Return those paths, to plan again."""
+    """Write the changes of `intent` to the user's files, and return an empty list.
+
+    If some of those files have changed since the plan, write nothing and return their paths, to plan again.
+    """
     return _write(store, intent.changes)
 
 

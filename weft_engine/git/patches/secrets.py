@@ -28,7 +28,10 @@ def files_adding_secrets(patch: TreeDiff, secrets: Scrubber) -> list[str]:
 
 
 def seal(store: ObjectStore, run_id: str, patch: TreeDiff, secrets: Scrubber) -> bytes:
-    """Return the bytes to store for a patch: its own if they contain no secret, or else a sealed patch."""
+    """Return the bytes to store for a patch: its own, or a *sealed* form with the secrets masked if it has any.
+
+    The original of a sealed patch is written to `store`, and pinned for the run.
+    """
     if not secrets.found_in(patch.data):
         return patch.data
     (name,) = store.write([patch.data])

@@ -99,7 +99,10 @@ def _parts(pack: Path) -> Iterator[Path]:
 
 
 def _free(files: list[Path], cutoff: float, *, dry_run: bool) -> int:
-    """Delete the files and return their size, unless git has just used the last of them again."""
+    """Delete the files and return their size. If git has used the last one since `cutoff`, keep all and return 0.
+
+    A `dry_run` only measures.
+    """
     if not _older(files[-1], cutoff):
         return 0
     size = sum(file.stat().st_size for file in files)

@@ -42,7 +42,10 @@ class Objects:
         return self.own.with_name("kept")
 
     def keep_tree(self, tree: str) -> set[str]:
-        """Keep `tree`. If that fails, return the paths whose content is in neither directory. Hold `lock`."""
+        """Copy the objects that `tree` borrows from the user's directory into Weft's, and return an empty set.
+
+        If the content of some paths is in neither directory, return those paths. The caller holds `lock`.
+        """
         latest = self.own.with_name("latest")
         if not (self.kept / tree).exists():
             base = latest.read_text() if latest.exists() else ""
@@ -58,7 +61,10 @@ class Objects:
         return set()
 
     def keep(self, target: str) -> list[str]:
-        """Keep a tree, or a commit with its unpushed history, and return the ids that were kept. Hold `lock`."""
+        """Copy what a tree, or a commit with its unpushed history, borrows from the user's directory into Weft's.
+
+        Return the id of that tree, or the ids of those commits. The caller holds `lock`.
+        """
         if (self.kept / target).exists() or self.raw.line("cat-file", "-t", target) == "tree":
             if missing := self.keep_tree(target):
                 raise GitError(f"The repository no longer holds the content of {min(missing)}.", "Run `git fsck`.")

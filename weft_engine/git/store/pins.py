@@ -40,7 +40,10 @@ class Pins:
     objects: Objects
 
     def add(self, group: str, name: str, target: str, *, durable: bool = False) -> None:
-        """Pin the tree or commit `target`, and copy the objects that it needs into Weft's store."""
+        """Protect the tree or commit `target` from garbage collection, by the pin `name` in `group`.
+
+        The objects that it needs are copied into Weft's store. With `durable`, the pin is flushed to disk.
+        """
         file = self.directory / group / name
         with self.objects.lock:
             if durable or _read(file)[:1] != [target]:

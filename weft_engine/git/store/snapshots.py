@@ -21,7 +21,7 @@ _last_scan: dict[bytes, tuple[bytes, str]] = {}
 
 @dataclass(frozen=True)
 class Scan:
-    """The live `tree`, and the paths that are `left_out` of it although git does not ignore them.
+    """The `tree` of the user's files on disk, and the paths that are `left_out` although git does not ignore them.
 
     Those are large untracked or LFS files, unreadable files, virtual environments and untracked repositories.
     """
@@ -31,7 +31,10 @@ class Scan:
 
 
 def scan(store: ObjectStore) -> Scan:
-    """Store the live tree with all its content. It is kept while this run is running; pin it to keep it longer."""
+    """Store the user's files as they are on disk now, and return their tree and the paths left out of it.
+
+    The tree is kept while this run is running. Pin it to keep it longer.
+    """
     with _live_index(store, None) as index:
         return index.mending(lambda: _with_content(index, _scan(index)))
 

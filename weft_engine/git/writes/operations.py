@@ -66,7 +66,10 @@ class GitWrite:
     _observe: _Observe = field(default=lambda _: [], repr=False, compare=False)
 
     def run(self, store: ObjectStore, run: str, cwd: Path, timeout: float | None = None) -> WriteResult:
-        """Make the change, and return what it left behind. The caller holds `tree_lock`."""
+        """Run git in `cwd` to make the change, and return what it left behind. The caller holds `tree_lock`.
+
+        The resulting commits are pinned for the run with the id `run`.
+        """
         self._perform(store, Git(cwd, timeout=timeout).as_user())
         facts = self._observe(store.user)
         commits = [fact.sha for fact in facts if fact.sha]

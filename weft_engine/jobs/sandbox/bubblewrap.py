@@ -93,7 +93,10 @@ def obstacle() -> str | None:
 
 
 async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int) -> CommandResult:
-    """As `run_command`, within the sandbox."""
+    """Run `argv` in a bubblewrap sandbox that enforces `policy`. `limit` bounds the output that is kept.
+
+    Raise `OSError` if the program cannot start, and `HaltError` if the sandbox cannot be made.
+    """
     # The loader would obey these in bubblewrap itself, and they may lead into the worktree.
     for_loader = {name: value for name, value in env.items() if name.startswith(("LD_", "GCONV_"))}
     outer = {name: value for name, value in env.items() if name not in for_loader}
@@ -114,13 +117,13 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
 
 
 def _program() -> str | None:
-    """From the run's PATH, and never the command's, which may lead into the worktree."""
+    """Find `bwrap` on the run's PATH, or return None. The command's own PATH may lead into the worktree."""
     folders = [entry for entry in environ.get("PATH", os.defpath).split(os.pathsep) if entry.startswith("/")]
     return shutil.which("bwrap", path=os.pathsep.join(folders))
 
 
 def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The start of the command line, and the variables to change."""
+    """Return bubblewrap's command line up to the command itself, and the environment variables to set inside."""
     program, home = _program() or "bwrap", in_home("~").resolve()
     mounts = _Mounts({path.resolve(): _EMPTY for path in (*_TEMPORARY, _RUN) if path.is_dir()})
     for path in _needed(policy, argv, env):
@@ -142,7 +145,10 @@ def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tup
 
 
 def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[Path]:
-    """What the command needs of the folders that are replaced, since projects and toolchains may lie there too."""
+    """Return the paths under the temporary folders and `/run` that the command needs to see.
+
+    The sandbox replaces those folders with empty ones, but projects and toolchains may lie there.
+    """
     words = {word for text in (*argv, *env.values()) for word in text.split(os.pathsep) if word.startswith("/")}
     for entry in words.intersection(env.get("PATH", "").split(os.pathsep)):
         with suppress(OSError):
@@ -168,7 +174,10 @@ def _linked_temporary(folder: str, modified: int) -> set[str]:
 
 @cache
 def _has_overlays(program: str, lower: Path, beside: Path) -> bool:
-    """They need bubblewrap 0.11, a file system that has them, and no other mount within `lower`."""
+    """Return whether bubblewrap can mount an overlay on `lower`, by trying it with a temporary folder in `beside`.
+
+    That needs bubblewrap 0.11, a file system with overlays, and no other mount within `lower`.
+    """
     folder = Path(tempfile.mkdtemp(suffix=".sandbox", dir=beside))
     try:
         overlay = ("--overlay-src", str(lower), "--overlay", *map(str, _layer(folder)), str(lower))
@@ -178,7 +187,10 @@ def _has_overlays(program: str, lower: Path, beside: Path) -> bool:
 
 
 def _stores(program: str, policy: Policy, home: Path, env: Mapping[str, str]) -> Iterator[tuple[Path, _Mount]]:
-    """Overlays on the package stores. An install writes to a layer that lasts, and other commands read that too."""
+    """Yield the folder of each package manager's store, with the overlay to mount on it.
+
+    An install writes to a layer that lasts, and other commands read that too.
+    """
     named = (Path(env[name]) for name in _STORE_VARIABLES if env.get(name, "").startswith("/"))
     stores = {Path(os.path.realpath(path)) for path in (*(home / name for name in _STORES), *named)}
     apart = (policy.private, *policy.writable)

@@ -69,7 +69,11 @@ def policy_for(
     *,
     installs: bool,
 ) -> Policy:
-    """Apply `sandbox` to this machine. `logins` are the vendors', and `denied` is hidden too. It blocks."""
+    """Turn the settings in `sandbox` into the paths that a command in `worktree` may read and write.
+
+    The vendors' login files in `logins` and the paths in `denied` are hidden. A command that `installs` packages gets
+    the network. Writable folders that are missing are created. It blocks.
+    """
     worktree, git_dir = worktree.resolve(), store.user_objects.parent.resolve()
     writable = tuple(map(Path, sandbox.resolved(places.root).write))
     for path in writable:
@@ -126,7 +130,10 @@ def own_caches(policy: Policy, env: Mapping[str, str], user_cache: Path) -> dict
 
 @cache
 def refusal(argv: Sequence[str]) -> str | None:
-    """Try a sandbox once with `argv`, a tuple. Return what it said if it did not work. It blocks."""
+    """Run the trial sandbox command `argv`, and return its error message, or None if it worked. It blocks.
+
+    The result is cached, so `argv` must be a tuple.
+    """
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -54,7 +54,7 @@ def obstacle() -> str | None:
 
 
 async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int) -> CommandResult:
-    """As `run_command`, within the sandbox."""
+    """Run `argv` in a macOS sandbox that enforces `policy`. `limit` bounds the output that is kept."""
     # sandbox-exec would only exit with a code that the command could have had too.
     if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0], path=env.get("PATH")):
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), argv[0])
@@ -64,7 +64,10 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
 
 
 def options(policy: Policy) -> list[str]:
-    """The profile for `policy`. Paths are passed as parameters, so that none is ever read as a rule."""
+    """Return the arguments of `sandbox-exec` that enforce `policy`.
+
+    Paths are passed as parameters, so that none is ever read as a rule.
+    """
     # Git does not start if it is refused its config.
     settings = (path for path in policy.redacted if not str(path).endswith(("gitconfig", "git/config")))
     rules = dict.fromkeys((*policy.hidden, *settings), _HIDE) | dict.fromkeys(policy.readable, _READ)

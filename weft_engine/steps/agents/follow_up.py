@@ -41,7 +41,11 @@ class FollowUp:
         self._patch_left_out = patch_left_out
 
     def link(self, live: LiveStep, route: Route, request: AgentRequest) -> AgentRequest:
-        """Return `request` with the conversation to fork, unless that has to be rebuilt."""
+        """Return `request`, set to continue a copy of the earlier step's conversation.
+
+        If the provider cannot do that, the reason is saved in the memo, and the request starts a new conversation.
+        Either way, a real agent's prompt first says how its folder and rights have changed.
+        """
         memo, root = self.earlier.agent, request.project or request.cwd
         if not live.record.agent.after_step:
             live.save_now(AgentMemo(after_step=self.earlier.id))

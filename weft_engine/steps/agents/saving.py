@@ -25,7 +25,10 @@ def holder(state: RunState, worktree: Workspace) -> Record | None:
 
 
 def survey(record: Record | None, worktree: Workspace, since: str | None = None) -> Work:
-    """Collect the work in a worktree, within the paths that the step `record` may write. This blocks."""
+    """Collect the work in a worktree, within the paths that the step `record` may write. This blocks.
+
+    The patch is against the tree `since`, or else the worktree's base.
+    """
     lease = record and record.agent.lease
     return worktree.collect((lease and lease["scope"]) or ["**"], since)
 

@@ -160,9 +160,10 @@ class ConflictGuard:
 
     @asynccontextmanager
     async def following_command(self, live: LiveStep) -> AsyncIterator[dict[str, str]]:
-        """Act as `following` for the git calls that a command makes.
+        """Watch the git calls of a command that runs in the block, and update what the run expects to what they leave.
 
-        The command must be given the yielded variables.
+        A branch that the command checks out then counts as the run's own doing. The command must be given the yielded
+        environment variables.
         """
         if not (self.enabled and self._head.branch()):
             yield {}

@@ -245,7 +245,10 @@ def _sentence(path: str, sighting: Record | None) -> str:
 
 
 def transitions(store: ObjectStore, trees: Iterable[tuple[str, str]], paths: Sequence[str]) -> Transitions:
-    """Return how `paths`, and perhaps others, changed between each pair of `trees`. A missing tree adds nothing."""
+    """Return, by path, the (old, new) content ids of each change between a pair of `trees`. "" stands for no file.
+
+    The result covers `paths`, and perhaps others. A missing tree adds nothing.
+    """
     pairs = "".join(f"{old} {new}\n" for old, new in trees if old and old != new)
     only = [f":(literal){native(path)}" for path in paths] if len(paths) <= MOST_PATHSPECS else []
     output = store.raw().run("diff-tree", "--stdin", "-r", "-z", "--raw", "--", *only, stdin=pairs.encode())

@@ -170,9 +170,9 @@ class LandingStep(Step[Landed]):
         return any(states[number] != "absent" for number in mine)
 
     async def _try(self, live: LiveStep, *, markers: bool) -> list[Conflict] | None:
-        """Try to land the patch.
+        """Try to land the patch. With `markers`, conflicts in text are written to the files with conflict markers.
 
-        Return the conflicts, an empty list if it landed, or `None` if the checkout changed.
+        Return the conflicts that stopped it, an empty list if it landed, or `None` if the checkout changed.
         """
         repo, patch = self._repo, self._repo.load(self._patch.ref).without(self._withheld)
         giving_way = replaced_by(repo.state, [self._patch.id])
