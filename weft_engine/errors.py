@@ -67,7 +67,7 @@ class StepError(WeftError):
     """A step failed. The failure is journaled and replays; a workflow may catch it.
 
     `step` names it, `message` says why, and `code` is one of:
-    failed, timeout, invalid_output, max_turns, denied, conflict, budget.
+    failed, timeout, invalid_output, max_turns, denied, conflict, budget, skipped.
     """
 
     code = "failed"

@@ -12,6 +12,8 @@ from tests.support.waits import eventually
 from weft_engine import UsageError
 from weft_engine.providers.protocol import Account, Provider, Turn
 from weft_engine.reports import activity
+from weft_engine.service.replies import Caller
+from weft_engine.service.service import Service
 from weft_engine.testing import FixtureError, mock, run_workflow
 
 
@@ -53,8 +55,8 @@ async def start(project, stuck):
     """Start a workflow in the background. Gives the engine, the run's id and its task, once `ready` holds."""
     tasks = []
 
-    async def begin(body, ready):
-        project.configure_user(defaults={"provider": "mock"})
+    async def begin(body, ready, **config):
+        project.configure_user(defaults={"provider": "mock"}, **config)
         engine = project.engine(providers={"stuck": stuck})
         tasks.append(asyncio.create_task(engine.run(source=source(body))))
         await eventually(lambda: ready() or (tasks[0].done() and pytest.fail(str(tasks[0].result()))))
@@ -140,6 +142,33 @@ async def test_a_pause_lets_paid_work_and_commands_finish_and_starts_nothing(pro
     result = await engine.resume(run)
     assert (result.status, result.paused, len(stuck.turns), project.read("began")) == ("complete", False, 1, "x\n")
     assert sorted(project.read("after").split()) == ["agent", "answer", "command", "signal"]
+
+
+async def test_a_pause_holds_queued_lanes_and_outlasts_an_undo(project, stuck, start):
+    body = """
+        await ctx.integrate([await edit(ctx, "first", {"first.txt": "landed"})])
+        return len(ctx.all(await ctx.parallel(range(6), lambda n: ask(ctx, "go", key=str(n), provider="stuck"))))
+    """
+    engine, run, _ = await start(body, lambda: len(stuck.turns) == 2, limits={"concurrency": 2})
+    pausing = asyncio.create_task(engine.control(run, "pause"))
+    await eventually(lambda: engine.status(run).paused)
+    stuck.go.set()
+    assert ((await pausing).status, len(stuck.turns)) == ("waiting", 2)
+    undone = await engine.control(run, "undo")
+    assert (undone.status, undone.paused, project.read("first.txt"), len(stuck.turns)) == ("waiting", True, None, 2)
+    assert ((await engine.resume(run)).output, len(stuck.turns)) == (6, 6)
+
+
+async def test_a_wait_returns_once_to_name_an_agent_that_has_gone_quiet(project, stuck, start, monkeypatch):
+    _, run, _ = await start("await ask(ctx, 'a', key='slow', provider='stuck')", lambda: stuck.turns)
+    service, caller = Service(project.root), Caller("assistant", "mcp", 3600, 10_000)
+    monkeypatch.setattr(activity, "QUIET_AFTER", 0.05)
+    async with asyncio.timeout(30):
+        assert (await service.wait(caller, run))["next"].startswith("Gone quiet: slow (0 min).")
+    again = asyncio.create_task(service.wait(caller, run))
+    await asyncio.sleep(0)
+    stuck.go.set()
+    assert (await again)["status"] == "complete"
 
 
 async def test_a_command_is_retried_without_a_question_and_a_required_check_is_not_skipped(project, start):
