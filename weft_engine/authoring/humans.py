@@ -62,7 +62,11 @@ class Asking(Handle):
         return await self._decide(self._approval(action, risk, options, by_file=True), options)
 
     async def _decide(self, step: ApprovalStep, options: ApprovalOptions) -> Decision:
-        """Ask, apply the answer's choice of files to the steps that follow, and watch whether its note is read."""
+        """Run an approval step, and return its decision.
+
+        Files that the answer leaves out are withheld from the steps that follow. If the workflow later reads the
+        answer's note, that is journaled.
+        """
         decision, execution = await self._ask(step, options), self._host.execution
         record = step.record
         assert record is not None

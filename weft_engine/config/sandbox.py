@@ -35,7 +35,7 @@ class Sandbox:
         return printable(" and ".join(wanted))
 
     def resolved(self, root: Path) -> Sandbox:
-        """The same with absolute paths that have no links, for the checkout `root`."""
+        """Return a copy whose `write` paths are absolute and have no links. Relative ones count from `root`."""
         return replace(self, write=tuple(os.path.realpath(root / in_home(path)) for path in self.write))
 
 
@@ -45,7 +45,7 @@ def in_home(path: str) -> Path:
 
 
 def request_token(places: Places, request: Sandbox) -> Path:
-    """The file that exists once the user has approved this `sandbox` of the repository's config.
+    """Return the path of the file that exists once the user has approved `request`, the repository's `sandbox`.
 
     It is named after where the paths lead, so that a link which is pointed elsewhere is asked about again.
     """
@@ -53,7 +53,7 @@ def request_token(places: Places, request: Sandbox) -> Path:
 
 
 def remembered(places: Places) -> Sandbox:
-    """What `remember` has added to the sandbox of this repository."""
+    """Return what the user has allowed this repository's sandbox beyond its config, as saved by `remember`."""
     try:
         saved = json.loads((places.home / "sandbox.json").read_bytes())
     except FileNotFoundError:

@@ -154,12 +154,15 @@ def private_paths() -> list[Path]:
 
 
 def settings_with_credentials() -> dict[Path, bytes]:
-    """The settings files that have a credential in them, each with its other lines."""
+    """Return each of the user's settings files that holds a credential, with its content less those lines."""
     return _without_credentials(_SETTINGS)
 
 
 def git_settings_with_credentials(git_dir: Path) -> dict[Path, bytes]:
-    """The same for the user's and a repository's git config. These cannot simply be denied, or git would not start."""
+    """Return each git config file that holds a credential, with its content less those lines.
+
+    That covers the user's files and the one in `git_dir`. They cannot simply be denied, or git would not start.
+    """
     return _without_credentials([*_GIT_SETTINGS, str(git_dir / "config")])
 
 

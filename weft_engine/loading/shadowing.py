@@ -21,7 +21,10 @@ from weft_engine.util.json_data import digest, printable
 
 @dataclass(frozen=True)
 class Shadow:
-    """A shadowing file. `path` is from the repository's root, and `hidden` describes the workflow that it hides."""
+    """A repository's workflow file that hides one of the user's or a built-in one, and so needs approval.
+
+    `path` is from the repository's root, and `hidden` describes the workflow that it hides.
+    """
 
     path: str
     hidden: str
@@ -50,7 +53,7 @@ class Consent:
 
 
 def shadow_of(places: Places, path: Path) -> Shadow | None:
-    """Return what the workflow file at `path` shadows, or `None` if it shadows nothing."""
+    """Return a `Shadow` if the repository's file `path` hides a user's or built-in workflow, and otherwise `None`."""
     if not path.is_relative_to(places.root) and path.parent.resolve() != places.workflows.resolve():
         return None
     registry = Registry(places)
@@ -68,6 +71,9 @@ def _displaced_default(places: Places, registry: Registry, path: Path) -> str | 
 
 
 def unapproved(places: Places, path: Path) -> Shadow | None:
-    """Return the file's shadow if it has not been approved. Use this before loading a workflow outside a run."""
+    """Return a `Shadow` if the file hides another workflow and nobody has approved that, and otherwise `None`.
+
+    Use this before loading a workflow outside a run.
+    """
     shadow = shadow_of(places, path)
     return shadow if shadow and not Consent(places, from_file(path)).given else None

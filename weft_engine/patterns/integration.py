@@ -114,7 +114,10 @@ async def _objections(
 async def _land_untested(
     ctx: Ctx, test: str | Sequence[str], fixes: list[AgentResult[Any]], tested: CheckResult, key: str
 ) -> bool:
-    """Ask about fixes that the tests say nothing of, since they fail either way and none is seen to pass."""
+    """Ask at a gate whether to land fixes that the tests cannot judge, and return True if it is approved.
+
+    The tests fail with and without the fixes, and none is seen to pass. `tested` is their result.
+    """
     detail = (
         f"`{spelled(test)}` fails in the same way with and without them, and that may hide other failures "
         f"({tested.summary}).\n\n{tested.evidence[-_OUTPUT_SHOWN:]}"

@@ -61,7 +61,11 @@ class _Command(asyncio.SubprocessProtocol):
 async def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], limit: int = COMMAND_OUTPUT, keep: Sequence[int] = ()
 ) -> CommandResult:
-    """Run a command to its end. When it exits, or this call is cancelled, every process that it started is ended."""
+    """Run a command to its end, and return its exit code and output.
+
+    A stream longer than `limit` bytes keeps only its start and its end. The command inherits the descriptors in `keep`.
+    When it exits, or this call is cancelled, every process that it started is ended.
+    """
     async with family() as members:
         transport, command = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Command(limit),

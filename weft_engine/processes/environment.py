@@ -48,7 +48,7 @@ def without_marks(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_own_marks(variables: Mapping[str, str]) -> dict[str, str]:
-    """`variables` with the marks of this process in place of any that they had."""
+    """Return `variables` with this process's values for those that tie a process to a runner or a step."""
     return without_marks(variables) | {name: os.environ[name] for name in (MARK, STEP_MARK) if name in os.environ}
 
 
@@ -111,7 +111,10 @@ def start_detached(
     keep: Sequence[int] = (),
     cwd: Path | None = None,
 ) -> int:
-    """Start a Python process that outlives this one, and that no reaper ends. It inherits the descriptors in `keep`."""
+    """Start a Python process that outlives this one and that no reaper ends, and return its id.
+
+    Its output goes to `log`, if given. It inherits the descriptors in `keep`.
+    """
     process = subprocess.Popen(
         [argv[0], DETACHED, *argv[1:]],
         cwd=cwd,

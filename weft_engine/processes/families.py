@@ -52,7 +52,7 @@ class Family:
             self._traces.members[pid] = psutil.Process(pid).create_time()
 
     async def end(self) -> None:
-        """Return once no process of the family is alive."""
+        """End all processes of the family, and return once none is alive."""
         self._following.cancel()
         if self._scan():
             await to_completion(end_all, self._scan)

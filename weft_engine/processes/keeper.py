@@ -35,14 +35,17 @@ class _Put(TypedDict):
 
 
 class _Get(TypedDict):
-    """The reply is the content that is held under `token`, or is empty."""
+    """Asks the keeper for the content that it holds under `token`. The reply is empty if it has none."""
 
     op: Literal["get"]
     token: str
 
 
 def put(home: Path, token: str, content: bytes, file: Path, write_file: Callable[[str], None]) -> None:
-    """Have `content` held while `file` exists. `write_file` makes that file, and is given the keeper's address."""
+    """Have the keeper process of `home` hold `content` in memory under `token`, for as long as `file` exists.
+
+    A keeper is started if none is running. `write_file` makes that file, and is given the keeper's address.
+    """
     request = _Put(op="put", token=token, file=os.path.relpath(file, home), content=content)
     deadline = time.monotonic() + _TIMEOUT
     while time.monotonic() < deadline:

@@ -60,12 +60,15 @@ class Traces:
 
 
 def sweep(session: int, mark: str, families: Sequence[Traces]) -> None:
-    """Return once nothing in that session, bearing that mark, or of those families is alive."""
+    """End every process that is in `session`, has `mark` in its environment, or belongs to one of `families`.
+
+    It returns once none of them is alive.
+    """
     end_all(lambda: _find(session, mark) + [each for traces in families for each in traces.find(psutil.pids())])
 
 
 def end_family(pid: int) -> None:
-    """Return once neither that process nor any below it is alive."""
+    """End the process `pid` and all its descendants, and return once none is alive."""
     with suppress(psutil.NoSuchProcess):
         head = psutil.Process(pid)
         family = [head, *head.children(recursive=True)]

@@ -31,12 +31,12 @@ class HiddenHistory:
 
     @property
     def briefing(self) -> str:
-        """What the agent is told."""
+        """The text that tells an agent that git's history is hidden from it."""
         return f"Git does not work in your shell, because {self.reason}. Read the files themselves."
 
     @property
     def caveat(self) -> str:
-        """What the user is told."""
+        """The sentence that tells the user that git's history was hidden from an agent."""
         return (
             f"Agents could not use git in their shells, because {self.reason}. "
             "Narrow the deny rule if it covers more than secrets. A file that was never committed can go in .gitignore."
@@ -44,7 +44,10 @@ class HiddenHistory:
 
 
 def hidden_history(denied: DenyRules) -> HiddenHistory | None:
-    """None if git holds no denied file, in the index or in any commit. It blocks."""
+    """Return the folders of git objects to hide from an agent, if it could read a denied file through git.
+
+    Return None if git holds no denied file, in the index or in any commit. It blocks.
+    """
     globs = denied.globs_in_project("Read")
     if not (globs and (denied.project / ".git").exists()):
         return None
@@ -69,7 +72,10 @@ def _first_denied(denied: DenyRules, paths: list[str]) -> str | None:
 
 @lru_cache(maxsize=4)
 def _ever_added(project: Path, pathspecs: tuple[str, ...], tips: bytes) -> list[str] | None:
-    """The matching paths of every commit, or None if git could not tell. The answer is kept until `tips` move."""
+    """Return the paths that match `pathspecs` and that any commit has added, or None if git could not tell.
+
+    `tips`, the commits of all refs, is only the key of the cache: the search is repeated when they move.
+    """
     everywhere = ("--all", "--reflog", "--full-history", "--root", "--diff-merges=first-parent")
     names = ("--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
     git = Git(project, timeout=_SEARCH_SECONDS).with_env(GIT_NO_LAZY_FETCH="1")
@@ -80,7 +86,11 @@ def _ever_added(project: Path, pathspecs: tuple[str, ...], tips: bytes) -> list[
 
 
 def _object_folders(denied: DenyRules) -> list[Path]:
-    """The repository's own, those of its submodules, of LFS and of Weft's snapshots, and all that these borrow from."""
+    """Return the folders that hold the project's git objects.
+
+    Those are the repository's own, those of its submodules, of LFS and of Weft's snapshots, and all that these borrow
+    from.
+    """
     common = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir"))
     folders = [common / name for name in ("objects", "modules", "lfs", "weft/raw.git")]
     for folder in folders:  # it grows

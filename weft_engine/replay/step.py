@@ -106,7 +106,7 @@ class Step(ABC, Generic[T]):
         return False
 
     def start_afresh(self, live: LiveStep) -> None:
-        """Drop what a continued step would go on from, because someone has told it to retry."""
+        """Discard the step's saved progress, such as an agent's conversation, because someone told it to retry."""
         return
 
     async def give_up(self, live: LiveStep) -> None:

@@ -126,9 +126,9 @@ def _checks(view: RunView) -> Iterator[str]:
 
 
 def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
-    """Say so if a failed check passes with a patch that has not landed yet.
+    """Return words to add to a failed check's caveat if it passes with a patch that has not landed, or else "".
 
-    Otherwise, someone who is asked to land the fix might think that the fix caused the failure.
+    Without them, someone who is asked to land the fix might think that the fix caused the failure.
     """
     last = [run for run in outcomes.check_runs(view.state) if run.subject == failed.subject][-1]
     fates = outcomes.fates(view.state)

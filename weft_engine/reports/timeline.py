@@ -75,7 +75,10 @@ class _Axis:
 
 
 def timeline_of(view: RunView, shown: Sequence[Record], now: float) -> Timeline:
-    """Lay out the steps in `shown`, which are at least one of `view.steps`."""
+    """Lay out the steps in `shown` along a time axis. `shown` is a part of `view.steps`, and must not be empty.
+
+    A step that is still running is drawn up to the time `now`.
+    """
     state = view.state
     now = max(now, state.updated_at) if view.status in ("running", "waiting") else state.updated_at
     parts = {record: _parts(view, record, now) for record in view.steps}

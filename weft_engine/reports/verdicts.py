@@ -24,7 +24,7 @@ _RESPONSE = {field.name for field in fields(Response)}
 
 @dataclass(frozen=True)
 class Verdict:
-    """The status to show for such a step, and the reason."""
+    """How to show a step that finished with a bad result, such as a failed check: a status and the reason."""
 
     status: str
     reason: str
@@ -35,7 +35,7 @@ _JUDGED: WeakKeyDictionary[RunState, dict[int, Verdict | None]] = WeakKeyDiction
 
 
 def verdict_of(reader: Reader, record: Record) -> Verdict | None:
-    """`None` unless the step is done, and its result says that things went badly."""
+    """Return the status and reason to show for a step that finished with a bad result, and otherwise `None`."""
     judge = _JUDGES.get(record.kind)
     if not judge or record.status != "done":
         return None
@@ -59,7 +59,10 @@ def _check(reader: Reader, record: Record) -> Verdict | None:
 
 
 def _command(reader: Reader, record: Record) -> Verdict | None:
-    """A non-zero exit code is a failure, unless the call named its `ok_codes` or had a schema."""
+    """Return a "failed" verdict if a command's exit code is not 0, and otherwise `None`.
+
+    A call that named its `ok_codes` or had a schema has judged the code itself, and gets `None`.
+    """
     if reader.load(record.content)["ok_codes"] is not None:
         return None
     result = reader.load(record.value)

@@ -72,9 +72,9 @@ def written_by(view: RunView, record: Record) -> Written:
 
 
 def taken_out(view: RunView) -> Iterator[tuple[str, bool]]:
-    """A sentence for each landed patch that a later one replaced.
+    """Yield a sentence for each landed patch that a later one replaced, and whether changes were lost by that.
 
-    It comes with whether some of its files are in no landed patch now, so that those changes are lost.
+    They were lost if some of its files are in no landed patch now.
     """
     state = view.state
     name_of = outcomes.patch_namer(state)
@@ -142,7 +142,7 @@ def _write_diff(view: RunView, record: Record) -> dict[str, str]:
 
 
 def _diff(path: str, old: bytes | None, new: bytes | None) -> dict[str, str]:
-    """The diff by its path, or nothing for a file that is too long."""
+    """Return `{path: diff}` for a file's old and new content, or `{}` if they are the same or too long to compare."""
     sides = old or b"", new or b""
     if max(map(len, sides)) > limits.COMPARED:
         return {}

@@ -118,7 +118,10 @@ async def send(places: Places, run: FileRun, command: Command) -> None:
 
 
 async def stop(run: FileRun, grace: float) -> None:
-    """Take the run's lock. A runner that holds it is asked to cancel, and is killed after `grace` seconds."""
+    """Stop any runner of `run`, and return with the run's lock held.
+
+    The runner is asked to cancel, and is killed if it has not replied after `grace` seconds.
+    """
     deadline = anyio.current_time() + _TIMEOUT
     while not run.acquire():
         if anyio.current_time() > deadline:

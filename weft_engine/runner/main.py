@@ -91,9 +91,10 @@ def _warm_up() -> None:
 
 
 def _fork_for_each(host: socket.socket) -> tuple[Assignment, Descriptors] | None:
-    """Fork for each run that the host sends, and return that run in the child. In the spare, return `None` at the end.
+    """Fork a runner for each run that the host sends over the socket `host`.
 
-    Forking is safe because the spare has started no thread.
+    In each child, this returns the run to serve and its open files. In the parent, it returns `None` once the host has
+    gone or has long been idle. Forking is safe because the parent has started no thread.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a runner leaves no zombie
     while (given := spare.receive(host)) and os.fork():

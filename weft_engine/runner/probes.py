@@ -122,7 +122,10 @@ async def validate_extensions(places: Places, path: Path, extensions: Json) -> J
 
 
 async def _ask(places: Places, request: Request, activity: str = "Loading the workflow") -> Json:
-    """Run a probe, and return its result. `activity` is what an error message calls the probe's work."""
+    """Have a separate process load the workflow and answer `request`. Return its result, or raise its error.
+
+    `activity` is what an error message calls that work.
+    """
     argv = own_module("weft_engine.runner.probe_main", places.root, places.home)
     try:
         with anyio.fail_after(TIMEOUT):

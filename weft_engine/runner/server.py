@@ -173,7 +173,10 @@ class Runner(Supervisor):
         super().on_event(event)
 
     async def _attempt(self, command: Command) -> Reply | None:
-        """`None` leaves the command to the next runner: with no reply, the sender starts one and sends it again."""
+        """Carry out `command` unless the journal has it already, and return the reply to send.
+
+        Return `None` if the run has parked meanwhile. With no reply, the sender starts a new runner and sends it again.
+        """
         try:
             if "id" not in command or command["id"] not in self.journal.state.messages:
                 await self._carry_out(command)

@@ -63,7 +63,7 @@ class _Spare:
         return self._channel
 
     def hand_over(self, assignment: Assignment, lock: int, listener: int, log: IO[bytes]) -> None:
-        """Have the spare start a runner.
+        """Have the spare start a runner for `assignment`, and pass it the run's lock, listening socket and log.
 
         If the spare dies before it reads this, the descriptors close, and the sender sees a runner that has died.
         """

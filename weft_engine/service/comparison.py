@@ -23,7 +23,7 @@ from weft_engine.values.budgets import dollars
 
 
 class ComparedRun(TypedDict):
-    """One of the two runs."""
+    """The id, workflow, status and cost of one of two runs that are compared."""
 
     run_id: str
     workflow: str

@@ -93,7 +93,7 @@ class _Collection:
                 yield Item("worktree", str(pruned.path), pruned.kept, pruned.size)
 
     def snapshots(self, items: list[Item]) -> Compacted:
-        """Free what only `items` needed, and all else that nothing needs."""
+        """Delete the git objects in Weft's store that nothing needs once `items` are freed. Return the sizes."""
         if not self._pool:
             return Compacted(0, 0)
         store = self._pool.store

@@ -54,7 +54,7 @@ def json_or_text(word: str) -> Json:
 
 
 def find_workflow(places: Places, reference: str | None) -> tuple[Path, Listing]:
-    """The file and the listing of a workflow, by name or path. With neither, of the config's default."""
+    """Return the file and the listing of the workflow with this name or path or, with `None`, of the default one."""
     reference = reference or load_config(places).default_workflow
     registry = Registry(places)
     if not reference:

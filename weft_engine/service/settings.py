@@ -91,12 +91,12 @@ class About(TypedDict):
 
 @final
 class Settings(About, SettingsInForce):
-    """What `describe` gives if the config can be used."""
+    """The repository, Weft's version and the settings in force, when the config is valid."""
 
 
 @final
 class UnusableSettings(About):
-    """What `describe` gives if the config cannot be used."""
+    """The repository and Weft's version, with the `error` that makes the config unusable."""
 
     error: str
 

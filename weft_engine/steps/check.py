@@ -187,7 +187,7 @@ def _expired(waiver: Waiver, now: float) -> bool:
 
 
 def _tail(text: str, limit: int) -> str:
-    """The end of an output. The cause of a failure is often at its start, so the lines about failures are kept too."""
+    """Shorten an output to about `limit` characters: its end, and any earlier lines about failures."""
     if len(text) <= limit:
         return text
     room = limit // 4

@@ -38,7 +38,7 @@ class Invocation:
 
 
 def require_table(name: str, table: object) -> None:
-    """Raise `UsageError` unless the argument `name` of `run_workflow` is a `Table`."""
+    """Raise `UsageError` unless the argument `name` of `run_workflow` is None, a function or a dict by glob."""
     if not (table is None or callable(table) or (isinstance(table, Mapping) and all(type(k) is str for k in table))):
         raise UsageError(f"{name}= cannot be {table!r:.80}.", 'Write {"glob": value}, or pass a function.')
 

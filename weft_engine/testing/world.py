@@ -107,12 +107,12 @@ class FixtureExecutor(LocalExecutor):
         self._tables = {"exec": exec, "bash": bash}
 
     async def sandbox_obstacle(self) -> None:
-        """A test gives the same result on a machine that has no sandbox."""
+        """Report no obstacle, so that a test gives the same result on a machine that has no sandbox."""
 
     async def run_tool(
         self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec, command: ProjectCommand
     ) -> CommandResult:
-        """No command really runs, so none needs an install or a build."""
+        """Skip an install or a build, and report success. No command really runs, so none needs one."""
         return CommandResult(0, "", "")
 
     async def spawn(

@@ -25,7 +25,7 @@ def value_block(value: Json) -> str:
 
 
 def brief(value: Json) -> str:
-    """An input in one line."""
+    """Format a workflow's input for one line of a list: an object becomes `name=value` pairs."""
     if isinstance(value, dict):
         return "  ".join(f"{name}={_bare(item)}" for name, item in value.items())
     return "" if value is None else _bare(value)

@@ -146,7 +146,10 @@ class PlanUsage:
 
 @dataclass(frozen=True)
 class Allowance:
-    """A child's ceiling: the least of these. `fraction` is of what its parent had left when it began."""
+    """The budget asked for a child workflow. The lowest of the limits that are set applies.
+
+    `fraction` is of what its parent had left when the child began.
+    """
 
     fraction: float | None = None
     tokens: int | None = None

@@ -53,7 +53,10 @@ _GAVE_UP = re.compile(r"(Error|code) 127\b|ELIFECYCLE")
 
 @dataclass(frozen=True)
 class Failures:
-    """What one run's output says. `lines` has each line about a failure, by the part of it that does not vary."""
+    """The failures in a test command's output, with the counts that it gives of `failed` and `passed` tests.
+
+    `lines` has each line about a failure, by the part of it that does not vary.
+    """
 
     lines: dict[str, str]
     failed: int

@@ -24,6 +24,6 @@ def connect() -> tuple[Service, Caller]:
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:
-    """The same as `connect`, and also the full id of the run that was typed."""
+    """Return the service, the person at the terminal as its caller, and the full id of the run typed as `run`."""
     service, caller = connect()
     return service, caller, full_id(service.places, run.lower())

@@ -108,7 +108,7 @@ def _output_schema(replies: tuple[type[Reply], ...]) -> JsonObject:
 
 
 def _of_types(kinds: list[str]) -> JsonObject:
-    """With no kinds, as for a workflow's output, any value fits."""
+    """Return a JSON Schema that allows the JSON types in `kinds`. With none, any value fits."""
     return {"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {}
 
 

@@ -23,7 +23,7 @@ from weft_mcp.web.site import Site
 
 
 class _Server(uvicorn.Server):
-    """Sleeps until it is stopped, where uvicorn's own loop wakes ten times a second."""
+    """A uvicorn server that sleeps until it is stopped. Uvicorn's own loop wakes ten times a second."""
 
     def __init__(self, config: uvicorn.Config, site: Site) -> None:
         super().__init__(config)

@@ -49,9 +49,10 @@ class Finding:
 
 
 def diagnose(locate: Callable[[], Places], test: str | None = None) -> list[Finding]:
-    """Run every check. If the repository or the config is broken, the checks that need it are skipped.
+    """Check git, the config, the sandbox, the clients and the providers for `weft doctor`, and return the findings.
 
-    `test` is a shell line to try in a worktree, as the built-in workflows do before they pay an agent.
+    `locate` finds the repository. If that or the config is broken, the checks that need it are skipped. `test` is a
+    shell line to try in a worktree, as the built-in workflows do before they pay an agent.
     """
     findings, config = [_git()], Config()
     topic = "layout"
@@ -118,7 +119,7 @@ async def _baseline(ctx: Ctx, test: str) -> CheckResult:
 
 
 async def _tests(places: Places, test: str) -> Finding:
-    """Run the baseline in a run that is kept only in memory."""
+    """Try the shell line `test` in a worktree with no patch, and report how it went. No run is stored on disk."""
     run = await Engine(places.root, store=MemoryStore()).run(_baseline(test=test))
     if run.error:
         cure = re.sub(r"([Tt]hen) resume", r"\1 run this again", run.error.hint or "Correct that, then resume.")

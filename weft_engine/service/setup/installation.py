@@ -32,7 +32,10 @@ class Installation:
     python: tuple[str, ...]
 
     def warm(self) -> None:
-        """Start it once: the first start may download more than a client waits for."""
+        """Run the server's command once with `--version`, and raise `UsageError` if that fails.
+
+        The first start may download packages, which can take longer than a client waits.
+        """
         argv = [*self.server, "--version"]
         try:
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DOWNLOAD_TIMEOUT)

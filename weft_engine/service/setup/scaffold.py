@@ -56,7 +56,10 @@ def scaffold(places: Places, name: str, template: TemplateName) -> Scaffold:
 
 
 def start_repository(root: Path, message: str, identity: dict[str, str]) -> None:
-    """Make `root` a git repository whose one commit has all of its files. The user's git config is not read."""
+    """Make `root` a git repository whose one commit has all of its files. The user's git config is not read.
+
+    `identity` holds git's environment variables for the author and the committer.
+    """
     for command in (["init", "--initial-branch=main"], ["add", "."], ["commit", "-m", message]):
         Git(root).run(*command, env={"GIT_CONFIG_GLOBAL": os.devnull, **identity})
 
