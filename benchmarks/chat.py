@@ -7,6 +7,7 @@ A scripted client plays the assistant against the real server, and adds up the J
 import argparse
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -100,12 +101,14 @@ async def gate(chat, writers, each):
 async def measure(asked, title, case, files=0, **arguments):
     with scratch_project() as project:
         prepare(project, files)
+        before = sum(os.times()[2:4])
         async with chat_in(project, asked.python, asked.client) as chat:
             if arguments.get("bulk") and not chat.takes_answers:
                 print(f"{title:42} this version takes no `answers`")
                 return
             await case(chat, **arguments)
-    print(f"{title:42} {chat.bytes:>11,} bytes in {chat.calls} replies", flush=True)
+    seconds = sum(os.times()[2:4]) - before
+    print(f"{title:42} {chat.bytes:>11,} bytes in {chat.calls:>3} replies, {seconds:.1f} s of the server's CPU")
 
 
 async def main():

@@ -313,3 +313,11 @@ def test_a_preview_also_binds_a_fork_and_the_code_of_a_child(ui):
     ui.project.workflow("part", source("return await ask(ctx, 'More', **say('paid', usd=1))"))
     assert "since the preview" in ui.act(run, "resume", 400, previewed=previewed, fork=True)["error"]
     assert [each["run_id"] for each in ui.get("/api/runs")["runs"]] == [run]
+
+
+def test_several_answers_go_in_one_call_and_a_bad_one_loses_no_other(ui):
+    run = ui.record("return await asyncio.gather(*(ctx.human.ask(f'Q{n}', schema=int) for n in range(3)))")
+    reply = ui.act(run, "answer", answers={"h1": {"value": 1}, "h2": {"value": "two"}, "h3": {"value": 3}})
+    assert (list(reply["refused"]), ui.answers(run)) == (["h2"], [{"value": 1}, {"value": 3}])
+    assert "No answer was taken" in ui.act(run, "answer", 400, answers={"h1": {"value": 1}})["error"]
+    assert ui.act(run, "answer", answers={"h2": {"value": 2}}, wait="30s")["output"] == [1, 2, 3]

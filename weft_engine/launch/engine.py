@@ -23,6 +23,7 @@ from weft_engine.journal.state import RunState
 from weft_engine.journal.store import RunName, RunStorage, RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.launch import offline
+from weft_engine.launch.answers import AnswerBatch
 from weft_engine.launch.environments import RunEnvironment
 from weft_engine.launch.launcher import Launcher
 from weft_engine.launch.options import Preview, ResumeOptions, StartOptions
@@ -127,9 +128,23 @@ class Engine:
         return await preview(self._launcher, self.store.open(run_id), options, workflow or self._functions.get(run_id))
 
     async def answer(
-        self, run_id: str, request_id: str, answer: Mapping[str, Any], *, confirm: str | None = None
+        self,
+        run_id: str,
+        request_id: str | None = None,
+        answer: Mapping[str, Any] | None = None,
+        *,
+        answers: Mapping[str, Mapping[str, Any]] | None = None,
+        confirm: str | None = None,
     ) -> RunResult:
-        """Answer a pending request, as a person."""
+        """Answer a pending request, as a person, or give several `answers` by request id.
+
+        Of several, those that fit are taken, and the result's `refused` says why each other was not. If none is taken,
+        this raises `UsageError`.
+        """
+        if answers is not None and request_id is None and answer is None:
+            return await self._answer_all(run_id, AnswerBatch(answers), confirm)
+        if answers is not None or request_id is None:
+            raise UsageError("Give either `request_id` and `answer`, or `answers`.")
         check = partial(require_answerable, request_id=request_id)
         return await self._deliver(
             run_id, check, lambda run: run.answer(request_id, answer_object(answer), _SENDER, confirm)
@@ -191,6 +206,13 @@ class Engine:
         root_id, child = RunName.parse(run_id)
         reader = Reader(self.store.open(root_id))
         return render_section(RunView(reader, observe(reader), child), section, step, diff_in)
+
+    async def _answer_all(self, run_id: str, batch: AnswerBatch, confirm: str | None) -> RunResult:
+        async def send(run: Run) -> None:
+            await batch.send(lambda request_id, answer: run.answer(request_id, answer_object(answer), _SENDER, confirm))
+
+        result = await self._deliver(run_id, partial(require_answerable, request_id=None), send)
+        return replace(result, refused=batch.refused)
 
     async def _deliver(
         self, run_id: str, check: Callable[[RunState], None], send: Callable[[Run], Awaitable[None]]

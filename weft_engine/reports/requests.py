@@ -29,6 +29,8 @@ class PendingRequest(RequestExtras):
     confirm: NotRequired[str]
     deadline: NotRequired[str]
     escalated: NotRequired[bool]
+    # In place of diffs that are too long for a reply: each file with its counts of lines, as in "app.py +3 -1".
+    changes: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)

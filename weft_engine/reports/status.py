@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from typing_extensions import TypedDict
@@ -127,6 +127,8 @@ class RunResult:
     agents: list[Activity]
     # Whether someone has paused it. Its status is "running" until the steps at work have come to a stop.
     paused: bool
+    # After a call with several answers: by request id, why an answer was not taken.
+    refused: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
 def observe(reader: Reader) -> Status:

@@ -21,6 +21,7 @@ from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunStorage
 from weft_engine.reports.changes import render_patches
 from weft_engine.reports.events import Tail
+from weft_engine.reports.pending import render_pending
 from weft_engine.reports.report import render_report
 from weft_engine.reports.status import Spent, StepCounts, progress_of, spent_json
 from weft_engine.reports.step_detail import render_step
@@ -32,7 +33,7 @@ from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import json_text
 
-SECTIONS = ("report", "tree", "output", "patch")
+SECTIONS = ("report", "tree", "output", "patch", "pending")
 
 _FILES = ("state.json", "tree.json", "report.md")
 _SHORT_INPUT = 200
@@ -147,6 +148,8 @@ def render_section(view: RunView, section: str, step: str | None, diff_in: Calla
     reject_unknown("section", [section], SECTIONS)
     if section == "patch":
         return render_patches(view, step, lambda ref: diff_in(view.reader.storage.get_blob(ref)))
+    if section == "pending":
+        return render_pending(view, step)
     if step is not None:
         return render_step(view, step)
     if section == "output":

@@ -16,7 +16,7 @@ from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing, name_key
 from weft_engine.reports.stored_files import ListedRun as ListedRun
 from weft_engine.service.catalogue import Catalogue, CatalogueEntry, DamagedRun
-from weft_engine.service.replies import fit_items, fit_text, size
+from weft_engine.service.fitting import fit_items, fit_text, size
 from weft_engine.service.scheduling import BriefSchedule, ScheduleEntry
 from weft_engine.util.json_data import shorten
 from weft_engine.util.text import finds

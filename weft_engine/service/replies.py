@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
-from typing import Literal, NotRequired, TypeVar, cast
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -20,16 +20,17 @@ from weft_engine.reports.activity import Activity
 from weft_engine.reports.requests import PendingRequest as PendingRequest
 from weft_engine.reports.status import Pending, RunResult, Spent, losses, spent_json
 from weft_engine.reports.status import StepCounts as StepCounts
+from weft_engine.service.fitting import CUT, abridged, fit_items, fit_text, size
+from weft_engine.service.pending import SentRequests as SentRequests
+from weft_engine.service.pending import select_requests
 from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.text import listed
 from weft_engine.values.requests import ShownText as ShownText
 
 _ASK_USER = "Put this to your user unless they have already decided it"
-_CUT = "… [cut]"
 _MOST_CAVEATS = 10
-_ITEMS_SHOWN = 10
-
-T = TypeVar("T")
+# What is kept free beside the requests, for `cut` and a longer `next`.
+_ADVICE_ROOM = 750
 
 
 class ReplyError(TypedDict):
@@ -56,6 +57,10 @@ class RunStanding(TypedDict):
     workflow: str
     status: Status
     pending: list[PendingRequest]
+    # How many more requests are open than `pending` has.
+    pending_left_out: NotRequired[int]
+    # By request id, why one of several answers was not taken.
+    refused: NotRequired[dict[str, str]]
     progress: StepCounts
     spent: Spent
     # What the running agents are doing, the longest idle first.
@@ -137,11 +142,8 @@ class Caller:
     wording: Wording = AS_WRITTEN
     # Writes a reply's `next`, for a caller that has no MCP tools.
     advise: Callable[[RunStanding], str] | None = None
-
-
-def size(value: Json) -> int:
-    """The bytes that a value takes as JSON with spaces and escapes, which is the longest way a client writes it."""
-    return len(json.dumps(value))
+    # With this, a request is sent once. Without it, every reply has every open request.
+    requests: SentRequests | None = None
 
 
 def reply_for(
@@ -150,15 +152,37 @@ def reply_for(
     remark: str | None = None,
     advise: Callable[[RunStanding], str] | None = None,
     billing: dict[str, str] | None = None,
+    requests: SentRequests | None = None,
 ) -> RunReply:
     """The reply about a run, in at most `room` bytes.
 
-    Its `next` is `remark`, followed by what `advise` says or else by advice that names the MCP tools.
+    Its `next` is `remark`, followed by what `advise` says or else by advice that names the MCP tools. `requests` has
+    those that the caller has been sent before.
     """
     standing = _standing(result, room, billing)
     advice = advise(standing) if advise else _next(result)
     reply: RunReply = {**standing, "next": " ".join(filter(None, [remark, advice]))}
+    if result.pending and (requests or size(reply) > room):
+        _select_pending(reply, room, requests or SentRequests())
+        if not advise:  # the advice must be about a request that the reply has
+            carried = {request["id"] for request in reply["pending"]}
+            advice = _next(replace(result, pending=[request for request in result.pending if request.id in carried]))
+            reply["next"] = " ".join(filter(None, [remark, advice]))
     return reply if size(reply) <= room else _cut(reply, room)
+
+
+def _select_pending(reply: RunReply, room: int, requests: SentRequests) -> None:
+    """Keep in `reply` only the requests that its caller needs and has room for."""
+    if requests.to_chat or size(reply) > room:
+        reply["workflow"], reply["progress"] = abridged(reply["workflow"], 200), abridged(reply["progress"], 200)
+        room -= _ADVICE_ROOM
+    pending = reply["pending"]
+    selection = select_requests(reply["run_id"], pending, room - size(reply) + size(pending), requests)
+    reply["pending"] = selection.requests
+    if left_out := len(pending) - len(selection.requests):
+        reply["pending_left_out"] = left_out
+    if selection.cut:
+        reply["cut"] = selection.cut
 
 
 def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> RunStanding:
@@ -174,6 +198,9 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
         reply["agents"] = fit_items(result.agents, room // 5)
     if result.paused:
         reply["paused"] = True
+    if result.refused:
+        reasons = [(name, fit_text(why, room // 8)) for name, why in result.refused.items()]
+        reply["refused"] = dict(fit_items(reasons, room // 5))
     if billing:
         reply["billing"] = billing
     if result.status == "complete":
@@ -231,7 +258,7 @@ def preview_reply(preview: Preview, room: int) -> PreviewReply:
     if size(reply) > room:
         lists = {name: value for name, value in reply.items() if isinstance(value, list)}
         reply["cut"] = "The lists are cut. In all: " + ", ".join(f"{len(v)} {name}" for name, v in lists.items())
-        reply |= {name: [] for name in lists} | _abridged({"error": preview.error} if preview.error else {}, 500)
+        reply |= {name: [] for name in lists} | abridged({"error": preview.error} if preview.error else {}, 500)
         for name in sorted(lists, key=lambda name: name != "rerun"):
             reply[name] = fit_items(lists[name], (room - size(reply)) * 3 // 4)
     return cast(PreviewReply, reply)
@@ -246,60 +273,25 @@ def _outlook(preview: Preview) -> str:
 
 
 def _cut(reply: RunReply, room: int) -> RunReply:
-    """Shorten a reply until it fits `room`: first its names, then its output, or else its requests and error."""
+    """Shorten a reply until it fits `room`: first its names, then its output, or else its error."""
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
-    reply["workflow"], reply["progress"] = _abridged(reply["workflow"], 200), _abridged(reply["progress"], 200)
+    reply["workflow"], reply["progress"] = abridged(reply["workflow"], 200), abridged(reply["progress"], 200)
     if size(reply) <= room:
         return reply
     if "output" in reply:
         output, reply["output"] = reply["output"], ""
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-        reply["output"] = fit_text(text, room - size(reply) - size(_CUT)) + _CUT
+        reply["output"] = fit_text(text, room - size(reply) - size(CUT)) + CUT
         return reply
-    requests = reply["pending"]
-    reply["cut"] += f" {len(requests)} requests are pending in all." if len(requests) > 1 else ""
-    for longest in (room // 2, room // 8, 400, 100):
-        reply["pending"] = [_abridged(request, longest) for request in requests[: room // 100]]
-        if "error" in reply:
-            reply["error"] = _abridged(reply["error"], longest)
-        if size(reply) <= room or (longest <= 400 and size(reply["pending"][:1]) < room // 2 and requests):
-            break
-    for request in reply["pending"]:
-        if size(request.get("props")) > room // 4:  # too many fields for shorter texts to help
-            request["props"] = fit_text(json.dumps(request["props"], ensure_ascii=False), room // 8) + _CUT
-    if size(reply["pending"][:1]) > room // 2:
-        reply["pending"] = [request | {"schema": {"type": "object"}} for request in reply["pending"]]
-    reply["pending"] = fit_items(reply["pending"], room - size({**reply, "pending": []}))
+    if "error" in reply:
+        error = reply["error"]
+        for longest in (room // 2, room // 8, 400, 100):
+            reply["error"] = abridged(error, longest)
+            if size(reply) <= room:
+                break
     return reply
-
-
-def _abridged(value: Json, longest: int) -> Json:
-    """A copy with long texts and lists cut. A cut list gets a `NAME_left_out` count, and schemas stay whole."""
-    if isinstance(value, dict):
-        kept = {name: item if name == "schema" else _abridged(item, longest) for name, item in value.items()}
-        lists = ((name, len(item) - len(kept[name])) for name, item in value.items() if isinstance(item, list))
-        return kept | {f"{name}_left_out": count for name, count in lists if count}
-    if isinstance(value, list):
-        return [_abridged(item, longest) for item in value[: min(_ITEMS_SHOWN, longest // 30)]]
-    return fit_text(value, longest) + _CUT if isinstance(value, str) and size(value) > longest else value
-
-
-def fit_text(text: str, room: int) -> str:
-    """The longest start of `text` that takes at most `room` bytes as JSON."""
-    text = text[: max(0, room)]
-    while text and (taken := size(text)) > room:
-        text = text[: min(len(text) - 1, len(text) * room // taken)]
-    return text
-
-
-def fit_items(items: list[T], room: int) -> list[T]:
-    """The longest start of `items` that takes at most `room` bytes as JSON."""
-    for count, item in enumerate(items):
-        if (room := room - size(item) - 2) < 0:
-            return items[:count]
-    return items
 
 
 def _next(result: RunResult) -> str:
@@ -322,7 +314,9 @@ def _how_to_go_on(result: RunResult) -> str:
         return "Call weft.resume when your user wants it to go on."
     if result.pending:
         mine = [request for request in result.pending if request.answer_by == "assistant"]
-        return _how_to_answer(result.run_id, (mine or result.pending)[0])
+        alike = sum(request.kind == mine[0].kind for request in mine)
+        together = " Treat the others of its kind alike, and send all in one call as `answers`." * (alike > 1)
+        return _how_to_answer(result.run_id, (mine or result.pending)[0]) + together
     if result.wakes_at:
         return f"It goes on by itself at {result.wakes_at}, also if this chat has ended; call weft.wait then."
     if quiet := quiet_agents(result.agents):

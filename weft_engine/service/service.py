@@ -20,6 +20,7 @@ from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.store import RunName
 from weft_engine.launch import offline
+from weft_engine.launch.answers import AnswerBatch
 from weft_engine.launch.options import ResumeOptions as ResumeOptions
 from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
@@ -35,6 +36,7 @@ from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
 from weft_engine.service import steering
 from weft_engine.service.catalogue import Catalogue
+from weft_engine.service.fitting import fit_text
 from weft_engine.service.listing import ListReply, Query, list_all
 from weft_engine.service.replies import (
     Caller,
@@ -43,7 +45,6 @@ from weft_engine.service.replies import (
     ReportPage,
     RunReply,
     billing_of,
-    fit_text,
     preview_reply,
     reply_for,
 )
@@ -102,31 +103,48 @@ class Service:
         self,
         caller: Caller,
         run_id: str,
-        answer: Json,
+        answer: Json = None,
         *,
+        answers: Json = None,
         request_id: str | None = None,
         signal: str | None = None,
         confirm: str | None = None,
         wait: str | None = None,
     ) -> RunReply:
-        """Answer the request `request_id`, or send `signal`, and then wait."""
+        """Answer the request `request_id`, or send `signal`, or give several `answers` by request id. Then wait."""
         wait_seconds, run = _wait_seconds(caller, wait), self._open(run_id)
-        if (request_id is None) == (signal is None):
-            raise UsageError("Give either `request_id`, from `pending`, or `signal`, the name of one.")
-        _require_small("answer", answer, limits.ANSWER)
-        require_answerable(self.catalogue.reader(run.id).state, request_id)
+
+        async def send_one(request_id: str | None, answer: Json) -> None:
+            _require_small("answer", answer, limits.ANSWER)
+            require_answerable(self.catalogue.reader(run.id).state, request_id)
+            message = Answer(
+                op="answer",
+                request_id=request_id,
+                signal=signal,
+                answer=answer_object(answer),
+                confirm=confirm,
+                by=caller.by,
+                via=caller.via,
+            )
+            await send(self.places, run, message)
+
         self.ensure_waker()
-        message = Answer(
-            op="answer",
-            request_id=request_id,
-            signal=signal,
-            answer=answer_object(answer),
-            confirm=confirm,
-            by=caller.by,
-            via=caller.via,
-        )
-        await send(self.places, run, message)
-        return await self._reply(caller, run, wait_seconds)
+        if answers is None:
+            if answer is None and (request_id is not None or signal is not None):
+                raise UsageError("`answer` is missing.", "Send an object that fits the request's schema.")
+            if (request_id is None) == (signal is None):
+                raise UsageError(
+                    "Give either `request_id`, from `pending`, or `signal`, the name of one.",
+                    "For several requests, give `answers` alone.",
+                )
+            await send_one(request_id, answer)
+            return await self._reply(caller, run, wait_seconds)
+        if not (answer is None and request_id is None and signal is None):
+            raise UsageError("`answers` goes without `answer`, `request_id` and `signal`.", "Put every answer in it.")
+        batch = AnswerBatch(answers, lambda error: caller.wording.explain(error, run.id))
+        await batch.send(send_one)
+        # A refusal is news, and must not wait behind the steps that the other answers have set going.
+        return await self._reply(caller, run, 0 if batch.refused else wait_seconds, batch=batch)
 
     async def resume(
         self, caller: Caller, run_id: str, options: ResumeOptions, *, fork: bool = False, wait: str | None = None
@@ -274,7 +292,15 @@ class Service:
             run.discard()
         run.release()
 
-    async def _reply(self, caller: Caller, run: FileRun, wait_seconds: float, *, first: bool = False) -> RunReply:
+    async def _reply(
+        self,
+        caller: Caller,
+        run: FileRun,
+        wait_seconds: float,
+        *,
+        first: bool = False,
+        batch: AnswerBatch | None = None,
+    ) -> RunReply:
         reader = self.catalogue.reader(run.id)
         if wait_seconds and reader.state.wakes_at:
             self._will_be_woken(run)
@@ -287,7 +313,10 @@ class Service:
                 advise if reader.state.pending() else lambda result: "",
             )
         billing = billing_of(reader.state, ahead=first and status not in ENDED)
-        reply = reply_for(result_of(reader, status, caller.wording), caller.room, remark, advise, billing)
+        result = result_of(reader, status, caller.wording)
+        if batch:
+            result, remark = replace(result, refused=batch.refused), f"{batch.outcome()} {remark or ''}".strip()
+        reply = reply_for(result, caller.room, remark, advise, billing, caller.requests)
         if status in ("complete", "failed") and wait_seconds:
             await report_written(run)
         return reply

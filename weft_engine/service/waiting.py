@@ -58,7 +58,8 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
     if status not in ("running", "waiting") or state.blocked:
         return True
     pending = state.pending()
-    if any((state.run_id, f"{request.id} {request.escalated}") not in caller.shown for request in pending):
+    unsent = caller.requests.unsent.get(state.run_id, ()) if caller.requests else ()
+    if any(r.id in unsent or (state.run_id, f"{r.id} {r.escalated}") not in caller.shown for r in pending):
         # With no step at work, a run is a moment from waiting, and is not to be reported as running.
         return status == "waiting" or any(step_status(step, status) == "running" for step in state.steps.values())
     if status == "running":

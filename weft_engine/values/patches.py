@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -61,6 +62,18 @@ def diffstat(totals: DiffTotals) -> str:
     """Put the totals in words, as in "2 patches in 3 files, +10 -4"."""
     sizes = f"+{totals['insertions']:,} -{totals['deletions']:,}"
     return f"{counted(totals['patches'], 'patch')} in {counted(totals['files'], 'file')}, {sizes}"
+
+
+def lines_by_file(diff: str) -> list[tuple[str, int, int]]:
+    """Each file in a git diff, with how many lines it gains and loses. A renamed file is named `old => new`."""
+    files = []
+    for section in f"\n{diff}".split("\ndiff --git ")[1:]:
+        header, _, hunks = section.partition("\n@@ ")
+        both = header.partition("\n")[0]  # "a/NAME b/NAME"
+        renamed = re.findall(r"^rename (?:from|to) (.*)", header, re.M)
+        name = " => ".join(renamed) or both[len(both) // 2 + 1 :].replace("b/", "", 1)
+        files.append((name, hunks.count("\n+"), hunks.count("\n-")))
+    return files
 
 
 @dataclass(frozen=True)

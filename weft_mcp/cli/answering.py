@@ -35,6 +35,10 @@ def answer(
             help="Approve only these files or folders of the request's patches, named from the repository's root.",
         ),
     ] = None,
+    answers: Annotated[
+        str | None,
+        Parameter(allow_leading_hyphen=True, help="Several answers, as a JSON object by request id; `-` reads stdin."),
+    ] = None,
     confirm: Annotated[str | None, Parameter(help="The token that an irreversible approval shows.")] = None,
     watch: Watch = False,
     detach: Detach = False,
@@ -44,6 +48,12 @@ def answer(
     reject_watch_with_detach(watch, detach)
     service, caller, run_id = connect_to(run)
     attached = AttachedRun(service, caller, run_id, Terminal(stderr=True))
+    if answers is not None:
+        if request is not None or files is not None:
+            raise UsageError("--answers goes without a request's id, an answer or --files.", "Put every answer in it.")
+        several = parse_json("--answers", answers) or {}
+        reply = anyio.run(partial(service.answer, caller, run_id, answers=several, confirm=confirm, wait="0s"))
+        return conclude(attached, watch=watch, detach=detach, json=json, refused=reply.get("refused"))
     if answer is None and request and request.lstrip().startswith("{"):
         request, answer = service.open_request(run_id, None)["id"], request
     if answer is not None or files is not None:

@@ -17,6 +17,8 @@ from weft_mcp.cli.following import AttachedRun
 from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
 
 _EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
+# The exit code of any mistake in a command.
+_REFUSED = 2
 _REQUESTS_SHOWN = 10
 
 
@@ -37,16 +39,29 @@ def detaching(run_id: str | None) -> Iterator[None]:
         raise
 
 
-def conclude(run: AttachedRun, *, watch: bool, detach: bool, json: bool, first: RunReply | None = None) -> int:
+def conclude(
+    run: AttachedRun,
+    *,
+    watch: bool,
+    detach: bool,
+    json: bool,
+    first: RunReply | None = None,
+    refused: dict[str, str] | None = None,
+) -> int:
     """Stay with the run as the flags ask, print how it stands, and return the exit code.
 
     `first` is the reply to a start or a resume. It says whose account may pay, which is shown before any waiting.
+    `refused` has the reasons for answers that were not taken, which make the command fail.
     """
     announced = first.get("billing", {}) if first else {}
     if not json:
         _print_billing(run.console, announced, "Any step on {} will bill {}.")
+    for request_id, why in (refused or {}).items():
+        say(run.console, one_line(f"The answer to {request_id} was not taken: {why}"), "red")
     with detaching(run.run_id):
         reply = run.now() if detach else run.watch() if watch else run.settle()
+    if refused:
+        reply["refused"] = refused
     if json:
         ahead = announced if reply["status"] in ("running", "waiting") else {}
         print_json(reply | {"billing": ahead | reply.get("billing", {})} if ahead else reply)
@@ -59,6 +74,8 @@ def conclude(run: AttachedRun, *, watch: bool, detach: bool, json: bool, first: 
             print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
         unannounced = {name: account for name, account in reply.get("billing", {}).items() if name not in announced}
         print_needs(run.console, reply | {"billing": unannounced})
+    if refused:
+        return _REFUSED
     return 0 if detach and reply["status"] in _EXIT_CODES else exit_code(reply)
 
 

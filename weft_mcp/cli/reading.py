@@ -77,11 +77,13 @@ def report(
     run: Run = "last",
     /,
     *,
-    section: Annotated[Literal["report", "tree", "output", "patch"], Parameter(help="What to show.")] = "report",
+    section: Annotated[
+        Literal["report", "tree", "output", "patch", "pending"], Parameter(help="What to show.")
+    ] = "report",
     step: Annotated[str | None, Parameter(help="Only this step, by key or name.")] = None,
     json: AsJson = False,
 ) -> None:
-    """Print a run's report, tree, output or patches."""
+    """Print a run's report, tree, output, patches or open requests."""
     service, caller, run_id = connect_to(run)
     reply = service.report(caller, run_id, section, step)
     if json:

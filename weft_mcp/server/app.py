@@ -18,7 +18,7 @@ from mcp.server.stdio import stdio_server
 
 from weft_engine.errors import WeftError, reject_unknown
 from weft_engine.service.listing import Query
-from weft_engine.service.replies import Caller, StepCounts
+from weft_engine.service.replies import Caller, SentRequests, StepCounts
 from weft_engine.service.service import ResumeOptions, Service, StartOptions
 from weft_engine.util.json_data import printable
 from weft_engine.values.controls import Control
@@ -37,6 +37,7 @@ class Handlers:
     def __init__(self, checkouts: Checkouts) -> None:
         self._checkouts = checkouts
         self._shown: set[tuple[str, str]] = set()  # stdio serves one connection
+        self._requests = SentRequests()
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
         """Handle `tools/list`."""
@@ -64,6 +65,8 @@ class Handlers:
             if (directories := await client_directories(context, params)) is None:
                 return ASK_FOR_ROOTS
             self._checkouts.follow(directories)
+            if isinstance(given, arguments.AnswerArguments) and given.answers:
+                self._requests.to_chat = True  # it keeps track of several requests, as a chat does
             reply = await self._call(caller, _client(context), given)
         except WeftError as error:
             text = printable(str(error))[: caller.room // 2]
@@ -90,6 +93,7 @@ class Handlers:
 
     def _caller(self, context: Context) -> Caller:
         limits = limits_of(_client(context), context.protocol_version)
+        self._requests.to_chat |= limits.is_chat
         ticks = count(1)  # the protocol wants a rising number, and nobody knows a workflow's total
 
         async def tell(progress: StepCounts) -> None:
@@ -98,7 +102,9 @@ class Handlers:
             phase = f"{progress['phase']}: " if progress["phase"] else ""
             await context.session.report_progress(next(ticks), message=phase + counts + failed)
 
-        return Caller("assistant", "mcp", limits.seconds, limits.reply_bytes, self._shown, tell)
+        return Caller(
+            "assistant", "mcp", limits.seconds, limits.reply_bytes, self._shown, tell, requests=self._requests
+        )
 
 
 async def _call_on_run(service: Service, caller: Caller, given: arguments.AboutARun) -> Reply:
@@ -109,7 +115,9 @@ async def _call_on_run(service: Service, caller: Caller, given: arguments.AboutA
             return await service.answer(
                 caller,
                 given.run_id,
-                given.answer,
+                None if given.answer == {} and given.answers else given.answer,
+                # Models fill in an object that they mean to leave out with {}.
+                answers=None if given.answers == {} and given.answer is not None else given.answers,
                 request_id=given.request_id,
                 signal=given.signal,
                 confirm=given.confirm,

@@ -132,7 +132,8 @@ class AnswerArguments(Arguments):
     signal: Text | None = Field(
         None, description="Instead of `request_id`: the name of a signal. One sent early is kept."
     )
-    answer: Object = Field(description='An object that fits the request\'s schema, such as {"approved": true}.')
+    answer: Object = Field(None, description='An object that fits the request\'s schema, such as {"approved": true}.')
+    answers: Object = Field(None, description='Instead, several by request id: {"h1": {...}, "h2": {...}}.')
     confirm: Word | None = Field(
         None, description="To approve something irreversible: the token in the request's `confirm`."
     )
@@ -188,7 +189,9 @@ class ReportArguments(Arguments):
 
     run_id: RunId
     section: Word = Field("report", description='By default "report".', json_schema_extra={"enum": list(SECTIONS)})
-    step: Text | None = Field(None, description="A step's key or name, as the tree shows it.")
+    step: Text | None = Field(
+        None, description="A step's key or name, as the tree shows it, or a pending request's id."
+    )
     offset: Integer = Field(0, description="The `next_offset` of the previous page.")
 
 

@@ -26,13 +26,17 @@ ASK_FOR_ROOTS = types.InputRequiredResult(input_requests={_ROOTS: types.ListRoot
 
 @dataclass(frozen=True)
 class ClientLimits:
-    """How long a client lets a call last, and how large a reply it shows whole."""
+    """How long a client lets a call last, and how large a reply it shows whole.
+
+    `is_chat` says that it is known to pass its replies to a model.
+    """
 
     seconds: float
     reply_bytes: int
+    is_chat: bool = True
 
 
-_UNKNOWN = ClientLimits(50, 8 * 1024)
+_UNKNOWN = ClientLimits(50, 8 * 1024, is_chat=False)
 
 
 def limits_of(client: str, protocol: str) -> ClientLimits:

@@ -21,7 +21,8 @@ first.
 
 Every reply about a run has `next`, which says what to call. A run keeps going when a call returns or this \
 chat ends, so never start it again: weft.wait follows it. It stops at requests (`pending`), which you answer \
-with weft.answer. Put approvals to your user unless they have already decided them.
+with weft.answer, several at once as `answers`. Each is sent once: weft.report with section "pending" has \
+them again. Put approvals to your user unless they have already decided them.
 
 Agents cost money: tell your user whose account pays (`billing`). \
 Finished steps are never paid for twice. After a failure, a crash or an edit, call \
@@ -130,7 +131,7 @@ TOOLS = {
     ),
     "weft.answer": ToolSpec(
         "Answer a request",
-        "Answer one of a run's `pending` requests, or send it a signal, then wait as weft.wait does.",
+        "Answer a run's `pending` requests, or send it a signal, then wait as weft.wait does.",
         _ACTS,
         arguments.AnswerArguments,
         (RunReply,),
@@ -168,7 +169,7 @@ TOOLS = {
     ),
     "weft.report": ToolSpec(
         "Read a run's report",
-        "Read a run's report, its tree of steps, its whole output, or one step's prompt and result.",
+        "Read a run's report, its tree of steps, its whole output, its pending requests, or one step.",
         _READS,
         arguments.ReportArguments,
         (ReportPage,),

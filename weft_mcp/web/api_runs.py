@@ -18,7 +18,7 @@ from weft_mcp.web.site import site_of
 
 _REUSE = Literal["content", "key"]
 _START = {"workflow": str, "source": str, "input": Any, "budget": Any, "base_ref": str, "reuse": _REUSE}
-_ANSWER = {"request_id": str, "signal": str, "answer": Any, "confirm": str}
+_ANSWER = {"request_id": str, "signal": str, "answer": Any, "answers": Any, "confirm": str}
 _RESUME = {
     "source": str,
     "budget": Any,
@@ -108,9 +108,9 @@ async def patch(request: Request) -> Response:
 
 
 async def answer(request: Request) -> Response:
-    """Answer a request, or send a signal."""
+    """Answer one request or several, or send a signal."""
     site, (run_id, fields) = site_of(request), await _call(request, _ANSWER, id="request_id")
-    return as_json(await site.service.answer(site.caller, run_id, required(fields, "answer"), **fields))
+    return as_json(await site.service.answer(site.caller, run_id, **fields))
 
 
 async def signal(request: Request) -> Response:
