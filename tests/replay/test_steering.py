@@ -171,6 +171,16 @@ async def test_a_wait_returns_once_to_name_an_agent_that_has_gone_quiet(project,
     assert (await again)["status"] == "complete"
 
 
+async def test_a_parked_step_of_the_calling_assistant_is_retried_and_skipped(project):
+    engine = project.engine()
+    run = (await engine.run(source=source("return await ask(ctx, 'a', provider='host', on_error='none')"))).run_id
+    with pytest.raises(UsageError, match="The calling assistant is this step's agent"):
+        await engine.control(run, "say", text="Hello?")
+    assert [request.id for request in (await engine.control(run, "retry")).pending] == ["h2"]
+    ended = await engine.control(run, "skip")
+    assert (ended.status, ended.output, ended.pending) == ("complete", None, [])
+
+
 async def test_a_command_is_retried_without_a_question_and_a_required_check_is_not_skipped(project, start):
     body = """
         await ctx.bash("echo x >> tries; test $(wc -l < tries) = 2 || sleep 600", key="flaky")
