@@ -42,6 +42,7 @@ async def test_a_merge_is_approved_for_one_commit_and_can_be_reverted(project, e
     [
         ("merge('side')", {"a.txt": changed(2, "side")}, "conflicts in a.txt"),
         ("merge('side')", {".env": "theirs"}, "does not track: .env"),
+        ("revert('main..side')", {"c.txt": "c"}, "does not name one commit"),
         ("revert('side')", {"a.txt": changed(2, "side")}, "conflicts in a.txt"),
     ],
 )

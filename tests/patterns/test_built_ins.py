@@ -23,6 +23,17 @@ async def test_fix_tests_builds_on_its_last_try_and_shows_the_diff_before_landin
     assert done.files == {"first": "1", "second": "2"}
 
 
+async def test_fix_tests_has_the_fix_revised_after_a_denial_with_a_note():
+    provider = mock().on("fix:1", "Done.", files={"a": "1"}).on("fix:1:revise:1", "Revised.", files={"a": "2"})
+    answers = {"h1": {"approved": False, "note": "Make it 2"}, "h2": True}
+
+    def tests(command):
+        return int(not (command.cwd / "a").exists())
+
+    done = await run_workflow("fix-tests", {"test": "make test"}, provider=provider, exec=tests, answers=answers)
+    assert (done.output.status, done.output.summary, done.files) == ("landed", "Revised.", {"a": "2"})
+
+
 async def test_fix_tests_pays_nothing_when_the_tests_pass():
     done = await run_workflow("fix-tests", {"test": ["pytest"]}, exec={"pytest": 0})
     assert done.output.status == "already_passing"

@@ -142,7 +142,8 @@ def _results(run: CheckRun) -> str:
     own, again = run.record.check.check, run.record.check.again
     assert own and again
     first = replace(run, status=own["status"], disposition=own["disposition"], summary=own["summary"])
-    why = "by integrate, on the merged tree" if again["again"] == "integrate" else "as the files had changed"
+    reasons = {"integrate": "by integrate, on the merged tree", "git.commit": "on the files that were approved"}
+    why = reasons.get(again["again"], "as the files had changed")
     return f"{_result(first)}; run again {why}: {_result(run)}"
 
 

@@ -46,7 +46,7 @@ def revert(user: Git, git: Git, ref: str, mainline: int | None) -> None:
 
 def _require_commit(user: Git, ref: str) -> str:
     commit = user.resolve(ref)
-    if commit is None or commit.startswith("^"):
+    if commit is None or not commit.isalnum():  # Git resolves a range to several lines.
         raise StepError(f"{ref} does not name one commit.", "Give a branch, a tag or a commit id. Fetch it if need be.")
     return commit
 
