@@ -150,7 +150,7 @@ async def test_except_exception_swallows_neither_a_park_a_cancel_nor_a_budget_st
     [
         ("await ctx.agent('a', shema=str)", 'Unknown option "shema". Did you mean "schema"?'),
         ("await ctx.agent('a')", "needs schema="),
-        ("await ctx.agent('a', schema={'type': 'string'})", "cannot be a schema"),
+        ("await ctx.agent('a', schema={'name': 'string'})", "cannot be a schema"),
         ("await ask(ctx, 'a', timeout=30)", "Write a number with its unit"),
         ("await ask(ctx, 'a', effort='hgih')", 'Did you mean "high"?'),
         ("await ctx.gate('a', risk='severe')", 'Use one of "low", "medium"'),

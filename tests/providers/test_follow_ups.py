@@ -2,11 +2,13 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.support import anthropic_api, openai_api
 from tests.support.project import source
+from weft_engine import MockProvider
 from weft_engine.config.clients import claude_directory, codex_directory
 from weft_engine.config.places import state_directory
 
@@ -98,3 +100,20 @@ async def test_the_earlier_step_is_part_of_the_identity(engine, agents):
 async def test_only_a_result_of_this_run_can_be_followed(engine, given):
     result = await engine.run(source=source(f"await ask(ctx, 'more', after={given})"))
     assert "after got" in str(result.error)
+
+
+async def test_a_repair_loop_keeps_its_conversation_and_the_identity_of_its_rounds(project):
+    followed = []
+
+    def fix(request):
+        followed.append(request.after and request.after.name)
+        Path(request.cwd, "n.txt").write_text(str(len(followed)))
+        return "tried"
+
+    project.configure_user(defaults={"provider": "mock"})
+    body = "await ctx.discard((await repair_until_green(ctx, 'grep -q 2 n.txt')).fix)"
+    code = source(body, before="from weft_engine.patterns import repair_until_green")
+    result = await project.engine(providers={"mock": MockProvider().on("*", fix)}).run(source=code)
+    assert (result.error, followed) == (None, [None, "fix:1"])
+    (second,) = (event for event in project.events(result, "step.started") if event.get("key") == "fix:2")
+    assert second["content"].keys() == {"prompt", "on", "scope", "strict", "resolving"}  # as stored runs have it

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
+from pathlib import PurePath
 from typing import Any
 
 from weft_engine.authoring.options import choice, patch_ids
+from weft_engine.config.mcp_servers import WEFT, refusal_of_weft
 from weft_engine.errors import UsageError, require_count, require_strings, require_text
 from weft_engine.files.reading import require_globs
 from weft_engine.providers.requirements import require_capabilities
@@ -60,8 +63,26 @@ class AgentTerms:
         require_globs(self.reads or ())
         # The options that are part of the step's identity.
         self.content: JsonObject = named | (asdict(placement) if placement else {})
+        self.tools = tuple(sorted(set(_names("tools", chosen))))
+        if WEFT in map(str.lower, self.tools):
+            raise refusal_of_weft(WEFT)
+        self.attach = tuple(dict.fromkeys(map(posixpath.normpath, _names("attach", chosen))))
+        folder = posixpath.normpath(require_text("cwd", _spelled(chosen.get("cwd", "."))))
+        self.folder = "" if folder == "." else folder
+        extras = {"tools": self.tools, "attach": self.attach, "cwd": self.folder}
+        self.content |= {name: value for name, value in extras.items() if value}
         # Defaults for a call that does not set its own.
         self.label, self.provider_options = chosen.get("label"), chosen.get("provider_options")
+
+
+def _spelled(path: object) -> Any:
+    return str(path) if isinstance(path, PurePath) else path
+
+
+def _names(option: str, chosen: Mapping[str, Any]) -> list[str]:
+    if not isinstance(given := chosen.get(option, ()), list | tuple):
+        raise UsageError(f"{option} must be a list, not {given!r:.80}.", f"Write {option}=[...].")
+    return [require_text(f"Each of {option}", _spelled(item)) for item in given]
 
 
 def placement_of(levels: Levels, followed: Patch | None = None) -> Placement | None:

@@ -18,6 +18,7 @@ from weft_engine.errors import StepError, UsageError, require_text
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.replay.lanes import current_lane
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
+from weft_engine.steps.agents.tool_use import ToolUse
 from weft_engine.steps.agents.worktree_step import IsolatedAgentStep
 from weft_engine.util import limits
 from weft_engine.util.json_data import JsonObject, plain, shorten
@@ -71,12 +72,21 @@ class AgentCalls(Handle):
     async def __call__(
         self, prompt: AgentCall[T], *, on_error: Literal["none"], **options: Unpack[AgentOptions]
     ) -> T | None: ...
+    @overload
+    async def __call__(
+        self,
+        prompt: str,
+        *,
+        schema: dict[str, Any],
+        on_error: Literal["raise", "none"] = ...,
+        **options: Unpack[AgentOptions],
+    ) -> Any: ...
     @awaited
     async def __call__(
         self,
         prompt: str | AgentCall[T],
         *,
-        schema: TypeForm[T] = _NO_SCHEMA,
+        schema: TypeForm[T] | dict[str, Any] = _NO_SCHEMA,
         on_error: Literal["raise", "none"] = "raise",
         **options: Unpack[AgentOptions],
     ) -> T | None:
@@ -87,7 +97,9 @@ class AgentCalls(Handle):
         (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. Only with
         on_error="none" does a failure give None; it is then reported as dropped. `provider` is "claude", "codex",
         "openai", "host" (the calling assistant) or "other" (a second vendor). `reads` lists globs: if those
-        files change, a resume runs the step again. `write` needs `ctx.agent.detailed`.
+        files change, a resume runs the step again. `write` needs `ctx.agent.detailed`. `schema` is a type or a JSON
+        Schema dict. `tools` names "web" and the user's MCP servers. `attach` lists files and images for the prompt,
+        and `cwd` is the folder to start in, both from the project's root.
         """
         result = await self._run(prompt, schema, on_error, options, keeps_patch=False)
         return None if result is None else result.value
@@ -113,12 +125,20 @@ class AgentCalls(Handle):
     async def detailed(
         self, prompt: AgentCall[T], *, on_error: Literal["none"], **options: Unpack[AgentOptions]
     ) -> AgentResult[T] | None: ...
+    @overload
+    async def detailed(
+        self, prompt: str, *, schema: dict[str, Any], on_error: Literal["raise"] = ..., **options: Unpack[AgentOptions]
+    ) -> AgentResult[Any]: ...
+    @overload
+    async def detailed(
+        self, prompt: str, *, schema: dict[str, Any], on_error: Literal["none"], **options: Unpack[AgentOptions]
+    ) -> AgentResult[Any] | None: ...
     @awaited
     async def detailed(
         self,
         prompt: str | AgentCall[T],
         *,
-        schema: TypeForm[T] = _NO_SCHEMA,
+        schema: TypeForm[T] | dict[str, Any] = _NO_SCHEMA,
         on_error: Literal["raise", "none"] = "raise",
         **options: Unpack[AgentOptions],
     ) -> AgentResult[T] | None:
@@ -137,6 +157,7 @@ class AgentCalls(Handle):
 
         That result and its patch identify the step already, so `after` is left out of its identity.
         """
+        result: AgentResult[str] | None
         result = await self._run(prompt, str, "raise", options, keeps_patch=True, quotes_earlier=True)
         assert result is not None
         return result
@@ -145,14 +166,16 @@ class AgentCalls(Handle):
         """Run an agent that resolves the conflict markers which landing `patch` would leave in `conflicts`."""
         prompt = _RESOLVE.format(files="\n".join(conflicts), diff=shorten(patch.diff, 40_000))
         placement = Placement((patch.id,), tuple(conflicts), strict=True, resolving=True)
-        terms = AgentTerms(self._host.router, self._binding.agent, placement)
+        terms = AgentTerms(
+            self._host.router, [*self._binding.agent, {"tools": (), "attach": (), "cwd": "."}], placement
+        )
         step = self._step(prompt, str, terms, {"key": f"resolve:{patch.key}"})
         return await self._request(step, f"resolve:{patch.key}")
 
     async def _run(
         self,
         prompt: str | AgentCall[T],
-        schema: TypeForm[T],
+        schema: Any,
         on_error: str,
         options: AgentOptions,
         *,
@@ -237,6 +260,9 @@ class AgentCalls(Handle):
             terms.max_turns,
             provider_options.get(route.name, {}),
             write=placement.scope if placement else None,
+            tools=terms.tools,
+            attach=terms.attach,
+            folder=terms.folder,
         )
         task = AgentTask(
             request,
@@ -250,6 +276,8 @@ class AgentCalls(Handle):
         )
         step = self._isolated(task, placement) if placement else AgentStep(task)
         step.content = {"prompt": prompt, **terms.content}
+        if terms.tools:
+            step.tool_use = ToolUse(self._host.server_checks)
         if provider_options:
             step.content["provider_options"] = provider_options
         if terms.reads is not None:

@@ -24,6 +24,7 @@ from weft_engine.replay.lanes import LANE
 from weft_engine.replay.loop import Future
 from weft_engine.replay.step import Step
 from weft_engine.steps.agents.provider_limits import Vendors
+from weft_engine.steps.agents.tool_use import ServerChecks
 from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.dispatch import Dispatcher
@@ -64,6 +65,11 @@ class RunParts:
     def conversations(self) -> Conversations:
         """The agents' results that `after=` can name."""
         return Conversations()
+
+    @cached_property
+    def server_checks(self) -> ServerChecks:
+        """What is known of the MCP servers that agents have named."""
+        return ServerChecks(self.config, self.router.providers)
 
     def other_run(self, run_id: str) -> RunState:
         """Read the state of another run in the same store."""

@@ -35,6 +35,9 @@ class AgentDefaults(TypedDict, total=False):
     reads: list[str]
     write: Sequence[str] | Write | None
     isolation: Literal["worktree", "none"]
+    tools: Sequence[str]
+    attach: Sequence[str]
+    cwd: str
 
 
 class TaskSelector(TypedDict, total=False):

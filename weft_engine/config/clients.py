@@ -74,6 +74,16 @@ def claude_settings(project: Path | None = None) -> list[SettingsFile]:
     return _read(paths, json.loads)
 
 
+def claude_state_file() -> Path:
+    """Return the path of `.claude.json`, which holds Claude Code's account state and the user's MCP servers."""
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+
+
+def claude_state() -> list[SettingsFile]:
+    """Read `.claude.json`. The list is empty if there is none."""
+    return _read({claude_state_file(): "user"}, json.loads)
+
+
 def codex_settings(project: Path | None = None) -> list[SettingsFile]:
     """Read Codex's config files, from the lowest precedence to the highest."""
     paths: dict[Path, Scope] = {CODEX_MANAGED / "config.toml": "managed", codex_directory() / "config.toml": "user"}

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.sandbox import Sandbox
-from weft_engine.config.settings import DEFAULT_TIERS, ApprovalRules, Config, Mode, ProviderSettings
+from weft_engine.config.settings import DEFAULT_TIERS, ApprovalRules, Config, McpServerSettings, Mode, ProviderSettings
 from weft_engine.errors import UsageError
 from weft_engine.util import limits
 from weft_engine.util.durations import seconds
@@ -39,6 +39,12 @@ def _host_glob(glob: str) -> str:
             f'{glob!r:.80} is not a host. Write "api.example.com" or "*.example.com", with no scheme, port or path'
         )
     return glob
+
+
+def _server_name(name: str) -> str:
+    if name == "web" or not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise ValueError('Name a server with letters, digits, "_" and "-". The name "web" is taken')
+    return name
 
 
 class _Defaults(TypedDict, total=False):
@@ -83,6 +89,7 @@ class _ConfigFile(TypedDict, total=False):
     sandbox: _Sandbox | StrictBool
     default_workflow: str
     providers: dict[str, ProviderSettings]
+    mcp_servers: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings]
 
 
 def load_config(places: Places) -> Config:
@@ -93,9 +100,9 @@ def load_config(places: Places) -> Config:
     user_path = user_directory() / "config.json"
     user, _ = _overlay(Config(), user_path, "")
     config, file = _overlay(user, places.config, "repository_")
-    if "providers" in file:
+    if own := next((name for name in ("providers", "mcp_servers") if name in file), None):
         raise UsageError(
-            f'{places.config} has "providers", which a repository may not set.',
+            f'{places.config} has "{own}", which a repository may not set.',
             f"Remove it there. If you want it, set it in your own {user_path}.",
         )
     if loosened := _loosened(user, config, file):
@@ -110,6 +117,11 @@ def default_workflows(places: Places) -> tuple[str | None, str | None]:
     """Return the user's `default_workflow` and the repository's. The second is read only if the first is set."""
     own = _read(user_directory() / "config.json").get("default_workflow")
     return own, own and _read(places.config).get("default_workflow")
+
+
+def user_mcp_servers() -> dict[str, McpServerSettings]:
+    """Return the `mcp_servers` of the user's own config. Jobs name a server, so that its secrets are in none."""
+    return _read(user_directory() / "config.json").get("mcp_servers", {})
 
 
 def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile]:

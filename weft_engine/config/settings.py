@@ -61,6 +61,26 @@ class ProviderSettings:
 
 
 @dataclass(frozen=True)
+class McpServerSettings:
+    """One entry under `mcp_servers`, a section that only the user's own config may have: a program, or a URL."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    # As in Claude Code's config. Only "sse" makes a difference.
+    type: Literal["stdio", "http", "sse"] | None = None
+    # The user's word that none of its tools changes anything, for a server that does not say so itself.
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError('Give either "command" or "url"')
+
+
+@dataclass(frozen=True)
 class Config:
     """The user's config merged with the repository's. `docs/config.md` explains each field."""
 

@@ -144,6 +144,9 @@ class AgentMemo(SavedFields):
     # The id of the step whose conversation it goes on from, and why that had to be rebuilt from the journal.
     after_step: int = 0
     rebuilt: str = ""
+    # The MCP servers through which its latest attempt may have changed something, and the request that let it begin.
+    may_have_acted: Sequence[str] = ()
+    settled_by: str | None = None
     # How often it has been tried again, has met a usage limit, and has parked in a row for an outage.
     retried: int = 0
     limited: int = 0

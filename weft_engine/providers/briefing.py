@@ -8,11 +8,15 @@ from weft_engine.providers.protocol import AgentRequest
 # Environment variables for sandboxed commands. uv can reach neither its cache nor an index there, so it must use what
 # is installed.
 SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
+WEB_FEES = "The vendor's fees for web searches are not in the cost."
 
 
 def situation(request: AgentRequest) -> str:
     """Return the system prompt text that says that nobody can answer questions, and what the agent may change."""
-    return f"You are one step of an automated workflow, and nobody can answer questions. {rights(request)}"
+    text = f"You are one step of an automated workflow, and nobody can answer questions. {rights(request)}"
+    if request.folder:
+        text += f" You start in the project's folder {request.folder}. Patterns above count from the project's root."
+    return text
 
 
 def rights(request: AgentRequest) -> str:

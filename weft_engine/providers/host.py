@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 from weft_engine.errors import UsageError
@@ -25,6 +25,7 @@ class HostProvider(Provider):
     """Hands each agent step to the calling assistant as a pending request, and waits for its answer."""
 
     account = Account(HOST)
+    capabilities = frozenset({"tools", "cwd"})
 
     def priced(self, request: AgentRequest) -> bool:
         return True  # it costs the run nothing, so it cannot exceed a dollar budget unnoticed
@@ -36,6 +37,10 @@ class HostProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        notes = [f"Start in the folder {request.start}."] if request.folder else []
+        if request.tools:
+            notes.append(f"You may use these of your tools and MCP servers, and no others: {', '.join(request.tools)}.")
+        request = replace(request, prompt="\n\n".join([request.prompt, *notes]))
         yield _HostSession(request, cast("_CallerObserver", observer))
 
 

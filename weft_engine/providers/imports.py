@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from weft_engine.config.mcp_servers import McpServer
+    from weft_engine.providers.mcp_client import Connection
 
 T = TypeVar("T")
 
@@ -20,6 +25,13 @@ async def load(importer: Callable[[], T]) -> T:
         await asyncio.to_thread(_import, importer)
         _loaded.add(importer)
     return importer()
+
+
+def mcp_connector() -> Callable[[McpServer], AbstractAsyncContextManager[Connection]]:
+    """Import the MCP client. Pass this function to `load`."""
+    from weft_engine.providers.mcp_client import connect
+
+    return connect
 
 
 def _import(importer: Callable[[], object]) -> None:

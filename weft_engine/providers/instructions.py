@@ -53,6 +53,7 @@ class Instructions:
         self.denied = denied = DenyRules(request.project or request.cwd, request.cwd)
         self._root, self._project = denied.copy, denied.project
         self._prompt = request.prompt
+        self._folder = request.folder
         self._client = client
         self._outside = outside
         self._agents_md = ("AGENTS.md",) if client == "claude" else ("AGENTS.override.md", "AGENTS.md", *fallbacks)
@@ -66,7 +67,7 @@ class Instructions:
             files += [path for folder in reversed(self._project.parents) for path in self._claude_files(folder)]
         files += self._files_in(self._root)
         files += [path for path, _, globs in self._rules if not globs]
-        return [*self._texts(files), *self._skill_list()]
+        return [*self._texts(files), *(self.for_file(self._folder) if self._folder else ()), *self._skill_list()]
 
     def for_file(self, path: str, room: int | None = None) -> list[str]:
         """Return the instructions for `path` that were not given yet. Past `room` characters, files are only named."""

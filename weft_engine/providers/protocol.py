@@ -10,13 +10,34 @@ from __future__ import annotations
 import json
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 from weft_engine.errors import HaltError, reject_unknown, require_text
 from weft_engine.util.json_data import Json, JsonObject, printable
 from weft_engine.values.budgets import PlanUsage, Usage
 
-Capability = Literal["structured:native", "structured:tool", "permission_hook", "session_resume", "session_fork"]
+Capability = Literal[
+    "structured:native", "structured:tool", "permission_hook", "session_resume", "session_fork", "tools", "media", "cwd"
+]
+
+
+@dataclass(frozen=True)
+class Media:
+    """An attached image or PDF: its `path` in the project, its MIME `type`, and its bytes in base64."""
+
+    path: str
+    type: str
+    data: str = field(repr=False)
+
+    @property
+    def is_image(self) -> bool:
+        return self.type.startswith("image/")
+
+    @property
+    def url(self) -> str:
+        """Its content as a `data:` URL."""
+        return f"data:{self.type};base64,{self.data}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +86,19 @@ class AgentRequest:
     project: str | None = None
     # Unless `session` can be continued, start from a copy of this step's conversation. It needs `session_fork`.
     after: EarlierStep | None = None
+    # "web", and the names of MCP servers in the user's config. It needs the capability `tools`.
+    tools: tuple[str, ...] = ()
+    # The paths of the attached files. The engine has put those that are text in the prompt. The others are in `media`,
+    # to send with the first message, which needs the capability `media`.
+    attach: tuple[str, ...] = ()
+    media: tuple[Media, ...] = ()
+    # The folder within `cwd` in which the agent starts, or "". It needs the capability `cwd`.
+    folder: str = ""
+
+    @property
+    def start(self) -> str:
+        """The whole path of the folder in which the agent starts."""
+        return str(Path(self.cwd, self.folder))
 
 
 @dataclass(frozen=True)

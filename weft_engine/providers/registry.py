@@ -7,6 +7,9 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
+from weft_engine.config.files import user_mcp_servers
+from weft_engine.config.mcp_servers import find_servers
+from weft_engine.config.places import user_directory
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError, reject_unknown
 from weft_engine.providers.claude import ClaudeProvider
@@ -17,7 +20,7 @@ from weft_engine.providers.credentials import Billing, Secrets, key_billing
 from weft_engine.providers.host import HOST, HostProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
-from weft_engine.providers.protocol import Provider
+from weft_engine.providers.protocol import AgentRequest, Provider
 
 OTHER = "other"
 ENTRY_POINTS = "weft.providers"
@@ -36,6 +39,8 @@ class Providers:
         self._settings = settings
         keys = tuple(entry.api_key_env for entry in settings.values() if entry.api_key_env)
         secrets = Secrets(keys) + claude_account.secrets() + Home.read().secrets
+        if any(entry.env or entry.headers for entry in user_mcp_servers().values()):  # they may hold tokens
+            secrets += Secrets(files=(user_directory() / "config.json",))
         self.secrets = secrets
         self.loaded: dict[str, Provider] = {
             "claude": ClaudeProvider(self.settings("claude"), secrets),
@@ -65,6 +70,10 @@ class Providers:
         if name not in self.loaded:
             self.loaded[name] = self._plug_in(name, what)
         return self.loaded[name]
+
+    def require_tools(self, request: AgentRequest, name: str) -> None:
+        """Raise `UsageError` unless the user has every tool that a request to the provider `name` asks for."""
+        find_servers(request.tools, request.project or request.cwd, name)
 
     def billing(self, name: str) -> Billing:
         """Return which kind of account pays for that provider's agents."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import dataclass
+from glob import escape
 from itertools import islice
 from pathlib import Path
 
@@ -50,6 +52,12 @@ _WRITING = {
 }
 
 
+def cut_to_size(reply: str) -> str:
+    """Return as much of a tool's reply as a model should get."""
+    text = printable(reply)
+    return f"{text[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]" if len(text) > _LONGEST_REPLY else text
+
+
 class Toolbox:
     """Runs one agent's file tools, within the deny rules.
 
@@ -61,6 +69,7 @@ class Toolbox:
         self._denied = self.instructions.denied
         self.tools = _READING if request.write is None else _READING | _WRITING
         self._root = request.cwd
+        self._folder = request.folder
 
     def call(self, name: str, arguments: Json) -> str:
         """Run a tool, and return its result or an error message for the model. This blocks."""
@@ -69,13 +78,25 @@ class Toolbox:
         expected = self.tools[name].arguments
         if not isinstance(arguments, dict) or {key: type(value) for key, value in arguments.items()} != expected:
             return f"Error: {name} takes {', '.join(f'{key} ({_TYPES[kind]})' for key, kind in expected.items())}."
+        # The model's paths count from the folder that it starts in, and those below from the root.
+        places = ("pattern",) if name == "glob" else ("path", "glob")
+        arguments = arguments | {key: self._from_root(arguments[key]) for key in places if key in arguments}
         try:
-            reply = printable(getattr(self, f"_{name}")(**arguments))
+            reply = cut_to_size(getattr(self, f"_{name}")(**arguments))
         except (OSError, ValueError, WeftError) as error:
             return printable(f"Error: {error}")
-        if len(reply) > _LONGEST_REPLY:
-            reply = f"{reply[:_LONGEST_REPLY]}\n[Cut here. Ask for the rest.]"
         return "\n\n".join([reply, *(self.instructions.for_file(arguments["path"]) if "path" in arguments else ())])
+
+    def _from_root(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._folder, path or "**")) if self._folder else path
+
+    def _from_folder(self, listing: str) -> str:
+        """Make the path at the start of each line count from the folder that the model starts in."""
+        if not self._folder:
+            return listing
+        inside, up = f"{self._folder}/", "../" * (self._folder.count("/") + 1)
+        lines = listing.split("\n")[:-1]
+        return "".join(f"{line.removeprefix(inside) if line.startswith(inside) else up + line}\n" for line in lines)
 
     def _read(self, path: str, line: int) -> str:
         first, shown, size = max(line, 1), [], 0
@@ -87,7 +108,7 @@ class Toolbox:
         return "".join(shown) or "There are no lines there."
 
     def _glob(self, pattern: str) -> str:
-        return "".join(f"{path}\n" for path in self._matching(pattern)) or _NOTHING
+        return self._from_folder("".join(f"{path}\n" for path in self._matching(pattern))) or _NOTHING
 
     def _grep(self, pattern: str, glob: str) -> str:
         """Search with `git grep`, in a separate process, so that a runaway pattern cannot stall this one."""
@@ -98,7 +119,7 @@ class Toolbox:
             found += git.text("grep", *options, "--", *named, ok_codes=(0, 1))
             if len(found) > _LONGEST_REPLY:
                 break
-        return found or _NOTHING
+        return self._from_folder(found) or _NOTHING
 
     def _write(self, path: str, content: str) -> str:
         target, data = self._path(path, "Edit"), content.encode()
@@ -131,6 +152,8 @@ class Toolbox:
     def _matching(self, glob: str) -> list[str]:
         """List the readable files that match `glob`, except symbolic links, which may lead anywhere."""
         glob = glob.removeprefix(f"{self._root}/") or "**"
+        if glob.startswith(f"{self._folder}/"):  # a folder may be named like a pattern, such as app/[id]
+            glob = escape(self._folder) + glob.removeprefix(self._folder)
         require_globs([glob])
         self._path(glob)
         found = (path for path in find(Path(self._root), [glob], dots=True) if not Path(self._root, path).is_symlink())

@@ -32,7 +32,7 @@ def resolution(answer: JsonObject) -> Resolution:
     return schema_of(Resolution).parse(answer, "answer", exact=True)
 
 
-def question(step: Step[Any], doubt: str) -> Question:
+def question(step: Step[Any], doubt: str, name: str | None = None) -> Question:
     """Build the question whether `step` has already happened. `doubt` is a sentence that says why that is unknown."""
 
     def check(answer: JsonObject) -> None:
@@ -42,7 +42,7 @@ def question(step: Step[Any], doubt: str) -> Question:
 
     return Question(
         "uncertain",
-        f"Has this already happened? {step.label}",
+        f"Has this already happened? {name or step.label}",
         {"detail": doubt, "schema": schema_of(Resolution).object_schema},
         check,
     )

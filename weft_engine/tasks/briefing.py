@@ -13,7 +13,7 @@ from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import Task, TaskPage
 from weft_engine.tasks.requests import Operations
 from weft_engine.util.json_data import shorten
-from weft_engine.util.schemas import Schema, schema_of
+from weft_engine.util.schemas import Schema, WrittenSchema, schema_of
 
 T = TypeVar("T")
 
@@ -44,8 +44,11 @@ class AnswerSchema(Schema[Answer[Any]]):
     """The schema of an answer that holds the author's `result` and a list of `task_operations`."""
 
     def __init__(self, form: TypeForm[Any]) -> None:
-        super().__init__(Answer[form])  # type: ignore[valid-type]
-        self._result = schema_of(form)
+        result = self._result = schema_of(form)
+        super().__init__(Answer[result.annotation])  # type: ignore[name-defined]
+        if isinstance(result, WrittenSchema):  # pydantic knows only that the result is JSON
+            self.json_schema["properties"]["result"] = shape = dict(result.json_schema)
+            self.json_schema["$defs"] |= shape.pop("$defs", {})
 
     @cached_property
     def identity(self) -> str:

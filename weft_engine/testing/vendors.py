@@ -31,6 +31,9 @@ class OnlyMock(Providers):
     def get(self, name: str, what: str = "provider") -> Provider:
         return self.loaded.setdefault(name, _Alias(self._mock, own_options=name == "mock"))
 
+    def require_tools(self, request: AgentRequest, name: str) -> None:
+        """Take any name: a test reads none of the user's config, and starts no server."""
+
 
 class _Alias(Provider):
     """The test's mock under one provider's name. A step that has no script raises `FixtureError`."""

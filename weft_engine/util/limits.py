@@ -11,6 +11,8 @@ INPUT = 4 * MIB
 ANSWER = 4 * MIB
 PROMPT = 4 * MIB
 FILE = 16 * MIB
+ATTACHMENT = 5 * MIB
+ATTACHMENTS = 24 * MIB
 COMMAND_OUTPUT = 2 * MIB
 # Past this many bytes on a side, working out a diff would hold a page up.
 COMPARED = 200_000

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import AfterValidator, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, core_schema, to_json
 from typing_extensions import TypeForm
 
 from weft_engine.errors import FieldProblem, InvalidValueError, UsageError, suggest
 from weft_engine.util.json_data import Json, JsonObject, digest, printable, require_portable, shorten
+from weft_engine.util.json_schemas import simplified, validator_of
 from weft_engine.util.typed_times import with_iso_times
 
 T = TypeVar("T")
@@ -31,6 +33,8 @@ class Schema(Generic[T]):
 
     def __init__(self, form: Any) -> None:
         self._form = form
+        # The type that validates a value, for use within another type.
+        self.annotation = form
         with unusable_as_schema(form):
             if isinstance(form, dict | list | str | int):
                 raise TypeError("it is a value, not a type")
@@ -171,6 +175,16 @@ class Schema(Generic[T]):
         return f"{problem['msg']}, got {shorten(repr(problem['input']), 80)}."
 
 
+class WrittenSchema(Schema[Any]):
+    """A JSON Schema that was given as a dict. Its values are plain JSON data."""
+
+    def __init__(self, written: JsonObject) -> None:
+        super().__init__(Annotated[Any, AfterValidator(validator_of(written))])
+        self.json_schema = simplified(written)
+        self.form_schema = self.object_schema
+        self.identity = digest(written)
+
+
 class _ForForms(GenerateJsonSchema):
     """Adds what a form needs: the default that a factory makes, and which numbers are decimals."""
 
@@ -257,8 +271,11 @@ def unusable_as_schema(form: object) -> Iterator[None]:
 
 
 def schema_of(form: TypeForm[T]) -> Schema[T]:
-    """Return the `Schema` of a type. It is cached if the type is hashable."""
+    """Return the `Schema` of a type, or of a JSON Schema dict. It is cached if it can be."""
     given: Any = form
+    if isinstance(given, dict):
+        with suppress(TypeError, ValueError):  # it holds something that is not JSON, such as a type
+            return _written(json.dumps(given, allow_nan=False))
     try:
         hash(given)
     except TypeError:
@@ -270,6 +287,11 @@ def schema_of(form: TypeForm[T]) -> Schema[T]:
 @lru_cache(maxsize=512)
 def _cached(form: Any, spelling: str) -> Schema[Any]:
     return Schema(form)
+
+
+@lru_cache(maxsize=512)
+def _written(text: str) -> Schema[Any]:
+    return WrittenSchema(json.loads(text))
 
 
 def rewrite(node: Json, change: Callable[[JsonObject], JsonObject]) -> Json:

@@ -23,7 +23,9 @@ class ClaudeProvider(Provider):
     """Runs each step in its own Claude Code process. `hidden` are other providers' secrets, to keep from agents."""
 
     account = account.ACCOUNT
-    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume", "session_fork"})
+    capabilities = frozenset(
+        {"structured:tool", "permission_hook", "session_resume", "session_fork", "tools", "media", "cwd"}
+    )
 
     def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from weft_engine.config.clients import CLAUDE_MANAGED, claude_directory, claude_settings
+from weft_engine.config.clients import CLAUDE_MANAGED, claude_directory, claude_settings, claude_state_file
 from weft_engine.providers.claude.settings import variables
 from weft_engine.providers.credentials import Billing, Secrets, keys_in, looks_secret
 from weft_engine.providers.failures import Failures
@@ -39,19 +39,14 @@ def secrets() -> Secrets:
     """Return the files to hide: the login, the state file and its backups, and settings with a key or its helper."""
     files = claude_settings()
     keyed = [f.path for f in files if f.get("apiKeyHelper") or any(map(looks_secret, f.table("env")))]
-    state = (state_file(), Path(f"{state_file()}.backup"), claude_directory() / "backups")
+    state = (claude_state_file(), Path(f"{claude_state_file()}.backup"), claude_directory() / "backups")
     keys = [value for name, value in variables(files).items() if _VENDOR_SECRET.fullmatch(name)]
     return Secrets(files=(_login_file(), *state, *keyed), values=keys_in([*keys, _state().get("primaryApiKey")]))
 
 
-def state_file() -> Path:
-    """Return the path of `.claude.json`, which holds Claude Code's account state and the user's MCP servers."""
-    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
-
-
 def _state() -> JsonObject:
     with suppress(OSError, ValueError):
-        if isinstance(state := json.loads(state_file().read_bytes()), dict):
+        if isinstance(state := json.loads(claude_state_file().read_bytes()), dict):
             return state
     return {}
 
@@ -78,9 +73,9 @@ def billing() -> Billing:
         return Billing("endpoint", f"ANTHROPIC_BASE_URL with {key}") if gateway else Billing("api_key", key)
     if given.get(_SUBSCRIPTION):
         return Billing("subscription", _SUBSCRIPTION)
-    if _mentions(state_file(), "primaryApiKey"):
+    if _mentions(claude_state_file(), "primaryApiKey"):
         return Billing("api_key", "Claude Code's Console login")
-    subscribed = _mentions(_login_file(), "claudeAiOauth") or _mentions(state_file(), "oauthAccount")
+    subscribed = _mentions(_login_file(), "claudeAiOauth") or _mentions(claude_state_file(), "oauthAccount")
     return Billing("subscription" if subscribed else "unknown", "Claude Code's login")
 
 
@@ -91,7 +86,11 @@ def is_set_up() -> bool:
     files = claude_settings()
     if any(file.get("apiKeyHelper") for file in files) or any(map(variables(files).get, _LOGINS)):
         return True
-    return _mentions(state_file(), "oauthAccount") or _mentions(state_file(), "primaryApiKey") or _key_is("approved")
+    return (
+        _mentions(claude_state_file(), "oauthAccount")
+        or _mentions(claude_state_file(), "primaryApiKey")
+        or _key_is("approved")
+    )
 
 
 def declined_key() -> dict[str, str]:
@@ -100,7 +99,7 @@ def declined_key() -> dict[str, str]:
     This applies only if there is a login to use instead. A chat respects the user's answer, but without a terminal,
     Claude Code would bill the key all the same.
     """
-    logged_in = _login_file().is_file() or _mentions(state_file(), "oauthAccount") or environ.get(_SUBSCRIPTION)
+    logged_in = _login_file().is_file() or _mentions(claude_state_file(), "oauthAccount") or environ.get(_SUBSCRIPTION)
     return {"ANTHROPIC_API_KEY": ""} if logged_in and _key_is("rejected") and not _key_is("approved") else {}
 
 

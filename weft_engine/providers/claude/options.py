@@ -1,4 +1,4 @@
-"""Builds the options that start Claude Code so that it can read the project, edit a worktree, and do nothing else."""
+"""Builds the options that let Claude Code only read the project, edit a worktree, and use the named tools."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -23,8 +23,9 @@ from claude_agent_sdk import (
 )
 
 from weft_engine.config.clients import claude_directory
+from weft_engine.config.mcp_servers import McpServer, find_servers
 from weft_engine.providers import briefing
-from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude import sandbox, tools
 from weft_engine.providers.claude.account import declined_key, imports_approved
 from weft_engine.providers.claude.settings import Settings
 from weft_engine.providers.credentials import Secrets
@@ -75,10 +76,11 @@ async def options_for(
 ) -> AsyncIterator[ClaudeAgentOptions]:
     """Provide the options for a step. Start Claude Code inside the block: they name a temporary file."""
     instructions = Instructions(request, "claude", outside=imports_approved(request.project or request.cwd))
-    settings = Settings(instructions.denied)
+    settings = Settings(instructions.denied, at_root=not request.folder)
+    servers = find_servers(request.tools, request.project or request.cwd, "claude")
     for caveat in settings.caveats():
         observer.caveat(caveat)
-    options = _read_only_options(request, instructions, settings)
+    options = _read_only_options(request, instructions, settings, servers)
     if request.write is not None:
         options = _with_write_access(options, request, shell)
     additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
@@ -95,10 +97,20 @@ async def options_for(
         options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_allow_only(safe, only)]})
         additions.append(f"{only} Use Read, Grep and Glob for the rest.")
     additions += [request.options.get("system_prompt") or "", *instructions.at_start()]
-    # The system prompt goes in a file: an argument has a size limit, and other users of the machine can read it.
+    with ExitStack() as files:
+        if servers:
+            config = json.dumps(tools.mcp_config(request, servers))
+            options = replace(options, mcp_servers=files.enter_context(_in_a_file(config)))
+        system_prompt = files.enter_context(_in_a_file("\n\n".join(filter(None, additions))))
+        yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": system_prompt})
+
+
+@contextmanager
+def _in_a_file(text: str) -> Iterator[str]:
+    """Provide a private file's path. An argument has a size limit, and other users of the machine can read it."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", prefix="weft-") as file:
-        print(*filter(None, additions), sep="\n\n", end="", file=file, flush=True)
-        yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": file.name})
+        print(text, end="", file=file, flush=True)
+        yield file.name
 
 
 def _allow_only(commands: list[str], reason: str) -> HookMatcher:
@@ -117,7 +129,7 @@ def _with_write_access(options: ClaudeAgentOptions, request: AgentRequest, shell
     async def decide(tool: str, arguments: dict[str, Any], context: object) -> PermissionResult:
         if tool == "Bash" and shell != "read-only":
             return PermissionResultAllow()
-        if tool in _EDIT_TOOLS and project_path(request.cwd, arguments[_EDIT_TOOLS[tool]]):
+        if tool in _EDIT_TOOLS and project_path(request.cwd, str(Path(request.start, arguments[_EDIT_TOOLS[tool]]))):
             return PermissionResultAllow()
         reason = _SHELLS[shell] if tool == "Bash" else "That path is outside the project's files."
         return PermissionResultDeny(message=f"Denied. {reason}")
@@ -125,13 +137,15 @@ def _with_write_access(options: ClaudeAgentOptions, request: AgentRequest, shell
     # Use a callback, because allow rules never cover files such as .vscode/*, and a hook that fails allows the call.
     return replace(
         options,
-        tools=[*_READ_TOOLS, *_EDIT_TOOLS],
+        tools=[*_READ_TOOLS, *_EDIT_TOOLS, *tools.web_tools(request)],
         permission_mode="default",
         can_use_tool=decide,
     )
 
 
-def _read_only_options(request: AgentRequest, instructions: Instructions, settings: Settings) -> ClaudeAgentOptions:
+def _read_only_options(
+    request: AgentRequest, instructions: Instructions, settings: Settings, servers: list[McpServer]
+) -> ClaudeAgentOptions:
     schema = for_claude(request.schema)
     folders = [claude_directory() / "rules", *(skill.parent for skill in instructions.skills)]
     folders += [Path(os.path.realpath(folder)) for folder in folders]
@@ -144,20 +158,21 @@ def _read_only_options(request: AgentRequest, instructions: Instructions, settin
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "\n\n".join(texts)}}
 
     return ClaudeAgentOptions(
-        cwd=request.cwd,
+        cwd=request.start,
+        add_dirs=[request.cwd] if request.folder else [],
         model=request.model,
         effort=cast("Effort | None", request.effort),
         fallback_model=request.options.get("fallback_model"),
         max_turns=request.max_turns,
         output_format={"type": "json_schema", "schema": schema},
         system_prompt={"type": "preset", "preset": "claude_code"},
-        tools=_READ_TOOLS,
+        tools=[*_READ_TOOLS, *tools.web_tools(request)],
         # This lets reads of `cwd` and of the skills through, and refuses all else.
         permission_mode="dontAsk",
-        # Load neither the user's MCP servers, which include Weft, nor the repository's hooks.
+        # Load neither the user's other MCP servers, which include Weft, nor the repository's hooks.
         strict_mcp_config=True,
         setting_sources=[],
-        settings=json.dumps(settings.passed_on(readable)),
+        settings=json.dumps(settings.passed_on(readable, *tools.permissions(request, servers))),
         hooks={"PostToolUse": [HookMatcher("|".join(_FILE_TOOLS), [instruct])]},
         # Otherwise an `@path` in a prompt would pull that file in.
         verbatim_prompts=True,

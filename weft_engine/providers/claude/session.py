@@ -24,7 +24,7 @@ from claude_agent_sdk import (
 from weft_engine.errors import HaltError, WeftError
 from weft_engine.processes.environment import wrapper_script
 from weft_engine.processes.families import Family
-from weft_engine.providers.claude import sandbox
+from weft_engine.providers.claude import sandbox, tools
 from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import LONGEST_CONTEXT, Shell, options_for
@@ -49,6 +49,7 @@ class ClaudeSession:
         self._stopped: Exception | None = None
         self._request = replace(request, environment=request.environment | processes.variables)
         self._processes = processes
+        self._media = request.media
         self._observer = observer
         self._prices = prices
         self._meter = Meter(observer, prices, continued=False)
@@ -62,6 +63,8 @@ class ClaudeSession:
             # The SDK passes on any event's name, although its type does not list this one.
             hooks: Any = (options.hooks or {}) | {"PostToolBatch": [HookMatcher(hooks=[self._between_requests])]}
             await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks))
+            if options.mcp_servers and self._client:
+                await tools.require_servers(self._client)
 
     async def _between_requests(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
         """Claude Code awaits this after a reply's tools have run. End the turn, or add the user's messages."""
@@ -132,7 +135,8 @@ class ClaudeSession:
             self._remove_placeholders()
 
     async def _follow(self, client: ClaudeSDKClient, message: str, reading: ClaudeTurnReader) -> ResultMessage | None:
-        await client.query(message)
+        media, self._media = self._media, ()
+        await client.query(tools.with_media(message, media) if media else message)
         result = None
         async for event in client.receive_response():
             self.received += 1
@@ -166,7 +170,8 @@ class ClaudeSession:
 
     def _remove_placeholders(self) -> None:
         if self._request.write is not None:
-            sandbox.remove_placeholders(self._request.cwd)
+            for folder in {self._request.cwd, self._request.start}:
+                sandbox.remove_placeholders(folder)
 
     async def _start(self, options: ClaudeAgentOptions) -> None:
         try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from weft_engine.config.clients import SettingsFile, claude_settings
@@ -67,7 +67,8 @@ def variables(files: list[SettingsFile]) -> dict[str, str]:
 class Settings:
     """The Claude Code settings for one step, filtered from the user's and the project's files."""
 
-    def __init__(self, denied: DenyRules) -> None:
+    def __init__(self, denied: DenyRules, *, at_root: bool = True) -> None:
+        self._at_root = at_root
         self.denied = denied
         self._files = claude_settings(denied.project)
         for file in self._files:
@@ -78,8 +79,11 @@ class Settings:
                 )
         self.variables = variables(self._files)
 
-    def passed_on(self, readable: list[Path]) -> JsonObject:
-        """Return the value for `--settings`, which holds no secret. The agent may also read the folders `readable`."""
+    def passed_on(self, readable: list[Path], allowed: Sequence[str] = (), denied: Sequence[str] = ()) -> JsonObject:
+        """Return the value for `--settings`, which holds no secret.
+
+        The agent may also read the folders `readable`. `allowed` and `denied` are further permission rules.
+        """
         chosen: JsonObject = {}
         for file in (file for file in self._files if file.scope != "managed"):
             checks = _PREFERENCES | (_USER_ONLY if file.scope == "user" else {})
@@ -89,7 +93,7 @@ class Settings:
                 efforts = {key: given[key] for key in ("effortLevel", "maxEffortLevel") if _effort(given.get(key))}
                 chosen.setdefault("modelSettings", {}).setdefault(model, {}).update(efforts)
         allow = [_format_rule("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
-        return chosen | {"permissions": {"allow": allow, "deny": list(dict.fromkeys(self._deny()))}}
+        return chosen | {"permissions": {"allow": [*allow, *allowed], "deny": [*dict.fromkeys(self._deny()), *denied]}}
 
     def caveats(self) -> Iterator[str]:
         """Yield a caveat for each file that cannot be parsed, and each project file that tried to choose the login."""
@@ -117,7 +121,8 @@ class Settings:
         """Yield the deny rules of all settings files as one list.
 
         In one list, a file's `!` exception would cancel another file's rules. So only the first file with exceptions
-        keeps them, and the other files' rules are made absolute, which exceptions do not affect.
+        keeps them, and the other files' rules are made absolute, which exceptions do not affect. A relative rule counts
+        from where Claude Code starts, so all are made absolute unless that is the root.
         """
         for file in self._files:
             yield from (rule for rule in file.strings("permissions", "deny") if not PATH_RULE.fullmatch(rule))
@@ -126,7 +131,7 @@ class Settings:
         keeps = next((rule.source for rule in denied.rules if rule.excepts), None)
         for rule in denied.rules:
             patterns = [] if rule.excepts else [rule.pattern, *denied.in_copy(rule)]
-            if rule.relative and rule.source == keeps:
+            if rule.relative and rule.source == keeps and self._at_root:
                 yield rule.written
                 patterns = [] if denied.copy == denied.project else patterns[:1]
             yield from (_format_rule(rule.access, pattern) for pattern in patterns)

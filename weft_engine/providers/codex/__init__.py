@@ -8,8 +8,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from weft_engine.config.mcp_servers import WEB
 from weft_engine.config.settings import ProviderSettings
+from weft_engine.errors import UsageError
 from weft_engine.processes.families import family
+from weft_engine.providers.briefing import WEB_FEES
 from weft_engine.providers.codex.home import Home
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
@@ -20,11 +23,16 @@ if TYPE_CHECKING:
     from weft_engine.providers.codex.server import Server
     from weft_engine.providers.codex.session import CodexSession
 
+_NO_WEB = (
+    "Codex may have had no web search: its current models get none from a model_provider of your own that lacks "
+    "supports_standalone_web_search."
+)
+
 
 class CodexProvider(Provider):
     """Runs each step as a thread of one shared Codex app-server. `hidden` are other providers' secrets."""
 
-    capabilities = frozenset({"structured:native", "session_resume", "session_fork"})
+    capabilities = frozenset({"structured:native", "session_resume", "session_fork", "tools", "media", "cwd"})
 
     def __init__(self, settings: ProviderSettings | None = None, hidden: Secrets | None = None) -> None:
         self._settings = settings or ProviderSettings()
@@ -47,6 +55,10 @@ class CodexProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        if other := next((one for one in request.media if not one.is_image), None):
+            raise UsageError(f"Codex takes images and text, and {other.path} is a PDF.", "Use claude or openai for it.")
+        if WEB in request.tools:
+            observer.caveat(WEB_FEES if self.home.searches_the_web else _NO_WEB)
         self._sessions += 1
         try:
             session_class = await load(_session_class)

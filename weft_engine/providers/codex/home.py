@@ -82,6 +82,16 @@ class Home:
                 keys += [value for table in sent for key, value in table.items() if _names_a_key(key)]
         return Secrets(self.keys, (self.login_file, self.config_file), keys_in(keys))
 
+    @property
+    def searches_the_web(self) -> bool:
+        """Whether Codex offers every model its web tool. The user's own model provider must say that it can."""
+        if not self._own_provider:
+            return True
+        match self.config.get("model_providers"):
+            case dict(providers) if isinstance(entry := providers.get(self._own_provider), dict):
+                return entry.get("supports_standalone_web_search") is True
+        return False
+
     def rule_files(self) -> list[str]:
         """Return Codex's rule files, which list commands that it may run without asking and outside its sandbox."""
         return [os.path.realpath(path) for home in (self.path, CODEX_MANAGED) for path in home.glob("rules/*.rules")]

@@ -1,4 +1,4 @@
-"""Builds Codex's options: it keeps the user's login and model, but none of their hooks, plugins or MCP servers."""
+"""Builds Codex's options: it keeps the user's login and model, but no hook, plugin or unnamed MCP server."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.deny_rules import DenyRules
+from weft_engine.config.mcp_servers import WEB, find_servers
+from weft_engine.processes.environment import STEP_MARK
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.denied_history import HiddenHistory
@@ -54,23 +56,43 @@ class Confinement:
     history: HiddenHistory | None
 
 
+def _servers(request: AgentRequest, configured: Iterable[str]) -> JsonObject:
+    """Return the config that turns the user's MCP servers off, and those that the request names on."""
+    config: JsonObject = {name: {"enabled": False} for name in configured}
+    mark = {name: value for name, value in request.environment.items() if name == STEP_MARK}
+    for server in find_servers(request.tools, request.project or request.cwd, "codex"):
+        # Without `required`, Codex goes on without a server that is slow or has failed.
+        entry: JsonObject = {"enabled": True, "required": True, "default_tools_approval_mode": "approve"}
+        entry |= {"disabled_tools": list(server.without)}
+        if (given := server.settings).command:
+            entry |= {"command": given.command, "args": list(given.args), "env": given.env | mark, "cwd": given.cwd}
+        elif server.source != "codex":
+            entry |= {"url": given.url, "http_headers": given.headers}
+        # Codex would merge it with its own entry of that name.
+        config[f"{server.name}__weft" if server.name in config and server.source != "codex" else server.name] = entry
+    return config
+
+
 def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> JsonObject:
     """Return the options to start or resume a thread. `settings` is Codex's config for the project. This blocks."""
     instructions = Instructions(request, "codex", settings.get("project_doc_fallback_filenames") or ())
     excluded = (settings.get("shell_environment_policy") or {}).get("exclude") or ()
     cwd = Path(os.path.realpath(request.cwd))
+    start = cwd / request.folder
     variables = {"GIT_OPTIONAL_LOCKS": "0"} | ({} if request.write is None else {"TMPDIR": str(limits.scratch)})
     if limits.shell == "sandboxed":
         variables |= briefing.SANDBOX_VARIABLES
     config: JsonObject = {
         **{key: settings[key] for key in _PREFERENCES if settings.get(key)},
         # Otherwise Codex marks the project trusted in the user's config.toml, and obeys the project's own config.
-        "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), cwd, *cwd.parents)},
-        "mcp_servers": {name: {"enabled": False} for name in limits.mcp_servers},
+        "projects": {str(path): {"trust_level": "untrusted"} for path in (Path(request.cwd), start, *start.parents)},
+        "mcp_servers": _servers(request, limits.mcp_servers),
         "shell_environment_policy.ignore_default_excludes": False,
         "shell_environment_policy.exclude": [*excluded, *(limits.secrets + Secrets(request.hidden)).set_variables()],
         "shell_environment_policy.set": request.environment | variables,
     }
+    if WEB in request.tools:
+        config["web_search"] = "live"
     if limits.shell == "none":
         config |= {"features.shell_tool": False, "features.view_image": False}
     # Codex reads no AGENTS.md in a project that is not trusted.
@@ -78,7 +100,7 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     additions += [briefing.prohibitions(instructions.denied), limits.history and limits.history.briefing]
     additions += [request.options.get("system_prompt"), *instructions.at_start(), *instructions.for_prompt()]
     options = {
-        "cwd": str(cwd),
+        "cwd": str(start),
         "model": request.model,
         "approvalPolicy": "never",  # other policies make extra model calls, or ask when nobody can answer
         "developerInstructions": "\n\n".join(filter(None, additions)),

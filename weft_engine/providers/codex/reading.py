@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weft_engine.config.mcp_servers import tool_prefix
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import Observer, record
 from weft_engine.util.json_data import Json, JsonObject
@@ -126,7 +127,8 @@ class CodexTurnReader:
             if item.get("phase") != "commentary":
                 self.answer, self._answered = item["text"], True
         elif call := _tool_call(item):
-            parts = "".join(part.get("text", "") for part in item.get("contentItems", ()))
+            given = item.get("contentItems") or item.get("result", {}).get("content", ())
+            parts = "".join(part.get("text", "") for part in given) or item.get("error", {}).get("message")
             self._meter.add(result := item.get("aggregatedOutput") or parts or item.get("status", ""))
             record(self._observer, "tool", result, call[0])
 
@@ -139,4 +141,8 @@ def _tool_call(item: JsonObject) -> tuple[str, Json] | None:
             return "apply_patch", item["changes"]
         case "dynamicToolCall":
             return item["tool"], item.get("arguments")
+        case "mcpToolCall":
+            return tool_prefix(item["server"]) + item["tool"], item.get("arguments")
+        case "webSearch":
+            return "web_search", item.get("action") or item.get("query")
     return None

@@ -90,7 +90,7 @@ class Server:
         """Make a JSON-RPC request and return its reply. Raise `JsonRpcError` if it is refused."""
         return (await self._wait(lambda: self._client.request(method, params, response_model=_Reply))).root
 
-    async def start_turn(self, thread: str, message: str, **params: Json) -> str:
+    async def start_turn(self, thread: str, message: list[JsonObject], **params: Json) -> str:
         """Send `message` to a thread, and return the id of the new turn."""
         return (await self._wait(lambda: self._client.turn_start(thread, message, params))).turn.id
 

@@ -55,6 +55,8 @@ class CodexSession:
         self._running = running
         self._projection = Projection(request.schema, OPENAI)
         self._thread: str | None = None
+        # They go with the first message.
+        self._images = [{"type": "image", "url": image.url} for image in request.media]
 
     async def connect(self) -> None:
         """Resume the request's thread if Codex still has it, or else start a new one."""
@@ -163,7 +165,10 @@ class CodexSession:
         reading = running.reading
         self._meter.add(message)
         try:
-            await running.start(message, outputSchema=self._projection.schema, effort=self._effort)
+            images, self._images = self._images, []
+            await running.start(
+                [{"type": "text", "text": message}, *images], outputSchema=self._projection.schema, effort=self._effort
+            )
             steering = asyncio.create_task(running.steer(self.mailbox))
             try:
                 await self._follow(running)
@@ -224,7 +229,7 @@ class _RunningTurn:
         self._thread = thread
         self._next: asyncio.Future[tuple[str, JsonObject]] | None = None
 
-    async def start(self, message: str, **params: object) -> None:
+    async def start(self, message: list[JsonObject], **params: object) -> None:
         self._started = _outliving(self._server.start_turn(self._thread, message, **params))
         await asyncio.shield(self._started)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from weft_engine.config.mcp_servers import WEB
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError
 from weft_engine.providers.failures import Failures
@@ -25,7 +26,9 @@ _DEFAULT_MODEL = "gpt-6.2-sol"
 class OpenAIProvider(Provider):
     """Runs Weft's own agent loop against OpenAI, or against the compatible endpoint that `settings` names."""
 
-    capabilities = frozenset({"structured:tool", "permission_hook", "session_resume", "session_fork"})
+    capabilities = frozenset(
+        {"structured:tool", "permission_hook", "session_resume", "session_fork", "tools", "media", "cwd"}
+    )
 
     def __init__(self, settings: ProviderSettings | None = None, name: str = "openai") -> None:
         self._settings = settings = settings or ProviderSettings()
@@ -52,6 +55,8 @@ class OpenAIProvider(Provider):
 
     def check(self, request: AgentRequest) -> None:
         require_text_options(self._name, request, ("system_prompt",))
+        if WEB in request.tools and self._settings.base_url:
+            raise UsageError(f'The endpoint {self._name} has no tool "web".', "Name an MCP server that searches.")
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
@@ -66,8 +71,9 @@ class OpenAIProvider(Provider):
             session = session_class(
                 replace(request, model=self._model(request)), observer, self._prices, self._endpoint
             )
-            await session.connect()
-            yield session
+            async with AsyncExitStack() as servers:
+                await session.connect(servers, self._name)
+                yield session
         finally:
             self._sessions -= 1
 

@@ -12,7 +12,8 @@ from typing import Any
 import openai
 from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceDelta, ChoiceDeltaToolCall
 
-from weft_engine.providers.openai.exchange import Call, Query, Reply, new_call_id
+from weft_engine.errors import UsageError
+from weft_engine.providers.openai.exchange import WEB_SEARCH, Call, Query, Reply, new_call_id
 from weft_engine.providers.openai.responses import ITEMS
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
@@ -39,6 +40,8 @@ async def ask(client: openai.AsyncOpenAI, query: Query, reply: Reply) -> None:
 def _body(query: Query) -> JsonObject:
     messages = [{name: value for name, value in message.items() if name != ITEMS} for message in query.messages]
     body: JsonObject = {"model": query.model, "messages": messages}
+    if WEB_SEARCH in query.tools:
+        raise UsageError(f'{query.model} has no tool "web" at this endpoint.', "Name an MCP server that searches.")
     if query.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in query.tools]
     if query.format:

@@ -9,6 +9,9 @@ from weft_engine.errors import StepError
 from weft_engine.util.json_data import JsonObject, printable, shorten
 from weft_engine.values.budgets import Usage
 
+# OpenAI runs this tool itself, and only on the Responses API.
+WEB_SEARCH: JsonObject = {"type": "web_search"}
+
 
 @dataclass(frozen=True)
 class Query:
@@ -18,7 +21,7 @@ class Query:
     effort: str | None
     # In the form of Chat Completions, as the history keeps them.
     messages: list[JsonObject]
-    # Each has `name`, `description`, `parameters` and `strict`.
+    # Each has `name`, `description`, `parameters` and `strict`, or is `WEB_SEARCH`.
     tools: list[JsonObject]
     # The `name`, `schema` and `strict` of the JSON that the reply must be.
     format: JsonObject | None = None

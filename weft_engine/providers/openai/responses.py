@@ -70,10 +70,20 @@ def _items(message: JsonObject) -> Iterator[JsonObject]:
     elif message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
     else:
-        if message["content"]:
+        if isinstance(message["content"], list):
+            yield {"role": message["role"], "content": list(map(_part, message["content"]))}
+        elif message["content"]:
             yield {"role": message["role"], "content": message["content"]}
         for call in message.get("tool_calls", ()):
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+
+
+def _part(part: JsonObject) -> JsonObject:
+    if part["type"] == "image_url":
+        return {"type": "input_image", "image_url": part["image_url"]["url"], "detail": "auto"}
+    if part["type"] == "file":
+        return {"type": "input_file", **part["file"]}
+    return {"type": "input_text", "text": part["text"]}
 
 
 def _read(response: Response, items: list[ResponseOutputItem], reply: Reply) -> None:

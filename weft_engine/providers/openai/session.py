@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
 
+from weft_engine.config.mcp_servers import WEB, find_servers
 from weft_engine.providers import briefing
+from weft_engine.providers.imports import load, mcp_connector
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.openai.endpoint import Endpoint
-from weft_engine.providers.openai.exchange import Call, Query, Reply
+from weft_engine.providers.openai.exchange import WEB_SEARCH, Call, Query, Reply
 from weft_engine.providers.openai.history import History
 from weft_engine.providers.outputs import one_result
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
-from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Observer, Turn, record
-from weft_engine.providers.toolbox import Toolbox
-from weft_engine.util.json_data import JsonObject
+from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Media, Observer, Turn, record
+from weft_engine.providers.toolbox import Toolbox, cut_to_size
+from weft_engine.util.json_data import JsonObject, digest
 from weft_engine.values.budgets import Usage
 
 _RESULT = "submit_result"
-_ENDING = f"You have no shell. Paths are relative to the project. End by calling {_RESULT} with your whole result."
+_ENDING = f"You have no shell. Paths are relative to where you start. End by calling {_RESULT} with your whole result."
 _AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
 
 
@@ -36,6 +42,9 @@ class OpenAISession:
         self._endpoint = endpoint
         self._projection = Projection(request.schema, OPENAI)
         self._toolbox = Toolbox(request)
+        # The tools of MCP servers, by the name that the model calls.
+        self._served: dict[str, Callable[[JsonObject], Awaitable[str]]] = {}
+        self._media = request.media
         self._history = History(request.session)
         # The usage of the last request that reported any, and that request's length in characters.
         self._counted = Usage(), 0
@@ -52,8 +61,17 @@ class OpenAISession:
         """Changes whenever part of a reply arrives."""
         return len(self._history.messages) + self._reply.received
 
-    async def connect(self) -> None:
-        """Record the id of a new conversation before anything is paid for."""
+    async def connect(self, stack: AsyncExitStack, provider: str) -> None:
+        """Start the request's MCP servers, which `stack` ends, and record the id of a new conversation."""
+        if WEB in self._request.tools:
+            self._tools.append(WEB_SEARCH)
+            self._observer.caveat(briefing.WEB_FEES)
+        for server in find_servers(self._request.tools, self._request.project or self._request.cwd, provider):
+            connection = await stack.enter_async_context((await load(mcp_connector))(server))
+            for tool in connection.tools:
+                name = _function_name(server.prefix + tool.name)
+                self._served[name] = partial(connection.call, tool.name)
+                self._tools.append(_function(name, tool.description or "", tool.input_schema) | {"strict": False})
         if not self.continued:
             if self._request.after and not self._history.fork(self._request.after.session):
                 raise ConversationLost
@@ -87,7 +105,9 @@ class OpenAISession:
         return self._projection.read((await self._ask([], shape)).text)
 
     def _say(self, message: str) -> None:
-        self._history.add({"role": "user", "content": message})
+        media, self._media = self._media, ()
+        parts = [{"type": "text", "text": message}, *map(_part, media)]
+        self._history.add({"role": "user", "content": parts if media else message})
         record(self._observer, "user", message)
 
     async def _ask(self, tools: list[JsonObject], shape: JsonObject | None = None) -> Reply:
@@ -99,7 +119,7 @@ class OpenAISession:
         try:
             await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape), reply)
         finally:
-            said = [(message["content"], message.get("tool_calls")) for message in messages]
+            said = [(_text_of(message["content"]), message.get("tool_calls")) for message in messages]
             self._charge(reply, model, len(json.dumps([said, tools, shape], ensure_ascii=False)))
         if reply.text or reply.refusal:
             record(self._observer, "assistant", reply.text + reply.refusal)
@@ -126,7 +146,25 @@ class OpenAISession:
             arguments = json.loads(call.arguments)
         except ValueError as error:
             return f"Error: the arguments are not valid JSON: {error}."
+        if call.name in self._served and isinstance(arguments, dict):
+            return cut_to_size(await self._served[call.name](arguments))
         return await asyncio.to_thread(self._toolbox.call, call.name, arguments)
+
+
+def _part(media: Media) -> JsonObject:
+    if media.is_image:
+        return {"type": "image_url", "image_url": {"url": media.url}}
+    return {"type": "file", "file": {"filename": media.path.rpartition("/")[2], "file_data": media.url}}
+
+
+def _text_of(content: str | list[JsonObject]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _function_name(name: str) -> str:
+    """Return a name that the API takes: at most 64 letters, digits, underscores and hyphens."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return safe if safe == name and len(name) <= 64 else f"{safe[:57]}_{digest(name)[:6]}"
 
 
 def _function(name: str, description: str, schema: JsonObject) -> JsonObject:

@@ -13,9 +13,8 @@ from typing import Literal
 
 import tomlkit
 
-from weft_engine.config.clients import claude_directory
+from weft_engine.config.clients import claude_directory, claude_state_file
 from weft_engine.errors import UsageError
-from weft_engine.providers.claude import account
 from weft_engine.providers.codex.home import Home
 from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import JsonObject
@@ -79,7 +78,7 @@ class Client:
 def known_clients(names: Sequence[ClientName] = ()) -> list[Client]:
     """The clients with these names or, with no names, all that Weft knows."""
     claude_skills, codex_skills = claude_directory() / "skills", Path.home() / ".agents" / "skills"
-    state, config = account.state_file(), Home.read().config_file
+    state, config = claude_state_file(), Home.read().config_file
     clients = [
         Client("claude", "Claude Code", state, "mcpServers", json.loads, _in_json, ".claude/skills", claude_skills),
         Client("codex", "Codex", config, "mcp_servers", tomllib.loads, _in_toml, ".agents/skills", codex_skills),

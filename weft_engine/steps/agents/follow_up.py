@@ -57,7 +57,9 @@ class FollowUp:
         name = live.journal.state.name_of(self.earlier)
         earlier = EarlierStep(name, memo.session, cwd, None if scope is None else tuple(scope))
         if not route.provider.scripted:
-            request = replace(request, prompt=_what_changed(earlier, request, self._patch_left_out) + request.prompt)
+            folder = live.journal.load(self.earlier.content).get("cwd", "")
+            note = _what_changed(earlier, folder, request, self._patch_left_out)
+            request = replace(request, prompt=note + request.prompt)
         return request if live.record.agent.rebuilt else replace(request, after=earlier)
 
     def lost(self, live: LiveStep, why: str) -> None:
@@ -82,11 +84,13 @@ class FollowUp:
         return _REBUILT.format("\n\n".join(parts).replace("</earlier_conversation", "<\\/earlier_conversation"))
 
 
-def _what_changed(earlier: EarlierStep, request: AgentRequest, patch_left_out: bool) -> str:
+def _what_changed(earlier: EarlierStep, folder: str, request: AgentRequest, patch_left_out: bool) -> str:
     """Tell the agent how its place and rights differ from those that its conversation speaks of."""
     notes = []
     if earlier.cwd != request.cwd:
         notes.append(f"The project is now in {request.cwd}. Do not use {earlier.cwd} any more.")
+    if folder != request.folder:
+        notes.append(f"You now start in {request.start}.")
     if earlier.write != request.write:
         notes.append(briefing.rights(request))
     if patch_left_out:
@@ -111,6 +115,8 @@ def _retold(journal: Reader, record: Record, steps: int) -> str:
         first -= 1
     longest = _ROOM_FOR_TASKS // steps // 2
     prompt, result = journal.load(record.content)["prompt"], json.dumps(journal.load(record.value), ensure_ascii=False)
+    if attached := journal.load(record.content).get("attach"):
+        prompt += f"\n[These files were attached: {', '.join(attached)}]"
     gap = [f"[{first} messages left out]"] if first else []
     return "\n\n".join(
         [f"[user]\n{shorten(prompt, longest)}", *gap, *said[first:], f"[result]\n{shorten(result, longest)}"]

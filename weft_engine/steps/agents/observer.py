@@ -41,6 +41,8 @@ class StepObserver:
         self._vendor = backoff.vendor
         self._timeout = timeout
         self._caveats: dict[str, None] = {}
+        # The names of the tools that the agent has called.
+        self.called: set[str] = set()
         self.stops_for_pause = False
         self.messenger: Messenger | None = None
 
@@ -64,6 +66,7 @@ class StepObserver:
         event = StepSaid(type="step.said", step=self._live.record.id, role=role, text=text)
         if tool := entry.get("tool"):
             event["tool"] = printable(tool)
+            self.called.add(tool)
         self._live.journal.append(event)
         if role == "tool":
             self._backoff.answered()

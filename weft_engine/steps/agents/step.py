@@ -32,8 +32,10 @@ from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.follow_up import FollowUp
 from weft_engine.steps.agents.observer import StepObserver
+from weft_engine.steps.agents.opening import opening_of, require_support
 from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors
 from weft_engine.steps.agents.steering import Messenger, Paused
+from weft_engine.steps.agents.tool_use import ToolUse, result_from
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
 from weft_engine.steps.dispatch import Dispatcher, origin_of
 from weft_engine.util.disk import disk_fault, fault_named_in
@@ -116,8 +118,9 @@ class AgentStep(Step[AgentResult[T]]):
     schema: Schema[T]
     # An extra validation of new output, after the schema. Output that it rejects is repaired.
     vet: Callable[[LiveStep, T], Awaitable[None]] | None = None
-    # Set if it goes on from an earlier step's conversation.
+    # Set if it goes on from an earlier step's conversation, and if it names tools.
     follow_up: FollowUp | None = None
+    tool_use: ToolUse | None = None
     # The record that its result came from.
     decoded: Record
     _vendor: Vendor
@@ -142,7 +145,13 @@ class AgentStep(Step[AgentResult[T]]):
         return self._make_request()
 
     def check(self) -> None:
+        require_support(self._route, self.request)
+        if self.tool_use:
+            self.tool_use.check(self._route, self.request)
         self._route.provider.check(self.request)
+
+    def assume_done(self, output: str) -> Json:
+        return result_from(output, self.schema)
 
     def accept(self, control: Control) -> None:
         if control.text and self._route.name == HOST:
@@ -154,10 +163,11 @@ class AgentStep(Step[AgentResult[T]]):
             self._messenger.receiving()  # only what arrives from now on holds up a pause
 
     def must_go_on(self) -> bool:
-        return not self._can_stop or bool(self._messenger and self._messenger.receiving())
+        acting = self.tool_use is not None and self.tool_use.acting  # a call may be under way
+        return acting or not self._can_stop or bool(self._messenger and self._messenger.receiving())
 
     def start_afresh(self, live: LiveStep) -> None:
-        live.save_now(AgentMemo(session=None, asked_in_attempt=None))
+        live.save_now(AgentMemo(session=None, asked_in_attempt=None, may_have_acted=[]))
 
     @property
     def pause_grace(self) -> float:  # type: ignore[override]
@@ -292,39 +302,53 @@ class AgentStep(Step[AgentResult[T]]):
             return kept[0]
         observer = StepObserver(live, self._budget_tracker, self._share, self._backoff, self._retry_policy.timeout)
         observer.stops_for_pause = self._can_stop
-        # The calling assistant costs the run nothing. Like a person, it gets a deadline on its request and no timeout.
-        timeout = None
         if self._route.name != HOST:
-            timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
             observer.checkpoint()
         if not self._route.provider.scripted:
             if change := self._route.account_change():
                 observer.caveat(change)
             request = replace(request, session=live.record.agent.session, hidden=tuple(live.journal.secrets.names))
-        opening, history = await self._opening(live, request, observer)
+        opening, history = await opening_of(live, self._route, request, self.follow_up, observer)
+        if self.tool_use:
+            await self.tool_use.begin(live, self._route, opening, self.schema)
+            if kept := live.kept():
+                return kept[0]
         job = AgentJob(origin_of(live), self._route.name, replace(opening, prompt=history + opening.prompt), worktree)
+        try:
+            return await self._run_job(live, job, observer, opening.prompt, keep)
+        except ConversationLost as error:
+            assert self.follow_up is not None
+            self.follow_up.lost(live, error.message)
+            live.save_now(AgentMemo(session=None, may_have_acted=[]))
+            return await self.converse(live, request, keep, worktree)
+
+    async def _run_job(
+        self, live: LiveStep, job: AgentJob, observer: StepObserver, task: str, keep: Callable[[Json], None]
+    ) -> Json:
+        """Run the agent until its output is valid. `task` is the part of its prompt to repeat if it is continued."""
+        # The calling assistant costs the run nothing. Like a person, it gets a deadline on its request and no timeout.
+        timeout = None
+        if self._route.name != HOST:
+            timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
         given: list[Json] = []
         try:
             async with (
                 asyncio.timeout(timeout) as limit,
                 self._jobs.executor.open(job, observer) as session,
             ):
-                first = _CONTINUE.format(opening.prompt) if session.continued else job.request.prompt
-                if live.record.restarted and request.write is not None and not session.continued:
+                first = _CONTINUE.format(task) if session.continued else job.request.prompt
+                if live.record.restarted and job.request.write is not None and not session.continued:
                     first += _RESTARTED
                 self._messenger = observer.messenger = Messenger(live, session)
                 raw = await self._turns(live, self._messenger, observer, first)
                 keep(raw)
                 given.append(raw)
                 return raw
-        except ConversationLost as error:
-            assert self.follow_up is not None
-            self.follow_up.lost(live, error.message)
-            live.save_now(AgentMemo(session=None))
-            return await self.converse(live, request, keep, worktree)
         except Exception as error:
             if given and isinstance(error, OSError | StepError | TransientError):
                 return given[0]  # only the closing went wrong, which is no reason to pay again
+            if self.tool_use:
+                self.tool_use.stopped(live, error, observer.called)
             unusable = type(error) is HaltError or self._vendor.never_reached(error)
             if unusable and isinstance(error, HaltError) and self._route.fallback and not live.record.usage.tokens:
                 live.save_now(AgentMemo(fell_back=printable(live.journal.secrets.scrub(error.message)), session=None))
@@ -338,16 +362,6 @@ class AgentStep(Step[AgentResult[T]]):
                 "Raise timeout=, or give it less to do. Then resume.",
                 code="timeout",
             ) from None
-
-    async def _opening(self, live: LiveStep, request: AgentRequest, observer: StepObserver) -> tuple[AgentRequest, str]:
-        """Return the request as the provider gets it, and the text to put before its prompt in a new conversation."""
-        if not self.follow_up:
-            return request, ""
-        request = self.follow_up.link(live, self._route, request)
-        if request.after:
-            return request, ""
-        observer.caveat(self.follow_up.caveat(live))
-        return request, await self.follow_up.rebuilt(live.journal)
 
     async def _turns(self, live: LiveStep, messenger: Messenger, observer: StepObserver, message: str) -> Json:
         repairs, may_finalize = self._retry_policy.repairs, self._retry_policy.finalize

@@ -122,7 +122,13 @@ class IsolatedAgentStep(AgentStep[T]):
             return worktree
         resumed_since = (lease["noted_at"] if lease else record.id) < repo.state.resumes[-1]
         asked = record.agent.asked_in_attempt == record.agent.retried
-        if record.request and asked and not resumed_since and recovery.is_copy(repo, record):
+        if (
+            record.request
+            and record.request.kind == "agent"
+            and asked
+            and not resumed_since
+            and recovery.is_copy(repo, record)
+        ):
             # The calling assistant works where its request said, so the work is copied once it has answered.
             await self._work(live, live.journal.shown(record.request)["cwd"], {})
         if not (earlier := await to_completion(recovery.earlier_work, repo, record)):
