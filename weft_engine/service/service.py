@@ -185,6 +185,7 @@ class Service:
     async def cancel(self, caller: Caller, run_id: str) -> RunReply:
         """Stop a run and all of its processes. It can be resumed."""
         run = self._open(run_id)
+        undoing = self.catalogue.reader(run.id).state.undo
         await stop(run, _CANCEL_GRACE)
         try:
             if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
@@ -194,7 +195,7 @@ class Service:
             run.release()
         self.ensure_waker()
         reply = await self._reply(caller, run, 0)
-        if reply["status"] in ("complete", "failed"):
+        if reply["status"] in ("complete", "failed") and not undoing:
             reply["next"] = f"Nothing was cancelled: the run had already ended. {reply['next']}"
         return reply
 
