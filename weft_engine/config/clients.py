@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from weft_engine.config.places import origin_of
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.variables import environ
 
@@ -65,6 +66,7 @@ def claude_settings(project: Path | None = None) -> list[SettingsFile]:
     """
     paths: dict[Path, Scope] = {claude_directory() / "settings.json": "user"}
     if project:
+        project = origin_of(project)  # a run's own checkout has neither your local nor your uncommitted settings
         local = [root / ".claude" / "settings.local.json" for root in (_main_checkout(project), project)]
         paths |= {path: "project" for path in (project / ".claude" / "settings.json", *local) if path not in paths}
     drop_ins = sorted(CLAUDE_MANAGED.glob("managed-settings.d/[!.]*.json"))
@@ -88,7 +90,7 @@ def codex_settings(project: Path | None = None) -> list[SettingsFile]:
     """Read Codex's config files, from the lowest precedence to the highest."""
     paths: dict[Path, Scope] = {CODEX_MANAGED / "config.toml": "managed", codex_directory() / "config.toml": "user"}
     if project:
-        paths.setdefault(project / ".codex" / "config.toml", "project")
+        paths.setdefault(origin_of(project) / ".codex" / "config.toml", "project")
     paths |= dict.fromkeys((CODEX_MANAGED / "managed_config.toml", CODEX_MANAGED / "requirements.toml"), "managed")
     return _read(paths, tomllib.loads)
 

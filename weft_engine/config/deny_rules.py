@@ -11,12 +11,13 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.clients import SettingsFile, claude_settings, codex_settings
+from weft_engine.config.places import origin_of
 from weft_engine.errors import HaltError, StepError
 
 Access = Literal["Read", "Edit"]
@@ -66,8 +67,12 @@ class DenyRules:
                     f"{file.path} cannot be parsed, so its deny rules could not be kept: {file.problem}.",
                     "Correct the file, then resume the run.",
                 )
-        self.rules = [rule for file in claude for rule in _claude_rules(file, self.project)]
-        self.rules += _codex_rules(codex, self.project)
+        origin = origin_of(self.project)
+        self.rules = [rule for file in claude for rule in _claude_rules(file, origin)]
+        self.rules += _codex_rules(codex, origin)
+        if origin != self.project:  # the checkout of an `on_branch` run, where the same files are denied
+            twins = ((rule, rest) for rule in self.rules for rest in _relative_to(rule.pattern, origin.parts[1:]))
+            self.rules += [replace(rule, pattern=(*_literal(self.project), *rest)) for rule, rest in twins]
 
     def against(self, access: Access, path: str | Path) -> Rule | None:
         """Return the rule, if any, that forbids this access to `path` (relative to `copy`) or to its link target."""

@@ -62,6 +62,7 @@ class _Approval(TypedDict, total=False):
 
 class _Limits(TypedDict, total=False):
     concurrency: Annotated[int, Field(ge=1)]
+    machine: Annotated[int, Field(ge=1)]
     fanout: Annotated[int, Field(ge=1)]
     depth: Annotated[int, Field(ge=0)]
     linger: Any
@@ -88,6 +89,7 @@ class _ConfigFile(TypedDict, total=False):
     worktree: _Worktree
     sandbox: _Sandbox | StrictBool
     default_workflow: str
+    notify: list[str]
     providers: dict[str, ProviderSettings]
     mcp_servers: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings]
 
@@ -103,6 +105,11 @@ def load_config(places: Places) -> Config:
     if own := next((name for name in ("providers", "mcp_servers") if name in file), None):
         raise UsageError(
             f'{places.config} has "{own}", which a repository may not set.',
+            f"Remove it there. If you want it, set it in your own {user_path}.",
+        )
+    if name := "notify" if "notify" in file else "limits.machine" * ("machine" in file.get("limits", {})):
+        raise UsageError(
+            f'{places.config} has "{name}", which a repository may not set.',
             f"Remove it there. If you want it, set it in your own {user_path}.",
         )
     if loosened := _loosened(user, config, file):
@@ -135,6 +142,9 @@ def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile
             text = changes["budget"]
             changes["usd_given"] = text is not None and (base.usd_given or Budget.parse(text).usd is not None)
             changes["budget"] = Budget() if text is None else Budget.parse(text).over(base.budget)
+        # Someone who lets one run have more agents than the machine's default means that.
+        changes.setdefault("machine", base.machine if prefix else max(base.machine, changes.get("concurrency", 0)))
+        changes["notify"] = _notify_urls(file["notify"]) if "notify" in file else base.notify
         if "linger" in changes:
             changes["linger"] = seconds(changes["linger"], "limits.linger")
     except UsageError as error:
@@ -154,6 +164,14 @@ def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile
     if "providers" in file:
         changes["providers"] = file["providers"]
     return replace(base, **changes), file
+
+
+def _notify_urls(urls: list[str]) -> tuple[str, ...]:
+    """Check the form of Apprise URLs. An error does not quote one, since it may hold a token."""
+    for number, url in enumerate(urls):
+        if not re.fullmatch(r"[A-Za-z][\w+.-]*://.*", url.strip()):
+            raise UsageError(f"notify[{number}] is not an Apprise URL.", 'Write one like "ntfys://ntfy.sh/my-topic".')
+    return tuple(url.strip() for url in urls)
 
 
 def _read(path: Path) -> _ConfigFile:

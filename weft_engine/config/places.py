@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.util.json_data import digest, printable
+
+# Ends the name of the folder that has the checkouts of a repository's `on_branch` runs.
+RUN_CHECKOUTS = ".runs"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,18 @@ class Places:
     def config(self) -> Path:
         """The path of the repository's config file, which need not exist."""
         return self.root / ".weft" / "config.json"
+
+
+def origin_file(checkout: Path) -> Path:
+    """Return the file that names the user's working tree, for which a run's own `checkout` was made."""
+    return checkout.with_name(f"{checkout.name}.origin")
+
+
+def origin_of(root: Path) -> Path:
+    """Return the user's working tree: `root` itself, unless that is the checkout of an `on_branch` run."""
+    if root.parent.name.endswith(RUN_CHECKOUTS) and origin_file(root).is_file():
+        return Path(os.fsdecode(origin_file(root).read_bytes()))
+    return root
 
 
 def user_directory() -> Path:

@@ -93,11 +93,14 @@ class Config:
     repository_approval: ApprovalRules = field(default_factory=ApprovalRules)
     fetch_allow: tuple[str, ...] | None = None
     concurrency: int = 16
+    machine: int = 32
     fanout: int = 10_000
     depth: int = 3
     linger: float = 30.0
     plan_share: float = 0.9
     default_workflow: str | None = None
+    # Apprise URLs, which often hold a token.
+    notify: tuple[str, ...] = field(default=(), repr=False)
     setup: tuple[str, ...] | None = None
     build: tuple[str, ...] | None = None
     keep: tuple[str, ...] = (".venv", "node_modules")

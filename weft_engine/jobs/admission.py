@@ -1,4 +1,7 @@
-"""Who may run now: the run's slots, which agents, commands and checks share, and each provider's limit on agents."""
+"""Who may run now: the run's slots, which agents, commands and checks share, and the limits on agents.
+
+An agent also needs a place on the machine, which all runs share, and one within its provider's limit.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol, TypeAlias
+
+from weft_engine.jobs.machine import MachinePlaces
 
 # How a step waits for a future. It gives up its slot meanwhile.
 Wait: TypeAlias = Callable[[asyncio.Future[None]], Awaitable[None]]
@@ -41,29 +46,45 @@ class ProviderLimit(Protocol):
 class Admission(Protocol):
     """Decides when the jobs of one execution may start."""
 
-    async def acquire(self) -> None:
-        """Wait for one of the run's slots."""
+    async def acquire(self, *, agent: bool) -> None:
+        """Wait for one of the run's slots and, for an `agent`, for a place on the machine."""
 
-    def release(self) -> None:
-        """Give a slot back."""
+    def release(self, *, agent: bool) -> None:
+        """Give back what `acquire` took."""
+
+    def close(self) -> None:
+        """Hear that the execution is over."""
 
     def limit_for(self, provider: str) -> ProviderLimit:
         """The limit that the agents on that provider share."""
 
 
 class RunAdmission(Admission):
-    """Admits `concurrency` jobs of one run at a time, whatever other runs do."""
+    """Admits `concurrency` jobs of one run at a time. Without a `machine`, it does so whatever other runs do."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, machine: MachinePlaces | None = None) -> None:
+        self._machine = machine
         self._concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
         self._throttles: dict[str, Throttle] = {}
 
-    async def acquire(self) -> None:
+    async def acquire(self, *, agent: bool) -> None:
         await self._slots.acquire()
+        try:
+            if agent and self._machine:
+                await self._machine.acquire()
+        except BaseException:
+            self._slots.release()
+            raise
 
-    def release(self) -> None:
+    def release(self, *, agent: bool) -> None:
         self._slots.release()
+        if agent and self._machine:
+            self._machine.release()
+
+    def close(self) -> None:
+        if self._machine:
+            self._machine.close()
 
     def limit_for(self, provider: str) -> ProviderLimit:
         return self._throttles.setdefault(provider, Throttle(self._concurrency))

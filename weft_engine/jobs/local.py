@@ -24,7 +24,7 @@ from weft_engine.jobs.preparation import Preparation
 from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
 from weft_engine.jobs.sandbox.policy import Policy, forget_downloads, let_in, offline_variables, policy_for
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
-from weft_engine.jobs.workspace import LocalWorkspace
+from weft_engine.jobs.workspace import LocalWorkspace, for_checkout
 from weft_engine.processes.commands import run_command
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.protocol import Observer, Session
@@ -80,7 +80,8 @@ class LocalExecutor(Executor):
 
     async def run(self, job: CommandJob) -> CommandResult:
         if job.worktree is None:
-            return await self._run_in(job, self._repository.places.root, {})
+            root = self._repository.places.root
+            return await self._run_in(job, root, for_checkout(root))
         outcome, disturbed = await self._run_in_worktree(job, job.worktree)
         if disturbed and job.repeatable:  # from now on, each worktree has its own copy of what was written to
             outcome, _ = await self._run_in_worktree(job, job.worktree)

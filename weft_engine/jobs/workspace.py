@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from weft_engine.config.places import origin_of
 from weft_engine.git.patches.tree_diff import TreeDiff, between
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
@@ -21,6 +22,11 @@ from weft_engine.worktrees.pool import Pool, Worktree
 from weft_engine.worktrees.side_work import side_work
 
 _MOST_NAMED = 200
+
+
+def for_checkout(root: Path) -> dict[str, str]:
+    """Return the variables to change for a command in `root`, if that is the checkout of an `on_branch` run."""
+    return {} if (origin := origin_of(root)) == root else redirected(environ, origin, root)
 
 
 class LocalWorkspace:
@@ -40,7 +46,9 @@ class LocalWorkspace:
         return [cls(pool, worktree) for worktree in pool.held(f"{run_id}/")]
 
     def environment(self) -> dict[str, str]:
-        return redirected(environ, self._pool.store.root, self.path)
+        root = self._pool.store.root
+        variables = for_checkout(root)
+        return variables | redirected({**environ, **variables}, root, self.path)
 
     def collect(self, scope: Sequence[str], since: str | None = None) -> Work:
         capture = self.worktree.capture(since)

@@ -154,6 +154,8 @@ class RunCreated(StartFields):
     stash: NotRequired[str]
     # Whether its patterns run a baseline. Those of Weft 0.1 did not.
     baselines: NotRequired[bool]
+    # The new branch on which it works, in a checkout of its own. `cwd` is still the user's working tree.
+    on_branch: NotRequired[str | None]
 
 
 class RunStarted(StartFields):
@@ -209,6 +211,26 @@ class RunEnded(Stamp):
     value: NotRequired[Json]
     error: NotRequired[RunFailure]
     ended_by: NotRequired[list[int]]
+
+
+class BranchSaved(Stamp):
+    """The work of an `on_branch` run was put on its branch, which is now at `commit`.
+
+    With a `problem`, some or all of it is only in the run's `checkout`.
+    """
+
+    type: Literal["branch.saved"]
+    commit: str | None
+    problem: NotRequired[str]
+    checkout: NotRequired[str]
+
+
+class RunNotified(Stamp):
+    """A notification about these `requests` is being sent or, with `failed`, could not be."""
+
+    type: Literal["run.notified"]
+    requests: list[str]
+    failed: NotRequired[bool]
 
 
 class SourceRetained(Source):
@@ -382,6 +404,8 @@ Event: TypeAlias = (
     | RunWaiting
     | RunPaused
     | RunEnded
+    | BranchSaved
+    | RunNotified
     | SourceRetained
     | StepStarted
     | StepContinued

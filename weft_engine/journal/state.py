@@ -32,6 +32,15 @@ class RunState:
         # Like `origin`, `routing` and `environment`, it is empty until the first event.
         self.created = cast("events.RunCreated", {})
         self.forked_from: str | None = None
+        # The branch of an `on_branch` run, that of a fork's original, and how the work last went onto the branch.
+        self.on_branch: str | None = None
+        self.forked_branch: str | None = None
+        self.branch_saved: events.BranchSaved | None = None
+        # The requests that the user has been notified of, whether any was since the run last ended, and if that failed.
+        self.notified: set[str] = set()
+        self.unattended = False
+        self.notifying_failed = False
+        self.endings = 0
         self.status: Status = "running"
         # For a fork, when it was forked.
         self.began_at = 0.0
@@ -56,6 +65,7 @@ class RunState:
         self.environment = cast("events.Logins", {})
         self.reuse_by_key = False
         self.resumes: list[int] = []
+        self.resumed_at = 0.0
         self.child_sources: dict[str, str] = {}
 
         self.sources: dict[str, Json] = {}
@@ -165,7 +175,7 @@ class RunState:
         return sum(until - since for since, until in self.spans(start, end))
 
     def _run_created(self, event: events.RunCreated) -> None:
-        self.created, self.began_at = event, event["at"]
+        self.created, self.began_at, self.on_branch = event, event["at"], event.get("on_branch")
         if event.get("staged"):
             self.expected = {"staged": event["staged"], "stash": event.get("stash", "")}
         self._run_started(event)
@@ -173,12 +183,23 @@ class RunState:
     def _run_forked(self, event: events.RunForked) -> None:
         self._record_absence(event)
         self.forked_from, self.began_at, self.inherited = event["parent"], event["at"], self.spent
+        if first := self.created.get("on_branch"):  # a fork gets a branch of its own
+            self.forked_branch = first if self.on_branch == first else f"{first}-{event['parent'][-6:]}"
+            self.on_branch = self.expected["branch"] = f"{first}-{self.run_id[-6:]}"
+            self.branch_saved = None
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
                 # The agent's conversation and worktree stay with the original run.
                 vars(record.memo).update(as_json(AgentMemo(session=None), Memo(result=None)))
                 if record.agent.tree:  # a request to the calling assistant names that worktree
                     record.request = None
+
+    def _branch_saved(self, event: events.BranchSaved) -> None:
+        self.branch_saved = event
+
+    def _run_notified(self, event: events.RunNotified) -> None:
+        self.notified.update(event["requests"])
+        self.unattended, self.notifying_failed = True, event.get("failed", False)
 
     def _source_retained(self, event: events.SourceRetained) -> None:
         self._keep_source(event)
@@ -199,7 +220,7 @@ class RunState:
             self.expected = {"branch": event["branch"], "head": event["head"]} | self.expected
         self._keep_source(event)
         if event["type"] == "run.started":
-            self.reuse_by_key = event["reuse"] == "key"
+            self.reuse_by_key, self.resumed_at = event["reuse"] == "key", event["at"]
             for step, why in event["retire"]:
                 self.steps[step].retired = why
         self._run_woken(event)
@@ -234,6 +255,7 @@ class RunState:
         self.status, self.paused_by = event["status"], None
         self.output, self.error = event.get("value"), event.get("error")
         self.ended_by = event.get("ended_by", [])
+        self.unattended, self.endings = False, self.endings + 1
         for record in killed:
             record.status, record.ended_at = "stopped", event["at"]
 
@@ -394,6 +416,8 @@ def _new_record(event: events.StepStarted | events.Marked) -> Record:
 _FOLD: dict[str, Callable[[RunState, Any], None]] = {
     "run.created": RunState._run_created,
     "run.forked": RunState._run_forked,
+    "branch.saved": RunState._branch_saved,
+    "run.notified": RunState._run_notified,
     "source.retained": RunState._source_retained,
     "run.started": RunState._run_started,
     "run.woken": RunState._run_woken,

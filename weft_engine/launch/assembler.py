@@ -27,6 +27,7 @@ from weft_engine.replay.execution import Execution
 from weft_engine.replay.step import World
 from weft_engine.util.json_data import Json
 from weft_engine.values.results import RunInfo
+from weft_engine.worktrees.run_checkout import RunCheckout
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Assembler:
     alarm: Callable[[float | None], None]
     world: World
     executor: MakeExecutor
+    checkout: RunCheckout | None = None
 
     def assemble_undo(self, journal: Journal) -> Run:
         """Build the run that carries out the undo that `journal` has begun. The alarm stays the workflow's."""
@@ -48,6 +50,7 @@ class Assembler:
         services = Services(
             journal, self.places, self.config, self.providers, self.world, self.executor, lambda _: None
         )
+        services.checkout = self.checkout
         return Run(UndoExecution(journal, services), services, None)
 
     def assemble(self, journal: Journal, program: Program, arguments: Arguments, *, resuming: bool = False) -> Run:
@@ -58,6 +61,7 @@ class Assembler:
         journal.secrets.hide(self.providers.secrets.values)
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         services = Services(journal, places, config, self.providers, self.world, self.executor, self.alarm)
+        services.checkout = self.checkout
         execution = Execution(journal, services, resuming=resuming)
         host = RunParts(
             execution=execution,
@@ -73,7 +77,7 @@ class Assembler:
             load=partial(self.programs.child, journal),
         )
         execution.over.add_done_callback(lambda _: self.programs.close())
-        info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0)
+        info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0, on_branch=state.on_branch)
         binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
         run = Run(execution, services, program)
 

@@ -88,9 +88,11 @@ class Engine:
         source: str | None = None,
         budget: str | None = None,
         base_ref: str | None = None,
+        on_branch: str | None = None,
     ) -> RunResult:
         """Start a `@workflow` function, a bound call of one, a registry name, a path, or `source`."""
         options, function = start_options(workflow, input, source, budget, base_ref)
+        options = replace(options, on_branch=on_branch)
         launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, options, function), new=True)
         return await launched.result()
 
@@ -190,7 +192,7 @@ class Engine:
             await supervisor.result()
         storage = self._lock(self.store.open(run_id))
         try:
-            offline.record_cancel(storage)
+            offline.record_cancel(self._launcher.places, storage)
             offline.clear_waits(self._launcher.places.home, storage)
         finally:
             storage.release()

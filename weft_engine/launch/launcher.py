@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic_core import to_json
 
 from weft_engine.authoring.definitions import Workflow
+from weft_engine.config import repositories
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import UsageError, reject_unknown, suggest
-from weft_engine.git.assumptions import Outset, outset
+from weft_engine.git.assumptions import NOTHING_STAGED, STASH, Outset, look, outset
 from weft_engine.git.discovery import RecordedCheckout, checkout_name, find_checkout
-from weft_engine.git.head import Head
+from weft_engine.git.head import Head, revision
 from weft_engine.git.wrapper import Git, require_ref
 from weft_engine.hints import Hint
 from weft_engine.jobs.local import LocalExecutor, MakeExecutor
@@ -44,6 +45,7 @@ from weft_engine.replay.step import World, real_world
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest, plain, printable
 from weft_engine.values.budgets import Budget
+from weft_engine.worktrees.run_checkout import RunCheckout, require_branch_name, starting_commit
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Launcher:
     store: RunStore | None = None
     world: World = real_world
     executor: MakeExecutor = LocalExecutor
+    # Set if no step will run, so that no branch or checkout is made or changed.
+    dry: bool = False
 
     def start(
         self,
@@ -81,7 +85,14 @@ class Launcher:
             for name, place in named_providers(program.bundle) if program.bundle else ():
                 routing.require_login(name, parts.providers, place)
             opening = _opening(parts, journal, program, budget, options.client)
-            found = outset(Git(self.places.root)) if opening["branch"] else Outset("", [], {})
+            root = self.places.root
+            on_branch = None if options.on_branch is None else require_branch_name(root, options.on_branch)
+            if on_branch and self.world is real_world:
+                start = revision(options.branch) if options.branch else "HEAD"
+                opening["branch"], opening["head"] = on_branch, starting_commit(root, on_branch, start)
+                found = Outset(NOTHING_STAGED, [], {}, look(Git(root), [STASH])[STASH])
+            else:
+                found = outset(Git(root)) if opening["branch"] else Outset("", [], {})
             event: RunCreated = {
                 "type": "run.created",
                 "format": FORMAT,
@@ -95,11 +106,14 @@ class Launcher:
                 "dirty": found.dirty,
                 "stash": found.stash,
                 "baselines": True,
+                "on_branch": on_branch,
             }
-            if options.branch:
+            if options.branch and not on_branch:
                 event["branch"] = options.branch
             _append(journal, event, message)
-            return parts.assemble(journal, program, arguments)
+            if isinstance(parts.store, FileStore) and parts.store.directory == self.places.runs:
+                repositories.remember(self.places)
+            return self._in_own_checkout(parts, journal).assemble(journal, program, arguments)
 
     def resume(
         self,
@@ -135,6 +149,7 @@ class Launcher:
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
             opening = _opening(parts, journal, program, budget)
             opening["workflow"] = state.workflow
+            parts = self._in_own_checkout(parts, journal)
             _append(journal, {"type": "run.started", **opening, "retire": retire, "reuse": options.reuse}, message)
             return parts.assemble(journal, program, arguments, resuming=True)
 
@@ -152,6 +167,7 @@ class Launcher:
                 programs.of_function(function) if function else programs.retained(journal, state.source, state.workflow)
             )
             arguments = program.definition.parameters.parse(journal.load(state.created["content"]))
+            parts = self._in_own_checkout(parts, journal)
             journal.append({"type": "run.woken"})
             # A resume that stopped at the gate on its code has replayed nothing yet.
             return parts.assemble(journal, program, arguments, resuming=program.held)
@@ -159,11 +175,14 @@ class Launcher:
     def undo(self, journal: Journal, patch: str | None, sender: Sender) -> Run:
         """Take back the landings of a run that is not running, or those of one `patch`. No workflow code is loaded."""
         with self._parts(self.places_of(journal.state)) as parts:
+            if journal.state.on_branch:
+                RunCheckout(parts.places, journal.state).require_free_branch()
             record_undo(journal, patch, sender)
-            return parts.assemble_undo(journal)
+            return self._in_own_checkout(parts, journal).assemble_undo(journal)
 
     def _continue_undo(self, journal: Journal, message: str | None) -> Run:
         with self._parts(self.places_of(journal.state)) as parts:
+            parts = self._in_own_checkout(parts, journal)
             _append(journal, {"type": "run.woken"}, message)
             return parts.assemble_undo(journal)
 
@@ -201,6 +220,17 @@ class Launcher:
         except BaseException:
             parts.programs.close()
             raise
+
+    def _in_own_checkout(self, parts: Assembler, journal: Journal) -> Assembler:
+        """Make the steps of an `on_branch` run act in its own checkout. Its code and config stay the user's."""
+        if not (journal.state.on_branch and self.world is real_world):
+            return parts
+        checkout = RunCheckout(parts.places, journal.state)
+        if self.dry:
+            return replace(parts, places=replace(parts.places, root=checkout.path)) if checkout.exists else parts
+        journal.sync()  # so that no crash leaves a branch that no run knows of
+        checkout.open()
+        return replace(parts, places=replace(parts.places, root=checkout.path), checkout=checkout)
 
     def places_of(self, state: RunState) -> Places:
         """Find the working tree in which the run began, even if it has moved. A new run gets this launcher's."""

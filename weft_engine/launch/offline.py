@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from weft_engine.config.places import Places
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.store import RunStorage, RunStore
 from weft_engine.journal.writer import Journal, copy_run
 from weft_engine.launch import environments
 from weft_engine.reports.stored_files import write_projections
 from weft_engine.schedules import alarms
+from weft_engine.worktrees.run_checkout import RunCheckout
 
 
-def record_cancel(storage: RunStorage) -> None:
+def record_cancel(places: Places, storage: RunStorage) -> None:
     """Journal a run as cancelled, unless it has ended. The caller must hold its lock, so nothing of it is running."""
     journal = Journal(storage)
     if (state := journal.state).status in ENDED:
         return
+    if state.on_branch and (checkout := RunCheckout(places, state)).is_open:  # its runner was killed
+        checkout.close(journal, complete=False)
     if state.undo:  # That gives the run its earlier status back, which may be an end.
         journal.append({"type": "step.ended", "step": state.undo.id, "status": "stopped"})
     if state.status not in ENDED:

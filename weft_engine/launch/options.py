@@ -24,6 +24,8 @@ class StartOptions:
     client: str | None = None
     # The branch that the run is meant for, if that was settled before it starts, as a schedule's is.
     branch: str | None = None
+    # A new branch to work on, in a checkout of the run's own. It starts from `branch`, or else from HEAD.
+    on_branch: str | None = None
 
 
 @dataclass(frozen=True)

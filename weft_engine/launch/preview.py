@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from weft_engine.authoring.definitions import Workflow
@@ -24,6 +25,7 @@ async def preview(
     launcher: Launcher, storage: RunStorage, options: ResumeOptions, function: Workflow[..., Any] | None = None
 ) -> Preview:
     """Work out which steps a resume with `options` would reuse and which it would run. Nothing is changed."""
+    launcher = replace(launcher, dry=True)
     journal = Journal(MemoryRun(storage.id, storage))
     fingerprint = launcher.fingerprint(journal, options, function)  # first, so that no edit falls between
     execution = launcher.resume(journal, options, function).execution

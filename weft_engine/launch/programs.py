@@ -133,7 +133,7 @@ class Programs:
         stored = path.relative_to(self._places.root) if path.is_relative_to(self._places.root) else path
         origin = Origin(kind="file", path=str(stored))
         code = bundle.from_file(path)
-        if journal and code.digest != journal.state.source:
+        if journal and code.digest != journal.state.source and not journal.state.on_branch:
             meant = journal.state.expected
             hint = "and resume. To go on with other code, pass it as `source`."
             self._require_branch(code.paths(stored), meant.get("branch"), meant.get("head"), hint)

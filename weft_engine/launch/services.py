@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from weft_engine.config.places import Places
+from weft_engine.config.places import Places, state_directory
 from weft_engine.config.settings import Config
 from weft_engine.errors import HaltError, StepError, WeftError
 from weft_engine.files.reading import Fingerprints
@@ -15,6 +15,7 @@ from weft_engine.git.store.garbage import compact_if_due
 from weft_engine.hints import Hint
 from weft_engine.jobs.admission import Admission, RunAdmission
 from weft_engine.jobs.local import MakeExecutor
+from weft_engine.jobs.machine import MachinePlaces, SharedLimit
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import RunEnding
 from weft_engine.journal.writer import Journal
@@ -32,6 +33,7 @@ from weft_engine.steps.sandbox_gates import UnconfinedGate, WideningGate
 from weft_engine.steps.setup_gate import SetupGate
 from weft_engine.steps.sleep import Hold, Obstacle, SleepStep
 from weft_engine.util.threads import to_completion
+from weft_engine.worktrees.run_checkout import RunCheckout
 
 
 class Services:
@@ -52,11 +54,16 @@ class Services:
         self.trees = RunRepository(places, config, journal)
         self.guard = ConflictGuard(places.root, journal.state, self.trees, enabled=world is real_world)
         self.budget_tracker = BudgetTracker(journal.state)
-        self.admission: Admission = RunAdmission(config.concurrency)
+        # The test harness shares nothing with the machine's real runs.
+        self._machine = state_directory() / "machine" if world is real_world else None
+        places_for_agents = MachinePlaces(self._machine, config.machine) if self._machine else None
+        self.admission: Admission = RunAdmission(config.concurrency, places_for_agents)
         self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets))
-        self.vendors = Vendors(journal, config, self.admission)
+        self.vendors = Vendors(journal, config, self.admission, self._shared_limit)
         # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.
         self.obstacle: Callable[[], Obstacle | None] = lambda: None
+        # The run's own checkout, if it has one.
+        self.checkout: RunCheckout | None = None
         person_only = config.needs_person("budget")
         self.internal_steps: dict[str, Callable[[], Step[Any]]] = {
             ConflictRequest.kind: self.guard.request,
@@ -105,9 +112,16 @@ class Services:
             raise error
 
     async def clean_up(self, status: RunEnding | None) -> None:
+        self.admission.close()
         await self._providers.aclose()
         if status == "complete":
             await self._free_storage()
+        if self.checkout:
+            # An undo ends with no status of its own.
+            self.checkout.close(self.trees.journal, complete=(status or self._state.status) == "complete")
+
+    def _shared_limit(self, provider: str) -> SharedLimit | None:
+        return SharedLimit(self._machine / f"{self._providers.account_id(provider)}.limit") if self._machine else None
 
     async def _free_storage(self) -> None:
         """Free the worktrees of agents that were stopped, and unpin the run's snapshots."""

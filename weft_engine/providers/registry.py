@@ -21,6 +21,8 @@ from weft_engine.providers.host import HOST, HostProvider
 from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.protocol import AgentRequest, Provider
+from weft_engine.util.json_data import digest
+from weft_engine.util.variables import environ
 
 OTHER = "other"
 ENTRY_POINTS = "weft.providers"
@@ -87,6 +89,12 @@ class Providers:
             case OpenAIProvider():
                 return key_billing(provider.account.variables[0], "OPENAI_BASE_URL")
         return Billing("unknown", "a plug-in")
+
+    def account_id(self, name: str) -> str:
+        """Return a digest that is the same in all runs that use this provider with the same login and address."""
+        account, settings = self.get(name).account, self.settings(name)
+        names = (*account.variables, *account.locations, settings.api_key_env or "")
+        return digest(ascii([name, settings.base_url, *(environ.get(variable) for variable in names)]))
 
     def has_only_a_key(self, name: str) -> bool:
         """Return whether the only sign of this provider is a key in the environment, maybe another program's."""

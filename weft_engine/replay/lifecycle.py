@@ -49,9 +49,9 @@ class BranchGuard(Protocol):
 class Slots(Protocol):
     """Limits how many `heavy` steps run at once."""
 
-    async def acquire(self) -> None: ...
+    async def acquire(self, *, agent: bool) -> None: ...
 
-    def release(self) -> None: ...
+    def release(self, *, agent: bool) -> None: ...
 
 
 class RunServices(InternalStepSource, Protocol):
@@ -362,7 +362,7 @@ class StepRunner:
     async def _admit(self) -> None:
         """Take one of the run's concurrency slots, if the step needs one."""
         if self.call.step.heavy and not self._admitted:
-            await self._driver.services.admission.acquire()
+            await self._driver.services.admission.acquire(agent=self.call.step.starts_agent)
             self._admitted = True
 
     def _note_wait_ended(self) -> None:
@@ -371,7 +371,7 @@ class StepRunner:
 
     def _free_slot(self) -> None:
         if self._admitted:
-            self._driver.services.admission.release()
+            self._driver.services.admission.release(agent=self.call.step.starts_agent)
             self._admitted = False
 
     async def _wait(self, wait: Wait) -> None:

@@ -52,6 +52,8 @@ class Step(ABC, Generic[T]):
     outward = True
     # Whether it takes one of the run's concurrency slots.
     heavy = False
+    # If it is `heavy`: whether it also counts towards `limits.machine`.
+    starts_agent = False
     # If it is `heavy` and `repeatable`: how many seconds a pause lets it go on before stopping it.
     pause_grace = 15.0
     # Whether it may change the user's files.

@@ -39,11 +39,20 @@ def caveats(view: RunView) -> list[str]:
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
     steps = view.state.of_kind(*_IN_THE_TREE)
     marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
-    found = [*undos(view), *_signals(view), *_rejected_signals(view), *_overruns(view), *_vendors(view, marked)]
+    found = [*_unattended(view), *undos(view), *_signals(view), *_rejected_signals(view)]
+    found += [*_overruns(view), *_vendors(view, marked)]
     found += [*steering_caveats(view), *_stale(view), *_checks(view), *_approvals(view), *_risk_notes(view)]
     if any(record.agent.patch for record in marked) or view.state.has_any("integrate"):
         found += _patches(view)
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
+
+
+def _unattended(view: RunView) -> Iterator[str]:
+    state, saved = view.state, view.state.branch_saved
+    if saved and "problem" in saved and not view.child:
+        yield f"Not all of the run's work is on {state.on_branch}: {saved['problem']}. See {saved['checkout']}."
+    if state.notifying_failed and not view.child:
+        yield "A notification about this run could not be sent. Check `notify` in your config."
 
 
 def _signals(view: RunView) -> Iterator[str]:

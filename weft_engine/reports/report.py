@@ -80,6 +80,10 @@ def _circumstances(view: RunView) -> Iterator[str]:
     if resumed := resumed_of(view):
         times = counted(len(state.resumes) - 1, "time")
         yield f"Resumed {times}. The last resume kept {counted(resumed.kept, 'step')} and ran {resumed.ran:,}."
+    if state.on_branch:
+        commit = state.branch_saved and state.branch_saved["commit"]
+        at = f", which it left at {commit[:12]}" if commit else ""
+        yield f"It works in a checkout of its own, without your uncommitted edits, on {inline(state.on_branch)}{at}."
     if state.forked_from:
         yield f"This is a fork of {state.forked_from}. The spend includes what it inherited."
     if held := why_held(state):

@@ -124,6 +124,8 @@ class RunResult:
     resumed: Resumed | None
     # By provider and period, the share of a subscription's allowance that was used when its vendor last said.
     plan_usage: dict[str, dict[str, float]]
+    # The branch that has its work, if it was started with `on_branch`.
+    branch: str | None
     agents: list[Activity]
     # Whether someone has paused it. Its status is "running" until the steps at work have come to a stop.
     paused: bool
@@ -173,6 +175,7 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         all_caveats(view),
         resumed_of(view),
         {name: {window.name: window.used for window in plan.windows} for name, plan in state.plans.items()},
+        state.on_branch,
         activities(view, time.time()),
         bool(state.paused_by) and status != "interrupted",
     )

@@ -53,6 +53,8 @@ class ListedRun(TypedDict):
     # The question of its oldest open request.
     question: NotRequired[str]
     wakes_at: NotRequired[str]
+    # Only in a list of several repositories.
+    repository: NotRequired[str]
 
 
 class RunSummary(ListedRun):

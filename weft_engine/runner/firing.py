@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import datetime
 from pathlib import Path
 
 import anyio
@@ -29,10 +30,11 @@ from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import require_login
 from weft_engine.reports.status import status_of_run
 from weft_engine.runner import control
-from weft_engine.schedules.cron import next_due
+from weft_engine.schedules.cron import next_due, zone
 from weft_engine.schedules.records import Firing, PendingFiring, Schedule, Schedules
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.threads import Lock
+from weft_engine.worktrees.run_checkout import free_branch_name
 
 
 async def fire(home: Path, schedule_id: str, now: float, root: Path | None = None) -> None:
@@ -89,9 +91,12 @@ async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
         budget=schedule.budget,
         client=schedule.provider,
         branch=schedule.branch,
+        on_branch=schedule.on_branch
+        and free_branch_name(places.root, schedule.on_branch, datetime.now(zone(schedule.tz))),
     )
     await control.send(places, run, {"op": "start", "order": asdict(options), "id": run.id})
-    link_runs(places)
+    if not schedule.on_branch:
+        link_runs(places)
 
 
 def _checkout_of(schedule: Schedule, store: FileStore) -> RecordedCheckout:

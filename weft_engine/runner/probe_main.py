@@ -57,7 +57,8 @@ async def _answer(places: Places, request: Request) -> Json:
         return asdict(await preview(Launcher(places), storage, ResumeOptions(**request["options"])))
     if request["op"] == "try_start":
         store = MemoryStore()
-        state = Launcher(places, store=store).start(Journal(store.create()), StartOptions(**request["options"])).state
+        launcher = Launcher(places, store=store, dry=True)
+        state = launcher.start(Journal(store.create()), StartOptions(**request["options"])).state
         return asdict(StartRecord(state.routing, state.environment))
     if request["op"] == "signature":
         parameters = _load(places, request["name"]).definition.parameters

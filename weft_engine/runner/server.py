@@ -31,6 +31,7 @@ from weft_engine.processes.environment import installation, installed, replace_e
 from weft_engine.replay.inbox import Sender, require_answerable
 from weft_engine.replay.steering import require_steerable
 from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, Steer, encode, read_line, refusal_of
+from weft_engine.runner.notices import Notifier
 from weft_engine.schedules import alarms
 from weft_engine.steps.sleep import Obstacle
 from weft_engine.util.json_data import printable, shorten
@@ -57,6 +58,8 @@ async def serve(places: Places, run_id: str, lock: int, listener: socket.socket)
     # Outside the task group, so that an error here is the last line of the log, and not wrapped in a group.
     if runner.run and not runner.home.deleted:
         await runner.finish()
+        if runner.notifier:
+            await runner.notifier.finish()
 
 
 async def _accept(listener: SocketListener, runner: Runner, tasks: TaskGroup) -> None:
@@ -105,6 +108,9 @@ class Runner(Supervisor):
         storage = _AnchoredRun(places.runs / run_id, lock)
         super().__init__(Launcher(places, alarm=self._set_alarm), storage, lambda: self.home.path)
         self._root: Anchor | None = None
+        self.notifier: Notifier | None = None
+        # Whether someone has called. The waker does not count.
+        self._called = False
         self._watchers: set[SocketStream] = set()
         self._notify_timer: asyncio.TimerHandle | None = None
         # Set when a command has been handled or the execution is over, since either may leave nothing to do.
@@ -120,6 +126,8 @@ class Runner(Supervisor):
 
     async def reply_to(self, command: Command, stream: SocketStream) -> None:
         """Carry out a command, and send the reply."""
+        if command["op"] != "wake":
+            self._attend()
         try:
             with self.handling_message():
                 if (reply := await self._attempt(command)) is None:
@@ -134,11 +142,14 @@ class Runner(Supervisor):
     async def notify_until_closed(self, stream: SocketStream) -> None:
         """Tell a watcher of each change to the journal, until it hangs up."""
         self._watchers.add(stream)
+        self._attend()
         try:
             _send_now(stream, b"{}\n")
             await stream.receive()
         finally:
             self._watchers.discard(stream)
+            if not (self.run and self.run.execution.closing):  # then it is the runner that leaves
+                self._attend()
 
     def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
         if waking:  # otherwise this process was started with them
@@ -147,6 +158,8 @@ class Runner(Supervisor):
 
     def on_launch(self, run: Run, environment: RunEnvironment) -> None:
         self._root = Anchor(environment.root)
+        if run.config.notify:
+            self.notifier = Notifier(run, environment.root, attended=self._called)
         self._loop.call_later(_KEEP_AFTER, environment.keep)
         run.execution.over.add_done_callback(lambda _: self._maybe_done.set())
 
@@ -157,7 +170,11 @@ class Runner(Supervisor):
     def may_park(self, run: Run) -> bool:
         # If Weft's own files have been deleted, no waker could start another runner, so this one meets the deadline.
         needed = run.state.wakes_at and not (installed(installation()) or run.state.blocked or self._moved)
-        return not needed and super().may_park(run)
+        return (
+            not needed
+            and super().may_park(run)
+            and (self._moved or not self.notifier or self.notifier.before_parking())
+        )
 
     def obstacle(self) -> Obstacle | None:
         return Obstacle() if self._moved else None
@@ -265,6 +282,11 @@ class Runner(Supervisor):
             blocked = shorten(printable(f"It could not be woken at its deadline: {error}"), 1000)
             if blocked != self.journal.state.blocked:
                 self.journal.append({"type": "run.waiting", "wakes_at": None, "sleeping": False, "blocked": blocked})
+
+    def _attend(self) -> None:
+        self._called = True
+        if self.notifier:
+            self.notifier.watched_by(len(self._watchers))
 
     def _wake(self) -> None:
         if self.run is None:

@@ -41,6 +41,7 @@ class Schedule:
 
     `provider` is the default provider, if that was chosen for its login. `run_id` is the latest run that started.
     `root`, `home`, `checkout` and `branch` say where it was added. A schedule from 0.1 has only `root`.
+    With `on_branch`, each run works on a new branch whose name starts with that.
     """
 
     id: str
@@ -60,6 +61,7 @@ class Schedule:
     home: str | None = None
     checkout: str | None = None
     branch: str | None = None
+    on_branch: str | None = None
 
     @property
     def wakes_at(self) -> float:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -32,6 +32,7 @@ class DamagedRun(TypedDict):
     workflow: None
     status: Literal["damaged"]
     error: str
+    repository: NotRequired[str]
 
 
 CatalogueEntry = RunSummary | DamagedRun

@@ -25,6 +25,7 @@ from weft_engine.util.durations import seconds
 from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool
 from weft_engine.worktrees.pruning import THROUGH_LINK, prune
+from weft_engine.worktrees.run_checkout import RunCheckout
 
 _DISCARDED = ".discarded-"
 _IN_USE = "it is in use"
@@ -121,6 +122,10 @@ class _Collection:
             if not run.acquire() or reader.refresh():
                 return Item("run", run.id, _IN_USE)
             size = size_of(run.directory)
+            if reader.state.on_branch and (checkout := RunCheckout(self._places, reader.state)).exists:
+                size += size_of(checkout.path)
+                if not self._dry_run:
+                    checkout.remove()
             if not self._dry_run:
                 self._remove(run)
             return Item("run", run.id, bytes=size)
@@ -144,6 +149,8 @@ class _Collection:
             return "it is recent"
         if keys := outcomes.unlanded(state):
             return f"it has an unlanded patch: {', '.join(keys[:5])}"
+        if state.branch_saved and (checkout := state.branch_saved.get("checkout")) and Path(checkout).is_dir():
+            return f"it has work that is not on {state.on_branch}, in {checkout}"
         slots = (slot for slot in self._pool.slots() if slot.index.directory not in freed) if self._pool else ()
         if any((slot.load().owner or "").startswith(f"{run_id}/") for slot in slots):
             return "it has unsaved work in a worktree"

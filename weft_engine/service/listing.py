@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NotRequired, cast, get_args
 
 from typing_extensions import TypedDict
@@ -18,7 +20,7 @@ from weft_engine.reports.stored_files import ListedRun as ListedRun
 from weft_engine.service.catalogue import Catalogue, CatalogueEntry, DamagedRun
 from weft_engine.service.fitting import fit_items, fit_text, size
 from weft_engine.service.scheduling import BriefSchedule, ScheduleEntry
-from weft_engine.util.json_data import shorten
+from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.text import finds
 
 STATUSES = ("open", *get_args(Status), "damaged")
@@ -52,13 +54,17 @@ class ListReply(TypedDict):
 
 @dataclass(frozen=True)
 class Query:
-    """Which runs to list. Each word of `text` is looked for in a run's id, workflow, input, question and error."""
+    """Which runs to list. Each word of `text` is looked for in a run's id, workflow, input, question and error.
+
+    With `everywhere`, they are those of every repository on this machine.
+    """
 
     status: str | None = None
     workflow: str | None = None
     limit: int = 20
     cursor: str | None = None
     text: str = ""
+    everywhere: bool = False
 
     def __post_init__(self) -> None:
         reject_unknown("status", filter(None, [self.status]), STATUSES)
@@ -88,7 +94,7 @@ class Query:
 
 
 def list_all(
-    catalogue: Catalogue,
+    runs: Iterator[ListedRun | DamagedRun],
     listings: Sequence[Listing],
     schedules: Sequence[ScheduleEntry],
     query: Query,
@@ -114,7 +120,7 @@ def list_all(
         if left_out := len(shown) - len(reply["schedules"]):
             reply["cut"] = f"{reply.get('cut', '')} {left_out} more schedules: `weft schedule ls` shows all.".lstrip()
     room -= size(reply) + 60
-    for summary in () if only_workflows else _runs(catalogue, query):
+    for summary in () if only_workflows else runs:
         if len(reply["runs"]) == query.limit or (reply["runs"] and size(summary) > room):
             reply["next_cursor"] = reply["runs"][-1]["run_id"]
             break
@@ -143,6 +149,18 @@ def _schedule(entry: ScheduleEntry) -> BriefSchedule:
     return short
 
 
-def _runs(catalogue: Catalogue, query: Query) -> Iterator[ListedRun | DamagedRun]:
+def of_repositories(catalogues: Mapping[Path, Catalogue], query: Query) -> Iterator[ListedRun | DamagedRun]:
+    """The runs that match in these repositories, newest first, each with its `repository`."""
+
+    def located(root: Path) -> Iterator[ListedRun | DamagedRun]:
+        for run in of_catalogue(catalogues[root], query):
+            run["repository"] = printable(str(root))
+            yield run
+
+    return heapq.merge(*map(located, catalogues), key=lambda run: run["run_id"], reverse=True)
+
+
+def of_catalogue(catalogue: Catalogue, query: Query) -> Iterator[ListedRun | DamagedRun]:
+    """The runs that match in one repository, newest first."""
     for summary in query.select(catalogue):
         yield cast(ListedRun | DamagedRun, {name: value for name, value in summary.items() if name not in _DETAILS})

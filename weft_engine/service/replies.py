@@ -72,6 +72,8 @@ class RunStanding(TypedDict):
     error: NotRequired[ReplyError]
     # By provider and period, the share of a subscription's allowance that is used.
     plan_usage: NotRequired[dict[str, dict[str, float]]]
+    # The run's own branch, where its work goes in place of the user's files.
+    branch: NotRequired[str]
     wakes_at: NotRequired[str]
     scripted: NotRequired[bool]
     resumed: NotRequired[ResumeCounts]
@@ -211,6 +213,7 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
         )
     if result.plan_usage:
         reply["plan_usage"] = result.plan_usage
+    reply |= {"branch": result.branch} if result.branch else {}
     if result.wakes_at:
         reply["wakes_at"] = result.wakes_at
     if result.scripted:
@@ -299,6 +302,7 @@ def _next(result: RunResult) -> str:
         warning = f", and that it is partial: {losses(result.progress)}" if result.progress.dropped else ""
         scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
         told = "the output with each of its `caveats`" if result.caveats else "the output"
+        told += ", that any changes are on its `branch` and not in their files" if result.branch else ""
         return f"Tell your user {told}{warning}{scripted}; weft.report has the full record."
     return "Read `caveats` first. " * bool(result.caveats) + _how_to_go_on(result)
 

@@ -29,6 +29,7 @@ from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import Json, printable
 from weft_engine.util.threads import Lock
 from weft_engine.util.variables import inherited
+from weft_engine.worktrees.run_checkout import free_branch_name, require_branch_name
 
 
 class LastFiring(TypedDict):
@@ -56,6 +57,7 @@ class ScheduleInfo(TypedDict):
     tz: str
     input: Json
     budget: str | None
+    on_branch: str | None
     next_at: str
     last_firing: LastFiring | None
     last_run: LastRun | None
@@ -82,6 +84,7 @@ class BriefSchedule(TypedDict, total=False):
     tz: str
     input: Json
     budget: str
+    on_branch: str
     next_at: str
     last_firing: LastFiring
     last_run: LastRun
@@ -90,7 +93,13 @@ class BriefSchedule(TypedDict, total=False):
 
 
 async def add_schedule(
-    places: Places, workflow: str, cron: str, tz: str | None = None, given: Json = None, budget: str | None = None
+    places: Places,
+    workflow: str,
+    cron: str,
+    tz: str | None = None,
+    given: Json = None,
+    budget: str | None = None,
+    on_branch: str | None = None,
 ) -> ScheduleInfo:
     """Add a schedule. The start is tried first, so that a mistake is reported now and not when it fires."""
     cron, tz = " ".join(cron.split()), local_zone() if tz is None else tz
@@ -98,7 +107,10 @@ async def add_schedule(
     if is_path(workflow):  # a relative path must not depend on the directory that it was typed in
         path = Registry(places).find(workflow)
         workflow = str(path.relative_to(places.root) if path.is_relative_to(places.root) else path)
-    record = await try_start(places, StartOptions(workflow, input=given, budget=budget))
+    first = None
+    if on_branch is not None:
+        first = free_branch_name(places.root, require_branch_name(places.root, on_branch), datetime.now(zone(tz)))
+    record = await try_start(places, StartOptions(workflow, input=given, budget=budget, on_branch=first))
     provider = record.routing["provider"] if record.routing["provider"] in record.routing["logged_in"] else None
     schedule_id = f"s-{secrets.token_hex(4)}"
     schedule = Schedule(
@@ -115,6 +127,7 @@ async def add_schedule(
         home=printable(str(places.home)),
         checkout=checkout_name(places.root),
         branch=Head(places.root).branch() or None,
+        on_branch=on_branch,
     )
     schedules = Schedules(places.home)
     schedules.make_folder()
@@ -207,6 +220,7 @@ def _described(places: Places, schedule: Schedule) -> ScheduleInfo:
         "tz": schedule.tz,
         "input": schedule.input,
         "budget": schedule.budget,
+        "on_branch": schedule.on_branch,
         "next_at": format_time(schedule.wakes_at),
         "last_firing": {"due": format_time(last.due), "outcome": last.outcome, "reason": last.reason} if last else None,
         "last_run": {"run_id": run_id, "status": status_of_run(FileStore(places.runs), run_id)} if run_id else None,

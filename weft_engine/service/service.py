@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from weft_engine.config import repositories
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, WeftError, require_count
 from weft_engine.git.discovery import link_runs, locate, note_if_moved
@@ -37,7 +38,7 @@ from weft_engine.schedules import alarms
 from weft_engine.service import steering
 from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.fitting import fit_text
-from weft_engine.service.listing import ListReply, Query, list_all
+from weft_engine.service.listing import ListReply, Query, list_all, of_catalogue, of_repositories
 from weft_engine.service.replies import (
     Caller,
     PendingRequest,
@@ -70,6 +71,7 @@ class Service:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._others: dict[Places, Service] = {}
         self._paged: tuple[object, str] = (None, "")
 
     @cached_property
@@ -92,7 +94,8 @@ class Service:
         self.ensure_waker()
         run = self._store.create()
         await self._begin(run, {"op": "start", "order": asdict(options)})
-        link_runs(self.places)
+        if not options.on_branch:
+            link_runs(self.places)
         return await self._reply(caller, run, wait_seconds, first=True)
 
     async def wait(self, caller: Caller, run_id: str, wait: str | None = None) -> RunReply:
@@ -189,7 +192,7 @@ class Service:
         await stop(run, _CANCEL_GRACE)
         try:
             if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
-                offline.record_cancel(run)
+                offline.record_cancel(self.places, run)
             offline.clear_waits(self.places.home, run)
         finally:
             run.release()
@@ -199,9 +202,31 @@ class Service:
             reply["next"] = f"Nothing was cancelled: the run had already ended. {reply['next']}"
         return reply
 
+    def others(self) -> Sequence[Service]:
+        """A service for each other repository on this machine that has runs."""
+        found = [places for places in repositories.remembered() if places.home != self.places.home]
+        for places in found:
+            if places not in self._others:
+                self._others[places] = other = Service(places.root)
+                other.places = places
+        return [self._others[places] for places in found]
+
+    def holding(self, run_id: str) -> Service:
+        """This service or, if only another repository has that run, the one for it."""
+        with suppress(WeftError):
+            if not self.holds(run_id):
+                return next((other for other in self.others() if other.holds(run_id)), self)
+        return self
+
     def list(self, caller: Caller, query: Query) -> ListReply:
         """List runs, workflows and schedules."""
-        return list_all(self.catalogue, self.workflows(), list_schedules(self.places), query, caller.room)
+        if self.places.runs.is_dir():
+            repositories.remember(self.places)
+        if query.everywhere:
+            runs = of_repositories({each.places.root: each.catalogue for each in (self, *self.others())}, query)
+        else:
+            runs = of_catalogue(self.catalogue, query)
+        return list_all(runs, self.workflows(), list_schedules(self.places), query, caller.room)
 
     def workflows(self) -> Sequence[Listing]:
         """The workflows that can be run here, as their source describes them."""
@@ -249,6 +274,8 @@ class Service:
         with suppress(WeftError, OSError):
             alarms.ensure_waker(self.places.home)
             note_if_moved(self.places)
+            if self.places.runs.is_dir():
+                repositories.remember(self.places)
 
     def _will_be_woken(self, run: FileRun) -> bool:
         """Whether something will meet the run's deadline. The waker is started if it is missing."""

@@ -56,6 +56,7 @@ async def run_workflow(
     now: datetime = _START,
     budget: str | None = None,
     base_ref: str | None = None,
+    on_branch: str | None = None,
     config: Config | None = None,
     cwd: str | os.PathLike[str] = ".",
 ) -> WorkflowResult:
@@ -82,7 +83,7 @@ async def run_workflow(
             world=world,
             executor=partial(SteeredExecutor, steering, exec, bash),
         )
-        run = steering.run = launcher.start(journal, options, function)
+        run = steering.run = launcher.start(journal, replace(options, on_branch=on_branch), function)
         try:
             await _drive(run, People(answers, signals), steering, clock)
         finally:

@@ -155,9 +155,10 @@ class FileStat:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """`depth` is 0 in the root run, and grows by one in each child."""
+    """`depth` is 0 in the root run, and grows by one in each child. `on_branch` is the run's own branch, if any."""
 
     id: str
     cwd: str
     base_ref: str | None
     depth: int
+    on_branch: str | None = None

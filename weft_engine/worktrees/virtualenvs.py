@@ -27,6 +27,7 @@ from weft_engine.util.worktree_variables import (
 _OVERLAY_MARK = ".weft-overlay"
 # Python reads `.pth` files in order of name. This one must come first, since the others may import the user's packages.
 _FIRST_PTH = "!weft.pth"
+_WRAPPER = "#!/bin/sh\nexec "
 
 
 def lay_overlays(root: Path, worktree: Path, ignored: Iterable[str] = (), *, wanted: bool) -> None:
@@ -76,14 +77,17 @@ def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[
 
     yield ".gitignore", "*\n"
     yield ENVIRONMENT_MARK, text_of(original / ENVIRONMENT_MARK)
-    yield from _programs(original, place)
+    # The checkout of an `on_branch` run has only an overlay itself.
+    stacked = (original / _OVERLAY_MARK).exists()
+    yield from _programs(original, place, stacked=stacked)
     for site in original.glob(SITE_PACKAGES):
         folder = site.relative_to(original)
         yield f"{folder}/{_FIRST_PTH}", f"{site}\n"
         for file in site.glob("*.pth"):
             lines = [line.rstrip() for line in text_of(file).removeprefix("\ufeff").splitlines() if line.strip()]
             own = (line if line.startswith(("#", "import ", "import\t")) else moved(str(site / line)) for line in lines)
-            yield f"{folder}/{file.name}", "".join(f"{line}\n" for line in own)
+            first = f"{site}\n" * (file.name == _FIRST_PTH)
+            yield f"{folder}/{file.name}", first + "".join(f"{line}\n" for line in own)
         for hook in (file for pattern in HOOKS for file in site.glob(pattern)):
             yield (
                 f"{folder}/{hook.name}",
@@ -101,7 +105,7 @@ def _repoint_hook_path(path: str, root: Path, worktree: Path) -> str:
     return f"{own}/{name}".replace("\\", "\\\\").replace("'", "\\'") if own else path
 
 
-def _programs(original: Path, place: Path) -> Iterator[tuple[str, str | Path]]:
+def _programs(original: Path, place: Path, *, stacked: bool) -> Iterator[tuple[str, str | Path]]:
     """Yield the overlay's `bin` folder: an activate script, links to Python, and a wrapper for each other program."""
     exports = f'export VIRTUAL_ENV={shlex.quote(str(place))}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
     yield "bin/activate", f"{exports}deactivate() {{ :; }}\n"
@@ -110,8 +114,10 @@ def _programs(original: Path, place: Path) -> Iterator[tuple[str, str | Path]]:
             python = [str(place / "bin" / "python")] if _is_python_script(program) else []
             if program.name.startswith("python") and not python:
                 yield f"bin/{program.name}", program.resolve()
+            elif stacked and (text := text_of(program)).startswith(_WRAPPER):
+                yield f"bin/{program.name}", text.replace(f"{original}/bin/python", f"{place}/bin/python", 1)
             else:  # a wrapper and not a link, because an installer might write through a link
-                yield f"bin/{program.name}", f'#!/bin/sh\nexec {shlex.join([*python, str(program)])} "$@"\n'
+                yield f"bin/{program.name}", f'{_WRAPPER}{shlex.join([*python, str(program)])} "$@"\n'
 
 
 def _is_python_script(program: Path) -> bool:

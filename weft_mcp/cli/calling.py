@@ -24,6 +24,10 @@ def connect() -> tuple[Service, Caller]:
 
 
 def connect_to(run: str) -> tuple[Service, Caller, str]:
-    """Return the service, the person at the terminal as its caller, and the full id of the run typed as `run`."""
+    """Return the service, the person at the terminal as its caller, and the full id of the run typed as `run`.
+
+    If that is a full id, the service is that of whichever repository has the run.
+    """
     service, caller = connect()
-    return service, caller, full_id(service.places, run.lower())
+    run_id = full_id(service.places, run.lower())
+    return service.holding(run_id), caller, run_id

@@ -86,6 +86,7 @@ def summary(reply: RunReply) -> Text:
     facts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
     if resumed := reply.get("resumed"):
         facts.append(f"{resumed['kept']:,} kept and {resumed['ran']:,} run since the resume")
+    facts += [f"on the branch {one_line(reply['branch'])}"] if "branch" in reply else []
     facts += ["scripted agents"] if reply.get("scripted") else []
     title = f"{one_line(reply['workflow'])} {reply['run_id']} "
     return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")

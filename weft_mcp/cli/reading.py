@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -17,7 +18,7 @@ from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.drawing import clock
 from weft_mcp.cli.following import AttachedRun
-from weft_mcp.cli.options import AsJson, Run, workflow_names
+from weft_mcp.cli.options import AsJson, Run, Switch, workflow_names
 from weft_mcp.cli.outcome import detaching, exit_code, print_needs
 from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_document, print_json, say
 
@@ -30,22 +31,28 @@ def ls(
     ] = None,
     limit: Annotated[int, Parameter(alias="-n", help="How many runs.")] = 20,
     cursor: Annotated[str | None, Parameter(help="Only runs older than this one.")] = None,
+    all: Annotated[Switch, Parameter(help="The runs of every repository on this machine.")] = False,
     json: AsJson = False,
 ) -> None:
     """List runs, newest first, and workflows."""
     service, caller = connect()
-    reply = service.list(caller, Query(status, workflow, limit, cursor))
+    reply = service.list(caller, Query(status, workflow, limit, cursor, everywhere=all))
     if json:
         print_json(reply)
         return
     console = Terminal()
     if reply["runs"]:
-        _print_table(console, ["RUN", "WORKFLOW", "STATUS", "AGE", "COST", "ASKS"], list(map(_run_row, reply["runs"])))
+        titles, table = ["RUN", "WORKFLOW", "STATUS", "AGE", "COST", "ASKS"], list(map(_run_row, reply["runs"]))
+        if all:
+            titles.insert(1, "REPOSITORY")
+            for row, run in zip(table, reply["runs"], strict=True):
+                row.insert(1, run["repository"].replace(f"{Path.home()}/", "~/", 1))
+        _print_table(console, titles, table)
     else:
         say(console, "No runs fit." if status or workflow or cursor else "No runs yet. Start one: weft run WORKFLOW")
     if "next_cursor" in reply:
         say(console, f"For older runs, add: --cursor {reply['next_cursor']}", "dim")
-    if reply["workflows"] and not (status or cursor):
+    if reply["workflows"] and not (status or cursor or all):
         console.print()
         rows = [[item["name"], item.get("error") or item["description"]] for item in reply["workflows"]]
         _print_table(console, ["WORKFLOW", "DESCRIPTION"], rows)

@@ -54,6 +54,9 @@ def run(
     ] = None,
     budget: Budget = None,
     base_ref: Annotated[str | None, Parameter(help="The git ref that changes are measured from.")] = None,
+    on_branch: Annotated[
+        str | None, Parameter(help="Work on this new branch from HEAD, in a checkout of its own. Yours never changes.")
+    ] = None,
     watch: Watch = False,
     detach: Detach = False,
     json: AsJson = False,
@@ -73,9 +76,11 @@ def run(
     if help:
         _describe(replace(listing, name=reference or listing.name))
         return 0
+    if on_branch is not None and "on_branch" in listing.input:  # the workflow's own parameter wins
+        flags, on_branch = (*flags, f"--on-branch={on_branch}"), None
     given = from_directory(listing, _input(input, read_flags(listing, flags)), service.places, Path.cwd())
     # The runner does not share this directory, so it is told the file that was found from here.
-    options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref)
+    options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref, on_branch=on_branch)
     with detaching(None):
         first = anyio.run(service.run, caller, options, "0s")
     attached = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))

@@ -31,6 +31,7 @@ def add(
     tz: str | None = None,
     input: str | None = None,
     budget: str | None = None,
+    on_branch: str | None = None,
     json: Switch = False,
 ) -> None:
     """Run a workflow at set times, on this branch and with this shell's environment.
@@ -52,12 +53,14 @@ def add(
         The workflow's input, as JSON.
     budget
         The ceiling of each run, such as '500k' or '$5'.
+    on_branch
+        Give each run a checkout and a new branch of this name. If the name is taken, the date is added.
     json
         Print the schedule as JSON.
     """
     places, given = connect()[0].places, None if input is None else parse_json("--input", input)
     given = from_directory(find_workflow(places, workflow)[1], given, places, Path.cwd())
-    added = anyio.run(scheduling.add_schedule, places, workflow, cron, tz, given, budget)
+    added = anyio.run(scheduling.add_schedule, places, workflow, cron, tz, given, budget, on_branch)
     if json:
         print_json(added)
     else:
@@ -140,6 +143,8 @@ def _show(entry: scheduling.ScheduleEntry) -> None:
         paragraph(f"input    {shorten(dumps(entry['input'], ensure_ascii=False), 68)}", indent=2)
     if entry["budget"]:
         paragraph(f"budget   {entry['budget']}", indent=2)
+    if entry["on_branch"]:
+        paragraph(f"branch   {one_line(entry['on_branch'])}, a new one for each run", indent=2)
     paragraph(f"next     {scheduling.local_time(entry['next_at'], entry['tz'])}", indent=2)
     if last := entry["last_firing"]:
         style = _STYLES[last["outcome"]]

@@ -78,12 +78,20 @@ class Handlers:
         match given:
             case arguments.RunArguments():
                 options = StartOptions(
-                    given.workflow, given.source, given.input, given.budget, given.base_ref, client=client or None
+                    given.workflow,
+                    given.source,
+                    given.input,
+                    given.budget,
+                    given.base_ref,
+                    client=client or None,
+                    on_branch=given.on_branch,
                 )
                 return await self._checkouts.at(given.cwd).run(caller, options, given.wait)
             case arguments.ListArguments():
                 service = self._checkouts.at(given.cwd)
-                return service.list(caller, Query(given.status, given.workflow, given.limit, given.cursor))
+                return service.list(
+                    caller, Query(given.status, given.workflow, given.limit, given.cursor, everywhere=given.all)
+                )
             case arguments.TypesArguments():
                 from weft_engine.service.reference import explain  # imports all of authoring
 

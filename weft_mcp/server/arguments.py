@@ -70,9 +70,7 @@ _Reuse = Literal["content", "key"]
 Reuse = Annotated[_Reuse, PlainValidator(_lower_case, json_schema_input_type=_Reuse)]
 
 RunId = Annotated[Word, Field(description="The run's id, from weft.run or weft.list.")]
-Cwd = Annotated[
-    Text | None, Field(description="The directory of the checkout, if it is not the one that this chat works in.")
-]
+Cwd = Annotated[Text | None, Field(description="The checkout's directory, if not this chat's.")]
 # The service checks these two, since it knows how they are written.
 Wait = Annotated[
     SkipValidation[str] | None,
@@ -110,9 +108,8 @@ class RunArguments(Arguments):
     )
     input: Object = Field(None, description="The workflow's parameters, by name.")
     budget: Budget = None
-    base_ref: Text | None = Field(
-        None, description="The git ref that changes are measured from. By default, the default branch."
-    )
+    base_ref: Text | None = Field(None, description="The ref that changes count from, if not the default branch.")
+    on_branch: Text | None = Field(None, description="Work on this new branch from HEAD, not in the user's files.")
     cwd: Cwd = None
     wait: Wait = None
 
@@ -181,6 +178,7 @@ class ListArguments(Arguments):
     workflow: Text | None = Field(None, description="Only this workflow and its runs.")
     limit: Integer = Field(20, description="How many runs. By default 20.")
     cursor: Text | None = Field(None, description="The `next_cursor` of the previous page.")
+    all: Switch = Field(False, description="Every repository's runs.")
     cwd: Cwd = None
 
 

@@ -40,8 +40,9 @@ class Checkouts:
         return self._service(directory.resolve())
 
     def holding(self, run_id: str) -> Service:
-        """The service that has this run. It is found also if the client has moved on, or started it with `cwd`."""
-        return next((each for each in (self.current, *self._services.values()) if each.holds(run_id)), self.current)
+        """The service that has this run. It is found in any repository, also if the client has moved on."""
+        known = (each for each in (self.current, *self._services.values()) if each.holds(run_id))
+        return next(known, None) or self.current.holding(run_id)
 
     def _choose(self, directories: list[Path]) -> Path:
         """Pick one of the client's directories, normally the first.

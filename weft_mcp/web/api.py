@@ -118,11 +118,14 @@ async def schedules(request: Request) -> Response:
     if request.method != "POST":
         return as_json({"schedules": list_schedules(site.places)})
     fields = await fields_of(
-        request, {"workflow": str, "cron": str, "tz": str, "input": Any, "budget": Any}, name="workflow"
+        request,
+        {"workflow": str, "cron": str, "tz": str, "input": Any, "budget": Any, "on_branch": str},
+        name="workflow",
     )
     name, cron = site.signatures.entry(required(fields, "workflow"))["name"], required(fields, "cron")
     budget = budget_text(fields.get("budget"))
-    return as_json(await add_schedule(site.places, name, cron, fields.get("tz"), fields.get("input"), budget))
+    tz, given, on_branch = (fields.get(field) for field in ("tz", "input", "on_branch"))
+    return as_json(await add_schedule(site.places, name, cron, tz, given, budget, on_branch))
 
 
 async def unschedule(request: Request) -> Response:

@@ -17,7 +17,15 @@ from weft_mcp.web.rendering import as_bytes, as_json
 from weft_mcp.web.site import site_of
 
 _REUSE = Literal["content", "key"]
-_START = {"workflow": str, "source": str, "input": Any, "budget": Any, "base_ref": str, "reuse": _REUSE}
+_START = {
+    "workflow": str,
+    "source": str,
+    "input": Any,
+    "budget": Any,
+    "base_ref": str,
+    "on_branch": str,
+    "reuse": _REUSE,
+}
 _ANSWER = {"request_id": str, "signal": str, "answer": Any, "answers": Any, "confirm": str}
 _RESUME = {
     "source": str,
@@ -48,7 +56,14 @@ async def start(request: Request) -> Response:
     name = site.signatures.entry(required(fields, "workflow"))["name"]
     if fields.get("reuse") == "key":  # "content" is what every run does
         raise UsageError('A new run has no results for reuse="key" to keep.', "Pass it to /resume, each time.")
-    options = StartOptions(name, None, fields.get("input"), budget_text(fields.get("budget")), fields.get("base_ref"))
+    options = StartOptions(
+        name,
+        None,
+        fields.get("input"),
+        budget_text(fields.get("budget")),
+        fields.get("base_ref"),
+        on_branch=fields.get("on_branch"),
+    )
     return as_json(await site.service.run(site.caller, options, fields.get("wait")))
 
 

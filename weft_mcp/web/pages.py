@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import islice
 from typing import get_args
 
 from starlette.requests import Request
@@ -11,7 +12,7 @@ from starlette.responses import Response
 from weft_engine.errors import WeftError
 from weft_engine.service import settings as configuration
 from weft_engine.service.catalogue import CatalogueEntry, pending_count
-from weft_engine.service.listing import STATUSES
+from weft_engine.service.listing import STATUSES, Query, of_repositories
 from weft_engine.service.run_details import RunDetails
 from weft_engine.service.scheduling import list_schedules, waker_is_missing
 from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent
@@ -30,7 +31,7 @@ _TASKS = 50
 
 def frame_of(site: Site, section: str) -> tuple[JsonObject, list[CatalogueEntry]]:
     """What the frame around every page shows, and the runs that it was counted from."""
-    version = site.poller.version  # first, so that no change can fall between the page and its stream
+    version = site.version(poll=False)  # first, so that no change can fall between the page and its stream
     summaries = list(site.catalogue.summaries())
     frame = {
         "section": section,
@@ -56,6 +57,7 @@ async def queue(request: Request) -> Response:
     frame, summaries = frame_of(site, "queue")
     pager = Pager.of(request, _REQUESTS, sum(pending_count(run) for run in summaries if only in (None, run["run_id"])))
     found = site.queue.page(pager.items.start, pager.size, only)
+    others = {other.places.root: other.catalogue for other in site.service.others()}
     previews = PatchPreviews()
     details_cache = {
         asked["run_id"]: RunDetails(site.catalogue, asked["run_id"], wording=ON_A_PAGE) for asked in found.pending
@@ -70,6 +72,9 @@ async def queue(request: Request) -> Response:
         pager=pager,
         unreadable=found.unreadable,
         runs=len(summaries),
+        elsewhere=[
+            run for run in islice(of_repositories(others, Query("open")), _RUNS) if only in (None, run["run_id"])
+        ],
     )
 
 

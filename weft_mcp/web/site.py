@@ -46,21 +46,34 @@ ON_A_PAGE = Wording(
 
 
 class Site:
-    """The service objects that all requests share."""
+    """The service objects that all requests share. A run of another repository has a site of its own, under `main`."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, main: Site | None = None) -> None:
+        self.main = main or self
+        self._others: dict[Service, Site] = {}
         self.service = service
         self.places = service.places
         self.catalogue = service.catalogue
         self.queue = Queue(self.catalogue)
         self.signatures = Signatures(self.places)
         self.backlog = Backlog(self.places)
-        self.stopping = anyio.Event()
+        self.stopping: anyio.Event = main.stopping if main else anyio.Event()
 
     @cached_property
     def poller(self) -> ChangePoller:
         """Notices changes. It is made on first use, since that reads the list of runs."""
         return ChangePoller(self.places, self.catalogue)
+
+    def version(self, *, poll: bool) -> int:
+        """A number that changes whenever something that a page shows has, in any repository."""
+        sites = self.main, *map(self.main.of, self.main.service.others())
+        return sum(site.poller.poll() if poll else site.poller.version for site in sites)
+
+    def of(self, service: Service) -> Site:
+        """The site for this repository's service, or for that of another."""
+        if service is not self.service and service not in self._others:
+            self._others[service] = Site(service, self)
+        return self._others.get(service, self)
 
     @property
     def caller(self) -> Caller:
@@ -79,9 +92,9 @@ class Site:
 
 
 def site_of(request: Request) -> Site:
-    """The site that serves this request."""
+    """The site that serves this request: that of the repository which has the run in its address, if any."""
     site: Site = request.app.state.site
-    return site
+    return site.of(site.service.holding(run)) if (run := request.path_params.get("run")) else site
 
 
 def next_call(reply: RunStanding) -> str:

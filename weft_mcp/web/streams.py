@@ -65,7 +65,7 @@ async def _journal(site: Site, feed: EventFeed, follow: bool) -> AsyncIterator[b
 async def _versions(site: Site, known: int) -> AsyncIterator[bytes]:
     yield _OPENING
     while True:
-        if (version := site.poller.poll()) != known:
+        if (version := site.version(poll=True)) != known:
             yield b"id: %d\ndata: %d\n\n" % (known := version, version)
         if not await site.pause(change_poller.INTERVAL):
             return

@@ -41,7 +41,7 @@ _RAW_CONFIG = b"""\
 [index]
 	version = 4
 """
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Weft"), ("EMAIL", "weft@localhost"))
@@ -161,7 +161,7 @@ class ObjectStore:
             GIT_CONFIG_NOSYSTEM="1",
             XDG_CONFIG_HOME=str(self.git_dir),
             **alternate(self.user_objects),
-            **_IDENTITY,
+            **IDENTITY,
         )
 
     @contextmanager

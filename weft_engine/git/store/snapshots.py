@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_store import ObjectStore
@@ -45,9 +46,19 @@ def fingerprint(store: ObjectStore, stored: Iterable[str] = ()) -> str:
         return index.mending(lambda: _scan(index)).tree
 
 
+def forget_live_index(home: Path, root: Path) -> None:
+    """Delete what is cached about the working tree `root`, which has been removed."""
+    for file in home.glob(f"{_index_name(root)}.*"):
+        file.unlink(missing_ok=True)
+
+
+def _index_name(root: Path) -> str:
+    return f"live-{digest(printable(str(root)))}"
+
+
 @contextmanager
 def _live_index(store: ObjectStore, stored: frozenset[str] | None) -> Iterator[Index]:
-    name = f"live-{digest(printable(str(store.root)))}"
+    name = _index_name(store.root)
     with Lock(store.home / f"{name}.lock"):
         yield Index(store, store.root, store.home / f"{name}.index", split=True, stored=stored)
 

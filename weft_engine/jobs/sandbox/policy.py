@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from weft_engine.config import user_credentials
-from weft_engine.config.places import Places, state_directory
+from weft_engine.config.places import Places, origin_of, state_directory
 from weft_engine.config.sandbox import Sandbox
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
@@ -86,7 +86,11 @@ def policy_for(
     return Policy(
         worktree,
         private_folder(worktree),
-        readable=(places.root.resolve(), git_dir, store.objects.own.resolve()),
+        readable=(
+            *dict.fromkeys([origin_of(places.root), places.root.resolve()]),
+            git_dir,
+            store.objects.own.resolve(),
+        ),
         writable=writable,
         hidden=(*wefts, *denied, *(path for path in map(Path, logins.existing_files()) if path not in redacted)),
         redacted=redacted,

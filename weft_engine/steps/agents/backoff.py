@@ -61,7 +61,7 @@ class Backoff:
         self.vendor.throttle.narrow(self._narrowings)
         # A reset time in the past must not cause a tight loop.
         until = now + _park(times) if error.resets_at is None else max(error.resets_at, now + min(2**times, 60))
-        self.vendor.hold(until, error.message)
+        self.vendor.limited(until, error.message)
 
     async def recover(self, error: TransientError) -> None:
         """Pause briefly, or set `until` for a longer wait. Raise `error` if waiting is unlikely to help."""

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
 
 from weft_engine.config.settings import Config
 from weft_engine.errors import TransientError
 from weft_engine.jobs.admission import Admission, ProviderLimit
+from weft_engine.jobs.machine import SharedLimit, UsageLimit
 from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
 from weft_engine.journal.records import NO_USAGE, Record
@@ -29,7 +31,9 @@ _NEARLY_ALL = 0.98
 class Vendor:
     """Tracks one provider's limits and health during one execution."""
 
-    def __init__(self, name: str, journal: Journal, config: Config, throttle: ProviderLimit) -> None:
+    def __init__(
+        self, name: str, journal: Journal, config: Config, throttle: ProviderLimit, shared: SharedLimit | None
+    ) -> None:
         self.name = name
         self.throttle = throttle
         # How many requests it has answered in this execution.
@@ -38,6 +42,9 @@ class Vendor:
         self._state = journal.state
         self._share = config.plan_share
         self._share_resets_at = 0.0
+        self._shared = shared
+        # Whether it tries the provider although another run has met its limit.
+        self._defying = False
 
     @property
     def held_until(self) -> float:
@@ -55,6 +62,24 @@ class Vendor:
         """Note that a request has succeeded, so that more agents may run at once again."""
         self.answers += 1
         self.throttle.widen()
+        if self._defying and self._shared:
+            self._defying = False
+            self._shared.lift()
+
+    def limited(self, until: float, text: str) -> None:
+        """Hold this run's agents for a usage limit, and those of the other runs on the same account."""
+        self.hold(until, text)
+        self._defying = False
+        if self._shared:
+            self._shared.publish(UsageLimit(self._journal.clock.now(), until, self._journal.secrets.scrub(text)))
+
+    def follow_other_runs(self) -> None:
+        """Take over a usage limit that another run has met. A resume tries again, since the plan may have changed."""
+        limit = self._shared and self._shared.read()
+        if limit and limit.until > self._journal.clock.now():
+            self._defying = limit.since < self._state.resumed_at
+            if not self._defying:
+                self.hold(limit.until, limit.text)
 
     def hold(self, until: float, text: str, why: str | None = None) -> None:
         """Start no agent before `until`.
@@ -100,13 +125,17 @@ class Vendor:
 class Vendors(dict[str, Vendor]):
     """The `Vendor` of each provider, by name. Each is created when it is first looked up."""
 
-    def __init__(self, journal: Journal, config: Config, admission: Admission) -> None:
+    def __init__(
+        self, journal: Journal, config: Config, admission: Admission, shared: Callable[[str], SharedLimit | None]
+    ) -> None:
+        self._shared = shared
         self._admission = admission
         self._journal = journal
         self._config = config
 
     def __missing__(self, name: str) -> Vendor:
-        return self.setdefault(name, Vendor(name, self._journal, self._config, self._admission.limit_for(name)))
+        vendor = Vendor(name, self._journal, self._config, self._admission.limit_for(name), self._shared(name))
+        return self.setdefault(name, vendor)
 
 
 class OverageRequest(Step[None]):

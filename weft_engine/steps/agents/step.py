@@ -132,6 +132,7 @@ class AgentStep(Step[AgentResult[T]]):
         self.schema = task.schema
         self._make_request = task.request
         self._route = task.route
+        self.starts_agent = task.route.name != HOST
         self._retry_policy = task.retry_policy
         self._budget_tracker = task.budget_tracker
         self._share = task.share
@@ -268,6 +269,7 @@ class AgentStep(Step[AgentResult[T]]):
             return None
         if live.journal.state.paused_by:
             return live.unpaused
+        self._vendor.follow_other_runs()
         budget_tracker, until = self._budget_tracker, max(self._vendor.held_until, self._backoff.until)
         if until and until > live.journal.clock.now():
             return partial(live.sleep_until, until)

@@ -23,11 +23,13 @@ export async function launch(container, name = decodeURIComponent(container.data
   const input = await inputForm(holder, name, "launch");
   if (!input) return;
   const budget = el("input", { name: "budget", placeholder: "The default" });
+  const branch = el("input", { name: "on_branch", placeholder: "None: it works in your files" });
   const form = el(
     "form",
     {},
     input.element,
     el("label", { class: "field" }, el("b", {}, "Budget"), budget, el("small", {}, "For the whole run, such as $5 or 500k.")),
+    el("label", { class: "field" }, el("b", {}, "New branch"), branch, el("small", {}, "It works there in a checkout of its own, from your last commit.")),
     el("div", { class: "actions" }, el("button", { class: "primary" }, "Launch"), input.toggle),
   );
   holder.replaceWith(form);
@@ -35,7 +37,7 @@ export async function launch(container, name = decodeURIComponent(container.data
   let started;
   onSubmit(form, async () => {
     // A second click, while the next page loads, must not pay for a second run.
-    started ??= await input.send("input", (given) => call("POST", "/api/runs", { name, input: given, budget: budget.value.trim() || null }));
+    started ??= await input.send("input", (given) => call("POST", "/api/runs", { name, input: given, budget: budget.value.trim() || null, on_branch: branch.value.trim() || null }));
     draft.forget();
     location.assign(`/runs/${started.run_id}`);
   });
@@ -44,7 +46,7 @@ export async function launch(container, name = decodeURIComponent(container.data
 
 export function schedule(dialog) {
   const form = dialog.querySelector("form");
-  const { workflow, cron, tz, budget } = form.elements;
+  const { workflow, cron, tz, budget, on_branch } = form.elements;
   const [holder, turn] = [form.querySelector(".input"), turns()];
   let loading;
   workflow.required = true;
@@ -53,8 +55,8 @@ export function schedule(dialog) {
   workflow.addEventListener("change", choose);
   dialog.addEventListener("opened", choose);
   onSubmit(form, async () => {
-    const [zone, ceiling] = [tz, budget].map((field) => field.value.trim() || null);
-    const add = (input) => call("POST", "/api/schedules", { workflow: workflow.value, cron: cron.value, tz: zone, budget: ceiling, input });
+    const [zone, ceiling, branch] = [tz, budget, on_branch].map((field) => field.value.trim() || null);
+    const add = (input) => call("POST", "/api/schedules", { workflow: workflow.value, cron: cron.value, tz: zone, budget: ceiling, on_branch: branch, input });
     await ((await loading)?.send("input", add) ?? add());
     dialog.close();
     form.reset();

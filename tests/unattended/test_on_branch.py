@@ -1,0 +1,171 @@
+"""A run on a branch and in a checkout of its own."""
+
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import source
+from tests.support.terminal import in_process
+from tests.support.waits import until
+from weft_engine.errors import UsageError
+from weft_engine.git.discovery import locate
+from weft_engine.schedules.records import Schedules
+from weft_engine.service.gc import collect
+from weft_engine.testing import run_workflow
+
+LAND = 'fix = await edit(ctx, "fix", {"a.txt": "fixed"})\nawait ctx.integrate([fix])\n'
+GATE = 'await ctx.gate("Go on", risk="high")\n'
+YES = {"approved": True}
+
+
+def checkout_of(project):
+    """All that the user has: every file, the index and HEAD."""
+    files = (path for path in project.root.rglob("*") if path.is_file() and ".git" not in path.parts)
+    own = [project.root / ".git" / name for name in ("index", "HEAD")]
+    return {path: path.read_bytes() for path in (*files, *own)}, project.git("rev-parse", "HEAD")
+
+
+def subjects(project, branch="night"):
+    return project.git("log", "--format=%s", f"main..{branch}").splitlines()
+
+
+def worktrees(project):
+    return [line.split()[0] for line in project.git("worktree", "list").splitlines()[1:]]
+
+
+async def test_the_work_goes_on_the_branch_and_the_users_checkout_never_changes(project):
+    project.commit({".gitignore": "node_modules/\n.claude/\n"})
+    project.write({"node_modules/x/index.js": "installed", "README.md": "staged"})
+    project.git("add", "README.md")
+    project.write({".gitignore": "node_modules/\n.claude/\n.env\n", ".env": "KEY=1"})
+    project.write({".claude/settings.local.json": '{"permissions": {"deny": ["Read(./README.md)"]}}'})
+    before, engine = checkout_of(project), project.engine()
+    body = f"""{LAND}{GATE}await ctx.git.commit("Fix", patches=[fix])
+seen = await ctx.bash("cat README.md node_modules/x/index.js; echo more | tee b.txt node_modules/x/index.js", risk="low")
+try:
+    await ctx.fs.read("README.md")
+except StepError as error:
+    return [seen.stdout, error.code]
+"""
+    waiting = await engine.run(source=source(body), on_branch="night")
+    assert (waiting.status, waiting.branch, project.git("show", "night:a.txt")) == ("waiting", "night", "fixed")
+    assert checkout_of(project) == before
+
+    done = await engine.answer(waiting.run_id, "h1", YES)
+    assert (done.output, done.error) == (["# A project\ninstalledmore\n", "denied"], None)
+    assert subjects(project) == ["Apply the changes of the workflow main", "Fix"]
+    assert project.git("diff", "--name-only", "main", "night").split() == ["a.txt", "b.txt"]
+    assert (checkout_of(project), worktrees(project)) == (before, [])
+    assert project.git("rev-parse", "night")[:12] in engine.report(done.run_id)
+
+
+async def test_an_undo_acts_on_the_branch(project):
+    project.write({"a.txt": "fixed"})
+    engine = project.engine()
+    run = await engine.run(source=source(LAND), on_branch="night")
+    await engine.control(run.run_id, "undo")
+    assert (subjects(project), project.read("a.txt"), worktrees(project)) == ([], "fixed", [])
+
+
+async def test_a_failed_run_keeps_its_work_and_goes_on_from_what_the_user_added(project):
+    engine = project.engine()
+    failed = await engine.run(source=source(LAND + "raise ValueError"), on_branch="night")
+    project.git("switch", "-q", "night")
+    mine = project.commit({"mine.txt": "mine"}, "Mine")
+    fixed = source(LAND + 'return (await ctx.bash("cat a.txt mine.txt | tee c.txt", risk="low")).stdout')
+    with pytest.raises(UsageError, match="night, which is checked out in"):
+        await engine.resume(failed.run_id, source=fixed)
+    project.git("switch", "-q", "main")
+    await engine.dry_run(failed.run_id, source=fixed)
+    assert project.git("rev-parse", "night") == mine
+
+    fork = await engine.resume(failed.run_id, source=fixed, fork=True)
+    assert (fork.output, project.git("show", f"{fork.branch}:c.txt")) == ("fixedmine", "fixedmine")
+    assert project.git("rev-parse", "night") == mine
+    done = await engine.resume(failed.run_id, source=fixed)
+    assert (done.output, done.spent.usd, project.git("rev-parse", "night^")) == ("fixedmine", 1, mine)
+
+
+async def test_a_crash_at_any_point_of_opening_or_closing_loses_and_repeats_nothing(project):
+    engine = project.engine()
+    run = await engine.run(source=source(LAND), on_branch="night")
+    journal = project.directory(run) / "journal.jsonl"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    saved = next(n for n, line in enumerate(lines) if json.loads(line)["type"] == "branch.saved")
+    for position in (1, saved, saved + 1):
+        journal.write_bytes(b"".join(lines[:position]))
+        if position == 1:  # before the branch was made
+            project.git("branch", "-D", "night")
+        done = await engine.resume(run.run_id)
+        assert (done.status, done.spent.usd, len(subjects(project))) == ("complete", 1, 1)
+        assert (project.git("show", "night:a.txt"), project.read("a.txt"), worktrees(project)) == ("fixed", None, [])
+
+
+async def test_work_survives_a_deleted_checkout_and_is_kept_if_git_would_not_take_it(project):
+    project.commit({".gitignore": "out/\n"})
+    engine = project.engine()
+    body = LAND + GATE + 'await ctx.fs.write("out/notes.md", "paid for")'
+    run = await engine.run(source=source(body), on_branch="night")
+    (checkout,) = worktrees(project)
+    shutil.rmtree(checkout)
+    done = await engine.answer(run.run_id, "h1", YES)
+    assert (done.status, project.git("show", "night:a.txt")) == ("complete", "fixed")
+    assert any("out/notes.md" in caveat and checkout in caveat for caveat in done.caveats)
+    collect(locate(project.root), "0s", dry_run=False)
+    assert Path(checkout, "out/notes.md").read_text() == "paid for"
+
+
+async def test_commands_and_checks_import_the_runs_code_and_not_the_users(project, monkeypatch):
+    project.commit({".gitignore": ".venv\n__pycache__\n", "src/lib.py": "WHOSE = 'user'"})
+    site = f".venv/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    tool = f"#!{project.root}/.venv/bin/python\nimport lib, dep; print(lib.WHOSE)"
+    base = Path(sys.executable).resolve()
+    project.write({f"{site}/lib.pth": f"{project.root}/src\n", f"{site}/dep.py": "", ".venv/bin/tool": tool})
+    project.write({".venv/pyvenv.cfg": f"home = {base.parent}\n"})
+    (project.root / ".venv/bin/python").symlink_to(base)
+    (project.root / ".venv/bin/tool").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.root}/.venv/bin", prepend=":")
+    body = """
+        fix = await edit(ctx, "fix", {"src/lib.py": "WHOSE = 'agent'"})
+        on_patch = await ctx.exec(["tool"], on=fix, idempotent=True)
+        await ctx.integrate([fix])
+        return [on_patch.stdout + on_patch.stderr, (await ctx.exec(["tool"], idempotent=True)).stdout]
+    """
+    assert (await project.engine().run(source=source(body), on_branch="night")).output == ["agent\n"] * 2
+
+
+@pytest.mark.parametrize("name", ["main", "main/x", "", "a b", "-x", "HEAD", "@{-1}", "a..b"])
+async def test_a_name_that_is_taken_or_invalid_is_refused(project, name):
+    with pytest.raises(UsageError, match="on_branch"):
+        await project.engine().run(source=source("pass"), on_branch=name)
+    assert project.git("branch", "--format=%(refname)") == "refs/heads/main"
+
+
+async def test_the_harness_tells_a_workflow_its_branch():
+    assert (await run_workflow(source=source("return ctx.run.on_branch"), on_branch="night")).output == "night"
+
+
+def test_a_killed_run_is_saved_by_a_cancel_and_a_schedule_takes_the_next_free_name(project, monkeypatch, capsys):
+    weft = in_process(project, monkeypatch, capsys)
+    project.workflow("slow", source(LAND + "await ask(ctx, 'wait', key='wait', **say('x', delay='1m'))"))
+    run = weft("run", "slow", "--on-branch", "night", "--detach", "--json").json
+    until(lambda: any(event.get("key") == "wait" for event in project.events(run)))
+    project.kill_runner(run)
+    assert weft("cancel", "last", "--json").json["branch"] == "night"
+    assert project.git("show", "night:a.txt") == "fixed"
+
+    project.workflow("job", source(LAND))
+    added = weft("schedule", "add", "job", "--cron", "@daily", "--on-branch", "night", "--json").json
+    project.git("switch", "-qc", "other")
+    project.commit({"other.txt": "not the schedule's"})
+    file = project.root / ".git/weft/schedules" / f"{added['id']}.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"due": time.time()}))
+    weft("schedule", "waker", "--detach")
+    fired = until(lambda: Schedules(locate(project.root).home).load(added["id"]).run_id)
+    reply = weft("status", fired, "--watch", "--json").json
+    assert (reply["status"], reply["branch"].startswith("night-20")) == ("complete", True)
+    assert (project.git("diff", "--name-only", "main", reply["branch"]), project.read("a.txt")) == ("a.txt", None)

@@ -1,0 +1,125 @@
+"""Notifications through Apprise, for a run that nobody is watching.
+
+A notice has the workflow's name, the repository's, the run's id and the first line of a question. It has no diff,
+output or error, since it goes to a third party. It is journaled before it is sent, so no replay sends it again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from weft_engine.errors import JournalError
+from weft_engine.journal.records import Request
+from weft_engine.launch.run import Run
+from weft_engine.util.json_data import printable, shorten
+from weft_engine.util.markdown import visible
+from weft_engine.util.text import counted
+from weft_engine.values.budgets import dollars
+
+_LONGEST_SEND = 20.0
+_LONGEST_QUESTION = 160
+_MOST_NAMED = 5
+_LOOK_EVERY = 1.0
+
+
+class Notifier:
+    """Sends the notices of one execution, of a run in the working tree `root`.
+
+    `attended` says that a call began the execution, and not a deadline or a schedule.
+    """
+
+    def __init__(self, run: Run, root: Path, *, attended: bool) -> None:
+        self._run = run
+        self._state = run.state
+        self._root = root
+        self._watchers = 0
+        self._seen_at = time.time() if attended else 0.0
+        self._told = run.state.unattended
+        self._first_pass = not run.state.endings
+        self._sending: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._look()
+
+    def watched_by(self, watchers: int) -> None:
+        """Hear that someone has called, or has begun or ceased to watch."""
+        self._watchers, self._seen_at = watchers, time.time()
+
+    def before_parking(self) -> bool:
+        """Send what is untold, since a parked run has no process to do it later. Return True once nothing is left."""
+        if not self._watchers:
+            self._tell(self._untold())
+        return not (self._sending or self._untold())
+
+    async def finish(self) -> None:
+        """Once the execution is over, send the notice of the run's end, if it went unattended."""
+        state = self._state
+        if self._timer:
+            self._timer.cancel()
+        alone = not self._watchers and time.time() - self._seen_at >= self._run.config.linger
+        meant_to_be = self._first_pass and (state.created.get("scheduled") or (state.on_branch and not self._watchers))
+        if state.status in ("complete", "failed") and (self._told or alone or meant_to_be):
+            lines = [f"It spent {dollars(state.spent.usd)}."]
+            lines += [f"It worked on the branch {state.on_branch}."] if state.on_branch else []
+            how = "is complete" if state.status == "complete" else "has failed"
+            await self._send(
+                how, [*lines, f"weft report {state.run_id}"], "info" if how == "is complete" else "failure"
+            )
+        await asyncio.gather(*self._sending)
+
+    def _untold(self) -> list[Request]:
+        return [request for request in self._state.pending() if request.id not in self._state.notified]
+
+    def _look(self) -> None:
+        """Tell of requests that have waited for `limits.linger`, also while other lanes keep the run busy."""
+        self._timer = asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look)
+        untold = self._untold()
+        if untold and not self._watchers and time.time() - untold[0].opened_at >= self._run.config.linger:
+            self._tell(untold)
+
+    def _tell(self, requests: list[Request]) -> None:
+        if not requests or self._run.execution.closing:
+            return
+        ids = [request.id for request in requests]
+        with suppress(JournalError):  # the run finds that out for itself
+            self._run.journal.append({"type": "run.notified", "requests": ids})
+            self._run.journal.sync()
+            self._told = True
+            self._sending.add(task := asyncio.create_task(self._ask_for_answers(requests)))
+            task.add_done_callback(self._sending.discard)
+
+    async def _ask_for_answers(self, requests: list[Request]) -> None:
+        lines = [f"{request.id}: {self._summary(request)}" for request in requests[:_MOST_NAMED]]
+        lines += [f"And {counted(len(requests) - _MOST_NAMED, 'more request')}."] if requests[_MOST_NAMED:] else []
+        if not await self._send("waits for you", [*lines, f"weft status {self._state.run_id}"], "warning"):
+            with suppress(JournalError):
+                self._run.journal.append({"type": "run.notified", "requests": [], "failed": True})
+
+    def _summary(self, request: Request) -> str:
+        if request.kind == "agent":  # its question is a prompt, which may quote any file
+            return "a step for the calling assistant"
+        first_line = next(iter(self._run.journal.secrets.scrub(request.question).strip().splitlines()), "")
+        return shorten(first_line.partition("diff --git")[0], _LONGEST_QUESTION)
+
+    async def _send(self, what: str, lines: list[str], kind: str) -> bool:
+        title = visible(printable(f"Weft: {self._state.workflow} in {self._root.name} {what}"))
+        body = "\n".join(visible(printable(line)) for line in lines)
+        # Whatever a plug-in raises may quote its URL, which is a secret. So only the fact is logged.
+        with suppress(Exception):
+            async with asyncio.timeout(_LONGEST_SEND):
+                if await asyncio.to_thread(_deliver, self._run.config.notify, title, body, kind):
+                    return True
+        print("A notification could not be sent. Check `notify` in your config.")
+        return False
+
+
+def _deliver(urls: Sequence[str], title: str, body: str, kind: str) -> bool:
+    """Send one notice to every URL, and return whether all took it. This blocks."""
+    import apprise  # slow to load, and few runs need it
+
+    services = apprise.Apprise()
+    understood = [services.add(url) for url in urls]
+    return bool(services.notify(body, title, kind, apprise.NotifyFormat.TEXT)) and all(understood)
