@@ -28,6 +28,7 @@ CASES = [
     ({"properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}}, {"kids": [{}]}, {"kids": [{"kids": 1}]}),
     ({"allOf": [NAMED, {"properties": {"age": {"type": "integer"}}}]}, {"name": "a", "age": 1}, {"age": 1}),
     ({"properties": {"a": TEXT, "b": TEXT}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"a": ""}, {}),
+    ({"properties": {"name": TEXT}}, {}, "{}"),
     ({"oneOf": [NAMED, TEXT]}, "a", 1),
 ]
 

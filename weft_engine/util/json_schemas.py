@@ -47,6 +47,8 @@ def validator_of(schema: JsonObject) -> Callable[[Json], Json]:
         raise UsageError(f"The JSON Schema is invalid at {where}: {shorten(error.message, 200)}.", _EXAMPLE) from None
     if schema.keys().isdisjoint(_SHAPES):  # such as an example of the value, which would allow anything
         raise UsageError(f'{schema!r:.120} cannot be a schema: as a JSON Schema, it has no "type".', _EXAMPLE)
+    if "properties" in schema:  # without a type it would also allow any text, which no author means
+        schema = {"type": "object"} | schema
     checker = draft(schema, registry=Registry())  # an empty registry fetches nothing
 
     def validate(value: Json) -> Json:
