@@ -108,6 +108,7 @@ async def test_after_a_crash_at_any_point_no_ticket_is_filed_twice_unasked(proje
         assert [request.kind for request in result.pending] == ["uncertain"] * (armed <= position < ended), position
         if result.pending:
             result = await engine.answer(first.run_id, result.pending[0].id, {"action": "done", "output": "filed"})
+            assert "and not by its agent" in engine.report(first.run_id)
         assert (result.output, tickets.read_text()) == ("more", "Broken\n"), position
 
 

@@ -125,7 +125,8 @@ async def _ask(live: LiveStep, schema: Schema[Any]) -> None:
     if decision.action == "fail":
         raise StepError(f"{name} was counted as failed by the {request.answered_by}.")
     if decision.action == "done":
-        live.save_now(Memo(result=[result_from(decision.output, schema)], assumed=request.answered_by))
+        caveat = f"The result of {name} was given by the {request.answered_by}, and not by its agent."
+        live.save_now(Memo(result=[result_from(decision.output, schema)], assumed=request.answered_by, caveat=caveat))
 
 
 def result_from(output: str, schema: Schema[Any]) -> Json:
