@@ -169,6 +169,15 @@ async def test_the_users_config_the_repositorys_and_an_approval_each_widen_it(pr
     assert "not approved" in (await engine.answer(run.run_id, run.pending[0].id, {"approved": False})).error.message
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can see into another user's closed folder")
+async def test_a_socket_in_a_folder_that_it_may_not_enter_is_no_obstacle(project, listen):
+    (closed := project.root.parent / "closed").mkdir(mode=0o700)
+    expected = {f"connect({listen(str(closed / 's'))!r})": None}
+    os.chown(closed, 65534, 65534)
+    run = await project.engine().run(source=probing(expected))
+    assert (run.error, run.output) == (None, expected)
+
+
 LANES = """
 fix = await edit(ctx, "fix", {"serve.py": %r})
 lanes = await ctx.parallel(list("abc"), lambda key: ctx.check("tests", exec=[%r, "-S", "serve.py"], on=fix, key=key))

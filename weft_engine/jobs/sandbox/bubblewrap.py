@@ -13,6 +13,7 @@ import errno
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -76,12 +77,25 @@ class _Mounts(dict[Path, _Mount]):
 
     def cover(self, path: Path, replacement: Path) -> None:
         """Hide a folder, or put `replacement` in the place of a file, unless the path has a rule of its own."""
-        if path not in self and self.kind_at(path) != "empty" and path.exists():
-            self[path] = _EMPTY if path.is_dir() else _Mount("read", ("--ro-bind", replacement))
+        with suppress(FileNotFoundError, PermissionError):  # it has just gone, or is out of the user's own reach
+            if path not in self and self.kind_at(path) != "empty" and path.exists() and not _closed(path):
+                self[path] = _EMPTY if path.is_dir() else _Mount("read", ("--ro-bind", replacement))
 
     def options(self) -> list[str]:
         outer_first = sorted(self, key=lambda path: len(path.parts))
         return [str(word) for path in outer_first for word in (*self[path].options, path)]
+
+
+def _closed(path: Path) -> bool:
+    """Whether `path` lies in another user's folder, which root can enter only outside the sandbox.
+
+    The command cannot reach such a path, and bubblewrap cannot cover it.
+    """
+    if os.geteuid():
+        return False
+    groups = {os.getegid(), *os.getgroups()}
+    others = (status for status in map(os.stat, path.parents) if status.st_uid)
+    return any(not status.st_mode & (stat.S_IXGRP if status.st_gid in groups else stat.S_IXOTH) for status in others)
 
 
 def obstacle() -> str | None:
