@@ -9,6 +9,8 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import until
 from tests.web.manager import messages
+from weft_engine.config.sandbox import Sandbox, remember
+from weft_engine.git.discovery import locate
 from weft_engine.journal.reader import sealed
 from weft_engine.service.change_poller import ChangePoller
 from weft_engine.service.queue import Queue
@@ -301,6 +303,10 @@ def test_the_config_is_written_unless_it_has_changed_meanwhile(ui):
         5,
     )
     assert (meta["repo"], {"name": "claude", "credentials": True} in meta["providers"]) == (str(ui.project.root), True)
+    remember(locate(ui.project.root), Sandbox(network=True, write=("/srv/db",)))
+    ui.project.configure(sandbox={"env": ["NOT_YET_APPROVED"]})
+    assert ui.get("/api/meta")["sandbox"] == {"network": True, "write": ["/srv/db"], "env": []}
+    assert "the worktree, /srv/db" in ui.html("/settings")
     ui.project.write({".weft/config.json": "{"})
     assert "not valid JSON" in ui.get("/api/meta")["error"]
     assert "not valid JSON" in ui.html("/settings")

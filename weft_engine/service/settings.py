@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places, user_directory
+from weft_engine.config.sandbox import remembered, request_token
 from weft_engine.config.settings import DEFAULT_TIERS, Config
 from weft_engine.errors import StaleError, UsageError, WeftError
 from weft_engine.files.reading import inside
@@ -63,6 +64,14 @@ class WorktreeSettings(TypedDict):
     keep: Sequence[str]
 
 
+class SandboxSettings(TypedDict):
+    """What commands on patches get beyond their worktree, by the configs and by the approvals in this repository."""
+
+    network: bool
+    write: Sequence[str]
+    env: Sequence[str]
+
+
 class ProviderLogin(TypedDict):
     """A provider, and whether it has a login or key. `None` means that Weft cannot tell."""
 
@@ -78,6 +87,7 @@ class SettingsInForce(TypedDict):
     approval: Approval
     fetch_allow: Sequence[str] | None
     worktree: WorktreeSettings
+    sandbox: SandboxSettings | None
     default_workflow: str | None
     providers: list[ProviderLogin]
 
@@ -115,7 +125,7 @@ def describe(places: Places) -> Settings | UnusableSettings:
     """The settings in force, or why the config cannot be used."""
     about = About(repo=printable(str(places.root)), version=version("weft-mcp"))
     try:
-        return Settings(**about, **_in_force(load_config(places)))
+        return Settings(**about, **_in_force(places, load_config(places)))
     except WeftError as error:
         return UnusableSettings(**about, error=str(error))
 
@@ -164,7 +174,7 @@ def write_config(places: Places, text: str, revision: str | None) -> None:
     disk.replace_file(path, text.encode(), durable=True, mode=mode)
 
 
-def _in_force(config: Config) -> SettingsInForce:
+def _in_force(places: Places, config: Config) -> SettingsInForce:
     mine, ours = config.approval, config.repository_approval
     tiers = {tier: mine.tiers.get(tier, usual) for tier, usual in DEFAULT_TIERS.items()}
     tiers |= {tier: mode for tier, mode in ours.tiers.items() if mode == "ask"}
@@ -191,6 +201,17 @@ def _in_force(config: Config) -> SettingsInForce:
         },
         "fetch_allow": config.fetch_allow,
         "worktree": {"setup": config.setup, "build": config.build, "keep": config.keep},
+        "sandbox": _sandbox(places, config),
         "default_workflow": config.default_workflow,
         "providers": [{"name": name, "credentials": each.has_credentials()} for name, each in providers.items()],
     }
+
+
+def _sandbox(places: Places, config: Config) -> SandboxSettings | None:
+    """`None` if it is off. What the repository's config asks for counts once it has been approved."""
+    if config.sandbox is None:
+        return None
+    whole = config.sandbox | remembered(places)
+    if request_token(places, config.repository_sandbox).exists():
+        whole |= config.repository_sandbox
+    return {"network": whole.network, "write": list(map(printable, whole.write)), "env": whole.env}
