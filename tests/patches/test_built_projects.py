@@ -14,7 +14,9 @@ import pytest
 
 from tests.repository.repos import files
 from tests.support.project import source
+from weft_engine import CheckResult
 from weft_engine.config.places import state_directory
+from weft_engine.patterns import cause_of
 from weft_engine.providers.mock import MockProvider
 from weft_engine.worktrees.copying import can_clone
 
@@ -121,6 +123,7 @@ async def test_a_workspace_is_installed_and_built_for_the_patch(project, manager
     )
     assert verdicts(run) == ["pass", "fail"], run.output[0][1]
     assert "Error: broken" in run.output[1][1]
+    assert any("install them in your checkout" in caveat for caveat in run.caveats)
 
 
 @needs("npm")
@@ -130,6 +133,14 @@ async def test_a_failed_build_fails_only_the_commands_that_need_its_output(proje
     ((status, evidence),) = run.output
     assert (status, evidence.startswith("began"), "SyntaxError" in evidence) == ("fail", True, True)
     assert any(f"`npm run build` in {CORE} exited with 1" in caveat for caveat in run.caveats)
+
+
+@needs("npm")
+async def test_a_program_that_a_workspaces_build_lacks_is_the_cause_also_if_no_package_is_patched(project):
+    monorepo(project, build="no-such-bundler")
+    project.commit({"web/package.json": json.dumps({"workspaces": ["packages/*"], "scripts": {"build": "exit 1"}})})
+    ((status, evidence),) = (await checked(project, ({"README.md": ""}, RUN_TEST))).output
+    assert cause_of(CheckResult(status, "", evidence, "executed")).endswith("not found")
 
 
 @needs("node")

@@ -88,7 +88,8 @@ async def test_tests_that_need_a_database_ask_once(project, engine):
         assert (run.spent.usd, "Connection refused" in gate.detail) == (0, True)
         assert '{"sandbox": {"network": true}}' in (await engine.answer(run.run_id, gate.id, NO)).error.hint
         (gate,) = (await engine.resume(run.run_id)).pending
-        assert (await engine.answer(run.run_id, gate.id, YES)).pending[0].question.startswith("Land the fix")
+        run = await engine.answer(run.run_id, gate.id, YES)
+        assert (run.pending[0].question.startswith("Land the fix"), "sandbox" in str(run.caveats)) == (True, False)
         later = await engine.run("best-of", {"task": "Do.", "test": test, "attempts": 1})
         assert later.output.files == ["a.py"]
 
@@ -127,6 +128,16 @@ async def test_best_of_asks_before_it_lands_an_attempt_that_fails_as_the_baselin
     assert "no new failure" in run.pending[0].detail
     done = await engine.answer(run.run_id, run.pending[0].id, YES)
     assert (done.output.winner, done.output.passed, done.output.files) == (1, [], ["a.py"])
+
+
+@pytest.mark.parametrize(("edit", "landed"), [("harmless", "good\n"), ("clashes", "bug\n")])
+async def test_a_tolerated_failure_is_tested_again_if_the_files_change_before_it_lands(project, engine, edit, landed):
+    test = f"{FIXED} && grep -q clashes b.py && printf '\\033[31mFAIL together\\n'; {SUITE}"
+    run = await engine.run("best-of", {"task": "Do.", "test": test, "attempts": 1})
+    project.write({"b.py": edit})
+    done = await engine.answer(run.run_id, run.pending[0].id, YES)
+    assert project.read("a.py") == landed
+    assert "\nFAIL together" in done.error.message if edit == "clashes" else done.error is None
 
 
 def test_doctor_tries_the_same(project, agents):

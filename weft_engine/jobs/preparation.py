@@ -28,6 +28,11 @@ from weft_engine.worktrees.projects import Build, ProjectCommand
 
 _OUTPUT_SHOWN = 3000
 _MOST_NAMED = 5
+_FETCH_BY_THEMSELVES = ("cargo", "go")
+_INSTALL_AFTER_LANDING = (
+    "A patch changes dependencies, which were installed only in its worktree. If it lands, install them in your "
+    "checkout."
+)
 
 RunTool = Callable[[ProjectCommand], Awaitable[CommandResult]]
 """Runs an installer or a build in the worktree. One that cannot start or times out gives an exit code too."""
@@ -52,6 +57,7 @@ class Preparation:
         self._store, self._worktree, self._spec, self._run_tool = store, worktree, spec, run_tool
         self._changed: list[str] = []
         self._problems: list[_Problem] = []
+        self._installed = False
         # The build output, each with its files as they were at the start, and that which a build has seen to.
         self._outputs: dict[str, Entries] = {}
         self._renewed: set[str] = set()
@@ -87,7 +93,10 @@ class Preparation:
         stderr = result.stderr
         if result.exit_code:
             stderr += "".join(f"\nweft: {problem.sentence}\n{problem.output}".rstrip() + "\n" for problem in problems)
-        return CommandOutcome(result.exit_code, result.stdout, stderr, tuple(problem.sentence for problem in problems))
+        caveats = [problem.sentence for problem in problems]
+        if self._installed and not result.exit_code:
+            caveats.append(_INSTALL_AFTER_LANDING)
+        return CommandOutcome(result.exit_code, result.stdout, stderr, tuple(caveats))
 
     def _find_changes(self) -> None:
         checkout, tree = fingerprint(self._store), self._worktree.base
@@ -110,6 +119,7 @@ class Preparation:
             if (result := await self._run_tool(command)).exit_code:
                 self._note_failure("The dependencies of a patch could not be installed", command, result)
                 continue
+            self._installed |= command.argv[0] not in _FETCH_BY_THEMSELVES
             scripts = await to_completion(projects.install_scripts, self._store.root, self._worktree.path, command)
             if scripts and (result := await self._run_tool(scripts)).exit_code:
                 self._note_failure("The install script of a new dependency failed", scripts, result)
@@ -132,6 +142,9 @@ class Preparation:
         If it fails, its old output is deleted and the command still runs: only tests that need the output then fail.
         Generated sources stay, since they often come from another command.
         """
+        # After a workspace's failure every package is tried, so that a baseline meets the failure that a patch would.
+        if build.fallback and not build.patched and self._renewed.issuperset(build.outputs):
+            return
         if build.fallback and await to_completion(lambda: any(map(self._was_rebuilt, build.outputs))):
             return
         if not (result := await self._run_tool(build.command)).exit_code:

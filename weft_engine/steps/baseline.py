@@ -38,7 +38,8 @@ _OUTPUT_SHOWN = 2000
 _INSTALL = "Install it, or put it on PATH, then resume. If the command is misspelt, start a new run."
 _REFRESH = "Rebuild or clean what git ignores in your checkout, so that they pass there too. Then resume."
 _PROVIDE = (
-    "If the tests need an install or a build, name it as worktree.setup or worktree.build in .weft/config.json. "
+    "A worktree has your installed packages and is built anew, so first install and build in your checkout. "
+    "If the tests need another install or build, name it as worktree.setup or worktree.build in .weft/config.json. "
     "If they need an ignored file that was left out, list it in .worktreeinclude. If they need a folder, a socket "
     "or a variable, add it to `sandbox` in your own config. Then resume."
 )

@@ -21,7 +21,7 @@ from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, digest, plain, shorten
 from weft_engine.values.controls import Control
-from weft_engine.values.failures import Failures, compare, notable_lines
+from weft_engine.values.failures import Failures, compare, notable_lines, without_colour
 from weft_engine.values.patches import CheckOutcome, CheckResult, Trust, Waiver
 from weft_engine.values.results import CommandResult
 
@@ -95,6 +95,15 @@ class CheckStep(Step[CheckResult]):
                 f"The check {self.label} is required, so it cannot be skipped.", "Retry it, or cancel the run."
             )
 
+    @property
+    def required(self) -> bool:
+        """Whether the call made it required. The journal says it was not, if its failure was tolerated."""
+        return self._spec.required
+
+    def tolerates(self, result: CheckResult) -> bool:
+        """Whether `result` is a failure that is no worse than the baseline."""
+        return compare(result, self._baseline) not in ("passes", "worse")
+
     async def run(self, live: LiveStep) -> Json:
         spec, seen = self._spec, Seen()
         if spec.waive and not _expired(spec.waive, live.journal.clock.now()):
@@ -112,7 +121,7 @@ class CheckStep(Step[CheckResult]):
             result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
             if seen.tested and seen.left:
                 record_changes(live, self._repo, seen.tested, seen.left)
-        required = spec.required and compare(result, self._baseline) in ("passes", "worse")
+        required = spec.required and not self.tolerates(result)
         verdict = FirstVerdict(
             name=spec.name, subject=spec.subject, required=required, on=spec.on, **verdict_of(result, seen)
         )
@@ -150,7 +159,8 @@ class CheckStep(Step[CheckResult]):
             done = await running
         except NoExitCode as error:
             return CheckResult("fail", error.message, "", "executed")
-        whole = self._repo.journal.secrets.scrub([done.stdout, done.stderr])  # before any of it is cut short
+        whole = [without_colour(done.stdout), without_colour(done.stderr)]
+        whole = self._repo.journal.secrets.scrub(whole)  # before any of it is cut short
         streams = [stream.strip() for stream in whole if stream.strip()]
         evidence = "\n".join(_tail(stream, _EVIDENCE // len(streams)) for stream in streams)
         return CheckResult("fail" if done.exit_code else "pass", f"Exit code {done.exit_code}", evidence, "executed")

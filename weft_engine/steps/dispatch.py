@@ -145,7 +145,8 @@ class Dispatcher:
         caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
         if worktree and on.ids and not worktree.sandbox:
             caveats.append(f"{command} ran on a patch outside the sandbox.")
-        elif worktree and worktree.sandbox and result.exit_code and may_have_hindered(result.stdout + result.stderr):
+        elif worktree and on.ids and result.exit_code and may_have_hindered(result.stdout + result.stderr):
+            # A baseline has no patches. It finds out by itself what the sandbox lacks.
             caveats.append(
                 f"{command} failed in the sandbox, with an error that the sandbox can cause. If it needs the network "
                 "or to write outside the worktree, add that to `sandbox` in your config."

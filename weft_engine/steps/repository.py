@@ -51,6 +51,11 @@ class Base:
 class RepeatableCheck(Protocol):
     """A check that the engine can run again, when the tree has changed since it passed."""
 
+    @property
+    def required(self) -> bool: ...
+
+    def tolerates(self, result: CheckResult) -> bool: ...
+
     async def again(self, live: LiveStep, tree: str | None) -> tuple[CheckResult, LaterVerdict]: ...
 
 

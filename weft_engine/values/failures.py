@@ -67,7 +67,7 @@ class Failures:
         """Read the output of a test command."""
         lines: dict[str, str] = {}
         failed = passed = 0
-        for line in (each.strip()[:_LONGEST_LINE] for each in _COLOUR.sub("", output).splitlines()):
+        for line in (each.strip()[:_LONGEST_LINE] for each in without_colour(output).splitlines()):
             bad, good, ran = _FAILED.findall(line), _PASSED.findall(line), _RAN.findall(line)
             if _PASS.search(line):
                 passed += 1
@@ -83,13 +83,21 @@ class Failures:
         return [line for name, line in self.lines.items() if name not in other.lines]
 
 
+def without_colour(output: str) -> str:
+    """Remove a terminal's escape sequences, which some runners print into a pipe too."""
+    return _COLOUR.sub("", output)
+
+
 def _total(counts: Iterable[Iterable[str]]) -> int:
     return sum(int("".join(groups)) for groups in counts)
 
 
 def causes_among(lines: Iterable[str]) -> list[str]:
-    """The lines which say that a program, a file or a service was missing or out of reach."""
-    return [line for line in lines if _CAUSE.search(line)]
+    """The lines which say that a program, a file or a service was missing or out of reach.
+
+    Missing programs come first, since a build that lacks one leaves the tests lacking its files.
+    """
+    return sorted(filter(_CAUSE.search, lines), key=lambda line: not _NO_PROGRAM.search(line))
 
 
 def notable_lines(output: str) -> list[str]:

@@ -73,13 +73,15 @@ class ProjectCommand:
 class Build:
     """A `build` script and the `outputs` below it. Those in `own` lie in no package with a script of its own.
 
-    One that is a `fallback` is only needed if the workspace's script has not rebuilt its outputs.
+    One that is a `fallback` is only needed if the workspace's script has not rebuilt its outputs, and either that
+    script has failed or the package is `patched`.
     """
 
     command: ProjectCommand
     outputs: list[str]
     own: list[str]
     fallback: bool
+    patched: bool
 
 
 def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[ProjectCommand]:
@@ -141,8 +143,7 @@ def is_generated(root: str) -> bool:
 def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -> list[Build]:
     """The builds that make `outputs`, in the order to run them.
 
-    A workspace's own script comes first. That of a package follows if the workspace has none, or as a fallback if the
-    package has changed.
+    A workspace's own script comes first. That of a package follows if the workspace has none, or else as a fallback.
     """
     below: dict[str, list[str]] = defaultdict(list)
     nearest = {}
@@ -155,12 +156,11 @@ def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -
     found = []
     for folder in _in_dependency_order(worktree, below):
         top = _workspace_of(worktree, folder)
-        fallback = top != folder and top in below
-        if not fallback or any(path.startswith(f"{folder}/") for path in changed):
-            manager = _manager(worktree / top)
-            command = ProjectCommand((manager if _program(manager) else "npm", "run", "build"), folder)
-            own = [output for output in below[folder] if nearest[output] == folder]
-            found.append(Build(command, below[folder], own, fallback))
+        manager = _manager(worktree / top)
+        command = ProjectCommand((manager if _program(manager) else "npm", "run", "build"), folder)
+        own = [output for output in below[folder] if nearest[output] == folder]
+        patched = any(path.startswith(f"{folder}/") for path in changed)
+        found.append(Build(command, below[folder], own, top != folder and top in below, patched))
     return found
 
 

@@ -27,7 +27,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
-from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due
+from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due, run_again
 from weft_engine.steps.patches.replacing import brought_back_by, replaced_by
 from weft_engine.steps.repository import RunRepository, describe
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
@@ -222,31 +222,31 @@ class LandingStep(Step[Landed]):
 
     async def _check_the_rest(self, live: LiveStep) -> None:
         """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
-        for runs in checks_due(self._repo.state, (), all_landed=True):
+        for runs in checks_due(self._repo, (), all_landed=True):
             tree = (await self._repo.base(live, (), ())).tree
             if any(run.tested == tree for run in runs):
                 continue
-            result, again = await self._repo.checks[runs[-1].record.id].again(live, tree)
+            failure, again = await run_again(self._repo, live, runs, tree)
             for run in runs:
                 live.save_now(CheckMemo(again=again), on=run.record)
-            if not result:
+            if failure is not None:
                 raise StepError(
                     f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
-                    + result.evidence[-1500:],
+                    + failure.evidence[-1500:],
                     "Mend the tree, then resume.",
                 )
 
     async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
         """Rerun this patch's required checks if they tested a different tree from `tree`, which landing would leave."""
         notes: list[tuple[Record, SavedFields]] = []
-        for runs in checks_due(self._repo.state, self._ids, all_landed=self._last):
+        for runs in checks_due(self._repo, self._ids, all_landed=self._last):
             if any(run.tested == tree for run in runs):
                 continue
-            result, again = await self._repo.checks[runs[-1].record.id].again(live, tree)
-            if not result:
+            failure, again = await run_again(self._repo, live, runs, tree)
+            if failure is not None:
                 raise StepError(
                     f"The required check {runs[-1].name} fails on the tree that landing {self._patch.key} would "
-                    f"leave, which is not the one tested. The patch was not landed.\n{result.evidence[-1500:]}",
+                    f"leave, which is not the one tested. The patch was not landed.\n{failure.evidence[-1500:]}",
                     "Mend the tree or the patch, then resume.",
                 )
             notes += [(run.record, CheckMemo(again=again)) for run in runs]

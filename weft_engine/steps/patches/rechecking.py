@@ -7,25 +7,41 @@ from collections.abc import Collection, Sequence
 from weft_engine.errors import StepError
 from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import CheckMemo
-from weft_engine.journal.state import RunState
+from weft_engine.journal.memos import CheckMemo, LaterVerdict
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.threads import to_completion
+from weft_engine.values.patches import CheckResult
 
 
-def checks_due(state: RunState, coming: Collection[str], *, all_landed: bool) -> list[list[outcomes.CheckRun]]:
+def checks_due(repo: RunRepository, coming: Collection[str], *, all_landed: bool) -> list[list[outcomes.CheckRun]]:
     """Return the runs of each required check that tested one of the patches `coming` or, with `all_landed`, any patch.
 
     A check is due only once all of its patches have landed or are coming, apart from those that an approval left out.
+    One whose failure was tolerated is due too, since other files could bring a new failure.
     """
+    state = repo.state
     taken, declined = outcomes.landed_by_this_code(state).union(coming), outcomes.declined(state)
     due: dict[str, list[outcomes.CheckRun]] = {}
     for run in outcomes.check_runs(state):
         mine = all_landed or not set(run.on).isdisjoint(coming)
-        if run.required and run.on and run.tested and mine and run.describes(taken, declined):
+        required = run.required or (run.record.id in repo.checks and repo.checks[run.record.id].required)
+        if required and run.on and run.tested and mine and run.describes(taken, declined):
             due.setdefault(run.subject, []).append(run)
     return list(due.values())
+
+
+async def run_again(
+    repo: RunRepository, live: LiveStep, runs: Sequence[outcomes.CheckRun], tree: str
+) -> tuple[CheckResult | None, LaterVerdict]:
+    """Run one of the checks that are due on `tree`. Return its failure, if it has one that counts, and its verdict.
+
+    A failure that the baseline has too does not count, unless the check had passed.
+    """
+    check = repo.checks[runs[-1].record.id]
+    result, again = await check.again(live, tree)
+    tolerated = check.tolerates(result) and not any(run.required for run in runs)
+    return None if result or tolerated else result, again
 
 
 async def check_what_was_approved(repo: RunRepository, live: LiveStep, coming: Sequence[str]) -> None:
@@ -35,18 +51,18 @@ async def check_what_was_approved(repo: RunRepository, live: LiveStep, coming: S
     """
     if not any(repo.withheld.values()):
         return
-    due = checks_due(repo.state, coming, all_landed=False)
+    due = checks_due(repo, coming, all_landed=False)
     due = [runs for runs in due if any(repo.withheld.get(identity) for run in runs for identity in run.on)]
     # Patches that conflict have no tree yet. Their landings check it, once the conflict is settled.
     if not due or (tree := await to_completion(repo.tree_now_with, coming)) is None:
         return
     await to_completion(repo.store.pin, repo.state.run_id, tree)
     for runs in (runs for runs in due if all(run.tested != tree for run in runs)):
-        result, again = await repo.checks[runs[-1].record.id].again(live, tree)
-        if not result:
+        failure, again = await run_again(repo, live, runs, tree)
+        if failure is not None:
             raise StepError(
                 f"The required check {runs[-1].name} fails with only the files that were approved, so none of them "
-                f"was taken.\n{result.evidence[-1500:]}",
+                f"was taken.\n{failure.evidence[-1500:]}",
                 Hint.RERUN_GATE,
             )
         for run in runs:
