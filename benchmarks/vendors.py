@@ -35,7 +35,8 @@ async def fan_out(ctx: Ctx, provider: str, lanes: int) -> list[str]:
 
 async def through_weft(root: Path, provider: str, lanes: int) -> None:
     """A whole run, journal included. For Codex, that includes starting and stopping the app-server."""
-    result = await Engine(root, config=Config(concurrency=lanes)).run(fan_out(provider=provider, lanes=lanes))
+    config = Config(concurrency=lanes, machine=lanes)
+    result = await Engine(root, config=config).run(fan_out(provider=provider, lanes=lanes))
     assert result.output == ["done"] * lanes, result.error
 
 

@@ -101,7 +101,7 @@ def test_a_killed_runner_frees_its_share_and_every_repositorys_runs_are_in_reach
         other.init()
         monkeypatch.chdir(other.root)
         quick = weft("run", "quick", "--detach", "--json").json
-        assert weft("status", "--json").json["progress"]["done"] == 0
+        until(lambda: "1 agent waiting for one" in weft("status", "--json").json["next"])
         project.kill_runner(hog)
         until(lambda: other.events(quick, "request.opened"))
 
@@ -114,4 +114,8 @@ def test_a_killed_runner_frees_its_share_and_every_repositorys_runs_are_in_reach
         assert "Ship" in weft("ls", "--all").out
         assert "Ship" not in weft("ls").out
         assert weft("ls", "--all", "--cursor", quick["run_id"], "--json").json["runs"] == listed[1:]
+        chat = project.connect()
+        assert chat.call("list", all=True, status="open")["runs"] == listed
+        assert chat.call("wait", run_id=quick["run_id"])["pending"][0]["question"] == "Ship"
+        assert chat.run(source("pass"), on_branch="night")["branch"] == "night"
         assert weft("answer", quick["run_id"], '{"approved": true}').code == 0

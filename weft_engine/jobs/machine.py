@@ -19,9 +19,11 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from weft_engine.config.places import state_directory
 from weft_engine.util.disk import replace_file, try_lock
 from weft_engine.util.threads import Lock
 
+_LEDGER = "ledger.json"
 _POLL = 0.1
 _LEDGER_BUSY = 0.003
 _LOOK_FOR_THE_DEAD = 0.5
@@ -41,12 +43,12 @@ class _Entry:
 
 
 class MachinePlaces:
-    """One execution's share of the `limit` places. The ledger is in `folder`."""
+    """The share of the `limit` places that one execution of a run has. The ledger is in `folder`."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: Path, limit: int, run_id: str) -> None:
         self._folder = folder
         self._limit = limit
-        self._name = secrets.token_hex(8)
+        self._name = f"{run_id}.{secrets.token_hex(4)}"  # a copied repository has the same run ids
         self._presence = Lock(folder / f"{self._name}.lock")
         self._held = 0
         self._served = 0.0
@@ -108,7 +110,7 @@ class MachinePlaces:
         if not self._presence.held:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._presence.try_acquire()
-        if (ledger := try_lock(self._folder / "ledger.json")) is None:
+        if (ledger := try_lock(self._folder / _LEDGER)) is None:
             return None
         try:
             now, size = time.time(), os.fstat(ledger).st_size
@@ -138,10 +140,24 @@ class MachinePlaces:
         return descriptor is None
 
 
+def machine_folder() -> Path:
+    """Return the folder of all that this user's runs share."""
+    return state_directory() / "machine"
+
+
+def queued_agents(run_id: str) -> int:
+    """Return how many agents of a run are waiting for a place just now."""
+    with suppress(OSError):
+        entries = _parse((machine_folder() / _LEDGER).read_bytes())
+        recent = (item for item in entries.items() if time.time() - item[1].asked < _SILENT)
+        return sum(entry.wanted for name, entry in recent if name.startswith(f"{run_id}."))
+    return 0
+
+
 def _parse(content: bytes) -> dict[str, _Entry]:
     """Read the ledger. After a power cut it may be anything, and then nobody in it is alive."""
     with suppress(ValueError, TypeError, AttributeError):
-        return {name: _Entry(*fields) for name, fields in json.loads(content).items() if name.isalnum()}
+        return {name: _Entry(*fields) for name, fields in json.loads(content).items() if "/" not in name}
     return {}
 
 

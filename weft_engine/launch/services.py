@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from weft_engine.config.places import Places, state_directory
+from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import HaltError, StepError, WeftError
 from weft_engine.files.reading import Fingerprints
@@ -15,7 +15,7 @@ from weft_engine.git.store.garbage import compact_if_due
 from weft_engine.hints import Hint
 from weft_engine.jobs.admission import Admission, RunAdmission
 from weft_engine.jobs.local import MakeExecutor
-from weft_engine.jobs.machine import MachinePlaces, SharedLimit
+from weft_engine.jobs.machine import MachinePlaces, SharedLimit, machine_folder
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import RunEnding
 from weft_engine.journal.writer import Journal
@@ -55,9 +55,9 @@ class Services:
         self.guard = ConflictGuard(places.root, journal.state, self.trees, enabled=world is real_world)
         self.budget_tracker = BudgetTracker(journal.state)
         # The test harness shares nothing with the machine's real runs.
-        self._machine = state_directory() / "machine" if world is real_world else None
-        places_for_agents = MachinePlaces(self._machine, config.machine) if self._machine else None
-        self.admission: Admission = RunAdmission(config.concurrency, places_for_agents)
+        self._machine = machine_folder() if world is real_world else None
+        share = MachinePlaces(self._machine, config.machine, journal.state.run_id) if self._machine else None
+        self.admission: Admission = RunAdmission(config.concurrency, share)
         self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets))
         self.vendors = Vendors(journal, config, self.admission, self._shared_limit)
         # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.

@@ -23,13 +23,13 @@ export async function launch(container, name = decodeURIComponent(container.data
   const input = await inputForm(holder, name, "launch");
   if (!input) return;
   const budget = el("input", { name: "budget", placeholder: "The default" });
-  const branch = el("input", { name: "on_branch", placeholder: "None: it works in your files" });
+  const branch = el("input", { name: "on_branch", placeholder: "The name of a new branch" });
   const form = el(
     "form",
     {},
     input.element,
     el("label", { class: "field" }, el("b", {}, "Budget"), budget, el("small", {}, "For the whole run, such as $5 or 500k.")),
-    el("label", { class: "field" }, el("b", {}, "New branch"), branch, el("small", {}, "It works there in a checkout of its own, from your last commit.")),
+    el("label", { class: "field" }, el("b", {}, "Own checkout"), branch, el("small", {}, "If named, the run works there from your last commit, and not in your files.")),
     el("div", { class: "actions" }, el("button", { class: "primary" }, "Launch"), input.toggle),
   );
   holder.replaceWith(form);
