@@ -26,7 +26,7 @@ from weft_engine.replay.step import Step
 from weft_engine.steps.agents.provider_limits import Vendors
 from weft_engine.steps.agents.tool_use import ServerChecks
 from weft_engine.steps.budget import BudgetTracker
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.instant import entry
 from weft_engine.steps.repository import RunRepository

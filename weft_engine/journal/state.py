@@ -157,7 +157,7 @@ class RunState:
         return f"{self.name_of(self.child(scope))}/{name}" if scope else name
 
     def spans(self, start: float, end: float) -> list[tuple[float, float]]:
-        """Split a period into the parts that lie outside the run's absences.
+        """Return the (start, end) parts of a period, leaving out the times when the run lay ended or interrupted.
 
         No part has a negative length, even if the clock was set back.
         """
@@ -169,7 +169,7 @@ class RunState:
         return [*spans, (start, end)]
 
     def seconds(self, start: float, end: float) -> float:
-        """Return the length of a period, not counting the run's absences."""
+        """Return the length of a period, leaving out the times when the run lay ended or interrupted."""
         if not self.absences:
             return max(0.0, end - start)
         return sum(until - since for since, until in self.spans(start, end))
@@ -305,7 +305,7 @@ class RunState:
             record = self.child(record.scope)
 
     def _step_said(self, event: events.StepSaid) -> None:
-        """Transcripts are bulky and seldom read, so all but the latest entry stay in the file."""
+        """Record when the agent was last active, and its latest message. The whole transcript stays in the file."""
         record = self.steps[event["step"]]
         record.active_at = event["at"]
         if event["role"] == "assistant" or (event["role"] == "user" and record.latest is None):
@@ -382,7 +382,10 @@ class RunState:
         self.rejected_signals.append((self.signals.pop(event["signal"]).name, event["why"]))
 
     def _record_absence(self, event: events.Event) -> None:
-        """Record the absence that `event` ends. A killed runner counts as dead from its last event on."""
+        """Add the time before `event`, during which the run lay ended or interrupted, to `absences`.
+
+        A killed runner counts as dead from its last event on.
+        """
         if self.position and self.status != "waiting" and event["at"] > self.updated_at:
             self.absences.append((self.updated_at, event["at"]))
             self.was_killed |= self.status == "running"

@@ -90,7 +90,11 @@ class Engine:
         base_ref: str | None = None,
         on_branch: str | None = None,
     ) -> RunResult:
-        """Start a `@workflow` function, a bound call of one, a registry name, a path, or `source`."""
+        """Start a run, and return its status and output once it has ended or needs an answer.
+
+        `workflow` is a `@workflow` function, a bound call of one, a registry name or a path. Pass code as `source`
+        instead to run that. `input` holds the workflow's arguments.
+        """
         options, function = start_options(workflow, input, source, budget, base_ref)
         options = replace(options, on_branch=on_branch)
         launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, options, function), new=True)
@@ -108,7 +112,12 @@ class Engine:
         retry_failed: bool = False,
         fork: bool = False,
     ) -> RunResult:
-        """Replay with today's code, or with `workflow` or `source`, and go on from there."""
+        """Continue a run with today's code, or with `workflow` or `source`. Return as `run` does.
+
+        Recorded steps are reused if their content is unchanged or, with `reuse="key"`, if their key is. The steps named
+        in `rerun` run again, and with `retry_failed` so do those that failed. With `fork`, a copy of the run is
+        continued, and the original stays as it is.
+        """
         options = ResumeOptions(source, budget, reuse, require_strings("rerun", rerun), retry_failed)
         function, storage = workflow or self._functions.get(run_id), self.store.open(run_id)
         if fork:
@@ -138,10 +147,10 @@ class Engine:
         answers: Mapping[str, Mapping[str, Any]] | None = None,
         confirm: str | None = None,
     ) -> RunResult:
-        """Answer a pending request, as a person, or give several `answers` by request id.
+        """Answer a pending request, as a person, or give several `answers` by request id. Return as `run` does.
 
         Of several, those that fit are taken, and the result's `refused` says why each other was not. If none is taken,
-        this raises `UsageError`.
+        this raises `UsageError`. `confirm` is the token that an irreversible approval must repeat.
         """
         if answers is not None and request_id is None and answer is None:
             return await self._answer_all(run_id, AnswerBatch(answers), confirm)
@@ -219,7 +228,10 @@ class Engine:
     async def _deliver(
         self, run_id: str, check: Callable[[RunState], None], send: Callable[[Run], Awaitable[None]]
     ) -> RunResult:
-        """Pass a message to the run. If it is parked, it is woken first, unless `check` raises."""
+        """Call `send` with the running run, and return the run's result once it ends or parks.
+
+        A parked run is woken first, unless `check` raises for its state.
+        """
 
         def wake(journal: Journal) -> Run:
             check(journal.state)

@@ -24,7 +24,7 @@ from weft_engine.replay.step import Step, World, real_world
 from weft_engine.steps.agents import saving
 from weft_engine.steps.agents.provider_limits import OverageRequest, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker
-from weft_engine.steps.conflicts.guard import ConflictGuard, ConflictRequest
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher
 from weft_engine.steps.patches.reconcile import Reconcile
 from weft_engine.steps.patches.undo import UndoStep

@@ -112,7 +112,10 @@ def stored_summary(storage: RunStorage) -> RunSummary | None:
 
 @collector_paused()
 def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) -> None:
-    """Write all of a run's projections. `stamp` is that of the journal as `reader` last read it."""
+    """Write the files derived from a run's journal: `tree.json`, `report.md`, `state.json` and its children's events.
+
+    `stamp` is that of the journal as `reader` last read it. A failure to write is ignored.
+    """
     view, storage = RunView(reader, status), reader.storage
     with suppress(JournalError):  # on a full disk the journal still says it all
         storage.write_projection("tree.json", to_json(tree_json(view)))
@@ -124,7 +127,7 @@ def write_projections(reader: Reader, status: Status, stamp: tuple[int, int]) ->
 
 
 def restore_projections(reader: Reader, status: Status) -> None:
-    """Write the projections of a parked or ended run, if any is missing or out of date."""
+    """Write the report and other derived files of a parked or ended run, if any is missing or out of date."""
     storage = reader.storage
     if status not in ("running", "interrupted") and not (
         stored_summary(storage) and all(storage.read_projection(name) for name in _FILES)

@@ -265,7 +265,7 @@ class Service:
         raise UsageError("Several requests are open.", f"Name one: {', '.join(item.id for item in pending[:20])}.")
 
     def holds(self, run_id: str) -> bool:
-        """Whether this run, or the root of this child, is here and the checkout still exists."""
+        """Whether this repository's store has the run, or a child's root run, and the checkout still exists."""
         with suppress(WeftError):
             self._store.open(RunName.parse(run_id.strip()).root)
             return self.places.root.is_dir()

@@ -23,7 +23,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.replay.staleness import CanGoStale, Mark
 from weft_engine.replay.step import Effect, LiveStep
 from weft_engine.steps.check import CheckSpec, CheckStep, Seen, verdict_of
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.steps.sandbox_needs import least_widening

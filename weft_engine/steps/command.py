@@ -16,7 +16,7 @@ from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits

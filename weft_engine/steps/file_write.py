@@ -20,7 +20,7 @@ from weft_engine.git.wrapper import spell
 from weft_engine.journal.memos import FileWriteMemo, Memo
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import disk, limits
 from weft_engine.util.json_data import Json, digest, shorten

@@ -27,7 +27,7 @@ from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.patches.rechecking import check_what_was_approved
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util import limits

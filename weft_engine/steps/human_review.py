@@ -16,7 +16,7 @@ from weft_engine.journal.memos import RequestMemo
 from weft_engine.journal.records import Record
 from weft_engine.replay.inbox import Question
 from weft_engine.replay.step import LiveStep, Step
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.human import Terms, answer_to, identifying, question_for, read_answer
 from weft_engine.steps.instant import keep_page
 from weft_engine.util import disk

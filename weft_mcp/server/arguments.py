@@ -29,7 +29,7 @@ def _checked(kind: type) -> PlainValidator:
 
 
 def _text(value: object, info: ValidationInfo) -> str:
-    """A token or a git ref that happens to have no letter may arrive as a number."""
+    """Validate a text argument. A number becomes text, since a token or a git ref with no letter may arrive as one."""
     return str(value) if type(value) in (str, int) else schema_of(str).check(value, str(info.field_name))
 
 
@@ -38,7 +38,7 @@ def _lower_case(value: object, info: ValidationInfo) -> str:
 
 
 def _texts(value: object, info: ValidationInfo) -> list[str]:
-    """A string is the list that it spells in JSON, or else the list's only item."""
+    """Validate a list of strings. A string stands for the list that it spells in JSON, or else for its only item."""
     if isinstance(value, str):
         text, value = value, [value]
         with suppress(ValueError, RecursionError):
@@ -47,7 +47,7 @@ def _texts(value: object, info: ValidationInfo) -> list[str]:
 
 
 def _object(value: object, info: ValidationInfo) -> Json:
-    """Some clients send an object as a string. Other text stays as it is, for a workflow's only parameter."""
+    """Parse an object that a client sent as a string. Other text stays as it is, for a workflow's only parameter."""
     if not (isinstance(value, str) and re.match(r"""\s*(\{\s*["'}]|null\s*$)""", value)):
         return value
     try:

@@ -30,7 +30,7 @@ _TASKS = 50
 
 
 def frame_of(site: Site, section: str) -> tuple[JsonObject, list[CatalogueEntry]]:
-    """What the frame around every page shows, and the runs that it was counted from."""
+    """Return the template values for the frame around a page in `section`, and the summaries of all runs."""
     version = site.version(poll=False)  # first, so that no change can fall between the page and its stream
     summaries = list(site.catalogue.summaries())
     frame = {

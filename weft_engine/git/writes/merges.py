@@ -65,7 +65,7 @@ def _require_room(user: Git, old: str, new: str) -> None:
 
 
 def _whole_or_not_at_all(user: Git, git: Git, verb: str, options: list[str], ref: str) -> None:
-    """Run the command, and abort it if a conflict or a hook stops it half way."""
+    """Run `git <verb> <options> <ref>`. If a conflict or a hook stops it half way, abort it and raise `StepError`."""
     head = Head(user.root)
     earlier = head.operation()
     try:

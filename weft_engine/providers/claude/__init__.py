@@ -36,7 +36,7 @@ class ClaudeProvider(Provider):
         return account.has_credentials()
 
     def priced(self, request: AgentRequest) -> bool:
-        """Claude Code reports the cost of its own models, aliases and the default included."""
+        """Return whether the request's cost will be known: its model is one of Claude Code's own, or has a price."""
         return request.model is None or vendor_of(request.model) == "anthropic" or self._prices.knows(request.model)
 
     def check(self, request: AgentRequest) -> None:

@@ -35,7 +35,10 @@ class Home:
 
     @classmethod
     def read(cls) -> Home:
-        """Load the user's. A config that cannot be parsed counts as empty: Codex reports that if a step starts it."""
+        """Read the user's Codex directory and config. If the login may be in the keyring, ask Codex which it is.
+
+        A config that cannot be parsed counts as empty: Codex reports that if a step starts it.
+        """
         files = (file for file in codex_settings() if file.path.name != "requirements.toml")
         home = cls(codex_directory(), {key: value for file in files for key, value in file.values.items()})
         if home.config.get("cli_auth_credentials_store") not in ("keyring", "auto") or home._own_provider:
@@ -73,7 +76,10 @@ class Home:
 
     @property
     def secrets(self) -> Secrets:
-        """The config is hidden too, since it may hold the tokens of model providers and of MCP servers."""
+        """Return the variables, files and keys of the user's Codex login, to hide from agents.
+
+        The config is hidden too, since it may hold the tokens of model providers and of MCP servers.
+        """
         keys = [self._login().get("OPENAI_API_KEY")]
         for file in codex_settings():
             for name in file.table("model_providers"):

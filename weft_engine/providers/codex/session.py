@@ -134,7 +134,10 @@ class CodexSession:
         return await asyncio.to_thread(thread_options, request, limits, settings)
 
     async def _fork(self, options: JsonObject, toolbox: Toolbox | None) -> JsonObject | None:
-        """Copy the thread of the step that this one follows, if there is such a step."""
+        """Copy the thread of the step that this one follows, and return Codex's reply, or None if it follows none.
+
+        Raise `ConversationLost` if the thread cannot be copied, or lacks the file tools that this step needs.
+        """
         if not (earlier := self._request.after):
             return None
         if toolbox and earlier.write is None and self._request.write is not None:  # a fork keeps its thread's tools

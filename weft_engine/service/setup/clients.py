@@ -121,7 +121,10 @@ def skill_text() -> str:
 
 
 def write_skill(clients: Sequence[Client], project: Path | None, *, force: bool) -> dict[Path, bool]:
-    """Write the skill into `project` or, with none, for the user. Return each path, and whether it changed."""
+    """Write the skill into `project` or, with none, for the user. Return each path, and whether it changed.
+
+    An existing file with other content raises `UsageError`, unless `force` says to replace it.
+    """
     content = skill_text().encode()
     folders = [project / client.project_skills if project else client.user_skills for client in clients]
     paths = [folder / SERVER / "SKILL.md" for folder in folders]

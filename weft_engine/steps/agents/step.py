@@ -94,7 +94,7 @@ class _FellBack(HaltError):
 
 
 class AgentTask(NamedTuple, Generic[T]):
-    """The arguments of an `AgentStep`."""
+    """What an `AgentStep` is made from: its request, result schema and provider, and the run's shared services."""
 
     # Builds the request. It is a function because a replayed step never needs it.
     request: Callable[[], AgentRequest]

@@ -1,5 +1,6 @@
 """Noticing that the user has changed the repository under a run, and asking what to do.
 
-`guard.py` notices a change, such as a switch of branch, and asks about it. `outside_edits.py` finds the files that
-someone else has edited. `questions.py` has the form of a `conflict` request, which landings use too.
+`branch_guard.py` asks when the user has switched branch, or changed what else an effect assumes, such as HEAD or the
+staged changes. `outside_edits.py` finds the files that someone else has edited. `questions.py` has the form of a
+`conflict` request, which landings use too.
 """

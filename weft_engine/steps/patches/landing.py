@@ -25,7 +25,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
 from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due, run_again
 from weft_engine.steps.patches.replacing import brought_back_by, replaced_by

@@ -16,7 +16,7 @@ from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, ReconcileMem
 from weft_engine.journal.records import Record
 from weft_engine.replay.internal_steps import CHECKPOINT
 from weft_engine.replay.step import LiveStep, Step
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import aborted, ask_action, awaited_action
 from weft_engine.steps.patches.landing import finish_cut_landings, write
 from weft_engine.steps.repository import RunRepository, describe

@@ -21,7 +21,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import UNDO, RunState
 from weft_engine.replay.inbox import undo_unfinished
 from weft_engine.replay.step import LiveStep, Step
-from weft_engine.steps.conflicts.guard import ConflictGuard
+from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
 from weft_engine.steps.patches.landing import finish_cut_landings, shown_clashes, write
 from weft_engine.steps.repository import RunRepository, describe
