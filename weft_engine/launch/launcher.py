@@ -45,7 +45,7 @@ from weft_engine.replay.step import World, real_world
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest, plain, printable
 from weft_engine.values.budgets import Budget
-from weft_engine.worktrees.run_checkout import RunCheckout, require_branch_name, starting_commit
+from weft_engine.worktrees.run_checkout import RunCheckout, create_branch, require_branch_name, starting_commit
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ class Launcher:
             }
             if options.branch and not on_branch:
                 event["branch"] = options.branch
+            if on_branch and self.world is real_world and not self.dry:
+                create_branch(root, on_branch, opening["head"])
             _append(journal, event, message)
             if isinstance(parts.store, FileStore) and parts.store.directory == self.places.runs:
                 repositories.remember(self.places)
@@ -228,7 +230,7 @@ class Launcher:
         checkout = RunCheckout(parts.places, journal.state)
         if self.dry:
             return replace(parts, places=replace(parts.places, root=checkout.path)) if checkout.exists else parts
-        journal.sync()  # so that no crash leaves a branch that no run knows of
+        journal.sync()  # so that no crash leaves a checkout that no run knows of
         checkout.open()
         return replace(parts, places=replace(parts.places, root=checkout.path), checkout=checkout)
 

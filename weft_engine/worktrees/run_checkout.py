@@ -75,6 +75,14 @@ def starting_commit(root: Path, branch: str, start: str) -> str:
     return commit
 
 
+def create_branch(root: Path, branch: str, commit: str) -> None:
+    """Make a branch. Git refuses if it exists, so of two runs that start together only one gets the name."""
+    try:
+        Git(root).run("update-ref", "-m", "weft: a run's branch", f"refs/heads/{branch}", commit, "")
+    except GitError as error:
+        raise UsageError(f"on_branch: {branch} could not be made. {error.message}", "Give another name.") from error
+
+
 @dataclass(frozen=True)
 class RunCheckout:
     """The checkout of the run `state`, beside the user's own at `places`. Every method blocks."""
@@ -116,7 +124,7 @@ class RunCheckout:
         new = not (tip := user.resolve(self._ref))
         if not tip:
             tip = self._lost_tip()
-            user.run("update-ref", "-m", f"weft: run {self.state.run_id}", self._ref, tip, "")
+            create_branch(self.places.root, branch or "", tip)
         if not exists:
             self._create(tip)
         (self._git_dir / _OPEN).touch()
