@@ -90,6 +90,16 @@ async def test_patches_go_on_a_branch_through_the_hooks_and_the_checkout_stays(p
     )
 
 
+async def test_a_patch_that_failed_a_required_check_is_not_committed_until_it_passes(project, engine):
+    check = 'await ctx.check("tests", exec=["test", "-e", "mended"], required=True, on=fix)\n    await ctx.git'
+    failed = await engine.run(source=source(ON_A_BRANCH.replace("await ctx.git", check)))
+    assert "nothing was committed: tests (Exit code 1)" in failed.error.message
+    assert project.git("branch", "--list", "topic") == ""
+    project.write({"mended": ""})
+    assert (await engine.resume(failed.run_id)).status == "complete"
+    assert project.git("log", "--format=%s", "main..topic") == "Fix"
+
+
 async def test_a_crash_during_a_commit_on_a_branch_commits_once(project, engine):
     done = await engine.run(source=source(ON_A_BRANCH))
     journal = project.directory(done) / "journal.jsonl"

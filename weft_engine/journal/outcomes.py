@@ -7,7 +7,7 @@ patch's *fate* is what became of it in the end.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -223,12 +223,22 @@ def counting(state: RunState, among: tuple[Fate, ...] = ("landed",)) -> list[Che
 
 
 def failing(state: RunState) -> list[CheckRun]:
-    """Return the required checks that failed and have not passed since.
+    """Return the required checks that failed and have not passed since."""
+    return _not_passed_since(counting(state, ("landed", "committed")))
 
-    A later pass on the very same tree shows only that the check is flaky, so it does not clear the failure.
-    """
+
+def failing_on(state: RunState, coming: Collection[str]) -> list[CheckRun]:
+    """Return the required checks that failed on the patches `coming`, and have not passed on them since."""
+    taken = {identity for identity, fate in fates(state).items() if fate in ("landed", "committed")}.union(coming)
+    left_out = declined(state)
+    wanted = set(coming) - left_out
+    return _not_passed_since(r for r in check_runs(state) if wanted.intersection(r.on) and r.describes(taken, left_out))
+
+
+def _not_passed_since(checks: Iterable[CheckRun]) -> list[CheckRun]:
+    """A later pass on the very same tree shows only that the check is flaky, so it does not clear a failure."""
     failures: dict[str, list[CheckRun]] = {}
-    for run in counting(state, ("landed", "committed")):
+    for run in checks:
         earlier = failures.setdefault(run.subject, [])
         if run.passed:
             ran = run.disposition == "executed" and run.tested is not None

@@ -308,7 +308,9 @@ def _to_run_again(state: RunState, options: ResumeOptions) -> list[tuple[int, st
     """Return the id of each step that this resume must run again, with the reason."""
     retire = dict.fromkeys(state.ended_by, "it failed, and ended the run")
     if state.status == "failed":
-        retire |= {run.record.id: "it is required, and failed" for run in outcomes.failing(state)}
+        refused = [identity for step in state.ended_by for identity in state.steps[step].git_write.committed]
+        failing = outcomes.failing(state) + outcomes.failing_on(state, refused)
+        retire |= {run.record.id: "it is required, and failed" for run in failing}
     standing = [record for record in state.steps.values() if not record.replaced and not record.internal]
     if options.retry_failed:
         retire |= {record.id: "it failed, and failures were to be retried" for record in standing if record.error}

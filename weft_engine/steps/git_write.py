@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from weft_engine.errors import StepError
 from weft_engine.git.assumptions import (
     BRANCH,
     HEAD,
@@ -23,7 +24,7 @@ from weft_engine.git.head import Head
 from weft_engine.git.wrapper import Git, GitError
 from weft_engine.git.writes.operations import GitWrite
 from weft_engine.journal.memos import GitWriteMemo, Memo
-from weft_engine.journal.outcomes import tree_of
+from weft_engine.journal.outcomes import failing_on, tree_of
 from weft_engine.journal.records import Record
 from weft_engine.replay.step import Effect, LiveStep, Step
 from weft_engine.steps.command_changes import record_changes
@@ -210,6 +211,12 @@ class BranchCommitStep(GitWriteStep):
         # Saved first, so that it also holds if someone confirms after a crash that the commit was made.
         live.save_now(GitWriteMemo(branch=self.content["branch"], committed=self.patches))
         await check_what_was_approved(self._repo, live, self.patches)
+        if failing := failing_on(self._repo.state, self.patches):
+            names = ", ".join(f"{run.name} ({run.summary})" for run in failing)
+            raise StepError(
+                f"A required check has failed on these patches, so nothing was committed: {names}.",
+                "Mend that, then resume: the check runs again. To commit in spite of it, do not make it required.",
+            )
         if tip := await asyncio.to_thread(self._tip):
             live.save_at_end(GitWriteMemo(parent=tip))
         result = await super().run(live)
