@@ -111,6 +111,8 @@ async def test_output_is_held_to_the_return_annotation(engine):
     ("config", "said"),
     [
         ('{"limits": {"concurency": 2}}', 'config.limits.concurency: Unknown field. Did you mean "concurrency"?'),
+        ('{"provider": "mock"}', 'config.provider: Unknown field. It belongs under "defaults".'),
+        ('{"limits": {"notify": []}}', "config.limits.notify: Unknown field. It belongs at the top."),
         ('{"limits": {"linger": 30}}', "Write a number with its unit"),
         ('{"limits": {},}', "not valid JSON"),
         ('{"limits": {}, "limits": {}}', '"limits" is there twice'),

@@ -7,7 +7,7 @@ constructs that pydantic generates, and which may allow more.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
@@ -65,6 +65,33 @@ def validator_of(schema: JsonObject) -> Callable[[Json], Json]:
         return value
 
     return validate
+
+
+def advice_on_field(schema: JsonObject, path: Sequence[str | int]) -> str:
+    """For the unknown field at `path`, a sentence on where it belongs or how it is spelled there, or ""."""
+    inside: dict[str | None, dict[str, None]] = {}  # the fields within each field, and with `None` those at the top
+    seen: set[tuple[str, str | None]] = set()
+
+    def visit(node: Json, parent: str | None) -> None:
+        if not isinstance(node, dict):
+            return
+        if (ref := node.get("$ref")) and (ref, parent) not in seen:
+            seen.add((ref, parent))
+            visit(schema.get("$defs", {}).get(ref.rpartition("/")[2]), parent)
+        for field, child in node.get("properties", {}).items():
+            inside.setdefault(parent, {})[field] = None
+            visit(child, field)
+        branches = (branch for keyword in ("anyOf", "oneOf", "prefixItems") for branch in node.get(keyword, ()))
+        for child in (node.get("items"), node.get("additionalProperties"), *branches):
+            visit(child, parent)
+
+    visit(schema, None)
+    *parents, name = map(str, path)
+    here = next((part for part in reversed(parents) if part in inside), None)
+    homes = [parent for parent, fields in inside.items() if name in fields and parent != here]
+    if homes:
+        return " It belongs " + " or ".join(f'under "{home}"' if home else "at the top" for home in homes[:3]) + "."
+    return suggest(name, (field for field in inside.get(here, ()) if field != name))
 
 
 def simplified(schema: JsonObject) -> JsonObject:

@@ -14,9 +14,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, core_schema, to_json
 from typing_extensions import TypeForm
 
-from weft_engine.errors import FieldProblem, InvalidValueError, UsageError, suggest
+from weft_engine.errors import FieldProblem, InvalidValueError, UsageError
 from weft_engine.util.json_data import Json, JsonObject, digest, printable, require_portable, shorten
-from weft_engine.util.json_schemas import simplified, validator_of
+from weft_engine.util.json_schemas import advice_on_field, simplified, validator_of
 from weft_engine.util.typed_times import with_iso_times
 
 T = TypeVar("T")
@@ -166,8 +166,7 @@ class Schema(Generic[T]):
 
     def _describe(self, problem: ErrorDetails) -> str:
         if problem["type"] in _UNKNOWN_FIELD:
-            fields = (field for node in nodes(self.json_schema) for field in node.get("properties", ()))
-            return f"Unknown field.{suggest(str(problem['loc'][-1]), fields)}"
+            return f"Unknown field.{advice_on_field(self.json_schema, problem['loc'])}"
         if problem["type"] == "time_delta_parsing":
             return f"{shorten(repr(problem['input']), 80)} is not a duration. Write it like 30s, 10m, 2h or 1d."
         if problem["type"] in ("missing", "value_error"):
