@@ -8,6 +8,7 @@ import pytest
 from tests.support import anthropic_api, openai_api
 from tests.support.project import source
 from tests.support.waits import eventually
+from weft_engine.replay.step import Step
 
 LOOK = {
     "claude": anthropic_api.tool("Read", file_path="README.md"),
@@ -29,7 +30,8 @@ class Held:
 
 
 @pytest.mark.parametrize("provider", LOOK)
-async def test_a_message_is_in_the_next_request_and_a_pause_repeats_none(project, request, provider):
+async def test_a_message_is_in_the_next_request_and_a_pause_repeats_none(project, request, provider, monkeypatch):
+    monkeypatch.setattr(Step, "pause_grace", 0.01)  # a silent request outlasts it
     model = request.getfixturevalue("anthropic" if provider == "claude" else provider)
     output = (anthropic_api if provider == "claude" else openai_api).output
     first, second, last = Held(LOOK[provider]), Held(LOOK[provider]), Held(output(value="too soon"))
@@ -43,7 +45,7 @@ async def test_a_message_is_in_the_next_request_and_a_pause_repeats_none(project
         (run,) = project.root.glob(".git/weft/runs/*")
         sending = asyncio.create_task(engine.control(run.name, action, **more))
         await eventually(lambda: sending.done() or engine.status(run.name).paused)
-        await asyncio.sleep(0.2 * (provider == "codex"))  # nothing shows when its server has taken a message
+        await asyncio.sleep(0.2 if provider == "codex" else 0.05)  # nothing shows when Codex has taken a message
         held.released.set()
         return await sending
 

@@ -10,6 +10,7 @@ import pytest
 from tests.support.project import source
 from tests.support.waits import eventually
 from weft_engine import UsageError
+from weft_engine.jobs.admission import RunAdmission, Throttle
 from weft_engine.providers.protocol import Account, Provider, Turn
 from weft_engine.reports import activity
 from weft_engine.service.replies import Caller
@@ -157,6 +158,37 @@ async def test_a_pause_holds_queued_lanes_and_outlasts_an_undo(project, stuck, s
     undone = await engine.control(run, "undo")
     assert (undone.status, undone.paused, project.read("first.txt"), len(stuck.turns)) == ("waiting", True, None, 2)
     assert ((await engine.resume(run)).output, len(stuck.turns)) == (6, 6)
+
+
+async def test_a_step_is_skipped_before_it_starts_and_a_pause_says_what_it_waits_for(project, stuck, start):
+    body = "return ctx.successes(await ctx.parallel(list('abcd'), lambda k: ask(ctx, k, key=k, provider='stuck')))"
+    engine, run, _ = await start(body, lambda: stuck.turns, limits={"concurrency": 1})
+    await engine.control(run, "skip", step="b")
+    pausing = asyncio.create_task(engine.control(run, "pause"))
+    await eventually(lambda: engine.status(run).paused)
+    reply = await Service(project.root).wait(Caller("assistant", "mcp", 3600, 10_000), run, "0s")
+    assert "The pause waits for the open request or command of a. Call weft.wait." in reply["next"]
+    stuck.go.set()
+    await pausing
+    await engine.control(run, "skip", step="d")
+    with pytest.raises(UsageError, match='not started a step "e"'):
+        await engine.control(run, "skip", step="e")
+    result = await engine.resume(run)
+    assert (result.output, [key for key, _ in stuck.turns]) == (["a", "c"], ["a", "c"])
+    assert "Skipped on request, and so missing from the result: b, d." in result.caveats
+
+
+async def test_an_agent_that_queues_for_its_provider_is_not_quiet(project, stuck, start, monkeypatch):
+    throttle = Throttle(2)
+    throttle.narrow(0)
+    monkeypatch.setattr(RunAdmission, "limit_for", lambda *_: throttle)
+    monkeypatch.setattr(activity, "QUIET_AFTER", 0)
+    body = "await ctx.parallel(['a', 'b'], lambda k: ask(ctx, k, key=k, provider='stuck'))"
+    engine, run, _ = await start(body, lambda: stuck.turns)
+    await eventually(lambda: engine.status(run).progress.running == 2)
+    assert [agent["step"] for agent in engine.status(run).agents] == ["a"]
+    await engine.control(run, "skip", step="a")
+    await eventually(lambda: [agent["step"] for agent in engine.status(run).agents] == ["b"])
 
 
 async def test_a_wait_returns_once_to_name_an_agent_that_has_gone_quiet(project, stuck, start, monkeypatch):

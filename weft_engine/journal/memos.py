@@ -151,6 +151,9 @@ class AgentMemo(SavedFields):
     retried: int = 0
     limited: int = 0
     outages: int = 0
+    # Whether it waits for its turn, its provider, the budget or a resume, and when that last began or ended.
+    held: bool = False
+    held_at: float = 0.0
     # The error with which the `other` vendor refused the account, after which the usual provider took over.
     fell_back: str = ""
     # Where each provider's subscription stood after this step's latest request.

@@ -38,7 +38,3 @@ class Steerable(Protocol):
     """A session that takes what is in its `mailbox` into the next request of a turn."""
 
     mailbox: Mailbox
-
-    @property
-    def received(self) -> int:
-        """A number that changes whenever part of a reply arrives. A pause does not cut off a reply that is arriving."""

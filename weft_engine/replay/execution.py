@@ -20,7 +20,7 @@ from weft_engine.replay.lanes import Lane, RunScope, current_lane
 from weft_engine.replay.lifecycle import RunServices, StepRunner, Wait
 from weft_engine.replay.loop import Future, WorkflowLoop
 from weft_engine.replay.read_sets import ReadSets
-from weft_engine.replay.steering import target_of
+from weft_engine.replay.steering import queued_for_skip, target_of
 from weft_engine.replay.step import Step, StepCall
 from weft_engine.util.disk import interruption
 from weft_engine.util.gc_pause import collector_paused
@@ -122,6 +122,9 @@ class Execution:
 
     def steer(self, control: Control, sender: Sender) -> None:
         """Journal a say, a skip or a retry, and have its step act on it. Raise `UsageError` if it cannot."""
+        if queued := queued_for_skip(self.journal.state, control, self._live):
+            queued.call.step.accept(control)
+            queued.begin()  # a control is kept on its step's record
         record = target_of(self.journal.state, control)
         live = next((live for live in self._live if live.call.record is record), None)
         if live is None or live.call.future.done():
@@ -144,7 +147,7 @@ class Execution:
     def pause(self, sender: Sender) -> None:
         """Start no further step, and let those at work come to a stop.
 
-        A step that is safe to repeat is stopped after its `pause_grace`. Any other is left to finish.
+        A step that is safe to repeat is stopped after its `pause_grace`, unless that would waste paid work.
         """
         if self.journal.state.paused_by:
             return
@@ -160,7 +163,6 @@ class Execution:
                 self._restart(live)
 
         for live in self._live:
-            live.call.step.steered()
             if live.call.step.heavy and live.call.step.repeatable:
                 self._host_loop.call_later(live.call.step.pause_grace, cut_off, live)
         self.schedule()

@@ -260,7 +260,7 @@ class StepRunner:
             call.doubt = call.record.doubt or uncertain.INTERRUPTED
         if call.doubt is None:
             return False
-        self._begin()
+        self.begin()
         request = await self.ask(uncertain.question(call.step, call.doubt))
         decision = uncertain.resolution(self.journal.load(request.answer))
         if decision.action == "fail":
@@ -286,7 +286,7 @@ class StepRunner:
         if step.reads and self.call.record is None:
             reads.watch(step.reads)
             files = await asyncio.to_thread(reads.fingerprint, step.reads)
-            self._begin()
+            self.begin()
             self.save_now(Memo(reads=step.reads, files=files))
         if step.mutates or step.hold:
             async with (
@@ -300,7 +300,7 @@ class StepRunner:
         self.finish(raw)
 
     async def _run(self) -> Json:
-        self._begin()
+        self.begin()
         if self.call.step.outward:
             if self._driver.alone:  # No other step could share the sync.
                 self.journal.sync()
@@ -335,7 +335,7 @@ class StepRunner:
     def _storable(self, message: str) -> str:
         return shorten(self.journal.secrets.scrub(printable(message)), 4000)
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         """Journal the step's start, or that a stopped step continues. Calling it again does nothing."""
         call = self.call
         if call.record is None:
@@ -347,7 +347,7 @@ class StepRunner:
     def _end(self, raw: Json = None, result: Any = None, *, error: StepFailure | None = None) -> None:
         if self.ended:
             return
-        self._begin()
+        self.begin()
         event: StepEnded = {"type": "step.ended", "step": self.record.id, "status": "failed" if error else "done"}
         if error:
             event["error"] = error

@@ -6,6 +6,7 @@ acknowledged is also carried out after a crash.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from weft_engine.errors import UsageError, suggest
@@ -13,6 +14,7 @@ from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED, UNDO, RunState, Status
 from weft_engine.replay.inbox import undo_unfinished
+from weft_engine.replay.lifecycle import StepRunner
 from weft_engine.util.text import listed
 from weft_engine.values.controls import Control
 
@@ -34,7 +36,8 @@ def require_steerable(state: RunState, control: Control, *, interrupted: bool = 
             f"Run {state.run_id} {how}, so the {control.action} had no effect.",
             None if state.status == "complete" else "Resume it first.",
         )
-    if control.action != "pause" and not state.replaying:
+    # A step that has not started is known only to the execution.
+    if control.action != "pause" and not (state.replaying or _may_be_queued(state, control)):
         target_of(state, control)
 
 
@@ -94,6 +97,30 @@ def target_of(state: RunState, control: Control) -> Record:
     if control.text and record.kind != "agent":
         raise UsageError(f"{name} is not an agent, so nothing would read `text`.", "Leave it out.")
     return record
+
+
+def queued_for_skip(state: RunState, control: Control, steps: Iterable[StepRunner]) -> StepRunner | None:
+    """If the control skips a step that the workflow has asked for and that has yet to start, return that step."""
+    if not _may_be_queued(state, control):
+        return None
+    found = []
+    for live in steps:
+        call, step = live.call, live.call.step
+        waiting = call.record is None or call.record.status == "stopped"
+        name = state.name_of(call.record) if call.record else step.key and state.qualified(call.scope.id, step.key)
+        if waiting and step.kind in _STOPPABLE and control.step in (name, step.key, step.label):
+            found.append(live)
+    if len(found) > 1:
+        raise UsageError(f'{len(found)} waiting steps are called "{control.step}".', "Name one by its key.")
+    return found[0] if found else None
+
+
+def _may_be_queued(state: RunState, control: Control) -> bool:
+    """Whether the control is a skip that names a step, and none of that name is running."""
+    if control.action != "skip" or control.step is None:
+        return False
+    running = (record for record in state.current_steps() if record.status == "running")
+    return not any(control.step in (state.name_of(record), record.key, record.label) for record in running)
 
 
 def step_named(state: RunState, name: str) -> Record:

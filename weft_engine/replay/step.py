@@ -100,7 +100,7 @@ class Step(ABC, Generic[T]):
         return
 
     def steered(self) -> None:
-        """Called while the step runs, when it has been given a message or the run has been paused."""
+        """Called while the step runs, when it has been given a message."""
         return
 
     def must_go_on(self) -> bool:

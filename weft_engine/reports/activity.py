@@ -72,12 +72,12 @@ def steering_caveats(view: RunView) -> Iterator[str]:
 
 
 def _at_work(state: RunState, now: float) -> Iterator[tuple[Record, float]]:
-    """Yield each agent that waits neither for an answer nor for its provider, with when it was last heard of."""
+    """Yield each agent that is not held back and waits for no answer, with when it was last heard of."""
     for record in () if state.replaying else state.of_kind("agent"):
         if record.status != "running" or not record.current or (record.request and not record.request.answered_by):
             continue
-        if (held_until := state.limited.get(record.agent.provider, 0)) <= now:
-            yield record, max(record.active_at, record.started_at, state.continued_at, held_until)
+        if not record.agent.held and (held_until := state.limited.get(record.agent.provider, 0)) <= now:
+            yield record, max(record.active_at, record.started_at, record.agent.held_at, state.continued_at, held_until)
 
 
 def _is_quiet(state: RunState, since: float, now: float) -> bool:

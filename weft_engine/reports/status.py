@@ -278,7 +278,7 @@ def spent_json(spent: Usage) -> Spent:
 def why_held(state: RunState) -> str | None:
     """Why a waiting run cannot go on, such as a usage limit. It is `None` if it waits for a request or a timer."""
     if state.paused_by and state.status == "running":
-        return f"The run was paused by the {state.paused_by}, and its running steps are coming to a stop."
+        return f"The run was paused by the {state.paused_by}, and waits for open requests and commands to end."
     limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
     return state.blocked or " ".join(_why_limited(state, name) for name in limited) or None
 

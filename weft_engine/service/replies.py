@@ -235,6 +235,12 @@ def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
     return {name: account for name, account in accounts.items() if name in used}
 
 
+def pause_waits_for(agents: list[Activity]) -> str:
+    """A sentence on why a paused run has not stopped yet."""
+    names = listed([shorten(agent["step"], 80) for agent in agents], 5)
+    return f"The pause waits for {f'the open request or command of {names}' if agents else 'the steps at work'}."
+
+
 def quiet_agents(agents: list[Activity]) -> str:
     """A sentence that names the agents that have gone quiet, or "" if none has."""
     quiet = [f"{shorten(a['step'], 80)} ({a['idle_seconds'] // 60} min)" for a in agents if a.get("quiet")]
@@ -314,6 +320,9 @@ def _how_to_go_on(result: RunResult) -> str:
         return "Nothing is running; weft.resume would go on from here."
     if result.status == "interrupted":
         return "Its process died: call weft.resume, which keeps every finished step."
+    if result.paused and result.status == "running":
+        cancel = "weft.cancel stops at once, but a request that it cuts off may be billed twice."
+        return f"{pause_waits_for(result.agents)} Call weft.wait. {cancel}"
     if result.paused:
         return "Call weft.resume when your user wants it to go on."
     if result.pending:

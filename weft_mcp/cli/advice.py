@@ -47,6 +47,11 @@ def next_command(reply: RunStanding) -> str:
         return f"Fix it, then keep the finished steps: weft resume {run}"
     if status == "interrupted":
         return f"Its process died. Keep the finished steps: weft resume {run}"
+    if "paused" in reply and status == "running":
+        return (
+            f"It is not paused yet. `weft cancel {run}` stops at once, but a request that it cuts off may be billed "
+            f"twice. Follow it: weft status {run}"
+        )
     if "paused" in reply:
         return f"Go on: weft resume {run}"
     if reply["pending"]:

@@ -8,7 +8,7 @@ import anyio
 from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.service.replies import RunReply
+from weft_engine.service.replies import RunReply, pause_waits_for
 from weft_engine.service.steering import UNDO_UNFINISHED
 from weft_engine.values.controls import Control
 from weft_mcp.cli import terminal
@@ -60,7 +60,13 @@ def retry(
 
 def pause(run: Run, *, json: AsJson = False) -> None:
     """Park a run until it is resumed, once what is under way has come to a stop."""
-    send(run, Control.parse("pause"), "45s", json=json)
+    service, caller, run_id = connect_to(run)
+    with detaching(run_id):
+        reply = anyio.run(service.control, caller, run_id, Control.parse("pause"), _SETTLE)
+        if reply["status"] == "running":
+            terminal.say(terminal.Terminal(stderr=True), terminal.one_line(pause_waits_for(reply.get("agents", []))))
+            reply = anyio.run(service.wait, caller, run_id, "45s")
+    _show(reply, json=json)
 
 
 def undo(
@@ -85,9 +91,13 @@ def send(run: str, control: Control, wait: str, *, json: bool) -> RunReply:
     service, caller, run_id = connect_to(run)
     with detaching(run_id):
         reply = anyio.run(service.control, caller, run_id, control, wait)
+    _show(reply, json=json)
+    return reply
+
+
+def _show(reply: RunReply, *, json: bool) -> None:
     if json:
         terminal.print_json(reply)
     else:
         terminal.say(console := terminal.Terminal(), summary(reply))
         print_needs(console, reply)
-    return reply

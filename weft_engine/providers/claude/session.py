@@ -44,7 +44,6 @@ class ClaudeSession:
     def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family) -> None:
         self.continued = False
         self.mailbox = Mailbox()
-        self.received = 0
         # Why the hook has ended the turn between two requests.
         self._stopped: Exception | None = None
         self._request = replace(request, environment=request.environment | processes.variables)
@@ -139,7 +138,6 @@ class ClaudeSession:
         await client.query(tools.with_media(message, media) if media else message)
         result = None
         async for event in client.receive_response():
-            self.received += 1
             self._meter.observe(event)
             if isinstance(event, ResultMessage):
                 result = event

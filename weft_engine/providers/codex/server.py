@@ -94,15 +94,12 @@ class Server:
         """Send `message` to a thread, and return the id of the new turn."""
         return (await self._wait(lambda: self._client.turn_start(thread, message, params))).turn.id
 
-    async def next_event(self, turn: str, skipped: Callable[[], object]) -> tuple[str, JsonObject]:
-        """Wait for the turn's next event that Weft uses, and return its method and fields.
-
-        `skipped` is called, in another thread, for each other event, such as a piece of a reply.
-        """
+    async def next_event(self, turn: str) -> tuple[str, JsonObject]:
+        """Wait for the turn's next event that Weft uses, and return its method and fields."""
 
         def skip_deltas() -> tuple[str, JsonObject]:
             while (event := self._client.next_turn_notification(turn)).method not in _USED_EVENTS:
-                skipped()
+                pass
             return event.method, _fields(event)
 
         return await self._wait(skip_deltas)

@@ -47,7 +47,6 @@ class CodexSession:
     ) -> None:
         self.continued = False
         self.mailbox = Mailbox()
-        self.received = 0
         self._request = request
         self._observer = observer
         self._prices = prices
@@ -164,7 +163,7 @@ class CodexSession:
 
     async def _turn(self, message: str) -> Turn:
         assert self._thread is not None
-        running = _RunningTurn(self._server, self._thread, CodexTurnReader(self._observer, self._meter), self._count)
+        running = _RunningTurn(self._server, self._thread, CodexTurnReader(self._observer, self._meter))
         reading = running.reading
         self._meter.add(message)
         try:
@@ -195,14 +194,10 @@ class CodexSession:
             return Turn(problem="It ended without a result.")
         return self._projection.read(reading.answer)
 
-    def _count(self) -> None:
-        self.received += 1
-
     async def _follow(self, running: _RunningTurn) -> None:
         reading, refusals = running.reading, 0
         while reading.ending is None:
             method, event = await running.next_event()
-            self._count()
             if method == "item/completed" and running.took(event["item"]):
                 record(self._observer, "user", self.mailbox.waiting.pop(0))
                 reading.answer = None  # it was given before this message
@@ -223,9 +218,8 @@ class _RunningTurn:
 
     _started: asyncio.Future[str]
 
-    def __init__(self, server: Server, thread: str, reading: CodexTurnReader, on_delta: Callable[[], None]) -> None:
+    def __init__(self, server: Server, thread: str, reading: CodexTurnReader) -> None:
         self.reading = reading
-        self._on_delta = on_delta
         # The first messages of the mailbox, which Codex has been handed and has not yet put in a request.
         self._handed: list[str] = []
         self._server = server
@@ -263,7 +257,7 @@ class _RunningTurn:
 
     async def next_event(self) -> tuple[str, JsonObject]:
         """Return the next event. If the wait is cancelled, the next call gets that event, since it may be a charge."""
-        self._next = self._next or _outliving(self._server.next_event(self._started.result(), self._on_delta))
+        self._next = self._next or _outliving(self._server.next_event(self._started.result()))
         event = await asyncio.shield(self._next)
         self._next = None
         return event

@@ -49,17 +49,11 @@ class OpenAISession:
         # The usage of the last request that reported any, and that request's length in characters.
         self._counted = Usage(), 0
         self.mailbox = Mailbox()
-        self._reply = Reply()
         self.continued = bool(self._history.messages)
         parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
         self._system = "\n\n".join(filter(None, [*parts, *self._toolbox.instructions.at_start()]))
         self._tools = [_function(name, tool.description, tool.schema) for name, tool in self._toolbox.tools.items()]
         self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
-
-    @property
-    def received(self) -> int:
-        """Changes whenever part of a reply arrives."""
-        return len(self._history.messages) + self._reply.received
 
     async def connect(self, stack: AsyncExitStack, provider: str) -> None:
         """Start the request's MCP servers, which `stack` ends, and record the id of a new conversation."""
@@ -115,7 +109,7 @@ class OpenAISession:
             self._say(told)
         model = str(self._request.model)
         messages = [{"role": "system", "content": self._system}, *self._history.messages]
-        reply = self._reply = Reply()
+        reply = Reply()
         try:
             await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape), reply)
         finally:

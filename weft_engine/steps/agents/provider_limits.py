@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
 
@@ -136,6 +137,18 @@ class Vendors(dict[str, Vendor]):
     def __missing__(self, name: str) -> Vendor:
         vendor = Vendor(name, self._journal, self._config, self._admission.limit_for(name), self._shared(name))
         return self.setdefault(name, vendor)
+
+
+def note_held(live: LiveStep, held: bool) -> None:
+    """Journal that Weft holds an agent back, or has let it go on, so that its silence is not counted against it."""
+    if held != live.record.agent.held:
+        live.save_now(AgentMemo(held=held, held_at=live.journal.clock.now()))
+
+
+async def queue_for(live: LiveStep, turn: asyncio.Future[None]) -> None:
+    """Wait for an agent's turn at a provider that is throttled."""
+    note_held(live, True)
+    await live.wait_for(turn)
 
 
 class OverageRequest(Step[None]):

@@ -28,7 +28,6 @@ class Messenger:
         self._mailbox = self._steerable.mailbox if self._steerable else Mailbox()
         # The journal positions of the messages that have been put in the mailbox.
         self._posted = [live.record.heard if session.continued else 0]
-        self._received = 0
         self.collect()
 
     def collect(self) -> None:
@@ -48,11 +47,6 @@ class Messenger:
     def afterthought(self) -> str | None:
         """If a message came too late for the last request, what to tell the agent in one more turn."""
         return _RECONSIDER if self._mailbox.waiting else None
-
-    def receiving(self) -> bool:
-        """Return True if part of a reply has arrived since the last call."""
-        before, self._received = self._received, self._steerable.received if self._steerable else 0
-        return before != self._received
 
     async def turn(self, message: str) -> Turn:
         """Take a turn that begins with `message` and with whatever is in the mailbox."""

@@ -33,7 +33,7 @@ from weft_engine.steps.agents.backoff import Backoff
 from weft_engine.steps.agents.follow_up import FollowUp
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.opening import opening_of, require_support
-from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors
+from weft_engine.steps.agents.provider_limits import OverageRequest, Vendor, Vendors, note_held, queue_for
 from weft_engine.steps.agents.steering import Messenger, Paused
 from weft_engine.steps.agents.tool_use import ToolUse, result_from
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
@@ -161,11 +161,12 @@ class AgentStep(Step[AgentResult[T]]):
     def steered(self) -> None:
         if self._messenger:
             self._messenger.collect()
-            self._messenger.receiving()  # only what arrives from now on holds up a pause
 
     def must_go_on(self) -> bool:
         acting = self.tool_use is not None and self.tool_use.acting  # a call may be under way
-        return acting or not self._can_stop or bool(self._messenger and self._messenger.receiving())
+        # However long it has been silent, a request may be in flight. It stops by itself before the next one.
+        conversing = self._messenger is not None and not self._route.provider.scripted
+        return acting or conversing or not self._can_stop
 
     def start_afresh(self, live: LiveStep) -> None:
         live.save_now(AgentMemo(session=None, asked_in_attempt=None, may_have_acted=[]))
@@ -185,14 +186,16 @@ class AgentStep(Step[AgentResult[T]]):
         while True:
             backoff = self._backoff
             while wait := self._held_back(live):
+                note_held(live, True)
                 await wait()
             # It keeps its place while it backs off, or the next lanes would run into the same failure.
             place = self._vendor.throttle.place(
-                live.wait_for, first=bool(backoff.failures), at_once=backoff.keeps_place
+                partial(queue_for, live), first=bool(backoff.failures), at_once=backoff.keeps_place
             )
             async with place as queued:
                 if queued and self._held_back(live):
                     continue
+                note_held(live, False)
                 backoff.begin()
                 try:
                     raw = await self.attempt(live)
