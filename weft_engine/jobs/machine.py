@@ -26,6 +26,8 @@ from weft_engine.util.threads import Lock
 _LEDGER = "ledger.json"
 _POLL = 0.1
 _LEDGER_BUSY = 0.003
+# For this long after places were dealt, one that is given back may go straight to the same run's next agent.
+_DEAL_LASTS = 0.05
 _LOOK_FOR_THE_DEAD = 0.5
 # No place is kept for an execution that has not asked for this long, since its process may be suspended.
 _SILENT = 3.0
@@ -51,12 +53,18 @@ class MachinePlaces:
         self._name = f"{run_id}.{secrets.token_hex(4)}"  # a copied repository has the same run ids
         self._presence = Lock(folder / f"{self._name}.lock")
         self._held = 0
+        # Places that were given back, and that the ledger still counts as this execution's.
+        self._spare = 0
+        self._dealt_until = 0.0
         self._served = 0.0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.Handle | None = None
 
     async def acquire(self) -> None:
         """Wait for a place."""
+        if self._spare and not self._queue and time.monotonic() < self._dealt_until:
+            self._spare, self._held = self._spare - 1, self._held + 1
+            return
         turn = asyncio.get_running_loop().create_future()
         self._queue.append(turn)
         if len(self._queue) == 1:
@@ -72,8 +80,11 @@ class MachinePlaces:
 
     def release(self) -> None:
         """Give a place back."""
-        self._held -= 1
-        self._settle_in(0)  # once for all agents that end together, and with those that follow them
+        self._spare, self._held = self._spare + 1, self._held - 1
+        if self._queue:
+            self._settle_in(0)  # once for all agents that end together, and with those that follow them
+        elif self._timer is None:
+            self._settle_in(max(0, self._dealt_until - time.monotonic()))
 
     def close(self) -> None:
         """Leave the ledger."""
@@ -91,6 +102,9 @@ class MachinePlaces:
 
     def _settle(self) -> None:
         """Tell the ledger what this execution holds and wants, and let in as many agents as it may have."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._spare, self._dealt_until = None, 0, time.monotonic() + _DEAL_LASTS
         self._queue = deque(turn for turn in self._queue if not turn.done())
         try:
             granted = self._claim(len(self._queue))
@@ -193,6 +207,8 @@ class SharedLimit:
 
     def read(self) -> UsageLimit | None:
         """Return the limit, which may have passed."""
+        if not os.access(self._file, os.F_OK):  # the usual case, before every agent
+            return None
         with suppress(OSError, ValueError, TypeError):
             return UsageLimit(*json.loads(self._file.read_bytes()))
         return None

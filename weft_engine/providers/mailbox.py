@@ -6,7 +6,7 @@ A session that can pass them on has a `mailbox`. For any other, the engine sends
 from __future__ import annotations
 
 import asyncio
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 
 class Mailbox:
@@ -33,7 +33,6 @@ class Mailbox:
         return "\n\n".join(filter(None, [message, self.take()]))
 
 
-@runtime_checkable
 class Steerable(Protocol):
     """A session that takes what is in its `mailbox` into the next request of a turn."""
 

@@ -133,7 +133,6 @@ class Service:
             )
             await send(self.places, run, message)
 
-        self.ensure_waker()
         if answers is None:
             if answer is None and (request_id is not None or signal is not None):
                 raise UsageError("`answer` is missing.", "Send an object that fits the request's schema.")
@@ -143,11 +142,13 @@ class Service:
                     "For several requests, give `answers` alone.",
                 )
             await send_one(request_id, answer)
+            self.ensure_waker()  # only now, while the runner is already at work
             return await self._reply(caller, run, wait_seconds)
         if not (answer is None and request_id is None and signal is None):
             raise UsageError("`answers` goes without `answer`, `request_id` and `signal`.", "Put every answer in it.")
         batch = AnswerBatch(answers, lambda error: caller.wording.explain(error, run.id))
         await batch.send(send_one)
+        self.ensure_waker()
         # A refusal is news, and must not wait behind the steps that the other answers have set going.
         return await self._reply(caller, run, 0 if batch.refused else wait_seconds, batch=batch)
 

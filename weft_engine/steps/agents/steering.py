@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from weft_engine.errors import HaltError
 from weft_engine.providers.mailbox import Mailbox, Steerable
 from weft_engine.providers.protocol import Session, Turn
@@ -24,7 +26,7 @@ class Messenger:
     def __init__(self, live: LiveStep, session: Session) -> None:
         self._live = live
         self._session = session
-        self._steerable = session if isinstance(session, Steerable) else None
+        self._steerable = cast("Steerable", session) if hasattr(session, "mailbox") else None
         self._mailbox = self._steerable.mailbox if self._steerable else Mailbox()
         # The journal positions of the messages that have been put in the mailbox.
         self._posted = [live.record.heard if session.continued else 0]
