@@ -178,6 +178,17 @@ async def test_a_step_is_skipped_before_it_starts_and_a_pause_says_what_it_waits
     assert "Skipped on request, and so missing from the result: b, d." in result.caveats
 
 
+async def test_a_retried_writer_that_waits_for_a_slot_is_neither_quiet_nor_unfinished(stuck, start):
+    body = """
+        write = lambda k: ctx.agent.detailed(k, schema=str, key=k, write=["**"], provider="stuck")
+        await ctx.parallel(list("ab"), write)
+    """
+    engine, run, _ = await start(body, lambda: stuck.turns, limits={"concurrency": 1})
+    await engine.control(run, "retry", step="a")
+    await eventually(lambda: len(stuck.turns) == 2)
+    assert ([agent["step"] for agent in engine.status(run).agents], engine.status(run).caveats) == (["b"], [])
+
+
 async def test_an_agent_that_queues_for_its_provider_is_not_quiet(project, stuck, start, monkeypatch):
     throttle = Throttle(2)
     throttle.narrow(0)
@@ -209,7 +220,7 @@ async def test_a_parked_step_of_the_calling_assistant_is_retried_and_skipped(pro
     with pytest.raises(UsageError, match="The calling assistant is this step's agent"):
         await engine.control(run, "say", text="Hello?")
     assert [request.id for request in (await engine.control(run, "retry")).pending] == ["h2"]
-    ended = await engine.control(run, "skip")
+    ended = await engine.control(run, "skip", step="h2")
     assert (ended.status, ended.output, ended.pending) == ("complete", None, [])
 
 

@@ -171,7 +171,7 @@ def differences(expected: Mapping[str, str], found: Mapping[str, str]) -> list[D
 
 def summary(values: Mapping[str, str]) -> list[str]:
     """Describe these values in sentences for the person who is asked to approve a write."""
-    lines = [f"It is on {branch_name(values[BRANCH])}."] if values.get(BRANCH) else []
+    lines = [f"The checkout is on {branch_name(values[BRANCH])}."] if values.get(BRANCH) else []
     for subject, value in values.items():
         kind, _, name = subject.partition(" ")
         if value and kind in _APPROVAL_SENTENCES:

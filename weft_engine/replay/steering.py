@@ -120,14 +120,19 @@ def _may_be_queued(state: RunState, control: Control) -> bool:
     if control.action != "skip" or control.step is None:
         return False
     running = (record for record in state.current_steps() if record.status == "running")
-    return not any(control.step in (state.name_of(record), record.key, record.label) for record in running)
+    return not any(control.step in names_of(state, record) for record in running)
+
+
+def names_of(state: RunState, record: Record) -> tuple[str | None, ...]:
+    """All that a control may call a step. A chat that is the step's agent knows it only by its request's id."""
+    return state.name_of(record), record.key, record.label, record.request.id if record.request else None
 
 
 def step_named(state: RunState, name: str) -> Record:
-    """Return the step in use that has this name or, failing that, this key or label. One that is running wins."""
+    """Return the step in use that has this name or, failing that, this other name. One that is running wins."""
     steps = list(state.current_steps())
     found = [record for record in steps if state.name_of(record) == name]
-    found = found or [record for record in steps if name in (record.key, record.label)]
+    found = found or [record for record in steps if name in names_of(state, record)]
     if not found:
         raise UsageError(
             f'This run has not started a step "{name:.80}".{suggest(name, map(state.name_of, steps))}', Hint.LIST_STEPS

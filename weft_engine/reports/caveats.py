@@ -210,7 +210,8 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
         if memo.left_out:
             yield f"Worktrees did not get these, which are too large or not plain files: {listed(memo.left_out)}."
         yield from _not_in_the_patch(view, view.state.name_of(record), record)
-        if record.agent.salvaged and record.status != "done":
+        goes_on = record.status == "running" and record.current and view.status in ("running", "waiting")
+        if record.agent.salvaged and record.status != "done" and not goes_on:
             yield f"{view.state.name_of(record)} did not finish. {section} has what it had written."
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from weft_engine.journal.state import RunState
-from weft_engine.replay.steering import require_undone
+from weft_engine.replay.steering import names_of, require_undone
 from weft_engine.values.controls import Control
 
 UNDO_UNFINISHED = "The undo is not finished."
@@ -20,7 +20,7 @@ def outcome(state: RunState, control: Control) -> str:
         (event["n"], record)
         for record in state.steered
         for event in record.controls
-        if event["action"] == control.action and control.step in (None, state.name_of(record), record.key, record.label)
+        if event["action"] == control.action and control.step in (None, *names_of(state, record))
     ]
     if not sent:
         return ""
@@ -36,4 +36,6 @@ def outcome(state: RunState, control: Control) -> str:
         return f"{name} finished before the {control.action} could take effect."
     if control.action == "skip":
         return f"{name} was skipped." if record.error else f"{name} is being skipped."
+    if not record.order and record.status == "running" and record.agent.held:
+        return f"{name} was stopped, and starts again when its turn comes."
     return f"{name} is to start again." if record.order else f"{name} was started again."

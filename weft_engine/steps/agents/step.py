@@ -170,6 +170,7 @@ class AgentStep(Step[AgentResult[T]]):
 
     def start_afresh(self, live: LiveStep) -> None:
         live.save_now(AgentMemo(session=None, asked_in_attempt=None, may_have_acted=[]))
+        note_held(live, True)  # it has given up its slot, and queues for another
 
     @property
     def pause_grace(self) -> float:  # type: ignore[override]
