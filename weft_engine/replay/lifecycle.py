@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.journal.events import RunEnding, StepAttempted, StepEnded, StepFailure
-from weft_engine.journal.memos import Memo, SavedFields, as_json
+from weft_engine.journal.memos import Memo, SavedFields
 from weft_engine.journal.records import Record, Request
 from weft_engine.journal.writer import Journal
 from weft_engine.replay import uncertain
@@ -165,7 +165,8 @@ class StepRunner:
         return []
 
     def save_at_end(self, *memos: SavedFields) -> None:
-        self._memo.update(as_json(*memos))
+        for memo in memos:
+            self._memo.update(vars(memo))
 
     def cancel_run(self) -> None:
         self._driver.cancel()

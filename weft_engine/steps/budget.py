@@ -38,7 +38,7 @@ class BudgetTracker:
     @property
     def empty(self) -> bool:
         """Whether the root run's budget is spent."""
-        return self.state.budget.after(self.state.spent).empty
+        return self.state.budget.used_up_by(self.state.spent)
 
     def spent(self, scope: RunScope) -> Usage:
         """Return what a scope has spent, including its children."""

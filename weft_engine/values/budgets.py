@@ -96,6 +96,12 @@ class Budget:
             None if self.usd is None else max(0.0, round(self.usd - spent.usd, 9)),
         )
 
+    def used_up_by(self, spent: Usage) -> bool:
+        """Return True if `spent` leaves no tokens or no dollars."""
+        return (self.tokens is not None and spent.tokens >= self.tokens) or (
+            self.usd is not None and round(self.usd - spent.usd, 9) <= 0
+        )
+
     def reached_by(self, spent: Usage) -> Budget:
         """Return only the limits that `spent` has used up."""
         left = self.after(spent)

@@ -36,6 +36,8 @@ _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
 def require_support(route: Route, request: AgentRequest) -> None:
     """Raise `UsageError` if the provider would ignore a part of the request."""
+    if not (request.tools or request.folder or request.media):
+        return
     needs: list[tuple[object, Capability, str]] = [
         (request.tools, "tools", "tools="),
         (request.folder, "cwd", "cwd="),

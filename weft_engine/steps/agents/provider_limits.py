@@ -113,8 +113,9 @@ class Vendor:
 
     def unapproved_overage(self) -> PlanWindow | None:
         """Return the plan's window in which further requests would be billed, unless someone has agreed to that."""
-        window, now = self._at_overage(), self._journal.clock.now()
-        asked = self._state.of_kind(OverageRequest.kind) if window else ()
+        if not (window := self._at_overage()):
+            return None
+        asked, now = self._state.of_kind(OverageRequest.kind), self._journal.clock.now()
         agreed = any(r.overage.provider == self.name and r.overage.approved_until > now for r in asked)
         return None if agreed else window
 

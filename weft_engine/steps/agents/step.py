@@ -254,10 +254,8 @@ class AgentStep(Step[AgentResult[T]]):
                     f"Set providers.{route.name}.prices in your config, or start with a budget in tokens alone.",
                 )
             live.save_at_end(AgentMemo(unpriced=True))
-        if memo.session and memo.provider != route.name:
-            live.save_now(
-                AgentMemo(session=None)
-            )  # the default has changed since, and that conversation is another vendor's
+        if memo.session and memo.provider != route.name:  # that conversation is another vendor's
+            live.save_now(AgentMemo(session=None))
         live.save_at_end(AgentMemo(provider=route.name))
         if route.provider.scripted:
             live.save_at_end(AgentMemo(scripted=True))
@@ -319,7 +317,8 @@ class AgentStep(Step[AgentResult[T]]):
             await self.tool_use.begin(live, self._route, opening, self.schema)
             if kept := live.kept():
                 return kept[0]
-        job = AgentJob(origin_of(live), self._route.name, replace(opening, prompt=history + opening.prompt), worktree)
+        whole = replace(opening, prompt=history + opening.prompt) if history else opening
+        job = AgentJob(origin_of(live), self._route.name, whole, worktree)
         try:
             return await self._run_job(live, job, observer, opening.prompt, keep)
         except ConversationLost as error:
@@ -411,7 +410,7 @@ class AgentStep(Step[AgentResult[T]]):
         """
         attempts = live.record.attempts
         rejected = (live.journal.load(attempt.get("value")) for attempt in attempts)
-        if not looks_like_placeholder(raw, rejected, self.schema.json_schema):
+        if not attempts or not looks_like_placeholder(raw, rejected, self.schema.json_schema):
             return False
         if any(attempt["problem"] == _SHRUNK for attempt in attempts):
             observer.caveat(f"The result of {live.journal.state.name_of(live.record)} is in doubt. {_SHRUNK}")
