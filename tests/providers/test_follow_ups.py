@@ -11,6 +11,7 @@ from tests.support.project import source
 from weft_engine import MockProvider
 from weft_engine.config.clients import claude_directory, codex_directory
 from weft_engine.config.places import state_directory
+from weft_engine.journal.memory import MemoryRun, MemoryStore
 
 FIXTURES = {"claude": "anthropic", "codex": "codex", "openai": "openai"}
 
@@ -72,6 +73,29 @@ async def test_another_provider_gets_the_conversation_as_text(project, openai):
     assert all(words in asked.text for words in ("Plan it.", "Hm.", "a plan", "Judge it."))
     assert asked.text.count("</earlier_conversation>") == 1
     assert "it was held with mock, not openai" in project.engine().report(result.run_id)
+
+
+async def test_rebuilding_does_not_read_the_journal_again_for_each_earlier_step(project, monkeypatch):
+    class Forgetful(MockProvider):
+        capabilities = MockProvider.capabilities - {"session_fork"}
+
+    def counting(run, offset, lines=MemoryRun.lines):
+        for line in lines(run, offset):
+            read.append(line)
+            yield line
+
+    read, prompts = [], []
+    monkeypatch.setattr(MemoryRun, "lines", counting)
+    body = """
+        first = [await ctx.agent.detailed(f"Plan {n}.", schema=str, provider="mock") for n in range(20)]
+        for plan in first:
+            await ctx.agent("Go on.", schema=str, after=plan)
+    """
+    agents = Forgetful().on("*", lambda request: prompts.append(request.prompt) or "done", says="Thinking.")
+    result = await project.engine(providers={"mock": agents}, store=MemoryStore()).run(source=source(body))
+    assert result.error is None
+    assert re.search(r"Plan 19\..*Thinking\..*done.*Go on\.", prompts[-1], re.DOTALL) and "Plan 18" not in prompts[-1]
+    assert len(read) < 3 * len(set(read))
 
 
 async def test_a_writer_that_follows_a_writer_runs_on_its_patch(project):

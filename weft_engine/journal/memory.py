@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -57,7 +56,10 @@ class MemoryRun:
         return len(self._journal), 0
 
     def lines(self, offset: int) -> Iterator[bytes]:
-        return iter(io.BytesIO(self._journal[offset:]))
+        while offset < len(self._journal):
+            end = self._journal.find(b"\n", offset) + 1 or len(self._journal)
+            yield bytes(self._journal[offset:end])
+            offset = end
 
     def truncate(self, size: int) -> None:
         del self._journal[size:]

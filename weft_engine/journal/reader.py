@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import threading
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import cast
@@ -20,6 +22,30 @@ from weft_engine.values.requests import Shown
 
 _CHECKSUM_FIELD = b',"crc":"%08x"}'
 _CHECKSUM_SIZE = len(_CHECKSUM_FIELD % 0)
+_STEP_FIELD = re.compile(rb'"step":(\d+),')
+
+
+class _StepIndex:
+    """The offsets of the journal's lines that mention each step. It is filled on demand, from any thread."""
+
+    def __init__(self, storage: RunStorage) -> None:
+        self._storage = storage
+        self._offsets: dict[int, list[int]] = {}
+        self._offset = 0
+        self._position = 0
+        self._lock = threading.Lock()
+
+    def offsets_of(self, step: int, position: int) -> list[int]:
+        """Return those of `step`, after indexing the events up to `position`. Later lines may yet be cut off."""
+        with self._lock:
+            for line in self._storage.lines(self._offset):
+                if self._position >= position:
+                    break
+                for mentioned in set(_STEP_FIELD.findall(line)):
+                    self._offsets.setdefault(int(mentioned), []).append(self._offset)
+                self._offset += len(line)
+                self._position += bool(text_of(line))
+            return list(self._offsets.get(step, ()))
 
 
 class Reader:
@@ -31,6 +57,7 @@ class Reader:
         self.stamp = (0, 0)
         self._offset = 0
         self._last_line = b""
+        self._index = _StepIndex(storage)
 
     def refresh(self) -> bool:
         """Apply the events that were appended since the last call. Return True if the journal has changed."""
@@ -39,6 +66,7 @@ class Reader:
             return False
         if stamp[0] <= self.stamp[0] or self._was_rewritten():  # rewritten, not appended to
             self.state, self._offset, self._last_line = RunState(self.storage.id), 0, b""
+            self._index = _StepIndex(self.storage)
         self._read()
         # The writer syncs in groups, and nobody may be told of an event that a power cut could undo.
         self.storage.sync()
@@ -57,11 +85,10 @@ class Reader:
 
     def events_of(self, record: Record) -> Iterator[Event]:
         """Yield a step's events from the file. They include what `RunState` does not keep, such as its transcript."""
-        mention = b'"step":%d,' % record.id
-        for line in self.storage.lines(0):
-            if mention in line and line.endswith(b"\n"):
+        for offset in self._index.offsets_of(record.id, self.state.position):
+            if (line := next(self.storage.lines(offset), b"")).endswith(b"\n"):
                 event = from_json(text_of(line))
-                if event.get("step") == record.id and event["n"] <= self.state.position:
+                if event.get("step") == record.id:
                     yield event
 
     def _was_rewritten(self) -> bool:

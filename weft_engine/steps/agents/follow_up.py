@@ -78,8 +78,9 @@ class FollowUp:
     async def rebuilt(self, journal: Reader) -> str:
         """Return the text that stands in for the earlier conversation, and for those that it followed in turn."""
         chain = [self.earlier]
-        while before := chain[0].agent.after_step:
-            chain.insert(0, journal.state.steps[before])
+        while before := chain[-1].agent.after_step:
+            chain.append(journal.state.steps[before])
+        chain.reverse()
         parts = await asyncio.to_thread(lambda: [_retold(journal, record, len(chain)) for record in chain])
         return _REBUILT.format("\n\n".join(parts).replace("</earlier_conversation", "<\\/earlier_conversation"))
 
@@ -114,8 +115,9 @@ def _retold(journal: Reader, record: Record, steps: int) -> str:
     while first and (room := room - len(said[first - 1])) >= 0:
         first -= 1
     longest = _ROOM_FOR_TASKS // steps // 2
-    prompt, result = journal.load(record.content)["prompt"], json.dumps(journal.load(record.value), ensure_ascii=False)
-    if attached := journal.load(record.content).get("attach"):
+    content = journal.load(record.content)
+    prompt, result = content["prompt"], json.dumps(journal.load(record.value), ensure_ascii=False)
+    if attached := content.get("attach"):
         prompt += f"\n[These files were attached: {', '.join(attached)}]"
     gap = [f"[{first} messages left out]"] if first else []
     return "\n\n".join(
