@@ -19,7 +19,7 @@ from weft_engine.launch.programs import Program, Programs
 from weft_engine.launch.run import Run
 from weft_engine.launch.services import Services
 from weft_engine.launch.undoing import UndoExecution
-from weft_engine.loading.inspection import named_secrets
+from weft_engine.loading.source_checks import named_secrets
 from weft_engine.providers.credentials import vendor_keys
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Router

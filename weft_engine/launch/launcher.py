@@ -34,8 +34,8 @@ from weft_engine.launch.programs import Program, Programs
 from weft_engine.launch.run import Run
 from weft_engine.launch.undoing import record_undo
 from weft_engine.loading import bundle
-from weft_engine.loading.inspection import named_providers
 from weft_engine.loading.registry import Registry
+from weft_engine.loading.source_checks import named_providers
 from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider

@@ -16,7 +16,7 @@ from weft_engine.git.wrapper import Git
 from weft_engine.journal.events import Origin, Source
 from weft_engine.journal.writer import Journal
 from weft_engine.launch.shadow_gate import Gated, gate_on_record
-from weft_engine.loading import bundle, inspection
+from weft_engine.loading import bundle, source_checks
 from weft_engine.loading.bundle import Bundle
 from weft_engine.loading.loader import Package
 from weft_engine.loading.registry import BUILT_IN, Registry
@@ -117,7 +117,7 @@ class Programs:
                 program = self._children[name] = self._of_file(self._registry.by_name(name), journal)
                 journal.append({"type": "source.retained", "child": name, **program.retention(journal)})
             if code := self._children[name].bundle:
-                journal.secrets.watch(inspection.named_secrets(code))
+                journal.secrets.watch(source_checks.named_secrets(code))
         return self._children[name].definition, self._children[name].digest
 
     def close(self) -> None:
@@ -167,7 +167,7 @@ class Programs:
         shadow: Shadow | None = None,
         journal: Journal | None = None,
     ) -> Program:
-        for provider, place in inspection.named_providers(code):
+        for provider, place in source_checks.named_providers(code):
             try:
                 require_known(provider, self._providers)
             except UsageError as error:

@@ -1,4 +1,4 @@
-"""Enforces the determinism rules at run time, for what `inspection.py` cannot see, such as a computed name."""
+"""Enforces the determinism rules at run time, for what `source_checks.py` cannot see, such as a computed name."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from typing import Any
 from weft_engine.authoring.definitions import Workflow
 from weft_engine.authoring.views import PAGES
 from weft_engine.errors import UsageError
-from weft_engine.loading import fence, inspection
+from weft_engine.loading import fence, source_checks
 from weft_engine.loading.bundle import (
     CACHED_MODULES,
     Bundle,
@@ -44,7 +44,7 @@ class Package:
     def workflow(self) -> Workflow[..., Any]:
         """Check and execute the source, and return its main workflow. Any failure is raised as `UsageError`."""
         entry = self._bundle.entry
-        inspection.check(self._bundle)
+        source_checks.check(self._bundle)
         try:
             module = self._load(entry)
         except (Exception, SystemExit) as error:

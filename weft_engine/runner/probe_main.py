@@ -27,7 +27,7 @@ from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.launch.preview import preview
 from weft_engine.launch.programs import Program, Programs
 from weft_engine.loading.bundle import file_name
-from weft_engine.loading.inspection import agent_schemas
+from weft_engine.loading.source_checks import agent_schemas
 from weft_engine.providers.projection import OPENAI, Projection, for_claude
 from weft_engine.providers.registry import Providers
 from weft_engine.runner.messages import refusal_of

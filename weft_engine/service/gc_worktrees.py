@@ -19,7 +19,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.writer import Journal
 from weft_engine.loading.bundle import Bundle
-from weft_engine.loading.inspection import named_secrets
+from weft_engine.loading.source_checks import named_secrets
 from weft_engine.reports.status import observe
 from weft_engine.steps.agents import saving
 from weft_engine.steps.repository import RunRepository

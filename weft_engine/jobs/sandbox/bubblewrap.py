@@ -137,7 +137,10 @@ def _program() -> str | None:
 
 
 def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """Return bubblewrap's command line up to the command itself, and the environment variables to set inside."""
+    """Return bubblewrap's command line up to the command itself, and the environment variables to set inside.
+
+    This blocks: it creates folders in `policy.private`, and may start a sandbox to see whether overlays work.
+    """
     program, home = _program() or "bwrap", in_home("~").resolve()
     mounts = _Mounts({path.resolve(): _EMPTY for path in (*_TEMPORARY, _RUN) if path.is_dir()})
     for path in _needed(policy, argv, env):

@@ -19,7 +19,7 @@ from platformdirs import user_cache_path
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, WeftError
-from weft_engine.loading import inspection
+from weft_engine.loading import source_checks
 from weft_engine.loading.bundle import Bundle, file_name, from_file
 from weft_engine.loading.registry import BUILT_IN, Registry
 from weft_engine.loading.shadowing import unapproved
@@ -72,7 +72,7 @@ def _check_source(places: Places, name: str, path: Path) -> Checked:
     except UsageError as error:
         return Checked(name, path, None, [Diagnostic("load", str(error))])
     try:
-        inspection.check(bundle)
+        source_checks.check(bundle)
     except UsageError as error:
         return Checked(name, path, bundle, [Diagnostic("fence", line) for line in error.message.splitlines()])
     if shadow := unapproved(places, path):

@@ -140,7 +140,10 @@ class ConflictGuard:
             await self._ask(live, found, can_skip=can_skip)
 
     def unmet(self, subjects: Sequence[str], more: Callable[[], Iterable[Difference]] = lambda: ()) -> list[Difference]:
-        """Return the differences from what the run expects that nobody has accepted. This blocks."""
+        """Return the differences in `subjects`, and those that `more` finds, that nobody has accepted. This blocks.
+
+        Another branch or a half-finished git operation is returned alone. A disabled guard finds nothing.
+        """
         if not self.enabled:
             return []
         if found := self._differences([subject for subject in subjects if subject in (BRANCH, OPERATION)]):

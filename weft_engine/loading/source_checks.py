@@ -32,7 +32,7 @@ def check(bundle: Bundle) -> None:
 
 
 def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
-    """Yield each literal `provider="..."` in the source, with its `file:line`."""
+    """Yield each literal `provider="..."` in a call of an agent or a workflow, with its `file:line`."""
     for module, tree in bundle.trees.items():
         for node in nodes_of(tree):
             if isinstance(node, ast.Call) and _last_name(node.func) in _ROUTED_CALLS:
@@ -113,7 +113,10 @@ class _Inspector:
                 yield node.lineno, f"{name} {advice}"
 
     def _meaning(self, node: ast.expr) -> str | None:
-        """Return the dotted name that an expression refers to, if the imports make that certain."""
+        """Return the dotted name that an expression refers to, or `None` if that is not certain.
+
+        A name that the module neither imports nor defines is taken for a builtin, as in `builtins.open`.
+        """
         if isinstance(node, ast.Attribute):
             owner = self._meaning(node.value)
             return owner and f"{owner}.{node.attr}"
