@@ -12,6 +12,10 @@ from tests.support.terminal import in_process
 from tests.support.waits import until
 from weft_engine.errors import UsageLimitError
 from weft_engine.providers.protocol import Account, Provider, Turn
+from weft_engine.service.run_details import RunDetails
+from weft_engine.service.run_sections import heading_of
+from weft_engine.service.service import Service
+from weft_mcp.cli import following
 
 
 class Held(Provider):
@@ -102,7 +106,12 @@ def test_a_killed_runner_frees_its_share_and_every_repositorys_runs_are_in_reach
         monkeypatch.chdir(other.root)
         quick = weft("run", "quick", "--detach", "--json").json
         until(lambda: "1 agent waiting for one" in weft("status", "--json").json["next"])
-        project.kill_runner(hog)
+        assert "limits.machine" in heading_of(RunDetails(Service(other.root).catalogue, quick["run_id"])).held
+        with monkeypatch.context() as patch:  # a command that stays with the run says why nothing moves
+            patch.setattr(following, "_SHORT_SLEEP", "0s")
+            patch.setattr(following, "say", lambda _, text, style: "machine" in text and project.kill_runner(hog))
+            assert weft("status", "--watch").code == 3
+        assert not project.has_runner(hog)
         until(lambda: other.events(quick, "request.opened"))
 
         monkeypatch.chdir(project.root)

@@ -71,6 +71,25 @@ async def test_an_undo_acts_on_the_branch(project):
     assert (subjects(project), project.read("a.txt"), worktrees(project)) == ([], "fixed", [])
 
 
+async def test_an_undo_of_a_merged_and_deleted_branch_is_a_commit_that_can_be_merged(project):
+    engine = project.engine()
+    run = await engine.run(source=source(LAND), on_branch="night")
+    project.git("merge", "-q", "night")
+    project.git("branch", "-d", "night")
+    undone = await engine.control(run.run_id, "undo")
+    assert "changed only the branch night" in undone.caveats[0]
+    assert (subjects(project), project.read("a.txt")) == (["Undo changes of the workflow main"], "fixed")
+    project.git("merge", "-q", "night")
+    assert project.read("a.txt") is None
+
+
+async def test_a_failed_check_is_not_said_to_be_of_the_users_files(project):
+    check = 'await ctx.check("tests", exec=["test", "-f", "a.txt"]{})\n'
+    body = check.format("") + 'fix = await edit(ctx, "fix", {"a.txt": "a"})\n' + check.format(", on=fix") + GATE
+    run = await project.engine().run(source=source(body), on_branch="night")
+    assert run.caveats[0].startswith("The check tests failed on night as it is. It passes with fix")
+
+
 async def test_a_failed_run_keeps_its_work_and_goes_on_from_what_the_user_added(project):
     engine = project.engine()
     failed = await engine.run(source=source(LAND + "raise ValueError"), on_branch="night")

@@ -17,9 +17,10 @@ def test_the_queue_leads_to_another_repositorys_request_which_can_be_answered_th
     with Project(tmp_path / "other") as other, Manager(project) as ui:
         other.copy_of(project)
         code = source("await ctx.gate('Ship <b>it</b>', risk='high')")
-        run = ui.engine(lambda _: other.engine().run(source=code))
+        run = ui.engine(lambda _: other.engine().run(source=code, on_branch="night"))
         queue = ui.html("/")
         assert all(said in queue for said in (f'href="/runs/{run.run_id}"', str(other.root), "Ship &lt;b&gt;it"))
-        assert "Ship &lt;b&gt;it" in ui.html(f"/runs/{run.run_id}")
+        page = ui.html(f"/runs/{run.run_id}")
+        assert "Ship &lt;b&gt;it" in page and "<code>night</code>" in page
         answered = ui.act(run.run_id, "answer", request_id="h1", answer={"approved": True}, wait="30s")
         assert (answered["status"], run.run_id in ui.html("/")) == ("complete", False)

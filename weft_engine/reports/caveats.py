@@ -145,7 +145,8 @@ def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
     if not (waiting and last.passed and last.disposition == "executed"):
         return ""
     names = listed(list(map(outcomes.patch_namer(view.state), last.on)))
-    return f" on your files as they are. It passes with {names}, which has not landed"
+    where = f"{view.state.on_branch} as it is" if view.state.on_branch else "your files as they are"
+    return f" on {where}. It passes with {names}, which has not landed"
 
 
 def _stale(view: RunView) -> Iterator[str]:

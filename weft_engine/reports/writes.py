@@ -108,6 +108,8 @@ def undos(view: RunView) -> Iterator[str]:
             continue
         files = listed(list(dict.fromkeys(path for record in done for path in record.landing.files)))
         told = f"The {order['by']} undid {names(done)}, in {files}."
+        if state.on_branch:
+            told += f" That changed only the branch {state.on_branch}, not one that it was merged into."
         if left := [record for record in asked if record.landing.landed and not record.landing.undone]:
             told += f" That left out {names(left)}, which had clashed with later edits or was gone already."
         if undo.landing.markers:

@@ -24,6 +24,7 @@ from weft_engine.reports.timeline import Timeline, timeline_of
 from weft_engine.reports.tree import in_order
 from weft_engine.reports.writes import Written, direct_writers, taken_out, written_by
 from weft_engine.service.run_details import RunDetails
+from weft_engine.service.waiting import why_queued
 
 
 class SectionCounts(TypedDict):
@@ -54,6 +55,7 @@ class RunHeading:
     agents: list[Activity]
     wakes_at: float | None
     scripted: bool
+    on_branch: str | None
     # A child's failed lanes. Those of a root run are among its caveats.
     dropped: int
     counts: SectionCounts
@@ -81,11 +83,12 @@ def heading_of(details: RunDetails) -> RunHeading:
         failed_step=details.failed_step,
         caveats=details.caveats,
         resumed=resumed_of(view),
-        held=why_held(state),
+        held=(why_queued(state.run_id) if status == "running" else None) or why_held(state),
         paused=bool(state.paused_by),
         agents=activities(view, time.time()),
         wakes_at=state.wakes_at,
         scripted=view.scripted,
+        on_branch=state.on_branch,
         dropped=len(view.marks("drop")) if view.child else 0,
         counts={
             "steps": sum(record.kind not in UNCOUNTED for record in view.steps),

@@ -17,7 +17,6 @@ from weft_engine.config.places import Places
 from weft_engine.errors import UsageError, WeftError, require_count
 from weft_engine.git.discovery import link_runs, locate, note_if_moved
 from weft_engine.git.patches.tree_diff import diff_in
-from weft_engine.jobs.machine import queued_agents
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.store import RunName
@@ -51,11 +50,10 @@ from weft_engine.service.replies import (
     reply_for,
 )
 from weft_engine.service.scheduling import list_schedules
-from weft_engine.service.waiting import report_written, wait_for_news
+from weft_engine.service.waiting import report_written, wait_for_news, why_queued
 from weft_engine.util import limits
 from weft_engine.util.durations import format_time, seconds
 from weft_engine.util.json_data import Json, require_portable
-from weft_engine.util.text import counted
 from weft_engine.values.controls import Control
 
 _CANCEL_GRACE = 2.5
@@ -337,8 +335,8 @@ class Service:
             self._will_be_woken(run)
         status = await wait_for_news(reader, run, caller, wait_seconds)
         remark = last_words(run) if status == "interrupted" else why_held(reader.state)
-        if status == "running" and (queued := queued_agents(run.id)):
-            remark = f"All places of limits.machine are taken, and it has {counted(queued, 'agent')} waiting for one."
+        if status == "running":
+            remark = why_queued(run.id) or remark
         advise = caller.advise
         if status == "waiting" and reader.state.wakes_at and not self._will_be_woken(run):
             remark, advise = (

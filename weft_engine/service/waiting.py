@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 import anyio
 
+from weft_engine.jobs.machine import queued_agents
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
@@ -16,12 +17,20 @@ from weft_engine.reports.stored_files import stored_summary
 from weft_engine.reports.view import RunView
 from weft_engine.runner.control import Connection, connect
 from weft_engine.service.replies import Caller
+from weft_engine.util.text import counted
 
 _PARKED_POLL = 0.1
 _HANDOVER_POLL = 0.01
 _HEARTBEAT = 10.0
 _PROGRESS_INTERVAL = 0.5
 _LAST_WRITES = 1.0
+
+
+def why_queued(run_id: str) -> str | None:
+    """Return a sentence that says so, if agents of a running run are waiting for a place on the machine."""
+    if not (queued := queued_agents(run_id)):
+        return None
+    return f"All places of limits.machine are taken, and it has {counted(queued, 'agent')} waiting for one."
 
 
 async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: float) -> Status:

@@ -186,8 +186,8 @@ class RunCheckout:
         """Whether `tip` is this run's closing commit, and nothing else has come to depend on it."""
         user = Git(self.places.root)
         run = user.line("log", "-1", f"--format=%(trailers:key={_TRAILER},valueonly)", tip, "--").strip()
-        if new:
-            return run in (self.state.run_id, self.state.forked_from)
+        if new and run == self.state.forked_from:
+            return True
         holders = ("for-each-ref", "--format=%(refname)", "--contains", tip)
         return run == self.state.run_id and user.line(*holders) == self._ref
 
@@ -246,7 +246,8 @@ class RunCheckout:
             private.run("add", "--all", "--sparse")
             tree, included = private.line("write-tree"), set(private.paths("ls-files", "-z"))
         if tree != git.line("rev-parse", "HEAD^{tree}"):
-            commit = _with_identity(git).run("commit-tree", "-p", head, tree, stdin=self._message()).decode().strip()
+            message = self._message(git.paths("diff-tree", "-r", "-z", "--name-only", head, tree))
+            commit = _with_identity(git).run("commit-tree", "-p", head, tree, stdin=message).decode().strip()
         if Head(self.path).branch() == self.state.on_branch:
             git.run("update-ref", "--no-deref", "HEAD", head)
         git.run("update-ref", "-m", "weft: the run's work", self._ref, commit, tip or "")
@@ -258,8 +259,10 @@ class RunCheckout:
         landed = (path for record in outcomes.landings(self.state) for path in record.landing.files)
         return {*landed, *filter(None, (record.file_write.path for record in self.state.of_kind("fs.write")))}
 
-    def _message(self) -> bytes:
-        subject = f"Apply the changes of the workflow {' '.join(self.state.workflow.split())}"
+    def _message(self, changed: Collection[str]) -> bytes:
+        undone = {path for record in outcomes.undone(self.state) for path in record.landing.files}
+        verb = "Undo" if undone.difference(self._written()).issuperset(changed) else "Apply the"
+        subject = f"{verb} changes of the workflow {' '.join(self.state.workflow.split())}"
         return f"{subject}\n\n{_TRAILER}: {self.state.run_id}\n".encode()
 
 

@@ -16,6 +16,7 @@ from weft_engine.errors import UsageError
 from weft_engine.service.overview import RunWatcher
 from weft_engine.service.replies import Caller, RunReply, quiet_agents
 from weft_engine.service.service import Service
+from weft_engine.service.waiting import why_queued
 from weft_mcp.cli.asking import answer_in_place, can_ask, heading
 from weft_mcp.cli.drawing import draw
 from weft_mcp.cli.terminal import one_line, say
@@ -41,13 +42,16 @@ class AttachedRun:
         return anyio.run(self.service.wait, replace(self.caller, shown=set()), self.run_id, wait)
 
     def settle(self) -> RunReply:
-        """Wait until the run ends or waits. A new request, or an agent that goes quiet, is announced once."""
+        """Wait until the run ends or waits. A new request, a quiet agent and a full machine are announced once."""
         told: set[str] = set()
+        queued = None
         while (reply := self.now(_SHORT_SLEEP))["status"] == "running":
             for request in reply["pending"]:
                 if request["id"] not in told:
                     told.add(request["id"])
                     say(self.console, f"{heading(request)} {one_line(request['question'])}", "yellow")
+            if not queued and (queued := why_queued(self.run_id)):
+                say(self.console, f"{queued} See what has them: weft ls --all --status running", "yellow")
             quiet = {agent["step"]: agent for agent in reply.get("agents", ()) if "quiet" in agent}
             for step in quiet.keys() - told:
                 told.add(step)
