@@ -102,18 +102,21 @@ class Throttle(ProviderLimit):
 
     @asynccontextmanager
     async def place(self, wait: Wait, *, first: bool, at_once: bool) -> AsyncIterator[bool]:
-        turn = asyncio.get_running_loop().create_future()
-        if at_once:
-            self._admit(turn)
+        turn = None
+        if at_once or (not self._queue and self._active + 1 <= self._limit):
+            self._active += 1
         else:
+            turn = asyncio.get_running_loop().create_future()
             (self._queue.appendleft if first else self._queue.append)(turn)
             self._let_in()
         try:
-            if queued := not turn.done():
+            if turn and not turn.done():
                 await wait(turn)
-            yield queued
+                yield True
+            else:
+                yield False
         finally:
-            if not turn.cancel():
+            if not (turn and turn.cancel()):
                 self._active -= 1
                 self._let_in()
 
@@ -125,6 +128,8 @@ class Throttle(ProviderLimit):
         return True
 
     def widen(self) -> None:
+        if self._limit == math.inf:
+            return
         self._limit += 1 / self._limit
         if self._limit >= self._most:
             self._limit = math.inf
@@ -133,8 +138,5 @@ class Throttle(ProviderLimit):
     def _let_in(self) -> None:
         while self._queue and self._active + 1 <= self._limit:
             if not (turn := self._queue.popleft()).cancelled():
-                self._admit(turn)
-
-    def _admit(self, turn: asyncio.Future[None]) -> None:
-        self._active += 1
-        turn.set_result(None)
+                self._active += 1
+                turn.set_result(None)

@@ -176,6 +176,8 @@ def _without_surplus(value: Json, node: JsonObject, root: JsonObject) -> Json:
 
     Where a field is missing, an unknown key may be a typo for it, so it is kept for validation to refuse.
     """
+    if not isinstance(value, dict | list):
+        return value
     if "$ref" in node:
         return _without_surplus(value, root["$defs"][node["$ref"].rpartition("/")[2]], root)
     if len(branches := [branch for branch in node.get("anyOf", ()) if branch.get("type") != "null"]) == 1:

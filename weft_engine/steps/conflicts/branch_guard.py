@@ -9,6 +9,7 @@ one request.
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
@@ -41,6 +42,8 @@ from weft_engine.util.json_data import Json, digest, shorten
 from weft_engine.util.threads import to_completion
 
 _MOST_SHOWN = 20
+# Steps that only read, and start or end within this many seconds, share one look at HEAD. Git takes longer to switch.
+_SAME_MOMENT = 0.001
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class ConflictGuard:
         self._repo = repo
         self._head = head.Head(root)
         self._dispute: Dispute | None = None
+        self._fitted_at = -_SAME_MOMENT
         self._surveying = asyncio.Lock()
         self._last_look: tuple[str, dict[str, str]] = ("", {})
         if BRANCH not in state.expected:  # not every journal names one
@@ -209,9 +213,14 @@ class ConflictGuard:
 
         For "files", another branch with the same files will do.
         """
-        if self.on_its_branch():
+        only_files = live.call.step.needs == "files"
+        if only_files and time.monotonic() < self._fitted_at + _SAME_MOMENT:
             return True
-        lenient = live.call.step.needs == "files" and not self._state.created.get("scheduled")
+        began = time.monotonic()
+        if self.on_its_branch():
+            self._fitted_at = began
+            return True
+        lenient = only_files and not self._state.created.get("scheduled")
         return lenient and head.same_files(self.git, self._state.expected[BRANCH])
 
     def _differences(self, subjects: Sequence[str]) -> list[Difference]:
