@@ -351,6 +351,7 @@ class Execution:
     def _on_step_done(self, live: StepRunner, task: asyncio.Task[None]) -> None:
         """Clean up after a live step's task has ended. An error that the step did not record fails the run."""
         del self._live[live]
+        live.call.future.on_cancel = None  # a reference cycle, which would keep the step until the next collection
         error = None if task.cancelled() else task.exception()
         if error and not (live.ended or self._closing) and (fault := interruption(error)):
             self._interruption = fault

@@ -214,6 +214,9 @@ class AgentStep(Step[AgentResult[T]]):
                     await self._start_over(live, error)
                 else:
                     self._vendor.answered()
+                    # Both refer back to this step. Without them, it is freed as soon as its result is delivered.
+                    self._messenger = None
+                    del self._backoff
                     return raw
 
     async def _start_over(self, live: LiveStep, error: StepError) -> None:
@@ -346,6 +349,7 @@ class AgentStep(Step[AgentResult[T]]):
                     first += _RESTARTED
                 self._messenger = observer.messenger = Messenger(live, session)
                 raw = await self._turns(live, self._messenger, observer, first)
+                observer.messenger = None
                 keep(raw)
                 given.append(raw)
                 return raw
