@@ -18,13 +18,14 @@ _STEPS_SHOWN = 15
 
 
 def phases(view: RunView) -> Iterator[str]:
-    """The table of phases, with the steps and the spend of each."""
+    """The table of phases, with the steps, the spend and the cache hit rate of each."""
     if view.steps:
-        yield "| Phase | Steps | Tokens | Cost |\n|---|---|--:|--:|"
+        yield "| Phase | Steps | Tokens | Cost | Cache hits |\n|---|---|--:|--:|--:|"
     for phase, records in in_order(view).items():
         counts = Counter(status_in(view, record) for record in records if record.kind not in UNCOUNTED)
         steps = ", ".join(f"{number} {status}" for status, number in counts.items())
-        yield f"| {cell(phase or '(none)')} | {steps or 'none'} | {_amounts(total(records))} |"
+        usage = total(records)
+        yield f"| {cell(phase or '(none)')} | {steps or 'none'} | {_amounts(usage)} | {_hit_rate(usage)} |"
 
 
 def costs(view: RunView) -> Iterator[str]:
@@ -61,3 +62,9 @@ def _attempts(record: Record) -> int:
 
 def _amounts(usage: Usage) -> str:
     return f"{usage.tokens:,} | {dollars(usage.usd)}"
+
+
+def _hit_rate(usage: Usage) -> str:
+    """Return the share of the input tokens that were read from the vendor's prompt cache, or "" if there were none."""
+    sent = usage.tokens - usage.output
+    return f"{usage.cache_read / sent:.0%}" if sent else ""
