@@ -59,7 +59,7 @@ async def test_edits_are_allowed_all_over_the_worktree_and_nowhere_else(project,
     await one_turn(ClaudeProvider(), writing)
     assert [project.read(path) for path in allowed] == ["new"] * 3
     assert (list(outside.iterdir()), project.read(".git/hooks/pre-commit")) == ([], None)
-    assert "src/**" in str(anthropic.requests[0].body["system"])
+    assert "Go.\n\nChange only files that match: src/**." in anthropic.requests[0].text
 
 
 @needs_sandbox

@@ -9,13 +9,22 @@ from weft_engine.providers.protocol import AgentRequest
 # is installed.
 SANDBOX_VARIABLES = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
 WEB_FEES = "The vendor's fees for web searches are not in the cost."
+_WRITING = (
+    "You work in a disposable copy of the project, and what you change there becomes a patch. "
+    "{} Do not commit, and leave no scratch files."
+)
+_SCOPE_FOLLOWS = "Change only files that match the patterns in the last line of your task."
 
 
-def situation(request: AgentRequest) -> str:
-    """Return the system prompt text that says that nobody can answer questions, and what the agent may change."""
-    text = f"You are one step of an automated workflow, and nobody can answer questions. {rights(request)}"
+def situation(request: AgentRequest, *, with_scope: bool = True) -> str:
+    """Return the system prompt text that says that nobody can answer questions, and what the agent may change.
+
+    Without the scope, the text is the same for all writers, and `scope` must follow the prompt.
+    """
+    may = rights(request) if with_scope or request.write is None else _WRITING.format(_SCOPE_FOLLOWS)
+    text = f"You are one step of an automated workflow, and nobody can answer questions. {may}"
     if request.folder:
-        text += f" You start in the project's folder {request.folder}. Patterns above count from the project's root."
+        text += f" You start in the project's folder {request.folder}. Patterns count from the project's root."
     return text
 
 
@@ -23,10 +32,12 @@ def rights(request: AgentRequest) -> str:
     """Return the sentences that say what the agent may change."""
     if request.write is None:
         return "You can read the project but not change it."
-    return (
-        "You work in a disposable copy of the project, and what you change there becomes a patch. "
-        f"Change only files that match: {', '.join(request.write)}. Do not commit, and leave no scratch files."
-    )
+    return _WRITING.format(scope(request))
+
+
+def scope(request: AgentRequest) -> str:
+    """Return the sentence that names the files that a writer may change, or "" for a reader."""
+    return "" if request.write is None else f"Change only files that match: {', '.join(request.write)}."
 
 
 def prohibitions(denied: DenyRules) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.processes.families import family
 from weft_engine.providers.claude import account
+from weft_engine.providers.claude.sharing import SharedStarts
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
 from weft_engine.providers.models import reject_foreign, vendor_of
@@ -31,6 +32,7 @@ class ClaudeProvider(Provider):
         self._settings = settings or ProviderSettings()
         self._secrets = account.secrets() + (hidden or Secrets())
         self._prices = Prices("anthropic", self._settings.prices)
+        self._shared = SharedStarts()
 
     def has_credentials(self) -> bool | None:
         return account.has_credentials()
@@ -45,9 +47,10 @@ class ClaudeProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        first = self._shared.join(request)
         session_class = await load(_session_class)
         async with family() as processes:
-            session = session_class(request, observer, self._prices, processes)
+            session = session_class(request, observer, self._prices, processes, first)
             try:
                 await session.connect(self._settings.sandbox, self._secrets)
                 yield session

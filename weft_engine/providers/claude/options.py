@@ -83,7 +83,8 @@ async def options_for(
     options = _read_only_options(request, instructions, settings, servers)
     if request.write is not None:
         options = _with_write_access(options, request, shell)
-    additions = [briefing.situation(request), _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
+    situation = briefing.situation(request, with_scope=False)
+    additions = [situation, _SHELLS[shell], briefing.prohibitions(settings.denied), _ENDING]
     if shell == "sandboxed":
         hidden = secrets + Secrets(request.hidden)
         if history := await asyncio.to_thread(hidden_history, settings.denied):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import signal
 import uuid
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +21,22 @@ from claude_agent_sdk import (
     ClaudeSDKError,
     HookJSONOutput,
     HookMatcher,
+    Message,
     ResultMessage,
+    StreamEvent,
+    SystemMessage,
 )
 
-from weft_engine.errors import HaltError, WeftError
+from weft_engine.errors import HaltError, StepError, WeftError
 from weft_engine.processes.environment import wrapper_script
 from weft_engine.processes.families import Family
+from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox, tools
 from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import LONGEST_CONTEXT, Shell, options_for
 from weft_engine.providers.claude.reading import ClaudeTurnReader
+from weft_engine.providers.claude.sharing import FIVE_MINUTE_MESSAGES, HEADING, FirstRequest, user_controls_cache
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
@@ -41,7 +49,9 @@ _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
 class ClaudeSession:
     """A Claude Code process that runs one step's turns. `processes` tracks it and its children, to end them later."""
 
-    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family) -> None:
+    def __init__(
+        self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family, first: FirstRequest
+    ) -> None:
         self.continued = False
         self.mailbox = Mailbox()
         # Why the hook has ended the turn between two requests.
@@ -49,6 +59,12 @@ class ClaudeSession:
         self._request = replace(request, environment=request.environment | processes.variables)
         self._processes = processes
         self._media = request.media
+        self._first = first
+        self._sent = self._answered = False
+        self._sets_breakpoint = True
+        self._reconnect: Callable[[], Awaitable[None]]
+        # A writer's scope, until it is sent. It differs between lanes, so it is not in the system prompt.
+        self._scope = briefing.scope(request)
         self._observer = observer
         self._prices = prices
         self._meter = Meter(observer, prices, continued=False)
@@ -57,11 +73,14 @@ class ClaudeSession:
 
     async def connect(self, sandboxed: bool, secrets: Secrets) -> None:
         """Start Claude Code, continuing the request's conversation if that still exists."""
+        self._reconnect = partial(self.connect, sandboxed, secrets)
         self._remove_placeholders()  # in case an earlier session was killed
         async with options_for(self._request, await self._shell(sandboxed), secrets, self._observer) as options:
             # The SDK passes on any event's name, although its type does not list this one.
             hooks: Any = (options.hooks or {}) | {"PostToolBatch": [HookMatcher(hooks=[self._between_requests])]}
-            await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks))
+            self._sets_breakpoint &= not user_controls_cache(os.environ | options.env)
+            env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint else {})
+            await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks, env=env))
             if options.mcp_servers and self._client:
                 await tools.require_servers(self._client)
 
@@ -74,7 +93,7 @@ class ClaudeSession:
         except WeftError as error:
             self._stopped = error
             return {"continue_": False}
-        if not (told := self.mailbox.take(LONGEST_CONTEXT)):
+        if not (told := self._with_scope(self.mailbox.take(LONGEST_CONTEXT - len(self._scope)))):
             return {}
         record(self._observer, "user", told)
         added: Any = {"hookEventName": "PostToolBatch", "additionalContext": told}
@@ -106,18 +125,34 @@ class ClaudeSession:
 
     async def turn(self, message: str) -> Turn:
         """Send `message`, and follow Claude Code to its result. On an error or a cancel, interrupt it."""
-        assert self._client is not None
-        reading = ClaudeTurnReader(self._observer)
-        message, self._stopped = self.mailbox.after(message), None
+        shared = await self._shared_start(message)
+        message = self.mailbox.after(message)
         record(self._observer, "user", message)
         try:
-            result = await self._follow(self._client, message, reading)
+            return await self._send(shared, message.removeprefix(shared))
+        except StepError as error:
+            if not shared or self._answered or "cache_control" not in error.message:
+                raise
+        # Nothing has been paid. The breakpoint is in the saved conversation too, so begin a new one.
+        self._observer.caveat("Claude's endpoint refused a cache breakpoint, so shared prompt text was paid in full.")
+        await self.close()
+        self._request, self._scope = replace(self._request, session=None), briefing.scope(self._request)
+        self._sets_breakpoint = False
+        await self._reconnect()
+        return await self._send("", message)
+
+    async def _send(self, shared: str, rest: str) -> Turn:
+        assert self._client is not None
+        reading, self._stopped = ClaudeTurnReader(self._observer), None
+        try:
+            result = await self._follow(self._client, shared, self._with_scope(rest), reading)
         except ClaudeSDKError as error:
             raise FAILURES.stopped(self._explain(error)) from None
         except BaseException:
             await self._interrupt(self._client)
             raise
         finally:
+            self._first.settle(cached=False)
             self._remove_placeholders()
         if self._stopped:
             raise self._stopped
@@ -133,12 +168,37 @@ class ClaudeSession:
         finally:
             self._remove_placeholders()
 
-    async def _follow(self, client: ClaudeSDKClient, message: str, reading: ClaudeTurnReader) -> ResultMessage | None:
+    async def _shared_start(self, message: str) -> str:
+        """Return the text to cache before the rest of a new conversation's `message`, once it is time to send it."""
+        sent, self._sent = self._sent, True
+        # A conversation that goes on has its breakpoint already, and the API allows no further one.
+        if sent or self.continued or self._request.after:
+            return ""
+        shared = await self._first.wait(self._observer.checkpoint)
+        return shared if self._sets_breakpoint and (shared == HEADING or message.startswith(shared)) else ""
+
+    def _with_scope(self, text: str) -> str:
+        scope, self._scope = self._scope, ""
+        return "\n\n".join(filter(None, [text, scope]))
+
+    def _notice(self, event: Message) -> None:
+        if isinstance(event, StreamEvent):
+            self._answered = True
+            self._first.settle(cached=True)
+        elif isinstance(event, SystemMessage) and event.subtype == "api_retry":
+            self._first.settle(cached=False)
+        elif isinstance(event, SystemMessage) and event.subtype == "compact_boundary":
+            self._scope = briefing.scope(self._request)  # the summary may have left it out
+
+    async def _follow(
+        self, client: ClaudeSDKClient, shared: str, message: str, reading: ClaudeTurnReader
+    ) -> ResultMessage | None:
         media, self._media = self._media, ()
-        await client.query(tools.with_media(message, media) if media else message)
+        await client.query(tools.user_message(shared, media, message) if shared or media else message)
         result = None
         async for event in client.receive_response():
             self._meter.observe(event)
+            self._notice(event)
             if isinstance(event, ResultMessage):
                 result = event
             else:

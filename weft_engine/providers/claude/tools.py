@@ -57,12 +57,13 @@ async def require_servers(client: ClaudeSDKClient) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def with_media(text: str, media: Sequence[Media]) -> AsyncIterator[dict[str, Any]]:
-    """Yield the user message that has `media` before `text`."""
+async def user_message(shared: str, media: Sequence[Media], text: str) -> AsyncIterator[dict[str, Any]]:
+    """Yield a user message of `shared`, which ends with a cache breakpoint, then `media`, then `text`."""
+    cached = {"type": "text", "text": shared, "cache_control": {"type": "ephemeral"}}
     blocks = [
         {"type": "image" if one.is_image else "document"}
         | {"source": {"type": "base64", "media_type": one.type, "data": one.data}}
         for one in media
     ]
-    content = [*blocks, {"type": "text", "text": text}]
+    content = [*([cached] if shared else []), *blocks, {"type": "text", "text": text}]
     yield {"type": "user", "message": {"role": "user", "content": content}, "parent_tool_use_id": None}

@@ -1,0 +1,115 @@
+"""A fan-out pays once for what its lanes share. The binary is real, the model scripted, and the cache modelled."""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+
+import httpx2
+import pytest
+
+from tests.providers.steps import one_turn, request_in
+from tests.support.anthropic_api import error, output
+from tests.support.project import source
+from tests.support.prompt_cache import PromptCache, blocks_of, lifetimes
+from weft_engine.providers.claude import ClaudeProvider, sharing
+from weft_engine.providers.protocol import AgentRequest
+
+BRIEF = "Keep to the rules of the house.\n" * 500
+DONE = output(value="done")
+FAN_OUT = f"""
+def ask(name):
+    return ctx.agent.detailed({BRIEF!r} + f"Mend {{name}}.", schema=str, write=[name])
+first, _ = ctx.all(await ctx.parallel(["a.py", "b.py"], ask))
+return await ctx.agent({BRIEF!r} + "Why?", schema=str, after=first)
+"""
+
+
+def join(shared, *prompts, model=None):
+    return [shared.join(AgentRequest(prompt, {}, False, "/", model=model)) for prompt in prompts]
+
+
+def wait(lane):
+    return asyncio.create_task(lane.wait(lambda: None))
+
+
+async def held(task):
+    return bool((await asyncio.wait([task], timeout=0.02))[1])
+
+
+async def test_writers_on_a_subscription_pay_once_for_what_they_share_and_can_be_followed(project, anthropic):
+    del os.environ["ANTHROPIC_API_KEY"]
+    os.environ["CLAUDE_CODE_OAUTH_TOKEN"] = "dummy-token"
+    cache, usages = PromptCache(), []
+
+    def model(request):
+        usages.append(usage := cache.usage(request.body, latency=0.3))
+        time.sleep(0.3)
+        return replace(DONE, usage=usage)
+
+    anthropic.script(model)
+    assert (await project.engine().run(source=source(FAN_OUT))).output == "done"
+    first, second, _ = anthropic.requests
+    assert [lifetimes(request.body) for request in anthropic.requests] == [["1h", "1h", "5m", "5m"]] * 3
+    shared = blocks_of(first.body)[: [b.get("text") for b in blocks_of(first.body)].index(BRIEF) + 1]
+    assert blocks_of(second.body)[: len(shared)] == shared
+    assert shared[-1]["role"] == "user"
+    assert usages[1]["cache_read_input_tokens"] > usages[0]["cache_creation"]["ephemeral_1h_input_tokens"] + 4000
+    for name in ("a.py", "b.py"):
+        assert sum(f"Mend {name}.\n\nChange only files that match: {name}." in r.text for r in (first, second)) == 1
+
+
+@pytest.mark.parametrize("refused", [True, False], ids=["refused by the endpoint", "turned off by the user"])
+async def test_an_agent_goes_without_the_breakpoint(project, anthropic, refused):
+    os.environ["DISABLE_PROMPT_CACHING"] = "0" if refused else "1"
+    full = error(400, message="A maximum of 3 blocks with cache_control may be provided.")
+    anthropic.script(lambda request: full if len(lifetimes(request.body)) > 3 else DONE)
+    provider, request = ClaudeProvider(), replace(request_in(project), prompt=BRIEF + "Go.")
+    provider._shared.join(request)
+    await one_turn(provider, request)
+    assert len(lifetimes(anthropic.requests[0].body)) == (4 if refused else 0)
+    assert anthropic.requests[-1].text.count(BRIEF + "Go.") == 1
+
+
+@pytest.mark.parametrize(
+    ("prompts", "start"),
+    [
+        ([BRIEF + "See f1.", BRIEF + "See f10.", "Other."], BRIEF),
+        ([BRIEF + "x\n" * 600 + "a", BRIEF + "x\n" * 600 + "b", BRIEF + "c"], BRIEF),
+        (["One line. " * 200 + "See a.", "One line. " * 200 + "See b."], "One line. " * 200),
+        ([BRIEF + "Same.\n\n"] * 2, BRIEF),
+        (["\n" * 2000 + "a", "\n" * 2000 + "b"], sharing.HEADING),
+        (["Short.\na", "Short.\nb"], sharing.HEADING),
+        ([BRIEF], ""),
+    ],
+    ids=["common", "most saved", "one line", "identical", "blank", "short", "alone"],
+)
+async def test_the_shared_start_ends_at_a_break_and_leaves_some_text(prompts, start):
+    assert await wait(join(sharing.SharedStarts(), *prompts)[0]) == start
+
+
+@pytest.mark.parametrize("first_lane", ["answered", "failed", "slow"])
+async def test_lanes_wait_for_the_first_but_not_for_long_nor_for_another_model(first_lane, monkeypatch):
+    monkeypatch.setattr(sharing, "HEAD_START_SECONDS", 0.5 if first_lane == "slow" else 600)
+    shared = sharing.SharedStarts()
+    first, second = join(shared, BRIEF + "a", BRIEF + "b")
+    await wait(first)
+    assert await held(waiting := wait(second))
+    assert not await held(wait(*join(shared, BRIEF + "c", model="haiku")))
+    if first_lane != "slow":
+        first.settle(cached=first_lane == "answered")
+    assert await asyncio.wait_for(waiting, 10) == BRIEF
+
+
+@pytest.mark.parametrize(("ttls", "status"), [("1h 1h 5m 5m", 200), ("5m 5m 5m 5m 5m", 400), ("5m 1h", 400)])
+def test_the_stand_in_refuses_the_breakpoints_that_the_api_refuses(anthropic, ttls, status):
+    content = [{"type": "text", "text": "a", "cache_control": {"type": "ephemeral", "ttl": t}} for t in ttls.split()]
+    body = {"model": "m", "messages": [{"role": "user", "content": content}]}
+    assert httpx2.post(f"{anthropic.url}/v1/messages", json=body).status_code == status
+
+
+async def test_a_prompt_that_is_only_the_shared_start_leaves_no_blank_block():
+    first, _, bare = join(sharing.SharedStarts(), BRIEF + "a", BRIEF + "b", BRIEF)
+    await wait(first)
+    first.settle(cached=True)
+    assert BRIEF.removeprefix(await wait(bare)).strip()

@@ -1,0 +1,136 @@
+"""Lets the agents of a fan-out pay once for what their first requests have in common.
+
+Anthropic caches a request up to each of its breakpoints, and an entry can be read once its reply has begun. So this
+module finds the start that an agent's prompt shares with others, for the session to end with a breakpoint. The first
+agent with that start sends its request at once, and the others wait a few seconds at most for its reply to begin.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from weft_engine.providers.protocol import AgentRequest
+
+HEAD_START_SECONDS = 5.0
+# How long the API keeps an entry that is not read, at the least.
+_ENTRY_SECONDS = 300.0
+# How many of the latest prompts and entries are remembered.
+_REMEMBERED = 64
+# The characters by which a shared start must exceed what is cached, to be worth a breakpoint and a head start.
+_WORTHWHILE = 1_000
+# Carries the breakpoint if the prompts share no start. What Claude Code puts before it, such as git status, is shared.
+HEADING = "Your task:\n"
+
+# Weft's breakpoint lasts five minutes, and the API refuses a one-hour one after it. A subscription's would last an
+# hour, or five minutes once the plan is used up. With this variable, the order is valid for every login.
+FIVE_MINUTE_MESSAGES = {"CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL": "5m"}
+_CACHE_VARIABLE = re.compile(r"(DISABLE|ENABLE)_PROMPT_CACHING\w*|CLAUDE_CODE_(MESSAGES_)?PROMPT_CACHE_TTL")
+
+
+def user_controls_cache(variables: Mapping[str, str]) -> bool:
+    """Return whether the user has turned the cache off or chosen its lifetime. Weft then sets no breakpoint."""
+    return any(value not in ("", "0", "false") and _CACHE_VARIABLE.fullmatch(name) for name, value in variables.items())
+
+
+@dataclass(eq=False)
+class _Entry:
+    """A cache entry that an agent has written, or is writing. It ends with `start`, the beginning of a prompt."""
+
+    setup: str
+    start: str
+    sent_at: float = field(default_factory=time.monotonic)
+    used_at: float = field(default_factory=time.monotonic)
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass(frozen=True, eq=False)
+class _Prompt:
+    """An agent's prompt. `setup` stands for all that comes before it in a request: the model, tools and system text."""
+
+    setup: str
+    text: str
+
+
+class SharedStarts:
+    """What one provider knows of its agents' latest prompts, and of the cache entries that they wrote."""
+
+    def __init__(self) -> None:
+        self.prompts: deque[_Prompt] = deque(maxlen=_REMEMBERED)
+        self.entries: deque[_Entry] = deque(maxlen=_REMEMBERED)
+
+    def join(self, request: AgentRequest) -> FirstRequest:
+        """Announce a new conversation. Do so before its process starts, so that the others' prompts can be compared."""
+        setup = [request.model, request.effort, request.schema, request.tools, request.options, request.write is None]
+        prompt = _Prompt(json.dumps(setup), request.prompt)
+        self.prompts.append(prompt)
+        return FirstRequest(self, prompt)
+
+
+class FirstRequest:
+    """Decides when one conversation's first request is sent, and where its shared start ends."""
+
+    def __init__(self, shared: SharedStarts, prompt: _Prompt) -> None:
+        self._shared = shared
+        self._prompt = prompt
+        self._writing: _Entry | None = None
+
+    async def wait(self, checkpoint: Callable[[], None]) -> str:
+        """Wait for the agent that is caching this prompt's start, if there is one, and return that start.
+
+        That is `HEADING` if the other agents' prompts begin differently, and "" if there are no others.
+        `checkpoint` is called after a wait, since the run may have been paused or spent its budget meanwhile.
+        """
+        prompt, now = self._prompt, time.monotonic()
+        fresh = (e for e in self._shared.entries if e.setup == prompt.setup and now - e.used_at < _ENTRY_SECONDS)
+        head = prompt.text.rstrip()[:-1]  # some text must follow the start, since the API refuses a blank block
+        entry = max((e for e in fresh if head.startswith(e.start)), key=lambda e: len(e.start), default=None)
+        others = [other.text for other in self._shared.prompts if other.setup == prompt.setup and other is not prompt]
+        start = _best_start(prompt.text, others, _WORTHWHILE + (len(entry.start) if entry else 0))
+        heading = HEADING if others else ""
+        if start or not entry:
+            self._writing = _Entry(prompt.setup, start)
+            self._shared.entries.append(self._writing)
+            return start or heading
+        entry.used_at = now
+        if not entry.settled.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(entry.sent_at + HEAD_START_SECONDS - now):
+                    await entry.settled.wait()
+            checkpoint()
+        return entry.start or heading
+
+    def settle(self, *, cached: bool) -> None:
+        """Let the waiting agents go, because the reply has begun or the request has failed. The first call counts."""
+        if entry := self._writing:
+            self._writing = None
+            entry.settled.set()
+            if not cached and entry in self._shared.entries:
+                self._shared.entries.remove(entry)
+
+
+def _best_start(text: str, others: list[str], shortest: int) -> str:
+    """Return the start of `text` that saves most: its length times the `others` that have it. It may be ""."""
+    ends = sorted((_break_before(text, _common_length(text, other)) for other in others), reverse=True)
+    savings = [(end * count, end) for count, end in enumerate(ends, 1) if end >= shortest]
+    start = text[: max(savings, default=(0, 0))[1]]
+    return start if start.strip() else ""
+
+
+def _common_length(one: str, other: str) -> int:
+    return bisect_left(range(len(one)), True, key=lambda index: not other.startswith(one[: index + 1]))
+
+
+def _break_before(text: str, limit: int) -> int:
+    """Return where the last line ends before `limit`, or the last sentence of a long line. Some text follows it."""
+    limit = min(limit, len(text.rstrip()) - 1)
+    line = text.rfind("\n", 0, max(limit, 0)) + 1
+    sentence = text.rfind(". ", line + _WORTHWHILE, max(limit, 0))
+    return line if sentence < 0 else sentence + 2
