@@ -24,6 +24,8 @@ _HANDOVER_POLL = 0.01
 _HEARTBEAT = 10.0
 _PROGRESS_INTERVAL = 0.5
 _LAST_WRITES = 1.0
+# A fan-out opens its requests one after another. One reply with all of them costs a chat less than a reply for each.
+_GATHER = 0.3
 
 
 def why_queued(run_id: str) -> str | None:
@@ -45,7 +47,8 @@ async def wait_for_news(reader: Reader, run: FileRun, caller: Caller, seconds: f
             if caller.on_progress and now - told_at >= (_HEARTBEAT if told == state.position else _PROGRESS_INTERVAL):
                 told, told_at = state.position, now
                 await caller.on_progress(progress_of(RunView(reader, status)).as_json())
-            await changes.next(min(deadline - now, _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL))
+            pause = _HEARTBEAT if told == state.position else _PROGRESS_INTERVAL
+            await changes.next(min(deadline - now, _GATHER if status == "running" and state.pending() else pause))
     caller.shown.update((state.run_id, item) for item in _news_items(state))
     return status
 
@@ -68,9 +71,12 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
         return True
     pending = state.pending()
     unsent = caller.requests.unsent.get(state.run_id, ()) if caller.requests else ()
-    if any(r.id in unsent or (state.run_id, f"{r.id} {r.escalated}") not in caller.shown for r in pending):
+    if new := [r for r in pending if r.id in unsent or (state.run_id, f"{r.id} {r.escalated}") not in caller.shown]:
+        if status == "waiting":
+            return True
         # With no step at work, a run is a moment from waiting, and is not to be reported as running.
-        return status == "waiting" or any(step_status(step, status) == "running" for step in state.steps.values())
+        working = any(step_status(step, status) == "running" for step in state.steps.values())
+        return working and abs(time.time() - new[0].opened_at) >= _GATHER
     if status == "running":
         return any((state.run_id, silence) not in caller.shown for silence in silences(state, time.time()))
     wakes_in = state.wakes_at - time.time() if state.wakes_at else None
