@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from tests.providers.steps import one_turn, request_in
-from tests.support.anthropic_api import error, output
+from tests.support.anthropic_api import USAGE, error, output, text, tool
 from tests.support.project import source
 from tests.support.prompt_cache import PromptCache, blocks_of, lifetimes
 from weft_engine.providers.claude import ClaudeProvider, sharing
@@ -57,6 +57,15 @@ async def test_writers_on_a_subscription_pay_once_for_what_they_share_and_can_be
     assert usages[1]["cache_read_input_tokens"] > usages[0]["cache_creation"]["ephemeral_1h_input_tokens"] + 4000
     for name in ("a.py", "b.py"):
         assert sum(f"Mend {name}.\n\nChange only files that match: {name}." in r.text for r in (first, second)) == 1
+
+
+async def test_a_writer_still_has_its_scope_after_a_compaction(project, anthropic):
+    look = tool("Read", file_path="README.md")
+    full = replace(look, usage=USAGE | {"input_tokens": 990_100})
+    anthropic.script(look, look, full, text("<summary>In brief.</summary>"), DONE)
+    await one_turn(ClaudeProvider(), request_in(project, write=("src/**",)))
+    last = anthropic.requests[-1].text
+    assert ("In brief." in last, "Go." in last, "Change only files that match: src/**." in last) == (True, False, True)
 
 
 @pytest.mark.parametrize("refused", [True, False], ids=["refused by the endpoint", "turned off by the user"])

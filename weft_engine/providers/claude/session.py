@@ -78,6 +78,8 @@ class ClaudeSession:
         async with options_for(self._request, await self._shell(sandboxed), secrets, self._observer) as options:
             # The SDK passes on any event's name, although its type does not list this one.
             hooks: Any = (options.hooks or {}) | {"PostToolBatch": [HookMatcher(hooks=[self._between_requests])]}
+            if self._scope:
+                hooks["SessionStart"] = [HookMatcher("compact", [self._after_compaction])]
             self._sets_breakpoint &= not user_controls_cache(os.environ | options.env)
             env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint else {})
             await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks, env=env))
@@ -93,10 +95,15 @@ class ClaudeSession:
         except WeftError as error:
             self._stopped = error
             return {"continue_": False}
-        if not (told := self._with_scope(self.mailbox.take(LONGEST_CONTEXT - len(self._scope)))):
+        if not (told := self.mailbox.take(LONGEST_CONTEXT)):
             return {}
         record(self._observer, "user", told)
         added: Any = {"hookEventName": "PostToolBatch", "additionalContext": told}
+        return {"hookSpecificOutput": added}
+
+    async def _after_compaction(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
+        """Repeat a writer's scope, which the summary may have left out."""
+        added: Any = {"hookEventName": "SessionStart", "additionalContext": briefing.scope(self._request)}
         return {"hookSpecificOutput": added}
 
     async def _resume_or_start(self, options: ClaudeAgentOptions) -> None:
@@ -187,8 +194,6 @@ class ClaudeSession:
             self._first.settle(cached=True)
         elif isinstance(event, SystemMessage) and event.subtype == "api_retry":
             self._first.settle(cached=False)
-        elif isinstance(event, SystemMessage) and event.subtype == "compact_boundary":
-            self._scope = briefing.scope(self._request)  # the summary may have left it out
 
     async def _follow(
         self, client: ClaudeSDKClient, shared: str, message: str, reading: ClaudeTurnReader
