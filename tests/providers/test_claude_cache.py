@@ -80,6 +80,16 @@ async def test_an_agent_goes_without_the_breakpoint(project, anthropic, refused)
     assert anthropic.requests[-1].text.count(BRIEF + "Go.") == 1
 
 
+async def test_a_conversation_with_a_breakpoint_goes_on_after_the_user_chooses_an_hour(project, anthropic):
+    anthropic.script(DONE)
+    provider = ClaudeProvider()
+    provider._shared.join(request_in(project))
+    first = await one_turn(provider, request_in(project))
+    os.environ["CLAUDE_CODE_PROMPT_CACHE_TTL"] = "1h"
+    await one_turn(provider, request_in(project, session=first.sessions[0]))
+    assert lifetimes(anthropic.requests[-1].body) == ["1h", "1h", "5m", "5m"]
+
+
 @pytest.mark.parametrize(
     ("prompts", "start"),
     [

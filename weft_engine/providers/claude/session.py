@@ -62,6 +62,7 @@ class ClaudeSession:
         self._first = first
         self._sent = self._answered = False
         self._sets_breakpoint = True
+        self._refused = False
         self._reconnect: Callable[[], Awaitable[None]]
         # A writer's scope, until it is sent. It differs between lanes, so it is not in the system prompt.
         self._scope = briefing.scope(request)
@@ -81,7 +82,7 @@ class ClaudeSession:
             if self._scope:
                 hooks["SessionStart"] = [HookMatcher("compact", [self._after_compaction])]
             self._sets_breakpoint &= not user_controls_cache(os.environ | options.env)
-            env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint else {})
+            env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint or self._refused else {})
             await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks, env=env))
             if options.mcp_servers and self._client:
                 await tools.require_servers(self._client)
@@ -138,13 +139,15 @@ class ClaudeSession:
         try:
             return await self._send(shared, message.removeprefix(shared))
         except StepError as error:
-            if not shared or self._answered or "cache_control" not in error.message:
+            if self._refused or self._answered or "cache_control" not in error.message:
                 raise
-        # Nothing has been paid. The breakpoint is in the saved conversation too, so begin a new one.
-        self._observer.caveat("Claude's endpoint refused a cache breakpoint, so shared prompt text was paid in full.")
+        # Nothing has been paid. Begin again with no new breakpoint, and with the lifetime that an earlier one has.
+        self._observer.caveat("Claude's endpoint refused a request's cache breakpoints, so less was cached.")
         await self.close()
-        self._request, self._scope = replace(self._request, session=None), briefing.scope(self._request)
-        self._sets_breakpoint = False
+        self._scope = briefing.scope(self._request)
+        self._sets_breakpoint, self._refused = False, True
+        if not self.continued:
+            self._request = replace(self._request, session=None)
         await self._reconnect()
         return await self._send("", message)
 
