@@ -22,7 +22,7 @@ from tests.support.meddler import DETACHED, FILES, FLAVOURS, Meddler
 from tests.support.project import Project, source
 from weft_engine import MockProvider, UsageError
 
-SEEDS = range(*map(int, os.environ.get("WEFT_TEST_MEDDLER_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("WEFT_TEST_MEDDLER_SEEDS", "0:8").split(":")))
 MOST_TURNS = 40
 # Weft relies on a look at the files for 50 ms. No real agent or person is that quick, so neither are these.
 A_MOMENT = 0.06

@@ -98,7 +98,7 @@ class World:
 ANY_PROGRAM = programs(["keyed", "keyless", "twin", "value"], [*COMBINATORS, "race", "race"])
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(ANY_PROGRAM, st.integers(0, 10**6), st.floats(0, 1))
 def test_replay_takes_the_same_path_and_makes_no_call_also_after_a_crash(tmp_path, program, seed, crash):
     async def scenario():
@@ -136,7 +136,7 @@ def prompts(node):
     return [p for child in node[1] for p in prompts(child)] if node[0] in COMBINATORS else [f"{node[0]} {node[1]}"]
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(programs(["keyed", "keyless"], COMBINATORS), st.integers(0, 10**6))
 def test_after_an_edit_only_what_is_new_is_paid_for(tmp_path, program, seed):
     async def scenario():

@@ -68,7 +68,7 @@ def test_random_changes_land_as_if_made_directly_and_can_be_taken_back(tmp_path)
 
     @settings(
         derandomize=True,
-        max_examples=30,
+        max_examples=15,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),

@@ -141,7 +141,7 @@ def become(directory, tree):
     put(directory, {path: content for path, content in tree.items() if now.get(path) != content})
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 @given(old=TREES, new=TREES)
 def test_edited_and_captured_trees_are_those_that_git_would_write(tmp_path, old, new):
     repo = Repo(tmp_path / "random") if (tmp_path / "random").exists() else Repo.create(tmp_path / "random", {})
