@@ -1,15 +1,18 @@
 import asyncio
+import os
 import socket
 import struct
 import sys
 import threading
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 
 from tests.support.project import source
-from tests.support.waits import alive, eventually
+from tests.support.waits import alive, eventually, until
 from tests.support.web import serving
+from weft_engine.processes.commands import run_command
 
 
 async def test_a_command_gives_its_exit_code_and_streams(project, engine):
@@ -156,3 +159,17 @@ async def test_a_refused_connection_is_a_step_error(engine):
         deaf.bind(("127.0.0.1", 0))
         site = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert (await engine.run(source=source(body, "site: str"), input=site)).output == "failed"
+
+
+@pytest.mark.parametrize("turns", range(1, 5))
+async def test_a_command_that_is_cancelled_as_it_starts_ends_with_its_children(tmp_path, turns):
+    argv = ["sh", "-c", "sleep 600 & echo $! > draft; mv draft child; wait"]
+    running = asyncio.create_task(run_command(argv, tmp_path, os.environ))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    with suppress(AssertionError):  # after the first turn, it may not have been started yet
+        until((tmp_path / "child").exists, 0.3)
+    running.cancel()
+    await asyncio.wait([running], timeout=10)
+    assert running.cancelled()
+    assert not any(alive(int(file.read_text())) for file in tmp_path.glob("child"))

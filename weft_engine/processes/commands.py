@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from weft_engine.processes.families import family
+from weft_engine.processes.families import Family, family
 from weft_engine.util.limits import COMMAND_OUTPUT
 from weft_engine.values.results import CommandResult
 
@@ -67,7 +67,7 @@ async def run_command(
     When it exits, or this call is cancelled, every process that it started is ended.
     """
     async with family() as members:
-        transport, command = await asyncio.get_running_loop().subprocess_exec(
+        spawn = asyncio.get_running_loop().subprocess_exec(
             lambda: _Command(limit),
             *argv,
             stdin=subprocess.DEVNULL,
@@ -76,21 +76,33 @@ async def run_command(
             pass_fds=[members.descriptor, *keep],
             process_group=0,
         )
-        members.add(group := transport.get_pid())
+        # If asyncio is cancelled while it starts a process, it waits for ever for children that hold the pipes.
+        starting = asyncio.create_task(spawn)
         try:
+            transport, command = await asyncio.shield(starting)
+            members.add(transport.get_pid())
             await command.exited.wait()
         finally:
-            try:
-                await members.end()  # first, since a child cannot be traced once its parent has been killed
-                _signal_group(group, signal.SIGTERM)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(command.closed.wait(), _GRACE)
-            finally:
-                _signal_group(group, signal.SIGKILL)
-                transport.close()
+            if not starting.done():
+                await asyncio.wait([starting])
+            if not starting.exception():
+                await _end(members, *starting.result())
     code = transport.get_returncode()
     assert code is not None
     return CommandResult(code, command.streams[1].text(), command.streams[2].text())
+
+
+async def _end(members: Family, transport: asyncio.SubprocessTransport, command: _Command) -> None:
+    """End a command and all that it started, and read the last of its output."""
+    group = transport.get_pid()
+    try:
+        await members.end()  # first, since a child cannot be traced once its parent has been killed
+        _signal_group(group, signal.SIGTERM)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(command.closed.wait(), _GRACE)
+    finally:
+        _signal_group(group, signal.SIGKILL)
+        transport.close()
 
 
 def _signal_group(group: int, number: int) -> None:
