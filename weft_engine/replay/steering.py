@@ -129,7 +129,7 @@ def names_of(state: RunState, record: Record) -> tuple[str | None, ...]:
 
 
 def step_named(state: RunState, name: str) -> Record:
-    """Return the current step called `name`. Main names are tried first, and then alternative ones. One that is running wins."""
+    """Return the current step called `name`. Main names go before other ones. One that is running wins."""
     steps = list(state.current_steps())
     found = [record for record in steps if state.name_of(record) == name]
     found = found or [record for record in steps if name in names_of(state, record)]
