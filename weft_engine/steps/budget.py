@@ -65,7 +65,7 @@ class BudgetTracker:
             raise CeilingReached("The run's budget is spent.")
         scope = live.call.scope
         for child in scope.chain() if scope.id else ():
-            if child.allowance and (ceiling := self._ceiling(child)).after(self.spent(child)).empty:
+            if child.allowance and (ceiling := self._ceiling(child)).used_up_by(self.spent(child)):
                 live.save_at_end(AgentMemo(over=child.id))
                 name = self.state.name_of(self.state.child(child.id))
                 raise StepError(
@@ -169,7 +169,7 @@ class BudgetRequest(Step[None]):
 
     def _require_room(self, answer: JsonObject) -> None:
         state, text = self._state, _read(answer).budget
-        if text and (budget := Budget.parse(text).over(state.budget)).after(state.spent).empty:
+        if text and (budget := Budget.parse(text).over(state.budget)).used_up_by(state.spent):
             error = UsageError(
                 f"A budget of {budget.reached_by(state.spent).shown} is spent already: "
                 f"the run is at {Budget(state.spent.tokens, state.spent.usd).shown}.",
