@@ -1,10 +1,13 @@
 """What the user does around a run's git writes never comes to pass for the run's own work."""
 
+import asyncio
+
 import pytest
 
 from tests.patches.conftest import changed
 from tests.patches.test_assumptions import FIX, GATE, reply
 from tests.support.project import source
+from tests.support.waits import eventually
 
 
 def hook(project, name, script):
@@ -78,3 +81,23 @@ async def test_the_answer_after_a_failed_restore_is_heard(project, engine):
     again = await reply(engine, await reply(engine, waiting), "restore")
     assert "Not restored" in again.pending[0].detail
     assert (await reply(engine, again, "skip")).status == "complete"
+
+
+async def test_a_file_saved_during_a_slow_command_is_not_taken_or_overwritten_unasked(project, engine, tmp_path):
+    slow = f"echo made | tee made.txt > yarn.lock; touch {tmp_path}/begun; sleep 10.1"
+    body = (
+        f"await ctx.fs.read('b.txt')\nawait ctx.bash({slow!r})\n"
+        "await ctx.git.add(['./made.txt'])\nawait ctx.git.commit('Named')\n"
+        "await ctx.fs.write('b.txt', 'the run')\nawait ctx.git.add(['.'])\nawait ctx.git.commit('The rest')"
+    )
+    running = asyncio.create_task(engine.run(source=source(body)))
+    await eventually((tmp_path / "begun").exists)
+    project.write({"a.txt": "mine", "b.txt": "mine too"})
+
+    asked = await running
+    assert "b.txt changed while a command" in asked.pending[0].question
+    assert project.git("show", "--format=", "--name-only").split() == ["made.txt"]
+    asked = await reply(engine, asked, "skip")
+    assert "a.txt changed while a command" in asked.pending[0].detail
+    assert ("yarn.lock" in asked.pending[0].detail, (project.root / "b.txt").read_text()) == (False, "mine too")
+    assert (await reply(engine, asked, "proceed")).status == "complete"

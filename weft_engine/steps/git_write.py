@@ -95,7 +95,7 @@ class GitWriteStep(Step[JsonObject]):
         found = differences(values, self._assumes.for_a_gate(git)) if values else []
         found = [item for item in found if item.subject != BRANCH and item.subject not in self._expected()]
         if values is None or self._approved.risk == "low":  # Nobody was shown what it would discard, or it is a commit.
-            found += self._guard.outside_edits.among(self._assumes.files(git))
+            found += self._guard.outside_edits.among(self._assumes.files(git), self.content.get("paths", ()))
         # After a hook refused a commit, the user's fixes to those files are expected.
         refused = live.call.replaces.git_write.refused if live.call.replaces else ()
         mended = {f"file {path}" for path in refused}

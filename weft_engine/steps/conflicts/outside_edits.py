@@ -4,6 +4,9 @@ Each step that may change files records the tree before and after it. A file is 
 reached, through those changes alone, from what the run last knew of it: what it read or wrote there, or else what the
 first recorded tree had, unless the file had been edited by then. Anything else is an *outside edit*.
 
+The system does not say which program wrote a file, and people go on editing while they wait for a command. So what
+changed during a *slow* command or check counts as an outside edit too, unless the workflow names that file.
+
 A *sighting* is a step that told the run what a file held: it read the file, wrote it or found it missing.
 """
 
@@ -15,7 +18,7 @@ import time
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from os.path import relpath
+from os.path import normpath, relpath
 from typing import TypeAlias
 
 from weft_engine.git.assumptions import Difference, as_at_outset, file_digest, uncommitted
@@ -29,7 +32,13 @@ from weft_engine.util.paths import within
 
 # A file's time may lag behind the clock by one tick of the kernel.
 _CLOCK_TICK = 0.01
+# A command or a check that takes more seconds than this is slow.
+_SLOW = 10.0
+# Package managers write these, and people do not.
+_LOCK_FILE = re.compile(r"(\.lockb?|[.-]lock\.(json|yaml)|(^|/)go\.sum)$")
+_COMMANDS = ("exec", "bash", "check")
 _SIGHTINGS = ("fs.read", "fs.stat", "fs.write")
+_IN_DOUBT = "{} changed while a command of this run was at work, so someone else may have changed it."
 
 _Pair: TypeAlias = tuple[str, str]
 Transitions: TypeAlias = dict[str, set[tuple[str, str]]]
@@ -62,8 +71,11 @@ class OutsideEdits:
         """Return the files that have an uncommitted outside edit."""
         return [item.subject.removeprefix("file ") for item in self.among(uncommitted(Git(self._root), untracked=True))]
 
-    def among(self, paths: Iterable[str]) -> list[Difference]:
-        """Return a `Difference` for each of `paths` that has an outside edit."""
+    def among(self, paths: Iterable[str], named: Iterable[str] = ()) -> list[Difference]:
+        """Return a `Difference` for each of `paths` that has an outside edit.
+
+        `named` are the paths that the workflow gave to the git write that is asking.
+        """
         sightings = {path: self.last_sighting(path) for path in paths}
         touched = self._touched([path for path, seen in sightings.items() if seen is None])
         suspects = {
@@ -71,12 +83,28 @@ class OutsideEdits:
         }
         if not suspects:
             return []
-        edited = self._not_own(suspects)
+        commands = self._state.of_kind(*_COMMANDS)
+        sentences = {path: _sentence(path, suspects[path]) for path in self._not_own(suspects, commands)}
+        quick = [record for record in commands if not _is_slow(record)]
+        if len(quick) < len(commands) and not self._state.on_branch:
+            meant = self._named(named)
+            unclaimed = {
+                path: seen
+                for path, seen in suspects.items()
+                if not (path in sentences or native(path) in meant or _LOCK_FILE.search(path))
+            }
+            doubtful = self._not_own(unclaimed, quick) if unclaimed else ()
+            sentences |= {path: _IN_DOUBT.format(path) for path in doubtful}
         return [
-            Difference(f"file {path}", file_digest(on_disk(self._root, path)), _sentence(path, seen))
-            for path, seen in suspects.items()
-            if path in edited
+            Difference(f"file {path}", file_digest(on_disk(self._root, path)), sentences[path])
+            for path in suspects
+            if path in sentences
         ]
+
+    def _named(self, now: Iterable[str]) -> set[str]:
+        """Return the paths that the workflow has told git to add or commit, `now` or earlier."""
+        contents = (self._repo.journal.load(record.content) for record in self._state.of_kind("git.add", "git.commit"))
+        return {normpath(path) for path in (*now, *(path for content in contents for path in content["paths"]))}
 
     def last_sighting(self, path: str) -> Record | None:
         """Return the step in which the run last read or wrote the file, or found it missing."""
@@ -148,11 +176,12 @@ class OutsideEdits:
             return start < on_disk(self._root, path).lstat().st_mtime <= end
         return False
 
-    def _not_own(self, suspects: dict[str, Record | None]) -> set[str]:
+    def _not_own(self, suspects: dict[str, Record | None], commands: Collection[Record]) -> set[str]:
+        """Return the `suspects` that the run did not make what they are. Of its commands, only `commands` count."""
         now: dict[str, str] = {}
         first: dict[str, str] = {}
         own: Transitions = {}
-        pairs, checks = list(self._own_changes()), list(self._check_changes())
+        pairs, checks = list(self._own_changes(set(commands))), list(_check_changes(commands))
         if (self._root / ".git").exists() and (pairs or checks):
             store = self._repo.store
             with suppress(GitError):
@@ -171,7 +200,7 @@ class OutsideEdits:
             ):
                 return False
             if path not in own:
-                return path not in now and self._written_by_a_command(path, sighting)
+                return path not in now and self._written_by(commands, path, sighting)
             start = self._blob_of(self._content_at(sighting)) if sighting else first.get(path, "")
             return now.get(path, "") in reachable(own[path], start)
 
@@ -191,20 +220,13 @@ class OutsideEdits:
                 positions |= dict.fromkeys(edited, record.position)
         return positions
 
-    def _own_changes(self) -> Iterator[_Pair]:
+    def _own_changes(self, commands: Collection[Record]) -> Iterator[_Pair]:
         last = self._first_tree()
         for record in list(self._state.tree_changes):
             # A step that was interrupted by a crash has no `before`.
-            yield tree_of(record.memo.before) or last, (last := tree_of(record.memo.after))
-
-    def _check_changes(self) -> Iterator[_Pair]:
-        """Yield the trees before and after each check.
-
-        These count only for new files: a check may generate files, but people also edit while they wait for one.
-        """
-        for record in self._state.of_kind("check"):
-            if (check := record.check.check) and check["tested"] and check["left"]:
-                yield check["tested"], check["left"]
+            pair = tree_of(record.memo.before) or last, (last := tree_of(record.memo.after))
+            if record.kind not in _COMMANDS or record in commands:
+                yield pair
 
     def _first_tree(self) -> str:
         for record in list(self._state.steps.values()):
@@ -224,17 +246,31 @@ class OutsideEdits:
             return ""
         return hashlib.new(self._repo.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
-    def _written_by_a_command(self, path: str, sighting: Record | None) -> bool:
-        """Return whether the file was last modified while one of the run's commands or checks was running.
+    def _written_by(self, commands: Iterable[Record], path: str, sighting: Record | None) -> bool:
+        """Return whether the file was last modified while one of `commands` was running.
 
         This is a guess, for files that snapshots leave out, such as ignored ones. Commands that ended before
         `sighting`, the step in which the run last saw the file, do not count.
         """
         return any(
             self._modified_between(path, record.started_at - _CLOCK_TICK, record.ended_at or time.time())
-            for record in self._state.of_kind("exec", "bash", "check")
+            for record in commands
             if not (sighting and record.ended_at and record.position < sighting.position)
         )
+
+
+def _is_slow(command: Record) -> bool:
+    return (command.ended_at or time.time()) - command.started_at > _SLOW
+
+
+def _check_changes(commands: Iterable[Record]) -> Iterator[_Pair]:
+    """Yield the trees before and after each check among `commands`.
+
+    These count only for new files: a check may generate files, but is not there to edit any.
+    """
+    for record in commands:
+        if record.kind == "check" and (check := record.check.check) and check["tested"] and check["left"]:
+            yield check["tested"], check["left"]
 
 
 def _sentence(path: str, sighting: Record | None) -> str:
