@@ -158,15 +158,13 @@ async def test_the_report_has_cost_by_phase_model_and_step_and_every_attempts_tr
     engine = project.engine()
     done = await engine.run(source=source("await ctx.phase('Count').agent('How many?', schema=int, key='count')"))
     report, model = engine.report(done.run_id), anthropic.requests[0].body["model"]
-    assert all(
-        row in report
-        for row in (
-            "| Count | 1 done | 3,390 |",
-            " | 90% |\n",
-            f"| {model} | 300 | 60 | 3,000 | 30 |",
-            "| count | 2 | 3,390 |",
-        )
-    )
+    for row in (
+        "| Count | 1 done | 3,390 |",
+        " | 90% |\n",
+        f"| {model} | 300 | 60 | 3,000 | 30 |",
+        "| count | 2 | 3,390 |",
+    ):
+        assert row in report, report
     first, second = engine.report(done.run_id, step="count").split("## Attempt ")[1:]
     assert all(said in first for said in ("How many?", "(Read)", "# A project", "Not accepted"))
     assert "was not accepted" in second

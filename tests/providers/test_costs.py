@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.providers.steps import one_turn, request_in
 from tests.support import openai_api
 from tests.support.anthropic_api import TOKENS, USAGE, broken, hang, output, text, tool
 from tests.support.waits import eventually
+from weft_engine import StepError
 from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.testing.subject import Recorder
@@ -45,6 +47,19 @@ async def test_the_fallback_and_a_compaction_count_as_tokens_too(project, anthro
     anthropic.script(*compacting)
     estimated = await one_turn(ClaudeProvider(), request_in(project, session=first.sessions[0]))
     assert (estimated.spent.cache_read > 990_000, "estimated" in estimated.caveats[0]) == (True, True)
+
+
+async def test_a_reply_is_counted_whole_though_its_tool_answers_before_it_has_ended(project, anthropic):
+    """Neither a result that does not fit nor a budget that has run out may cut off the count at the end of a reply."""
+    anthropic.script(*(replace(reply, lags=0.3) for reply in (output(value=[]), DONE, LOOK)))
+    heard = Recorder()
+    async with ClaudeProvider().open(request_in(project), heard) as session:
+        assert ((await session.turn("Go.")).output, heard.spent.tokens) == ({"value": []}, TOKENS)
+        assert ((await session.turn("Again.")).output, heard.spent.tokens) == ({"value": "done"}, 2 * TOKENS)
+        heard.checkpoint = Mock(side_effect=StepError("It is spent."))
+        with pytest.raises(StepError, match="It is spent"):
+            await session.turn("More.")
+    assert (len(anthropic.requests), heard.spent.tokens) == (3, 3 * TOKENS)
 
 
 async def test_codexs_priority_tier_has_its_own_price(project, codex, codex_home):

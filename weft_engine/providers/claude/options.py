@@ -51,8 +51,8 @@ _ENVIRONMENT = {
     "CLAUDE_CODE_EAGER_FLUSH": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-    # Weft asks for corrections itself, so that they are counted, recorded and validated by the author's schema.
-    "MAX_STRUCTURED_OUTPUT_RETRIES": "1",
+    # At this limit Claude Code drops the reply's stream, and the count of its output tokens. So a hook ends the turn.
+    "MAX_STRUCTURED_OUTPUT_RETRIES": "100",
     # Even `git status` would otherwise rewrite the user's index.
     "GIT_OPTIONAL_LOCKS": "0",
     # Otherwise the sandbox leaves a directory of its own in every folder that a command changes to.

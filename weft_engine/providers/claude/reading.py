@@ -11,6 +11,7 @@ from claude_agent_sdk import (
     RateLimitEvent,
     RateLimitInfo,
     ResultMessage,
+    StreamEvent,
     SystemMessage,
     TextBlock,
     ToolResultBlock,
@@ -39,6 +40,7 @@ class ClaudeTurnReader:
         self._offers: dict[str | None, list[Turn]] = {}
         self._refusal: str | None = None
         self._resets_at: float | None = None
+        self._streaming = self._tool_answered = False
 
     def take(self, message: Message) -> None:
         """Handle one message. Raise if the turn must stop, as when the budget is spent or the login is refused."""
@@ -47,8 +49,9 @@ class ClaudeTurnReader:
             self._record_reply(message)
         elif isinstance(message, UserMessage):
             self._record_tool_results(message)
-            if self._offered is None:
-                self._observer.checkpoint()  # a tool has answered, so another request is next
+            self._tool_answered = True
+        elif isinstance(message, StreamEvent) and message.event["type"] in ("message_start", "message_delta"):
+            self._streaming = message.event["type"] == "message_start"
         elif isinstance(message, RateLimitEvent):
             info = message.rate_limit_info
             self._resets_at = info.resets_at if info.status == "rejected" else None
@@ -56,6 +59,10 @@ class ClaudeTurnReader:
                 self._observer.plan(plan)
         elif isinstance(message, SystemMessage) and message.subtype == "api_retry":
             self._limit_retries(message.data)
+        # A tool can answer before the reply has ended with its count of output tokens, which stopping now would lose.
+        if self._tool_answered and not self._streaming and self._offered is None:
+            self._tool_answered = False
+            self._observer.checkpoint()  # another request is next
 
     def outcome(self, result: ResultMessage) -> Turn:
         """Return the turn's result, or raise its error. The subtype "success" also covers prose and API errors."""

@@ -90,7 +90,8 @@ class ClaudeSession:
     async def _between_requests(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
         """Claude Code awaits this after a reply's tools have run. End the turn, or add the user's messages."""
         if any(made["tool_name"] == "StructuredOutput" for made in event["tool_calls"]):
-            return {}  # no request follows
+            # Weft asks for corrections itself, so that they are recorded and validated by the author's schema.
+            return {"continue_": False}
         try:
             self._observer.checkpoint()
         except WeftError as error:
