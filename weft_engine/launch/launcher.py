@@ -43,7 +43,8 @@ from weft_engine.providers.registry import Providers
 from weft_engine.replay.inbox import Sender, undo_unfinished
 from weft_engine.replay.step import World, real_world
 from weft_engine.util import limits
-from weft_engine.util.json_data import digest, plain, printable
+from weft_engine.util.json_data import Json, digest, plain, printable
+from weft_engine.util.threads import both
 from weft_engine.values.budgets import Budget
 from weft_engine.worktrees.run_checkout import RunCheckout, create_branch, require_branch_name, starting_commit
 
@@ -80,19 +81,15 @@ class Launcher:
             )
             budget = _budget(options.budget, parts.config.budget, parts.config.usd_given)
             base_ref = None if options.base_ref is None else require_ref("base_ref", options.base_ref)
-            program = parts.programs.of_function(function) if function else _program_for(parts, options)
-            arguments = program.definition.parameters.parse(given)
-            for name, place in named_providers(program.bundle) if program.bundle else ():
-                routing.require_login(name, parts.providers, place)
+            found, (program, arguments) = both(
+                lambda: self._outset(options), lambda: _loaded(parts, options, function, given)
+            )
             opening = _opening(parts, journal, program, budget, options.client)
             root = self.places.root
             on_branch = None if options.on_branch is None else require_branch_name(root, options.on_branch)
             if on_branch and self.world is real_world:
                 start = revision(options.branch) if options.branch else "HEAD"
                 opening["branch"], opening["head"] = on_branch, starting_commit(root, on_branch, start)
-                found = Outset(NOTHING_STAGED, [], {}, look(Git(root), [STASH])[STASH])
-            else:
-                found = outset(Git(root)) if opening["branch"] else Outset("", [], {})
             event: RunCreated = {
                 "type": "run.created",
                 "format": FORMAT,
@@ -116,6 +113,13 @@ class Launcher:
             if isinstance(parts.store, FileStore) and parts.store.directory == self.places.runs:
                 repositories.remember(self.places)
             return self._in_own_checkout(parts, journal).assemble(journal, program, arguments)
+
+    def _outset(self, options: StartOptions) -> Outset:
+        """Read what is uncommitted in the checkout in which a new run will work."""
+        git = Git(self.places.root)
+        if self.world is not real_world or not Head(git.root).branch():
+            return Outset("", [], {})
+        return outset(git) if options.on_branch is None else Outset(NOTHING_STAGED, [], {}, look(git, [STASH])[STASH])
 
     def resume(
         self,
@@ -246,6 +250,17 @@ def _append(journal: Journal, event: Event, message: str | None) -> None:
     if message:
         event["message"] = message
     journal.append(event)
+
+
+def _loaded(
+    parts: Assembler, options: StartOptions, function: Workflow[..., Any] | None, given: Json
+) -> tuple[Program, dict[str, Any]]:
+    """Load the workflow of a new run, and parse its input. Raise if it names a provider that has no login."""
+    program = parts.programs.of_function(function) if function else _program_for(parts, options)
+    arguments = program.definition.parameters.parse(given)
+    for name, place in named_providers(program.bundle) if program.bundle else ():
+        routing.require_login(name, parts.providers, place)
+    return program, arguments
 
 
 def _program_for(parts: Assembler, options: StartOptions) -> Program:

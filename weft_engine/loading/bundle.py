@@ -124,7 +124,8 @@ def parse_afresh(text: str, name: str) -> ast.Module:
         raise UsageError(f"{name} cannot be parsed: {error}.", "Is it Python, saved as UTF-8?") from None
     level: list[ast.AST] = [tree]
     for _ in range(_DEEPEST):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            break
     if lines := [node.lineno for node in level if isinstance(node, ast.expr | ast.stmt)]:
         raise _too_deep(f"{name}:{lines[0]}")
     return tree

@@ -43,10 +43,14 @@ with collector_paused():  # imports make no garbage, and looking for some would 
 _MOST_PRINTED = 8 * 1024 * 1024
 _LONGEST_IDLE = 15 * 60
 _SAMPLE_WORKFLOW = """\
+from pydantic import BaseModel
 from weft_engine import Ctx, workflow
 
+class Result(BaseModel):
+    count: int
+
 @workflow
-async def sample(ctx: Ctx, names: list[str] | None = None) -> None: ...
+async def sample(ctx: Ctx, names: list[str] | None = None) -> Result: ...
 """
 
 
@@ -80,7 +84,9 @@ def _warm_up() -> None:
     with collector_paused():
         user_directory()
         package = Package(bundle.from_text(_SAMPLE_WORKFLOW, Path()))
-        package.workflow().parameters.parse({})
+        parameters = package.workflow().parameters
+        parameters.parse({})
+        _ = parameters.returns.json_schema
         package.close()
         anyio.run(anyio.sleep, 0)
         gc.freeze()

@@ -42,7 +42,7 @@ from weft_engine.values.controls import Control
 _FIRST_COMMAND = 10.0
 # Watchers hear of these events at once, and of others at most once in the interval.
 _URGENT = frozenset({"request.opened", "run.waiting", "run.ended"})
-_NOTIFY_INTERVAL = 0.25
+_NOTIFY_INTERVAL = 0.1
 # After this long, a run's variables go to the keeper even if it has not waited: it may be killed, and then be woken
 # by a signal. A shorter run is spared the cost of a keeper.
 _KEEP_AFTER = 2.0

@@ -7,6 +7,7 @@ import fcntl
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
@@ -76,6 +77,6 @@ class Lock:
 def both(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """Run two functions at once, and return both results. Neither is still running when this returns or raises."""
     with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(first)
+        pending = thread.submit(copy_context().run, first)
         result = second()
         return pending.result(), result
