@@ -47,6 +47,7 @@ def _memory(pytestconfig):
 def _scratch(request, tmp_path_factory, _memory):
     """Holds a test's files. Git is a fifth cheaper in memory, but some tests need a real disk."""
     if not _memory or request.path.parent.name in ON_DISK or VENDORS.intersection(request.fixturenames):
+        tmp_path_factory.getbasetemp().chmod(0o1700)  # like /tmp, so that no worktree links to every other test
         yield tmp_path_factory.mktemp("test")
         return
     with TemporaryDirectory(prefix="test", dir=_memory, ignore_cleanup_errors=True) as folder:

@@ -206,7 +206,7 @@ async def test_an_agent_has_the_built_patch_and_no_denied_file_and_neither_is_in
     run = await project.engine(providers={"mock": MockProvider().on("look", look)}).run(source=source(body))
     assert run.output == [PRICE]
     assert (seen[f"{CORE}/dist/index.js"], "web/node_modules/tax/index.js" in seen) == (b"exports.price = 11", True)
-    assert not list(state_directory().glob("worktrees/*/*/web/.env"))
+    assert not list(state_directory().glob("worktrees/*/*/**/web/.env"))
 
 
 @needs("cargo")

@@ -352,7 +352,7 @@ def test_gc_frees_the_worktrees_of_runs_that_made_no_edits(project, weft):
     assert all(tree.exists() for tree in writer.trees)
     reply = weft.json(*NOW)
     assert [item["name"] for item in reply["freed"]] == [item["name"] for item in planned["freed"]]
-    assert (reply["kept"], list(state_directory().glob("worktrees/*/*/a.txt"))) == ([], [])
+    assert (reply["kept"], list(state_directory().glob("worktrees/*/*/**/a.txt"))) == ([], [])
 
 
 def test_gc_saves_edits_before_it_frees_a_worktree_and_a_resume_goes_on_from_them(project, weft):

@@ -134,7 +134,7 @@ async def test_sixteen_writers_at_once(project, engine):
 async def test_a_timeout_and_a_cancel_save_the_work_first(project, engine):
     def begun():
         with suppress(FileNotFoundError):  # the worktree is being reset
-            return any(path.read_text() == "begun\n" for path in state_directory().glob("worktrees/*/*/a.txt"))
+            return any(path.read_text() == "begun\n" for path in state_directory().glob("worktrees/*/*/**/a.txt"))
 
     slow = "await ctx.agent.detailed('a', schema=str, write=['**'], key='slow', {}**say('x', files={{'a.txt': 'half\\n'}}, delay='1h'))"
     timed_out = await engine.run(source=source(slow.format("timeout='200ms', ")))
@@ -222,7 +222,9 @@ async def test_a_huge_untracked_file_is_left_out_and_named(project, engine):
 def test_a_real_claude_writer_goes_on_in_its_worktree_after_a_crash(project, anthropic):
     def write(name):
         return lambda request: tool(
-            "Write", file_path=str(next(state_directory().glob("worktrees/*/0")) / name), content=name
+            "Write",
+            file_path=str(next(state_directory().glob("worktrees/*/0.outer/**/.git")).parent / name),
+            content=name,
         )
 
     anthropic.script(write("before.txt"), hang())

@@ -124,7 +124,8 @@ def test_links_and_paths_that_name_the_checkout_name_the_worktree(repo, tmp_path
     assert leads_to == [path / "web/core", path / "web/core", tmp_path / "beside"]
     assert (path / "web/node_modules/.bin/shim").read_text() == f'NODE_PATH="{path}/web:{path}"'
     assert (path / ".env").read_text() == f"DB=file://{path}/dev.db\nOTHER={repo.root}-old /srv{repo.root}"
-    moved = ["./web/", "../../cache/a.zip/", "./.yarn/__virtual__/a/3/cache/a.zip/"]
+    up = len(path.relative_to(tmp_path).parts)
+    moved = ["./web/", f"{'../' * up}cache/a.zip/", f"./.yarn/__virtual__/a/{up + 1}/cache/a.zip/"]
     assert (path / ".pnp.cjs").read_text() == "".join(map(location, moved))
 
 

@@ -174,7 +174,7 @@ def test_a_write_lease_survives_its_process_and_a_scratch_lease_does_not(repo):
     repo.put({"src/b.txt": b"the user went on"})
     repo.store.unpin("run")
     repo.git("gc", "--prune=now")
-    assert repo.lease("other/step").path in slots
+    assert slots.intersection(repo.lease("other/step").path.parents)
 
     again = repo.lease("run/fix")
     assert again.resumed

@@ -26,6 +26,7 @@ from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool
 from weft_engine.worktrees.pruning import THROUGH_LINK, prune
 from weft_engine.worktrees.run_checkout import RunCheckout
+from weft_engine.worktrees.slots import outer_folder
 
 _DISCARDED = ".discarded-"
 _IN_USE = "it is in use"
@@ -101,7 +102,9 @@ class _Collection:
         if any(path.is_symlink() for path in (store.home, store.git_dir, store.objects.own)):
             return Compacted(0, size_of(store.objects.own))
         freed = (item for item in items if not item.reason)
-        released = [f"pool/{Path(item.name).name}" if item.kind == "worktree" else item.name for item in freed]
+        released = [
+            f"pool/{outer_folder(Path(item.name)).stem}" if item.kind == "worktree" else item.name for item in freed
+        ]
         with self._pool.allocating():  # a writer's worktree has its record before it has a pin
             spare = store.pins.names("pool") - {str(slot.number) for slot in self._pool.slots()}
             for name in () if self._dry_run else spare:

@@ -20,7 +20,7 @@ from weft_engine.git.wrapper import MOST_PATHSPECS, native, nul_separated, on_di
 from weft_engine.util.threads import Lock, both
 from weft_engine.worktrees.ignored import files_below
 from weft_engine.worktrees.mirror import Mirror
-from weft_engine.worktrees.slots import PoolSettings, Slot, SlotRecord, modified_at
+from weft_engine.worktrees.slots import PoolSettings, Slot, SlotRecord, modified_at, outer_folder
 from weft_engine.worktrees.sweep import kept_by
 
 
@@ -269,7 +269,7 @@ class Pool(PoolSettings):
             for slot in self.slots() if owner else ():
                 if slot.load().owner == owner:
                     return slot, None
-            for number in itertools.chain([int(wish.name)] if wish else [], itertools.count()):
+            for number in itertools.chain([int(outer_folder(wish).stem)] if wish else [], itertools.count()):
                 slot = Slot(self, number)
                 lock = Lock(slot.file("lock"))
                 if slot.load().owner is None and lock.try_acquire():

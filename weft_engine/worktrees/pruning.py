@@ -16,7 +16,7 @@ from weft_engine.util.threads import Lock
 from weft_engine.worktrees.copying import prune_shared
 from weft_engine.worktrees.mirror import Mirror
 from weft_engine.worktrees.pool import Pool
-from weft_engine.worktrees.slots import Slot, private_folder
+from weft_engine.worktrees.slots import Slot, outer_folder, private_folder
 
 THROUGH_LINK = "it is behind a symbolic link"
 
@@ -80,7 +80,8 @@ def _prune_checkout(store: ObjectStore, *, dry_run: bool) -> Iterator[Pruned]:
 
 def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
     """Return why the slot must stay, or None if it can go. This may acquire `lock`, which the caller releases."""
-    if any(path.is_symlink() for path in (slot.index.directory, slot.pool.directory, slot.pool.records)):
+    worktree = slot.index.directory
+    if any(path.is_symlink() for path in (worktree, outer_folder(worktree), slot.pool.directory, slot.pool.records)):
         return THROUGH_LINK
     if owner := slot.load().owner:
         return f"it is leased to {owner.partition('/')[0]}"
@@ -95,7 +96,7 @@ def _remove(slot: Slot) -> None:
     for file in slot.pool.records.glob(f"{slot.number}.*"):
         if file not in (slot.file("lock"), slot.file("json")):
             remove(file)
-    remove(slot.index.directory)
+    remove(outer_folder(slot.index.directory))
     remove(private_folder(slot.index.directory))
     slot.pool.store.unpin("pool", str(slot.number))
     slot.file("json").unlink()

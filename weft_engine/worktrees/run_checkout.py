@@ -25,6 +25,7 @@ from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import IDENTITY, ObjectStore
 from weft_engine.git.store.snapshots import forget_live_index
 from weft_engine.git.store.untracked import copy_included
+from weft_engine.git.surroundings import link_neighbours
 from weft_engine.git.wrapper import Git, GitError, git_directory, on_disk
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import BranchSaved
@@ -127,6 +128,7 @@ class RunCheckout:
             create_branch(self.places.root, branch or "", tip)
         if not exists:
             self._create(tip)
+        link_neighbours(self.places.root, self.path.parent)
         (self._git_dir / _OPEN).touch()
         if Head(self.path).branch() == branch:  # the last execution was killed
             return

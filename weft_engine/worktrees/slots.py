@@ -1,14 +1,16 @@
 """The slots of a pool: what is on record about each worktree, and how it is made ready for its next step.
 
 A slot is one numbered place in the pool: a worktree, with its git index, a JSON record and a lock. Only the worktree
-lies in the pool's directory. The rest lies in Weft's home, out of an agent's reach, so nothing that an agent does to
-the worktree's `.git` can hide its work or mislead a reset.
+lies in the pool's directory, in a folder such as `0.outer` that has links to what lies around the checkout. The rest
+lies in Weft's home, out of an agent's reach, so nothing that an agent does to the worktree's `.git` can hide its work
+or mislead a reset.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
@@ -18,6 +20,7 @@ from weft_engine.git.paths import is_directory, obstacle, remove
 from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.untracked import copy_included
+from weft_engine.git.surroundings import place_within, surround
 from weft_engine.git.wrapper import on_disk
 from weft_engine.util.disk import replace_file, sync_path
 from weft_engine.util.json_data import Json, digest
@@ -37,6 +40,7 @@ _LOCK_FILES = (
     *("*requirements*.txt", "*go.sum", "*go.mod", "*pyproject.toml", "*package.json", "*npm-shrinkwrap.json"),
 )
 _ALTERNATES = ".git/objects/info/alternates"
+_OUTER = re.compile(r"\d+\.outer")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class SlotRecord:
         home: Where Weft's home was at the reset, to notice a repository that has moved.
         copied_at: The modification time that each file in `copied` arrived with.
         patched_packages: Whether a patch's dependencies were installed, which the next step must not find.
+        place: The worktree's path within its outer folder. Weft 0.1 put it directly in the pool's directory.
     """
 
     owner: str | None = None
@@ -66,6 +71,7 @@ class SlotRecord:
     home: str | None = None
     copied_at: dict[str, int] = field(default_factory=dict)
     patched_packages: bool = False
+    place: str | None = None
 
 
 def _load(file: Path) -> SlotRecord:
@@ -80,9 +86,18 @@ def modified_at(directory: Path, path: str) -> int:
     return place.lstat().st_mtime_ns if os.path.lexists(place) else 0
 
 
+def outer_folder(worktree: Path) -> Path:
+    """Return the entry of the pool's directory that is or holds `worktree`. Its stem is the slot's number."""
+    return next((folder for folder in worktree.parents if _OUTER.fullmatch(folder.name)), worktree)
+
+
+def _worktree_of(record: SlotRecord, directory: Path, number: int) -> Path:
+    return directory / f"{number}.outer" / record.place if record.place else directory / str(number)
+
+
 def private_folder(worktree: Path) -> Path:
     """Return the folder in which the sandbox keeps a worktree's caches. No command can write to the folder itself."""
-    return worktree.with_name(f"{worktree.name}.sandbox")
+    return outer_folder(worktree).with_suffix(".sandbox")
 
 
 def owners_in(home: Path) -> list[str]:
@@ -93,8 +108,9 @@ def owners_in(home: Path) -> list[str]:
 def leased_in(home: Path, directory: Path, owner: str, base: str) -> Path | None:
     """Return the worktree that `owner` holds on `base` in another repository's pool, without changing that pool."""
     for file in home.glob("pool/*.json"):
-        if ((record := _load(file)).owner, record.base) == (owner, base) and is_directory(directory / file.stem):
-            return directory / file.stem
+        worktree = _worktree_of(record := _load(file), directory, int(file.stem))
+        if (record.owner, record.base) == (owner, base) and is_directory(worktree):
+            return worktree
     return None
 
 
@@ -143,7 +159,7 @@ class Slot:
 
     @property
     def index(self) -> Index:
-        return Index(self.pool.store, self.pool.directory / str(self.number), self.file("index"))
+        return Index(self.pool.store, _worktree_of(self.load(), self.pool.directory, self.number), self.file("index"))
 
     @cached_property
     def mirror(self) -> Mirror:
@@ -164,10 +180,15 @@ class Slot:
 
     def clear(self) -> None:
         """Free the slot, and forget what its worktree holds."""
-        self.save(SlotRecord(patched_packages=self.load().patched_packages))
+        record = self.load()
+        self.save(SlotRecord(patched_packages=record.patched_packages, place=record.place))
 
     def reset(self, record: SlotRecord, tree: str, fill: Callable[[Index], None] | None) -> None:
         """Make the worktree hold `tree` and the ignored files, and then let `fill` put earlier work in it."""
+        if not record.place:  # it then stays, also if the checkout moves, since agents' conversations name it
+            remove(self.index.directory)
+            self.save(record := replace(record, place=str(place_within(self.pool.store.root))))
+        self._surround()
         index = self.index
         if record.set_up and not self._still_set_up(index, record):
             record = replace(record, set_up=None)
@@ -231,16 +252,21 @@ class Slot:
         return kept_by(self.pool.keep)
 
     def reconnect(self, ignored_environments: Iterable[str] = ()) -> None:
-        """Point the worktree at this repository's git objects and virtual environments, which may have moved.
+        """Point the worktree at this repository's git objects, environments and neighbours, which may have moved.
 
         `ignored_environments` names environments besides those near the top of the checkout.
         """
+        self._surround()
         directory = self.index.directory
         file = directory / _ALTERNATES
         if is_directory(file.parent) and not obstacle(directory, _ALTERNATES):
             remove(file)
             file.write_bytes(alternates(self.pool.store))
         lay_overlays(self.pool.store.root, directory, ignored_environments, wanted=not self.pool.setup)
+
+    def _surround(self) -> None:
+        if place := self.load().place:
+            surround(self.pool.store.root, outer_folder(self.index.directory), Path(place))
 
     def _prepare(self, tree: str) -> dict[str, bytes]:
         """Do the part of a reset that does not touch the worktree. Return the files to write into its `.git`."""

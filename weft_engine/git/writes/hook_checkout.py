@@ -2,7 +2,8 @@
 
 Its tracked files are those of the commit, so a hook that stages or formats files never sees the user's other edits, and
 a crash leaves nothing of theirs to restore. Its `.git` is a link to the user's. Their untracked files are copied in,
-and their ignored directories, such as `node_modules`, become directories of links.
+and their ignored directories, such as `node_modules`, become directories of links. What lies around the working tree is
+linked too.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from weft_engine.git.paths import is_directory, mode_of, obstacle, remove
 from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_store import SUBMODULE, Change, Entry, ObjectStore, mode
 from weft_engine.git.store.untracked import environments
+from weft_engine.git.surroundings import place_within, surround
 from weft_engine.git.wrapper import Git, nul_separated, on_disk
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest, printable
@@ -118,8 +120,8 @@ def checkout(store: ObjectStore, git: Git, tree: str, own: Collection[str]) -> I
 
 
 def _populate(store: ObjectStore, user: Git, tree: str, own: Collection[str], place: Path) -> HookCheckout:
-    directory = place / "tree" / store.root.name
-    directory.mkdir(parents=True)
+    surround(store.root, place / "tree", within := place_within(store.root))
+    (directory := place / "tree" / within).mkdir()
     (directory / ".git").symlink_to(os.fsdecode(user.run("rev-parse", "--absolute-git-dir")[:-1]))
     git = replace(user, root=directory).with_env(PWD=str(directory))
     if user.has_own_setting("core", "worktree"):  # as in a submodule

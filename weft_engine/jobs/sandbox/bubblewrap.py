@@ -63,6 +63,11 @@ class _Mount:
 _EMPTY = _Mount("empty", ("--tmpfs",))
 
 
+def _throwaway(folder: Path) -> _Mount:
+    """An overlay in which `folder` looks writable, and whose writes are lost when the command ends."""
+    return _Mount("overlay", ("--overlay-src", folder, "--tmp-overlay"))
+
+
 class _Mounts(dict[Path, _Mount]):
     """The sandbox's view of the disk, by path."""
 
@@ -146,15 +151,17 @@ def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tup
     for path in _needed(policy, argv, env):
         mounts.show(path)
     variables = {"TMPDIR": "/tmp"}
-    if home not in _TEMPORARY and _has_overlays(program, home, policy.private.parent):
-        mounts[home] = _Mount("overlay", ("--overlay-src", home, "--tmp-overlay"))
+    if overlays := home not in _TEMPORARY and _has_overlays(program, home, policy.private.parent):
+        mounts[home] = _throwaway(home)
         mounts.update(_stores(program, policy, home, env))
     else:
         variables |= own_caches(policy, env, Path(env.get("XDG_CACHE_HOME") or home / ".cache"))
         mounts.open(policy.private / "cache")
         mounts.open(policy.private / "scratch")
-    for path in policy.readable:
+    for path in (*policy.readable, policy.outer):
         mounts.show(path)
+    if overlays:  # for a build in `../build`
+        mounts[policy.outer] = _throwaway(policy.outer)
     for path in (policy.worktree, *policy.writable):
         mounts.open(path)
     _cover_private(mounts, policy)

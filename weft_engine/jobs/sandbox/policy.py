@@ -16,7 +16,7 @@ from weft_engine.config.sandbox import Sandbox
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.providers.credentials import Secrets
-from weft_engine.worktrees.slots import private_folder
+from weft_engine.worktrees.slots import outer_folder, private_folder
 
 DOWNLOADS = "downloads"
 
@@ -44,6 +44,8 @@ class Policy:
     worktree: Path
     # Weft's own folder for this worktree, for what the sandbox puts in the place of the user's files.
     private: Path
+    # The folder around the worktree, with links to the checkout's neighbours.
+    outer: Path
     readable: tuple[Path, ...]
     writable: tuple[Path, ...]
     hidden: tuple[Path, ...]
@@ -86,6 +88,7 @@ def policy_for(
     return Policy(
         worktree,
         private_folder(worktree),
+        outer_folder(worktree),
         readable=(
             *dict.fromkeys([origin_of(places.root), places.root.resolve()]),
             git_dir,

@@ -70,7 +70,7 @@ def options(policy: Policy) -> list[str]:
     """
     # Git does not start if it is refused its config.
     settings = (path for path in policy.redacted if not str(path).endswith(("gitconfig", "git/config")))
-    rules = dict.fromkeys((*policy.hidden, *settings), _HIDE) | dict.fromkeys(policy.readable, _READ)
+    rules = dict.fromkeys((*policy.hidden, *settings), _HIDE) | dict.fromkeys((*policy.readable, policy.outer), _READ)
     own = (policy.worktree, policy.private / "cache", policy.private / "scratch")
     rules |= dict.fromkeys((*own, *policy.writable), _WRITE)
     outer_first = list(enumerate(sorted(rules, key=lambda path: len(path.parts))))

@@ -22,7 +22,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.worktrees.ownership import owner_of
-from weft_engine.worktrees.slots import leased_in
+from weft_engine.worktrees.slots import leased_in, outer_folder
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class _Original:
 
 def _original(repo: RunRepository, record: Record) -> _Original | None:
     lease, first_home = record.agent.lease, Path(repo.state.created["home"])
-    folder = Path(lease["path"]).parent if lease else Places(first_home, first_home).worktrees
+    folder = outer_folder(Path(lease["path"])).parent if lease else Places(first_home, first_home).worktrees
     if folder == repo.pool.directory:
         return None
     return _Original(owner_of(folder) or first_home, folder, lease["owner"] if lease else owner_name(repo, record))

@@ -1,0 +1,79 @@
+"""Gives a copy of the checkout the files that lie around the checkout, so that a path such as `../lib` works there too.
+
+A copy of `~/code/app` lies at `code/app` within a folder of its own. That folder has a link to every other entry of
+`~`, and its `code` has one to every other entry of `~/code`.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from weft_engine.config.places import origin_of
+from weft_engine.git.paths import is_directory, remove
+
+# Git and the assistants search upwards for these, and would take them for the copy's own.
+_NEVER = frozenset((".git", ".weft", ".claude", ".codex", ".agents", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"))
+
+
+def place_within(checkout: Path) -> Path:
+    """Return the relative path at which a copy of `checkout` should lie in its own folder.
+
+    It is the checkout's path from the home directory, or else from the outermost folder that is not shared like `/tmp`.
+    """
+    origin, home = origin_of(checkout), Path.home().resolve()
+    top = origin.parent
+    while top not in (home, top.parent) and not (_is_shared(top) or _is_shared(top.parent)):
+        top = top.parent
+    return origin.relative_to(top)
+
+
+def surround(checkout: Path, folder: Path, place: Path) -> None:
+    """Make the folders that lead from `folder` to `place`, and fill each with links to the checkout's neighbours.
+
+    Whatever else they hold is removed. After a move of the checkout, `place` may have other names than its path has.
+    """
+    origin = origin_of(checkout)
+    originals = [origin, *origin.parents]
+    for depth, name in enumerate(place.parts, 1):
+        if not is_directory(folder):
+            remove(folder)
+            folder.mkdir(mode=0o700)
+        if (height := len(place.parts) - depth) < len(originals):
+            original = originals[height]
+            _set_links(folder, _neighbours(original) | {original.name: name}, name)
+        folder /= name
+
+
+def link_neighbours(checkout: Path, folder: Path) -> None:
+    """Add links to the checkout's nearest neighbours to `folder`, in which copies of it lie side by side."""
+    for name, target in _neighbours(checkout).items():
+        with suppress(FileExistsError):
+            (folder / name).symlink_to(target)
+
+
+def _neighbours(path: Path) -> dict[str, str]:
+    """Return the path of each other entry in the folder of `path`, by name. In a shared folder there are none."""
+    with suppress(OSError):
+        if not _is_shared(path.parent):
+            return {each.name: str(each) for each in path.parent.iterdir() if each.name not in _NEVER and each != path}
+    return {}
+
+
+def _set_links(folder: Path, targets: dict[str, str], spared: str) -> None:
+    missing = {name: target for name, target in targets.items() if name and name != spared}
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if entry.name != spared]
+    for entry in entries:
+        if entry.is_symlink() and os.readlink(entry) == missing.get(entry.name):  # noqa: PTH115
+            del missing[entry.name]
+        else:
+            remove(Path(entry))
+    for name, target in missing.items():
+        (folder / name).symlink_to(target)
+
+
+def _is_shared(folder: Path) -> bool:
+    return bool(folder.stat().st_mode & stat.S_ISVTX)
