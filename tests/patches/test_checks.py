@@ -54,10 +54,40 @@ async def test_only_a_pass_on_a_changed_tree_clears_a_failure(engine, tmp_path, 
     assert (await engine.run(source=source(f"{flaky}\n{between}\n{flaky}"))).status == status
 
 
-@pytest.mark.parametrize(("ending", "status"), [("discard", "complete"), ("integrate", "failed")])
-async def test_a_check_on_a_patch_counts_only_if_that_patch_lands(engine, ending, status):
-    body = f"fix = await edit(ctx, 'fix', {{'a.txt': 'wrong'}})\nawait ctx.check(has('right'), on=fix)\nawait ctx.{ending}(fix)"
-    assert (await engine.run(source=checking(body))).status == status
+@pytest.mark.parametrize(
+    ("ending", "status", "text"),
+    [
+        ("discard(fix)", "complete", LINES),
+        ("integrate(fix)", "failed", LINES),
+        ("integrate([fix, await passing(await edit(ctx, 'repair', {'a.txt': 'right'}, on=fix))])", "complete", "right"),
+        ("integrate([fix, await passing(await edit(ctx, 'rival', {'a.txt': 'right'}))])", "failed", LINES),
+    ],
+)
+async def test_a_patch_that_failed_a_required_check_is_dropped_or_repaired_but_never_lands(
+    project, engine, ending, status, text
+):
+    body = f"""
+        async def passing(patch):
+            assert await ctx.check(has("right"), on=patch)
+            return patch
+
+        fix = await edit(ctx, "fix", {{"a.txt": "wrong"}})
+        await ctx.check(has("right"), on=fix)
+        await ctx.{ending}
+    """
+    assert ((await engine.run(source=checking(body))).status, project.read("a.txt")) == (status, text)
+
+
+async def test_of_patches_that_failed_together_none_lands_until_a_resume_sees_them_pass(project, engine):
+    body = """
+        fixes = [await edit(ctx, name, {name: ""}) for name in "xy"]
+        await ctx.check("tests", exec=["test", "-e", ".env"], required=True, on=fixes)
+        await ctx.integrate(fixes)
+    """
+    failed = await engine.run(source=source(body))
+    assert ("has failed on x, y (Exit code 1)" in failed.error.message, project.read("x")) == (True, None)
+    project.write({".env": ""})
+    assert ((await engine.resume(failed.run_id)).status, project.read("x"), project.read("y")) == ("complete", "", "")
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ async def test_a_patch_that_is_left_gone_is_not_committed(project, engine):
 
 async def test_a_check_on_a_landed_patch_sees_a_repair_of_its_own_lines(project, engine):
     check = "await ctx.check('tests', exec=['grep', 'mended', 'a.txt'], required=True, on=fix)"
-    run = await engine.run(source=source(LAND.replace("\n", f"\n{check}\n", 1)))
+    run = await engine.run(source=source(f"{LAND}\n{check}"))
     project.write({"a.txt": "mended"})
     assert (run.status, (await engine.resume(run.run_id)).status) == ("failed", "complete")
 

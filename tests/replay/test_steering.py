@@ -171,7 +171,7 @@ async def test_a_step_is_skipped_before_it_starts_and_a_pause_says_what_it_waits
     stuck.go.set()
     await pausing
     await engine.control(run, "skip", step="d")
-    with pytest.raises(UsageError, match='not started a step "e"'):
+    with pytest.raises(UsageError, match=r'(?s)not started a step "e".*take the step out of the workflow'):
         await engine.control(run, "skip", step="e")
     result = await engine.resume(run)
     assert (result.output, [key for key, _ in stuck.turns]) == (["a", "c"], ["a", "c"])

@@ -67,6 +67,9 @@ def test_the_task_store_opens_whole_and_takes_changes(home_of_runs, weft):
     )
     assert weft("task", "update", task["id"], "--status", "done").code == 0
     shown = weft("task", "show", task["id"]).out
+    assert weft("task", "delete", task["id"], "--if-revision", "99").code != 0
+    assert weft("task", "delete", task["id"], "--json").json["status"] == "done"
+    assert weft("task", "list", "--json").json["tasks"] == []
     assert [text in shown for text in ("done", "Mended", "Found.")] == [True] * 3
 
 

@@ -134,3 +134,11 @@ async def test_operations_survive_a_vendors_strict_mode(project):
     project.configure_user(defaults={"provider": "mock"})
     engine = project.engine(providers={"mock": MockProvider().on("*", strictly)})
     assert (await output(engine, WRITER, WRITABLE), stored(engine)["a"].extensions) == ([7], 3)
+
+
+async def test_an_agent_deletes_a_task_with_the_rest_of_its_operations_or_not_at_all(project, engine):
+    await output(engine, SEED)
+    delete = {"op": "delete", "id": stored(engine)["a"].id}
+    engine, left = asking_for(project, [delete, delete | {"op": "note", "text": "too late"}], [delete])
+    assert await output(engine, WRITER, WRITABLE) == [7]
+    assert (list(stored(engine)), left) == (["b"], [])

@@ -117,3 +117,27 @@ async def test_no_secret_reaches_the_store(engine, monkeypatch):
     await output(engine, body, "extensions=dict[str, str]")
     assert notes(engine, "a") == ["Saw <redacted>"]
     assert b"hunter2" not in engine.store.database.path.read_bytes()
+
+
+async def test_a_deleted_task_frees_its_key_and_its_dependants_and_no_replay_brings_it_back(engine):
+    first = await engine.run(source=tracking(NOTE))
+    body = """
+        (old,) = (await ctx.tasks.observe()).tasks
+        other = await ctx.tasks.upsert("other", title="Other", description=old.id)
+        await ctx.tasks.upsert("b", title="B", dependencies=[old.id, other.id])
+        stale = await ctx.parallel([ctx.tasks.delete(old.id, if_revision=2)])
+        return stale[0].error.code, (await ctx.tasks.delete(old.id, key="delete")).revision
+    """
+    deleting = await engine.run(source=tracking(body))
+    assert deleting.output == ("conflict", 0)
+    assert "| no | it was deleted |" in engine.report(deleting.run_id)
+    await engine.resume(first.run_id)
+    await engine.resume(first.run_id, fork=True)
+    left = stored(engine)
+    assert (list(left), left["b"].dependencies, left["other"].revision) == (["other", "b"], [left["other"].id], 1)
+    assert "was deleted, so this one no longer depends on it" in notes(engine, "b")[0]
+    assert "has no task" in (await engine.resume(deleting.run_id, fork=True, rerun=["delete"])).error.message
+
+    assert await output(engine, NOTE) == 1
+    await engine.resume(deleting.run_id)
+    assert notes(engine, "a") == ["seen"]

@@ -241,6 +241,9 @@ def test_settings_tasks_and_schedules_are_checked_and_written(ui, page):
     expect(page.locator(".transcript")).to_contain_text("Fixed the clock")
     (task,) = ui.get("/api/tasks?status=done")["tasks"]
     assert (task["status"], task["acceptance_criteria"][0]["met"]) == ("done", True)
+    page.once("dialog", lambda dialog: dialog.accept())
+    button(page, "Delete").click()
+    expect(page.get_by_role("main")).to_contain_text("No tasks yet")
 
     page.goto("/schedules")
     button(page, "Add a schedule…").click()

@@ -32,6 +32,7 @@ class PatchCalls(Handle):
         StepError with the code "conflict". "skip" leaves that patch out. "agent" has an agent, with the key
         "resolve:<the patch's key>" and this context's defaults, edit the files that clash; its result lands.
         Files that an approval of the patch left out do not land, and a patch with none left is skipped.
+        A patch that fails a required check does not land, and raises StepError.
         """
         choice("on_conflict", on_conflict, ("ask", "fail", "skip", "agent"))
         choice("order", order, ("sequential",))
@@ -40,7 +41,8 @@ class PatchCalls(Handle):
         coming = [patch.id for patch in patches if not patch.quarantined and self._host.trees.approved_files(patch)]
         for patch in patches:
             last, first = patch is patches[-1], patch.id in coming[:1]
-            landed = await self._land(patch, None, on_conflict, last=last, coming=coming if first else ())
+            rest = coming[coming.index(patch.id) :] if patch.id in coming else ()
+            landed = await self._land(patch, None, on_conflict, last=last, first=first, coming=rest)
             if landed.conflicts:
                 ledger.conflicts.append(patch.key)
             if landed.outcome == "resolve":
@@ -63,8 +65,17 @@ class PatchCalls(Handle):
         return await self._land(resolved, patch, "fail", last=last)
 
     async def _land(
-        self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool, coming: Sequence[str] = ()
+        self,
+        patch: Patch,
+        original: Patch | None,
+        on_conflict: str,
+        *,
+        last: bool,
+        first: bool = False,
+        coming: Sequence[str] = (),
     ) -> Landed:
         return await self._request(
-            LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last, coming=coming)
+            LandingStep(
+                self._host.trees, self._host.guard, patch, original, on_conflict, last=last, first=first, coming=coming
+            )
         )

@@ -11,7 +11,7 @@ from weft_engine.errors import UsageError
 from weft_engine.steps.tasks import Mutation, Observe, supplied
 from weft_engine.tasks.contract import Contract
 from weft_engine.tasks.records import TaskChange, TaskPage
-from weft_engine.tasks.requests import Note, Operation, Selector, SetCriterion, Update, Upsert
+from weft_engine.tasks.requests import Delete, Note, Operation, Selector, SetCriterion, Update, Upsert
 from weft_engine.tasks.tables import position_of
 from weft_engine.util.json_data import plain, shorten
 from weft_engine.util.schemas import schema_of
@@ -65,6 +65,11 @@ class TaskCalls(Handle):
         return await self._change(
             SetCriterion, key, op="set_criterion", id=id, criterion_id=criterion_id, met=met, if_revision=if_revision
         )
+
+    @awaited
+    async def delete(self, id: str, *, if_revision: int | None = None, key: str | None = None) -> TaskChange:
+        """Delete a task and its notes. Its dedupe key is free again, and no task depends on it any longer."""
+        return await self._change(Delete, key, op="delete", id=id, if_revision=if_revision)
 
     async def _change(self, kind: type[Operation], key: str | None, **given: Any) -> TaskChange:
         contract, name = require_contract(self._binding), given["op"]

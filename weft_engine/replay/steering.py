@@ -20,6 +20,10 @@ from weft_engine.values.controls import Control
 
 # The kinds of step that can be stopped half-way. A landing or a git write cannot, and a question is answered instead.
 _STOPPABLE = ("agent", "exec", "bash", "check", "fetch")
+_NOT_CALLED = (
+    "A step can be skipped by its key once the workflow has called it, also while it is queued. Try again then. To be "
+    "sure that it never starts, pause the run, take the step out of the workflow, and resume: finished steps are kept."
+)
 
 
 def require_steerable(state: RunState, control: Control, *, interrupted: bool = False) -> None:
@@ -81,7 +85,7 @@ def target_of(state: RunState, control: Control) -> Record:
             raise UsageError(f"No {what} is running, so the {control.action} had no effect.")
         record = _only(state, fitting)
     else:
-        record = step_named(state, control.step)
+        record = step_named(state, control.step, _NOT_CALLED if control.action == "skip" else Hint.LIST_STEPS)
     name = state.name_of(record)
     if record.status != "running":
         ended = {"done": "finished", "failed": "failed"}.get(record.status, "been stopped")
@@ -128,14 +132,14 @@ def names_of(state: RunState, record: Record) -> tuple[str | None, ...]:
     return state.name_of(record), record.key, record.label, record.request.id if record.request else None
 
 
-def step_named(state: RunState, name: str) -> Record:
-    """Return the current step called `name`. Main names go before other ones. One that is running wins."""
+def step_named(state: RunState, name: str, hint: str = Hint.LIST_STEPS) -> Record:
+    """Return the current step called `name`, or raise with `hint`. Main names go first. One that is running wins."""
     steps = list(state.current_steps())
     found = [record for record in steps if state.name_of(record) == name]
     found = found or [record for record in steps if name in names_of(state, record)]
     if not found:
         raise UsageError(
-            f'This run has not started a step "{name:.80}".{suggest(name, map(state.name_of, steps))}', Hint.LIST_STEPS
+            f'This run has not started a step "{name:.80}".{suggest(name, map(state.name_of, steps))}', hint
         )
     return _only(state, [record for record in found if record.status == "running"] or found[-1:])
 

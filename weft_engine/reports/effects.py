@@ -15,7 +15,7 @@ from weft_engine.util.markdown import cell, inline
 from weft_engine.util.text import capped, counted
 from weft_engine.values.results import READING_METHODS
 
-_MUTATIONS = tuple(f"tasks.{name}" for name in ("upsert", "update", "note", "set_criterion", "apply"))
+_MUTATIONS = tuple(f"tasks.{name}" for name in ("upsert", "update", "note", "set_criterion", "delete", "apply"))
 _VALUES_SHOWN = ("title", "status", "priority")
 _NOT_FIELDS = ("workflow", "op", "id", "dedupe_key", "if_revision", "reset_acceptance", "note")
 _MOST_SHOWN = 50
@@ -51,12 +51,13 @@ def _outcome(record: Record) -> str:
 class _Task:
     key: str
     created: bool = False
+    deleted: bool = False
     given: JsonObject = field(default_factory=dict)
     notes: int = 0
 
 
 def tasks(view: RunView) -> list[str]:
-    """The table of tasks that the run created or changed."""
+    """The table of tasks that the run created, changed or deleted."""
     touched: dict[str, _Task] = {}
     for record in sorted(view.state.of_kind(*_MUTATIONS), key=lambda record: record.position):
         if record.status == "done" and view.covers(record):
@@ -80,7 +81,10 @@ def tasks(view: RunView) -> list[str]:
 
 def _add(task: _Task, operation: JsonObject) -> None:
     task.notes += operation["op"] == "note" or "note" in operation
-    if operation["op"] == "set_criterion":
+    task.deleted = operation["op"] == "delete"
+    if task.deleted:
+        task.given, task.notes = {}, 0
+    elif operation["op"] == "set_criterion":
         task.given[f"criterion {operation['criterion_id']}"] = operation["met"]
     elif operation["op"] != "note":
         task.given |= {name: value for name, value in operation.items() if name not in _NOT_FIELDS}
@@ -92,5 +96,7 @@ def _told(task: _Task) -> str:
             return f"{name} {'met' if value else 'not met'}"
         return f'{name} "{shorten(value, 100)}"' if name in _VALUES_SHOWN else name
 
+    if task.deleted:
+        return "it was deleted"
     parts = [field_told(name, value) for name, value in task.given.items()]
     return ", ".join([*parts, *[counted(task.notes, "note")] * bool(task.notes)]) or "nothing"

@@ -17,11 +17,11 @@ from weft_engine.journal.files import FileStore
 from weft_engine.loading.registry import Registry
 from weft_engine.loading.shadowing import unapproved
 from weft_engine.runner.probes import validate_extensions
-from weft_engine.tasks.records import Task
+from weft_engine.tasks.records import Task, TaskChange
 from weft_engine.tasks.records import TaskNote as TaskNote
 from weft_engine.tasks.records import TaskPriority as TaskPriority
 from weft_engine.tasks.records import TaskStatus as TaskStatus
-from weft_engine.tasks.requests import PAGE, Edit, Note, Operation, SetCriterion
+from weft_engine.tasks.requests import PAGE, Delete, Edit, Note, Operation, SetCriterion
 from weft_engine.tasks.requests import Selector as Selector
 from weft_engine.tasks.requests import Update as Update
 from weft_engine.tasks.requests import Upsert as Upsert
@@ -136,12 +136,21 @@ class Backlog:
             operation = replace(
                 operation, extensions=_validated_extensions(self._places, workflow, operation.extensions)
             )
-        (change,) = self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")
-        return self.find(change.id, workflow)
+        return self.find(self._commit(workflow, operation).id, workflow)
+
+    def delete(self, entry: Entry, if_revision: Json = None) -> JsonObject:
+        """Delete a task, and return it as it was, with its notes. Do not call this on an event loop."""
+        given = {"op": "delete", "id": entry.task.id, "if_revision": if_revision}
+        was = self.with_notes(entry)
+        self._commit(entry.workflow, schema_of(Delete).parse(given, "delete"))
+        return was
 
     def workflows(self) -> list[str]:
         """The ids of the workflows that have tasks."""
         return sorted(self._tracker.workflows())
+
+    def _commit(self, workflow: str, operation: Operation) -> TaskChange:
+        return self._tracker.apply(workflow, [operation], token=f"person:{secrets.token_hex(8)}", by="person")[0]
 
     def _workflows(self, only: str | None) -> list[str]:
         known = self.workflows()

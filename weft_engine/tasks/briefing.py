@@ -30,8 +30,9 @@ _WRITE = """
 
 Put your answer in `result`, and any changes to tasks in `task_operations`, which may be empty. They are applied
 together once your answer is accepted. "upsert" creates or updates the task with that `dedupe_key`, and a new one
-needs a `title`. "update", "note" and "set_criterion" take a task's `id`. A field that you leave out or set to null
-stays as it is, and a list replaces the whole list. `dependencies` are ids of existing tasks. """
+needs a `title`. "update", "note", "set_criterion" and "delete" take a task's `id`. A field that you leave out or set
+to null stays as it is, and a list replaces the whole list. `dependencies` are ids of existing tasks. "delete" cannot be
+undone, so use it only if you were asked to, and otherwise close a task by its `status`. """
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class TaskPage:
 
 @dataclass(frozen=True)
 class TaskChange:
-    """Where a mutation left its task."""
+    """Where a mutation left its task. A deleted one is at revision 0."""
 
     id: str
     dedupe_key: str

@@ -95,5 +95,11 @@ class SetCriterion(_Guarded):
     met: bool
 
 
-Operation: TypeAlias = Upsert | Update | Note | SetCriterion
+@dataclass(frozen=True, kw_only=True)
+class Delete(_Guarded):
+    op: Literal["delete"]
+    id: Line
+
+
+Operation: TypeAlias = Upsert | Update | Note | SetCriterion | Delete
 Operations: TypeAlias = Annotated[list[Annotated[Operation, Field(discriminator="op")]], Field(max_length=BATCH)]

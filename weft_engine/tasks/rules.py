@@ -8,7 +8,7 @@ from datetime import datetime
 from weft_engine.errors import StepError
 from weft_engine.hints import Hint
 from weft_engine.tasks.records import Criterion, Task, TaskChange, TaskNote
-from weft_engine.tasks.requests import Edit, Note, Operation, SetCriterion, Upsert
+from weft_engine.tasks.requests import Delete, Edit, Note, Operation, SetCriterion, Update, Upsert
 from weft_engine.tasks.tables import Tables
 from weft_engine.util.json_data import digest
 
@@ -25,6 +25,8 @@ def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> Task
             Hint.OBSERVE_TASK,
             code="conflict",
         )
+    if isinstance(operation, Delete):
+        return _delete(tables, task, by, at)
     if isinstance(operation, SetCriterion):
         task, text = _with_criterion_set(task, operation), None
     elif isinstance(operation, Note):
@@ -39,6 +41,16 @@ def perform(tables: Tables, operation: Operation, by: str, at: datetime) -> Task
         task = replace(task, revision=before.revision + 1, updated_at=at)
         tables.put(task)
     return TaskChange(task.id, task.dedupe_key, task.revision, created=not before.revision)
+
+
+def _delete(tables: Tables, task: Task, by: str, at: datetime) -> TaskChange:
+    """Delete a task. Each task that depends on it loses that link, and gets a note that says so."""
+    note = f'The task "{task.title}" ({task.id}) was deleted, so this one no longer depends on it.'
+    for dependant in tables.dependants(task.id):
+        rest = [other for other in dependant.dependencies if other != task.id]
+        perform(tables, Update(op="update", id=dependant.id, dependencies=rest, note=note), by, at)
+    tables.delete(task.id)
+    return TaskChange(task.id, task.dedupe_key, 0, created=False)
 
 
 def _target(tables: Tables, operation: Operation, at: datetime) -> Task:

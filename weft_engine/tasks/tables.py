@@ -84,6 +84,17 @@ class Tables:
             for value in getattr(task, field):
                 self._execute("INSERT INTO labels VALUES (?, ?, ?)", (task.id, field, value))
 
+    def delete(self, task_id: str) -> None:
+        """Remove a task and its notes. Receipts stay, so that replaying an earlier change does not bring it back."""
+        self._execute("DELETE FROM tasks WHERE workflow = ? AND id = ?", (self.workflow, task_id))
+        self._execute("DELETE FROM labels WHERE task = ?", (task_id,))
+        self._execute("DELETE FROM notes WHERE task = ?", (task_id,))
+
+    def dependants(self, task_id: str) -> list[Task]:
+        """Return the tasks that have this one among their dependencies."""
+        rows = self._execute("SELECT body FROM tasks WHERE workflow = ? AND instr(body, ?)", (self.workflow, task_id))
+        return [task for (body,) in rows if task_id in (task := _task(body)).dependencies]
+
     def page(self, selector: Selector, after: int) -> TaskPage:
         """Return the next page of matching tasks after the row `after`.
 

@@ -208,6 +208,28 @@ def criterion(task: TaskName, criterion: str, /, *, unmet: Switch = False, json:
     _done(f"Marked {'unmet' if unmet else 'met'} on", backlog.mark_criterion(entry, criterion, met=not unmet), json)
 
 
+@task.command(alias="rm")
+def delete(task: TaskName, /, *, if_revision: int | None = None, json: AsJson = False) -> None:
+    """Delete a task and its notes, for good. Tasks that depend on it lose that link.
+
+    ```
+    weft task delete flaky-login
+    ```
+
+    Parameters
+    ----------
+    if_revision
+        Refuse if the task is no longer at this revision.
+    """
+    backlog = _backlog()
+    entry = backlog.find(task)
+    was = backlog.delete(entry, if_revision)
+    if json:
+        print_json(was)
+    else:
+        paragraph(f"Deleted {entry.task.id} in {entry.workflow}: {one_line(entry.task.title)}")
+
+
 def _backlog() -> Backlog:
     return Backlog(connect()[0].places)
 

@@ -104,9 +104,12 @@ async def tasks(request: Request) -> Response:
 
 
 async def task(request: Request) -> Response:
-    """Read one task with its notes, or on a POST change it first."""
+    """Read one task with its notes, change it first on a POST, or delete it."""
     backlog = site_of(request).backlog
     entry = backlog.find(request.path_params["task"])
+    if request.method == "DELETE":
+        fields = await fields_of(request, {"if_revision": Any})
+        return as_json({"deleted": await anyio.to_thread.run_sync(backlog.delete, entry, fields.get("if_revision"))})
     if request.method == "POST":
         entry = await anyio.to_thread.run_sync(backlog.apply_json, entry, await body_of(request))
     return as_json(backlog.with_notes(entry))

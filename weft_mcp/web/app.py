@@ -47,7 +47,7 @@ def application(site: Site) -> Starlette:
         Route("/api/workflows/{name}", api.workflow),
         Route("/api/workflows/{name}/stats", api.workflow_stats),
         Route("/api/tasks", api.tasks),
-        Route("/api/tasks/{task}", api.task, methods=["GET", "POST"]),
+        Route("/api/tasks/{task}", api.task, methods=["GET", "POST", "DELETE"]),
         Route("/api/schedules", api.schedules, methods=["GET", "POST"]),
         Route("/api/schedules/{schedule}", api.unschedule, methods=["DELETE"]),
         Route("/api/runs", api_runs.runs),

@@ -27,7 +27,7 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
-from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due, run_again
+from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due, refuse_known_failure, run_again
 from weft_engine.steps.patches.replacing import brought_back_by, replaced_by
 from weft_engine.steps.repository import RunRepository, describe
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
@@ -61,8 +61,8 @@ class Landed:
 class LandingStep(Step[Landed]):
     """Lands one patch, and handles a conflict as `on_conflict` says.
 
-    If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `last` says that
-    this is the final patch of its `ctx.integrate` call. The call's first landing has the ids of all as `coming`.
+    If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `first` and
+    `last` give its place in its `ctx.integrate` call. `coming` has its id, and those of the patches that land after it.
     """
 
     kind = "integrate"
@@ -76,6 +76,7 @@ class LandingStep(Step[Landed]):
         on_conflict: str,
         *,
         last: bool,
+        first: bool = False,
         coming: Sequence[str] = (),
     ) -> None:
         self._ids = [item.id for item in (original, patch) if item]
@@ -88,6 +89,7 @@ class LandingStep(Step[Landed]):
         self._guard = guard
         self._patch = patch
         self._policy = on_conflict
+        self._first = first
         self._last = last
         self._clashes: dict[str, str] = {}
 
@@ -123,7 +125,7 @@ class LandingStep(Step[Landed]):
                     return self._result(live, "landed", ())
                 if await self._already_in():
                     return self._result(live, "skipped", ())
-                await check_what_was_approved(self._repo, live, self._coming)
+                await self._check_what_is_coming(live)
                 found = await self._try(live, markers=action == "keep_markers")
             if found is None:
                 continue
@@ -219,6 +221,12 @@ class LandingStep(Step[Landed]):
         repo = self._repo
         out = [repo.load(record.landing.landed) for record in replaced]
         return repo.save(between(repo.store, apply(repo.store, intent.base, [], revert=out).tree, intent.tree))
+
+    async def _check_what_is_coming(self, live: LiveStep) -> None:
+        """Raise if a required check rules out this patch together with those that follow it."""
+        if self._first:
+            await check_what_was_approved(self._repo, live, self._coming)
+        await refuse_known_failure(self._repo, live, self._coming)
 
     async def _check_the_rest(self, live: LiveStep) -> None:
         """Rerun the required checks on the patches that did land, when the call's last patch is left out."""

@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from weft_engine.errors import StepError
 from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import CheckMemo, LaterVerdict
+from weft_engine.journal.memos import CheckMemo, LandingMemo, LaterVerdict
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.repository import RunRepository
+from weft_engine.util.text import listed
 from weft_engine.util.threads import to_completion
 from weft_engine.values.patches import CheckResult
 
@@ -42,6 +43,33 @@ async def run_again(
     result, again = await check.again(live, tree)
     tolerated = check.tolerates(result) and not any(run.required for run in runs)
     return None if result or tolerated else result, again
+
+
+async def refuse_known_failure(repo: RunRepository, live: LiveStep, coming: Sequence[str]) -> None:
+    """Raise `StepError` if landing the patches `coming`, in order, would give a tree that has failed a required check.
+
+    Call it before the first of them is applied, with the repository's lock held.
+    """
+    for runs in checks_due(repo, coming, all_landed=False):
+        for run in (run for run in runs if run.required and not run.passed and not _repaired(repo, run, runs)):
+            due_after = max(place for place, identity in enumerate(coming, 1) if identity in run.on)
+            if run.tested == await to_completion(repo.tree_now_with, coming[:due_after]):
+                live.save_at_end(LandingMemo(failed_check=run.record.id))
+                names = listed([outcomes.patch_namer(repo.state)(identity) for identity in run.on])
+                raise StepError(
+                    f"The required check {run.name} has failed on {names} ({run.summary}), so that was not landed.",
+                    "Mend that, then resume: the check runs again. To land in spite of it, do not make it required.",
+                )
+
+
+def _repaired(repo: RunRepository, failed: outcomes.CheckRun, runs: Sequence[outcomes.CheckRun]) -> bool:
+    """Return True if one of `runs` has since passed on another tree, with the same patches or ones built on them."""
+    writers = outcomes.writers(repo.state)
+    return any(
+        set(run.on).union(*(writers[identity].agent.supersedes for identity in run.on)).issuperset(failed.on)
+        for run in runs
+        if run.passed and run.position > failed.position and run.tested != failed.tested
+    )
 
 
 async def check_what_was_approved(repo: RunRepository, live: LiveStep, coming: Sequence[str]) -> None:

@@ -67,7 +67,7 @@ async function send(form) {
     const { status } = await call(...form.dataset.send.split(" "), body);
     form.closest("dialog")?.close();
     if (form.dataset.done) toast(form.getAttribute(`data-done-${status}`) ?? form.dataset.done);
-    await refresh();
+    await (form.dataset.then ? visit(form.dataset.then, { replace: true }) : refresh());
     form.reset();
   } catch (error) {
     if (form.matches("[data-on-change]")) form.reset(); // a tick stands for what is saved
