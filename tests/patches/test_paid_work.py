@@ -156,7 +156,7 @@ async def test_a_full_disk_during_capture_interrupts_and_nothing_is_paid_again(p
 
     faults = {
         "git": lambda: break_git("update-index", "fatal: No space left on device"),
-        "git's own words": lambda: break_git("hash-object", "fatal: Out of diskspace"),
+        "git's own words": lambda: break_git("diff-tree", "fatal: Out of diskspace"),
         "a scratch file": lambda: patched.setattr("tempfile.mkdtemp", full),
         "the blob": lambda: patched.setattr("weft_engine.util.disk.replace_file", full),
     }

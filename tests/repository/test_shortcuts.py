@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.repository.repos import Link, Repo, Script, files, git, put
 from weft_engine.git.patches.merging import apply
 from weft_engine.git.store.indexes import Index
+from weft_engine.git.store.object_store import parse_changes
 from weft_engine.git.store.snapshots import scan
 from weft_engine.git.wrapper import MOST_PATHSPECS, Git
 from weft_engine.git.writes.commits import commit_patches
@@ -154,6 +155,8 @@ def test_edited_and_captured_trees_are_those_that_git_would_write(tmp_path, old,
     become(repo.root, new)
     repo.git("add", "--all")
     assert patch.tree == repo.git("write-tree") == repo.tree()
+    by_git = repo.store.raw().paths("diff-tree", "-r", "-z", "--raw", "--no-renames", patch.base, patch.tree)
+    assert repo.store.changes(patch.base, patch.tree) == parse_changes(by_git)
     edits = {change.path: change.new for change in repo.store.changes(patch.base, patch.tree)}
     assert repo.store.edited(patch.base, edits) == patch.tree
     assert apply(repo.store, patch.base, [patch]).tree == patch.tree
@@ -161,6 +164,12 @@ def test_edited_and_captured_trees_are_those_that_git_would_write(tmp_path, old,
     for path in new:
         near = {name for name in everything if f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/")}
         assert near <= repo.store.around(patch.base, [path]).keys()
+
+
+def test_an_edit_puts_no_path_in_a_tree_that_git_would_refuse(repo):
+    tree = repo.tree()
+    paths = ["../outside", ".git/hooks/pre-commit", "a/.GIT/config", "/absolute", "a//b", "./top"]
+    assert repo.store.edited(tree, dict.fromkeys(paths, repo.store.entries(tree)["a/b/one"])) == tree
 
 
 def test_a_file_that_vanishes_during_a_scan_is_seen_when_it_is_back(repo, monkeypatch):

@@ -1,7 +1,7 @@
 """The one way in which Weft calls git, and the only module that uses GitPython.
 
 GitPython reads git's own files: where a `.git` leads, and a repository's config. It is imported on first use. Refs
-and objects come from the git program, since GitPython cannot read reftables or SHA-256 repositories. That program is
+and packs are read by the git program, since GitPython cannot read reftables or SHA-256 repositories. That program is
 started directly, since GitPython cannot leave a variable of this process, such as `GIT_DIR`, out of its environment.
 """
 

@@ -14,7 +14,8 @@ from pydantic_core import to_json
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import WeftError
 from weft_engine.git.patches import working_files
-from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, Change, ObjectStore, blob, mode
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.trees import EXECUTABLE, PLAIN, blob, mode
 from weft_engine.git.wrapper import on_disk
 from weft_engine.journal.memos import CommandMemo
 from weft_engine.journal.outcomes import tree_of

@@ -142,7 +142,10 @@ class Worktree:
         if not (files or gone):
             return self.base
         # Use a separate index for the changes, so that the slot's own index still describes the base.
-        return index.store.grafted(self.base, files | gone, lambda empty: replace(index, file=empty).add(files))
+        with index.store.scratch() as scratch:
+            changed = replace(index, file=scratch / "index")
+            changed.add(files)
+            return index.store.edited(self.base, dict.fromkeys(files | gone) | changed.entries())
 
     def release(self) -> None:
         """Return the worktree to the pool. Its changes are lost, so call `capture` first. A second call is harmless."""

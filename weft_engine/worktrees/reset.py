@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 import stat
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +15,7 @@ from weft_engine.git.patches.merging import apply
 from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.paths import is_directory, mode_of, remove
 from weft_engine.git.store.indexes import Index
+from weft_engine.git.store.object_files import GitObject, loose_file
 from weft_engine.git.store.object_store import RAW_ATTRIBUTES, ObjectStore, parse_changes
 from weft_engine.git.wrapper import native, nul_separated, on_disk
 from weft_engine.util.threads import both
@@ -147,12 +146,8 @@ def _starting_commits(store: ObjectStore, tree: str) -> tuple[str, dict[str, byt
         who = f"Weft <weft@localhost> {int(time.time())} +0000"
         text = f"tree {tree}\n{parent}author {who}\ncommitter {who}\n\nUncommitted work, as Weft found it\n"
         commits.append(text.encode())
-    files = {}
-    for commit in commits:
-        content = b"commit %d\0%b" % (len(commit), commit)
-        name = hashlib.new(store.algorithm, content, usedforsecurity=False).hexdigest()
-        files[f"objects/{name[:2]}/{name[2:]}"] = zlib.compress(content)
-    return name, files
+    named = {item.name(store.algorithm): item for item in (GitObject("commit", commit) for commit in commits)}
+    return list(named)[-1], {loose_file("objects", name): item.compressed() for name, item in named.items()}
 
 
 def write_patch(patch: TreeDiff, index: Index) -> None:

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, mode_of, obstacle
-from weft_engine.git.store.object_store import SUBMODULE, Entry, ObjectStore, blob, mode, parse_changes
+from weft_engine.git.store.object_store import ObjectStore, parse_changes
 from weft_engine.git.store.objects import alternate
+from weft_engine.git.store.trees import SUBMODULE, Entry, blob, mode
 from weft_engine.git.wrapper import Git
 from weft_engine.util.json_data import printable
 

@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 
 from weft_engine.git.patches.merging import merge, merge_file, undoing
 from weft_engine.git.patches.tree_diff import TreeDiff, unpack
-from weft_engine.git.store.object_store import Change, Entry, ObjectStore, blob, mode
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.trees import Entry, blob, mode
 
 Applied: TypeAlias = Literal["present", "absent", "partial"]
 _Files: TypeAlias = Mapping[str, Entry]

@@ -10,7 +10,8 @@ from itertools import chain
 
 from weft_engine.git.patches.tree_diff import TreeDiff, paths_of, unpack
 from weft_engine.git.paths import parents
-from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, Change, Entry, ObjectStore, blob, mode
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.trees import EXECUTABLE, PLAIN, Entry, blob, mode
 
 _OURS, _THEIRS = "current", "weft-patch"
 _MARKER = re.compile(rb"^(<{7}|={7}|>{7})(?: |\r?$)", re.MULTILINE)

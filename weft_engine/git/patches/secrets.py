@@ -12,7 +12,8 @@ from hashlib import sha256
 
 from weft_engine.errors import HaltError
 from weft_engine.git.patches.tree_diff import SEALED, SealedHeader, TreeDiff, sealed_parts
-from weft_engine.git.store.object_store import Entry, ObjectStore, blob
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.trees import Entry, blob
 from weft_engine.git.wrapper import GitError
 from weft_engine.util.masking import adds_secret, masked, unmasked
 from weft_engine.util.secrets import Scrubber

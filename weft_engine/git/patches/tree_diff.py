@@ -12,7 +12,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, TypedDict
 
 from weft_engine.errors import JournalError
-from weft_engine.git.store.object_store import Change, ObjectStore, blob, parse_changes
+from weft_engine.git.store.object_store import Change, ObjectStore, parse_changes
+from weft_engine.git.store.trees import blob
 from weft_engine.git.wrapper import PLAIN_DIFF, as_text, spell
 from weft_engine.util.json_data import Json
 from weft_engine.util.masking import Mask

@@ -6,7 +6,6 @@ On macOS `fsync` stops at the drive's cache, and flushing that cache is slow. So
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
@@ -14,7 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, mode_of, obstacle, parents, remove
-from weft_engine.git.store.object_store import EXECUTABLE, LINK, PLAIN, Change, Entry, ObjectStore, blob, mode
+from weft_engine.git.store.object_files import GitObject
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.trees import EXECUTABLE, LINK, PLAIN, Entry, blob, mode
 from weft_engine.git.wrapper import on_disk, spell
 from weft_engine.util.disk import sync_path
 
@@ -30,9 +31,7 @@ def current(store: ObjectStore, path: str) -> Entry | None:
     if not (stat.S_ISLNK(found) or stat.S_ISREG(found)):
         return None
     kind = LINK if stat.S_ISLNK(found) else EXECUTABLE if found & stat.S_IXUSR else PLAIN
-    data = content(store, path)
-    name = hashlib.new(store.algorithm, b"blob %d\0" % len(data) + data, usedforsecurity=False)
-    return f"{kind} {name.hexdigest()}"
+    return f"{kind} {GitObject('blob', content(store, path)).name(store.algorithm)}"
 
 
 def content(store: ObjectStore, path: str) -> bytes:

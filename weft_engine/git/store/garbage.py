@@ -15,8 +15,9 @@ from pathlib import Path
 
 from weft_engine.git.paths import remove, size_of
 from weft_engine.git.store import pins
+from weft_engine.git.store.object_files import as_lines
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.store.objects import Objects, as_lines
+from weft_engine.git.store.objects import Objects
 
 # Each pack slows every git call a little, so the packs are merged once there are more than this many.
 _MOST_PACKS = 20

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from weft_engine.git.paths import obstacle
 from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.trees import Entry
 from weft_engine.git.wrapper import Git, GitError, nul_separated, unspell
 from weft_engine.util import limits
 
@@ -54,6 +55,11 @@ class Index:
     def names(self) -> bytes:
         """Return the paths in the index, each followed by a NUL."""
         return self.git.run("ls-files", "-z")
+
+    def entries(self) -> dict[str, Entry]:
+        """Return the entry of each path in the index."""
+        rows = (row.split("\t", 1) for row in self.git.paths("ls-files", "-z", "--stage"))
+        return {path: about.rpartition(" ")[0] for about, path in rows}
 
     def touched(self) -> set[str]:
         """Return the paths in the index whose files may have changed on disk."""

@@ -10,25 +10,22 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeAlias
 
-from weft_engine.git.paths import parents, remove
-from weft_engine.git.store.objects import Objects, alternate, loose_file, object_id
+from weft_engine.git.paths import remove
+from weft_engine.git.store.object_files import GitObject, ObjectFiles
+from weft_engine.git.store.objects import Objects, alternate
 from weft_engine.git.store.pins import LIST_OLD_REFS, Pins
-from weft_engine.git.store.tree_editing import graft
-from weft_engine.git.wrapper import MOST_PATHSPECS, Git, GitError, nul_separated, pathspec, spell, unspell
+from weft_engine.git.store.trees import DIRECTORY, Entry, Trees, mode
+from weft_engine.git.wrapper import Git, nul_separated, unspell
 from weft_engine.util.disk import replace_file
 from weft_engine.util.threads import Lock
 
-Entry: TypeAlias = str
-"""A file's mode and content id, as in "100644 e69de29..."."""
-
-PLAIN, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 RAW_ATTRIBUTES = b"* -text -filter -ident !eol !working-tree-encoding !diff !merge\n"
 
 _RAW_CONFIG = b"""\
@@ -46,16 +43,6 @@ IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Weft"), ("EMAIL", "weft@localhost"))
 }
-
-
-def mode(entry: Entry) -> str:
-    """Return the mode part of an entry, such as "100644"."""
-    return entry[:6]
-
-
-def blob(entry: Entry) -> str:
-    """Return the object id part of an entry."""
-    return entry[7:]
 
 
 @dataclass(frozen=True)
@@ -133,13 +120,21 @@ class ObjectStore:
     def git_dir(self) -> Path:
         return self.home / "raw.git"
 
-    @property
+    @cached_property
     def objects(self) -> Objects:
-        return Objects(self.git_dir / "objects", self.user_objects, self.raw(), self.user)
+        return Objects(self._files.own, self.user_objects, self.raw(), self.user, self._trees)
 
-    @property
+    @cached_property
     def pins(self) -> Pins:
         return Pins(self.home / "pins", self.objects)
+
+    @cached_property
+    def _files(self) -> ObjectFiles:
+        return ObjectFiles(self.git_dir / "objects", self.user_objects, self.algorithm, self.raw())
+
+    @cached_property
+    def _trees(self) -> Trees:
+        return Trees(self._files)
 
     @property
     def user(self) -> Git:
@@ -172,52 +167,26 @@ class ObjectStore:
 
     def entries(self, tree: str) -> dict[str, Entry]:
         """Return the entry of every file in `tree`, by path."""
-        return self._listed("-r", tree)
+        return {change.path: change.new for change in self.changes(self._trees.empty, tree) if change.new}
 
     def around(self, tree: str, paths: Iterable[str]) -> dict[str, Entry]:
         """Return the entries at or below `paths`, and any file that is where they need a directory.
 
-        This is all that a merge of those paths needs. With many paths, it returns the whole tree.
+        This is all that a merge of those paths needs.
         """
-        wanted = set(paths)
-        if len(wanted) > MOST_PATHSPECS:
-            return self.entries(tree)
-        found = self._listed("-r", tree, "--", *map(pathspec, wanted)) if wanted else {}
-        above = {parent for path in wanted - found.keys() for parent in parents(path)}
-        return found | (self._listed(tree, "--", *map(pathspec, above)) if above else {})
-
-    def _listed(self, *arguments: str) -> dict[str, Entry]:
-        rows = (row.split("\t", 1) for row in self.raw().paths("ls-tree", "-z", *arguments))
-        return {path: f"{about[:6]} {about.rpartition(' ')[2]}" for about, path in rows if about[:2] != "04"}
+        return self._trees.around(tree, wanted) if (wanted := set(paths)) else {}
 
     def changes(self, old: str, new: str, *, renames: bool = False) -> list[Change]:
-        """Return the file changes that turn the tree `old` into `new`."""
-        detection = "--find-renames" if renames else "--no-renames"
-        return parse_changes(self.raw().paths("diff-tree", "-r", "-z", "--raw", detection, old, new))
+        """Return the file changes that turn the tree `old` into `new`, in git's order."""
+        if renames:
+            return parse_changes(self.raw().paths("diff-tree", "-r", "-z", "--raw", "--find-renames", old, new))
+        found = (Change(*row) for row in self._trees.differences(old, new))
+        files = (change for change in found if mode(change.old or change.new or "") != DIRECTORY)
+        return sorted(files, key=lambda change: unspell(change.path))
 
     def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
         """Return the id of `tree` with some files replaced or added, or removed where the entry is None."""
-        if not edits:
-            return tree
-        added = {path: entry for path, entry in edits.items() if entry}
-        return self.grafted(tree, edits, lambda index: self.stage(self.raw(index=index), added))
-
-    def grafted(self, tree: str, paths: Iterable[str], fill: Callable[[Path], None]) -> str:
-        """Return the id of `tree` with the files `paths` replaced.
-
-        `fill` gets the path of an empty index, and puts the new versions in it. The paths that it omits are removed.
-        """
-
-        def added() -> bytes:
-            with self.scratch() as scratch:
-                fill(scratch / "index")
-                return self.raw(index=scratch / "index").run("ls-files", "-z", "--stage")
-
-        result, objects = graft(self.raw(), self.algorithm, tree, [unspell(path) for path in paths], added)
-        # Without `--literally`, newer gits would reject odd names that `tree` already had and that `write-tree`
-        # accepts.
-        self._write(objects, "tree", "--literally")
-        return result
+        return self._trees.edited(tree, edits) if edits else tree
 
     def stage(self, git: Git, edits: Mapping[str, Entry | None]) -> None:
         """Put `edits` in the index that `git` uses."""
@@ -230,19 +199,7 @@ class ObjectStore:
 
     def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
         """Return the content of each blob, by id. Raise `GitError` if one is missing."""
-        wanted = list(dict.fromkeys(blobs))
-        if not wanted:
-            return {}
-        output = self.raw().run("cat-file", "--batch", stdin="\n".join(wanted).encode())
-        contents, position = {}, 0
-        for name in wanted:
-            start = output.index(b"\n", position) + 1
-            size = output[position:start].split()[-1]
-            if not size.isdigit():
-                raise GitError(f"The repository no longer holds {name} ({spell(size)}).", "Run `git fsck`.")
-            contents[name] = output[start : start + int(size)]
-            position = start + int(size) + 1
-        return contents
+        return {name: item.content for name, item in self._files.read(blobs).items()}
 
     def read_available(self, blobs: Iterable[str], largest: int) -> dict[str, bytes]:
         """Like `read`, but leave out the blobs that are missing or have more than `largest` bytes."""
@@ -253,20 +210,7 @@ class ObjectStore:
 
     def write(self, contents: Sequence[bytes]) -> list[str]:
         """Store each content as a blob, and return their ids in the same order."""
-        return self._write(contents, "blob")
-
-    def _write(self, contents: Sequence[bytes], kind: str, *options: str) -> list[str]:
-        known = [object_id(self.algorithm, kind, content) for content in contents]
-        with suppress(OSError):
-            for name in known:  # all that git does for an object that it has: the new time keeps it from collection
-                os.utime(loose_file(self.git_dir / "objects", name))
-            return known
-        with self.scratch() as scratch:
-            for number, content in enumerate(contents):
-                (scratch / str(number)).write_bytes(content)
-            names = "".join(f"{number}\n" for number in range(len(contents))).encode()
-            ids = self.raw(scratch).run("hash-object", "-w", "-t", kind, *options, "--stdin-paths", stdin=names)
-        return ids.decode().split()
+        return [self._files.write(GitObject("blob", content)) for content in contents]
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         """Create a commit of `tree` in Weft's store, on no branch, and return its id."""

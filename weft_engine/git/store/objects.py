@@ -7,17 +7,17 @@ tree or a commit is to copy what it borrows into Weft's directory.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from weft_engine.git.store.object_files import as_lines, loose_file, no_longer_held
+from weft_engine.git.store.trees import DIRECTORY, SUBMODULE, Entry, Trees, blob, mode
 from weft_engine.git.wrapper import Git, GitError
 from weft_engine.util.threads import Lock
 
-_SUBMODULE = "160000"
 # The most commits of unpushed history that are kept along with a commit.
 _MOST_COMMITS = 100
 
@@ -30,6 +30,7 @@ class Objects:
     borrowed: Path
     raw: Git
     user: Git
+    trees: Trees
 
     @property
     def lock(self) -> Lock:
@@ -50,10 +51,13 @@ class Objects:
         if not (self.kept / tree).exists():
             base = latest.read_text() if latest.exists() else ""
             if not (self.kept / base).is_file():
-                base = self.raw.line("hash-object", "-t", "tree", "--stdin")
+                base = self.trees.empty
             added = self._added(base, tree)
-            if missing := self._copy_borrowed([tree, *added.values()]):
-                return {path for path, name in added.items() if name in missing}
+            if missing := self._copy_borrowed([tree, *map(blob, added.values())]):
+                lost = {path: entry for path, entry in added.items() if blob(entry) in missing}
+                if tree in missing or DIRECTORY in map(mode, lost.values()):
+                    raise no_longer_held(f"all of the tree {tree}")
+                return set(lost)
             latest.unlink(missing_ok=True)  # unlink first, because ext4 flushes a file that is overwritten
             latest.write_text(tree)
         self.kept.mkdir(exist_ok=True)
@@ -65,9 +69,9 @@ class Objects:
 
         Return the id of that tree, or the ids of those commits. The caller holds `lock`.
         """
-        if (self.kept / target).exists() or self.raw.line("cat-file", "-t", target) == "tree":
+        if (self.kept / target).exists() or self.trees.is_tree(target):
             if missing := self.keep_tree(target):
-                raise GitError(f"The repository no longer holds the content of {min(missing)}.", "Run `git fsck`.")
+                raise no_longer_held(f"the content of {min(missing)}")
             return [target]
         unpushed = self.user.text("rev-list", f"--max-count={_MOST_COMMITS}", target, "--not", "--remotes")
         commits = list(dict.fromkeys([target, *unpushed.split()]))
@@ -87,7 +91,7 @@ class Objects:
 
     def give_tree(self, base: str, tree: str) -> None:
         """Copy to the user's directory the objects that `tree` adds to `base`, a tree that the user already has."""
-        self.give([tree, *self._added(base, tree).values()])
+        self.give([tree, *map(blob, self._added(base, tree).values())])
 
     def give_back(self, commits: Iterable[str]) -> None:
         """Copy back the `commits` that the user's `git gc` has pruned, skipping any whose history is incomplete."""
@@ -97,11 +101,9 @@ class Objects:
                 listing = ("--objects", "--no-object-names", "--missing=allow-promisor", commit, "--not", "--all")
                 self.give(both.text("rev-list", *listing).split())
 
-    def _added(self, base: str, tree: str) -> dict[str, str]:
-        """Return the id of each file and directory that is new or changed in `tree`, by path."""
-        fields = self.raw.paths("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", "--diff-filter=d", base, tree)
-        rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
-        return {path: about[3] for about, path in rows if about[1] != _SUBMODULE}
+    def _added(self, base: str, tree: str) -> dict[str, Entry]:
+        """Return the entry of each file and directory that is new or changed in `tree`, by path."""
+        return {path: new for path, _, new in self.trees.differences(base, tree) if new and mode(new) != SUBMODULE}
 
     def _copy_borrowed(self, names: Iterable[str]) -> set[str]:
         """Copy the borrowed objects among `names` into Weft's directory. Return those that neither directory has."""
@@ -120,16 +122,6 @@ class Objects:
         return [answer.removesuffix(" missing") for answer in answers if answer.endswith(" missing")]
 
 
-def object_id(algorithm: str, kind: str, content: bytes) -> str:
-    """Return the id that git gives a "blob" or a "tree" with this content."""
-    return hashlib.new(algorithm, b"%b %d\0%b" % (kind.encode(), len(content), content)).hexdigest()
-
-
-def loose_file(directory: Path, name: str) -> str:
-    """Return the path that an object has in `directory` if it is not in a pack."""
-    return f"{directory}/{name[:2]}/{name[2:]}"
-
-
 def _not_loose(directory: Path, names: Iterable[str]) -> list[str]:
     return [name for name in names if not os.access(loose_file(directory, name), os.F_OK)]
 
@@ -141,8 +133,3 @@ def alternate(directory: Path) -> dict[str, str]:
     """
     quoted = str(directory).replace("\\", "\\\\").replace('"', '\\"')  # unquoted, a colon would split the path
     return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{quoted}"'}
-
-
-def as_lines(names: Iterable[str]) -> bytes:
-    """Encode ids or commands as git's standard input, one on each line."""
-    return "".join(f"{name}\n" for name in names).encode()

@@ -19,7 +19,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from weft_engine.git.paths import remove
-from weft_engine.git.store.objects import Objects, as_lines
+from weft_engine.git.store.object_files import as_lines
+from weft_engine.git.store.objects import Objects
 from weft_engine.git.wrapper import GitError
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.memory import MemoryRun

@@ -15,8 +15,9 @@ from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.merging import Merge, apply_changes, undoing
 from weft_engine.git.patches.tree_diff import TreeDiff, paths_of, unpack
 from weft_engine.git.paths import parents
-from weft_engine.git.store.object_store import EXECUTABLE, PLAIN, SUBMODULE, Change, Entry, ObjectStore, mode
+from weft_engine.git.store.object_store import Change, ObjectStore
 from weft_engine.git.store.objects import alternate
+from weft_engine.git.store.trees import EXECUTABLE, PLAIN, SUBMODULE, Entry, mode
 from weft_engine.git.wrapper import Git, as_text, native, nul_separated
 from weft_engine.git.writes.hooks import Hooks
 from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, git_path, head_tree, staged

@@ -21,7 +21,8 @@ from weft_engine.git.patches import landing, working_files
 from weft_engine.git.patches.applied import advance
 from weft_engine.git.paths import is_directory, mode_of, obstacle, remove
 from weft_engine.git.store.indexes import Index
-from weft_engine.git.store.object_store import SUBMODULE, Change, Entry, ObjectStore, mode
+from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.trees import SUBMODULE, Entry, mode
 from weft_engine.git.store.untracked import environments
 from weft_engine.git.surroundings import place_within, surround
 from weft_engine.git.wrapper import Git, nul_separated, on_disk

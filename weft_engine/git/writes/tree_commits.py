@@ -14,7 +14,8 @@ from weft_engine.git.facts import current_branch
 from weft_engine.git.patches.applied import advance
 from weft_engine.git.patches.merging import edits, merge
 from weft_engine.git.paths import remove
-from weft_engine.git.store.object_store import SUBMODULE, Entry, ObjectStore, blob, mode
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.git.store.trees import SUBMODULE, Entry, blob, mode
 from weft_engine.git.wrapper import Git, nul_separated, on_disk
 from weft_engine.git.writes.hook_checkout import HookCheckout, checkout
 from weft_engine.git.writes.hooks import Hooks

@@ -22,8 +22,9 @@ from os.path import normpath, relpath
 from typing import TypeAlias
 
 from weft_engine.git.assumptions import Difference, as_at_outset, file_digest, uncommitted
-from weft_engine.git.store.object_store import ObjectStore, blob
+from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.snapshots import fingerprint
+from weft_engine.git.store.trees import blob
 from weft_engine.git.wrapper import MOST_PATHSPECS, Git, GitError, native, on_disk, spell
 from weft_engine.journal.outcomes import tree_of
 from weft_engine.journal.records import Record
