@@ -98,15 +98,3 @@ async def test_a_patch_that_failed_a_required_check_is_not_committed_until_it_pa
     project.write({"mended": ""})
     assert (await engine.resume(failed.run_id)).status == "complete"
     assert project.git("log", "--format=%s", "main..topic") == "Fix"
-
-
-async def test_a_crash_during_a_commit_on_a_branch_commits_once(project, engine):
-    done = await engine.run(source=source(ON_A_BRANCH))
-    journal = project.directory(done) / "journal.jsonl"
-    lines, tip = journal.read_bytes().splitlines(keepends=True), project.git("rev-parse", "topic")
-    noted = next(event["n"] for event in project.events(done) if "committed" in event.get("memo", {}))
-    for action in ("done", "rerun"):
-        journal.write_bytes(b"".join(lines[:noted]))
-        (request,) = (await engine.resume(done.run_id)).pending
-        assert (await engine.answer(done.run_id, request.id, {"action": action})).status == "complete"
-        assert project.git("rev-parse", "topic") == tip

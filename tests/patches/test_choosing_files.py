@@ -85,18 +85,3 @@ async def test_a_denial_with_a_note_goes_back_to_the_writer(last, status, text):
     assert (done.output, done.files["a.txt"], "b.txt" in done.files) == ([status, 1], changed(1, text), last)
     _, second = done.journal.steps(kind="agent")
     assert ("Say second" in second.content["prompt"], "after" in second.content, done.caveats) == (True, True, [])
-
-
-async def test_a_crash_after_the_answer_lands_only_the_chosen_files(project, engine):
-    body = 'fix = await edit(ctx, "fix", {"a.txt": "a", "b.txt": "b"})\nawait ctx.gate("Land", patch=fix)\n'
-    waiting = await engine.run(source=source(body + "await ctx.integrate(fix)"))
-    await engine.answer(waiting.run_id, "h1", only("a.txt"))
-    journal, events = project.directory(waiting) / "journal.jsonl", project.events(waiting)
-    lines = journal.read_bytes().splitlines(keepends=True)
-    answered = next(event["n"] for event in events if event["type"] == "request.answered")
-    intent = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
-    for position in (answered, answered + 1, intent):
-        journal.write_bytes(b"".join(lines[:position]))
-        project.write({"a.txt": LINES})
-        assert (await engine.resume(waiting.run_id)).status == "complete"
-        assert (project.read("a.txt"), project.read("b.txt")) == ("a", LINES)

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from tests.patches.conftest import LINES, changed
@@ -87,24 +85,6 @@ async def test_an_undo_leaves_a_change_that_was_there_before_the_landing():
         await ctx.integrate(fix)
     """)
     assert (await run_workflow(source=code, files={"a.txt": LINES}, undo=True)).files == {"a.txt": changed(2, "same")}
-
-
-async def test_a_crash_after_any_append_of_an_undo_is_finished_by_a_resume(project, engine):
-    done = await engine.run(source=CODE)
-    journal, begun = project.directory(done) / "journal.jsonl", len(project.events(done))
-    await engine.control(done.run_id, "undo")
-    lines = journal.read_bytes().splitlines(keepends=True)
-    intent = next(n for n, line in enumerate(lines, 1) if n > begun and json.loads(line).get("memo", {}).get("intent"))
-    for position in range(begun + 1, len(lines)):
-        journal.write_bytes(b"".join(lines[:position]))
-        if position < intent:
-            project.write({"a.txt": changed(2, "agent"), "new/c.txt": "c"})
-        if position <= intent:  # at `intent`, half of it is written
-            project.write({"b.txt": changed(2, "agent")})
-        assert engine.status(done.run_id).status == "interrupted"
-        resumed = await engine.resume(done.run_id)
-        assert (resumed.output, resumed.caveats) == (7, ["The person undid one, two, in a.txt, new/c.txt, b.txt."])
-        assert project.git("status", "--porcelain") == "", position
 
 
 def test_a_chat_chooses_files_and_then_undoes_them(project, chat):

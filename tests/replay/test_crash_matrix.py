@@ -1,27 +1,86 @@
-"""A workflow with every kind of step, cut at every journal position and resumed."""
+"""The crash matrix: each kind of step and each feature, cut at every journal position and resumed.
 
+A resume runs all that follows the cut, so several short scenarios cost much less than one long one.
+"""
+
+import asyncio
 import json
 from collections import Counter
+from textwrap import dedent, indent
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.crashes import Recording
 from tests.support.project import source
-from tests.support.waits import until
-from weft_engine import FileStore
+from tests.support.waits import eventually, until
+from weft_engine import MockProvider
 from weft_engine.tasks.tracker import Tracker
 
 CHILD = """
     @workflow(id="child", tasks=Tasks(agent_access=False))
     async def child(ctx: Ctx, n: int) -> list:
         await ctx.tasks.upsert("size", title="Choose a size", note="once")
+        await ctx.tasks.delete((await ctx.tasks.upsert("gone", title="Not needed")).id)
         return [await ask(ctx, f"child {n}", key="a", **say("c")), await ctx.human.ask("Size?", schema=int)]
 """
-EVERY_STEP = """
-    fix = await edit(ctx, "fix", {"a.txt": "fixed", "b.txt": "too"})
-    await ctx.discard(await edit(ctx, "spare", {"c.txt": "unwanted"}))
-    await ctx.check("tests", exec=["test", "-e", "a.txt"], required=True, on=fix)
-    await ctx.integrate([fix])
-    await ctx.git.commit("Fix", patches=[fix])
+ANSWERS = {"gate": {"approved": True}, "review": {"value": 1, "edited_content": "edited"}}
+# By a word of the question about an interrupted step, what its effect leaves behind.
+TRACES = {"revert": "Revert", "merge": "Take topic", "commit": "Fix", "ticket": "filed", "echo": "once"}
+
+
+def answer_for(kind, question, project):
+    if kind == "uncertain":  # as someone would: by looking
+        trace = next(trace for word, trace in TRACES.items() if word in question)
+        seen = f"{project.git('log', '--branches', '--format=%s')} {project.read('effects')}"
+        return {"action": "done", "output": trace} if trace in seen else {"action": "rerun"}
+    if question == "Land":
+        return {"approved": True, "files": ["a.txt", "b.txt"]}
+    assert kind != "conflict", question
+    return ANSWERS.get(kind, {"value": 1})
+
+
+async def finish(engine, project, result):
+    """Answer all open requests in one call, until the run has ended."""
+    while result.pending:
+        answers = {request.id: answer_for(request.kind, request.question, project) for request in result.pending}
+        result = await engine.answer(result.run_id, answers=answers)
+        assert not result.refused
+    return result
+
+
+def assert_nothing_repeated(events):
+    """Each step has one outcome, and each question was asked once."""
+    starts = {event["n"]: event for event in events if event["type"] == "step.started"}
+    ended = [starts[e["step"]] for e in events if e["type"] == "step.ended" and e["status"] != "stopped"]
+    ended = [start for start in ended if "aside" not in start]
+    places = Counter((s.get("scope"), s["identity"], s.get("lane"), s.get("occurrence")) for s in ended)
+    assert set(places.values()) == {1}
+    opened = [event for event in events if event["type"] == "request.opened"]
+    asked = [event["question"] for event in opened if event["kind"] != "uncertain"]  # each crash earns its own
+    assert len(asked) == len(set(asked))
+
+
+class Scenario:
+    """A workflow's `body`, which is cut from the first line of its journal that has the text `start`.
+
+    `play` takes it to its end for the first time. `check` gets each resumed result, and the events before its crash.
+    """
+
+    start = "run.created"
+
+    def __init__(self, project):
+        self.project, self.agents, self.code = project, MockProvider(), source(self.body, before=CHILD)
+
+    def engine(self):
+        return self.project.engine(providers={"mock": self.agents})
+
+    async def play(self, engine):
+        return await engine.run(source=self.code)
+
+
+class PlainSteps(Scenario):
+    body = """
     ctx.phase("Start")
     ctx.log("begun")
     seen = [await ctx.now(), await ctx.random(), await ctx.uuid(), await ctx.env.get("LANG")]
@@ -32,96 +91,181 @@ EVERY_STEP = """
     await ctx.bash("echo once >> effects", risk="low")
     await ctx.exec(["true"], idempotent=True)
     await asyncio.gather(ctx.sleep("1ms"), asyncio.sleep(0.001))
-    gate = await ctx.gate("Go on", risk="high")
+    return [ctx.all(lanes), lost, ctx.budget.spent.usd >= 3]
+    """
+
+    def check(self, result, before):
+        assert (result.output, self.project.read("effects")) == ([["a", "b", "c"], None, True], "once\n")
+        assert self.engine().report(result.run_id).count("begun") == 1
+
+
+class QuestionsAndTasks(Scenario):
+    body = """
+    gate, number = await asyncio.gather(ctx.gate("Go on", risk="high"), ctx.human.ask("How many?", schema=int))
     kid = await ctx.workflow(child(n=1), key="kid")
     await ctx.human.review(File("draft.md", mode="edit"), schema=int)
-    return [ctx.all(lanes), lost, gate.approved, kid, await ctx.signal("n", int), ctx.budget.spent.usd >= 3]
-"""
-CODE = source(EVERY_STEP, before=CHILD)
-OUTPUT = [["a", "b", "c"], None, True, ["c", 1], 1, True]
-ANSWERS = {"gate": {"approved": True}, "review": {"value": 1, "edited_content": "edited"}}
+    return [gate.approved, number, kid, await ctx.signal("n", int)]
+    """
+
+    def check(self, result, before):
+        assert (result.output, self.project.read("draft.md")) == ([True, 1, ["c", 1], 1], "edited")
+        tasks = Tracker(self.engine().store).select("child").tasks
+        assert [(task.dedupe_key, task.revision) for task in tasks] == [("size", 1)]
 
 
-def answer_for(kind, question, project):
-    if kind == "uncertain":  # as someone would: by looking
-        happened = "Fix" in project.git("log", "--format=%s") if "commit" in question else project.read("effects")
-        return {"action": "done" if happened else "rerun"}
-    return ANSWERS.get(kind, {"value": 1})
+class Writers(Scenario):
+    body = 'await ctx.discard(await edit(ctx, "spare", {"c.txt": "unwanted"}))'
+
+    def check(self, result, before):
+        assert "+unwanted" in self.engine().report(result.run_id, "patch", step="spare")
+        assert self.project.read("c.txt") is None
 
 
-async def finish(engine, project, result):
-    while result.pending:
-        request = result.pending[0]
-        result = await engine.answer(result.run_id, request.id, answer_for(request.kind, request.question, project))
-    return result
+class PartlyApprovedLanding(Scenario):
+    start = '"kind":"check"'
+    body = """
+    fix = await edit(ctx, "fix", {"a.txt": "fixed", "b.txt": "too", "d.txt": "not approved"})
+    await ctx.check("tests", exec=["test", "-e", "a.txt"], required=True, on=fix)
+    await ctx.gate("Land", patch=fix)
+    await ctx.integrate([fix])
+    await ctx.git.commit("Fix", patches=[fix])
+    """
+
+    def check(self, result, before):
+        assert [self.project.read(name) for name in ("a.txt", "b.txt", "d.txt")] == ["fixed", "too", None]
+        assert self.project.git("log", "--format=%s").count("Fix") == 1
 
 
-def assert_nothing_repeated(project, events, store):
-    """Each step has one outcome, each question was answered once, and the command took effect once."""
-    starts = {event["n"]: event for event in events if event["type"] == "step.started"}
-    ended = [starts[e["step"]] for e in events if e["type"] == "step.ended" and e["status"] != "stopped"]
-    ended = [start for start in ended if "aside" not in start]
-    places = Counter((s.get("scope"), s["identity"], s.get("lane"), s.get("occurrence")) for s in ended)
-    assert set(places.values()) == {1}
-    opened = [event for event in events if event["type"] == "request.opened"]
-    asked = [event["question"] for event in opened if event["kind"] != "uncertain"]  # each crash earns its own
-    assert len(asked) == len(set(asked))
-    assert (project.read("effects"), project.read("draft.md")) == ("once\n", "edited")
-    assert [project.read(name) for name in ("a.txt", "b.txt", "c.txt")] == ["fixed", "too", None]
-    assert project.git("log", "--format=%s").count("Fix") == 1
-    assert [task.revision for task in Tracker(store).select("child").tasks] == [1]
+class BranchMergeAndRevert(Scenario):
+    start = '"kind":"git.commit"'
+    body = """
+    await ctx.git.commit("Fix", patches=[await edit(ctx, "fix", {"a.txt": "fixed"})], branch="topic")
+    merged = await ctx.git.merge("topic", fast_forward="never", message="Take topic")
+    return [(await ctx.git.revert(merged.sha, mainline=1)).sha, merged.sha]
+    """
+
+    async def play(self, engine):
+        self.project.configure_user(approval={"tiers": {"medium": "auto"}})
+        return await super().play(engine)
+
+    def check(self, result, before):
+        log = [line.split(" ", 1) for line in self.project.git("log", "--topo-order", "--format=%H %s").splitlines()]
+        assert [subject for _, subject in log[:-1]] == ['Revert "Take topic"', "Take topic", "Fix"]
+        assert result.output == [commit for commit, _ in log[:2]]
+        assert self.project.git("status", "--porcelain") == "?? draft.md"
 
 
-@pytest.mark.parametrize("share", range(4))
-async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, tmp_path, share):
+class Undo(Scenario):
+    start = '"kind":"undo"'
+    body = """
+    await ctx.integrate([await edit(ctx, "one", {"a.txt": "a", "new/c.txt": "c"}), await edit(ctx, "two", {"README.md": "b"})])
+    return 7
+    """
+
+    async def play(self, engine):
+        return await engine.control((await super().play(engine)).run_id, "undo")
+
+    def check(self, result, before):
+        assert (result.output, result.caveats) == (7, ["The person undid one, two, in a.txt, new/c.txt, README.md."])
+        assert self.project.git("status", "--porcelain") == "?? draft.md"
+
+
+class OnABranch(Scenario):
+    body = 'await ctx.fs.write("a.txt", "written")'
+
+    async def play(self, engine):
+        return await engine.run(source=self.code, on_branch="night")
+
+    def check(self, result, before):
+        git = self.project.git
+        assert (git("show", "night:a.txt"), git("rev-list", "--count", "main..night")) == ("written", "1")
+        assert (self.project.read("a.txt"), len(git("worktree", "list").splitlines())) == (None, 1)
+
+
+class ToolsAndConversations(Scenario):
+    body = """
+    options = dict(schema=str, provider="mock")
+    filed = await ctx.agent.detailed("File it.", tools=["tracker"], attach=["README.md"], key="ticket", **options)
+    return await ctx.agent("And?", after=filed, key="then", **options)
+    """
+
+    async def play(self, engine):
+        def file_a_ticket(request):
+            self.project.write({"effects": f"{self.project.read('effects') or ''}filed\n"})
+            return "filed"
+
+        self.project.configure_user(mcp_servers={"tracker": {"command": "true"}})
+        self.agents.on("ticket", file_a_ticket).on("then", lambda request: request.after.name)
+        return await super().play(engine)
+
+    def check(self, result, before):
+        assert (result.output, self.project.read("effects")) == ("ticket", "filed\n")
+
+
+class Controls(Scenario):
+    start = "step.steered"
+    body = """
+    skipped = await ask(ctx, "a", key="a", provider="mock", on_error="none")
+    return [skipped, *await asyncio.gather(*(ask(ctx, k, key=k, provider="mock") for k in "bc"))]
+    """
+
+    async def play(self, engine):
+        prompts, go = [], asyncio.Event()
+
+        async def echo(request):
+            prompts.append(request.prompt)
+            await go.wait()
+            return request.prompt
+
+        self.agents.on("*", echo)
+        running = asyncio.create_task(super().play(engine))
+        await eventually(lambda: prompts)
+        (run,) = engine.store.run_ids()
+        await engine.control(run, "skip")
+        await eventually(lambda: len(prompts) == 3)
+        await engine.control(run, "retry", step="b", text="Again.")
+        await engine.control(run, "say", step="c", text="Be brief.")
+        pausing = asyncio.create_task(engine.control(run, "pause"))
+        await eventually(lambda: engine.status(run).paused)
+        go.set()
+        await asyncio.gather(pausing, running)
+        return await engine.resume(run)
+
+    def check(self, result, before):
+        a, b, c = result.output
+        sent = [event["action"] for event in before if event["type"] == "step.steered"]
+        assert (a, b.count("Again."), c.count("Be brief.")) == (None, "retry" in sent, "say" in sent)
+        assert len(self.project.events(result, "step.started")) == 3
+
+
+@pytest.mark.parametrize("kind", Scenario.__subclasses__())
+async def test_a_crash_after_any_append_loses_and_repeats_nothing(project, kind):
     project.write({"draft.md": "first"})
-    store = FileStore(tmp_path / "runs")
-    first = await finish(project.engine(store=store), project, await project.engine(store=store).run(source=CODE))
-    assert first.output == OUTPUT
-    directory = store.directory / first.run_id
-    lines = (directory / "journal.jsonl").read_bytes().splitlines(keepends=True)
-    events = [json.loads(line) for line in lines]
-    command = next(event["n"] for event in events if event.get("kind") == "bash")
-    edit = next(event["n"] for event in events if "edited_content" in str(event.get("value")) and "by" in event)
-    landing = next(event["n"] for event in events if event.get("memo", {}).get("intent"))
-    task = next(event["n"] for event in events if "task_token" in event.get("memo", {}))
-    tasks = store.database.path.read_bytes()
-    commit, commits = (
-        next(e["n"] for e in events if e.get("kind") == "git.commit"),
-        project.git("rev-list", "HEAD").split(),
-    )
+    scenario, disk = kind(project), Recording(project)
+    with disk.recording():
+        engine = scenario.engine()
+        first = await finish(engine, project, await scenario.play(engine))
+    assert first.status == "complete", first.error
 
-    # Where the journal cannot tell whether an effect happened, a torn line stands for yes and none for no.
-    cuts = [(position, "torn") for position in range(1, len(lines))]
-    for position, tail in (cuts + [(position, "whole") for position in (command, edit, landing, commit, task)])[
-        share::4
-    ]:
-        torn = lines[position][: len(lines[position]) // 2] if tail == "torn" else b""
-        (directory / "journal.jsonl").write_bytes(b"".join(lines[:position]) + torn)
-        happened = position + (tail == "torn")
-        project.write(
-            {"effects": "once\n" * (happened > command), "draft.md": "edited" if happened > edit else "first"}
-        )
-        project.git("reset", "-q", commits[happened <= commit])
-        project.write({"a.txt": "fixed", "b.txt": "too"})
-        for name in ["a.txt"] * (position < landing) + ["b.txt"] * (happened <= landing):  # at `landing`, half of it
-            (project.root / name).unlink()
-        store.database.path.write_bytes(tasks * (happened > task))
-
-        engine = project.engine(store=store)
+    for crash in disk.crashes(scenario.start):
+        print("After", json.dumps(crash.events[-1]))  # shown if the test fails
+        disk.restore(crash)
+        engine = scenario.engine()
         assert engine.status(first.run_id).status in ("interrupted", "waiting")
         result = await finish(engine, project, await engine.resume(first.run_id))
-
-        assert result.output == OUTPUT, position
-        after = [json.loads(line) for line in (directory / "journal.jsonl").read_bytes().splitlines()]
-        assert after[:position] == events[:position]
-        assert_nothing_repeated(project, after, store)
-        assert engine.report(first.run_id).count("begun") == 1
+        assert result.status == "complete", result.error
+        after = project.events(first)
+        assert after[: len(crash.events)] == crash.events
+        assert_nothing_repeated(after)
+        scenario.check(result, crash.events)
 
 
 def test_a_real_kill_at_a_sample_of_positions(project, chat):
     project.write({"draft.md": "first"})
-    reply, kills = chat.run(CODE, wait="0s"), 0
+    scenarios = [kind(project) for kind in (PartlyApprovedLanding, Writers, PlainSteps, QuestionsAndTasks)]
+    parts = "".join(f"async def part_{n}(ctx):\n{indent(dedent(s.body), '    ')}\n" for n, s in enumerate(scenarios))
+    code = source("return [await part(ctx) for part in (part_0, part_1, part_2, part_3)]", before=dedent(CHILD) + parts)
+    reply, kills = chat.run(code, wait="0s"), 0
     for position in (6, 20, 32, 44, 55, 68, 80, 88, 98, 108, 116, None):
         while position is None or len(project.events(reply)) < position:
             reply = chat.on(reply, "wait", wait="0s")
@@ -135,8 +279,10 @@ def test_a_real_kill_at_a_sample_of_positions(project, chat):
             project.kill_runner(reply)
             kills += 1
             reply = chat.on(reply, "resume", wait="0s")
-    assert (reply["output"], kills >= 6) == (OUTPUT, True)
-    assert_nothing_repeated(project, project.events(reply), project.engine().store)
+    assert (reply["status"], kills >= 6) == ("complete", True)
+    assert_nothing_repeated(project.events(reply))
+    for scenario, output in zip(scenarios, reply["output"], strict=True):
+        scenario.check(SimpleNamespace(run_id=reply["run_id"], output=output), [])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Skipping, retrying, telling and pausing a run, through the library and the test harness."""
 
 import asyncio
-import json
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -236,32 +235,6 @@ async def test_a_command_is_retried_without_a_question_and_a_required_check_is_n
     await eventually(lambda: project.read("checks"))
     with pytest.raises(UsageError, match="required, so it cannot be skipped"):
         await engine.control(run, "skip", step="tests")
-
-
-async def test_a_control_that_was_recorded_takes_effect_after_a_crash_at_any_later_point(project, stuck, start):
-    body = """
-        skipped = await ask(ctx, "a", key="a", provider="stuck", on_error="none")
-        return [skipped, *await asyncio.gather(*(ask(ctx, k, key=k, provider="stuck") for k in "bc"))]
-    """
-    engine, run, running = await start(body, lambda: stuck.turns)
-    await engine.control(run, "skip")
-    await eventually(lambda: len(stuck.turns) == 3)
-    await engine.control(run, "retry", step="b", text="Again.")
-    await engine.control(run, "say", step="c", text="Be brief.")
-    pausing = asyncio.create_task(engine.control(run, "pause"))
-    await eventually(lambda: engine.status(run).paused)
-    stuck.go.set()
-    await asyncio.gather(pausing, running)
-    await engine.resume(run)
-
-    journal = project.directory({"run_id": run}) / "journal.jsonl"
-    lines = journal.read_bytes().splitlines(keepends=True)
-    skip, retry, say = (event["n"] for event in map(json.loads, lines) if event["type"] == "step.steered")
-    for position in range(skip, len(lines)):
-        journal.write_bytes(b"".join(lines[:position]) + lines[position][:20])
-        a, b, c = (await engine.resume(run)).output
-        assert (a, b.count("Again."), c.count("Be brief.")) == (None, position >= retry, position >= say), position
-        assert len(project.events({"run_id": run}, "step.started")) == 3
 
 
 async def test_the_harness_steers_by_a_steps_key():
