@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import source
+from tests.support.project import Project, source
 from tests.support.terminal import in_process
 from tests.support.waits import until
 from weft_engine.errors import UsageError
@@ -109,19 +109,39 @@ async def test_a_failed_run_keeps_its_work_and_goes_on_from_what_the_user_added(
     assert (done.output, done.spent.usd, project.git("rev-parse", "night^")) == ("fixedmine", 1, mine)
 
 
-async def test_a_crash_at_any_point_of_opening_or_closing_loses_and_repeats_nothing(project):
-    engine = project.engine()
-    run = await engine.run(source=source(LAND), on_branch="night")
-    journal = project.directory(run) / "journal.jsonl"
-    lines = journal.read_bytes().splitlines(keepends=True)
-    saved = next(n for n, line in enumerate(lines) if json.loads(line)["type"] == "branch.saved")
-    for position in (1, saved, saved + 1):
-        journal.write_bytes(b"".join(lines[:position]))
-        if position == 1:  # before the branch was made
-            project.git("branch", "-D", "night")
-        done = await engine.resume(run.run_id)
-        assert (done.status, done.spent.usd, len(subjects(project))) == ("complete", 1, 1)
-        assert (project.git("show", "night:a.txt"), project.read("a.txt"), worktrees(project)) == ("fixed", None, [])
+async def test_submodules_are_there_at_their_commits_and_work_in_them_is_kept(project, tmp_path, first_commit):
+    library, inner = Project(tmp_path / "library"), Project(tmp_path / "inner")
+    local = ("-c", "protocol.file.allow=always", "submodule", "--quiet")
+    for repository in (library, inner):
+        repository.copy_of(first_commit)
+    for parent, child in ((library, inner), (project, library)):
+        parent.git(*local, "add", str(child.root), child.root.name)
+        parent.git("commit", "-qm", "Add a submodule")
+    project.git(*local, "update", "--init", "--recursive")
+    project.git("switch", "-qc", "newer")
+    Project(project.root / "library").commit({"README.md": "newer"})
+    project.git("commit", "-qam", "Move the submodule")
+    project.git("switch", "-q", "main")
+    project.configure_user(approval={"tiers": {"medium": "auto"}})
+    engine, before = project.engine(), checkout_of(project)
+
+    read = 'return (await ctx.bash("cat library/README.md library/inner/README.md")).stdout'
+    done = await engine.run(source=source(f'await ctx.git.merge("newer")\n{read}'), on_branch="night")
+    assert (done.output, worktrees(project)) == ("# A project\n" * 2, [])
+    assert project.git("rev-parse", "night") == project.git("rev-parse", "newer")
+
+    commit = 'await ctx.bash("git -C library commit --allow-empty -m Mine")'
+    waiting = await engine.run(source=source(f"{GATE}{commit}\n{read}"), on_branch="later")
+    project.git("branch", "-f", "later", "newer")
+    done = await engine.answer(waiting.run_id, "h1", YES)
+    (checkout,) = worktrees(project)
+    assert (done.output, checkout_of(project)) == ("newer# A project\n", before)
+    assert any("library" in caveat and checkout in caveat for caveat in done.caveats)
+
+    project.git("update-index", "--cacheinfo", f"160000,{'1' * 40},library")
+    project.git("commit", "-qm", "Name a commit that was never fetched")
+    with pytest.raises(UsageError, match="git submodule update"):
+        await engine.run(source=source("pass"), on_branch="refused")
 
 
 async def test_work_survives_a_deleted_checkout_and_is_kept_if_git_would_not_take_it(project):

@@ -33,6 +33,7 @@ from weft_engine.journal.state import RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import printable, shorten
+from weft_engine.worktrees import submodules
 from weft_engine.worktrees.copying import can_clone
 from weft_engine.worktrees.ignored_listing import list_ignored
 from weft_engine.worktrees.mirror import Mirror
@@ -73,6 +74,7 @@ def starting_commit(root: Path, branch: str, start: str) -> str:
                 f"on_branch makes a new branch, and {other} exists already.",
                 "Give another name, or resume the run that made it.",
             )
+    submodules.require_commits(root, commit)
     return commit
 
 
@@ -199,7 +201,8 @@ class RunCheckout:
         if (closing := saved and saved["commit"]) and git.resolve(closing) and closing != head:
             git.run("reset", "--quiet", closing, "--")  # the files are already these
         git.run("update-index", "-q", "--refresh", ok_codes=(0, 1))
-        git.run("read-tree", "-m", "-u", "HEAD", tip)
+        git.run("read-tree", "-m", "-u", "--no-recurse-submodules", "HEAD", tip)
+        submodules.fill(self.places.root, self.path, tip)
 
     def _create(self, commit: str) -> None:
         """Make the checkout, detached at `commit`, with the ignored files that a worktree gets. No hook runs."""
@@ -210,6 +213,7 @@ class RunCheckout:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         Git(root).run("worktree", "add", "--quiet", "--no-checkout", "--detach", str(path), commit)
         git.run("reset", "--quiet", "--hard", "--no-recurse-submodules")
+        submodules.fill(root, path, commit)
         listing = list_ignored(root, path.parent, clones=can_clone(root, path.parent))
         with TemporaryDirectory(dir=path.parent) as scratch:
             mirror = Mirror(root, path, Path(scratch, "shared"), Path(scratch, "manifest"))
@@ -245,7 +249,8 @@ class RunCheckout:
         with TemporaryDirectory() as scratch:
             private = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
             shutil.copy2(self._git_dir / "index", f"{scratch}/index")
-            private.run("add", "--all", "--sparse")
+            left_out = [f":(exclude,literal){path}" for path in submodules.unmoved(self.places.root, self.path)]
+            private.run("add", "--all", "--sparse", "--", *left_out)
             tree, included = private.line("write-tree"), set(private.paths("ls-files", "-z"))
         if tree != git.line("rev-parse", "HEAD^{tree}"):
             message = self._message(git.paths("diff-tree", "-r", "-z", "--name-only", head, tree))
@@ -255,7 +260,7 @@ class RunCheckout:
         git.run("update-ref", "-m", "weft: the run's work", self._ref, commit, tip or "")
         (self._git_dir / _OPEN).unlink(missing_ok=True)
         written = {path for path in self._written() if os.path.lexists(on_disk(self.path, path))}
-        return commit, sorted(written - included)
+        return commit, sorted((written - included).union(submodules.with_own_work(self.places.root, self.path)))
 
     def _written(self) -> Collection[str]:
         landed = (path for record in outcomes.landings(self.state) for path in record.landing.files)
