@@ -133,17 +133,34 @@ def test_whatever_their_sizes_all_requests_are_sent_in_turn_and_no_reply_is_too_
         }
         for n, (text, schema) in enumerate(sizes)
     ]
-    memory, seen = SentRequests(to_chat), set()
+    memory, seen, received = SentRequests(to_chat), set(), []
     for _ in pending:
         selection = select_requests("r", pending, 6000, memory)
         assert 0 < len(json.dumps(selection.requests)) <= 6010
         whole = {request["id"]: request for request in pending}
+        received = selection.requests + (received if to_chat else [])
         for request in selection.requests:
             owner = request["schema"].get("same_as", request["id"])
-            schema = next(other["schema"] for other in selection.requests if other["id"] == owner)
+            schema = next(other["schema"] for other in received if other["id"] == owner)
+            assert "same_as" not in schema
             assert selection.cut or request | {"schema": schema} == whole[request["id"]]
             seen.add(request["id"])
     assert seen == whole.keys()
+
+
+@pytest.mark.parametrize("bulk", [False, True])
+def test_an_unknown_client_that_answers_in_order_is_sent_few_requests_twice(bulk):
+    request = {"kind": "agent", "question": "q" * 1300, "answer_by": "assistant", "schema": {"title": "s" * 1000}}
+    pending, memory, received = [request | {"id": f"h{n}"} for n in range(32)], SentRequests(), []
+    while pending:
+        page = select_requests("r", pending, 7000, memory).requests
+        received, memory.to_chat = received + page, bulk
+        answered = [request["id"] for request in (page if bulk else page[:1])]
+        pending = [request for request in pending if request["id"] not in answered]
+    assert {r["id"] for r in received if r["question"] == request["question"]} == {f"h{n}" for n in range(32)}
+    # One at a time, the first reply and the last two have as many as fit, and each request has its schema.
+    with_schema = sum(r["schema"] == request["schema"] for r in received)
+    assert (len(received), with_schema) == ((32, 2) if bulk else (34, 34))
 
 
 async def test_the_library_takes_several_answers_and_a_crash_between_them_loses_none(project, engine):

@@ -4,7 +4,8 @@ A chat pays for every byte of every reply, and keeps what it has read. So a requ
 name it. Each reply says what it left out, and that the report's section "pending" has all of it.
 
 A caller that is not known to be a chat may be a program that remembers nothing. It gets every open request whole
-if they all fit, and otherwise the first one and those that are new. Each has its own schema.
+if they all fit, and otherwise the first one and those that are new. Each has its own schema. While it answers them in
+order, it gets only the next, since any other would have to be sent again when its turn came.
 """
 
 from __future__ import annotations
@@ -41,6 +42,8 @@ class SentRequests:
     first: dict[str, str] = field(default_factory=dict)
     # By run, the ids of the requests for which no reply has had room yet.
     unsent: dict[str, set[str]] = field(default_factory=dict)
+    # By run, each schema that was sent, as JSON, with the id of the request that had it.
+    schemas: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,15 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
     hashes = {request["id"]: digest(request) for request in pending}
     sent = memory.sent.get(run_id, set()).intersection(hashes.values())
     old = {name for name, hashed in hashes.items() if hashed in sent}
-    candidates = _candidates(pending, old, room, memory.to_chat)
+    first_answered = run_id in memory.first and memory.first[run_id] not in hashes.values()
+    candidates = _candidates(pending, old, room, to_chat=memory.to_chat, first_answered=first_answered)
     first_new = next((request for request in candidates if request["id"] not in old), None)
 
     chosen: list[PendingRequest] = []
     shortened: list[str] = []
-    schemas: dict[str, str] = {}
+    # Only a reply that goes on with those that did not fit may refer to an earlier one.
+    goes_on = memory.to_chat and candidates[0]["id"] in memory.unsent.get(run_id, ())
+    schemas = memory.schemas[run_id] = memory.schemas[run_id] if goes_on else {}
     for whole in candidates:
         name, schema = whole["id"], json.dumps(whole["schema"])
         request = _summarized(whole, _LONGEST_DIFFS if memory.to_chat else room)
@@ -70,9 +76,11 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
         if not chosen or whole is first_new:
             keep_free = min(_LEAST_ROOM, size(first_new) + 2) if first_new and whole is not first_new else 0
             request = _fitted(request, room - keep_free)
-        is_whole, owner = request is whole, schemas.get(schema)
+        owner = schemas.get(schema)
+        # If the reply lacks the schema, `cut` must say how to read it.
+        is_whole = request is whole and not (owner and not chosen)
         if memory.to_chat:
-            request = _without_repeats(request, owner)
+            request = _without_repeats(request, None if owner == name else owner)
         if chosen and whole is not first_new and size(request) > room:
             break
         if request["schema"] == whole["schema"]:
@@ -89,18 +97,25 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
     return Selection(chosen, _what_is_cut(run_id, len(pending), earlier, len(memory.unsent[run_id]), shortened))
 
 
-def _candidates(pending: list[PendingRequest], old: set[str], room: int, to_chat: bool) -> list[PendingRequest]:
+def _candidates(
+    pending: list[PendingRequest], old: set[str], room: int, *, to_chat: bool, first_answered: bool
+) -> list[PendingRequest]:
     """The requests that are worth sending, oldest first: the new ones, and few of those whose ids are in `old`."""
     if not to_chat and size(pending) <= room:
         return pending
+    if not to_chat and first_answered:
+        return [min(pending, key=_for_someone_else)]
     repeats = [request for request in pending if request["id"] in old]
     new = [request for request in pending if request["id"] not in old]
     if len(fit_items(repeats, min(_CHEAP, room - size(new[:1])))) == len(repeats):
         return pending
     if new and to_chat:
         return new
-    first = min(repeats, key=lambda request: request["answer_by"] == "person" or request["kind"] == "signal")
-    return [first, *new]
+    return [min(repeats, key=_for_someone_else), *new]
+
+
+def _for_someone_else(request: PendingRequest) -> bool:
+    return request["answer_by"] == "person" or request["kind"] == "signal"
 
 
 def _summarized(request: PendingRequest, longest: int) -> PendingRequest:
