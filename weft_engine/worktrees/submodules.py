@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.git.store.object_store import SUBMODULE
+from weft_engine.git.store.trees import SUBMODULE
 from weft_engine.git.wrapper import Git, git_directory, on_disk
 
 # In a clone, the commit at which Weft last put it.
