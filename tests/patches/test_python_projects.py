@@ -94,10 +94,11 @@ async def test_an_environment_elsewhere_that_knows_the_checkout_through_a_link(p
     assert await outputs(engine, "tests") == ["2 v3 installed"]
 
 
-async def test_an_overlay_takes_installs_follows_the_original_and_makes_way_for_a_setup(project, engine):
+async def test_an_overlay_takes_one_steps_installs_follows_the_original_and_makes_way_for_a_setup(project, engine):
     install(project.root / ".venv", project.root / "src")
     add = "touch \"$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/added.py\""
-    assert await outputs(engine, add, ".venv/bin/python -c 'import added'") == ["", ""]
+    use = ".venv/bin/python -c 'import added'"
+    assert await outputs(engine, f"{add} && {use}", use) == ["", "ModuleNotFoundError: No module named 'added'"]
     assert not list(project.root.rglob("added.py"))
 
     project.write({".venv/bin/new": "#!/bin/sh\necho new"})

@@ -120,7 +120,7 @@ def test_a_reset_keeps_only_what_it_is_told_to(repo):
     kept = dict.fromkeys([".venv/x", "web/node_modules/x", "cache/x"], b"")
     put(first.path, {**kept, "web/cache/x": b"", "x.log": b""})
     first.release()
-    assert files(repo.lease("w", keep=keep).path) == repo.files() | kept
+    assert files(repo.lease("w", keep=keep, setup=["install"]).path) == repo.files() | kept
 
 
 def test_included_files_are_copied_anew_and_never_captured(repo):

@@ -20,7 +20,7 @@ from weft_engine.jobs.specs import WorktreeSpec, quoted
 from weft_engine.util.json_data import printable
 from weft_engine.util.threads import to_completion
 from weft_engine.values.results import CommandResult
-from weft_engine.worktrees import projects
+from weft_engine.worktrees import projects, python_projects
 from weft_engine.worktrees.copying import version_of
 from weft_engine.worktrees.ignored_listing import Entries, walk
 from weft_engine.worktrees.pool import Worktree
@@ -42,6 +42,8 @@ RunTool = Callable[[ProjectCommand], Awaitable[CommandResult]]
 class _Problem:
     sentence: str
     output: str = ""
+    # Whether the command had build output or packages from before the patch.
+    outdated: bool = False
 
 
 class Preparation:
@@ -61,6 +63,8 @@ class Preparation:
         # The build output, each with its files as they were at the start, and that which a build has seen to.
         self._outputs: dict[str, Entries] = {}
         self._renewed: set[str] = set()
+        # The output that a `build` script may not make. It counts as rebuilt only if its files have changed.
+        self._generated: set[str] = set()
 
     async def run(self) -> None:
         """Install the dependencies that the patch changes and run the builds, before a command.
@@ -86,13 +90,12 @@ class Preparation:
     def outcome(self, result: CommandResult) -> CommandOutcome:
         """Return the command's `result` with caveats, such as a failed build or stale build output. It blocks.
 
-        If the command failed, they are also added to its stderr. This sets `disturbed`.
+        They are also added to its stderr if it failed, or passed on something outdated. This sets `disturbed`.
         """
         self.disturbed = self._worktree.mirror.written_while_shared()
         problems = [*self._problems, *self._doubts()]
-        stderr = result.stderr
-        if result.exit_code:
-            stderr += "".join(f"\nweft: {problem.sentence}\n{problem.output}".rstrip() + "\n" for problem in problems)
+        told = (problem for problem in problems if result.exit_code or problem.outdated)
+        stderr = result.stderr + "".join(f"\nweft: {each.sentence}\n{each.output}".rstrip() + "\n" for each in told)
         caveats = [problem.sentence for problem in problems]
         if self._installed and not result.exit_code:
             caveats.append(_INSTALL_AFTER_LANDING)
@@ -107,22 +110,32 @@ class Preparation:
     async def _install(self) -> None:
         if self._spec.setup:  # it has run already, if a manifest or a lock file has changed
             return
-        commands = await to_completion(projects.installs, self._store.root, self._worktree.path, self._changed)
+        patch = self._store.root, self._worktree.path, self._changed
+        commands = await to_completion(lambda: projects.installs(*patch) + python_projects.installs(*patch))
         if not commands:
             return
         if settings := projects.installer_settings(self._changed):
             reason = f"it also changes {_named(settings)}, which could take control of the installer"
-            self._problems.append(_Problem(f"The dependencies of a patch were not installed, since {reason}."))
+            sentence = f"The dependencies of a patch were not installed, since {reason}."
+            self._problems.append(_Problem(sentence, outdated=True))
             return
         await to_completion(self._worktree.begin_install)
         for command in commands:
-            if (result := await self._run_tool(command)).exit_code:
-                self._note_failure("The dependencies of a patch could not be installed", command, result)
+            if (result := await self._run_or_fall_back(command)).exit_code:
+                self._note_failure("The dependencies of a patch could not be installed", command, result, outdated=True)
                 continue
             self._installed |= command.argv[0] not in _FETCH_BY_THEMSELVES
             scripts = await to_completion(projects.install_scripts, self._store.root, self._worktree.path, command)
             if scripts and (result := await self._run_tool(scripts)).exit_code:
                 self._note_failure("The install script of a new dependency failed", scripts, result)
+
+    async def _run_or_fall_back(self, command: ProjectCommand) -> CommandResult:
+        """Run `command` and, if it fails, its alternative. If both fail, the result has the output of both."""
+        first = await self._run_tool(command)
+        if not (first.exit_code and command.otherwise):
+            return first
+        second = await self._run_tool(command.otherwise)
+        return CommandResult(second.exit_code, first.stdout + second.stdout, first.stderr + second.stderr)
 
     async def _build(self) -> None:
         path, configured = self._worktree.path, self._spec.build
@@ -133,8 +146,18 @@ class Preparation:
                 self.blocked = CommandResult(result.exit_code, "", "")
         elif configured is None:
             self._outputs = await to_completion(lambda: projects.build_outputs(path, self._worktree.unknown_places()))
+            self._generated = await to_completion(lambda: {o for o in self._outputs if projects.is_generated(path, o)})
             for build in await to_completion(projects.builds, path, self._outputs, self._changed):
                 await self._run_build_script(build)
+            await self._build_extensions()
+
+    async def _build_extensions(self) -> None:
+        """Compile the Python extensions whose sources the patch changes. One that cannot be built is deleted."""
+        path, stale = self._worktree.path, await to_completion(self._stale)
+        for command, outputs in await to_completion(python_projects.extension_builds, path, stale, self._changed):
+            if (result := await self._run_or_fall_back(command)).exit_code:
+                self._note_failure("A build failed", command, result)
+                await to_completion(self._remove_old_files, outputs)
 
     async def _run_build_script(self, build: Build) -> None:
         """Run one build, unless it is a fallback whose outputs have been rebuilt already.
@@ -143,15 +166,16 @@ class Preparation:
         Generated sources stay, since they often come from another command.
         """
         # After a workspace's failure every package is tried, so that a baseline meets the failure that a patch would.
-        if build.fallback and not build.patched and self._renewed.issuperset(build.outputs):
+        if build.fallback and not build.patched and (self._renewed | self._generated).issuperset(build.outputs):
             return
         if build.fallback and await to_completion(lambda: any(map(self._was_rebuilt, build.outputs))):
             return
+        built = [output for output in build.outputs if output not in self._generated]
         if not (result := await self._run_tool(build.command)).exit_code:
-            self._renewed.update(build.outputs)
+            self._renewed.update(built)
             return
         self._note_failure("A build failed", build.command, result)
-        outdated = [output for output in build.own if not projects.is_generated(output)]
+        outdated = [output for output in build.own if output in built]
         await to_completion(self._remove_old_files, outdated)
         self._renewed.update(outdated)
 
@@ -172,28 +196,37 @@ class Preparation:
                 yield name
 
     def _was_rebuilt(self, output: str) -> bool:
-        return any(self._written_in(output))
+        """Whether one of its files has been written or removed. A new file, such as a log, proves nothing."""
+        now = {name: version_of(status) for name, status in walk(self._worktree.path, [output])}
+        return any(now.get(name) != version_of(status) for name, status in self._outputs[output].items())
+
+    def _stale(self) -> list[str]:
+        """The outputs that the patch may have outdated, and that nothing has rebuilt."""
+        left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
+        return [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]
 
     def _doubts(self) -> Iterator[_Problem]:
         """Yield reasons to doubt a command's result: stale build output, edited shared files, and files not copied.
 
         Call it after the command, since one such as `cargo test` or `make test` rebuilds by itself.
         """
-        left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
-        if stale := [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]:
+        if stale := self._stale():
             yield _Problem(
                 f"A command ran on a patch with stale build output: nothing rebuilt {_named(stale)}. "
-                "If the command uses that, set worktree.build."
+                "If the command uses that, set worktree.build.",
+                outdated=True,
             )
         if self.disturbed:
             yield _Problem(f"A step wrote to {_named(self.disturbed)} in place, which steps beside it may have seen.")
         if too_large := self._worktree.mirror.too_large:
             yield _Problem(f"Worktrees did not get these ignored files, which are too large: {_named(too_large)}.")
 
-    def _note_failure(self, what: str, command: ProjectCommand, result: CommandResult) -> None:
+    def _note_failure(
+        self, what: str, command: ProjectCommand, result: CommandResult, *, outdated: bool = False
+    ) -> None:
         where = f" in {printable(command.folder)}" if command.folder else ""
         sentence = f"{what}: {quoted(command.argv)}{where} exited with {result.exit_code}."
-        self._problems.append(_Problem(sentence, (result.stdout + result.stderr).strip()[-_OUTPUT_SHOWN:]))
+        self._problems.append(_Problem(sentence, (result.stdout + result.stderr).strip()[-_OUTPUT_SHOWN:], outdated))
 
 
 def _named(paths: list[str]) -> str:

@@ -15,6 +15,8 @@ HOOKS = ("__editable__*_finder.py", "_editable_impl_*.py")
 QUOTED_PATH = re.compile(r"(?<=')/[^'\n]+(?=')")
 # Where Cargo builds in a worktree, if the user has it build outside the checkout.
 CARGO_TARGET = ".cargo-cache"
+# Where a patch's Python packages go, if the checkout has no virtual environment of its own.
+PYTHON_PACKAGES = ".python-cache"
 
 _CARGO_TARGETS = ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR")
 # The variables that may each name one place in the checkout.
@@ -40,6 +42,7 @@ def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> di
     }
     sources = (twin(str(source), root, worktree) for source in editable_sources(environment, root))
     imports = [*filter(None, sources), *moved("PYTHONPATH")]
+    imports += filter(_readable, [str(worktree / PYTHON_PACKAGES)])
     return changes | ({"PYTHONPATH": os.pathsep.join(imports)} if imports else {})
 
 

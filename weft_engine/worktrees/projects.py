@@ -1,6 +1,6 @@
 """How the projects in a worktree are installed and built, as told by their own manifests.
 
-Nothing is run here. Folders count from the top of the worktree, which is `""`.
+Python has a module of its own. Nothing is run here. Folders count from the top of the worktree, which is `""`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import stat
-import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from typing import Any
 
 from weft_engine.git.paths import parents
 from weft_engine.util.variables import environ
-from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
+from weft_engine.worktrees.ignored import files_below
 from weft_engine.worktrees.ignored_listing import CACHE_MARK, PACKAGES, Entries, walk
 
 _MANAGERS = {
@@ -48,25 +47,38 @@ _INSTALL_SCRIPTS = frozenset(("preinstall", "install", "postinstall"))
 _ENTRY_POINTS = ("main", "module", "types", "bin", "exports", "imports")
 # These can name a program for an installer to run, or a server to send a token to.
 _INSTALLER_SETTINGS = re.compile(
-    r"(^|/)(\.npmrc|\.yarnrc(\.yml)?|\.yarn/(releases|plugins)/.*|bunfig\.toml|uv\.toml|\.cargo/.*|rust-toolchain.*)$"
+    r"(^|/)(\.npmrc|\.yarnrc(\.yml)?|\.yarn/(releases|plugins)/.*|bunfig\.toml|uv\.toml|\.cargo/.*|rust-toolchain.*"
+    r"|(site|user)customize(\.py|/.*))$"
 )
 _PACKAGE = re.compile(rf"{PACKAGES}/(@[^/]+/)?\w[^/]*$")
-_REQUIREMENTS = re.compile(r"(^|/)(pyproject\.toml|[^/]*requirements[^/]*\.txt|requirements/[^/]*\.txt)$")
-_BY_NAME = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w.,\s-]*\])?\s*([<>=!~(;][^@]*)?")
 
 _BUILT = re.compile(r"(dist|build|lib)([-_.].*)?|out|esm?|cjs|umd|bin|obj|target|_build")
 _GENERATED = re.compile(r"[._]*(generated|gen|codegen)_*|.*[._](gen|generated|pb|pb2|pb2_grpc)\.\w+")
+_EXTENSION = re.compile(r"\.(cpython-|pypy|abi3)[^/]*\.so$")
+# Ignored code, under whatever name, was probably made from other files. Settings and version stamps were not.
+_CODE = re.compile(r"\.(pyi?|[cm]?[jt]sx?|go|rs|c|cc|cpp|h|hpp|java|kt|rb|so|pyd|dylib|node|wasm|[oa]|class|jar|mo)$")
+_NOT_MADE = re.compile(
+    r"(^|/)(\.|coverage|tmp|temp\b|scratch|vendor)|(version|local|settings|config|secret|keys)[^/]*$"
+)
+_COMPILED_FROM = re.compile(
+    r"\.(c|cc|cpp|cxx|h|hh|hpp|pyx|px[di]|rs|f\d*|cu|zig)(\.in)?$"
+    r"|(^|/)(setup\.py|Cargo\.(toml|lock)|CMakeLists\.txt|meson\.build)$"
+)
 # Tests do not load what is packed for release.
 _NOT_OUTPUT = re.compile(rf"\.(whl|tar\.gz|tgz|zip|gitignore|log)$|/{PACKAGES}/")
 
 
 @dataclass(frozen=True)
 class ProjectCommand:
-    """A command for the project in `folder`. If it `installs`, it needs the network, and runs no package's code."""
+    """A command for the project in `folder`. If it fails, `otherwise` is tried.
+
+    If it `installs`, it needs the network, and runs none of the patch's code.
+    """
 
     argv: tuple[str, ...]
     folder: str = ""
     installs: bool = False
+    otherwise: ProjectCommand | None = None
 
 
 @dataclass(frozen=True)
@@ -96,10 +108,8 @@ def installs(checkout: Path, worktree: Path, changed: Collection[str]) -> list[P
         elif name in ("Cargo.toml", "Cargo.lock") and (worktree / folder / "Cargo.toml").is_file():
             found.append(ProjectCommand(("cargo", "fetch"), folder))
         elif name in ("go.mod", "go.sum") and (worktree / folder / "go.mod").is_file():
-            if not (worktree / folder / "vendor").is_dir():
-                found.append(ProjectCommand(("go", "mod", "download"), folder))
-        elif _REQUIREMENTS.search(path):
-            found += _python_install(worktree, path, _requirements(worktree / path) - _requirements(checkout / path))
+            vendored = (worktree / folder / "vendor").is_dir()
+            found += [] if vendored else [ProjectCommand(("go", "mod", "download"), folder)]
     return [replace(command, installs=True) for command in dict.fromkeys(found)]
 
 
@@ -111,9 +121,9 @@ def install_scripts(checkout: Path, worktree: Path, install: ProjectCommand) -> 
     names = set()
     for path in dict(walk(worktree, [f"{install.folder}/{PACKAGES}".lstrip("/")])):
         folder, _, name = path.rpartition("/")
-        if name == "package.json" and _PACKAGE.search(folder) and _text(worktree / path) != _text(checkout / path):
+        if name == "package.json" and _PACKAGE.search(folder) and text_in(worktree / path) != text_in(checkout / path):
             package = _package(worktree / folder)
-            if _INSTALL_SCRIPTS & _table(package, "scripts").keys() or (worktree / folder / "binding.gyp").exists():
+            if _INSTALL_SCRIPTS & table(package, "scripts").keys() or (worktree / folder / "binding.gyp").exists():
                 names.add(folder.rpartition(f"{PACKAGES}/")[2])
     # Yarn 1 has no such command, and npm's works on its folders.
     program = "npm" if manager == "yarn" and "--ignore-scripts" in install.argv else manager
@@ -135,9 +145,14 @@ def build_outputs(worktree: Path, ignored: Collection[str]) -> dict[str, Entries
     return {root: files for root, files in found.items() if files}
 
 
-def is_generated(root: str) -> bool:
-    """Whether an output is generated source, which often comes from another command than the build."""
-    return bool(_GENERATED.fullmatch(root.rpartition("/")[2]))
+def is_generated(worktree: Path, root: str) -> bool:
+    """Whether an output, such as generated source, may come from another command than the `build` script."""
+    return bool(_GENERATED.fullmatch(root.rpartition("/")[2])) or not _is_built(worktree, root)
+
+
+def is_extension(root: str) -> bool:
+    """Whether an output is a compiled Python extension that lies among the sources."""
+    return bool(_EXTENSION.search(root))
 
 
 def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -> list[Build]:
@@ -148,7 +163,7 @@ def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -
     below: dict[str, list[str]] = defaultdict(list)
     nearest = {}
     for output in sorted(outputs):
-        holders = [folder for folder in _upwards(output.rpartition("/")[0]) if _has_build(worktree / folder)]
+        holders = [folder for folder in upwards(output.rpartition("/")[0]) if _has_build(worktree / folder)]
         if holders and not (worktree / output / CACHE_MARK).exists():  # Cargo sees to its own
             nearest[output] = holders[0]
             for folder in {holders[0], _workspace_of(worktree, holders[0])}.intersection(holders):
@@ -157,7 +172,7 @@ def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -
     for folder in _in_dependency_order(worktree, below):
         top = _workspace_of(worktree, folder)
         manager = _manager(worktree / top)
-        command = ProjectCommand((manager if _program(manager) else "npm", "run", "build"), folder)
+        command = ProjectCommand((manager if program(manager) else "npm", "run", "build"), folder)
         own = [output for output in below[folder] if nearest[output] == folder]
         patched = any(path.startswith(f"{folder}/") for path in changed)
         found.append(Build(command, below[folder], own, top != folder and top in below, patched))
@@ -166,20 +181,30 @@ def builds(worktree: Path, outputs: Collection[str], changed: Collection[str]) -
 
 def may_be_outdated(worktree: Path, output: str, changed: Collection[str]) -> bool:
     """Whether the `changed` files may go into `output`. A bundle can hold any file, but Cargo builds its own folder."""
-    folder = output.rpartition("/")[0]
+    folder, _, name = output.rpartition("/")
+    if is_extension(output):  # Cython and mypyc also compile Python files
+        source = f"{folder}/{name.partition('.')[0]}.py".lstrip("/")
+        return any(path == source or _COMPILED_FROM.search(path) for path in changed)
     if folder and (worktree / output / CACHE_MARK).exists():
         return any(path.startswith(f"{folder}/") for path in changed)
     return bool(changed)
 
 
 def _is_output(worktree: Path, root: str) -> bool:
+    if _is_built(worktree, root) or _GENERATED.fullmatch(root.rpartition("/")[2]):
+        return True
+    return any(map(_CODE.search, files_below(worktree, [root], lambda path: bool(_NOT_MADE.search(path)))))
+
+
+def _is_built(worktree: Path, root: str) -> bool:
+    """Whether an ignored path has a name that builds use, or is an entry point of its Node package."""
     folder, _, name = root.rpartition("/")
     if _BUILT.fullmatch(name) and (worktree / root).is_dir():
         return True
     stem, _, suffix = root.rpartition(".")
-    if is_generated(root) or (suffix == "js" and any((worktree / f"{stem}.{own}").is_file() for own in ("ts", "tsx"))):
+    if suffix == "js" and any((worktree / f"{stem}.{own}").is_file() for own in ("ts", "tsx")):
         return True
-    for above in _upwards(folder):
+    for above in upwards(folder):
         if package := _package(worktree / above):
             within = re.escape(root.removeprefix(f"{above}/"))
             return bool(re.search(rf'"(\./)?{within}[/"]', json.dumps([package.get(key) for key in _ENTRY_POINTS])))
@@ -194,7 +219,7 @@ def _in_dependency_order(worktree: Path, folders: Collection[str]) -> list[str]:
     by_name = {str(_package(worktree / folder).get("name")): folder for folder in folders}
     graph = {}
     for folder in sorted(folders):
-        needs = (name for key in _DEPENDENCIES for name in _table(_package(worktree / folder), key))
+        needs = (name for key in _DEPENDENCIES for name in table(_package(worktree / folder), key))
         top = _workspace_of(worktree, folder)
         before = {*(by_name[name] for name in needs if name in by_name), top} if top != folder else set()
         graph[folder] = sorted(before.intersection(folders) - {folder})
@@ -211,53 +236,18 @@ def _node_install(checkout: Path, worktree: Path, folder: str) -> Iterator[Proje
     """
     top = _workspace_of(worktree, folder)
     installed = any((checkout / top / name).exists() for name in (PACKAGES, ".pnp.cjs"))
-    needed_nothing = not any(_table(_package(checkout / top), key) for key in _DEPENDENCIES)
-    wants = any(_table(_package(worktree / each), key) for each in (top, folder) for key in _DEPENDENCIES)
+    needed_nothing = not any(table(_package(checkout / top), key) for key in _DEPENDENCIES)
+    wants = any(table(_package(worktree / each), key) for each in (top, folder) for key in _DEPENDENCIES)
     if _package(worktree / top) and (installed or (needed_nothing and (wants or top != folder))):
         manager = _manager(worktree / top)
         modern = manager == "yarn" and (worktree / top / ".yarnrc.yml").exists()
-        modern = modern or "__metadata:" in _text(worktree / top / "yarn.lock")[:500]
+        modern = modern or "__metadata:" in text_in(worktree / top / "yarn.lock")[:500]
         yield ProjectCommand(tuple(_NODE_INSTALLS["modern yarn" if modern else manager].split()), top)
-
-
-def _python_install(worktree: Path, path: str, added: set[str]) -> Iterator[ProjectCommand]:
-    """Yield the command that installs the requirements `added` to the file `path`, if there are any.
-
-    They go into the worktree's virtual environment nearest to that file. With none, nothing is yielded. Only wheels are
-    taken, since building a package runs its code.
-    """
-    places = (place for folder in _upwards(path.rpartition("/")[0]) for place in sorted((worktree / folder).glob("*")))
-    overlay = next((place for place in places if (place / ENVIRONMENT_MARK).is_file()), None) if added else None
-    if overlay:
-        uv = _program("uv")
-        installer = (uv, "pip", "install", "--python", "bin/python") if uv else ("bin/python", "-m", "pip", "install")
-        yield ProjectCommand((*installer, "--only-binary=:all:", *sorted(added)), str(overlay.relative_to(worktree)))
-
-
-def _requirements(file: Path) -> set[str]:
-    """Return the requirements in a requirements file or `pyproject.toml` that name a package, as `httpx>=0.28` does.
-
-    Paths and URLs are left out, since they would have to be built.
-    """
-    lines: list[Any] = [re.split(r"\s(?:#|--|\\)", line)[0].strip() for line in _text(file).splitlines()]
-    if file.suffix == ".toml":
-        lines = []
-        with suppress(tomllib.TOMLDecodeError):
-            settings = tomllib.loads(_text(file))
-            project = _table(settings, "project")
-            groups = (
-                *_table(project, "optional-dependencies").values(),
-                *_table(settings, "dependency-groups").values(),
-            )
-            lines = [
-                line for group in (project.get("dependencies"), *groups) if isinstance(group, list) for line in group
-            ]
-    return {line for line in lines if isinstance(line, str) and _BY_NAME.fullmatch(line)}
 
 
 def _workspace_of(worktree: Path, folder: str) -> str:
     """The folder in which the package's dependencies are installed. One with a lock file of its own stands alone."""
-    for above in _upwards(folder):
+    for above in upwards(folder):
         if (worktree / above / "pnpm-workspace.yaml").is_file() or _package(worktree / above).get("workspaces"):
             return above
         if above == folder and any((worktree / folder / name).is_file() for name in _MANAGERS):
@@ -271,14 +261,14 @@ def _manager(folder: Path) -> str:
     return named if named in _NODE_INSTALLS else next(by_file, "npm")
 
 
-def _program(name: str) -> str | None:
-    """Return the real path of a program on the run's PATH, or None. A sandbox needs that path to let it in."""
+def program(name: str, *, real: bool = True) -> str | None:
+    """Return the path of a program on the run's PATH, or None. A sandbox needs the `real` path to let it in."""
     found = shutil.which(name, path=environ.get("PATH"))
-    return found and os.path.realpath(found)
+    return os.path.realpath(found) if found and real else found
 
 
 def _has_build(folder: Path) -> bool:
-    return "build" in _table(_package(folder), "scripts")
+    return "build" in table(_package(folder), "scripts")
 
 
 def _needs(folder: Path) -> list[Any]:
@@ -289,18 +279,21 @@ def _needs(folder: Path) -> list[Any]:
 def _package(folder: Path) -> dict[str, Any]:
     """The folder's `package.json`. Empty if it has none, or a broken one, which is for the tests to report."""
     with suppress(ValueError):
-        if isinstance(package := json.loads(_text(folder / "package.json")), dict):
+        if isinstance(package := json.loads(text_in(folder / "package.json")), dict):
             return package
     return {}
 
 
-def _table(settings: dict[str, Any], key: str) -> dict[str, Any]:
+def table(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the table at `key`, or an empty one if something else is there."""
     return value if isinstance(value := settings.get(key), dict) else {}
 
 
-def _text(file: Path) -> str:
+def text_in(file: Path) -> str:
+    """Return a manifest's text, or "" if there is no such file."""
     return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
 
 
-def _upwards(folder: str) -> list[str]:
+def upwards(folder: str) -> list[str]:
+    """Return `folder` and those above it, innermost first."""
     return [*([folder] if folder else []), *reversed(list(parents(folder))), ""]

@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,9 +25,9 @@ from weft_engine.git.wrapper import on_disk
 from weft_engine.util.disk import replace_file, sync_path
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.threads import Lock, both
-from weft_engine.util.worktree_variables import CARGO_TARGET
+from weft_engine.util.worktree_variables import CARGO_TARGET, PYTHON_PACKAGES
 from weft_engine.worktrees.copying import can_clone
-from weft_engine.worktrees.ignored_listing import CACHE_MARK, Listing, is_packages, list_ignored
+from weft_engine.worktrees.ignored_listing import CACHE_MARK, PACKAGES, Listing, is_packages, list_ignored
 from weft_engine.worktrees.mirror import Mirror
 from weft_engine.worktrees.reset import alternates, build_repository, ignore_rules, repository_files, reset_files
 from weft_engine.worktrees.sweep import Outline, ResetNotes, kept_by
@@ -79,6 +79,10 @@ def _load(file: Path) -> SlotRecord:
         return SlotRecord(**json.loads(file.read_bytes()))
     except (FileNotFoundError, ValueError):  # only the record of a lease without an owner can be half written
         return SlotRecord()
+
+
+def _holds_packages(pattern: str) -> bool:
+    return pattern.rstrip("/").rpartition("/")[2] in (PACKAGES, ".venv")
 
 
 def modified_at(directory: Path, path: str) -> int:
@@ -215,26 +219,17 @@ class Slot:
 
         Return the files to write into its `.git`, and the listing of the ignored files.
         """
-        root, mirror, used = self.pool.store.root, self.mirror, is_directory(self.index.directory)
-
-        def keep_beside(roots: Iterable[str]) -> list[str]:
-            """Return the `keep` patterns that apply, given the checkout's outermost ignored paths `roots`.
-
-            If the checkout has installed packages and there is no setup command, patterns for package folders are
-            dropped. A folder of packages that only the worktree has could change a check's result.
-            """
-            follows = not self.pool.setup and any(map(is_packages, roots))
-            return [pattern for pattern in self.pool.keep if not (follows and is_packages(pattern.rstrip("/")))]
-
-        def reset(keep: Sequence[str]) -> tuple[dict[str, bytes], Listing]:
-            ignored = partial(list_ignored, root, self.pool.directory, clones=can_clone(root, self.pool.directory))
-            meanwhile = partial(both, partial(self._prepare, tree), ignored)
-            return reset_files(self.index, tree, keep, {*mirror.roots, *mirror.own, CARGO_TARGET}, meanwhile)
-
-        keep = [] if record.patched_packages else keep_beside(mirror.roots)
-        repository, listing = reset(keep)
-        if used and len(fewer := keep_beside(listing.roots)) < len(keep):  # the user's first install
-            repository, listing = reset(fewer)
+        root, mirror = self.pool.store.root, self.mirror
+        # Without a setup, packages that an earlier step has installed in the worktree could change a check's result.
+        keep = [pattern for pattern in self.pool.keep if self.pool.setup or not _holds_packages(pattern)]
+        ignored = partial(list_ignored, root, self.pool.directory, clones=can_clone(root, self.pool.directory))
+        repository, listing = reset_files(
+            self.index,
+            tree,
+            [] if record.patched_packages else keep,
+            {*mirror.roots, *mirror.own, CARGO_TARGET},
+            partial(both, partial(self._prepare, tree), ignored),
+        )
         own = [path for path in (*listing.roots, *listing.too_large) if self._is_own(path, listing)]
         mirror.update(listing, self.outline().known if listing.roots or mirror.roots or mirror.own else (), own)
         return repository, listing
@@ -271,7 +266,7 @@ class Slot:
     def _prepare(self, tree: str) -> dict[str, bytes]:
         """Do the part of a reset that does not touch the worktree. Return the files to write into its `.git`."""
         self.pool.store.pin("pool", tree, name=str(self.number))
-        ignored = ignore_rules(self.pool.store) + f"/{CARGO_TARGET}/\n".encode()
+        ignored = ignore_rules(self.pool.store) + f"/{CARGO_TARGET}/\n/{PYTHON_PACKAGES}/\n".encode()
         self.file("ignore").write_bytes(ignored)
         kept = "".join(f"{pattern}\n" for pattern in self.pool.keep).encode()
         return repository_files(self.pool.store, tree, ignored + kept)

@@ -55,6 +55,11 @@ def lay_overlays(root: Path, worktree: Path, ignored: Iterable[str] = (), *, wan
                 _write(place, files, current)
 
 
+def sites_behind(overlay: Path) -> list[Path]:
+    """Return the user's `site-packages` folders that an overlay reads."""
+    return [Path(line) for file in overlay.glob(f"{SITE_PACKAGES}/{_FIRST_PTH}") for line in text_of(file).splitlines()]
+
+
 def _write(place: Path, files: dict[str, str | Path], mark: str) -> None:
     place.mkdir()
     (place / _OVERLAY_MARK).write_text("unfinished")
