@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import source
+from weft_engine import sandbox
 from weft_engine.config.sandbox import Sandbox, remember
 from weft_engine.git.discovery import locate
-from weft_engine.jobs import sandbox
-from weft_engine.jobs.sandbox import bubblewrap
+from weft_engine.sandbox import bubblewrap
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or bool(sandbox.obstacle()), reason="It needs bubblewrap")
 

@@ -5,8 +5,7 @@ import os
 import pytest
 
 from tests.support.project import source
-from weft_engine import UsageError
-from weft_engine.jobs import sandbox
+from weft_engine import UsageError, sandbox
 
 TWO_LANES = """
 async def lane(name):

@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.project import Project, source
-from weft_engine import MockProvider
-from weft_engine.jobs import sandbox
+from weft_engine import MockProvider, sandbox
 
 READ = "cat ../lib/price ../../shared/tax linked/price ../app/a.txt"
 

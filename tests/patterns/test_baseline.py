@@ -7,9 +7,8 @@ import sys
 import pytest
 
 from tests.support.project import source
-from weft_engine import CheckResult, MockProvider
+from weft_engine import CheckResult, MockProvider, sandbox
 from weft_engine.git.discovery import locate
-from weft_engine.jobs import sandbox
 from weft_engine.patterns import cause_of, compare
 from weft_engine.service.setup.diagnosis import diagnose
 from weft_engine.values.failures import difference, missing_program

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
+from weft_engine import sandbox
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.config.places import Places
 from weft_engine.config.sandbox import Sandbox
@@ -19,16 +20,15 @@ from weft_engine.files.reading import inside
 from weft_engine.git.patches.tree_diff import between
 from weft_engine.git.paths import remove
 from weft_engine.git.store.indexes import Index
-from weft_engine.jobs import sandbox
 from weft_engine.jobs.preparation import Preparation
 from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
-from weft_engine.jobs.sandbox.policy import Policy, forget_downloads, let_in, offline_variables, policy_for
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
 from weft_engine.jobs.workspace import LocalWorkspace, for_checkout
 from weft_engine.processes.commands import run_command
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.protocol import Observer, Session
 from weft_engine.providers.registry import Providers
+from weft_engine.sandbox.policy import Policy, forget_downloads, let_in, offline_variables, policy_for
 from weft_engine.util.disk import fault_named_in
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.secrets import Scrubber
@@ -203,7 +203,7 @@ class LocalExecutor(Executor):
 
     def _policy(self, within: Confinement) -> Policy:
         places, store = self._repository.places, self._repository.pool.store
-        logins = self._providers.secrets
+        logins = self._providers.secrets.existing_files()
         return policy_for(
             places, store, within.worktree, within.sandbox, logins, self._denied, installs=within.installs
         )
@@ -217,7 +217,8 @@ class LocalExecutor(Executor):
             value for name, value in passed if is_credential(name, value) and len(value) >= _SHORTEST_KEY
         )
         offline = {} if within.sandbox.network or within.installs else offline_variables(within.worktree)
-        return offline | let_in(environ, within.sandbox, self._providers.secrets + Secrets(tuple(self._secrets.names)))
+        secrets = self._providers.secrets + Secrets(tuple(self._secrets.names))
+        return offline | let_in(environ, within.sandbox, secrets.set_variables())
 
     async def _run_in(
         self, job: CommandJob, root: Path, variables: Mapping[str, str], within: Confinement | None = None

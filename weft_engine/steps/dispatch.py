@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, replace
 
 from weft_engine.config.sandbox import Sandbox, remembered
 from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
-from weft_engine.jobs.sandbox.policy import may_have_hindered
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import Memo
 from weft_engine.replay.step import LiveStep
+from weft_engine.sandbox.policy import may_have_hindered
 from weft_engine.steps import setup_gate
 from weft_engine.steps.repository import RunRepository, patch_from
 from weft_engine.steps.sandbox_gates import Unconfined, UnconfinedRequests, WideningGate

@@ -18,7 +18,6 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import WeftError, require_text
-from weft_engine.jobs.sandbox import obstacle as commands_obstacle
 from weft_engine.journal.memory import MemoryStore
 from weft_engine.launch.engine import Engine
 from weft_engine.loading.registry import Registry
@@ -26,6 +25,7 @@ from weft_engine.patterns import run_baseline
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
+from weft_engine.sandbox import obstacle as commands_obstacle
 from weft_engine.service.setup.clients import Client, known_clients
 from weft_engine.util.text import counted
 from weft_engine.values.failures import notable_lines

@@ -15,7 +15,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -25,8 +25,8 @@ from typing import Literal
 from weft_engine.config.sandbox import in_home
 from weft_engine.errors import HaltError
 from weft_engine.git.paths import remove
-from weft_engine.jobs.sandbox.policy import DOWNLOADS, Policy, own_caches, refusal
 from weft_engine.processes.commands import run_command
+from weft_engine.sandbox.policy import DOWNLOADS, Policy, own_caches, refusal
 from weft_engine.util.disk import fault_named_in
 from weft_engine.util.json_data import digest
 from weft_engine.util.threads import to_completion
@@ -38,6 +38,7 @@ OWN_LOOPBACK = True
 # Without --cap-drop, root could undo the mounts. A new session keeps the command from typing into the terminal.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 _BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+_SAME_DISK = ("--dev-bind", "/", "/", "--proc", "/proc")
 _NOTHING = ("/bin/sh", "-c", ":")
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _RUN = Path("/run")
@@ -116,15 +117,11 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
 
     Raise `OSError` if the program cannot start, and `HaltError` if the sandbox cannot be made.
     """
-    # The loader would obey these in bubblewrap itself, and they may lead into the worktree.
-    for_loader = {name: value for name, value in env.items() if name.startswith(("LD_", "GCONV_"))}
-    outer = {name: value for name, value in env.items() if name not in for_loader}
     for _ in range(_ATTEMPTS):
-        options, variables = await to_completion(_options, policy, argv, env)
-        options += [word for pair in (variables | for_loader).items() for word in ("--setenv", *pair)]
+        (program, *words), outer = await to_completion(command, policy, argv, cwd, env)
         with tempfile.TemporaryFile(dir=policy.private) as status:
-            options += ["--json-status-fd", str(status.fileno()), "--chdir", str(cwd)]
-            result = await run_command([*options, "--", *argv], Path("/"), outer, limit, keep=[status.fileno()])
+            reporting = [program, "--json-status-fd", str(status.fileno()), *words]
+            result = await run_command(reporting, Path("/"), outer, limit, keep=[status.fileno()])
             status.seek(0)
             if b"exit-code" in status.read() or result.exit_code < 0:  # it has one only if the command was started
                 return result
@@ -133,6 +130,33 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
     raise HaltError(
         f"The sandbox could not be made: {result.stderr.strip()}", "Fix that, or set sandbox to false. Then resume."
     ) from fault_named_in(result.stderr)
+
+
+def command(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Return the command line and the environment that run `argv` in `cwd` under `policy`. It blocks."""
+    # The loader would obey these in bubblewrap itself, and they may lead into the worktree.
+    for_loader = {name: value for name, value in env.items() if name.startswith(("LD_", "GCONV_"))}
+    outer = {name: value for name, value in env.items() if name not in for_loader}
+    options, variables = _options(policy, argv, env)
+    options += [word for pair in (variables | for_loader).items() for word in ("--setenv", *pair)]
+    return [*options, "--chdir", str(cwd), "--", *argv], outer
+
+
+def can_nest() -> bool:
+    """Whether a program in the sandbox can put its own commands in a tighter one. It blocks the first time."""
+    program = _program() or "bwrap"
+    return refusal((program, *_ISOLATION, *_BASE, program, *_ISOLATION, *_SAME_DISK, *_NOTHING)) is None
+
+
+def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
+    """Return the words to put before a command that a program in the sandbox of `policy` starts.
+
+    They take away the network, the sight of that program, and the paths in `hidden`. It needs `can_nest`, and blocks.
+    """
+    mounts = _Mounts()
+    for path in sorted(hidden):
+        mounts.cover(path, policy.private / "blank")
+    return [_program() or "bwrap", *_ISOLATION, *_SAME_DISK, *mounts.options(), "--"]
 
 
 def _program() -> str | None:

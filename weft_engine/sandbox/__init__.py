@@ -8,8 +8,8 @@ from __future__ import annotations
 import sys
 
 if sys.platform == "darwin":
-    from weft_engine.jobs.sandbox.seatbelt import OWN_LOOPBACK, obstacle, run
+    from weft_engine.sandbox.seatbelt import OWN_LOOPBACK, can_nest, command, obstacle, offline, run
 else:
-    from weft_engine.jobs.sandbox.bubblewrap import OWN_LOOPBACK, obstacle, run
+    from weft_engine.sandbox.bubblewrap import OWN_LOOPBACK, can_nest, command, obstacle, offline, run
 
-__all__ = ["OWN_LOOPBACK", "obstacle", "run"]
+__all__ = ["OWN_LOOPBACK", "can_nest", "command", "obstacle", "offline", "run"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,6 @@ from weft_engine.config.places import Places, origin_of, state_directory
 from weft_engine.config.sandbox import Sandbox
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.providers.credentials import Secrets
 from weft_engine.worktrees.slots import outer_folder, private_folder
 
 DOWNLOADS = "downloads"
@@ -66,7 +65,7 @@ def policy_for(
     store: ObjectStore,
     worktree: Path,
     sandbox: Sandbox,
-    logins: Secrets,
+    logins: Iterable[str],
     denied: Sequence[Path],
     *,
     installs: bool,
@@ -82,9 +81,7 @@ def policy_for(
         if not path.exists():
             path.mkdir(parents=True)
     private_folder(worktree).mkdir(exist_ok=True)
-    redacted = user_credentials.settings_with_credentials() | user_credentials.git_settings_with_credentials(git_dir)
-    # The journals, tasks and approvals, and the other lanes' worktrees.
-    wefts = (places.home.resolve(), state_directory().resolve())
+    private, redacted = private_files(places.home, git_dir, logins)
     return Policy(
         worktree,
         private_folder(worktree),
@@ -95,16 +92,24 @@ def policy_for(
             store.objects.own.resolve(),
         ),
         writable=writable,
-        hidden=(*wefts, *denied, *(path for path in map(Path, logins.existing_files()) if path not in redacted)),
+        hidden=(*private, *denied),
         redacted=redacted,
         network=sandbox.network or installs,
         installs=installs,
     )
 
 
-def let_in(variables: Mapping[str, str], sandbox: Sandbox, secrets: Secrets) -> dict[str, str]:
-    """Those of the run's `variables` that a sandboxed command gets."""
-    withheld = {*secrets.set_variables(), *_OF_THE_SESSION}.difference(sandbox.env)
+def private_files(home: Path, git_dir: Path, logins: Iterable[str]) -> tuple[list[Path], dict[Path, bytes]]:
+    """Return what every sandbox hides and what it redacts, for the repository whose runs are in `home`. It blocks."""
+    redacted = user_credentials.settings_with_credentials() | user_credentials.git_settings_with_credentials(git_dir)
+    # The journals, tasks and approvals, and the other lanes' worktrees.
+    wefts = (home.resolve(), state_directory().resolve())
+    return [*wefts, *(path for path in map(Path, logins) if path not in redacted)], redacted
+
+
+def let_in(variables: Mapping[str, str], sandbox: Sandbox, secrets: Iterable[str]) -> dict[str, str]:
+    """Those of the run's `variables` that a sandboxed command gets. `secrets` names the ones that hold a secret."""
+    withheld = {*secrets, *_OF_THE_SESSION}.difference(sandbox.env)
     return {name: value for name, value in variables.items() if name not in withheld}
 
 

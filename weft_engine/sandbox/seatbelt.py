@@ -9,12 +9,12 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from weft_engine.config.sandbox import in_home
-from weft_engine.jobs.sandbox.policy import Policy, own_caches, refusal
 from weft_engine.processes.commands import run_command
+from weft_engine.sandbox.policy import Policy, own_caches, refusal
 from weft_engine.util.threads import to_completion
 from weft_engine.values.results import CommandResult
 
@@ -58,9 +58,25 @@ async def run(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, 
     # sandbox-exec would only exit with a code that the command could have had too.
     if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0], path=env.get("PATH")):
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), argv[0])
-    variables = await to_completion(own_caches, policy, env, Path(env.get("XDG_CACHE_HOME") or in_home("~/.cache")))
+    confined, variables = await to_completion(command, policy, argv, cwd, env)
+    return await run_command(confined, cwd, variables, limit)
+
+
+def command(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Return the command line and the environment that run `argv` under `policy`. Start it in `cwd`. It blocks."""
+    variables = own_caches(policy, env, Path(env.get("XDG_CACHE_HOME") or in_home("~/.cache")))
     variables["TMPDIR"] = str(policy.private / "scratch")
-    return await run_command([_PROGRAM, *options(policy), "--", *argv], cwd, {**env, **variables}, limit)
+    return [_PROGRAM, *options(policy), "--", *argv], {**env, **variables}
+
+
+def can_nest() -> bool:
+    """Return False: a program in a Seatbelt sandbox cannot put its own commands in a tighter one."""
+    return False
+
+
+def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
+    """Return a command that fails in the place of any other, since there is no tighter sandbox to put that in."""
+    return ["/usr/bin/false"]
 
 
 def options(policy: Policy) -> list[str]:
