@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from weft_engine.authoring.agents import AgentCalls
@@ -38,15 +39,16 @@ class PatchCalls(Handle):
         choice("order", order, ("sequential",))
         empty = [item.key for item in results_in(results, "integrate") if not patches_in(item, "integrate")]
         ledger, patches = Ledger(skipped=empty), patches_in(results, "integrate")
-        coming = [patch.id for patch in patches if not patch.quarantined and self._host.trees.approved_files(patch)]
+        ids = [patch.id for patch in patches if not patch.quarantined and self._host.trees.approved_files(patch)]
         for patch in patches:
-            last, first = patch is patches[-1], patch.id in coming[:1]
-            rest = coming[coming.index(patch.id) :] if patch.id in coming else ()
-            landed = await self._land(patch, None, on_conflict, last=last, first=first, coming=rest)
+            land = partial(self._land, last=patch is patches[-1], together=ids)
+            landed = await land(patch, None, on_conflict)
             if landed.conflicts:
                 ledger.conflicts.append(patch.key)
             if landed.outcome == "resolve":
-                landed = await self._land_resolved(patch, landed.conflicts, last=last)
+                resolved = (await AgentCalls(self._binding)._resolve(patch, landed.conflicts)).patch
+                # If the agent changed nothing, land with "skip", so that this outcome is recorded.
+                landed = await (land(resolved, patch, "fail") if resolved else land(patch, patch, "skip"))
             lists = {"landed": ledger.merged, "quarantined": ledger.quarantined}
             lists.get(landed.outcome, ledger.skipped).append(patch.key)
             ledger.files.extend(landed.files)
@@ -58,24 +60,9 @@ class PatchCalls(Handle):
         if patches := patches_in(results, "discard"):
             await self._request(Discard([patch.id for patch in patches]))
 
-    async def _land_resolved(self, patch: Patch, conflicts: list[str], *, last: bool) -> Landed:
-        resolved = (await AgentCalls(self._binding)._resolve(patch, conflicts)).patch
-        if resolved is None:  # The agent changed nothing. Land with "skip", so that this outcome is recorded.
-            return await self._land(patch, patch, "skip", last=last)
-        return await self._land(resolved, patch, "fail", last=last)
-
     async def _land(
-        self,
-        patch: Patch,
-        original: Patch | None,
-        on_conflict: str,
-        *,
-        last: bool,
-        first: bool = False,
-        coming: Sequence[str] = (),
+        self, patch: Patch, original: Patch | None, on_conflict: str, *, last: bool, together: Sequence[str]
     ) -> Landed:
         return await self._request(
-            LandingStep(
-                self._host.trees, self._host.guard, patch, original, on_conflict, last=last, first=first, coming=coming
-            )
+            LandingStep(self._host.trees, self._host.guard, patch, original, on_conflict, last=last, together=together)
         )

@@ -36,7 +36,17 @@ def find(
 
     With `ignored`, wildcards also match what git ignores. With `dots`, they also match names that start with a dot.
     """
-    walk, start = _Walk(root, ignored=ignored, dots=dots), Path(os.path.realpath(root / cwd))
+    return _search(_Walk(root, ignored=ignored, dots=dots), Path(os.path.realpath(root / cwd)), patterns)
+
+
+def find_through_git(root: Path, pattern: str) -> list[str]:
+    """Like `find` for one pattern, but return nothing if a wildcard had to look into a folder that git ignores."""
+    walk = _Walk(root, ignored=False, dots=False)
+    found = _search(walk, Path(os.path.realpath(root)), [pattern])
+    return [] if walk.read_from_disk else found
+
+
+def _search(walk: _Walk, start: Path, patterns: Sequence[str]) -> list[str]:
     found: set[str] = set()
     excluded = []
     for pattern in patterns:
@@ -63,6 +73,7 @@ class _Walk:
         self._listed: dict[str, _Entries] = {}
         # Folders inside an ignored one, which need no further question to git.
         self._within_ignored: set[str] = set()
+        self.read_from_disk = False
 
     def files(self, folder: str, shown: str, segments: Sequence[Segment]) -> Iterator[str]:
         """Yield the files below `folder`, a real path, that match `segments`. `shown` is their prefix in results."""
@@ -90,6 +101,7 @@ class _Walk:
         return self._listed[folder]
 
     def _list_from_disk(self, folder: str) -> None:
+        self.read_from_disk = True
         entries = self._listed[folder] = {}
         with suppress(OSError), os.scandir(folder) as found:
             for entry in found:

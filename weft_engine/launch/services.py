@@ -26,6 +26,7 @@ from weft_engine.steps.agents.provider_limits import OverageRequest, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher
+from weft_engine.steps.patches.rechecking import Recheck, recheck_due
 from weft_engine.steps.patches.reconcile import Reconcile
 from weft_engine.steps.patches.undo import UndoStep
 from weft_engine.steps.repository import RunRepository
@@ -68,6 +69,7 @@ class Services:
         self.internal_steps: dict[str, Callable[[], Step[Any]]] = {
             ConflictRequest.kind: self.guard.request,
             Reconcile.kind: partial(Reconcile, self.trees, self.guard),
+            Recheck.kind: partial(Recheck, self.trees, self.guard),
             SetupGate.kind: partial(SetupGate, places, config),
             WideningGate.kind: partial(WideningGate, places, config),
             UnconfinedGate.kind: partial(UnconfinedGate, self.jobs.unconfined),
@@ -85,11 +87,20 @@ class Services:
         # An obstacle with a `reason` is a missing variable, which does no harm once the workflow has returned.
         return Hold.kind if (found := self.obstacle()) and not (returned and found.reason) else None
 
+    def recheck_due(self, step: Step[Any] | None) -> bool:
+        return recheck_due(self.trees, step)
+
     def timer(self, seconds: float) -> Step[None]:
         return SleepStep(seconds)
 
     def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
         return self._fingerprints(globs)
+
+    def mark_covers(self, mark: str, glob: str) -> bool:
+        return self.trees.mark_covers(mark, glob)
+
+    def changed_between(self, before: str, after: str) -> list[str]:
+        return self.trees.changed_between(before, after)
 
     async def tree_mark(self, *, fresh: bool) -> str | None:
         return await self.trees.mark(fresh=fresh)

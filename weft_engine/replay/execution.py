@@ -42,7 +42,7 @@ class Execution:
     def __init__(self, journal: Journal, services: RunServices, *, resuming: bool) -> None:
         self.journal = journal
         self.inbox = Inbox(journal)
-        self.reads = ReadSets(journal.state.steps.values(), services.fingerprint, resuming=resuming)
+        self.reads = ReadSets(journal.state.steps.values(), services, resuming=resuming)
         self.replay = Replay(journal, self.reads)
         # Its I/O methods are left abstract on purpose.
         self.loop = WorkflowLoop(lambda seconds: self.request(services.timer(seconds)))  # type: ignore[abstract]

@@ -12,6 +12,7 @@ from weft_engine.journal.state import RunState
 from weft_engine.replay.step import Step
 
 CHECKPOINT = "reconcile"
+RECHECK = "recheck"
 
 
 class InternalStepSource(Protocol):
@@ -26,6 +27,9 @@ class InternalStepSource(Protocol):
 
         `returned` says that the workflow has returned, so no further effect will come.
         """
+
+    def recheck_due(self, step: Step[Any] | None) -> bool:
+        """Return True if required checks must run again before `step` starts or, with `None`, the run completes."""
 
 
 class InternalSteps:
@@ -76,13 +80,16 @@ class InternalSteps:
         """Note that the run has waited. The user may have changed the repository, so a reconcile step is due."""
         self._reconcile_due = True
 
-    def checkpoint(self, *, returned: bool = False) -> asyncio.Future[None] | None:
+    def checkpoint(self, step: Step[Any] | None = None, *, returned: bool = False) -> asyncio.Future[None] | None:
         """Return a future that must be done before the next effect starts, or `None` if nothing is in the way.
 
-        It is that of a step which holds effects back, or of the reconcile step that is due after a wait. `returned`
-        says that the workflow has returned, and that the run is about to complete.
+        It is that of a step which holds effects back, of the reconcile step that is due after a wait, or of the checks
+        that are due after landings. `step` is the one about to start. `returned` says that the workflow has returned,
+        and that the run is about to complete.
         """
         if kind := self._services.holding_back(returned=returned):
             return self.join(kind)
         due, self._reconcile_due = self._reconcile_due, False
-        return self.join(CHECKPOINT) if CHECKPOINT in self._running or (due and has_stake(self._state)) else None
+        if CHECKPOINT in self._running or (due and has_stake(self._state)):
+            return self.join(CHECKPOINT)
+        return self.join(RECHECK) if (step or returned) and self._services.recheck_due(step) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
@@ -16,7 +16,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.replay import uncertain
 from weft_engine.replay.inbox import Inbox, Question
 from weft_engine.replay.internal_steps import InternalSteps, InternalStepSource
-from weft_engine.replay.read_sets import ReadSets, differences
+from weft_engine.replay.read_sets import ProjectFiles, ReadSets
 from weft_engine.replay.step import Effect, LiveStep, Step, StepCall, World
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
@@ -54,7 +54,7 @@ class Slots(Protocol):
     def release(self, *, agent: bool) -> None: ...
 
 
-class RunServices(InternalStepSource, Protocol):
+class RunServices(InternalStepSource, ProjectFiles, Protocol):
     """All that replay needs from the layers above it, which know about git, providers and the kinds of step."""
 
     @property
@@ -68,9 +68,6 @@ class RunServices(InternalStepSource, Protocol):
 
     def timer(self, seconds: float) -> Step[None]:
         """Make the step that implements `asyncio.sleep` and `asyncio.timeout` in workflow code."""
-
-    def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
-        """Return a hash for each file that `globs` match. This blocks."""
 
     async def tree_mark(self, *, fresh: bool) -> str | None:
         """Return the repository's tree mark, or `None` outside git. Unless `fresh`, a recent one may be reused."""
@@ -214,7 +211,7 @@ class StepRunner:
 
     async def reconciled(self) -> None:
         step = self.call.step
-        while not (step.waits or step.internal) and (checkpoint := self._driver.internal_steps.checkpoint()):
+        while not (step.waits or step.internal) and (checkpoint := self._driver.internal_steps.checkpoint(step)):
             await self._wait(Wait(checkpoint))
 
     async def block(self, reason: str) -> None:
@@ -310,20 +307,21 @@ class StepRunner:
         return await self.call.step.run(self)
 
     @asynccontextmanager
-    async def changing(self) -> AsyncIterator[None]:
+    async def changing(self, *, known: bool = False) -> AsyncIterator[None]:
         reads, mark = self._driver.reads, self._driver.services.tree_mark
-        watched = await asyncio.to_thread(reads.watched_files) if reads.watching else None
         await self._driver.services.guard.before_change(self)
         before = await mark(fresh=False)
+        watch = await asyncio.to_thread(reads.before_change, before) if reads.watching else None
         failure = None
         try:
             yield
         except StepError as error:
             failure = error
-        if before and (after := await mark(fresh=True)):
+        after = before and await mark(fresh=not known)
+        if before and after:
             self.save_at_end(Memo(before=before, after=after))
             self.call.step.changed(self, before, after)
-        if watched is not None and (touched := differences(watched, await asyncio.to_thread(reads.watched_files))):
+        if watch and (touched := await asyncio.to_thread(reads.touched, watch, after)):
             self.save_at_end(Memo(touched=touched))
         if failure:
             raise failure

@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from weft_engine.journal.records import Record
 
-Fingerprint = Callable[[Sequence[str]], dict[str, str]]
+
+class ProjectFiles(Protocol):
+    """What `ReadSets` asks about the user's files. Every method blocks."""
+
+    def fingerprint(self, globs: Sequence[str]) -> dict[str, str]:
+        """Return a hash for each file that `globs` match."""
+
+    def mark_covers(self, mark: str, glob: str) -> bool:
+        """Return True if a change to a file that `glob` matches would change a tree mark such as `mark`."""
+
+    def changed_between(self, before: str, after: str) -> list[str]:
+        """Return the files that differ between two tree marks."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The state before a step changes files: its tree `mark`, and the `files` of the `globs` that the mark misses."""
+
+    mark: str | None
+    globs: list[str]
+    files: dict[str, str]
 
 
 class ReadSets:
@@ -16,32 +38,48 @@ class ReadSets:
     reviewer would run again on every resume, just because the run went on to fix what it found.
     """
 
-    def __init__(self, records: Iterable[Record], fingerprint: Fingerprint, *, resuming: bool) -> None:
-        self.fingerprint = fingerprint
+    def __init__(self, records: Iterable[Record], files: ProjectFiles, *, resuming: bool) -> None:
+        self.fingerprint = files.fingerprint
         self.resuming = resuming
-        self._watched: set[tuple[str, ...]] = set()
+        self._files = files
+        self._watched: set[str] = set()
+        # Whether tree marks cover a watched glob, once that has been asked.
+        self._covered: dict[str, bool] = {}
         self._last_touch: dict[str, Record] = {}
         self._delivered: set[Record] = set()
         self._latest_delivered = 0
         for record in records:
-            if record.memo.reads:
-                self._watched.add(tuple(record.memo.reads))
+            self.watch(record.memo.reads)
             for path in record.memo.touched:
                 if path not in self._last_touch or self._last_touch[path].position < record.position:
                     self._last_touch[path] = record
 
-    def watch(self, globs: tuple[str, ...]) -> None:
+    def watch(self, globs: Sequence[str]) -> None:
         """Have steps that change files record their changes to the files that `globs` match."""
-        self._watched.add(globs)
+        if globs:
+            self._watched.update(glob for glob in globs if not glob.startswith("!"))
 
     @property
     def watching(self) -> bool:
         """Whether any step has declared `reads=`."""
         return bool(self._watched)
 
-    def watched_files(self) -> dict[str, str]:
-        """Return the current hash of every watched file. This blocks."""
-        return {path: mark for globs in list(self._watched) for path, mark in self.fingerprint(globs).items()}
+    def before_change(self, mark: str | None) -> Watch:
+        """Look at the watched files before a step changes any. `mark` is the current tree mark. This blocks.
+
+        Tree marks show most changes, at no cost for each glob. The rest, such as build output, are hashed here.
+        """
+        watched = set(self._watched)
+        if mark:
+            self._covered |= {glob: self._files.mark_covers(mark, glob) for glob in watched.difference(self._covered)}
+        globs = [glob for glob in watched if not (mark and self._covered[glob])]
+        return Watch(mark, globs, self.fingerprint(globs))
+
+    def touched(self, before: Watch, mark: str | None) -> dict[str, str | None]:
+        """Return the new hash of each file that has changed since `before`, or `None` if it is gone. This blocks."""
+        paths = self._files.changed_between(before.mark, mark) if before.mark and mark else []
+        now = self.fingerprint(paths)
+        return {path: now.get(path) for path in paths} | differences(before.files, self.fingerprint(before.globs))
 
     def delivered(self, record: Record) -> None:
         """Note that the replay has reached `record`, so its changes to watched files count from now on."""

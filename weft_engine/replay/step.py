@@ -159,8 +159,11 @@ class LiveStep(Protocol):
         It is empty if no valid result was saved.
         """
 
-    def changing(self) -> AbstractAsyncContextManager[None]:
-        """Record what the block does to the user's files, whether it succeeds or fails."""
+    def changing(self, *, known: bool = False) -> AbstractAsyncContextManager[None]:
+        """Record what the block does to the user's files, whether it succeeds or fails.
+
+        `known` says that the block keeps the latest tree mark up to date, so the files need not be scanned afterwards.
+        """
 
     def finish(self, raw: Json) -> None:
         """Record the result. A step calls this itself only if the result must be recorded before it cleans up."""

@@ -142,7 +142,11 @@ def _results(run: CheckRun) -> str:
     own, again = run.record.check.check, run.record.check.again
     assert own and again
     first = replace(run, status=own["status"], disposition=own["disposition"], summary=own["summary"])
-    reasons = {"integrate": "by integrate, on the merged tree", "git.commit": "on the files that were approved"}
+    reasons = {
+        "integrate": "by integrate, on the merged tree",
+        "recheck": "after later landings",
+        "git.commit": "on the files that were approved",
+    }
     why = reasons.get(again["again"], "as the files had changed")
     return f"{_result(first)}; run again {why}: {_result(run)}"
 

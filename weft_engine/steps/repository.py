@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -14,13 +14,15 @@ from typing import Protocol
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
+from weft_engine.files.finding import find_through_git
 from weft_engine.git.patches import landing, merging
 from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.secrets import seal, unseal
 from weft_engine.git.patches.tree_diff import TreeDiff, diff_in
 from weft_engine.git.store import pins, snapshots
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.wrapper import GitError
+from weft_engine.git.store.trees import LINK, mode
+from weft_engine.git.wrapper import GitError, native
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import LaterVerdict, Memo, PatchSummary
 from weft_engine.journal.records import Record
@@ -29,6 +31,7 @@ from weft_engine.journal.writer import Journal
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.patches.replacing import replaced_by
 from weft_engine.util.disk import disk_fault
+from weft_engine.util.json_data import printable
 from weft_engine.util.threads import to_completion
 from weft_engine.values.patches import CheckResult, DiffStats, Patch
 from weft_engine.worktrees.ownership import worktree_folder
@@ -46,6 +49,19 @@ class Base:
     since: str
     tree: str
     conflicts: tuple[merging.Conflict, ...]
+
+
+@dataclass(frozen=True)
+class _Look:
+    """One look at the repository: when it `began` and `ended`, and its tree `mark`.
+
+    `snapshot` is there if the files' content was stored too, so that a landing can merge with it.
+    """
+
+    began: float = 0
+    ended: float = 0
+    mark: str | None = None
+    snapshot: snapshots.Scan | None = None
 
 
 class RepeatableCheck(Protocol):
@@ -69,11 +85,13 @@ class RunRepository:
         self.state = journal.state
         # The checks that this execution has run or replayed, by record id, so that they can be run again.
         self.checks: dict[int, RepeatableCheck] = {}
+        # The passes of checks that ran again, by a hash of the command, its sandbox and the tree.
+        self.passed_again: dict[str, LaterVerdict] = {}
         # By patch id, the files that the approvals which the workflow has received so far have left out.
         self.withheld: dict[str, set[str]] = {}
         self._turn = asyncio.Lock()
         self._scanning = asyncio.Lock()
-        self._last_mark: tuple[float, float, str | None] = (0, 0, None)
+        self._last_look = _Look()
 
     @cached_property
     def store(self) -> ObjectStore:
@@ -93,15 +111,40 @@ class RunRepository:
         Steps that ask at about the same time share one scan of the files. With `fresh`, only a scan that began after
         this call will do.
         """
-        asked = time.monotonic()
-        if not (self.places.root / ".git").exists():
-            return None
+        return (await self._recent_look(fresh=fresh)).mark
+
+    async def snapshot(self, *, fresh: bool) -> snapshots.Scan:
+        """Return the user's files for a running landing to merge with. `fresh` is as in `mark`."""
+        look = await self._recent_look(fresh=fresh or not self._last_look.snapshot)
+        return look.snapshot or await to_completion(snapshots.scan, self.store)  # which raises what went wrong
+
+    async def wrote(self, base: str, after: snapshots.Scan | None) -> None:
+        """Bring the latest look up to date, after a write to the files of the tree `base`.
+
+        `after` is what a scan would now find. Without it, or if the look found another tree, the look is dropped.
+        """
         async with self._scanning:
-            began, ended, mark = self._last_mark
-            if began < asked and (fresh or ended < asked - _A_MOMENT):
-                began, mark = time.monotonic(), await self._look()
-                self._last_mark = began, time.monotonic(), mark
-        return mark
+            look, self._last_look = self._last_look, _Look()
+            if after and look.mark and outcomes.tree_of(look.mark) == base:
+                self._last_look = replace(look, mark=look.mark.replace(base, after.tree, 1), snapshot=after)
+
+    def mark_covers(self, mark: str, glob: str) -> bool:
+        """Return True if `glob` matches files, and the tree of `mark` holds them all. This blocks.
+
+        Ignored files and links do not count. Nor do braces, since one of their choices may name a file to come.
+        """
+        paths = [] if "{" in glob else find_through_git(self.places.root, glob)
+        with suppress(GitError):
+            entries = self.store.around(outcomes.tree_of(mark), paths)
+            return bool(paths) and all(path in entries and mode(entries[path]) != LINK for path in paths)
+        return False
+
+    def changed_between(self, before: str, after: str) -> list[str]:
+        """Return the files that differ between two tree marks, named as globs find them. This blocks."""
+        with suppress(GitError):  # The step has run, and its result must not be lost.
+            changes = self.store.changes(outcomes.tree_of(before), outcomes.tree_of(after))
+            return [printable(native(change.path)) for change in changes]
+        return []
 
     def mark_now(self) -> str | None:
         """Return a tree mark that is only good for comparing, to a caller that cannot await. This blocks."""
@@ -116,7 +159,7 @@ class RunRepository:
     async def locked(self) -> AsyncIterator[None]:
         """Hold the lock on the user's files, which excludes this run's other lanes and other runs."""
         async with self._turn:
-            lock = landing.tree_lock(await asyncio.to_thread(lambda: self.store))
+            lock = landing.tree_lock(await self._opened())
             while not lock.try_acquire():  # Poll, because a thread that blocked on the lock could not be cancelled.
                 await asyncio.sleep(_LOCK_POLL)
             try:
@@ -226,28 +269,43 @@ class RunRepository:
         if taken or made:
             self.store.objects.give_back([*taken, *made])
 
-    async def _look(self) -> str | None:
+    async def _opened(self) -> ObjectStore:
+        return self.store if "store" in vars(self) else await asyncio.to_thread(lambda: self.store)
+
+    async def _recent_look(self, *, fresh: bool) -> _Look:
+        asked = time.monotonic()
+        if not (self.places.root / ".git").exists():
+            return _Look()
+        async with self._scanning:
+            last = self._last_look
+            if last.began < asked and (fresh or last.ended < asked - _A_MOMENT):
+                self._last_look = await self._look()
+            return self._last_look
+
+    async def _look(self) -> _Look:
         """Scan the files for a tree mark.
 
         A running landing merges with the tree, so it needs a full snapshot. Otherwise a fingerprint is enough, with the
         content of only the landed files.
         """
+        began = time.monotonic()
         merges = any(record.status == "running" for record in self.state.of_kind("integrate"))
         landed = [path for record in outcomes.landings(self.state) for path in record.landing.files]
 
-        def files() -> str:
-            return snapshots.scan(store).tree if merges else snapshots.fingerprint(store, landed)
+        def files() -> tuple[str, snapshots.Scan | None]:
+            snapshot = snapshots.scan(store) if merges else None
+            return snapshot.tree if snapshot else snapshots.fingerprint(store, landed), snapshot
 
         def commit() -> str | None:
             self.return_commits()  # Any step that could name one of those commits takes a tree mark first.
             return store.user.resolve("HEAD")
 
         try:
-            store = await asyncio.to_thread(lambda: self.store)
-            tree, head = await asyncio.gather(asyncio.to_thread(files), asyncio.to_thread(commit))
+            store = await self._opened()
+            (tree, snapshot), head = await asyncio.gather(asyncio.to_thread(files), asyncio.to_thread(commit))
         except (GitError, OSError):  # A command may be the very thing that repairs the repository, or frees the disk.
-            return None
-        return f"{tree} {head or ''}"
+            return _Look(began, time.monotonic())
+        return _Look(began, time.monotonic(), f"{tree} {head or ''}", snapshot)
 
 
 def patch_from(about: PatchSummary, storage: RunStorage) -> Patch:

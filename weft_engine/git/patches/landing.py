@@ -7,18 +7,25 @@ The caller holds `tree_lock` throughout, and saves the plan's `Intent` durably b
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from weft_engine.errors import StepError
 from weft_engine.git.patches import working_files
 from weft_engine.git.patches.merging import Conflict, apply, merge_file
 from weft_engine.git.patches.tree_diff import TreeDiff
-from weft_engine.git.paths import outside_sparse_checkout
+from weft_engine.git.paths import outside_sparse_checkout, parents
 from weft_engine.git.store.object_store import Change, ObjectStore
-from weft_engine.git.store.snapshots import scan
+from weft_engine.git.store.snapshots import Scan, scan
+from weft_engine.git.store.untracked import INCLUDE_LIST
+from weft_engine.git.wrapper import GitError
+from weft_engine.util import limits
 from weft_engine.util.json_data import JsonObject, printable
 from weft_engine.util.threads import Lock
+from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
+
+# The names of the files that decide which other files a scan takes.
+_RULES = frozenset((".gitignore", ".gitattributes", INCLUDE_LIST, ENVIRONMENT_MARK))
 
 
 @dataclass(frozen=True)
@@ -65,18 +72,19 @@ def tree_lock(store: ObjectStore) -> Lock:
 
 
 def plan(
-    store: ObjectStore, run: str, patch: TreeDiff | None, *, revert: Sequence[TreeDiff] = (), live: str | None = None
+    store: ObjectStore, run: str, patch: TreeDiff | None, *, revert: Sequence[TreeDiff] = (), live: Scan | None = None
 ) -> Plan:
     """Work out which files would change if `patch` were merged into the user's files. No file is changed.
 
     The earlier landings in `revert` are reverted first. The trees before and after are pinned for the run with the id
-    `run`. If the user's files were just scanned, pass their tree as `live` to save another scan.
+    `run`. If the user's files were just scanned, pass the result as `live` to save another scan.
     """
-    base = live or scan(store).tree
+    live = live or scan(store)
+    base = live.tree
     store.pin(run, base)
     merged = apply(store, base, [patch] if patch else [], revert=revert)
     changes = store.changes(base, merged.tree)
-    hidden = outside_sparse_checkout(store.user, [change.path for change in changes if change.old is None])
+    hidden = outside_sparse_checkout(store.user, _added(changes)) if live.sparse else []
     taken = dict.fromkeys(working_files.blocked(store, changes), "an ignored or left-out file is in the way")
     taken |= dict.fromkeys(hidden, "git has a file there, outside the sparse checkout")
     tree = store.edited(merged.tree, dict.fromkeys(taken))
@@ -92,6 +100,26 @@ def write(store: ObjectStore, intent: Intent) -> list[str]:
     If some of those files have changed since the plan, write nothing and return their paths, to plan again.
     """
     return _write(store, intent.changes)
+
+
+def scan_after(store: ObjectStore, live: Scan, patch: TreeDiff, intent: Intent) -> Scan | None:
+    """Return what a scan would find once `intent`, which applies only `patch` to `live`, is written.
+
+    Return `None` if only a scan can tell, since it might leave out a file that is written, or take in another.
+    """
+    names = {change.path.rpartition("/")[2] for change in intent.changes}
+    if not _RULES.isdisjoint(names) or any(len(content) > limits.FILE for content in patch.contents.values()):
+        return None
+    if added := _added(intent.changes):
+        # They were not ignored where the patch was made, so they are not here if the same rules lie above them.
+        rules = {INCLUDE_LIST, ".gitignore", *(f"{parent}/.gitignore" for path in added for parent in parents(path))}
+        try:
+            same_rules = store.around(patch.base, rules) == store.around(live.tree, rules)
+        except GitError:  # a fresh clone may lack what a patch was made on
+            return None
+        if not same_rules or any(path.startswith(live.left_out) for path in added):
+            return None
+    return replace(live, tree=intent.tree)
 
 
 def recover(store: ObjectStore, intent: Intent) -> Recovery:
@@ -113,6 +141,10 @@ def recover(store: ObjectStore, intent: Intent) -> Recovery:
     if _write(store, possible):
         return recover(store, intent)
     return Recovery("whole" if not kept else "partial" if begun else "absent", tuple(sorted(kept)))
+
+
+def _added(changes: Sequence[Change]) -> list[str]:
+    return [change.path for change in changes if change.old is None]
 
 
 def _write(store: ObjectStore, changes: Sequence[Change]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,10 +25,12 @@ class Scan:
     """The `tree` of the user's files on disk, and the paths that are `left_out` although git does not ignore them.
 
     Those are large untracked or LFS files, unreadable files, virtual environments and untracked repositories.
+    `sparse` says that git keeps some tracked files off the disk.
     """
 
     tree: str
     left_out: tuple[str, ...]
+    sparse: bool
 
 
 def scan(store: ObjectStore) -> Scan:
@@ -73,7 +75,7 @@ def _with_content(index: Index, snapshot: Scan) -> Scan:
         if missing := objects.keep_tree(tree):
             tree = index.record(missing, gone=missing)
             objects.keep(tree)
-    return Scan(tree, snapshot.left_out)
+    return replace(snapshot, tree=tree)
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def _scan(index: Index) -> Scan:
         tree = index.reread(stale)
         _last_scan.clear()
         _last_scan[index.checksum()] = names, tree
-    return Scan(tree, tuple(sorted({*apart, *large, *found.unreadable})))
+    sparse = rows.startswith(b"S") or b"\0S" in rows
+    return Scan(tree, tuple(sorted({*apart, *large, *found.unreadable})), sparse)
 
 
 def _listing(index: Index, prefix: str) -> bytes:

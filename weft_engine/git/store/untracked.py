@@ -12,12 +12,12 @@ from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import native, nul_separated, on_disk
 from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
-_LIST = ".worktreeinclude"
+INCLUDE_LIST = ".worktreeinclude"
 
 
 def included(store: ObjectStore, untracked: Collection[str]) -> set[str]:
     """Return the `untracked` paths that `.worktreeinclude` names, whether or not `.gitignore` names them too."""
-    patterns = store.root / _LIST
+    patterns = store.root / INCLUDE_LIST
     if not untracked or not patterns.is_file():
         return set()
     with store.scratch() as empty:
@@ -37,7 +37,7 @@ def environments(untracked: Collection[str]) -> tuple[str, ...]:
 
 def copy_included(store: ObjectStore, worktree: Path, present: Collection[str]) -> list[str]:
     """Copy the files that `.worktreeinclude` names into `worktree`, except those `present`. Return their paths."""
-    patterns, named = store.root / _LIST, []
+    patterns, named = store.root / INCLUDE_LIST, []
     if patterns.is_file():
         named = store.user.paths("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
     copied = []

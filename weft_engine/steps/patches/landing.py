@@ -19,7 +19,7 @@ from weft_engine.git.assumptions import CHECKOUT
 from weft_engine.git.patches import landing
 from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.merging import Conflict, apply, clashing_lines
-from weft_engine.git.patches.tree_diff import TreeDiff, between
+from weft_engine.git.patches.tree_diff import TreeDiff, between, paths_of
 from weft_engine.git.store import snapshots
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, SavedFields, as_json
@@ -27,7 +27,13 @@ from weft_engine.journal.records import Record
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
-from weft_engine.steps.patches.rechecking import check_what_was_approved, checks_due, refuse_known_failure, run_again
+from weft_engine.steps.patches.rechecking import (
+    check_what_landed,
+    check_what_was_approved,
+    checks_due,
+    refuse_known_failure,
+    run_again,
+)
 from weft_engine.steps.patches.replacing import brought_back_by, replaced_by
 from weft_engine.steps.repository import RunRepository, describe
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
@@ -61,8 +67,8 @@ class Landed:
 class LandingStep(Step[Landed]):
     """Lands one patch, and handles a conflict as `on_conflict` says.
 
-    If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `first` and
-    `last` give its place in its `ctx.integrate` call. `coming` has its id, and those of the patches that land after it.
+    If `patch` comes from an agent that resolved a conflict, `original` is the patch that it was given. `together` has
+    the ids of the patches that its `ctx.integrate` call is to land, and `last` says that this is the call's final one.
     """
 
     kind = "integrate"
@@ -76,20 +82,18 @@ class LandingStep(Step[Landed]):
         on_conflict: str,
         *,
         last: bool,
-        first: bool = False,
-        coming: Sequence[str] = (),
+        together: Sequence[str],
     ) -> None:
         self._ids = [item.id for item in (original, patch) if item]
         self._withheld = sorted(repo.withheld.get(patch.id, ()))
         self._files = repo.approved_files(patch)
-        self._coming = coming
+        self._together = together
         self.content = {"patches": self._ids} | ({"without": self._withheld} if self._withheld else {})
         self.label = f"land {patch.key}"
         self._repo = repo
         self._guard = guard
         self._patch = patch
         self._policy = on_conflict
-        self._first = first
         self._last = last
         self._clashes: dict[str, str] = {}
 
@@ -102,7 +106,7 @@ class LandingStep(Step[Landed]):
     async def run(self, live: LiveStep) -> Json:
         result = await self._land(live)
         if self._last and result["outcome"] in ("quarantined", "skipped"):
-            await self._check_the_rest(live)
+            await check_what_landed(self._repo, live, checks_due(self._repo, (), earlier=self._together))
         return result
 
     async def _land(self, live: LiveStep) -> JsonObject:
@@ -179,13 +183,21 @@ class LandingStep(Step[Landed]):
         repo, patch = self._repo, self._repo.load(self._patch.ref).without(self._withheld)
         giving_way = replaced_by(repo.state, [self._patch.id])
 
-        def make_plan(mark: str | None) -> tuple[list[Record], landing.Plan]:
-            tree = outcomes.tree_of(mark) if mark else snapshots.scan(repo.store).tree
-            taken, revert = repo.removable(tree, giving_way)
-            return taken, landing.plan(repo.store, repo.state.run_id, patch, revert=revert, live=tree)
+        due = checks_due(repo, self._ids, earlier=self._together if self._last else ())
 
+        def make_plan(snapshot: snapshots.Scan) -> tuple[list[Record], landing.Plan, snapshots.Scan | None]:
+            taken, revert = repo.removable(snapshot.tree, giving_way)
+            plan = landing.plan(repo.store, repo.state.run_id, patch, revert=revert, live=snapshot)
+            return taken, plan, None if taken else landing.scan_after(repo.store, snapshot, patch, plan.intent)
+
+        # The scan of a moment ago will do if the plan writes every file of the patch, since the write compares those
+        # with the disk. Any other verdict, or a check, must rest on the files as they are now.
+        fresh = bool(giving_way or due)
         while True:
-            taken, plan = await to_completion(make_plan, await repo.mark(fresh=True))
+            taken, plan, after = await to_completion(make_plan, await repo.snapshot(fresh=fresh))
+            if not fresh and (plan.conflicts or paths_of(plan.intent.changes) != set(patch.files)):
+                fresh = True
+                continue
             if plan.conflicts and not (markers and all(conflict.marked for conflict in plan.conflicts)):
                 if self._policy == "ask":
                     marked = [conflict.path for conflict in plan.conflicts if conflict.marked]
@@ -201,16 +213,16 @@ class LandingStep(Step[Landed]):
                 wrote = await to_completion(self._added, plan.intent, replaced)
             if plan.conflicts:
                 live.save_at_end(LandingMemo(markers=[conflict.path for conflict in plan.conflicts]))
-            checked = await self._check_again(live, plan.intent.tree)
+            checked = await self._check_again(live, due, plan.intent.tree)
             lineage = outcomes.writers(repo.state)[self._patch.id].agent.supersedes
             follows, files = [record.id for record in taken], self._files
             memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
             notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
             notes += [(live.record, LandingMemo(wrote=wrote))] * bool(wrote)
-            async with live.changing():
+            async with live.changing(known=True):
                 if self._guard.unmet(CHECKOUT):  # the checks may have taken long
                     return None
-                if await write(repo, live, live.record, plan.intent, notes):
+                if await write(repo, live, live.record, plan.intent, notes, after):
                     return []
 
     def _added(self, intent: landing.Intent, replaced: Sequence[Record]) -> str:
@@ -224,30 +236,18 @@ class LandingStep(Step[Landed]):
 
     async def _check_what_is_coming(self, live: LiveStep) -> None:
         """Raise if a required check rules out this patch together with those that follow it."""
-        if self._first:
-            await check_what_was_approved(self._repo, live, self._coming)
-        await refuse_known_failure(self._repo, live, self._coming)
+        if self._ids == [self._patch.id]:  # A patch that resolves a conflict has no place among the others.
+            place = self._together.index(self._patch.id)
+            if place == 0:
+                await check_what_was_approved(self._repo, live, self._together)
+            await refuse_known_failure(self._repo, live, self._together[place:])
 
-    async def _check_the_rest(self, live: LiveStep) -> None:
-        """Rerun the required checks on the patches that did land, when the call's last patch is left out."""
-        for runs in checks_due(self._repo, (), all_landed=True):
-            tree = (await self._repo.base(live, (), ())).tree
-            if any(run.tested == tree for run in runs):
-                continue
-            failure, again = await run_again(self._repo, live, runs, tree)
-            for run in runs:
-                live.save_now(CheckMemo(again=again), on=run.record)
-            if failure is not None:
-                raise StepError(
-                    f"The required check {runs[-1].name} fails on the tree that the landed patches leave together.\n"
-                    + failure.evidence[-1500:],
-                    "Mend the tree, then resume.",
-                )
-
-    async def _check_again(self, live: LiveStep, tree: str) -> list[tuple[Record, SavedFields]]:
-        """Rerun this patch's required checks if they tested a different tree from `tree`, which landing would leave."""
+    async def _check_again(
+        self, live: LiveStep, due: Sequence[Sequence[outcomes.CheckRun]], tree: str
+    ) -> list[tuple[Record, SavedFields]]:
+        """Rerun the checks that are `due` if they tested a different tree from `tree`, which landing would leave."""
         notes: list[tuple[Record, SavedFields]] = []
-        for runs in checks_due(self._repo, self._ids, all_landed=self._last):
+        for runs in due:
             if any(run.tested == tree for run in runs):
                 continue
             failure, again = await run_again(self._repo, live, runs, tree)
@@ -296,16 +296,18 @@ async def write(
     record: Record,
     intent: landing.Intent,
     notes: Sequence[tuple[Record, SavedFields]],
+    after: snapshots.Scan | None = None,
 ) -> bool:
     """Journal `intent`, and then write its files. The caller holds the repository's lock.
 
     Return False, with nothing written, if the files have changed since the plan. `notes` are memos to save on other
-    records if it lands.
+    records if it lands. `after` is what a scan would then find, if that is known.
     """
     stored = [(other.id, as_json(memo)) for other, memo in notes]
     content = to_json({"intent": intent.to_json(), "notes": stored})
     live.save_now(LandingMemo(intent=await to_completion(repo.journal.storage.put_blob, content)), on=record)
     await live.journal.durable()
+    written = False
     try:
         written = not await to_completion(landing.write, repo.store, intent)
     except StepError:
@@ -314,7 +316,10 @@ async def write(
     except asyncio.CancelledError:
         await finish_cut_landings(repo, live)
         raise
-    _conclude(live, record, stored if written else [])
+    else:
+        _conclude(live, record, stored if written else [])
+    finally:
+        await repo.wrote(intent.base, after if written else None)
     return written
 
 
@@ -326,7 +331,9 @@ async def finish_cut_landings(repo: RunRepository, live: LiveStep) -> None:
     for record in repo.state.of_kind("integrate"):
         if ref := record.landing.intent:
             stored = from_json(repo.journal.storage.get_blob(ref))
-            recovery = await to_completion(landing.recover, repo.store, landing.Intent.from_json(stored["intent"]))
+            intent = landing.Intent.from_json(stored["intent"])
+            recovery = await to_completion(landing.recover, repo.store, intent)
+            await repo.wrote(intent.base, None)
             if recovery.state == "partial":
                 raise HaltError(
                     f"A crash cut short the {record.label}, and {', '.join(recovery.kept)} has been edited since.",

@@ -142,13 +142,13 @@ class UndoStep(Step[None]):
     def _plan(self, records: Sequence[Record], leave_clashes: bool) -> _Reversal:
         """Plan to undo those of `records` that are still in the files. This blocks."""
         store, run_id = self._repo.store, self._repo.state.run_id
-        tree = snapshots.scan(store).tree
+        snapshot = snapshots.scan(store)
         patches = {record: self._repo.load(record.landing.wrote or record.landing.landed) for record in records}
-        states = still_applied(store, tree, list(patches.values()))
+        states = still_applied(store, snapshot.tree, list(patches.values()))
         patches = {record: patches[record] for record, state in zip(records, states, strict=True) if state != "absent"}
         why = "The files no longer have those changes."
         while patches:
-            plan = landing.plan(store, run_id, None, revert=list(patches.values()), live=tree)
+            plan = landing.plan(store, run_id, None, revert=list(patches.values()), live=snapshot)
             if not (plan.conflicts and leave_clashes):
                 return _Reversal(list(patches), plan)
             clashing = _paths(plan.conflicts)
