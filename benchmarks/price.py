@@ -2,8 +2,16 @@
 
     uv run python -m benchmarks.price
 
-A real Claude Code chat starts the same agents either way, 16 at a time. Each reads its own file, edits it if it is a
-writer, and returns a typed result. In `brief`, every prompt begins with the same 10,000 tokens.
+A real Claude Code chat starts the same agents either way, 16 at a time. Each reads its own file and returns a result.
+
+    read      only that
+    write     each also edits its file, in a worktree of its own
+    brief     every prompt begins with the same 10,000 tokens
+    pipeline  a second agent, with another schema, follows each
+    models    half of them use one model, and half another
+    long      each reads its file in ten parts, one request for each
+    review    the built-in workflow, with one finding and one refuter for each file (Weft alone)
+    best_of   the built-in workflow, with up to ten attempts and a judge (Weft alone)
 
 No model is called. A scripted stand-in answers each request after a second, and prices it with a model of the prompt
 cache (tests/support/prompt_cache.py). Prices are in uncached input tokens, and leave out the chat's own requests.
@@ -28,25 +36,31 @@ from tests.support.anthropic_api import AnthropicStandIn, output, text, tool
 from tests.support.prompt_cache import PromptCache, price
 
 LATENCY = 1.0
-CASES = ("read", "write", "brief")
+SIDES = {"claude": "Claude Code", "weft": "Weft"}
+BUILT_IN = ("review", "best_of")
+CASES = ("read", "write", "brief", "pipeline", "models", "long", *BUILT_IN)
+MODELS = ["sonnet", "haiku"]
 BRIEF = "Keep to rule 123456789 of the house. " * 1080
 CLAUDE = Path(find_spec("claude_agent_sdk").origin).with_name("_bundled") / "claude"
 
 SCRIPT = """export const meta = {name: 'bench', description: 'bench'}
-const schema = {type: 'object', properties: {line: {type: 'integer'}}, required: ['line']}
-const examine = i => agent(%(brief)s + `Examine <<f${i}.py>>.`, {schema%(options)s})
+const having = name => ({type: 'object', properties: {[name]: {type: 'integer'}}, required: [name]})
+const ask = (i, name) => agent(%(brief)s + `Examine <<f${i}.py>>.`, {schema: having(name)%(options)s})
+const examine = async i => { for (const name of %(stages)s) await ask(i, name); return true }
 return (await parallel(Array.from({length: %(agents)d}, (_, i) => () => examine(i)))).filter(Boolean).length"""
 
-SOURCE = """from pydantic import BaseModel
+SOURCE = """from pydantic import create_model
 from weft_engine import Ctx, workflow
 
-class Found(BaseModel):
-    line: int
+SCHEMAS = {name: create_model("Found", **{name: int}) for name in %(stages)s}
 
 @workflow
 async def bench(ctx: Ctx) -> int:
-    def examine(i):
-        return ctx.agent.detailed(%(brief)s + f"Examine <<f{i}.py>>.", schema=Found, key=f"f{i}"%(options)s)
+    async def examine(i):
+        for name, schema in SCHEMAS.items():
+            prompt = %(brief)s + f"Examine <<f{i}.py>>."
+            last = await ctx.agent.detailed(prompt, schema=schema, key=f"{name}{i}"%(options)s)
+        return last
 
     lanes = ctx.all(await ctx.parallel(range(%(agents)d), examine))
     await ctx.discard([lane for lane in lanes if lane.patch])
@@ -55,34 +69,67 @@ async def bench(ctx: Ctx) -> int:
 
 @dataclass
 class Model:
-    """Plays the chat, which starts the workflow, and each of its agents."""
+    """Plays the chat, which starts the workflow, and each of its agents. `finished` counts those without an error."""
 
     weft: bool
     case: str
     agents: int
     cache: PromptCache = field(default_factory=PromptCache)
-    finished: set = field(default_factory=set)
+    finished: list = field(default_factory=list)
+
+    @property
+    def expected(self):
+        """How many agents the workflow starts in all."""
+        if self.case == "best_of":
+            return min(self.agents, 10) + 1
+        return self.agents * (2 if self.case in ("pipeline", "review") else 1)
 
     def __call__(self, request):
         turn = len(request.tool_results)
         if "StructuredOutput" not in request.tools:
-            return text("done") if turn else self._start()
-        name = re.findall(r"<<(f\d+\.py)>>", request.text)[-1]
-        edits = [tool("Edit", file_path=name, old_string="first =", new_string="second =")] * (self.case == "write")
-        replies = [tool("Read", file_path=name), *edits, output(line=1), text("done")]
+            return self._follow(request.tool_results[-1]) if turn else self._start()
+        name = re.findall(r"\bf\d+\.py", request.text)[-1]
+        parts = [{"offset": 20 * part + 1, "limit": 20} for part in range(10)] if self.case == "long" else [{}]
+        replies = [tool("Read", file_path=name, **part) for part in parts]
+        if self.case in ("write", "best_of") and "Edit" in request.tools:
+            replies.append(tool("Edit", file_path=name, old_string="first =", new_string="second ="))
+        replies += [output(**result_for(request.tools["StructuredOutput"]["input_schema"], name)), text("done")]
         if turn == len(replies) - 2 and not any(block.get("is_error") for block in request.blocks):
-            self.finished.add(name)
+            self.finished.append(name)
         replies[turn].usage = self.cache.usage(request.body, LATENCY)
         time.sleep(LATENCY)
         return replies[turn]
 
     def _start(self):
-        isolated = ', write=["**"]' if self.weft else ", isolation: 'worktree'"
+        if self.case == "review":
+            return tool("mcp__weft__weft_run", workflow="review", input={"paths": ["f*.py"]})
+        if self.case == "best_of":
+            asked = {"task": "Rename `first` in f0.py.", "test": ["true"], "attempts": self.expected - 1}
+            return tool("mcp__weft__weft_run", workflow="best_of", input=asked)
+        options = {
+            "write": ', write=["**"]' if self.weft else ", isolation: 'worktree'",
+            "models": f", model{'=' if self.weft else ': '}{MODELS}[i % 2]",
+        }
         values = {"brief": json.dumps(BRIEF * (self.case == "brief")), "agents": self.agents}
-        values["options"] = isolated * (self.case == "write")
+        values["options"] = options.get(self.case, "")
+        values["stages"] = ["line", "column"] if self.case == "pipeline" else ["line"]
         if self.weft:
             return tool("mcp__weft__weft_run", source=SOURCE % values)
         return tool("Workflow", script=SCRIPT % values)
+
+    def _follow(self, reply):
+        """A call of Weft's returns before a long run has ended."""
+        if self.weft and re.search(r'"status": ?"running"', reply):
+            return tool("mcp__weft__weft_wait", run_id=re.search(r'"run_id": ?"(.*?)"', reply)[1])
+        return text("done")
+
+
+def result_for(schema, name):
+    """Return what an agent that has examined the file `name` says, in the fields that its schema has."""
+    finding = {"file": name, "line": 1, "claim": "The name is wrong.", "evidence": "first ="}
+    said = {"line": 1, "column": 1, "real": True, "winner": 1, "reason": "See line 1."}
+    said["value"] = [finding] if "evidence" in str(schema) else "Renamed."
+    return {key: said[key] for key in schema["properties"]}
 
 
 @dataclass
@@ -147,25 +194,29 @@ def measure(model):
             began = time.monotonic()
             chat = subprocess.run(argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True)
             wall = time.monotonic() - began
-    if len(model.finished) != model.agents:
-        raise SystemExit(f"Only {len(model.finished)} of {model.agents} agents finished: {chat.stdout + chat.stderr}")
+    if len(model.finished) != model.expected:
+        raise SystemExit(f"{len(model.finished)} of {model.expected} agents finished: {chat.stdout + chat.stderr}")
     return wall, load
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--case", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--case", nargs="+", choices=CASES, default=CASES[:3])
+    parser.add_argument("--side", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--agents", type=int, default=32)
     asked = parser.parse_args()
     for case in asked.case:
-        prices = []
-        for label in ("Claude Code", "Weft"):
-            model = Model(label == "Weft", case, asked.agents)
+        prices = {}
+        for side in ["weft"] if case in BUILT_IN else asked.side:
+            model = Model(side == "weft", case, asked.agents)
             wall, load = measure(model)
-            prices.append(price(model.cache.spent))
+            spent = model.cache.spent
+            prices[side] = price(spent)
+            hits = spent["read"] / (spent.total() - spent["output"])
             used = f"{wall:5.1f} s {sum(load.cpu.values()):5.1f} s of CPU {load.peak / 1e6:5.0f} MB"
-            print(f"{case:6}{label:12}{prices[-1]:9,.0f} {used}  {dict(model.cache.spent)}", flush=True)
-        print(f"{case:6}Claude Code's price is {prices[0] / prices[1]:.2f}x Weft's.\n")
+            print(f"{case:9}{SIDES[side]:12}{prices[side]:10,.0f} {hits:4.0%} cached {used}  {dict(spent)}", flush=True)
+        if len(prices) == len(SIDES):
+            print(f"{case:9}Claude Code's price is {prices['claude'] / prices['weft']:.2f}x Weft's.\n")
 
 
 if __name__ == "__main__":

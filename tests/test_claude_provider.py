@@ -185,10 +185,14 @@ async def test_an_unknown_option_is_refused_before_anything_is_paid(project, ant
 
 
 def test_a_killed_runner_takes_its_agent_along_and_the_resume_continues_the_session(project, anthropic):
-    anthropic.script(tool("Read", file_path="README.md"), hang())
+    anthropic.script(output(value="Hello"), tool("Read", file_path="README.md"), hang())
     chat = project.connect()
-    started = chat.run(source("return await ctx.agent('Name the project.', schema=str, key='name')"), wait="0s")
-    until(lambda: len(project.events(started, "step.charged")) >= 3)
+    # The second agent takes over the first one's process.
+    body = (
+        "await ctx.agent('Greet me.', schema=str)\nreturn await ctx.agent('Name the project.', schema=str, key='name')"
+    )
+    started = chat.run(source(body), wait="0s")
+    until(lambda: len(project.events(started, "step.charged")) >= 5)
     agents = psutil.Process(project.runner_pid(started)).children(recursive=True)
     assert any("claude" in agent.name() for agent in agents)
 
@@ -202,7 +206,8 @@ def test_a_killed_runner_takes_its_agent_along_and_the_resume_continues_the_sess
     assert resumed["output"] == "A project"
     (request,) = anthropic.requests
     assert "# A project" in request.tool_results[0]
-    assert resumed["spent"]["tokens"] > 2 * TOKENS
+    assert "Greet me." not in request.text
+    assert resumed["spent"]["tokens"] > 3 * TOKENS
 
 
 def test_a_wake_never_switches_to_another_login(project, anthropic):

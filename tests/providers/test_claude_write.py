@@ -59,7 +59,10 @@ async def test_edits_are_allowed_all_over_the_worktree_and_nowhere_else(project,
     await one_turn(ClaudeProvider(), writing)
     assert [project.read(path) for path in allowed] == ["new"] * 3
     assert (list(outside.iterdir()), project.read(".git/hooks/pre-commit")) == ([], None)
-    assert "Go.\n\nChange only files that match: src/**." in anthropic.requests[0].text
+    assert (
+        f"Go.\n\nYour copy of the project is {project.root}\nChange only files that match: src/**."
+        in anthropic.requests[0].text
+    )
 
 
 @needs_sandbox

@@ -51,6 +51,10 @@ class Family:
         with suppress(psutil.Error):
             self._traces.members[pid] = psutil.Process(pid).create_time()
 
+    def pids(self) -> set[int]:
+        """Return the ids of the members that are alive now."""
+        return {process.pid for process in self._scan()}
+
     async def end(self) -> None:
         """End all processes of the family, and return once none is alive."""
         self._following.cancel()

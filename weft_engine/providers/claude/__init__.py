@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from weft_engine.config.settings import ProviderSettings
-from weft_engine.processes.families import family
 from weft_engine.providers.claude import account
+from weft_engine.providers.claude.pool import ProcessPool
 from weft_engine.providers.claude.sharing import SharedStarts
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ClaudeProvider(Provider):
-    """Runs each step in its own Claude Code process. `hidden` are other providers' secrets, to keep from agents."""
+    """Runs each step in a new Claude Code conversation. `hidden` are other providers' secrets, to keep from agents."""
 
     account = account.ACCOUNT
     capabilities = frozenset(
@@ -33,6 +33,7 @@ class ClaudeProvider(Provider):
         self._secrets = account.secrets() + (hidden or Secrets())
         self._prices = Prices("anthropic", self._settings.prices)
         self._shared = SharedStarts()
+        self._pool = ProcessPool()
 
     def has_credentials(self) -> bool | None:
         return account.has_credentials()
@@ -49,13 +50,16 @@ class ClaudeProvider(Provider):
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
         first = self._shared.join(request)
         session_class = await load(_session_class)
-        async with family() as processes:
-            session = session_class(request, observer, self._prices, processes, first)
-            try:
-                await session.connect(self._settings.sandbox, self._secrets)
-                yield session
-            finally:
-                await session.close()
+        session = session_class(request, observer, self._prices, self._pool, first)
+        try:
+            await session.connect(self._settings.sandbox, self._secrets)
+            yield session
+            session.hand_back()
+        finally:
+            await session.close()
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
 
 
 def _session_class() -> type[ClaudeSession]:

@@ -79,6 +79,13 @@ def billing() -> Billing:
     return Billing("subscription" if subscribed else "unknown", "Claude Code's login")
 
 
+def login_state() -> str:
+    """Return a text that changes when the user logs in anew, or another account comes to pay."""
+    with suppress(OSError):
+        return repr([billing(), _login_file().stat().st_mtime_ns])
+    return repr([billing(), _state().get("primaryApiKey"), _state().get("oauthAccount")])
+
+
 def is_set_up() -> bool:
     """Return whether the user has given Claude Code a login, as opposed to just having a key in the environment."""
     if any(map(environ.get, (_SUBSCRIPTION, *_CLOUDS))) or _login_file().is_file():

@@ -45,6 +45,7 @@ _EDIT_TOOLS = {"Edit": "file_path", "Write": "file_path", "NotebookEdit": "noteb
 _FILE_TOOLS = {"Read": "file_path", **_EDIT_TOOLS}
 # Claude Code cuts what a hook adds at 10,000 characters.
 LONGEST_CONTEXT = 9_000
+SYSTEM_PROMPT_FILE = "append-system-prompt-file"
 
 _ENVIRONMENT = {
     # Without it, a conversation that is killed cannot be continued.
@@ -103,7 +104,7 @@ async def options_for(
             config = json.dumps(tools.mcp_config(request, servers))
             options = replace(options, mcp_servers=files.enter_context(_in_a_file(config)))
         system_prompt = files.enter_context(_in_a_file("\n\n".join(filter(None, additions))))
-        yield replace(options, extra_args=options.extra_args | {"append-system-prompt-file": system_prompt})
+        yield replace(options, extra_args=options.extra_args | {SYSTEM_PROMPT_FILE: system_prompt})
 
 
 @contextmanager

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
-import signal
 import uuid
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import claude_agent_sdk
 from claude_agent_sdk import (
     ClaudeAgentOptions,
     ClaudeSDKClient,
@@ -27,50 +25,58 @@ from claude_agent_sdk import (
     SystemMessage,
 )
 
-from weft_engine.errors import HaltError, StepError, WeftError
-from weft_engine.processes.environment import wrapper_script
-from weft_engine.processes.families import Family
+from weft_engine.errors import HaltError, StepError, TransientError, WeftError
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox, tools
-from weft_engine.providers.claude.account import FAILURES
 from weft_engine.providers.claude.meter import Meter
 from weft_engine.providers.claude.options import LONGEST_CONTEXT, Shell, options_for
+from weft_engine.providers.claude.pool import ProcessPool
+from weft_engine.providers.claude.process import ClaudeProcess, never_prompted, setup_of
 from weft_engine.providers.claude.reading import ClaudeTurnReader
-from weft_engine.providers.claude.sharing import FIVE_MINUTE_MESSAGES, HEADING, FirstRequest, user_controls_cache
+from weft_engine.providers.claude.sharing import (
+    FIVE_MINUTE_MESSAGES,
+    FIVE_MINUTES_THROUGHOUT,
+    HEADING,
+    FirstRequest,
+    user_controls_cache,
+)
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, ConversationLost, Observer, Turn, record
 
 _STOP_SECONDS = 5.0
-_PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
+_PLUGIN = Path(__file__).with_name("plugin")
 
 
 class ClaudeSession:
-    """A Claude Code process that runs one step's turns. `processes` tracks it and its children, to end them later."""
+    """One step's turns, in a new Claude Code process or in one that an earlier step has left in `pool`."""
 
     def __init__(
-        self, request: AgentRequest, observer: Observer, prices: Prices, processes: Family, first: FirstRequest
+        self, request: AgentRequest, observer: Observer, prices: Prices, pool: ProcessPool, first: FirstRequest
     ) -> None:
         self.continued = False
         self.mailbox = Mailbox()
         # Why the hook has ended the turn between two requests.
         self._stopped: Exception | None = None
-        self._request = replace(request, environment=request.environment | processes.variables)
-        self._processes = processes
+        self._request = request
+        self._worktree = None if request.write is None else request.cwd
+        self._pool = pool
         self._media = request.media
         self._first = first
         self._sent = self._answered = False
         self._sets_breakpoint = True
         self._refused = False
         self._reconnect: Callable[[], Awaitable[None]]
-        # A writer's scope, until it is sent. It differs between lanes, so it is not in the system prompt.
-        self._scope = briefing.scope(request)
+        # A writer's place and scope, until they are sent. They differ between lanes, so they follow the prompt.
+        self._scope = _place_and_scope(request)
         self._observer = observer
         self._prices = prices
         self._meter = Meter(observer, prices, continued=False)
-        self._stderr: deque[str] = deque(maxlen=10)
-        self._client: ClaudeSDKClient | None = None
+        self._process: ClaudeProcess | None = None
+        # What the process was started with, if it can serve another step, and whether its last turn ended in order.
+        self._setup: str | None = None
+        self._at_rest = False
 
     async def connect(self, sandboxed: bool, secrets: Secrets) -> None:
         """Start Claude Code, continuing the request's conversation if that still exists."""
@@ -82,10 +88,12 @@ class ClaudeSession:
             if self._scope:
                 hooks["SessionStart"] = [HookMatcher("compact", [self._after_compaction])]
             self._sets_breakpoint &= not user_controls_cache(os.environ | options.env)
-            env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint or self._refused else {})
-            await self._resume_or_start(replace(options, stderr=self._stderr.append, hooks=hooks, env=env))
-            if options.mcp_servers and self._client:
-                await tools.require_servers(self._client)
+            env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint else {})
+            if self._refused:
+                env |= FIVE_MINUTE_MESSAGES | FIVE_MINUTES_THROUGHOUT
+            await self._resume_or_start(replace(options, hooks=hooks, env=env))
+            if options.mcp_servers and self._process:
+                await tools.require_servers(self._process.client)
 
     async def _between_requests(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
         """Claude Code awaits this after a reply's tools have run. End the turn, or add the user's messages."""
@@ -105,32 +113,65 @@ class ClaudeSession:
 
     async def _after_compaction(self, event: Any, call: str | None, context: object) -> HookJSONOutput:
         """Repeat a writer's scope, which the summary may have left out."""
-        added: Any = {"hookEventName": "SessionStart", "additionalContext": briefing.scope(self._request)}
+        added: Any = {"hookEventName": "SessionStart", "additionalContext": _place_and_scope(self._request)}
         return {"hookSpecificOutput": added}
 
     async def _resume_or_start(self, options: ClaudeAgentOptions) -> None:
-        if self._request.session and await self._resume(replace(options, resume=self._request.session)):
+        if self._request.session and await self._resume(options, self._request.session):
             self.continued = True
-            return
-        session_id = str(uuid.uuid4())
-        await self._observer.session(session_id)
-        options = replace(options, session_id=session_id)
-        if not (earlier := self._request.after):
-            await self._start(options)
-        elif not await self._resume(replace(options, resume=earlier.session, fork_session=True)):
-            raise ConversationLost
+        elif earlier := self._request.after:
+            session_id = str(uuid.uuid4())
+            await self._observer.session(session_id)
+            if not await self._resume(
+                replace(options, session_id=session_id, fork_session=True), earlier.session or ""
+            ):
+                raise ConversationLost
+        else:
+            try:
+                process = await self._begin(_with_plugin(options, self._request) if self._sets_breakpoint else options)
+            except HaltError as error:
+                if "disableSideloadFlags" not in error.message:
+                    raise
+                process = await self._begin(options)  # the user's organization allows no such plugin
+            await self._observer.session(process.session_id)
 
-    async def _resume(self, options: ClaudeAgentOptions) -> bool:
-        """Return False if there is no such conversation: it was deleted, or killed before it saved anything."""
+    async def _resume(self, options: ClaudeAgentOptions, session_id: str) -> bool:
+        """Return False if there is no such conversation: it was deleted, or killed before it saved its prompt."""
+        await self._pool.release(session_id)
+        if never_prompted(session_id):
+            return False
         try:
-            await self._start(options)
+            await self._start(replace(options, resume=session_id))
         except WeftError as error:
             if "No conversation found" not in error.message:
                 raise
-            self._stderr.clear()
             return False
         self._meter = Meter(self._observer, self._prices, continued=True)
         return True
+
+    async def _begin(self, options: ClaudeAgentOptions) -> ClaudeProcess:
+        """Begin a new conversation, in an idle process if there is one that was started with the same options."""
+        fresh = replace(options, session_id=str(uuid.uuid4()))
+        if self._request.tools:  # an MCP server has a state of its own, and fetched pages are cached
+            return await self._start(fresh)
+        setup = self._setup = setup_of(options, writes=self._worktree is not None)
+        if idle := self._pool.take(setup, self._worktree):
+            self._process, idle.options = idle, options
+            with suppress(TransientError):
+                if await idle.clear():
+                    return idle
+        async with self._pool.starting():
+            process = await self._start(fresh)
+            # The record of a `/clear` comes before the prompt. All need one, or they could not share a cache entry.
+            if not await process.clear():
+                self._setup = None
+        return process
+
+    async def _start(self, options: ClaudeAgentOptions) -> ClaudeProcess:
+        await self.close()
+        self._process = ClaudeProcess(options)
+        await self._process.start()
+        return self._process
 
     async def turn(self, message: str) -> Turn:
         """Send `message`, and follow Claude Code to its result. On an error or a cancel, interrupt it."""
@@ -144,23 +185,25 @@ class ClaudeSession:
                 raise
         # Nothing has been paid. Begin again with no new breakpoint, and with the lifetime that an earlier one has.
         self._observer.caveat("Claude's endpoint refused a request's cache breakpoints, so less was cached.")
+        self._first.refused()
         await self.close()
-        self._scope = briefing.scope(self._request)
-        self._sets_breakpoint, self._refused = False, True
+        self._scope = _place_and_scope(self._request)
+        self._sets_breakpoint, self._refused, self._setup = False, True, None
         if not self.continued:
             self._request = replace(self._request, session=None)
         await self._reconnect()
         return await self._send("", message)
 
     async def _send(self, shared: str, rest: str) -> Turn:
-        assert self._client is not None
-        reading, self._stopped = ClaudeTurnReader(self._observer), None
+        process = self._process
+        assert process is not None
+        reading, self._stopped, self._at_rest = ClaudeTurnReader(self._observer), None, False
         try:
-            result = await self._follow(self._client, shared, self._with_scope(rest), reading)
+            result = await self._follow(process.client, shared, self._with_scope(rest), reading)
         except ClaudeSDKError as error:
-            raise FAILURES.stopped(self._explain(error)) from None
+            raise process.stopped(str(error)) from None
         except BaseException:
-            await self._interrupt(self._client)
+            await self._interrupt(process.client)
             raise
         finally:
             self._first.settle(cached=False)
@@ -168,16 +211,25 @@ class ClaudeSession:
         if self._stopped:
             raise self._stopped
         if result is None:
-            raise FAILURES.stopped(" ".join(self._stderr) or "it gave no reason")
-        return reading.outcome(result)
+            raise process.stopped("it gave no reason")
+        turn = reading.outcome(result)
+        self._at_rest = True
+        return turn
+
+    def hand_back(self) -> None:
+        """Leave the process to a later step, unless something of this one could reach that step."""
+        if self._setup and self._at_rest and self._process and self._process.is_alone():
+            self._pool.put(self._process, self._setup, self._worktree)
+            self._process = None
 
     async def close(self) -> None:
-        """End the Claude Code process, and remove the sandbox's placeholder files."""
-        try:
-            if self._client is not None:
-                await self._client.disconnect()
-        finally:
-            self._remove_placeholders()
+        """End the Claude Code process, unless it was handed back, and remove the sandbox's placeholder files."""
+        process, self._process = self._process, None
+        if process:
+            try:
+                await process.close()
+            finally:
+                self._remove_placeholders()
 
     async def _shared_start(self, message: str) -> str:
         """Return the text to cache before the rest of a new conversation's `message`, once it is time to send it."""
@@ -186,7 +238,8 @@ class ClaudeSession:
         if sent or self.continued or self._request.after:
             return ""
         shared = await self._first.wait(self._observer.checkpoint)
-        return shared if self._sets_breakpoint and (shared == HEADING or message.startswith(shared)) else ""
+        allowed = self._sets_breakpoint and self._first.may_set_breakpoint
+        return shared if allowed and (shared == HEADING or message.startswith(shared)) else ""
 
     def _with_scope(self, text: str) -> str:
         scope, self._scope = self._scope, ""
@@ -240,21 +293,16 @@ class ClaudeSession:
             for folder in {self._request.cwd, self._request.start}:
                 sandbox.remove_placeholders(folder)
 
-    async def _start(self, options: ClaudeAgentOptions) -> None:
-        try:
-            # Where the SDK has no program of its own, it runs the one on PATH.
-            with wrapper_script(_PROGRAM if _PROGRAM.exists() else Path("claude")) as script:
-                self._client = ClaudeSDKClient(replace(options, cli_path=script))
-                await self._client.connect()
-        except ClaudeSDKError as error:
-            self._client = None
-            if getattr(error, "exit_code", None) in (-signal.SIGKILL, -signal.SIGTERM):
-                raise FAILURES.stopped(self._explain(error)) from None
-            raise HaltError(
-                f"Claude Code did not start: {self._explain(error)}", "Fix that, then resume the run."
-            ) from None
-        transport: Any = self._client._transport
-        self._processes.add(transport._process.pid)
 
-    def _explain(self, error: Exception) -> str:
-        return " ".join(self._stderr) or str(error)  # the reason is often on stderr alone
+def _place_and_scope(request: AgentRequest) -> str:
+    scope = briefing.scope(request)
+    return scope and f"Your copy of the project is {request.cwd}\n{scope}"
+
+
+def _with_plugin(options: ClaudeAgentOptions, request: AgentRequest) -> ClaudeAgentOptions:
+    """Have a writer's sandbox and environment described before its prompt, in words that all writers share."""
+    if request.write is None:
+        return options
+    paths = sorted({request.cwd, os.path.realpath(request.cwd)}, key=len, reverse=True)
+    env = options.env | {"WEFT_WORKTREE_PATHS": json.dumps(paths)}
+    return replace(options, plugins=[{"type": "local", "path": str(_PLUGIN)}], env=env)

@@ -32,6 +32,8 @@ HEADING = "Your task:\n"
 # Weft's breakpoint lasts five minutes, and the API refuses a one-hour one after it. A subscription's would last an
 # hour, or five minutes once the plan is used up. With this variable, the order is valid for every login.
 FIVE_MINUTE_MESSAGES = {"CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL": "5m"}
+# That variable is not in Claude Code's docs. This one is, and also shortens the system prompt's lifetime.
+FIVE_MINUTES_THROUGHOUT = {"CLAUDE_CODE_PROMPT_CACHE_TTL": "5m"}
 _CACHE_VARIABLE = re.compile(r"(DISABLE|ENABLE)_PROMPT_CACHING\w*|CLAUDE_CODE_(MESSAGES_)?PROMPT_CACHE_TTL")
 
 
@@ -57,6 +59,7 @@ class _Prompt:
 
     setup: str
     text: str
+    writes: bool
 
 
 class SharedStarts:
@@ -65,11 +68,13 @@ class SharedStarts:
     def __init__(self) -> None:
         self.prompts: deque[_Prompt] = deque(maxlen=_REMEMBERED)
         self.entries: deque[_Entry] = deque(maxlen=_REMEMBERED)
+        # Whether the endpoint has refused a request for its breakpoints. Weft then sets no more.
+        self.refused = False
 
     def join(self, request: AgentRequest) -> FirstRequest:
         """Announce a new conversation. Do so before its process starts, so that the others' prompts can be compared."""
         setup = [request.model, request.effort, request.schema, request.tools, request.options, request.write is None]
-        prompt = _Prompt(json.dumps(setup), request.prompt)
+        prompt = _Prompt(json.dumps(setup), request.prompt, request.write is not None)
         self.prompts.append(prompt)
         return FirstRequest(self, prompt)
 
@@ -85,7 +90,7 @@ class FirstRequest:
     async def wait(self, checkpoint: Callable[[], None]) -> str:
         """Wait for the agent that is caching this prompt's start, if there is one, and return that start.
 
-        That is `HEADING` if the other agents' prompts begin differently, and "" if there are no others.
+        That is `HEADING` if the other agents' prompts begin differently, and "" for a reader with no others.
         `checkpoint` is called after a wait, since the run may have been paused or spent its budget meanwhile.
         """
         prompt, now = self._prompt, time.monotonic()
@@ -94,7 +99,8 @@ class FirstRequest:
         entry = max((e for e in fresh if head.startswith(e.start)), key=lambda e: len(e.start), default=None)
         others = [other.text for other in self._shared.prompts if other.setup == prompt.setup and other is not prompt]
         start = _best_start(prompt.text, others, _WORTHWHILE + (len(entry.start) if entry else 0))
-        heading = HEADING if others else ""
+        # Writers come one by one, as their worktrees get ready, so the first may not know of the others.
+        heading = HEADING if others or prompt.writes else ""
         if start or not entry:
             self._writing = _Entry(prompt.setup, start)
             self._shared.entries.append(self._writing)
@@ -106,6 +112,14 @@ class FirstRequest:
                     await entry.settled.wait()
             checkpoint()
         return entry.start or heading
+
+    @property
+    def may_set_breakpoint(self) -> bool:
+        return not self._shared.refused
+
+    def refused(self) -> None:
+        """Spare the other agents a request that the endpoint would refuse for its breakpoints, as it has this one."""
+        self._shared.refused = True
 
     def settle(self, *, cached: bool) -> None:
         """Let the waiting agents go, because the reply has begun or the request has failed. The first call counts."""

@@ -9,7 +9,6 @@ from typing import Any
 from claude_agent_sdk import ClaudeSDKClient
 
 from weft_engine.config.mcp_servers import WEB, McpServer
-from weft_engine.processes.environment import STEP_MARK
 from weft_engine.providers.mcp_client import not_started
 from weft_engine.providers.protocol import AgentRequest, Media
 from weft_engine.util.json_data import JsonObject
@@ -34,7 +33,7 @@ def permissions(request: AgentRequest, servers: Sequence[McpServer]) -> tuple[li
 def mcp_config(request: AgentRequest, servers: Sequence[McpServer]) -> JsonObject:
     """Return the content of a file for `--mcp-config`."""
     # A server inherits Claude Code's variables, some of which lead to the agent's worktree.
-    restored = {name: environ.get(name, "") for name in request.environment if name != STEP_MARK}
+    restored = {name: environ.get(name, "") for name in request.environment}
     config: JsonObject = {}
     for server in servers:
         if (entry := server.settings).command:
