@@ -221,8 +221,13 @@ async def test_a_workflows_test_needs_no_server_and_sees_what_was_asked_for():
     @workflow
     async def main(ctx: Ctx):
         first = await ctx.agent.detailed("Look.", schema=str, key="first")
-        return await ctx.agent("Go.", schema=list[str], after=first, tools=["tracker"], attach=["a.md"], key="then")
+        options = {"after": first, "tools": ["tracker"], "attach": ["a.md"], "cwd": "api"}
+        return await ctx.agent("Go.", schema=list[str], key="then", **options)
 
-    agents = mock().on("first", "seen").on("then", lambda asked: [asked.after.name, *asked.tools, *asked.attach])
-    result = await run_workflow(main, provider=agents, files={"a.md": "text"})
-    assert result.output == ["first", "tracker", "a.md"]
+    agents = (
+        mock()
+        .on("first", "seen")
+        .on("then", lambda asked: [asked.after.name, *asked.tools, *asked.attach, asked.folder])
+    )
+    result = await run_workflow(main, provider=agents, files={"a.md": "text", "api/b.py": ""})
+    assert result.output == ["first", "tracker", "a.md", "api"]

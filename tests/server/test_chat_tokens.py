@@ -12,6 +12,7 @@ from tests.support.project import source
 from tests.support.terminal import in_process
 from weft_engine import UsageError
 from weft_engine.service.pending import SentRequests, select_requests
+from weft_engine.testing import FixtureError, run_workflow
 from weft_engine.values.patches import lines_by_file
 
 AGENTS = source(
@@ -177,6 +178,20 @@ async def test_the_library_takes_several_answers_and_a_crash_between_them_loses_
     await engine.resume(run_id)
     done = await engine.answer(run_id, answers={name: {"value": 7} for name in ONE_IS_BAD})
     assert (done.output, "already answered" in done.refused["h1"]) == ([1, 7, 7], True)
+
+
+async def test_the_harness_takes_several_answers_and_leaves_the_rest_to_its_table():
+    seen = []
+
+    def all_but_the_last(requests):
+        seen.append([request.question for request in requests])
+        return {request.id: len(requests) for request in requests[:-1]}
+
+    result = await run_workflow(source=source(THREE), bulk_answers=all_but_the_last, answers={"Q2": 9})
+    assert (result.output, seen) == ([3, 3, 9], [["Q0", "Q1", "Q2"], ["Q2"]])
+    for answers, said in ((ONE_IS_BAD, '"Q1" was refused'), ({"h9": 1}, "by the ids h1, h2, h3")):
+        with pytest.raises(FixtureError, match=said):
+            await run_workflow(source=source(THREE), bulk_answers=lambda _, answers=answers: answers)
 
 
 def test_the_shell_takes_several_answers_and_fails_if_one_is_refused(project, monkeypatch, capsys):

@@ -1,6 +1,8 @@
 """Notifications, sent through the real Apprise to a server on the loopback."""
 
 import json
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -8,7 +10,7 @@ import pytest
 
 from tests.support.project import source
 from tests.support.terminal import in_process
-from tests.support.waits import until
+from tests.support.waits import eventually, until
 from weft_engine.errors import UsageError
 
 
@@ -62,6 +64,43 @@ def test_a_wait_and_the_end_are_each_told_once_and_a_broken_service_fails_nothin
     assert [notice["title"] for notice in settled()[1:]] == ["Weft: ship in project is complete"]
     assert not any(word in json.dumps(hook.received) for word in ("s3cret", "private"))
     assert not any(b"hook-token" in file.read_bytes() for file in project.directory(run).iterdir() if file.is_file())
+
+
+def test_a_runner_that_is_killed_with_nobody_watching_is_told_of_and_so_is_the_end(project, hook, chat):
+    project.configure_user(notify=[f"{hook.url}/good"])
+    run = chat.run(
+        source("await ctx.bash('test -e second || { touch first; sleep 600; }', idempotent=True)"), wait="0s"
+    )
+    until(lambda: project.read("first") is not None)
+    project.kill_runner(run)
+    (notice,) = until(lambda: hook.received)
+    assert (notice["title"].endswith("in project was interrupted"), notice["type"]) == (True, "failure")
+    assert f"weft resume {run['run_id']}" in notice["message"]
+    project.write({"second": ""})
+    assert chat.on(run, "resume")["status"] == "complete"
+    until(lambda: not project.has_runner(run))
+    assert [notice["title"].rpartition("project ")[2] for notice in hook.received] == ["was interrupted", "is complete"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
+async def test_the_library_tells_of_a_request_that_its_program_leaves_open(project, hook):
+    code, urls = source("await ctx.gate('Ship', risk='high')"), [f"{hook.url}/good"] * 2
+    project.configure_user(notify=urls)
+    engine = project.engine()
+    answered = await engine.run(source=code)
+    await engine.answer(answered.run_id, "h1", {"approved": True})
+    assert (hook.received, project.events(answered, "run.notified")) == ([], [])
+
+    program = f"import asyncio, weft_engine\nasyncio.run(weft_engine.Engine().run(source={code!r}))"
+    subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True, timeout=25)
+    assert [notice["message"][:8] for notice in hook.received] == ["h1: Ship"] * 2
+
+    project.configure_user(notify=urls[:1], limits={"linger": "0.1s"})
+    left = await engine.run(source=code)
+    await eventually(lambda: len(hook.received) == 3)
+    await engine.resume(left.run_id)
+    await engine.answer(left.run_id, "h1", {"approved": True})
+    assert [n["title"].rpartition("project ")[2] for n in hook.received[2:]] == ["waits for you", "is complete"]
 
 
 @pytest.mark.parametrize("setting", [{"notify": ["json://127.0.0.1:1"]}, {"limits": {"machine": 99}}])

@@ -184,8 +184,13 @@ async def test_a_name_that_is_taken_or_invalid_is_refused(project, name):
     assert project.git("branch", "--format=%(refname)") == "refs/heads/main"
 
 
-async def test_the_harness_tells_a_workflow_its_branch():
-    assert (await run_workflow(source=source("return ctx.run.on_branch"), on_branch="night")).output == "night"
+async def test_in_the_harness_too_the_work_goes_on_the_branch():
+    code, files = source(f"{LAND}{GATE}return ctx.run.on_branch"), {"a.txt": "broken", "b.txt": "b"}
+    done = await run_workflow(source=code, files=files, answers={"*": True}, on_branch="night")
+    assert (done.output, done.branch, done.files) == ("night", "night", files)
+    assert done.branch_files == {"a.txt": "fixed", "b.txt": "b"}
+    undone = await run_workflow(source=code, files=files, answers={"*": True}, on_branch="night", undo=True)
+    assert undone.branch_files == files
 
 
 def test_a_killed_run_is_saved_by_a_cancel_and_a_schedule_takes_the_next_free_name(project, monkeypatch, capsys):

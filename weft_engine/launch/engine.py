@@ -22,10 +22,11 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState
 from weft_engine.journal.store import RunName, RunStorage, RunStore
 from weft_engine.journal.writer import Journal
-from weft_engine.launch import offline
+from weft_engine.launch import offline, reminders
 from weft_engine.launch.answers import AnswerBatch
 from weft_engine.launch.environments import RunEnvironment
 from weft_engine.launch.launcher import Launcher
+from weft_engine.launch.notices import Notifier
 from weft_engine.launch.options import Preview, ResumeOptions, StartOptions
 from weft_engine.launch.preview import preview
 from weft_engine.launch.run import Parked, Run
@@ -287,8 +288,9 @@ class Engine:
 
     @staticmethod
     def _lock(storage: RunStorage) -> RunStorage:
-        if not storage.acquire():
-            raise UsageError(f"Run {storage.id} is running already.", "Wait for it, or cancel it where it runs.")
+        with reminders.BRIEF_HOLD:
+            if not storage.acquire():
+                raise UsageError(f"Run {storage.id} is running already.", "Wait for it, or cancel it where it runs.")
         return storage
 
 
@@ -306,6 +308,7 @@ class _LibrarySupervisor(Supervisor):
         return using(variables)  # `os.environ` belongs to the caller's program
 
     def on_launch(self, run: Run, environment: RunEnvironment) -> None:
+        self._notifier = Notifier(run, environment.root, attended=True) if run.config.notify else None
         self._outcome = asyncio.create_task(self._conclude(run, environment.root))
 
     def park_delay(self, run: Run) -> float | None:
@@ -324,10 +327,13 @@ class _LibrarySupervisor(Supervisor):
     async def _conclude(self, run: Run, root: Path) -> RunResult:
         try:
             await self.finish()
+            if self._notifier:
+                await self._notifier.finish()
             result = result_of(self.journal, run.state.status)
         finally:
             try:
                 self._leave(run, root)
             finally:
                 self.storage.release()
+        reminders.remind(run)
         return replace(result, output=run.output) if result.status == "complete" and run.program else result

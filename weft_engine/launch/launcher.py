@@ -87,7 +87,7 @@ class Launcher:
             opening = _opening(parts, journal, program, budget, options.client)
             root = self.places.root
             on_branch = None if options.on_branch is None else require_branch_name(root, options.on_branch)
-            if on_branch and self.world is real_world:
+            if on_branch:
                 start = revision(options.branch) if options.branch else "HEAD"
                 opening["branch"], opening["head"] = on_branch, starting_commit(root, on_branch, start)
             event: RunCreated = {
@@ -107,7 +107,7 @@ class Launcher:
             }
             if options.branch and not on_branch:
                 event["branch"] = options.branch
-            if on_branch and self.world is real_world and not self.dry:
+            if on_branch and not self.dry:
                 create_branch(root, on_branch, opening["head"])
             _append(journal, event, message)
             if isinstance(parts.store, FileStore) and parts.store.directory == self.places.runs:
@@ -229,7 +229,7 @@ class Launcher:
 
     def _in_own_checkout(self, parts: Assembler, journal: Journal) -> Assembler:
         """Make the steps of an `on_branch` run act in its own checkout. Its code and config stay the user's."""
-        if not (journal.state.on_branch and self.world is real_world):
+        if not journal.state.on_branch:
             return parts
         checkout = RunCheckout(parts.places, journal.state)
         if self.dry:

@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -25,6 +26,7 @@ with collector_paused():  # imports make no garbage, and looking for some would 
     import anyio
 
     from weft_engine.config.places import Places, user_directory
+    from weft_engine.launch.reminders import tell_afterwards
     from weft_engine.launch.tracing import export_from_environment
     from weft_engine.loading import bundle
     from weft_engine.loading.loader import Package
@@ -119,13 +121,17 @@ def _become_runner(assignment: Assignment, descriptors: Descriptors) -> None:
     listener = socket.socket(fileno=descriptors.listener)
     write_address(lock, listener.getsockname(), os.getpid())
     mark = secrets.token_hex(8)
-    reaper.start(lock, mark, listener, Anchor(places.home))
+
+    def notify(home: Path, urls: Sequence[str]) -> None:
+        tell_afterwards(Places(places.root, home).runs / assignment.run_id, urls)
+
+    if_killed = reaper.start(lock, mark, listener, Anchor(places.home), notify)
     os.environ[environment.MARK] = mark
     environment.leave_own_virtualenv(places.root)
     sys.stdout = _BoundedLog()
     flush_spans = export_from_environment()
     # Not `anyio.run`, which on its way out would wait for the threads of steps that have been stopped.
-    asyncio.new_event_loop().run_until_complete(serve(places, assignment.run_id, lock, listener))
+    asyncio.new_event_loop().run_until_complete(serve(places, assignment.run_id, lock, listener, if_killed))
     flush_spans()
 
 

@@ -1,7 +1,8 @@
 """The reaper: a process that waits for its runner to exit or be killed, and then ends all that the runner started.
 
 It shares the run's lock, so a free lock means that no agent is still spending or writing. It is a fork of the
-runner, and loads nothing later, because Weft's own files may be gone by then: `uvx` prunes its environments.
+runner, and loads nothing until its work is done, because Weft's own files may be gone by then: `uvx` prunes its
+environments. Last of all, it notifies the user if nobody saw the runner die.
 """
 
 from __future__ import annotations
@@ -10,34 +11,53 @@ import json
 import os
 import signal
 import socket
+import time
 import traceback
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, TypedDict
 
 from weft_engine.processes.sweep import Traces, listeners, sweep
 from weft_engine.schedules.alarms import ensure_waker
 from weft_engine.util.paths import Anchor
 
+# Long enough for whoever has killed the runner on purpose to take the run's lock.
+_BEFORE_NOTIFYING = 0.5
 
-def start(lock: int, mark: str, control: socket.socket, home: Anchor) -> None:
+
+class _Report(TypedDict, total=False):
+    """A line from the runner. Each field replaces what an earlier line gave for it."""
+
+    traces: list[dict[str, Any]]
+    notify: Sequence[str]
+
+
+def start(
+    lock: int, mark: str, control: socket.socket, home: Anchor, notify: Callable[[Path, Sequence[str]], None]
+) -> Callable[[Sequence[str]], None]:
     """Fork the reaper. Call this before any thread is started.
 
     The runner writes to a pipe which processes its steps have. When that pipe closes, the runner is gone. The reaper
     then ends those processes and any with `mark`, removes the socket, frees the lock, and starts the waker if needed.
+
+    The function that is returned gives the reaper URLs. If the last call gave any, the reaper ends by calling `notify`
+    with the repository's home and those.
     """
     runner, (read_end, write_end) = os.getpid(), os.pipe()
     if os.fork():
         os.close(read_end)
-        listeners.append(lambda traces: _report(write_end, traces))
-        return
+        listeners.append(lambda traces: _report(write_end, {"traces": list(map(asdict, traces))}))
+        return lambda urls: _report(write_end, {"notify": urls})
     try:
         os.setsid()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it has the runner's name, so a signal by name hits both
         os.close(write_end)
         address = Path(control.getsockname())
         control.close()
-        sweep(runner, mark, _last_report(read_end))
+        traces, urls = _last_report(read_end)
+        sweep(runner, mark, traces)
         with suppress(OSError):
             address.unlink(missing_ok=True)
             address.parent.rmdir()
@@ -47,24 +67,29 @@ def start(lock: int, mark: str, control: socket.socket, home: Anchor) -> None:
         while tried != (tried := home.path):  # again if the repository has moved meanwhile
             with suppress(FileNotFoundError):
                 ensure_waker(tried)
+        if urls:
+            time.sleep(_BEFORE_NOTIFYING)
+            notify(home.path, urls)
     except BaseException:
         traceback.print_exc(limit=-5)
     finally:
         os._exit(0)
 
 
-def _report(pipe: int, traces: list[Traces]) -> None:
+def _report(pipe: int, report: _Report) -> None:
     with suppress(OSError), open(pipe, "w", closefd=False) as stream:
-        print(json.dumps(list(map(asdict, traces))), file=stream)
+        print(json.dumps(report), file=stream)
 
 
-def _last_report(pipe: int) -> list[Traces]:
-    """Read until the pipe closes, and return the last whole report."""
-    last = "[]"
+def _last_report(pipe: int) -> tuple[list[Traces], Sequence[str]]:
+    """Read until the pipe closes, and return the last traces and URLs that came whole."""
+    last: _Report = {"traces": [], "notify": []}
     with open(pipe) as stream:
         for line in stream:
-            last = line if line.endswith("\n") else last
-    return [
+            with suppress(ValueError):
+                last |= json.loads(line)
+    traces = [
         Traces(fields["mark"], fields["descriptor"], {int(pid): began for pid, began in fields["members"].items()})
-        for fields in json.loads(last)
+        for fields in last["traces"]
     ]
+    return traces, last["notify"]

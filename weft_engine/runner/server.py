@@ -9,10 +9,11 @@ import asyncio
 import json
 import socket
 import traceback
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, assert_never
+from typing import NoReturn, TypeAlias, assert_never
 
 import anyio
 import anyio.lowlevel
@@ -24,6 +25,7 @@ from weft_engine.journal.events import Answerer, Event
 from weft_engine.journal.files import FileRun
 from weft_engine.launch.environments import RunEnvironment
 from weft_engine.launch.launcher import Launcher
+from weft_engine.launch.notices import Notifier
 from weft_engine.launch.options import ResumeOptions, StartOptions
 from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
@@ -31,7 +33,6 @@ from weft_engine.processes.environment import installation, installed, replace_e
 from weft_engine.replay.inbox import Sender, require_answerable
 from weft_engine.replay.steering import require_steerable
 from weft_engine.runner.messages import Answer, Command, Message, Reply, Resume, Steer, encode, read_line, refusal_of
-from weft_engine.runner.notices import Notifier
 from weft_engine.schedules import alarms
 from weft_engine.steps.sleep import Obstacle
 from weft_engine.util.json_data import printable, shorten
@@ -47,10 +48,13 @@ _NOTIFY_INTERVAL = 0.1
 # by a signal. A shorter run is spared the cost of a keeper.
 _KEEP_AFTER = 2.0
 
+# Gives the reaper the URLs to notify if the runner dies. An empty list means that nobody needs to be told.
+IfKilled: TypeAlias = Callable[[Sequence[str]], None]
 
-async def serve(places: Places, run_id: str, lock: int, listener: socket.socket) -> None:
+
+async def serve(places: Places, run_id: str, lock: int, listener: socket.socket, if_killed: IfKilled) -> None:
     """Serve one run until it has ended or parked. `lock` is the descriptor of its lock, which is already held."""
-    runner = Runner(places, run_id, lock)
+    runner = Runner(places, run_id, lock, if_killed)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_accept, await SocketListener.from_socket(listener), runner, tasks)
         await runner.wait_until_done()
@@ -60,6 +64,8 @@ async def serve(places: Places, run_id: str, lock: int, listener: socket.socket)
         await runner.finish()
         if runner.notifier:
             await runner.notifier.finish()
+            if runner.run.state.status != "running":  # as after a full disk, which interrupts the run too
+                if_killed(())
 
 
 async def _accept(listener: SocketListener, runner: Runner, tasks: TaskGroup) -> None:
@@ -103,7 +109,8 @@ class _AnchoredRun(FileRun):
 class Runner(Supervisor):
     """Supervises a run in a process of its own, on behalf of the hosts that connect to it."""
 
-    def __init__(self, places: Places, run_id: str, lock: int) -> None:
+    def __init__(self, places: Places, run_id: str, lock: int, if_killed: IfKilled) -> None:
+        self._if_killed = if_killed
         self.home = Anchor(places.home)
         storage = _AnchoredRun(places.runs / run_id, lock)
         super().__init__(Launcher(places, alarm=self._set_alarm), storage, lambda: self.home.path)
@@ -160,6 +167,7 @@ class Runner(Supervisor):
         self._root = Anchor(environment.root)
         if run.config.notify:
             self.notifier = Notifier(run, environment.root, attended=self._called)
+            self._tell_reaper(run)
         self._loop.call_later(_KEEP_AFTER, environment.keep)
         run.execution.over.add_done_callback(lambda _: self._maybe_done.set())
 
@@ -285,8 +293,12 @@ class Runner(Supervisor):
 
     def _attend(self) -> None:
         self._called = True
-        if self.notifier:
+        if self.notifier and self.run:
             self.notifier.watched_by(len(self._watchers))
+            self._tell_reaper(self.run)
+
+    def _tell_reaper(self, run: Run) -> None:
+        self._if_killed(() if self._watchers else run.config.notify)  # a watcher sees the runner die
 
     def _wake(self) -> None:
         if self.run is None:

@@ -13,11 +13,13 @@ from weft_engine.errors import UsageError
 from weft_engine.journal.records import Request
 from weft_engine.launch.run import Run
 from weft_engine.replay.inbox import Sender
-from weft_engine.reports.status import pending_of
+from weft_engine.reports.status import Pending, pending_of
 from weft_engine.util.json_data import plain
 
 # Fixtures by glob, each a value or a function of the request; or one function for all requests.
 Table: TypeAlias = Mapping[str, Any] | Callable[[Any], Any] | None
+# A function of all open requests, which gives answers by request id.
+BulkAnswers: TypeAlias = Callable[[list[Pending]], Any]
 
 MISSING: Any = object()
 
@@ -73,7 +75,22 @@ class People:
     """Stands in for the people who would answer a run's questions and send its signals."""
 
     answers: Table
+    bulk_answers: BulkAnswers | None
     signals: Table
+
+    async def answer_several(self, run: Run) -> bool:
+        """Send the answers that `bulk_answers` gives for the open requests, and return whether it gave any."""
+        requests = {request.id: request for request in run.state.pending() if request.kind != "signal"}
+        if not (self.bulk_answers and requests):
+            return False
+        given = await value_of(self.bulk_answers, [pending_of(run.journal, request) for request in requests.values()])
+        if not given:
+            return False
+        if not isinstance(given, Mapping) or not given.keys() <= requests.keys():
+            raise FixtureError(f"bulk_answers gave {given!r:.80}. Return answers by the ids {', '.join(requests)}.")
+        for name, value in given.items():
+            await _send(run, requests[name], value)
+        return True
 
     async def answer_one(self, run: Run) -> bool:
         """Answer the oldest request that has a fixture, and return whether there was one. `None` leaves it open."""
@@ -85,15 +102,20 @@ class People:
                 fixture = find(self.answers, key, request.question, request.id)
             if fixture is MISSING or (value := await value_of(fixture, shown)) is None:
                 continue
-            try:
-                answer = plain(value, "answer")
-                if not isinstance(answer, dict):
-                    answer = {"approved" if request.kind in _APPROVALS else "value": answer}
-                await run.answer(request.id, answer, _SENDER, request.confirm)
-            except UsageError as error:
-                raise FixtureError(f'The fixture for "{request.question:.200}" was refused: {error.message}') from None
+            await _send(run, request, value)
             return True
         return False
+
+
+async def _send(run: Run, request: Request, value: Any) -> None:
+    """Answer a request with a fixture's value, which may be bare."""
+    try:
+        answer = plain(value, "answer")
+        if not isinstance(answer, dict):
+            answer = {"approved" if request.kind in _APPROVALS else "value": answer}
+        await run.answer(request.id, answer, _SENDER, request.confirm)
+    except UsageError as error:
+        raise FixtureError(f'The fixture for "{request.question:.200}" was refused: {error.message}') from None
 
 
 def unanswered(run: Run, request: Request) -> FixtureError:

@@ -25,9 +25,9 @@ from weft_engine.reports.status import result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
 from weft_engine.testing.controls import Controls, SteeredExecutor
-from weft_engine.testing.fixtures import FixtureError, People, Table, require_table, unanswered
+from weft_engine.testing.fixtures import BulkAnswers, FixtureError, People, Table, require_table, unanswered
 from weft_engine.testing.results import RunJournal, WorkflowFailed, WorkflowResult
-from weft_engine.testing.scratch import files_in, implied_files, scratch_project
+from weft_engine.testing.scratch import commit_all, files_in, files_on, implied_files, scratch_project
 from weft_engine.testing.vendors import OnlyMock, mock
 from weft_engine.testing.world import FixtureSecrets, FixtureWorld
 from weft_engine.util.clock import Clock
@@ -50,6 +50,7 @@ async def run_workflow(
     git: Mapping[str, Any] | None = None,
     files: Mapping[str, str | bytes] | None = None,
     answers: Table = None,
+    bulk_answers: BulkAnswers | None = None,
     signals: Table = None,
     controls: Table = None,
     undo: bool | str = False,
@@ -67,6 +68,9 @@ async def run_workflow(
     tables = {"exec": exec, "bash": bash, "fetch": fetch, "answers": answers, "signals": signals, "controls": controls}
     for name, table in tables.items():
         require_table(name, table)
+    if not (bulk_answers is None or callable(bulk_answers)):
+        raise UsageError("bulk_answers= must be a function of the open requests.", "A table goes in answers=.")
+    people = People(answers, bulk_answers, signals)
     if now.tzinfo is None:
         raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
     options, function = start_options(workflow, input, source, budget, base_ref)
@@ -74,6 +78,8 @@ async def run_workflow(
     settings = replace(config or Config(), provider="mock", setup=None)
     store, clock, steering = MemoryStore(), VirtualClock(now.timestamp()), Controls(controls)
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:
+        if on_branch is not None:
+            commit_all(places.root)
         journal = Journal(store.create(), clock, FixtureSecrets(world.env))
         launcher = Launcher(
             places,
@@ -85,14 +91,14 @@ async def run_workflow(
         )
         run = steering.run = launcher.start(journal, replace(options, on_branch=on_branch), function)
         try:
-            await _drive(run, People(answers, signals), steering, clock)
+            await _drive(run, people, steering, clock)
         finally:
             run.execution.cancel()
             await asyncio.shield(run.execution.over)
         if undo:
             undoing = launcher.undo(journal, None if undo is True else undo, Sender("person", "library"))
             try:
-                await _drive(undoing, People(answers, signals), steering, clock)
+                await _drive(undoing, people, steering, clock)
             finally:
                 undoing.execution.park()
                 await asyncio.shield(undoing.execution.over)
@@ -112,7 +118,7 @@ async def _drive(run: Run, people: People, steering: Controls, clock: VirtualClo
             return
         if state.status != "waiting" or (state.wakes_at and state.wakes_at <= clock.now()):
             continue
-        if steering.resume() or await people.answer_one(run):
+        if steering.resume() or await people.answer_several(run) or await people.answer_one(run):
             continue
         if not state.wakes_at:
             break
@@ -133,6 +139,7 @@ def _outcome(run: Run, root: Path) -> WorkflowResult:
         **vars(replace(result_of(journal, state.status), output=run.output if failure is None else None)),
         journal=RunJournal(journal),
         files=files_in(root),
+        branch_files=files_on(root, state.on_branch) if state.on_branch else {},
         report=render_section(RunView(journal, state.status, ""), "report", None, diff_in),
     )
     if result.status != "complete":

@@ -76,10 +76,14 @@ class RunJournal:
 
 @dataclass(frozen=True)
 class WorkflowResult(RunResult):
-    """A finished test run. `files` is the scratch project as the run left it, and `report` the text of report.md."""
+    """A finished test run. `files` is the scratch project as the run left it, and `report` the text of report.md.
+
+    An `on_branch` run leaves `files` as they were, and `branch_files` has what is on its branch.
+    """
 
     journal: RunJournal = field(repr=False)
     files: dict[str, str] = field(repr=False)
+    branch_files: dict[str, str] = field(repr=False)
     report: str = field(repr=False)
 
 

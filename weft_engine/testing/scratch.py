@@ -11,6 +11,8 @@ from typing import Any
 
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError
+from weft_engine.git.store.object_store import IDENTITY
+from weft_engine.git.wrapper import Git
 from weft_engine.util.json_data import plain
 from weft_engine.util.paths import project_path
 
@@ -25,7 +27,7 @@ class ScratchPlaces(Places):
 
     @property
     def worktrees(self) -> Path:
-        return self.root.parent / "worktrees"
+        return self.home.parents[2] / "worktrees"  # beside the project, also when `root` is a run's own checkout
 
     @property
     def workflows(self) -> Path:
@@ -53,6 +55,20 @@ def scratch_project(cwd: Path, files: Mapping[str, str | bytes]) -> Iterator[Scr
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         yield ScratchPlaces(root, root / ".git" / "weft", project)
+
+
+def commit_all(root: Path) -> None:
+    """Make the scratch project's first commit, from which a run's own branch can start."""
+    git = Git(root).with_env(**IDENTITY)
+    git.run("add", "--all")
+    git.run("update-ref", "HEAD", git.line("commit-tree", "-m", "The test's files", git.line("write-tree")))
+
+
+def files_on(root: Path, branch: str) -> dict[str, str]:
+    """Return the text of every file on `branch`, by path."""
+    git, ref = Git(root), f"refs/heads/{branch}"
+    paths = git.fields("ls-tree", "-r", "-z", "--name-only", ref)
+    return {path: git.run("cat-file", "blob", f"{ref}:{path}").decode(errors="replace") for path in paths}
 
 
 def implied_files(git: Mapping[str, Any]) -> dict[str, str]:

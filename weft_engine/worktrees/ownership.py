@@ -27,16 +27,16 @@ def worktree_folder(places: Places) -> Path:
     A moved repository keeps its folder, so that the paths given to agents stay valid. A copy gets a new one.
     """
     home, default = places.home, places.worktrees
-    if (folder := _claimed_by(home)) and owner_of(folder) == home:
+    if (folder := _claimed_by(places)) and owner_of(folder) == home:
         return folder
     default.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with Lock(default.parent / "lock"):
-        folder = _claimed_by(home)
+        folder = _claimed_by(places)
         owner = folder and owner_of(folder)
         if folder and not (owner or folder.exists()) and (former_home := _former_home(places)):
             folder = Places(places.root, former_home).worktrees
             owner = owner_of(folder) or former_home
-        if not folder or (owner and not _is_same(owner, home) and _claimed_by(owner) == folder):
+        if not folder or (owner and not _is_same(owner, home) and _claimed_by(Places(owner, owner)) == folder):
             taken = default.exists() or owner_of(default)
             folder = default.with_name(f"{default.name}-{secrets.token_hex(4)}") if taken else default
         replace_file(_owner_file(folder), os.fsencode(home), durable=True)
@@ -50,9 +50,9 @@ def owner_of(folder: Path) -> Path | None:
     return Path(os.fsdecode(file.read_bytes())) if file.is_file() else None
 
 
-def _claimed_by(home: Path) -> Path | None:
-    """Return the folder of worktrees that `home` regards as its own, if any."""
-    default = Places(home, home).worktrees
+def _claimed_by(places: Places) -> Path | None:
+    """Return the folder of worktrees that a Weft home regards as its own, if any."""
+    home, default = places.home, places.worktrees
     if (home / "worktrees").is_file():
         return default.with_name((home / "worktrees").read_text())
     return default if (home / "pool").is_dir() else None

@@ -120,6 +120,7 @@ class RunCheckout:
 
     def open(self) -> None:
         """Put the checkout on its branch, as the run left it. Whichever of the two is missing is made."""
+        self.places.home.mkdir(mode=0o700, exist_ok=True)  # a store of the caller's own leaves it unmade
         user, git, branch = Git(self.places.root), Git(self.path), self.state.on_branch
         self.require_free_branch()
         if exists := self.exists:

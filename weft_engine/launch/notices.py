@@ -7,6 +7,7 @@ output or error, since it goes to a third party. It is journaled before it is se
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from pathlib import Path
 
 from weft_engine.errors import JournalError
 from weft_engine.journal.records import Request
+from weft_engine.journal.state import RunState
+from weft_engine.journal.writer import Journal
 from weft_engine.launch.run import Run
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.markdown import visible
@@ -24,6 +27,9 @@ _LONGEST_SEND = 20.0
 _LONGEST_QUESTION = 160
 _MOST_NAMED = 5
 _LOOK_EVERY = 1.0
+_NOT_SENT = "A notification could not be sent. Check `notify` in your config."
+
+_log = logging.getLogger(__name__)
 
 
 class Notifier:
@@ -51,8 +57,8 @@ class Notifier:
     def before_parking(self) -> bool:
         """Send what is untold, since a parked run has no process to do it later. Return True once nothing is left."""
         if not self._watchers:
-            self._tell(self._untold())
-        return not (self._sending or self._untold())
+            self._tell(untold_requests(self._state))
+        return not (self._sending or untold_requests(self._state))
 
     async def finish(self) -> None:
         """Once the execution is over, send the notice of the run's end, if it went unattended."""
@@ -70,13 +76,10 @@ class Notifier:
             )
         await asyncio.gather(*self._sending)
 
-    def _untold(self) -> list[Request]:
-        return [request for request in self._state.pending() if request.id not in self._state.notified]
-
     def _look(self) -> None:
         """Tell of requests that have waited for `limits.linger`, also while other lanes keep the run busy."""
         self._timer = asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look)
-        untold = self._untold()
+        untold = untold_requests(self._state)
         if untold and not self._watchers and time.time() - untold[0].opened_at >= self._run.config.linger:
             self._tell(untold)
 
@@ -92,34 +95,54 @@ class Notifier:
             task.add_done_callback(self._sending.discard)
 
     async def _ask_for_answers(self, requests: list[Request]) -> None:
-        lines = [f"{request.id}: {self._summary(request)}" for request in requests[:_MOST_NAMED]]
-        lines += [f"And {counted(len(requests) - _MOST_NAMED, 'more request')}."] if requests[_MOST_NAMED:] else []
-        if not await self._send("waits for you", [*lines, f"weft status {self._state.run_id}"], "warning"):
+        if not await self._send(*waiting_notice(self._run.journal, requests), "warning"):
             with suppress(JournalError):
                 self._run.journal.append({"type": "run.notified", "requests": [], "failed": True})
 
-    def _summary(self, request: Request) -> str:
-        if request.kind == "agent":  # its question is a prompt, which may quote any file
-            return "a step for the calling assistant"
-        first_line = next(iter(self._run.journal.secrets.scrub(request.question).strip().splitlines()), "")
-        return shorten(first_line.partition("diff --git")[0], _LONGEST_QUESTION)
-
     async def _send(self, what: str, lines: list[str], kind: str) -> bool:
-        title = visible(printable(f"Weft: {self._state.workflow} in {self._root.name} {what}"))
-        body = "\n".join(visible(printable(line)) for line in lines)
-        # Whatever a plug-in raises may quote its URL, which is a secret. So only the fact is logged.
-        with suppress(Exception):
+        title = title_of(self._state, self._root, what)
+        try:
             async with asyncio.timeout(_LONGEST_SEND):
-                if await asyncio.to_thread(_deliver, self._run.config.notify, title, body, kind):
-                    return True
-        print("A notification could not be sent. Check `notify` in your config.")
-        return False
+                return await asyncio.to_thread(deliver, self._run.config.notify, title, lines, kind)
+        except TimeoutError:
+            _log.warning(_NOT_SENT)
+            return False
 
 
-def _deliver(urls: Sequence[str], title: str, body: str, kind: str) -> bool:
+def untold_requests(state: RunState) -> list[Request]:
+    """The open requests of which no notice has told."""
+    return [request for request in state.pending() if request.id not in state.notified]
+
+
+def waiting_notice(journal: Journal, requests: list[Request]) -> tuple[str, list[str]]:
+    """The end of the title, and the lines, of a notice about open requests."""
+    lines = [f"{request.id}: {_summary(journal, request)}" for request in requests[:_MOST_NAMED]]
+    lines += [f"And {counted(len(requests) - _MOST_NAMED, 'more request')}."] if requests[_MOST_NAMED:] else []
+    return "waits for you", [*lines, f"weft status {journal.state.run_id}"]
+
+
+def _summary(journal: Journal, request: Request) -> str:
+    if request.kind == "agent":  # its question is a prompt, which may quote any file
+        return "a step for the calling assistant"
+    first_line = next(iter(journal.secrets.scrub(request.question).strip().splitlines()), "")
+    return shorten(first_line.partition("diff --git")[0], _LONGEST_QUESTION)
+
+
+def title_of(state: RunState, root: Path, what: str) -> str:
+    """The title of a notice about a run in the working tree `root`."""
+    return visible(printable(f"Weft: {state.workflow} in {root.name} {what}"))
+
+
+def deliver(urls: Sequence[str], title: str, lines: list[str], kind: str) -> bool:
     """Send one notice to every URL, and return whether all took it. This blocks."""
-    import apprise  # slow to load, and few runs need it
+    body = "\n".join(visible(printable(line)) for line in lines)
+    # Whatever a plug-in raises may quote its URL, which is a secret. So only the fact is logged.
+    with suppress(Exception):
+        import apprise  # slow to load, and few runs need it
 
-    services = apprise.Apprise()
-    understood = [services.add(url) for url in urls]
-    return bool(services.notify(body, title, kind, apprise.NotifyFormat.TEXT)) and all(understood)
+        services = apprise.Apprise()
+        understood = [services.add(url) for url in urls]
+        if services.notify(body, title, kind, apprise.NotifyFormat.TEXT) and all(understood):
+            return True
+    _log.warning(_NOT_SENT)
+    return False
