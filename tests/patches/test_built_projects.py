@@ -165,25 +165,28 @@ async def test_a_patch_that_could_control_the_installer_gets_no_install(project)
     assert "not installed, since it also changes web/.npmrc" in evidence
 
 
-async def test_a_check_runs_again_if_another_lane_wrote_to_a_package_meanwhile(project):
+async def test_a_command_runs_again_if_another_lane_wrote_to_a_package_meanwhile_and_undid_that(project):
     monorepo(project, build=None)
     body = """
         fix = await edit(ctx, "fix", {"README.md": ""})
         file = "web/node_modules/tax/index.js"
         # Each waits for the other through the shared file. A private copy has one name, and needs no waiting.
         reader = f'''
-            [ $(find {file} -links 1) ] || for i in $(seq 200); do grep -q edited {file} && exit 1; sleep 0.05; done
+            [ $(find {file} -links 1) ] || for i in $(seq 200); do grep -q edited {file} && break; sleep 0.05; done
+            grep -c edited {file}; sleep 0.2
         '''
-        writer = f"for i in $(seq 200); do [ $(find {file} -links +2) ] && break; sleep 0.05; done; echo edited > {file}"
-        checked, _ = await asyncio.gather(ctx.check("tests", exec=["bash", "-c", reader], on=fix), ctx.bash(writer, on=fix))
+        writer = f'''
+            for i in $(seq 200); do [ $(find {file} -links 2) ] || break; sleep 0.05; done
+            cp -p {file} saved; echo edited > {file}; sleep 0.15; cp -p saved {file}
+        '''
+        read, _ = await asyncio.gather(ctx.bash(reader, on=fix), ctx.bash(writer, on=fix))
         await ctx.discard(fix)
-        return checked.status
+        return read.stdout
     """
     if can_clone(project.root, project.root.parent):
         pytest.skip("every file is a clone here")
     run = await project.engine().run(source=source(body))
-    assert (run.output, project.read("web/node_modules/tax/index.js")) == ("pass", "module.exports = 2")
-    assert any("A step wrote to web/node_modules/tax/index.js" in caveat for caveat in run.caveats)
+    assert (run.output, project.read("web/node_modules/tax/index.js")) == ("0\n", "module.exports = 2")
 
 
 async def test_an_agent_has_the_built_patch_and_no_denied_file_and_neither_is_in_its_patch(project):

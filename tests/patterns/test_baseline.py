@@ -77,6 +77,16 @@ async def test_a_failure_that_no_worktree_has_is_not_called_mended(project, engi
     assert (run.spent.usd, "passes in a fresh worktree" in run.error.message) == (0, True)
 
 
+@pytest.mark.parametrize("overlays", [True, False])
+async def test_failing_tests_change_nothing_in_the_checkout(project, engine, monkeypatch, overlays):
+    if not overlays:
+        monkeypatch.setattr(sandbox, "sparing", lambda *_: None)
+    run = await engine.run(
+        source=source("return (await ctx.baseline(['sh', '-c', 'echo | tee a.py new; false'])).status")
+    )
+    assert (run.output, project.read("a.py"), project.read("new")) == ("fail", "bug\n", None)
+
+
 @needs_sandbox
 async def test_tests_that_need_a_database_ask_once(project, engine):
     with socket.create_server(("127.0.0.1", 0)) as database:

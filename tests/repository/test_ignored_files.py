@@ -89,7 +89,10 @@ def test_worktrees_share_packages_until_one_is_written_to(repo):
     assert (first.path / DEPENDENCY).samefile(second.path / DEPENDENCY)
     assert not (first.path / ".env").samefile(second.path / ".env")
     assert second.mirror.written_while_shared() == []
-    (first.path / DEPENDENCY).write_bytes(b"edited")
+    time.sleep(0.01)  # a tick of the file system's clock
+    before = (first.path / DEPENDENCY).stat()
+    (first.path / DEPENDENCY).write_bytes(b"x" * before.st_size)
+    os.utime(first.path / DEPENDENCY, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert second.mirror.written_while_shared() == [DEPENDENCY]
     first.release(), second.release()
 

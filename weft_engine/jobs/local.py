@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -79,13 +80,17 @@ class LocalExecutor(Executor):
         self._secrets = secrets
 
     async def run(self, job: CommandJob) -> CommandResult:
-        if job.worktree is None:
-            root = self._repository.places.root
+        root, spec = self._repository.places.root, job.worktree
+        if spec is None:
             return await self._run_in(job, root, for_checkout(root))
-        outcome, disturbed = await self._run_in_worktree(job, job.worktree)
-        if disturbed and job.repeatable:  # from now on, each worktree has its own copy of what was written to
-            outcome, _ = await self._run_in_worktree(job, job.worktree)
-        return outcome
+        if job.prefers_checkout and (wrapper := await to_completion(self._sparing_the_checkout, job)):
+            return await self._run_in(job, root, for_checkout(root), wrapper=wrapper)
+        # Only a command that can run again may share packages with other steps, since one of them may write to those.
+        if job.repeatable or (spec.sandbox and not (spec.sandbox.network or spec.sandbox.write)):
+            outcome, disturbed = await self._run_in_worktree(job, spec, share=True)
+            if not disturbed:
+                return outcome
+        return (await self._run_in_worktree(job, spec, share=False))[0]
 
     async def sandbox_obstacle(self) -> str | None:
         return await asyncio.to_thread(sandbox.obstacle)
@@ -159,19 +164,33 @@ class LocalExecutor(Executor):
         run_tool = partial(self.run_tool, origin, workspace, spec)
         return Preparation(self._repository.pool.store, workspace.worktree, spec, run_tool)
 
-    async def _run_in_worktree(self, job: CommandJob, spec: WorktreeSpec) -> tuple[CommandOutcome, bool]:
+    def _sparing_the_checkout(self, job: CommandJob) -> list[str] | None:
+        """Return the words that make the job's writes to the checkout vanish, or None if there are none. It blocks."""
+        root, program, pool = self._repository.places.root, job.argv[0], self._repository.pool.directory
+        # A wrapper would report a missing program with an exit code that the program could have had too.
+        found = shutil.which(root / job.cwd / program if "/" in program else program, path=environ.get("PATH"))
+        return sandbox.sparing(root, pool.parent) if found else None
+
+    async def _run_in_worktree(
+        self, job: CommandJob, spec: WorktreeSpec, *, share: bool
+    ) -> tuple[CommandOutcome, bool]:
         """Lease and prepare a worktree, run the command in it, and release it.
 
-        Return the outcome, and whether another job may have changed a shared file that this one used.
+        Return the outcome, and whether another job may have changed a file that they `share` meanwhile.
         """
         workspace = await self._lease_and_set_up(job.origin, spec)
         try:
+            mirror = workspace.worktree.mirror
+            if not share:
+                await to_completion(mirror.unshare)
             preparation = self._preparation(job.origin, workspace, spec)
             await preparation.run()
             within = Confinement(workspace.path, spec.sandbox) if spec.sandbox else None
             async with self._loopback(spec.sandbox):
                 result = preparation.blocked or await self._run_in(job, workspace.path, workspace.environment(), within)
-            return await to_completion(preparation.outcome, result), bool(preparation.disturbed)
+            return await to_completion(preparation.outcome, result), bool(
+                await to_completion(mirror.written_while_shared)
+            )
         finally:
             workspace.release()
 
@@ -221,13 +240,19 @@ class LocalExecutor(Executor):
         return offline | let_in(environ, within.sandbox, secrets.set_variables())
 
     async def _run_in(
-        self, job: CommandJob, root: Path, variables: Mapping[str, str], within: Confinement | None = None
+        self,
+        job: CommandJob,
+        root: Path,
+        variables: Mapping[str, str],
+        within: Confinement | None = None,
+        wrapper: Sequence[str] = (),
     ) -> CommandResult:
         try:
             cwd = inside(root, job.cwd)
             own = {**variables, **job.weft_env, "PWD": str(cwd), **self._secrets.revealed(job.env)}
             async with asyncio.timeout(job.timeout):
-                return await self.spawn(job, cwd, {**self._inherited(within), **own}, within)
+                wrapped = replace(job, argv=(*wrapper, *job.argv))
+                return await self.spawn(wrapped, cwd, {**self._inherited(within), **own}, within)
         except TimeoutError:
             raise NoExitCode(
                 f"{quoted(job.argv)} did not end within {format_seconds(job.timeout)}, and was stopped.",
@@ -251,6 +276,7 @@ class LocalExecutor(Executor):
         # A reset keeps installed packages and build output, in which code that nobody has seen may have left anything.
         while _runs_unconfined(spec, worktree) and not (private_folder(worktree.path) / _CLEAN).exists():
             try:
+                worktree.mirror.drop_shared()
                 remove(worktree.path)
                 private_folder(worktree.path).mkdir(exist_ok=True)
                 (private_folder(worktree.path) / _CLEAN).touch()

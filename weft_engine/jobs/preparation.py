@@ -54,8 +54,6 @@ class Preparation:
 
     def __init__(self, store: ObjectStore, worktree: Worktree, spec: WorktreeSpec, run_tool: RunTool) -> None:
         self.blocked: CommandResult | None = None
-        # The files of packages that were written to in place while this worktree shared them with another.
-        self.disturbed: list[str] = []
         self._store, self._worktree, self._spec, self._run_tool = store, worktree, spec, run_tool
         self._changed: list[str] = []
         self._problems: list[_Problem] = []
@@ -90,9 +88,8 @@ class Preparation:
     def outcome(self, result: CommandResult) -> CommandOutcome:
         """Return the command's `result` with caveats, such as a failed build or stale build output. It blocks.
 
-        They are also added to its stderr if it failed, or passed on something outdated. This sets `disturbed`.
+        They are also added to its stderr if it failed, or passed on something outdated.
         """
-        self.disturbed = self._worktree.mirror.written_while_shared()
         problems = [*self._problems, *self._doubts()]
         told = (problem for problem in problems if result.exit_code or problem.outdated)
         stderr = result.stderr + "".join(f"\nweft: {each.sentence}\n{each.output}".rstrip() + "\n" for each in told)
@@ -206,7 +203,7 @@ class Preparation:
         return [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]
 
     def _doubts(self) -> Iterator[_Problem]:
-        """Yield reasons to doubt a command's result: stale build output, edited shared files, and files not copied.
+        """Yield reasons to doubt a command's result: stale build output, and files not copied.
 
         Call it after the command, since one such as `cargo test` or `make test` rebuilds by itself.
         """
@@ -216,8 +213,6 @@ class Preparation:
                 "If the command uses that, set worktree.build.",
                 outdated=True,
             )
-        if self.disturbed:
-            yield _Problem(f"A step wrote to {_named(self.disturbed)} in place, which steps beside it may have seen.")
         if too_large := self._worktree.mirror.too_large:
             yield _Problem(f"Worktrees did not get these ignored files, which are too large: {_named(too_large)}.")
 

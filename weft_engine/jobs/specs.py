@@ -77,8 +77,10 @@ class CommandJob:
     weft_env: dict[str, str] = field(default_factory=dict)
     # How many bytes to keep of each output stream.
     output_limit: int = limits.COMMAND_OUTPUT
-    # Whether the executor may run it a second time, if another job has disturbed the first.
+    # Whether a second run does no harm, even outside the sandbox.
     repeatable: bool = False
+    # Whether to run in the checkout and not in `worktree`, if the executor can throw away what it writes there.
+    prefers_checkout: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from __future__ import annotations
 import sys
 
 if sys.platform == "darwin":
-    from weft_engine.sandbox.seatbelt import OWN_LOOPBACK, can_nest, command, obstacle, offline, run
+    from weft_engine.sandbox.seatbelt import OWN_LOOPBACK, can_nest, command, obstacle, offline, run, sparing
 else:
-    from weft_engine.sandbox.bubblewrap import OWN_LOOPBACK, can_nest, command, obstacle, offline, run
+    from weft_engine.sandbox.bubblewrap import OWN_LOOPBACK, can_nest, command, obstacle, offline, run, sparing
 
-__all__ = ["OWN_LOOPBACK", "can_nest", "command", "obstacle", "offline", "run"]
+__all__ = ["OWN_LOOPBACK", "can_nest", "command", "obstacle", "offline", "run", "sparing"]

@@ -159,6 +159,17 @@ def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
     return [_program() or "bwrap", *_ISOLATION, *_SAME_DISK, *mounts.options(), "--"]
 
 
+def sparing(folder: Path, scratch: Path) -> list[str] | None:
+    """Return the words to put before a command so that it runs as the user, but its writes to `folder` are lost.
+
+    Return None if that cannot be had. It blocks, and tries it with a temporary folder in `scratch`.
+    """
+    if not ((program := _program()) and _has_overlays(program, folder, scratch)):
+        return None
+    mounts = _Mounts({folder: _throwaway(folder)})
+    return [program, "--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", *mounts.options(), "--"]
+
+
 def _program() -> str | None:
     """Find `bwrap` on the run's PATH, or return None. The command's own PATH may lead into the worktree."""
     folders = [entry for entry in environ.get("PATH", os.defpath).split(os.pathsep) if entry.startswith("/")]

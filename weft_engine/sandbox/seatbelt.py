@@ -79,6 +79,11 @@ def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
     return ["/usr/bin/false"]
 
 
+def sparing(folder: Path, scratch: Path) -> list[str] | None:
+    """Return None: Seatbelt can refuse a write, but cannot take one and throw it away."""
+    return None
+
+
 def options(policy: Policy) -> list[str]:
     """Return the arguments of `sandbox-exec` that enforce `policy`.
 

@@ -1,8 +1,9 @@
 """The step behind `ctx.baseline`: proof that a test command can judge patches, before any agent is paid to make one.
 
 It runs the command in a worktree with no patch, just as a check on a patch would. If that fails, the user's checkout
-shows whether the tests simply fail. If they do better there, the worktree lacks something: the step then looks for the
-least widening of the sandbox that helps and asks for it, or else stops the run.
+shows whether the tests simply fail, and what they write there is thrown away. If they do better there, the worktree
+lacks something: the step then looks for the least widening of the sandbox that helps and asks for it, or else stops
+the run.
 """
 
 from __future__ import annotations
@@ -99,12 +100,11 @@ class BaselineStep(CheckStep, CanGoStale):
         """
         tree = await self._repo.tree_with(live, ())
         trial = partial(self._in_worktree, live, tree)
-        there, here, left = await trial(Sandbox()), self._checkout, tree
+        there, here = await trial(Sandbox()), self._checkout
         if here is None and there:
             here = there
         elif here is None or difference(there, here) or missing_program(here):  # the user may have cured it since
-            here, seen = await self._execute(live, None)
-            left = seen.left or tree
+            here = await self._as_the_user(live, tree)
         if not there and (missing := missing_program(here)):
             raise _stop(f"{self._name} cannot run, in a worktree or in your checkout: {missing}", here, _INSTALL)
         if there and not here:
@@ -113,7 +113,7 @@ class BaselineStep(CheckStep, CanGoStale):
             if (there_again := await self._look_closer(live, sandbox, tree, there, here)) is None:
                 return None
             there = there_again
-        spec, seen = self._spec, Seen(tree, left)
+        spec, seen = self._spec, Seen(tree, tree)
         verdict = FirstVerdict(name=spec.name, subject=spec.subject, required=False, on=(), **verdict_of(there, seen))
         live.save_at_end(CheckMemo(check=verdict, unpatched=True))
         # Agents may have been given the checkout's output, and a different text would be paid for again.
@@ -157,6 +157,12 @@ class BaselineStep(CheckStep, CanGoStale):
     async def _in_worktree(self, live: LiveStep, tree: str, wider: Sandbox) -> CheckResult:
         """Run the tests on `tree`, with `wider` added to the sandbox. The user's own code needs no approval."""
         return await self._judge(self._jobs.run(live, self._command, self._timeout, tree=tree, on=OnPatches((), wider)))
+
+    async def _as_the_user(self, live: LiveStep, tree: str) -> CheckResult:
+        """Run the tests with no sandbox: in the checkout if their writes can be thrown away, or else in a worktree."""
+        on = OnPatches(sandbox=False)
+        running = self._jobs.run(live, self._command, self._timeout, tree=tree, on=on, prefers_checkout=True)
+        return await self._judge(running)
 
     async def _ask_for(self, live: LiveStep, wanted: Sandbox, output: str) -> None:
         """Widen this repository's sandbox if the user agrees. Otherwise stop the run."""

@@ -123,11 +123,13 @@ class Dispatcher:
         on: OnPatches = _NO_PATCHES,
         weft_env: Mapping[str, str] | None = None,
         output_limit: int = limits.COMMAND_OUTPUT,
+        prefers_checkout: bool = False,
     ) -> CommandResult:
         """Run `command` and return its result. Caveats about it are saved in the step's memo.
 
         With `tree`, it runs in a worktree of that tree, which has the patches `on`, after any approval that it needs.
         Otherwise it runs in the user's checkout. `weft_env` holds the variables that Weft adds to the command's own.
+        `prefers_checkout` is that of `CommandJob`.
         """
         worktree = replace(self.worktree(tree), sandbox=await self.authorize(live, command, on)) if tree else None
         job = CommandJob(
@@ -140,6 +142,7 @@ class Dispatcher:
             dict(weft_env or {}),
             output_limit,
             repeatable=live.call.step.repeatable,
+            prefers_checkout=prefers_checkout,
         )
         result = await self.executor.run(job)
         caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []

@@ -15,7 +15,8 @@ import shutil
 import stat
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -51,6 +52,11 @@ def in_package(path: str) -> bool:
     return bool(found) and not rest.startswith(".")
 
 
+def is_packaged(path: str, status: os.stat_result) -> bool:
+    """Whether worktrees share a file if they can: it is part of a package, or is large and lies among the packages."""
+    return in_package(path) or (status.st_size > _LARGEST_TEXT and f"/{PACKAGES}/" in f"/{path}")
+
+
 def version_of(status: os.stat_result) -> str:
     """Return a string that changes whenever the file is written to or replaced."""
     return f"{status.st_ino}-{status.st_ctime_ns}-{status.st_size}"
@@ -70,6 +76,35 @@ def prune_shared(shared: Path, *, dry_run: bool = False) -> int:
             if not dry_run:
                 file.unlink()
     return size
+
+
+@contextmanager
+def linking(shared: Path) -> Iterator[None]:
+    """Enter this to make or remove links to the `shared` copies, which moves their change times. Hold their lock."""
+    mark_written(shared)
+    try:
+        yield
+    finally:
+        shared.with_suffix(".linked").touch()
+
+
+def last_linked(shared: Path) -> int:
+    """Return the time at which `linking` last ended."""
+    with suppress(FileNotFoundError):
+        return shared.with_suffix(".linked").stat().st_ctime_ns
+    return 0
+
+
+def mark_written(shared: Path) -> None:
+    """Give a new modification time to each of the `shared` copies that a step has changed. Hold their lock.
+
+    No program can set a change time back, so this also brings to light a write that was undone or disguised.
+    """
+    linked = last_linked(shared)
+    with os.scandir(shared) as copies:
+        for copy in copies:
+            if copy.stat().st_ctime_ns > linked:
+                os.utime(copy)
 
 
 class Copier:
@@ -92,8 +127,7 @@ class Copier:
         if stat.S_ISLNK(status.st_mode):
             os.symlink(self._link_target(path), target)  # noqa: PTH211
             return False
-        large = status.st_size > _LARGEST_TEXT
-        packaged = in_package(path) or (large and f"/{PACKAGES}/" in f"/{path}")
+        large, packaged = status.st_size > _LARGEST_TEXT, is_packaged(path, status)
         if packaged and share and not self._clones and self._link_shared(source, target, status):
             return True
         yarn_map = path.endswith(_YARN_MAPS)

@@ -12,15 +12,26 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, mode_of, parents, remove
 from weft_engine.util.disk import replace_file
 from weft_engine.util.threads import Lock
-from weft_engine.worktrees.copying import Copier, content_stamp, in_package, prune_shared, version_of
+from weft_engine.worktrees.copying import (
+    Copier,
+    content_stamp,
+    in_package,
+    is_packaged,
+    last_linked,
+    linking,
+    mark_written,
+    prune_shared,
+    version_of,
+)
 from weft_engine.worktrees.ignored_listing import Entries, Listing, walk
 
 _SECOND = 10**9
@@ -116,15 +127,24 @@ class Mirror:
             self._save(manifest)
 
     def unshare(self) -> None:
-        """Give the worktree its own copy of each shared file, before an installer writes to them in place."""
+        """Give the worktree its own copy of each shared file, so that no other step sees or changes what it has."""
+        if not (paths := self._shared_files()):
+            return
         files = self._manifest.files
         copier = Copier(self.checkout, self.worktree, self.shared, self._manifest.newest or 0)
-        for path in [path for path, (_, _, shared) in files.items() if shared]:
-            (self.worktree / path).unlink(missing_ok=True)
+        self.drop_shared()
+        for path in paths:
             with suppress(FileNotFoundError):
                 copier.copy(path, (self.checkout / path).lstat(), share=False)
             files[path] = ("", "", False)  # so that the next lease shares it again
         self._save(self._manifest)
+
+    def drop_shared(self) -> None:
+        """Remove the worktree's links to shared files. Any other way of removing them counts as a step's write."""
+        if (paths := self._shared_files()) and is_directory(self.shared):
+            with self.lock(self.shared), linking(self.shared):
+                for path in filter(self._is_reachable, paths):
+                    remove(self.worktree / path)
 
     def withhold(self, is_denied: Callable[[str], bool]) -> None:
         """Remove the copies that `is_denied` is true of. Installed packages are not searched."""
@@ -142,6 +162,9 @@ class Mirror:
 
     def written_while_shared(self) -> list[str]:
         """The files that were written in place, here or in another worktree that has them too."""
+        if self._shared_files():
+            with self.lock(self.shared):
+                mark_written(self.shared)
         found, prefix = [], f"{self.worktree}/"
         for path, (_, stamp, shared) in self._manifest.files.items():
             with suppress(OSError):
@@ -159,11 +182,14 @@ class Mirror:
         """Return the lock to hold while making or removing copies in the folder `shared`."""
         return Lock(shared.with_name(f"{shared.name}.lock"))
 
+    def _shared_files(self) -> list[str]:
+        return [path for path, (_, _, shared) in self._manifest.files.items() if shared]
+
     def _remove_outdated(self, roots: set[str], wanted: Entries, tracked: set[str], new: _Manifest) -> Entries:
         """Note the copies that are still good in `new`, remove all else, and return what is then missing."""
         known, missing = self._manifest.files, dict(wanted)
         outermost = [root for root in roots if roots.isdisjoint(parents(root)) and self._is_reachable(root)]
-        spare_folders = []
+        spare_folders, outdated, linked = [], [], last_linked(self.shared)
         for path, status in walk(self.worktree, outermost):
             original = wanted.get(path)
             if path in tracked:
@@ -173,10 +199,13 @@ class Mirror:
                     missing.pop(path, None)
                 else:
                     spare_folders.append(path)
-            elif original and (was := known.get(path)) and _is_current(was, original, status):
+            elif original and (was := known.get(path)) and _is_current(was, original, status, linked):
                 new.files[path] = was
                 del missing[path]
             else:
+                outdated.append(path)
+        with linking(self.shared) if any(known[path][2] for path in outdated if path in known) else nullcontext():
+            for path in outdated:
                 (self.worktree / path).unlink(missing_ok=True)
         for path in reversed(spare_folders):
             with suppress(OSError):  # it holds a tracked file
@@ -184,8 +213,11 @@ class Mirror:
         return missing
 
     def _copy(self, missing: Entries, tracked: Collection[str], manifest: _Manifest, listed_at: int) -> None:
-        if not missing:
-            return
+        if missing:
+            with linking(self.shared) if any(starmap(is_packaged, missing.items())) else nullcontext():
+                self._copy_each(missing, tracked, manifest, listed_at)
+
+    def _copy_each(self, missing: Entries, tracked: Collection[str], manifest: _Manifest, listed_at: int) -> None:
         if manifest.newest is None:
             sources = (status.st_mtime_ns for _, status in walk(self.worktree, tracked))
             manifest.newest = min(sources, default=time.time_ns()) - 2 * _SECOND
@@ -233,9 +265,10 @@ def _inode(stamp: str) -> str:
     return stamp.partition("-")[0]
 
 
-def _is_current(record: tuple[str, str, bool], original: os.stat_result, copy: os.stat_result) -> bool:
+def _is_current(record: tuple[str, str, bool], original: os.stat_result, copy: os.stat_result, linked: int) -> bool:
     version, stamp, shared = record
-    return version == version_of(original) and stamp == _stamp(copy, shared)
+    unwritten = not shared or copy.st_ctime_ns <= linked
+    return unwritten and version == version_of(original) and stamp == _stamp(copy, shared)
 
 
 def _was_replaced(manifest: _Manifest, path: str, original: os.stat_result) -> bool:

@@ -93,6 +93,7 @@ def _reason_to_keep(slot: Slot, lock: Lock, used_before: float) -> str | None:
 def _remove(slot: Slot) -> None:
     """Delete a slot. Its record is emptied first and deleted last, so what a crash leaves is not trusted."""
     slot.clear()
+    slot.mirror.drop_shared()
     for file in slot.pool.records.glob(f"{slot.number}.*"):
         if file not in (slot.file("lock"), slot.file("json")):
             remove(file)
