@@ -92,6 +92,28 @@ async def test_no_read_or_review_puts_a_denied_file_in_a_prompt_or_the_journal(p
     assert (bool(stored), [content for content in stored if b"sesame" in content]) == (True, [])
 
 
+async def test_credentials_in_denied_files_are_masked_in_what_commands_and_checks_print(project):
+    settings = ["export API_KEY='sesame one'", "DB=pg://me:sesame-2@db/x", "STRIPE_SECRET=sesame3 # live"]
+    settings += ["MODE=development", "DB_PASSWORD=postgres", "TOKEN_TTL=86400000", "KEY_FILE=./config/local/app.pem"]
+    project.commit({".claude/settings.json": deny("Read(.env)", "Read(vault/**)"), ".gitignore": ".env\nvault\n"})
+    project.write(
+        {
+            ".env": "\ufeff" + "\r\n".join(settings),
+            "vault/a.json": '{"user": "someone", "client_secret": "sesame-4"}',
+            "vault/deep/id": "-----BEGIN KEY-----\nsesame5AAAAAAAAAAAAAAAAAAAAAAA\n-----END KEY-----\n",
+        }
+    )
+    code = """
+        made = await edit(ctx, "show", {"show.sh": "cat .env vault/a.json vault/deep/id; echo sesame-2 >&2; exit 1"})
+        checked = await ctx.check("tests", exec=["sh", "show.sh"], on=made)
+        await ctx.discard(made)
+        return checked.evidence, (await ctx.bash("cat .env")).stdout
+    """
+    result = await project.engine().run(source=source(code.replace("sesame-2", "sesame''-2")))
+    assert [text.count("<redacted>") for text in result.output] == [6, 3]
+    assert all("sesame" not in text and line in text for text in result.output for line in settings[3:])
+
+
 async def test_a_patch_that_breaks_a_rule_never_lands(project):
     project.commit({".claude/settings.json": deny("Edit(/ci/**)", "Read(*.log)", "Read(.env)"), ".env": "old"})
     code = """
@@ -101,9 +123,13 @@ async def test_a_patch_that_breaks_a_rule_never_lands(project):
     assert (await project.engine().run(source=source(code))).output == ["new.log"]
 
 
-async def test_the_calling_assistant_is_told_the_rules(project, chat):
-    project.write({".claude/settings.json": deny("Read(.env)")})
-    assert "Read(.env)" in str(chat.run(source("return await ask(ctx, 'Go.', provider='host')")))
+def test_the_calling_assistant_is_told_the_rules_and_a_run_keeps_those_of_its_folder(project):
+    project.write({".claude/settings.json": deny("Read(.env)"), "app/key": "sesame"})
+    project.write({"app/.claude/settings.local.json": deny("Read(./key)")})
+    chat = project.connect(project.root / "app")
+    asked = chat.run(source("await ask(ctx, 'Go.', provider='host')\nreturn (await ctx.fs.read('app/key')).content"))
+    assert "Read(.env), Read(./key) in app" in str(asked)
+    assert "denied by Read(./key)" in str(chat.answer(asked, {"value": "done"}))
 
 
 async def test_rules_that_cannot_be_parsed_stop_the_run(project, engine):

@@ -60,6 +60,16 @@ async def test_paid_overage_is_asked_about_once_and_waited_out_if_declined(proje
     assert any("billed" in caveat for caveat in done.caveats)
 
 
+async def test_one_request_learns_that_the_plan_is_used_up_and_a_later_run_makes_none(project, subscription, reset):
+    subscription.script(replace(DONE, headers=claude.plan(1, reset, "allowed"), lags=0.3))
+    engine, fan_out = project.engine(), source("return await asyncio.gather(*(ask(ctx, name) for name in 'abc'))")
+    for _ in range(2):
+        asked = await engine.run(source=fan_out)
+        assert ("beyond claude's plan" in asked.pending[0].question, len(subscription.requests)) == (True, 1)
+    done = await engine.answer(asked.run_id, asked.pending[0].id, {"approved": True})
+    assert (done.output, len(subscription.requests)) == (["done"] * 3, 4)
+
+
 @pytest.mark.parametrize(("used", "bought"), [(95, "false"), (100, "true")])
 async def test_codex_is_held_to_its_plan_too(project, codex, reset, used, bought):
     said = {"primary-used-percent": used, "primary-window-minutes": 300, "primary-reset-at": reset}

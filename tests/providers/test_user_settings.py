@@ -18,9 +18,10 @@ from tests.support import anthropic_api as claude_says
 from tests.support import openai_api as openai_says
 from tests.support.isolation import NOWHERE
 from tests.support.openai_api import CODEX_CONFIG
-from tests.support.project import source
+from tests.support.project import Project, source
 from tests.support.waits import until
-from weft_engine import UsageError
+from weft_engine import Engine, UsageError
+from weft_engine.config.places import all_worktrees
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.providers.codex.home import Home
 
@@ -214,6 +215,20 @@ async def test_keys_that_the_clients_keep_in_files_are_scrubbed_from_the_run(pro
     assert "in-the-compose-file" in stored
 
 
+async def test_each_key_that_the_helper_prints_is_scrubbed_and_only_claude_code_runs_it(project, home, anthropic):
+    del os.environ["ANTHROPIC_API_KEY"]
+    helper = f'echo "rotating-key-$$" | tee -a {project.root}/keys'
+    project.write({f"{home}/.claude/settings.json": json.dumps({"apiKeyHelper": helper})})
+    anthropic.script(*[claude_says.tool("Read", file_path="keys"), claude_says.output(value="done")] * 2)
+    code = "await ask(ctx, 'a')\nawait ask(ctx, 'b')\nreturn (await ctx.bash('cat keys')).stdout.split()"
+    result = await project.engine().run(source=source(code))
+
+    keys = (project.root / "keys").read_text().split()
+    assert {*keys} == {request.headers["x-api-key"] for request in anthropic.requests}
+    assert (result.output, keys[0] in anthropic.requests[1].tool_results[0]) == (["<redacted>"] * len(keys), True)
+    assert "rotating-key" not in "".join(p.read_text() for p in project.directory(result).rglob("*") if p.is_file())
+
+
 @pytest.fixture
 def keyring(home):
     """An unlocked keyring of this test's own, on a message bus of its own."""
@@ -264,3 +279,71 @@ async def test_with_no_login_for_claude_the_error_names_the_withheld_token_and_h
     project.write({".claude/settings.json": '{"apiKeyHelper": "echo not-the-users"}'})
     with pytest.raises(UsageError, match=r'CLAUDE_CODE_OAUTH_TOKEN.*"host"'):
         await ask(project, "provider='claude'")
+
+
+async def test_the_rules_of_the_folder_in_which_claude_starts_bind_every_agent(project, home, anthropic):
+    """There, the user's and the local rules also count from that folder."""
+    names = [f"{folder}{name}" for folder in ("", "app/") for name in ("shared", "local", "root", "mine/key", "open")]
+    rules = {"app/.claude/settings.json": "/shared", "app/.claude/settings.local.json": "local"}
+    rules |= {".claude/settings.local.json": "/root", f"{home}/.claude/settings.json": "./mine/key"}
+    project.commit(marked(*names))
+    project.write({path: json.dumps({"permissions": {"deny": [f"Read({rule})"]}}) for path, rule in rules.items()})
+    reads = claude_says.Reply([claude_says.tool("Read", file_path=str(project.root / n)).blocks[0] for n in names])
+    anthropic.script(reads, claude_says.text("done"))
+    plainly(CLAUDE, Project(project.root / "app"))
+    assert {name for name in marks(anthropic.requests[1]) if "app/" in name} == {"app/open"}
+
+    for run in (
+        lambda: ask(project, "cwd='app'"),
+        lambda: Engine(project.root / "app").run(source=source("return await ask(ctx, 'Go.')")),
+    ):
+        anthropic.script(reads, claude_says.output(value="done"))
+        assert (await run()).output == "done"
+        assert marks(anthropic.requests[1]) == {"shared", "local", "open", "app/open"}
+
+
+@pytest.mark.parametrize(("provider", "on_branch"), [("claude", None), ("codex", "work")])
+async def test_no_copy_of_a_denied_file_can_be_read(project, home, anthropic, codex, provider, on_branch):
+    """Copies are in linked worktrees, in another step's worktree, and in a snapshot from before it was ignored."""
+    project.commit(
+        marked("open") | {".claude/settings.json": '{"permissions": {"deny": ["Read(/top)", "Read(.env)"]}}'}
+    )
+    project.write({".git/info/exclude": "nested\n"} | marked("top"))
+    await project.engine().run(source=source("await ctx.discard(await edit(ctx, 'a', {'a': 'a'}))"))
+    blob = project.git("hash-object", "top")
+    project.write({".git/info/exclude": "nested\ntop\n.env\n"})
+    other = project.root.with_name("linked")
+    for place in (other, project.root / "nested"):
+        project.git("worktree", "add", "-q", "--detach", str(place))
+    pool = all_worktrees()
+    copies = [
+        other / "top",
+        other / "deep/.env",
+        project.root / "nested/top",
+        pool / "x/7/top",
+        project.root / "a/.env",
+    ]
+    project.write({str(path): "%%copy%%" for path in copies})
+    cat = f"cat open {' '.join(str(path) for path in copies)}"
+    look = (
+        f"{cat}; git cat-file -p {blob}; git --git-dir={project.root}/.git/weft/raw.git cat-file -p {blob}; git log -1"
+    )
+    project.commit({"look.sh": look}, "%%git-works%%")
+    if provider == "claude":
+        lines = ("sh look.sh", cat, "grep -r copy ../linked/", f"grep -r copy {other} {pool}")
+        reads = [claude_says.tool("Read", file_path=str(path)).blocks[0] for path in copies]
+        reads += [claude_says.tool("Bash", command=line).blocks[0] for line in lines]
+        reads += claude_says.tool("Grep", pattern="%%(copy|open)", output_mode="content").blocks
+        api, turn = anthropic, (claude_says.Reply(reads), claude_says.output(value="done"))
+    else:
+        api, turn = codex, (openai_says.shell("sh look.sh"), openai_says.output(value="done"))
+    api.script(*turn * 3)
+    code = f"""
+        await ask(ctx, 'Read.', provider={provider!r})
+        await ask(ctx, 'Read.', provider={provider!r}, on=(made := await edit(ctx, 'b', {{'b': 'b'}})))
+        await ctx.discard([made, await ctx.agent.detailed('Write.', schema=str, write=['**'], provider={provider!r})])
+    """
+    assert (await project.engine().run(source=source(code), on_branch=on_branch)).status == "complete"
+    seen = [marks(request) for request in api.requests[1::2]]
+    assert [each | {"git-works"} for each in seen] == [{"open", "git-works"}] * 3
+    assert "git-works" in seen[-1]

@@ -76,6 +76,12 @@ def claude_settings(project: Path | None = None) -> list[SettingsFile]:
     return _read(paths, json.loads)
 
 
+def claude_folder_settings(folder: Path) -> list[SettingsFile]:
+    """Read the settings files of a project's subfolder. Claude Code uses them only if it is started right there."""
+    names = ("settings.json", "settings.local.json")
+    return _read({folder / ".claude" / name: "project" for name in names}, json.loads)
+
+
 def claude_state_file() -> Path:
     """Return the path of `.claude.json`, which holds Claude Code's account state and the user's MCP servers."""
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
@@ -95,13 +101,33 @@ def codex_settings(project: Path | None = None) -> list[SettingsFile]:
     return _read(paths, tomllib.loads)
 
 
+def codex_folder_settings(project: Path, folder: Path) -> list[SettingsFile]:
+    """Read the further config files that Codex uses if it is started in a subfolder: all on the way down to it."""
+    below = (each for each in reversed((folder, *folder.parents)) if project in each.parents)
+    return _read({each / ".codex" / "config.toml": "project" for each in below}, tomllib.loads)
+
+
+def other_checkouts(project: Path) -> list[Path]:
+    """Return the repository's other working trees: the main one, and its linked worktrees."""
+    own = _git_directory(project)
+    common = own.parent.parent if own.parent.name == "worktrees" else own
+    found = [_main_checkout(project)]
+    for link in common.glob("worktrees/*/gitdir"):
+        with suppress(OSError):
+            found.append((link.parent / os.fsdecode(link.read_bytes()).strip()).parent.resolve())
+    return [path for path in found if path != project]
+
+
 def _main_checkout(project: Path) -> Path:
     """Return the checkout whose local settings apply: for a linked worktree, the one that it was made from."""
+    own = _git_directory(project)
+    return own.parents[2].resolve() if own.parts[-3:-1] == (".git", "worktrees") else project
+
+
+def _git_directory(project: Path) -> Path:
     with suppress(OSError):
-        own = project / os.fsdecode((project / ".git").read_bytes()).strip().removeprefix("gitdir: ")
-        if own.parts[-3:-1] == (".git", "worktrees"):
-            return own.parents[2].resolve()
-    return project
+        return project / os.fsdecode((project / ".git").read_bytes()).strip().removeprefix("gitdir: ")
+    return project / ".git"
 
 
 def _read(paths: dict[Path, Scope], parse: Callable[[str], object]) -> list[SettingsFile]:

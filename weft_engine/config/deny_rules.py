@@ -13,12 +13,21 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase, translate
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from weft_engine.config.clients import SettingsFile, claude_settings, codex_settings
-from weft_engine.config.places import origin_of
+from weft_engine.config.clients import (
+    SettingsFile,
+    claude_folder_settings,
+    claude_settings,
+    codex_folder_settings,
+    codex_settings,
+    other_checkouts,
+)
+from weft_engine.config.places import START_FOLDER, all_worktrees, origin_of
 from weft_engine.errors import HaltError, StepError
+from weft_engine.util.variables import environ
 
 Access = Literal["Read", "Edit"]
 Pattern = tuple[str, ...]
@@ -35,7 +44,7 @@ class Rule:
     """One deny rule, which is `written` that way in the settings file `source`.
 
     A `relative` rule is written like a `.gitignore` line. One that `excepts` starts with `!`, and cancels earlier
-    relative rules of the same file for the paths that it matches.
+    relative rules of the same file for the paths that it matches. A rule with a `folder` counts from that subfolder.
     """
 
     access: Access
@@ -44,6 +53,7 @@ class Rule:
     source: Path
     relative: bool = False
     excepts: bool = False
+    folder: str = ""
 
     def __str__(self) -> str:
         return f"{self.written} in {self.source}"
@@ -52,27 +62,49 @@ class Rule:
 class DenyRules:
     """The deny rules for the checkout `project`. They also apply in `copy`, a worktree made from it.
 
+    They are those of a client that is started at the root, in the folder in which the run was started, or in `folder`.
+
     rules = DenyRules(root)
     if rule := rules.against("Read", ".env"):
         print(f"It is denied by {rule}.")
     """
 
-    def __init__(self, project: str | Path, copy: str | Path | None = None) -> None:
+    def __init__(self, project: str | Path, copy: str | Path | None = None, folder: str = "") -> None:
         self.project = Path(os.path.realpath(project))
         self.copy = Path(os.path.realpath(copy)) if copy else self.project
-        claude, codex = claude_settings(self.project), codex_settings(self.project)
-        for file in (*claude, *codex):
-            if file.problem and "deny" in file.text:
-                raise HaltError(
-                    f"{file.path} cannot be parsed, so its deny rules could not be kept: {file.problem}.",
-                    "Correct the file, then resume the run.",
-                )
         origin = origin_of(self.project)
+        claude, codex = _parsed(claude_settings(self.project)), _parsed(codex_settings(self.project))
         self.rules = [rule for file in claude for rule in _claude_rules(file, origin)]
         self.rules += _codex_rules(codex, origin)
+        # Claude Code's settings files in those subfolders.
+        self.folder_settings: list[SettingsFile] = []
+        for name in filter(None, dict.fromkeys((environ.get(START_FOLDER), folder))):
+            if origin in (start := Path(os.path.realpath(origin / name))).parents:
+                self._add_folder(origin, start, claude, codex)
         if origin != self.project:  # the checkout of an `on_branch` run, where the same files are denied
             twins = ((rule, rest) for rule in self.rules for rest in _relative_to(rule.pattern, origin.parts[1:]))
             self.rules += [replace(rule, pattern=(*_literal(self.project), *rest)) for rule, rest in twins]
+
+    def _add_folder(self, root: Path, start: Path, claude: list[SettingsFile], codex: list[SettingsFile]) -> None:
+        """Add the rules of a client that is started in the subfolder `start`.
+
+        Besides that folder's own, they are those of all other files but the shared one at the root, counted from there.
+        """
+        own = _parsed(claude_folder_settings(start))
+        self.folder_settings += own
+        others = (file for file in claude if file.path != root / ".claude" / "settings.json")
+        moved = (rule for file in others for rule in _claude_rules(file, start))
+        rules = [rule for rule in moved if rule.pattern[: len(start.parts)] != (*_literal(start), _ANY_DEPTH)]
+        rules += (rule for file in own for rule in _claude_rules(file, start))
+        rules += _codex_rules([*codex, *_parsed(codex_folder_settings(root, start))], start)
+        folder = start.relative_to(root).as_posix()
+        self.rules += [replace(rule, folder=folder) for rule in rules if rule not in self.rules]
+
+    @cached_property
+    def other_checkouts(self) -> list[Path]:
+        """The repository's other working trees, where the same files may not be read. Weft's own are left out."""
+        wefts = all_worktrees().resolve()
+        return [path for path in other_checkouts(self.project) if not path.is_relative_to(wefts)]
 
     def against(self, access: Access, path: str | Path) -> Rule | None:
         """Return the rule, if any, that forbids this access to `path` (relative to `copy`) or to its link target."""
@@ -83,19 +115,34 @@ class DenyRules:
             original = (
                 self.project / spelling.relative_to(self.copy) if spelling.is_relative_to(self.copy) else spelling
             )
-            if rule := self._against(access, original.parts[1:]):
+            if rule := self._against(access, original.parts[1:]) or self._in_other_checkout(original):
                 return rule
         return None
+
+    def _in_other_checkout(self, path: Path) -> Rule | None:
+        """If `path` is in another checkout, return the rule on reading that covers the project's version of it."""
+        roots = (root for root in (self.project, *self.other_checkouts) if path.is_relative_to(root))
+        root = max(roots, key=lambda root: len(root.parts), default=self.project)
+        if root == self.project:
+            return None
+        return self._against("Read", (self.project / path.relative_to(root)).parts[1:])
 
     def require(self, access: Access, path: str) -> None:
         """Fail the step if a rule forbids this access to `path`."""
         if rule := self.against(access, path):
             raise StepError(f"{path} is denied by {rule}.", "Leave that file out, or change the rule.", code="denied")
 
-    def in_copy(self, rule: Rule) -> list[Pattern]:
-        """Return absolute patterns for what `rule` covers in the worktree `copy`."""
-        rests = _relative_to(rule.pattern, self.project.parts[1:])
-        return [(*_literal(self.copy), *rest) for rest in sorted(rests)]
+    def within(self, rule: Rule, *checkouts: Path) -> list[Pattern]:
+        """Return absolute patterns for what `rule` covers in these copies of the project."""
+        rests = sorted(_relative_to(rule.pattern, self.project.parts[1:]))
+        return [(*_literal(checkout), *rest) for checkout in checkouts for rest in rests]
+
+    def in_nested_checkouts(self, rule: Rule) -> list[Pattern]:
+        """Return what a rule on reading covers in the other checkouts within the project, unless it does so anyway."""
+        by_name = _relative_to(rule.pattern, self.project.parts[1:]) == {(_ANY_DEPTH, *rule.pattern[-1:])}
+        if by_name or rule.access != "Read":
+            return []
+        return self.within(rule, *(path for path in self.other_checkouts if path.is_relative_to(self.project)))
 
     def globs_in_project(self, access: Access) -> list[str]:
         """Globs that count from the project's root, and match at least all that is denied there."""
@@ -103,19 +150,22 @@ class DenyRules:
         rests = {rest for rule in rules for rest in _relative_to(rule.pattern, self.project.parts[1:])}
         return sorted("/".join(rest) or _ANY_DEPTH for rest in rests)
 
-    def existing(self, access: Access) -> list[Path]:
+    def existing(self, access: Access, *, outside: bool = True) -> list[Path]:
         """List the denied files and folders that exist now, for a sandbox that accepts only paths. This blocks.
 
-        Outside the project, `**` is not searched recursively: it is tried as no folder, and as the home directory.
+        Outside the checkouts, `**` is not searched recursively: it is tried as no folder, and as the home directory.
+        Without `outside`, only the project is searched, though a link in it may lead elsewhere.
         """
         rules = [rule for rule in self.rules if rule.access == access and not rule.excepts]
-        patterns = {pattern for rule in rules for pattern in (rule.pattern, *self.in_copy(rule))}
+        roots = {self.project, self.copy, *(self.other_checkouts if rules and outside and access == "Read" else ())}
+        patterns = {pattern for rule in rules for pattern in (rule.pattern, *self.within(rule, *roots))}
         shallow = {tuple(part for part in pattern if part != _ANY_DEPTH) for pattern in patterns}
         shallow |= {(*_literal(Path.home()), *pattern[1:]) for pattern in patterns if pattern[:1] == (_ANY_DEPTH,)}
         spelled = ("/" + "/".join(pattern).replace(_ANY_DEPTH, "*") for pattern in shallow)
         found = [path for each in spelled for path in glob.glob(each, include_hidden=True)]  # noqa: PTH207
-        deep = [pattern for rule in rules for pattern in self.in_copy(rule) if _ANY_DEPTH in pattern]
-        for root in {self.project, self.copy} if deep else ():
+        found = [path for path in found if outside or Path(path).is_relative_to(self.project)]
+        deep = [pattern for rule in rules for pattern in self.within(rule, self.copy) if _ANY_DEPTH in pattern]
+        for root in roots if deep else ():
             found += self._search(root, access, [pattern[-1] for pattern in deep])
         return sorted({Path(os.path.realpath(p)) for p in found if os.path.exists(p) and self.against(access, p)})  # noqa: PTH110
 
@@ -146,6 +196,17 @@ class DenyRules:
             if standing:
                 return standing[0]
         return self._against("Read", names) if access == "Edit" else None  # what may not be read may not be edited
+
+
+def _parsed(files: list[SettingsFile]) -> list[SettingsFile]:
+    """Return `files`, or stop the run if one with deny rules cannot be parsed."""
+    for file in files:
+        if file.problem and "deny" in file.text:
+            raise HaltError(
+                f"{file.path} cannot be parsed, so its deny rules could not be kept: {file.problem}.",
+                "Correct the file, then resume the run.",
+            )
+    return files
 
 
 def _match_positions(pattern: Pattern, names: Sequence[str]) -> Iterator[set[int]]:

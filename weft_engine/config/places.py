@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from weft_engine.util.json_data import digest, printable
 
 # Ends the name of the folder that has the checkouts of a repository's `on_branch` runs.
 RUN_CHECKOUTS = ".runs"
+# The variable that has the folder of the project in which the current run was started, unless that is the root.
+START_FOLDER = "WEFT_START_FOLDER"
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,12 @@ class Places:
     """The directories of one project.
 
     `root` is its working tree, or a plain directory. `home` is where Weft stores its runs, usually `.git/weft`.
+    `folder` is where in `root` the caller stands, or "".
     """
 
     root: Path
     home: Path
+    folder: str = field(default="", compare=False, kw_only=True)
 
     @property
     def runs(self) -> Path:
@@ -30,7 +34,7 @@ class Places:
     @property
     def worktrees(self) -> Path:
         """The default folder for pooled worktrees. It is outside `home`, since agents refuse to edit under `.git`."""
-        return state_directory() / "worktrees" / digest(printable(str(self.home)))
+        return all_worktrees() / digest(printable(str(self.home)))
 
     @property
     def workflows(self) -> Path:
@@ -58,6 +62,11 @@ def origin_of(root: Path) -> Path:
     if root.parent.name.endswith(RUN_CHECKOUTS) and origin_file(root).is_file():
         return Path(os.fsdecode(origin_file(root).read_bytes()))
     return root
+
+
+def all_worktrees() -> Path:
+    """Return the folder with the pooled worktrees and the runs' own checkouts of all repositories."""
+    return state_directory() / "worktrees"
 
 
 def user_directory() -> Path:

@@ -36,7 +36,8 @@ def locate(directory: Path) -> Places:
             raise UsageError(f"Weft cannot work in {directory}: {error.message}") from None
         return Places(directory, state_directory() / "projects" / digest(os.fsencode(directory).hex()))
     root, common = (Path(os.fsdecode(line)) for line in output.splitlines())
-    return Places(root, common / "weft")
+    folder = directory.relative_to(root).as_posix() if root in directory.parents else ""
+    return Places(root, common / "weft", folder=printable(folder))
 
 
 def link_runs(places: Places) -> None:

@@ -21,6 +21,7 @@ from weft_engine.files.reading import inside
 from weft_engine.git.patches.tree_diff import between
 from weft_engine.git.paths import remove
 from weft_engine.git.store.indexes import Index
+from weft_engine.jobs.denied_values import DeniedValues
 from weft_engine.jobs.preparation import Preparation
 from weft_engine.jobs.protocol import CommandOutcome, Executor, NoExitCode
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec, quoted
@@ -78,6 +79,7 @@ class LocalExecutor(Executor):
         self._repository = repository
         self._providers = providers
         self._secrets = secrets
+        self._denied_values = DeniedValues(repository.places.root)
 
     async def run(self, job: CommandJob) -> CommandResult:
         root, spec = self._repository.places.root, job.worktree
@@ -140,10 +142,13 @@ class LocalExecutor(Executor):
 
         With `within`, it runs in that sandbox. The test harness replaces this.
         """
+        await self._denied_values.refresh()
         if within is None:
-            return await run_command(job.argv, cwd, env, job.output_limit)
-        policy = await to_completion(self._policy, within)
-        return await sandbox.run(policy, job.argv, cwd, env, job.output_limit)
+            result = await run_command(job.argv, cwd, env, job.output_limit)
+        else:
+            policy = await to_completion(self._policy, within)
+            result = await sandbox.run(policy, job.argv, cwd, env, job.output_limit)
+        return self._denied_values.masked(result)
 
     async def run_tool(
         self, origin: Origin, workspace: LocalWorkspace, spec: WorktreeSpec, command: ProjectCommand

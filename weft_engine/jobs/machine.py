@@ -22,6 +22,7 @@ from pathlib import Path
 from weft_engine.config.places import state_directory
 from weft_engine.util.disk import replace_file, try_lock
 from weft_engine.util.threads import Lock
+from weft_engine.values.budgets import PlanUsage, PlanWindow
 
 _LEDGER = "ledger.json"
 _POLL = 0.1
@@ -199,11 +200,23 @@ class UsageLimit:
     text: str
 
 
+@dataclass(frozen=True)
+class PlanReport:
+    """Where a subscription stood at the time `heard_at`."""
+
+    heard_at: float
+    plan: PlanUsage
+
+
 class SharedLimit:
-    """The latest usage limit that any run has met on one account. Failing to share it costs only a refused request."""
+    """The latest usage limit that any run has met on one account, and the latest report of its plan.
+
+    Failing to share them costs only one request.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file
+        self._plan_file = file.with_suffix(".plan")
 
     def read(self) -> UsageLimit | None:
         """Return the limit, which may have passed."""
@@ -215,11 +228,26 @@ class SharedLimit:
 
     def publish(self, limit: UsageLimit) -> None:
         """Tell the other runs."""
-        with suppress(OSError):
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            replace_file(self._file, json.dumps(astuple(limit)).encode(), durable=False)
+        _share(self._file, limit)
+
+    def read_plan(self) -> PlanReport | None:
+        """Return the latest report of the plan, which may be old."""
+        with suppress(OSError, ValueError, TypeError):
+            heard_at, (windows, overage) = json.loads(self._plan_file.read_bytes())
+            return PlanReport(heard_at, PlanUsage(tuple(PlanWindow(*window) for window in windows), overage))
+        return None
+
+    def publish_plan(self, report: PlanReport) -> None:
+        """Tell the other runs, and later ones."""
+        _share(self._plan_file, report)
 
     def lift(self) -> None:
         """Forget the limit, since the vendor answers again."""
         with suppress(OSError):
             self._file.unlink()
+
+
+def _share(file: Path, news: UsageLimit | PlanReport) -> None:
+    with suppress(OSError):
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(file, json.dumps(astuple(news)).encode(), durable=False)

@@ -48,7 +48,7 @@ class Journal(Reader):
         position = event["n"] = self.state.position + 1
         event["at"] = self.clock.now()
         line, fields = to_json(event), cast("JsonObject", event)
-        if self.secrets.found_in(line):  # replies and reports are made from the journal, so this covers them too
+        if self.secrets.would_scrub(line):  # replies and reports are made from the journal, so this covers them too
             fields.update({name: self.secrets.scrub(fields[name]) for name in _TEXT_FIELDS if name in fields})
             line = to_json(event)
         try:

@@ -58,7 +58,7 @@ class Assembler:
         state, places, config = journal.state, self.places, self.config
         accounts = [provider.account for provider in self.providers.loaded.values()]
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
-        journal.secrets.hide(self.providers.secrets.values)
+        self.providers.hide_keys(journal.secrets)
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
         services = Services(journal, places, config, self.providers, self.world, self.executor, self.alarm)
         services.checkout = self.checkout

@@ -97,7 +97,7 @@ class Engine:
         instead to run that. `input` holds the workflow's arguments.
         """
         options, function = start_options(workflow, input, source, budget, base_ref)
-        options = replace(options, on_branch=on_branch)
+        options = replace(options, on_branch=on_branch, folder=self._launcher.places.folder)
         launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, options, function), new=True)
         return await launched.result()
 
@@ -261,7 +261,7 @@ class Engine:
         """Take the run's lock and set it going. A `new` run that fails to launch is removed again."""
         supervisor = _LibrarySupervisor(self._launcher, self._lock(storage), self._keepers_home, self._leave)
         try:
-            run = supervisor.launch(begin, waking=waking)
+            run = supervisor.launch(begin, waking=waking, folder=self._launcher.places.folder)
         except BaseException:
             storage.release()
             if new:
@@ -304,7 +304,7 @@ class _LibrarySupervisor(Supervisor):
         super().__init__(launcher, storage, lambda: home)
         self._leave = leave
 
-    def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
+    def apply_variables(self, variables: dict[str, str]) -> AbstractContextManager[None]:
         return using(variables)  # `os.environ` belongs to the caller's program
 
     def on_launch(self, run: Run, environment: RunEnvironment) -> None:

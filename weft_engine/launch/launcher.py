@@ -104,6 +104,7 @@ class Launcher:
                 "stash": found.stash,
                 "baselines": True,
                 "on_branch": on_branch,
+                "folder": options.folder,
             }
             if options.branch and not on_branch:
                 event["branch"] = options.branch

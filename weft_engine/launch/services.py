@@ -60,7 +60,7 @@ class Services:
         share = MachinePlaces(self._machine, config.machine, journal.state.run_id) if self._machine else None
         self.admission: Admission = RunAdmission(config.concurrency, share)
         self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets))
-        self.vendors = Vendors(journal, config, self.admission, self._shared_limit)
+        self.vendors = Vendors(journal, config, self.admission, self._shared_limit, providers.billing)
         # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.
         self.obstacle: Callable[[], Obstacle | None] = lambda: None
         # The run's own checkout, if it has one.

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from weft_engine.config.places import START_FOLDER
 from weft_engine.errors import JournalError
 from weft_engine.journal.events import Event
 from weft_engine.journal.store import RunStorage
@@ -50,15 +51,19 @@ class Supervisor(ABC):
         journal.listeners.append(self.on_event)
         return journal
 
-    def launch(self, begin: Callable[[Journal], Run], *, waking: bool = False) -> Run:
+    def launch(self, begin: Callable[[Journal], Run], *, waking: bool = False, folder: str = "") -> Run:
         """Launch the run that `begin` makes with `Launcher.start`, `resume` or `wake`.
 
         When `waking`, the run gets back the variables that it began with. Otherwise it gets those of this process.
+        `folder` is that of a new run's `StartOptions`.
         """
         with collector_paused():
             root = self.launcher.places_of(self.journal.state).root
             environment = RunEnvironment(self.journal, self._keepers_home, root, waking=waking)
-            with self.apply_variables(environment.variables, waking=waking):
+            variables = {name: value for name, value in environment.variables.items() if name != START_FOLDER}
+            if folder := self.journal.state.created.get("folder", "") if self.journal.state.position else folder:
+                variables[START_FOLDER] = folder
+            with self.apply_variables(variables):
                 self.run = run = begin(self.journal)
                 environment.attach()
                 run.hold_on(lambda: environment.obstacle or self.obstacle())
@@ -98,7 +103,7 @@ class Supervisor(ABC):
         write_projections(self.journal, self.journal.state.status, self.storage.stamp())
 
     @abstractmethod
-    def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
+    def apply_variables(self, variables: dict[str, str]) -> AbstractContextManager[None]:
         """Make `variables` the environment of the block, and of the tasks that it starts."""
 
     @abstractmethod

@@ -42,7 +42,7 @@ def scope(request: AgentRequest) -> str:
 
 def prohibitions(denied: DenyRules) -> str:
     """Return the deny rules in words, or "". For an agent with no sandbox, nothing else enforces them on reads."""
-    rules = ", ".join(dict.fromkeys(rule.written for rule in denied.rules))
+    rules = ", ".join(dict.fromkeys(rule.written + (rule.folder and f" in {rule.folder}") for rule in denied.rules))
     return rules and (
         f"The user's settings deny these: {rules}. Do not get at such files in any other way, git included. "
         "If a diff fails on one, name the paths that you want a diff of."

@@ -1,4 +1,4 @@
-"""Denied files that git still holds, and what a sandbox must hide so that git cannot print them.
+"""Denied files that git or Weft still holds, and what a sandbox must hide so that an agent cannot print them.
 
 Hiding the file itself is not enough. `git show` and `git log -p` print it from git's objects, and so does a plain
 `git diff`, to which a hidden file looks emptied. A pack file cannot be hidden in part, so all the objects are hidden.
@@ -8,14 +8,20 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from weft_engine.config.deny_rules import DenyRules
+from weft_engine.config.places import RUN_CHECKOUTS, all_worktrees, origin_of
 from weft_engine.errors import StepError
+from weft_engine.git.discovery import locate
+from weft_engine.git.store.object_files import as_lines
+from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git
 from weft_engine.util.json_data import printable
+from weft_engine.worktrees.slots import outer_folder
 
 _SEARCH_SECONDS = 60
 # The agents of a fan-out start together, and share one search.
@@ -43,15 +49,40 @@ class HiddenHistory:
         )
 
 
+def wefts_copies(denied: DenyRules, *, reopens: bool) -> list[Path]:
+    """Return what to hide of Weft's worktrees, snapshots and runs, since denied files may be there. It blocks.
+
+    Other steps fill their worktrees while this agent works. So their folder is hidden whole, if the sandbox `reopens`
+    the agent's own worktree within it.
+    """
+    if not (_pathspecs(denied) and (denied.project / ".git").exists()):
+        return []
+    home, worktrees = locate(denied.project).home, all_worktrees().resolve()
+    worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if origin_of(denied.project) != denied.project:  # the pool lies beside a run's own checkout, and may not exist yet
+        (worktrees / denied.project.parent.name.removesuffix(RUN_CHECKOUTS)).mkdir(mode=0o700, exist_ok=True)
+    needed = {denied.project} if reopens else {denied.project, outer_folder(denied.copy)}
+    # Git in a worktree needs Weft's other objects.
+    stored = [home / "raw.git"] if denied.copy == denied.project else _snapshotted(denied, home)
+    return [path.resolve() for path in (*_without(worktrees, needed), home / "runs", *stored) if path.exists()]
+
+
+def _without(folder: Path, needed: set[Path]) -> Iterator[Path]:
+    """Yield the fewest folders that cover `folder`, but none of the paths in `needed`."""
+    if not any(path.is_relative_to(folder) for path in needed):
+        yield folder
+    elif folder not in needed:
+        for inner in sorted(filter(Path.is_dir, folder.iterdir())):
+            yield from _without(inner, needed)
+
+
 def hidden_history(denied: DenyRules) -> HiddenHistory | None:
     """Return the folders of git objects to hide from an agent, if it could read a denied file through git.
 
     Return None if git holds no denied file, in the index or in any commit. It blocks.
     """
-    globs = denied.globs_in_project("Read")
-    if not (globs and (denied.project / ".git").exists()):
+    if not ((pathspecs := _pathspecs(denied)) and (denied.project / ".git").exists()):
         return None
-    pathspecs = tuple(f":(glob,icase){glob}{below}" for glob in globs for below in ("", "/**"))
     git = Git(denied.project)
     # A worktree's index also has the files that are untracked in the user's checkout.
     tracked = Git(denied.copy).fields("ls-files", "-z", "--recurse-submodules", "--", *pathspecs)
@@ -64,6 +95,26 @@ def hidden_history(denied: DenyRules) -> HiddenHistory | None:
     return (
         HiddenHistory(_object_folders(denied), f"git could print the denied file {printable(path)}") if path else None
     )
+
+
+def _pathspecs(denied: DenyRules) -> tuple[str, ...]:
+    return tuple(f":(glob,icase){glob}{below}" for glob in denied.globs_in_project("Read") for below in ("", "/**"))
+
+
+def _snapshotted(denied: DenyRules, home: Path) -> list[Path]:
+    """Return the object files in Weft's store that hold a denied file, as it was in any snapshot.
+
+    Content that only Weft has is never packed. A file that was untracked at the time may since be ignored or gone.
+    """
+    store = ObjectStore.open(denied.project, home)
+    trees = {*store.pins.roots(), *(file.name for file in store.objects.kept.glob("*"))}
+    walk = ("rev-list", "--objects", "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
+    listed = store.raw().run(*walk, "--", *_pathspecs(denied), stdin=as_lines(trees))
+    rows = (row.partition(" ") for row in os.fsdecode(listed).splitlines())
+    names = {name for name, _, path in rows if path and denied.against("Read", path)}
+    if names:  # an open file may have the same content
+        names.difference_update(Git(denied.copy).text("ls-tree", "-rt", "HEAD").split())
+    return [store.objects.own / name[:2] / name[2:] for name in sorted(names)]
 
 
 def _first_denied(denied: DenyRules, paths: list[str]) -> str | None:

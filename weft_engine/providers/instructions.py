@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.clients import claude_directory, claude_settings
-from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util.globs import from_gitignore, matching
@@ -50,7 +49,7 @@ class Instructions:
         *,
         outside: bool = False,
     ) -> None:
-        self.denied = denied = DenyRules(request.project or request.cwd, request.cwd)
+        self.denied = denied = request.deny_rules()
         self._root, self._project = denied.copy, denied.project
         self._prompt = request.prompt
         self._folder = request.folder

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import HaltError, reject_unknown, require_text
 from weft_engine.util.json_data import Json, JsonObject, printable
 from weft_engine.values.budgets import PlanUsage, Usage
@@ -99,6 +100,10 @@ class AgentRequest:
     def start(self) -> str:
         """The whole path of the folder in which the agent starts."""
         return str(Path(self.cwd, self.folder))
+
+    def deny_rules(self) -> DenyRules:
+        """Read the user's deny rules that bind this agent."""
+        return DenyRules(self.project or self.cwd, self.cwd, self.folder)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from weft_engine.providers.mock import MockProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.protocol import AgentRequest, Provider
 from weft_engine.util.json_data import digest
+from weft_engine.util.secrets import Scrubber
 from weft_engine.util.variables import environ
 
 OTHER = "other"
@@ -62,6 +63,13 @@ class Providers:
         self.loaded.update(extra)
         for name in settings:
             self.get(name, "provider in your config")
+
+    def hide_keys(self, secrets: Scrubber) -> None:
+        """Have `secrets` scrub the keys in the clients' files, and from now on those that an `apiKeyHelper` prints."""
+        secrets.hide(self.secrets.values)
+        for provider in self.loaded.values():
+            if isinstance(provider, ClaudeProvider):
+                provider.helper_keys.hide = secrets.hide
 
     def settings(self, name: str) -> ProviderSettings:
         """Return the user's settings for a provider, or the defaults."""

@@ -91,6 +91,7 @@ async def _start(places: Places, schedule: Schedule, run: FileRun) -> None:
         budget=schedule.budget,
         client=schedule.provider,
         branch=schedule.branch,
+        folder=schedule.folder,
         on_branch=schedule.on_branch
         and free_branch_name(places.root, schedule.on_branch, datetime.now(zone(schedule.tz))),
     )

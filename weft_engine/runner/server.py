@@ -158,9 +158,8 @@ class Runner(Supervisor):
             if not (self.run and self.run.execution.closing):  # then it is the runner that leaves
                 self._attend()
 
-    def apply_variables(self, variables: dict[str, str], *, waking: bool) -> AbstractContextManager[None]:
-        if waking:  # otherwise this process was started with them
-            replace_environment(variables)
+    def apply_variables(self, variables: dict[str, str]) -> AbstractContextManager[None]:
+        replace_environment(variables)
         return nullcontext()
 
     def on_launch(self, run: Run, environment: RunEnvironment) -> None:
@@ -225,7 +224,7 @@ class Runner(Supervisor):
             await self._leave_to_next_runner(self.run)
         if command["op"] == "start":
             options, message_id = StartOptions(**command["order"]), command["id"]
-            self.launch(lambda journal: self.launcher.start(journal, options, message=message_id))
+            self.launch(partial(self.launcher.start, options=options, message=message_id), folder=options.folder)
         elif command["op"] == "resume":
             await self._resume(command)
         elif command["op"] == "answer":

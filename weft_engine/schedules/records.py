@@ -40,7 +40,7 @@ class Schedule:
     """A workflow that is started whenever `cron` is due. `due` is the next such time.
 
     `provider` is the default provider, if that was chosen for its login. `run_id` is the latest run that started.
-    `root`, `home`, `checkout` and `branch` say where it was added. A schedule from 0.1 has only `root`.
+    `root`, `home`, `checkout`, `branch` and `folder` say where it was added. A schedule from 0.1 has only `root`.
     With `on_branch`, each run works on a new branch whose name starts with that.
     """
 
@@ -62,6 +62,7 @@ class Schedule:
     checkout: str | None = None
     branch: str | None = None
     on_branch: str | None = None
+    folder: str = ""
 
     @property
     def wakes_at(self) -> float:

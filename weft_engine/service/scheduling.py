@@ -128,6 +128,7 @@ async def add_schedule(
         checkout=checkout_name(places.root),
         branch=Head(places.root).branch() or None,
         on_branch=on_branch,
+        folder=places.folder,
     )
     schedules = Schedules(places.home)
     schedules.make_folder()

@@ -93,7 +93,7 @@ class Service:
             raise UsageError(f"{self.places.root} has been deleted or moved.", "Start Weft again where it is now.")
         self.ensure_waker()
         run = self._store.create()
-        await self._begin(run, {"op": "start", "order": asdict(options)})
+        await self._begin(run, {"op": "start", "order": asdict(replace(options, folder=self.places.folder))})
         if not options.on_branch:
             link_runs(self.places)
         return await self._reply(caller, run, wait_seconds, first=True)

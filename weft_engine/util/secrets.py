@@ -51,6 +51,8 @@ class Scrubber:
         self._forms: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
         self._needles: list[bytes] = []
+        # The values given to `hide`, each with its forms as they are written in JSON.
+        self._hidden: dict[str, set[bytes]] = {}
 
     def watch(self, names: Iterable[str]) -> None:
         """Treat the values of these environment variables as secrets from now on."""
@@ -62,8 +64,13 @@ class Scrubber:
 
     def hide(self, values: Iterable[str]) -> None:
         """Scrub these values too. They are in no variable, so unlike a watched secret they can never be put back."""
-        for value in values:
-            self._add([form for form in _forms(printable(value)) if len(form) >= _SHORTEST])
+        added = []
+        for value in set(values).difference(self._hidden):
+            forms = [form for form in _forms(printable(value)) if len(form) >= _SHORTEST <= len(value)]
+            self._hidden[value] = {json.dumps(form, ensure_ascii=False)[1:-1].encode() for form in forms}
+            added += forms
+        if added:
+            self._add(added)
 
     def _add(self, forms: list[str]) -> None:
         self._forms.update(forms)
@@ -84,6 +91,10 @@ class Scrubber:
     def found_in(self, content: bytes) -> bool:
         """Return True if a watched secret is in `content`, either as raw bytes or inside a JSON string."""
         return any(map(content.__contains__, self._needles))
+
+    def would_scrub(self, serialized: bytes) -> bool:
+        """Return True if this JSON text has a watched secret, or a value that was given to `hide`."""
+        return self.found_in(serialized) or any(form in serialized for forms in self._hidden.values() for form in forms)
 
     def scrub(self, value: Json) -> Json:
         """Return a JSON value with every secret in it replaced by `<redacted>`."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.claude import account
+from weft_engine.providers.claude.key_helper import HelperKeys
 from weft_engine.providers.claude.pool import ProcessPool
 from weft_engine.providers.claude.sharing import SharedStarts
 from weft_engine.providers.credentials import Secrets
@@ -34,6 +36,7 @@ class ClaudeProvider(Provider):
         self._prices = Prices("anthropic", self._settings.prices)
         self._shared = SharedStarts()
         self._pool = ProcessPool()
+        self.helper_keys = HelperKeys()
 
     def has_credentials(self) -> bool | None:
         return account.has_credentials()
@@ -48,6 +51,8 @@ class ClaudeProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
+        if account.has_helper():
+            request = replace(request, environment=request.environment | self.helper_keys.listen())
         first = self._shared.join(request)
         session_class = await load(_session_class)
         session = session_class(request, observer, self._prices, self._pool, first)
@@ -60,6 +65,7 @@ class ClaudeProvider(Provider):
 
     async def aclose(self) -> None:
         await self._pool.aclose()
+        self.helper_keys.close()
 
 
 def _session_class() -> type[ClaudeSession]:

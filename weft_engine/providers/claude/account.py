@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.clients import CLAUDE_MANAGED, claude_directory, claude_settings, claude_state_file
+from weft_engine.providers.claude.key_helper import pipes_folder
 from weft_engine.providers.claude.settings import variables
 from weft_engine.providers.credentials import Billing, Secrets, keys_in, looks_secret
 from weft_engine.providers.failures import Failures
@@ -39,9 +40,15 @@ def secrets() -> Secrets:
     """Return the files to hide: the login, the state file and its backups, and settings with a key or its helper."""
     files = claude_settings()
     keyed = [f.path for f in files if f.get("apiKeyHelper") or any(map(looks_secret, f.table("env")))]
+    keyed += [pipes_folder()] if has_helper() else []
     state = (claude_state_file(), Path(f"{claude_state_file()}.backup"), claude_directory() / "backups")
     keys = [value for name, value in variables(files).items() if _VENDOR_SECRET.fullmatch(name)]
     return Secrets(files=(_login_file(), *state, *keyed), values=keys_in([*keys, _state().get("primaryApiKey")]))
+
+
+def has_helper() -> bool:
+    """Return whether the user's or the managed settings name a command that prints the key."""
+    return any(file.get("apiKeyHelper") for file in claude_settings())
 
 
 def _state() -> JsonObject:
@@ -67,7 +74,7 @@ def billing() -> Billing:
     given = {**environ, **variables(files), **declined_key()}
     if cloud := next(filter(given.get, _CLOUDS), None):
         return Billing("cloud", cloud)
-    helper = "apiKeyHelper" if any(file.get("apiKeyHelper") for file in files) else None
+    helper = "apiKeyHelper" if has_helper() else None
     if key := next(filter(given.get, _KEYS), helper):
         gateway = given.get("ANTHROPIC_BASE_URL")
         return Billing("endpoint", f"ANTHROPIC_BASE_URL with {key}") if gateway else Billing("api_key", key)
@@ -90,8 +97,7 @@ def is_set_up() -> bool:
     """Return whether the user has given Claude Code a login, as opposed to just having a key in the environment."""
     if any(map(environ.get, (_SUBSCRIPTION, *_CLOUDS))) or _login_file().is_file():
         return True
-    files = claude_settings()
-    if any(file.get("apiKeyHelper") for file in files) or any(map(variables(files).get, _LOGINS)):
+    if has_helper() or any(map(variables(claude_settings()).get, _LOGINS)):
         return True
     return (
         _mentions(claude_state_file(), "oauthAccount")

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING
 
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.providers.credentials import Secrets, looks_secret
+from weft_engine.providers.denied_history import wefts_copies
+from weft_engine.worktrees.slots import outer_folder
 
 if TYPE_CHECKING:
     from claude_agent_sdk import SandboxSettings
@@ -56,6 +58,9 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
     hidden = dict.fromkeys([*secrets.set_variables(), *filter(looks_secret, added)])
     # Missing ones too: Claude Code makes backups of its state file when it starts.
     files = {*secrets.existing_files(), *(str(path.resolve()) for path in secrets.files)}
+    copies = wefts_copies(denied, reopens=True)
+    reopened = copies and denied.copy != denied.project
+    own_first = sorted(denied.existing("Read"), key=lambda path: not path.is_relative_to(denied.copy))
     return {
         "enabled": True,
         "failIfUnavailable": True,  # or commands would run without it
@@ -69,7 +74,8 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
             "allowLocalBinding": True,
         },
         "filesystem": {
-            "denyRead": [glob.escape(str(path)) for path in denied.existing("Read")[:_MOST_LISTED]],
+            "denyRead": [glob.escape(str(path)) for path in [*copies[:_MOST_LISTED], *own_first[:_MOST_LISTED]]],
+            "allowRead": [glob.escape(str(outer_folder(denied.copy)))] if reopened else [],
             "denyWrite": [str(path) for path in (denied.copy / ".git", *denied.locked()[:_MOST_LISTED])],
         },
         "credentials": {

@@ -15,6 +15,7 @@ from pathlib import Path
 from weft_engine.config.clients import SettingsFile, claude_settings
 from weft_engine.config.deny_rules import PATH_RULE, Access, DenyRules, Pattern
 from weft_engine.errors import HaltError
+from weft_engine.providers.claude.key_helper import reporting
 from weft_engine.providers.denied_history import hidden_history
 from weft_engine.util.json_data import Json, JsonObject
 
@@ -92,6 +93,8 @@ class Settings:
                 given = file.table("modelSettings", model)
                 efforts = {key: given[key] for key in ("effortLevel", "maxEffortLevel") if _effort(given.get(key))}
                 chosen.setdefault("modelSettings", {}).setdefault(model, {}).update(efforts)
+        if helper := chosen.get("apiKeyHelper"):
+            chosen["apiKeyHelper"] = reporting(helper)
         allow = [_format_rule("Read", (*map(glob.escape, folder.parts[1:]), "**")) for folder in readable]
         return chosen | {"permissions": {"allow": [*allow, *allowed], "deny": [*dict.fromkeys(self._deny()), *denied]}}
 
@@ -124,16 +127,17 @@ class Settings:
         keeps them, and the other files' rules are made absolute, which exceptions do not affect. A relative rule counts
         from where Claude Code starts, so all are made absolute unless that is the root.
         """
-        for file in self._files:
+        for file in (*self._files, *self.denied.folder_settings):
             yield from (rule for rule in file.strings("permissions", "deny") if not PATH_RULE.fullmatch(rule))
             yield from (rule for rule in file.strings("permissions", "ask") if re.match(r"Bash\(\w", rule))
         denied = self.denied
-        keeps = next((rule.source for rule in denied.rules if rule.excepts), None)
+        keeps = next((rule.source for rule in denied.rules if rule.excepts and not rule.folder), None)
         for rule in denied.rules:
-            patterns = [] if rule.excepts else [rule.pattern, *denied.in_copy(rule)]
-            if rule.relative and rule.source == keeps and self._at_root:
+            patterns = [] if rule.excepts else [rule.pattern, *denied.within(rule, denied.copy)]
+            if rule.relative and rule.source == keeps and self._at_root and not rule.folder:
                 yield rule.written
                 patterns = [] if denied.copy == denied.project else patterns[:1]
+            patterns += [] if rule.excepts else denied.in_nested_checkouts(rule)
             yield from (_format_rule(rule.access, pattern) for pattern in patterns)
 
 

@@ -14,7 +14,7 @@ from weft_engine.config.mcp_servers import WEB, find_servers
 from weft_engine.processes.environment import STEP_MARK
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
-from weft_engine.providers.denied_history import HiddenHistory
+from weft_engine.providers.denied_history import HiddenHistory, wefts_copies
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util.json_data import JsonObject
@@ -126,12 +126,18 @@ def _with_rules(
 
     Codex's globs cannot express exceptions, and it creates a missing path in order to guard it.
     """
-    hidden = denied.existing("Read") + (history.folders if history else [])
-    modes = files | dict.fromkeys(map(str, denied.locked() if writes else ()), "read")
-    modes |= dict.fromkeys(map(str, hidden), "deny")
-    # An entry within a denied folder would open it again, or keep the sandbox from starting.
-    folders = {Path(path) for path, mode in modes.items() if mode == "deny"}
-    kept = {Path(path): mode for path, mode in modes.items() if folders.isdisjoint(Path(path).parents)}
+    hidden = [*denied.existing("Read"), *wefts_copies(denied, reopens=writes), *(history.folders if history else [])]
+    modes = {Path(path): mode for path, mode in files.items()}
+    modes |= dict.fromkeys(denied.locked() if writes else (), "read") | dict.fromkeys(hidden, "deny")
+    # An entry within a denied folder would open it again, or keep the sandbox from starting. Only a worktree must be
+    # opened again, and Codex does that only for writing.
+    folders = {path for path, mode in modes.items() if mode == "deny"}
+    for_worktree = folders.difference(denied.copy.parents)
+    kept = {
+        path: mode
+        for path, mode in modes.items()
+        if (for_worktree if path.is_relative_to(denied.copy) else folders).isdisjoint(path.parents)
+    }
     return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()}
 
 

@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
 
-from weft_engine.config.deny_rules import DenyRules
 from weft_engine.errors import HaltError, UsageError
 from weft_engine.providers.codex.home import FAILURES
 from weft_engine.providers.codex.options import Confinement, Shell, thread_options
@@ -123,7 +122,7 @@ class CodexSession:
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
         scratch = server.scratch / digest(request.cwd)
         scratch.mkdir(exist_ok=True)
-        denied = DenyRules(request.project or request.cwd, request.cwd)
+        denied = request.deny_rules()
         history = await asyncio.to_thread(hidden_history, denied) if shell == "sandboxed" else None
         if history:
             self._observer.caveat(history.caveat)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from weft_engine.config.deny_rules import DenyRules
 from weft_engine.journal.events import StepSaid
 from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.providers.briefing import prohibitions
@@ -94,7 +93,7 @@ class StepObserver:
             )
         else:
             task = f"Work in {request.cwd}, and change nothing."
-        if denied := prohibitions(DenyRules(request.project or request.cwd)):
+        if denied := prohibitions(request.deny_rules()):
             task += f" {denied}"
         whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
         shown = Shown(detail=task + whole, cwd=request.cwd, write=list(request.write or ()))

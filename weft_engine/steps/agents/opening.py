@@ -66,7 +66,7 @@ def _with_files(request: AgentRequest, *, by_name: bool) -> AgentRequest:
 
     Text goes into the prompt, and images and PDFs into `media`. With `by_name`, the prompt only names the files.
     """
-    denied = DenyRules(request.project or request.cwd, request.cwd)
+    denied = request.deny_rules()
     if request.folder:
         folder = _locate(request.folder, denied, "cwd")
         if not (denied.copy / folder).is_dir():

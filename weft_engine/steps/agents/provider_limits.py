@@ -6,17 +6,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 
 from weft_engine.config.settings import Config
 from weft_engine.errors import TransientError
 from weft_engine.jobs.admission import Admission, ProviderLimit
-from weft_engine.jobs.machine import SharedLimit, UsageLimit
+from weft_engine.jobs.machine import PlanReport, SharedLimit, UsageLimit
 from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.writer import Journal
+from weft_engine.providers.credentials import Billing
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.budget import CeilingReached
 from weft_engine.steps.human import Approval, Terms, question_for
@@ -27,13 +29,24 @@ from weft_engine.values.budgets import PlanUsage, PlanWindow
 
 # Usage is reported after each request, so the question has to come a little before the plan is used up.
 _NEARLY_ALL = 0.98
+# Agents start together if the plan had this much left, at most this many seconds ago. Otherwise one goes first.
+_AMPLE, _RECENT = 0.2, 300.0
+# The most seconds that the others wait for that one's first reply, and from then on for its report of the plan.
+_FIRST_REPLY_SECONDS, _REPORT_LAG = 60.0, 3.0
 
 
 class Vendor:
     """Tracks one provider's limits and health during one execution."""
 
     def __init__(
-        self, name: str, journal: Journal, config: Config, throttle: ProviderLimit, shared: SharedLimit | None
+        self,
+        name: str,
+        journal: Journal,
+        config: Config,
+        throttle: ProviderLimit,
+        shared: SharedLimit | None,
+        *,
+        subscribed: bool,
     ) -> None:
         self.name = name
         self.throttle = throttle
@@ -46,6 +59,13 @@ class Vendor:
         self._shared = shared
         # Whether it tries the provider although another run has met its limit.
         self._defying = False
+        self._subscribed = subscribed
+        # Whether the vendor has reported the plan in this execution.
+        self._heard = False
+        # The latest report of the plan that this execution has had, from the vendor or from another run.
+        self._report: PlanReport | None = None
+        # While one agent goes first to learn where the plan stands, the event that the others wait for.
+        self._first_reply: asyncio.Event | None = None
 
     @property
     def held_until(self) -> float:
@@ -62,6 +82,8 @@ class Vendor:
     def answered(self) -> None:
         """Note that a request has succeeded, so that more agents may run at once again."""
         self.answers += 1
+        if self._first_reply:  # in case the vendor reports no plan
+            asyncio.get_running_loop().call_later(_REPORT_LAG, self._let_others_go)
         self.throttle.widen()
         if self._defying and self._shared:
             self._defying = False
@@ -74,8 +96,16 @@ class Vendor:
         if self._shared:
             self._shared.publish(UsageLimit(self._journal.clock.now(), until, self._journal.secrets.scrub(text)))
 
-    def follow_other_runs(self) -> None:
-        """Take over a usage limit that another run has met. A resume tries again, since the plan may have changed."""
+    def follow_other_runs(self, live: LiveStep) -> None:
+        """Take over what another run has met: a usage limit, or a plan beyond which requests are billed.
+
+        A resume tries again in spite of a limit, since the plan may have changed.
+        """
+        report = self._subscribed and self._shared and self._shared.read_plan()
+        if report and (not self._report or report.heard_at > self._report.heard_at):
+            self._report = report
+            if self._at_overage(report.plan):
+                self._save_plan(live, report.plan)
         limit = self._shared and self._shared.read()
         if limit and limit.until > self._journal.clock.now():
             self._defying = limit.since < self._state.resumed_at
@@ -96,15 +126,56 @@ class Vendor:
     def hear(self, live: LiveStep, plan: PlanUsage) -> None:
         """Record the subscription's reported usage, and hold agents back once `limits.plan_share` of it is used."""
         now = self._journal.clock.now()
-        if plan != self._state.plans.get(self.name):
-            live.save_now(
-                AgentMemo(plans={self.name: {"windows": [asdict(w) for w in plan.windows], "overage": plan.overage}})
-            )
-        if self._share < 1 and not self._at_overage() and (window := plan.reached(self._share, now)):
+        self._save_plan(live, plan)
+        self._heard = True
+        self._let_others_go()
+        if not self._report or plan != self._report.plan or now - self._report.heard_at > _RECENT / 2:
+            self._report = PlanReport(now, plan)
+            if self._shared:
+                self._shared.publish_plan(self._report)
+        if self._share < 1 and not self._at_overage(plan) and (window := plan.reached(self._share, now)):
             self._share_resets_at = window.resets_at
             used = f"{window.used:.0%} of the {window.name} allowance of {self.name}'s plan is used"
             why = f"{used}, and limits.plan_share is {self._share:g}. To go on sooner, raise that and resume."
             self.hold(window.resets_at, used, why)
+
+    def _save_plan(self, live: LiveStep, plan: PlanUsage) -> None:
+        if plan != self._state.plans.get(self.name):
+            live.save_now(
+                AgentMemo(plans={self.name: {"windows": [asdict(w) for w in plan.windows], "overage": plan.overage}})
+            )
+
+    @asynccontextmanager
+    async def one_first(self, checkpoint: Callable[[], None]) -> AsyncIterator[None]:
+        """Surround an agent's turns. While a plan may be used up, only one agent sends a request, to learn if it is.
+
+        The others wait for its reply, and `checkpoint` then stops them if so.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_REPLY_SECONDS if self._first_reply else None):
+                while self._first_reply:
+                    await self._first_reply.wait()
+        if self._subscribed:
+            checkpoint()
+        mine = None
+        if not self._first_reply and self._plan_in_doubt():
+            mine = self._first_reply = asyncio.Event()
+        try:
+            yield
+        finally:
+            if mine is self._first_reply:
+                self._let_others_go()
+
+    def _plan_in_doubt(self) -> bool:
+        if not self._subscribed or self.answers or self._heard:
+            return False
+        report, now = self._report, self._journal.clock.now()
+        return not report or now - report.heard_at > _RECENT or bool(report.plan.reached(self._share - _AMPLE, now))
+
+    def _let_others_go(self) -> None:
+        if self._first_reply:
+            self._first_reply.set()
+            self._first_reply = None
 
     def require_plan(self) -> None:
         """Stop an agent's turn if the next request would go beyond what the run may use of the plan."""
@@ -113,14 +184,13 @@ class Vendor:
 
     def unapproved_overage(self) -> PlanWindow | None:
         """Return the plan's window in which further requests would be billed, unless someone has agreed to that."""
-        if not (window := self._at_overage()):
+        if not (window := self._at_overage(self._state.plans.get(self.name))):
             return None
         asked, now = self._state.of_kind(OverageRequest.kind), self._journal.clock.now()
         agreed = any(r.overage.provider == self.name and r.overage.approved_until > now for r in asked)
         return None if agreed else window
 
-    def _at_overage(self) -> PlanWindow | None:
-        plan = self._state.plans.get(self.name)
+    def _at_overage(self, plan: PlanUsage | None) -> PlanWindow | None:
         return plan.reached(_NEARLY_ALL, self._journal.clock.now()) if plan and plan.overage else None
 
 
@@ -128,15 +198,22 @@ class Vendors(dict[str, Vendor]):
     """The `Vendor` of each provider, by name. Each is created when it is first looked up."""
 
     def __init__(
-        self, journal: Journal, config: Config, admission: Admission, shared: Callable[[str], SharedLimit | None]
+        self,
+        journal: Journal,
+        config: Config,
+        admission: Admission,
+        shared: Callable[[str], SharedLimit | None],
+        billing: Callable[[str], Billing],
     ) -> None:
+        self._billing = billing
         self._shared = shared
         self._admission = admission
         self._journal = journal
         self._config = config
 
     def __missing__(self, name: str) -> Vendor:
-        vendor = Vendor(name, self._journal, self._config, self._admission.limit_for(name), self._shared(name))
+        throttle, subscribed = self._admission.limit_for(name), self._billing(name).kind == "subscription"
+        vendor = Vendor(name, self._journal, self._config, throttle, self._shared(name), subscribed=subscribed)
         return self.setdefault(name, vendor)
 
 

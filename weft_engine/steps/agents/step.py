@@ -274,7 +274,7 @@ class AgentStep(Step[AgentResult[T]]):
             return None
         if live.journal.state.paused_by:
             return live.unpaused
-        self._vendor.follow_other_runs()
+        self._vendor.follow_other_runs(live)
         budget_tracker, until = self._budget_tracker, max(self._vendor.held_until, self._backoff.until)
         if until and until > live.journal.clock.now():
             return partial(live.sleep_until, until)
@@ -343,6 +343,7 @@ class AgentStep(Step[AgentResult[T]]):
             async with (
                 asyncio.timeout(timeout) as limit,
                 self._jobs.executor.open(job, observer) as session,
+                self._vendor.one_first(observer.checkpoint),
             ):
                 first = _CONTINUE.format(task) if session.continued else job.request.prompt
                 if live.record.restarted and job.request.write is not None and not session.continued:

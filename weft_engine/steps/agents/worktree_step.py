@@ -217,7 +217,7 @@ class IsolatedAgentStep(AgentStep[T]):
 
         A new file that only a rule on reading covers, such as a log, is allowed, since it overwrites nothing.
         """
-        denied = DenyRules(self.request.cwd, worktree.path)
+        denied = DenyRules(self.request.cwd, worktree.path, self.request.folder)
         rules = {path: rule for path in changed if (rule := denied.against("Edit", path))}
         return [path for path, rule in rules.items() if rule.access == "Edit" or (denied.project / path).exists()]
 
