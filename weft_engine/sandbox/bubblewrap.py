@@ -38,7 +38,8 @@ OWN_LOOPBACK = True
 # Without --cap-drop, root could undo the mounts. A new session keeps the command from typing into the terminal.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 _BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-_SAME_DISK = ("--dev-bind", "/", "/", "--proc", "/proc")
+# A sandbox within another cannot always mount /proc. Its own user namespace still closes the outer processes' entries.
+_INNER = ("--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--dev-bind", "/", "/")
 _NOTHING = ("/bin/sh", "-c", ":")
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _RUN = Path("/run")
@@ -145,18 +146,18 @@ def command(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, st
 def can_nest() -> bool:
     """Whether a program in the sandbox can put its own commands in a tighter one. It blocks the first time."""
     program = _program() or "bwrap"
-    return refusal((program, *_ISOLATION, *_BASE, program, *_ISOLATION, *_SAME_DISK, *_NOTHING)) is None
+    return refusal((program, *_ISOLATION, *_for_nesting(), *_BASE, program, *_INNER, *_NOTHING)) is None
 
 
 def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
     """Return the words to put before a command that a program in the sandbox of `policy` starts.
 
-    They take away the network, the sight of that program, and the paths in `hidden`. It needs `can_nest`, and blocks.
+    They take away the network, that program's variables, and the paths in `hidden`. It needs `can_nest`, and blocks.
     """
     mounts = _Mounts()
     for path in sorted(hidden):
         mounts.cover(path, policy.private / "blank")
-    return [_program() or "bwrap", *_ISOLATION, *_SAME_DISK, *mounts.options(), "--"]
+    return [_program() or "bwrap", *_INNER, *mounts.options(), "--"]
 
 
 def sparing(folder: Path, scratch: Path) -> list[str] | None:
@@ -168,6 +169,11 @@ def sparing(folder: Path, scratch: Path) -> list[str] | None:
         return None
     mounts = _Mounts({folder: _throwaway(folder)})
     return [program, "--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", *mounts.options(), "--"]
+
+
+def _for_nesting() -> list[str]:
+    """Root needs this capability to be root in a further user namespace. It cannot undo a mount."""
+    return [] if os.geteuid() else ["--cap-add", "CAP_SETFCAP"]
 
 
 def _program() -> str | None:
@@ -200,7 +206,8 @@ def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tup
     for path in (policy.worktree, *policy.writable):
         mounts.open(path)
     _cover_private(mounts, policy)
-    return [program, *_ISOLATION, *["--share-net"] * policy.network, *_BASE, *mounts.options()], variables
+    eased = ["--share-net"] * policy.network + (_for_nesting() if policy.nests else [])
+    return [program, *_ISOLATION, *eased, *_BASE, *mounts.options()], variables
 
 
 def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[Path]:

@@ -53,6 +53,8 @@ class Policy:
     network: bool
     # Whether the packages that it downloads are to be there for the later commands in this worktree.
     installs: bool
+    # Whether it will put its own commands in a second sandbox.
+    nests: bool = False
 
 
 def forget_downloads(worktree: Path) -> None:
