@@ -55,6 +55,11 @@ def test_every_source_counts_and_none_undoes_another(project, home, tmp_path, mo
     names = sorted(["user", "asks", "shared", "local", "managed", "drop-in", "profile", "required"])
     project.write({f"deep/{name}": "" for name in names})
     assert DenyRules(project.root).existing("Read") == [project.root / "deep" / name for name in names]
+    project.write({"deep/.codex/config.toml": profile.replace("**/profile", "own")})
+    assert [bool(DenyRules(project.root, folder=at).against("Read", "deep/own")) for at in ("", "deep")] == [
+        False,
+        True,
+    ]
     project.git("worktree", "add", "-q", "../linked")
     assert DenyRules(tmp_path / "linked").against("Read", "local")
 
