@@ -20,6 +20,25 @@ from benchmarks import work
 from benchmarks.scratch import environment, scratch_project
 
 _NO_FINDINGS = {"value": []}
+_FAN_OUT = """
+from pydantic import BaseModel
+from weft_engine import Ctx, workflow
+
+class Finding(BaseModel):
+    file: str
+    line: int
+    claim: str
+
+@workflow
+async def main(ctx: Ctx) -> int:
+    async def find(path):
+        diff = (await ctx.git.diff("HEAD", paths=[path])).patch
+        prompt = f"Review {path} for bugs:\\n\\n{diff}\\n" + "Name the input and the wrong result. " * 25
+        return await ctx.agent(prompt, schema=list[Finding], key=path)
+
+    paths = [file.path for file in (await ctx.git.changed_since("HEAD")).files]
+    return sum(map(len, ctx.all(await ctx.parallel(paths, find))))
+"""
 _GATE = """
 from weft_engine import Ctx, workflow
 
@@ -77,8 +96,8 @@ def prepare(project, files):
 
 
 async def review(chat, agents, bulk):
-    """The built-in review, with an agent for each changed file. The chat answers the first request, or all it sees."""
-    reply = await chat.call("run", workflow="review", input={"base": "HEAD"})
+    """A review with an agent for each changed file. The chat answers the first request, or all it sees."""
+    reply = await chat.call("run", source=_FAN_OUT)
     while reply["status"] in ("running", "waiting"):
         run_id, ids = reply["run_id"], [request["id"] for request in reply["pending"]]
         if not ids:

@@ -16,14 +16,13 @@ NO_BUG = {"file": "tax.py", "line": 1, "claim": "The rate is a string.", "eviden
 
 
 def agent_model(request):
-    """Reads the file that the prompt names, and answers from what the tool gave back."""
-    path = "cart.py" if "cart.py" in request.text.split("</system-reminder>")[-1] else "tax.py"
+    """Reads the changed file, and answers from what the tool gave back."""
     if not request.tool_results:
-        return tool("Read", file_path=path)
-    seen = request.tool_results[-1]
-    if "Try to refute" in request.text:
-        return output(real="items[:-1]" in seen, reason=f"Read {path}.")
-    return output(value=[BUG] if "items[:-1]" in seen else [NO_BUG] if "RATE = 0.2" in seen else [])
+        return tool("Read", file_path="cart.py")
+    seen = "items[:-1]" in request.tool_results[-1]
+    if "try to refute" in request.text:
+        return output(finding_1={"real": seen, "reason": "Read cart.py."}, finding_2={"real": False})
+    return output(value=[BUG, NO_BUG] * seen)
 
 
 def assistant_model(request):
@@ -63,9 +62,11 @@ def test_claude_code_runs_a_review_answers_a_gate_and_reads_the_reports(project,
     assert {"release", "review"} <= {workflow["name"] for workflow in listed["workflows"]}
 
     assert review["status"] == "complete"
-    assert review["output"]["findings"] == [BUG | {"severity": "medium", "verification": "Read cart.py."}]
+    (found,) = review["output"]["findings"]
+    assert found.items() >= (BUG | {"severity": "medium", "verification": "Read cart.py."}).items()
+    assert (review["ok"], review["summary"].startswith("## 1 finding: 1 medium")) == (True, True)
     assert (review["output"]["refuted"], review["output"]["reviewed"]) == (1, ["cart.py", "tax.py"])
-    assert review["spent"]["tokens"] == 8 * 1130
+    assert review["spent"]["tokens"] == 4 * 1130
     assert "The last item is left out." in review_report["text"]
     assert "None was available, so the same one ran them" in review_report["text"]
 

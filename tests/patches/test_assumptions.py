@@ -331,8 +331,10 @@ async def test_a_resume_or_a_child_does_not_run_another_branchs_code(project, en
 async def test_a_fix_at_its_gate_is_not_said_to_fail_the_check_that_it_mends(engine):
     check = "await ctx.check('tests', exec=['grep', 'agent', 'a.txt']{})\n"
     waiting = await engine.run(source=source(f"{check.format('')}{FIX}{check.format(', on=fix')}{GATE}"))
+    assert waiting.caveats == []
+    waiting = await engine.run(source=source(f"{check.format(', required=True')}{FIX}{check.format(', on=fix')}{GATE}"))
     assert waiting.caveats == [
-        "The check tests failed on your files as they are. It passes with fix, which has not landed."
+        "The required check tests failed on your files as they are. It passes with fix, which has not landed."
     ]
 
 

@@ -3,11 +3,13 @@
 import os
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.project import source
-from weft_engine import CheckResult, MockProvider, sandbox
+from tests.support.reviews import Reviewers
+from weft_engine import CheckResult, sandbox
 from weft_engine.git.discovery import locate
 from weft_engine.patterns import cause_of, compare
 from weft_engine.service.setup.diagnosis import diagnose
@@ -25,12 +27,14 @@ SUITE = "echo PASS one; echo FAIL old; grep -q worse *.py && echo FAIL new; exit
 def agents(project):
     project.commit({"a.py": "bug\n", "b.py": "bug\n", ".gitignore": ".claude\n"})
 
-    def find(request):
-        return [{"file": request.key.removeprefix("review:"), "line": 1, "claim": "A bug.", "evidence": "bug"}]
+    def fix(request):
+        name, text = ("a.py", "good\n") if "Place: a.py" in request.prompt else ("b.py", "worse\n")
+        Path(request.cwd, name).write_text(text)
+        return "Done."
 
-    agents = MockProvider().on("review:*", find, usd=1).on("refute:*", {"real": True}).on("judge", {"winner": 1})
-    agents.on("fix:b.py", "Done.", files={"b.py": "worse\n"}).on("attempt:2", "Done.", files={"b.py": "worse\n"})
-    return agents.on("*", "Done.", files={"a.py": "good\n"}, usd=1)
+    agents = Reviewers(project).on("judge", {"winner": 1}).on("fix:????????*", fix, usd=1)
+    agents.on("fix:?", "Done.", files={"a.py": "good\n"}, usd=1).on("attempt:1", "Done.", files={"a.py": "good\n"})
+    return agents.on("attempt:2", "Done.", files={"b.py": "worse\n"})
 
 
 def install(path):
@@ -121,15 +125,16 @@ async def test_it_asks_only_for_what_is_needed_and_the_config_is_a_cure_too(proj
 async def test_audit_and_fix_blames_a_fix_only_for_a_new_failure(project, engine):
     run = await engine.run("audit-and-fix", {"test": SUITE, "paths": ["*.py"], "refuters": 1})
     done = await engine.answer(run.run_id, "h1", YES)
-    assert (done.output.fixed, done.output.not_fixed) == (["a.py"], {"b.py": "the tests fail with it"})
-    assert any("fails without the fixes too" in caveat for caveat in done.caveats)
+    assert (done.output.fixed, done.output.not_fixed) == (["a.py"], {"b.py": "the tests fail with it: FAIL new"})
+    assert "fail without it too" in run.pending[0].detail
     assert (project.read("a.py"), project.read("b.py")) == ("good\n", "bug\n")
 
 
 async def test_a_fix_that_the_tests_cannot_judge_is_asked_about(engine):
     run = await engine.run("audit-and-fix", {"test": "false", "paths": ["a.py"], "refuters": 1})
-    (gate,) = (await engine.answer(run.run_id, "h1", YES)).pending
-    assert "fail without it too" in (await engine.answer(run.run_id, gate.id, NO)).output.not_fixed["a.py"]
+    (gate,) = run.pending
+    assert "they cannot judge it" in gate.detail
+    assert (await engine.answer(run.run_id, gate.id, NO)).output.not_fixed == {"a.py": "the fix was not approved"}
 
 
 async def test_best_of_asks_before_it_lands_an_attempt_that_fails_as_the_baseline_does(engine):

@@ -56,7 +56,8 @@ def test_paths_at_the_shell_count_from_where_the_user_stands(project, monkeypatc
     monkeypatch.chdir(inner)
     run = weft("run", "review", "--paths", "x.py", "../y.py", str(inner.parent / "z.py"), "!*.md", "--json").json
     given = project.events(run, "run.created")[0]["content"]
-    assert (given["paths"], len(run["pending"])) == (["app/[id]/x.py", "app/y.py", "app/z.py", "!app/[id]/*.md"], 3)
+    assert given["paths"] == ["app/[id]/x.py", "app/y.py", "app/z.py", "!app/[id]/*.md"]
+    assert run["pending"][0]["question"].count("\n=== app/") == 3
     run = weft("run", "fix-tests", "--input", '{"test": "true", "write": ["."]}', "--json").json
     assert project.events(run, "run.created")[0]["content"]["write"] == ["app/[id]"]
     assert "outside the repository" in weft("run", "review", "--paths", "../../../x.py").err

@@ -11,7 +11,8 @@ from tests.support.chat import SERVER
 from tests.support.openai_api import codex_tool, output, shell, text
 from weft_mcp.server.clients import limits_of
 
-BUG = {"file": "cart.py", "line": 2, "claim": "The last item is left out.", "evidence": "items[:-1]", "severity": None}
+BUG = {"file": "cart.py", "line": 2, "claim": "The last item is left out.", "evidence": "items[:-1]"}
+BUG |= dict.fromkeys(["end_line", "code", "title", "severity", "category", "also", "fix", "replacement"])
 NO_BUG = BUG | {"line": 1, "claim": "The name is misspelled."}
 
 
@@ -24,7 +25,7 @@ def codex_model(request):
 
 
 def claude_model(request):
-    return anthropic_api.output(real=BUG["claim"] in request.text, reason="Scripted.")
+    return anthropic_api.output(finding_1={"real": False}, finding_2={"real": BUG["claim"] in request.text})
 
 
 def test_codex_runs_a_review_that_claude_refutes_and_no_vendor_config_changes(project, home, codex, anthropic):
@@ -65,7 +66,7 @@ def test_codex_runs_a_review_that_claude_refutes_and_no_vendor_config_changes(pr
         [BUG["claim"]],
         1,
     )
-    assert (sum(request.schema is not None for request in codex.requests), len(anthropic.requests)) == (2, 2)
+    assert (sum(request.schema is not None for request in codex.requests), len(anthropic.requests)) == (2, 1)
 
     assert {path: path.read_bytes() for path in theirs} == {path: content.encode() for path, content in theirs.items()}
     state = json.loads((home / ".claude" / ".claude.json").read_text())

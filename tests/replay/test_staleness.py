@@ -3,40 +3,18 @@
 import pytest
 
 from tests.support.project import source
-from weft_engine import MockProvider
+from tests.support.reviews import Reviewers
 
 YES = {"approved": True}
 # Its output differs each time, as a test runner's timings do.
 TEST = {"test": "echo $RANDOM$RANDOM; grep -q good a.py"}
 
 
-class Scripted(MockProvider):
-    """Finds a bug in each file that says "bug", and fixes a.py."""
-
-    def __init__(self, project):
-        super().__init__()
-        self.asked = []
-        self._project = project
-        self.on("review:*", self._heard(self._find)).on("refute:*", self._heard(lambda _: {"real": True}))
-        self.on("judge", self._heard(lambda _: {"winner": 1}))
-        self.on("*", self._heard(lambda _: "Fixed."), files={"a.py": "good\n"})
-
-    def take(self):
-        asked, self.asked = self.asked, []
-        return sorted(":".join(request.key.split(":")[:2]) for request in asked)
-
-    def _heard(self, answer):
-        return lambda request: self.asked.append(request) or answer(request)
-
-    def _find(self, request):
-        path = request.key.removeprefix("review:")
-        return [{"file": path, "line": 1, "claim": "A bug.", "evidence": "bug"}] * ("bug" in self._project.read(path))
-
-
 @pytest.fixture
 def agents(project):
     project.commit({"a.py": "old\n", "b.py": "old\n", "c.py": "old\n"})
-    return Scripted(project)
+    agents = Reviewers(project).on("judge", {"winner": 1})
+    return agents.on("fix:*", "Fixed.", files={"a.py": "good\n"}).on("attempt:*", "Fixed.", files={"a.py": "good\n"})
 
 
 def stale(result):
@@ -46,11 +24,11 @@ def stale(result):
 async def test_a_resumed_review_sees_the_new_diff_and_pays_only_for_what_changed(project, engine, agents):
     project.write({"a.py": "first\n", "b.py": "bug\n"})
     done = await engine.run("review")
-    assert (agents.take(), done.caveats) == (["refute:b.py", "review:a.py", "review:b.py"], [])
+    assert (agents.take(), done.caveats) == (["refute:b.py", "review:a.py"], [])
     project.write({"a.py": "second\n", "c.py": "new\n"})
     again = await engine.resume(done.run_id)
-    assert "+second" in next(request.prompt for request in agents.asked if request.key == "review:a.py")
-    assert (agents.take(), again.output.reviewed) == (["review:a.py", "review:c.py"], ["a.py", "b.py", "c.py"])
+    assert ("+second" in agents.prompt("review:"), again.output.unchanged) == (True, ["b.py"])
+    assert (agents.take(), again.output.reviewed) == (["review:a.py"], ["a.py", "b.py", "c.py"])
     assert (len(again.output.findings), again.caveats) == (1, [])
     assert (await engine.resume(done.run_id)).resumed.ran == 0
 
@@ -103,7 +81,7 @@ async def test_audit_and_fix_is_not_confused_by_its_own_fix_and_names_what_it_ha
     for done in (await engine.answer(run, "h1", YES), await engine.resume(run)):
         assert (done.output.fixed, done.output.audit.reviewed) == (["a.py"], ["a.py", "b.py"])
         assert stale(done) == ["git.changed_since."]
-    assert agents.take() == ["fix:a.py", "refute:a.py", "review:a.py", "review:b.py"]
+    assert agents.take() == ["fix", "prove", "refute:a.py", "review:a.py", "review:b.py"]
 
 
 READS = """

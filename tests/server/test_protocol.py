@@ -40,7 +40,7 @@ async def test_both_protocol_generations_get_tools_prompts_and_progress(project,
             "weft.types",
         }
         assert "anyOf" not in json.dumps([tool.input_schema for tool in tools])
-        assert sum(len(tool.model_dump_json(exclude_none=True)) for tool in tools) < 13_500  # paid for in every chat
+        assert sum(len(tool.model_dump_json(exclude_none=True)) for tool in tools) < 14_000  # paid for in every chat
 
         greet = next(prompt for prompt in (await client.list_prompts()).prompts if prompt.name == "greet")
         assert (greet.description, [(a.name, a.required) for a in greet.arguments]) == ("Say hello.", [("name", True)])

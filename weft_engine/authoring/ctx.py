@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
 
+from typing_extensions import TypeForm
+
 from weft_engine.authoring.agents import AgentCalls
 from weft_engine.authoring.checks import CheckCalls
 from weft_engine.authoring.children import ChildRunner, allowance_of
@@ -30,7 +32,9 @@ from weft_engine.replay.failures import summary
 from weft_engine.replay.lanes import Lane, RunScope, current_lane
 from weft_engine.replay.step import real_world
 from weft_engine.steps.instant import ChildStep
+from weft_engine.steps.reads import OutputOfRun
 from weft_engine.util.json_data import Json, plain, require_portable
+from weft_engine.util.schemas import schema_of
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
 
 Item = TypeVar("Item")
@@ -83,8 +87,9 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @property
     def run(self) -> RunInfo:
-        """This run's id, directory, base ref and depth."""
-        return self._binding.run
+        """This run's id, directory, branch and default provider."""
+        run, named = self._binding.run, [level.get("provider") for level in reversed(self._binding.agent)]
+        return replace(run, provider=next(filter(None, named), run.provider))
 
     @property
     def input(self) -> Any:
@@ -185,6 +190,15 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
         output: T = await self._run_child(body, Lane(scope, phase=phase, share=lane.share))
         return output
+
+    @awaited
+    async def output_of(self, run_id: str, *, schema: TypeForm[T], key: str | None = None) -> T:
+        """The output of an earlier run or child in this repository.
+
+        It raises StepError if that run is unknown or has not completed, or if its output does not fit `schema`.
+        """
+        step = OutputOfRun(self._host.store, require_text("run_id", run_id).strip(), schema_of(schema))
+        return await self._request(step, key)
 
     @awaited
     async def sequence(

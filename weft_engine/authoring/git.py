@@ -16,7 +16,19 @@ from weft_engine.replay.loop import Future
 from weft_engine.steps.reads import Observation, Read
 from weft_engine.util.json_data import Json
 from weft_engine.util.schemas import schema_of
-from weft_engine.values.git import Blame, Branches, Changes, Content, Diff, Log, Revision, Snapshot, Status, Tags
+from weft_engine.values.git import (
+    Blame,
+    Branches,
+    Changes,
+    Content,
+    Diff,
+    Log,
+    Matches,
+    Revision,
+    Snapshot,
+    Status,
+    Tags,
+)
 
 T = TypeVar("T")
 
@@ -103,6 +115,14 @@ class GitReads(Handle):
     async def file_at(self, ref: str, path: str, *, key: str | None = None) -> Content:
         """A file as it is in a commit."""
         return await self._read(Content, reads.file_at, key, require_ref("ref", ref), path_text(path))
+
+    @awaited
+    async def grep(self, words: str | Sequence[str], *, ref: str | None = None, key: str | None = None) -> Matches:
+        """The first 5,000 lines that have any of `words` as a whole word, each cut to 300 characters.
+
+        It searches the commit `ref`, or else the working tree, without binary, ignored and denied files.
+        """
+        return await self._read(Matches, reads.grep, key, require_strings("words", words), _ref("ref", ref))
 
     @awaited
     async def snapshot(self, *, key: str | None = None) -> Snapshot:

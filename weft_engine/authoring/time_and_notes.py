@@ -1,4 +1,4 @@
-"""The small calls of `ctx`: `sleep`, `signal`, `now`, `random`, `uuid`, `note`, `log` and `budget`."""
+"""The small calls of `ctx`: `sleep`, `signal`, `now`, `random`, `uuid`, `note`, `summary`, `log` and `budget`."""
 
 from __future__ import annotations
 
@@ -65,13 +65,26 @@ class WaitCalls(Handle):
 
     @awaited
     async def note(self, text: str, *, kind: NoteKind = "claim", evidence: str | None = None) -> None:
-        """Put a conclusion in the report."""
+        """Put a conclusion in the report. A "risk" is also one of the reply's caveats.
+
+        After a "failure" the run still completes with its output, but its reply has `"ok": false`, and `weft run`
+        exits with 4.
+        """
         content = {
             "text": require_text("The note", text),
             "kind": choice("kind", kind, NoteKind),
             "evidence": None if evidence is None else str(evidence),
         }
         await self._request(entry("note", content))
+
+    def summary(self, markdown: str) -> None:
+        """Say the result for a person, in Markdown. A chat, a terminal and the browser show it before the output.
+
+        It is not awaited, and the last call counts. Put agents' words in with `patterns.plain` or `patterns.fenced`.
+        """
+        turns = current_lane().scope.turns  # as for views, whose slots cannot be named ""
+        turns[""] += 1
+        self._mark("summary", {"text": printable(require_text("The summary", markdown)), "turn": turns[""]})
 
     def log(self, message: object) -> None:
         """Put a line in the run's log. It is not awaited."""

@@ -24,6 +24,8 @@ from weft_engine.values.git import (
     Content,
     Diff,
     Log,
+    Match,
+    Matches,
     Revision,
     Status,
     Tag,
@@ -33,6 +35,9 @@ from weft_engine.values.patches import DiffStats
 
 _BLAME_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+)")
 _FILE_IN_REF = re.compile(r"(?::[0-3]|(?:\{[^}]*\}|[^:{])*):([^/].*)")
+_GREP_LINE = re.compile(r"([^\0]+)\0(\d+)\0([^\n]*)\n")
+_LONGEST_MATCH = 300
+_MOST_MATCHES = 5000
 _LISTING = ("-z", "--no-ext-diff", "--no-textconv", "--no-relative", "--find-renames")
 _UNSHALLOW = "Run `git fetch --unshallow`, and fetch the branch to compare with."
 _STATUS: dict[str, Literal["A", "D"]] = {"A": "A", "D": "D"}
@@ -187,6 +192,24 @@ def blame(git: Git, path: str, lines: Sequence[int] | None) -> Blame:
         elif header := _BLAME_HEADER.match(row):
             sha, number = header[1], int(header[2])
     return Blame(found)
+
+
+def grep(git: Git, words: Sequence[str], ref: str | None) -> Matches:
+    """Return the lines that have any of `words` as a whole word, in the commit `ref` or else in the working tree."""
+    if not words:
+        return Matches([])
+    commit, rules = ref and _commit(git, ref), DenyRules(git.root)
+    options = ("-z", "-n", "-I", "-w", "-F", "--no-color", "--no-column", "--full-name", "--no-recurse-submodules")
+    patterns = [part for word in words for part in ("-e", word)]
+    output = git.run("grep", *options, *patterns, commit or "--untracked", "--", ok_codes=(0, 1))
+    found = []
+    for path, line, text in _GREP_LINE.findall(as_text(output)):
+        name = path.removeprefix(f"{commit}:") if commit else path
+        if not rules.against("Read", name):
+            found.append(Match(name, int(line), text.removesuffix("\r")[:_LONGEST_MATCH]))
+        if len(found) == _MOST_MATCHES:
+            break
+    return Matches(found)
 
 
 def _denied_in(git: Git, refs: Sequence[str], command: Sequence[str]) -> list[str]:

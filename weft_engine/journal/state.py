@@ -67,6 +67,8 @@ class RunState:
         self.resumes: list[int] = []
         self.resumed_at = 0.0
         self.child_sources: dict[str, str] = {}
+        # The same, but not emptied by a resume.
+        self.last_child_sources: dict[str, str] = {}
 
         self.sources: dict[str, Json] = {}
         self.steps: dict[int, Record] = {}
@@ -203,7 +205,7 @@ class RunState:
 
     def _source_retained(self, event: events.SourceRetained) -> None:
         self._keep_source(event)
-        self.child_sources[event["child"]] = event["source"]
+        self.child_sources[event["child"]] = self.last_child_sources[event["child"]] = event["source"]
 
     def _keep_source(self, event: events.Source) -> None:
         if "value" in event:

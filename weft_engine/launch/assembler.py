@@ -12,6 +12,7 @@ from weft_engine.authoring.handle import Binding, RunParts
 from weft_engine.authoring.parameters import Arguments
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.git.head import DETACHED_AT
 from weft_engine.jobs.local import MakeExecutor
 from weft_engine.journal.store import RunStore
 from weft_engine.journal.writer import Journal
@@ -77,7 +78,16 @@ class Assembler:
             load=partial(self.programs.child, journal),
         )
         execution.over.add_done_callback(lambda _: self.programs.close())
-        info = RunInfo(state.run_id, str(places.root), state.created["base_ref"], depth=0, on_branch=state.on_branch)
+        branch = state.created.get("branch", "")
+        info = RunInfo(
+            state.run_id,
+            str(places.root),
+            state.created["base_ref"],
+            depth=0,
+            on_branch=state.on_branch,
+            branch=branch if branch and not branch.startswith(DETACHED_AT) else None,
+            provider=state.routing["provider"],
+        )
         binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
         run = Run(execution, services, program)
 

@@ -18,6 +18,7 @@ from weft_engine.journal.records import Request
 from weft_engine.journal.state import RunState
 from weft_engine.journal.writer import Journal
 from weft_engine.launch.run import Run
+from weft_engine.reports.view import RunView
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted
@@ -71,6 +72,8 @@ class Notifier:
             lines = [f"It spent {dollars(state.spent.usd)}."]
             lines += [f"It worked on the branch {state.on_branch}."] if state.on_branch else []
             how = "is complete" if state.status == "complete" else "has failed"
+            if state.status == "complete" and RunView(self._run.journal, "complete").notes("failure"):
+                how = "is complete, but not ok"
             await self._send(
                 how, [*lines, f"weft report {state.run_id}"], "info" if how == "is complete" else "failure"
             )

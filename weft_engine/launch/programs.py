@@ -86,13 +86,13 @@ class Programs:
         return self._of_file(self._registry.find(reference), branch=branch)
 
     def todays(self, journal: Journal) -> Program:
-        """Load the run's workflow file as it is now. If there is no such file, load the code that the run kept."""
+        """Load the run's workflow file as it is now. If there is no such file, load the code that the run kept.
+
+        A built-in's run always keeps its code: a later Weft has other prompts, and every agent would be paid again.
+        """
         origin = journal.state.origin
-        if origin["kind"] in ("file", "built-in"):
-            # Weft's own location is never stored: uvx environments come and go.
-            path = (BUILT_IN if origin["kind"] == "built-in" else self._places.root) / origin["path"]
-            if path.exists():
-                return self._of_file(path, journal)
+        if origin["kind"] == "file" and (path := self._places.root / origin["path"]).exists():
+            return self._of_file(path, journal)
         return self.retained(journal, journal.state.source, journal.state.workflow)
 
     def retained(self, journal: Journal, source: str, name: str) -> Program:
@@ -109,12 +109,18 @@ class Programs:
         return replace(program, digest=source)
 
     def child(self, journal: Journal, name: str) -> tuple[Workflow[..., Any], str]:
-        """Load a child workflow by name, and return it with its digest. It keeps that code until the next resume."""
+        """Load a child workflow by name, and return it with its digest. It keeps that code until the next resume.
+
+        A built-in keeps it for good, as in `todays`.
+        """
         if name not in self._children:
             if source := journal.state.child_sources.get(name):
                 self._children[name] = self.retained(journal, source, name)
             else:
-                program = self._children[name] = self._of_file(self._registry.by_name(name), journal)
+                path, last = self._registry.by_name(name), journal.state.last_child_sources.get(name)
+                keeps = last and path.parent == BUILT_IN and "shadow" not in journal.load(journal.state.sources[last])
+                program = self.retained(journal, last, name) if last and keeps else self._of_file(path, journal)
+                self._children[name] = program
                 journal.append({"type": "source.retained", "child": name, **program.retention(journal)})
             if code := self._children[name].bundle:
                 journal.secrets.watch(source_checks.named_secrets(code))

@@ -15,7 +15,7 @@ from weft_engine.loading.bundle import CACHED_MODULES, Bundle, file_name, nodes_
 from weft_engine.loading.rules import advice_on_module, advice_on_name
 
 _MOST_SHOWN = 12
-_NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "secret", "successes"})
+_NOT_AWAITED = frozenset({"all", "input", "log", "phase", "pipeline", "scope", "secret", "successes", "summary"})
 _ROUTED_CALLS = frozenset({"agent", "detailed", "workflow"})
 
 

@@ -6,8 +6,16 @@ The docstrings of the exported names are published by `weft.types` and in docs/r
 from weft_engine.patterns.critic import Gap, completeness_critic
 from weft_engine.patterns.integration import Integration, integration_ledger
 from weft_engine.patterns.judging import Judgement, judge_panel
-from weft_engine.patterns.repair import HOW_TO_WORK, Repair, repair_until_green, run_baseline, run_tests, spelled
-from weft_engine.patterns.reporting import final_report
+from weft_engine.patterns.repair import (
+    HOW_TO_WORK,
+    Repair,
+    new_failure,
+    repair_until_green,
+    run_baseline,
+    run_tests,
+    spelled,
+)
+from weft_engine.patterns.reporting import fenced, final_report, plain
 from weft_engine.patterns.revising import Revised, revise_until_approved
 from weft_engine.patterns.searching import Harvest, Sweep, loop_until_dry, multi_lens_sweep
 from weft_engine.patterns.verification import Verdict, Verification, Verified, adversarial_verify
@@ -29,11 +37,14 @@ __all__ = [
     "cause_of",
     "compare",
     "completeness_critic",
+    "fenced",
     "final_report",
     "integration_ledger",
     "judge_panel",
     "loop_until_dry",
     "multi_lens_sweep",
+    "new_failure",
+    "plain",
     "repair_until_green",
     "revise_until_approved",
     "run_baseline",

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.errors import require_count
-from weft_engine.values.failures import cause_of
+from weft_engine.values.failures import Failures, cause_of
 from weft_engine.values.patches import CheckResult, Write
 from weft_engine.values.results import AgentResult
 
@@ -31,6 +31,12 @@ class Repair:
 def spelled(test: str | Sequence[str]) -> str:
     """Return a shell line or an argv as the text that someone would type."""
     return test if isinstance(test, str) else shlex.join(test)
+
+
+def new_failure(result: CheckResult, baseline: CheckResult | None = None) -> str:
+    """One line of a failed check's output that says what fails and did not in `baseline`, or else its summary."""
+    lines = Failures.of(result.evidence).beyond(Failures.of("" if baseline is None else baseline.evidence))
+    return cause_of(result, baseline) or (lines[-1] if lines else result.summary)
 
 
 def _argv(test: str | Sequence[str]) -> Sequence[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from weft_engine.authoring.ctx import Ctx
-from weft_engine.util.markdown import inline
+from weft_engine.util.markdown import block, inline
 
 
 class Outcome(Protocol):
@@ -28,11 +28,11 @@ def final_report(
 
     With `cost`, a last line has the run's id and what it has spent.
     """
-    parts = [f"# {_plain(title)}"]
+    parts = [f"# {plain(title)}"]
     if caveats := [outcome.caveat for outcome in outcomes if outcome.caveat]:
         parts += ["## Incomplete", _bullets(caveats)]
     for heading, body in sections.items():
-        parts += [f"## {_plain(heading)}", (_plain(body) if isinstance(body, str) else _bullets(body)) or "None."]
+        parts += [f"## {plain(heading)}", (plain(body) if isinstance(body, str) else _bullets(body)) or "None."]
     if cost:
         spent = ctx.budget.spent
         parts.append(f"Run {ctx.run.id} spent {spent.tokens:,} tokens and ${spent.usd:.4f}.")
@@ -40,9 +40,14 @@ def final_report(
 
 
 def _bullets(items: Iterable[object]) -> str:
-    return "\n".join(f"- {_plain(item)}" for item in items)
+    return "\n".join(f"- {plain(item)}" for item in items)
 
 
-def _plain(text: object) -> str:
-    """Escape text for Markdown, so that an agent's words cannot become a heading or a link."""
+def plain(text: object) -> str:
+    """Escape text for one line of Markdown, so that an agent's words cannot become a heading or a link."""
     return inline(text, limit=None)
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """Put text in a Markdown code block that it cannot break out of."""
+    return block(text, language)

@@ -33,6 +33,8 @@ async def revise_until_approved(
     *,
     write: Sequence[str] | Write,
     test: str | Sequence[str] | None = None,
+    baseline: CheckResult | None = None,
+    detail: str | None = None,
     rounds: int = 5,
     risk: Risk = "medium",
     person_only: bool = False,
@@ -41,15 +43,17 @@ async def revise_until_approved(
     """Ask at a gate whether a writer's patch may land. A denial with a note goes back to that writer, in the same
     conversation and within `write`, and the gate opens again. A denial without one ends it.
 
-    `test` runs on each revision, before the gate. If the result is true, integrate `.fix`. Otherwise it is discarded.
+    `test` runs on each revision, before the gate, and is compared with `baseline`. The gate shows `detail`, and then
+    what the writer said. If the result is true, integrate `.fix`. Otherwise it is discarded.
     """
     require_count("rounds", rounds, 1)
     key = key or f"{fix.key}:revise"
     status: Literal["denied", "no_changes", "max_rounds"] = "no_changes"
     revisions, decision, tested = 0, None, None
     while fix.patch:
-        detail = fix.value if isinstance(fix.value, str) else None
-        decision = await ctx.gate(action, risk=risk, detail=detail, patch=fix, person_only=person_only)
+        shown = fix.value if isinstance(fix.value, str) else None
+        shown = "\n\n".join(filter(None, [detail, shown])) if detail else shown
+        decision = await ctx.gate(action, risk=risk, detail=shown, patch=fix, person_only=person_only)
         if decision:
             return Revised("approved", revisions, fix, decision)
         if revisions == rounds:  # The note is left unread, so that the run says that nothing came of it.
@@ -62,7 +66,7 @@ async def revise_until_approved(
         prompt = _feedback(note, test, tested)
         fix = await ctx.agent.detailed(prompt, schema=str, write=write, after=fix, key=f"{key}:{revisions}")
         if test is not None and fix.patch:
-            tested = await run_tests(ctx, test, f"{key}:{revisions}:tests", [fix])
+            tested = await run_tests(ctx, test, f"{key}:{revisions}:tests", [fix], baseline)
     await ctx.discard(fix)
     return Revised(status, revisions, fix, decision)
 

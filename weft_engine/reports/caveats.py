@@ -127,7 +127,9 @@ def _checks(view: RunView) -> Iterator[str]:
             if run.disposition != "executed":
                 yield f"{name} was {run.disposition}. {run.summary}"
             elif not run.passed:
-                yield f"{name} failed{_passes_with(view, run)}."
+                # One that only informs is no cause for a warning while its cure waits to land.
+                if not (cure := _passes_with(view, run)) or run.required:
+                    yield f"{name} failed{cure}."
             elif run.tested and outcomes.changed_since(state, run):
                 yield f"{name} passed, but the run changed the tree afterwards."
     if not latest and any(map(view.covers, outcomes.landings(state))):
@@ -174,9 +176,7 @@ def _approvals(view: RunView) -> Iterator[str]:
 
 def _risk_notes(view: RunView) -> Iterator[str]:
     """The workflow's notes of the kind "risk". Patterns use them to say what they had to leave out."""
-    for record in view.state.of_kind("note"):
-        if record.current and view.covers(record) and (note := view.reader.load(record.content))["kind"] == "risk":
-            yield shorten(note["text"], _LONGEST_NOTE)
+    return (shorten(text, _LONGEST_NOTE) for text in view.notes("risk"))
 
 
 def _patches(view: RunView) -> Iterator[str]:

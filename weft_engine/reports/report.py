@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from weft_engine.hints import Hint
 from weft_engine.journal.records import Record
 from weft_engine.reports import artifacts, changes, costs, effects
 from weft_engine.reports.caveats import caveats
 from weft_engine.reports.requests import answerer
-from weft_engine.reports.status import pending_of, resumed_of, why_held
+from weft_engine.reports.status import all_caveats, pending_of, resumed_of, why_held
 from weft_engine.reports.view import RunView, total
 from weft_engine.util.durations import format_seconds, format_time
 from weft_engine.util.json_data import Json, shorten
-from weft_engine.util.markdown import block, inline
+from weft_engine.util.markdown import block, inline, visible
 from weft_engine.util.text import MOST_ROWS, capped, counted, json_text, listed, value_block
 from weft_engine.values.budgets import cost
 from weft_engine.values.patches import diffstat
@@ -28,9 +28,11 @@ def render_report(view: RunView) -> str:
     risks = [f"- {inline(caveat)}" for caveat in caveats(view)]
     sections = {
         "Error": _error(view),
+        "Failures": _failures(view),
         "Remaining risk": capped(risks, 'They are under "More risks", at the end.'),
         "Dropped": _dropped(view),
         "Waiting for": _pending(view),
+        "Summary": _summary(view),
         "Output": _output(view),
         "Changes": changes.changes(view),
         "Outside effects": effects.outside(view),
@@ -46,11 +48,26 @@ def render_report(view: RunView) -> str:
         "Log": _log(view),
         "More risks": risks[MOST_ROWS:],
     }
-    parts = list(_heading(view))
-    for title, lines in sections.items():
-        if body := "\n".join(lines):
-            parts.append(f"## {title}\n\n{body}")
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*_heading(view), *_titled(sections)]) + "\n"
+
+
+def render_result(view: RunView) -> str:
+    """What came of the run, without its record, as Markdown to share, such as in a pull request."""
+    sections = {
+        "Error": _error(view),
+        "Failures": _failures(view),
+        "Remaining risk": [f"- {inline(caveat)}" for caveat in all_caveats(view)],
+    }
+    result = "\n".join(_summary(view) or _output(view))
+    return "\n\n".join(filter(None, [*_heading(view), result, *_titled(sections)])) + "\n"
+
+
+def _titled(sections: Mapping[str, Iterable[str]]) -> list[str]:
+    return [f"## {title}\n\n{body}" for title, lines in sections.items() if (body := "\n".join(lines))]
+
+
+def _failures(view: RunView) -> list[str]:
+    return [f"- {inline(text)}" for text in view.notes("failure")]
 
 
 def _heading(view: RunView) -> Iterator[str]:
@@ -96,6 +113,10 @@ def _error(view: RunView) -> Iterator[str]:
     if error := view.failure:
         places = [f"{word} {place}" for word, place in (("In step", error["step"]), ("At", error["where"])) if place]
         yield block("\n".join(filter(None, [error["message"], *places, error["traceback"], error["hint"]])))
+
+
+def _summary(view: RunView) -> list[str]:
+    return [visible(view.summary)] if view.summary else []
 
 
 def _output(view: RunView) -> Iterator[str]:

@@ -129,8 +129,16 @@ class RunResult:
     agents: list[Activity]
     # Whether someone has paused it. Its status is "running" until the steps at work have come to a stop.
     paused: bool
+    # What the workflow gave to `ctx.summary`, and its notes of the kind "failure".
+    summary: str | None
+    failures: list[str]
     # After a call with several answers: by request id, why an answer was not taken.
     refused: dict[str, str] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the run is complete, and its workflow has noted no failure."""
+        return self.status == "complete" and not self.failures
 
 
 def observe(reader: Reader) -> Status:
@@ -178,6 +186,8 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
         state.on_branch,
         activities(view, time.time()),
         bool(state.paused_by) and status != "interrupted",
+        view.summary,
+        view.notes("failure"),
     )
 
 

@@ -17,6 +17,7 @@ from weft_engine.journal.store import RunName, unknown_run
 from weft_engine.reports.verdicts import Verdict, verdict_of
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
+from weft_engine.values.results import NoteKind
 
 
 class ChildEnding(TypedDict, total=False):
@@ -70,6 +71,17 @@ class RunView:
     def output(self) -> Json:
         """The output of the run or the child, or `None` if it has none yet."""
         return self.endings.get(self.child, {}).get("output") if self.child else self.reader.load(self.state.output)
+
+    @property
+    def summary(self) -> str | None:
+        """The result in Markdown, as the run or the child itself last gave it to `ctx.summary`."""
+        given = [self.reader.load(mark.content) for mark in self.marks("summary") if mark.scope == self.child]
+        return max(given, key=lambda each: each["turn"])["text"] if given else None
+
+    def notes(self, kind: NoteKind) -> list[str]:
+        """The texts of the workflow's notes of one kind, its children's included."""
+        records = [record for record in self.state.of_kind("note") if record.current and self.covers(record)]
+        return [note["text"] for record in records if (note := self.reader.load(record.content))["kind"] == kind]
 
     @cached_property
     def children(self) -> dict[str, Record]:

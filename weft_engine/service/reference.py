@@ -37,6 +37,9 @@ _NAMED_BY_AUTHORS = (
 )
 # The topics that end with the page of their name.
 _WITH_EXAMPLE = ("composition", "git")
+# The helpers of `patterns` that are listed under the topics `checks` and `structure`.
+_FOR_CHECKS = ("compare", "cause_of", "new_failure")
+_FOR_SUMMARIES = ("plain", "fenced")
 _OPENINGS = {
     "tasks": (
         'Every call here needs the workflow to be declared as `@workflow(id="todos", tasks=Tasks())`. Tasks outlive\n'
@@ -52,6 +55,13 @@ def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
     return {f"{prefix}.{name}".removesuffix(".__call__"): getattr(owner, name) for name in chosen}
 
 
+def _patterns(*names: str) -> dict[str, Any]:
+    """The named functions of `patterns` or, with none, all that no other topic has."""
+    functions = [name for name, call in vars(patterns).items() if inspect.isfunction(call)]
+    chosen = names or [name for name in functions if name not in (*_FOR_CHECKS, *_FOR_SUMMARIES)]
+    return {f"patterns.{name}": getattr(patterns, name) for name in chosen}
+
+
 def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
     r, reusable = results, {"@recipe": decorators.recipe, "@agent": decorators.agent}
     return {
@@ -62,7 +72,9 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             [r.Ok, r.Failed, SequenceItem, r.Wave, r.WaveItem],
         ),
         "composition": (
-            {"@workflow": decorators.workflow} | reusable | _calls("ctx", Ctx, "workflow", "recipe", "scope"),
+            {"@workflow": decorators.workflow}
+            | reusable
+            | _calls("ctx", Ctx, "workflow", "recipe", "scope", "output_of"),
             [options.AgentDefaults, options.ParallelOptions, ProviderRequirements],
         ),
         "humans": (
@@ -86,11 +98,12 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         ),
         "checks": (
             {"@check": decorators.check, "@check_suite": decorators.check_suite}
-            | _calls("ctx", Ctx, "check", "baseline"),
+            | _calls("ctx", Ctx, "check", "baseline")
+            | _patterns(*_FOR_CHECKS),
             [patches.CheckResult, patches.SuiteResult, patches.CheckOutcome, patches.Trust, patches.Waiver],
         ),
         "patterns": (
-            {f"patterns.{name}": call for name, call in vars(patterns).items() if inspect.isfunction(call)},
+            _patterns(),
             [kind for kind in vars(patterns).values() if isinstance(kind, type)],
         ),
         "tasks": (
@@ -103,7 +116,8 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         ),
         "waits": (_calls("ctx", Ctx, "sleep", "signal", "now", "random", "uuid"), []),
         "structure": (
-            _calls("ctx", Ctx, "phase", "log", "note", "budget", "run", "input"),
+            _calls("ctx", Ctx, "phase", "log", "note", "summary", "budget", "run", "input")
+            | _patterns(*_FOR_SUMMARIES),
             [budgets.BudgetView, budgets.Budget, r.RunInfo],
         ),
     }

@@ -50,8 +50,17 @@ class ResumeCounts(TypedDict):
     ran: int
 
 
-class RunStanding(TypedDict):
-    """Where a run stands. `output` is there once it is complete, and `error` once it has failed."""
+class RunOutcome(TypedDict, total=False):
+    """What came of a complete run. `ok` is false if the workflow noted `failures`. `summary` is Markdown."""
+
+    ok: bool
+    failures: list[str]
+    summary: str
+    output: Json
+
+
+class RunStanding(RunOutcome):
+    """Where a run stands. Its outcome is there once it is complete, and `error` once it has failed."""
 
     run_id: str
     workflow: str
@@ -68,7 +77,6 @@ class RunStanding(TypedDict):
     paused: NotRequired[bool]
     # By provider, whose account pays.
     billing: NotRequired[dict[str, str]]
-    output: NotRequired[Json]
     error: NotRequired[ReplyError]
     # By provider and period, the share of a subscription's allowance that is used.
     plan_usage: NotRequired[dict[str, dict[str, float]]]
@@ -206,7 +214,7 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
     if billing:
         reply["billing"] = billing
     if result.status == "complete":
-        reply["output"] = result.output
+        reply = {**reply, **_outcome(result, room)}
     if error := result.error:
         reply["error"] = ReplyError(
             message=error.message, step=error.step, where=error.where, hint=error.hint, traceback=error.traceback
@@ -221,8 +229,18 @@ def _standing(result: RunResult, room: int, billing: dict[str, str] | None) -> R
     if result.resumed:
         reply["resumed"] = {"kept": result.resumed.kept, "ran": result.resumed.ran}
     if result.caveats:
-        reply["caveats"] = _first_caveats(result.caveats, room // 4)
+        reply["caveats"] = _first_notes(result.caveats, room // 4, "Remaining risk")
     return reply
+
+
+def _outcome(result: RunResult, room: int) -> RunOutcome:
+    outcome: RunOutcome = {"ok": result.ok}
+    if result.failures:
+        outcome["failures"] = _first_notes(result.failures, room // 8, "Failures")
+    if summary := result.summary:
+        outcome["summary"] = summary if size(summary) <= room // 3 else fit_text(summary, room // 3) + CUT
+    outcome["output"] = result.output
+    return outcome
 
 
 def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
@@ -247,10 +265,10 @@ def quiet_agents(agents: list[Activity]) -> str:
     return f"Gone quiet: {listed(quiet, 5)}." if quiet else ""
 
 
-def _first_caveats(caveats: list[str], room: int) -> list[str]:
-    shown = fit_items([shorten(caveat, 500) for caveat in caveats[:_MOST_CAVEATS]], room)
-    left_out = len(caveats) - len(shown)
-    return shown + [f'{left_out:,} more are in the report, under "Remaining risk".'] * bool(left_out)
+def _first_notes(notes: list[str], room: int, section: str) -> list[str]:
+    shown = fit_items([shorten(note, 500) for note in notes[:_MOST_CAVEATS]], room)
+    left_out = len(notes) - len(shown)
+    return shown + [f'{left_out:,} more are in the report, under "{section}".'] * bool(left_out)
 
 
 def preview_reply(preview: Preview, room: int) -> PreviewReply:
@@ -307,7 +325,9 @@ def _next(result: RunResult) -> str:
     if result.status == "complete":
         warning = f", and that it is partial: {losses(result.progress)}" if result.progress.dropped else ""
         scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
-        told = "the output with each of its `caveats`" if result.caveats else "the output"
+        told = "the `summary` as it is written" if result.summary else "the output"
+        told += " with each of its `caveats`" if result.caveats else ""
+        told += ", that it is not ok because of its `failures`" if result.failures else ""
         told += ", that any changes are on its `branch` and not in their files" if result.branch else ""
         return f"Tell your user {told}{warning}{scripted}; weft.report has the full record."
     return "Read `caveats` first. " * bool(result.caveats) + _how_to_go_on(result)

@@ -47,6 +47,8 @@ class RunHeading:
     was_killed: bool
     error: RunFailure | None
     failed_step: Record | None
+    failures: list[str]
+    summary: str | None
     caveats: list[str]
     resumed: Resumed | None
     # Why it cannot go on, if that is neither a request nor a timer.
@@ -81,6 +83,8 @@ def heading_of(details: RunDetails) -> RunHeading:
         was_killed=status == "interrupted" or (state.was_killed and not view.child),
         error=details.error,
         failed_step=details.failed_step,
+        failures=view.notes("failure"),
+        summary=view.summary,
         caveats=details.caveats,
         resumed=resumed_of(view),
         held=(why_queued(state.run_id) if status == "running" else None) or why_held(state),

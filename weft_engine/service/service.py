@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import anyio
 import anyio.to_thread
@@ -27,6 +28,8 @@ from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.replay.inbox import answer_object, require_answerable
 from weft_engine.replay.steering import as_rerun, require_steerable
+from weft_engine.reports.report import render_result
+from weft_engine.reports.sarif import render_sarif
 from weft_engine.reports.status import observe, pending_of, result_of, why_held
 from weft_engine.reports.stored_files import SECTIONS as SECTIONS
 from weft_engine.reports.stored_files import render_section, restore_projections
@@ -239,18 +242,16 @@ class Service:
         """One page of a section of a run's report, or of one step. `run_id` may name a child."""
         # The text is rendered for the first page and kept, so that later pages fit it even if the run has moved.
         if not require_count("offset", offset, 0) or self._paged[0] != (run_id, section, step):
-            root_id, child = RunName.parse(run_id.strip())
-            reader = self.catalogue.reader(self._open(root_id).id)
-            status = observe(reader)
-            restore_projections(reader, status)
-            self._paged = (
-                (run_id, section, step),
-                render_section(RunView(reader, status, child, caller.wording), section, step, diff_in),
-            )
+            self._paged = (run_id, section, step), render_section(self._view(caller, run_id), section, step, diff_in)
         text = self._paged[1]
         page = fit_text(text[offset : offset + caller.room], caller.room - 100)
         end = offset + len(page)
         return {"text": page, "next_offset": end if end < len(text) else None}
+
+    def export(self, caller: Caller, run_id: str, format: Literal["markdown", "sarif"]) -> str:
+        """A run's result for use elsewhere: as Markdown, or its findings as SARIF. `run_id` may name a child."""
+        view = self._view(caller, run_id)
+        return render_sarif(view) if format == "sarif" else render_result(view)
 
     def open_request(self, run_id: str, request_id: str | None) -> PendingRequest:
         """The open request with this id or, with no id, the only open one. Otherwise raise, and say why."""
@@ -277,6 +278,13 @@ class Service:
             note_if_moved(self.places)
             if self.places.runs.is_dir():
                 repositories.remember(self.places)
+
+    def _view(self, caller: Caller, run_id: str) -> RunView:
+        root_id, child = RunName.parse(run_id.strip())
+        reader = self.catalogue.reader(self._open(root_id).id)
+        status = observe(reader)
+        restore_projections(reader, status)
+        return RunView(reader, status, child, caller.wording)
 
     def _will_be_woken(self, run: FileRun) -> bool:
         """Whether something will meet the run's deadline. The waker is started if it is missing."""

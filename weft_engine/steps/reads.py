@@ -1,4 +1,4 @@
-"""Reads of the files, git and the environment, and how a read or a check tells that its result has gone stale."""
+"""Reads of the files, git, the environment and other runs, and how a read or a check tells that it has gone stale."""
 
 from __future__ import annotations
 
@@ -10,25 +10,30 @@ from typing import TypeVar
 
 from typing_extensions import TypeForm
 
-from weft_engine.errors import StepError
+from weft_engine.errors import InvalidValueError, StepError, UsageError
 from weft_engine.files import reading
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
+from weft_engine.journal.store import RunName, RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.staleness import CanGoStale, Mark
 from weft_engine.replay.step import Effect, LiveStep, Step
+from weft_engine.reports.status import observe
+from weft_engine.reports.view import RunView
 from weft_engine.steps.check import CheckStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, shorten
-from weft_engine.util.schemas import schema_of
+from weft_engine.util.schemas import Schema, schema_of
 from weft_engine.values.results import FileContent, FileStat
 
 T = TypeVar("T")
 
 # The reads that must run on the run's own branch, because another branch's answer would go unnoticed.
 _OF_THE_FILES = frozenset(
-    {"fs.read", "fs.glob", "fs.stat", "git.diff", "git.changed_since", "git.blame", "git.log", "git.snapshot"}
+    {"fs.read", "fs.glob", "fs.stat"}
+    | {"git.diff", "git.changed_since", "git.blame", "git.log", "git.grep", "git.snapshot"}
 )
 
 
@@ -78,6 +83,41 @@ class ReadOnPatches(Observation[FileContent]):
         async with self._repo.files_of(await self._repo.tree_with(live, self._on)) as folder:
             self._root: Path = folder
             return await super().run(live)
+
+
+class OutputOfRun(Step[T]):
+    """Records the output of another run in the store, so that a replay has it also after that run is removed."""
+
+    kind = "output"
+    outward = False
+
+    def __init__(self, store: RunStore, run_id: str, schema: Schema[T]) -> None:
+        self.content = run_id
+        self.label = shorten(f"the output of {run_id}", 100)
+        self._store = store
+        self._result = schema
+
+    async def run(self, live: LiveStep) -> Json:
+        output = await live.reach(Effect(self.kind, (self.content,), lambda: asyncio.to_thread(self._look)))
+        try:
+            self._result.parse(output, "output")
+        except InvalidValueError as error:
+            raise StepError(f"Run {self.content} has another kind of output. {error.message}") from None
+        return output
+
+    def decode(self, raw: Json, record: Record) -> T:
+        return self._result.parse(raw)
+
+    def _look(self) -> Json:
+        root, child = RunName.parse(self.content)
+        try:
+            reader = Reader(self._store.open(root))
+            view = RunView(reader, observe(reader), child)
+        except UsageError as error:
+            raise StepError(error.message, error.hint) from None
+        if view.own_status != "complete":
+            raise StepError(f"Run {self.content} has no output: it is {view.own_status}.")
+        return view.output
 
 
 class Read(Observation[T], CanGoStale):

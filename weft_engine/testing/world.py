@@ -45,6 +45,7 @@ class FixtureWorld:
     fetch: Table
     env: Mapping[str, str | None]
     git: Mapping[str, Any]
+    outputs: Mapping[str, Any]
     has_files: bool
 
     async def __call__(self, effect: Effect, record: Record) -> Any:
@@ -61,6 +62,10 @@ class FixtureWorld:
             if (variable := effect.arguments[0]) not in self.env:
                 raise missing(f"The variable {variable}", "env", variable, '"..." or None')
             return _validated(schema_of(str | None), self.env[variable], f"env[{variable!r}]")
+        if area == "output":
+            if (run_id := effect.arguments[0]) not in self.outputs:
+                raise missing(f"The output of {run_id}", "outputs", run_id, "...")
+            return plain(self.outputs[run_id], f"outputs[{run_id!r}]")
         raise FixtureError(f"run_workflow has no stand-in for {effect.kind}.")
 
     async def _fetch(self, record: Record, request: HttpRequest) -> Response:

@@ -105,5 +105,17 @@ class Blame:
 
 
 @dataclass(frozen=True)
+class Match:
+    path: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Matches:
+    matches: list[Match]
+
+
+@dataclass(frozen=True)
 class Snapshot:
     ref: str

@@ -14,7 +14,7 @@ T = TypeVar("T", covariant=True)
 
 AnsweredBy: TypeAlias = Literal["person", "assistant", "policy", "timeout"]
 Risk: TypeAlias = Literal["low", "medium", "high", "irreversible"]
-NoteKind: TypeAlias = Literal["decision", "claim", "risk"]
+NoteKind: TypeAlias = Literal["decision", "claim", "risk", "failure"]
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 
 
@@ -155,10 +155,15 @@ class FileStat:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """`depth` is 0 in the root run, and grows by one in each child. `on_branch` is the run's own branch, if any."""
+    """`depth` is 0 in the root run, and grows by one in each child. `on_branch` is the run's own branch, if any.
+
+    `branch` is the one that it began on, and `provider` is its agents' default.
+    """
 
     id: str
     cwd: str
     base_ref: str | None
     depth: int
     on_branch: str | None = None
+    branch: str | None = None
+    provider: str | None = None

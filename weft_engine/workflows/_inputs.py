@@ -3,8 +3,8 @@
 from pydantic import AfterValidator, Field
 
 
-def _not_blank(command: str | list[str]) -> str | list[str]:
-    if not "".join(command).strip():
+def _not_blank(command: str | list[str] | None) -> str | list[str] | None:
+    if command is not None and not "".join(command).strip():
         raise ValueError("give a shell line or an argv")
     return command
 

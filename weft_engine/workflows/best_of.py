@@ -2,8 +2,19 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from weft_engine import AgentResult, CheckResult, Ctx, Write, workflow
-from weft_engine.patterns import HOW_TO_WORK, cause_of, compare, judge_panel, run_baseline, run_tests, spelled
+from weft_engine import AgentResult, CheckResult, Ctx, Settled, Write, workflow
+from weft_engine.patterns import (
+    HOW_TO_WORK,
+    cause_of,
+    compare,
+    judge_panel,
+    new_failure,
+    plain,
+    revise_until_approved,
+    run_baseline,
+    run_tests,
+    spelled,
+)
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 
@@ -24,12 +35,16 @@ CRITERIA_DESPITE_FAILURES = CRITERIA.replace(
 
 
 class Outcome(BaseModel):
-    """`winner` is `None` when the tests left no attempt to judge, or the judge would take none."""
+    """`winner` is `None` when the tests left no attempt to judge, or the judge would take none.
+
+    `fell_out` says why each other attempt did not win, by its number.
+    """
 
     winner: int | None
     reason: str
     passed: list[int]
     files: list[str] = []
+    fell_out: dict[int, str] = {}
 
 
 @workflow(fresh=True)
@@ -45,14 +60,12 @@ async def best_of(
     """
     baseline = await run_baseline(ctx.phase("Baseline"), test)
     tested: dict[int, CheckResult] = {}
+    scope = Write(write or ["**"], mode="strict")  # since nobody may be asked before the winner lands
 
     async def attempt(number: int) -> tuple[int, AgentResult[str]]:
         approach = APPROACHES[(number - 1) % len(APPROACHES)]
         prompt = f"{task}\n\n{approach} Afterwards `{spelled(test)}` must pass.\n\n{HOW_TO_WORK}"
-        # Strict, since nobody is asked before the winner lands.
-        made = await ctx.agent.detailed(
-            prompt, schema=str, write=Write(write or ["**"], mode="strict"), key=f"attempt:{number}"
-        )
+        made = await ctx.agent.detailed(prompt, schema=str, write=scope, key=f"attempt:{number}")
         if made.patch is not None and not made.patch.quarantined:
             tested[number] = await run_tests(ctx, test, f"tests:{number}", [made], baseline)
         return number, made
@@ -80,17 +93,58 @@ async def best_of(
     ctx.phase("Land")
     await ctx.discard([made for made in done.values() if made is not winner])
     outcome = Outcome(winner=chosen or None, reason=reason, passed=passed)
+    for number, lane in enumerate(lanes, 1):
+        if number in candidates and number != chosen:
+            outcome.fell_out[number] = f"the judge preferred attempt {chosen}" if chosen else "the judge turned it down"
+        elif number != chosen:
+            outcome.fell_out[number] = why_not_judged(lane, tested.get(number), baseline)
     if not winner:
         await ctx.note(f"No attempt won, so nothing was landed.{cause}", kind="risk", evidence=reason)
+        ctx.summary(summary(outcome))
         return outcome
     await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)
     if not passed:
         reason = f"`{spelled(test)}` fails without attempt {chosen} too, and shows no new failure with it."
         await ctx.note(reason, kind="risk", evidence=tested[chosen].evidence[-1500:])
-    if await ctx.gate(f"Land attempt {chosen}", risk="low" if passed else "medium", detail=reason, patch=winner):
-        outcome.files = (await ctx.integrate(winner)).files
-    else:
-        await ctx.discard(winner)
+    revised = await revise_until_approved(
+        ctx,
+        winner,
+        f"Land attempt {chosen}",
+        write=scope,
+        test=test,
+        baseline=baseline,
+        detail=reason,
+        risk="low" if passed else "medium",
+    )
+    if revised:
+        outcome.files = (await ctx.integrate(revised.fix)).files
     if not outcome.files:
         await ctx.note(f"Attempt {chosen} won, but was not landed.", kind="risk")
+    ctx.summary(summary(outcome))
     return outcome
+
+
+def why_not_judged(
+    lane: Settled[tuple[int, AgentResult[str]]], tested: CheckResult | None, baseline: CheckResult
+) -> str:
+    """Why an attempt did not get as far as the judge. `tested` is the result of the tests with it, if they ran."""
+    if not lane.ok:
+        return f"it failed: {lane.error}"
+    made = lane.value[1]
+    if not made.patch:
+        return f"it changed nothing: {made.value}"
+    if tested is None:
+        return f"it changed files outside its scope: {', '.join(made.patch.out_of_scope)}"
+    if (fares := compare(tested, baseline)) == "worse":
+        return f"the tests fail with it: {new_failure(tested, baseline)}"
+    if fares == "unknown":
+        return "the tests fail in the same way without it, so they cannot judge it"
+    return "the tests still fail with it, and pass with another attempt"
+
+
+def summary(outcome: Outcome) -> str:
+    """The result as Markdown."""
+    title = f"Attempt {outcome.winner} won" if outcome.winner else "No attempt won"
+    landed = f"Landed in {plain(', '.join(outcome.files))}." if outcome.files else "Nothing was landed."
+    others = "\n".join(f"- Attempt {number}: {plain(why)}" for number, why in outcome.fell_out.items())
+    return "\n\n".join(filter(None, [f"## {title}", plain(outcome.reason), landed, others]))

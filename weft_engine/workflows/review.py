@@ -1,173 +1,186 @@
-from fnmatch import fnmatch
-from pathlib import PurePosixPath
-from typing import Annotated
+"""The built-in `review`. `review_change` does the work, for a change from any source."""
 
-from pydantic import BaseModel
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from weft_engine import Ctx, StepError, workflow
-from weft_engine.patterns import adversarial_verify
+from weft_engine import Ctx, workflow
+from weft_engine.patterns import run_baseline, spelled
 
-from ._findings import DOUBTS, PROOF, SEVERITIES, WHAT_COUNTS, Finding, as_claim
-from ._inputs import ONE_TO_TEN, PATH_PATTERNS
-
-# Nobody writes these by hand, and reading them costs more than all the rest.
-GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
-LARGEST_FILE = 400_000
-LONGEST_DIFF = 40_000
-
-
-class Confirmed(Finding):
-    verification: str
-
-
-class NotReviewed(BaseModel):
-    file: str
-    reason: str
-
-
-class Review(BaseModel):
-    """`findings` survived refutation. `unverified` ones were found, but their refuters failed."""
-
-    findings: list[Confirmed]
-    unverified: list[Finding]
-    refuted: int
-    reviewed: list[str]
-    not_reviewed: list[NotReviewed]
+from ._briefings import finder_prompts
+from ._change import Change, FileChange, local_change
+from ._checking import merge, refute
+from ._findings import (
+    SEVERITIES,
+    Candidate,
+    Finding,
+    NotReviewed,
+    Place,
+    Review,
+    Severity,
+    anchor,
+    fingerprint,
+    worst_first,
+)
+from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
+from ._memory import TASKS, KeptReview, recall, remember
+from ._planning import plan, related, uses_elsewhere
+from ._proofs import prove
+from ._summaries import counted, review_summary
 
 
-class Skipped(BaseModel):
-    reason: str
+@dataclass(frozen=True)
+class Options:
+    """How to review, as `review` takes it."""
+
+    focus: str | None = None
+    refuters: int = 1
+    test: str | list[str] | None = None
+    full: bool = False
 
 
-@workflow(fresh=True)
+@dataclass(frozen=True)
+class Search:
+    """What each finder reported, the files whose finder failed, and whether every finder across files answered."""
+
+    reports: list[list[Candidate]]
+    missed: list[NotReviewed]
+    thorough: bool
+
+
+@workflow(id="review", tasks=TASKS, fresh=True)
 async def review(
     ctx: Ctx,
     base: str | None = None,
     focus: str | None = None,
     paths: Annotated[list[str] | None, PATH_PATTERNS] = None,
     refuters: Annotated[int, ONE_TO_TEN] = 1,
+    test: Annotated[str | list[str] | None, SHELL_LINE_OR_ARGV] = None,
+    fail_on: Literal["high", "medium", "low"] | None = None,
+    full: bool = False,
 ) -> Review:
-    """Find bugs in the files changed since `base` (the default branch), uncommitted work included, or in all that
-    match the globs in `paths`. Keep those that other agents cannot refute. `focus` says what to look at most.
+    """Find bugs in what has changed since `base` (the default branch), uncommitted work included, or in the files
+    that match the globs in `paths`. With a `test` command, prove each by a failing test.
+
+    `focus` says what to look at most. A finding of the severity `fail_on`, or worse, makes the result not ok. A second
+    review pays only for what has changed since the first, unless it is `full`.
     """
-    ctx.phase("Scope")
-    since, files = await scope(ctx, base, paths)
-    result = Review(findings=[], unverified=[], refuted=0, reviewed=[], not_reviewed=[])
-
-    async def find(path: str, status: str, old_path: str | None) -> list[Finding] | Skipped:
-        if reason := "it was deleted" if status == "D" else await unreadable(ctx, path):
-            return Skipped(reason=reason)
-        diff = ""
-        if since and status != "A":
-            literal = [f":(literal){name}" for name in (old_path, path) if name]
-            diff = (await ctx.git.diff(since, paths=literal)).patch
-            if diff and "\n@@ " not in diff:
-                return Skipped(reason="only its name or mode changed")
-        # A resume after the user has fixed a file reviews that file again, and no other.
-        prompt = briefing(path, diff, focus)
-        return await ctx.phase("Find").agent(prompt, schema=list[Finding], key=f"review:{path}", reads=[path])
-
-    lanes = await ctx.parallel(files, lambda file: find(*file))
-    candidates: dict[str, Finding] = {}
-    for (path, _, _), lane in zip(files, lanes, strict=True):
-        if not lane.ok:
-            result.not_reviewed.append(NotReviewed(file=path, reason=f"its reviewer failed: {lane.error}"))
-        elif isinstance(lane.value, Skipped):
-            result.not_reviewed.append(NotReviewed(file=path, reason=lane.value.reason))
-        else:
-            result.reviewed.append(path)
-            for finding in lane.value:
-                finding.file = finding.file.removeprefix(f"{ctx.run.cwd}/").removeprefix("./")
-                candidates.setdefault(finding.name, finding)
-    if not result.reviewed:
-        ctx.all(lanes)  # a review in which every reviewer failed has not found the code clean
-    ctx.successes(lanes)
-
-    await verify(ctx.phase("Verify"), list(candidates.values()), refuters, result)
-    if not result.reviewed:
-        why = "Every file was skipped" if files else "No file has changed (`base` names the ref to compare with)"
-        await ctx.note(f"{why}, so nothing was reviewed.", kind="risk")
-    for skipped in result.not_reviewed:
-        await ctx.note(f"{skipped.file} was not reviewed: {skipped.reason}", kind="risk")
+    change = await local_change(ctx, base, paths)
+    result = await review_change(ctx, change, Options(focus, refuters, test, full))
+    await conclude(ctx, change, result, fail_on)
     return result
 
 
-async def scope(
-    ctx: Ctx, base: str | None, paths: list[str] | None
-) -> tuple[str | None, list[tuple[str, str, str | None]]]:
-    """The commit to compare with, and each file's path, status and former path."""
-    if paths:
-        if base:
-            await ctx.note("`base` was not used: with `paths`, whole files are reviewed, and no diff.", kind="risk")
-        return None, [(path, "A", None) for path in await matching(ctx, paths)]
-    changes = await ctx.git.changed_since(base)
-    if changes.caveat and not changes.files:
-        raise StepError(f"Nothing was reviewed. {changes.caveat}", "Name a ref as `base`, or files as `paths`.")
-    if changes.caveat:
-        await ctx.note(f"Only uncommitted work was reviewed. {changes.caveat}", kind="risk")
-    return changes.base, [(file.path, file.status, file.old_path) for file in changes.files]
+async def review_change(ctx: Ctx, change: Change, options: Options) -> Review:
+    """Find, merge, refute and prove, going on from the last review of the same change."""
+    result = Review(findings=[], unverified=[], refuted=0, reviewed=[], not_reviewed=list(change.skipped))
+    if not change.files:
+        return result
+    scope = ctx.phase("Scope")
+    uses = await uses_elsewhere(scope, change)
+    version = fingerprint([file.digest for file in change.files], change.skipped, change.base, change.intent, uses)
+    # Another focus or provider is another opinion. Above all, a rehearsal on `mock` must not pass for a review.
+    name = f"{change.name}, by {ctx.run.provider}" + (f", for {options.focus}" if options.focus else "")
+    memory = await recall(scope, name, version)
+    known: list[Candidate] = [*memory.findings, *memory.dismissed]
+    for finding in memory.findings:
+        anchor(finding, await change.read(scope, finding.file))
+    baseline = await run_baseline(ctx.phase("Baseline"), options.test) if options.test else None
 
+    seen = set() if options.full else set(memory.last.seen)
+    touched = {file.path for file in change.files}
+    told = [finding for finding in known if finding.id in memory.last.open or touched.intersection(finding.files)]
+    search = await find(change, [file for file in change.files if file.digest not in seen], uses, told, options.focus)
+    new, recurring = await merge(change.agents.phase("Merge"), search.reports, known)
 
-async def matching(ctx: Ctx, paths: list[str]) -> list[str]:
-    """Each pattern has to match: a misspelt one would pass for files in which nothing was found."""
-    found = (await ctx.fs.glob(paths)).paths
-    unmatched = paths
-    if found:
-        unsure = [path for path in paths if len(paths) > 1 and path not in found and not path.startswith("!")]
-        unmatched = [path for path in unsure if not (await ctx.fs.glob(path)).paths]
-    if unmatched:
-        raise StepError(
-            f"No file matches {', '.join(map(repr, unmatched))} in `paths`, so nothing was reviewed.",
-            f"Paths count from {ctx.run.cwd}. Wildcards leave out ignored files, and names that start with a dot.",
-        )
-    return found
+    verifying = change.agents.phase("Verify")
+    context, basis = await _grounds(verifying, change, [*memory.findings, *new], options.refuters)
+    standing = [each for each in memory.findings if not options.full and memory.last.open[each.id] == basis[each.id]]
+    doubtful = [*(each for each in memory.findings if each not in standing), *new]
+    checked = await refute(verifying, change, doubtful, context, options.refuters)
+    result.findings = sorted([*standing, *checked.confirmed], key=worst_first)
+    if options.test and baseline is not None:
+        due = [each for each in result.findings if each.tried != spelled(options.test)]
+        await prove(change.agents.phase("Prove"), due, options.test, baseline)
 
-
-async def unreadable(ctx: Ctx, path: str) -> str | None:
-    """Why no agent should be paid to read this file."""
-    if any(fnmatch(PurePosixPath(path).name, pattern) for pattern in GENERATED):
-        return "it is generated"
-    try:
-        stat = await ctx.fs.stat(path)
-        if not stat.is_file:
-            return "it is not a regular file"
-        if (stat.size or 0) > LARGEST_FILE:
-            return f"it has {stat.size:,} bytes, more than the {LARGEST_FILE:,} that one reviewer is given"
-        content = (await ctx.fs.read(path)).content
-    except StepError as error:
-        return error.message
-    return "it is binary" if "\0" in content else None if content.strip() else "it is empty"
-
-
-def briefing(path: str, diff: str, focus: str | None) -> str:
-    emphasis = f"\n\nLook most closely at: {focus}" if focus else ""
-    if not diff:
-        return f"""\
-Review the whole of {path} for bugs. Read it first. Then read only what you need to judge it: the definitions that
-it relies on, and how it is called. Other files have reviewers of their own.{emphasis}
-
-{WHAT_COUNTS}"""
-    rest = "\n[The diff goes on. Review the rest of the file too.]" if len(diff) > LONGEST_DIFF else ""
-    return f"""\
-Review {path} for bugs that this change introduces or exposes:
-
-<diff>
-{diff[:LONGEST_DIFF]}</diff>{rest}
-
-Read {path} first. Then read only what you need to judge the change: the definitions that it relies on, and
-the callers of anything whose behaviour it alters. Other changed files have reviewers of their own, and faults
-that were there before are out of scope unless the change makes them reachable.{emphasis}
-
-{WHAT_COUNTS}"""
-
-
-async def verify(ctx: Ctx, findings: list[Finding], refuters: int, result: Review) -> None:
-    verified = await adversarial_verify(
-        ctx, findings, claim=as_claim, key_of=lambda f: f.name, refuters=refuters, doubts=DOUBTS, proof=PROOF
+    missed = {skipped.file for skipped in search.missed}
+    result.unverified = sorted((Candidate(**each.model_dump()) for each in checked.unverified), key=worst_first)
+    result.refuted = sum(each in new for each in checked.refuted)
+    result.resolved = [each.id for each in checked.refuted if each not in new]
+    result.dismissed = [each.id for each in memory.dismissed if each.id in memory.last.open or each.id in recurring]
+    result.reviewed = [file.path for file in change.files if file.path not in missed]
+    result.unchanged = [file.path for file in change.files if file.digest in seen]
+    result.not_reviewed = sorted([*change.skipped, *search.missed], key=lambda skipped: skipped.file)
+    kept = KeptReview(
+        seen=[f.digest for f in change.files if f.digest in seen or (search.thorough and f.path not in missed)],
+        open=dict.fromkeys([*result.dismissed, *(each.id for each in result.unverified)], "")
+        | {each.id: basis[each.id] for each in result.findings},
     )
-    result.unverified, result.refuted = verified.unverified, len(verified.refuted)
-    for outcome in verified.results:
-        if outcome.status == "survived":
-            reason = next(verdict.reason for verdict in outcome.verdicts if verdict.real)
-            result.findings.append(Confirmed(**outcome.item.model_dump(), verification=reason))
-    result.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line))
+    await remember(ctx.phase("Record"), memory, kept, [*result.findings, *result.unverified], result.resolved, version)
+    return result
+
+
+async def find(
+    change: Change, files: list[FileChange], uses: list[str], known: list[Candidate], focus: str | None
+) -> Search:
+    """Have as many finders as `files` need look for bugs in them."""
+    ctx, assignments = change.agents.phase("Find"), plan(files, whole=change.whole)
+    prompts = finder_prompts(change, assignments, uses, known, focus)
+
+    async def ask(index: int) -> list[Candidate]:
+        job = assignments[index]
+        label = f"{job.key} and {len(job.files) - 1} more" if job.lens == "files" and job.files[1:] else job.key
+        reads = [file.path for file in job.files]
+        found = await ctx.agent(prompts[index], schema=list[Finding], key=job.key, label=label, reads=reads)
+        report = [Candidate(**finding.model_dump()) for finding in found]
+        for finding in report:
+            places: list[Finding | Place] = [finding, *finding.also]
+            for place in places:
+                place.file = place.file.removeprefix(f"{ctx.run.cwd}/").removeprefix("./")
+            anchor(finding, await change.read(ctx, finding.file))
+        return report
+
+    lanes = await ctx.parallel(range(len(assignments)), ask, errors="settle")
+    failed = [(job, lane.error) for job, lane in zip(assignments, lanes, strict=True) if not lane.ok]
+    missed = [
+        NotReviewed(file=file.path, reason=f"its reviewer failed: {error}")
+        for job, error in failed
+        for file in job.files
+        if job.lens == "files"
+    ]
+    if files and len(missed) == len(files):
+        ctx.all(lanes)  # a review in which every reviewer failed has not found the code clean
+    passes = [job.lens for job, _ in failed if job.lens != "files"]
+    for lens in passes:
+        await ctx.note(f"The review of {lens} across the files failed.", kind="risk")
+    return Search(ctx.successes(lanes), missed, thorough=not passes)
+
+
+async def _grounds(
+    ctx: Ctx, change: Change, findings: list[Candidate], refuters: int
+) -> tuple[dict[str, list[FileChange]], dict[str, str]]:
+    """By each finding's id: the changed files that bear on it, and a hash of all that its verdict rests on."""
+    context, basis = {}, {}
+    for finding in findings:
+        texts = [await change.read(ctx, path) or "" for path in finding.files]
+        context[finding.id] = related(change, finding.files, [*texts, finding.claim, finding.evidence])
+        basis[finding.id] = fingerprint(texts, [file.digest for file in context[finding.id]], refuters)
+    return context, basis
+
+
+async def conclude(ctx: Ctx, change: Change, result: Review, fail_on: Severity | None) -> None:
+    """Give the run its summary and caveats, and mark it as not ok if a finding is as bad as `fail_on`."""
+    ctx.summary(review_summary(result, ctx.run.id))
+    if not result.reviewed:
+        why = "No file has changed (`base` names the ref to compare with)"
+        await ctx.note(f"{'Every file was skipped' if change.skipped else why}, so nothing was reviewed.", kind="risk")
+    for skipped in result.not_reviewed:
+        await ctx.note(f"{skipped.file} was not reviewed: {skipped.reason}", kind="risk")
+    if not fail_on:
+        return
+    failing = SEVERITIES[: SEVERITIES.index(fail_on) + 1]
+    # What could not be checked does not pass: a gate in CI would otherwise open whenever a vendor is down.
+    if count := sum(finding.severity in failing for finding in (*result.findings, *result.unverified)):
+        worse = " or worse" * (fail_on != "high")
+        await ctx.note(f"The review has {counted(count, 'finding')} of the severity {fail_on}{worse}.", kind="failure")
+    if unread := len(result.not_reviewed) - len(change.skipped):
+        await ctx.note(f"The reviewers of {counted(unread, 'file')} failed.", kind="failure")

@@ -14,17 +14,18 @@ from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars
 from weft_mcp.cli.asking import heading
 from weft_mcp.cli.following import AttachedRun
-from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, say
+from weft_mcp.cli.terminal import STYLES, Terminal, one_line, print_json, print_rendered, say
 
 _EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
 # The exit code of any mistake in a command.
 _REFUSED = 2
+_NOT_OK = 4
 _REQUESTS_SHOWN = 10
 
 
 def exit_code(reply: RunReply) -> int:
-    """0 for a complete run, 3 for one that goes on or waits, and otherwise 1."""
-    return _EXIT_CODES.get(reply["status"], 1)
+    """0 for a complete run, 4 if it is not ok, 3 for one that goes on or waits, and otherwise 1."""
+    return _NOT_OK if reply.get("ok") is False else _EXIT_CODES.get(reply["status"], 1)
 
 
 @contextmanager
@@ -70,8 +71,8 @@ def conclude(
             say(run.console, summary(reply))
         if detach:
             print(run.run_id, flush=True)
-        elif (output := reply.get("output")) is not None:
-            print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
+        else:
+            _print_result(run.console, reply)
         unannounced = {name: account for name, account in reply.get("billing", {}).items() if name not in announced}
         print_needs(run.console, reply | {"billing": unannounced})
     if refused:
@@ -89,7 +90,17 @@ def summary(reply: RunReply) -> Text:
     facts += [f"on the branch {one_line(reply['branch'])}"] if "branch" in reply else []
     facts += ["scripted agents"] if reply.get("scripted") else []
     title = f"{one_line(reply['workflow'])} {reply['run_id']} "
-    return Text.assemble(title, (status, STYLES.get(status, "")), f": {', '.join(facts)}")
+    state = ("complete, but not ok", "red") if reply.get("ok") is False else (status, STYLES.get(status, ""))
+    return Text.assemble(title, state, f": {', '.join(facts)}")
+
+
+def _print_result(console: Console, reply: RunReply) -> None:
+    """Print the summary for a person, and the output. At a terminal, the summary takes the output's place."""
+    screen = Terminal()
+    if text := reply.get("summary"):
+        print_rendered(screen if screen.is_terminal else console, text)
+    if (output := reply.get("output")) is not None and not (text and screen.is_terminal):
+        print(visible(output) if isinstance(output, str) else json_text(output), flush=True)
 
 
 def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> None:
@@ -98,13 +109,15 @@ def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> 
 
 
 def print_needs(console: Console, reply: RunReply) -> None:
-    """Print who pays, the caveats, the error, agents that have gone quiet, the open requests and what to type next."""
+    """Print who pays, the caveats, what failed, quiet agents, the open requests and what to type next."""
     _print_billing(console, reply.get("billing", {}), "{} bills {}.")
     for provider, windows in reply.get("plan_usage", {}).items():
         used = ", and ".join(f"{share:.0%} of its {name} allowance" for name, share in windows.items())
         say(console, one_line(f"The plan of {provider} last stood at {used}."), "dim")
     for caveat in reply.get("caveats", ()):
         say(console, one_line(caveat), "yellow")
+    for failure in reply.get("failures", ()):
+        say(console, one_line(failure), "red")
     if error := reply.get("error"):
         say(console, ": ".join(filter(None, [error["where"], error["step"], error["message"]])), "red")
         if error["hint"]:

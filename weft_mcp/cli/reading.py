@@ -88,10 +88,18 @@ def report(
         Literal["report", "tree", "output", "patch", "pending"], Parameter(help="What to show.")
     ] = "report",
     step: Annotated[str | None, Parameter(help="Only this step, by key or name.")] = None,
+    format: Annotated[
+        Literal["markdown", "sarif"] | None, Parameter(help="Only the result: as Markdown, or its findings as SARIF.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Print a run's report, tree, output, patches or open requests."""
+    if format and (json or step or section != "report"):
+        raise UsageError("--format goes without --section, --step and --json.")
     service, caller, run_id = connect_to(run)
+    if format:
+        print_document(service.export(caller, run_id, format))
+        return
     reply = service.report(caller, run_id, section, step)
     if json:
         print_json(reply)

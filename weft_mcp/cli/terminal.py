@@ -105,6 +105,16 @@ def print_document(markdown: str) -> None:
     say(console, Text("\n").join(lines))
 
 
+def print_rendered(console: Console, markdown: str) -> None:
+    """Print Markdown that a workflow wrote for a person: laid out at a terminal, and as it is in a pipe."""
+    if console.is_terminal:
+        from rich.markdown import Markdown  # slow to import, and few commands need it
+
+        console.print("", Markdown(visible(markdown), code_theme="ansi_dark", hyperlinks=False), "")
+    else:
+        say(console, f"\n{markdown.rstrip()}\n")
+
+
 def _diff_style(line: str) -> str:
     return next((style for start, style in _DIFF_STYLES if line.startswith(start)), "")
 

@@ -1,0 +1,133 @@
+"""What one review leaves for the next, kept as tasks: a task for each finding, and one for each branch.
+
+A finding is dismissed by cancelling its task, which holds on every branch.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from weft_engine import Ctx, Task, Tasks, workflow
+
+from ._findings import Candidate, Confirmed, fingerprint
+
+# A task's own data may take 16 KiB, which these keep to.
+_ROOM = 16_000
+MOST_FILES = 1000
+MOST_FINDINGS = 150
+_PAGE = 500
+
+
+class KeptFinding(BaseModel):
+    finding: Confirmed
+
+
+class KeptReview(BaseModel):
+    """`seen` has the digests of the files that were reviewed.
+
+    `open` has each finding's id, with a hash of what its verdict rests on, or "" if it has to be checked again.
+    """
+
+    seen: list[str]
+    open: dict[str, str]
+
+
+TASKS = Tasks(extensions=KeptFinding | KeptReview, agent_access=False)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The last review under `name`, the findings that it left open, and all that the user has dismissed."""
+
+    name: str
+    last: KeptReview
+    findings: list[Confirmed]
+    dismissed: list[Confirmed]
+
+
+async def recall(ctx: Ctx, name: str, version: str) -> Memory:
+    """Read what earlier reviews under `name` have left.
+
+    `version` stands for the change as it is now. It is in the keys, so that a resume after an edit reads again, and
+    builds on what this very run has reviewed.
+    """
+    page = await ctx.tasks.observe(dedupe_keys=[_key(name)], key=f"recall:{version}")
+    last = next((task.extensions for task in page.tasks if task.extensions), KeptReview(seen=[], open={}))
+    kept = await tasks_of(ctx, list(last.open), f"recall:{version}:open")
+    if len(_findings(list(kept.values()))) < len(last.open):  # someone has deleted a task, so find it anew
+        last.seen = []
+    dismissed: list[Task] = []
+    cursor = None
+    while True:
+        key = f"recall:{version}:dismissed:{len(dismissed)}"
+        page = await ctx.tasks.observe(statuses=["cancelled"], tags=["finding"], limit=_PAGE, cursor=cursor, key=key)
+        dismissed += page.tasks
+        if not (cursor := page.next_cursor):
+            break
+    return Memory(name, last, _findings([t for t in kept.values() if t.status != "cancelled"]), _findings(dismissed))
+
+
+async def tasks_of(ctx: Ctx, ids: list[str], key: str) -> dict[str, Task]:
+    """The tasks of those findings that have one, by the finding's id."""
+    found: dict[str, Task] = {}
+    for start in range(0, len(ids), _PAGE):
+        wanted = ids[start : start + _PAGE]
+        page = await ctx.tasks.observe(dedupe_keys=wanted, tags=["finding"], limit=_PAGE, key=f"{key}:{start}")
+        found |= {task.dedupe_key: task for task in page.tasks}
+    return found
+
+
+@workflow(id="review", tasks=TASKS)
+async def dismissed_among(ctx: Ctx, ids: list[str]) -> list[str]:
+    """Those of the findings that the user has dismissed. It is a workflow, so that others can read review's tasks."""
+    return [name for name, task in (await tasks_of(ctx, ids, "findings")).items() if task.status == "cancelled"]
+
+
+async def remember(
+    ctx: Ctx, memory: Memory, review: KeptReview, findings: list[Candidate], resolved: list[str], version: str
+) -> None:
+    """Keep a task for each of `findings`, close those that are `resolved`, and keep `review` for the next time."""
+    # Read again, since the user may have dismissed one meanwhile.
+    tasks = await tasks_of(ctx, [*(finding.id for finding in findings), *resolved], f"remember:{version}")
+    for finding in findings:
+        await ctx.tasks.upsert(
+            finding.id,
+            title=f"{finding.where[-200:]}: {finding.headline}",
+            description=f"{finding.claim}\n\n{finding.fix}".strip()[:2000],
+            priority=finding.severity,
+            tags=["finding"],
+            related_files=[path[-1000:] for path in finding.files[:20] if path.strip()],
+            extensions=_fitted(finding),
+        )
+        if (task := tasks.get(finding.id)) and task.status == "done":
+            await ctx.tasks.update(task.id, status="todo", note="A review has found it again.")
+    for task in (tasks[name] for name in resolved if name in tasks and tasks[name].status != "cancelled"):
+        await ctx.tasks.update(task.id, status="done", note="A review has found that it no longer holds.")
+    # With too many findings to list, no file counts as seen, or the next review would leave some of them out.
+    seen = review.seen[:MOST_FILES] if len(review.open) <= MOST_FINDINGS else []
+    await ctx.tasks.upsert(
+        _key(memory.name),
+        title=f"Reviewed: {memory.name[:200]}",
+        description="Which files the last review saw, so that the next pays only for what has changed.",
+        status="done",
+        extensions=KeptReview(seen=seen, open=dict(list(review.open.items())[:MOST_FINDINGS])),
+    )
+
+
+def _key(name: str) -> str:
+    return f"reviewed:{fingerprint(name)}"
+
+
+def _findings(tasks: list[Task]) -> list[Confirmed]:
+    return [task.extensions.finding for task in tasks if isinstance(task.extensions, KeptFinding)]
+
+
+def _fitted(finding: Candidate) -> KeptFinding:
+    """A finding as its task keeps it. If it is too long, its texts are cut, and at last its proof is left out."""
+    whole: dict[str, Any] = {"verification": ""} | finding.model_dump()
+    cut = {name: whole[name][:400] for name in ("file", "title", "claim", "evidence", "fix", "verification")}
+    short: dict[str, Any] = whole | cut | {"code": "", "replacement": None, "also": []}
+    unproved = short | {"proof": None, "status": "argued", "not_proved": None, "tried": None}
+    versions = [KeptFinding(finding=Confirmed(**fields)) for fields in (whole, short, unproved)]
+    return next((kept for kept in versions if len(kept.model_dump_json().encode()) <= _ROOM), versions[-1])
