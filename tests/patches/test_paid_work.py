@@ -149,15 +149,15 @@ def break_git(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("where", ["git", "git's own words", "a scratch file", "the blob"])
+@pytest.mark.parametrize("where", ["git", "git's own words", "an object", "the blob"])
 async def test_a_full_disk_during_capture_interrupts_and_nothing_is_paid_again(project, monkeypatch, break_git, where):
     def full(*_, **__):
         raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
 
     faults = {
-        "git": lambda: break_git("update-index", "fatal: No space left on device"),
+        "git": lambda: break_git("diff-files", "fatal: No space left on device"),
         "git's own words": lambda: break_git("diff-tree", "fatal: Out of diskspace"),
-        "a scratch file": lambda: patched.setattr("tempfile.mkdtemp", full),
+        "an object": lambda: patched.setattr("weft_engine.git.store.object_files.replace_file", full),
         "the blob": lambda: patched.setattr("weft_engine.util.disk.replace_file", full),
     }
     writer = Writer(project, "echo paid > a.txt", faults[where])
@@ -191,7 +191,7 @@ async def test_a_result_is_recorded_in_the_room_that_the_run_has_held_back(proje
 
 
 async def test_other_trouble_during_capture_stops_the_run_and_keeps_the_result(project, break_git):
-    writer = Writer(project, "echo paid > a.txt", lambda: break_git("update-index", "bad"))
+    writer = Writer(project, "echo paid > a.txt", lambda: break_git("diff-files", "bad"))
     failed = await writer.run(options="retry=2")
     break_git()
     assert f"is still in {writer.trees[0]}" in failed.error.message

@@ -172,6 +172,18 @@ def test_an_edit_puts_no_path_in_a_tree_that_git_would_refuse(repo):
     assert repo.store.edited(tree, dict.fromkeys(paths, repo.store.entries(tree)["a/b/one"])) == tree
 
 
+def test_a_packed_branch_is_read_as_git_reads_it(repo):
+    branch, first = repo.git("branch", "--show-current"), repo.git("rev-parse", "HEAD")
+    repo.git("branch", f"a/{branch}")
+    repo.git("commit", "--allow-empty", "-m", "Second")
+    repo.git("pack-refs", "--all")
+    assert Git(repo.root).resolve("HEAD") == repo.git("rev-parse", "HEAD") != first
+    repo.git("reset", first)
+    assert Git(repo.root).resolve("HEAD") == first
+    repo.git("checkout", "--orphan", "a-new-one")
+    assert Git(repo.root).resolve("HEAD") is None
+
+
 def test_a_file_that_vanishes_during_a_scan_is_seen_when_it_is_back(repo, monkeypatch):
     scan(repo.store)
     repo.put({"top": b"edited"})

@@ -148,7 +148,7 @@ class Git:
 
     def resolve(self, ref: str) -> str | None:
         """Return the id of the commit that `ref` names, or None if it names none."""
-        if ref == "HEAD" and "GIT_DIR" not in self.env and (commit := _loose_head(self.root / ".git")):
+        if ref == "HEAD" and "GIT_DIR" not in self.env and (commit := _head_from_files(self.root / ".git")):
             return commit
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
 
@@ -175,18 +175,27 @@ def git_directory(root: Path) -> Path | None:
     return (root / named).resolve() if named else None
 
 
-def _loose_head(directory: Path) -> str | None:
+def _head_from_files(directory: Path) -> str | None:
     """Read HEAD's commit from git's files, since it is needed around most steps.
 
-    Return `None` where only git can tell: in a linked worktree, or if the branch is packed or in a reftable.
+    Return `None` where only git can tell: in a linked worktree, or if the branch is in a reftable.
     """
     try:
         content = (directory / "HEAD").read_bytes()
         if content.startswith(b"ref: refs/heads/"):
-            content = (directory / os.fsdecode(content.removeprefix(b"ref: ").removesuffix(b"\n"))).read_bytes()
+            content = _branch_from_files(directory, content.removeprefix(b"ref: ").removesuffix(b"\n"))
     except (OSError, ValueError):
         return None
     return content.decode().rstrip() if _LOOSE_REF.fullmatch(content) else None
+
+
+def _branch_from_files(directory: Path, ref: bytes) -> bytes:
+    """Return what a branch's own file holds or, if git has packed it, would hold."""
+    try:
+        return (directory / os.fsdecode(ref)).read_bytes()
+    except FileNotFoundError:
+        earlier, found, _ = (directory / "packed-refs").read_bytes().partition(b" %b\n" % ref)
+        return earlier.rpartition(b"\n")[2] + b"\n" if found else b""
 
 
 def _disk_fault(code: int, complaint: str) -> OSError | None:

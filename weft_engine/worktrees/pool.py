@@ -138,14 +138,7 @@ class Worktree:
 
     def _tree_with(self, files: set[str], gone: set[str]) -> str:
         """Return the base tree with `files` as they are on disk, and without the other paths in `gone`."""
-        index = self._slot.index
-        if not (files or gone):
-            return self.base
-        # Use a separate index for the changes, so that the slot's own index still describes the base.
-        with index.store.scratch() as scratch:
-            changed = replace(index, file=scratch / "index")
-            changed.add(files)
-            return index.store.edited(self.base, dict.fromkeys(files | gone) | changed.entries())
+        return self._slot.index.edited(self.base, files, gone)
 
     def release(self) -> None:
         """Return the worktree to the pool. Its changes are lost, so call `capture` first. A second call is harmless."""

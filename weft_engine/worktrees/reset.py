@@ -19,7 +19,6 @@ from weft_engine.git.store.object_files import GitObject, loose_file
 from weft_engine.git.store.object_store import RAW_ATTRIBUTES, ObjectStore, parse_changes
 from weft_engine.git.wrapper import native, nul_separated, on_disk
 from weft_engine.util.threads import both
-from weft_engine.util.variables import environ
 from weft_engine.worktrees.sweep import Outline, ResetNotes, Sweep, kept_by
 
 T = TypeVar("T")
@@ -87,10 +86,7 @@ def _stage_and_sweep(index: Index, tree: str, keep: list[str], spared: set[str])
 
 def ignore_rules(store: ObjectStore) -> bytes:
     """Return the user's ignore rules from outside the tree: the global ignore file, then `info/exclude`."""
-    configured = store.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
-    default = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
-    personal = store.root / os.fsdecode(configured) if configured else default
-    files = (personal, store.home.parent / "info" / "exclude")
+    files = (store.personal_ignore_file, store.home.parent / "info" / "exclude")
     return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file())
 
 
@@ -139,10 +135,10 @@ def _starting_commits(store: ObjectStore, tree: str) -> tuple[str, dict[str, byt
 
     The files go into the worktree's own `.git`, where garbage collection in other repositories cannot remove them.
     """
-    about, _, body = store.user.run("cat-file", "--batch", stdin=b"HEAD\n").partition(b"\n")
-    commits = [body[:-1]] if body else []
-    if not body.startswith(b"tree %b\n" % tree.encode()):
-        parent = f"parent {about.split()[0].decode()}\n" if body else ""
+    head = store.user.resolve("HEAD")
+    commits = [store.read_commit(head)] if head else []
+    if not (commits and commits[0].startswith(b"tree %b\n" % tree.encode())):
+        parent = f"parent {head}\n" if head else ""
         who = f"Weft <weft@localhost> {int(time.time())} +0000"
         text = f"tree {tree}\n{parent}author {who}\ncommitter {who}\n\nUncommitted work, as Weft found it\n"
         commits.append(text.encode())

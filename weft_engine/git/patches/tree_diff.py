@@ -17,6 +17,7 @@ from weft_engine.git.store.trees import blob
 from weft_engine.git.wrapper import PLAIN_DIFF, as_text, spell
 from weft_engine.util.json_data import Json
 from weft_engine.util.masking import Mask
+from weft_engine.util.threads import both
 
 _FORMAT = b"weft-patch 1"
 SEALED = b"weft-sealed-patch 1\n"
@@ -150,12 +151,20 @@ def diff_in(data: bytes) -> str:
 
 def between(store: ObjectStore, base: str, tree: str) -> TreeDiff:
     """Return the patch that turns the tree `base` into `tree`, with renames detected."""
-    output = store.raw().run("diff-tree", "-r", "-z", "--raw", "--numstat", "--patch", *PLAIN_DIFF, base, tree)
+
+    def files() -> dict[str, bytes]:
+        changed = store.changes(base, tree)
+        return store.read(blob(entry) for change in changed for entry in (change.old, change.new) if entry)
+
+    if base == tree:
+        return TreeDiff.parse(_encode(base, tree, [], (), b"", {}))
+    compare = ("diff-tree", "-r", "-z", "--raw", "--numstat", "--patch", *PLAIN_DIFF, base, tree)
+    output, read = both(lambda: store.raw().run(*compare), files)
     listing, _, diff = output.partition(b"\0\0")
     fields = spell(listing).split("\0")
     changes = parse_changes(fields)
     counts = fields[sum(3 if change.old_path else 2 for change in changes) :]
-    contents = store.read(blob(entry) for change in changes for entry in (change.old, change.new) if entry)
+    contents = {blob(e): read[blob(e)] for change in changes for e in (change.old, change.new) if e}
     return TreeDiff.parse(_encode(base, tree, changes, _stats(changes, counts), diff, contents))
 
 

@@ -10,12 +10,13 @@ import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, mode_of, obstacle, parents, remove
-from weft_engine.git.store.object_files import GitObject
+from weft_engine.git.store.indexes import content_at, entry_at
 from weft_engine.git.store.object_store import Change, ObjectStore
-from weft_engine.git.store.trees import EXECUTABLE, LINK, PLAIN, Entry, blob, mode
+from weft_engine.git.store.trees import EXECUTABLE, LINK, Entry, blob, mode
 from weft_engine.git.wrapper import on_disk, spell
 from weft_engine.util.disk import sync_path
 
@@ -26,20 +27,12 @@ _STAGING = ".weft-landing"
 
 def current(store: ObjectStore, path: str) -> Entry | None:
     """Return the entry (mode and content id) of the file or link at `path`, or None if there is none."""
-    place = on_disk(store.root, path)
-    found = 0 if obstacle(store.root, path) else mode_of(place)
-    if not (stat.S_ISLNK(found) or stat.S_ISREG(found)):
-        return None
-    kind = LINK if stat.S_ISLNK(found) else EXECUTABLE if found & stat.S_IXUSR else PLAIN
-    return f"{kind} {GitObject('blob', content(store, path)).name(store.algorithm)}"
+    return None if obstacle(store.root, path) else entry_at(store, on_disk(store.root, path))
 
 
 def content(store: ObjectStore, path: str) -> bytes:
     """Return the bytes of the file at `path`, or the target if it is a link."""
-    place = on_disk(store.root, path)
-    if place.is_symlink():
-        return os.readlink(os.fsencode(place))  # noqa: PTH115 (a Path would tidy "./a/" into "a")
-    return place.read_bytes()
+    return content_at(on_disk(store.root, path))
 
 
 def blocked(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
@@ -87,7 +80,9 @@ def put_in_place(store: ObjectStore, changes: Sequence[Change], drafts: dict[str
             place.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(place)
     finally:
-        _prune_and_sync(store.root, {parent for change in changes for parent in parents(change.path)})
+        # Replacing a file changes only its own directory. To add or delete one may make or remove those above.
+        changed = ([*parents(c.path)][-1:] if c.old and c.new else parents(c.path) for c in changes)
+        _prune_and_sync(store.root, set(chain.from_iterable(changed)))
 
 
 def _prune_and_sync(root: Path, directories: set[str]) -> None:

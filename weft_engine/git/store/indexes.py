@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from weft_engine.git.paths import obstacle
+from weft_engine.git.paths import mode_of, obstacle
+from weft_engine.git.store.object_files import GitObject
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.store.trees import Entry
-from weft_engine.git.wrapper import Git, GitError, nul_separated, unspell
+from weft_engine.git.store.trees import EXECUTABLE, LINK, PLAIN, Entry
+from weft_engine.git.wrapper import Git, GitError, nul_separated, on_disk, unspell
 from weft_engine.util import limits
 
 T = TypeVar("T")
@@ -30,6 +31,26 @@ class Sorting:
     large: set[str]
     unreadable: set[str]
     directories: set[str]
+
+
+def content_at(place: Path) -> bytes:
+    """Return the bytes of a file, or the target if it is a link."""
+    if place.is_symlink():
+        return os.readlink(os.fsencode(place))  # noqa: PTH115 (a Path would tidy "./a/" into "a")
+    return place.read_bytes()
+
+
+def entry_at(store: ObjectStore, place: Path, *, save: bool = False) -> Entry | None:
+    """Return the entry of the file or link at `place`, or None if there is none. With `save`, store its content."""
+    found = mode_of(place)
+    if not (stat.S_ISLNK(found) or stat.S_ISREG(found)):
+        return None
+    try:
+        content = content_at(place)
+    except FileNotFoundError:
+        return None
+    kind = LINK if stat.S_ISLNK(found) else EXECUTABLE if found & stat.S_IXUSR else PLAIN
+    return f"{kind} {store.write([content])[0] if save else GitObject('blob', content).name(store.algorithm)}"
 
 
 @dataclass(frozen=True)
@@ -55,11 +76,6 @@ class Index:
     def names(self) -> bytes:
         """Return the paths in the index, each followed by a NUL."""
         return self.git.run("ls-files", "-z")
-
-    def entries(self) -> dict[str, Entry]:
-        """Return the entry of each path in the index."""
-        rows = (row.split("\t", 1) for row in self.git.paths("ls-files", "-z", "--stage"))
-        return {path: about.rpartition(" ")[0] for about, path in rows}
 
     def touched(self) -> set[str]:
         """Return the paths in the index whose files may have changed on disk."""
@@ -91,6 +107,12 @@ class Index:
                 readable = found.large if status.st_size > limits.FILE else found.files
                 (readable if os.access(place, os.R_OK) else found.unreadable).add(path)
         return found
+
+    def edited(self, tree: str, files: Collection[str], gone: Collection[str]) -> str:
+        """Return `tree` without the paths `gone`, and with `files` as they are on disk. The index is not changed."""
+        saved = files if self.stored is None else self.stored
+        read = {path: entry_at(self.store, on_disk(self.directory, path), save=path in saved) for path in files}
+        return self.store.edited(tree, dict.fromkeys(gone) | read)
 
     def add(self, files: Collection[str]) -> None:
         """Add `files` to the index as they are on disk."""

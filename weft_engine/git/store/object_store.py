@@ -12,7 +12,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -25,6 +25,7 @@ from weft_engine.git.store.trees import DIRECTORY, Entry, Trees, mode
 from weft_engine.git.wrapper import Git, nul_separated, unspell
 from weft_engine.util.disk import replace_file
 from weft_engine.util.threads import Lock
+from weft_engine.util.variables import environ
 
 RAW_ATTRIBUTES = b"* -text -filter -ident !eol !working-tree-encoding !diff !merge\n"
 
@@ -85,6 +86,7 @@ class ObjectStore:
     home: Path
     user_objects: Path
     algorithm: str
+    _commits: dict[str, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def open(cls, root: Path, home: Path) -> ObjectStore:
@@ -127,6 +129,13 @@ class ObjectStore:
     @cached_property
     def pins(self) -> Pins:
         return Pins(self.home / "pins", self.objects)
+
+    @cached_property
+    def personal_ignore_file(self) -> Path:
+        """The user's own ignore file, which applies in all their repositories. It need not exist."""
+        configured = self.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]
+        default = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
+        return self.root / os.fsdecode(configured) if configured else default
 
     @cached_property
     def _files(self) -> ObjectFiles:
@@ -200,6 +209,12 @@ class ObjectStore:
     def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
         """Return the content of each blob, by id. Raise `GitError` if one is missing."""
         return {name: item.content for name, item in self._files.read(blobs).items()}
+
+    def read_commit(self, name: str) -> bytes:
+        """Return the content of a commit. It is remembered, since every worktree starts from the same one."""
+        if name not in self._commits:
+            self._commits.update(self.read([name]))
+        return self._commits[name]
 
     def read_available(self, blobs: Iterable[str], largest: int) -> dict[str, bytes]:
         """Like `read`, but leave out the blobs that are missing or have more than `largest` bytes."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from weft_engine.git.wrapper import Git, nul_separated, on_disk, spell
 from weft_engine.util.json_data import digest, printable
 from weft_engine.util.threads import Lock, both
 
+# A scan reads this many changed files and bytes itself, at every scan, before it has git put them in the index.
+_FEW_FILES, _FEW_BYTES = 16, 256 * 1024
 # Caches the paths and the tree of the index that was scanned last, by the index's checksum.
 _last_scan: dict[bytes, tuple[bytes, str]] = {}
 
@@ -70,12 +72,13 @@ def _with_content(index: Index, snapshot: Scan) -> Scan:
 
     The index can name content that was only hashed, or that garbage collection has removed since.
     """
-    objects, tree = index.store.objects, snapshot.tree
+    objects = index.store.objects
     with objects.lock:
-        if missing := objects.keep_tree(tree):
-            tree = index.record(missing, gone=missing)
-            objects.keep(tree)
-    return replace(snapshot, tree=tree)
+        if missing := objects.keep_tree(snapshot.tree):
+            index.record(missing, gone=missing)
+            snapshot = _scan(index)
+            objects.keep(snapshot.tree)
+    return snapshot
 
 
 @dataclass(frozen=True)
@@ -109,14 +112,28 @@ def _scan(index: Index) -> Scan:
     large = (found.large & untracked) | _filtered(index.store, found.large - untracked)
     files = (found.files | found.large) - large
     stale, gone = files - (paths.spare - touched), (paths.spare | touched) - files
-    if gone or stale - touched:
+    whole = (index.store.objects.kept / tree).is_file()  # otherwise git writes it again, if it has been removed
+    if whole and _few(index, stale | gone):
+        tree = index.edited(tree, stale, gone)
+    elif gone or stale - touched:
         tree = index.record(stale, gone)
-    elif stale or not (index.store.objects.kept / tree).is_file():  # git writes a tree again that has been removed
+    else:
         tree = index.reread(stale)
         _last_scan.clear()
         _last_scan[index.checksum()] = names, tree
     sparse = rows.startswith(b"S") or b"\0S" in rows
     return Scan(tree, tuple(sorted({*apart, *large, *found.unreadable})), sparse)
+
+
+def _few(index: Index, paths: set[str]) -> bool:
+    """Return whether to read these files is quicker than to start git."""
+    if len(paths) > _FEW_FILES:
+        return False
+    size = 0
+    for path in paths:
+        with suppress(OSError):
+            size += on_disk(index.directory, path).lstat().st_size
+    return size <= _FEW_BYTES
 
 
 def _listing(index: Index, prefix: str) -> bytes:

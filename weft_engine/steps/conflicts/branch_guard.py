@@ -153,7 +153,7 @@ class ConflictGuard:
         if found := self._differences([subject for subject in subjects if subject in (BRANCH, OPERATION)]):
             return found  # on another branch all else differs too, and saying so would not help
         accepted = {tuple(pair) for record in self._answered() for pair in record.conflict.accepted}
-        found = [*self._differences(subjects), *more()]
+        found = [*self._differences([subject for subject in subjects if subject not in (BRANCH, OPERATION)]), *more()]
         return list({item.subject: item for item in found if (item.subject, item.found) not in accepted}.values())
 
     @asynccontextmanager

@@ -72,6 +72,7 @@ class LandingStep(Step[Landed]):
     """
 
     kind = "integrate"
+    outward = False  # It syncs the journal itself, once the intent is recorded.
 
     def __init__(
         self,
