@@ -18,6 +18,7 @@ cache (tests/support/prompt_cache.py). Prices are in uncached input tokens, and 
 """
 
 import argparse
+import itertools
 import json
 import re
 import subprocess
@@ -146,14 +147,17 @@ def sampling(folder):
     load, over = Load(), threading.Event()
 
     def sample():
-        while not over.wait(0.2):
+        for tick in itertools.count():
+            if over.wait(0.2):
+                return
             memory = 0
             for process in psutil.process_iter():
                 with suppress(psutil.Error):
                     if Path(process.cwd()).is_relative_to(folder):
                         load.cpu[process.pid] = sum(process.cpu_times()[:2])
-                        held = process.memory_full_info()
-                        memory += getattr(held, "pss", held.uss)
+                        if tick % 5 == 0:  # it is slow to measure, and would take the CPU from the agents
+                            held = process.memory_full_info()
+                            memory += getattr(held, "pss", held.uss)
             load.peak = max(load.peak, memory)
 
     sampler = threading.Thread(target=sample)

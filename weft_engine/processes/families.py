@@ -40,7 +40,8 @@ class Family:
         # Weft may itself be running in another step's family.
         self.variables = {STEP_MARK: f"{environ.get(STEP_MARK, '')} {mark}".strip()}
         self._traces = Traces(mark, f"{descriptor} pipe:[{os.fstat(descriptor).st_ino}]", {})
-        # Examining a process is slow. Skip those that are older than the family, or were twice found not to belong.
+        # Examining a process is slow. Skip those that are older than the family, belong to another, or were twice found
+        # not to belong.
         self._outsiders = set(psutil.pids())
         self._rejected_once: set[int] = set()
         self._following = asyncio.create_task(self._follow())
@@ -63,7 +64,8 @@ class Family:
 
     def _scan(self) -> list[psutil.Process]:
         pids = set(psutil.pids())
-        members = self._traces.find(examined := pids - self._outsiders)
+        taken = (other._traces.members for other in list(_LIVE) if other is not self)
+        members = self._traces.find(examined := pids.difference(self._outsiders, *taken))
         others = examined - self._traces.members.keys()
         self._outsiders = (self._outsiders & pids) | (others & self._rejected_once)
         self._rejected_once = others
