@@ -119,7 +119,6 @@ async def test_an_agent_goes_without_the_breakpoint(project, anthropic, refused)
 async def test_a_conversation_with_a_breakpoint_goes_on_after_the_user_chooses_an_hour(project, anthropic):
     anthropic.script(DONE)
     provider = ClaudeProvider()
-    provider._shared.join(request_in(project))
     first = await one_turn(provider, request_in(project))
     os.environ["CLAUDE_CODE_PROMPT_CACHE_TTL"] = "1h"
     await one_turn(provider, request_in(project, session=first.sessions[0]))
@@ -135,7 +134,7 @@ async def test_a_conversation_with_a_breakpoint_goes_on_after_the_user_chooses_a
         ([BRIEF + "Same.\n\n"] * 2, BRIEF),
         (["\n" * 2000 + "a", "\n" * 2000 + "b"], sharing.HEADING),
         (["Short.\na", "Short.\nb"], sharing.HEADING),
-        ([BRIEF], ""),
+        ([BRIEF], sharing.HEADING),
     ],
     ids=["common", "most saved", "one line", "identical", "blank", "short", "alone"],
 )
@@ -154,6 +153,20 @@ async def test_lanes_wait_for_the_first_but_not_for_long_nor_for_another_model(f
     if first_lane != "slow":
         first.settle(cached=first_lane == "answered")
     assert await asyncio.wait_for(waiting, 10) == BRIEF
+
+
+async def test_a_later_fan_out_has_a_head_start_of_its_own_and_a_later_lane_does_not():
+    shared = sharing.SharedStarts()
+    first, second, third, fourth = join(shared, *(BRIEF + name for name in "abcd"))
+    await wait(first)
+    first.settle(cached=True)
+    assert not await held(wait(second))
+    first.leave()
+    second.leave()
+    assert await wait(third) == BRIEF
+    assert await held(waiting := wait(fourth))
+    third.settle(cached=True)
+    assert await waiting == BRIEF
 
 
 @pytest.mark.parametrize(("ttls", "status"), [("1h 1h 5m 5m", 200), ("5m 5m 5m 5m 5m", 400), ("5m 1h", 400)])

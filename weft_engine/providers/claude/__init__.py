@@ -61,6 +61,7 @@ class ClaudeProvider(Provider):
             yield session
             session.hand_back()
         finally:
+            first.leave()
             await session.close()
 
     async def aclose(self) -> None:

@@ -42,14 +42,14 @@ _MODES = ("model", "permissionMode", "cwd", "tools")
 def setup_of(options: ClaudeAgentOptions, *, writes: bool) -> str:
     """Return all that a Claude Code with these options fixes when it starts. With equal setups, one can serve both."""
     hooks = {event: [(m.matcher, len(m.hooks)) for m in matchers] for event, matchers in (options.hooks or {}).items()}
-    arguments = options.extra_args | {
-        SYSTEM_PROMPT_FILE: Path(options.extra_args[SYSTEM_PROMPT_FILE] or "").read_text()
-    }
+    system_prompt = Path(options.extra_args[SYSTEM_PROMPT_FILE] or "").read_text(encoding="utf-8")
+    arguments = options.extra_args | {SYSTEM_PROMPT_FILE: system_prompt}
     plain = replace(options, hooks=None, can_use_tool=None, extra_args=arguments)
-    # The folder may have been made anew. And the sandbox guards some names in it according to whether they exist.
-    folder = Path(options.cwd or "")
-    names = sorted(path.name for pattern in ("*", ".claude/*") for path in folder.glob(pattern)) if writes else None
-    return repr([plain, hooks, sorted(environ.items()), login_state(), folder.stat().st_ino, names])
+    # A folder may have been made anew. And the sandbox guards some names in it according to whether they exist.
+    folders = [folder for folder in map(Path, [options.cwd or "", *options.add_dirs]) if folder.exists()]
+    inodes = [folder.stat().st_ino for folder in folders]
+    names = sorted(path for f in folders if writes for pattern in ("*", ".claude/*") for path in f.glob(pattern))
+    return repr([plain, hooks, sorted(environ.items()), login_state(), inodes, names])
 
 
 def never_prompted(session_id: str) -> bool:

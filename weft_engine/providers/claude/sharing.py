@@ -48,6 +48,7 @@ class _Entry:
 
     setup: str
     start: str
+    users: int = 0
     sent_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -59,7 +60,6 @@ class _Prompt:
 
     setup: str
     text: str
-    writes: bool
 
 
 class SharedStarts:
@@ -74,7 +74,7 @@ class SharedStarts:
     def join(self, request: AgentRequest) -> FirstRequest:
         """Announce a new conversation. Do so before its process starts, so that the others' prompts can be compared."""
         setup = [request.model, request.effort, request.schema, request.tools, request.options, request.write is None]
-        prompt = _Prompt(json.dumps(setup), request.prompt, request.write is not None)
+        prompt = _Prompt(json.dumps(setup), request.prompt)
         self.prompts.append(prompt)
         return FirstRequest(self, prompt)
 
@@ -85,12 +85,13 @@ class FirstRequest:
     def __init__(self, shared: SharedStarts, prompt: _Prompt) -> None:
         self._shared = shared
         self._prompt = prompt
+        self._using: _Entry | None = None
         self._writing: _Entry | None = None
 
     async def wait(self, checkpoint: Callable[[], None]) -> str:
         """Wait for the agent that is caching this prompt's start, if there is one, and return that start.
 
-        That is `HEADING` if the other agents' prompts begin differently, and "" for a reader with no others.
+        That is `HEADING` if the other agents' prompts begin differently, or are not known yet.
         `checkpoint` is called after a wait, since the run may have been paused or spent its budget meanwhile.
         """
         prompt, now = self._prompt, time.monotonic()
@@ -99,19 +100,26 @@ class FirstRequest:
         entry = max((e for e in fresh if head.startswith(e.start)), key=lambda e: len(e.start), default=None)
         others = [other.text for other in self._shared.prompts if other.setup == prompt.setup and other is not prompt]
         start = _best_start(prompt.text, others, _WORTHWHILE + (len(entry.start) if entry else 0))
-        # Writers come one by one, as their worktrees get ready, so the first may not know of the others.
-        heading = HEADING if others or prompt.writes else ""
         if start or not entry:
-            self._writing = _Entry(prompt.setup, start)
-            self._shared.entries.append(self._writing)
-            return start or heading
-        entry.used_at = now
-        if not entry.settled.is_set():
+            entry = _Entry(prompt.setup, start)
+            self._shared.entries.append(entry)
+        self._using, entry.used_at = entry, now
+        entry.users += 1
+        if entry.users == 1:
+            # It is new, or the agents that used it have all ended. Git's status may have changed since, and so its key.
+            self._writing, entry.sent_at, entry.settled = entry, now, asyncio.Event()
+        elif not entry.settled.is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(entry.sent_at + HEAD_START_SECONDS - now):
                     await entry.settled.wait()
             checkpoint()
-        return entry.start or heading
+        return entry.start or HEADING
+
+    def leave(self) -> None:
+        """Note that the conversation is over."""
+        if entry := self._using:
+            self._using = None
+            entry.users -= 1
 
     @property
     def may_set_breakpoint(self) -> bool:
