@@ -56,3 +56,9 @@ async def test_uv_run_uses_the_users_packages_in_a_sandbox_with_no_network(proje
     """
     result = await project.engine().run(source=source(body))
     assert (project.read("README.md"), list(result.output)) == ("installed\n", ["README.md"])
+    if provider == "codex":  # its readers have a shell too
+        codex = request.getfixturevalue("codex")
+        codex.script(shell("uv run python -c 'import dependency; print(6 * 7, 0)'; touch made"), output(value="done"))
+        await project.engine().run(source=source('await ask(ctx, "Look.", provider="codex")'))
+        assert "42 0" in codex.requests[-1].tool_results[0]
+        assert project.read("made") is None

@@ -51,7 +51,7 @@ class Confinement:
     mcp_servers: Iterable[str]
     secrets: Secrets
     rule_files: Iterable[str]
-    # A write step's own directory for temporary files.
+    # The directory for temporary files. A reader needs one too, as for `uv run` or a here-document.
     scratch: Path
     history: HiddenHistory | None
 
@@ -79,7 +79,7 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     excluded = (settings.get("shell_environment_policy") or {}).get("exclude") or ()
     cwd = Path(os.path.realpath(request.cwd))
     start = cwd / request.folder
-    variables = {"GIT_OPTIONAL_LOCKS": "0"} | ({} if request.write is None else {"TMPDIR": str(limits.scratch)})
+    variables = {"GIT_OPTIONAL_LOCKS": "0", "TMPDIR": str(limits.scratch)}
     if limits.shell == "sandboxed":
         variables |= briefing.SANDBOX_VARIABLES
     config: JsonObject = {
@@ -109,8 +109,9 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
         return options | {"sandbox": "danger-full-access", "config": config}
     # Codex's rule files can lift the sandbox only if no path is denied, so denying those files turns them off.
     files = {":root": "read"} | dict.fromkeys([*limits.secrets.existing_files(), *limits.rule_files], "deny")
+    files[str(limits.scratch)] = "write"
     if request.write is not None:
-        files |= {str(cwd): "write", str(cwd / ".git"): "read", str(limits.scratch): "write"}
+        files |= {str(cwd): "write", str(cwd / ".git"): "read"}
     profile = {
         "filesystem": _with_rules(files, instructions.denied, limits.history, writes=request.write is not None),
         "network": {"enabled": False},
