@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -14,7 +15,9 @@ from tests.support.project import source
 from weft_engine import sandbox
 from weft_engine.config.sandbox import Sandbox, remember
 from weft_engine.git.discovery import locate
-from weft_engine.sandbox import bubblewrap
+from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.sandbox import bubblewrap, seatbelt
+from weft_engine.sandbox.policy import policy_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or bool(sandbox.obstacle()), reason="It needs bubblewrap")
 
@@ -216,3 +219,13 @@ async def test_set_up_is_confined_too_and_its_downloads_stay_out_of_the_users_ca
     assert seen == "old new\n" or (seen == "old " and not bubblewrap._has_overlays("bwrap", home, home))
     assert "`no-such-program` could not start" in missing
     assert (project.read("out"), (home / ".cache/new").exists()) == (None, False)
+
+
+def test_seatbelt_is_told_to_hide_a_git_config_with_a_token_and_git_gets_the_rest(project, home):
+    put(home, {".gitconfig": f"[user]\nname = Someone\n[github]\ntoken = {CANARY}\n"})
+    places, worktree = locate(project.root), home / "0"
+    policy = policy_for(places, ObjectStore.open(places.root, places.home), worktree, Sandbox(), (), (), installs=False)
+    argv, env = seatbelt.command(policy, ["git"], worktree, os.environ)
+    (parameter,) = (word[2:].partition("=")[0] for word in argv if word.endswith("/.gitconfig"))
+    assert f'(deny file-read-data file-write* (subpath (param "{parameter}")))' in argv[2]
+    assert subprocess.check_output(["git", "config", "--global", "-l"], env=env, text=True) == "user.name=Someone\n"

@@ -44,7 +44,9 @@ async def test_uv_run_uses_the_users_packages_in_a_sandbox_with_no_network(proje
     project.commit({"pyproject.toml": declared, ".gitignore": ".venv\n"})
     venv.create(project.root / ".venv", symlinks=True)
     next(project.root.glob(".venv/lib/*/site-packages")).joinpath("dependency.py").write_text("print('installed')")
-    line = "uv run python -c 'import dependency' > README.md 2>&1"
+    # With a deny rule, the other worktrees are hidden. What lies beside the checkout is not, and cannot be changed.
+    project.write({"../lib/price": "10", ".claude/settings.json": '{"permissions": {"deny": ["Read(.env)"]}}'})
+    line = "(uv run python -c 'import dependency'; cat ../lib/price) > README.md 2>&1; echo > ../lib/price"
     if provider == "claude":
         turns = anthropic_api.tool("Bash", command=line), anthropic_api.output(value="done")
         request.getfixturevalue("anthropic").script(*turns)
@@ -55,7 +57,8 @@ async def test_uv_run_uses_the_users_packages_in_a_sandbox_with_no_network(proje
         return (await ctx.integrate([fix])).files
     """
     result = await project.engine().run(source=source(body))
-    assert (project.read("README.md"), list(result.output)) == ("installed\n", ["README.md"])
+    assert (project.read("README.md"), list(result.output)) == ("installed\n10", ["README.md"])
+    assert project.read("../lib/price") == "10"
     if provider == "codex":  # its readers have a shell too
         codex = request.getfixturevalue("codex")
         codex.script(shell("uv run python -c 'import dependency; print(6 * 7, 0)'; touch made"), output(value="done"))

@@ -66,6 +66,7 @@ def command(policy: Policy, argv: Sequence[str], cwd: Path, env: Mapping[str, st
     """Return the command line and the environment that run `argv` under `policy`. Start it in `cwd`. It blocks."""
     variables = own_caches(policy, env, Path(env.get("XDG_CACHE_HOME") or in_home("~/.cache")))
     variables["TMPDIR"] = str(policy.private / "scratch")
+    variables |= _git_variables(policy, env)
     return [_PROGRAM, *options(policy), "--", *argv], {**env, **variables}
 
 
@@ -84,14 +85,24 @@ def sparing(folder: Path, scratch: Path) -> list[str] | None:
     return None
 
 
+def _git_variables(policy: Policy, env: Mapping[str, str]) -> dict[str, str]:
+    """Point git at a copy of the user's config without its tokens, since git does not start if it is refused one."""
+    files = [in_home(name).resolve() for name in ("~/.config/git/config", "~/.gitconfig")]
+    files = [Path(env["GIT_CONFIG_GLOBAL"]).resolve()] if env.get("GIT_CONFIG_GLOBAL") else files
+    if policy.redacted.keys().isdisjoint(files):
+        return {}
+    texts = (policy.redacted[file] if file in policy.redacted else file.read_bytes() for file in files if file.exists())
+    (copy := policy.private / "scratch" / "gitconfig").write_bytes(b"\n".join(texts))
+    return {"GIT_CONFIG_GLOBAL": str(copy)}
+
+
 def options(policy: Policy) -> list[str]:
     """Return the arguments of `sandbox-exec` that enforce `policy`.
 
     Paths are passed as parameters, so that none is ever read as a rule.
     """
-    # Git does not start if it is refused its config.
-    settings = (path for path in policy.redacted if not str(path).endswith(("gitconfig", "git/config")))
-    rules = dict.fromkeys((*policy.hidden, *settings), _HIDE) | dict.fromkeys((*policy.readable, policy.outer), _READ)
+    rules = dict.fromkeys((*policy.hidden, *policy.redacted), _HIDE)
+    rules |= dict.fromkeys((*policy.readable, policy.outer), _READ)
     own = (policy.worktree, policy.private / "cache", policy.private / "scratch")
     rules |= dict.fromkeys((*own, *policy.writable), _WRITE)
     outer_first = list(enumerate(sorted(rules, key=lambda path: len(path.parts))))

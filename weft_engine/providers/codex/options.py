@@ -18,6 +18,7 @@ from weft_engine.providers.denied_history import HiddenHistory, wefts_copies
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util.json_data import JsonObject
+from weft_engine.worktrees.slots import outer_folder
 
 Shell = Literal["none", "sandboxed", "unsandboxed"]
 
@@ -133,11 +134,14 @@ def _with_rules(
     # An entry within a denied folder would open it again, or keep the sandbox from starting. Only a worktree must be
     # opened again, and Codex does that only for writing.
     folders = {path for path, mode in modes.items() if mode == "deny"}
-    for_worktree = folders.difference(denied.copy.parents)
+    for_worktree, outer = folders.difference(denied.copy.parents), outer_folder(denied.copy)
+    if outer != denied.copy and for_worktree != folders:
+        # Its links lead to the checkout's neighbours. The folders on the way to the worktree must stay as they are.
+        modes = {outer: "write", outer / denied.copy.relative_to(outer).parts[0]: "read"} | modes
     kept = {
         path: mode
         for path, mode in modes.items()
-        if (for_worktree if path.is_relative_to(denied.copy) else folders).isdisjoint(path.parents)
+        if (for_worktree if path.is_relative_to(outer) else folders).isdisjoint(path.parents)
     }
     return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()}
 
