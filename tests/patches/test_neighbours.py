@@ -57,3 +57,15 @@ async def test_a_commit_hook_sees_them(app):
 async def test_a_run_on_a_branch_sees_them(app):
     run = await app.engine().run(source=source(f"return (await ctx.bash({READ!r})).stdout"), on_branch="weft/try")
     assert run.output.startswith("10 ")
+
+
+async def test_in_a_folder_like_tmp_only_what_the_project_names_is_linked(app, home):
+    (home / "code").chmod(0o1700)
+    app.write({"../other/file": ""})
+    body = """
+        seen = await ctx.bash("ls ..", on=(fix := await edit(ctx, "fix", {"a.txt": "new"})))
+        await ctx.discard(fix)
+        return seen.stdout.split()
+    """
+    run = await app.engine().run(source=source(body))
+    assert (run.error, run.output) == (None, ["app", "lib"])

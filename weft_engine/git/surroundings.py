@@ -7,12 +7,14 @@ A copy of `~/code/app` lies at `code/app` within a folder of its own. That folde
 from __future__ import annotations
 
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from weft_engine.config.places import origin_of
 from weft_engine.git.paths import is_directory, remove
+from weft_engine.git.wrapper import Git, on_disk
 
 # Git and the assistants search upwards for these, and would take them for the copy's own.
 _NEVER = frozenset((".git", ".weft", ".claude", ".codex", ".agents", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"))
@@ -55,11 +57,27 @@ def link_neighbours(checkout: Path, folder: Path) -> None:
 
 
 def _neighbours(path: Path) -> dict[str, str]:
-    """Return the path of each other entry in the folder of `path`, by name. In a shared folder there are none."""
+    """Return the path of each other entry in the folder of `path`, by name.
+
+    A shared folder holds all sorts of things. Of those, a checkout gets only the user's own that it refers to.
+    """
     with suppress(OSError):
-        if not _is_shared(path.parent):
-            return {each.name: str(each) for each in path.parent.iterdir() if each.name not in _NEVER and each != path}
+        entries = [each for each in path.parent.iterdir() if each.name not in _NEVER and each != path]
+        if _is_shared(path.parent):
+            named = _names_referred_to(path) if (path / ".git").exists() else set()
+            entries = [each for each in entries if each.name in named and each.lstat().st_uid == os.getuid()]
+        return {each.name: str(each) for each in entries}
     return {}
+
+
+def _names_referred_to(checkout: Path) -> set[str]:
+    """Return each name that follows `../` in the checkout's tracked files and links."""
+    git = Git(checkout)
+    texts = [os.fsdecode(git.run("grep", "-Ih", "--no-color", "-F", "../", ok_codes=(0, 1)))]
+    rows = git.paths("ls-files", "-z", "--stage")
+    links = (on_disk(checkout, row.partition("\t")[2]) for row in rows if row.startswith("120000"))
+    texts += [str(link.readlink()) for link in links if link.is_symlink()]
+    return set(re.findall(r"\.\./(\w[\w.@+-]*)", "\n".join(texts)))
 
 
 def _set_links(folder: Path, targets: dict[str, str], spared: str) -> None:

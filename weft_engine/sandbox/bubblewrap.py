@@ -216,7 +216,8 @@ def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[
     The sandbox replaces those folders with empty ones, but projects and toolchains may lie there.
     """
     words = {word for text in (*argv, *env.values()) for word in text.split(os.pathsep) if word.startswith("/")}
-    for entry in words.intersection(env.get("PATH", "").split(os.pathsep)):
+    around = [str(policy.outer)] if policy.outer != policy.worktree else []
+    for entry in (*words.intersection(env.get("PATH", "").split(os.pathsep)), *around):
         with suppress(OSError):
             words |= _linked_temporary(entry, Path(entry).stat().st_mtime_ns)
     needed = set()
@@ -232,7 +233,7 @@ def _needed(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> set[
 
 @lru_cache(maxsize=256)
 def _linked_temporary(folder: str, modified: int) -> set[str]:
-    """The programs in a temporary directory that the links in `folder` lead to. `modified` keeps the cache fresh."""
+    """The files in a temporary directory that the links in `folder` lead to. `modified` keeps the cache fresh."""
     with os.scandir(folder) as entries:
         targets = {os.path.normpath(Path(folder) / Path(entry).readlink()) for entry in entries if entry.is_symlink()}
     return {target for target in targets if target.startswith(tuple(f"{each}/" for each in _TEMPORARY))}
