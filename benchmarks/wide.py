@@ -1,9 +1,10 @@
 """Every kind of step, tool and command, at a usual size and at ten times that.
 
-    uv run python -m benchmarks.wide [steps] [tools] [commands]
+    uv run python -m benchmarks.wide [steps] [patches] [features] [tools] [commands]
 
-Steps and tools are timed through a warm MCP server, and commands as new processes. Each figure is one run. Where the
-job is ten times as large, a growth much above 10 is superlinear; where it is the same job, anything above 1 is waste.
+Steps, patches and tools are timed through a warm MCP server, and commands as new processes. Features are timed in
+both ways, and through the browser's API. Each figure is one run. Where the job is ten times as large, a growth much
+above 10 is superlinear; where it is the same job, anything above 1 is waste.
 """
 
 import asyncio
@@ -17,9 +18,13 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx2
+
 from benchmarks import work
 from benchmarks.contenders.server import connection, count
 from benchmarks.scratch import conditions, scratch_project, started
+from benchmarks.web import serving
+from benchmarks.workspace import git, make_repository
 
 HEAD = '''\
 import asyncio
@@ -27,6 +32,13 @@ from weft_engine import *
 
 def say(ctx, i, value="ok"):
     return ctx.agent(f"Say {i}.", schema=str, key=f"say:{i}", provider_options={"mock": {"value": value, "tokens": 9}})
+
+def talk(ctx, key, files=None, delay="0s", **options):
+    script = {"mock": {"value": "ok", "delay": delay} | ({"files": files} if files else {})}
+    return ctx.agent.detailed(key, schema=str, key=key, write=files and [*files], provider_options=script, **options)
+
+def edit(ctx, i, **options):
+    return talk(ctx, f"edit:{i}", {f"made/{i // 10}/{i}.txt": f"{i}"}, **options)
 
 @agent(schema=str, provider_options={"mock": {"value": "ok"}})
 def speaker(i: int) -> str:
@@ -76,6 +88,38 @@ STEPS = {
     "clocks, randoms and ids": (1000, _each("await ctx.now(), await ctx.random(), await ctx.uuid()")),
     "notes and log lines": (1000, _each("await ctx.note(f'Note {i}', kind='claim'), ctx.log(f'Line {i}')")),
     "task upserts": (50, _each("await ctx.tasks.upsert(f'k{i}', title='T', key=f't{i}')")),
+    "turns of a conversation": (100, "last = None\n" + _each("last = await talk(ctx, f't{i}', after=last)")),
+    "forks of a conversation": (
+        100,
+        "first = await talk(ctx, 'first')\nawait ctx.parallel(range(n), lambda i: talk(ctx, f'f{i}', after=first))",
+    ),
+}
+_LAND_ALL = "await ctx.integrate(ctx.all(await ctx.parallel(range(n), lambda i: edit(ctx, i), concurrency=2)))"
+_CHECK = "await ctx.check(f'c{i}', exec=['ls', *fix.patch.files], required=True, on=fix)"
+PATCHES = {
+    "patches, landed together": (10, _LAND_ALL),
+    "patches, landed one by one": (10, _each("await ctx.integrate(await edit(ctx, i))")),
+    "patches, each with a check": (3, _each(f"fix = await edit(ctx, i); {_CHECK}; await ctx.integrate(fix)")),
+    "patches, each committed": (
+        3,
+        _each("fix = await edit(ctx, i); await ctx.integrate(fix); await ctx.git.commit(f'{i}', patches=[fix])"),
+    ),
+    "files in one patch": (100, "await ctx.integrate(await talk(ctx, 'w', {f'made/{i}': f'{i}' for i in range(n)}))"),
+    "turns of a writer": (
+        3,
+        "fix = None\n" + _each("fix = await edit(ctx, i, after=fix)") + "\nawait ctx.integrate(fix)",
+    ),
+    "commands in the sandbox": (
+        3,
+        "fix = await edit(ctx, 0)\n" + _each("await ctx.exec(['true'], on=fix)") + "\nawait ctx.discard(fix)",
+    ),
+    "readers with reads=, each before a write": (
+        20,
+        _each(
+            "await talk(ctx, f'r{i}', reads=[path := f'package0/module{i // 20}/file{i % 20}.py']); "
+            "await ctx.fs.write(path, 'new')"
+        ),
+    ),
 }
 
 
@@ -103,20 +147,121 @@ class _Empty(BaseHTTPRequestHandler):
         pass
 
 
-async def steps(call):
-    async def run(source, given):
-        reply = await call("run", source=source, input=given)
-        while reply["status"] == "running":
-            reply = await call("wait", run_id=reply["run_id"])
-        work.require("The run's error", reply.get("error"), None)
-        await call("cancel", run_id=reply["run_id"])
+def _source(body):
+    return HEAD + textwrap.indent(body, "    ")
 
+
+async def _settled(call, reply):
+    while reply["status"] == "running":
+        reply = await call("wait", run_id=reply["run_id"])
+    work.require("The run's error", reply.get("error"), None)
+    return reply["run_id"]
+
+
+async def _run(call, body, n, url="", **options):
+    """Run `body` until it ends or waits, and return the run's id."""
+    return await _settled(call, await call("run", source=_source(body), input={"n": n, "url": url}, **options))
+
+
+async def steps(call):
     table, site = Table("Steps"), ThreadingHTTPServer(("127.0.0.1", 0), _Empty)
     threading.Thread(target=site.serve_forever, daemon=True).start()
     for what, (usual, body) in STEPS.items():
-        source = HEAD + textwrap.indent(body, "    ")
         for n in (usual, 10 * usual):
-            await table.time(f"{usual:,} {what}", run(source, {"n": n, "url": f"http://127.0.0.1:{site.server_port}"}))
+            run = await table.time(f"{usual:,} {what}", _run(call, body, n, f"http://127.0.0.1:{site.server_port}"))
+            await call("cancel", run_id=run)
+
+
+async def patches(call):
+    table = Table("Patches, in a repository of 200 files")
+    make_repository(Path.cwd(), 200)
+    start = git(".", "rev-parse", "HEAD").strip()
+
+    def start_over():
+        git(".", "reset", "--hard", start)
+        git(".", "clean", "-fdq")
+
+    await _run(call, _LAND_ALL, 2)  # which makes the worktrees
+    for what, (usual, body) in PATCHES.items():
+        for n in (usual, 10 * usual):
+            start_over()
+            await table.time(f"{usual:,} {what}", _run(call, body, n))
+    Path(".git/info/exclude").write_text("node_modules\n")
+    for files in (400, 4000):
+        for number in range(files):
+            (folder := Path(f"node_modules/p{files}-{number // 20}")).mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.js").write_text(f"exports.n = {number}")
+        for turn in ("new", "copied"):
+            start_over()
+            await table.time(f"a writer, with 400 {turn} files in node_modules", _run(call, _LAND_ALL, 1))
+
+
+async def features(call):
+    """Steering, undo, a branch of the run's own and the list of all runs, through each host."""
+
+    async def through_mcp(verb, run=None, **arguments):
+        if verb in ("run", "list"):
+            return await call(verb, **arguments)
+        return await call("control", run_id=run, action=verb, wait="0s", **arguments)
+
+    async def through_the_shell(verb, run=None, **arguments):
+        if verb == "run":
+            return await weft("run", "wide", "--n", "1", "--on-branch", arguments["on_branch"])
+        return await (weft("ls", "--all") if verb == "list" else weft(verb, run, *arguments.values()))
+
+    async def through_the_browser(verb, run=None, **arguments):
+        if verb == "list":
+            return (await http.get("/")).raise_for_status()
+        path, body = (f"/{run}/control", {"action": verb, "wait": "0s"}) if run else ("", {})
+        reply = (await http.post(f"/api/runs{path}", json=body | arguments)).raise_for_status().json()
+        return reply if run else await _settled(call, reply)
+
+    async def undo(send, run):
+        await send("undo", run)
+        await _settled(call, await call("wait", run_id=run))
+        work.require("What is left after an undo", Path("made").exists(), False)
+
+    table, hosts = Table("Features"), {"MCP": through_mcp, "shell": through_the_shell, "browser": through_the_browser}
+    Path(".weft/workflows").mkdir(parents=True)
+    Path(".weft/workflows/wide.py").write_text(_source(_LAND_ALL))
+    busy = _each("await say(ctx, i)") + "\nawait ctx.parallel(list('ab'), lambda key: talk(ctx, key, delay='1h'))"
+    with serving(Path.cwd()) as (_, address):
+        origin, _, token = address.partition("/?token=")
+        http = httpx2.AsyncClient(base_url=origin, headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        for scale in (1, 10):
+            make_repository(Path.cwd(), 200 * scale)
+            await _open_runs_elsewhere(3 * scale)
+            for host, send in hosts.items():
+                reply = await call("run", source=_source(busy), input={"n": 500 * scale}, wait="0s")
+                while len(reply.get("agents", ())) < 2:
+                    reply = await call("wait", run_id=reply["run_id"], wait="0.1s")
+                run = reply["run_id"]
+                await table.time(f"{host}: say, after 500 steps", send("say", run, step="a", text="Hurry"))
+                await table.time(f"{host}: retry, after 500 steps", send("retry", run, step="a"))
+                await table.time(f"{host}: skip, after 500 steps", send("skip", run, step="b"))
+                await call("cancel", run_id=run)
+                run = (await count(call, "gated", 500 * scale))["run_id"]
+                await table.time(f"{host}: pause, after 500 steps", send("pause", run))
+                await call("cancel", run_id=run)
+                await table.time(f"{host}: undo of 3 landings", undo(send, await _run(call, _LAND_ALL, 3 * scale)))
+                start = {"workflow": "wide", "input": {"n": 1}, "on_branch": f"{host}-{scale}"}
+                await table.time(f"{host}: a writer on_branch, 200 files", send("run", **start))
+                await table.time(f"{host}: the runs of 3 repositories", send("list", all=True))
+        await http.aclose()
+    # Their 48 or 480 agents are over the default `limits.machine`.
+    lanes = "await ctx.parallel(range(n), lambda i: talk(ctx, f'{i}', delay='50ms'))"
+    for runs in (3, 30):
+        await table.time("3 runs of 16 agents at once", asyncio.gather(*(_run(call, lanes, 16) for _ in range(runs))))
+
+
+async def _open_runs_elsewhere(number):
+    """Have `number` other repositories, each with a run that waits."""
+    from weft_engine import Engine
+
+    for folder in (Path.cwd().with_name(f"other-{index}") for index in range(number)):
+        if not folder.exists():
+            git(".", "init", "-q", folder)
+            await Engine(folder).run(source=work.SOURCE, input={"shape": "gated", "steps": 10})
 
 
 async def tools(call):
@@ -146,13 +291,14 @@ def _on_a_run():
     yield "resume", {"fork": True}
 
 
-async def commands(call):
-    async def weft(*arguments):
-        process = await asyncio.create_subprocess_exec(
-            Path(sys.executable).with_name("weft"), *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        work.require(f"The exit code of weft {arguments[0]}", await process.wait(), 0)
+async def weft(*arguments):
+    process = await asyncio.create_subprocess_exec(
+        Path(sys.executable).with_name("weft"), *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    work.require(f"The exit code of weft {arguments[0]}", await process.wait(), 0)
 
+
+async def commands(call):
     table = Table("Commands, with 50 workflows and a run of 2,000 steps")
     for scale in (1, 10):
         _save_workflows(50 * scale)
@@ -175,10 +321,10 @@ def _save_workflows(number):
 
 async def within(part):
     Path("README.md").write_text("# A project\n")
-    subprocess.run(["git", "add", "."], check=True)
-    subprocess.run(
-        ["git", "-c", "user.name=Weft", "-c", "user.email=weft@example.com", "commit", "-qm", "Begin"], check=True
-    )
+    git(".", "config", "user.name", "Weft")
+    git(".", "config", "user.email", "weft@example.com")
+    git(".", "add", ".")
+    git(".", "commit", "-qm", "Begin")
     async with connection() as call:
         await count(call, "sequential", 1)
         await globals()[part](call)
@@ -188,7 +334,7 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--within"]:
         asyncio.run(within(sys.argv[2]))
         os._exit(0)
-    for part in sys.argv[1:] or ("steps", "tools", "commands"):
+    for part in sys.argv[1:] or ("steps", "patches", "features", "tools", "commands"):
         with scratch_project() as project, started(project, "benchmarks.wide", "--within", part) as process:
             for line in process.stdout:
                 print(line.decode(), end="", flush=True)
