@@ -10,7 +10,7 @@ A real Claude Code chat starts the same agents either way, 16 at a time. Each re
     pipeline  a second agent, with another schema, follows each
     models    half of them use one model, and half another
     long      each reads its file in ten parts, one request for each
-    review    the built-in workflow, with one finding and one refuter for each file (Weft alone)
+    review    the built-in workflow, on all the files, with a finding from each reviewer (Weft alone)
     best_of   the built-in workflow, with up to ten attempts and a judge (Weft alone)
 
 No model is called. A scripted stand-in answers each request after a second, and prices it with a model of the prompt
@@ -77,13 +77,14 @@ class Model:
     agents: int
     cache: PromptCache = field(default_factory=PromptCache)
     finished: list = field(default_factory=list)
+    status: str = ""  # of Weft's run
 
     @property
-    def expected(self):
-        """How many agents the workflow starts in all."""
-        if self.case == "best_of":
-            return min(self.agents, 10) + 1
-        return self.agents * (2 if self.case in ("pipeline", "review") else 1)
+    def succeeded(self):
+        """Whether every agent ran. A built-in workflow decides for itself how many it needs."""
+        if self.case in BUILT_IN:
+            return self.status == "completed" and len(self.finished) > 1
+        return len(self.finished) == self.agents * (2 if self.case == "pipeline" else 1)
 
     def __call__(self, request):
         turn = len(request.tool_results)
@@ -105,7 +106,7 @@ class Model:
         if self.case == "review":
             return tool("mcp__weft__weft_run", workflow="review", input={"paths": ["f*.py"]})
         if self.case == "best_of":
-            asked = {"task": "Rename `first` in f0.py.", "test": ["true"], "attempts": self.expected - 1}
+            asked = {"task": "Rename `first` in f0.py.", "test": ["true"], "attempts": min(self.agents, 10)}
             return tool("mcp__weft__weft_run", workflow="best_of", input=asked)
         options = {
             "write": ', write=["**"]' if self.weft else ", isolation: 'worktree'",
@@ -120,7 +121,8 @@ class Model:
 
     def _follow(self, reply):
         """A call of Weft's returns before a long run has ended."""
-        if self.weft and re.search(r'"status": ?"running"', reply):
+        self.status = re.search(r'"status": ?"(\w+)"|$', reply)[1]
+        if self.weft and self.status == "running":
             return tool("mcp__weft__weft_wait", run_id=re.search(r'"run_id": ?"(.*?)"', reply)[1])
         return text("done")
 
@@ -129,8 +131,10 @@ def result_for(schema, name):
     """Return what an agent that has examined the file `name` says, in the fields that its schema has."""
     finding = {"file": name, "line": 1, "claim": "The name is wrong.", "evidence": "first ="}
     said = {"line": 1, "column": 1, "real": True, "winner": 1, "reason": "See line 1."}
-    said["value"] = [finding] if "evidence" in str(schema) else "Renamed."
-    return {key: said[key] for key in schema["properties"]}
+    is_list = schema["properties"].get("value", {}).get("type") == "array"
+    said["value"] = [finding] * ("evidence" in str(schema)) if is_list else "Renamed."
+    said |= {key: {"real": True} for key in schema["properties"] if key.startswith("finding_")}
+    return {key: said[key] for key in schema["properties"] if key in said}
 
 
 @dataclass
@@ -198,8 +202,8 @@ def measure(model):
             began = time.monotonic()
             chat = subprocess.run(argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True)
             wall = time.monotonic() - began
-    if len(model.finished) != model.expected:
-        raise SystemExit(f"{len(model.finished)} of {model.expected} agents finished: {chat.stdout + chat.stderr}")
+    if not model.succeeded:
+        raise SystemExit(f"Only {len(model.finished)} agents finished: {chat.stdout + chat.stderr}")
     return wall, load
 
 

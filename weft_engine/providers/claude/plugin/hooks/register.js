@@ -7,6 +7,13 @@
 const MOVED = ["sandbox_instructions", "environment", "model"]
 const PLACE = "[the session's setup]"
 const HEADING = "<project> stands for the path of your copy of the project, which your task gives at its end."
+// Listed paths such as "/a/b","/a/c", which "/a/{b,c}" says in fewer tokens.
+const IN_ONE_FOLDER = /"([^",]+\/)[^"/,{}]+"(?:,"\1[^"/,{}]+")+/g
+
+function grouped(paths, folder) {
+  const names = paths.split(",").map((path) => path.slice(folder.length + 1, -1))
+  return `"${folder}{${names}}"`
+}
 
 function generalized(text, worktrees) {
   return worktrees
@@ -14,6 +21,7 @@ function generalized(text, worktrees) {
     .replace(/\/[^/"]+\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=\/tasks")/g, "/*/*")
     .replace(/(?<=\/claude-settings-)[0-9a-f]+(?=\.json")/g, "*")
     .replace(/(?<="\.\.\. and )\d+ (?=more)/g, "")
+    .replace(IN_ONE_FOLDER, grouped)
 }
 
 export const register = (on) => {
