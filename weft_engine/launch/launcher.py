@@ -81,9 +81,8 @@ class Launcher:
             )
             budget = _budget(options.budget, parts.config.budget, parts.config.usd_given)
             base_ref = None if options.base_ref is None else require_ref("base_ref", options.base_ref)
-            found, (program, arguments) = both(
-                lambda: self._outset(options), lambda: _loaded(parts, options, function, given)
-            )
+            found, loaded = both(lambda: self._outset(options), lambda: _loaded(parts, options, function, given))
+            program, arguments = loaded
             opening = _opening(parts, journal, program, budget, options.client)
             root = self.places.root
             on_branch = None if options.on_branch is None else require_branch_name(root, options.on_branch)
