@@ -142,3 +142,10 @@ async def test_an_agent_deletes_a_task_with_the_rest_of_its_operations_or_not_at
     engine, left = asking_for(project, [delete, delete | {"op": "note", "text": "too late"}], [delete])
     assert await output(engine, WRITER, WRITABLE) == [7]
     assert (list(stored(engine)), left) == (["b"], [])
+
+
+async def test_a_chat_that_is_the_agent_deletes_a_task(project, engine, chat):
+    await output(engine, SEED)
+    asked = chat.run(tracking(WRITER.replace("key=", "provider='host', key="), WRITABLE))
+    done = chat.answer(asked, {"result": [], "task_operations": [{"op": "delete", "id": stored(engine)["b"].id}]})
+    assert (done["status"], list(stored(engine))) == ("complete", ["a"])
