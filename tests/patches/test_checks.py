@@ -81,7 +81,8 @@ async def test_a_patch_that_failed_a_required_check_is_dropped_or_repaired_but_n
 async def test_of_patches_that_failed_together_none_lands_until_a_resume_sees_them_pass(project, engine):
     body = """
         fixes = [await edit(ctx, name, {name: ""}) for name in "xy"]
-        await ctx.check("tests", exec=["test", "-e", ".env"], required=True, on=fixes)
+        for name in ("tests", "lint"):
+            await ctx.check(name, exec=["test", "-e", ".env"], required=True, on=fixes)
         await ctx.integrate(fixes)
     """
     failed = await engine.run(source=source(body))

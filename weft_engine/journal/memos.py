@@ -211,8 +211,8 @@ class LandingMemo(SavedFields):
     # The conflicts that it asked about, and the files in which it left conflict markers.
     in_the_way: Sequence[Mapping[str, Json]] = ()
     markers: Sequence[str] = ()
-    # The id of the required check whose failure kept it from landing.
-    failed_check: int = 0
+    # The ids of the required checks whose failure kept it from landing.
+    failed_checks: Sequence[int] = ()
     # What happened later: the run took the patch out again, or the user removed or edited it.
     taken_out: bool = False
     gone: bool = False

@@ -325,9 +325,9 @@ def _to_run_again(state: RunState, options: ResumeOptions) -> list[tuple[int, st
     if state.status == "failed":
         refused = [identity for step in state.ended_by for identity in state.steps[step].git_write.committed]
         failing = outcomes.failing(state) + outcomes.failing_on(state, refused)
-        checks = [state.steps[step].landing.failed_check for step in state.ended_by]
+        checks = [check for step in state.ended_by for check in state.steps[step].landing.failed_checks]
         checks += [run.record.id for run in failing]
-        retire |= dict.fromkeys(filter(None, checks), "it is required, and failed")
+        retire |= dict.fromkeys(checks, "it is required, and failed")
     standing = [record for record in state.steps.values() if not record.replaced and not record.internal]
     if options.retry_failed:
         retire |= {record.id: "it failed, and failures were to be retried" for record in standing if record.error}

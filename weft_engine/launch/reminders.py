@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from weft_engine.errors import WeftError
+from weft_engine.errors import JournalError, WeftError
 from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.writer import Journal
@@ -41,8 +41,12 @@ def tell_afterwards(directory: Path, urls: Sequence[str]) -> None:
             (what, lines), kind = waiting_notice(journal, requests), "warning"
         else:
             return
-        journal.append({"type": "run.notified", "requests": [request.id for request in requests]})
-        journal.sync()
+        try:
+            journal.append({"type": "run.notified", "requests": [request.id for request in requests]})
+            journal.sync()
+        except JournalError:
+            if requests:  # a replay would tell of them again. A full disk must not hide an interruption
+                raise
     if not deliver(urls, title_of(state, Path(state.cwd), what), lines, kind):
         with _holding(directory) as journal:
             if journal:

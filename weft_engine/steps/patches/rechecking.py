@@ -143,16 +143,17 @@ async def refuse_known_failure(repo: RunRepository, live: LiveStep, coming: Sequ
 
     Call it before the first of them is applied, with the repository's lock held.
     """
-    for runs in checks_due(repo, coming):
-        for run in (run for run in runs if run.required and not run.passed and not _repaired(repo, run, runs)):
-            due_after = max(place for place, identity in enumerate(coming, 1) if identity in run.on)
-            if run.tested == await to_completion(repo.tree_now_with, coming[:due_after]):
-                live.save_at_end(LandingMemo(failed_check=run.record.id))
-                names = listed([outcomes.patch_namer(repo.state)(identity) for identity in run.on])
-                raise StepError(
-                    f"The required check {run.name} has failed on {names} ({run.summary}), so that was not landed.",
-                    "Mend that, then resume: the check runs again. To land in spite of it, do not make it required.",
-                )
+    due = checks_due(repo, coming)
+    failed = [run for runs in due for run in runs if run.required and not run.passed and not _repaired(repo, run, runs)]
+    for run in failed:
+        due_after = max(place for place, identity in enumerate(coming, 1) if identity in run.on)
+        if run.tested == await to_completion(repo.tree_now_with, coming[:due_after]):
+            live.save_at_end(LandingMemo(failed_checks=[each.record.id for each in failed]))
+            names = listed([outcomes.patch_namer(repo.state)(identity) for identity in run.on])
+            raise StepError(
+                f"The required check {run.name} has failed on {names} ({run.summary}), so that was not landed.",
+                "Mend that, then resume: the check runs again. To land in spite of it, do not make it required.",
+            )
 
 
 def _repaired(repo: RunRepository, failed: outcomes.CheckRun, runs: Sequence[outcomes.CheckRun]) -> bool:
