@@ -30,6 +30,8 @@ from weft_engine.util.json_data import Json, JsonObject, plain, require_portable
 from weft_engine.util.schemas import schema_of
 from weft_engine.util.text import finds
 
+# The id under which the built-in `review` keeps its findings.
+_REVIEW = "weft.review"
 _OPERATIONS: dict[str, Any] = {"update": Update, "note": Note, "set_criterion": SetCriterion}
 
 
@@ -94,6 +96,15 @@ class Backlog:
             choices = ", ".join(f"{entry.task.id} in {entry.workflow}" for entry in found)
             raise UsageError(f"{reference!r:.80} could be any of {choices}.", "Give one of those ids.")
         return found[0]
+
+    def findings_in(self, output: Json) -> list[Task]:
+        """The tasks of the findings in a review's output, in its order. Any other output has none."""
+        listed = output.get("findings") if isinstance(output, dict) else None
+        ids = [each.get("id") for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        if not (keys := [name for name in ids if isinstance(name, str)][:PAGE]):
+            return []
+        tasks = self._tracker.select(_REVIEW, Selector(dedupe_keys=keys, limit=PAGE)).tasks
+        return sorted(tasks, key=lambda task: keys.index(task.dedupe_key))
 
     def notes(self, entry: Entry) -> list[TaskNote]:
         """All notes of a task."""

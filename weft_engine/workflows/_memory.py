@@ -1,6 +1,7 @@
 """What one review leaves for the next, kept as tasks: a task for each finding, and one for each branch.
 
-A finding is dismissed by cancelling its task, which holds on every branch.
+A finding is dismissed by cancelling its task, which holds on every branch. The tasks are those of the id "weft.review",
+since a user's own workflow may well have the id "review".
 """
 
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ async def tasks_of(ctx: Ctx, ids: list[str], key: str) -> dict[str, Task]:
     return found
 
 
-@workflow(id="review", tasks=TASKS)
+@workflow(id="weft.review", tasks=TASKS)
 async def dismissed_among(ctx: Ctx, ids: list[str]) -> list[str]:
     """Those of the findings that the user has dismissed. It is a workflow, so that others can read review's tasks."""
     return [name for name, task in (await tasks_of(ctx, ids, "findings")).items() if task.status == "cancelled"]

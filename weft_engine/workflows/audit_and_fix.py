@@ -71,7 +71,8 @@ async def audit_and_fix(
     earlier = await _earlier_review(ctx.phase("Audit"), findings) if findings else None
     chosen, note = await _choose(ctx, earlier.findings, only, ask=True) if earlier else ([], "")
     baseline = await run_baseline(ctx.phase("Baseline"), test)
-    audit = earlier or await ctx.phase("Audit").workflow(review(base=base, paths=paths, refuters=refuters), key="audit")
+    call = review(base=base, paths=paths, refuters=refuters)
+    audit = earlier or await ctx.phase("Audit").workflow(call, key="audit", label="review")
     if not earlier:
         chosen, note = await _choose(ctx, audit.findings, only, ask=False)
     await prove(ctx.phase("Prove"), [each for each in chosen if each.tried != spelled(test)], test, baseline)
@@ -97,7 +98,8 @@ async def _earlier_review(ctx: Ctx, run_id: str) -> Review:
         if not finding.id:  # Weft 0.1 gave none
             anchor(finding, None)
             finding.id += f"-{index}"
-    dismissed = await ctx.workflow(dismissed_among([finding.id for finding in earlier.findings]), key="dismissed")
+    ids = [finding.id for finding in earlier.findings]
+    dismissed = await ctx.workflow(dismissed_among(ids), key="dismissed", label="dismissed findings")
     earlier.findings = [finding for finding in earlier.findings if finding.id not in dismissed]
     earlier.dismissed += dismissed
     return earlier

@@ -17,7 +17,7 @@ class Outcome(BaseModel):
     findings: dict[str, str]
 
 
-@workflow(id="review", tasks=TASKS)
+@workflow(id="weft.review", tasks=TASKS)
 async def dismiss(
     ctx: Ctx, ids: Annotated[list[str], Field(min_length=1)], reason: str = "", undo: bool = False
 ) -> Outcome:

@@ -47,7 +47,7 @@ class Search:
     thorough: bool
 
 
-@workflow(id="review", tasks=TASKS, fresh=True)
+@workflow(id="weft.review", tasks=TASKS, fresh=True)
 async def review(
     ctx: Ctx,
     base: str | None = None,

@@ -74,8 +74,11 @@ def _steps(request: Request, details: RunDetails) -> JsonObject:
     if step is None:
         # With one page, the running steps are in sight anyway.
         context["at_work"] = running_steps(details, _AT_WORK) if pager.last > 1 else []
+        site, output = site_of(request), details.view.output
         return context | {
-            "output": details.view.output,
+            "output": output,
+            # The API changes only the tasks of the manager's own repository.
+            "findings": site.backlog.findings_in(output) if site is site.main else [],
             "log": log_of(details, _LOG_LINES),
             "views": views_of(details)[-2:],
         }
