@@ -69,7 +69,7 @@ async def test_writers_on_a_subscription_pay_once_for_what_they_share_and_can_be
     assert usages[1]["cache_read_input_tokens"] > usages[0]["cache_creation"]["ephemeral_1h_input_tokens"] + 4000
     assert "Primary working directory: <project>" in str(shared)
     assert sandbox.obstacle() or str(shared).count("Bash command sandbox") == 1
-    assert sandbox.obstacle() or re.search(r"<project>(/src)?/.claude/{settings.json,settings.local.json}", str(shared))
+    assert sandbox.obstacle() or "/dev/{stdout,stderr,null," in str(shared)
     own = (str(blocks_of(request.body)[len(shared) :]) for request in (first, second))
     assert all(len(rest) < 1000 for rest in own)
     ends = r"Mend (.*)\.\n\nYour copy of the project is (/.*)\nChange only files that match: \1\."
