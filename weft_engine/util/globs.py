@@ -54,15 +54,17 @@ def alternatives(pattern: str) -> list[tuple[Segment, ...]]:
 
 def matching(patterns: Sequence[str], paths: Collection[str]) -> set[str]:
     """Return the `paths` that any of `patterns` matches. Nothing is looked up on disk."""
-    split = [path.split("/") for path in paths]
-    found = {path for pattern in patterns for path in paths if f"{path}/".startswith(f"{pattern}/")}
-    names = {name for parts in split for name in parts}
+    split = {path: tuple(path.split("/")) for path in paths}
+    names = {name for parts in split.values() for name in parts}
+    # A scope often lists many plain names, so these are looked up and not tried one by one. Each may be a folder.
+    plain, found = {tuple(pattern.split("/")) for pattern in patterns}, set[str]()
     for segments in (each for pattern in patterns for each in alternatives(pattern)):
-        allowed = [None if part.text == ANY_DEPTH else set(part.among(names, dots=True)) for part in segments]
         if all(part.literal for part in segments):
-            allowed.append(None)
-        found.update(path for path, parts in zip(paths, split, strict=True) if _fits(allowed, parts))
-    return found
+            plain.add(tuple(part.text for part in segments))
+        else:
+            allowed = [None if part.text == ANY_DEPTH else set(part.among(names, dots=True)) for part in segments]
+            found.update(path for path, parts in split.items() if _fits(allowed, parts))
+    return found | {path for path, parts in split.items() if any(parts[:n] in plain for n in range(len(parts) + 1))}
 
 
 def from_gitignore(pattern: str) -> str:

@@ -131,6 +131,11 @@ class ObjectStore:
         return Pins(self.home / "pins", self.objects)
 
     @cached_property
+    def user_git_dir(self) -> Path:
+        """The folder with this working tree's own git files, such as "index" and "MERGE_HEAD"."""
+        return Path(os.fsdecode(self.user.run("rev-parse", "--absolute-git-dir")[:-1]))
+
+    @cached_property
     def personal_ignore_file(self) -> Path:
         """The user's own ignore file, which applies in all their repositories. It need not exist."""
         configured = self.user.run("config", "-z", "--path", "core.excludesFile", ok_codes=(0, 1))[:-1]

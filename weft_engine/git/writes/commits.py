@@ -20,7 +20,7 @@ from weft_engine.git.store.objects import alternate
 from weft_engine.git.store.trees import EXECUTABLE, PLAIN, SUBMODULE, Entry, mode
 from weft_engine.git.wrapper import Git, as_text, native, nul_separated
 from weft_engine.git.writes.hooks import Hooks
-from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, git_path, head_tree, staged
+from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, head_tree, staged
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
@@ -58,7 +58,7 @@ def commit_patches(
     `earlier` are the patches that these replace. Those that HEAD contains are reverted in the same commit, as they
     already were in the working tree.
     """
-    if any(git_path(store, name).exists() for name in _UNFINISHED):
+    if any((store.user_git_dir / name).exists() for name in _UNFINISHED):
         raise StepError("A merge, cherry-pick or revert is under way.", "Finish or abort it, then commit.")
     head = head_tree(store)
     merged = _tree_with(store, head, patches, earlier)
@@ -147,7 +147,7 @@ def _tree_with(store: ObjectStore, head: str, patches: Sequence[TreeDiff], earli
 def snapshot_commit(store: ObjectStore, run: str) -> str:
     """Return a commit of the tracked files as they are now, on no branch, or HEAD itself if nothing has changed."""
     with store.scratch() as scratch:
-        if (index := git_path(store, "index")).exists():
+        if (index := store.user_git_dir / "index").exists():
             shutil.copy2(index, scratch / "index")
         git = store.user.with_env(GIT_INDEX_FILE=str(scratch / "index"))
         git.run("add", "--update")
@@ -235,7 +235,7 @@ def _after_git_add(
         store.stage(raw, files)
         raw.run("checkout-index", "--all")
         git = Git(directory).with_env(
-            GIT_DIR=str(git_path(store, "HEAD").parent),
+            GIT_DIR=str(store.user_git_dir),
             GIT_WORK_TREE=str(directory),
             GIT_INDEX_FILE=str(scratch / "index"),
             GIT_OBJECT_DIRECTORY=str(store.objects.own),

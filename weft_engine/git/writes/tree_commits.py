@@ -72,7 +72,7 @@ def commit_elsewhere(store: ObjectStore, hooks: Hooks, ref: str, base: str, tree
     registered as one, so that a crash cannot leave the branch marked as checked out.
     """
     common = store.user.run("rev-parse", "--path-format=absolute", "--git-common-dir")
-    directory = Path(os.fsdecode(store.user.run("rev-parse", "--absolute-git-dir")[:-1]), "weft-branch")
+    directory = store.user_git_dir / "weft-branch"
     remove(directory)  # in case a crash left it behind
     (directory / "reftable").mkdir(parents=True)  # where HEAD goes, in a repository that has its refs in that format
     try:
@@ -112,11 +112,6 @@ def staged(git: Git) -> dict[str, Entry]:
     return {path: about[:-2] for about, path in rows}
 
 
-def git_path(store: ObjectStore, name: str) -> Path:
-    """Return where the user's repository keeps one of git's own files, such as "index" or "MERGE_HEAD"."""
-    return store.root / os.fsdecode(store.user.run("rev-parse", "--git-path", name)[:-1])
-
-
 def _fill_index(store: ObjectStore, git: Git, tree: str, own: set[str]) -> None:
     """Put `tree` in the private index of `git`. `own` are the paths that the commit changes."""
     git.run("read-tree", tree)
@@ -127,7 +122,7 @@ def _fill_index(store: ObjectStore, git: Git, tree: str, own: set[str]) -> None:
 
 def _await_index(store: ObjectStore) -> Path | None:
     """Wait briefly for another git process to unlock the user's index. Return the lock file if it is still there."""
-    lock, deadline = git_path(store, "index.lock"), time.monotonic() + _LOCK_WAIT
+    lock, deadline = store.user_git_dir / "index.lock", time.monotonic() + _LOCK_WAIT
     while lock.exists():
         if time.monotonic() > deadline:
             return lock
