@@ -8,7 +8,7 @@ from tests.support.project import source
 from tests.support.terminal import WEFT, in_process
 from weft_engine.errors import UsageError
 from weft_engine.git.discovery import locate
-from weft_engine.service.catalogue import full_id
+from weft_engine.service.run_ids import full_id
 
 HOSTILE = "[red]x[/red] :smile: \x1b[2J"
 

@@ -123,6 +123,9 @@ def test_a_killed_runner_frees_its_share_and_every_repositorys_runs_are_in_reach
         assert "Ship" in weft("ls", "--all").out
         assert "Ship" not in weft("ls").out
         assert weft("ls", "--all", "--cursor", quick["run_id"], "--json").json["runs"] == listed[1:]
+        everywhere = project.engine().runs(all=True)
+        assert [{name: run.get(name) for name in row} for run, row in zip(everywhere, listed, strict=True)] == listed
+        assert [run["workflow"] for run in project.engine().runs()] == ["hog"]
         chat = project.connect()
         assert chat.call("list", all=True, status="open")["runs"] == listed
         assert chat.call("wait", run_id=quick["run_id"])["pending"][0]["question"] == "Ship"

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias
 
 from weft_engine.authoring.definitions import Workflow, WorkflowCall
 from weft_engine.config.places import Places
+from weft_engine.config.repositories import remembered
 from weft_engine.config.settings import Config
 from weft_engine.errors import JournalError, UsageError, require_strings
 from weft_engine.git.discovery import locate
@@ -34,10 +35,12 @@ from weft_engine.launch.supervisor import Supervisor
 from weft_engine.providers.protocol import Provider
 from weft_engine.replay.inbox import Sender, answer_object, require_answerable
 from weft_engine.replay.steering import as_rerun, require_steerable, require_undone
+from weft_engine.reports.catalogue import Catalogue, CatalogueEntry
 from weft_engine.reports.status import RunResult, observe, result_of
 from weft_engine.reports.stored_files import render_section
 from weft_engine.reports.view import RunView
 from weft_engine.schedules import alarms
+from weft_engine.util.json_data import printable
 from weft_engine.util.variables import using
 from weft_engine.values.controls import Action, Control
 
@@ -212,6 +215,19 @@ class Engine:
         """Read a run's status from its journal, without running its code. The output is JSON data."""
         reader = Reader(self.store.open(run_id))
         return result_of(reader, observe(reader))
+
+    def runs(self, *, all: bool = False) -> list[CatalogueEntry]:
+        """List the runs, newest first. With `all`, those of every repository, each with its `repository`."""
+        places = self._launcher.places
+        if not all:
+            return list(Catalogue(self.store).summaries())
+        others = {each.root: FileStore(each.runs) for each in remembered() if each.home != places.home}
+        found = []
+        for root, store in [(places.root, self.store), *others.items()]:
+            for run in Catalogue(store).summaries():
+                run["repository"] = printable(str(root))
+                found.append(run)
+        return sorted(found, key=lambda run: run["run_id"], reverse=True)
 
     def report(self, run_id: str, section: str = "report", *, step: str | None = None) -> str:
         """Return one section of a run's report, as text."""

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from weft_engine.config.places import Places
 from weft_engine.errors import WeftError
-from weft_engine.service.catalogue import Catalogue
+from weft_engine.journal.files import FileStore
+from weft_engine.reports.catalogue import Catalogue
 from weft_engine.service.scheduling import waker_is_missing
 
 INTERVAL = 1.0
@@ -28,7 +29,7 @@ class ChangePoller:
 
     def __init__(self, places: Places, catalogue: Catalogue) -> None:
         self._places = places
-        self._store = catalogue.store
+        self._store = FileStore(places.runs)
         self._others = self._other_stamps()
         self._folder = self._folder_stamp()
         self._stamps = {run_id: self._stamp(run_id) for run_id in self._store.run_ids()}

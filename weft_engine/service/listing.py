@@ -16,8 +16,10 @@ from weft_engine.hints import Hint
 from weft_engine.journal.state import Status
 from weft_engine.journal.store import RUN_ID
 from weft_engine.loading.registry import Listing, name_key
+from weft_engine.reports.catalogue import Catalogue
+from weft_engine.reports.catalogue import CatalogueEntry as CatalogueEntry
+from weft_engine.reports.catalogue import DamagedRun as DamagedRun
 from weft_engine.reports.stored_files import ListedRun as ListedRun
-from weft_engine.service.catalogue import Catalogue, CatalogueEntry, DamagedRun
 from weft_engine.service.fitting import fit_items, fit_text, size
 from weft_engine.service.scheduling import BriefSchedule, ScheduleEntry
 from weft_engine.util.json_data import printable, shorten
@@ -147,6 +149,11 @@ def _schedule(entry: ScheduleEntry) -> BriefSchedule:
     if (last := short.get("last_firing")) and last["reason"]:
         short["last_firing"] = last | {"reason": shorten(last["reason"], 200)}
     return short
+
+
+def pending_count(run: CatalogueEntry) -> int:
+    """How many requests are known to be open in a run."""
+    return 0 if run["status"] == "damaged" else run["pending"]
 
 
 def of_repositories(catalogues: Mapping[Path, Catalogue], query: Query) -> Iterator[ListedRun | DamagedRun]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing_extensions import TypedDict
 
 from weft_engine.errors import JournalError, NotFoundError
+from weft_engine.reports.catalogue import Catalogue
 from weft_engine.reports.status import observe
-from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.run_details import QueuedRequest, RunDetails
 
 

@@ -23,6 +23,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.state import ENDED, Status
 from weft_engine.journal.store import RunName
 from weft_engine.reports.artifacts import MadePatch, RunArtifact, artifacts_of, patches_of
+from weft_engine.reports.catalogue import Catalogue
 from weft_engine.reports.events import Tail
 from weft_engine.reports.report import render_report
 from weft_engine.reports.requests import PendingRequest, RequestState, state_of_request
@@ -30,7 +31,6 @@ from weft_engine.reports.status import Spent, all_caveats, observe, pending_of, 
 from weft_engine.reports.step_detail import StepDetail, detail_of
 from weft_engine.reports.tree import RunTree, tree_json
 from weft_engine.reports.view import RunView
-from weft_engine.service.catalogue import Catalogue
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import Json
 from weft_engine.values.requests import ShownPatch

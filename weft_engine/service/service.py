@@ -28,6 +28,7 @@ from weft_engine.launch.options import StartOptions as StartOptions
 from weft_engine.loading.registry import Listing, Registry
 from weft_engine.replay.inbox import answer_object, require_answerable
 from weft_engine.replay.steering import as_rerun, require_steerable
+from weft_engine.reports.catalogue import Catalogue
 from weft_engine.reports.report import render_result
 from weft_engine.reports.sarif import render_sarif
 from weft_engine.reports.status import observe, pending_of, result_of, why_held
@@ -39,7 +40,6 @@ from weft_engine.runner.messages import Answer, Resume, Start, Steer
 from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
 from weft_engine.service import steering
-from weft_engine.service.catalogue import Catalogue
 from weft_engine.service.fitting import fit_text
 from weft_engine.service.listing import ListReply, Query, list_all, of_catalogue, of_repositories
 from weft_engine.service.replies import (
@@ -85,7 +85,7 @@ class Service:
     @cached_property
     def catalogue(self) -> Catalogue:
         """The repository's runs."""
-        return Catalogue(self._store)
+        return Catalogue(self.store)
 
     async def run(self, caller: Caller, options: StartOptions, wait: str | None = None) -> RunReply:
         """Start a run, and wait until it ends or needs the caller."""
@@ -95,7 +95,7 @@ class Service:
         if not self.places.root.is_dir():  # creating the run's folder would create the checkout again
             raise UsageError(f"{self.places.root} has been deleted or moved.", "Start Weft again where it is now.")
         self.ensure_waker()
-        run = self._store.create()
+        run = self.store.create()
         await self._begin(run, {"op": "start", "order": asdict(replace(options, folder=self.places.folder))})
         if not options.on_branch:
             link_runs(self.places)
@@ -162,7 +162,7 @@ class Service:
         self.ensure_waker()
         message = Resume(op="resume", order=asdict(options) | {"by_person": caller.by == "person"}, via=caller.via)
         if fork:
-            run = self._store.open((await anyio.to_thread.run_sync(offline.fork, self._store, run)).id)
+            run = self.store.open((await anyio.to_thread.run_sync(offline.fork, self.store, run)).id)
             await self._begin(run, message)
         else:
             await send(self.places, run, message)
@@ -267,7 +267,7 @@ class Service:
     def holds(self, run_id: str) -> bool:
         """Whether this repository's store has the run, or a child's root run, and the checkout still exists."""
         with suppress(WeftError):
-            self._store.open(RunName.parse(run_id.strip()).root)
+            self.store.open(RunName.parse(run_id.strip()).root)
             return self.places.root.is_dir()
         return False
 
@@ -294,7 +294,7 @@ class Service:
         return alarms.is_set(self.places.home, run.id) and alarms.waker_alive(self.places.home)
 
     @cached_property
-    def _store(self) -> FileStore:
+    def store(self) -> FileStore:
         return FileStore(self.places.runs)
 
     @cached_property
@@ -307,7 +307,7 @@ class Service:
             raise UsageError(
                 f"{run_id:.80} is a child run.", f'Use the root\'s id, "{root_id:.80}": it answers for all.'
             )
-        run = self._store.open(run_id.strip())
+        run = self.store.open(run_id.strip())
         observe(self.catalogue.reader(run.id))
         return run
 

@@ -16,9 +16,9 @@ from typing_extensions import TypedDict
 from weft_engine.config.places import Places
 from weft_engine.journal.state import ENDED
 from weft_engine.loading.registry import BUILT_IN, Registry
+from weft_engine.reports.catalogue import CatalogueEntry, DamagedRun
 from weft_engine.reports.status import Spent
 from weft_engine.reports.stored_files import RunSummary
-from weft_engine.service.catalogue import CatalogueEntry, DamagedRun
 from weft_engine.util.durations import format_time
 
 DAYS = 30

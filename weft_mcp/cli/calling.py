@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.service.catalogue import full_id
 from weft_engine.service.replies import Caller
+from weft_engine.service.run_ids import full_id
 from weft_engine.service.service import Service
 from weft_mcp.cli.advice import IN_A_SHELL, next_command
 

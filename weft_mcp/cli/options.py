@@ -11,8 +11,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
-from weft_engine.service.catalogue import run_ids_in
 from weft_engine.service.inputs import workflow_names_in
+from weft_engine.service.run_ids import run_ids_in
 from weft_engine.util.json_data import Json
 
 _RUNS_OFFERED = 20

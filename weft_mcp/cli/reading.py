@@ -11,9 +11,9 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from weft_engine.errors import UsageError
-from weft_engine.service.catalogue import DamagedRun, full_id
 from weft_engine.service.comparison import compare_runs, render_comparison
-from weft_engine.service.listing import STATUSES, ListedRun, Query
+from weft_engine.service.listing import STATUSES, DamagedRun, ListedRun, Query
+from weft_engine.service.run_ids import full_id
 from weft_engine.values.budgets import dollars
 from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.drawing import clock

@@ -37,7 +37,7 @@ async def pending(request: Request) -> Response:
 
 async def blob(request: Request) -> Response:
     """The bytes of a blob, from any run."""
-    return as_bytes(find_blob(site_of(request).catalogue.store, request.path_params["ref"]))
+    return as_bytes(find_blob(site_of(request).service.store, request.path_params["ref"]))
 
 
 async def workflows(request: Request) -> Response:

@@ -11,8 +11,7 @@ from starlette.responses import Response
 
 from weft_engine.errors import WeftError
 from weft_engine.service import settings as configuration
-from weft_engine.service.catalogue import CatalogueEntry, pending_count
-from weft_engine.service.listing import STATUSES, Query, of_repositories
+from weft_engine.service.listing import STATUSES, CatalogueEntry, Query, of_repositories, pending_count
 from weft_engine.service.run_details import RunDetails
 from weft_engine.service.scheduling import list_schedules, waker_is_missing
 from weft_engine.service.statistics import by_workflow, durations_of, statistics, total_spent

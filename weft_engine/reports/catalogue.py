@@ -1,21 +1,17 @@
-"""Finding and listing a repository's runs. A journal is read again only as far as it has changed."""
+"""Listing a repository's runs. A journal is read again only as far as it has changed."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from weft_engine.config.places import Places
 from weft_engine.errors import JournalError, UsageError
-from weft_engine.git.discovery import locate
-from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
-from weft_engine.journal.store import RUN_ID, RunName, unknown_run
+from weft_engine.journal.store import RunStorage, RunStore
 from weft_engine.reports.events import input_of
 from weft_engine.reports.status import observe
 from weft_engine.reports.stored_files import RunSummary, restore_projections, stored_summary, summarize
@@ -38,18 +34,13 @@ class DamagedRun(TypedDict):
 CatalogueEntry = RunSummary | DamagedRun
 
 
-def pending_count(run: CatalogueEntry) -> int:
-    """How many requests are known to be open in a run."""
-    return 0 if run["status"] == "damaged" else run["pending"]
-
-
 class Catalogue:
     """A cache of the readers and summaries of runs. A summary is used only while its journal is unchanged."""
 
-    def __init__(self, store: FileStore) -> None:
+    def __init__(self, store: RunStore) -> None:
         self.store = store
         self._readers: OrderedDict[str, Reader] = OrderedDict()
-        self._known: dict[str, tuple[FileRun, tuple[int, int], RunSummary]] = {}
+        self._known: dict[str, tuple[RunStorage, tuple[int, int], RunSummary]] = {}
         self._inputs: dict[str, str] = {}
 
     def reader(self, run_id: str, *, transient: bool = False) -> Reader:
@@ -125,26 +116,3 @@ def _folded_summary(reader: Reader) -> RunSummary:
     if not reader.storage.held():
         restore_projections(reader, status)
     return summarize(reader, status)
-
-
-def full_id(places: Places, typed: str) -> str:
-    """The id that a person means by `last`, or by the start of an id with or without its `r-`.
-
-    A child's suffix is kept.
-    """
-    start, child = RunName.parse(typed.strip())
-    if RUN_ID.fullmatch(start):
-        return str(RunName(start, child))
-    store = FileStore(places.runs)
-    fitting = (name for name in store.run_ids() if start == "last" or name.startswith((start, f"r-{start}")))
-    begun = (name for name in fitting if store.open(name).stamp()[0])
-    if not start or not (found := next(begun, None)):
-        raise unknown_run(typed)
-    if start != "last" and (other := next(begun, None)):
-        raise UsageError(f'"{start}" fits several runs, such as {found} and {other}.', "Type more of the id.")
-    return str(RunName(found, child))
-
-
-def run_ids_in(directory: Path) -> list[str]:
-    """The ids of the runs of the repository around `directory`, newest first. No journal is read."""
-    return FileStore(locate(directory).runs).run_ids()
