@@ -83,7 +83,7 @@ class Model:
     def succeeded(self):
         """Whether every agent ran. A built-in workflow decides for itself how many it needs."""
         if self.case in BUILT_IN:
-            return self.status == "completed" and len(self.finished) > 1
+            return self.status == "complete" and len(self.finished) > 1
         return len(self.finished) == self.agents * (2 if self.case == "pipeline" else 1)
 
     def __call__(self, request):

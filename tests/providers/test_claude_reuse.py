@@ -66,7 +66,10 @@ async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthrop
     assert not claudes()
 
 
-async def test_an_agent_whose_rules_have_changed_gets_a_new_process_in_place_of_the_old(project, anthropic):
+async def test_an_agent_whose_rules_have_changed_gets_a_new_process_and_few_old_ones_stay(
+    project, anthropic, monkeypatch
+):
+    monkeypatch.setattr(pool, "SPARE", 1)
     anthropic.script(DONE)
     async with aclosing(ClaudeProvider()) as provider:
         await step(provider, request_in(project))
@@ -76,7 +79,7 @@ async def test_an_agent_whose_rules_have_changed_gets_a_new_process_in_place_of_
         os.environ["ANTHROPIC_API_KEY"] = "another-dummy"
         await step(provider, request_in(project))
         assert "another-dummy" in anthropic.requests[-1].headers.values()
-        await eventually(lambda: len(claudes()) == 1)
+        await eventually(lambda: len(claudes()) == 2)
 
 
 async def test_the_fallback_model_of_one_agent_is_not_the_next_ones(project, anthropic):

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from weft_engine.providers.claude.process import ClaudeProcess
 
 IDLE_SECONDS = 3.0
+# How many idle processes stay when another has to be started. Agents of two kinds may be taking turns.
+SPARE = 3
 # The longest that other processes wait to start, while the first one does.
 _FIRST_START_SECONDS = 1.0
 
@@ -27,7 +29,7 @@ class _Idle:
 
 
 class ProcessPool:
-    """One provider's idle processes. Each is ended after `IDLE_SECONDS`, or once another is started in its place."""
+    """One provider's idle processes. Each is ended after `IDLE_SECONDS`, or to make room for another."""
 
     def __init__(self) -> None:
         self._idle: list[_Idle] = []
@@ -44,8 +46,8 @@ class ProcessPool:
         """Return an idle process with this setup. If there is none, make room for the one that the caller starts."""
         if idle := self._remove(lambda idle: idle.setup == setup):
             return idle.process
-        # Not one in another worktree, which the next writer there can use.
-        self._end(lambda idle: idle.worktree in (None, worktree))
+        if len(self._idle) > SPARE:  # not one in another worktree, which the next writer there can use
+            self._end(lambda idle: idle.worktree in (None, worktree))
         return None
 
     async def release(self, session_id: str) -> None:

@@ -122,9 +122,8 @@ class ClaudeSession:
         elif earlier := self._request.after:
             session_id = str(uuid.uuid4())
             await self._observer.session(session_id)
-            if not await self._resume(
-                replace(options, session_id=session_id, fork_session=True), earlier.session or ""
-            ):
+            forking = replace(options, session_id=session_id, fork_session=True)
+            if not await self._resume(forking, earlier.session or ""):
                 raise ConversationLost
         else:
             try:
@@ -304,5 +303,6 @@ def _with_plugin(options: ClaudeAgentOptions, request: AgentRequest) -> ClaudeAg
     if request.write is None:
         return options
     paths = sorted({request.cwd, os.path.realpath(request.cwd)}, key=len, reverse=True)
-    env = options.env | {"WEFT_WORKTREE_PATHS": json.dumps(paths)}
+    # A thread for the plugin would take 8 MB in each process.
+    env = options.env | {"WEFT_WORKTREE_PATHS": json.dumps(paths), "CLAUDE_CODE_HOOKS_SAME_THREAD": "1"}
     return replace(options, plugins=[{"type": "local", "path": str(_PLUGIN)}], env=env)
