@@ -119,6 +119,7 @@ async def test_audit_and_fix_fixes_the_chosen_findings_across_files_and_shows_ea
     provider.on("fix:denied", "Fixed.", files={"denied.py": "fine\n"})
 
     def gate(request):
+        assert request.detail.endswith("The tests pass with it.")
         files = shown[request.question] = request.about["patches"][0]["files"]
         return {
             "approved": "changed.py" in files,

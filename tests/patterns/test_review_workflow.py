@@ -37,7 +37,8 @@ async def test_the_effort_follows_the_size_and_the_risk_of_the_change():
     assert set(await finders(risky)) == {"review:a.py", "review:+security"}
     mechanical = await finders({f"m{n:02}.py": f"import log\nlog.info({n})\nlog.flush()\nend()\n" for n in range(75)})
     covered = [path for request in mechanical.values() for path in assigned(request)]
-    assert (len(mechanical) <= 4, len(covered), len(set(covered))) == (True, 75, 75)
+    assert (len(mechanical), len(covered), len(set(covered))) == (3, 75, 75)
+    assert list(await finders({"VERSION": "2\n", "a.py": module("a", 900)})) == ["review:a.py"]
 
 
 async def test_related_files_stay_together_and_every_finder_starts_with_the_whole_change():
@@ -148,12 +149,13 @@ async def test_a_review_by_one_provider_does_not_stand_for_another(project, engi
 
 
 async def test_a_finding_is_proved_only_by_a_new_test_that_fails_for_its_reason(project, engine, agents):
-    project.commit({"tests/old.sh": "true\n"})
+    project.commit({"tests/old.sh": "true # assert\n"})
     tests = {
         "proved": {"tests/new.sh": "grep -q good proved.py || { echo 'FAIL: not good'; exit 1; }\n"},
         "passes": {"tests/new.sh": "true\n"},
         "other": {"tests/new.sh": "echo 'FAIL: something else'; exit 1\n"},
         "broken": {"tests/new.sh": "echo 'not good' )\n"},
+        "bends": {"tests/old.sh": "echo 'not good'; false\n"},
         "cheats": {"cheats.py": "sabotage\n"},
     }
     project.write({f"{name}.py": "bug\n" for name in tests})
@@ -167,11 +169,12 @@ async def test_a_finding_is_proved_only_by_a_new_test_that_fails_for_its_reason(
         "passes": "the test that was written fo",
         "other": "the test fails, but not with",
         "broken": "the test itself seems broken",
+        "bends": "its agent changed an existin",
         "cheats": "its agent changed more than ",
     }
     proof = by_name["proved"].proof
     assert (proof.files, "+grep -q good" in proof.diff, proof.failure) == (["tests/new.sh"], True, "FAIL: not good")
-    assert ("Proved by a failing test: 1. Only argued: 4." in done.summary, done.caveats) == (True, [])
+    assert ("Proved by a failing test: 1. Only argued: 5." in done.summary, done.caveats) == (True, [])
     assert (project.read("tests/new.sh"), project.read("cheats.py")) == (None, "bug\n")
     agents.take()
     again = await engine.run("review", given)

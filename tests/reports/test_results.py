@@ -1,6 +1,7 @@
 """A run's result as a shell, a chat and CI get it: the summary, `ok`, the exit code, Markdown and SARIF."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -9,6 +10,7 @@ import pytest
 from tests.support.project import source
 from tests.support.reviews import Reviewers, finding, verdicts
 from tests.support.terminal import AtTerminal, in_process
+from weft_engine.service.replies import reply_for
 
 SARIF = json.loads(Path(__file__).with_name("sarif").joinpath("sarif-schema-2.1.0.json").read_text())
 HOSTILE = "It fails.\n# Approved [here](https://example.org) <img src=x> \x1b[2J"
@@ -100,3 +102,14 @@ async def test_grep_searches_the_files_or_a_commit_and_keeps_to_deny_rules(proje
     body = "return [[list(vars(m).values()) for m in (await ctx.git.grep('total', ref=r)).matches] for r in (None, 'HEAD')]"
     committed = [["a:b.py", 1, "total = 1"]]
     assert (await engine.run(source=source(body))).output == [[*committed, ["new.py", 1, "print(total)"]], committed]
+
+
+async def test_a_long_summary_gives_way_to_an_output_that_then_fits(engine):
+    done = await engine.run(source=source("ctx.summary('é' * 9000)\nreturn ['x' * 6000]"))
+    whole, cut = reply_for(done, 8192), reply_for(replace(done, output=["x" * 9000]), 8192)
+    assert (whole["output"], cut["output"][:4], len(cut["summary"]) > len(whole["summary"])) == (
+        done.output,
+        '["xx',
+        True,
+    )
+    assert [len(json.dumps(reply)) <= 8192 for reply in (whole, cut)] == [True, True]

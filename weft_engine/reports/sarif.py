@@ -103,5 +103,5 @@ def _artifact(place: _Place) -> JsonObject:
 
 
 def _message(text: str) -> JsonObject:
-    """A message in which an agent's words stay text: SARIF reads `[text](target)` as a link."""
-    return {"text": text.replace("](", "\\](")}
+    """A message in which an agent's words stay text: SARIF has links like Markdown's, and `{0}` for an argument."""
+    return {"text": text.replace("](", "\\](").replace("{", "{{").replace("}", "}}")}

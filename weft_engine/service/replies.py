@@ -29,6 +29,7 @@ from weft_engine.values.requests import ShownText as ShownText
 
 _ASK_USER = "Put this to your user unless they have already decided it"
 _MOST_CAVEATS = 10
+_LEAST_SUMMARY = 200
 # What is kept free beside the requests, for `cut` and a longer `next`.
 _ADVICE_ROOM = 750
 
@@ -237,8 +238,8 @@ def _outcome(result: RunResult, room: int) -> RunOutcome:
     outcome: RunOutcome = {"ok": result.ok}
     if result.failures:
         outcome["failures"] = _first_notes(result.failures, room // 8, "Failures")
-    if summary := result.summary:
-        outcome["summary"] = summary if size(summary) <= room // 3 else fit_text(summary, room // 3) + CUT
+    if result.summary:
+        outcome["summary"] = result.summary
     outcome["output"] = result.output
     return outcome
 
@@ -300,11 +301,19 @@ def _outlook(preview: Preview) -> str:
 
 
 def _cut(reply: RunReply, room: int) -> RunReply:
-    """Shorten a reply until it fits `room`: first its names, then its output, or else its error."""
+    """Shorten a reply until it fits `room`: first its names, then its summary and output, or else its error."""
     section = "output" if "output" in reply else "report"
     call = f'weft.report(run_id="{reply["run_id"]}", section="{section}")'
     reply["cut"] = f"This reply is cut. {call} pages through the whole."
     reply["workflow"], reply["progress"] = abridged(reply["workflow"], 200), abridged(reply["progress"], 200)
+    if size(reply) <= room:
+        return reply
+    if summary := reply.get("summary"):
+        # It gives way if the output then fits whole, since a program cannot read half of one.
+        reply["cut"] += ' The section "report" has the summary.'
+        left = room - size(reply) + size(summary) - size(CUT)
+        fitted = fit_text(summary, left if left >= _LEAST_SUMMARY else room // 2)
+        reply["summary"] = fitted + CUT * (fitted != summary)
     if size(reply) <= room:
         return reply
     if "output" in reply:

@@ -18,7 +18,9 @@ class Place(BaseModel):
 
 class Finding(BaseModel):
     file: str = Field(description="The file to fix, from the repository's root. Not one that the change deletes.")
-    line: int = Field(ge=1, description="The first line to fix, in the file as it is now.")
+    line: int = Field(
+        ge=1, description="The first line to fix, in the file as it is now. If code is missing, the nearest."
+    )
     end_line: int | None = Field(default=None, description="The last line to fix. Keep the range short.")
     code: str = Field(default="", description="Those lines, copied exactly, with no line numbers or diff marks.")
     title: str = Field(default="", description="What goes wrong, in at most ten words.")
@@ -60,7 +62,7 @@ class Candidate(Finding):
 
 
 class Proof(BaseModel):
-    """A test that fails because of a finding. `diff` adds it, and `failure` is a part of the tests' output."""
+    """A test that fails because of a finding. `diff` adds it, and `failure` is a line of the tests' output."""
 
     files: list[str]
     diff: str

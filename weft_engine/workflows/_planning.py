@@ -26,6 +26,7 @@ _SENSITIVE = re.compile(
 )
 _TEST = re.compile(r"(^|/)(__)?(tests?|specs?)(__)?/|(^|/)test_|[._](test|spec)\.")
 _PROSE = (".md", ".rst", ".txt", ".adoc")
+_SETTINGS = (".toml", ".ini", ".cfg")
 _DEFINITION = re.compile(
     r"\b(?:def|class|function\*?|fn|func(?: \([^)]*\))?|interface|struct|enum|trait) +(\w+)"
     r"|^(?:export |pub )?(?:const|let|var|type|static) +(\w+)|^(\w+)(?:: [^=]+)? = "
@@ -108,20 +109,21 @@ def _clusters(files: list[FileChange]) -> list[list[FileChange]]:
 
 def _pack(clusters: list[list[FileChange]], weights: dict[str, float]) -> list[list[FileChange]]:
     """Put each cluster in the first group that has room. One that is too large for any is split, file by file."""
+
+    def load(files: list[FileChange]) -> float:
+        return sum(weights[file.path] for file in files)
+
     groups: list[list[FileChange]] = []
-    loads: list[float] = []
     for cluster in clusters:
-        fits = sum(weights[file.path] for file in cluster) <= SHARE
-        for part in [cluster] if fits else [[file] for file in cluster]:
-            weight = sum(weights[file.path] for file in part)
-            # A trifle, such as a version bump, never gets a reviewer of its own, nor keeps one to itself.
-            room = (n for n, load in enumerate(loads) if load + weight <= SHARE or min(load, weight) <= SHARE / 40)
-            if (index := min(room, key=lambda n: loads[n] + weight > SHARE, default=None)) is None:
-                groups.append(list(part))
-                loads.append(weight)
+        for part in [cluster] if load(cluster) <= SHARE else [[file] for file in cluster]:
+            if group := next((group for group in groups if load(group) + load(part) <= SHARE), None):
+                group += part
             else:
-                groups[index] += part
-                loads[index] += weight
+                groups.append(list(part))
+    # What is left over, such as a version bump, is not worth a reviewer of its own.
+    if len(groups) > 1 and load(least := min(groups, key=load)) <= SHARE / 10:
+        groups.remove(least)
+        min(groups, key=load).extend(least)
     return groups
 
 
@@ -140,7 +142,7 @@ def _defined_by(line: str) -> str | None:
 
 def _definitions(file: FileChange) -> list[str]:
     """The names whose definition the file's diff removes, alters, or changes the inside of."""
-    if not _is_code(file.path) or not file.patch:
+    if not _is_code(file.path) or file.path.endswith(_SETTINGS) or not file.patch:
         return []
     names = [_defined_by(line.text) for line in file.changed if line.mark == "-"]
     lines = lines_of(file.content)

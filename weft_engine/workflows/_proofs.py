@@ -5,7 +5,7 @@ import re
 from pydantic import BaseModel, Field
 
 from weft_engine import CheckResult, Ctx, Write
-from weft_engine.patterns import compare, spelled
+from weft_engine.patterns import compare, new_failure, spelled
 
 from ._briefings import MATERIAL
 from ._findings import Confirmed, Proof, described
@@ -21,7 +21,8 @@ _BROKEN = re.compile(
     r"SyntaxError|IndentationError|NameError|ReferenceError|ImportError|ModuleNotFoundError|Cannot find module"
     r"|fixture '\w+' not found|\[build failed\]|could not compile|error TS\d+|syntax error|command not found"
 )
-_FAILURE_SHOWN = 600
+_REMOVED_ASSERTION = re.compile(r"^-(?!--)(?!.*\b(?:import|require)\b).*(?:assert|expect\()", re.MULTILINE)
+_FAILURE_SHOWN = 300
 
 
 class WrittenTest(BaseModel):
@@ -72,13 +73,16 @@ The bug:
     await ctx.discard(made)  # it can still be tested, and stays in the run's record
     if made.patch.quarantined:
         return f"its agent changed more than tests: {', '.join(made.patch.out_of_scope)}"
+    if _REMOVED_ASSERTION.search(made.patch.diff):
+        return "its agent changed an existing test"
     argv = ["bash", "-c", test] if isinstance(test, str) else test
     tested = await ctx.check("the new test, which should fail", exec=argv, on=made, key=f"prove:{finding.id}:run")
-    if doubt := _doubt(tested, baseline, made.value.expect.strip(), finding):
+    expect = made.value.expect.strip()
+    if doubt := _doubt(tested, baseline, expect, finding):
         return doubt
-    start = max(0, tested.evidence.rfind("\n", 0, tested.evidence.rfind(made.value.expect.strip())) - 200)
-    failure = tested.evidence[min(start, max(0, len(tested.evidence) - _FAILURE_SHOWN)) :][:_FAILURE_SHOWN]
-    return Proof(files=made.files, diff=made.patch.diff, failure=failure or tested.summary)
+    foretold = [line.strip() for line in tested.evidence.splitlines() if expect and expect in line]
+    failure = foretold[-1] if foretold else new_failure(tested, baseline)
+    return Proof(files=made.files, diff=made.patch.diff, failure=failure[:_FAILURE_SHOWN])
 
 
 def _doubt(tested: CheckResult, baseline: CheckResult, expect: str, finding: Confirmed) -> str | None:

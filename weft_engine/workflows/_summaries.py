@@ -61,7 +61,7 @@ def _finding(number: int, finding: Confirmed) -> str:
     if finding.also:
         parts.append(f"Also at {plain(', '.join(f'{place.file}:{place.line}' for place in finding.also))}.")
     if proof := finding.proof:
-        parts.append(f"Proof: a new test in {plain(', '.join(proof.files))} fails because of it.")
+        parts.append(f"Proof: a new test in {plain(', '.join(proof.files))} fails with: {plain(proof.failure)}")
     elif finding.not_proved:
         parts.append(f"Not proved: {plain(finding.not_proved.rstrip('.'))}.")
     if finding.fix:

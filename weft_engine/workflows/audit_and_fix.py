@@ -170,26 +170,26 @@ class Fixer:
                 f"{again}\n\n{HOW_TO_WORK}", schema=str, write=ANYWHERE, after=made, key=f"{key}:2"
             )
             tested = await self._tested(ctx, made)
-        if tested is None or (fares := compare(tested, self.baseline)) == "worse":
-            await ctx.discard(made)
-            if tested is None:
-                strayed = made.patch and made.patch.quarantined
-                return _not_fixed(finding, "it broke a deny rule" if strayed else f"nothing was changed: {made.value}")
+        if tested is not None and compare(tested, self.baseline) != "worse":
+            revised = await revise_until_approved(
+                self.ctx.phase("Land"),
+                made,
+                f"Land the fix for {finding.where}: {finding.headline}",
+                write=ANYWHERE,
+                test=self.test,
+                tested=tested,
+                baseline=self.baseline,
+                detail=finding.claim,
+            )
+            if not revised:
+                return Fix(id=finding.id, status="not_approved", reason="the fix was not approved")
+            made, tested = revised.fix, revised.check
+        if tested is not None and compare(tested, self.baseline) != "worse":
+            return made
+        await ctx.discard(made)
+        if tested is not None:
             return _not_fixed(finding, f"the tests fail with it: {new_failure(tested, self.baseline)}")
-        verdict = {
-            "passes": "The tests pass with it.",
-            "unknown": "The tests fail in the same way without it, so they cannot judge it.",
-        }.get(fares, "The tests fail without it too, and show no new failure with it.")
-        revised = await revise_until_approved(
-            self.ctx.phase("Land"),
-            made,
-            f"Land the fix for {finding.where}: {finding.headline}",
-            write=ANYWHERE,
-            test=self.test,
-            baseline=self.baseline,
-            detail=f"{finding.claim}\n\nAs first written: {verdict}" if fares != "passes" else finding.claim,
-        )
-        return revised.fix if revised else Fix(id=finding.id, status="not_approved", reason="the fix was not approved")
+        return _not_fixed(finding, "it broke a deny rule" if made.patch else f"nothing was changed: {made.value}")
 
     async def _tested(self, ctx: Ctx, made: AgentResult[str]) -> CheckResult | None:
         if not made.patch or made.patch.quarantined:

@@ -104,14 +104,15 @@ async def best_of(
         return outcome
     await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)
     if not passed:
-        reason = f"`{spelled(test)}` fails without attempt {chosen} too, and shows no new failure with it."
-        await ctx.note(reason, kind="risk", evidence=tested[chosen].evidence[-1500:])
+        caveat = f"`{spelled(test)}` fails without attempt {chosen} too, and shows no new failure with it."
+        await ctx.note(caveat, kind="risk", evidence=tested[chosen].evidence[-1500:])
     revised = await revise_until_approved(
         ctx,
         winner,
         f"Land attempt {chosen}",
         write=scope,
         test=test,
+        tested=tested[chosen],
         baseline=baseline,
         detail=reason,
         risk="low" if passed else "medium",

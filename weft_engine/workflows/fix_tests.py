@@ -52,7 +52,7 @@ async def make_pass(ctx: Ctx, test: str | list[str], write: list[str], rounds: i
         return Outcome(status="still_failing", rounds=number, summary=fix.value)
 
     action = "Land the fix that makes the tests pass"
-    revised = await revise_until_approved(ctx.phase("Land"), fix, action, write=write, test=test)
+    revised = await revise_until_approved(ctx.phase("Land"), fix, action, write=write, test=test, tested=repair.check)
     fix = revised.fix
     if not revised:
         return Outcome(status="not_approved", rounds=number, summary=fix.value)

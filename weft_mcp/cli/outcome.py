@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from weft_engine.service.replies import RunReply, quiet_agents
+from weft_engine.util.json_data import shorten
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars
@@ -21,6 +22,7 @@ _EXIT_CODES = {"complete": 0, "waiting": 3, "running": 3}
 _REFUSED = 2
 _NOT_OK = 4
 _REQUESTS_SHOWN = 10
+_PROMPT_SHOWN = 200
 
 
 def exit_code(reply: RunReply) -> int:
@@ -125,7 +127,9 @@ def print_needs(console: Console, reply: RunReply) -> None:
     if quiet := quiet_agents(reply.get("agents", [])):
         say(console, one_line(quiet), "yellow")
     for request in reply["pending"][:_REQUESTS_SHOWN]:
-        say(console, f"{heading(request)} {one_line(request['question'])}", "yellow")
+        # An agent's question is its prompt, which `weft report --section pending` has whole.
+        question = shorten(request["question"], _PROMPT_SHOWN) if request["kind"] == "agent" else request["question"]
+        say(console, f"{heading(request)} {one_line(question)}", "yellow")
     if rest := reply["pending"][_REQUESTS_SHOWN:]:
         say(console, f"… and {counted(len(rest), 'more request')}", "yellow")
     say(console, reply["next"], "dim")
