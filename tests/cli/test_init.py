@@ -4,9 +4,13 @@ import json
 import os
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from codex_cli_bin import bundled_codex_path
+from hypothesis import given
+from hypothesis import strategies as st
+from platformdirs import user_config_path
 
 from tests.support import anthropic_api, openai_api
 from tests.support.chat import SERVER
@@ -15,6 +19,7 @@ from tests.support.project import source
 from tests.test_claude_chat import CLAUDE
 from weft_engine.errors import UsageError
 from weft_engine.service.setup.installation import Installation, installation_at
+from weft_engine.util import jsonc
 from weft_mcp.cli.setting_up import init, skill
 
 BOTH = ("claude", "codex")
@@ -160,3 +165,61 @@ def test_configs_saved_with_a_byte_order_mark_and_crlf_are_kept(configs, warm):
     assert set(json.loads(claude.read_text())) == {"theme", "mcpServers"}
     assert set(tomllib.loads(codex.read_text())["mcp_servers"]) == {"other", "weft"}
     assert "# My settings" in codex.read_text()
+
+
+SAVED = """\
+// My settings, see https://example.org/a//b
+{
+\t"theme": "dark, // not a comment", /* } */
+\t"%s": {
+\t\t"other": {"command": "other", "args": ["a",],} // keep me
+\t},
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("client", "path", "table", "command"),
+    [
+        ("gemini", ".gemini/settings.json", "mcpServers", SERVER),
+        ("opencode", ".config/opencode/opencode.jsonc", "mcp", [SERVER]),
+        ("cursor", ".cursor/mcp.json", "mcpServers", SERVER),
+        ("vscode", user_config_path("Code").relative_to(Path.home()) / "User/mcp.json", "servers", SERVER),
+    ],
+)
+def test_other_clients_keep_their_comments_and_line_ends(configs, home, warm, capsys, client, path, table, command):
+    (config := home / path).parent.mkdir(parents=True)
+    config.write_text(SAVED % table, encoding="utf-8-sig", newline="\r\n")
+    init()
+    after = config.read_bytes().decode()
+    assert jsonc.loads(after)[table]["weft"]["command"] == command
+    assert jsonc.loads(after)[table]["other"] == {"command": "other", "args": ["a"]}
+    assert after.count("\n") == after.count("\r\n") and '\r\n\t\t"weft": {\r\n\t\t\t"' in after
+    rest = iter(after)
+    assert all(character in rest for character in SAVED % table)
+    init(client=(client,))
+    assert config.read_bytes().decode() == after and "up to date" in capsys.readouterr().out
+
+
+def test_gemini_is_told_to_pass_keys_on_and_the_users_own_are_not_shown(configs, home, warm, capsys):
+    (config := home / ".gemini" / "settings.json").parent.mkdir()
+    config.write_text(
+        '{"mcpServers": {"weft": {"command": "old", "env": {/* mine */ "OPENAI_API_KEY": "their-secret"}}}}'
+    )
+    init(approve_tools=True)
+    entry = jsonc.loads(config.read_text())["mcpServers"]["weft"]
+    assert (entry["env"]["OPENAI_API_KEY"], entry["env"]["ANTHROPIC_API_KEY"]) == ("their-secret", "$ANTHROPIC_API_KEY")
+    assert entry["trust"] and "SSL_CERT_FILE" not in entry["env"] and "/* mine */" in config.read_text()
+    assert "their-secret" not in capsys.readouterr().out
+
+
+@given(
+    st.dictionaries(st.sampled_from(["a", "//", '"}', "/*"]), st.sampled_from([{}, {"b": [1, ",]"]}, {"c": "*/"}])),
+    st.sampled_from([None, 0, 4, "\t"]),
+    st.sampled_from(["", "// c", "/* { */", "// c\n"]),
+)
+def test_a_value_is_set_in_json_of_any_layout(document, indent, comment):
+    text = comment + "\n" + (json.dumps(document, indent=indent) + comment if document else comment)
+    edited = jsonc.assign(text, ["a", "b"], {"new": ["\n"]})
+    assert jsonc.loads(edited) == document | {"a": document.get("a", {}) | {"b": {"new": ["\n"]}}}
+    assert edited.count(comment.strip() or "\0") == text.count(comment.strip() or "\0")

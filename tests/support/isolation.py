@@ -2,8 +2,10 @@
 
 import atexit
 import os
+import shutil
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 # This process holds the port and never listens on it, so nothing else can. A vendor binary that a test forgot to give
@@ -12,7 +14,21 @@ _RESERVED = socket.socket()
 _RESERVED.bind(("127.0.0.1", 0))
 atexit.register(_RESERVED.close)
 NOWHERE = f"http://127.0.0.1:{_RESERVED.getsockname()[1]}"
-_PATH = os.environ.get("PATH", os.defpath)
+# Weft finds these programs on PATH. Only the tests that ask for one have it.
+REAL_AGENTS = {name: shutil.which(name) for name in ("gemini", "opencode", "cursor", "code")}
+
+
+def _without_agents(folder):
+    if not any(Path(folder, name).exists() for name in REAL_AGENTS):
+        return folder
+    atexit.register(shutil.rmtree, links := tempfile.mkdtemp(prefix="path-"), ignore_errors=True)
+    for entry in Path(folder).absolute().iterdir():
+        if entry.name not in REAL_AGENTS:
+            Path(links, entry.name).symlink_to(entry)
+    return links
+
+
+_PATH = os.pathsep.join(map(_without_agents, os.environ.get("PATH", os.defpath).split(os.pathsep)))
 _KEPT_PREFIXES = ("PYTEST_", "WEFT_TEST_")
 
 

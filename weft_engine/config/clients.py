@@ -73,13 +73,13 @@ def claude_settings(project: Path | None = None) -> list[SettingsFile]:
     # `remote-settings.json` is Claude Code's copy of the settings that an organization manages from its server.
     managed = [CLAUDE_MANAGED / "managed-settings.json", *drop_ins, claude_directory() / "remote-settings.json"]
     paths |= dict.fromkeys(managed, "managed")
-    return _read(paths, json.loads)
+    return read_settings(paths, json.loads)
 
 
 def claude_folder_settings(folder: Path) -> list[SettingsFile]:
     """Read the settings files of a project's subfolder. Claude Code uses them only if it is started right there."""
     names = ("settings.json", "settings.local.json")
-    return _read({folder / ".claude" / name: "project" for name in names}, json.loads)
+    return read_settings({folder / ".claude" / name: "project" for name in names}, json.loads)
 
 
 def claude_state_file() -> Path:
@@ -89,7 +89,7 @@ def claude_state_file() -> Path:
 
 def claude_state() -> list[SettingsFile]:
     """Read `.claude.json`. The list is empty if there is none."""
-    return _read({claude_state_file(): "user"}, json.loads)
+    return read_settings({claude_state_file(): "user"}, json.loads)
 
 
 def codex_settings(project: Path | None = None) -> list[SettingsFile]:
@@ -98,13 +98,13 @@ def codex_settings(project: Path | None = None) -> list[SettingsFile]:
     if project:
         paths.setdefault(origin_of(project) / ".codex" / "config.toml", "project")
     paths |= dict.fromkeys((CODEX_MANAGED / "managed_config.toml", CODEX_MANAGED / "requirements.toml"), "managed")
-    return _read(paths, tomllib.loads)
+    return read_settings(paths, tomllib.loads)
 
 
 def codex_folder_settings(project: Path, folder: Path) -> list[SettingsFile]:
     """Read the further config files that Codex uses if it is started in a subfolder: all on the way down to it."""
     below = (each for each in reversed((folder, *folder.parents)) if project in each.parents)
-    return _read({each / ".codex" / "config.toml": "project" for each in below}, tomllib.loads)
+    return read_settings({each / ".codex" / "config.toml": "project" for each in below}, tomllib.loads)
 
 
 def other_checkouts(project: Path) -> list[Path]:
@@ -130,7 +130,8 @@ def _git_directory(project: Path) -> Path:
     return project / ".git"
 
 
-def _read(paths: dict[Path, Scope], parse: Callable[[str], object]) -> list[SettingsFile]:
+def read_settings(paths: dict[Path, Scope], parse: Callable[[str], object]) -> list[SettingsFile]:
+    """Read those of these files that exist."""
     found = []
     for path, scope in paths.items():
         if not os.path.isfile(path):  # noqa: PTH113

@@ -131,6 +131,11 @@ def user_mcp_servers() -> dict[str, McpServerSettings]:
     return _read(user_directory() / "config.json").get("mcp_servers", {})
 
 
+def user_sandbox() -> Sandbox:
+    """Return what the user's own config lets into every sandbox."""
+    return _overlay(Config(), user_directory() / "config.json", "")[0].sandbox or Sandbox()
+
+
 def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile]:
     """Return `base` with the settings in `path` applied, and that file. `prefix` marks the repository's own fields."""
     try:

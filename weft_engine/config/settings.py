@@ -47,7 +47,7 @@ class Price:
 class ProviderSettings:
     """One entry under `providers`, a section that only the user's own config may have.
 
-    A new name with a `base_url` defines an OpenAI-compatible endpoint.
+    A new name with a `base_url` defines an OpenAI-compatible endpoint, and one with `acp` an ACP agent.
     """
 
     # Without the sandbox, the shell of an agent that may write can do anything that the user can.
@@ -58,6 +58,15 @@ class ProviderSettings:
     base_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     # The name of the environment variable that holds the key, never the key itself.
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    # The command that starts an agent which speaks the Agent Client Protocol.
+    acp: Annotated[tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...], Field(min_length=1)] | None = None
+    # The paths of such an agent's own login and state, and the variables with credentials that it needs.
+    write: tuple[Annotated[str, Field(pattern=r"^(/|~/)[^\x00]+$")], ...] = ()
+    env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.acp and self.base_url:
+            raise ValueError('Give either "acp" or "base_url"')
 
 
 @dataclass(frozen=True)

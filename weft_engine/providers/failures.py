@@ -42,6 +42,12 @@ _STATUSES = {
     **dict.fromkeys(("server_is_overloaded", "slow_down", "overloaded_error"), 503),
     **dict.fromkeys(("context_length_exceeded", "invalid_prompt", "invalid_request_error"), 400),
 }
+# The status that an error's words imply, for a program that passes on nothing else. The first match holds.
+_WORDS = {
+    401: r"unauthori[sz]ed|authenticat|(invalid|incorrect|missing)[ \w-]{0,12}api.?key|api key (not valid|expired)",
+    429: r"rate[ _-]?limit|usage limit|too many requests|resource[ _]exhausted",
+    503: r"overloaded|unavailable|internal server error|server had an error|bad gateway|timed? ?out|socket|terminated",
+}
 _WHEN_BACK = "Resume the run once it is back."
 
 
@@ -98,6 +104,13 @@ class Failures:
             "Resume the run: the step will go on.",
             cause="stopped",
         )
+
+
+def status_in(text: str) -> int | None:
+    """Return the HTTP status that an error message names or implies, or None."""
+    implied = next((status for status, words in _WORDS.items() if re.search(words, text, re.IGNORECASE)), None)
+    named = re.search(r"(?<![\w.,/-])(40[0-48]|429|50[0234]|529)(?![\w/-]|[.,]\d| tokens)", text)
+    return implied or (int(named[1]) if named else None)
 
 
 def _quoted(text: str) -> str:

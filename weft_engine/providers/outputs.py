@@ -60,6 +60,26 @@ def unwrap(output: Json, schema: JsonObject) -> Json:
     return inner if isinstance(inner, dict) and not fields.keys().isdisjoint(inner) else output
 
 
+def result_in(text: str, schema: JsonObject) -> Turn:
+    """Find the result in the last message of an agent that has no structured output.
+
+    Prose may surround it, if the object begins a line. One that is indented may be a part of a broken result.
+    """
+    decoder, found, end = json.JSONDecoder(object_pairs_hook=without_repeats), [], 0
+    try:
+        return Turn(decode(text))
+    except (ValueError, RecursionError):
+        starts = [start.start() for start in re.finditer(r'(?m)^\{(?=\s*["}])', text)]
+    for start in starts:
+        try:
+            if start >= end:
+                value, end = decoder.raw_decode(text, start)
+                found.append(Turn(unwrap(value, schema)))
+        except (ValueError, RecursionError) as error:
+            return Turn(text, problem=f"It is not valid JSON: {error}.")
+    return one_result(found) if found else Turn(text or None, problem="Its last message was not a JSON object.")
+
+
 def one_result(turns: list[Turn]) -> Turn:
     """Combine the result tool's calls in one reply.
 

@@ -6,12 +6,14 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from weft_engine.config.files import user_mcp_servers
 from weft_engine.config.mcp_servers import find_servers
 from weft_engine.config.places import user_directory
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError, reject_unknown
+from weft_engine.providers.acp import KNOWN_NAMES, AcpProvider, programs
 from weft_engine.providers.claude import ClaudeProvider
 from weft_engine.providers.claude import account as claude_account
 from weft_engine.providers.codex import CodexProvider
@@ -25,6 +27,9 @@ from weft_engine.util.json_data import digest
 from weft_engine.util.secrets import Scrubber
 from weft_engine.util.variables import environ
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
 OTHER = "other"
 ENTRY_POINTS = "weft.providers"
 
@@ -34,8 +39,8 @@ _NO_ENDPOINT = ("claude", "codex", "mock", "host", OTHER)
 class Providers:
     """Looks providers up by name.
 
-    `loaded` has the built-in ones, the user's endpoints and `extra`, in order of preference. Installed plug-ins are
-    added to it when they are first named.
+    `loaded` has the built-in ones, the user's endpoints, ACP agents and `extra`, in order of preference. Installed
+    plug-ins are added to it when they are first named.
     """
 
     def __init__(self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> None:
@@ -44,6 +49,10 @@ class Providers:
         secrets = Secrets(keys) + claude_account.secrets() + Home.read().secrets
         if any(entry.env or entry.headers for entry in user_mcp_servers().values()):  # they may hold tokens
             secrets += Secrets(files=(user_directory() / "config.json",))
+        # A plug-in keeps its name, unless the config gives that name a command.
+        agents = [one for one in programs(settings) if one.settings.acp or one.name not in _installed().names]
+        for agent in agents:
+            secrets += agent.secrets()
         self.secrets = secrets
         self.loaded: dict[str, Provider] = {
             "claude": ClaudeProvider(self.settings("claude"), secrets),
@@ -58,8 +67,13 @@ class Providers:
                     f"providers.{name} in your config cannot have base_url or api_key_env.",
                     "Give an OpenAI-compatible endpoint a name of its own.",
                 )
+            if entry.acp and (name in _NO_ENDPOINT or name == "openai"):
+                raise UsageError(f"providers.{name} in your config cannot have acp.", "Give it a name of its own.")
+            if (entry.write or entry.env) and name not in (agent.name for agent in agents):
+                raise UsageError(f"providers.{name} in your config has write or env, which only an ACP agent takes.")
             if entry.base_url and name not in self.loaded:
                 self.loaded[name] = OpenAIProvider(entry, name)
+        self.loaded.update({agent.name: AcpProvider(agent, secrets) for agent in agents})
         self.loaded.update(extra)
         for name in settings:
             self.get(name, "provider in your config")
@@ -92,6 +106,8 @@ class Providers:
                 return claude_account.billing()
             case CodexProvider():
                 return provider.home.billing()
+            case AcpProvider():
+                return provider.program.billing()
             case OpenAIProvider() if self.settings(name).base_url:
                 return Billing("endpoint", f"providers.{name}.base_url")
             case OpenAIProvider():
@@ -115,6 +131,8 @@ class Providers:
                 return not claude_account.is_set_up()
             case CodexProvider():
                 return Home.read().api_key is not None
+            case AcpProvider(program=program):
+                return not (program.settings.acp or program.is_set_up())
             case provider:
                 return isinstance(provider, OpenAIProvider) and name == "openai"
 
@@ -126,9 +144,12 @@ class Providers:
                 logging.getLogger(__name__).warning("A provider did not close.", exc_info=outcome)
 
     def _plug_in(self, name: str, what: str) -> Provider:
-        from importlib.metadata import entry_points  # scanning every distribution is slow
-
-        installed = entry_points(group=ENTRY_POINTS)
+        installed = _installed()
+        if name in KNOWN_NAMES and name not in installed.names:
+            raise UsageError(
+                f"The provider {name} cannot run, since {name} is not on PATH.",
+                f"Install it, or give its command as providers.{name}.acp in your config.",
+            )
         reject_unknown(what, [name], [*self.loaded, *sorted(installed.names - set(self.loaded))])
         try:
             provider: Provider = installed[name].load()(self.settings(name))
@@ -138,3 +159,9 @@ class Providers:
                 "Repair or remove the package that installs it.",
             ) from error
         return provider
+
+
+def _installed() -> EntryPoints:
+    from importlib.metadata import entry_points  # scanning every distribution is slow
+
+    return entry_points(group=ENTRY_POINTS)

@@ -16,7 +16,7 @@ from weft_engine.providers.registry import OTHER, Providers
 # These providers run a step only when it names them.
 _NEVER_CHOSEN = ("mock", "host")
 # An MCP client's name begins with that of its vendor's provider.
-_CLIENTS = ("claude", "codex")
+_CLIENTS = ("claude", "codex", "gemini", "opencode")
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,8 @@ async def cancelling_stops_a_turn_that_can_then_go_on(subject: Subject) -> None:
 
 async def a_checkpoint_stops_a_turn_that_can_then_go_on(subject: Subject) -> None:
     def stop_after_two() -> None:
-        if subject.heard.spent.tokens >= 2 * subject.model.tokens:
+        unmetered = any("unmetered" in caveat for caveat in subject.heard.caveats)
+        if subject.heard.spent.tokens >= 2 * subject.model.tokens or (unmetered and subject.model.requests()[1:]):
             raise _Stop
 
     subject.heard.on_checkpoint = stop_after_two

@@ -142,7 +142,7 @@ _add("reading:status", _READ, "Show a run's tree, live at a terminal.", "status"
 _add("reading:report", _READ, "Print a run's report, tree, output or patches.", "report", "report last --section patch")
 _add("reading:explain", _READ, "Show a step's prompt, route, attempts, output and cost.", "explain last review:app.py")
 _add("reading:diff", _READ, "Compare two runs, step by step.", "diff r-1k4f last")
-_add("setting_up:init", _SET_UP, "Register Weft with Claude Code and Codex.", "init", "init --client codex --dry-run")
+_add("setting_up:init", _SET_UP, "Register Weft with your agents and editors.", "init", "init --client codex --dry-run")
 _add("setting_up:doctor", _SET_UP, "Check git, config, sandbox and logins.", "doctor", "doctor --json")
 _add(
     "setting_up:skill",

@@ -10,10 +10,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from weft_engine.service.setup.clients import SERVER, ClientName, chosen_clients, skill_text, write_skill
+from weft_engine.service.setup.clients import SERVER, ClientName, WantedEntry, chosen_clients, skill_text, write_skill
 from weft_engine.service.setup.diagnosis import diagnose
 from weft_engine.service.setup.installation import this_installation
-from weft_engine.service.setup.registration import Registration, WantedEntry, needed_variables, plan
+from weft_engine.service.setup.registration import Registration, needed_variables, plan
 from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch
@@ -26,14 +26,14 @@ def init(
     approve_tools: Switch = False,
     dry_run: Switch = False,
 ) -> None:
-    """Register Weft with Claude Code and Codex.
+    """Register Weft with your coding agents and editors.
 
     Parameters
     ----------
     client
         Only this client, found or not. By default, each that is found.
     approve_tools
-        Let Codex call Weft's tools without asking, as `codex exec` needs. Workflows run outside its sandbox.
+        Let Codex and Gemini CLI call Weft's tools without asking. Workflows run outside their sandboxes.
     dry_run
         Show the changes, and make none.
     """

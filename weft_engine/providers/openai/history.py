@@ -22,10 +22,9 @@ class History:
     """The messages of the conversation `session`, or of a new one if that is not on disk. They are kept for 30 days."""
 
     def __init__(self, session: str | None) -> None:
-        directory = _prepared(state_directory() / "conversations")
-        self.messages = _read(directory / f"{Path(session).name}.jsonl") if session else []
+        self.messages = _read(conversation_file(Path(session).name)) if session else []
         self.id = Path(session).name if session and self.messages else str(uuid.uuid4())
-        self._path = directory / f"{self.id}.jsonl"
+        self._path = conversation_file(self.id)
 
     def add(self, message: JsonObject) -> None:
         """Append a message, in memory and on disk."""
@@ -48,6 +47,11 @@ class History:
                 return [call["id"] for call in message.get("tool_calls", ()) if call["id"] not in answered]
             answered.add(message["tool_call_id"])
         return []
+
+
+def conversation_file(name: str) -> Path:
+    """Return the path at which to keep something about a conversation, for 30 days after it was last written."""
+    return _prepared(state_directory() / "conversations") / f"{name}.jsonl"
 
 
 def _read(path: Path) -> list[JsonObject]:

@@ -22,6 +22,7 @@ from weft_engine.journal.memory import MemoryStore
 from weft_engine.launch.engine import Engine
 from weft_engine.loading.registry import Registry
 from weft_engine.patterns import run_baseline
+from weft_engine.providers.acp import AcpProvider
 from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
@@ -69,7 +70,8 @@ def diagnose(locate: Callable[[], Places], test: str | None = None) -> list[Find
             findings.append(asyncio.run(_tests(places, require_text("The test command", test))))
     except WeftError as error:
         findings.append(Finding(topic, "problem", error.message, error.hint or "Correct that, and run this again."))
-    return [*findings, _sandbox(config), *map(_client, known_clients()), *_providers(config)]
+    clients = (client for client in known_clients() if client.present or client.name in ("claude", "codex"))
+    return [*findings, _sandbox(config), *map(_client, clients), *_providers(config)]
 
 
 def _git() -> Finding:
@@ -163,13 +165,27 @@ def _client(client: Client) -> Finding:
         return Finding(check, "problem", error.message, error.hint)
     if not entry:
         return Finding(check, "warning", f"Weft is not registered in {client.config}.", _INIT)
-    if "command" in entry and not shutil.which(str(entry["command"])):
+    command = entry.get("command")
+    if command and not shutil.which(str(command[0] if isinstance(command, list) else command)):
         return Finding(check, "problem", f"The command for Weft in {client.config} does not exist.", _INIT)
     if entry.get("enabled") is False:
-        return Finding(check, "warning", f"Weft is disabled in {client.config}.", "Remove `enabled = false` there.")
+        return Finding(check, "warning", f"Weft is disabled in {client.config}.", "Remove its `enabled` there.")
     if client.name == "codex" and not (entry.get("required") and entry.get("env_vars")):
         return Finding(check, "problem", "Without `required` and `env_vars`, Weft starts late or keyless.", _INIT)
     return Finding(check, "ok", f"Weft is registered with {client.title}.")
+
+
+def _agent(check: str, provider: AcpProvider) -> Finding | None:
+    """Return what there is to say about an ACP agent, other than that it has a login or none."""
+    program, fix = provider.program, provider.account.login
+    if not program.executable():
+        return Finding(check, "problem", f"{program.command[0]} was not found.", fix)
+    if program.settings.sandbox and (obstacle := commands_obstacle()):
+        fix = f"Fix that, or set providers.{program.name}.sandbox to false in your config."
+        return Finding(check, "warning", f"It cannot run, since it needs Weft's sandbox: {obstacle}.", fix)
+    if program.settings.acp and not program.is_set_up():
+        return Finding(check, "note", f"{program.executable()} runs it. Weft cannot see its login.", None, "unknown")
+    return None
 
 
 def _providers(config: Config) -> Iterator[Finding]:
@@ -179,7 +195,9 @@ def _providers(config: Config) -> Iterator[Finding]:
     none = all(login is False for login in logins.values())
     for name, login in logins.items():
         check, fix = f"provider:{name}", paid[name].account.login or None
-        if login:
+        if isinstance(agent := paid[name], AcpProvider) and (finding := _agent(check, agent)):
+            yield finding
+        elif login:
             billing = providers.billing(name)
             yield Finding(check, "ok", f"Logged in. It bills {billing}.", billing=billing.kind)
         elif login is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tomlkit.exceptions import TOMLKitError
@@ -14,12 +13,10 @@ from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.errors import UsageError
 from weft_engine.providers.registry import Providers
-from weft_engine.service.setup.clients import SERVER, Client
+from weft_engine.service.setup.clients import SERVER, Client, WantedEntry
 from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import JsonObject
 
-# Weft ends a wait after 280 seconds, which an older Codex would not sit through.
-_LEAST_SECONDS = {"startup_timeout_sec": 60, "tool_timeout_sec": 300}
 # Without these, the server would have another config, state or route to the network than the command line.
 _SURROUNDINGS = (
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "SSH_AUTH_SOCK"),
@@ -38,18 +35,6 @@ _CLOUDS = {
     "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_", "CLOUD_ML_"),
     "CLAUDE_CODE_USE_FOUNDRY": ("AZURE_",),
 }
-
-
-@dataclass(frozen=True)
-class WantedEntry:
-    """What Weft's entry must say: the command, and the variables to pass on.
-
-    With `approve_tools`, Codex calls Weft's tools without asking.
-    """
-
-    server: Sequence[str]
-    variables: Sequence[str]
-    approve_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,31 +77,22 @@ def plan(client: Client, needs: WantedEntry) -> Registration:
     """Work out the change to a client's config, and write nothing. What the user has added to the entry stays."""
     text = client.text()
     entry = client.entry(text)
-    if "url" in entry:
+    if "url" in entry or "httpUrl" in entry:
         raise client.refusal(f'has a remote server that is called "{SERVER}" already')
-    wanted: JsonObject = {"command": needs.server[0], "args": list(needs.server[1:])}
-    wanted |= _for_codex(entry, needs) if client.name == "codex" else {"type": "stdio"}
-    settings = {key: value for key, value in wanted.items() if entry.get(key) != value}
+    settings = {key: value for key, value in client.wanted(entry, needs).items() if entry.get(key) != value}
     try:
-        edited = client.edit(text, client.table, settings)
-        sound = client.parse(edited) == _expected(client, text, entry | settings)
+        edited = client.syntax.edit(text, client.table, settings)
+        sound = client.syntax.parse(edited) == _expected(client, text, entry | settings)
     except (TOMLKitError, ValueError):
         sound = False
     if not sound:
         raise client.refusal(f"is laid out so that {client.table}.{SERVER} cannot be set without changing the rest")
+    if isinstance(theirs := entry.get("env"), dict) and "env" in settings:  # their own values may be keys
+        settings["env"] = {name: value for name, value in settings["env"].items() if name not in theirs}
     return Registration(client, settings, frozenset(settings.keys() & entry.keys()), edited)
 
 
 def _expected(client: Client, text: str, entry: JsonObject) -> JsonObject:
-    before = client.parse(text) if text.strip() else {}
+    before = client.syntax.parse(text) if text.strip() else {}
     assert isinstance(before, dict)
     return before | {client.table: before.get(client.table, {}) | {SERVER: entry}}
-
-
-def _for_codex(entry: JsonObject, needs: WantedEntry) -> JsonObject:
-    theirs = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
-    wanted: JsonObject = {"required": True}  # or Codex gives it one second to start
-    for key, least in _LEAST_SECONDS.items():
-        wanted[key] = max(entry[key], least) if isinstance(entry.get(key), int | float) else least
-    wanted["env_vars"] = [*theirs, *(name for name in needs.variables if name not in theirs)]
-    return wanted | ({"default_tools_approval_mode": "approve"} if needs.approve_tools else {})

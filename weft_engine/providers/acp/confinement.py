@@ -1,0 +1,175 @@
+"""Puts an agent's whole process in Weft's sandbox, since the protocol does not oblige it to ask before it acts.
+
+The process needs the network and its own login, and its commands must have neither. So the `bash` and the `SHELL` that
+it finds are a script, which starts the real shell in a second sandbox within the first.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from weft_engine import sandbox
+from weft_engine.config.deny_rules import DenyRules
+from weft_engine.config.files import user_sandbox
+from weft_engine.config.sandbox import Sandbox
+from weft_engine.config.user_credentials import is_credential
+from weft_engine.errors import HaltError
+from weft_engine.git.wrapper import Git
+from weft_engine.providers.acp.program import Launch, Program
+from weft_engine.providers.briefing import SANDBOX_VARIABLES
+from weft_engine.providers.credentials import Secrets
+from weft_engine.providers.denied_history import HiddenHistory, hidden_history, wefts_copies
+from weft_engine.providers.protocol import AgentRequest
+from weft_engine.sandbox.policy import Policy, let_in, private_files
+from weft_engine.util.variables import environ
+from weft_engine.worktrees.slots import outer_folder, private_folder
+
+PYTHON = os.path.realpath(sys.executable)
+
+# A command comes with options such as -c. Without them, this is the interpreter of a script that starts the agent.
+_SHELL = """\
+#!/bin/sh
+case "$1" in -*|"") exec {confined} "$@";; esac
+exec {shell} "$@"
+"""
+_SHELLS = ("bash", "sh", "zsh")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to start an agent for a step. Steps with equal plans can use the same process, one after the other."""
+
+    argv: tuple[str, ...]
+    start: Path
+    variables: dict[str, str] = field(repr=False)
+    # None if the user has turned the sandbox off. The folders of the process are filled in when the process starts.
+    policy: Policy | None
+    # Whether its commands may run, with which variables, and which of the agent's own paths they cannot see.
+    shell: bool
+    shell_variables: dict[str, str] = field(default_factory=dict)
+    own: tuple[Path, ...] = ()
+    history: HiddenHistory | None = None
+
+    def command(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
+        """Return the command line and its environment. `scratch` is an empty folder for this process. It blocks."""
+        if self.policy is None:
+            return list(self.argv), self.variables
+        (shells := scratch / "bin").mkdir()
+        (unused := scratch / "empty").mkdir()
+        policy = replace(self.policy, worktree=unused, private=scratch, outer=unused)
+        policy = replace(policy, readable=(*policy.readable, shells))
+        variables = dict(self.variables)
+        if sandbox.can_nest():
+            path = variables.get("PATH", os.defpath)
+            withheld = [name for name, value in variables.items() if _is_for_the_agent(name, value)]
+            restored = [f"{name}={value}" for name, value in ({"PATH": path} | self.shell_variables).items()]
+            inner = [*sandbox.offline(policy, self.own), "/usr/bin/env", *(f"-u{name}" for name in withheld), *restored]
+            for name in _SHELLS:
+                if shell := shutil.which(name, path=environ.get("PATH")):
+                    script = _SHELL.format(confined=shlex.join([*inner, shell]), shell=shlex.quote(shell))
+                    (shells / name).write_bytes(os.fsencode(script))
+                    (shells / name).chmod(0o700)
+            variables |= {"PATH": f"{shells}{os.pathsep}{path}", "SHELL": str(shells / "bash")}
+        return sandbox.command(policy, self.argv, self.start, variables)
+
+
+def plan_for(program: Program, request: AgentRequest, secrets: Secrets, sockets: Path | None) -> Plan:
+    """Work out how to start `program` for `request`. `sockets` is the folder of its MCP servers. It blocks.
+
+    Raise `HaltError` if it is missing or cannot be confined.
+    """
+    name, writes = program.name, request.write is not None
+    if not (executable := program.executable()):
+        raise HaltError(f"{program.command[0]}, which runs {name}, was not found.", "Install it, then resume the run.")
+    if (confined := bool(program.settings.sandbox)) and (obstacle := sandbox.obstacle()):
+        raise HaltError(
+            f"{name} has no sandbox of its own, and Weft's cannot be made: {obstacle}.",
+            f"Fix that, or set providers.{name}.sandbox to false in your config. Then resume the run.",
+        )
+    # Only the programs that Weft knows are sure to use the second sandbox, so a reader on any other gets no shell.
+    shell = (sandbox.can_nest() and (program.known or writes)) if confined else writes
+    launch = program.launch(request, shell=shell)
+    argv, start = (executable, *program.command[1:], *launch.arguments), Path(os.path.realpath(request.start))
+    for_commands = request.environment | {"GIT_OPTIONAL_LOCKS": "0"}
+    if not confined:
+        if projects := [path for path in launch.hidden if path.is_relative_to(os.path.realpath(request.cwd))]:
+            raise HaltError(
+                f"Without the sandbox, {name} would start what is in {projects[0]}.",
+                f"Remove providers.{name}.sandbox from your config, or use another provider. Then resume the run.",
+            )
+        unhidden = {key: value for key, value in environ.items() if key not in request.hidden}
+        own = {key: environ[key] for key in (*program.account().variables, *launch.keys) if key in environ}
+        return Plan(argv, start, unhidden | own | for_commands | launch.variables | {"PWD": str(start)}, None, shell)
+    given = program.settings
+    denied = request.deny_rules()
+    wider, general = (
+        each.resolved(denied.project) for each in (Sandbox(False, given.write, given.env), user_sandbox())
+    )
+    launch = replace(launch, writable=(*launch.writable, *map(Path, wider.write), *filter(None, [sockets])))
+    for path in map(Path, (*wider.write, *general.write)):
+        if not path.exists():
+            path.mkdir(parents=True)
+    keys = [*program.account().variables, *launch.keys, program.settings.api_key_env or ""]
+    keys += [key for key in environ if key.lower().endswith("_proxy")]
+    variables = let_in(
+        environ, wider | general | Sandbox(env=tuple(keys)), (secrets + Secrets(request.hidden)).set_variables()
+    )
+    # These lead to programs that the agent may have written, which must not run with its login.
+    variables |= ({} if program.known else for_commands) | launch.variables | {"PWD": str(start)}
+    history = hidden_history(denied)
+    policy = _policy(denied, launch, secrets, history, _real(map(Path, general.write)), writes=writes)
+    own_paths = tuple(path for path in _real((*launch.readable, *launch.writable)) if not start.is_relative_to(path))
+    return Plan(argv, start, variables, policy, shell, for_commands | SANDBOX_VARIABLES, own_paths, history)
+
+
+def _is_for_the_agent(name: str, value: str) -> bool:
+    return is_credential(name, value) or name in ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
+
+
+def _real(paths: Iterable[Path]) -> list[Path]:
+    return list(dict.fromkeys(path.resolve() for path in paths if path.exists()))
+
+
+def _policy(
+    denied: DenyRules,
+    launch: Launch,
+    secrets: Secrets,
+    history: HiddenHistory | None,
+    opened: list[Path],
+    *,
+    writes: bool,
+) -> Policy:
+    """Return what the process may reach. `opened` are the paths that the user lets all sandboxed programs write."""
+    tree, in_git = denied.copy, (denied.project / ".git").exists()
+    git_dir = denied.project / ".git"
+    if in_git:
+        git_dir = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+    private, redacted = private_files(git_dir / "weft", git_dir, secrets.existing_files())
+    own = _real((*launch.readable, *launch.writable))
+    hidden = [path for path in private if path not in own]
+    hidden += [*denied.existing("Read"), *_real(launch.hidden), *(history.folders if history else ())]
+    readable = [denied.project, git_dir, private_folder(tree), outer_folder(tree), Path(PYTHON), *launch.readable]
+    if tree != denied.project and not history:  # git in a worktree borrows the objects in Weft's store
+        readable.append(git_dir / "weft" / "raw.git" / "objects")
+        hidden += wefts_copies(denied, reopens=True)
+    readable += [tree / ".git", *denied.locked()] if writes else [tree]
+    # What the user lets commands write is no way into the checkout for an agent.
+    wider = [path for path in (*_real(launch.writable), *opened) if not path.is_relative_to(denied.project)]
+    return Policy(
+        tree,
+        Path(),
+        tree,
+        readable=tuple(path for path in _real(readable) if path not in wider and not (writes and path == tree)),
+        writable=(*wider, *[tree] * writes),
+        hidden=tuple(hidden),
+        redacted=redacted,
+        network=True,
+        installs=False,
+        nests=True,
+    )

@@ -1,0 +1,155 @@
+"""Counts what an agent reports of its usage, and says so if that is not all of it.
+
+An update may have the session's running totals, and the reply to a prompt may have that prompt's tokens.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, astuple, dataclass, field, replace
+from pathlib import Path
+
+from acp import schema
+from pydantic import ValidationError
+
+from weft_engine.providers.acp.program import Program
+from weft_engine.providers.openai.history import conversation_file
+from weft_engine.providers.prices import Prices
+from weft_engine.providers.protocol import Observer
+from weft_engine.util.disk import replace_file
+from weft_engine.util.json_data import Json, JsonObject, digest
+from weft_engine.values.budgets import Usage
+
+
+@dataclass
+class Ledger:
+    """What Weft keeps of a session: the folder that it began in, and the running totals that have been charged.
+
+    An agent that loads or forks a session goes on from its totals, and those must not be charged again.
+    """
+
+    start: str
+    charged: Usage = field(default_factory=Usage)
+    # The last message, if it failed before any answer. The agent may then have dropped it.
+    unanswered: str = ""
+
+    @classmethod
+    def of(cls, provider: str, session: str) -> Ledger | None:
+        """Read a session's ledger, or return None if there is none."""
+        with suppress(OSError, ValueError):
+            saved = json.loads(_path(provider, session).read_bytes())
+            return cls(saved["start"], Usage(**saved["charged"]), saved["unanswered"])
+        return None
+
+    def save(self, provider: str, session: str) -> None:
+        """Write it to Weft's state directory."""
+        replace_file(_path(provider, session), json.dumps(asdict(self)).encode(), durable=False)
+
+
+class Meter:
+    """Charges one session's usage. `model` is the name that the agent or the step has given, if any."""
+
+    def __init__(self, program: Program, observer: Observer, session: str, ledger: Ledger, model: str | None) -> None:
+        self._program = program
+        self._observer = observer
+        self._session = session
+        self._ledger = ledger
+        self._prices = Prices(program.price_list, program.settings.prices)
+        self._model = model or program.name
+        if program.usual_model and not self._prices.knows(self._model):
+            self._model = program.usual_model
+        # For the prompt under way: what has been estimated, and whether running totals of tokens have come.
+        self._estimated = Usage()
+        self._has_totals = False
+        self._context = 0
+
+    def update(self, update: schema.UsageUpdate) -> None:
+        """Charge what is new in the session's running totals."""
+        before = self._ledger.charged
+        tokens = self._tokens(update.cumulative_usage) if update.cumulative_usage else replace(before, usd=0)
+        dollars = update.cost.amount if update.cost and update.cost.currency == "USD" else before.usd
+        now = replace(tokens, usd=dollars)
+        self._has_totals |= update.cumulative_usage is not None
+        if now != before:
+            restarted = now.tokens < before.tokens or now.usd < before.usd
+            self._ledger.charged = now
+            self._charge(now if restarted else _less(now, before), self._model)
+            self._ledger.save(self._program.name, self._session)
+        if self._program.reports_each_request:
+            # Only the sum is known until the reply, which a budget cannot wait for, and a cancelled prompt lacks.
+            cached, self._context = min(self._context, update.used), update.used
+            guess = Usage(input=update.used - cached, cache_read=cached)
+            guess = replace(guess, usd=self._prices.of(guess, self._model) or 0.0)
+            self._estimated += guess
+            self._observer.charge(guess, self._model)
+
+    def another_request(self) -> None:
+        """Call this when the agent calls a tool, so that the prompt takes more than one request."""
+        if self._program.reports_last_request:
+            self._observer.caveat(
+                f"{self._program.name} reports the tokens of only the last request of a turn. Those of the others are "
+                "unmetered, but their dollars are counted."
+            )
+
+    def end(self, reply: JsonObject, *, worked: bool) -> None:
+        """Settle a prompt. `reply` is empty if it failed, and `worked` says whether a model has answered it."""
+        estimated, self._estimated, has_totals, self._has_totals = self._estimated, Usage(), self._has_totals, False
+        quota = _inner(reply, "_meta", "quota")
+        counted = self._counted(reply.get("usage") or _as_usage(_inner(quota, "token_count")))
+        if counted.tokens and not has_totals:
+            if estimated.tokens:
+                self._observer.charge(_less(Usage(), estimated), self._model)
+            models = [entry for entry in _inner(quota, "model_usage") or () if isinstance(entry, dict)]
+            busiest = max(models, key=lambda entry: _inner(entry, "token_count", "input_tokens") or 0, default={})
+            self._model = str(busiest.get("model") or self._model)
+            self._charge(counted, self._model)
+        elif estimated.tokens:
+            self._observer.caveat(f"A turn of {self._program.name} was cut short, so its cost is estimated.")
+        elif worked and not has_totals:
+            self._observer.caveat(f"{self._program.name} did not report all of its usage. The rest is unmetered.")
+
+    def _charge(self, usage: Usage, model: str) -> None:
+        """Charge `usage`, at the model's price unless the agent counts the dollars itself."""
+        if self._ledger.charged.usd:
+            self._observer.charge(usage, model)
+        else:
+            whole = replace(usage, input=usage.input + usage.cache_read + usage.cache_write)
+            self._prices.charge(self._observer, whole, model)
+
+    def _counted(self, usage: Json) -> Usage:
+        try:
+            return self._tokens(schema.Usage.model_validate(usage))
+        except ValidationError:
+            return Usage()
+
+    def _tokens(self, usage: schema.Usage | schema.CumulativeUsage) -> Usage:
+        """Convert a report. Agents differ in whether `input` includes the cached tokens, but their totals do."""
+        read, write = usage.cached_read_tokens or 0, usage.cached_write_tokens or 0
+        output, thoughts = usage.output_tokens or 0, (usage.thought_tokens or 0) * self._program.thoughts_apart
+        total = usage.total_tokens
+        if total == (usage.input_tokens or 0) + output:
+            total += thoughts
+        return Usage(max(0, total - output - thoughts - read - write), output + thoughts, read, write)
+
+
+def _path(provider: str, session: str) -> Path:
+    return conversation_file(f"acp-{digest(ascii([provider, session]))}")
+
+
+def _less(now: Usage, before: Usage) -> Usage:
+    return Usage(*(a - b for a, b in zip(astuple(now), astuple(before), strict=True)))
+
+
+def _inner(value: Json, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _as_usage(count: Json) -> JsonObject | None:
+    """Put Gemini's older form of a token count in the protocol's."""
+    match count:
+        case {"input_tokens": int(given), "output_tokens": int(said)}:
+            return {"inputTokens": given, "outputTokens": said, "totalTokens": given + said}
+    return None
