@@ -8,6 +8,10 @@ from weft_engine.config.settings import ApprovalRules
 from weft_engine.testing import mock, run_workflow
 
 
+def crash(request):
+    raise StepError("scripted failure")
+
+
 async def test_fix_tests_builds_on_its_last_try_and_shows_the_diff_before_landing():
     def second(request):
         assert ("second is missing" in request.prompt, Path(request.cwd, "first").exists()) == (True, True)
@@ -72,9 +76,6 @@ async def test_best_of_lands_nothing_that_the_judge_turns_down():
 
 
 async def test_best_of_says_why_each_attempt_fell_out_and_revises_the_winner_after_a_note():
-    def crash(request):
-        raise StepError("scripted failure")
-
     provider = mock().on("judge", {"winner": 1}).on("attempt:1:revise:1", "Revised.", files={"a.txt": "good, revised"})
     for number, files in enumerate([{"a.txt": "good"}, {"a.txt": "good too"}, {"a.txt": "bad"}, {"b": ""}, {}], 1):
         provider.on(f"attempt:{number}", "Done.", files=files)
@@ -115,7 +116,7 @@ async def test_audit_and_fix_fixes_the_chosen_findings_across_files_and_shows_ea
     provider = mock().on("prove:caller", {"expect": "FAILED caller.py"}, files=proof).on("prove:*", {})
     provider.on("fix:caller", "Fixed.", files={"caller.py": "fine\n", **proof})
     provider.on("fix:caller:revise:1", "Revised.", files={"changed.py": "renamed\n"})
-    provider.on("fix:breaks*", "Fixed.", files={"breaks.py": "worse\n"})
+    provider.on("fix:breaks:2", crash).on("fix:breaks", "Fixed.", files={"breaks.py": "worse\n"})
     provider.on("fix:denied", "Fixed.", files={"denied.py": "fine\n"})
 
     def gate(request):

@@ -70,7 +70,7 @@ async def test_a_run_without_findings_is_not_reported_as_clean(engine, weft):
     assert "goes without" in weft("report", "--format", "markdown", "--section", "tree").err
 
 
-def test_a_noted_failure_completes_with_its_output_and_summary_but_is_not_ok(project, weft, chat):
+def test_a_noted_failure_completes_with_its_output_and_summary_but_is_not_ok(project, weft):
     body = """
         ctx.summary("A draft")
         ctx.summary("## Two **stale** claims")
@@ -82,13 +82,9 @@ def test_a_noted_failure_completes_with_its_output_and_summary_but_is_not_ok(pro
     piped = weft("run", "job")
     assert (piped.code, piped.json, weft("status").code) == (4, {"stale": 2}, 4)
     assert [text in piped.err for text in ("not ok", "## Two **stale** claims", "out of date")] == [True] * 3
-    reply = chat.call("run", workflow="job")
+    reply = weft("status", "--json").json
     assert (reply["status"], reply["ok"], reply["failures"]) == ("complete", False, ["The docs are out of date."])
-    assert (reply["summary"], reply["output"], "`summary`" in reply["next"]) == (
-        "## Two **stale** claims",
-        {"stale": 2},
-        True,
-    )
+    assert (reply["summary"], reply["output"]) == ("## Two **stale** claims", {"stale": 2})
     with AtTerminal(project, "run", "job", "--input", '{"fail": false}') as terminal:
         assert terminal.exit_code() == 0
         assert ("Two stale claims" in terminal.text(), '"stale"' in terminal.text()) == (True, False)

@@ -67,8 +67,7 @@ class RunState:
         self.resumes: list[int] = []
         self.resumed_at = 0.0
         self.child_sources: dict[str, str] = {}
-        # The same, but not emptied by a resume.
-        self.last_child_sources: dict[str, str] = {}
+        self.last_child_sources: dict[str, str] = {}  # the same, but not emptied by a resume
 
         self.sources: dict[str, Json] = {}
         self.steps: dict[int, Record] = {}

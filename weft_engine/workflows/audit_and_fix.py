@@ -88,6 +88,8 @@ async def audit_and_fix(
             outcome.fixed.append(finding.file)
         if fix.status in ("not_fixed", "not_approved"):
             await ctx.note(f"{finding.where} was not fixed: {fix.reason}", kind="risk")
+    for unverified in audit.unverified:
+        await ctx.note(f"{unverified.where} was not fixed: its finding could not be verified.", kind="risk")
     ctx.summary(_summary(outcome))
     return outcome
 
@@ -113,11 +115,10 @@ async def _choose(
     if unknown := [name for name in only or () if name not in ids]:
         raise StepError(f"The review has no finding {', '.join(unknown)}.", f"It has: {', '.join(ids) or 'none'}.")
     if ask and only is None and len(findings) > 1:
-        literal: Any = Literal
-        listed: Any = list
+        one_of: Any = Literal[tuple(ids)]
         form = create_model(
             "Choice",
-            fix=(listed[literal[tuple(ids)]], Field(default=ids, description="The ids of those to fix.")),
+            fix=(list[one_of], Field(default=ids, description="The ids of those to fix.")),
             note=(str, Field(default="", description="Anything that their fixers should know.")),
         )
         detail = "\n".join(f"{each.id}  {each.where} ({each.severity}): {each.headline}" for each in findings)
@@ -140,12 +141,8 @@ class Fixer:
         ctx = self.ctx
         fixes: dict[str, Fix] = {}
         lanes = await ctx.parallel(findings, lambda each: self._approved(each, f"fix:{each.id}"), errors="settle")
-        if not any(lane.ok for lane in lanes):
-            ctx.all(lanes)
-        ctx.successes(lanes)
         together: list[tuple[Confirmed, AgentResult[str]]] = []
-        for finding, lane in zip(findings, lanes, strict=True):
-            made = lane.value if lane.ok else _not_fixed(finding, f"its agent failed: {lane.error}")
+        for finding, made in zip(findings, ctx.all(lanes), strict=True):
             if isinstance(made, Fix):
                 fixes[finding.id] = made
             elif not together or await self._fit([*(patch for _, patch in together), made]):
@@ -162,14 +159,17 @@ class Fixer:
     async def _approved(self, finding: Confirmed, key: str) -> AgentResult[str] | Fix:
         """Return a patch that is tested and approved, or else why there is none."""
         ctx = self.ctx.phase("Fix")
-        made = await ctx.agent.detailed(self._prompt(finding), schema=str, write=ANYWHERE, key=key)
+        made = await ctx.agent.detailed(self._prompt(finding), schema=str, write=ANYWHERE, key=key, on_error="none")
+        if made is None:
+            return _not_fixed(finding, "its agent failed")
         tested = await self._tested(ctx, made)
         if tested is not None and compare(tested, self.baseline) == "worse":
             again = f"With your change, `{spelled(self.test)}` fails like this. Mend that.\n\n{quoted(tested.evidence)}"
-            made = await ctx.agent.detailed(
-                f"{again}\n\n{HOW_TO_WORK}", schema=str, write=ANYWHERE, after=made, key=f"{key}:2"
+            mended = await ctx.agent.detailed(
+                f"{again}\n\n{HOW_TO_WORK}", schema=str, write=ANYWHERE, after=made, key=f"{key}:2", on_error="none"
             )
-            tested = await self._tested(ctx, made)
+            if mended is not None:
+                made, tested = mended, await self._tested(ctx, mended)
         if tested is not None and compare(tested, self.baseline) != "worse":
             revised = await revise_until_approved(
                 self.ctx.phase("Land"),
@@ -223,6 +223,8 @@ class Fixer:
     def _prompt(self, finding: Confirmed) -> str:
         asked = f"\n\nThe user adds: {self.note}" if self.note else ""
         test = "Add a regression test that fails without your fix, if a test can show the bug."
+        if finding.not_proved:
+            test += f" An earlier attempt at one came to nothing:\n{quoted(finding.not_proved)}"
         if finding.proof:
             test = f"This test fails because of it. Add it unchanged, and make it pass:\n{quoted(finding.proof.diff)}"
         return f"""\
