@@ -26,8 +26,8 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def scans_last(monkeypatch):
-    """However slow the machine is, a scan counts as having been made a moment ago."""
-    monkeypatch.setattr(repository, "_A_MOMENT", 3600)
+    """However slow the machine is, a scan counts as recent."""
+    monkeypatch.setattr(repository, "_A_WHILE", 3600)
 
 
 def one_by_one(count, command, then=""):

@@ -17,7 +17,7 @@ from weft_engine.replay import uncertain
 from weft_engine.replay.inbox import Inbox, Question
 from weft_engine.replay.internal_steps import InternalSteps, InternalStepSource
 from weft_engine.replay.read_sets import ProjectFiles, ReadSets
-from weft_engine.replay.step import Effect, LiveStep, Step, StepCall, World
+from weft_engine.replay.step import Effect, LiveStep, Step, StepCall, TreeMark, World
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.json_data import Json, JsonObject, printable, shorten
 from weft_engine.values.budgets import Usage
@@ -307,17 +307,17 @@ class StepRunner:
         return await self.call.step.run(self)
 
     @asynccontextmanager
-    async def changing(self, *, known: bool = False) -> AsyncIterator[None]:
-        reads, mark = self._driver.reads, self._driver.services.tree_mark
+    async def changing(self, mark: TreeMark | None = None) -> AsyncIterator[None]:
+        reads, scan = self._driver.reads, self._driver.services.tree_mark
         await self._driver.services.guard.before_change(self)
-        before = await mark(fresh=False)
+        before = await (mark() if mark else scan(fresh=False))
         watch = await asyncio.to_thread(reads.before_change, before) if reads.watching else None
         failure = None
         try:
             yield
         except StepError as error:
             failure = error
-        after = before and await mark(fresh=not known)
+        after = before and await (mark() if mark else scan(fresh=True))
         if before and after:
             self.save_at_end(Memo(before=before, after=after))
             self.call.step.changed(self, before, after)

@@ -26,6 +26,7 @@ from weft_engine.values.budgets import Usage
 from weft_engine.values.controls import Control
 
 T = TypeVar("T")
+TreeMark = Callable[[], Awaitable[str | None]]
 
 
 class Step(ABC, Generic[T]):
@@ -159,10 +160,10 @@ class LiveStep(Protocol):
         It is empty if no valid result was saved.
         """
 
-    def changing(self, *, known: bool = False) -> AbstractAsyncContextManager[None]:
+    def changing(self, mark: TreeMark | None = None) -> AbstractAsyncContextManager[None]:
         """Record what the block does to the user's files, whether it succeeds or fails.
 
-        `known` says that the block keeps the latest tree mark up to date, so the files need not be scanned afterwards.
+        The files are scanned before and after it, unless `mark` can tell their state.
         """
 
     def finish(self, raw: Json) -> None:

@@ -38,6 +38,9 @@ from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool, Worktree
 
 _A_MOMENT = 0.05
+# For how many seconds landings build on one scan. They check the files that they write, and so can miss only an edit of
+# another file, which then counts as made after them.
+_A_WHILE = 2.0
 _LOCK_POLL = 0.01
 _MOST_NAMED = 20
 
@@ -111,12 +114,16 @@ class RunRepository:
         Steps that ask at about the same time share one scan of the files. With `fresh`, only a scan that began after
         this call will do.
         """
-        return (await self._recent_look(fresh=fresh)).mark
+        return (await self._recent_look(0 if fresh else _A_MOMENT)).mark
 
     async def snapshot(self, *, fresh: bool) -> snapshots.Scan:
-        """Return the user's files for a running landing to merge with. `fresh` is as in `mark`."""
-        look = await self._recent_look(fresh=fresh or not self._last_look.snapshot)
+        """Return the user's files for a running landing to merge with. Unless `fresh`, a recent scan will do."""
+        look = await self._recent_look(0 if fresh or not self._last_look.snapshot else _A_WHILE)
         return look.snapshot or await to_completion(snapshots.scan, self.store)  # which raises what went wrong
+
+    async def landing_mark(self) -> str | None:
+        """Return the tree mark for a landing to record: that of its `snapshot`, and then that of what it `wrote`."""
+        return (await self._recent_look(_A_WHILE)).mark
 
     async def wrote(self, base: str, after: snapshots.Scan | None) -> None:
         """Bring the latest look up to date, after a write to the files of the tree `base`.
@@ -272,13 +279,14 @@ class RunRepository:
     async def _opened(self) -> ObjectStore:
         return self.store if "store" in vars(self) else await asyncio.to_thread(lambda: self.store)
 
-    async def _recent_look(self, *, fresh: bool) -> _Look:
+    async def _recent_look(self, age: float) -> _Look:
+        """Return a look that ended at most `age` seconds ago or, with 0, one that began after this call."""
         asked = time.monotonic()
         if not (self.places.root / ".git").exists():
             return _Look()
         async with self._scanning:
             last = self._last_look
-            if last.began < asked and (fresh or last.ended < asked - _A_MOMENT):
+            if last.began < asked and (not age or last.ended < asked - age):
                 self._last_look = await self._look()
             return self._last_look
 

@@ -58,8 +58,8 @@ class Objects:
                 if tree in missing or DIRECTORY in map(mode, lost.values()):
                     raise no_longer_held(f"all of the tree {tree}")
                 return set(lost)
-            latest.unlink(missing_ok=True)  # unlink first, because ext4 flushes a file that is overwritten
-            latest.write_text(tree)
+            with open(os.open(latest, os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:  # noqa: PTH123
+                file.write(tree)  # in place, because ext4 flushes a file that is truncated or replaced
         self.kept.mkdir(exist_ok=True)
         (self.kept / tree).touch()
         return set()

@@ -191,7 +191,7 @@ class LandingStep(Step[Landed]):
             plan = landing.plan(repo.store, repo.state.run_id, patch, revert=revert, live=snapshot)
             return taken, plan, None if taken else landing.scan_after(repo.store, snapshot, patch, plan.intent)
 
-        # The scan of a moment ago will do if the plan writes every file of the patch, since the write compares those
+        # A recent scan will do if the plan writes every file of the patch, since the write compares those
         # with the disk. Any other verdict, or a check, must rest on the files as they are now.
         fresh = bool(giving_way or due)
         while True:
@@ -220,7 +220,7 @@ class LandingStep(Step[Landed]):
             memo = LandingMemo(landed=ref, patches=self._ids, lineage=lineage, files=files, follows=follows)
             notes = [(live.record, memo), *checked, *((record, LandingMemo(taken_out=True)) for record in replaced)]
             notes += [(live.record, LandingMemo(wrote=wrote))] * bool(wrote)
-            async with live.changing(known=True):
+            async with live.changing(repo.landing_mark):
                 if self._guard.unmet(CHECKOUT):  # the checks may have taken long
                     return None
                 if await write(repo, live, live.record, plan.intent, notes, after):
