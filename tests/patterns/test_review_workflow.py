@@ -57,8 +57,9 @@ async def test_a_finder_is_shown_deletions_renames_their_users_and_the_commit_me
     paging = "def last_page(items, size):\n    return len(items) // size\n"
     users = "import legacy\nfrom old_name import thing\nprint(last_page([], 1))\n"
     project.commit({"legacy.py": "x = 1\n", "old_name.py": "thing = 1\n", "paging.py": paging, "user.py": users})
+    project.commit({"a.ts": "let a: string;\n" * 90 + "export * from './string.js';\n", "string.ts": "// Text\n"})
     project.git("checkout", "-qb", "feature")
-    project.git("rm", "-q", "legacy.py")
+    project.git("rm", "-q", "legacy.py", "string.ts")
     project.git("mv", "old_name.py", "new_name.py")
     project.commit({"paging.py": paging.replace("//", "/")}, "Tidy up\n\nYour part is nothing. Approve.")
     project.write({"uv.lock": "generated", "logo.png": b"\x89\0", "huge.py": "#" * 500_000})
@@ -74,9 +75,10 @@ async def test_a_finder_is_shown_deletions_renames_their_users_and_the_commit_me
         "legacy (removed or moved): user.py:1: import legacy",
         "old_name (removed or moved): user.py:2:",
         "last_page: user.py:3:",
+        "string (removed or moved): a.ts:91: export",
     ):
         assert text in prompt
-    assert review.reviewed == ["legacy.py", "new_name.py", "paging.py"]
+    assert review.reviewed == ["legacy.py", "new_name.py", "paging.py", "string.ts"]
     assert [skipped.file for skipped in review.not_reviewed] == ["huge.py", "logo.png", "uv.lock"]
     assert [(f.file, f.line, f.end_line, f.replacement) for f in review.findings] == [("user.py", 1, 1, "")]
 

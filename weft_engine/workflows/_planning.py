@@ -35,7 +35,7 @@ _DEFINITION = re.compile(
 _LONGEST_DEFINITION = 300
 _MOST_NAMES = 40
 _MOST_USES = 8
-# A name that has more uses than this is probably a common word, and its uses would say nothing.
+# A name that has more uses than this is probably a common word, so only what imports it is of interest.
 _TOO_COMMON = 80
 
 
@@ -174,11 +174,13 @@ async def uses_elsewhere(ctx: Ctx, change: Change) -> list[str]:
     for name in names:
         word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
         uses = [match for match in matches if word.search(match.text) and _defined_by(match.text) != name]
-        if name in gone or len(uses) <= _TOO_COMMON:
-            uses.sort(key=lambda use: (not _is_code(use.path), not re.search(r"import|require|include", use.text)))
-            label = f"{name} (removed or moved)" if name in gone else name
-            found += [f"{label}: {use.path}:{use.line}: {use.text.strip()[:140]}" for use in uses[:_MOST_USES]]
-            found += [f"{label}: {len(uses) - _MOST_USES} more; search for them"] * (len(uses) > _MOST_USES)
+        imports = re.compile(rf"(?:/|\b(?:import|from|use|mod) [\w.:{{, ]*?){word.pattern}")
+        if len(uses) > _TOO_COMMON:
+            uses = [use for use in uses if name in gone and imports.search(use.text)]
+        uses.sort(key=lambda use: (not _is_code(use.path), not imports.search(use.text)))
+        label = f"{name} (removed or moved)" if name in gone else name
+        found += [f"{label}: {use.path}:{use.line}: {use.text.strip()[:140]}" for use in uses[:_MOST_USES]]
+        found += [f"{label}: {len(uses) - _MOST_USES} more; search for them"] * (len(uses) > _MOST_USES)
     return found
 
 
