@@ -11,11 +11,14 @@ HEAVY = {
     "httpx2",
     "jinja2",
     "mcp",
+    "obstore",
     "openai",
     "openai_codex",
     "rich",
     "sqlite3",
+    "temporalio",
     "wcmatch",
+    "weft_engine.workers",
 }
 
 

@@ -41,6 +41,7 @@ class AgentTerms:
         if "effort" in named:
             choice("effort", named["effort"], Effort)
         self.placement = placement
+        self.worker: str | None = chosen.get("worker")
         # What each level says of the provider, model and effort. A step that follows this one inherits it.
         said = ({name: level[name] for name in _ROUTING if level.get(name)} for level in levels)
         self.routing = [level for level, _ in groupby(filter(None, said))]

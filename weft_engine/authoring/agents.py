@@ -15,8 +15,10 @@ from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import AgentOptions, check_names, choice, merged_tasks
 from weft_engine.authoring.task_context import WithTasks
 from weft_engine.errors import StepError, UsageError, require_text
+from weft_engine.providers.host import HOST
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.replay.lanes import current_lane
+from weft_engine.steps.agents.remote_step import RemoteAgentStep
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
 from weft_engine.steps.agents.tool_use import ToolUse
 from weft_engine.steps.agents.worktree_step import IsolatedAgentStep
@@ -274,10 +276,10 @@ class AgentCalls(Handle):
             self._host.vendors,
             self._host.jobs,
         )
-        step = self._isolated(task, placement) if placement else AgentStep(task)
+        step = self._placed(task, terms)
         step.content = {"prompt": prompt, **terms.content}
         if terms.tools:
-            step.tool_use = ToolUse(self._host.server_checks)
+            step.tool_use = ToolUse(self._host.server_checks, on_worker=bool(step.worker))
         if provider_options:
             step.content["provider_options"] = provider_options
         if terms.reads is not None:
@@ -286,8 +288,14 @@ class AgentCalls(Handle):
             step.label = require_text("label", label)
         return step
 
-    def _isolated(self, task: AgentTask[T], placement: Placement) -> AgentStep[T]:
-        return IsolatedAgentStep(task, self._host.trees, placement)
+    def _placed(self, task: AgentTask[T], terms: AgentTerms) -> AgentStep[T]:
+        """Return the kind of step for where the agent runs: on a worker, in a worktree, or in the user's files."""
+        worker, placement = self._worker(terms.worker), terms.placement
+        if worker and task.route.name != HOST:
+            return RemoteAgentStep(task, self._host.trees, placement or Placement(()), worker)
+        if worker and terms.worker:
+            raise UsageError("The calling assistant cannot run on a worker.", "Leave out worker=, or name a provider.")
+        return IsolatedAgentStep(task, self._host.trees, placement) if placement else AgentStep(task)
 
     def _provider_options(self, given: object) -> dict[str, JsonObject]:
         if given is None:

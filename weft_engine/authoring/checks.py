@@ -96,6 +96,7 @@ class CheckCalls(FanOut):
             return NOT_RUN if checkout is None else checkout
         limit = seconds(timeout, "timeout")
         step = BaselineStep(require_argv(exec), checkout, limit, host.trees, host.guard, host.jobs, host.other_run)
+        step.place_on(self._worker(None))
         return await self._request(step, key)
 
     def _began_without_baseline(self) -> bool:
@@ -133,6 +134,7 @@ class CheckCalls(FanOut):
         step = kind(
             spec, sandboxed(options), timeout, self._host.trees, self._host.guard, self._host.jobs, self._host.other_run
         )
+        step.place_on(self._worker(options.get("worker")))
         step.compare_with(_result("baseline", options.get("baseline")))
         return await self._request(step, options.get("key"))
 

@@ -108,7 +108,7 @@ class CommandCalls(GateCalls):
             None if ok_codes is None else sorted(schema_of(list[int]).check(ok_codes, "ok_codes")),
         )
         timeout = seconds(options.get("timeout", "10m"), "timeout")
-        on, risk = patch_ids(options.get("on")), options.get("risk")
+        on, risk, worker = patch_ids(options.get("on")), options.get("risk"), self._worker(options.get("worker"))
         step = CommandStep(
             kind,
             self._host.trees,
@@ -116,7 +116,7 @@ class CommandCalls(GateCalls):
             self._host.jobs,
             command,
             timeout,
-            OnPatches(on, sandboxed(options)),
+            OnPatches(on, sandboxed(options), worker),
             risk,
         )
         step.schema = None if schema is None else schema_of(schema)
@@ -129,6 +129,7 @@ class CommandCalls(GateCalls):
             ]
             folder = "the root" if command.cwd == "." else f"the folder {command.cwd}"
             place = f"{folder} of {'a worktree with these patches' if on else 'the repository'}"
+            place += f" on a worker of {worker}" if worker else ""
             detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
             assumes = Assumptions() if on else Assumptions((BRANCH,), ("commit HEAD",))
             approved = await self._require_approval(

@@ -112,11 +112,15 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         agent: AgentDefaults | None = None,
         tasks: TaskContext | Literal[False] | None = None,
         parallel: ParallelOptions | None = None,
+        worker: str | None = None,
     ) -> Ctx:
-        """A context with other defaults for its agents and fan-outs. A call's own options win."""
+        """A context with other defaults for its agents and fan-outs. A call's own options win.
+
+        With `worker`, its agents, commands and checks run on those machines. "local" is this one.
+        """
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)
-        binding = replace(self._binding, tasks=merged_tasks(self._binding.tasks, tasks))
+        binding = replace(self._binding, tasks=merged_tasks(self._binding.tasks, tasks), worker=self._worker(worker))
         return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
 
     @awaited
@@ -187,7 +191,9 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         phase = binding.phase or lane.phase
         root_id = RunName.parse(binding.run.id).root
         run = replace(binding.run, id=str(RunName(root_id, scope.id)), depth=binding.run.depth + 1)
-        body = enter(definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent))
+        body = enter(
+            definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent, worker=binding.worker)
+        )
         output: T = await self._run_child(body, Lane(scope, phase=phase, share=lane.share))
         return output
 

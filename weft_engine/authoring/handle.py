@@ -92,6 +92,7 @@ class Binding:
     parallel: ParallelOptions = field(default_factory=ParallelOptions)
     contract: Contract | None = None
     tasks: TaskContext | Literal[False] | None = None
+    worker: str | None = None
 
 
 class Handle:
@@ -106,6 +107,10 @@ class Handle:
             step.key = require_text("key", key)
             limits.require_within("The key", len(key), limits.KEY, "Use a short name for the item.")
         return self._host.execution.request(step, self._binding.phase)
+
+    def _worker(self, named: str | None) -> str | None:
+        """Return the workers for a step: those that it names, or else its scope's. `None` is this machine."""
+        return self._host.jobs.worker(self._binding.worker if named is None else named)
 
     def _mark(self, kind: str, content: Json, compute: Callable[[], Json] = lambda: None) -> Json:
         return self._host.execution.mark(entry(kind, content), self._binding.phase, compute)

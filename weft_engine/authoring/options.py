@@ -38,6 +38,7 @@ class AgentDefaults(TypedDict, total=False):
     tools: Sequence[str]
     attach: Sequence[str]
     cwd: str
+    worker: str | None
 
 
 class TaskSelector(TypedDict, total=False):
@@ -104,6 +105,7 @@ class CommandOptions(TypedDict, total=False):
     ok_codes: list[int]
     on: Patches
     sandbox: bool
+    worker: str | None
     key: str | None
 
 
@@ -139,6 +141,7 @@ class CheckOptions(TypedDict, total=False):
 
     on: Patches
     sandbox: bool
+    worker: str | None
     baseline: CheckResult | None
     policy: Literal["advisory", "required"]
     trust: Trust | Mapping[str, str]

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 from weft_engine.config.places import Places, user_directory
 from weft_engine.config.sandbox import Sandbox
 from weft_engine.config.settings import DEFAULT_TIERS, ApprovalRules, Config, McpServerSettings, Mode, ProviderSettings
+from weft_engine.config.workers import WorkerName, WorkerSettings
 from weft_engine.errors import UsageError
 from weft_engine.util import limits
 from weft_engine.util.durations import seconds
@@ -91,6 +92,7 @@ class _ConfigFile(TypedDict, total=False):
     default_workflow: str
     notify: list[str]
     providers: dict[str, ProviderSettings]
+    workers: dict[WorkerName, WorkerSettings]
     mcp_servers: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings]
 
 
@@ -102,7 +104,7 @@ def load_config(places: Places) -> Config:
     user_path = user_directory() / "config.json"
     user, _ = _overlay(Config(), user_path, "")
     config, file = _overlay(user, places.config, "repository_")
-    if own := next((name for name in ("providers", "mcp_servers") if name in file), None):
+    if own := next((name for name in ("providers", "mcp_servers", "workers") if name in file), None):
         raise UsageError(
             f'{places.config} has "{own}", which a repository may not set.',
             f"Remove it there. If you want it, set it in your own {user_path}.",
@@ -124,6 +126,11 @@ def default_workflows(places: Places) -> tuple[str | None, str | None]:
     """Return the user's `default_workflow` and the repository's. The second is read only if the first is set."""
     own = _read(user_directory() / "config.json").get("default_workflow")
     return own, own and _read(places.config).get("default_workflow")
+
+
+def user_config() -> Config:
+    """Return the user's own config, for a process that belongs to no repository."""
+    return _overlay(Config(), user_directory() / "config.json", "")[0]
 
 
 def user_mcp_servers() -> dict[str, McpServerSettings]:
@@ -166,6 +173,7 @@ def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile
         changes["fetch_allow"] = tuple(file["fetch_allow"])
     if "default_workflow" in file:
         changes["default_workflow"] = file["default_workflow"]
+    changes["workers"] = file.get("workers", base.workers)
     if "providers" in file:
         changes["providers"] = file["providers"]
     return replace(base, **changes), file

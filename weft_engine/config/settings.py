@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from weft_engine.config.sandbox import Sandbox
+from weft_engine.config.workers import WorkerSettings
 from weft_engine.values.budgets import Budget
 from weft_engine.values.results import Effort, Risk
 
@@ -117,6 +118,7 @@ class Config:
     sandbox: Sandbox | None = field(default_factory=Sandbox)
     repository_sandbox: Sandbox = field(default_factory=Sandbox)
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
+    workers: dict[str, WorkerSettings] = field(default_factory=dict)
 
     def approves(self, action: str, risk: Risk) -> bool:
         """Return whether the config approves this action without asking anyone."""

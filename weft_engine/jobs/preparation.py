@@ -99,7 +99,7 @@ class Preparation:
         return CommandOutcome(result.exit_code, result.stdout, stderr, tuple(caveats))
 
     def _find_changes(self) -> None:
-        checkout, tree = fingerprint(self._store), self._worktree.base
+        checkout, tree = self._spec.installed_for or fingerprint(self._store), self._worktree.base
         self._changed = (
             [native(change.path) for change in self._store.changes(checkout, tree)] if checkout != tree else []
         )

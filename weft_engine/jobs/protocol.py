@@ -8,15 +8,44 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from weft_engine.errors import StepError
+from weft_engine.errors import HaltError, StepError, TransientError
 from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec
 from weft_engine.providers.protocol import Observer, Session
+from weft_engine.util.durations import format_seconds
 from weft_engine.values.results import CommandResult
+
+# How many jobs a step sends to workers in a row. A job may be what kills them.
+MOST_JOBS = 20
 
 
 class NoExitCode(StepError):
     """The command could not start, or ran out of time. A check counts that as a failure."""
+
+
+class JobStopped(HaltError):
+    """A job on a worker ended in good order before it had a result, or never began. A new job can go on from there."""
+
+
+class WorkerLost(TransientError):
+    """A worker died, was stopped or was cut off while it had a job. It may have done more than it reported."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint, cause="stopped")
+
+
+def gave_up_on_workers(last_problem: str) -> HaltError:
+    """Return the error for a step whose `MOST_JOBS` jobs have all ended early."""
+    return HaltError(f"{MOST_JOBS} jobs in a row did not finish the step. {last_problem}", "Fix that, then resume.")
+
+
+def no_result_within(timeout: float) -> StepError:
+    """Return the error for an agent that has run out of time."""
+    return StepError(
+        f"The agent gave no result within {format_seconds(timeout)}.",
+        "Raise timeout=, or give it less to do. Then resume.",
+        code="timeout",
+    )
 
 
 @dataclass(frozen=True)

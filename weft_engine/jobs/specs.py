@@ -58,6 +58,8 @@ class WorktreeSpec:
     build: tuple[str, ...] | None = None
     # What confines every program that the executor starts in it. With `None`, they run as the user.
     sandbox: Sandbox | None = field(default_factory=Sandbox)
+    # The tree that its installed packages belong to. `None` stands for the user's checkout, from which they are copied.
+    installed_for: str | None = None
 
 
 @dataclass(frozen=True)
@@ -91,3 +93,7 @@ class AgentJob:
     provider: str
     request: AgentRequest
     worktree: WorktreeSpec | None = None
+    # For a worker: the seconds that the agent may take, and what to put before the prompt if it has to start a new
+    # conversation in the middle of its work.
+    timeout: float | None = None
+    history: str = ""

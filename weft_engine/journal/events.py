@@ -156,6 +156,8 @@ class RunCreated(StartFields):
     baselines: NotRequired[bool]
     # The new branch on which it works, in a checkout of its own. `cwd` is still the user's working tree.
     on_branch: NotRequired[str | None]
+    # The entry of `workers` for the steps that name none.
+    worker: NotRequired[str | None]
     # The folder of the project in which it was started, or "" for the root.
     folder: NotRequired[str]
 

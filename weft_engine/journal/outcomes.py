@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from weft_engine.journal.memos import PatchSummary
+from weft_engine.journal.memos import PatchSummary, SentJob
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 
@@ -291,3 +291,8 @@ def still_relied_on(records: Iterable[Record]) -> list[Record]:
 def _last_taken(record: Record) -> int:
     again = record.check.again
     return again["position"] if again else record.position or record.id
+
+
+def unfinished_jobs(records: Iterable[Record]) -> list[SentJob]:
+    """Return the jobs that workers may still be running for these steps."""
+    return [job for record in records if record.status != "done" and (job := record.remote.job)]

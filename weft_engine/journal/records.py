@@ -116,6 +116,7 @@ class Record:
     # Like the properties below, but made once, since it is read a dozen times for every step.
     agent: memos.AgentMemo = field(init=False)
 
+    remote = _MemoAs(memos.RemoteMemo)
     landing = _MemoAs(memos.LandingMemo)
     check = _MemoAs(memos.CheckMemo)
     command = _MemoAs(memos.CommandMemo)

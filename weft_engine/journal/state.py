@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, cast
 
 from weft_engine.journal import events
-from weft_engine.journal.memos import AgentMemo, Memo, as_json
+from weft_engine.journal.memos import AgentMemo, Memo, RemoteMemo, as_json
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
@@ -190,8 +190,8 @@ class RunState:
             self.branch_saved = None
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
-                # The agent's conversation and worktree stay with the original run.
-                vars(record.memo).update(as_json(AgentMemo(session=None), Memo(result=None)))
+                left = AgentMemo(session=None), Memo(result=None), RemoteMemo(worker="", job=None, reached=None)
+                vars(record.memo).update(as_json(*left))  # the conversation and the work stay with the original run
                 if record.agent.tree:  # a request to the calling assistant names that worktree
                     record.request = None
 

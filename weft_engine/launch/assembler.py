@@ -88,7 +88,9 @@ class Assembler:
             branch=branch if branch and not branch.startswith(DETACHED_AT) else None,
             provider=state.routing["provider"],
         )
-        binding = Binding(host, info, deepcopy(journal.load(state.created["content"])))
+        binding = Binding(
+            host, info, deepcopy(journal.load(state.created["content"])), worker=state.created.get("worker")
+        )
         run = Run(execution, services, program)
 
         async def body() -> Json:

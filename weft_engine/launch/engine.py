@@ -93,6 +93,7 @@ class Engine:
         budget: str | None = None,
         base_ref: str | None = None,
         on_branch: str | None = None,
+        worker: str | None = None,
     ) -> RunResult:
         """Start a run, and return its status and output once it has ended or needs an answer.
 
@@ -100,7 +101,7 @@ class Engine:
         instead to run that. `input` holds the workflow's arguments.
         """
         options, function = start_options(workflow, input, source, budget, base_ref)
-        options = replace(options, on_branch=on_branch, folder=self._launcher.places.folder)
+        options = replace(options, on_branch=on_branch, worker=worker, folder=self._launcher.places.folder)
         launched = self._launch(self.store.create(), lambda j: self._launcher.start(j, options, function), new=True)
         return await launched.result()
 
@@ -206,6 +207,7 @@ class Engine:
         storage = self._lock(self.store.open(run_id))
         try:
             offline.record_cancel(self._launcher.places, storage)
+            await offline.close_jobs(storage)
             offline.clear_waits(self._launcher.places.home, storage)
         finally:
             storage.release()

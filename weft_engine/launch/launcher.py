@@ -15,6 +15,7 @@ from weft_engine.config import repositories
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
+from weft_engine.config.workers import LOCAL, find_workers
 from weft_engine.errors import UsageError, reject_unknown, suggest
 from weft_engine.git.assumptions import NOTHING_STAGED, STASH, Outset, look, outset
 from weft_engine.git.discovery import RecordedCheckout, checkout_name, find_checkout
@@ -35,7 +36,7 @@ from weft_engine.launch.run import Run
 from weft_engine.launch.undoing import record_undo
 from weft_engine.loading import bundle
 from weft_engine.loading.registry import Registry
-from weft_engine.loading.source_checks import named_providers
+from weft_engine.loading.source_checks import named_providers, names_a_worker
 from weft_engine.providers import routing
 from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.protocol import Provider
@@ -104,7 +105,10 @@ class Launcher:
                 "baselines": True,
                 "on_branch": on_branch,
                 "folder": options.folder,
+                "worker": options.worker,
             }
+            if options.worker not in (None, LOCAL) and self.world is real_world:
+                find_workers(parts.config.workers, options.worker)
             if options.branch and not on_branch:
                 event["branch"] = options.branch
             if on_branch and not self.dry:
@@ -258,8 +262,9 @@ def _loaded(
     """Load the workflow of a new run, and parse its input. Raise if it names a provider that has no login."""
     program = parts.programs.of_function(function) if function else _program_for(parts, options)
     arguments = program.definition.parameters.parse(given)
-    for name, place in named_providers(program.bundle) if program.bundle else ():
-        routing.require_login(name, parts.providers, place)
+    if program.bundle and not (options.worker or names_a_worker(program.bundle)):  # workers have their own logins
+        for name, place in named_providers(program.bundle):
+            routing.require_login(name, parts.providers, place)
     return program, arguments
 
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from weft_engine.config.files import user_config
 from weft_engine.config.places import Places
+from weft_engine.journal.outcomes import unfinished_jobs
+from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED
 from weft_engine.journal.store import RunStorage, RunStore
 from weft_engine.journal.writer import Journal, copy_run
@@ -27,6 +30,16 @@ def record_cancel(places: Places, storage: RunStorage) -> None:
         journal.append({"type": "run.ended", "status": "cancelled"})
     journal.sync()
     write_projections(journal, state.status, storage.stamp())
+
+
+async def close_jobs(storage: RunStorage) -> None:
+    """Have workers end the jobs that a cancelled run's runner has left with them, if it was killed."""
+    reader = Reader(storage)
+    reader.refresh()
+    if jobs := unfinished_jobs(reader.state.steps.values()):
+        from weft_engine.workers import upkeep
+
+        await upkeep.close_jobs(user_config().workers, jobs)
 
 
 def clear_waits(home: Path, storage: RunStorage) -> None:

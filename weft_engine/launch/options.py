@@ -26,6 +26,8 @@ class StartOptions:
     branch: str | None = None
     # A new branch to work on, in a checkout of the run's own. It starts from `branch`, or else from HEAD.
     on_branch: str | None = None
+    # The entry of `workers` for the agents, commands and checks that name none.
+    worker: str | None = None
     # The folder of the project in which the caller stands. Its deny rules bind the run.
     folder: str = ""
 

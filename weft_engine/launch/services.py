@@ -59,7 +59,8 @@ class Services:
         self._machine = machine_folder() if world is real_world else None
         share = MachinePlaces(self._machine, config.machine, journal.state.run_id) if self._machine else None
         self.admission: Admission = RunAdmission(config.concurrency, share)
-        self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets))
+        remaining = self.budget_tracker.remaining if world is real_world else None
+        self.jobs = Dispatcher(self.trees, executor(self.trees, providers, journal.secrets), remaining)
         self.vendors = Vendors(journal, config, self.admission, self._shared_limit, providers.billing)
         # What keeps effects from starting just now, if anything. Whoever supervises the run supplies it.
         self.obstacle: Callable[[], Obstacle | None] = lambda: None
@@ -125,6 +126,8 @@ class Services:
     async def clean_up(self, status: RunEnding | None) -> None:
         self.admission.close()
         await self._providers.aclose()
+        if status:  # such as the job of a step that an edit has removed
+            await self.jobs.close_jobs(self._state.steps.values())
         if status == "complete":
             await self._free_storage()
         if self.checkout:

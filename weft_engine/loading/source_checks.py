@@ -42,6 +42,12 @@ def named_providers(bundle: Bundle) -> Iterator[tuple[str, str]]:
                         yield value, f"{file_name(module)}:{keyword.lineno}"
 
 
+def names_a_worker(bundle: Bundle) -> bool:
+    """Return whether any call in the source has a `worker=`."""
+    nodes = (node for tree in bundle.trees.values() for node in nodes_of(tree) if isinstance(node, ast.Call))
+    return any(keyword.arg == "worker" for node in nodes for keyword in node.keywords)
+
+
 def agent_schemas(tree: ast.Module) -> Iterator[ast.expr]:
     """Yield the expression of each `schema=` that the source gives to an agent."""
     for node in nodes_of(tree):

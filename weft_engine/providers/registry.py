@@ -40,13 +40,15 @@ class Providers:
     """Looks providers up by name.
 
     `loaded` has the built-in ones, the user's endpoints, ACP agents and `extra`, in order of preference. Installed
-    plug-ins are added to it when they are first named.
+    plug-ins are added to it when they are first named. `hidden` are further secrets to keep from agents.
     """
 
-    def __init__(self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings]) -> None:
+    def __init__(
+        self, extra: Mapping[str, Provider], settings: Mapping[str, ProviderSettings], hidden: Secrets | None = None
+    ) -> None:
         self._settings = settings
         keys = tuple(entry.api_key_env for entry in settings.values() if entry.api_key_env)
-        secrets = Secrets(keys) + claude_account.secrets() + Home.read().secrets
+        secrets = Secrets(keys) + (hidden or Secrets()) + claude_account.secrets() + Home.read().secrets
         if any(entry.env or entry.headers for entry in user_mcp_servers().values()):  # they may hold tokens
             secrets += Secrets(files=(user_directory() / "config.json",))
         # A plug-in keeps its name, unless the config gives that name a command.

@@ -123,8 +123,12 @@ class StepRunner:
         """Run the step and record its outcome. A `StepError` is an outcome; a disk fault or any other error is not."""
         try:
             restarted = await self._obey()
-            if restarted or not await self._ask_if_uncertain():
-                await self._execute()
+            while restarted or not await self._ask_if_uncertain():
+                try:
+                    return await self._execute()
+                except uncertain.OutcomeUnknown as error:
+                    restarted, self.call.doubt = False, error.message
+                    self._free_slot()
         except StepError as error:
             if disk_fault(error):
                 raise
@@ -254,8 +258,10 @@ class StepRunner:
         if not call.step.repeatable and (kept := self.kept()):
             self.finish(kept[0])
             return True
-        if call.record and (call.record.doubt or not call.step.repeatable):
-            call.doubt = call.record.doubt or uncertain.INTERRUPTED
+        # A job on a worker outlives its runner, so the step can find out by itself what became of it.
+        on_worker = call.record and call.record.remote.worker == call.step.worker
+        if call.record and (call.record.doubt or not (call.step.repeatable or on_worker)):
+            call.doubt = call.record.doubt or call.doubt or uncertain.INTERRUPTED
         if call.doubt is None:
             return False
         self.begin()

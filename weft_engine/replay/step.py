@@ -42,6 +42,8 @@ class Step(ABC, Generic[T]):
     schema: Schema[Any] | None = None
     key: str | None = None
     label: str | None = None
+    # The entry of `workers` on which it runs, or `None` for this machine. It is not part of the step's identity.
+    worker: str | None = None
 
     # Whether it is safe to run again after an interruption. If not, someone is asked first.
     repeatable = True

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from weft_engine.errors import HaltError
 from weft_engine.replay.inbox import Question
 from weft_engine.replay.step import Step
 from weft_engine.util.json_data import JsonObject
@@ -16,6 +17,10 @@ INTERRUPTED = "It was under way when the run stopped, so it may have taken effec
 TWIN = "The workflow was edited, and an identical step without a key has run before. It may be this one."
 OVERTAKEN = "It has run before, but on other files or another commit: the run has changed them since."
 REJECTED = "It has run before, but its recorded output no longer fits the schema."
+
+
+class OutcomeUnknown(HaltError):
+    """Raised by a step that is not repeatable, if it cannot tell whether it took effect. Someone is then asked."""
 
 
 @dataclass

@@ -44,6 +44,7 @@ def render_report(view: RunView) -> str:
         "Decisions": _decisions(view),
         "Children": _children(view),
         "Steps": costs.phases(view),
+        "Workers": _workers(view),
         "Cost": costs.costs(view),
         "Log": _log(view),
         "More risks": risks[MOST_ROWS:],
@@ -107,6 +108,15 @@ def _circumstances(view: RunView) -> Iterator[str]:
         yield inline(held)
     if state.wakes_at:
         yield f"It wakes at {format_time(state.wakes_at)}."
+
+
+def _workers(view: RunView) -> list[str]:
+    steps: dict[str, list[str]] = {}
+    for record in view.steps:
+        for worker in record.remote.ran_on:
+            steps.setdefault(worker, []).append(view.state.name_of(record))
+    rows = [f"- {inline(name)}: {counted(len(ran), 'step')}, {inline(listed(ran, 20))}" for name, ran in steps.items()]
+    return capped(rows, "The tree says where each step ran.")
 
 
 def _error(view: RunView) -> Iterator[str]:

@@ -289,8 +289,18 @@ def why_held(state: RunState) -> str | None:
     """Why a waiting run cannot go on, such as a usage limit. It is `None` if it waits for a request or a timer."""
     if state.paused_by and state.status == "running":
         return f"The run was paused by the {state.paused_by}, and waits for open requests and commands to end."
+    if state.status == "running" and (stalled := why_stalled(state)):
+        return stalled
     limited = [name for name, until in state.limited.items() if state.wakes_at and until >= state.wakes_at]
     return state.blocked or " ".join(_why_limited(state, name) for name in limited) or None
+
+
+def why_stalled(state: RunState) -> str | None:
+    """What a running run's jobs are waiting for, if that is a worker, the Temporal server or the store."""
+    stalled = (
+        record.remote.stalled for record in state.steps.values() if record.status == "running" and record.current
+    )
+    return " ".join(dict.fromkeys(filter(None, stalled))) or None
 
 
 def _why_limited(state: RunState, provider: str) -> str:

@@ -103,6 +103,7 @@ def render_step(view: RunView, name: str) -> str:
         record.where,
         record.agent.provider,
         *(model for model in record.usage_by_model if model != record.agent.provider),
+        f"on {' then '.join(record.remote.ran_on)}" if record.remote.ran_on else None,
         effort and f"{effort} effort",
         cost(usage) if (usage := view.usage_of(record)).tokens or usage.usd else None,
     ]

@@ -29,6 +29,8 @@ class StepNode(TypedDict):
     tokens: NotRequired[int]
     usd: NotRequired[float]
     scripted: NotRequired[bool]
+    # Each worker that has had it, as "farm (1234@host)".
+    workers: NotRequired[list[str]]
     error: NotRequired[str]
 
 
@@ -93,6 +95,8 @@ def node_of(view: RunView, record: Record) -> StepNode:
             node["usd"] = spent["usd"]
     if record.agent.scripted:
         node["scripted"] = True
+    if ran_on := record.remote.ran_on:
+        node["workers"] = list(ran_on)
     if (error := view.error_of(record)) is not None:
         node["error"] = error
     return node
@@ -108,6 +112,7 @@ def render_tree(view: RunView) -> str:
             facts += [format_seconds(node["seconds"])] if "seconds" in node else []
             facts += [f"{node['tokens']:,} tokens"] if "tokens" in node else []
             facts += [dollars(node["usd"])] if "usd" in node else []
+            facts += [f"on {' then '.join(node['workers'])}"] if "workers" in node else []
             facts += [f"at {node['failed_at']}"] if "failed_at" in node else []
             error = f": {shorten(node['error'], 200)}" if "error" in node else ""
             line = f"{node['name']} ({', '.join(filter(None, facts))}){error}"

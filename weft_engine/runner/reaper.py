@@ -45,19 +45,9 @@ def start(
     The function that is returned gives the reaper URLs. If the last call gave any, the reaper ends by calling `notify`
     with the repository's home and those.
     """
-    runner, (read_end, write_end) = os.getpid(), os.pipe()
-    if os.fork():
-        os.close(read_end)
-        listeners.append(lambda traces: _report(write_end, {"traces": list(map(asdict, traces))}))
-        return lambda urls: _report(write_end, {"notify": urls})
-    try:
-        os.setsid()
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it has the runner's name, so a signal by name hits both
-        os.close(write_end)
-        address = Path(control.getsockname())
-        control.close()
-        traces, urls = _last_report(read_end)
-        sweep(runner, mark, traces)
+    address = Path(control.getsockname())
+
+    def tidy_up(urls: Sequence[str]) -> None:
         with suppress(OSError):
             address.unlink(missing_ok=True)
             address.parent.rmdir()
@@ -70,6 +60,31 @@ def start(
         if urls:
             time.sleep(_BEFORE_NOTIFYING)
             notify(home.path, urls)
+
+    pipe = _fork(mark, control.close, tidy_up)
+    return lambda urls: _report(pipe, {"notify": urls})
+
+
+def start_for_worker(mark: str) -> None:
+    """Fork a reaper for a worker, so that no agent of a killed worker goes on spending. Call it as `start`."""
+    _fork(mark, lambda: None, lambda _: None)
+
+
+def _fork(mark: str, first: Callable[[], None], last: Callable[[Sequence[str]], None]) -> int:
+    """Fork a reaper that calls `first` at once, and `last` after its sweep. Return the pipe that leads to it."""
+    runner, (read_end, write_end) = os.getpid(), os.pipe()
+    if os.fork():
+        os.close(read_end)
+        listeners.append(lambda traces: _report(write_end, {"traces": list(map(asdict, traces))}))
+        return write_end
+    try:
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it has the runner's name, so a signal by name hits both
+        os.close(write_end)
+        first()
+        traces, urls = _last_report(read_end)
+        sweep(runner, mark, traces)
+        last(urls)
     except BaseException:
         traceback.print_exc(limit=-5)
     finally:

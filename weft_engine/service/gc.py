@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from weft_engine.config.files import user_config
 from weft_engine.config.places import Places
-from weft_engine.errors import JournalError, UsageError
+from weft_engine.errors import JournalError, UsageError, WeftError
 from weft_engine.git.paths import remove, size_of
 from weft_engine.git.store import pins
 from weft_engine.git.store.garbage import Compacted, compact
@@ -18,8 +19,9 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.files import FileRun, FileStore
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import ENDED, RunState
-from weft_engine.reports.status import observe
+from weft_engine.reports.status import observe, status_of_run
 from weft_engine.schedules.records import Schedules
+from weft_engine.service import workers
 from weft_engine.service.gc_worktrees import Freed, free_worktrees
 from weft_engine.util.durations import seconds
 from weft_engine.worktrees.ownership import worktree_folder
@@ -34,9 +36,9 @@ _IN_USE = "it is in use"
 
 @dataclass(frozen=True)
 class Item:
-    """A run, a worktree or a run's pins. `reason` says why it is kept, and is `None` if it is freed."""
+    """A run, a worktree, a run's pins, or files in a workers' store. With no `reason` to keep it, it is freed."""
 
-    kind: Literal["run", "worktree", "pins"]
+    kind: Literal["run", "worktree", "pins", "store"]
     name: str
     reason: str | None = None
     bytes: int = 0
@@ -55,7 +57,8 @@ def collect(places: Places, older_than: str, *, dry_run: bool) -> Collected:
     before = time.time() - seconds(older_than, "--older-than")
     collection = _Collection(places, before, dry_run)
     items = list(collection.items())
-    return Collected(items, collection.snapshots(items))
+    snapshots = collection.snapshots(items)
+    return Collected([*items, *collection.stores(items)], snapshots)
 
 
 class _Collection:
@@ -111,6 +114,27 @@ class _Collection:
                 store.unpin("pool", name)
         released += [f"pool/{name}" for name in spare]
         return compact(store, self._last_trees, released if self._dry_run else (), dry_run=self._dry_run)
+
+    def stores(self, items: list[Item]) -> Iterator[Item]:
+        """Clear each workers' store of the jobs of the runs that are complete or removed, and then of the trees."""
+        if not (self._places.home / "workers").is_dir():
+            return
+        removed = {item.name for item in items if item.kind == "run" and not item.reason}
+        kept = {item.name for item in items if item.kind == "run" and item.reason}
+
+        def is_needed(run_id: str, written_at: float) -> bool:
+            if run_id in kept:
+                return status_of_run(self._runs, run_id) != "complete"
+            return run_id not in removed and written_at > self._before  # it may be a library's, or a copy's
+
+        for store, name in {settings.store: name for name, settings in user_config().workers.items()}.items():
+            try:
+                freed, needed = workers.clear_store(name, self._places.home, is_needed, dry_run=self._dry_run)
+            except WeftError as error:
+                yield Item("store", store, error.message)
+                continue
+            yield from [Item("store", store, bytes=freed)] if freed else []
+            yield from [Item("store", store, "a run may go on with its jobs", needed)] if needed else []
 
     def _run(self, run: FileRun) -> Item:
         reader = Reader(run)

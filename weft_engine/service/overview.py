@@ -12,7 +12,7 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import Status
 from weft_engine.reports.activity import doing
-from weft_engine.reports.status import UNCOUNTED, observe, status_in
+from weft_engine.reports.status import UNCOUNTED, observe, status_in, why_stalled
 from weft_engine.reports.verdicts import FAILURES
 from weft_engine.reports.view import RunView, by_phase, total
 from weft_engine.values.budgets import Usage
@@ -87,6 +87,10 @@ class RunWatcher:
             self._latest = version, self._reader.overview(self._status, rows)
         return self._latest[1]
 
+    def stalled(self) -> str | None:
+        """Read the journal, and return what the run's jobs on workers are waiting for, if anything."""
+        return why_stalled(self._reader.state) if observe(self._reader) == "running" else None
+
     @property
     def has_result(self) -> bool:
         """Whether the run has completed or failed."""
@@ -141,8 +145,12 @@ class _Follower(Reader):
             note = error
         elif status == "waiting" and record.request:
             note = f"asks {record.request.id}"
+        elif status == "running" and record.remote.stalled:
+            note = record.remote.stalled
         elif status == "running" and record.latest:
             note = doing(record)
+        elif status == "running" and record.remote.ran_on:
+            note = f"on {record.remote.ran_on[-1]}"
         name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
         start = end - self.state.seconds(record.started_at, end)
         return StepLine(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])

@@ -197,6 +197,7 @@ class Service:
         try:
             if observe(self.catalogue.reader(run.id)) not in ENDED:  # a runner that was alive has recorded it
                 offline.record_cancel(self.places, run)
+                await offline.close_jobs(run)
             offline.clear_waits(self.places.home, run)
         finally:
             run.release()

@@ -12,7 +12,7 @@ from weft_engine.journal.files import FileRun
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.state import RunState, Status
 from weft_engine.reports.activity import silences
-from weft_engine.reports.status import observe, progress_of, step_status
+from weft_engine.reports.status import observe, progress_of, step_status, why_stalled
 from weft_engine.reports.stored_files import stored_summary
 from weft_engine.reports.view import RunView
 from weft_engine.runner.control import Connection, connect
@@ -63,6 +63,7 @@ async def report_written(run: FileRun) -> None:
 def _news_items(state: RunState) -> list[str]:
     """Names for the run's open requests, deadline and quiet agents, by which `caller.shown` remembers them."""
     requests = [f"{request.id} {request.escalated}" for request in state.pending()]
+    requests += filter(None, [why_stalled(state)])
     return requests + silences(state, time.time()) + ([str(state.wakes_at)] if state.wakes_at else [])
 
 
@@ -78,6 +79,8 @@ def _has_news(state: RunState, status: Status, caller: Caller, left: float) -> b
         working = any(step_status(step, status) == "running" for step in state.steps.values())
         return working and abs(time.time() - new[0].opened_at) >= _GATHER
     if status == "running":
+        if caller.by == "person" and (stalled := why_stalled(state)) and (state.run_id, stalled) not in caller.shown:
+            return True  # it is for them to start a worker
         return any((state.run_id, silence) not in caller.shown for silence in silences(state, time.time()))
     wakes_in = state.wakes_at - time.time() if state.wakes_at else None
     if wakes_in is not None and (wakes_in <= 0 or (state.sleeping and wakes_in < left)):

@@ -66,6 +66,10 @@ class BaselineStep(CheckStep, CanGoStale):
         self._name = quoted([*BASH, argv[-1]] if argv[:-1] == BASH[:2] else argv)
         self._checkout = checkout
 
+    def place_on(self, worker: str | None) -> None:
+        """Have its worktrees on these workers, where the patches will be tested. The checkout is still this one."""
+        self.worker = worker
+
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
         if not (last := record.check.latest):
             return False
@@ -83,7 +87,7 @@ class BaselineStep(CheckStep, CanGoStale):
         A step that was parked at that question goes straight back to it, unless the config now allows what it wanted.
         """
         while True:
-            sandbox = await self._jobs.authorize(live, self._command, OnPatches())
+            sandbox = await self._jobs.authorize(live, self._command, OnPatches(worker=self.worker))
             if saved := live.record.check.wanted:
                 wanted = Sandbox(saved["network"], tuple(saved["write"]), tuple(saved["env"]))
                 if sandbox and not _allows(sandbox.resolved(self._repo.places.root), wanted):
@@ -156,7 +160,9 @@ class BaselineStep(CheckStep, CanGoStale):
 
     async def _in_worktree(self, live: LiveStep, tree: str, wider: Sandbox) -> CheckResult:
         """Run the tests on `tree`, with `wider` added to the sandbox. The user's own code needs no approval."""
-        return await self._judge(self._jobs.run(live, self._command, self._timeout, tree=tree, on=OnPatches((), wider)))
+        return await self._judge(
+            self._jobs.run(live, self._command, self._timeout, tree=tree, on=OnPatches((), wider, self.worker))
+        )
 
     async def _as_the_user(self, live: LiveStep, tree: str) -> CheckResult:
         """Run the tests with no sandbox: in the checkout if their writes can be thrown away, or else in a worktree."""

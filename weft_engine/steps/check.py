@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC
 from typing import NamedTuple
 
@@ -83,6 +83,10 @@ class CheckStep(Step[CheckResult]):
         self._other_run = other_run
         self._baseline: CheckResult | None = None
 
+    def place_on(self, worker: str | None) -> None:
+        """Have its command run on these workers, also when the engine runs it again."""
+        self._on = replace(self._on, worker=worker).in_place_of_checkout()
+
     def compare_with(self, baseline: CheckResult | None) -> None:
         """Let a required check fail without consequence if it is no worse than `baseline`."""
         if baseline is not None and not baseline:
@@ -143,6 +147,8 @@ class CheckStep(Step[CheckResult]):
         repo = self._repo
         assert isinstance(self._spec.how, list)
         command = Command(self._spec.how, ".", {}, None)
+        if tree is None and self._on.worker:
+            tree = await repo.tree_with(live, ())
         if tree is not None:
             return await self._judge(self._jobs.run(live, command, self._timeout, tree=tree, on=self._on)), Seen(
                 tree, tree

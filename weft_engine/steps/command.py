@@ -48,16 +48,17 @@ class CommandStep(Step[Any]):
         self.kind = kind
         self.content = asdict(command) | ({"on": on.ids} if on.ids else {}) | on.content
         self.label = str(command)
-        self.mutates = not on.ids
+        self.worker = on.worker
+        self.mutates = not (on.ids or on.worker)
         self.needs = "files" if on.ids else "branch"
         self._repo = repo
         self._guard = guard
         self._jobs = jobs
         self._command = command
         self._timeout = timeout
-        self._on = on
+        self._on = on.in_place_of_checkout()
         self._risk = risk
-        if on.ids:
+        if on.ids or on.worker:
             self.hold = self._authorized
 
     @asynccontextmanager
@@ -81,14 +82,16 @@ class CommandStep(Step[Any]):
         self.hold = hold
 
     def prepare(self, secrets: Scrubber) -> None:
-        secrets.revealed(self._command.env)
+        if not self.worker:  # a worker has its own
+            secrets.revealed(self._command.env)
 
     async def run(self, live: LiveStep) -> Json:
         if self._risk:
             live.save_now(CommandMemo(risk=self._risk))
         limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         run = partial(self._jobs.run, live, self._command, self._timeout, output_limit=limit)
-        if self._on.ids:
+        if self._on.ids or self.worker:
+            self._jobs.executor_for(live, self.worker, self._on.ids)  # a resume then knows that nothing was sent yet
             result = await run(tree=await self._repo.tree_with(live, self._on.ids), on=self._on)
         else:
             async with self._guard.following_command(live) as variables:

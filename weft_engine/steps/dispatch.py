@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 from weft_engine.config.sandbox import Sandbox, remembered
+from weft_engine.config.workers import LOCAL, find_workers
+from weft_engine.errors import require_text
 from weft_engine.jobs.protocol import CommandOutcome, Executor, Workspace
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import Memo
+from weft_engine.journal.records import Record
+from weft_engine.replay.lanes import RunScope
 from weft_engine.replay.step import LiveStep
 from weft_engine.sandbox.policy import may_have_hindered
 from weft_engine.steps import setup_gate
@@ -18,8 +23,12 @@ from weft_engine.steps.sandbox_gates import Unconfined, UnconfinedRequests, Wide
 from weft_engine.util import limits
 from weft_engine.util.json_data import digest
 from weft_engine.util.secrets import Secret
+from weft_engine.values.budgets import Budget
 from weft_engine.values.requests import shown_patches
 from weft_engine.values.results import CommandResult
+
+if TYPE_CHECKING:
+    from weft_engine.workers.farm import Farm
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Command:
 
 @dataclass(frozen=True)
 class OnPatches:
-    """The `ids` of the patches in a job's worktree, and how their code is confined.
+    """The `ids` of the patches in a job's worktree, where their code runs, and how it is confined.
 
     `sandbox` is `True` for the one that is configured, or `False` for none. A `Sandbox` widens the configured one for
     this job alone, and the caller must have had that approved.
@@ -45,11 +54,16 @@ class OnPatches:
 
     ids: tuple[str, ...] = ()
     sandbox: Sandbox | bool = True
+    worker: str | None = None
 
     @property
     def content(self) -> dict[str, bool]:
         """What it adds to a step's identity, so that a step which failed in the sandbox runs again outside it."""
         return {"sandbox": False} if self.ids and self.sandbox is False else {}
+
+    def in_place_of_checkout(self) -> OnPatches:
+        """Return this for a command that, with no patches, would run in the user's checkout. That has no sandbox."""
+        return replace(self, sandbox=False) if self.worker and not self.ids else self
 
 
 _NO_PATCHES = OnPatches()
@@ -62,12 +76,43 @@ def origin_of(live: LiveStep) -> Origin:
 
 
 class Dispatcher:
-    """Builds the jobs of one execution's steps, and passes them to its executor."""
+    """Builds the jobs of one execution's steps, and passes them to this machine's `executor` or to workers.
 
-    def __init__(self, repo: RunRepository, executor: Executor) -> None:
+    `remaining` tells what a scope may still spend. Without it, as in the test harness, all jobs run on this machine.
+    """
+
+    def __init__(self, repo: RunRepository, executor: Executor, remaining: Callable[[RunScope], Budget] | None) -> None:
         self.executor = executor
         self.unconfined = UnconfinedRequests(repo.journal, repo.config)
         self._repo = repo
+        self._remaining = remaining
+        self._farms: dict[str, Farm] = {}
+
+    def worker(self, name: str | None) -> str | None:
+        """Check a step's `worker`, and return it, or `None` if the step runs on this machine."""
+        if name is None or require_text("worker", name) == LOCAL or self._remaining is None:
+            return None
+        if name not in self._farms:
+            find_workers(self._repo.config.workers, name)
+        return name
+
+    def executor_for(self, live: LiveStep, worker: str | None, patches: Sequence[str]) -> Executor:
+        """Return the executor for a job of the step `live`, on a tree that has these `patches`."""
+        if worker is None or self._remaining is None:
+            return self.executor
+        from weft_engine.workers.executor import RemoteExecutor
+        from weft_engine.workers.farm import Farm
+
+        if worker not in self._farms:
+            self._farms[worker] = Farm(worker, self._repo.config.workers[worker], self._repo, self._remaining)
+        return RemoteExecutor(self._farms[worker], live, patched=bool(patches))
+
+    async def close_jobs(self, records: Iterable[Record]) -> None:
+        """Have workers end any jobs that they still run for these steps."""
+        if self._repo.config.workers and (jobs := outcomes.unfinished_jobs(records)):
+            from weft_engine.workers.upkeep import close_jobs
+
+            await close_jobs(self._repo.config.workers, jobs)
 
     def worktree(self, tree: str) -> WorktreeSpec:
         """A worktree of `tree`, set up as the config says."""
@@ -76,10 +121,14 @@ class Dispatcher:
 
     async def lease(self, live: LiveStep, spec: WorktreeSpec) -> Workspace:
         """Get an agent's worktree ready. The caller releases it."""
+        executor = self.executor_for(live, live.call.step.worker, live.record.agent.on)
+        return await executor.lease(origin_of(live), replace(spec, sandbox=await self.sandbox_for_agent(live, spec)))
+
+    async def sandbox_for_agent(self, live: LiveStep, spec: WorktreeSpec) -> Sandbox | None:
+        """Get the approvals that an agent's worktree needs, and return the sandbox of its set-up."""
         # The agent's own shell is in its vendor's sandbox. Only the set-up would run the patches that it starts on.
-        on = OnPatches(tuple(live.record.agent.on) if spec.setup else ())
-        sandbox = await self.authorize(live, Command(list(spec.setup or ()), ".", {}, None), on)
-        return await self.executor.lease(origin_of(live), replace(spec, sandbox=sandbox))
+        on = OnPatches(tuple(live.record.agent.on) if spec.setup else (), worker=live.call.step.worker)
+        return await self.authorize(live, Command(list(spec.setup or ()), ".", {}, None), on)
 
     async def authorize(self, live: LiveStep, command: Command, on: OnPatches) -> Sandbox | None:
         """Get the approvals that `command` needs to run in a worktree, and return its sandbox, if it has one.
@@ -93,7 +142,7 @@ class Dispatcher:
             reason = "the workflow passes sandbox=False"
         elif config.sandbox is None:
             reason = "your config has turned the sandbox off"
-        elif not (reason := await self.executor.sandbox_obstacle() or ""):
+        elif not (reason := "" if on.worker else await self.executor.sandbox_obstacle() or ""):  # a worker asks itself
             if WideningGate.due(places, config):
                 await live.join(WideningGate.kind)
             wider = on.sandbox if isinstance(on.sandbox, Sandbox) else Sandbox()
@@ -131,6 +180,7 @@ class Dispatcher:
         Otherwise it runs in the user's checkout. `weft_env` holds the variables that Weft adds to the command's own.
         `prefers_checkout` is that of `CommandJob`.
         """
+        executor = self.executor_for(live, on.worker, on.ids)
         worktree = replace(self.worktree(tree), sandbox=await self.authorize(live, command, on)) if tree else None
         job = CommandJob(
             origin_of(live),
@@ -144,7 +194,7 @@ class Dispatcher:
             repeatable=live.call.step.repeatable,
             prefers_checkout=prefers_checkout,
         )
-        result = await self.executor.run(job)
+        result = await executor.run(job)
         caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
         if worktree and on.ids and not worktree.sandbox:
             caveats.append(f"{command} ran on a patch outside the sandbox.")

@@ -94,6 +94,8 @@ class RunRepository:
         self.withheld: dict[str, set[str]] = {}
         self._turn = asyncio.Lock()
         self._scanning = asyncio.Lock()
+        # When the latest scan for a worktree began, and what it found.
+        self._last_scan: tuple[float, snapshots.Scan] | None = None
         self._last_look = _Look()
 
     @cached_property
@@ -231,8 +233,11 @@ class RunRepository:
                 self.store.pin(self.state.run_id, merged.tree)
             return Base(since, merged.tree, merged.conflicts)
 
+        asked = time.monotonic()
         async with self.locked():  # Lock, so as never to see a half-written landing.
-            snapshot = await to_completion(snapshots.scan, self.store)
+            if not self._last_scan or self._last_scan[0] < asked:  # the steps of a fan-out share a scan
+                self._last_scan = time.monotonic(), await to_completion(snapshots.scan, self.store)
+            snapshot = self._last_scan[1]
         if snapshot.left_out:
             live.save_at_end(Memo(left_out=snapshot.left_out[:_MOST_NAMED]))
         base = await to_completion(compose, snapshot.tree)

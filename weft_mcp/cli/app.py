@@ -165,6 +165,13 @@ _add(
     "check",
     "check triage drafts/audit.py --no-types",
 )
+_add(
+    "worker:worker",
+    _DRIVE,
+    "Run other machines' steps here, until stopped.",
+    "worker farm",
+    "worker farm --store s3://bucket/weft --temporal temporal.example.org:7233",
+)
 _add("schedule:schedule", _KEEP, "Run workflows at set times.")
 _add("task:task", _KEEP, "Read and edit the tasks that workflows keep.")
 _add("gc:gc", _KEEP, "Remove old finished runs, their pins, and idle worktrees.")

@@ -44,7 +44,7 @@ class AttachedRun:
     def settle(self) -> RunReply:
         """Wait until the run ends or waits. A new request, a quiet agent and a full machine are announced once."""
         told: set[str] = set()
-        queued = None
+        queued, watcher = None, RunWatcher(self.service.places, self.run_id)
         while (reply := self.now(_SHORT_SLEEP))["status"] == "running":
             for request in reply["pending"]:
                 if request["id"] not in told:
@@ -52,12 +52,15 @@ class AttachedRun:
                     say(self.console, f"{heading(request)} {one_line(request['question'])}", "yellow")
             if not queued and (queued := why_queued(self.run_id)):
                 say(self.console, f"{queued} See what has them: weft ls --all --status running", "yellow")
+            if (stalled := watcher.stalled()) and stalled not in told:
+                told.add(stalled)
+                say(self.console, one_line(stalled), "yellow")
             quiet = {agent["step"]: agent for agent in reply.get("agents", ()) if "quiet" in agent}
             for step in quiet.keys() - told:
                 told.add(step)
                 ways = f"If it is stuck: weft retry {self.run_id} {shlex.quote(step)}, or weft skip"
                 say(self.console, one_line(f"{quiet_agents([quiet[step]])} {ways}"), "yellow")
-            time.sleep(1 if quiet else _FRAME)
+            time.sleep(1 if quiet or stalled else _FRAME)
         return reply
 
     def watch(self) -> RunReply:

@@ -12,7 +12,7 @@ from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch
 from weft_mcp.cli.terminal import paragraph, print_json
 
-_NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group"}
+_NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group", "store": "folder in a workers' store"}
 _NAMES_SHOWN = 8
 
 

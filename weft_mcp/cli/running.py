@@ -57,6 +57,7 @@ def run(
     on_branch: Annotated[
         str | None, Parameter(help="Work on this new branch from HEAD, in a checkout of its own. Yours never changes.")
     ] = None,
+    worker: Annotated[str | None, Parameter(help="Run agents, commands and checks on these workers.")] = None,
     watch: Watch = False,
     detach: Detach = False,
     json: AsJson = False,
@@ -78,9 +79,11 @@ def run(
         return 0
     if on_branch is not None and "on_branch" in listing.input:  # the workflow's own parameter wins
         flags, on_branch = (*flags, f"--on-branch={on_branch}"), None
+    if worker is not None and "worker" in listing.input:
+        flags, worker = (*flags, f"--worker={worker}"), None
     given = from_directory(listing, _input(input, read_flags(listing, flags)), service.places, Path.cwd())
     # The runner does not share this directory, so it is told the file that was found from here.
-    options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref, on_branch=on_branch)
+    options = StartOptions(str(path), input=given, budget=budget, base_ref=base_ref, on_branch=on_branch, worker=worker)
     with detaching(None):
         first = anyio.run(service.run, caller, options, "0s")
     attached = AttachedRun(service, caller, first["run_id"], Terminal(stderr=True))

@@ -85,6 +85,7 @@ class Handlers:
                     given.base_ref,
                     client=client or None,
                     on_branch=given.on_branch,
+                    worker=given.worker,
                 )
                 return await self._checkouts.at(given.cwd).run(caller, options, given.wait)
             case arguments.ListArguments():

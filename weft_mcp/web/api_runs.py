@@ -24,6 +24,7 @@ _START = {
     "budget": Any,
     "base_ref": str,
     "on_branch": str,
+    "worker": str,
     "reuse": _REUSE,
 }
 _ANSWER = {"request_id": str, "signal": str, "answer": Any, "answers": Any, "confirm": str}
@@ -63,6 +64,7 @@ async def start(request: Request) -> Response:
         budget_text(fields.get("budget")),
         fields.get("base_ref"),
         on_branch=fields.get("on_branch"),
+        worker=fields.get("worker"),
     )
     return as_json(await site.service.run(site.caller, options, fields.get("wait")))
 

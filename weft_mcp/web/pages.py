@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from weft_engine.errors import WeftError
 from weft_engine.service import settings as configuration
+from weft_engine.service import workers
 from weft_engine.service.listing import STATUSES, CatalogueEntry, Query, of_repositories, pending_count
 from weft_engine.service.run_details import RunDetails
 from weft_engine.service.scheduling import list_schedules, waker_is_missing
@@ -163,4 +164,5 @@ async def settings(request: Request) -> Response:
     """The settings in force, and the editor for the repository's config."""
     site = site_of(request)
     file, meta = configuration.read_config(site.places), configuration.describe(site.places)
-    return page(request, "settings.html", **frame_of(site, "settings")[0], file=file, meta=meta)
+    groups = [] if "error" in meta else await workers.groups()
+    return page(request, "settings.html", **frame_of(site, "settings")[0], file=file, meta=meta, workers=groups)

@@ -27,8 +27,9 @@ from weft_engine.providers.claude import sandbox
 from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.sandbox import obstacle as commands_obstacle
+from weft_engine.service import workers
 from weft_engine.service.setup.clients import Client, known_clients
-from weft_engine.util.text import counted
+from weft_engine.util.text import counted, listed
 from weft_engine.values.failures import notable_lines
 from weft_engine.values.patches import CheckResult
 
@@ -71,7 +72,7 @@ def diagnose(locate: Callable[[], Places], test: str | None = None) -> list[Find
     except WeftError as error:
         findings.append(Finding(topic, "problem", error.message, error.hint or "Correct that, and run this again."))
     clients = (client for client in known_clients() if client.present or client.name in ("claude", "codex"))
-    return [*findings, _sandbox(config), *map(_client, clients), *_providers(config)]
+    return [*findings, _sandbox(config), *map(_client, clients), *_providers(config), *_workers(config)]
 
 
 def _git() -> Finding:
@@ -153,6 +154,18 @@ def _sandbox(config: Config) -> Finding:
         message = f"Claude's writers get only read-only commands: {obstacle}."
         return Finding("sandbox", "warning", f"{message} {gated}." if commands_obstacle() else message, fix)
     return Finding("sandbox", "ok", "A writer's shell, and commands on its patch, can be confined.")
+
+
+def _workers(config: Config) -> Iterator[Finding]:
+    for group in asyncio.run(workers.groups(config.workers)) if config.workers else ():
+        name, running = group["name"], group["running"]
+        if group["problem"]:
+            yield Finding(f"worker:{name}", "problem", group["problem"], f"Start it, or correct workers.{name}.")
+        elif running:
+            yield Finding(f"worker:{name}", "ok", f"{counted(len(running), 'worker')}: {listed(running, 20)}.")
+        else:
+            message = "The server and the store answer, but no worker is running."
+            yield Finding(f"worker:{name}", "warning", message, f"Run `weft worker {name}` on each machine.")
 
 
 def _client(client: Client) -> Finding:

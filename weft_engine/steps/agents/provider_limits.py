@@ -216,6 +216,14 @@ class Vendors(dict[str, Vendor]):
         vendor = Vendor(name, self._journal, self._config, throttle, self._shared(name), subscribed=subscribed)
         return self.setdefault(name, vendor)
 
+    def on_workers(self, name: str) -> Vendor:
+        """Return the `Vendor` for workers' agents. Their logins are not this machine's, so other runs are not held."""
+        if (key := f"{name} on workers") not in self:
+            self[key] = Vendor(
+                name, self._journal, self._config, self._admission.limit_for(name), None, subscribed=False
+            )
+        return self[key]
+
 
 def note_held(live: LiveStep, held: bool) -> None:
     """Journal that Weft holds an agent back, or has let it go on, so that its silence is not counted against it."""

@@ -20,6 +20,7 @@ from weft_engine.errors import (
     UsageError,
     UsageLimitError,
 )
+from weft_engine.jobs.protocol import no_result_within
 from weft_engine.jobs.specs import AgentJob, WorktreeSpec
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.records import NO_USAGE, Record
@@ -39,7 +40,6 @@ from weft_engine.steps.agents.tool_use import ToolUse, result_from
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker, CeilingReached
 from weft_engine.steps.dispatch import Dispatcher, origin_of
 from weft_engine.util.disk import disk_fault, fault_named_in
-from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json, printable, require_portable
 from weft_engine.util.schemas import Schema
 from weft_engine.values.controls import Control
@@ -242,7 +242,7 @@ class AgentStep(Step[AgentResult[T]]):
             self.check()
             live.save_at_end(AgentMemo(unpriced=False))
         route, memo = self._route, live.record.agent
-        self._vendor = self._vendors[route.name]
+        self._vendor = self._vendors.on_workers(route.name) if self.worker else self._vendors[route.name]
         self._backoff = Backoff(live, self._vendor)
         if route.missing:
             await live.block(
@@ -309,7 +309,7 @@ class AgentStep(Step[AgentResult[T]]):
             return kept[0]
         observer = StepObserver(live, self._budget_tracker, self._share, self._backoff, self._retry_policy.timeout)
         observer.stops_for_pause = self._can_stop
-        if self._route.name != HOST:
+        if self._route.name != HOST and not (self.worker and live.record.remote.job):
             observer.checkpoint()
         if not self._route.provider.scripted:
             if change := self._route.account_change():
@@ -339,10 +339,11 @@ class AgentStep(Step[AgentResult[T]]):
         if self._route.name != HOST:
             timeout = _TIMEOUT if self._retry_policy.timeout is None else self._retry_policy.timeout
         given: list[Json] = []
+        executor = self._jobs.executor_for(live, self.worker, live.record.agent.on)
         try:
             async with (
-                asyncio.timeout(timeout) as limit,
-                self._jobs.executor.open(job, observer) as session,
+                asyncio.timeout(None if self.worker else timeout) as limit,  # time in a queue does not count
+                executor.open(replace(job, timeout=timeout) if self.worker else job, observer) as session,
                 self._vendor.one_first(observer.checkpoint),
             ):
                 first = _CONTINUE.format(task) if session.continued else job.request.prompt
@@ -367,11 +368,7 @@ class AgentStep(Step[AgentResult[T]]):
                 raise error from fault
             if not (isinstance(error, TimeoutError) and limit.expired()):
                 raise
-            raise StepError(
-                f"The agent gave no result within {format_seconds(timeout or 0)}.",
-                "Raise timeout=, or give it less to do. Then resume.",
-                code="timeout",
-            ) from None
+            raise no_result_within(timeout or 0) from None
 
     async def _turns(self, live: LiveStep, messenger: Messenger, observer: StepObserver, message: str) -> Json:
         repairs, may_finalize = self._retry_policy.repairs, self._retry_policy.finalize

@@ -70,8 +70,10 @@ async def _only_reads(server: McpServer, client: str) -> bool:
 class ToolUse:
     """Follows one step's use of the tools that it names."""
 
-    def __init__(self, checks: ServerChecks) -> None:
+    def __init__(self, checks: ServerChecks, *, on_worker: bool) -> None:
         self._checks = checks
+        # A worker has its own servers. They cannot be tried from here, so each counts as one that may change things.
+        self._on_worker = on_worker
         self._acting: list[str] | None = None
         self._called = False
 
@@ -82,7 +84,8 @@ class ToolUse:
 
     def check(self, route: Route, request: AgentRequest) -> None:
         """Raise `UsageError` if the user's config lacks or rules out one of the request's tools."""
-        self._checks.providers.require_tools(request, route.name)
+        if not self._on_worker:
+            self._checks.providers.require_tools(request, route.name)
         if WEB in request.tools and not self._checks.config.allows_host("*"):
             raise UsageError(
                 'The tool "web" can reach any host, and fetch_allow in the config allows only some.',
@@ -92,7 +95,13 @@ class ToolUse:
     async def begin(self, live: LiveStep, route: Route, request: AgentRequest, schema: Schema[Any]) -> None:
         """Call this before the agent starts. Afterwards the step may have a kept result, which someone has given."""
         first, call = self._acting is None, live.call
-        self._acting = await self._checks.acting(route, request)
+        if self._on_worker:
+            self._acting = [name for name in request.tools if name != WEB]
+            if live.record.remote.job:  # it is still the same attempt, and the journal may have calls of it
+                self._called = True
+                return
+        else:
+            self._acting = await self._checks.acting(route, request)
         if first and self._acting and call.why and not (call.replaces and call.replaces.retired):
             live.save_now(AgentMemo(may_have_acted=self._acting))  # it has run before, and nobody asked for a rerun
         if live.record.agent.may_have_acted:

@@ -33,7 +33,7 @@ from weft_engine.values.results import AgentResult
 T = TypeVar("T")
 
 
-class _SecretAdded(StepError):
+class SecretAdded(StepError):
     """The agent has finished, and its worktree is kept for the user to take the secret out."""
 
 
@@ -82,7 +82,7 @@ class IsolatedAgentStep(AgentStep[T]):
             # If the worktree stays, the work is safe in it, and the original error is the one to report.
             with nullcontext() if failed else suppress(HaltError, JournalError):
                 await saving.salvage(self._repo, live.record, worktree)
-        if isinstance(error, _SecretAdded):
+        if isinstance(error, SecretAdded):
             live.save_now(AgentMemo(refused=True))
         elif failed:
             saved = live.record.agent.saved
@@ -174,7 +174,7 @@ class IsolatedAgentStep(AgentStep[T]):
         work = await to_completion(saving.survey, live.record, worktree, memo.since)
         patch, own = work.patch, work.patch.files
         if leaking := await to_completion(files_adding_secrets, patch, live.journal.secrets):
-            raise _SecretAdded(
+            raise SecretAdded(
                 "The patch contains a secret, and was refused.",
                 printable(
                     f"The agent put its value in {shorten(', '.join(leaking), 500)}. Its work is kept in "

@@ -24,12 +24,14 @@ export async function launch(container, name = decodeURIComponent(container.data
   if (!input) return;
   const budget = el("input", { name: "budget", placeholder: "The default" });
   const branch = el("input", { name: "on_branch", placeholder: "The name of a new branch" });
+  const worker = el("input", { name: "worker", placeholder: "This machine" });
   const form = el(
     "form",
     {},
     input.element,
     el("label", { class: "field" }, el("b", {}, "Budget"), budget, el("small", {}, "For the whole run, such as $5 or 500k.")),
     el("label", { class: "field" }, el("b", {}, "Own checkout"), branch, el("small", {}, "If named, the run works there from your last commit, and not in your files.")),
+    el("label", { class: "field" }, el("b", {}, "Workers"), worker, el("small", {}, "An entry under workers in your config, to run agents, commands and checks there.")),
     el("div", { class: "actions" }, el("button", { class: "primary" }, "Launch"), input.toggle),
   );
   holder.replaceWith(form);
@@ -37,7 +39,7 @@ export async function launch(container, name = decodeURIComponent(container.data
   let started;
   onSubmit(form, async () => {
     // A second click, while the next page loads, must not pay for a second run.
-    started ??= await input.send("input", (given) => call("POST", "/api/runs", { name, input: given, budget: budget.value.trim() || null, on_branch: branch.value.trim() || null }));
+    started ??= await input.send("input", (given) => call("POST", "/api/runs", { name, input: given, budget: budget.value.trim() || null, on_branch: branch.value.trim() || null, worker: worker.value.trim() || null }));
     draft.forget();
     location.assign(`/runs/${started.run_id}`);
   });
