@@ -185,14 +185,15 @@ async def test_an_unknown_option_is_refused_before_anything_is_paid(project, ant
 
 
 def test_a_killed_runner_takes_its_agent_along_and_the_resume_continues_the_session(project, anthropic):
-    anthropic.script(output(value="Hello"), tool("Read", file_path="README.md"), hang())
+    anthropic.script(*[output(value="Hello")] * 2, tool("Read", file_path="README.md"), hang())
     chat = project.connect()
-    # The second agent takes over the first one's process.
+    # The third agent takes over the second one's process.
     body = (
-        "await ctx.agent('Greet me.', schema=str)\nreturn await ctx.agent('Name the project.', schema=str, key='name')"
+        "await ctx.agent('Greet me.', schema=str)\n" * 2
+        + "return await ctx.agent('Name the project.', schema=str, key='name')"
     )
     started = chat.run(source(body), wait="0s")
-    until(lambda: len(project.events(started, "step.charged")) >= 5)
+    until(lambda: len(project.events(started, "step.charged")) >= 7)
     agents = psutil.Process(project.runner_pid(started)).children(recursive=True)
     assert any("claude" in agent.name() for agent in agents)
 
@@ -207,7 +208,7 @@ def test_a_killed_runner_takes_its_agent_along_and_the_resume_continues_the_sess
     (request,) = anthropic.requests
     assert "# A project" in request.tool_results[0]
     assert "Greet me." not in request.text
-    assert resumed["spent"]["tokens"] > 3 * TOKENS
+    assert resumed["spent"]["tokens"] > 4 * TOKENS
 
 
 def test_a_wake_never_switches_to_another_login(project, anthropic):

@@ -23,6 +23,14 @@ def patient_pool(monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 600)
 
 
+@pytest.fixture
+async def provider(project, anthropic):
+    """A provider that has had a step before, as it must before it keeps a reader's process."""
+    async with aclosing(ClaudeProvider()) as made:
+        made._shared.join(request_in(project))
+        yield made
+
+
 def claudes():
     return {child.pid for child in psutil.Process().children() if "claude" in child.name() and alive(child.pid)}
 
@@ -35,61 +43,59 @@ async def step(provider, request, prompt="Go."):
 
 
 @pytest.mark.skipif(bool(sandbox.obstacle()), reason=f"No sandbox: {sandbox.obstacle()}")
-async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthropic):
+async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthropic, provider):
     project.commit({"CLAUDE.md": "Rule of the house.", "sub/CLAUDE.md": "Rule of the folder.", "sub/a.py": "first = 1"})
     request, read = request_in(project, write=("**",)), tool("Read", file_path="sub/a.py")
-    async with aclosing(ClaudeProvider()) as provider:
-        leave = "export LEFT=behind; left() { :; }; umask 077; echo more >> README.md; cd sub; sleep 60 &"
-        anthropic.script(read, tool("Bash", command=leave), DONE)
-        first, running = await step(provider, request, "Alpha."), claudes()
-        opening, entries = anthropic.requests[0], len(first.entries)
+    leave = "export LEFT=behind; left() { :; }; umask 077; echo more >> README.md; cd sub; sleep 60 &"
+    anthropic.script(read, tool("Bash", command=leave), DONE)
+    first, running = await step(provider, request, "Alpha."), claudes()
+    opening, entries = anthropic.requests[0], len(first.entries)
 
-        look = tool("Bash", command='echo "[$LEFT] [$(type -t left)] $PWD $(umask)"; touch ../outside')
-        anthropic.script(read, look, DONE)
-        second = await step(provider, request, "Beta.")
-        assert (claudes(), len(running)) == (running, 1)
-        assert anthropic.requests[0].body["system"][1:] == opening.body["system"][1:]
-        assert "M README.md" in anthropic.requests[0].text
-        seen = str(anthropic.requests[-1].body)
-        assert ("Alpha." in seen, "Rule of the house." in seen, "Rule of the folder." in seen) == (False, True, True)
-        content, shell = anthropic.requests[-1].tool_results
-        assert "first = 1" in content  # and not that it is unchanged since the last read
-        assert (f"[] [] {project.root} 00" in shell, "0077" in shell) == (True, False)
-        assert not (project.root.parent / "outside").exists()
-        assert (first.spent.tokens, second.spent, len(first.entries)) == (3 * TOKENS, first.spent, entries)
+    look = tool("Bash", command='echo "[$LEFT] [$(type -t left)] $PWD $(umask)"; touch ../outside')
+    anthropic.script(read, look, DONE)
+    second = await step(provider, request, "Beta.")
+    assert (claudes(), len(running)) == (running, 1)
+    assert anthropic.requests[0].body["system"][1:] == opening.body["system"][1:]
+    assert "M README.md" in anthropic.requests[0].text
+    seen = str(anthropic.requests[-1].body)
+    assert ("Alpha." in seen, "Rule of the house." in seen, "Rule of the folder." in seen) == (False, True, True)
+    content, shell = anthropic.requests[-1].tool_results
+    assert "first = 1" in content  # and not that it is unchanged since the last read
+    assert (f"[] [] {project.root} 00" in shell, "0077" in shell) == (True, False)
+    assert not (project.root.parent / "outside").exists()
+    assert (first.spent.tokens, second.spent, len(first.entries)) == (3 * TOKENS, first.spent, entries)
 
-        for earlier, said, other in ((first, "Alpha.", "Beta."), (second, "Beta.", "Alpha.")):
-            anthropic.script(DONE)
-            (session,) = earlier.sessions
-            await step(provider, replace(request, after=EarlierStep("earlier", session, request.cwd, request.write)))
-            assert (said in anthropic.requests[0].text, other in anthropic.requests[0].text) == (True, False)
+    for earlier, said, other in ((first, "Alpha.", "Beta."), (second, "Beta.", "Alpha.")):
+        anthropic.script(DONE)
+        (session,) = earlier.sessions
+        await step(provider, replace(request, after=EarlierStep("earlier", session, request.cwd, request.write)))
+        assert (said in anthropic.requests[0].text, other in anthropic.requests[0].text) == (True, False)
+    await provider.aclose()
     assert not claudes()
 
 
 async def test_an_agent_whose_rules_have_changed_gets_a_new_process_and_few_old_ones_stay(
-    project, anthropic, monkeypatch
+    project, anthropic, provider, monkeypatch
 ):
     monkeypatch.setattr(pool, "SPARE", 1)
     anthropic.script(DONE)
-    async with aclosing(ClaudeProvider()) as provider:
-        await step(provider, request_in(project))
-        project.commit({"CLAUDE.md": "A new rule."})
-        await step(provider, request_in(project))
-        assert "A new rule." in str(anthropic.requests[-1].body["system"])
-        os.environ["ANTHROPIC_API_KEY"] = "another-dummy"
-        await step(provider, request_in(project))
-        assert "another-dummy" in anthropic.requests[-1].headers.values()
-        await eventually(lambda: len(claudes()) == 2)
+    await step(provider, request_in(project))
+    project.commit({"CLAUDE.md": "A new rule."})
+    await step(provider, request_in(project))
+    assert "A new rule." in str(anthropic.requests[-1].body["system"])
+    os.environ["ANTHROPIC_API_KEY"] = "another-dummy"
+    await step(provider, request_in(project))
+    assert "another-dummy" in anthropic.requests[-1].headers.values()
+    await eventually(lambda: len(claudes()) == 2)
 
 
-async def test_the_fallback_model_of_one_agent_is_not_the_next_ones(project, anthropic):
+async def test_the_fallback_model_of_one_agent_is_not_the_next_ones(project, anthropic, provider):
     request = request_in(project, model="opus", options={"fallback_model": "haiku"})
     anthropic.script(lambda r: error(404) if "Alpha." in r.text and "opus" in r.body["model"] else DONE)
-    async with aclosing(ClaudeProvider()) as provider:
-        await step(provider, request, "Alpha.")
-        assert "haiku" in anthropic.requests[-1].body["model"]
-        await step(provider, request, "Beta.")
-        assert "opus" in anthropic.requests[-1].body["model"]
+    await step(provider, request, "Alpha.")
+    assert "haiku" in anthropic.requests[-1].body["model"]
+    await step(provider, request, "Beta.")
+    assert "opus" in anthropic.requests[-1].body["model"]
 
 
 async def test_what_an_agent_left_running_ends_with_its_step(project, anthropic):
@@ -99,18 +105,17 @@ async def test_what_an_agent_left_running_ends_with_its_step(project, anthropic)
         assert (alive(int(anthropic.requests[-1].tool_results[0])), claudes()) == (False, set())
 
 
-async def test_an_idle_process_may_be_killed_and_ends_by_itself(project, anthropic, monkeypatch):
+async def test_an_idle_process_may_be_killed_and_ends_by_itself(project, anthropic, provider, monkeypatch):
     anthropic.script(DONE)
-    async with aclosing(ClaudeProvider()) as provider:
-        await step(provider, request_in(project))
-        psutil.Process(*claudes()).kill()
-        monkeypatch.setattr(pool, "IDLE_SECONDS", 0.01)
-        await step(provider, request_in(project))
-        await eventually(lambda: not claudes())
+    await step(provider, request_in(project))
+    psutil.Process(*claudes()).kill()
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.01)
+    await step(provider, request_in(project))
+    await eventually(lambda: not claudes())
 
 
-async def test_a_conversation_that_ended_before_its_prompt_is_not_continued(project, anthropic):
-    recorder, provider = Recorder(), ClaudeProvider()
+async def test_a_conversation_that_ended_before_its_prompt_is_not_continued(project, provider):
+    recorder = Recorder()
     async with provider.open(request_in(project), recorder):
         pass
     async with provider.open(request_in(project, session=recorder.sessions[0]), recorder) as session:

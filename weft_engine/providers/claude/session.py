@@ -162,7 +162,8 @@ class ClaudeSession:
         async with self._pool.starting():
             process = await self._start(fresh)
             # The record of a `/clear` comes before the prompt. All need one, or they could not share a cache entry.
-            if not await process.clear():
+            # A run's only reader so far is spared the time. Writers come one by one, as their worktrees get ready.
+            if (self._first.is_alone and not self._worktree) or not await process.clear():
                 self._setup = None
         return process
 

@@ -122,7 +122,13 @@ class FirstRequest:
             entry.users -= 1
 
     @property
+    def is_alone(self) -> bool:
+        """Whether the provider has had no other conversation so far."""
+        return len(self._shared.prompts) == 1
+
+    @property
     def may_set_breakpoint(self) -> bool:
+        """Whether the endpoint has accepted Weft's breakpoints so far."""
         return not self._shared.refused
 
     def refused(self) -> None:
