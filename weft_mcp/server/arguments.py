@@ -110,7 +110,7 @@ class RunArguments(Arguments):
     budget: Budget = None
     base_ref: Text | None = Field(None, description="The ref that changes count from, if not the default branch.")
     on_branch: Text | None = Field(None, description="Work on this new branch from HEAD, not in the user's files.")
-    worker: Text | None = Field(None, description="Run steps there.")
+    worker: Text | None = None
     cwd: Cwd = None
     wait: Wait = None
 
