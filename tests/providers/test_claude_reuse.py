@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.providers.steps import request_in
-from tests.support.anthropic_api import TOKENS, error, output, tool
+from tests.support.anthropic_api import TOKENS, USAGE, error, output, tool
 from tests.support.waits import alive, eventually
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider, pool, sandbox
@@ -45,25 +45,27 @@ async def step(provider, request, prompt="Go."):
 @pytest.mark.skipif(bool(sandbox.obstacle()), reason=f"No sandbox: {sandbox.obstacle()}")
 async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthropic, provider):
     project.commit({"CLAUDE.md": "Rule of the house.", "sub/CLAUDE.md": "Rule of the folder.", "sub/a.py": "first = 1"})
-    request, read = request_in(project, write=("**",)), tool("Read", file_path="sub/a.py")
+    # With this model, Claude Code refuses to overwrite a file that the agent has not read.
+    request, read = request_in(project, write=("**",), model="claude-sonnet-4-5"), tool("Read", file_path="sub/a.py")
     leave = "export LEFT=behind; left() { :; }; umask 077; echo more >> README.md; cd sub; sleep 60 &"
     anthropic.script(read, tool("Bash", command=leave), DONE)
     first, running = await step(provider, request, "Alpha."), claudes()
     opening, entries = anthropic.requests[0], len(first.entries)
 
     look = tool("Bash", command='echo "[$LEFT] [$(type -t left)] $PWD $(umask)"; touch ../outside')
-    anthropic.script(read, look, DONE)
+    anthropic.script(tool("Write", file_path="sub/a.py", content="x"), read, look, DONE)
     second = await step(provider, request, "Beta.")
     assert (claudes(), len(running)) == (running, 1)
     assert anthropic.requests[0].body["system"][1:] == opening.body["system"][1:]
     assert "M README.md" in anthropic.requests[0].text
     seen = str(anthropic.requests[-1].body)
     assert ("Alpha." in seen, "Rule of the house." in seen, "Rule of the folder." in seen) == (False, True, True)
-    content, shell = anthropic.requests[-1].tool_results
-    assert "first = 1" in content  # and not that it is unchanged since the last read
+    written, _, shell = anthropic.requests[-1].tool_results
+    assert "has not been read yet" in written
     assert (f"[] [] {project.root} 00" in shell, "0077" in shell) == (True, False)
     assert not (project.root.parent / "outside").exists()
-    assert (first.spent.tokens, second.spent, len(first.entries)) == (3 * TOKENS, first.spent, entries)
+    assert (first.spent.tokens, second.spent.tokens, len(first.entries)) == (3 * TOKENS, 4 * TOKENS, entries)
+    assert second.spent.usd == pytest.approx(first.spent.usd * 4 / 3)
 
     for earlier, said, other in ((first, "Alpha.", "Beta."), (second, "Beta.", "Alpha.")):
         anthropic.script(DONE)
@@ -103,6 +105,14 @@ async def test_what_an_agent_left_running_ends_with_its_step(project, anthropic)
     async with aclosing(ClaudeProvider(ProviderSettings(sandbox=False))) as provider:
         await step(provider, request_in(project, write=("**",)))
         assert (alive(int(anthropic.requests[-1].tool_results[0])), claudes()) == (False, set())
+
+
+async def test_a_process_that_has_used_many_tokens_is_not_kept(project, anthropic, provider):
+    anthropic.script(replace(DONE, usage=USAGE | {"cache_read_input_tokens": 600_000}))
+    await step(provider, request_in(project))
+    assert claudes()
+    await step(provider, request_in(project))
+    assert not claudes()
 
 
 async def test_an_idle_process_may_be_killed_and_ends_by_itself(project, anthropic, provider, monkeypatch):

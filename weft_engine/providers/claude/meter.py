@@ -33,7 +33,7 @@ class Meter:
         self._reported: dict[str, Any] = {}
         self._request = Usage()
         self._streaming = False
-        self._charged = Usage()
+        self.charged = Usage()
         # The part of Claude Code's totals from before this session, or None while that is unknown.
         self._past = None if continued else Usage()
 
@@ -83,15 +83,15 @@ class Meter:
         total = Usage(*(sum(model.get(name) or 0 for model in models) for name in _TOTALS))
         total = replace(total, usd=result.total_cost_usd or 0.0)
         if self._past is None:
-            self._past = _excess(total, self._charged)
-        missing = _excess(total, self._past + self._charged)
+            self._past = _excess(total, self.charged)
+        missing = _excess(total, self._past + self.charged)
         if self._model in self._prices.own:
             missing = replace(missing, usd=self._prices.of(missing, self._model) or 0.0)
         self._charge(missing)
 
     def _charge(self, usage: Usage) -> None:
         if usage.tokens or usage.usd > 1e-9:
-            self._charged += usage
+            self.charged += usage
             self._observer.charge(usage, self._model)
 
 

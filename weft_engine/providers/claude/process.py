@@ -33,6 +33,8 @@ from weft_engine.util.variables import environ
 
 _PROGRAM = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
 _CLEAR_SECONDS = 60.0
+# Claude Code tells some models how many of 15 million tokens are left, and `/clear` does not reset that count.
+_MOST_TOKENS = 1_000_000
 # How the messages begin that `/clear` leaves in the new conversation.
 _CLEAR_RECORDS = ("<local-command-", "<command-name>/clear<")
 # What a conversation can change, such as by turning to the fallback model. Claude Code reports these at every turn.
@@ -77,6 +79,7 @@ class ClaudeProcess:
         # As they were before any agent had run: its modes, and the ids of its own processes.
         self._modes: list[object] = []
         self._own: set[int] = set()
+        self._tokens = 0
 
     async def start(self) -> None:
         """Start Claude Code. Call `close` afterwards, even if this fails."""
@@ -117,9 +120,13 @@ class ClaudeProcess:
             self._modes, self._own = modes, self._family.pids()
         return self.session_id != earlier and modes == self._modes
 
-    def is_alone(self) -> bool:
-        """Return whether nothing is still running that an agent may have started."""
-        return self._family.pids() <= self._own
+    def finish(self, tokens: int) -> bool:
+        """Note that a conversation has ended after using `tokens`, and return whether another may follow it.
+
+        None may if something is still running that an agent may have started.
+        """
+        self._tokens += tokens
+        return self._tokens < _MOST_TOKENS and self._family.pids() <= self._own
 
     def stopped(self, otherwise: str) -> TransientError:
         """Return the error for a Claude Code that has gone. The reason is often on stderr alone."""

@@ -218,7 +218,7 @@ class ClaudeSession:
 
     def hand_back(self) -> None:
         """Leave the process to a later step, unless something of this one could reach that step."""
-        if self._setup and self._at_rest and self._process and self._process.is_alone():
+        if self._setup and self._at_rest and self._process and self._process.finish(self._meter.charged.tokens):
             self._pool.put(self._process, self._setup, self._worktree)
             self._process = None
 
