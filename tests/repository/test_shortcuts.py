@@ -74,6 +74,14 @@ def test_a_directory_that_has_just_changed_is_not_trusted(repo, monkeypatch, lis
     assert sorted(listed) == ["", "a/", "a/b/", "a/c/"]
 
 
+def test_a_worktree_gets_a_branch_that_is_new_since_the_last_lease(repo, monkeypatch):
+    repo.git("branch", "topic/old")
+    warm(repo, monkeypatch).release()
+    repo.git("branch", "topic/new")
+    monkeypatch.setattr(sweep, "_SETTLING_NS", -(10**12))
+    assert "topic/new" in git(repo.lease("next").path, "branch")
+
+
 def test_files_that_leave_the_tree_leave_a_trusted_directory(repo, monkeypatch):
     warm(repo, monkeypatch).release()
     repo.put({"a/b/one": None, "a/c/three": None, "a/new": b""})

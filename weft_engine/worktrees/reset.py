@@ -7,7 +7,9 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,9 +19,9 @@ from weft_engine.git.paths import is_directory, mode_of, remove
 from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_files import GitObject, loose_file
 from weft_engine.git.store.object_store import RAW_ATTRIBUTES, ObjectStore, parse_changes
-from weft_engine.git.wrapper import native, nul_separated, on_disk
+from weft_engine.git.wrapper import Git, native, nul_separated, on_disk
 from weft_engine.util.threads import both
-from weft_engine.worktrees.sweep import Outline, ResetNotes, Sweep, kept_by
+from weft_engine.worktrees.sweep import Outline, ResetNotes, Sweep, kept_by, settled_before, stamp
 
 T = TypeVar("T")
 
@@ -96,15 +98,12 @@ def repository_files(store: ObjectStore, tree: str, ignored: bytes) -> dict[str,
     It borrows Weft's objects and the user's, and has copies of the user's refs. The user's uncommitted work is a commit
     on top, so that `git diff` shows the agent's own changes and `git stash` takes only those.
     """
-    refs = store.user.run(
-        "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
-    )
     start, commits = _starting_commits(store, tree)
     contents = {
         **commits,
         "HEAD": b"ref: " + _BRANCH + b"\n",
         _BRANCH.decode(): start.encode() + b"\n",
-        "packed-refs": refs,
+        "packed-refs": _user_refs(store),
         "config": (store.git_dir / "config").read_bytes() + _CONFIG,
         "objects/info/alternates": alternates(store),
         "info/attributes": RAW_ATTRIBUTES,
@@ -113,6 +112,23 @@ def repository_files(store: ObjectStore, tree: str, ignored: bytes) -> dict[str,
     if (shallow := store.home.parent / "shallow").exists():
         contents["shallow"] = shallow.read_bytes()
     return contents
+
+
+def _user_refs(store: ObjectStore) -> bytes:
+    """Return the user's refs as a `packed-refs` file. Git is asked again only if the places that hold them changed."""
+    common = store.home.parent
+    places = [common / "packed-refs", common / "reftable", *(Path(folder) for folder, _, _ in os.walk(common / "refs"))]
+    found = []
+    for place in places:
+        with suppress(FileNotFoundError):
+            found.append(place.stat())
+    settled = bool(found) and max(status.st_ctime_ns for status in found) < settled_before()
+    return _list_refs(store.user, tuple(map(stamp, found)) if settled else object())
+
+
+@lru_cache(maxsize=1)
+def _list_refs(git: Git, _version: object) -> bytes:
+    return git.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes")
 
 
 def build_repository(index: Index, contents: Mapping[str, bytes]) -> None:

@@ -131,7 +131,7 @@ class PoolSettings:
     keep: tuple[str, ...] = ()
     setup: Json = None
 
-    @property
+    @cached_property
     def records(self) -> Path:
         return self.store.home / "pool"
 

@@ -34,6 +34,11 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_ctime_ns} {status.st_mtime_ns}"
 
 
+def settled_before() -> int:
+    """Return the time, in nanoseconds, before which a directory must have changed for its `stamp` to be trusted."""
+    return time.time_ns() - _SETTLING_NS
+
+
 @dataclass(frozen=True)
 class Outline:
     """What a worktree is known to hold, so that a reset need not list every directory.
@@ -152,7 +157,7 @@ class Sweep:
         self._before = before
         self._is_kept = kept_by(keep)
         self._spared = spared
-        self._settled = time.time_ns() - _SETTLING_NS
+        self._settled = settled_before()
 
     def visit(self, place: str, prefix: str = "") -> bool:
         """Delete everything below `place` that is neither known nor kept. Return whether anything is left."""
