@@ -6,6 +6,7 @@ import sys
 from tests.support.project import source
 
 HEAVY = {
+    "acp",
     "claude_agent_sdk",
     "git",
     "httpx2",

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from weft_engine import sandbox
 from weft_mcp.cli.setting_up import doctor
 
 
@@ -74,3 +75,22 @@ def test_a_files_text_cannot_drive_the_terminal(examine, project, capsys):
         doctor()
     said = capsys.readouterr().out
     assert "\x1b" not in said and "[red]x" in said
+
+
+def test_it_checks_acp_agents_and_their_clients(examine, project, home):
+    for name in ("gemini", "opencode"):
+        (home / name).touch(0o755)
+    os.environ["PATH"] = f"{home}:{os.environ['PATH']}"
+    put(home / ".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}} // mine')
+    put(home / ".gemini/oauth_creds.json", "{}")
+    (home / ".config/opencode").mkdir(parents=True)
+    put(home / ".config/opencode/opencode.json", '{"mcp": {"weft": {"command": ["/gone/weft-mcp"]}}}')
+    project.configure_user(providers={"mine": {"acp": ["sh"]}, "gone": {"acp": ["no-such-agent"]}})
+    code, checks = examine()
+    assert (code, [name for name in checks if checks[name]["status"] == "problem"]) == (
+        1,
+        ["client:opencode", "provider:gone"],
+    )
+    assert checks["client:gemini"]["status"] == "warning" and "client:cursor" not in checks
+    if not sandbox.obstacle():
+        assert (checks["provider:gemini"]["billing"], checks["provider:mine"]["status"]) == ("subscription", "note")

@@ -16,10 +16,11 @@ from weft_engine import sandbox
 from weft_engine.config.files import load_config
 from weft_engine.errors import HaltError, StepError, TransientError, UsageError, UsageLimitError
 from weft_engine.git.discovery import locate
+from weft_engine.providers.credentials import current_environment
 from weft_engine.providers.outputs import result_in
 from weft_engine.providers.protocol import Turn
 from weft_engine.providers.registry import Providers
-from weft_engine.providers.routing import Defaults, run_routing
+from weft_engine.providers.routing import Defaults, Router, run_routing
 from weft_engine.testing.subject import Recorder
 from weft_engine.values.budgets import Usage
 
@@ -93,7 +94,7 @@ def test_a_killed_run_goes_on_in_its_session_and_each_dollar_is_charged_once(pro
     (project.root / "shot.png").write_bytes(b"\x89PNG\r\n")
     usage = {"inputTokens": 100, "cachedReadTokens": 40, "outputTokens": 10, "totalTokens": 110}
     agent.script(
-        [["cost", 1], ["hang"]],
+        [["ask", "think"], ["cost", 1], ["hang"]],
         [["cost", 2], ["say", '{"value": 3}']],
         [["say", "Here:\n```json\n"], DONE, ["say", "\n```"], ["reply", {"stopReason": "end_turn", "usage": usage}]],
         [["cost", 4], DONE],
@@ -227,6 +228,8 @@ def test_known_programs_work_by_name_and_other_picks_one_with_a_login_and_anothe
     os.environ.update(PATH=f"{home}:{os.environ['PATH']}", GEMINI_API_KEY="dummy-key")
     assert routing()["expected"] == ["claude"]  # a key may be there for another program
     assert routing("gemini-cli-mcp-client")["provider"] == "gemini"
+    router = Router(providers_of(project), routing("gemini-cli-mcp-client"), current_environment([]))
+    assert router.route((Defaults(model="claude-opus-5"),)).name == "claude"
     (config := home / ".config" / "opencode" / "opencode.json").parent.mkdir(parents=True)
     config.write_text('{"model": "anthropic/claude-opus-5", /* the same vendor */}')
     assert (routing("opencode")["provider"], routing("claude-code")["expected"]) == ("opencode", ["claude"])

@@ -127,6 +127,6 @@ import sys, weft_engine.testing.conformance
 from weft_engine.providers import registry
 from weft_engine.providers import routing
 routing.run_routing(registry.Providers({}, {}), routing.Defaults(), None, None)
-print({"pytest", "openai", "openai_codex", "claude_agent_sdk", "genai_prices", "jsonschema"} & set(sys.modules))
+print({"pytest", "acp", "openai", "openai_codex", "claude_agent_sdk", "genai_prices", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout == "set()\n"

@@ -53,6 +53,7 @@ class OpenCode(RealAgent):
             f"OPENCODE_DISABLE_{what}": "1" for what in ("MODELS_FETCH", "DEFAULT_PLUGINS", "AUTOUPDATE")
         }
         self.variables["STANDIN_KEY"] = "dummy-key"
+        self.variables["BUN_JSC_useDFGJIT"] = "0"  # optimizing costs more than it saves in a few seconds
 
     def configure(self, **more):
         options = {"baseURL": f"{self.model.url}/v1", "apiKey": "{env:STANDIN_KEY}"}

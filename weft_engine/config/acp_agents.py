@@ -5,10 +5,13 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from weft_engine.config.clients import SettingsFile, read_settings
+from weft_engine.config.clients import SettingsFile, parse_settings, read_settings
 from weft_engine.config.sandbox import in_home
 from weft_engine.util import jsonc
 from weft_engine.util.variables import environ
+
+# The variable that holds a config for OpenCode, which goes on top of the files.
+OPENCODE_INLINE = "OPENCODE_CONFIG_CONTENT"
 
 _OPENCODE_MANAGED = Path("/Library/Application Support/opencode" if sys.platform == "darwin" else "/etc/opencode")
 
@@ -36,4 +39,7 @@ def opencode_settings() -> list[SettingsFile]:
     paths = [own / name for name in ("config.json", *names)]
     paths += [Path(named).absolute()] if (named := environ.get("OPENCODE_CONFIG")) else []
     paths += [Path(folder, name).absolute() for folder in folders for name in names]
-    return read_settings(dict.fromkeys(paths, "user"), jsonc.loads)
+    files = read_settings(dict.fromkeys(paths, "user"), jsonc.loads)
+    if text := environ.get(OPENCODE_INLINE):
+        files.append(parse_settings(own / f"${OPENCODE_INLINE}", "user", text, jsonc.loads))
+    return files

@@ -136,13 +136,19 @@ def read_settings(paths: dict[Path, Scope], parse: Callable[[str], object]) -> l
     for path, scope in paths.items():
         if not os.path.isfile(path):  # noqa: PTH113
             continue
-        text = ""
         try:
-            text = path.read_bytes().decode("utf-8-sig", errors="replace")
-            values = parse(text) if text.strip() else {}
-            if not isinstance(values, dict):
-                raise ValueError("it is not an object")
-            found.append(SettingsFile(path, scope, text, values))
-        except (OSError, ValueError, RecursionError) as error:
-            found.append(SettingsFile(path, scope, text, {}, str(error)))
+            found.append(parse_settings(path, scope, path.read_bytes().decode("utf-8-sig", errors="replace"), parse))
+        except OSError as error:
+            found.append(SettingsFile(path, scope, "", {}, str(error)))
     return found
+
+
+def parse_settings(path: Path, scope: Scope, text: str, parse: Callable[[str], object]) -> SettingsFile:
+    """Return the settings in `text`, which came from `path`."""
+    try:
+        values = parse(text) if text.strip() else {}
+        if not isinstance(values, dict):
+            raise ValueError("it is not an object")
+    except (ValueError, RecursionError) as error:
+        return SettingsFile(path, scope, text, {}, str(error))
+    return SettingsFile(path, scope, text, values)

@@ -18,8 +18,8 @@ def vendor_of(model: str | None) -> str | None:
 
 
 def is_foreign(model: str | None, vendor: str) -> bool:
-    """Return whether `model` clearly belongs to the other big vendor. A custom endpoint may serve any model."""
-    return vendor in _FAMILIES and vendor_of(model) not in (None, vendor)
+    """Return whether `model` clearly belongs to another big vendor. A custom endpoint may serve any model."""
+    return vendor in (*_FAMILIES, "google") and vendor_of(model) not in (None, vendor)
 
 
 def reject_foreign(model: str | None, vendor: str, provider: str) -> None:

@@ -15,7 +15,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -39,7 +39,7 @@ OWN_LOOPBACK = True
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 _BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 # A sandbox within another cannot always mount /proc. Its own user namespace still closes the outer processes' entries.
-_INNER = ("--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--dev-bind", "/", "/")
+_INNER = ("--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev")
 _NOTHING = ("/bin/sh", "-c", ":")
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _RUN = Path("/run")
@@ -149,12 +149,16 @@ def can_nest() -> bool:
     return refusal((program, *_ISOLATION, *_for_nesting(), *_BASE, program, *_INNER, *_NOTHING)) is None
 
 
-def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
+def offline(policy: Policy, hidden: Sequence[Path]) -> list[str]:
     """Return the words to put before a command that a program in the sandbox of `policy` starts.
 
-    They take away the network, that program's variables, and the paths in `hidden`. It needs `can_nest`, and blocks.
+    They take away the network, that program's variables, and the paths in `hidden`. The home directory is read-only,
+    since the program would obey what it found there. This needs `can_nest`, and blocks.
     """
     mounts = _Mounts()
+    mounts.show(in_home("~").resolve())
+    for path in (Path("/tmp"), Path("/proc"), *set(policy.writable).difference(hidden)):
+        mounts.open(path)
     for path in sorted(hidden):
         mounts.cover(path, policy.private / "blank")
     return [_program() or "bwrap", *_INNER, *mounts.options(), "--"]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from weft_engine.config.sandbox import in_home
@@ -75,7 +75,7 @@ def can_nest() -> bool:
     return False
 
 
-def offline(policy: Policy, hidden: Iterable[Path]) -> list[str]:
+def offline(policy: Policy, hidden: Sequence[Path]) -> list[str]:
     """Return a command that fails in the place of any other, since there is no tighter sandbox to put that in."""
     return ["/usr/bin/false"]
 

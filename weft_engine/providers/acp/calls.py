@@ -44,7 +44,7 @@ class Call:
         """Add what `update` says."""
         self.kind = update.kind if update.kind and update.kind != "other" else self.kind
         self.name, self.title = update.name or self.name, update.title or self.title
-        self.arguments = self.arguments or update.raw_input
+        self.arguments = update.raw_input or self.arguments
         self.labels += f" {update.tool_call_id} {update.name} {update.title} {update.field_meta}"
         diffs = [part for part in update.content or () if isinstance(part, schema.FileEditToolCallContent)]
         given = update.raw_input if isinstance(update.raw_input, dict) else {}

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weft_engine import sandbox
+from weft_engine.config.acp_agents import OPENCODE_INLINE
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.config.files import user_sandbox
 from weft_engine.config.sandbox import Sandbox
@@ -38,7 +39,8 @@ _SHELL = """\
 case "$1" in -*|"") exec {confined} "$@";; esac
 exec {shell} "$@"
 """
-_SHELLS = ("bash", "sh", "zsh")
+_CACHE = {"XDG_CACHE_HOME": "/tmp/cache"}
+_SHELLS = ("bash", "zsh")  # not sh, through which npx starts an agent
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,11 @@ def plan_for(program: Program, request: AgentRequest, secrets: Secrets, sockets:
     history = hidden_history(denied)
     policy = _policy(denied, launch, secrets, history, _real(map(Path, general.write)), writes=writes)
     own_paths = tuple(path for path in _real((*launch.readable, *launch.writable)) if not start.is_relative_to(path))
-    return Plan(argv, start, variables, policy, shell, for_commands | SANDBOX_VARIABLES, own_paths, history)
+    return Plan(argv, start, variables, policy, shell, for_commands | SANDBOX_VARIABLES | _CACHE, own_paths, history)
 
 
 def _is_for_the_agent(name: str, value: str) -> bool:
-    return is_credential(name, value) or name in ("OPENCODE_CONFIG_CONTENT", "OPENCODE_AUTH_CONTENT")
+    return is_credential(name, value) or name == OPENCODE_INLINE
 
 
 def _real(paths: Iterable[Path]) -> list[Path]:

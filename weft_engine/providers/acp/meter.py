@@ -24,38 +24,41 @@ from weft_engine.values.budgets import Usage
 
 @dataclass
 class Ledger:
-    """What Weft keeps of a session: the folder that it began in, and the running totals that have been charged.
+    """What Weft keeps of a session between attempts, such as the running totals that have been `charged`.
 
     An agent that loads or forks a session goes on from its totals, and those must not be charged again.
     """
 
+    provider: str
+    session: str
+    # The folder in which it began.
     start: str
     charged: Usage = field(default_factory=Usage)
     # The last message, if it failed before any answer. The agent may then have dropped it.
     unanswered: str = ""
+    # Whether some of its usage is estimated or unmetered, or would be if Weft were killed now.
+    inexact: bool = False
 
     @classmethod
     def of(cls, provider: str, session: str) -> Ledger | None:
         """Read a session's ledger, or return None if there is none."""
         with suppress(OSError, ValueError):
             saved = json.loads(_path(provider, session).read_bytes())
-            return cls(saved["start"], Usage(**saved["charged"]), saved["unanswered"])
+            return cls(**saved | {"charged": Usage(**saved["charged"])})
         return None
 
-    def save(self, provider: str, session: str) -> None:
+    def save(self) -> None:
         """Write it to Weft's state directory."""
-        replace_file(_path(provider, session), json.dumps(asdict(self)).encode(), durable=False)
+        replace_file(_path(self.provider, self.session), json.dumps(asdict(self)).encode(), durable=False)
 
 
 class Meter:
     """Charges one session's usage. `model` is the name that the agent or the step has given, if any."""
 
-    def __init__(self, program: Program, observer: Observer, session: str, ledger: Ledger, model: str | None) -> None:
+    def __init__(self, program: Program, observer: Observer, ledger: Ledger, model: str | None) -> None:
         self._program = program
         self._observer = observer
-        self._session = session
         self._ledger = ledger
-        self._prices = Prices(program.price_list, program.settings.prices)
         self._model = model or program.name
         if program.usual_model and not self._prices.knows(self._model):
             self._model = program.usual_model
@@ -63,6 +66,15 @@ class Meter:
         self._estimated = Usage()
         self._has_totals = False
         self._context = 0
+        self._inexact = False
+        if ledger.inexact:
+            self._admit_gap()
+
+    @property
+    def _prices(self) -> Prices:
+        own = self._program.settings.prices
+        for_any = {self._model: own[self._program.name]} if self._program.name in own else {}
+        return Prices(self._program.price_list, for_any | own)
 
     def update(self, update: schema.UsageUpdate) -> None:
         """Charge what is new in the session's running totals."""
@@ -74,8 +86,8 @@ class Meter:
         if now != before:
             restarted = now.tokens < before.tokens or now.usd < before.usd
             self._ledger.charged = now
-            self._charge(now if restarted else _less(now, before), self._model)
-            self._ledger.save(self._program.name, self._session)
+            self._charge(now if restarted else _less(now, before))
+            self._ledger.save()
         if self._program.reports_each_request:
             # Only the sum is known until the reply, which a budget cannot wait for, and a cancelled prompt lacks.
             cached, self._context = min(self._context, update.used), update.used
@@ -87,35 +99,45 @@ class Meter:
     def another_request(self) -> None:
         """Call this when the agent calls a tool, so that the prompt takes more than one request."""
         if self._program.reports_last_request:
-            self._observer.caveat(
-                f"{self._program.name} reports the tokens of only the last request of a turn. Those of the others are "
-                "unmetered, but their dollars are counted."
-            )
+            self._admit_gap()
+        self._save(inexact=True)
 
     def end(self, reply: JsonObject, *, worked: bool) -> None:
         """Settle a prompt. `reply` is empty if it failed, and `worked` says whether a model has answered it."""
         estimated, self._estimated, has_totals, self._has_totals = self._estimated, Usage(), self._has_totals, False
-        quota = _inner(reply, "_meta", "quota")
+        quota, assumed = _inner(reply, "_meta", "quota"), self._model
         counted = self._counted(reply.get("usage") or _as_usage(_inner(quota, "token_count")))
         if counted.tokens and not has_totals:
-            if estimated.tokens:
-                self._observer.charge(_less(Usage(), estimated), self._model)
             models = [entry for entry in _inner(quota, "model_usage") or () if isinstance(entry, dict)]
             busiest = max(models, key=lambda entry: _inner(entry, "token_count", "input_tokens") or 0, default={})
-            self._model = str(busiest.get("model") or self._model)
-            self._charge(counted, self._model)
-        elif estimated.tokens:
-            self._observer.caveat(f"A turn of {self._program.name} was cut short, so its cost is estimated.")
-        elif worked and not has_totals:
-            self._observer.caveat(f"{self._program.name} did not report all of its usage. The rest is unmetered.")
+            self._model = str(busiest.get("model") or assumed)
+            self._charge(counted)
+            if estimated.tokens:
+                self._observer.charge(_less(Usage(), estimated), assumed)
+        elif estimated.tokens or (worked and not has_totals):
+            self._admit_gap()
+        self._save(inexact=self._inexact)
 
-    def _charge(self, usage: Usage, model: str) -> None:
+    def _admit_gap(self) -> None:
+        if not self._inexact:
+            self._inexact, name = True, self._program.name
+            if self._program.reports_each_request:
+                self._observer.caveat(f"A turn of {name} was cut short, so its cost is estimated.")
+            else:
+                self._observer.caveat(f"Usage that {name} did not report is unmetered.")
+
+    def _save(self, *, inexact: bool) -> None:
+        if self._ledger.inexact != inexact:
+            self._ledger.inexact = inexact
+            self._ledger.save()
+
+    def _charge(self, usage: Usage) -> None:
         """Charge `usage`, at the model's price unless the agent counts the dollars itself."""
         if self._ledger.charged.usd:
-            self._observer.charge(usage, model)
+            self._observer.charge(usage, self._model)
         else:
             whole = replace(usage, input=usage.input + usage.cache_read + usage.cache_write)
-            self._prices.charge(self._observer, whole, model)
+            self._prices.charge(self._observer, whole, self._model)
 
     def _counted(self, usage: Json) -> Usage:
         try:

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
 
-from weft_engine.config.acp_agents import opencode_directory, opencode_settings
+from weft_engine.config.acp_agents import OPENCODE_INLINE, opencode_directory, opencode_settings
 from weft_engine.config.clients import read_settings
 from weft_engine.config.mcp_servers import WEB
 from weft_engine.errors import HaltError
@@ -46,7 +46,7 @@ class OpenCode(Program):
     """OpenCode."""
 
     capabilities = Program.capabilities | {"session_resume", "permission_hook"}
-    known = reports_dollars = reports_last_request = thoughts_apart = True
+    known = reports_dollars = reports_last_request = thoughts_apart = forks_in_place = True
 
     def account(self) -> Account:
         model = self.settings.model or _last("model")
@@ -79,14 +79,14 @@ class OpenCode(Program):
         files = opencode_settings()
         if broken := next((file for file in files if file.problem), None):  # its MCP servers could not be turned off
             raise HaltError(f"{broken.path} cannot be parsed: {broken.problem}.", "Correct it, then resume the run.")
-        given = jsonc.loads(environ.get("OPENCODE_CONFIG_CONTENT", ""))
+        given = jsonc.loads(environ.get(OPENCODE_INLINE, ""))
         servers = {name: {"enabled": False} for file in files for name in file.table("mcp")}
         agent = {"mode": "primary", "permission": _permissions(request, shell=shell)}
         config = given | _FIXED | {"mcp": servers, "agent": {_AGENT: agent, "title": {"disable": True}}}
         config["experimental"] = {"continue_loop_on_deny": True}  # or one refusal would end the turn
         if any(file.get("shell") for file in files):
             config["shell"] = "bash"  # by PATH, where the confined one goes first
-        variables = dict.fromkeys(_SWITCHES, "1") | {"OPENCODE_CONFIG_CONTENT": json.dumps(config)}
+        variables = dict.fromkeys(_SWITCHES, "1") | {OPENCODE_INLINE: json.dumps(config)}
         # It serves its whole API on a port of the machine's loopback.
         variables["OPENCODE_SERVER_PASSWORD"] = self._password
         if WEB in request.tools:

@@ -53,6 +53,8 @@ class Program:
     thoughts_apart = False
     # Whether a cancel during a request makes it forget the whole turn, which a kill does not.
     forgets_on_cancel = False
+    # Whether a fork works in the folder of its original, whichever it is given.
+    forks_in_place = False
 
     def __init__(self, name: str, command: tuple[str, ...], settings: ProviderSettings) -> None:
         self.name = name
@@ -81,7 +83,7 @@ class Program:
 
     def secrets(self) -> Secrets:
         """Return what of its login other agents and commands must not see."""
-        return Secrets(self.settings.env, tuple(map(in_home, self.settings.write)))
+        return Secrets(self.settings.env)
 
     def launch(self, request: AgentRequest, *, shell: bool) -> Launch:
         """Prepare it for a step, in which it has a `shell` or not. It blocks."""

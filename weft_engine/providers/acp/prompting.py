@@ -62,7 +62,7 @@ class Prompting:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.ended.wait(), _CANCEL_LEAD)
             return CANCELLED
-        known = self._calls[call.tool_call_id]
+        self._record(known := self._calls[call.tool_call_id])
         if refusal := self._judge.refusal(known):
             known.result = refusal
             self._end(known)
@@ -108,7 +108,7 @@ class Prompting:
         if update.status in ("completed", "failed"):
             call.result = call.result or (self._judge.text_read_by(call) if update.status == "completed" else "")
             self._end(call)
-        elif call.arguments or update.status == "in_progress" or isinstance(update, schema.ToolCallUpdate):
+        elif update.status != "pending":  # until then, its arguments may be incomplete
             self._record(call)
 
     def _begin_round(self) -> None:

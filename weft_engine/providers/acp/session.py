@@ -43,7 +43,6 @@ _UNREACHABLE = re.compile(r"fetch failed|(cannot|unable to) connect|ECONNREFUSED
 class AcpSession:
     """Runs one step's turns in a session of `process`."""
 
-    _id: str
     _ledger: Ledger
     _meter: Meter
     _judge: Judge
@@ -76,12 +75,12 @@ class AcpSession:
             if isinstance(failure := self._failure(error), HaltError):
                 raise failure from None
             raise HaltError(f"{self._name} could not open a session: {error}", "Fix that, then resume.") from None
-        self._meter = Meter(self._program, self._observer, self._id, self._ledger, model)
+        self._meter = Meter(self._program, self._observer, self._ledger, model)
         await self._await_servers(relays)
         self._note_weaknesses()
         if not self.continued:
-            self._ledger.save(self._name, self._id)
-            await self._observer.session(self._id)
+            self._ledger.save()
+            await self._observer.session(self._ledger.session)
         elif not self._ledger.unanswered:
             self._media = []
         # A conversation that is continued may have been stopped before its first message was saved.
@@ -120,7 +119,7 @@ class AcpSession:
         sessions = self._process.declared.session_capabilities
         if self._process.alive and sessions and sessions.close:
             with suppress(acp.RequestError, ConnectionError, TimeoutError):
-                await asyncio.wait_for(self._process.agent.close_session(self._id), _STOP_SECONDS)
+                await asyncio.wait_for(self._process.agent.close_session(self._ledger.session), _STOP_SECONDS)
         return self._process.alive
 
     def _block(self, media: Media) -> schema.ImageContentBlock | schema.EmbeddedResourceContentBlock:
@@ -143,26 +142,26 @@ class AcpSession:
                 reopen = agent.resume_session if sessions.resume else agent.load_session
                 try:
                     loaded: Any = await process.opening(reopen(session_id=session, cwd=start, mcp_servers=servers))
-                    self._id, self.continued = session, True
+                    self.continued = True
                     return ledger, loaded.config_options
                 except acp.RequestError as error:
                     if error.code in _STATUSES:
                         raise
-            self._observer.caveat(f"{self._name} could not continue an interrupted conversation, so it began again.")
+            self._observer.caveat(f"{self._name} could not continue an interrupted conversation, and began again.")
         if earlier := self._request.after:
             if not sessions.fork:
                 raise ConversationLost(f"{self._name} cannot fork a conversation")
             if not (earlier.session and (ledger := Ledger.of(self._name, earlier.session))):
                 raise ConversationLost
+            if self._program.forks_in_place and ledger.start != start:
+                raise ConversationLost(f"{self._name} cannot take a conversation to another folder")
             try:
                 forked = await process.opening(agent.fork_session(earlier.session, start, mcp_servers=servers))
             except acp.RequestError as error:
                 raise ConversationLost(f"{self._name} could not fork it ({shorten(str(error), 200)})") from None
-            self._id = forked.session_id
-            return Ledger(start, ledger.charged), forked.config_options
+            return Ledger(self._name, forked.session_id, start, ledger.charged), forked.config_options
         opened = await process.opening(agent.new_session(start, mcp_servers=servers))
-        self._id = opened.session_id
-        return Ledger(start), opened.config_options
+        return Ledger(self._name, opened.session_id, start), opened.config_options
 
     async def _configure(self, options: Options) -> str | None:
         """Set the step's model and effort. Return the name of the session's model, if that is known."""
@@ -185,7 +184,7 @@ class AcpSession:
 
     async def _choose(self, option: schema.SessionConfigOptionSelect, value: str) -> Options:
         return (
-            await self._process.opening(self._process.agent.set_config_option(option.id, self._id, value))
+            await self._process.opening(self._process.agent.set_config_option(option.id, self._ledger.session, value))
         ).config_options
 
     async def _await_servers(self, relays: Relays) -> None:
@@ -223,7 +222,7 @@ class AcpSession:
         process, by_usage = self._process, self._program.reports_each_request
         prompting = Prompting(self._observer, self._meter, self._judge, self._on_round, by_usage=by_usage)
         process.listener, process.reply = prompting, {}
-        reply = asyncio.create_task(process.agent.prompt(self._id, blocks))
+        reply = asyncio.create_task(process.agent.prompt(self._ledger.session, blocks))
         reply.add_done_callback(lambda _: prompting.ended.set())
         stopping = asyncio.create_task(prompting.stopping.wait())
         try:
@@ -237,7 +236,7 @@ class AcpSession:
                 self._meter.end(process.reply, worked=prompting.worked)
                 if (unanswered := "" if prompting.worked or process.reply else message) != dropped:
                     self._ledger.unanswered = unanswered
-                    self._ledger.save(self._name, self._id)
+                    self._ledger.save()
         try:
             return prompting, "cancelled" if reply.cancelled() else reply.result().stop_reason
         except (acp.RequestError, ConnectionError, ValidationError) as error:
@@ -255,7 +254,7 @@ class AcpSession:
                 prompting.stopping.set()
                 with suppress(ConnectionError, TimeoutError):
                     async with asyncio.timeout(_STOP_SECONDS):
-                        await self._process.agent.cancel(self._id)
+                        await self._process.agent.cancel(self._ledger.session)
                         await asyncio.wait([reply])
         finally:
             if not reply.done():
