@@ -22,6 +22,7 @@ from weft_engine.tasks.contract import Tasks
 from weft_engine.tasks.records import Task, TaskChange, TaskPage
 from weft_engine.util.secrets import Secret
 from weft_engine.values.budgets import Budget, Usage
+from weft_engine.values.github import Comment, Posted, PullRequest
 from weft_engine.values.patches import CheckOutcome, CheckResult, Ledger, Patch, Trust, Waiver, Write
 from weft_engine.values.results import AgentResult, CommandResult, Decision, Failed, Ok, Settled, Wave
 from weft_engine.values.reviews import Artifact, Default, File, Review
@@ -33,6 +34,7 @@ __all__ = [
     "CheckOutcome",
     "CheckResult",
     "CommandResult",
+    "Comment",
     "Config",
     "Ctx",
     "Decision",
@@ -48,6 +50,8 @@ __all__ = [
     "MockProvider",
     "Ok",
     "Patch",
+    "Posted",
+    "PullRequest",
     "Review",
     "RunResult",
     "Secret",

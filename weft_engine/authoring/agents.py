@@ -195,7 +195,8 @@ class AgentCalls(Handle):
         elif schema is _NO_SCHEMA:
             raise UsageError("An agent step needs schema=.", "Use schema=str for plain text.")
         earlier = self._host.conversations.find(options.get("after"))
-        terms = self._terms(defaults, {name: value for name, value in options.items() if name not in _OWN}, earlier)
+        shared = {name: value for name, value in options.items() if name not in _OWN}
+        terms = self._terms(defaults, shared | ({"isolation": "worktree"} if self._binding.at else {}), earlier)
         if terms.placement and terms.placement.scope and not keeps_patch:
             raise UsageError("A writer's patch would be lost with its result.", "Use `ctx.agent.detailed(...)`.")
         try:

@@ -94,6 +94,9 @@ class CheckCalls(FanOut):
         host, checkout = self._host, _result("checkout", checkout)
         if self._began_without_baseline():
             return NOT_RUN if checkout is None else checkout
+        if self._binding.at and self._binding.at.untrusted:  # such code gets no trial outside the sandbox
+            argv = require_argv(exec)
+            return await self._check("tests", None, argv, argv, False, {"timeout": timeout, "key": key})
         limit = seconds(timeout, "timeout")
         step = BaselineStep(require_argv(exec), checkout, limit, host.trees, host.guard, host.jobs, host.other_run)
         step.place_on(self._worker(None))

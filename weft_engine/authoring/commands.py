@@ -128,10 +128,11 @@ class CommandCalls(GateCalls):
                 for name, value in command.env.items()
             ]
             folder = "the root" if command.cwd == "." else f"the folder {command.cwd}"
-            place = f"{folder} of {'a worktree with these patches' if on else 'the repository'}"
+            elsewhere = "a worktree with these patches" if on else self._binding.at and "a worktree"
+            place = f"{folder} of {elsewhere or 'the repository'}"
             place += f" on a worker of {worker}" if worker else ""
             detail = f"It runs in {place}" + (f", with {' '.join(setting)}" if setting else ".")
-            assumes = Assumptions() if on else Assumptions((BRANCH,), ("commit HEAD",))
+            assumes = Assumptions() if elsewhere else Assumptions((BRANCH,), ("commit HEAD",))
             approved = await self._require_approval(
                 command_line(argv), risk, key, assumes, detail=detail, patch=options.get("on")
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from weft_engine.authoring.fanout import lane_name, values_of
 from weft_engine.authoring.files_and_env import EnvCalls, FileCalls
 from weft_engine.authoring.flow import FlowCalls
 from weft_engine.authoring.git_writes import GitCalls
+from weft_engine.authoring.github import GitHubCalls
 from weft_engine.authoring.handle import Binding, awaited
 from weft_engine.authoring.humans import HumanCalls
 from weft_engine.authoring.options import AgentDefaults, ParallelOptions, TaskContext, check_names, choice, merged_tasks
@@ -30,11 +32,12 @@ from weft_engine.errors import UsageError, require_text
 from weft_engine.journal.store import RunName
 from weft_engine.replay.failures import summary
 from weft_engine.replay.lanes import Lane, RunScope, current_lane
-from weft_engine.replay.step import real_world
+from weft_engine.replay.step import At, real_world
 from weft_engine.steps.instant import ChildStep
 from weft_engine.steps.reads import OutputOfRun
 from weft_engine.util.json_data import Json, plain, require_portable
 from weft_engine.util.schemas import schema_of
+from weft_engine.values.github import PullRequest
 from weft_engine.values.results import Failed, RunInfo, Wave, WaveItem
 
 Item = TypeVar("Item")
@@ -78,6 +81,10 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         return GitCalls(self._binding)
 
     @cached_property
+    def github(self) -> GitHubCalls:
+        return GitHubCalls(self._binding)
+
+    @cached_property
     def env(self) -> EnvCalls:
         return EnvCalls(self._binding)
 
@@ -113,14 +120,17 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         tasks: TaskContext | Literal[False] | None = None,
         parallel: ParallelOptions | None = None,
         worker: str | None = None,
+        at: str | PullRequest | None = None,
     ) -> Ctx:
         """A context with other defaults for its agents and fan-outs. A call's own options win.
 
-        With `worker`, its agents, commands and checks run on those machines. "local" is this one.
+        With `worker`, its agents, commands and checks run on those machines. "local" is this one. With `at`, a
+        commit's id or a pull request, they and `fs.read` see its files in a worktree, and not the user's.
         """
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)
         binding = replace(self._binding, tasks=merged_tasks(self._binding.tasks, tasks), worker=self._worker(worker))
+        binding = binding if at is None else replace(binding, at=_files_at(at))
         return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
 
     @awaited
@@ -191,9 +201,8 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         phase = binding.phase or lane.phase
         root_id = RunName.parse(binding.run.id).root
         run = replace(binding.run, id=str(RunName(root_id, scope.id)), depth=binding.run.depth + 1)
-        body = enter(
-            definition, arguments, Binding(self._host, run, given, phase, agent=binding.agent, worker=binding.worker)
-        )
+        own = Binding(self._host, run, given, phase, agent=binding.agent, worker=binding.worker, at=binding.at)
+        body = enter(definition, arguments, own)
         output: T = await self._run_child(body, Lane(scope, phase=phase, share=lane.share))
         return output
 
@@ -301,6 +310,14 @@ async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], bind
         code = definition.function.__code__
         error.where = f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
         raise
+
+
+def _files_at(given: object) -> At | None:
+    if isinstance(given, PullRequest):
+        return At(given.tree, untrusted=True) if given.tree else None  # a test's fixture has no tree
+    if not (isinstance(given, str) and re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", given)):
+        raise UsageError(f"at cannot be {given!r:.80}.", "Give a commit's full id, such as (await ctx.git.head()).sha.")
+    return At(given)
 
 
 def _segment(what: str, text: object) -> str:

@@ -25,7 +25,7 @@ class FileCalls(Handle):
     async def read(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileContent:
         """A UTF-8 file of up to 16 MiB. A missing or denied file raises StepError. `on` applies patches first."""
         root, name = self._host.places.root, reading.path_text(path)
-        if patches := patch_ids(on):
+        if (patches := patch_ids(on)) or self._binding.at:
             return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
         return await self._request(
             Read("fs.read", FileContent, lambda: reading.read_unless_denied(root, name), name), key

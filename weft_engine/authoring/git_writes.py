@@ -27,7 +27,9 @@ from weft_engine.values.results import Risk
 _TIMEOUT = "10m"
 
 
-class _Writing(Asking):
+class Writing(Asking):
+    """The base of the calls that make git writes."""
+
     async def _write(
         self,
         write: GitWrite,
@@ -37,11 +39,13 @@ class _Writing(Asking):
         final: Callable[[], GitWrite] | None = None,
         timeout: Duration = _TIMEOUT,
         settles: Sequence[Patch] = (),
+        repeatable: bool = False,
     ) -> JsonObject:
         """Get approval for a git write, and run it.
 
         With `of`, the approval is for the commit that this ref names, and is asked for again if the ref moves. `final`
         builds the write anew just before it runs. `settles` are the patches that it commits on another branch.
+        A `repeatable` one is simply run again after a crash.
         """
         check_names(options, GitOptions)
         risk = max(write.risk, choice("risk", options.get("risk") or "low", Risk), key=get_args(Risk).index)
@@ -57,6 +61,7 @@ class _Writing(Asking):
             approved = Approved(risk, values, (of, sha) if of else None)
             kind = BranchCommitStep if settles else GitWriteStep
             step = kind(self._host.trees, self._host.guard, write, approved, final or (lambda: write), time_limit)
+            step.repeatable |= repeatable
             if isinstance(step, BranchCommitStep):
                 step.patches = [patch.id for patch in settles]
             result = await self._request(step, key)
@@ -65,7 +70,7 @@ class _Writing(Asking):
             sha, key = result["moved_to"], key and f"{key}:again"
 
 
-class BranchCalls(_Writing):
+class BranchCalls(Writing):
     """Implements `ctx.git.branch`."""
 
     @awaited
@@ -81,7 +86,7 @@ class BranchCalls(_Writing):
         await self._write(operations.branch_delete(name, force=force), options, of=f"refs/heads/{name}")
 
 
-class StashCalls(_Writing):
+class StashCalls(Writing):
     """Implements `ctx.git.stash`."""
 
     @awaited
@@ -100,7 +105,7 @@ class StashCalls(_Writing):
         await self._write(operations.stash_drop(), options, of="refs/stash")
 
 
-class GitCalls(GitReads, _Writing):
+class GitCalls(GitReads, Writing):
     """Implements `ctx.git`."""
 
     @property

@@ -22,7 +22,7 @@ from weft_engine.replay.execution import Execution
 from weft_engine.replay.failures import calling_line, summary
 from weft_engine.replay.lanes import LANE
 from weft_engine.replay.loop import Future
-from weft_engine.replay.step import Step
+from weft_engine.replay.step import At, Step
 from weft_engine.steps.agents.provider_limits import Vendors
 from weft_engine.steps.agents.tool_use import ServerChecks
 from weft_engine.steps.budget import BudgetTracker
@@ -93,6 +93,7 @@ class Binding:
     contract: Contract | None = None
     tasks: TaskContext | Literal[False] | None = None
     worker: str | None = None
+    at: At | None = None
 
 
 class Handle:
@@ -106,10 +107,14 @@ class Handle:
         if key is not None:
             step.key = require_text("key", key)
             limits.require_within("The key", len(key), limits.KEY, "Use a short name for the item.")
+        if self._binding.at:
+            step.place_at(self._binding.at)
         return self._host.execution.request(step, self._binding.phase)
 
     def _worker(self, named: str | None) -> str | None:
         """Return the workers for a step: those that it names, or else its scope's. `None` is this machine."""
+        if self._binding.at and self._binding.at.untrusted:  # a worker would take that code for the user's own
+            return None
         return self._host.jobs.worker(self._binding.worker if named is None else named)
 
     def _mark(self, kind: str, content: Json, compute: Callable[[], Json] = lambda: None) -> Json:

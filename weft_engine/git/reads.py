@@ -109,19 +109,24 @@ def changed_since(git: Git, ref: str | None) -> Changes:
     tip = git.resolve("HEAD")
     other = ref or _known_default(git)
     base = None if ref is None and tip is None else merge_base(git, other or "HEAD", "HEAD").sha
-    against = base or _empty_tree(git)
-    # Unlike --name-status, --numstat compares content, so a file that was only touched is not in it.
-    differing = {path for path, _, _ in _numstat(git, against)}
-    files: dict[str, ChangedFile] = {}
-    fields = iter(git.fields("diff", *_LISTING, "--name-status", against, "--"))
-    for code in fields:
-        old_path = next(fields) if code.startswith("R") else None
-        if (path := next(fields)) in differing:
-            files[path] = ChangedFile(path, "R" if old_path else _STATUS.get(code[0], "M"), old_path)
+    files = {file.path: file for file in changed_files(git, base or _empty_tree(git))}
     for path in git.fields("ls-files", "-z", "--others", "--exclude-standard"):
         files[path] = ChangedFile(path, "M" if path in files else "A")
     caveat = _why_no_commits(git, other, changed=bool(files)) if ref is None and tip and base == tip else None
     return Changes([files[path] for path in sorted(files)], base, caveat)
+
+
+def changed_files(git: Git, *ends: str) -> list[ChangedFile]:
+    """Return the tracked files that differ between two commits, or between one and the working tree."""
+    # Unlike --name-status, --numstat compares content, so a file that was only touched is not in it.
+    differing = {path for path, _, _ in _numstat(git, *ends)}
+    files = []
+    fields = iter(git.fields("diff", *_LISTING, "--name-status", *ends, "--"))
+    for code in fields:
+        old_path = next(fields) if code.startswith("R") else None
+        if (path := next(fields)) in differing:
+            files.append(ChangedFile(path, "R" if old_path else _STATUS.get(code[0], "M"), old_path))
+    return files
 
 
 def _why_no_commits(git: Git, default: str | None, *, changed: bool) -> str | None:

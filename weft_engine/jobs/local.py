@@ -104,7 +104,7 @@ class LocalExecutor(Executor):
         workspace = await self._lease_and_set_up(origin, spec)
         try:
             # Without a sandbox, the patch would have to be shown first, and an agent can do without a build.
-            if spec.sandbox and not (workspace.resumed or spec.copy_of or spec.earlier_tree):
+            if spec.sandbox and spec.prepared and not (workspace.resumed or spec.copy_of or spec.earlier_tree):
                 await self._preparation(origin, workspace, spec).run_for_agent()
             await to_completion(workspace.worktree.withhold_denied)
         except BaseException:

@@ -56,6 +56,8 @@ class WorktreeSpec:
     preferred_path: str | None = None
     # The config's `worktree.build`. `None` stands for the project's own build script, and `()` for no build.
     build: tuple[str, ...] | None = None
+    # Whether an agent's worktree gets the install and the build that its files need.
+    prepared: bool = True
     # What confines every program that the executor starts in it. With `None`, they run as the user.
     sandbox: Sandbox | None = field(default_factory=Sandbox)
     # The tree that its installed packages belong to. `None` stands for the user's checkout, from which they are copied.

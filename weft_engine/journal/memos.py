@@ -328,6 +328,13 @@ class CommandMemo(SavedFields):
     texts: str | None = None
 
 
+class GitHubMemo(SavedFields):
+    """The memo of a step that posts on GitHub."""
+
+    # When a request was last under way that may have taken effect.
+    sent_at: float | None = None
+
+
 class StoredFact(TypedDict):
     """What a git write made true, such as that a branch has a commit."""
 

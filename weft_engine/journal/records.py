@@ -121,6 +121,7 @@ class Record:
     check = _MemoAs(memos.CheckMemo)
     command = _MemoAs(memos.CommandMemo)
     git_write = _MemoAs(memos.GitWriteMemo)
+    github = _MemoAs(memos.GitHubMemo)
     file_write = _MemoAs(memos.FileWriteMemo)
     request_memo = _MemoAs(memos.RequestMemo)
     view = _MemoAs(memos.ViewMemo)

@@ -29,6 +29,17 @@ T = TypeVar("T")
 TreeMark = Callable[[], Awaitable[str | None]]
 
 
+@dataclass(frozen=True)
+class At:
+    """The files that a step sees in place of the user's: those of the commit or the tree `revision`.
+
+    `untrusted` ones, such as a pull request's, are confined as a patch is.
+    """
+
+    revision: str
+    untrusted: bool = False
+
+
 class Step(ABC, Generic[T]):
     """One journaled operation of a workflow, such as an agent, a command or a question.
 
@@ -73,6 +84,8 @@ class Step(ABC, Generic[T]):
     hold: Callable[[LiveStep], AbstractAsyncContextManager[object]] | None = None
     # Globs of the files that its result depends on. It runs again if one of them changes.
     reads: tuple[str, ...] = ()
+    # What its worktree starts from, if not from the user's files.
+    at: At | None = None
 
     @abstractmethod
     async def run(self, live: LiveStep) -> Json:
@@ -81,6 +94,10 @@ class Step(ABC, Generic[T]):
     @abstractmethod
     def decode(self, raw: Json, record: Record) -> T:
         """Convert the recorded JSON to the value that workflow code gets. This is used both live and on replay."""
+
+    def place_at(self, at: At) -> None:
+        """Called in a `ctx.scope(at=...)`. Only the steps that can run in a worktree take notice."""
+        return
 
     def check(self) -> None:
         """Raise in the calling workflow code if the call is invalid. It is skipped when a record is replayed."""
@@ -121,6 +138,14 @@ class Step(ABC, Generic[T]):
     def assume_done(self, output: str) -> Json:
         """Return the result to record when someone confirms that an interrupted attempt took effect."""
         raise NotImplementedError
+
+
+class Placeable(Step[T]):
+    """A step that can run in a worktree of other files than the user's. Its `content` is a dict."""
+
+    def place_at(self, at: At) -> None:
+        self.at, self.needs, self.reads, self.mutates = at, None, (), False
+        self.content |= {"at": at.revision}
 
 
 class LiveStep(Protocol):

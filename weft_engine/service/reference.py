@@ -19,6 +19,7 @@ from weft_engine.authoring.ctx import Ctx, SequenceItem
 from weft_engine.authoring.files_and_env import EnvCalls, FileCalls
 from weft_engine.authoring.git import GitReads
 from weft_engine.authoring.git_writes import BranchCalls, GitCalls, StashCalls
+from weft_engine.authoring.github import GitHubCalls
 from weft_engine.authoring.humans import HumanCalls, ReviewCalls
 from weft_engine.authoring.pipeline import Pipeline
 from weft_engine.authoring.tasks import TaskCalls
@@ -28,12 +29,12 @@ from weft_engine.loading.rules import ALLOWED_MODULES
 from weft_engine.providers.requirements import ProviderRequirements
 from weft_engine.tasks import records
 from weft_engine.tasks.contract import Tasks
-from weft_engine.values import budgets, git, patches, results, reviews
+from weft_engine.values import budgets, git, github, patches, results, reviews
 
 # What a workflow spells out. The other types are results, which it only reads.
 _NAMED_BY_AUTHORS = (
     *("workflow", "recipe", "agent", "check", "check_suite", "StepError", "Tasks", "View", "Write"),
-    *("AgentResult", "Artifact", "CheckOutcome", "Default", "File", "Trust", "Waiver"),
+    *("AgentResult", "Artifact", "CheckOutcome", "Comment", "Default", "File", "Trust", "Waiver"),
 )
 # The topics that end with the page of their name.
 _WITH_EXAMPLE = ("composition", "git")
@@ -92,6 +93,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
             _calls("ctx.git", GitCalls) | _calls("ctx.git.branch", BranchCalls) | _calls("ctx.git.stash", StashCalls),
             [],
         ),
+        "github": (_calls("ctx.github", GitHubCalls), [github.PullRequest, github.Comment, github.Posted]),
         "patches": (
             _calls("ctx.agent", AgentCalls, "detailed") | _calls("ctx", Ctx, "integrate", "discard"),
             [patches.Write, patches.Patch, patches.Ledger],

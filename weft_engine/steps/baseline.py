@@ -71,7 +71,7 @@ class BaselineStep(CheckStep, CanGoStale):
         self.worker = worker
 
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
-        if not (last := record.check.latest):
+        if self.at or not (last := record.check.latest):
             return False
         if self._checkout is not None:  # That result goes stale by itself, and this step's identity follows it.
             return None if last["status"] != self._checkout.status else False
@@ -167,7 +167,7 @@ class BaselineStep(CheckStep, CanGoStale):
     async def _as_the_user(self, live: LiveStep, tree: str) -> CheckResult:
         """Run the tests with no sandbox: in the checkout if their writes can be thrown away, or else in a worktree."""
         on = OnPatches(sandbox=False)
-        running = self._jobs.run(live, self._command, self._timeout, tree=tree, on=on, prefers_checkout=True)
+        running = self._jobs.run(live, self._command, self._timeout, tree=tree, on=on, prefers_checkout=not self.at)
         return await self._judge(running)
 
     async def _ask_for(self, live: LiveStep, wanted: Sandbox, output: str) -> None:

@@ -14,7 +14,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, CheckVerdict, FirstVerdict, LaterVerdict, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.step import LiveStep, Placeable
 from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
@@ -54,7 +54,7 @@ class Seen(NamedTuple):
     left: str | None = None
 
 
-class CheckStep(Step[CheckResult]):
+class CheckStep(Placeable[CheckResult]):
     """Runs a check, unless it is waived or trusted, and records which tree it tested."""
 
     kind = "check"
@@ -120,9 +120,9 @@ class CheckStep(Step[CheckResult]):
                 spec.how.status, spec.how.summary, spec.how.evidence, "executed", self.content["how"]["details"]
             )
         else:
-            if spec.on:
+            if in_worktree := bool(spec.on or self.at):
                 await self._jobs.authorize(live, Command(spec.how, ".", {}, None), self._on)
-            result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if spec.on else None)
+            result, seen = await self._execute(live, await self._repo.tree_with(live, spec.on) if in_worktree else None)
             if seen.tested and seen.left:
                 record_changes(live, self._repo, seen.tested, seen.left)
         required = spec.required and not self.tolerates(result)

@@ -14,7 +14,7 @@ from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.git.assumptions import Assumptions, Difference, differences, look
 from weft_engine.journal.memos import CommandMemo, Memo
 from weft_engine.journal.records import Record
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.step import At, LiveStep, Placeable
 from weft_engine.steps.command_changes import record_changes
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.dispatch import Command, Dispatcher, OnPatches
@@ -28,7 +28,7 @@ from weft_engine.values.results import CommandResult, Risk
 _STDERR_SHOWN = 1500
 
 
-class CommandStep(Step[Any]):
+class CommandStep(Placeable[Any]):
     """Runs a program in the user's tree. With patches to run `on`, it uses a worktree and leaves that tree alone."""
 
     heavy = True
@@ -61,6 +61,10 @@ class CommandStep(Step[Any]):
         if on.ids or on.worker:
             self.hold = self._authorized
 
+    def place_at(self, at: At) -> None:
+        super().place_at(at)
+        self.hold = self._authorized
+
     @asynccontextmanager
     async def _authorized(self, live: LiveStep) -> AsyncIterator[None]:
         """Wait at any gate before the start is on record. A resume then knows that the command has not run."""
@@ -90,7 +94,7 @@ class CommandStep(Step[Any]):
             live.save_now(CommandMemo(risk=self._risk))
         limit = limits.COMMAND_OUTPUT if self.schema is None else limits.FILE
         run = partial(self._jobs.run, live, self._command, self._timeout, output_limit=limit)
-        if self._on.ids or self.worker:
+        if self._on.ids or self.worker or self.at:
             self._jobs.executor_for(live, self.worker, self._on.ids)  # a resume then knows that nothing was sent yet
             result = await run(tree=await self._repo.tree_with(live, self._on.ids), on=self._on)
         else:

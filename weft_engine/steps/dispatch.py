@@ -75,6 +75,12 @@ def origin_of(live: LiveStep) -> Origin:
     return Origin(live.journal.state.run_id, record.id, record.kind, record.key, record.label)
 
 
+def _untrusted(live: LiveStep) -> str | None:
+    """Return the tree of untrusted code that the step runs in, if it does."""
+    at = live.call.step.at
+    return at.revision if at and at.untrusted else None
+
+
 class Dispatcher:
     """Builds the jobs of one execution's steps, and passes them to this machine's `executor` or to workers.
 
@@ -147,20 +153,23 @@ class Dispatcher:
                 await live.join(WideningGate.kind)
             wider = on.sandbox if isinstance(on.sandbox, Sandbox) else Sandbox()
             return config.sandbox | config.repository_sandbox | remembered(places) | wider
-        if on.ids:
-            await self.unconfined.require(live, self._wish(command, on.ids, reason))
+        foreign = _untrusted(live) if command.argv else None
+        if on.ids or foreign:
+            await self.unconfined.require(live, self._wish(command, on.ids, foreign, reason))
         return None
 
-    def _wish(self, command: Command, ids: Sequence[str], reason: str) -> Unconfined:
+    def _wish(self, command: Command, ids: Sequence[str], foreign: str | None, reason: str) -> Unconfined:
         journal = self._repo.journal
         writers = outcomes.writers(journal.state)
         patches = [patch_from(outcomes.patch_of(writers[each]), journal.storage) for each in ids]
+        code = "A pull request's code" + ", with these patches," * bool(ids) if foreign else "These patches"
         detail = (
-            f"These patches would run as you, with your files, keys and network, since {reason}. "
+            f"{code} would run as you, with your files, keys and network, since {reason}. "
             f"So would the install and the build that they need. The command: {command_line(command.argv)}"
         )
         shown = shown_patches(patches) | {"detail": detail}
-        return Unconfined(digest([asdict(command), ids]), f"Run {command} outside the sandbox", shown)
+        subject = digest([asdict(command), [*ids, foreign] if foreign else ids])
+        return Unconfined(subject, f"Run {command} outside the sandbox", shown)
 
     async def run(
         self,
@@ -196,9 +205,10 @@ class Dispatcher:
         )
         result = await executor.run(job)
         caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
-        if worktree and on.ids and not worktree.sandbox:
-            caveats.append(f"{command} ran on a patch outside the sandbox.")
-        elif worktree and on.ids and result.exit_code and may_have_hindered(result.stdout + result.stderr):
+        code = "a patch" if on.ids else _untrusted(live) and "a pull request"
+        if worktree and code and not worktree.sandbox:
+            caveats.append(f"{command} ran on {code} outside the sandbox.")
+        elif worktree and code and result.exit_code and may_have_hindered(result.stdout + result.stderr):
             # A baseline has no patches. It finds out by itself what the sandbox lacks.
             caveats.append(
                 f"{command} failed in the sandbox, with an error that the sandbox can cause. If it needs the network "

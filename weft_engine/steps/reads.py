@@ -19,7 +19,7 @@ from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunName, RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.staleness import CanGoStale, Mark
-from weft_engine.replay.step import Effect, LiveStep, Step
+from weft_engine.replay.step import At, Effect, LiveStep, Step
 from weft_engine.reports.status import observe
 from weft_engine.reports.view import RunView
 from weft_engine.steps.check import CheckStep
@@ -78,6 +78,9 @@ class ReadOnPatches(Observation[FileContent]):
         self.content = (path, on)
         self._repo = repo
         self._on = on
+
+    def place_at(self, at: At) -> None:
+        self.at, self.needs, self.content = at, None, (*self.content, at.revision)
 
     async def run(self, live: LiveStep) -> Json:
         async with self._repo.files_of(await self._repo.tree_with(live, self._on)) as folder:
@@ -144,7 +147,7 @@ class CommandCheck(CheckStep, CanGoStale):
 
     def differs(self, record: Record, journal: Journal, mark: Mark) -> bool | None:
         last = record.check.latest
-        if not last or last["disposition"] != "executed":
+        if self.at or not last or last["disposition"] != "executed":
             return False
         if (now := mark()) is None or last["tested"] is None:
             return None

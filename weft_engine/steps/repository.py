@@ -206,9 +206,10 @@ class RunRepository:
         """Compute a worktree's starting tree: the user's files, less the landings in `without`, plus the patches `on`.
 
         With `clean`, patches that conflict with each other raise `StepError`. Otherwise the conflicts are returned.
+        A step that is `at` other files starts from those, in which nothing has landed.
         """
-
-        landed = outcomes.in_the_tree(self.state)
+        at = live.call.step.at
+        landed, without = (set(), ()) if at else (outcomes.in_the_tree(self.state), without)
 
         def compose(live_tree: str) -> Base:
             taken, out = self.removable(live_tree, without)
@@ -233,6 +234,17 @@ class RunRepository:
                 self.store.pin(self.state.run_id, merged.tree)
             return Base(since, merged.tree, merged.conflicts)
 
+        start = await (asyncio.to_thread(self._tree_of, at.revision) if at else self._users_tree(live))
+        base = await to_completion(compose, start)
+        if base.conflicts and clean:
+            names = ", ".join(map(outcomes.patch_namer(self.state), on))
+            raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
+        return base
+
+    def _tree_of(self, revision: str) -> str:
+        return self.store.raw().line("rev-parse", "--verify", f"{revision}^{{tree}}")
+
+    async def _users_tree(self, live: LiveStep) -> str:
         asked = time.monotonic()
         async with self.locked():  # Lock, so as never to see a half-written landing.
             if not self._last_scan or self._last_scan[0] < asked:  # the steps of a fan-out share a scan
@@ -240,11 +252,7 @@ class RunRepository:
             snapshot = self._last_scan[1]
         if snapshot.left_out:
             live.save_at_end(Memo(left_out=snapshot.left_out[:_MOST_NAMED]))
-        base = await to_completion(compose, snapshot.tree)
-        if base.conflicts and clean:
-            names = ", ".join(map(outcomes.patch_namer(self.state), on))
-            raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
-        return base
+        return snapshot.tree
 
     @asynccontextmanager
     async def files_of(self, tree: str) -> AsyncIterator[Path]:

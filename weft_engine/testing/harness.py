@@ -48,6 +48,7 @@ async def run_workflow(
     fetch: Table = None,
     env: Mapping[str, str | None] | None = None,
     git: Mapping[str, Any] | None = None,
+    github: Mapping[str, Any] | None = None,
     files: Mapping[str, str | bytes] | None = None,
     outputs: Mapping[str, Any] | None = None,
     answers: Table = None,
@@ -75,7 +76,7 @@ async def run_workflow(
     if now.tzinfo is None:
         raise UsageError("now= has no time zone.", "Add tzinfo=UTC.")
     options, function = start_options(workflow, input, source, budget, base_ref)
-    world = FixtureWorld(fetch, env or {}, git or {}, outputs or {}, has_files=files is not None)
+    world = FixtureWorld(fetch, env or {}, git or {}, github or {}, outputs or {}, has_files=files is not None)
     settings = replace(config or Config(), provider="mock", setup=None)
     store, clock, steering = MemoryStore(), VirtualClock(now.timestamp()), Controls(controls)
     with scratch_project(Path(cwd), {**implied_files(git or {}), **(files or {})}) as places:

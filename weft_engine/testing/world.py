@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
+from weft_engine.github.pulls import Route, Standing
 from weft_engine.jobs.local import Confinement, LocalExecutor, Repository
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
@@ -45,6 +46,7 @@ class FixtureWorld:
     fetch: Table
     env: Mapping[str, str | None]
     git: Mapping[str, Any]
+    github: Mapping[str, Any]
     outputs: Mapping[str, Any]
     has_files: bool
 
@@ -56,6 +58,8 @@ class FixtureWorld:
             return NOT_RUN if effect.arguments[0] is None else effect.arguments[0]
         if area == "git":
             return await self._git(name, effect)
+        if area == "github":
+            return await self._github(name, effect)
         if area == "fs":
             return await self._file(name, effect)
         if area == "env":
@@ -87,6 +91,19 @@ class FixtureWorld:
         if effect.result:
             return _validated(effect.result, value, f"git[{name!r}]")
         return {"sha": _validated(schema_of(_Written), {} if value is None else value, f"git[{name!r}]").sha}
+
+    async def _github(self, name: str, effect: Effect) -> Any:
+        assert effect.result is not None
+        asked = effect.arguments[0]
+        # The looks that come before a gate need no fixture: no review is there yet, and every branch exists.
+        if name == "reviews":
+            return Standing(None, [])
+        if name == "route":
+            return Route("github.com/owner/name", f"owner:{asked['branch']}", asked["base"] or "main")
+        if name not in self.github:
+            shape = dict.fromkeys(effect.result.object_schema["required"], ...)
+            raise missing(f"ctx.github.{name}", "github", name, str(shape).replace("Ellipsis", "..."))
+        return _validated(effect.result, await value_of(self.github[name], asked), f"github[{name!r}]")
 
     async def _file(self, name: str, effect: Effect) -> Any:
         if self.has_files:

@@ -151,10 +151,12 @@ def _overview(change: Change) -> str:
     files = [f"{_heading(file)}, {len(file.changed)} lines" for file in change.files]
     files += [f"{skipped.file} (not shown: {skipped.reason})" for skipped in change.skipped]
     before = f" The old code is in the commit {change.base}." if change.base else ""
+    withheld = "These files have the change only in the diff. On disk they are the project's own, whose rules count"
     return _joined(
         told,
         _listed("All files of the change", files),
         f"The files that you open have the change already. The numbers in a diff are their line numbers.{before}",
+        _listed(withheld, change.withheld),
     )
 
 

@@ -75,7 +75,8 @@ class Change:
     `name` is what its reviews are remembered under, such as a branch. `base` is the commit that it is compared with,
     and `head` the commit that has it, or `None` for the working tree. `intent` is what its author says of it, such as
     commit messages. `whole` means that the files are reviewed as they are, and not for what has changed in them.
-    `agents` is the context in which to run agents, so that the files that they open are those of `head`.
+    `agents` is the context in which to run agents, so that the files that they open are those of `head`, all
+    but those in `withheld`.
     """
 
     name: str
@@ -86,6 +87,7 @@ class Change:
     agents: Ctx
     intent: list[str] = field(default_factory=list)
     whole: bool = False
+    withheld: list[str] = field(default_factory=list)
 
     async def read(self, ctx: Ctx, path: str) -> str | None:
         """A file's text with the change made, or `None` if there is none. `path` may be an agent's mistake."""
@@ -103,17 +105,26 @@ async def local_change(ctx: Ctx, base: str | None, paths: list[str] | None) -> C
     if paths:
         if base:
             await ctx.note("`base` was not used: with `paths`, whole files are reviewed, and no diff.", kind="risk")
-        files, skipped = await _read(reading, None, [(path, "A", None) for path in await _matching(reading, paths)])
+        files, skipped = await read_files(
+            reading, None, None, [(path, "A", None) for path in await _matching(reading, paths)]
+        )
         return Change(f"{' '.join(sorted(paths))} on {branch}", None, None, files, skipped, ctx, whole=True)
     changes = await reading.git.changed_since(base)
     if changes.caveat and not changes.files:
         raise StepError(f"Nothing was reviewed. {changes.caveat}", "Name a ref as `base`, or files as `paths`.")
     if changes.caveat:
         await ctx.note(f"Only uncommitted work was reviewed. {changes.caveat}", kind="risk")
-    files, skipped = await _read(reading, changes.base, [(f.path, f.status, f.old_path) for f in changes.files])
-    commits = (await reading.git.log(changes.base, max=MOST_COMMITS)).commits if changes.base and files else []
-    intent = [f"{commit.subject}\n\n{commit.body}".strip() for commit in reversed(commits)]
+    files, skipped = await read_files(
+        reading, changes.base, None, [(f.path, f.status, f.old_path) for f in changes.files]
+    )
+    intent = await intent_of(reading, changes.base, None) if changes.base and files else []
     return Change(branch, changes.base, None, files, skipped, ctx, intent)
+
+
+async def intent_of(ctx: Ctx, base: str, head: str | None) -> list[str]:
+    """The messages of the commits after `base`, oldest first."""
+    commits = (await ctx.git.log(base, head, max=MOST_COMMITS)).commits
+    return [f"{commit.subject}\n\n{commit.body}".strip() for commit in reversed(commits)]
 
 
 async def _matching(ctx: Ctx, paths: list[str]) -> list[str]:
@@ -131,14 +142,14 @@ async def _matching(ctx: Ctx, paths: list[str]) -> list[str]:
     return found
 
 
-async def _read(
-    ctx: Ctx, base: str | None, listed: list[tuple[str, str, str | None]]
+async def read_files(
+    ctx: Ctx, base: str | None, head: str | None, listed: list[tuple[str, str, str | None]]
 ) -> tuple[list[FileChange], list[NotReviewed]]:
     """Read each file, given by its path, status and former path. Return those to review, and the others."""
 
     async def read(path: str, status: str, old_path: str | None) -> FileChange | NotReviewed:
         try:
-            found = await _read_file(ctx, base, path, status, old_path)
+            found = await _read_file(ctx, base, head, path, status, old_path)
         except StepError as error:
             found = error.message
         return NotReviewed(file=path, reason=found) if isinstance(found, str) else found
@@ -147,20 +158,26 @@ async def _read(
     return [f for f in each if isinstance(f, FileChange)], [f for f in each if isinstance(f, NotReviewed)]
 
 
-async def _read_file(ctx: Ctx, base: str | None, path: str, status: str, old_path: str | None) -> FileChange | str:
-    """Return a file of the working tree, or the reason why no agent should be paid to read it."""
+async def _read_file(
+    ctx: Ctx, base: str | None, head: str | None, path: str, status: str, old_path: str | None
+) -> FileChange | str:
+    """Return a file of `head` or the working tree, or the reason why no agent should be paid to read it."""
     if any(fnmatch(PurePosixPath(path).name, pattern) for pattern in GENERATED):
         return "it is generated"
     content = patch = ""
-    if status != "D":
+    if status != "D" and head:
+        content = (await ctx.git.file_at(head, path)).content
+        if len(content) > LARGEST_FILE:
+            return _too_large(len(content.encode()))
+    elif status != "D":
         stat = await ctx.fs.stat(path)
         if not stat.is_file:
             return "it is not a regular file"
         if (stat.size or 0) > LARGEST_FILE:
-            return f"it has {stat.size:,} bytes, more than the {LARGEST_FILE:,} that one reviewer is given"
+            return _too_large(stat.size or 0)
         content = (await ctx.fs.read(path)).content
     if base and status != "A":
-        diff = await ctx.git.diff(base, paths=[f":(literal){name}" for name in (old_path, path) if name])
+        diff = await ctx.git.diff(base, head, paths=[f":(literal){name}" for name in (old_path, path) if name])
         if diff.denied:
             return "a deny rule covers it"
         patch = diff.patch
@@ -171,3 +188,7 @@ async def _read_file(ctx: Ctx, base: str | None, path: str, status: str, old_pat
     if status == "M" and patch and "\n@@ " not in patch:
         return "only its mode changed" if "\nold mode " in patch else "git shows no diff of it"
     return FileChange(path, status, content, patch, old_path)
+
+
+def _too_large(size: int) -> str:
+    return f"it has {size:,} bytes, more than the {LARGEST_FILE:,} that one reviewer is given"

@@ -92,6 +92,7 @@ class Review(BaseModel):
 
     `unchanged` lists those of the `reviewed` files that an earlier review has paid for. `dismissed` has the ids of
     the findings that were left out because the user dismissed them, and `resolved` those that no longer hold.
+    `posted` is the link to the review on a pull request.
     """
 
     findings: list[Confirmed]
@@ -102,6 +103,7 @@ class Review(BaseModel):
     unchanged: list[str] = []
     dismissed: list[str] = []
     resolved: list[str] = []
+    posted: str | None = None
 
 
 def fingerprint(*parts: object) -> str:

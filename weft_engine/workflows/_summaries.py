@@ -15,7 +15,7 @@ def counted(number: int, noun: str) -> str:
 
 def review_summary(review: Review, run_id: str) -> str:
     """The findings, worst first, then what else the reader should know, and what they can do next."""
-    parts = [f"## {_verdict(review)}", _facts(review)]
+    parts = [f"## {verdict(review)}", _facts(review)]
     parts += [_finding(number, finding) for number, finding in enumerate(review.findings, 1)]
     if review.unverified:
         rows = [f"- {plain(each.where)}: {plain(each.claim)} (`{each.id}`)" for each in review.unverified]
@@ -29,7 +29,8 @@ def review_summary(review: Review, run_id: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _verdict(review: Review) -> str:
+def verdict(review: Review) -> str:
+    """A review's result in a few words."""
     if not review.reviewed:
         return "Nothing was reviewed"
     if not review.findings:
@@ -51,6 +52,7 @@ def _facts(review: Review) -> str:
         f"Refuted and left out: {review.refuted}.": review.refuted,
         f"Dismissed by you and left out: {len(review.dismissed)}.": review.dismissed,
         f"Resolved since the last review: {len(review.resolved)}.": review.resolved,
+        f"On the pull request: {review.posted}": review.posted,
     }
     return " ".join(fact for fact, applies in facts.items() if applies)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from weft_engine import Ctx, workflow
+from weft_engine import Ctx, StepError, workflow
 from weft_engine.patterns import run_baseline, spelled
 
 from ._briefings import finder_prompts
@@ -25,6 +25,7 @@ from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 from ._memory import TASKS, KeptReview, recall, remember
 from ._planning import plan, related, uses_elsewhere
 from ._proofs import prove
+from ._pull_requests import post_review, pull_request_change
 from ._summaries import counted, review_summary
 
 
@@ -57,15 +58,25 @@ async def review(
     test: Annotated[str | list[str] | None, SHELL_LINE_OR_ARGV] = None,
     fail_on: Literal["high", "medium", "low"] | None = None,
     full: bool = False,
+    pr: int | str | None = None,
+    post: bool = False,
 ) -> Review:
     """Find bugs in what has changed since `base` (the default branch), uncommitted work included, or in the files
     that match the globs in `paths`. With a `test` command, prove each by a failing test.
 
     `focus` says what to look at most. A finding of the severity `fail_on`, or worse, makes the result not ok. A second
-    review pays only for what has changed since the first, unless it is `full`.
+    review pays only for what has changed since the first, unless it is `full`. With `pr`, a number or a link, it
+    reviews that pull request, and with `post` leaves the review there once you approve.
     """
-    change = await local_change(ctx, base, paths)
+    if pr is not None and (base or paths):
+        raise StepError("`pr` cannot go with `base` or `paths`: a pull request has its own.", "Leave one out.")
+    if post and pr is None:
+        raise StepError("`post` needs `pr`, the pull request to post on.", "Give its number or link.")
+    pull = None if pr is None else await ctx.phase("Scope").github.pull_request(pr)
+    change = await (pull_request_change(ctx, pull, post=post) if pull else local_change(ctx, base, paths))
     result = await review_change(ctx, change, Options(focus, refuters, test, full))
+    if pull and post and result.reviewed:
+        result.posted = await post_review(ctx.phase("Post"), pull, result)
     await conclude(ctx, change, result, fail_on)
     return result
 
@@ -84,7 +95,7 @@ async def review_change(ctx: Ctx, change: Change, options: Options) -> Review:
     known: list[Candidate] = [*memory.findings, *memory.dismissed]
     for finding in memory.findings:
         anchor(finding, await change.read(scope, finding.file))
-    baseline = await run_baseline(ctx.phase("Baseline"), options.test) if options.test else None
+    baseline = await run_baseline(change.agents.phase("Baseline"), options.test) if options.test else None
 
     seen = set() if options.full else set(memory.last.seen)
     touched = {file.path for file in change.files}

@@ -18,7 +18,7 @@ from weft_engine.jobs.specs import WorktreeSpec
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
-from weft_engine.replay.step import LiveStep
+from weft_engine.replay.step import At, LiveStep, Placeable
 from weft_engine.steps.agents import recovery, saving
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
 from weft_engine.steps.patches.replacing import replaced_by, unreached
@@ -37,13 +37,17 @@ class SecretAdded(StepError):
     """The agent has finished, and its worktree is kept for the user to take the secret out."""
 
 
-class IsolatedAgentStep(AgentStep[T]):
+class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
     """Runs an agent in a worktree. If it may write, what it changed there becomes the result's patch."""
 
     def __init__(self, task: AgentTask[T], repo: RunRepository, placement: Placement) -> None:
         super().__init__(task)
         self._repo = repo
         self._placement = placement
+
+    def place_at(self, at: At) -> None:
+        if not self._placement.resolving:  # a conflict is one with the user's files
+            super().place_at(at)
 
     def decode(self, raw: Json, record: Record) -> AgentResult[T]:
         result = super().decode(raw, record)
@@ -100,7 +104,7 @@ class IsolatedAgentStep(AgentStep[T]):
         base = await repo.base(live, placement.on, without, clean=not placement.resolving)
         if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
-        landed = outcomes.landed_by_this_code(repo.state)
+        landed = set() if self.at else outcomes.landed_by_this_code(repo.state)
         on = [identity for identity in placement.on if identity not in landed]
         live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
         if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
@@ -146,7 +150,10 @@ class IsolatedAgentStep(AgentStep[T]):
         return worktree
 
     def _spec(self, live: LiveStep) -> WorktreeSpec:
-        return replace(self._jobs.worktree(live.record.agent.tree), owner=recovery.owner_name(self._repo, live.record))
+        spec = replace(self._jobs.worktree(live.record.agent.tree), owner=recovery.owner_name(self._repo, live.record))
+        # To be read, untrusted code need not be set up or built, so none of it runs.
+        only_reads = self.at and self.at.untrusted and self._placement.scope is None
+        return replace(spec, setup=None, prepared=False) if only_reads else spec
 
     def _note_lease(self, live: LiveStep, worktree: Workspace) -> None:
         state, scope, before = self._repo.state, self._placement.scope, live.record.agent.lease

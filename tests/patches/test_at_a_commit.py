@@ -1,0 +1,27 @@
+"""`ctx.scope(at=commit)`."""
+
+from tests.support.project import source
+
+AT_HEAD = """
+there = ctx.scope(at=(await ctx.git.head()).sha)
+made = await edit(there, "edit", {"new.txt": "new\\n"})
+await ctx.discard(made)
+baseline = await there.baseline(["grep", "-q", "committed", "a.txt"])
+check = await there.check("both", exec=["cat", "a.txt", "new.txt"], on=made)
+listed = await there.bash("ls; touch litter")
+return [bool(baseline), check.evidence, listed.stdout.split(), (await there.fs.read("a.txt")).content, made.files]
+"""
+
+
+async def test_steps_see_the_commit_and_not_the_users_edits(project, engine):
+    project.commit({"a.txt": "committed\n"})
+    project.write({"a.txt": "edited\n", "untracked.txt": ""})
+    done = await engine.run(source=source(AT_HEAD))
+    assert done.output == [True, "committed\nnew", ["README.md", "a.txt", "b.txt"], "committed\n", ["new.txt"]]
+    assert project.read("litter") is None
+    project.write({"a.txt": "edited again\n"})
+    assert (await engine.resume(done.run_id)).resumed.ran == 0
+
+
+async def test_a_ref_that_could_move_is_refused(engine):
+    assert "at cannot be 'main'" in (await engine.run(source=source("ctx.scope(at='main')"))).error.message

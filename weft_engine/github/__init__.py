@@ -1,0 +1,1 @@
+"""Pull requests on GitHub: finding the repository, its REST API, fetching a pull request, and text to post."""
