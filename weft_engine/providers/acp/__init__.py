@@ -82,7 +82,9 @@ class AcpProvider(Provider):
 
         servers = find_servers(request.tools, request.project or request.cwd, self.program.name)
         async with relayed(servers, observer) as relays:
-            plan = await asyncio.to_thread(plan_for, self.program, request, self._secrets, relays.folder)
+            plan = await asyncio.to_thread(
+                plan_for, self.program, request, self._secrets, [relay.socket.parent for relay in relays]
+            )
             process, reusable = await self._process_for(plan), False
             try:
                 session = AcpSession(self.program, process, request, observer)

@@ -10,12 +10,11 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weft_engine import sandbox
-from weft_engine.config.acp_agents import OPENCODE_INLINE
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.config.files import user_sandbox
 from weft_engine.config.sandbox import Sandbox
@@ -39,6 +38,7 @@ _SHELL = """\
 case "$1" in -*|"") exec {confined} "$@";; esac
 exec {shell} "$@"
 """
+_FOR_GIT = {"GIT_OPTIONAL_LOCKS": "0"}
 _CACHE = {"XDG_CACHE_HOME": "/tmp/cache"}
 _SHELLS = ("bash", "zsh")  # not sh, through which npx starts an agent
 
@@ -52,10 +52,11 @@ class Plan:
     variables: dict[str, str] = field(repr=False)
     # None if the user has turned the sandbox off. The folders of the process are filled in when the process starts.
     policy: Policy | None
-    # Whether its commands may run, with which variables, and which of the agent's own paths they cannot see.
+    # Whether its commands may run, the variables that they get, and those of the agent's own that they do not.
     shell: bool
     shell_variables: dict[str, str] = field(default_factory=dict)
-    own: tuple[Path, ...] = ()
+    own_variables: tuple[str, ...] = ()
+    own_paths: tuple[Path, ...] = ()
     history: HiddenHistory | None = None
 
     def command(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
@@ -68,28 +69,27 @@ class Plan:
         policy = replace(policy, readable=(*policy.readable, shells))
         variables = dict(self.variables)
         if sandbox.can_nest():
-            path = variables.get("PATH", os.defpath)
-            withheld = [name for name, value in variables.items() if _is_for_the_agent(name, value)]
-            restored = [f"{name}={value}" for name, value in ({"PATH": path} | self.shell_variables).items()]
-            inner = [*sandbox.offline(policy, self.own), "/usr/bin/env", *(f"-u{name}" for name in withheld), *restored]
+            inner = [*sandbox.offline(policy, self.own_paths), "/usr/bin/env"]
+            inner += [f"-u{name}" for name in self.own_variables]
+            inner += [f"{name}={value}" for name, value in self.shell_variables.items()]
             for name in _SHELLS:
                 if shell := shutil.which(name, path=environ.get("PATH")):
                     script = _SHELL.format(confined=shlex.join([*inner, shell]), shell=shlex.quote(shell))
                     (shells / name).write_bytes(os.fsencode(script))
                     (shells / name).chmod(0o700)
-            variables |= {"PATH": f"{shells}{os.pathsep}{path}", "SHELL": str(shells / "bash")}
+            variables |= {"PATH": os.pathsep.join([str(shells), variables["PATH"]]), "SHELL": str(shells / "bash")}
         return sandbox.command(policy, self.argv, self.start, variables)
 
 
-def plan_for(program: Program, request: AgentRequest, secrets: Secrets, sockets: Path | None) -> Plan:
-    """Work out how to start `program` for `request`. `sockets` is the folder of its MCP servers. It blocks.
+def plan_for(program: Program, request: AgentRequest, secrets: Secrets, sockets: Sequence[Path]) -> Plan:
+    """Work out how to start `program` for `request`. `sockets` lead to its MCP servers. It blocks.
 
     Raise `HaltError` if it is missing or cannot be confined.
     """
     name, writes = program.name, request.write is not None
     if not (executable := program.executable()):
         raise HaltError(f"{program.command[0]}, which runs {name}, was not found.", "Install it, then resume the run.")
-    if (confined := bool(program.settings.sandbox)) and (obstacle := sandbox.obstacle()):
+    if (confined := program.settings.sandbox) and (obstacle := sandbox.obstacle()):
         raise HaltError(
             f"{name} has no sandbox of its own, and Weft's cannot be made: {obstacle}.",
             f"Fix that, or set providers.{name}.sandbox to false in your config. Then resume the run.",
@@ -98,40 +98,46 @@ def plan_for(program: Program, request: AgentRequest, secrets: Secrets, sockets:
     shell = (sandbox.can_nest() and (program.known or writes)) if confined else writes
     launch = program.launch(request, shell=shell)
     argv, start = (executable, *program.command[1:], *launch.arguments), Path(os.path.realpath(request.start))
-    for_commands = request.environment | {"GIT_OPTIONAL_LOCKS": "0"}
-    if not confined:
-        if projects := [path for path in launch.hidden if path.is_relative_to(os.path.realpath(request.cwd))]:
-            raise HaltError(
-                f"Without the sandbox, {name} would start what is in {projects[0]}.",
-                f"Remove providers.{name}.sandbox from your config, or use another provider. Then resume the run.",
-            )
-        unhidden = {key: value for key, value in environ.items() if key not in request.hidden}
-        own = {key: environ[key] for key in (*program.account().variables, *launch.keys) if key in environ}
-        return Plan(argv, start, unhidden | own | for_commands | launch.variables | {"PWD": str(start)}, None, shell)
-    given = program.settings
-    denied = request.deny_rules()
-    wider, general = (
-        each.resolved(denied.project) for each in (Sandbox(False, given.write, given.env), user_sandbox())
-    )
-    launch = replace(launch, writable=(*launch.writable, *map(Path, wider.write), *filter(None, [sockets])))
-    for path in map(Path, (*wider.write, *general.write)):
+    plan = Plan(argv, start, launch.variables | {"PWD": str(start)}, None, shell, request.environment | _FOR_GIT)
+    if confined:
+        return _confined(plan, program, request, secrets, replace(launch, writable=(*launch.writable, *sockets)))
+    if in_project := [path for path in launch.hidden if path.is_relative_to(os.path.realpath(request.cwd))]:
+        raise HaltError(
+            f"Without the sandbox, {name} would start what is in {in_project[0]}.",
+            f"Remove providers.{name}.sandbox from your config, or use another provider. Then resume the run.",
+        )
+    withheld = set(request.hidden).difference(program.account().variables, launch.keys)
+    inherited = {key: value for key, value in environ.items() if key not in withheld}
+    return replace(plan, variables=inherited | plan.shell_variables | plan.variables)
+
+
+def _confined(plan: Plan, program: Program, request: AgentRequest, secrets: Secrets, launch: Launch) -> Plan:
+    """Return `plan` with the sandbox's policy, and with the variables that the agent and its commands get there."""
+    denied, settings = request.deny_rules(), program.settings
+    keys = (*settings.env, *launch.keys, *filter(None, [settings.api_key_env]))
+    proxies = (name for name in environ if name.lower().endswith("_proxy"))
+    own = Sandbox(True, settings.write, (*keys, *program.account().variables, *proxies)).resolved(denied.project)
+    general = user_sandbox().resolved(denied.project)
+    for path in map(Path, (own | general).write):
         if not path.exists():
             path.mkdir(parents=True)
-    keys = [*program.account().variables, *launch.keys, program.settings.api_key_env or ""]
-    keys += [key for key in environ if key.lower().endswith("_proxy")]
-    variables = let_in(
-        environ, wider | general | Sandbox(env=tuple(keys)), (secrets + Secrets(request.hidden)).set_variables()
-    )
-    # These lead to programs that the agent may have written, which must not run with its login.
-    variables |= ({} if program.known else for_commands) | launch.variables | {"PWD": str(start)}
+    launch = replace(launch, writable=(*launch.writable, *map(Path, own.write)))
+    variables = let_in(environ, own | general, (secrets + Secrets(request.hidden)).set_variables())
+    # The agent's own process must not run programs from the worktree, which its commands may have written.
+    search = variables.get("PATH", os.defpath)
+    variables["PATH"] = os.pathsep.join(entry for entry in search.split(os.pathsep) if entry.startswith("/"))
+    variables |= ({} if program.known else plan.shell_variables) | plan.variables
     history = hidden_history(denied)
-    policy = _policy(denied, launch, secrets, history, _real(map(Path, general.write)), writes=writes)
-    own_paths = tuple(path for path in _real((*launch.readable, *launch.writable)) if not start.is_relative_to(path))
-    return Plan(argv, start, variables, policy, shell, for_commands | SANDBOX_VARIABLES | _CACHE, own_paths, history)
-
-
-def _is_for_the_agent(name: str, value: str) -> bool:
-    return is_credential(name, value) or name == OPENCODE_INLINE
+    opened = _real(map(Path, general.write))
+    return replace(
+        plan,
+        variables=variables,
+        policy=_policy(denied, launch, secrets, history, opened, writes=request.write is not None),
+        shell_variables={"PATH": search} | plan.shell_variables | SANDBOX_VARIABLES | _CACHE,
+        own_variables=(*keys, *(name for name, value in variables.items() if is_credential(name, value))),
+        own_paths=tuple(p for p in _real((*launch.readable, *launch.writable)) if not plan.start.is_relative_to(p)),
+        history=history,
+    )
 
 
 def _real(paths: Iterable[Path]) -> list[Path]:
@@ -148,9 +154,8 @@ def _policy(
     writes: bool,
 ) -> Policy:
     """Return what the process may reach. `opened` are the paths that the user lets all sandboxed programs write."""
-    tree, in_git = denied.copy, (denied.project / ".git").exists()
-    git_dir = denied.project / ".git"
-    if in_git:
+    tree, git_dir = denied.copy, denied.project / ".git"
+    if git_dir.exists():
         git_dir = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
     private, redacted = private_files(git_dir / "weft", git_dir, secrets.existing_files())
     own = _real((*launch.readable, *launch.writable))

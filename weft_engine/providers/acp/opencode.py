@@ -100,7 +100,7 @@ class OpenCode(Program):
         named = [name for file in files for name in re.findall(r"\{env:(\w+)\}", json.dumps(file.table("provider")))]
         return Launch(
             variables=variables,
-            keys=(*named, "OPENCODE_AUTH_CONTENT"),
+            keys=(*named, OPENCODE_INLINE, "OPENCODE_AUTH_CONTENT"),
             readable=(opencode_directory(), *(file.path for file in files)),
             writable=state,
             hidden=tuple(_plugin_sources(request)),

@@ -10,7 +10,6 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,6 +48,7 @@ class Relay:
     def __init__(self, connection: Connection, socket: Path, observer: Observer) -> None:
         self.name = connection.server.name
         self.tools = [tool.name for tool in connection.tools]
+        self.socket = socket
         self.listed = asyncio.Event()
         self.entry = schema.McpServerStdio(name=self.name, command=PYTHON, args=["-ISc", _COPY, str(socket)], env=[])
         self._connection = connection
@@ -83,19 +83,11 @@ class Relay:
         raise acp.RequestError.method_not_found(method)
 
 
-@dataclass(frozen=True)
-class Relays:
-    """A step's relays, and the folder of their sockets, which is None if there are none."""
-
-    each: Sequence[Relay] = ()
-    folder: Path | None = None
-
-
 @asynccontextmanager
-async def relayed(servers: Sequence[McpServer], observer: Observer) -> AsyncIterator[Relays]:
+async def relayed(servers: Sequence[McpServer], observer: Observer) -> AsyncIterator[list[Relay]]:
     """Start `servers` and serve their tools for the block."""
     if not servers:
-        yield Relays()
+        yield []
         return
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mcp-"))).resolve()
@@ -103,5 +95,5 @@ async def relayed(servers: Sequence[McpServer], observer: Observer) -> AsyncIter
         for number, server in enumerate(servers):
             connection = await stack.enter_async_context((await load(mcp_connector))(server))
             relays.append(relay := Relay(connection, folder / str(number), observer))
-            stack.callback((await asyncio.start_unix_server(relay.serve, folder / str(number))).close)
-        yield Relays(relays, folder)
+            stack.callback((await asyncio.start_unix_server(relay.serve, relay.socket)).close)
+        yield relays

@@ -22,7 +22,7 @@ from weft_engine.providers.acp.meter import Ledger, Meter
 from weft_engine.providers.acp.process import AgentProcess
 from weft_engine.providers.acp.program import Program
 from weft_engine.providers.acp.prompting import Prompting
-from weft_engine.providers.acp.relay import Relays
+from weft_engine.providers.acp.relay import Relay
 from weft_engine.providers.failures import Failures, status_in
 from weft_engine.providers.instructions import Instructions
 from weft_engine.providers.mailbox import Mailbox
@@ -61,15 +61,15 @@ class AcpSession:
         self._media: list[Any] = []
         self._requests = 0
 
-    async def connect(self, relays: Relays) -> None:
+    async def connect(self, relays: list[Relay]) -> None:
         """Load the request's session if the agent still has it, or else fork or start one. Nothing is paid."""
         request, plan = self._request, self._process.plan
         self._media = [self._block(one) for one in request.media]
         instructions = Instructions(request, None, self._program.instruction_files)
-        served = [(relay.name, tool) for relay in relays.each for tool in relay.tools]
+        served = [(relay.name, tool) for relay in relays for tool in relay.tools]
         self._judge = Judge(request, instructions.denied, served, plan)
         try:
-            self._ledger, options = await self._attach([relay.entry for relay in relays.each])
+            self._ledger, options = await self._attach([relay.entry for relay in relays])
             model = await self._configure(options or ())
         except acp.RequestError as error:
             if isinstance(failure := self._failure(error), HaltError):
@@ -83,7 +83,7 @@ class AcpSession:
             await self._observer.session(self._ledger.session)
         elif not self._ledger.unanswered:
             self._media = []
-        # A conversation that is continued may have been stopped before its first message was saved.
+        # A continued conversation gets this again, since its first message may not have been saved.
         parts = [briefing.situation(request), briefing.prohibitions(instructions.denied)]
         parts += [plan.history.briefing if plan.history else "", request.options.get("system_prompt", "")]
         parts += [] if request.after else await asyncio.to_thread(instructions.at_start)
@@ -183,13 +183,12 @@ class AcpSession:
         return model or (option.current_value if option else None)
 
     async def _choose(self, option: schema.SessionConfigOptionSelect, value: str) -> Options:
-        return (
-            await self._process.opening(self._process.agent.set_config_option(option.id, self._ledger.session, value))
-        ).config_options
+        setting = self._process.agent.set_config_option(option.id, self._ledger.session, value)
+        return (await self._process.opening(setting)).config_options
 
-    async def _await_servers(self, relays: Relays) -> None:
+    async def _await_servers(self, relays: list[Relay]) -> None:
         """Wait until the agent has its MCP tools, or it would go on without. Other agents may connect only later."""
-        for relay in relays.each if self._program.known else ():
+        for relay in relays if self._program.known else ():
             try:
                 await asyncio.wait_for(relay.listed.wait(), _SERVER_SECONDS)
             except TimeoutError:
