@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
-from weft_engine.authoring.options import choice, patch_ids
+from weft_engine.authoring.options import choice, patch_ids, patches_in
 from weft_engine.config.mcp_servers import WEFT, refusal_of_weft
 from weft_engine.errors import UsageError, require_count, require_strings, require_text
 from weft_engine.files.reading import require_globs
@@ -64,6 +64,8 @@ class AgentTerms:
         require_globs(self.reads or ())
         # The options that are part of the step's identity.
         self.content: JsonObject = named | (asdict(placement) if placement else {})
+        if placement and not placement.base:
+            del self.content["base"]
         self.tools = tuple(sorted(set(_names("tools", chosen))))
         if WEFT in map(str.lower, self.tools):
             raise refusal_of_weft(WEFT)
@@ -87,15 +89,16 @@ def _names(option: str, chosen: Mapping[str, Any]) -> list[str]:
 
 
 def placement_of(levels: Levels, followed: Patch | None = None) -> Placement | None:
-    """Work out from `write`, `on` and `isolation` what worktree the agent needs. `None` means the user's own tree.
+    """Work out from `write`, `on`, `base` and `isolation` what worktree the agent needs. `None` is the user's tree.
 
     `followed` is the patch of the step that it follows, on which a writer runs too.
     """
     chosen = {name: value for level in levels for name, value in level.items()}
     on, write = patch_ids(chosen.get("on")), chosen.get("write")
+    base = tuple(patch.id for patch in patches_in(chosen.get("base"), "base"))
     isolated = choice("isolation", chosen.get("isolation", "none"), ("worktree", "none")) == "worktree"
     if write is None:
-        return Placement(on) if on or isolated else None
+        return Placement(on, base=base) if on or base or isolated else None
     if followed and followed.id not in on:
         on = (followed.id, *on)
     if isinstance(write, dict):
@@ -103,4 +106,4 @@ def placement_of(levels: Levels, followed: Patch | None = None) -> Placement | N
     elif not isinstance(write, Write):
         write = Write(write)
     scope = require_scope("write", write.paths) + (require_scope("also", write.also) if write.also else [])
-    return Placement(on, tuple(scope), choice("mode", write.mode, ("warn", "strict")) == "strict")
+    return Placement(on, tuple(scope), choice("mode", write.mode, ("warn", "strict")) == "strict", base=base)

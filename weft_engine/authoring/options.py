@@ -84,6 +84,7 @@ class AgentOptions(AgentDefaults, total=False):
 
     tasks: TaskContext | Literal[False] | None
     on: Patches
+    base: Patches
     after: AgentResult[Any] | None
     key: str | None
     label: str | None

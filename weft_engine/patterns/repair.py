@@ -39,7 +39,8 @@ def new_failure(result: CheckResult, baseline: CheckResult | None = None) -> str
     return cause_of(result, baseline) or (lines[-1] if lines else result.summary)
 
 
-def _argv(test: str | Sequence[str]) -> Sequence[str]:
+def argv_of(test: str | Sequence[str]) -> Sequence[str]:
+    """Return a shell line or an argv as an argv."""
     return ["bash", "-c", test] if isinstance(test, str) else test
 
 
@@ -47,7 +48,7 @@ async def run_baseline(
     ctx: Ctx, test: str | Sequence[str], key: str = "tests:unpatched", checkout: CheckResult | None = None
 ) -> CheckResult:
     """Run `test`, a shell line or an argv, with `ctx.baseline`. Call it before you pay agents for patches."""
-    return await ctx.baseline(_argv(test), checkout=checkout, key=key)
+    return await ctx.baseline(argv_of(test), checkout=checkout, key=key)
 
 
 async def run_tests(
@@ -61,7 +62,7 @@ async def run_tests(
 
     With the patches `on` it is required to pass, or else to be no worse than `baseline`.
     """
-    return await ctx.check("tests", exec=_argv(test), required=bool(on), on=on, baseline=baseline, key=key)
+    return await ctx.check("tests", exec=argv_of(test), required=bool(on), on=on, baseline=baseline, key=key)
 
 
 async def repair_until_green(

@@ -46,11 +46,23 @@ def verdict_of(reader: Reader, record: Record) -> Verdict | None:
 
 
 def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
-    """The checks whose last run on any of these patches failed. `patches` are patch ids."""
+    """The checks whose last run on any of these patches failed. `patches` are patch ids.
+
+    A failure together with other patches does not count once these have passed without them, or with more.
+    """
     if not patches:
         return []
-    latest = {(run.subject, run.on): run for run in outcomes.check_runs(state) if any(i in patches for i in run.on)}
-    return [run for run in latest.values() if not run.passed]
+    shown = set(patches)
+    latest = {(run.subject, run.on): run for run in outcomes.check_runs(state) if not shown.isdisjoint(run.on)}
+    passes = [run for run in latest.values() if run.passed]
+
+    def cleared(failed: CheckRun) -> bool:
+        own = shown.intersection(failed.on)
+        return any(
+            run.subject == failed.subject and run.position > failed.position and own <= set(run.on) for run in passes
+        )
+
+    return [run for run in latest.values() if not run.passed and not cleared(run)]
 
 
 def _check(reader: Reader, record: Record) -> Verdict | None:

@@ -41,6 +41,8 @@ _WITH_EXAMPLE = ("composition", "git")
 # The helpers of `patterns` that are listed under the topics `checks` and `structure`.
 _FOR_CHECKS = ("compare", "cause_of", "new_failure")
 _FOR_SUMMARIES = ("plain", "fenced")
+# The modules of `patterns` whose names are listed under the topic `stacks`.
+_STACKS = ("weft_engine.patterns.stacks", "weft_engine.patterns.delivery")
 _OPENINGS = {
     "tasks": (
         'Every call here needs the workflow to be declared as `@workflow(id="todos", tasks=Tasks())`. Tasks outlive\n'
@@ -56,9 +58,14 @@ def _calls(prefix: str, owner: type, *names: str) -> dict[str, Any]:
     return {f"{prefix}.{name}".removesuffix(".__call__"): getattr(owner, name) for name in chosen}
 
 
+def _exported(kind: Callable[[object], bool], *, stacks: bool) -> dict[str, Any]:
+    """The functions or classes of `patterns`: those for stacks, or the others."""
+    return {name: it for name, it in vars(patterns).items() if kind(it) and (it.__module__ in _STACKS) == stacks}
+
+
 def _patterns(*names: str) -> dict[str, Any]:
     """The named functions of `patterns` or, with none, all that no other topic has."""
-    functions = [name for name, call in vars(patterns).items() if inspect.isfunction(call)]
+    functions = _exported(inspect.isfunction, stacks=False)
     chosen = names or [name for name in functions if name not in (*_FOR_CHECKS, *_FOR_SUMMARIES)]
     return {f"patterns.{name}": getattr(patterns, name) for name in chosen}
 
@@ -106,7 +113,11 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
         ),
         "patterns": (
             _patterns(),
-            [kind for kind in vars(patterns).values() if isinstance(kind, type)],
+            [*_exported(inspect.isclass, stacks=False).values()],
+        ),
+        "stacks": (
+            _patterns(*_exported(inspect.isfunction, stacks=True)),
+            [*_exported(inspect.isclass, stacks=True).values()],
         ),
         "tasks": (
             _calls("ctx.tasks", TaskCalls),

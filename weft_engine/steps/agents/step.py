@@ -78,13 +78,15 @@ class Placement:
 
     `on` holds the ids of the patches to apply first. `scope` holds the globs that it may write, and is `None` for a
     reader. With `strict`, a patch that goes outside them is quarantined. A `resolving` agent starts with conflict
-    markers in the files, and must leave none.
+    markers in the files, and must leave none. `base` holds the ids of patches that go below `on`, and that a writer's
+    own patch leaves out.
     """
 
     on: tuple[str, ...]
     scope: tuple[str, ...] | None = None
     strict: bool = False
     resolving: bool = False
+    base: tuple[str, ...] = ()
 
 
 class _FellBack(HaltError):

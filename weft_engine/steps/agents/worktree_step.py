@@ -101,12 +101,14 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         # A writer starts from the files as they would be without the landings of earlier versions of the code.
         fresh = placement.scope is not None and not placement.resolving
         without = unreached(repo.state) if fresh else replaced_by(repo.state, placement.on)
-        base = await repo.base(live, placement.on, without, clean=not placement.resolving)
+        base = await repo.base(live, (*placement.base, *placement.on), without, clean=not placement.resolving)
         if unmarked := [conflict for conflict in base.conflicts if not conflict.marked]:
             raise StepError(f"No agent can resolve these conflicts: {describe(unmarked)}.", code="conflict")
         landed = set() if self.at else outcomes.landed_by_this_code(repo.state)
-        on = [identity for identity in placement.on if identity not in landed]
-        live.save_now(AgentMemo(since=base.since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
+        on = [identity for identity in (*placement.base, *placement.on) if identity not in landed]
+        below = [identity for identity in placement.base if identity not in landed]
+        since = await to_completion(self._with, base.since, below) if below else base.since
+        live.save_now(AgentMemo(since=since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
         if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
             live.save_now(AgentMemo(asked_in_attempt=None))
         await live.journal.durable()
@@ -116,6 +118,13 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         worktree = await self._jobs.lease(live, spec)
         self._note_lease(live, worktree)
         return worktree
+
+    def _with(self, tree: str, patches: Sequence[str]) -> str:
+        """Return `tree` with these patches applied, and keep it for the run. This blocks."""
+        repo = self._repo
+        merged = merging.apply(repo.store, tree, [repo.as_approved(identity) for identity in patches]).tree
+        repo.store.pin(repo.state.run_id, merged)
+        return merged
 
     async def _recover_worktree(self, live: LiveStep) -> Workspace | None:
         """Return the worktree that the step had, or a new one with the same work in it, or `None`."""
@@ -195,11 +204,12 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         forbidden = await asyncio.to_thread(self._forbidden, worktree, own)
         if placement.resolving:
             await self._require_resolved(worktree, patch, strays)
-        earlier = [outcomes.writers(repo.state)[identity].agent for identity in memo.on]
+        included = [identity for identity in memo.on if identity not in placement.base]
+        earlier = [outcomes.writers(repo.state)[identity].agent for identity in included]
         inherited = [(path, m.patch["quarantined"]) for m in earlier if m.patch for path in m.patch["out_of_scope"]]
         inherited = [(path, strict) for path, strict in inherited if path in patch.files]
         live.save_at_end(
-            AgentMemo(supersedes=sorted({*memo.on, *(identity for m in earlier for identity in m.supersedes)}))
+            AgentMemo(supersedes=sorted({*included, *(identity for m in earlier for identity in m.supersedes)}))
         )
         live.save_at_end(*await to_completion(saving.set_aside, repo, live.record, worktree, work))
         if work.unkept:
