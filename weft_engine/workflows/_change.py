@@ -10,6 +10,7 @@ from typing import NamedTuple
 from weft_engine import Ctx, StepError, UsageError
 
 from ._findings import NotReviewed, fingerprint, lines_of
+from ._inputs import matching
 
 # Nobody writes these by hand, and reading them costs more than all the rest.
 GENERATED = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.js", "*.min.css", "*.map", "*.snap")
@@ -106,7 +107,7 @@ async def local_change(ctx: Ctx, base: str | None, paths: list[str] | None) -> C
         if base:
             await ctx.note("`base` was not used: with `paths`, whole files are reviewed, and no diff.", kind="risk")
         files, skipped = await read_files(
-            reading, None, None, [(path, "A", None) for path in await _matching(reading, paths)]
+            reading, None, None, [(path, "A", None) for path in await matching(reading, paths, "reviewed")]
         )
         return Change(f"{' '.join(sorted(paths))} on {branch}", None, None, files, skipped, ctx, whole=True)
     changes = await reading.git.changed_since(base)
@@ -125,21 +126,6 @@ async def intent_of(ctx: Ctx, base: str, head: str | None) -> list[str]:
     """The messages of the commits after `base`, oldest first."""
     commits = (await ctx.git.log(base, head, max=MOST_COMMITS)).commits
     return [f"{commit.subject}\n\n{commit.body}".strip() for commit in reversed(commits)]
-
-
-async def _matching(ctx: Ctx, paths: list[str]) -> list[str]:
-    """Each pattern has to match: a misspelt one would pass for files in which nothing was found."""
-    found = (await ctx.fs.glob(paths)).paths
-    unmatched = paths
-    if found:
-        unsure = [path for path in paths if len(paths) > 1 and path not in found and not path.startswith("!")]
-        unmatched = [path for path in unsure if not (await ctx.fs.glob(path)).paths]
-    if unmatched:
-        raise StepError(
-            f"No file matches {', '.join(map(repr, unmatched))} in `paths`, so nothing was reviewed.",
-            f"Paths count from {ctx.run.cwd}. Wildcards leave out ignored files, and names that start with a dot.",
-        )
-    return found
 
 
 async def read_files(
