@@ -47,11 +47,15 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Base:
-    """Where a step in a worktree starts: `tree`, which is `since` with its patches applied."""
+    """Where a step in a worktree starts: `tree`, which is `since` with its patches applied.
+
+    `checkout` is the tree of the user's files, from which both were made.
+    """
 
     since: str
     tree: str
     conflicts: tuple[merging.Conflict, ...]
+    checkout: str
 
 
 @dataclass(frozen=True)
@@ -232,7 +236,7 @@ class RunRepository:
             self.store.pin(self.state.run_id, since)
             if merged.tree != since:
                 self.store.pin(self.state.run_id, merged.tree)
-            return Base(since, merged.tree, merged.conflicts)
+            return Base(since, merged.tree, merged.conflicts, live_tree)
 
         start = await (asyncio.to_thread(self._tree_of, at.revision) if at else self._users_tree(live))
         base = await to_completion(compose, start)

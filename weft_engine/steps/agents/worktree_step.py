@@ -115,6 +115,8 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         # In the same directory, the paths in the earlier conversation still hold, and so does the vendor's cache of it.
         followed = self.follow_up.earlier.agent.lease if self.follow_up else None
         spec = replace(self._spec(live), preferred_path=followed["path"] if followed else None)
+        if base.tree == base.checkout:  # Say so, to save a second scan of the user's files.
+            spec = replace(spec, installed_for=base.checkout)
         worktree = await self._jobs.lease(live, spec)
         self._note_lease(live, worktree)
         return worktree
