@@ -144,7 +144,7 @@ def topics() -> list[str]:
 def explain(topic: str | None) -> str:
     """The text of one topic or, with none, the guide."""
     if not topic:
-        return f"{_page('guide')}\nFor all options, call weft.types with a topic: {', '.join(topics())}.\n"
+        return f"{_page('guide')}\nFor more, call weft.types with a topic: {', '.join(topics())}.\n"
     reject_unknown("topic", [topic := topic.strip().lower()], topics())
     if topic == "mock":
         return _page("mock").rstrip()
