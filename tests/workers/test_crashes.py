@@ -107,6 +107,8 @@ def test_a_dead_workers_agent_goes_on_elsewhere_and_its_command_is_uncertain(own
     assert (starts(marks, "deploy"), starts(marks, "test")) == (1, 2)
     assert (project.read("first.txt"), project.read("second.txt")) == ("first", "second")
     assert "first.txt" in anthropic.requests[0].text, "it was told what it had done"
+    assert any("is not in the cost" in caveat for caveat in done["caveats"])
+    assert done["billing"] == {"claude on workers": "each worker's own login"}
     assert f"then farm ({second.pid}@" in chat.report(run, section="tree")
 
 

@@ -11,9 +11,11 @@ import psutil
 import pytest
 from temporalio.api.workflowservice.v1 import DescribeActivityExecutionRequest
 
+from tests.support.anthropic_api import output, tool
 from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.project import source
 from tests.support.waits import until
+from tests.web.manager import Manager
 from tests.workers.conftest import WORKERS_SECRET, configure
 from weft_engine.config.workers import WorkerSettings
 from weft_engine.workers.connections import Store, connect
@@ -83,12 +85,45 @@ async def test_a_run_on_a_worker_that_has_no_clone(worker, project, weft):
     found = json.dumps(await asyncio.to_thread(weft._call, ["doctor", "--json"]))
     assert f"1 worker: {worker.pid}@" in found
 
+    with Manager(project) as ui:
+        assert f"{worker.pid}@" in ui.html("/settings")
+        assert f"on {place}" in ui.html(f"/runs/{run.run_id}?tab=steps")
+
     assert "workers' store" in await asyncio.to_thread(weft, "gc")
     assert await stored(worker, project) == []
     project.write({"a.txt": "after gc\n"})
+    for fetched in worker.home.glob(".local/state/weft/workers/*/*/checkout/project/.git/weft/fetched/*"):
+        fetched.unlink()  # like a new worker, which needs the trees that the next one was to build on
     again = await project.engine().run(source=source("return (await ctx.bash('cat a.txt')).stdout"), worker="farm")
     assert again.output == "after gc\n"
     assert await stored(worker, project)
+
+
+DENIED = """
+looked = await ctx.agent.detailed(f"Look in {ctx.run.cwd}/docs.", schema=str, provider="claude", attach=["shot.log"])
+again = await ask(ctx, "Look again.", after=looked)
+return (await ctx.bash("cat keys/prod.env")).stdout
+"""
+
+
+async def test_claude_on_a_worker_keeps_to_the_users_deny_rules_and_gets_attachments_and_follow_ups(
+    worker, project, home
+):
+    project.commit({"keys/prod.env": "TOKEN=sk-1234567890abcdefghij\n", ".gitignore": "*.log\n"})
+    project.write({"shot.log": "an ignored attachment"})
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(./keys/**)", "Bash(cat:*)"]}}')
+    looks = [tool("Bash", command="ls -R"), tool("Bash", command="cat README.md")]
+    worker.model.script(*looks, output(value="first answer"), output(value="second"))
+    run = await project.engine().run(source=source(DENIED), worker="farm")
+    assert run.output == "TOKEN=<redacted>\n"
+    *_, first, second = worker.model.requests
+    listing, refusal = first.tool_results
+    assert ("README.md" in listing, "prod.env" in listing, "A project" in refusal) == (True, False, False)
+    assert "an ignored attachment" in first.text
+    assert f"Look in {worker.home}/" in first.text
+    assert "first answer" in second.text
+    assert first.headers["x-api-key"] == "dummy-key"
 
 
 FAILING = """

@@ -220,8 +220,9 @@ class RemoteMemo(SavedFields):
     job: SentJob | None = None
     job_read: int = 0
     reached: RemoteWork | None = None
-    # For the report: each worker that has had it, and what the run's jobs are waiting for.
+    # For the report: each worker that has had it, whether one was lost with its agent, and what jobs are waiting for.
     ran_on: Sequence[str] = ()
+    unreported: bool = False
     stalled: str = ""
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
+from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, RemoteMemo, as_json
 from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
 from weft_engine.reports.activity import steering_caveats
@@ -30,6 +30,7 @@ _REMARKS = frozenset(
         AgentMemo(same_vendor=True, unpriced=True, fell_back="", patch=None),
         AgentMemo(not_captured=(), salvaged=(), set_aside=()),
         ReconcileMemo(lost=()),
+        RemoteMemo(unreported=True),
     )
 )
 
@@ -206,6 +207,8 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
         yield from record.reconcile.lost
         if memo.caveat and record.current:
             yield memo.caveat
+        if record.remote.unreported:
+            yield "A worker was lost while it ran an agent. A request that it had not reported is not in the cost."
         if memo.switched_to and record.current:
             yield f"Some results may be of the wrong branch: {memo.switched_to} was checked out while steps ran."
         if memo.left_out:

@@ -12,6 +12,7 @@ from typing import Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from weft_engine.config.workers import LOCAL
 from weft_engine.hints import AS_WRITTEN, Wording
 from weft_engine.journal.state import RunState, Status
 from weft_engine.launch.options import Preview
@@ -246,12 +247,12 @@ def _outcome(result: RunResult, room: int) -> RunOutcome:
 
 def billing_of(state: RunState, *, ahead: bool) -> dict[str, str]:
     """Whose account pays for each provider that the run has used. With `ahead`, also for those that it may use."""
-    if not (accounts := state.routing.get("billing")):
-        return {}
-    used = {record.agent.provider for record in state.of_kind("agent")}
-    if ahead and used != {"mock"}:  # a rehearsal bills nobody
-        used.update(state.routing.get("expected", ()))
-    return {name: account for name, account in accounts.items() if name in used}
+    agents = state.of_kind("agent")
+    here, there = ({r.agent.provider for r in agents if bool(r.remote.worker) is remote} for remote in (False, True))
+    if ahead and here | there != {"mock"}:  # a rehearsal bills nobody
+        (here if state.created.get("worker") in (None, LOCAL) else there).update(state.routing.get("expected", ()))
+    found = {name: account for name, account in state.routing.get("billing", {}).items() if name in here}
+    return found | {f"{name} on workers": "each worker's own login" for name in sorted(there - {"mock", "host", ""})}
 
 
 def pause_waits_for(agents: list[Activity]) -> str:

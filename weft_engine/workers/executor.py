@@ -76,7 +76,8 @@ class RemoteExecutor(Executor):
             raise error
         if max(len(outcome.stdout), len(outcome.stderr)) > 2 * job.output_limit + _CUT_MARK:
             raise StepError(f"The worker returned more output than the limit of {job.output_limit:,} bytes.")
-        return outcome
+        await farm.denied_values.refresh()
+        return farm.denied_values.masked(outcome)
 
     async def _earlier_job(self, subject: str) -> RemoteJob | None:
         """Return the job that an earlier execution sent for `subject`. One for something else is stopped."""

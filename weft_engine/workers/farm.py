@@ -17,7 +17,8 @@ from weft_engine.config.places import Places
 from weft_engine.config.workers import WorkerSettings
 from weft_engine.errors import JournalError
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.wrapper import spell
+from weft_engine.git.wrapper import native, spell
+from weft_engine.jobs.denied_values import DeniedValues
 from weft_engine.journal.memos import RemoteMemo
 from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
@@ -81,6 +82,7 @@ class Farm:
         self.repo = repo
         self.store = Store(settings)
         self.project = project_name(repo.places.home)
+        self.denied_values = DeniedValues(repo.places.root)
         self.sending = asyncio.Semaphore(_MOST_SENDING)
         self.watching_queued = asyncio.Semaphore(_MOST_WATCHED)
         self.watching_started = asyncio.Semaphore(_MOST_WATCHED)
@@ -92,7 +94,7 @@ class Farm:
         self._ticking: asyncio.Task[None] | None = None
         self._obstacles: dict[str, str] = {}
         self._noted: Record | None = None
-        self._for_agents: dict[str, str] = {}
+        self._for_agents: dict[tuple[str, str], str] = {}
 
     async def client(self) -> Client:
         """Return the client of the Temporal server."""
@@ -106,16 +108,16 @@ class Farm:
         notes = self.repo.places.home / "workers" / digest(ascii(self.settings.store))
         return TreeSender(self.store, f"{self.project}/trees", self.repo.store, notes)
 
-    def for_agents(self, tree: str) -> str:
-        """Return `tree` without the files that the user's deny rules keep agents from reading. This blocks."""
-        if tree not in self._for_agents:
-            rules, objects = DenyRules(self.repo.places.root), self.repo.store
+    def for_agents(self, tree: str, folder: str) -> str:
+        """Return `tree` without the files that the user's deny rules keep from an agent in `folder`. This blocks."""
+        if (tree, folder) not in self._for_agents:
+            rules, objects = DenyRules(self.repo.places.root, folder=folder), self.repo.store
             denied = (path for path in rules.existing("Read") if path.is_relative_to(rules.project))
             names = [spell(bytes(path.relative_to(rules.project))) for path in denied]
-            hidden = {path: None for path in objects.around(tree, names) if rules.against("Read", path)}
-            self._for_agents[tree] = objects.edited(tree, hidden)
-            objects.pin(self.repo.journal.state.run_id, self._for_agents[tree])
-        return self._for_agents[tree]
+            hidden = {path: None for path in objects.around(tree, names) if rules.against("Read", native(path))}
+            objects.pin(self.repo.journal.state.run_id, shown := objects.edited(tree, hidden))
+            self._for_agents[tree, folder] = shown
+        return self._for_agents[tree, folder]
 
     async def stored(self, record: Record, attempt: Callable[[], Awaitable[T]]) -> T:
         """Use the store for the step `record`. While it cannot be reached, say so and wait."""

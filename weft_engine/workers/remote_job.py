@@ -78,7 +78,7 @@ class RemoteJob:
         self._announced = 0
         self._cursor = DescribeActivityExecutionResponse()
         # Whether Temporal is done with the job, and if so, for how many more polls its worker may still show up.
-        self._gone = False
+        self._gone = self._completed = False
         self._grace = self._polls_left = 0
         self._given_up = False
 
@@ -205,8 +205,10 @@ class RemoteJob:
         """Return why the job is over without a result."""
         if self.ended and self.ended.failure:
             if isinstance(error := self.ended.failure.error(), TreeMissing):
-                self._farm.trees.start_over()
+                self._farm.trees.start_over(self.sent["sent_at"], self._live.journal.state.position)
             return error
+        if self._completed and not self.worker:
+            return JobStopped("A worker took the job, but could not read it. It may use another `store`.")
         if self.ended or not self.worker:
             return JobStopped("The job was closed before it had a result.")
         return WorkerLost(f"The worker {self.worker} was lost while it had this step.")
@@ -302,6 +304,7 @@ class RemoteJob:
             if (details := info.heartbeat_details.payloads) and details[0].data.isdigit():
                 self._announced = int(details[0].data)
             if info.status != ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_RUNNING:
+                self._completed = info.status == ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_COMPLETED
                 self._note_gone(with_its_worker=info.status in _WITH_ITS_WORKER)
 
     def _note_gone(self, *, with_its_worker: bool) -> None:

@@ -17,6 +17,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from weft_engine.config.places import Places
 from weft_engine.config.sandbox import Sandbox
@@ -28,6 +29,7 @@ from weft_engine.jobs.specs import CommandJob, WorktreeSpec
 from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import digest
 from weft_engine.util.threads import to_completion
+from weft_engine.util.worktree_variables import text_of
 from weft_engine.values.results import CommandResult
 from weft_engine.workers.connections import Store, persist
 from weft_engine.workers.trees import fetch_tree
@@ -53,8 +55,9 @@ _INSTALLS = (
 )
 # Lock files in these top-level folders are not the project's own.
 _ASIDE = frozenset({"doc", "docs", "example", "examples", "test", "tests", "testdata", "vendor", "third_party"})
-# Commands that run with no sandbox get the slots from this number on, since they never use one that an agent has had.
-_FIRST_UNCONFINED = 1000
+# Each use has slots of its own, from this number on. A worktree would otherwise lose its installed packages: a reader
+# installs none, and a command with no sandbox cannot trust those that a patch's code could reach.
+_FIRST_SLOT = {"confined": 0, "unconfined": 1000, "reader": 2000}
 _UNUSED_FOR = 14 * 24 * 3600
 _KEPT = (".venv", "node_modules")
 
@@ -86,15 +89,15 @@ class WorkerRepository:
                 self._setups[spec.tree] = await to_completion(self._install_command, spec.tree)
         if not spec.setup and (setup := self._setups[spec.tree]):
             spec = replace(spec, setup=setup, keep=tuple(dict.fromkeys([*spec.keep, *_KEPT])))
-        return replace(spec, installed_for=spec.tree, copy_of=None)
+        return replace(spec, installed_for=spec.tree)
 
     @contextmanager
-    def place(self, *, unconfined: bool, session: str | None = None) -> Iterator[str]:
+    def place(self, use: Literal["confined", "unconfined", "reader"], session: str | None = None) -> Iterator[str]:
         """Reserve a slot of the pool for the block, and yield a `preferred_path` that leads to it.
 
         It is the one in which the conversation `session` was held, if that is free.
         """
-        numbers: Iterator[int] = itertools.count(_FIRST_UNCONFINED if unconfined else 0)
+        numbers: Iterator[int] = itertools.count(_FIRST_SLOT[use])
         if session and (note := self._session_note(session)).exists():
             numbers = itertools.chain([int(note.read_text())], numbers)
         number = next(each for each in numbers if each not in self._taken)
@@ -111,18 +114,14 @@ class WorkerRepository:
 
     def has_held(self, session: str, place: str) -> bool:
         """Return whether the conversation `session` was held in that slot. A vendor ties it to its directory."""
-        return (note := self._session_note(session)).exists() and note.read_text() == Path(place).name
+        return text_of(self._session_note(session)) == Path(place).name
 
-    def settings_folder(self, deny: tuple[str, ...]) -> Path:
-        """Return a folder that stands in for the user's checkout, with their `deny` rules as its only settings.
-
-        The worktree's own settings would not do, since a patch can have changed them.
-        """
-        file = self._folder / "settings" / digest(ascii(deny)) / ".claude" / "settings.json"
-        if not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(file, json.dumps({"permissions": {"deny": deny}}).encode(), durable=False)
-        return file.parent.parent
+    def set_deny_rules(self, rules: tuple[str, ...]) -> None:
+        """Make the user's `rules` the project's only settings. A patch can have changed those in a worktree."""
+        file, content = self.places.root / ".claude" / "settings.json", json.dumps({"permissions": {"deny": rules}})
+        if text_of(file) != content:
+            file.parent.mkdir(exist_ok=True)
+            replace_file(file, content.encode(), durable=False)
 
     def _session_note(self, session: str) -> Path:
         return self._folder / "sessions" / digest(session)

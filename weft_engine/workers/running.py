@@ -34,6 +34,8 @@ from weft_engine.workers.trees import packed
 
 _SAVE_EVERY = 2.0
 _MOST_NAMED = 100
+# After this many requests that the runner has not acknowledged, it counts as gone, however quick they were.
+_MOST_UNHEARD = 3
 _CONTINUE = (
     "You were interrupted, and your very last edits may be missing from the files. Go on from where you were, and give "
     "your result. The task again:\n\n"
@@ -74,7 +76,7 @@ async def run_command(assignment: Assignment, job: CommandJob, spec: WorktreeSpe
             raise HaltError(f"The secret {value.name} is not set.", "Start the worker with it, then resume.")
     executor.as_in_checkout = not (spec.sandbox or assignment.envelope.patched)
     spec = await assignment.confined(spec, runs_code=True)
-    with assignment.repository.place(unconfined=not spec.sandbox) as place:
+    with assignment.repository.place("confined" if spec.sandbox else "unconfined") as place:
         result = await executor.run(replace(job, worktree=replace(spec, preferred_path=place)))
     caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
     if executor.discarded:
@@ -87,8 +89,11 @@ async def run_command(assignment: Assignment, job: CommandJob, spec: WorktreeSpe
 async def run_agent(assignment: Assignment, job: AgentJob, spec: WorktreeSpec) -> None:
     """Hold an agent's conversation in a worktree of `spec`, for as long as the runner orders further turns."""
     repository, executor, request = assignment.repository, assignment.executor(), job.request
-    spec = await assignment.confined(spec, runs_code=bool(spec.setup))
-    with repository.place(unconfined=False, session=request.session) as place:
+    spec = await assignment.confined(spec, runs_code=bool(spec.setup and request.write is not None))
+    repository.set_deny_rules(assignment.envelope.deny)
+    if request.write is None:  # it runs none of the project's code, so it need not wait for an install
+        spec = replace(spec, setup=None, build=())
+    with repository.place("reader" if request.write is None else "confined", request.session) as place:
         spec = replace(spec, owner=assignment.log.folder, preferred_path=place)
         workspace = await executor.lease(job.origin, spec)
         try:
@@ -97,7 +102,7 @@ async def run_agent(assignment: Assignment, job: AgentJob, spec: WorktreeSpec) -
                 request,
                 prompt=_relocated(request.prompt, request.project or request.cwd, str(workspace.path)),
                 cwd=str(workspace.path),
-                project=str(repository.settings_folder(assignment.envelope.deny)),
+                project=str(repository.places.root),
                 environment=here,
                 hidden=tuple(assignment.secrets.names),
                 session=request.session if request.session and repository.has_held(request.session, place) else None,
@@ -152,6 +157,8 @@ class _Reporter:
         self._spent = Usage()
         # When each charge was made that the runner may not have seen, and the log's length before it.
         self._charges: list[tuple[float, int]] = []
+        # How many checkpoints have passed since the runner last acknowledged something.
+        self._checks = self._acknowledged = 0
         self._mailbox = Mailbox()
         self._posted = self._heard = 0
         self._ordered = asyncio.Event()
@@ -180,7 +187,10 @@ class _Reporter:
     def checkpoint(self) -> None:
         orders, patience = self._log.orders, self._assignment.patience
         self._charges = [charge for charge in self._charges if charge[1] >= orders.acknowledged]
-        alone = bool(self._charges) and time.monotonic() - self._charges[0][0] > patience / 2
+        self._checks = self._checks + 1 if orders.acknowledged == self._acknowledged else 0
+        self._acknowledged = orders.acknowledged
+        waited = time.monotonic() - self._charges[0][0] if self._charges else 0
+        alone = waited > patience / 2 or (waited > 0 and self._checks > _MOST_UNHEARD)
         if orders.stop or orders.ceiling.used_up_by(self._spent) or (alone and orders.share.used_up_by(self._spent)):
             raise JobStopped("The agent has spent what it may without the runner's word.")
         if self._log.silence > patience:  # what it spent now would be neither counted nor kept

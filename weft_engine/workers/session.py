@@ -16,7 +16,7 @@ from math import isfinite
 from weft_engine.config.clients import claude_settings
 from weft_engine.errors import StepError, WeftError
 from weft_engine.jobs.protocol import JobStopped
-from weft_engine.journal.memos import RemoteMemo, RemoteWork
+from weft_engine.journal.memos import AgentMemo, RemoteMemo, RemoteWork
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.protocol import Observer, Turn, record
 from weft_engine.replay.step import LiveStep
@@ -28,6 +28,7 @@ from weft_engine.workers.messages import (
     LARGEST_WORK,
     Answered,
     Charged,
+    Claimed,
     Entry,
     Envelope,
     Heard,
@@ -69,8 +70,9 @@ class RemoteSession:
             if sent := live.record.remote.job:
                 self._job = await RemoteJob.attached(farm, live, sent)
             else:
-                tree = await to_completion(farm.for_agents, self._spec.tree)
+                tree = await to_completion(farm.for_agents, self._spec.tree, self._agent.request.folder)
                 self._job = RemoteJob.new(farm, live, "", tree, Orders())
+                live.save_now(AgentMemo(held=True))  # an agent in the queue has not gone quiet
             await stack.enter_async_context(self._job.followed(self._batches))
             stack.callback(lambda: self._withdrawing and self._withdrawing.cancel())
             try:
@@ -102,12 +104,12 @@ class RemoteSession:
             if answer:
                 return _turn_of(answer)
         if not job.ended and job.worker:
-            self._observer.caveat(f"The worker {job.worker} was lost, and what it had not reported is not counted.")
+            self._live.save_now(RemoteMemo(unreported=True))
         raise job.failure()
 
     async def _send(self, message: str) -> None:
         farm, job, reached = self._farm, self._job, self._live.record.remote.reached
-        earlier = await to_completion(farm.for_agents, reached["tree"]) if reached else None
+        earlier = await to_completion(farm.for_agents, reached["tree"], self._agent.request.folder) if reached else None
         spec = replace(self._spec, tree=job.sent["tree"], earlier_tree=earlier)
         agent = replace(self._agent, request=replace(self._agent.request, prompt=message), worktree=spec)
         files = claude_settings(farm.repo.places.root)
@@ -141,7 +143,9 @@ class RemoteSession:
     async def _apply(self, entry: Entry, *, new: bool) -> None:
         observer, job = self._observer, self._job
         match entry:
-            case Opened() if entry.session != self._live.record.agent.session:
+            case Claimed() if self._live.record.agent.held:
+                self._live.save_now(AgentMemo(held=False, held_at=self._live.journal.clock.now()))
+            case Opened() if entry.session != self._live.record.agent.session and not job.superseded:
                 await observer.session(entry.session)
             case Said() if new:
                 record(observer, entry.role, entry.text, entry.tool)

@@ -46,20 +46,23 @@ class TreeSender:
         self._store, self._folder, self._objects, self._notes = store, folder, objects, notes
         self._sent: set[str] = set()
         self._turn = asyncio.Lock()
-        self._in_doubt = False
+        self._started_over_at = 0
 
     async def send(self, tree: str) -> None:
         """Return once a worker can fetch `tree`."""
         async with self._turn:
-            if tree not in self._sent and (self._in_doubt or await self._store.get(f"{self._folder}/{tree}") is None):
+            if tree not in self._sent and (
+                self._started_over_at or await self._store.get(f"{self._folder}/{tree}") is None
+            ):
                 await self._upload(tree)
             self._sent.add(tree)
 
-    def start_over(self) -> None:
-        """Stop counting on what was sent before, since a worker has found some of it missing."""
-        self._sent.clear()
-        self._notes.unlink(missing_ok=True)
-        self._in_doubt = True
+    def start_over(self, sent_at: int, now: int) -> None:
+        """Stop counting on what is in the store, since a job found some of it missing. Both are journal positions."""
+        if sent_at >= self._started_over_at:  # otherwise another job has found the same
+            self._sent.clear()
+            self._notes.unlink(missing_ok=True)
+            self._started_over_at = now
 
     async def _upload(self, tree: str) -> None:
         chain = _Chain()

@@ -44,6 +44,7 @@ _HEARTBEAT = 0.5
 # A heartbeat also announces a new batch of the log, so it must not be held back.
 _THROTTLE = timedelta(milliseconds=5)
 _STOP_SECONDS = 10.0
+_SETUP = "worktree.setup "
 _STORE_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -164,9 +165,17 @@ class Worker:
         spec = await repository.fetch(self._store, project, job.worktree)
         patience = (activity.info().heartbeat_timeout or timedelta()).total_seconds()
         assignment = running.Assignment(envelope, log, repository, self._providers, secrets, patience)
-        if isinstance(job, CommandJob):
-            return await running.run_command(assignment, job, spec)
-        await running.run_agent(assignment, job, spec)
+        try:
+            if isinstance(job, CommandJob):
+                return await running.run_command(assignment, job, spec)
+            await running.run_agent(assignment, job, spec)
+        except HaltError as error:
+            if job.worktree.setup or not error.message.startswith(_SETUP):
+                raise
+            raise HaltError(
+                f"The install from the lock files {error.message.removeprefix(_SETUP)}",
+                "Give the worker that package manager, or set worktree.setup. Then resume.",
+            ) from None
         return None
 
     async def _repository(self, project: str, algorithm: str) -> WorkerRepository:

@@ -80,11 +80,14 @@ class RemoteAgentStep(IsolatedAgentStep[T]):
         patched = live.record.agent.on and (request.attach or request.folder)
         async with self._repo.files_of(live.record.agent.tree) if patched else nullcontext(Path(request.cwd)) as files:
             request = replace(request, cwd=str(files), project=request.cwd, write=self._placement.scope)
-            for _ in range(MOST_JOBS):
+            jobs = 0
+            while (jobs := jobs + 1) <= MOST_JOBS:
+                spent = live.record.usage
                 try:
                     return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])), spec)
                 except JobStopped as error:
                     problem = error.message
+                    jobs -= live.record.usage != spent  # it got on, and the budget bounds that
                 except WorkerLost as error:
                     live.attempted(problem := error.message)
         raise gave_up_on_workers(problem)
