@@ -1,7 +1,8 @@
 """A scripted stand-in for OpenAI's Responses and Chat Completions APIs.
 
 As the real one does, it refuses schemas that break the documented rules of strict mode, function tools for current
-models on Chat Completions, one API's parameters on the other, and a conversation with a piece missing.
+models on Chat Completions, one API's parameters on the other, a conversation with a piece missing, and cache
+fields that the model does not take.
 """
 
 import json
@@ -9,6 +10,7 @@ import re
 import uuid
 from dataclasses import dataclass, field
 
+from tests.support import openai_cache
 from tests.support.standin import Handler, StandIn
 
 INPUT, CACHED, OUTPUT = 1000, 400, 100
@@ -60,6 +62,7 @@ class Reply:
     before: tuple = ()  # Responses: the items that precede `item`
     cut_off: bool = False  # it ends at the limit on output tokens
     deltas: tuple = ()  # Chat Completions: the exact deltas, in place of `item`
+    usage: dict | None = None  # Responses: in place of the fixed counts
 
 
 @dataclass
@@ -188,6 +191,7 @@ def responses_violations(request):
     yield from (
         f"Unknown parameter: {name}" for name in body.keys() & {"messages", "response_format", "reasoning_effort"}
     )
+    yield from openai_cache.refusals(body)
     if any("function" in tool for tool in body.get("tools", ())):
         yield "Missing required parameter: tools[0].name"
     if any(item.get("role") == "tool" or "tool_calls" in item for item in request.items):
@@ -205,6 +209,9 @@ def responses_violations(request):
 class OpenAIStandIn(StandIn):
     # Make it a compatible server, which has Chat Completions alone and takes tools there for any model.
     chat_only = False
+    # Make it a gateway that has both APIs, and knows no field for the prompt cache.
+    refuses_cache_fields = False
+    refused_cache_fields = 0  # how many requests it has refused for that
 
     def __init__(self):
         super().__init__(_Handler, text("unscripted"))
@@ -228,6 +235,10 @@ class _Handler(Handler):
         schemas = [request.schema, *(f["parameters"] for f in request.functions.values() if f.get("strict"))]
         broken = [rule for schema in schemas if schema for rule in strict_violations(schema)]
         refused = [f"Invalid schema: {broken}"] if broken else []
+        strict = self.server.chat_only or self.server.refuses_cache_fields
+        if strict and (unknown := re.search(r'"(prompt_cache_\w+)":', json.dumps(body))):
+            self.server.refused_cache_fields += 1
+            refused.append(f"Unknown parameter: {unknown[1]}")
         if not self.server.chat_only:
             refused += (chat_violations if request.chat else responses_violations)(request)
         reply = error(400, message=refused[0]) if refused else self.server.reply_to(request)
@@ -258,7 +269,7 @@ class _Handler(Handler):
         for item in items:
             self._event("response.output_item.done", item=item)
         usage = {"input_tokens": INPUT, "input_tokens_details": {"cached_tokens": CACHED}, "output_tokens": OUTPUT}
-        response = {"id": f"resp_{uid}", "output": items, "usage": usage | {"total_tokens": TOKENS}}
+        response = {"id": f"resp_{uid}", "output": items, "usage": reply.usage or usage | {"total_tokens": TOKENS}}
         if reply.cut_off:
             self._event(
                 "response.incomplete", response=response | {"incomplete_details": {"reason": "max_output_tokens"}}

@@ -40,6 +40,11 @@ def scope(request: AgentRequest) -> str:
     return "" if request.write is None else f"Change only files that match: {', '.join(request.write)}."
 
 
+def with_scope(message: str, request: AgentRequest) -> str:
+    """Return `message` with a writer's scope as its last line."""
+    return "\n\n".join(filter(None, [message, scope(request)]))
+
+
 def prohibitions(denied: DenyRules) -> str:
     """Return the deny rules in words, or "". For an agent with no sandbox, nothing else enforces them on reads."""
     rules = ", ".join(dict.fromkeys(rule.written + (rule.folder and f" in {rule.folder}") for rule in denied.rules))

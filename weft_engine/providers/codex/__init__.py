@@ -16,6 +16,7 @@ from weft_engine.providers.briefing import WEB_FEES
 from weft_engine.providers.codex.home import Home
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
+from weft_engine.providers.openai_cache import CacheKeys
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
 
@@ -42,6 +43,7 @@ class CodexProvider(Provider):
         self._secrets = self.home.secrets + (hidden or Secrets())
         self._server: Server | None = None
         self._sessions = 0
+        self._keys = CacheKeys()
 
     def has_credentials(self) -> bool | None:
         return self.home.has_credentials()
@@ -61,15 +63,19 @@ class CodexProvider(Provider):
             observer.caveat(WEB_FEES if self.home.searches_the_web else _NO_WEB)
         self._sessions += 1
         try:
-            session_class = await load(_session_class)
-            async with family() as processes:
-                request = replace(request, environment=request.environment | processes.variables)
-                session = session_class(request, observer, self._prices, self._settings.sandbox, self._ensure_server)
-                try:
-                    await session.connect()
-                    yield session
-                finally:
-                    await session.close()
+            # Codex sets no cache breakpoints, so it does not matter where the prompts begin to differ.
+            alike = replace(request, prompt="", model=request.model or self.home.config.get("model"))
+            with self._keys.use(alike) as cache:
+                session_class = await load(_session_class)
+                async with family() as processes:
+                    request = replace(request, environment=request.environment | processes.variables)
+                    sandboxed = self._settings.sandbox
+                    session = session_class(request, observer, self._prices, sandboxed, self._ensure_server, cache)
+                    try:
+                        await session.connect()
+                        yield session
+                    finally:
+                        await session.close()
         finally:
             self._sessions -= 1
 

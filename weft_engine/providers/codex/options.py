@@ -40,6 +40,8 @@ SERVER_CONFIG: JsonObject = {
     "allow_login_shell": False,  # a profile may export keys
 }
 _PROFILE = "weft-step"
+# These parts of Codex's own instructions have paths in them.
+_NAMING_THE_WORKTREE = ("include_permissions_instructions", "include_environment_context")
 # These only tune the model, so they are also taken from a project that the user has trusted.
 _PREFERENCES = ("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality")
 
@@ -55,6 +57,19 @@ class Confinement:
     # The directory for temporary files. A reader needs one too, as for `uv run` or a here-document.
     scratch: Path
     history: HiddenHistory | None
+
+
+@dataclass(frozen=True)
+class ThreadOptions:
+    """The options to start or resume a thread: `whole`, and split so that a fan-out's threads can begin alike.
+
+    `template` leaves out what differs between agents. Codex adds its part of that by itself. The rest is
+    `own_instructions`, and a writer's scope.
+    """
+
+    whole: JsonObject
+    template: JsonObject
+    own_instructions: str
 
 
 def _servers(request: AgentRequest, configured: Iterable[str]) -> JsonObject:
@@ -74,9 +89,28 @@ def _servers(request: AgentRequest, configured: Iterable[str]) -> JsonObject:
     return config
 
 
-def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> JsonObject:
-    """Return the options to start or resume a thread. `settings` is Codex's config for the project. This blocks."""
+def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObject) -> ThreadOptions:
+    """Return the options of a thread. `settings` is Codex's config for the project. This blocks."""
     instructions = Instructions(request, "codex", settings.get("project_doc_fallback_filenames") or ())
+    options = _confined(request, limits, settings, instructions.denied)
+    # Codex reads no AGENTS.md in a project that is not trusted.
+    common = [briefing.prohibitions(instructions.denied), limits.history and limits.history.briefing]
+    common += [request.options.get("system_prompt"), *instructions.at_start()]
+    own = instructions.for_prompt()
+
+    def told(situation: str, *more: str) -> JsonObject:
+        texts = [settings.get("developer_instructions"), situation, *common, *more]
+        return options | {"developerInstructions": "\n\n".join(filter(None, texts))}
+
+    template = told(briefing.situation(request, with_scope=False))
+    if request.write is not None:
+        template["config"] = options["config"] | dict.fromkeys(_NAMING_THE_WORKTREE, False)
+        template["cwd"] = Path(request.cwd).anchor  # or it would list the project's skills in one agent's worktree
+    return ThreadOptions(told(briefing.situation(request), *own), template, "\n\n".join(own))
+
+
+def _confined(request: AgentRequest, limits: Confinement, settings: JsonObject, denied: DenyRules) -> JsonObject:
+    """Return all of a thread's options but its instructions."""
     excluded = (settings.get("shell_environment_policy") or {}).get("exclude") or ()
     cwd = Path(os.path.realpath(request.cwd))
     start = cwd / request.folder
@@ -96,15 +130,10 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
         config["web_search"] = "live"
     if limits.shell == "none":
         config |= {"features.shell_tool": False, "features.view_image": False}
-    # Codex reads no AGENTS.md in a project that is not trusted.
-    additions = [settings.get("developer_instructions"), briefing.situation(request)]
-    additions += [briefing.prohibitions(instructions.denied), limits.history and limits.history.briefing]
-    additions += [request.options.get("system_prompt"), *instructions.at_start(), *instructions.for_prompt()]
     options = {
         "cwd": str(start),
         "model": request.model,
         "approvalPolicy": "never",  # other policies make extra model calls, or ask when nobody can answer
-        "developerInstructions": "\n\n".join(filter(None, additions)),
     }
     if limits.shell == "unsandboxed":
         return options | {"sandbox": "danger-full-access", "config": config}
@@ -114,7 +143,7 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read"}
     profile = {
-        "filesystem": _with_rules(files, instructions.denied, limits.history, writes=request.write is not None),
+        "filesystem": _with_rules(files, denied, limits.history, writes=request.write is not None),
         "network": {"enabled": False},
     }
     config |= {"default_permissions": _PROFILE, "permissions": {_PROFILE: profile}}

@@ -91,7 +91,7 @@ class CodexTurnReader:
         self.ending: JsonObject | None = None
         self._observer = observer
         self._meter = meter
-        self._heard = False
+        self.heard = False
         self._answered = False
 
     def take(self, method: str, event: JsonObject) -> bool:
@@ -105,12 +105,12 @@ class CodexTurnReader:
             self._meter.under_way = False  # a refusal costs nothing
         elif method == "rawResponse/completed" and event.get("usage"):
             self._meter.response(event["usage"])
-        elif method == "thread/tokenUsage/updated" and self._meter.totals(event["tokenUsage"], heard=self._heard):
+        elif method == "thread/tokenUsage/updated" and self._meter.totals(event["tokenUsage"], heard=self.heard):
             self.requests += 1
             answered, self._answered = self._answered, False
             return not answered
         elif method == "item/started":
-            self._heard |= event["item"]["type"] != "userMessage"
+            self.heard |= event["item"]["type"] != "userMessage"
             if call := _tool_call(event["item"]):
                 self.answer, self._answered, self.used_tools = None, False, True
                 record(self._observer, "assistant", call[1], call[0])

@@ -25,6 +25,7 @@ from weft_engine.errors import HaltError
 from weft_engine.processes.environment import wrapper_script
 from weft_engine.providers.codex.home import FAILURES, Home
 from weft_engine.providers.codex.options import SERVER_CONFIG
+from weft_engine.providers.codex.templates import Templates
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.toolbox import Toolbox
 from weft_engine.util.json_data import Json, JsonObject, shorten
@@ -66,6 +67,7 @@ class Server:
         self.scratch = Path(tempfile.mkdtemp(prefix="weft-codex-")).resolve()
         # By Codex thread id, for the threads that have Weft's file tools instead of a shell.
         self.toolboxes: dict[str, Toolbox] = {}
+        self.templates = Templates()
         self.obstacle: str | None = None
         self.efforts: dict[str, list[str]] = {}
         # The models whose default effort is low, which suits a chat but not unattended work.

@@ -11,12 +11,15 @@ from typing import TypeVar
 from openai_codex.errors import JsonRpcError
 
 from weft_engine.errors import HaltError, UsageError
+from weft_engine.providers import briefing
 from weft_engine.providers.codex.home import FAILURES
-from weft_engine.providers.codex.options import Confinement, Shell, thread_options
+from weft_engine.providers.codex.options import Confinement, Shell, ThreadOptions, thread_options
 from weft_engine.providers.codex.reading import CodexTurnReader, ThreadMeter, status_of
 from weft_engine.providers.codex.server import Server, ServerLost
+from weft_engine.providers.codex.templates import add_message
 from weft_engine.providers.denied_history import hidden_history
 from weft_engine.providers.mailbox import Mailbox
+from weft_engine.providers.openai_cache import CacheUse
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
 from weft_engine.providers.protocol import OUT_OF_TURNS, AgentRequest, ConversationLost, Observer, Turn, record
@@ -43,6 +46,7 @@ class CodexSession:
         prices: Prices,
         sandboxed: bool,
         running: Callable[[], Awaitable[Server]],
+        cache: CacheUse,
     ) -> None:
         self.continued = False
         self.mailbox = Mailbox()
@@ -51,6 +55,9 @@ class CodexSession:
         self._prices = prices
         self._sandboxed = sandboxed
         self._running = running
+        self._cache = cache
+        # Whether the thread is a copy of a template, and has had no turn yet.
+        self._fresh_copy = False
         self._projection = Projection(request.schema, OPENAI)
         self._thread: str | None = None
         # They go with the first message.
@@ -67,6 +74,10 @@ class CodexSession:
         """Send `message`, and follow Codex to its result. On an error or a cancel, interrupt it."""
         message = self.mailbox.after(message)
         record(self._observer, "user", message)
+        if self._fresh_copy:
+            self._fresh_copy = False
+            message = briefing.with_scope(message, self._request)
+            await self._cache.first.wait(self._observer.checkpoint)
         try:
             return await self._turn(message)
         except ServerLost as error:
@@ -85,11 +96,9 @@ class CodexSession:
         toolbox = Toolbox(self._request) if (shell := self._shell()) == "none" else None
         try:
             options = await self._options(shell)
-            resumed = await self._resume(thread, options) if thread else None
-            earlier = resumed or await self._fork(options, toolbox)
-            opened = earlier or await server.call(
-                "thread/start", **options, experimentalRawEvents=True, dynamicTools=_tool_declarations(toolbox)
-            )
+            resumed = await self._resume(thread, options.whole) if thread else None
+            earlier = resumed or await self._fork(options.whole, toolbox)
+            opened = earlier or await self._start(options, toolbox)
         except JsonRpcError as error:
             raise HaltError(
                 f"Codex could not open a thread: {error.message}", "Fix that, then resume the run."
@@ -107,6 +116,19 @@ class CodexSession:
             await self._observer.session(thread)
         return bool(resumed)
 
+    async def _start(self, options: ThreadOptions, toolbox: Toolbox | None) -> JsonObject:
+        """Start a thread, from a template if there are others like it, and return Codex's reply."""
+        server, tools = self._server, {"dynamicTools": _tool_declarations(toolbox)}
+        if not self._cache.is_shared:
+            return await server.call("thread/start", **options.whole, **tools, experimentalRawEvents=True)
+        place = options.whole["cwd"] if self._request.write is None else None
+        name = digest([self._cache.key, options.template["developerInstructions"], place])
+        opened = await server.templates.open(server, name, options.template | tools, options.whole)
+        if options.own_instructions:
+            await add_message(server, opened["thread"]["id"], "developer", options.own_instructions)
+        self._fresh_copy = True
+        return opened
+
     def _shell(self) -> Shell:
         if self._request.write is not None and not self._sandboxed:
             self._observer.caveat("Codex's shell ran without a sandbox, as your config allows.")
@@ -116,7 +138,7 @@ class CodexSession:
             return "none"
         return "sandboxed"
 
-    async def _options(self, shell: Shell) -> JsonObject:
+    async def _options(self, shell: Shell) -> ThreadOptions:
         server, request = self._server, self._request
         # Read the MCP servers each time, or one that the user adds during the run would be started.
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
@@ -147,12 +169,17 @@ class CodexSession:
 
     async def _resume(self, thread: str, options: JsonObject) -> JsonObject | None:
         try:
-            return await self._server.call("thread/resume", threadId=thread, excludeTurns=True, **options)
+            opened = await self._server.call("thread/resume", threadId=thread, excludeTurns=True, **options)
         except JsonRpcError as error:
             # It was killed before it saved anything, or the thread that it was forked from has been deleted.
             if "no rollout found" in error.message or "missing source rollout" in error.message:
                 return None
             raise
+        if (await self._server.call("thread/turns/list", threadId=thread, limit=1))["data"]:
+            return opened
+        # A template's copy was stopped before its first turn, so it has never been given the prompt.
+        await self._server.call("thread/unsubscribe", threadId=thread)
+        return None
 
     def _require_effort(self, model: str) -> None:
         """Refuse an effort that the model lacks. Codex does not check, and only a running server knows the models."""
@@ -202,7 +229,10 @@ class CodexSession:
                 reading.answer = None  # it was given before this message
             if self._server.plan.windows:
                 self._observer.plan(self._server.plan)
-            if reading.take(method, event):
+            goes_on = reading.take(method, event)
+            if reading.heard or method == "error":
+                self._cache.first.settle(cached=reading.heard)
+            if goes_on:
                 self._observer.checkpoint()
                 if reading.requests >= self._request.max_turns:  # Codex has no such limit
                     return

@@ -12,6 +12,7 @@ from weft_engine.config.settings import ProviderSettings
 from weft_engine.errors import UsageError
 from weft_engine.providers.failures import Failures
 from weft_engine.providers.imports import load
+from weft_engine.providers.openai_cache import CacheKeys
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import Account, AgentRequest, Observer, Provider, Session, require_text_options
 from weft_engine.util.variables import environ
@@ -41,6 +42,7 @@ class OpenAIProvider(Provider):
         self._prices = Prices("openai" if official else None, settings.prices)
         self._endpoint: Endpoint | None = None
         self._sessions = 0
+        self._keys = CacheKeys()
         variables = tuple(filter(None, (self._key, "OPENAI_BASE_URL" if official else None)))
         login = (
             f"Set {self._key} where Weft starts." if self._key else f"Set providers.{name}.api_key_env in your config."
@@ -65,14 +67,14 @@ class OpenAIProvider(Provider):
             raise failures.of_status(401, "there is none")
         self._sessions += 1
         try:
-            endpoint_class, session_class = await load(_classes)
-            key = environ[self._key] if self._key else None
-            self._endpoint = self._endpoint or endpoint_class(self._settings.base_url, key, failures)
-            session = session_class(
-                replace(request, model=self._model(request)), observer, self._prices, self._endpoint
-            )
-            async with AsyncExitStack() as servers:
-                await session.connect(servers, self._name)
+            async with AsyncExitStack() as stack:
+                request = replace(request, model=self._model(request))
+                cache = stack.enter_context(self._keys.use(request))
+                endpoint_class, session_class = await load(_classes)
+                key = environ[self._key] if self._key else None
+                self._endpoint = self._endpoint or endpoint_class(self._settings.base_url, key, failures)
+                session = session_class(request, observer, self._prices, self._endpoint, cache)
+                await session.connect(stack, self._name)
                 yield session
         finally:
             self._sessions -= 1

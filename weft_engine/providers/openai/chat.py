@@ -13,11 +13,12 @@ import openai
 from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceDelta, ChoiceDeltaToolCall
 
 from weft_engine.errors import UsageError
-from weft_engine.providers.openai.exchange import WEB_SEARCH, Call, Query, Reply, new_call_id
+from weft_engine.providers.openai.exchange import SHARED, WEB_SEARCH, Call, Query, Reply, new_call_id
 from weft_engine.providers.openai.responses import ITEMS
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
 
+_OUR_KEYS = (ITEMS, SHARED)
 _CUT_OFF = ("length", "content_filter")
 # Finish reasons that mean that the endpoint gave up on the reply. They are treated as a dropped stream.
 _BROKEN = ("error", "insufficient_system_resource")
@@ -33,12 +34,14 @@ async def ask(client: openai.AsyncOpenAI, query: Query, reply: Reply) -> None:
         async with stream:
             async for chunk in stream:
                 reader.add(chunk)
+                if reply.received or reply.calls:
+                    reply.on_output()
     finally:
         reader.finish()  # the connection may break after the reply's end
 
 
 def _body(query: Query) -> JsonObject:
-    messages = [{name: value for name, value in message.items() if name != ITEMS} for message in query.messages]
+    messages = [{name: value for name, value in message.items() if name not in _OUR_KEYS} for message in query.messages]
     body: JsonObject = {"model": query.model, "messages": messages}
     if WEB_SEARCH in query.tools:
         raise UsageError(f'{query.model} has no tool "web" at this endpoint.', "Name an MCP server that searches.")

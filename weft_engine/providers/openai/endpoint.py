@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -21,6 +22,8 @@ _OPENAI = "https://api.openai.com/v1"
 _NO_SUCH_PATH = (404, 405, 501)
 # Codes of errors within a stream that are about this one request, so that trying again would not help.
 _REFUSALS = re.compile(r"invalid_|policy|content_filter|_mismatch|image_")
+# How a gateway may say that it does not know a field of the request.
+_UNKNOWN_FIELD = re.compile(r"prompt_cache|(unknown|unrecognized|unsupported|extra) (param|field|request arg|input)", re.I)
 
 
 class Endpoint:
@@ -46,6 +49,7 @@ class Endpoint:
         )
         self._official = self._client.base_url.host.endswith("api.openai.com")
         self._takes_responses: dict[str, bool] = {}
+        self._refuses_cache_fields: set[str] = set()
 
     async def ask(self, query: Query, reply: Reply) -> None:
         """Send `query`, and fill `reply` as it arrives. It streams, so that hanging up stops the model and its bill."""
@@ -63,14 +67,29 @@ class Endpoint:
 
     async def _ask_either(self, query: Query, reply: Reply) -> None:
         use_responses = self._takes_responses.get(query.model, self._expects_responses(query.model))
-        first, second = (responses.ask, chat.ask) if use_responses else (chat.ask, responses.ask)
+        apis = (self._ask_responses, self._ask_chat)
+        first, second = apis if use_responses else reversed(apis)
         try:
-            await first(self._client, query, reply)
+            await first(query, reply)
         except openai.APIStatusError as error:
             if not (self._lacks_responses(error) if use_responses else _asks_for_responses(error)):
                 raise
-            await second(self._client, query, reply)
+            await second(query, reply)
             self._takes_responses[query.model] = not use_responses
+
+    async def _ask_chat(self, query: Query, reply: Reply) -> None:
+        await chat.ask(self._client, query, reply)
+
+    async def _ask_responses(self, query: Query, reply: Reply) -> None:
+        """Only OpenAI gets the fields for its prompt cache. A gateway to it gets them until it refuses one."""
+        if self._expects_responses(query.model) and query.model not in self._refuses_cache_fields:
+            try:
+                return await responses.ask(self._client, query, reply)
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if not _UNKNOWN_FIELD.search(error.message):
+                    raise
+                self._refuses_cache_fields.add(query.model)
+        return await responses.ask(self._client, replace(query, cache_key=None), reply)
 
     def _expects_responses(self, model: str) -> bool:
         served_by_openai = vendor_of(model) == "openai" and not model.startswith("gpt-oss")

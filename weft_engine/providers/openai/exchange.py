@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from weft_engine.errors import StepError
@@ -11,6 +12,8 @@ from weft_engine.values.budgets import Usage
 
 # OpenAI runs this tool itself, and only on the Responses API.
 WEB_SEARCH: JsonObject = {"type": "web_search"}
+# The key under which a message says how many of its first characters other agents send too.
+SHARED = "shared"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Query:
     tools: list[JsonObject]
     # The `name`, `schema` and `strict` of the JSON that the reply must be.
     format: JsonObject | None = None
+    # Without one, the request has none of OpenAI's fields for the prompt cache.
+    cache_key: str | None = None
 
 
 def new_call_id() -> str:
@@ -47,6 +52,8 @@ class Call:
 class Reply:
     """A model's reply. It is filled as the stream arrives, so that a request that is cut short can still be charged."""
 
+    # Called as the model's output arrives. From then on, other requests can read this one's cache entries.
+    on_output: Callable[[], None] = lambda: None
     # The endpoint took the request, and so will bill it.
     begun: bool = False
     # The endpoint said that the reply is over. Without that, the stream was dropped.

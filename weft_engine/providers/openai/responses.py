@@ -12,7 +12,8 @@ from typing import Any
 import openai
 from openai.types.responses import Response, ResponseOutputItem
 
-from weft_engine.providers.openai.exchange import Call, Query, Reply, new_call_id
+from weft_engine.providers.openai.exchange import SHARED, Call, Query, Reply, new_call_id
+from weft_engine.providers.openai_cache import takes_breakpoints
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Usage
 
@@ -30,6 +31,8 @@ async def ask(client: openai.AsyncOpenAI, query: Query, reply: Reply) -> None:
     items: list[ResponseOutputItem] = []
     async with stream:
         async for event in stream:
+            if event.type.startswith("response.output"):
+                reply.on_output()
             if event.type == "response.output_item.done":
                 items.append(event.item)
             elif event.type == "error":
@@ -52,7 +55,11 @@ async def ask(client: openai.AsyncOpenAI, query: Query, reply: Reply) -> None:
 
 
 def _body(query: Query) -> JsonObject:
-    body: JsonObject = {"model": query.model, "input": [item for message in query.messages for item in _items(message)]}
+    marked = query.cache_key is not None and takes_breakpoints(query.model)
+    items = [item for message in query.messages for item in _items(message, marked)]
+    body: JsonObject = {"model": query.model, "input": items}
+    if query.cache_key:
+        body["prompt_cache_key"] = query.cache_key
     if not query.model.removeprefix("ft:").startswith(_NO_REASONING):
         body["include"] = ["reasoning.encrypted_content"]
     if query.tools:
@@ -64,9 +71,11 @@ def _body(query: Query) -> JsonObject:
     return body
 
 
-def _items(message: JsonObject) -> Iterator[JsonObject]:
+def _items(message: JsonObject, marked: bool) -> Iterator[JsonObject]:
     if ITEMS in message:
         yield from message[ITEMS]
+    elif marked and SHARED in message:
+        yield {"role": message["role"], "content": _with_breakpoint(message["content"], message[SHARED])}
     elif message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
     else:
@@ -76,6 +85,14 @@ def _items(message: JsonObject) -> Iterator[JsonObject]:
             yield {"role": message["role"], "content": message["content"]}
         for call in message.get("tool_calls", ()):
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+
+
+def _with_breakpoint(content: str | list[JsonObject], shared: int) -> list[JsonObject]:
+    """Return a message's parts, with a cache breakpoint after its first `shared` characters."""
+    first, *media = [{"text": content}] if isinstance(content, str) else content
+    start, rest = first["text"][:shared], first["text"][shared:]
+    parts: list[JsonObject] = [{"type": "input_text", "text": start, "prompt_cache_breakpoint": {"mode": "explicit"}}]
+    return [*parts, *([{"type": "input_text", "text": rest}] if rest else []), *map(_part, media)]
 
 
 def _part(part: JsonObject) -> JsonObject:

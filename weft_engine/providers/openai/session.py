@@ -14,8 +14,9 @@ from weft_engine.providers import briefing
 from weft_engine.providers.imports import load, mcp_connector
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.openai.endpoint import Endpoint
-from weft_engine.providers.openai.exchange import WEB_SEARCH, Call, Query, Reply
+from weft_engine.providers.openai.exchange import SHARED, WEB_SEARCH, Call, Query, Reply
 from weft_engine.providers.openai.history import History
+from weft_engine.providers.openai_cache import CacheUse
 from weft_engine.providers.outputs import one_result
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.projection import OPENAI, Projection
@@ -27,6 +28,8 @@ from weft_engine.values.budgets import Usage
 _RESULT = "submit_result"
 _ENDING = f"You have no shell. Paths are relative to where you start. End by calling {_RESULT} with your whole result."
 _AS_JSON = "Now give your whole result as JSON that fits this schema:\n{}"
+# The API caches no less than 1,024 tokens, which is about this many characters.
+_SHORTEST_ENTRY = 4000
 
 
 class OpenAISession:
@@ -35,11 +38,13 @@ class OpenAISession:
     The result is a tool call too, because on many endpoints a model that is given a response format calls no tools.
     """
 
-    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint) -> None:
+    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint, cache: CacheUse) -> None:
         self._request = request
         self._observer = observer
         self._prices = prices
         self._endpoint = endpoint
+        self._cache = cache
+        self._sent = False
         self._projection = Projection(request.schema, OPENAI)
         self._toolbox = Toolbox(request)
         # The tools of MCP servers, by the name that the model calls.
@@ -50,7 +55,7 @@ class OpenAISession:
         self._counted = Usage(), 0
         self.mailbox = Mailbox()
         self.continued = bool(self._history.messages)
-        parts = [briefing.situation(request), _ENDING, request.options.get("system_prompt")]
+        parts = [briefing.situation(request, with_scope=False), _ENDING, request.options.get("system_prompt")]
         self._system = "\n\n".join(filter(None, [*parts, *self._toolbox.instructions.at_start()]))
         self._tools = [_function(name, tool.description, tool.schema) for name, tool in self._toolbox.tools.items()]
         self._tools.append(_function(_RESULT, "Give your result, and end.", self._projection.schema))
@@ -75,7 +80,10 @@ class OpenAISession:
         """Send `message`, and run the loop for at most `max_turns` requests."""
         for call in self._history.unanswered():
             self._history.add({"role": "tool", "tool_call_id": call, "content": "Interrupted: it may not have run."})
-        self._say(self.mailbox.after(message))
+        if self._sent:
+            self._say(self.mailbox.after(message))
+        else:
+            await self._begin(message)
         for count in range(self._request.max_turns):
             if count:
                 self._observer.checkpoint()
@@ -88,6 +96,14 @@ class OpenAISession:
                 return one_result(results)
         return OUT_OF_TURNS
 
+    async def _begin(self, message: str) -> None:
+        """Add the step's first message. If another agent is caching how this request starts, wait for that one."""
+        self._sent, start = True, ""
+        if not self._history.messages and len(f"{self._tools}{self._system}{message}") >= _SHORTEST_ENTRY:
+            start = await self._cache.first.wait(self._observer.checkpoint)
+        message = briefing.with_scope(self.mailbox.after(message), self._request)
+        self._say(message, len(start) if message.startswith(start) else 0)
+
     async def _from_text(self, text: str) -> Turn:
         """Get a result from a model that called no tool, as small ones do: from its text, or by asking for JSON."""
         if isinstance((turn := self._projection.read(text)).output, dict):
@@ -98,20 +114,20 @@ class OpenAISession:
         shape = {"name": "result", "strict": True, "schema": schema}
         return self._projection.read((await self._ask([], shape)).text)
 
-    def _say(self, message: str) -> None:
+    def _say(self, message: str, shared: int = 0) -> None:
         media, self._media = self._media, ()
         parts = [{"type": "text", "text": message}, *map(_part, media)]
-        self._history.add({"role": "user", "content": parts if media else message})
+        self._history.add({"role": "user", "content": parts if media else message} | ({SHARED: shared} if shared else {}))
         record(self._observer, "user", message)
 
     async def _ask(self, tools: list[JsonObject], shape: JsonObject | None = None) -> Reply:
         if told := self.mailbox.take():
             self._say(told)
         model = str(self._request.model)
-        messages = [{"role": "system", "content": self._system}, *self._history.messages]
-        reply = Reply()
+        messages = [{"role": "system", "content": self._system, SHARED: len(self._system)}, *self._history.messages]
+        reply = Reply(partial(self._cache.first.settle, cached=True))
         try:
-            await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape), reply)
+            await self._endpoint.ask(Query(model, self._request.effort, messages, tools, shape, self._cache.key), reply)
         finally:
             said = [(_text_of(message["content"]), message.get("tool_calls")) for message in messages]
             self._charge(reply, model, len(json.dumps([said, tools, shape], ensure_ascii=False)))
