@@ -16,7 +16,9 @@ No model is called. A scripted stand-in answers each request after a second, and
 cache (tests/support/openai_cache.py), in uncached input tokens. The second price is by the letter of OpenAI's guide,
 under which the instructions that begin a request are not cached without a breakpoint.
 
-To measure another commit's engine, put a folder that has only its `weft_engine` first in PYTHONPATH, and use `python -P`.
+To measure another commit's engine, copy its `weft_engine` into a folder, and run
+
+    PYTHONPATH=FOLDER:. python -P benchmarks/openai_price.py
 """
 
 import argparse

@@ -1,3 +1,4 @@
+import shutil
 import time
 
 import pytest
@@ -71,6 +72,27 @@ async def test_a_fan_out_that_will_not_fit_asks_after_three_lanes(project):
     ]
     assert (await engine.answer(asked.run_id, "h2", {"budget": "$10"})).output == 10
     assert (await engine.run(source=code, budget="$10")).output == 10
+
+
+async def test_a_wide_fan_out_is_forecast_from_the_workflows_earlier_runs_before_it_begins(project):
+    width = "int((await ctx.fs.read('n')).content)"
+    lanes = f"len(ctx.all(await ctx.parallel(range({width}), lambda n: pay(ctx, str(n), 2))))"
+    code, runs = paying(f"return {lanes}"), project.root / ".git/weft/runs"
+
+    async def run(width, code=code):
+        (project.root / "n").write_text(str(width))
+        return await project.engine(config=Config(concurrency=1)).run(source=code, budget="$12")
+
+    earlier = [await run(2), await run(6), await run(1)]
+    assert [result.output for result in earlier] == [2, 6, 1]
+    (runs / earlier[2].run_id / "fan_outs.json").write_text('{"workflow": ')
+    assert (await run(10, paying(f"return 0 + {lanes}"))).spent.usd == 6  # another script goes by its own lanes
+    asked = await run(10)
+    basis = "Going by 8 lanes in 2 earlier runs of this workflow, a fan-out's 10 lanes need 1,000 tokens and $20.00"
+    assert (asked.spent.usd, basis in asked.pending[0].detail) == (0, True)
+    for result in earlier:  # the answer counts, whatever has become of those runs
+        shutil.rmtree(runs / result.run_id)
+    assert (await project.engine().answer(asked.run_id, "h1", {"budget": "$20"})).output == 10
 
 
 CHILD = """

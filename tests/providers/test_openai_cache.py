@@ -1,8 +1,9 @@
 """How a fan-out on Codex or `openai` shares OpenAI's prompt cache. The model is scripted, and the cache is modelled."""
 
+import asyncio
 import json
-import os
 import re
+import shutil
 import time
 from contextlib import aclosing
 from dataclasses import replace
@@ -21,15 +22,11 @@ from weft_engine.testing.subject import Recorder
 
 BRIEF = "Keep to the rules of the house.\n" * 500
 DONE = output(value="done")
-FAN_OUT = f"""
-def ask(name):
-    return ctx.agent.detailed({BRIEF!r} + f"Mend {{name}}/x.py.", schema=str, write=[f"{{name}}/**"], **OPTIONS)
-return [lane.value for lane in ctx.all(await ctx.parallel(["a", "b"], ask))]
-"""
+SCOPED = r"Mend (\w)/x.py.\n\nChange only files that match: \1/\*\*."
 
 
-async def fan_out(project, api, act=None, **options):
-    """Run two writers, check the report's hit rate, and return the tokens that each first request read."""
+def priced(api, *replies):
+    """Have `api` answer after a moment with the modelled usage. Return the cache, and what first requests read."""
     cache, read = OpenAICache(), []
 
     def model(request):
@@ -37,17 +34,26 @@ async def fan_out(project, api, act=None, **options):
         if not request.tool_results:
             read.append(usage["input_tokens_details"]["cached_tokens"])
         time.sleep(0.1)
-        return replace(act if act and not request.tool_results else DONE, usage=usage)
+        return replace([*replies, DONE][len(request.tool_results)], usage=usage)
 
     api.script(model)
-    engine = project.engine()
-    result = await engine.run(source=source(FAN_OUT, before=f"OPTIONS = {options}"))
-    assert result.output == ["done", "done"], result.error
-    assert (result.spent.cache_read, result.spent.cache_write) == (cache.spent["read"], cache.spent["write"])
-    hits = cache.spent["read"] / (cache.spent.total() - cache.spent["output"])
-    assert f"| {hits:.0%} |" in engine.report(result.run_id)
-    assert len({request.body.get("prompt_cache_key") for request in api.requests}) == 1
-    return read
+    return cache, read
+
+
+async def two_writers(provider, project, **fields):
+    """Run two writers at once, each in a copy of the project, and return those copies."""
+    copies = {name: project.root.with_name(f"copy-{name}") for name in "ab"}
+
+    async def write(name):
+        shutil.copytree(project.root, copies[name])
+        request = request_in(project, write=(f"{name}/**",), **fields)
+        request = replace(request, prompt=f"{BRIEF}Mend {name}/x.py.", cwd=str(copies[name]), project=request.cwd)
+        async with provider.open(request, Recorder()) as session:
+            assert (await session.turn(request.prompt)).output == {"value": "done"}
+
+    async with aclosing(provider):
+        await asyncio.gather(*map(write, copies))
+    return copies
 
 
 def said_by(role, request):
@@ -57,10 +63,11 @@ def said_by(role, request):
 @pytest.mark.parametrize("model", ["gpt-6.2-sol", "gpt-5.5"])
 async def test_openai_writers_pay_once_for_the_instructions_and_the_start_of_their_prompts(project, openai, model):
     project.commit({"AGENTS.md": "Be plain.\n" * 500})
-    first, second = await fan_out(project, openai, provider="openai", model=model)
-    assert (first, second > (len(BRIEF) + 5000) // 4) == (0, True)
+    _, read = priced(openai)
+    await two_writers(OpenAIProvider(), project, model=model)
+    assert (read[0], read[1] > (len(BRIEF) + 5000) // 4) == (0, True)
     for request in openai.requests:
-        assert re.search(r"Mend (\w)/x.py.\n\nChange only files that match: \1/\*\*.$", request.text)
+        assert re.search(SCOPED + "$", request.text)
         assert ("Be plain." in said_by("system", request), "the house" in said_by("system", request)) == (True, False)
 
 
@@ -68,27 +75,41 @@ async def test_codex_writers_share_their_instructions_and_each_keeps_its_own(pro
     skill = "---\nname: mending\ndescription: How to mend.\n---\nMend well."
     guides = {f"{name}/AGENTS.md": f"Rule of {name}." for name in "ab"} | {"a/x.py": "", "b/x.py": ""}
     project.commit({"AGENTS.md": "Be plain.", ".agents/skills/mending/SKILL.md": skill, **guides})
-    first, second = await fan_out(project, codex, shell("touch made ../escaped; pwd; ls . .."), provider="codex")
-    assert (first, second > 10_000) == (0, True)
-    places = set()
-    for request in (request for request in codex.requests if request.tool_results):
-        name = re.search(r"Mend (\w)/x.py.\n\nChange only files that match: \1/\*\*.", request.text)[1]
-        told = said_by("developer", request)
+    _, read = priced(codex, shell("touch made ../escaped; touch ../copy-a/by-$(basename $PWD)"))
+    copies = await two_writers(CodexProvider(), project)
+    assert (read[0], read[1] > 10_000) == (0, True)
+    for request in codex.requests:
+        name, told = re.search(SCOPED, request.text)[1], said_by("developer", request)
         assert re.findall(r"Be plain|Rule of \w|the house", told) == ["Be plain", f"Rule of {name}"]
         assert ("How to mend." in told, told.count("<permissions instructions>")) == (True, 1)
-        (place,) = re.findall("<cwd>(.*)</cwd>", request.text)
-        assert set(re.findall(r"worktrees/\w+/\d+", request.text)) == {re.search(r"worktrees/\w+/\d+", place)[0]}
-        assert (place in request.tool_results[0], os.path.exists(f"{place}/../escaped")) == (True, False)
-        places.add(place)
-    assert len(places) == 2
+        assert re.findall("<cwd>(.*)</cwd>", request.text) == [str(copies[name])]
+        assert set(re.findall(r"copy-\w", request.text)) == {f"copy-{name}"}
+    made = [copies["a"] / "made", copies["b"] / "made", copies["a"] / "by-copy-b", project.root.with_name("escaped")]
+    assert [path.exists() for path in made] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("provider", ["codex", "openai"])
+async def test_the_report_has_the_hit_rate_of_a_fan_out_with_one_key(project, codex, openai, provider):
+    cache, _ = priced(openai)
+    ask = f"lambda n: ctx.agent({BRIEF!r} + str(n), schema=str, provider={provider!r})"
+    engine = project.engine()
+    result = await engine.run(source=source(f"return ctx.all(await ctx.parallel(range(3), {ask}))"))
+    assert (result.spent.cache_read, result.spent.cache_write) == (cache.spent["read"], cache.spent["write"])
+    hits = cache.spent["read"] / (cache.spent.total() - cache.spent["output"])
+    assert (hits > 0.3, f"| {hits:.0%} |" in engine.report(result.run_id)) == (True, True)
+    assert len({request.body["prompt_cache_key"] for request in openai.requests}) == 1
 
 
 async def test_a_codex_thread_that_shares_a_key_can_be_continued_once_it_has_had_its_prompt(project, codex, codex_home):
     codex.script(DONE)
     request, idle, asked = request_in(project), Recorder(), Recorder()
-    async with aclosing(CodexProvider()) as provider, provider.open(request, Recorder()):
-        async with provider.open(request, idle), provider.open(request, asked) as session:
-            await session.turn("The first task.")
+    async with (
+        aclosing(CodexProvider()) as provider,
+        provider.open(request, Recorder()),
+        provider.open(request, idle),
+        provider.open(request, asked) as session,
+    ):
+        await session.turn("The first task.")
     assert len(list(codex_home.glob("sessions/**/*.jsonl"))) == 2  # the template is gone
     async with aclosing(CodexProvider()) as provider:
         async with provider.open(replace(request, session=asked.sessions[-1]), Recorder()) as session:

@@ -55,7 +55,9 @@ class FanOut(Handle):
         parent = current_lane()
         tasks: list[asyncio.Task[Settled[Any]]] = []
         mistakes: list[int] = []
-        fan = Fan(f"{parent.scope.id}{parent.path}#{parent.count('fan-out')}", len(names))
+        scope, place = parent.scope, f"{parent.path}#{parent.count('fan-out')}"
+        site = digest([scope.id and scope.source, place, self._binding.phase or parent.phase])
+        fan = Fan(scope.id + place, site, len(names))
         self._host.budget_tracker.fans.add(fan)
 
         async def settle(index: int, share: Share) -> Settled[Any]:
@@ -91,6 +93,7 @@ class FanOut(Handle):
             for task in tasks:
                 task.cancel()
         settled = [tasks[index].result() for index in mistakes or range(len(tasks))]
+        self._host.budget_tracker.earlier_runs.note(fan)
         if errors == "raise":
             values_of(settled)
         return settled

@@ -441,8 +441,19 @@ class OverageMemo(SavedFields):
     approved_until: float = 0
 
 
+class FanCost(TypedDict):
+    """What a fan-out's `lanes` cost in all, over a number of earlier `runs`."""
+
+    runs: int
+    lanes: int
+    tokens: int
+    usd: float
+
+
 class BudgetMemo(SavedFields):
     """The memo of a `budget` step: the budget when it first asked, and the fan-outs that the answer lets continue."""
 
     budget: Mapping[str, Json] | None = None
     accepted: Sequence[str] = ()
+    # By fan-out, the earlier runs that its forecast went by, so that a wake finds the same.
+    earlier: Mapping[str, FanCost] = _NOTHING

@@ -49,7 +49,7 @@ class Assembler:
         """Build the run that carries out the undo that `journal` has begun. The alarm stays the workflow's."""
         self.programs.close()
         services = Services(
-            journal, self.places, self.config, self.providers, self.world, self.executor, lambda _: None
+            journal, self.store, self.places, self.config, self.providers, self.world, self.executor, lambda _: None
         )
         services.checkout = self.checkout
         return Run(UndoExecution(journal, services), services, None)
@@ -61,7 +61,7 @@ class Assembler:
         journal.secrets.watch(vendor_keys(accounts, config.providers.values()))
         self.providers.hide_keys(journal.secrets)
         journal.secrets.watch(named_secrets(program.bundle) if program.bundle else ())
-        services = Services(journal, places, config, self.providers, self.world, self.executor, self.alarm)
+        services = Services(journal, self.store, places, config, self.providers, self.world, self.executor, self.alarm)
         services.checkout = self.checkout
         execution = Execution(journal, services, resuming=resuming)
         host = RunParts(

@@ -45,6 +45,10 @@ class Run:
         self.execution.over.add_done_callback(lambda _: close())
         self.execution.schedule()
 
+    def save_costs(self) -> None:
+        """Leave what the run's fan-outs have cost beside its journal, for later runs' forecasts."""
+        self._services.budget_tracker.earlier_runs.save()
+
     async def answer(self, request_id: str, answer: JsonObject, sender: Sender, confirm: str | None) -> None:
         """Return once the answer is on disk. Raise `UsageError` if it is refused."""
         if await self._receive(sender, request_id):

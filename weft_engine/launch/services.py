@@ -18,6 +18,7 @@ from weft_engine.jobs.local import MakeExecutor
 from weft_engine.jobs.machine import MachinePlaces, SharedLimit, machine_folder
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import RunEnding
+from weft_engine.journal.store import RunStore
 from weft_engine.journal.writer import Journal
 from weft_engine.providers.registry import Providers
 from weft_engine.replay.step import Step, World, real_world
@@ -26,6 +27,7 @@ from weft_engine.steps.agents.provider_limits import OverageRequest, Vendors
 from weft_engine.steps.budget import BudgetRequest, BudgetTracker
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard, ConflictRequest
 from weft_engine.steps.dispatch import Dispatcher
+from weft_engine.steps.earlier_runs import EarlierRuns
 from weft_engine.steps.patches.rechecking import Recheck, recheck_due
 from weft_engine.steps.patches.reconcile import Reconcile
 from weft_engine.steps.patches.undo import UndoStep
@@ -43,6 +45,7 @@ class Services:
     def __init__(
         self,
         journal: Journal,
+        store: RunStore,
         places: Places,
         config: Config,
         providers: Providers,
@@ -54,7 +57,7 @@ class Services:
         self.world = world
         self.trees = RunRepository(places, config, journal)
         self.guard = ConflictGuard(places.root, journal.state, self.trees, enabled=world is real_world)
-        self.budget_tracker = BudgetTracker(journal.state)
+        self.budget_tracker = BudgetTracker(journal.state, EarlierRuns(store, journal.storage, journal.state))
         # The test harness shares nothing with the machine's real runs.
         self._machine = machine_folder() if world is real_world else None
         share = MachinePlaces(self._machine, config.machine, journal.state.run_id) if self._machine else None

@@ -100,6 +100,7 @@ class Supervisor(ABC):
         """Wait until the execution has ended or parked, and then write the reports that lie beside the journal."""
         assert self.run is not None
         await self.run.execution.over
+        self.run.save_costs()
         write_projections(self.journal, self.journal.state.status, self.storage.stamp())
 
     @abstractmethod

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from weft_engine.errors import StepError, UsageError
+from weft_engine.journal.memos import FanCost
 from weft_engine.journal.records import NO_USAGE
 from weft_engine.util.json_data import JsonObject
 from weft_engine.values.budgets import Allowance, Budget, Usage
@@ -101,22 +102,33 @@ def unnumbered(path: str) -> str:
 class Fan:
     """Tracks what one fan-out has spent, to forecast what its remaining lanes will cost.
 
-    `name` is the same on every replay. `spent` counts all lanes, and `spent_by_finished` only the finished ones.
+    `name` is the same on every replay, and `site` in every run of the workflow. `spent` counts all lanes, and
+    `spent_by_finished` only the finished ones.
     """
 
     name: str
+    site: str
     lanes: int
     finished: int = 0
     spent: Usage = NO_USAGE
     spent_by_finished: Usage = NO_USAGE
 
-    def rest(self) -> Budget | None:
-        """Estimate what the fan-out has yet to spend. Return `None` while too few lanes have finished to tell."""
-        if self.finished < _LANES_NEEDED_FOR_FORECAST:
+    @property
+    def needs_earlier_runs(self) -> bool:
+        """Whether it is wide enough for a forecast, and too few of its own lanes have finished to make one."""
+        return self.finished < _LANES_NEEDED_FOR_FORECAST < self.lanes
+
+    def rest(self, earlier: FanCost | None) -> Budget | None:
+        """Estimate what it has yet to spend, by `earlier` runs or else by its finished lanes, if there are enough."""
+        if earlier:
+            scale, tokens, usd = self.lanes / earlier["lanes"], earlier["tokens"], earlier["usd"]
+        elif self.finished >= _LANES_NEEDED_FOR_FORECAST:
+            scale, tokens, usd = self.lanes / self.finished, self.spent_by_finished.tokens, self.spent_by_finished.usd
+        else:
             return None
-        scale = self.lanes / self.finished
-        tokens = round(self.spent_by_finished.tokens * scale) - self.spent.tokens
-        return Budget(max(0, tokens), max(0.0, round(self.spent_by_finished.usd * scale - self.spent.usd, 6)))
+        return Budget(
+            max(0, round(tokens * scale) - self.spent.tokens), max(0.0, round(usd * scale - self.spent.usd, 6))
+        )
 
 
 @dataclass(eq=False, slots=True)

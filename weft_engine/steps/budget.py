@@ -10,14 +10,16 @@ from pydantic import Field, StrictBool
 
 from weft_engine.errors import FieldProblem, HaltError, InvalidValueError, StepError, UsageError
 from weft_engine.hints import Hint
-from weft_engine.journal.memos import AgentMemo, BudgetMemo
+from weft_engine.journal.memos import AgentMemo, BudgetMemo, FanCost
 from weft_engine.journal.records import NO_USAGE, Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.inbox import Question
 from weft_engine.replay.lanes import Fan, RunScope
 from weft_engine.replay.step import LiveStep, Step
+from weft_engine.steps.earlier_runs import EarlierRuns
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.schemas import schema_of
+from weft_engine.util.text import counted
 from weft_engine.values.budgets import Budget, Usage
 
 
@@ -31,8 +33,10 @@ class BudgetTracker:
     `fans` holds the fan-outs that are running, whose remaining cost can be forecast.
     """
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, earlier_runs: EarlierRuns) -> None:
         self.state = state
+        self.earlier_runs = earlier_runs
+        self._earlier: dict[str, FanCost | None] = {}
         self.fans: set[Fan] = set()
 
     @property
@@ -90,12 +94,22 @@ class BudgetTracker:
     def shortfall(self, fans: Iterable[Fan]) -> Fan | None:
         """Return a fan-out that is forecast to exceed the budget, unless someone has agreed to go on with it."""
         for fan in fans:
-            rest = fan.rest() if fan.spent_by_finished is not NO_USAGE else None
+            earlier = self.earlier(fan)
+            rest = fan.rest(earlier) if earlier or fan.spent_by_finished is not NO_USAGE else None
             if rest and not rest.within(self.state.budget.after(self.state.spent)):
                 asked = self.state.of_kind(BudgetRequest.kind)
                 if not any(fan.name in record.budget.accepted for record in asked):
                     return fan
         return None
+
+    def earlier(self, fan: Fan) -> FanCost | None:
+        """Return the earlier runs' cost by which `fan` is forecast, if it is. Once asked about, it does not change."""
+        if not fan.needs_earlier_runs:
+            return None
+        if fan.name not in self._earlier:
+            recorded = (record.budget.earlier.get(fan.name) for record in self.state.of_kind(BudgetRequest.kind))
+            self._earlier[fan.name] = next(filter(None, recorded), None) or self.earlier_runs.cost_of(fan)
+        return self._earlier[fan.name]
 
     def _ceiling(self, scope: RunScope) -> Budget:
         if scope.parent is None:
@@ -132,7 +146,8 @@ class BudgetRequest(Step[None]):
     async def run(self, live: LiveStep) -> Json:
         budget_tracker, state = self._budget_tracker, self._state
         if live.record.budget.budget is None:
-            live.save_now(BudgetMemo(budget=asdict(state.budget)))
+            earlier = {fan.name: cost for fan in budget_tracker.fans if (cost := budget_tracker.earlier(fan))}
+            live.save_now(BudgetMemo(budget=asdict(state.budget), earlier=earlier))
         raised = live.record.budget.budget != asdict(state.budget)  # by a resume
         if budget_tracker.empty or (not raised and budget_tracker.shortfall(budget_tracker.fans)):
             request = await live.ask(self._question(), again=raised)
@@ -143,19 +158,20 @@ class BudgetRequest(Step[None]):
             given = Budget.parse(answer.budget)
             budget = asdict(given.over(state.budget))
             live.journal.append({"type": "budget.set", "budget": budget, "usd_given": given.usd is not None})
-        live.save_at_end(BudgetMemo(accepted=[fan.name for fan in budget_tracker.fans if fan.rest()]))
+        forecast = [fan.name for fan in budget_tracker.fans if fan.rest(budget_tracker.earlier(fan))]
+        live.save_at_end(BudgetMemo(accepted=forecast))
         return None
 
     def _question(self) -> Question:
         state, fan = self._state, self._budget_tracker.shortfall(self._budget_tracker.fans)
         detail = f"It has spent {Budget(state.spent.tokens, state.spent.usd).shown}. Nothing is lost by stopping."
-        if fan and (rest := fan.rest()):
-            detail += (
-                f" {fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest need "
-                f"{rest.shown} more. The same budget again lets them run as far as it reaches."
-            )
+        earlier = self._budget_tracker.earlier(fan) if fan else None
+        rest = fan.rest(earlier) if fan else None
+        if fan and rest:
+            detail += f" {_basis(fan, earlier)} need {rest.shown} more."
+            detail += " The same budget again lets them run as far as it reaches."
         limit, trouble = state.budget.reached_by(state.spent), "is spent"
-        if not self._budget_tracker.empty and fan and (rest := fan.rest()):
+        if not self._budget_tracker.empty and rest:
             in_the_end = state.spent + Usage(output=rest.tokens or 0, usd=rest.usd or 0)
             limit, trouble = state.budget.reached_by(in_the_end), "will not be enough"
         return Question(
@@ -176,6 +192,14 @@ class BudgetRequest(Step[None]):
                 "Give a total for the whole run, above that.",
             )
             raise error.about(_at_budget(str(error)))
+
+
+def _basis(fan: Fan, earlier: FanCost | None) -> str:
+    """Return the start of a sentence that says what a forecast goes by."""
+    if earlier is None:
+        return f"{fan.finished} of a fan-out's {fan.lanes} lanes have finished. Going by them, the rest"
+    runs = counted(earlier["runs"], "earlier run")
+    return f"Going by {counted(earlier['lanes'], 'lane')} in {runs} of this workflow, a fan-out's {fan.lanes} lanes"
 
 
 def _read(answer: JsonObject) -> _Answer:

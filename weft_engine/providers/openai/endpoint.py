@@ -23,7 +23,9 @@ _NO_SUCH_PATH = (404, 405, 501)
 # Codes of errors within a stream that are about this one request, so that trying again would not help.
 _REFUSALS = re.compile(r"invalid_|policy|content_filter|_mismatch|image_")
 # How a gateway may say that it does not know a field of the request.
-_UNKNOWN_FIELD = re.compile(r"prompt_cache|(unknown|unrecognized|unsupported|extra) (param|field|request arg|input)", re.I)
+_UNKNOWN_FIELD = re.compile(
+    r"prompt_cache|(unknown|unrecognized|unsupported|extra) (param|field|request arg|input)", re.I
+)
 
 
 class Endpoint:

@@ -38,7 +38,9 @@ class OpenAISession:
     The result is a tool call too, because on many endpoints a model that is given a response format calls no tools.
     """
 
-    def __init__(self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint, cache: CacheUse) -> None:
+    def __init__(
+        self, request: AgentRequest, observer: Observer, prices: Prices, endpoint: Endpoint, cache: CacheUse
+    ) -> None:
         self._request = request
         self._observer = observer
         self._prices = prices
@@ -117,7 +119,9 @@ class OpenAISession:
     def _say(self, message: str, shared: int = 0) -> None:
         media, self._media = self._media, ()
         parts = [{"type": "text", "text": message}, *map(_part, media)]
-        self._history.add({"role": "user", "content": parts if media else message} | ({SHARED: shared} if shared else {}))
+        self._history.add(
+            {"role": "user", "content": parts if media else message} | ({SHARED: shared} if shared else {})
+        )
         record(self._observer, "user", message)
 
     async def _ask(self, tools: list[JsonObject], shape: JsonObject | None = None) -> Reply:
