@@ -14,7 +14,9 @@ from tests.support import anthropic_api
 from tests.support.anthropic_api import USAGE, error, output, text, tool
 from tests.support.project import source
 from tests.support.prompt_cache import PromptCache, blocks_of, lifetimes, refusal
-from weft_engine.providers.claude import ClaudeProvider, sandbox, sharing
+from weft_engine.providers import sharing
+from weft_engine.providers.claude import ClaudeProvider, sandbox
+from weft_engine.providers.claude.options import FIVE_MINUTE_MESSAGES
 from weft_engine.providers.protocol import AgentRequest
 
 BRIEF = "Keep to the rules of the house.\n" * 500
@@ -61,7 +63,7 @@ async def test_writers_on_a_subscription_pay_once_for_what_they_share_and_can_be
     anthropic.script(model)
     assert (await project.engine().run(source=source(FAN_OUT, before=f"OPTIONS = {options}"))).output == "done"
     first, second, _ = anthropic.requests
-    # This fails if Claude Code stops honouring `sharing.FIVE_MINUTE_MESSAGES`.
+    # This fails if Claude Code stops honouring `FIVE_MINUTE_MESSAGES`.
     assert [lifetimes(request.body) for request in anthropic.requests] == [["1h", "1h", "5m", "5m"]] * 3
     shared = blocks_of(first.body)[: [b.get("text") for b in blocks_of(first.body)].index(BRIEF) + 1]
     assert blocks_of(second.body)[: len(shared)] == shared
@@ -80,7 +82,7 @@ async def test_writers_on_a_subscription_pay_once_for_what_they_share_and_can_be
 async def test_only_one_agent_is_refused_if_claude_code_ignores_the_lifetime_of_messages(
     project, anthropic, subscription, monkeypatch
 ):
-    monkeypatch.delitem(sharing.FIVE_MINUTE_MESSAGES, "CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL")
+    monkeypatch.delitem(FIVE_MINUTE_MESSAGES, "CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL")
     refused = set()
 
     def refusing(body):

@@ -18,6 +18,7 @@ from tests.support.project import source
 from tests.support.waits import alive, eventually, until
 from weft_engine import UsageLimitError
 from weft_engine.config.settings import ProviderSettings
+from weft_engine.providers import sharing
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.testing.subject import Recorder
 
@@ -32,7 +33,8 @@ def descendants(word, pid=None):
     return found
 
 
-async def test_steps_share_one_server_that_ends_with_the_run(project, codex):
+async def test_steps_share_one_server_that_ends_with_the_run(project, codex, monkeypatch):
+    monkeypatch.setattr(sharing, "HEAD_START_SECONDS", 0)
     count, servers = 12, set()  # more than asyncio's own executor has threads for on a small machine
     together = threading.Barrier(count, lambda: servers.update(descendants("app-server")), timeout=30)
     codex.script(lambda request: [together.wait(), DONE][1])

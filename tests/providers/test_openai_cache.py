@@ -15,6 +15,7 @@ from tests.support.openai_api import output, shell
 from tests.support.openai_cache import OpenAICache, refusals
 from tests.support.project import source
 from weft_engine.config.settings import ProviderSettings
+from weft_engine.providers import sharing
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.providers.openai import OpenAIProvider
 from weft_engine.providers.openai_cache import CacheKeys
@@ -23,6 +24,11 @@ from weft_engine.testing.subject import Recorder
 BRIEF = "Keep to the rules of the house.\n" * 500
 DONE = output(value="done")
 SCOPED = r"Mend (\w)/x.py.\n\nChange only files that match: \1/\*\*."
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(sharing, "HEAD_START_SECONDS", 60)  # a busy machine may take longer than a model
 
 
 def priced(api, *replies):
@@ -65,7 +71,8 @@ async def test_openai_writers_pay_once_for_the_instructions_and_the_start_of_the
     project.commit({"AGENTS.md": "Be plain.\n" * 500})
     _, read = priced(openai)
     await two_writers(OpenAIProvider(), project, model=model)
-    assert (read[0], read[1] > (len(BRIEF) + 5000) // 4) == (0, True)
+    assert read[0] == 0
+    assert read[1] > (len(BRIEF) + 5000) // 4
     for request in openai.requests:
         assert re.search(SCOPED + "$", request.text)
         assert ("Be plain." in said_by("system", request), "the house" in said_by("system", request)) == (True, False)

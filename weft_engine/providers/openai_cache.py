@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
-from weft_engine.providers.claude.sharing import FirstRequest, SharedStarts
 from weft_engine.providers.models import vendor_of
 from weft_engine.providers.protocol import AgentRequest
+from weft_engine.providers.sharing import FirstRequest, SharedStarts
 from weft_engine.util.json_data import digest
 
 _VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")

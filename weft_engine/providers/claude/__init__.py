@@ -11,12 +11,12 @@ from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.claude import account
 from weft_engine.providers.claude.key_helper import HelperKeys
 from weft_engine.providers.claude.pool import ProcessPool
-from weft_engine.providers.claude.sharing import SharedStarts
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.imports import load
 from weft_engine.providers.models import reject_foreign, vendor_of
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, Observer, Provider, Session, require_text_options
+from weft_engine.providers.sharing import SharedStarts
 
 if TYPE_CHECKING:
     from weft_engine.providers.claude.session import ClaudeSession

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +69,18 @@ _SHELLS: dict[Shell, str] = {
     "unsandboxed": "",
 }
 _ENDING = "End by calling StructuredOutput once, with your whole result."
+
+# Weft's breakpoint lasts five minutes, and the API refuses a one-hour one after it. A subscription's would last an
+# hour, or five minutes once the plan is used up. With this variable, the order is valid for every login.
+FIVE_MINUTE_MESSAGES = {"CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL": "5m"}
+# That variable is not in Claude Code's docs. This one is, and also shortens the system prompt's lifetime.
+FIVE_MINUTES_THROUGHOUT = {"CLAUDE_CODE_PROMPT_CACHE_TTL": "5m"}
+_CACHE_VARIABLE = re.compile(r"(DISABLE|ENABLE)_PROMPT_CACHING\w*|CLAUDE_CODE_(MESSAGES_)?PROMPT_CACHE_TTL")
+
+
+def user_controls_cache(variables: Mapping[str, str]) -> bool:
+    """Return whether the user has turned the cache off or chosen its lifetime. Weft then sets no breakpoint."""
+    return any(value not in ("", "0", "false") and _CACHE_VARIABLE.fullmatch(name) for name, value in variables.items())
 
 
 @asynccontextmanager

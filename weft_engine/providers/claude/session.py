@@ -29,21 +29,22 @@ from weft_engine.errors import HaltError, StepError, TransientError, WeftError
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox, tools
 from weft_engine.providers.claude.meter import Meter
-from weft_engine.providers.claude.options import LONGEST_CONTEXT, Shell, options_for
+from weft_engine.providers.claude.options import (
+    FIVE_MINUTE_MESSAGES,
+    FIVE_MINUTES_THROUGHOUT,
+    LONGEST_CONTEXT,
+    Shell,
+    options_for,
+    user_controls_cache,
+)
 from weft_engine.providers.claude.pool import ProcessPool
 from weft_engine.providers.claude.process import ClaudeProcess, never_prompted, setup_of
 from weft_engine.providers.claude.reading import ClaudeTurnReader
-from weft_engine.providers.claude.sharing import (
-    FIVE_MINUTE_MESSAGES,
-    FIVE_MINUTES_THROUGHOUT,
-    HEADING,
-    FirstRequest,
-    user_controls_cache,
-)
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
 from weft_engine.providers.protocol import AgentRequest, ConversationLost, Observer, Turn, record
+from weft_engine.providers.sharing import HEADING, FirstRequest
 
 _STOP_SECONDS = 5.0
 _PLUGIN = Path(__file__).with_name("plugin")

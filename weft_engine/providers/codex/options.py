@@ -94,7 +94,7 @@ def thread_options(request: AgentRequest, limits: Confinement, settings: JsonObj
     instructions = Instructions(request, "codex", settings.get("project_doc_fallback_filenames") or ())
     options = _confined(request, limits, settings, instructions.denied)
     # Codex reads no AGENTS.md in a project that is not trusted.
-    common = [briefing.prohibitions(instructions.denied), limits.history and limits.history.briefing]
+    common = [briefing.prohibitions(instructions.denied), limits.history.briefing if limits.history else None]
     common += [request.options.get("system_prompt"), *instructions.at_start()]
     own = instructions.for_prompt()
 

@@ -102,6 +102,7 @@ class OpenAISession:
         """Add the step's first message. If another agent is caching how this request starts, wait for that one."""
         self._sent, start = True, ""
         if not self._history.messages and len(f"{self._tools}{self._system}{message}") >= _SHORTEST_ENTRY:
+            await asyncio.sleep(0)  # lanes that start together announce their prompts first
             start = await self._cache.first.wait(self._observer.checkpoint)
         message = briefing.with_scope(self.mailbox.after(message), self._request)
         self._say(message, len(start) if message.startswith(start) else 0)

@@ -1,19 +1,18 @@
 """Lets the agents of a fan-out pay once for what their first requests have in common.
 
-Anthropic caches a request up to each of its breakpoints, and an entry can be read once its reply has begun. So this
-module finds the start that an agent's prompt shares with others, for the session to end with a breakpoint. The first
-agent with that start sends its request at once, and the others wait a few seconds at most for its reply to begin.
+Anthropic and OpenAI cache a request up to each of its breakpoints, and an entry can be read once its reply has begun.
+So this module finds the start that an agent's prompt shares with others, for the session to end with a breakpoint. The
+first agent with that start sends its request at once, and the others wait a few seconds at most for its reply to begin.
 """
 
 from __future__ import annotations
 
 import asyncio
 import json
-import re
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -28,18 +27,6 @@ _REMEMBERED = 64
 _WORTHWHILE = 1_000
 # Carries the breakpoint if the prompts share no start. What Claude Code puts before it, such as git status, is shared.
 HEADING = "Your task:\n"
-
-# Weft's breakpoint lasts five minutes, and the API refuses a one-hour one after it. A subscription's would last an
-# hour, or five minutes once the plan is used up. With this variable, the order is valid for every login.
-FIVE_MINUTE_MESSAGES = {"CLAUDE_CODE_MESSAGES_PROMPT_CACHE_TTL": "5m"}
-# That variable is not in Claude Code's docs. This one is, and also shortens the system prompt's lifetime.
-FIVE_MINUTES_THROUGHOUT = {"CLAUDE_CODE_PROMPT_CACHE_TTL": "5m"}
-_CACHE_VARIABLE = re.compile(r"(DISABLE|ENABLE)_PROMPT_CACHING\w*|CLAUDE_CODE_(MESSAGES_)?PROMPT_CACHE_TTL")
-
-
-def user_controls_cache(variables: Mapping[str, str]) -> bool:
-    """Return whether the user has turned the cache off or chosen its lifetime. Weft then sets no breakpoint."""
-    return any(value not in ("", "0", "false") and _CACHE_VARIABLE.fullmatch(name) for name, value in variables.items())
 
 
 @dataclass(eq=False)
