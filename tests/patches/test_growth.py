@@ -40,18 +40,26 @@ def one_by_one(count, command, then=""):
     """)
 
 
-async def test_checks_of_earlier_landings_run_again_once_for_each_command(engine, calls):
+@pytest.mark.parametrize(("command", "runs"), [("['ls']", 6 + 1), ("['ls', name]", 6 + 1 + 2 + 3 + 5)])
+async def test_checks_of_earlier_landings_run_again_a_bounded_number_of_times(engine, calls, command, runs):
     commands = calls(CheckStep, "_execute")
-    done = await engine.run(source=one_by_one(4, "['ls', name if name > '1' else '.']"))
+    done = await engine.run(source=one_by_one(6, command))
     assert (await engine.resume(done.run_id)).status == "complete"
-    assert len(commands) == 4 + 2
-    assert engine.report(done.run_id).count("run again after later landings: pass") == 3
+    assert len(commands) == runs
+    assert engine.report(done.run_id).count("run again after later landings: pass") == 5
+
+
+async def test_a_patch_that_breaks_the_check_of_an_earlier_landing_does_not_land(project, engine):
+    later = 'await ctx.integrate(await edit(ctx, "later", {"broken": ""}))'
+    run = await engine.run(source=one_by_one(2, "['test', '!', '-e', 'broken']", later))
+    assert "The patch was not landed" in run.error.message
+    assert (project.read("1"), project.read("broken")) == ("new", None)
 
 
 @pytest.mark.parametrize("then", ["", "await ctx.bash('touch build/deployed')"])
 async def test_a_check_that_a_later_landing_breaks_stops_the_run_before_it_acts(project, engine, then):
     project.write({"build/empty": ""})
-    code = one_by_one(2, "['bash', '-c', f'test {name} = 1 || test -e mended || ! test -e 1']", then)
+    code = one_by_one(5, "['bash', '-c', f'test {name} != 0 || test -e mended || ! test -e 4']", then)
     run = await engine.run(source=code)
     assert "The required check tests 0 fails on the tree that the landed patches leave" in run.error.message
     assert "pass; run again after later landings: **FAIL**" in engine.report(run.run_id)

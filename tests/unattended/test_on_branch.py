@@ -84,10 +84,10 @@ async def test_an_undo_of_a_merged_and_deleted_branch_is_a_commit_that_can_be_me
 
 
 async def test_a_failed_check_is_not_said_to_be_of_the_users_files(project):
-    check = 'await ctx.check("tests", exec=["test", "-f", "a.txt"]{})\n'
+    check = 'await ctx.check("tests", exec=["test", "-f", "a.txt"], required=True{})\n'
     body = check.format("") + 'fix = await edit(ctx, "fix", {"a.txt": "a"})\n' + check.format(", on=fix") + GATE
     run = await project.engine().run(source=source(body), on_branch="night")
-    assert run.caveats[0].startswith("The check tests failed on night as it is. It passes with fix")
+    assert run.caveats[0].startswith("The required check tests failed on night as it is. It passes with fix")
 
 
 async def test_a_failed_run_keeps_its_work_and_goes_on_from_what_the_user_added(project):

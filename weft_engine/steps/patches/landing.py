@@ -33,6 +33,7 @@ from weft_engine.steps.patches.rechecking import (
     checks_due,
     refuse_known_failure,
     run_again,
+    with_earlier_checks,
 )
 from weft_engine.steps.patches.replacing import brought_back_by, replaced_by
 from weft_engine.steps.repository import RunRepository, describe
@@ -183,8 +184,8 @@ class LandingStep(Step[Landed]):
         """
         repo, patch = self._repo, self._repo.load(self._patch.ref).without(self._withheld)
         giving_way = replaced_by(repo.state, [self._patch.id])
-
         due = checks_due(repo, self._ids, earlier=self._together if self._last else ())
+        due = with_earlier_checks(repo, due) if self._last else due
 
         def make_plan(snapshot: snapshots.Scan) -> tuple[list[Record], landing.Plan, snapshots.Scan | None]:
             taken, revert = repo.removable(snapshot.tree, giving_way)

@@ -22,6 +22,8 @@ from weft_engine.values.patches import CheckResult
 
 # These only add to the user's repository, as a landing does, so the checks of earlier landings can wait.
 _LOCAL_WRITES = ("git.add", "git.commit")
+# While the checks of earlier landings have no more different commands than this, each landing must pass them first.
+_FEW_COMMANDS = 3
 
 
 def checks_due(
@@ -46,6 +48,20 @@ def checks_due(
     return list(due.values())
 
 
+def with_earlier_checks(repo: RunRepository, due: list[list[outcomes.CheckRun]]) -> list[list[outcomes.CheckRun]]:
+    """Add to `due` one check for each other command that landed patches had to pass, unless there are many."""
+    landed = checks_due(repo, (), earlier=outcomes.landed_by_this_code(repo.state)) if repo.checks else []
+    earlier = {_command_of(repo, runs): runs for runs in landed}
+    for runs in due:
+        earlier.pop(_command_of(repo, runs), None)
+    return [*due, *earlier.values()] if len(earlier) <= _FEW_COMMANDS else due
+
+
+def _command_of(repo: RunRepository, runs: Sequence[outcomes.CheckRun]) -> str:
+    content = repo.journal.load(runs[-1].record.content)
+    return digest([content["how"], content.get("sandbox")])
+
+
 async def run_again(
     repo: RunRepository, live: LiveStep, runs: Sequence[outcomes.CheckRun], tree: str
 ) -> tuple[CheckResult | None, LaterVerdict]:
@@ -54,8 +70,7 @@ async def run_again(
     A failure that the baseline has too does not count, unless the check had passed. Checks with the same command share
     one pass on a tree.
     """
-    check, content = repo.checks[runs[-1].record.id], repo.journal.load(runs[-1].record.content)
-    same = digest([content["how"], content.get("sandbox"), tree])
+    check, same = repo.checks[runs[-1].record.id], f"{_command_of(repo, runs)} {tree}"
     if same in repo.passed_again:
         return None, repo.passed_again[same]
     result, again = await check.again(live, tree)
@@ -87,8 +102,8 @@ async def check_what_landed(repo: RunRepository, live: LiveStep, due: Sequence[S
 class Recheck(Step[None]):
     """The internal step that runs the required checks of landed patches again, once later calls have landed others.
 
-    To run them all at every landing would take n² runs for n patches. So it is done once, when the run is about to act
-    on the files or to complete.
+    To run them all at every landing would take n² runs for n patches. So a landing runs only a few, and the rest run
+    once, when the run is about to act on the files or to complete.
     """
 
     kind = RECHECK
