@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.github_api import TOKEN, GitHubStandIn
 from tests.support.project import Project
-from tests.support.reviews import Reviewers
+from tests.support.reviews import YES, Reviewers
 
 CODE = "".join(f"line_{number} = {number}\n" for number in range(1, 41))
 
@@ -30,6 +30,21 @@ class Origin(GitHubStandIn):
         if not self.pulls:
             self.open("refs/pull/1/head", "Make it faster", "It skips a check.", fork=True)
         return head
+
+
+def approve(engine, run, answer=YES):
+    return engine.answer(run.run_id, run.pending[0].id, answer)
+
+
+def once(hooks, method, error):
+    """Have the stand-in raise `error` at the next request with this method."""
+
+    def hook(request):
+        if request.method == method:
+            hooks.remove(hook)
+            raise error
+
+    hooks.append(hook)
 
 
 @pytest.fixture

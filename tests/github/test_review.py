@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.github.conftest import CODE
+from tests.github.conftest import CODE, approve, once
 from tests.support.github_api import APP_TOKEN, READ_TOKEN, TOKEN, Refusal
 from tests.support.reviews import NO, YES, finding
 from weft_engine.steps import github as steps
@@ -18,19 +18,6 @@ BUGGY = CODE.replace("line_5 = 5", "line_5 = bug")
 def state(project):
     files = {path.name: path.read_bytes() for path in (project.root / ".git").glob("*") if path.is_file()}
     return files, project.git("for-each-ref"), project.git("--no-optional-locks", "status", "--porcelain")
-
-
-def approve(engine, run, answer=YES):
-    return engine.answer(run.run_id, run.pending[0].id, answer)
-
-
-def once(hooks, method, error):
-    def hook(request):
-        if request.method == method:
-            hooks.remove(hook)
-            raise error
-
-    hooks.append(hook)
 
 
 async def test_a_pull_request_is_reviewed_and_posted_once_and_a_new_push_pays_only_for_its_change(

@@ -130,7 +130,9 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)
         binding = replace(self._binding, tasks=merged_tasks(self._binding.tasks, tasks), worker=self._worker(worker))
-        binding = binding if at is None else replace(binding, at=_files_at(at))
+        # Under the test harness, a commit comes from a fixture, and the test's own files stand in for it.
+        if at is not None and self._host.execution.services.world is real_world:
+            binding = replace(binding, at=_files_at(at))
         return Ctx(replace(binding, agent=(*binding.agent, agent or {}), parallel=binding.parallel | (parallel or {})))
 
     @awaited
@@ -312,9 +314,9 @@ async def enter(definition: Workflow[..., T], arguments: Mapping[str, Any], bind
         raise
 
 
-def _files_at(given: object) -> At | None:
+def _files_at(given: object) -> At:
     if isinstance(given, PullRequest):
-        return At(given.tree, untrusted=True) if given.tree else None  # a test's fixture has no tree
+        return At(given.tree, untrusted=True)
     if not (isinstance(given, str) and re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", given)):
         raise UsageError(f"at cannot be {given!r:.80}.", "Give a commit's full id, such as (await ctx.git.head()).sha.")
     return At(given)

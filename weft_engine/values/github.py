@@ -26,7 +26,7 @@ class PullRequest:
     body: str = ""
     from_fork: bool = False
     hunks: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    tree: str | None = None
+    tree: str = ""
     withheld: list[str] = field(default_factory=list)
     signed_in: bool = True
 

@@ -18,11 +18,15 @@ _NO_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|[/.]$|(^|/)
 
 
 class Proposal(BaseModel):
-    """`title` and `body` are the text of a pull request. `branch` is `None` if nothing was committed."""
+    """`title` and `body` are the text of a pull request. `branch` is `None` if nothing was committed.
+
+    `pull_request` is the link to the one that was opened.
+    """
 
     branch: str | None = None
     title: str = ""
     body: str = ""
+    pull_request: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,21 @@ async def free_branch(ctx: Ctx, wanted: str | None, title: str) -> str:
 
 def _clashes(name: str, taken: list[str]) -> bool:
     return any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in taken)
+
+
+async def propose(ctx: Ctx, proposal: Proposal, *, draft: bool) -> str:
+    """Push the branch, open its pull request, and return a sentence on it. If that fails, the run keeps its output."""
+    assert proposal.branch is not None
+    opening = ctx.phase("Pull request").github
+    try:
+        opened = await opening.open_pull_request(proposal.branch, title=proposal.title, body=proposal.body, draft=draft)
+    except StepError as error:
+        await ctx.note(f"No pull request was opened. {error.message} {error.hint or ''}".strip(), kind="failure")
+        return ""
+    proposal.pull_request = opened.url
+    if not opened.url:
+        await ctx.note("No pull request was opened, since that was not approved.", kind="risk")
+    return f"Its pull request: {opened.url}" if opened.url else ""
 
 
 def left_aside(start: Start) -> str:

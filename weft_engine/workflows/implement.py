@@ -30,6 +30,7 @@ from ._branches import (
     left_aside,
     named,
     paragraphs,
+    propose,
     section,
     start_of_branch,
     tell_of_tests,
@@ -68,11 +69,15 @@ class Outcome(Proposal):
 
 @workflow
 async def implement(
-    ctx: Ctx, spec: str, test: Annotated[str | list[str], SHELL_LINE_OR_ARGV], branch: str | None = None
+    ctx: Ctx,
+    spec: str,
+    test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
+    branch: str | None = None,
+    open_pr: bool = False,
 ) -> Outcome:
     """Build `spec`, which is text or a file's path. You approve or edit a plan. Its tasks then run side by side, each
     checked by the `test` command and a reviewer. You see the diffs, and get one commit for each task on a new `branch`,
-    with the text of a pull request. Your checkout is not touched.
+    with the text of a pull request, which `open_pr` opens. Your checkout is not touched.
     """
     spec = await read_spec(ctx, spec)
     start = await start_of_branch(ctx, branch)
@@ -96,7 +101,8 @@ async def implement(
         whole = all(task.commit and not task.concerns for task in outcome.tasks) and holds(approved.tested, baseline)
         outcome.status, outcome.branch, outcome.title = "complete" if whole else "partial", branch, plan.title
         outcome.body = _pull_request(plan, outcome.tasks, approved, tests)
-    await _tell(ctx, outcome, left_aside(start))
+    opened = await propose(ctx, outcome, draft=outcome.status != "complete") if open_pr and outcome.branch else ""
+    await _tell(ctx, outcome, left_aside(start), opened)
     return outcome
 
 
@@ -290,7 +296,7 @@ def _pull_request(plan: Plan, tasks: list[TaskResult], approved: Approved, tests
     )
 
 
-async def _tell(ctx: Ctx, outcome: Outcome, remark: str) -> None:
+async def _tell(ctx: Ctx, outcome: Outcome, remark: str, opened: str) -> None:
     """Note what fell short, and sum the run up."""
     tasks, missing = outcome.tasks, _missing(outcome.tasks)
     if missing:
@@ -303,6 +309,6 @@ async def _tell(ctx: Ctx, outcome: Outcome, remark: str) -> None:
     kept = where_it_is_kept(ctx) * any(task.patch and not task.commit for task in tasks)
     if outcome.branch:
         where = f"{counted(len(tasks) - len(missing), 'task')} on the branch {plain(outcome.branch)}. {plain(remark)}"
-        ctx.summary(paragraphs(f"## {plain(outcome.title)}", where.strip(), outcome.body, kept))
+        ctx.summary(paragraphs(f"## {plain(outcome.title)}", where.strip(), opened, outcome.body, kept))
     else:
         ctx.summary(paragraphs("## Nothing was committed", section("Not done", missing), kept))

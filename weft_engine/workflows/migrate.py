@@ -34,6 +34,7 @@ from ._branches import (
     left_aside,
     named,
     paragraphs,
+    propose,
     section,
     start_of_branch,
     tell_of_tests,
@@ -65,13 +66,14 @@ async def migrate(
     paths: Annotated[list[str], PATH_PATTERNS, Field(min_length=1)],
     test: Annotated[str | list[str], SHELL_LINE_OR_ARGV],
     branch: str | None = None,
+    open_pr: bool = False,
 ) -> Outcome:
     """Make the change `task` in each file that `paths` matches. You approve a pilot on a few, which is the example for
     the rest. A file with which the `test` command fails is left out. You see the diffs before they land in your files
-    or, with `branch`, in a commit on that new branch.
+    or, with `branch` or `open_pr`, in a commit on a new branch. `open_pr` also opens its pull request.
     """
     files = await matching(ctx, paths, "migrated")
-    start = await start_of_branch(ctx, branch) if branch is not None or ctx.run.on_branch else None
+    start = await start_of_branch(ctx, branch) if branch is not None or open_pr or ctx.run.on_branch else None
     work = start.ctx if start else ctx
     migration = Migration(work, task, test, await run_baseline(work.phase("Baseline"), test), files)
     for path in set(files).intersection(start.untracked if start else ()):
@@ -97,7 +99,7 @@ async def migrate(
     if outcome.migrated:
         whole = holds(migration.tested, migration.baseline) and not outcome.not_migrated
         outcome.status = "complete" if whole else "partial"
-    await _tell(ctx, outcome, task, tests, migration)
+    await _tell(ctx, outcome, task, tests, migration, open_pr=open_pr)
     return outcome
 
 
@@ -297,8 +299,8 @@ async def _deliver(
     return set(ledger.files)
 
 
-async def _tell(ctx: Ctx, outcome: Outcome, task: str, tests: str, migration: Migration) -> None:
-    """Note what fell short, sum the run up, and write the pull request's body."""
+async def _tell(ctx: Ctx, outcome: Outcome, task: str, tests: str, migration: Migration, *, open_pr: bool) -> None:
+    """Note what fell short, write the pull request and with `open_pr` open it, and sum the run up."""
     done, left, total = len(outcome.migrated), outcome.not_migrated, counted(len(migration.files), "file")
     if not done:
         await ctx.note(f"Nothing was migrated: {migration.otherwise.rstrip('.')}.", kind="failure")
@@ -312,7 +314,8 @@ async def _tell(ctx: Ctx, outcome: Outcome, task: str, tests: str, migration: Mi
     details = paragraphs(needless, section("Not migrated", left), tests)
     outcome.body = paragraphs(plain(task), f"{headline}.", details)
     where = f"Committed on the branch {plain(outcome.branch)}." if outcome.branch else "The changes are in your files."
-    ctx.summary(paragraphs(f"## {headline}", where, details, where_it_is_kept(ctx) * bool(left)))
+    opened = await propose(ctx, outcome, draft=outcome.status != "complete") if open_pr else ""
+    ctx.summary(paragraphs(f"## {headline}", where, opened, details, where_it_is_kept(ctx) * bool(left)))
 
 
 def _brief(task: str, test: str | list[str]) -> str:
