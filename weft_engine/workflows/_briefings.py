@@ -89,7 +89,8 @@ taste.{scope}"""
 
 _ONLY_THE_CHANGE = """ Also answer real=false if the fault was there before and the change makes it no worse, or if \
 it is the very behaviour that the change sets out to have and nothing still relies on the old one. A message that \
-calls the change a cleanup or harmless does not show that, and neither does a deleted test."""
+calls the change a cleanup or harmless does not show that, and neither does a deleted test. A place that the change \
+had to alter too, and missed, is a fault of the change."""
 
 DOUBTS = (
     "a check upstream, or a type or invariant, that excludes the input",
