@@ -12,14 +12,19 @@ from weft_engine.github.text import compose, inert, marker_in
 CLOUD, CORP = "https://api.github.com", "https://git.corp.test/api/v3"
 
 
-def test_a_token_goes_only_to_the_remotes_own_host_and_only_if_that_is_github(project, monkeypatch):
-    os.environ.update(GITHUB_TOKEN="usual")
+def test_a_token_goes_only_to_the_remotes_own_host_and_only_if_that_is_github(project, monkeypatch, tmp_path):
+    # This ssh knows an alias, and this gh has no login but, as the real one may, prints a variable's token for any host.
+    for name, script in {"ssh": "echo hostname ssh.github.com", "gh": "printenv GITHUB_TOKEN"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    os.environ.update(GITHUB_TOKEN="usual", PATH=f"{tmp_path}:{os.environ['PATH']}")
     project.git("remote", "add", "origin", "../elsewhere")
     with pytest.raises(StepError, match="No remote of this repository leads to GitHub"):
         find_repository(Git(project.root))
     for url, variables, expected in [
         ("https://me:secret@GitHub.com/octo/app.git/", {"GH_TOKEN": "first\n"}, (CLOUD, "first")),
         ("ssh://git@github.com:22/octo/app", {"GH_ENTERPRISE_TOKEN": "corp", "GITHUB_API_URL": CORP}, (CLOUD, "usual")),
+        ("work:octo/app.git", {}, (CLOUD, "usual")),
         ("git@acme.ghe.com:octo/app.git", {}, ("https://api.acme.ghe.com", "usual")),
         ("https://git.corp.test/octo/app", {}, (CORP, None)),
         ("http://git.corp.test/octo/app", {"GH_HOST": "git.corp.test", "GH_ENTERPRISE_TOKEN": "corp"}, (CORP, "corp")),

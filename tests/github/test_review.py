@@ -4,14 +4,17 @@ import os
 import time
 from pathlib import Path
 
-import pytest
-
 from tests.github.conftest import CODE, approve, once
 from tests.support.github_api import APP_TOKEN, READ_TOKEN, TOKEN, Refusal
+from tests.support.project import source
 from tests.support.reviews import NO, YES, finding
+from weft_engine import Posted
 from weft_engine.steps import github as steps
 from weft_engine.testing import mock, run_workflow
+from weft_engine.util.clock import Clock
+from weft_engine.workflows.review import review
 
+POST = source("return await ctx.github.review(await ctx.github.pull_request(1), 'Fine.')")
 BUGGY = CODE.replace("line_5 = 5", "line_5 = bug")
 
 
@@ -39,14 +42,14 @@ async def test_a_pull_request_is_reviewed_and_posted_once_and_a_new_push_pays_on
     assert ("later.py" in agents.prompt("review:"), github.sent("POST")) == (False, [])
     done = await approve(engine, asked)
 
-    (review,) = [request.body for request in github.sent("POST")]
-    first, second = review["comments"]
-    assert (review["commit_id"], review["event"], first["path"], first["line"]) == (head, "COMMENT", "app.py", 5)
+    (sent,) = [request.body for request in github.sent("POST")]
+    first, second = sent["comments"]
+    assert (sent["commit_id"], sent["event"], first["path"], first["line"]) == (head, "COMMENT", "app.py", 5)
     assert first["body"].endswith("```suggestion\n@cache\nline_5 = 5\n```")
     assert "@alice" not in first["body"]
     assert (second["start_line"], second["line"], second["body"].endswith("```suggestion\n```")) == (1, 2, True)
-    assert f"[app.py:30](https://github.com/octo/app/blob/{head}/app.py#L30)" in review["body"]
-    assert all(each["body"] in asked.pending[0].detail for each in (review, first, second))
+    assert f"[app.py:30](https://github.com/octo/app/blob/{head}/app.py#L30)" in sent["body"]
+    assert all(each["body"] in asked.pending[0].detail for each in (sent, first, second))
     assert (done.output.posted, done.failures, state(project)) == (github.reviews[0]["html_url"], [], before)
     assert done.output.posted in engine.report(done.run_id).partition("Post a review on")[2]
 
@@ -58,9 +61,9 @@ async def test_a_pull_request_is_reviewed_and_posted_once_and_a_new_push_pays_on
     agents.on("review:*", [finding("b.py", "b.py has bug = 2")])
     await approve(engine, await engine.run("review", input={"pr": "#1", "post": True}))
     assert [key for key in agents.take() if key.startswith("review")] == ["review:b.py"]
-    review = github.sent("POST")[1].body
-    assert [comment["path"] for comment in review["comments"]] == ["b.py"]
-    assert "an earlier review has said it: 3 comments" in review["body"]
+    sent = github.sent("POST")[1].body
+    assert [comment["path"] for comment in sent["comments"]] == ["b.py"]
+    assert "an earlier review has said it: 3 comments" in sent["body"]
 
 
 async def test_agents_and_tests_see_its_files_with_the_rules_of_the_base(project, github, engine, agents, home):
@@ -106,30 +109,46 @@ async def test_nothing_is_posted_if_it_is_denied_or_the_head_has_moved(github, e
     assert ("has a new head" in (await approve(engine, asked)).failures[0], github.sent("POST")) == (True, [])
 
 
-async def test_a_lost_answer_a_server_error_and_a_secondary_limit_give_one_review(github, engine, monkeypatch):
+async def test_a_push_during_the_read_a_lost_answer_and_secondary_limits_give_one_review(github, engine, monkeypatch):
     monkeypatch.setattr(steps, "SETTLING", 0)
-    github.push({"app.py": BUGGY})
-    asked = await engine.run("review", input={"pr": 1, "post": True})
-    once(github.before, "POST", Refusal(429, "You have exceeded a secondary rate limit.", {"retry-after": "0"}))
-    once(github.before, "POST", Refusal(502, "Server Error"))
+    waits = []
+
+    async def pause(clock, seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(Clock, "pause", pause)
+    heads = [github.push({"a.py": ""})]
+    github.after.append(lambda request: len(heads) == 1 and heads.append(github.push({"b.py": ""})))
+    asked = await engine.run(source=POST)
+    refusals = [
+        Refusal(403, "You have exceeded a secondary rate limit."),
+        Refusal(429, "You have exceeded a secondary rate limit.", {"retry-after": "7"}),
+        Refusal(502, "Server Error"),
+        Refusal(307, "Moved", {"location": f"{github.url}/repos/octo/app/pulls/1/reviews"}),
+    ]
+    for refusal in refusals:
+        once(github.before, "POST", refusal)
     once(github.after, "POST", ConnectionError())
     done = await approve(engine, asked)
-    assert (len(github.sent("POST")), len(github.reviews)) == (3, 1)
-    assert (done.output.posted, done.caveats[1:]) == (github.reviews[0]["html_url"], [])
+    assert ([each["commit_id"] for each in github.reviews], len(github.sent("POST"))) == (heads[1:], 5)
+    assert (done.output.status, done.output.url, waits[1:3]) == ("posted", github.reviews[0]["html_url"], [60, 7])
 
 
-async def test_a_strangers_copy_of_the_marker_keeps_no_review_away(github, engine):
+async def test_neither_a_strangers_marker_nor_a_redirect_is_trusted(github, engine):
     os.environ["GH_TOKEN"] = APP_TOKEN
-    head = github.push({"app.py": BUGGY})
-    copy = {"user": {"login": "stranger", "type": "User"}, "body": f"<!-- weft review of {head}: -->"}
+    github.open("main")
+    once(github.before, "GET", Refusal(301, "Moved", {"location": f"http://localhost:{github.server_port}/user"}))
+    assert ("answered 301" in (await engine.run(source=POST)).error.message, len(github.requests)) == (True, 1)
+    marker = f"<!-- weft review of {github.git('rev-parse', 'main').strip()}: -->"
+    copy = {"user": {"login": "stranger", "type": "User"}, "body": marker}
     github.reviews.append(copy | {"pull_request_url": "https://github.com/octo/app/pull/1"})
-    await approve(engine, await engine.run("review", input={"pr": 1, "post": True}))
-    assert (await engine.run("review", input={"pr": 1, "post": True})).output.posted == github.reviews[1]["html_url"]
+    await approve(engine, await engine.run(source=POST))
+    assert (await engine.run(source=POST)).output == Posted("already", github.reviews[1]["html_url"])
 
 
-@pytest.mark.parametrize(
-    ("token", "given", "said"),
-    [
+async def test_what_cannot_work_fails_before_an_agent_is_paid(github, engine, agents):
+    github.open("main")
+    for token, given, said in [
         ("", {"pr": 1, "post": True}, "needs a token"),
         ("ghp_expired", {"pr": 1}, "wrong or has expired"),
         (TOKEN, {"pr": 2}, "Check the number"),
@@ -137,13 +156,10 @@ async def test_a_strangers_copy_of_the_marker_keeps_no_review_away(github, engin
         (TOKEN, {"pr": "latest"}, "names no pull request"),
         (TOKEN, {"post": True}, "`post` needs `pr`"),
         (TOKEN, {"pr": 1, "base": "main"}, "cannot go with"),
-    ],
-)
-async def test_what_cannot_work_fails_before_an_agent_is_paid(github, engine, agents, token, given, said):
-    os.environ["GH_TOKEN"] = token
-    github.open("main")
-    error = (await engine.run("review", input=given)).error
-    assert (said in f"{error.message} {error.hint}", agents.take()) == (True, [])
+    ]:
+        os.environ["GH_TOKEN"] = token
+        error = (await engine.run(review, input=given)).error
+        assert (said in f"{error.message} {error.hint}", agents.take()) == (True, [])
 
 
 async def test_the_login_of_gh_is_used_and_never_stored(project, github, engine, tmp_path):
@@ -163,15 +179,9 @@ async def test_the_login_of_gh_is_used_and_never_stored(project, github, engine,
 def test_a_run_waits_for_the_hourly_limit_and_does_not_post_again_after_a_kill(project, github, chat):
     project.configure_user(defaults={"provider": "mock"})
     github.open("main")
-    code = """
-from weft_engine import Ctx, workflow
-@workflow
-async def main(ctx: Ctx):
-    return await ctx.github.review(await ctx.github.pull_request(1), "Fine.")
-"""
     spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3600)}
     once(github.before, "GET", Refusal(403, "API rate limit exceeded", spent))
-    waiting = chat.run(code, wait="5s")
+    waiting = chat.run(POST, wait="5s")
     assert (waiting["status"], bool(waiting["wakes_at"]), len(github.requests)) == ("waiting", True, 1)
     chat.on(waiting, "cancel")
     asked = chat.on(waiting, "resume")
@@ -191,7 +201,7 @@ async def test_the_harness_has_fixtures_for_it():
         git={"file_at": {"content": "x = 1\n"}, "log": {"commits": []}},
         github={
             "pull_request": pr | {"files": [{"path": "a.py", "status": "A"}]},
-            "review": lambda review: posted.append(review["body"]) or {"status": "posted", "url": "there"},
+            "review": lambda sent: posted.append(sent["body"]) or {"status": "posted", "url": "there"},
         },
         answers={"Post a review on *": YES},
     )

@@ -13,7 +13,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
 
 
-def review_summary(review: Review, run_id: str) -> str:
+def review_summary(review: Review, run_id: str, *, checked_out: bool) -> str:
     """The findings, worst first, then what else the reader should know, and what they can do next."""
     parts = [f"## {verdict(review)}", _facts(review)]
     parts += [_finding(number, finding) for number, finding in enumerate(review.findings, 1)]
@@ -21,9 +21,10 @@ def review_summary(review: Review, run_id: str) -> str:
         rows = [f"- {plain(each.where)}: {plain(each.claim)} (`{each.id}`)" for each in review.unverified]
         parts += ["### Not verified, since their refuters failed", "\n".join(rows)]
     if review.findings:
+        first = "" if checked_out else "check out the pull request, and "
         parts += [
             "### Next",
-            f"- To fix them, run `audit-and-fix` with `findings` set to `{run_id}`, and your `test` command.\n"
+            f"- To fix them, {first}run `audit-and-fix` with `findings` set to `{run_id}`, and your `test` command.\n"
             f"- To dismiss one for good, run `dismiss` with its id: `weft run dismiss --ids {review.findings[-1].id}`.",
         ]
     return "\n\n".join(filter(None, parts))

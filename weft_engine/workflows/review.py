@@ -180,7 +180,7 @@ async def _grounds(
 
 async def conclude(ctx: Ctx, change: Change, result: Review, fail_on: Severity | None) -> None:
     """Give the run its summary and caveats, and mark it as not ok if a finding is as bad as `fail_on`."""
-    ctx.summary(review_summary(result, ctx.run.id))
+    ctx.summary(review_summary(result, ctx.run.id, checked_out=not change.head))
     if not result.reviewed:
         why = "No file has changed (`base` names the ref to compare with)"
         await ctx.note(f"{'Every file was skipped' if change.skipped else why}, so nothing was reviewed.", kind="risk")
