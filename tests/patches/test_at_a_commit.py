@@ -1,6 +1,6 @@
 """`ctx.scope(at=commit)`."""
 
-from tests.support.project import source
+from tests.support.project import Project, source
 
 AT_HEAD = """
 there = ctx.scope(at=(await ctx.git.head()).sha)
@@ -25,3 +25,16 @@ async def test_steps_see_the_commit_and_not_the_users_edits(project, engine):
 
 async def test_a_ref_that_could_move_is_refused(engine):
     assert "at cannot be 'main'" in (await engine.run(source=source("ctx.scope(at='main')"))).error.message
+
+
+async def test_a_commit_has_the_line_endings_and_submodules_of_a_checkout(project, engine, tmp_path):
+    library = Project(tmp_path / "library")
+    library.init()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library.root), "lib")
+    project.commit({".gitattributes": "*.bat eol=crlf\n", "kept.bat": "a\r\n", "edited.bat": "b\r\n"})
+    project.write({"edited.bat": "unsaved\r\n"})
+    body = """
+        there = ctx.scope(at=(await ctx.git.head()).sha)
+        return [(await there.fs.read(path)).content for path in ("kept.bat", "edited.bat", "lib/README.md")]
+    """
+    assert (await engine.run(source=source(body))).output == ["a\r\n", "b\r\n", "# A project\n"]

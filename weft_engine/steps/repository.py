@@ -28,7 +28,7 @@ from weft_engine.journal.memos import LaterVerdict, Memo, PatchSummary
 from weft_engine.journal.records import Record
 from weft_engine.journal.store import RunStorage
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.step import LiveStep
+from weft_engine.replay.step import At, LiveStep
 from weft_engine.steps.patches.replacing import replaced_by
 from weft_engine.util.disk import disk_fault
 from weft_engine.util.json_data import printable
@@ -101,6 +101,8 @@ class RunRepository:
         # When the latest scan for a worktree began, and what it found.
         self._last_scan: tuple[float, snapshots.Scan] | None = None
         self._last_look = _Look()
+        self._resolving = asyncio.Lock()
+        self._trees_at: dict[At, str] = {}
 
     @cached_property
     def store(self) -> ObjectStore:
@@ -238,15 +240,20 @@ class RunRepository:
                 self.store.pin(self.state.run_id, merged.tree)
             return Base(since, merged.tree, merged.conflicts, live_tree)
 
-        start = await (asyncio.to_thread(self._tree_of, at.revision) if at else self._users_tree(live))
+        start = await (self._tree_at(at) if at else self._users_tree(live))
         base = await to_completion(compose, start)
         if base.conflicts and clean:
             names = ", ".join(map(outcomes.patch_namer(self.state), on))
             raise StepError(f"The patches {names} do not apply together: {describe(base.conflicts)}.", code="conflict")
         return base
 
-    def _tree_of(self, revision: str) -> str:
-        return self.store.raw().line("rev-parse", "--verify", f"{revision}^{{tree}}")
+    async def _tree_at(self, at: At) -> str:
+        """Return the tree for a step that is `at` other files. The user's filters are not run on untrusted ones."""
+        async with self._resolving:
+            if at not in self._trees_at:
+                find = snapshots.tree_of if at.untrusted else snapshots.as_committed
+                self._trees_at[at] = await to_completion(lambda: find(self.store, at.revision))
+        return self._trees_at[at]
 
     async def _users_tree(self, live: LiveStep) -> str:
         asked = time.monotonic()

@@ -11,7 +11,7 @@ from weft_engine.errors import UsageError
 from weft_engine.service.inputs import preferred_editor
 from weft_engine.service.replies import ShownText
 from weft_engine.util.json_data import JsonObject
-from weft_mcp.cli.forms import Form
+from weft_mcp.cli.forms import Form, open_in_editor
 
 EDIT_FIELDS = ("edited_content", "base_sha256")
 
@@ -51,10 +51,7 @@ class Draft:
         if self.copy is None:
             self.copy = Path(tempfile.mkdtemp(prefix="weft-review-"), Path(self._subject["path"]).name)
             self.copy.write_bytes(self._subject["content"].encode())
-        editor = preferred_editor(self.copy.parent)
-        # As git runs it: the setting is a shell line, and the path stays one word.
-        if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", self.copy]).returncode:
-            raise UsageError(f"The editor, {editor}, ended with {code}.", "Set EDITOR to the one that you use.")
+        open_in_editor(self.copy)
 
     def _text(self) -> str:
         try:

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import json
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
-from weft_engine.service.inputs import json_or_text
+from weft_engine.errors import UsageError
+from weft_engine.service.inputs import json_or_text, preferred_editor
 from weft_engine.util.json_data import Json, JsonObject
 from weft_mcp.cli.terminal import one_line, say
 
 _YES_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 _KINDS: dict[str, set[type]] = {"boolean": {bool}, "integer": {int}, "number": {int, float}}
+
+
+def open_in_editor(path: Path) -> None:
+    """Wait while the person edits a file."""
+    editor = preferred_editor(path.parent)
+    # As git runs it: the setting is a shell line, and the path stays one word.
+    if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", path]).returncode:
+        raise UsageError(f"The editor, {editor}, ended with {code}.", "Set EDITOR to the one that you use.")
 
 
 class Form:
@@ -57,11 +69,26 @@ class Form:
                 say(self._console, one_line(field["description"]), "dim")
             if "properties" in field and required and not nullable:
                 answer[name] = self._object(field, f"{path}{name}.")
+            elif isinstance(usual := field.get("default"), list) and any(isinstance(item, dict) for item in usual):
+                answer[name] = self._edited(f"{path}{name}", usual)
             elif typed := self._word(f"{path}{name} {self._hint(field, required)}:", field, required and not nullable):
                 answer[name] = self._read(field, typed)
             elif required:
                 answer[name] = None
         return answer
+
+    def _edited(self, name: str, value: Json) -> Json:
+        """Offer to edit, as a JSON file, a value that is too long to be typed on a line."""
+        with tempfile.TemporaryDirectory(prefix="weft-answer-") as folder:
+            copy = Path(folder, "answer.json")
+            copy.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+            while self.agrees(f"Edit {name}?"):
+                open_in_editor(copy)
+                try:
+                    return json.loads(copy.read_bytes())
+                except ValueError as error:
+                    say(self._console, f"That is not JSON: {error}.", "yellow")
+        return value
 
     def _word(self, prompt: str, field: JsonObject, required: bool) -> str:
         """Read one field. If it is not a valid choice or number, only this field is asked again."""
