@@ -1,13 +1,14 @@
 """How the built-in `migrate` grows with the number of files: `python -m benchmarks.migrate`.
 
 Scripted agents migrate every file, and one file fails the tests each time, so it is found by bisection. The test
-command is a real `grep` in the sandbox. The agents run in this process. A client of the real server reads the first
-gate, and reads and approves the last, as a chat would. With `--host`, that client does the agents' steps too.
+command is a real `grep` in the sandbox. The agents run in this process. A client of the real server reads both gates
+and the result, as a chat would. With `--host`, that client does the agents' steps too.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import re
 import sys
 import time
@@ -31,6 +32,10 @@ def migrate(prompt, cwd):
     return {"summary": "Used fsum."}
 
 
+def cpu():
+    return sum(os.times()[:4])
+
+
 def answer_to(request):
     return migrate(request["detail"], request["cwd"]) if request["kind"] == "agent" else YES
 
@@ -47,21 +52,23 @@ async def to_the_end(chat, said):
 async def measure(project, files, host):
     prepare(project, files)
     async with chat_in(project, sys.executable, "claude-code") as chat:
-        began = time.perf_counter()
+        began, used = time.perf_counter(), cpu()
         if host:
             await to_the_end(chat, await chat.call("run", workflow="migrate", input=INPUT))
         else:
             Path.home().joinpath(".config/weft/config.json").write_text(json.dumps({"defaults": {"provider": "mock"}}))
             engine = Engine(providers={"mock": mock().on("*", lambda request: migrate(request.prompt, request.cwd))})
             run = await engine.run("migrate", INPUT)
-            await chat.call("wait", run_id=run.run_id)
-            run = await engine.answer(run.run_id, run.pending[0].id, YES)
-            asked = time.perf_counter()
+            while run.pending:
+                await chat.call("wait", run_id=run.run_id)
+                landing = cpu()
+                run = await engine.answer(run.run_id, run.pending[0].id, YES)
             await to_the_end(chat, await chat.call("wait", run_id=run.run_id))
-        ended = time.perf_counter()
+        figures = {"seconds": time.perf_counter() - began, "bytes": chat.bytes}
+        figures |= {} if host else {"cpu": cpu() - used, "landing": cpu() - landing}
     unmigrated = [path.name for path in project.glob("*.py") if "fsum(" not in path.read_text()]
     work.require("The files that were not migrated", unmigrated, [BAD])
-    return {"seconds": ended - began, "landing": 0 if host else ended - asked, "bytes": chat.bytes}
+    return figures
 
 
 if __name__ == "__main__":
@@ -75,6 +82,6 @@ if __name__ == "__main__":
     for size in asked.files:
         with scratch_project() as project:
             got = call(project, "benchmarks.migrate", "--measure", "--files", size, *["--host"] * asked.host)
-        landing = f" ({got['landing']:.1f} s after the last gate opened)" * (not asked.host)
-        print(f"{size:5,} files: {got['seconds']:6.1f} s{landing}, {got['bytes']:,} bytes into the chat")
+        spent = "" if asked.host else f", CPU {got['cpu']:.1f} s, of which the landing {got['landing']:.1f} s"
+        print(f"{size:5,} files: {got['seconds']:6.1f} s{spent}, {got['bytes']:,} bytes into the chat")
     print(conditions(1))

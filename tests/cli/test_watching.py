@@ -100,3 +100,13 @@ async def test_the_tree_marks_an_exit_code_and_keeps_the_end_of_a_long_key(proje
     console = Console(file=io.StringIO(), width=80)
     console.print(draw(watcher.overview(19), 80))
     assert re.findall(r"([✓✗]) src\S*…\S*/(\d)\.py", console.file.getvalue()) == [("✓", "0"), ("✗", "3")]
+
+
+def test_a_default_list_of_objects_is_edited_in_the_editor(project):
+    form = "class Plan(BaseModel):\n    tasks: list[dict[str, str]] = [{'title': 'old'}]"
+    project.workflow("job", source("return await ctx.human.ask('Which?', schema=Plan)", before=form))
+    os.environ["EDITOR"] = "sed -i.bak s/old/new/"
+    with AtTerminal(project, "run", "job", "--watch") as terminal:
+        terminal.expect("Edit tasks?", "y")
+        assert terminal.exit_code() == 0
+        assert '{"tasks":[{"title":"new"}]}' in "".join(terminal.text().split())

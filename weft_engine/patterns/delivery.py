@@ -13,14 +13,14 @@ from weft_engine.patterns.repair import new_failure, spelled
 from weft_engine.patterns.stacks import Work, try_patches, write_and_test
 from weft_engine.values.failures import compare
 from weft_engine.values.patches import CheckResult
-from weft_engine.values.results import AgentResult
+from weft_engine.values.results import AgentResult, Decision
 
 
 @dataclass(frozen=True)
 class Approved:
     """`patches` is the stack, less those of which no file was approved. `revision` goes on top of it.
 
-    `files` are all that may land, `tested` is the result of the tests on them, and `notes` has what the user wrote.
+    `files` are all that may land, `tested` is the result of the tests on them, and `notes` are those of the denials.
     """
 
     patches: list[AgentResult[Any]]
@@ -28,6 +28,7 @@ class Approved:
     files: list[str]
     tested: CheckResult
     notes: list[str]
+    decision: Decision
 
     @property
     def stack(self) -> list[AgentResult[Any]]:
@@ -81,12 +82,12 @@ async def approve_stack(
         except StepError as error:
             said = f"No revision was made: {error.message}"
             continue
-        said = f"The revision: {draft.fix.value.summary} {draft.fix.value.left_undone or ''}".strip()
+        said = f"The revision: {draft.fix.value}"
         if draft.tested is not None:
             revision, tested = draft.fix, draft.tested
         else:
             await ctx.discard(draft.fix)
-            said = f"No revision is left. {draft.fix.value.summary}"
+            said = f"No revision is left. {draft.fix.value}"
             if revision:
                 revision, tested = None, await try_patches(ctx, test, patches, key=f"{name}:without")
     if not decision:
@@ -98,7 +99,7 @@ async def approve_stack(
         await ctx.discard([made for made in stack if files.isdisjoint(made.files)])
     chosen = [made for made in patches if not files.isdisjoint(made.files)]
     revision = revision if revision and not files.isdisjoint(revision.files) else None
-    return Approved(chosen, revision, sorted(files), tested, notes)
+    return Approved(chosen, revision, sorted(files), tested, notes, decision)
 
 
 def _revise(note: str, brief: str) -> str:

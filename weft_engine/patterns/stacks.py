@@ -20,12 +20,19 @@ from weft_engine.values.failures import compare
 from weft_engine.values.patches import CheckResult, Write
 from weft_engine.values.results import AgentResult
 
+_CONFLICTS = "It conflicts with another change"
+_WHOLE = "Your summary still describes the whole change, since it becomes the commit's message."
+
 
 class Work(BaseModel):
     """What a writer says of its change."""
 
     summary: str = Field(description="One to three sentences for a commit message: what your whole change does.")
+    reply: str | None = Field(None, description="Only after feedback: what you did about it.")
     left_undone: str | None = Field(None, description="Only if you could not do all that was asked: what, and why.")
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.summary, self.reply, self.left_undone]))
 
 
 @dataclass(frozen=True)
@@ -72,20 +79,20 @@ async def try_patches(
     except StepError as error:
         if error.code != "conflict":
             raise
-        return CheckResult(
-            "fail", f"It conflicts with another change: {error.message.rpartition('together: ')[2]}", "", "executed"
-        )
+        return CheckResult("fail", f"{_CONFLICTS}: {error.message.rpartition('together: ')[2]}", "", "executed")
 
 
 def why_rejected(tested: CheckResult, baseline: CheckResult) -> str:
     """Say in a line what is wrong with a patch whose result from `try_patches` is worse than `baseline`."""
-    if tested.summary.startswith("It conflicts"):
+    if tested.summary.startswith(_CONFLICTS):
         return f"i{tested.summary[1:]}"
     return f"the tests fail with it: {new_failure(tested, baseline)}"
 
 
 def failure_report(test: str | Sequence[str], tested: CheckResult) -> str:
     """A paragraph for a prompt, which says how `test` fails."""
+    if tested.summary.startswith(_CONFLICTS):
+        return tested.summary
     output = f"\n\n{fenced(tested.evidence)}" if tested.evidence else ""
     return f"With the change, `{spelled(test)}` fails ({tested.summary}).{output}"
 
@@ -135,7 +142,7 @@ def _mend(test: str | Sequence[str], tested: CheckResult) -> str:
 {failure_report(test, tested)}
 
 Find the cause, and mend it without weakening a test. If the tests fail only because work that is not yours is still \
-to be done, change nothing, and say so in your summary."""
+to be done, change nothing, and say so in your reply. {_WHOLE}"""
 
 
 def _answer(objections: list[str]) -> str:
@@ -146,7 +153,7 @@ A reviewer read your change, and objects:
 {listed}
 
 Check each point against the code. Mend those that are right. If one is wrong, leave the code as it is, and say why in \
-your summary."""
+your reply. {_WHOLE}"""
 
 
 async def bisect_patches(

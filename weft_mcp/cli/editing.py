@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 from weft_engine.errors import UsageError
-from weft_engine.service.inputs import preferred_editor
 from weft_engine.service.replies import ShownText
 from weft_engine.util.json_data import JsonObject
 from weft_mcp.cli.forms import Form, open_in_editor
