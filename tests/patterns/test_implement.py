@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.samples import answer_all
 from weft_engine import UsageError
 from weft_engine.testing import WorkflowFailed, mock, run_workflow
 
@@ -109,3 +110,13 @@ async def test_a_plan_that_is_denied_builds_nothing():
 async def test_bad_input_is_refused_before_anything_is_paid(given, told):
     with pytest.raises(WorkflowFailed, match=told):
         await run_workflow("implement", {"spec": "Add letters.", "test": "t"} | given, files={}, git=GIT)
+
+
+async def test_the_specs_own_tests_may_fail_in_new_ways_until_the_last_task(project):
+    project.commit({"spec.sh": "for f in a b; do test -e $f || { echo FAILED $f; exit 1; }; done"})
+    project.configure_user(defaults={"provider": "mock"})
+    provider = mock().on("plan", plan(a="", b="a")).on("*:review:*", [])
+    provider.on("task:a*", DONE, files={"a": ""}).on("task:b", DONE, files={"b": ""})
+    engine = project.engine(providers={"mock": provider})
+    done = await answer_all(engine, await engine.run("implement", {"spec": "Pass it.", "test": "sh spec.sh"}))
+    assert (done.ok, [task.status for task in done.output.tasks]) == (True, ["committed"] * 2)

@@ -48,6 +48,7 @@ async def test_a_bad_file_costs_only_itself_and_the_revised_pilot_is_the_example
         exec=suite,
         answers={
             "pilot:approve:1": {"approved": False, "note": "Use a helper."},
+            "pilot:approve:2": {"approved": True, "note": "Keep comments."},
             "*": lambda request: shown.append(request) or True,
         },
     )
@@ -66,7 +67,8 @@ async def test_a_bad_file_costs_only_itself_and_the_revised_pilot_is_the_example
     assert (done.summary.splitlines()[0], "FAILED b" in done.output.body) == ("## Migrated 4 of 8 files", True)
     (shared,) = {step.prompt.rpartition("Your file")[0] for step in done.journal.steps(key="file:*")}
     assert ("+shared" in shared, "+new" in shared, "Use a helper." in shared) == (True, True, True)
-    assert ("src/b is left out" in shown[1].detail, shown[1].about.get("failed_checks")) == (True, None)
+    assert "Keep comments." in shared
+    assert ("src/b is left out" in shown[0].detail, shown[0].about.get("failed_checks")) == (True, None)
 
 
 async def test_an_odd_file_in_the_pilot_does_not_stop_the_others():
@@ -118,3 +120,27 @@ async def test_on_branch_commits_the_files_that_were_approved(project):
         *sources("ab"),
     ]
     assert (run.ok, project.read("src/a"), project.read("src/b")) == (False, "unsaved\n", "old\n")
+
+
+def test_a_chat_migrates_across_a_kill_and_keeps_the_users_edit(project):
+    project.commit(sources("abc"))
+    project.write({"src/c": "old\nunsaved\n"})
+    project.configure_user(defaults={"provider": "host"})
+    chat, asked = project.connect(), []
+    reply = chat.run(workflow="migrate", input=INPUT | {"test": "true"})
+    while reply["status"] != "complete":
+        assert reply["status"] in ("running", "waiting"), reply
+        if not reply["pending"]:
+            reply = chat.on(reply, "wait")
+        elif (request := reply["pending"][0])["kind"] == "agent":
+            asked.append("src/a" if request["write"] == ["**"] else request["write"][0])
+            file = Path(request["cwd"], asked[-1])
+            file.write_text(file.read_text().replace("old", "new"))
+            reply = chat.answer(reply, DONE)
+            if len(asked) == 2:
+                project.kill_runner(reply)
+                reply = chat.on(reply, "resume")
+        else:
+            reply = chat.answer(reply, {"approved": True})
+    assert (sorted(asked), reply["output"]["status"]) == ([*sources("abc")], "complete")
+    assert [project.read(path) for path in sources("abc")] == ["new\n", "new\n", "new\nunsaved\n"]

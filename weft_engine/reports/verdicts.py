@@ -48,7 +48,7 @@ def verdict_of(reader: Reader, record: Record) -> Verdict | None:
 def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
     """The checks whose last run on any of these patches failed. `patches` are patch ids.
 
-    A failure together with other patches does not count once these have passed without them, or with more.
+    A failure does not count if its share of them passes without its other patches, or has since passed with more.
     """
     if not patches:
         return []
@@ -58,9 +58,8 @@ def failed_on(state: RunState, patches: Collection[str]) -> list[CheckRun]:
 
     def cleared(failed: CheckRun) -> bool:
         own = shown.intersection(failed.on)
-        return any(
-            run.subject == failed.subject and run.position > failed.position and own <= set(run.on) for run in passes
-        )
+        covering = [run for run in passes if run.subject == failed.subject and own.issubset(run.on)]
+        return any(run.position > failed.position or own == set(run.on) for run in covering)
 
     return [run for run in latest.values() if not run.passed and not cleared(run)]
 

@@ -56,7 +56,7 @@ async def read_spec(ctx: Ctx, spec: str) -> str:
             text = (await ctx.fs.read(text)).content.replace("\r\n", "\n").strip()
         elif only_a_path:
             unseen = " A run on a branch of its own sees only committed files." if ctx.run.on_branch else ""
-            raise StepError(f"`spec` names no file: {text}.{unseen}", "Give a path in the repository, or the text.")
+            raise StepError(f"`spec` names no file: {text}.{unseen}", f"Give the text, or a path from {ctx.run.cwd}.")
     if not text:
         raise StepError("The spec is empty.", "Say what to build, as text or in a file.")
     return text

@@ -211,7 +211,7 @@ diff. Make the change again on top of theirs, and keep theirs working. {failure_
         tests = "The tests pass with it."
         if draft.tested is not None and not draft.tested:
             tests = f"{failure_report(self.test, draft.tested)}\n\nThey failed before it too. Object if it is at fault."
-        subject = f"The task is {task.id}: {task.title}\n\nIts writer says:\n{fenced(draft.fix.value.summary)}"
+        subject = f"The task is {task.id}: {task.title}\n\nIts writer says:\n{fenced(str(draft.fix.value))}"
         return paragraphs(self.brief, _HOW_TO_REVIEW, subject, tests, _diff(draft))
 
 

@@ -45,6 +45,7 @@ from ._summaries import counted
 
 _PILOT_FILES = 3
 _PILOT_TRIES = 2
+_EXAMPLE_PER_FILE = 3000
 _LONGEST_EXAMPLE = 24_000
 # Well below the default limit on a fan-out.
 _LANES = 1000
@@ -138,7 +139,7 @@ class Migration:
             return False
         self.stack = [draft.fix]
         others = len(set(self.files).difference(draft.fix.files, self.failed))
-        detail = f"{draft.fix.value.summary} {draft.fix.value.left_undone or ''}".strip()
+        detail = str(draft.fix.value)
         if compare(draft.tested, self.baseline) == "worse":
             detail += "\n\nApprove it only if the tests cannot pass until every file is migrated."
         approved = await approve_stack(
@@ -346,14 +347,20 @@ def _with_example(brief: str, pilot: Approved) -> str:
     # Each file's part of a diff starts with this line.
     parts = [part for made in pilot.stack if made.patch for part in f"\n{made.patch.diff}".split("\ndiff --git ")[1:]]
     taken = [part for part in parts if part.partition("\n")[0].rstrip('"').endswith(tuple(pilot.files))] or parts
-    # The shortest first, so that a lock file does not crowd the others out.
-    example = "\n".join(f"diff --git {part}" for part in sorted(taken, key=lambda part: len(part) > _LONGEST_EXAMPLE))
+    example = "\n".join(f"diff --git {_start_of(part)}" for part in taken)
     return paragraphs(
         brief,
         "The user has approved this pilot, which is already in the files. It is the example to follow:",
         fenced(example[:_LONGEST_EXAMPLE], "diff"),
-        *(f"The user said of the pilot: {note}" for note in pilot.notes),
+        *(f"The user said of the pilot: {note}" for note in (*pilot.notes, pilot.decision.note) if note),
     )
+
+
+def _start_of(diff: str) -> str:
+    """The start of one file's diff. Every agent pays to read the example, and a lock file must not crowd it."""
+    if len(diff) <= _EXAMPLE_PER_FILE:
+        return diff
+    return diff[:_EXAMPLE_PER_FILE].rpartition("\n")[0] + "\n[The rest is in the file.]"
 
 
 _ONE_FILE = """\
