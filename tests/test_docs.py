@@ -72,7 +72,7 @@ def test_shell_examples_run(project, home, code):
 
 
 def test_the_boot_examples_start_a_waker(project):
-    page = (ROOT / "docs" / "schedules.md").read_text()
+    page = (ROOT / "docs" / "unattended.md").read_text()
     cron, systemd = (line.split() for line in re.findall(r"^(?:@reboot|ExecStart).*/weft (.*)", page, re.M))
     launchd = plistlib.loads(examples("xml")[0].values[0].encode())["ProgramArguments"][1:]
     for arguments in {tuple(cron), tuple(systemd), tuple(launchd)}:
@@ -81,7 +81,7 @@ def test_the_boot_examples_start_a_waker(project):
 
 async def test_the_bisect_recipe_finds_the_commit_and_disturbs_nothing(project, engine):
     page = (ROOT / "weft_engine" / "service" / "git.md").read_text()
-    assert page in (ROOT / "docs" / "recipes.md").read_text()
+    assert page in (ROOT / "docs" / "patterns.md").read_text()
     good = project.git("rev-parse", "HEAD")
     for number in range(5):
         project.commit({"state": f"{'fine' if number < 3 else 'broken'} {number}"}, f"Commit {number}")
