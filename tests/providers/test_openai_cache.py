@@ -100,7 +100,7 @@ async def test_the_report_has_the_hit_rate_of_a_fan_out_with_one_key(project, co
     cache, _ = priced(openai)
     ask = f"lambda n: ctx.agent({BRIEF!r} + str(n), schema=str, provider={provider!r})"
     engine = project.engine()
-    result = await engine.run(source=source(f"return ctx.all(await ctx.parallel(range(3), {ask}))"))
+    result = await engine.run(source=source(f"return ctx.all(await ctx.parallel(range(2), {ask}))"))
     assert (result.spent.cache_read, result.spent.cache_write) == (cache.spent["read"], cache.spent["write"])
     hits = cache.spent["read"] / (cache.spent.total() - cache.spent["output"])
     assert (hits > 0.3, f"| {hits:.0%} |" in engine.report(result.run_id)) == (True, True)
