@@ -10,7 +10,7 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -21,7 +21,6 @@ from benchmarks.workspace import make_repository
 from tests.support.farm import S3, S3_KEYS, Temporal, Worker, entry
 from tests.support.isolation import isolate
 from tests.support.project import Project, source
-from tests.support.waits import until
 
 ROUNDS = 15
 # Each step, and the step on this machine that it is compared with.
@@ -105,26 +104,20 @@ def throughput():
 def memory():
     print("\n2,000 agents in flight, of which 64 run at a time (target: under 200 MB)")
     with farm(2, slots=32) as (project, chat):
-        code, given = source(FAN_OUT, "steps: int, delay: str"), {"steps": 2000, "delay": "2s"}
+        code, given = source(FAN_OUT, "steps: int, delay: str"), {"steps": 2000, "delay": "10s"}
         reply = chat.run(code, input=given, worker="farm", wait="0s")
-        status, peak = Path(f"/proc/{project.runner_pid(reply)}/status"), 0
-
-        def has_ended():
-            nonlocal peak
-            try:
-                peak = int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
-            except (OSError, IndexError):
-                return True
-            time.sleep(0.5)
-            return False
-
-        until(has_ended, 1800)
-        require("Agents", finish(chat, reply)["output"], 2000)
-        in_flight = most = 0
-        for event in project.events(reply):
-            in_flight += bool(event.get("memo", {}).get("job")) - (event["type"] == "step.ended")
-            most = max(most, in_flight)
-        print(f"  The runner's peak was {peak / 1e6:.0f} MB, with at most {most:,} jobs in flight")
+        while len(project.events(reply, "step.ended")) < 200:
+            require("Whether the run goes on", project.has_runner(reply), True)
+            time.sleep(2)
+        status = Path(f"/proc/{project.runner_pid(reply)}/status").read_text()
+        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        changes = (bool(e.get("memo", {}).get("job")) - (e["type"] == "step.ended") for e in project.events(reply))
+        print(
+            f"  Until 200 had ended, the runner's peak was {peak / 1e6:.0f} MB, with {max(accumulate(changes)):,} jobs"
+        )
+        began = time.monotonic()
+        require("The run's status", chat.on(reply, "cancel")["status"], "cancelled")
+        print(f"  Cancelling the rest took {time.monotonic() - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def _hidden(tmp_path_factory, _memory):
 
 @pytest.fixture(scope="session")
 def _shared_worker(ports, _hidden):
-    settings = entry(*ports, f"shared-{secrets.token_hex(4)}", lost_after="8s")
+    settings = entry(*ports, f"shared-{secrets.token_hex(4)}")
     with (
         AnthropicStandIn() as model,
         Worker(settings, _hidden, model.url, {"DEPLOY_TOKEN": WORKERS_SECRET}) as worker,
@@ -53,7 +53,7 @@ def own_workers(ports, project, _hidden):
         def start(**options):
             return stack.enter_context(Worker(start.settings, _hidden, **options))
 
-        start.settings = entry(*ports, f"own-{secrets.token_hex(4)}", lost_after="4s")
+        start.settings = entry(*ports, f"own-{secrets.token_hex(4)}", lost_after="6s")
         configure(project, start.settings)
         yield start
 

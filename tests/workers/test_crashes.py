@@ -75,8 +75,14 @@ def test_a_job_stops_at_its_ceiling_when_the_runner_is_gone(worker, project):
 
 def test_a_dead_workers_agent_goes_on_elsewhere_and_its_command_is_uncertain(own_workers, project, anthropic, marks):
     """The real Claude binary, on workers that alone have a key."""
-    told = threading.Event()
-    anthropic.script(lambda _: told.wait(60) and tool("Write", file_path="first.txt", content="first"), hang())
+
+    def until_told(request):
+        if "Be brief." not in str(request.body):
+            time.sleep(0.2)
+            return tool("Glob", pattern="*.md")
+        return hang() if "first.txt" in str(request.body) else tool("Write", file_path="first.txt", content="first")
+
+    anthropic.script(until_told)
     first = own_workers(model=anthropic.url)
     body = f"""
     writer = ctx.agent.detailed("write two files", schema=str, write=["**"], provider="claude", key="fix")
@@ -89,11 +95,8 @@ def test_a_dead_workers_agent_goes_on_elsewhere_and_its_command_is_uncertain(own
     until(lambda: anthropic.requests and starts(marks, "deploy") and starts(marks, "test"), 60)
     second = own_workers(model=anthropic.url)
     chat.on(run, "control", action="say", step="fix", text="Be brief.", wait="0s")
-    until(lambda: b"Be brief." in stored_text(own_workers.settings, "/orders"))
-    time.sleep(0.6)  # the worker reads its orders twice a second
-    told.set()
-    until(lambda: len(anthropic.requests) == 2 and b'"saved"' in stored_text(own_workers.settings, "/log-"))
-    assert "Be brief." in str(anthropic.requests[1].body)
+    until(lambda: "first.txt" in str(anthropic.requests[-1].body) and project.events(run, "step.obeyed"), 60)
+    until(lambda: b'"saved"' in stored_text(own_workers.settings, "/log-"))
     first.kill()
     anthropic.script(tool("Write", file_path="second.txt", content="second"), output(value="done"))
     (marks / "go").touch()

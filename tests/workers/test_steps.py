@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeActivityExecutionRequest
 from tests.support.anthropic_api import output, tool
 from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.project import source
-from tests.support.waits import until
+from tests.support.waits import eventually, until
 from tests.web.manager import Manager
 from tests.workers.conftest import WORKERS_SECRET, configure
 from weft_engine.config.workers import WorkerSettings
@@ -195,6 +195,46 @@ def test_a_step_on_a_worker_is_watched_skipped_and_cancelled_from_a_chat(worker,
     until(lambda: not sleepers("300.5"))
 
 
+LANDED_LATER = """
+before = await ctx.baseline(["test", "-e", "README.md"])
+fix = await ctx.agent.detailed("fix", schema=str, key="fix", write=["**"], **say("ok", files={"a.txt": "a"}, says="at work", delay="3s"))
+await ctx.check("tests", exec=["test", "!", "-e", "breaks.txt"], on=fix, required=True)
+await ctx.human.approve("Land")
+await ctx.integrate([fix])
+"""
+
+
+async def test_an_agent_on_a_worker_is_retried_and_its_check_runs_there_again_before_it_lands(worker, project):
+    engine = project.engine()
+    running = asyncio.create_task(engine.run(source=source(LANDED_LATER), worker="farm"))
+    (run_id,) = await eventually(engine.store.run_ids)
+    run = {"run_id": run_id}
+    await eventually(lambda: (project.directory(run) / "journal.jsonl").exists() and project.events(run, "step.said"))
+    await engine.control(run_id, "retry", step="fix", text="Try harder.")
+    asked = await running
+    assert "Try harder." in engine.report(run_id, step="fix")
+
+    project.write({"breaks.txt": ""})
+    failed = await engine.answer(run_id, asked.pending[0].id, {"approved": True})
+    assert "tests" in failed.error.message
+    assert project.read("a.txt") is None
+    kinds = {event["n"]: event["kind"] for event in project.events(run, "step.started")}
+    sent = [kinds[event["step"]] for event in project.events(run, "step.noted") if event["memo"].get("job")]
+    assert sent == ["check", "agent", "agent", "check", "integrate"]
+
+
+async def test_jobs_that_wait_for_a_worker_are_taken_back_by_a_pause(own_workers, project):
+    engine = project.engine()
+    running = asyncio.create_task(engine.run(source=source("return await ask(ctx, 'a', **say('b'))"), worker="farm"))
+    (run_id,) = await eventually(engine.store.run_ids)
+    await eventually(lambda: (project.root / ".git/weft/workers/project").exists())
+    await engine.control(run_id, "pause")
+    assert ((paused := await running).status, paused.paused) == ("waiting", True)
+    assert (
+        await engine.resume(run_id, source=source("return await ask(ctx, 'a', worker='local', **say('b'))"))
+    ).output == "b"
+
+
 @pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
 async def test_a_worker_installs_from_the_lock_file_once_and_uses_a_directory_as_its_store(own_workers, project):
     with TemporaryDirectory() as store:
@@ -205,9 +245,12 @@ async def test_a_worker_installs_from_the_lock_file_once_and_uses_a_directory_as
             {"package.json": json.dumps(package), "packages/dep/package.json": '{"name": "dep", "version": "1.0.0"}'}
         )
         subprocess.run(
-            ["npm", "install", "--package-lock-only", "--offline"], cwd=project.root, capture_output=True, check=True
+            ["npm", "install", "--package-lock-only", "--offline", "--no-update-notifier"],
+            cwd=project.root,
+            capture_output=True,
+            check=True,
         )
-        own_workers(env={"npm_config_offline": "true"})
+        own_workers(env={"npm_config_offline": "true", "npm_config_update_notifier": "false"})
         body = """
         first = await ctx.bash("test -e node_modules/dep/package.json && touch node_modules/mark", ok_codes=[0])
         second = await ctx.bash("ls node_modules")

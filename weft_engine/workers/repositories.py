@@ -13,7 +13,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,11 +21,13 @@ from typing import Literal
 
 from weft_engine.config.places import Places
 from weft_engine.config.sandbox import Sandbox
+from weft_engine.errors import StepError
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git, native
 from weft_engine.jobs.local import Confinement, LocalExecutor
 from weft_engine.jobs.specs import CommandJob, WorktreeSpec
+from weft_engine.jobs.workspace import LocalWorkspace
 from weft_engine.util.disk import replace_file
 from weft_engine.util.json_data import digest
 from weft_engine.util.threads import to_completion
@@ -169,6 +171,11 @@ class WorkerExecutor(LocalExecutor):
     discarded: tuple[str, ...] = ()
     # Whether the job stands in for one in the user's checkout. Those do not take turns at the machine's ports.
     as_in_checkout = False
+    _leased: LocalWorkspace
+
+    def _lease(self, spec: WorktreeSpec) -> LocalWorkspace:
+        self._leased = super()._lease(spec)
+        return self._leased
 
     def _loopback(self, confined: Sandbox | None) -> AbstractAsyncContextManager[None]:  # type: ignore[override]
         return nullcontext() if self.as_in_checkout else super()._loopback(confined)
@@ -178,10 +185,8 @@ class WorkerExecutor(LocalExecutor):
     ) -> CommandResult:
         if job.worktree is None:  # a set-up or a build
             return await super().spawn(job, cwd, env, within)
-        pool = self._repository.pool
-        root = next(path for slot in pool.slots() if cwd.is_relative_to(path := slot.index.directory.resolve()))
-        result = await super().spawn(job, cwd, with_installed(env, root), within)
-        if self.as_in_checkout:  # the worktree's own `.git` is safe to use, since only approved code has run there
-            listing = ("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-            self.discarded = tuple(await to_completion(Git(root).paths, *listing, ok_codes=(0, 128)))
+        result = await super().spawn(job, cwd, with_installed(env, self._leased.path), within)
+        if self.as_in_checkout:
+            with suppress(StepError, OSError):  # the command has run, and its result must not be lost
+                self.discarded = tuple((await to_completion(self._leased.worktree.capture)).patch.files)
         return result

@@ -80,7 +80,7 @@ async def run_command(assignment: Assignment, job: CommandJob, spec: WorktreeSpe
         result = await executor.run(replace(job, worktree=replace(spec, preferred_path=place)))
     caveats = list(result.caveats) if isinstance(result, CommandOutcome) else []
     if executor.discarded:
-        files = listed(sorted(set(executor.discarded)))
+        files = listed(executor.discarded)
         caveats.append(f"{quoted(job.argv)} ran on a worker, so your files lack what it changed: {files}.")
     stdout, stderr, *caveats = secrets.scrub([result.stdout, result.stderr, *map(printable, caveats)])
     return CommandOutcome(result.exit_code, stdout, stderr, tuple(caveats))
