@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -21,12 +21,14 @@ from temporalio.service import RetryConfig, RPCError, RPCStatusCode, TLSConfig
 from weft_engine.config.sandbox import in_home
 from weft_engine.config.workers import TlsSettings, WorkerSettings
 from weft_engine.errors import HaltError, StepError
+from weft_engine.journal.memos import SentJob
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.variables import environ
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 3.0
+_MOST_CONNECTIONS = 64
 _S3_VARIABLES = {
     "access_key_id": "AWS_ACCESS_KEY_ID",
     "secret_access_key": "AWS_SECRET_ACCESS_KEY",
@@ -74,6 +76,7 @@ class Store:
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._name = settings.store
+        self._connections = asyncio.Semaphore(_MOST_CONNECTIONS)
         with self._errors():
             if directory := settings.directory:
                 directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,12 +86,12 @@ class Store:
 
     async def put(self, key: str, content: bytes | Path) -> None:
         """Write `content`, or the file at that path."""
-        with self._errors():
+        async with self._request():
             await obstore.put_async(self._store, key, content)
 
     async def get(self, key: str, largest: int | None = None) -> bytes | None:
         """Return the content of `key`, or None if it has none. Raise `StepError` if that has over `largest` bytes."""
-        with self._errors():
+        async with self._request():
             found = await self._open(key, largest)
             return None if found is None else bytes(await found.bytes_async())
 
@@ -121,6 +124,12 @@ class Store:
         if largest is not None and (size := found.meta["size"]) > largest:
             raise StepError(f"A worker returned {size:,} bytes, over the limit of {largest:,}.")
         return found
+
+    @asynccontextmanager
+    async def _request(self) -> AsyncIterator[None]:
+        async with self._connections:
+            with self._errors():
+                yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -173,6 +182,16 @@ async def connect(settings: WorkerSettings, *, identity: str | None = None, lazy
             retry_config=RetryConfig(max_elapsed_time_millis=1000),
             connect_timeout=timedelta(seconds=5),
         )
+
+
+async def cancel_activity(client: Client, settings: WorkerSettings, job: SentJob) -> None:
+    """Have Temporal cancel `job`. Nothing happens if it has ended, or was never sent."""
+    with temporal_errors(settings):
+        try:
+            await client.get_activity_handle(job["id"]).cancel(rpc_timeout=timedelta(seconds=10))
+        except RPCError as error:
+            if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
+                raise
 
 
 def _certificates(tls: TlsSettings) -> TLSConfig:

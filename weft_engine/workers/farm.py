@@ -84,6 +84,7 @@ class Farm:
         self.project = project_name(repo.places.home)
         self.denied_values = DeniedValues(repo.places.root)
         self.sending = asyncio.Semaphore(_MOST_SENDING)
+        self.cancelling = asyncio.Semaphore(_MOST_SENDING)
         self.watching_queued = asyncio.Semaphore(_MOST_WATCHED)
         self.watching_started = asyncio.Semaphore(_MOST_WATCHED)
         # How many agents share the budget, and the ids of the commands' jobs that this execution has taken up.

@@ -27,7 +27,7 @@ from weft_engine.jobs.protocol import JobStopped, WorkerLost
 from weft_engine.journal.memos import RemoteMemo, SentJob
 from weft_engine.replay.step import LiveStep
 from weft_engine.util.json_data import printable, shorten
-from weft_engine.workers.connections import Unreachable, persist, temporal_errors
+from weft_engine.workers.connections import Unreachable, cancel_activity, persist, temporal_errors
 from weft_engine.workers.farm import Farm
 from weft_engine.workers.messages import (
     ACTIVITY,
@@ -175,8 +175,9 @@ class RemoteJob:
 
     async def withdraw(self) -> None:
         """Have Temporal cancel the job, if the server can be reached. That takes a queued job off the queue."""
-        with suppress(RPCError, RuntimeError, HaltError):
-            await (await self._farm.client()).get_activity_handle(self.sent["id"]).cancel(rpc_timeout=_CALL)
+        with suppress(HaltError):
+            async with self._farm.cancelling:
+                await cancel_activity(await self._farm.client(), self._farm.settings, self.sent)
 
     async def stop(self, drain: Callable[[], AsyncIterator[object]] | None = None) -> None:
         """Cancel the job, and read its log to the end, through `drain` if that is given."""

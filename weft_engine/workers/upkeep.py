@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -15,14 +16,15 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from weft_engine.config.workers import WorkerSettings
-from weft_engine.errors import WeftError
+from weft_engine.errors import HaltError
 from weft_engine.journal.memos import SentJob
-from weft_engine.workers.connections import Store, connect, temporal_errors
+from weft_engine.workers.connections import Store, cancel_activity, connect, temporal_errors
 from weft_engine.workers.farm import project_name
 from weft_engine.workers.messages import ORDERS, Orders, presence_queue
 
 # A worker's long poll lasts a minute, and Temporal lists a poller for some minutes more.
 _POLLED_WITHIN = 75.0
+_AT_ONCE = 16
 _CALL = timedelta(seconds=5)
 
 
@@ -41,20 +43,35 @@ async def running_workers(settings: WorkerSettings) -> list[str]:
     return sorted({each.identity for each in recent})
 
 
-async def close_jobs(entries: Mapping[str, WorkerSettings], jobs: Iterable[SentJob]) -> None:
-    """Close the orders of `jobs`, as far as the store can be reached. Their workers then end them."""
+async def close_jobs(entries: Mapping[str, WorkerSettings], jobs: Sequence[SentJob]) -> None:
+    """Have workers end `jobs`, through the store or else through Temporal. If neither answers, their ceilings do."""
+    for name in entries.keys() & {job["worker"] for job in jobs}:
+        own = [job for job in jobs if job["worker"] == name]
+        try:
+            await _for_each(partial(_close, Store(entries[name])), own)
+        except* HaltError:
+            with suppress(HaltError, ExceptionGroup):
+                await _for_each(partial(cancel_activity, await connect(entries[name]), entries[name]), own)
 
-    async def close(store: Store, key: str) -> None:
-        orders = ORDERS.validate_json(content) if (content := await store.get(key)) else Orders()
-        if not orders.closed:
-            await store.put(key, ORDERS.dump_json(replace(orders, closed=True)))
 
-    known = [job for job in jobs if job["worker"] in entries]
-    with suppress(TimeoutError, WeftError):
-        stores = {name: Store(entries[name]) for name in {job["worker"] for job in known}}
-        async with asyncio.timeout(_CALL.total_seconds()):
-            closing = (close(stores[job["worker"]], f"{job['folder']}/orders") for job in known)
-            await asyncio.gather(*closing, return_exceptions=True)
+async def _close(store: Store, job: SentJob) -> None:
+    key = f"{job['folder']}/orders"
+    orders = ORDERS.validate_json(content) if (content := await store.get(key)) else Orders()
+    if not orders.closed:
+        await store.put(key, ORDERS.dump_json(replace(orders, closed=True)))
+
+
+async def _for_each(act: Callable[[SentJob], Awaitable[None]], jobs: Sequence[SentJob]) -> None:
+    """Call `act` for a few jobs at a time, the oldest first, until one call fails."""
+    left = iter(jobs)
+
+    async def lane() -> None:
+        for job in left:
+            await act(job)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(_AT_ONCE):
+            group.create_task(lane())
 
 
 async def clear_store(
