@@ -37,7 +37,7 @@ def cpu():
 
 
 def answer_to(request):
-    return migrate(request["detail"], request["cwd"]) if request["kind"] == "agent" else YES
+    return migrate(request["question"] + request["detail"], request["cwd"]) if request["kind"] == "agent" else YES
 
 
 async def to_the_end(chat, said):

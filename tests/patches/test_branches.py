@@ -98,3 +98,17 @@ async def test_a_patch_that_failed_a_required_check_is_not_committed_until_it_pa
     project.write({"mended": ""})
     assert (await engine.resume(failed.run_id)).status == "complete"
     assert project.git("log", "--format=%s", "main..topic") == "Fix"
+
+
+async def test_a_stacked_patch_is_committed_after_a_hook_has_reformatted_its_base(project, engine):
+    project.write({".git/hooks/pre-commit": "#!/bin/sh\ntr a-z A-Z < new > copy; mv copy new; git add new\n"})
+    (project.root / ".git/hooks/pre-commit").chmod(0o755)
+    body = """
+        first = await edit(ctx, "first", {"new": "a\\n"})
+        second = await edit(ctx, "second", {"new": "a\\nb\\n"}, base=first)
+        for made in (first, second):
+            await ctx.git.commit(made.key, patches=made, branch="stack")
+        return second.patch.stats.insertions
+    """
+    assert (await engine.run(source=source(body))).output == 1
+    assert [project.git("show", f"{ref}:new") for ref in ("stack~", "stack")] == ["A", "A\nB"]

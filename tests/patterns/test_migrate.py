@@ -144,3 +144,16 @@ def test_a_chat_migrates_across_a_kill_and_keeps_the_users_edit(project):
             reply = chat.answer(reply, {"approved": True})
     assert (sorted(asked), reply["output"]["status"]) == ([*sources("abc")], "complete")
     assert [project.read(path) for path in sources("abc")] == ["new\n", "new\n", "new\nunsaved\n"]
+
+
+async def test_the_gate_opens_again_if_the_tests_fail_on_the_chosen_files():
+    def b_needs_c(command):
+        return int((command.cwd / "src/b").read_text() < (command.cwd / "src/c").read_text())
+
+    chosen, shown = {"approved": True, "files": ["src/a", "src/b"]}, []
+    answers = {"pilot*": True, "approve:1": chosen, "approve:2": lambda request: bool(shown.append(request.detail))}
+    provider = mock().on("*", migrator())
+    done = await run_workflow(
+        "migrate", INPUT, files=sources("abc"), provider=provider, exec=b_needs_c, answers=answers
+    )
+    assert (done.files, done.ok, "`make test` fails" in shown[0]) == (sources("abc"), False, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Literal, Unpack, get_args
 
 from weft_engine.authoring.git import GitReads
@@ -13,10 +14,11 @@ from weft_engine.errors import StepError, UsageError
 from weft_engine.git.assumptions import BRANCH
 from weft_engine.git.wrapper import Git
 from weft_engine.git.writes import operations
+from weft_engine.git.writes.commits import BranchSoFar
 from weft_engine.git.writes.operations import GitWrite
 from weft_engine.journal import outcomes
 from weft_engine.steps.git_write import Approved, BranchCommitStep, GitWriteStep
-from weft_engine.steps.patches.replacing import replaced_on_branch
+from weft_engine.steps.patches.replacing import commits_on, replaced_on_branch
 from weft_engine.steps.reads import Observation
 from weft_engine.util.durations import Duration, seconds
 from weft_engine.util.json_data import JsonObject
@@ -175,9 +177,17 @@ class GitCalls(GitReads, Writing):
             raise StepError(f"{', '.join(strays)} went out of its scope, so it cannot be committed.", "Discard it.")
         changes = [trees.as_approved(patch.id) for patch in given]
 
+        def so_far() -> BranchSoFar | None:
+            made = [record.git_write for record in commits_on(trees.state, branch)]
+            if not (made and (start := made[0].parent) and (tip := made[-1].sha)):
+                return None
+            if any(later.parent != before.sha for before, later in pairwise(made)):  # someone else committed between
+                return None
+            return BranchSoFar(start, tip, [trees.as_approved(old) for memo in made for old in memo.committed])
+
         def replacing() -> GitWrite:
             earlier = replaced_on_branch(trees.state, branch, [patch.id for patch in given])
-            return operations.commit_to(branch, message, changes, [trees.as_approved(old) for old in earlier])
+            return operations.commit_to(branch, message, changes, [trees.as_approved(old) for old in earlier], so_far)
 
         write = operations.commit_to(branch, message, changes)
         return Revision((await self._write(write, options, final=replacing, timeout=timeout, settles=given))["sha"])

@@ -64,16 +64,24 @@ async def approve_stack(
     """Show patches at one gate, with `detail` and the result `tested`. A plain denial discards them, and gives `None`.
 
     After a denial with a note, an agent that is told `brief` revises them, the tests run, and the gate opens again.
+    It also does if an approval takes only some of the files, and the tests fail on those.
     """
     revision: AgentResult[Work] | None = None
     notes: list[str] = []
+    left_out: set[str] = set()
     said = ""
     for number in count(1):
         stack = [*patches, *filter(None, [revision])]
         shown = "\n\n".join(filter(None, [verdict_on(test, tested, baseline), said, detail]))
         decision = await ctx.gate(action, detail=shown, patch=stack, key=f"{key}:{number}")
-        note = (decision.note or "").strip() if not decision else ""
-        if decision or not note:
+        files = {path for made in stack for path in made.files} - left_out
+        if decision and decision.files is not None:
+            left_out, files = left_out | files.difference(decision.files), files.intersection(decision.files)
+            shown_result, tested = tested, await try_patches(ctx, test, stack, key=f"{key}:{number}:chosen")
+            if compare(tested, shown_result) == "worse":
+                said = "That is with only the files that you chose."
+                continue
+        if decision or not (note := (decision.note or "").strip()):
             break
         notes.append(note)
         prompt, name = _revise(note, "" if revision else brief), f"{key}:revise:{number}"
@@ -93,10 +101,7 @@ async def approve_stack(
     if not decision:
         await ctx.discard(stack)
         return None
-    files = {path for made in stack for path in made.files}
-    if decision.files is not None:
-        files, tested = set(decision.files), await try_patches(ctx, test, stack, key=f"{key}:chosen")
-        await ctx.discard([made for made in stack if files.isdisjoint(made.files)])
+    await ctx.discard([made for made in stack if files.isdisjoint(made.files)])
     chosen = [made for made in patches if not files.isdisjoint(made.files)]
     revision = revision if revision and not files.isdisjoint(revision.files) else None
     return Approved(chosen, revision, sorted(files), tested, notes, decision)
@@ -128,6 +133,6 @@ async def commit_stack(
     made = []
     for message, patches in commits:
         if own:
-            await ctx.integrate(patches, on_conflict="fail")
+            await ctx.integrate(patches, on_conflict="agent")  # A hook may have reformatted the commit before.
         made.append((await ctx.git.commit(message, patches=patches, branch=None if own else branch)).sha)
     return made

@@ -123,4 +123,4 @@ async def tell_of_tests(ctx: Ctx, test: str | list[str], tested: CheckResult, ba
 
 def where_it_is_kept(ctx: Ctx) -> str:
     """How to read the patches that were not delivered, as Markdown."""
-    return f"What was written and not delivered is kept: `weft report {ctx.run.id} --section patch`."
+    return f"Anything that was written and not delivered is kept: `weft report {ctx.run.id} --section patch`."

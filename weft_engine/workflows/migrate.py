@@ -90,7 +90,7 @@ async def migrate(
         await migration.settle()
         branch = await free_branch(ctx, branch, title) if start else None
         if approved := await migration.approve(branch, left_aside(start) if start else ""):
-            landed = await _deliver(ctx.phase("Land"), migration, approved, f"{title}\n\n{task}", start, branch)
+            landed = await _deliver(ctx.phase("Land"), migration, approved, _message(title, task), start, branch)
             outcome.migrated = [path for path in migration.changed() if path in landed]
             tests = await tell_of_tests(ctx, test, approved.tested, migration.baseline)
             outcome.branch, outcome.title = branch, title
@@ -275,6 +275,10 @@ class Migration:
         if approved:
             self._adopt(approved)
         return approved
+
+
+def _message(title: str, task: str) -> str:
+    return title if task.strip().rstrip(".") == title else f"{title}\n\n{task.strip()}"
 
 
 def _fault(made: AgentResult[Work]) -> str | None:

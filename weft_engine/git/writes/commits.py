@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -73,6 +73,15 @@ def commit_patches(
     commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
 
 
+@dataclass(frozen=True)
+class BranchSoFar:
+    """A run's commits on a branch: its `patches` lead from the commit `start` to `tip`, apart from what hooks did."""
+
+    start: str
+    tip: str
+    patches: Sequence[TreeDiff]
+
+
 def commit_on_branch(
     store: ObjectStore,
     branch: str,
@@ -80,6 +89,7 @@ def commit_on_branch(
     patches: Sequence[TreeDiff],
     earlier: Sequence[TreeDiff] = (),
     timeout: float | None = None,
+    so_far: Callable[[], BranchSoFar | None] = lambda: None,
 ) -> None:
     """Act as `commit_patches`, but on `branch`, which is created at HEAD if it is missing. No checkout changes."""
     git, ref = store.user, f"refs/heads/{branch}"
@@ -94,6 +104,8 @@ def commit_on_branch(
     start = tip or git.resolve("HEAD")
     base = git.line("rev-parse", f"{start}^{{tree}}") if start else head_tree(store)
     merged = _tree_with(store, base, patches, earlier)
+    if merged.conflicts and not earlier and (own := so_far()) and own.tip == tip:
+        merged = _before_hooks(store, own, base, patches) or merged
     if merged.conflicts:
         raise StepError(
             f"The patch does not apply to {branch if tip else 'HEAD'}: it builds on lines of "
@@ -113,6 +125,19 @@ def commit_on_branch(
         if start and not tip and git.resolve(ref) == start:
             git.run("update-ref", "-d", ref, start)
         raise
+
+
+def _before_hooks(store: ObjectStore, own: BranchSoFar, base: str, patches: Sequence[TreeDiff]) -> Merge | None:
+    """Merge `patches` into `base` when a hook has reformatted lines of an earlier patch that they build on.
+
+    Their files are taken as the patches alone make them, for the hook to format again.
+    """
+    unformatted = _tree_with(store, store.user.line("rev-parse", f"{own.start}^{{tree}}"), [*own.patches, *patches], ())
+    if unformatted.conflicts:
+        return None
+    paths = {path for patch in patches for path in patch.files}
+    files = store.around(unformatted.tree, paths)
+    return Merge(store.edited(base, {path: files.get(path) for path in paths}), ())
 
 
 def _in_use(git: Git, ref: str) -> bool:

@@ -30,7 +30,7 @@ from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git, GitError, on_disk, require_ref
 from weft_engine.git.writes import merges
-from weft_engine.git.writes.commits import commit_on_branch, commit_patches, commit_paths
+from weft_engine.git.writes.commits import BranchSoFar, commit_on_branch, commit_patches, commit_paths
 from weft_engine.journal.memos import StoredFact
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.values.results import Risk
@@ -111,7 +111,13 @@ def commit(
     return GitWrite("commit", _commit_action(message), "low", content, assumes, perform, _branch_fact)
 
 
-def commit_to(branch: str, message: str, patches: Sequence[TreeDiff], earlier: Sequence[TreeDiff] = ()) -> GitWrite:
+def commit_to(
+    branch: str,
+    message: str,
+    patches: Sequence[TreeDiff],
+    earlier: Sequence[TreeDiff] = (),
+    so_far: Callable[[], BranchSoFar | None] = lambda: None,
+) -> GitWrite:
     """Commit `patches`, which replace the `earlier` ones, on a branch that is not checked out.
 
     A branch that does not exist begins at HEAD. The user's files, index and HEAD stay as they are.
@@ -123,7 +129,7 @@ def commit_to(branch: str, message: str, patches: Sequence[TreeDiff], earlier: S
         "low",
         commit(message, patches=patches).content | {"branch": branch},
         Assumptions((BRANCH,), (f"commit {ref}",)),
-        lambda store, git: commit_on_branch(store, branch, message, patches, earlier, git.timeout),
+        lambda store, git: commit_on_branch(store, branch, message, patches, earlier, git.timeout, so_far),
         lambda git: [Fact("branch", branch, git.resolve(ref))],
     )
 

@@ -63,6 +63,11 @@ def brought_back_by(state: RunState, identities: Sequence[str]) -> list[Record]:
     ]
 
 
+def commits_on(state: RunState, branch: str) -> list[Record]:
+    """Return the steps that have committed patches on `branch`, oldest first."""
+    return [r for r in state.of_kind("git.commit") if r.status == "done" and r.git_write.branch == branch]
+
+
 def replaced_on_branch(state: RunState, branch: str, identities: Sequence[str]) -> list[str]:
     """Return the ids of the patches that the run has committed on `branch`, and that these replace, oldest first."""
     writers = _Writers(state)
@@ -70,8 +75,7 @@ def replaced_on_branch(state: RunState, branch: str, identities: Sequence[str]) 
     keys = writers.keys([*identities, *superseded])
     return [
         identity
-        for record in state.of_kind("git.commit")
-        if record.status == "done" and record.git_write.branch == branch
+        for record in commits_on(state, branch)
         for identity in record.git_write.committed
         if identity in superseded or (not record.current and keys & writers.keys([identity]))
     ]
