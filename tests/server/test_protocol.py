@@ -200,4 +200,7 @@ def test_every_topic_has_its_signatures_and_fits_any_client(chat):
     for name in ("AgentDefaults", "ParallelOptions", "ProviderRequirements"):
         assert f"{name}: a dict with any of" in pages["composition"]["text"]
     assert "tasks=Tasks())" in pages["tasks"]["text"].splitlines()[0]
+    assert "`weft.props`" in pages["views"]["text"]
+    pointed_at = re.findall(r"`([\w-]+)`:", guide["text"].partition("## Read the topic")[2])
+    assert {"runs", "stacks"} <= set(pointed_at) <= pages.keys()
     assert "`says`" in pages["mock"]["text"]

@@ -98,10 +98,10 @@ class AgentCalls(Handle):
         the same session `repair` times (2). A failed attempt starts afresh `retry` times (0). `timeout`
         (20m) is for each attempt. After `max_turns` (50) the agent is asked to finalize. Only with
         on_error="none" does a failure give None; it is then reported as dropped. `provider` is "claude", "codex",
-        "openai", "host" (the calling assistant) or "other" (a second vendor). `reads` lists globs: if those
-        files change, a resume runs the step again. `write` needs `ctx.agent.detailed`. `schema` is a type or a JSON
-        Schema dict. `tools` names "web" and the user's MCP servers. `attach` lists files and images for the prompt,
-        and `cwd` is the folder to start in, both from the project's root.
+        "openai", "gemini", "opencode", "host" (the calling assistant) or "other" (a second vendor). `reads` lists
+        globs: if those files change, a resume runs the step again. `write` needs `ctx.agent.detailed`. `schema` is a
+        type or a JSON Schema dict. `tools` names "web" and the user's MCP servers. `attach` lists files and images for
+        the prompt, and `cwd` is the folder to start in, both from the project's root.
         """
         result = await self._run(prompt, schema, on_error, options, keeps_patch=False)
         return None if result is None else result.value

@@ -37,7 +37,9 @@ _NAMED_BY_AUTHORS = (
     *("AgentResult", "Artifact", "CheckOutcome", "Comment", "Default", "File", "Trust", "Waiver"),
 )
 # The topics that end with the page of their name.
-_WITH_EXAMPLE = ("composition", "git")
+_WITH_PAGE = ("composition", "git", "patches")
+# The topics that are only the page of their name.
+_PAGES = ("runs", "mock")
 # The helpers of `patterns` that are listed under the topics `checks` and `structure`.
 _FOR_CHECKS = ("compare", "cause_of", "new_failure")
 _FOR_SUMMARIES = ("plain", "fenced")
@@ -138,7 +140,7 @@ def _topics() -> dict[str, tuple[dict[str, Any], list[type]]]:
 
 def topics() -> list[str]:
     """The topics that `explain` takes."""
-    return [*_topics(), "mock", "rules"]
+    return [*_topics(), *_PAGES, "rules"]
 
 
 def explain(topic: str | None) -> str:
@@ -146,8 +148,8 @@ def explain(topic: str | None) -> str:
     if not topic:
         return f"{_page('guide')}\nFor more, call weft.types with a topic: {', '.join(topics())}.\n"
     reject_unknown("topic", [topic := topic.strip().lower()], topics())
-    if topic == "mock":
-        return _page("mock").rstrip()
+    if topic in _PAGES:
+        return _page(topic).rstrip()
     if topic == "rules":
         listed = ", ".join(sorted(name for name in ALLOWED_MODULES if not name.startswith("_")))
         return textwrap.fill(
@@ -159,8 +161,8 @@ def explain(topic: str | None) -> str:
     calls, types = _topics()[topic]
     parts = [*(_describe_call(name, call) for name, call in calls.items()), *map(_describe_type, types)]
     signatures = "```text\n" + "\n\n".join([*_imports(calls, types), *parts]) + "\n```"
-    example = _page(topic).rstrip() if topic in _WITH_EXAMPLE else None
-    return "\n\n".join(filter(None, [_OPENINGS.get(topic), signatures, example]))
+    page = _page(topic).rstrip() if topic in _WITH_PAGE else None
+    return "\n\n".join(filter(None, [_OPENINGS.get(topic), signatures, page]))
 
 
 def _page(name: str) -> str:
@@ -219,7 +221,8 @@ def _parameters(signature: inspect.Signature) -> Iterator[str]:
 
 
 def _describe_type(kind: type) -> str:
-    summary = "" if (kind.__doc__ or "").startswith(f"{kind.__name__}(") else inspect.getdoc(kind) or ""
+    generated = dataclasses.is_dataclass(kind) and (kind.__doc__ or "").startswith(f"{kind.__name__}(")
+    summary = "" if generated else inspect.getdoc(kind) or ""
     if is_typeddict(kind):
         summary = inspect.cleandoc(kind.__doc__ or "")  # and not that of `dict`
         keys = (f'"{name}": {_spelled(hint.__forward_arg__)}' for name, hint in kind.__annotations__.items())
