@@ -60,6 +60,16 @@ def test_one_problem_does_not_hide_the_others(examine, project, home):
     assert 'Did you mean "limits"' in checks["config"]["message"]
 
 
+def test_a_codex_that_would_not_start_without_weft_or_not_wait_for_it_is_a_warning(examine, home):
+    def codex(top="", more=""):
+        put(home / ".codex/config.toml", f'{top}\n[mcp_servers.weft]\ncommand = "sh"\nenv_vars = ["A"]\n{more}')
+        return examine()[1]["client:codex"]
+
+    assert "will not start" in codex(more="required = true")["message"]
+    assert codex("mcp_optional_startup_grace_ms = 500")["fix"].startswith("Remove mcp_optional")
+    assert codex("mcp_optional_startup_grace_ms = 0")["status"] == "ok"
+
+
 def test_a_default_provider_without_a_key_and_an_old_git_are_problems(examine, project, home):
     project.configure(defaults={"provider": "openai"})
     assert examine()[1]["provider:openai"]["status"] == "problem"

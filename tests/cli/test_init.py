@@ -5,6 +5,7 @@ import os
 import subprocess
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from codex_cli_bin import bundled_codex_path
@@ -18,6 +19,7 @@ from tests.support.isolation import NOWHERE
 from tests.support.project import source
 from tests.test_claude_chat import CLAUDE
 from weft_engine.errors import UsageError
+from weft_engine.service.setup.clients import ClientName
 from weft_engine.service.setup.installation import Installation, installation_at
 from weft_engine.util import jsonc
 from weft_mcp.cli.setting_up import init, skill
@@ -50,7 +52,12 @@ def warm(monkeypatch):
     monkeypatch.setattr(Installation, "warm", lambda _: None)
 
 
-def test_both_real_clients_start_weft_from_what_it_wrote(project, configs, anthropic):
+def test_both_real_clients_wait_for_a_slow_weft_and_codex_starts_without_one(
+    project, configs, home, anthropic, monkeypatch
+):
+    (slow := home / "weft-mcp").write_text(f'#!/bin/sh\n[ -n "$1" ] || sleep 1.5\nexec "{SERVER}" "$@"\n')
+    slow.chmod(0o755)
+    monkeypatch.setattr("weft_mcp.cli.setting_up.this_installation", lambda: Installation((str(slow),), ()))
     project.workflow("key", source("return await ctx.env.get('ANTHROPIC_API_KEY')"))
     with openai_api.OpenAIStandIn() as codex:
         configs[1].write_text(codex.codex_config())
@@ -65,10 +72,16 @@ def test_both_real_clients_start_weft_from_what_it_wrote(project, configs, anthr
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=50)
             assert done.stdout.strip() == "Done.", done.stderr
 
+        with_weft = codex.requests
+        slow.unlink()
+        codex.script(openai_api.text("Still here."))
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=50)
+        assert done.stdout.strip() == "Still here.", done.stderr
+
     assert "key" in [found["name"] for found in json.loads(anthropic.requests[-1].tool_results[0])["workflows"]]
-    for requests in (anthropic.requests, codex.requests):
+    for requests in (anthropic.requests, with_weft):
         assert "Run durable multi-agent coding workflows with Weft" in json.dumps(requests[-1].body)
-    shown = codex.requests[-1].tool_results[0]
+    shown = with_weft[-1].tool_results[0]
     assert json.loads(shown[shown.index("{") :])["structuredContent"]["output"] == "dummy-key"
 
 
@@ -88,11 +101,11 @@ def test_it_keeps_the_rest_shows_no_secret_and_can_be_repeated(project, configs,
     assert all(line in lines for line in THEIRS.splitlines())
     assert (codex.is_symlink(), codex.stat().st_mode & 0o777) == (True, 0o640)
     entry = tomllib.loads(codex.read_text())["mcp_servers"]["weft"]
-    assert (entry["required"], entry["tool_timeout_sec"], entry.get("default_tools_approval_mode")) == (True, 300, None)
+    assert (entry["tool_timeout_sec"], entry.keys() & {"required", "default_tools_approval_mode"}) == (300, set())
     assert {"MINE", "CODEX_HOME", "OPENAI_API_KEY", "CLAUDE_CONFIG_DIR"} <= set(entry["env_vars"])
     assert {"https_proxy", "ALL_PROXY", "CODEX_CA_CERTIFICATE", "DBUS_SESSION_BUS_ADDRESS"} <= set(entry["env_vars"])
     said = capsys.readouterr().out
-    assert "~ command = " in said and "+ required = true" in said
+    assert "~ command = " in said and "+ mcp_optional_startup_grace_ms = 60000" in said
     assert "their-secret" not in said and "dummy-key" not in said + codex.read_text()
 
     stamps = [path.stat().st_ino for path in configs]
@@ -199,6 +212,8 @@ def test_other_clients_keep_their_comments_and_line_ends(configs, home, warm, ca
     assert all(character in rest for character in SAVED % table)
     init(client=(client,))
     assert config.read_bytes().decode() == after and "up to date" in capsys.readouterr().out
+    init(remove=True)
+    assert config.read_bytes().decode() == (SAVED % table).replace("\n", "\r\n")
 
 
 def test_gemini_is_told_to_pass_keys_on_and_the_users_own_are_not_shown(configs, home, warm, capsys):
@@ -218,8 +233,85 @@ def test_gemini_is_told_to_pass_keys_on_and_the_users_own_are_not_shown(configs,
     st.sampled_from([None, 0, 4, "\t"]),
     st.sampled_from(["", "// c", "/* { */", "// c\n"]),
 )
-def test_a_value_is_set_in_json_of_any_layout(document, indent, comment):
+def test_a_value_is_set_and_deleted_in_json_of_any_layout(document, indent, comment):
     text = comment + "\n" + (json.dumps(document, indent=indent) + comment if document else comment)
     edited = jsonc.assign(text, ["a", "b"], {"new": ["\n"]})
     assert jsonc.loads(edited) == document | {"a": document.get("a", {}) | {"b": {"new": ["\n"]}}}
     assert edited.count(comment.strip() or "\0") == text.count(comment.strip() or "\0")
+    for key in (whole := jsonc.loads(edited)):
+        shorter = jsonc.delete(edited, [key])
+        assert jsonc.loads(shorter) == {name: value for name, value in whole.items() if name != key}
+        assert comment or json.loads(shorter) == jsonc.loads(shorter)  # no comma is left over
+
+
+def test_an_entry_that_0_1_wrote_is_mended_and_the_users_own_wait_stays(configs, warm):
+    old = f'[mcp_servers.weft]\ncommand = "{SERVER}"\nargs = []\nrequired = true\nenv_vars = ["CODEX_HOME"]\n'
+    for top, wait in (("", 60000), ("mcp_optional_startup_grace_ms = 0\n", 0)):
+        configs[1].write_text(top + old)
+        init(client=("codex",))
+        config = tomllib.loads(configs[1].read_text())
+        assert (config["mcp_optional_startup_grace_ms"], "required" in config["mcp_servers"]["weft"]) == (wait, False)
+    configs[1].write_text(top + old)
+    init(remove=True)
+    assert configs[1].read_text() == top
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        THEIRS,
+        THEIRS.replace("\n", "\r\n"),
+        THEIRS.replace("[features]", "# About features\n[features]"),
+        '#:schema ./codex.json\nmodel = "mine"\n',
+        '[mcp_servers.weft_notes]\ncommand = "notes"\n\n# [mcp_servers.off]\n',
+    ],
+)
+def test_remove_gives_the_files_back_as_they_were(configs, warm, capsys, text):
+    claude, codex = configs
+    before = [json.dumps({"theme": "dark"}, indent=2).encode() + b"\n", text.encode()]
+    claude.write_bytes(before[0])
+    codex.write_bytes(before[1])
+    init(approve_tools=True)
+    written = [path.read_bytes() for path in configs]
+    init(remove=True, dry_run=True)
+    assert [path.read_bytes() for path in configs] == written and "would remove" in capsys.readouterr().out
+    init(remove=True, client=("codex",))
+    assert [path.read_bytes() for path in configs] == [written[0], before[1]]
+    init(remove=True)
+    assert [path.read_bytes() for path in configs] == before and "Codex: nothing to remove" in capsys.readouterr().out
+
+
+def test_remove_deletes_the_files_that_init_made_for_every_client(configs, home, warm):
+    before = {path for path in home.rglob("*") if path.is_file()}
+    init(client=get_args(ClientName), approve_tools=True)
+    assert len({path for path in home.rglob("*") if path.is_file()} - before) == 6
+    init(remove=True)
+    assert {path for path in home.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[mcp_servers.weft]\ncommand = "weft-mcp"\n\n[mcp_servers.weft.env]\nA = "their-secret"\n\n# Mine\n[tui]\n',
+        'mcp_servers = { weft = { command = "weft-mcp", env = { A = "their-secret" } } }\n# Mine\n[tui]\n',
+        '[mcp_servers]\nweft.command = "weft-mcp"\nweft.env.A = "their-secret"\n# Mine\n[tui]\n',
+    ],
+)
+def test_remove_keeps_another_server_of_that_name_and_the_users_additions_unless_forced(configs, capsys, text):
+    claude, codex = configs
+    claude.write_text(foreign := '{"mcpServers": {"weft": {"command": "loom"}}}')
+    codex.write_text(text)
+    with pytest.raises(UsageError, match="You have added env to"):
+        init(remove=True)
+    assert codex.read_text() == text
+    init(remove=True, force=True)
+    assert "weft" not in codex.read_text() and codex.read_text().endswith("# Mine\n[tui]\n")
+    assert claude.read_text() == foreign and "is not from `weft init`" in capsys.readouterr().out
+
+
+def test_remove_keeps_a_table_that_has_only_comments(configs, home, warm):
+    (config := home / ".cursor" / "mcp.json").parent.mkdir()
+    config.write_text(text := '{\n  "mcpServers": {\n    // "off": {}\n  }\n}\n')
+    init()
+    init(remove=True)
+    assert config.read_text() == text

@@ -92,6 +92,15 @@ def claude_state() -> list[SettingsFile]:
     return read_settings({claude_state_file(): "user"}, json.loads)
 
 
+def claude_plugins(project: Path) -> dict[str, Path]:
+    """Return the folders of the Claude Code plugins that the user has installed and that are enabled here, by id."""
+    enabled = {name: on for file in claude_settings(project) for name, on in file.table("enabledPlugins").items()}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        installed = json.loads((claude_directory() / "plugins" / "installed_plugins.json").read_bytes())["plugins"]
+        return {name: Path(each[-1]["installPath"]) for name, each in installed.items() if each and enabled.get(name)}
+    return {}
+
+
 def codex_settings(project: Path | None = None) -> list[SettingsFile]:
     """Read Codex's config files, from the lowest precedence to the highest."""
     paths: dict[Path, Scope] = {CODEX_MANAGED / "config.toml": "managed", codex_directory() / "config.toml": "user"}

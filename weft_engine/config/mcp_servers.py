@@ -77,10 +77,14 @@ def find_servers(names: Sequence[str], project: str, client: str) -> list[McpSer
     return [_ready(known[name], project, denied) for name in wanted]
 
 
-def _is_weft(entry: McpServerSettings) -> bool:
+def starts_weft(command: str, args: Sequence[str]) -> bool:
     """Return whether the command plainly starts Weft. One that does so through a script is found by its own name."""
-    program, *words = [entry.command or "", *(arg for arg in entry.args if not Path(arg).is_absolute())]
-    return Path(program).name == WEFT or any(map(_STARTS_WEFT.fullmatch, (program, *words)))
+    words = [command, *(arg for arg in args if not Path(arg).is_absolute())]
+    return Path(command).name == WEFT or any(map(_STARTS_WEFT.fullmatch, words))
+
+
+def _is_weft(entry: McpServerSettings) -> bool:
+    return starts_weft(entry.command or "", entry.args)
 
 
 def _ready(server: McpServer, project: str, denied: Sequence[str]) -> McpServer:

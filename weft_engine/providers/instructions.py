@@ -6,7 +6,6 @@ are told to load neither, and the instructions are found here.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from weft_engine.config.clients import claude_directory, claude_settings
+from weft_engine.config.clients import claude_directory, claude_plugins, claude_settings
 from weft_engine.errors import UsageError
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.util.globs import from_gitignore, matching
@@ -91,7 +90,7 @@ class Instructions:
         if self._client == "codex":
             return []
         folders = [self._root / ".claude", self._project / ".claude"]
-        folders = [claude_directory(), *folders, *_plugins(self._project)] if self._client else folders
+        folders = [claude_directory(), *folders, *claude_plugins(self._project).values()] if self._client else folders
         folders += [] if self._client else [self._root / ".agents"]
         by_name: dict[tuple[Path | None, str], Path] = {}
         for folder in folders:
@@ -222,14 +221,3 @@ def _markdown_in(folder: Path) -> list[Path]:
     """List the Markdown files below `folder`. Links to folders are followed only at the top, so none can loop."""
     tops = sorted(path for path in folder.glob("*") if path.is_dir())
     return sorted([*folder.glob("*.md"), *(path for top in tops for path in top.rglob("*.md"))])
-
-
-def _plugins(project: Path) -> list[Path]:
-    """Return the folders of the Claude Code plugins that the user has installed and that are enabled here."""
-    enabled = {name: on for file in claude_settings(project) for name, on in file.table("enabledPlugins").items()}
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        installed = json.loads((claude_directory() / "plugins" / "installed_plugins.json").read_bytes())["plugins"]
-        return [
-            Path(entries[-1]["installPath"]) for name, entries in installed.items() if entries and enabled.get(name)
-        ]
-    return []

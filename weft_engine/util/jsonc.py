@@ -1,6 +1,6 @@
 """Reads and edits JSON with comments and trailing commas, as editors and coding agents keep their settings.
 
-Both work on a copy of the text in which those are blanked out. It is plain JSON, and has everything at the same offset.
+All work on a copy of the text in which those are blanked out. It is plain JSON, and has everything at the same offset.
 """
 
 from __future__ import annotations
@@ -50,6 +50,28 @@ def assign(text: str, keys: Sequence[str], value: Json) -> str:
             return text[:last] + comma + text[last : end - 1].rstrip() + member + text[end - 1 :]
         start, end = members[key]
     return text[:start] + written(value, len(keys)) + text[end:]
+
+
+def delete(text: str, keys: Sequence[str]) -> str:
+    """Return `text` without the member under the nested `keys`, which must exist. Comments outside its value stay."""
+    with_commas = _blanked(_COMMENT, text)
+    plain = _blanked(_TRAILING_COMMA, with_commas)
+    opening = plain.index("{")
+    for key in keys[:-1]:
+        opening = _members(plain, opening)[key][0]
+    members = _members(plain, opening)
+    end = members[keys[-1]][1]
+    previous = max((stop for _, stop in members.values() if stop < end), default=opening + 1)
+    start = _after_gap(plain, previous)
+    if following := re.compile(r"\s*,").match(with_commas, end):
+        text = text[: following.end() - 1] + text[following.end() :]
+    if alone := re.compile(r"[ \t]*\r?\n").match(text, end):
+        line = text.rfind("\n", 0, start) + 1
+        start, end = (start, end) if text[line:start].strip() else (line, alone.end())
+    text = text[:start] + text[end:]
+    if not following and (comma := with_commas.find(",", previous, start)) >= 0:
+        text = text[:comma] + text[comma + 1 :]
+    return text[: opening + 1] + re.sub(r"\A\s+(?=})", "", text[opening + 1 :])
 
 
 def _blanked(pattern: re.Pattern[str], text: str) -> str:

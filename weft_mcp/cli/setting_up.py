@@ -10,10 +10,21 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from weft_engine.service.setup.clients import SERVER, ClientName, WantedEntry, chosen_clients, skill_text, write_skill
+from weft_engine.errors import UsageError
+from weft_engine.service.setup.clients import (
+    CODEX_WAIT,
+    PLUGIN,
+    Client,
+    ClientName,
+    WantedEntry,
+    chosen_clients,
+    skill_text,
+    write_skill,
+)
+from weft_engine.service.setup.config_edits import SERVER
 from weft_engine.service.setup.diagnosis import diagnose
 from weft_engine.service.setup.installation import this_installation
-from weft_engine.service.setup.registration import Registration, needed_variables, plan
+from weft_engine.service.setup.registration import Registration, needed_variables, plan, plan_removal
 from weft_engine.util.text import counted
 from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch
@@ -24,6 +35,8 @@ def init(
     *,
     client: Annotated[tuple[ClientName, ...], Parameter(negative=(), show_default=False)] = (),
     approve_tools: Switch = False,
+    remove: Switch = False,
+    force: Switch = False,
     dry_run: Switch = False,
 ) -> None:
     """Register Weft with your coding agents and editors.
@@ -34,10 +47,43 @@ def init(
         Only this client, found or not. By default, each that is found.
     approve_tools
         Let Codex and Gemini CLI call Weft's tools without asking. Workflows run outside their sandboxes.
+    remove
+        Take back what this command wrote. Runs, workflows and logins stay.
+    force
+        With --remove, also remove an entry to which you have added settings.
     dry_run
         Show the changes, and make none.
     """
-    clients, installation = chosen_clients(client), this_installation()
+    if force and not remove:
+        raise UsageError("--force goes only with --remove.")
+    if approve_tools and remove:
+        raise UsageError("--approve-tools does not go with --remove.", "Leave out one of them.")
+    if remove:
+        _remove(chosen_clients(client), force, dry_run)
+    else:
+        _register(chosen_clients(client), approve_tools, dry_run)
+    if dry_run:
+        plain_line("\nThis was a dry run: nothing was changed.")
+
+
+def _remove(clients: list[Client], force: bool, dry_run: bool) -> None:
+    for removal in [plan_removal(each, force=force) for each in clients]:
+        if not dry_run:
+            removal.write()
+        path, label = short_path(removal.client.config), f"{removal.client.title}: "
+        if removal.removed:
+            status, verb = ("note", "would remove") if dry_run else ("ok", "removed")
+            checklist_item(status, f"{verb} {' and '.join(removal.removed)} from {path}", label=label)
+        if removal.foreign:
+            checklist_item("note", f'the server "{SERVER}" in {path} is not from `weft init`, and stays', label=label)
+        elif not removal.removed:
+            checklist_item("note", f"nothing to remove in {path}", label=label)
+        if removal.client.has_plugin:
+            checklist_item("note", f"the plugin {PLUGIN} stays, and starts Weft", label=label)
+
+
+def _register(clients: list[Client], approve_tools: bool, dry_run: bool) -> None:
+    installation = this_installation()
     entry = WantedEntry(installation.server, needed_variables(connect()[0].places), approve_tools)
     registrations = [plan(each, entry) for each in clients]
     if not dry_run:
@@ -49,9 +95,9 @@ def init(
         if not dry_run:
             registration.write()
         _show(registration, dry_run)
-    if dry_run:
-        plain_line("\nThis was a dry run: nothing was changed.")
-    elif any(registration.settings for registration in registrations):
+        if registration.client.has_plugin:
+            checklist_item("note", "This entry takes the place of the plugin's server. Its commands stay.", indent=2)
+    if not dry_run and any(registration.settings for registration in registrations):
         plain_line('\nStart a new chat, and ask for "a Weft review of my changes".\n`weft doctor` checks your logins.')
 
 
@@ -64,7 +110,8 @@ def _show(registration: Registration, dry_run: bool) -> None:
     status, verb = ("note", "would set") if dry_run else ("ok", "set")
     checklist_item(status, f"{verb} {client.table}.{SERVER} in {short_path(client.config)}", label=label)
     for key, value in registration.settings.items():
-        shown = f"{key} = {dumps(value, ensure_ascii=False)}"
+        shown = f"{key} is removed" if value is None else f"{key} = {dumps(value, ensure_ascii=False)}"
+        shown += ", at the top of the file, for all servers" * (key == CODEX_WAIT)
         checklist_item("changed" if key in registration.replaced else "added", shown, indent=2)
 
 

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import tomlkit
 from platformdirs import user_config_path
 
 from weft_engine.config.acp_agents import gemini_directory, opencode_directory
-from weft_engine.config.clients import claude_directory, claude_state_file
+from weft_engine.config.clients import (
+    claude_directory,
+    claude_plugins,
+    claude_state_file,
+    codex_directory,
+    codex_settings,
+)
 from weft_engine.errors import UsageError
 from weft_engine.providers.codex.home import Home
-from weft_engine.util import jsonc
+from weft_engine.service.setup.config_edits import JSON, JSONC, SERVER, TOML, Syntax
 from weft_engine.util.disk import replace_file
-from weft_engine.util.json_data import Json, JsonObject
+from weft_engine.util.json_data import JsonObject
 
 ClientName = Literal["claude", "codex", "gemini", "opencode", "cursor", "vscode"]
 
-SERVER = "weft"
-
+# The plugin's id, which is its name and its marketplace's, and where Codex keeps its versions in `CODEX_HOME`.
+PLUGIN, CODEX_PLUGIN_FOLDER = "weft@weft", "plugins/cache/weft/weft"
+# Codex waits one second for a server that is not `required`, and does not start without one that is. This top-level
+# setting makes it wait for up to a minute, and still go on at once if the server is missing.
+CODEX_WAIT, CODEX_WAIT_MS = "mcp_optional_startup_grace_ms", 60_000
 
 _HERE = Path(__file__).parent
+SKILL = _HERE / "templates" / "skill.md"
 # Weft ends a wait after 280 seconds, which an older Codex would not sit through.
 _LEAST_SECONDS = {"startup_timeout_sec": 60, "tool_timeout_sec": 300}
 _WITHHELD_BY_GEMINI = re.compile(r"TOKEN|SECRET|PASSW|KEY|AUTH|CRED|PRIVATE|CERT", re.IGNORECASE)
@@ -46,19 +53,13 @@ class WantedEntry:
     approve_tools: bool = False
 
 
-class Syntax(NamedTuple):
-    """How to `parse` a config's text, and to `edit` it: given a table's key, to change these settings of Weft's."""
-
-    parse: Callable[[str], object]
-    edit: Callable[[str, str, JsonObject], str]
-
-
 @dataclass(frozen=True)
 class Client:
     """One MCP client, and where its files are.
 
     `table` is the key of its servers in the file `config`. Given Weft's present entry there, `wanted` returns the
-    settings that it must have. `folders` and `program` are further signs that the client is installed.
+    settings that it must have, with `None` for one that must go. `folders` and `program` are further signs that the
+    client is installed.
     """
 
     name: ClientName
@@ -86,14 +87,32 @@ class Client:
         except (OSError, UnicodeError) as error:
             raise self.refusal(f"cannot be read: {error}") from None
 
-    def entry(self, text: str) -> JsonObject:
-        """Weft's entry in that text, empty if it has none."""
+    def document(self, text: str) -> JsonObject:
+        """All the settings in that text."""
         try:
-            node = self.syntax.parse(text) if text.strip() else {}
+            document = self.syntax.parse(text) if text.strip() else {}
         except (ValueError, RecursionError) as error:
             raise self.refusal(f"cannot be parsed: {error}") from None
-        for key in (self.table, SERVER):
-            node = node.get(key, {}) if isinstance(node, dict) else None
+        return self._table(document)
+
+    def entry(self, text: str) -> JsonObject:
+        """Weft's entry in that text, empty if it has none."""
+        return self._table(self._table(self.document(text).get(self.table, {})).get(SERVER, {}))
+
+    @property
+    def has_plugin(self) -> bool:
+        """Whether Weft's plugin is installed in this client, and enabled."""
+        if self.name == "claude":
+            return PLUGIN in claude_plugins(Path.cwd())
+        if self.name != "codex" or not (codex_directory() / CODEX_PLUGIN_FOLDER).is_dir():
+            return False
+        files = codex_settings()
+        switches = (
+            file.get(*keys) for file in files for keys in (("features", "plugins"), ("plugins", PLUGIN, "enabled"))
+        )
+        return any(PLUGIN in file.table("plugins") for file in files) and False not in switches
+
+    def _table(self, node: object) -> JsonObject:
         if not isinstance(node, dict):
             raise self.refusal(f"has something other than a table at or above {self.table}.{SERVER}")
         return node
@@ -114,12 +133,12 @@ def known_clients(names: Sequence[ClientName] = ()) -> list[Client]:
     with_comments = opencode / "opencode.jsonc"
     opencode_file = with_comments if with_comments.exists() else opencode / "opencode.json"
     clients = [
-        Client("claude", "Claude Code", claude_state_file(), "mcpServers", _JSON, _on_stdio, *claude_skills),
-        Client("codex", "Codex", Home.read().config_file, "mcp_servers", _TOML, _for_codex, *skills),
-        Client("gemini", "Gemini CLI", gemini / "settings.json", "mcpServers", _JSONC, _for_gemini, *skills),
-        Client("opencode", "OpenCode", opencode_file, "mcp", _JSONC, _for_opencode, *skills),
-        Client("cursor", "Cursor", cursor / "mcp.json", "mcpServers", _JSONC, _on_stdio, *skills, (cursor,)),
-        Client("vscode", "VS Code", vscode / "mcp.json", "servers", _JSONC, _on_stdio, *skills, (vscode,), "code"),
+        Client("claude", "Claude Code", claude_state_file(), "mcpServers", JSON, _on_stdio, *claude_skills),
+        Client("codex", "Codex", Home.read().config_file, "mcp_servers", TOML, _for_codex, *skills),
+        Client("gemini", "Gemini CLI", gemini / "settings.json", "mcpServers", JSONC, _for_gemini, *skills),
+        Client("opencode", "OpenCode", opencode_file, "mcp", JSONC, _for_opencode, *skills),
+        Client("cursor", "Cursor", cursor / "mcp.json", "mcpServers", JSONC, _on_stdio, *skills, (cursor,)),
+        Client("vscode", "VS Code", vscode / "mcp.json", "servers", JSONC, _on_stdio, *skills, (vscode,), "code"),
     ]
     return [client for client in clients if not names or client.name in names]
 
@@ -148,7 +167,7 @@ def _on_stdio(entry: JsonObject, needs: WantedEntry) -> JsonObject:
 
 def _for_codex(entry: JsonObject, needs: WantedEntry) -> JsonObject:
     theirs = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
-    wanted = _command(needs) | {"required": True}  # or Codex gives it one second to start
+    wanted = _command(needs) | ({"required": None} if entry.get("required") else {})
     wanted |= {key: _at_least(entry, key, least) for key, least in _LEAST_SECONDS.items()}
     wanted["env_vars"] = [*theirs, *(name for name in needs.variables if name not in theirs)]
     return wanted | ({"default_tools_approval_mode": "approve"} if needs.approve_tools else {})
@@ -167,44 +186,9 @@ def _for_opencode(entry: JsonObject, needs: WantedEntry) -> JsonObject:
     return {"type": "local", "command": list(needs.server), "timeout": milliseconds}
 
 
-def _in_jsonc(text: str, table: str, settings: JsonObject) -> str:
-    def with_values(text: str, keys: tuple[str, ...], old: Json, new: Json) -> str:
-        if not (isinstance(old, dict) and isinstance(new, dict)):
-            return text if old == new else jsonc.assign(text, keys, new)
-        for key, value in new.items():  # one by one, so that the comments between them stay
-            text = with_values(text, (*keys, key), old.get(key), value)
-        return text
-
-    return with_values(text, (), jsonc.loads(text), {table: {SERVER: settings}}) if settings else text
-
-
-def _in_json(text: str, table: str, settings: JsonObject) -> str:
-    document = json.loads(text) if text.strip() else {}
-    document.setdefault(table, {}).setdefault(SERVER, {}).update(settings)
-    # Half an emoji, as JavaScript leaves when it cuts a string, goes back as the escape that it was.
-    return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
-
-
-def _in_toml(text: str, table: str, settings: JsonObject) -> str:
-    document = tomlkit.parse(text)
-    if table not in document:
-        document[table] = tomlkit.table(is_super_table=True)
-    if SERVER not in document[table]:
-        document[table][SERVER] = settings
-    else:
-        for key, value in settings.items():
-            document[table][SERVER][key] = value
-    return tomlkit.dumps(document)
-
-
-_JSON = Syntax(json.loads, _in_json)
-_JSONC = Syntax(jsonc.loads, _in_jsonc)
-_TOML = Syntax(tomllib.loads, _in_toml)
-
-
 def skill_text() -> str:
     """The text of the skill: when to use Weft, then the guide that `weft.types` gives."""
-    parts = (_HERE / "templates" / "skill.md", _HERE.with_name("guide.md"))
+    parts = (SKILL, _HERE.with_name("guide.md"))
     return "\n".join(part.read_text(encoding="utf-8").rstrip() + "\n" for part in parts)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from typing import Literal
 
 from weft_engine.authoring.ctx import Ctx
 from weft_engine.authoring.decorators import workflow
+from weft_engine.config.clients import codex_directory, read_settings
 from weft_engine.config.files import load_config
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
@@ -28,7 +30,10 @@ from weft_engine.providers.registry import Providers
 from weft_engine.providers.routing import Defaults, run_routing
 from weft_engine.sandbox import obstacle as commands_obstacle
 from weft_engine.service import workers
-from weft_engine.service.setup.clients import Client, known_clients
+from weft_engine.service.setup.clients import CODEX_PLUGIN_FOLDER, CODEX_WAIT, Client, known_clients
+from weft_engine.service.setup.config_edits import SERVER
+from weft_engine.service.setup.registration import login_variables
+from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import counted, listed
 from weft_engine.values.failures import notable_lines
 from weft_engine.values.patches import CheckResult
@@ -36,6 +41,7 @@ from weft_engine.values.patches import CheckResult
 Level = Literal["ok", "note", "warning", "problem"]
 
 _OLDEST_GIT = (2, 34)
+_SHORTEST_WAIT_MS = 5000
 _INIT = "Run `weft init`."
 
 
@@ -72,7 +78,8 @@ def diagnose(locate: Callable[[], Places], test: str | None = None) -> list[Find
     except WeftError as error:
         findings.append(Finding(topic, "problem", error.message, error.hint or "Correct that, and run this again."))
     clients = (client for client in known_clients() if client.present or client.name in ("claude", "codex"))
-    return [*findings, _sandbox(config), *map(_client, clients), *_providers(config), *_workers(config)]
+    registered = (_client(client, config) for client in clients)
+    return [*findings, _sandbox(config), *registered, *_providers(config), *_workers(config)]
 
 
 def _git() -> Finding:
@@ -168,14 +175,16 @@ def _workers(config: Config) -> Iterator[Finding]:
             yield Finding(f"worker:{name}", "warning", message, f"Run `weft worker {name}` on each machine.")
 
 
-def _client(client: Client) -> Finding:
+def _client(client: Client, config: Config) -> Finding:
     check = f"client:{client.name}"
-    if not client.present:
+    if not (client.present or client.has_plugin):
         return Finding(check, "note", f"{client.title} was not found.")
     try:
         entry = client.entry(client.text())
     except WeftError as error:
         return Finding(check, "problem", error.message, error.hint)
+    if not entry and client.has_plugin:
+        return _plugin(check, client, config)
     if not entry:
         return Finding(check, "warning", f"Weft is not registered in {client.config}.", _INIT)
     command = entry.get("command")
@@ -183,9 +192,35 @@ def _client(client: Client) -> Finding:
         return Finding(check, "problem", f"The command for Weft in {client.config} does not exist.", _INIT)
     if entry.get("enabled") is False:
         return Finding(check, "warning", f"Weft is disabled in {client.config}.", "Remove its `enabled` there.")
-    if client.name == "codex" and not (entry.get("required") and entry.get("env_vars")):
-        return Finding(check, "problem", "Without `required` and `env_vars`, Weft starts late or keyless.", _INIT)
-    return Finding(check, "ok", f"Weft is registered with {client.title}.")
+    if client.name == "codex" and (finding := _codex_entry(check, client, entry)):
+        return finding
+    both = " That entry takes the place of the plugin's server." * client.has_plugin
+    return Finding(check, "ok", f"Weft is registered with {client.title}.{both}")
+
+
+def _codex_entry(check: str, client: Client, entry: JsonObject) -> Finding | None:
+    wait = client.document(client.text()).get(CODEX_WAIT)
+    if not entry.get("env_vars"):
+        return Finding(check, "problem", "Without `env_vars`, Codex passes no key on to Weft.", _INIT)
+    if entry.get("required"):
+        return Finding(check, "warning", "With `required`, Codex will not start if Weft is ever missing.", _INIT)
+    if not isinstance(wait, int) or 0 < wait < _SHORTEST_WAIT_MS:  # 0 means each server's own timeout
+        fix = _INIT if wait is None else f"Remove {CODEX_WAIT} from {client.config}, then run `weft init`."
+        return Finding(check, "warning", "Codex waits too briefly for Weft, so a chat may begin without it.", fix)
+    return None
+
+
+def _plugin(check: str, client: Client, config: Config) -> Finding:
+    """Check a client that gets Weft from the plugin. Codex passes on only the variables that the plugin lists."""
+    if not shutil.which("python3"):
+        return Finding(check, "problem", "Weft's plugin needs python3, which is not on PATH.", "Install it.")
+    if client.name == "codex":
+        manifests = (codex_directory() / CODEX_PLUGIN_FOLDER).glob("*/.codex-plugin/plugin.json")
+        files = read_settings(dict.fromkeys(manifests, "user"), json.loads)
+        passed = {name for file in files for name in file.strings("mcpServers", SERVER, "env_vars")}
+        if withheld := [name for name in login_variables(config) if name in os.environ and name not in passed]:
+            return Finding(check, "warning", f"Codex does not pass {listed(withheld)} on to Weft's plugin.", _INIT)
+    return Finding(check, "ok", f"Weft is a plugin of {client.title}.")
 
 
 def _agent(check: str, provider: AcpProvider) -> Finding | None:
