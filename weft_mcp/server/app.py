@@ -151,12 +151,10 @@ def _client(context: Context) -> str:
     return params.client_info.name if params else ""
 
 
-def serve() -> None:
-    """Serve MCP on stdio until the client closes it."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save: runs have their own processes
-    checkouts = Checkouts(Path.cwd())
+def build_server(checkouts: Checkouts) -> Server[Any]:
+    """The server for one connection."""
     handlers = Handlers(checkouts)
-    server: Server[Any] = Server(
+    return Server(
         "weft",
         version=version("weft-mcp"),
         title="Weft",
@@ -166,6 +164,13 @@ def serve() -> None:
         on_list_prompts=handlers.list_prompts,
         on_get_prompt=handlers.get_prompt,
     )
+
+
+def serve() -> None:
+    """Serve MCP on stdio until the client closes it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save: runs have their own processes
+    checkouts = Checkouts(Path.cwd())
+    server = build_server(checkouts)
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:

@@ -11,6 +11,8 @@ from mcp_types import INVALID_PARAMS, GetPromptResult, Prompt, PromptArgument, P
 from weft_engine.errors import suggest
 from weft_engine.service.inputs import Listing
 
+FOLLOW_THE_RUN = "Follow `next` in each reply until the run ends, put any approval to me, then tell me the result."
+
 
 def prompts_for(listings: Sequence[Listing]) -> list[Prompt]:
     """A prompt for each workflow that can be read, with the workflow's parameters as its arguments."""
@@ -39,7 +41,7 @@ def render_prompt(listings: Sequence[Listing], name: str, given: Mapping[str, st
     text = (
         f"Call weft.run with {json.dumps(call, ensure_ascii=False)}. "
         + (f"Its input is ({fields}); convert my values to those types. " if fields else "")
-        + "Follow `next` in each reply until the run ends, put any approval to me, then tell me the result."
+        + FOLLOW_THE_RUN
     )
     message = PromptMessage(role="user", content=TextContent(type="text", text=text))
     return GetPromptResult(description=listing.summary, messages=[message])
