@@ -7,12 +7,15 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import fork_server
 from tests.support.agents import Agents
 from tests.support.anthropic_api import AnthropicStandIn
 from tests.support.isolation import isolate
 from tests.support.project import Project
+from weft_engine.util.gc_pause import collector_paused
 
 isolate("/nonexistent")  # before any test module is imported, and for fixtures of wider scope
+fork_server.set_up()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -24,10 +27,14 @@ ON_DISK = {"storage", "repository", "providers"}
 VENDORS = {"anthropic", "stand_in"}
 
 
-def pytest_collection_finish():
-    """The modules and the collected tests stay to the end, so the cycle collector need not go over them again."""
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the collected tests stay to the end, so the cycle collector need not go over them."""
+    with collector_paused():
+        collected = yield
+        gc.freeze()
     gc.set_threshold(20_000)
+    return collected
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import plistlib
 import re
 import subprocess
@@ -11,6 +12,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
+from tests.support.fork_server import forked, python
 from tests.support.project import source
 from tests.support.samples import answer_all, any_agent
 from weft_engine.journal.events import Event
@@ -40,7 +42,7 @@ def scripted(project):
 @pytest.mark.parametrize("code", examples("python"))
 async def test_python_examples_run(project, scripted, code):
     if "asyncio.run(" in code or "@workflow" not in code:
-        subprocess.run([sys.executable, "-c", code], cwd=project.root, check=True, timeout=60)
+        subprocess.run(python("-c", code), cwd=project.root, check=True, timeout=60)
     else:
         result = await answer_all(scripted, await scripted.run(source=code))
         assert (result.status, result.error) == ("complete", None)
@@ -66,6 +68,7 @@ def test_shell_examples_run(project, home, code):
     project.configure_user(defaults={"provider": "mock"})
     (home / ".codex").mkdir()
     (home / ".codex" / "config.toml").touch()
+    os.environ["PATH"] = f"{Path(forked('weft')).parent}{os.pathsep}{os.environ['PATH']}"
     script = re.sub(r"^uv .*", "", code, flags=re.M)
     done = subprocess.run(["bash", "-ec", script], cwd=project.root, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -76,7 +79,7 @@ def test_the_boot_examples_start_a_waker(project):
     cron, systemd = (line.split() for line in re.findall(r"^(?:@reboot|ExecStart).*/weft (.*)", page, re.M))
     launchd = plistlib.loads(examples("xml")[0].values[0].encode())["ProgramArguments"][1:]
     for arguments in {tuple(cron), tuple(systemd), tuple(launchd)}:
-        subprocess.run(["weft", *arguments], cwd=project.root, check=True, timeout=60)
+        subprocess.run([forked("weft"), *arguments], cwd=project.root, check=True, timeout=60)
 
 
 async def test_the_bisect_recipe_finds_the_commit_and_disturbs_nothing(project, engine):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.fork_server import forked
 from tests.support.project import source
 from tests.support.terminal import WEFT, in_process
 from weft_engine.errors import UsageError
@@ -149,7 +150,9 @@ async def close(ctx, ticket: Ticket, tries: Annotated[int, FEW] = 1):
 def test_input_from_a_file_with_a_byte_order_mark(project):
     project.workflow("echo", source("return word", "word: str"))
     saved = '{"word": "é"}\r\n'.encode("utf-8-sig")
-    done = subprocess.run([WEFT, "run", "echo", "--input", "-"], input=saved, cwd=project.root, capture_output=True)
+    done = subprocess.run(
+        [forked("weft"), "run", "echo", "--input", "-"], input=saved, cwd=project.root, capture_output=True
+    )
     assert done.stdout.decode() == "é\n"
 
 

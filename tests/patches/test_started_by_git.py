@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from tests.support.fork_server import forked
 from tests.support.project import source
-from tests.support.terminal import WEFT
 from weft_engine.util.variables import GIT_LOCAL
 
 BODY = """
@@ -27,7 +27,7 @@ def test_every_variable_that_git_calls_local_is_known(project):
 @pytest.mark.parametrize("how", [["-a"], ["README.md"]], ids=["all", "one path"])
 def test_a_run_in_a_pre_commit_hook_sees_what_is_committed_and_adds_nothing_to_it(project, tmp_path, how):
     (tmp_path / "job.py").write_text(source(BODY))
-    hook = f"#!/bin/sh\n{WEFT} run {tmp_path}/job.py --json > {tmp_path}/reply\n"
+    hook = f"#!/bin/sh\n{forked('weft')} run {tmp_path}/job.py --json > {tmp_path}/reply\n"
     project.write({".git/hooks/pre-commit": hook, "README.md": "Edited\n"})
     (project.root / ".git/hooks/pre-commit").chmod(0o755)
     project.git("commit", "-qm", "Edit", *how)

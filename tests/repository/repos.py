@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from tests.support.fork_server import python
 from weft_engine.git.patches import landing
 from weft_engine.git.store.garbage import compact
 from weft_engine.git.store.object_store import ObjectStore
@@ -39,11 +40,10 @@ def git(directory, *arguments, check=True):
 
 def dies(function, *arguments):
     """Call `function` in another process, and say whether it ended there with `os._exit(9)`."""
-    paths = os.pathsep.join(sys.path)
-    env = {name: os.environ[name] for name in ("HOME", "PATH", "GIT_CONFIG_NOSYSTEM")} | {"PYTHONPATH": paths}
-    program = "import pickle, sys; function, arguments = pickle.load(sys.stdin.buffer); function(*arguments)"
+    env = {name: os.environ[name] for name in ("HOME", "PATH", "GIT_CONFIG_NOSYSTEM", "LANG")}
+    program = f"import pickle, sys; sys.path = {sys.path}; f, arguments = pickle.load(sys.stdin.buffer); f(*arguments)"
     call = pickle.dumps((function, arguments))
-    return subprocess.run([sys.executable, "-c", program], input=call, env=env, timeout=60).returncode == 9
+    return subprocess.run(python("-c", program), input=call, env=env, timeout=60).returncode == 9
 
 
 def put(directory, files):

@@ -2,8 +2,8 @@
 
 import shutil
 import subprocess
-import sys
 
+from tests.support.fork_server import python
 from tests.support.project import source
 from weft_engine.git.discovery import locate
 from weft_engine.git.store.object_store import ObjectStore
@@ -25,7 +25,7 @@ async def test_they_are_freed_once_old_if_the_run_is_known_to_be_gone(project, t
     deleted, deleted_there, there, moved, in_memory = [
         (await project.engine(store=s).run(source=PIN)).run_id for s in stores
     ]
-    ended = subprocess.check_output([sys.executable, "-c", IN_MEMORY, PIN], cwd=project.root, text=True).strip()
+    ended = subprocess.check_output(python("-c", IN_MEMORY, PIN), cwd=project.root, text=True).strip()
     places = locate(project.root)
     for directory in (places.runs / deleted, tmp_path / "one" / deleted_there, tmp_path / "moved"):
         shutil.rmtree(directory)

@@ -8,7 +8,8 @@ import pytest
 from codex_cli_bin import bundled_codex_path
 
 from tests.support import anthropic_api, openai_api
-from tests.support.chat import SERVER, Refused
+from tests.support.chat import Refused
+from tests.support.fork_server import forked
 from tests.support.project import Project, source
 from tests.test_claude_chat import CLAUDE
 from weft_mcp.server.checkouts import Checkouts
@@ -44,7 +45,7 @@ def test_claude_code_reviews_the_worktree_that_it_has_entered(project, anthropic
         anthropic_api.tool("mcp__weft__weft_run", workflow="review"),
         anthropic_api.text("All done."),
     )
-    servers = json.dumps({"mcpServers": {"weft": {"command": SERVER}}})
+    servers = json.dumps({"mcpServers": {"weft": {"command": forked("weft-mcp")}}})
     allowed = ["--allowedTools", "mcp__weft,EnterWorktree,Write", "--permission-mode", "acceptEdits"]
     converse([CLAUDE, "-p", "Go.", "--mcp-config", servers, *allowed], project.root)
     (request,) = json.loads(anthropic.requests[-1].tool_results[-1])["pending"]
@@ -54,7 +55,7 @@ def test_claude_code_reviews_the_worktree_that_it_has_entered(project, anthropic
 def test_codex_runs_where_its_turn_is_and_not_where_the_server_started(project, home, linked):
     server = f"""
         [mcp_servers.weft]
-        command = "{SERVER}"
+        command = "{forked("weft-mcp")}"
         cwd = "{project.root}"
         required = true
         default_tools_approval_mode = "approve"

@@ -13,10 +13,10 @@ import claude_agent_sdk
 import pytest
 
 from tests.support.anthropic_api import output, text, tool
-from tests.support.chat import SERVER, Refused
+from tests.support.chat import Refused
+from tests.support.fork_server import forked
 from tests.support.isolation import NOWHERE
 from tests.support.project import source
-from tests.support.terminal import WEFT
 from tests.support.waits import alive, until
 from weft_engine import MemoryStore
 from weft_engine.git.discovery import locate
@@ -77,13 +77,13 @@ def test_after_a_reboot_a_run_from_the_real_claude_code_is_answered_from_a_termi
     os.environ.update(STAGING)
     anthropic.script(lambda r: text("Asked.") if r.tool_results else tool("mcp__weft__weft_run", source=GATED))
     claude = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
-    servers = json.dumps({"mcpServers": {"weft": {"command": SERVER}}})
+    servers = json.dumps({"mcpServers": {"weft": {"command": forked("weft-mcp")}}})
     argv = [claude, "-p", "Go.", "--mcp-config", servers, "--allowedTools", "mcp__weft"]
     subprocess.run(argv, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, timeout=100, check=True)
     waiting = json.loads(anthropic.requests[-1].tool_results[0])
     until(lambda: not project.has_runner(waiting))
     project.kill_keeper()
-    argv = [WEFT, "answer", waiting["run_id"], "h1", json.dumps(YES), "--json"]
+    argv = [forked("weft"), "answer", waiting["run_id"], "h1", json.dumps(YES), "--json"]
     reply = json.loads(subprocess.run(argv, cwd=project.root, stdout=subprocess.PIPE).stdout)
     assert reply.get("output") == AS_BEGUN, reply["next"]
 
@@ -163,7 +163,9 @@ async def test_a_run_from_0_1_wakes_with_the_environment_that_is_there(project, 
 
 def test_a_schedule_fires_with_what_it_was_added_with_or_names_what_is_lost(project):
     def weft(variables, *arguments):
-        done = subprocess.run([WEFT, "schedule", *arguments], cwd=project.root, env=os.environ | variables, stdout=-1)
+        done = subprocess.run(
+            [forked("weft"), "schedule", *arguments], cwd=project.root, env=os.environ | variables, stdout=-1
+        )
         assert done.returncode == 0
         return done.stdout
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support.chat import Refused
-from tests.support.fork_server import REAL_SPARE
+from tests.support.fork_server import NO_FORKS, python
 from tests.support.project import Project, source
 from tests.support.waits import alive, until
 
@@ -22,10 +22,10 @@ HELD = "await ctx.bash('echo x >> began; until test -e go; do sleep 0.01; done')
 NUMBER = "return await ctx.human.ask('N?', schema=int)"
 
 
-@pytest.fixture(autouse=True)
-def _real_spares(home, monkeypatch):
-    """These tests are about how Weft starts and detaches its processes."""
-    monkeypatch.setenv(REAL_SPARE, "1")
+@pytest.fixture
+def unforked(project):
+    """A chat for the tests of how Weft starts and detaches its processes."""
+    return project.connect(env={NO_FORKS: "1"})
 
 
 def weft_processes(project):
@@ -44,9 +44,9 @@ def outcomes(*calls):
         return [future.exception() or future.result() for future in [pool.submit(call) for call in calls]]
 
 
-def test_a_run_outlives_its_server_and_a_new_server_sees_it(project, chat):
-    started = chat.run(source(HELD), wait="0s")
-    chat.close()
+def test_a_run_outlives_its_server_and_a_new_server_sees_it(project, unforked):
+    started = unforked.run(source(HELD), wait="0s")
+    unforked.close()
     project.write({"go": ""})
     assert project.connect().on(started, "wait")["output"] == "done"
 
@@ -100,13 +100,13 @@ def test_no_answer_is_lost_around_parking(project, chat):
     assert reply["output"] == list(range(6))
 
 
-def test_a_deadline_fires_after_every_host_has_exited_and_then_no_process_is_left(project, chat):
+def test_a_deadline_fires_after_every_host_has_exited_and_then_no_process_is_left(project, unforked):
     project.configure(limits={"linger": "0s"})
     project.workflow(
         "timed", source("await ctx.sleep('1500ms')\nreturn (await ctx.gate('Go', timeout='500ms')).answered_by")
     )
-    started = chat.call("run", workflow="timed", wait="0s")
-    chat.close()
+    started = unforked.call("run", workflow="timed", wait="0s")
+    unforked.close()
     project.workflow("timed", "broken(")
     (ended,) = until(lambda: project.events(started, "run.ended"))
     assert ended["value"] == "timeout"
@@ -178,7 +178,7 @@ def test_only_a_person_answers_what_is_person_only(project, chat):
         chat.answer(waiting, {"approved": True}, confirm=request["confirm"])
 
     def in_a_shell(*more):
-        argv = [WEFT, *command.split()[1:], *more]
+        argv = python(WEFT, *command.split()[1:], *more)
         return subprocess.run(argv, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     bare = in_a_shell()

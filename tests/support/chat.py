@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from jsonschema import Draft202012Validator
 
-from tests.support.fork_server import ForkedServer, can_fork
+from tests.support.fork_server import python
 
 SERVER = str(Path(sys.executable).with_name("weft-mcp"))
 NO_ROOTS = {"error": {"code": -32601, "message": "Method not found"}}
@@ -34,11 +34,8 @@ class Chat:
     def __init__(self, cwd, client="tests", env=None, under=(), roots=None):
         self.roots = roots
         environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-        if under or not can_fork(environment):
-            pipe = subprocess.PIPE
-            self.server = subprocess.Popen([*under, SERVER], cwd=cwd, env=environment, stdin=pipe, stdout=pipe)
-        else:
-            self.server = ForkedServer(cwd, environment)
+        argv = [*under, SERVER] if under else python(SERVER)
+        self.server = subprocess.Popen(argv, cwd=cwd, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.notifications = []
         self._ids = count(1)
         self._replies = {}

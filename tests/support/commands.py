@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.support.fork_server import fork_spares
 from weft_engine.errors import WeftError
 from weft_mcp.cli.app import app
 
@@ -39,5 +38,4 @@ class Command:
 @pytest.fixture(name="weft")
 def weft_fixture(project, capsys, monkeypatch):
     monkeypatch.chdir(project.root)
-    fork_spares(monkeypatch)
     return Command(capsys)

@@ -1,137 +1,215 @@
-"""Starts MCP servers and their spares by forking a process that has already imported them.
+"""Starts Weft's processes by forking one that has already imported Weft, which saves most of a second each time.
 
-That saves nearly a second in each test with a chat. A fork runs the real entry point, with the directory, variables and
-descriptors that a new process would have had. Only the start of the interpreter is shared. The tests with the official
-MCP client, Claude Code, Codex or the `weft` script start new interpreters, as does any test that sets a variable which
-Python reads only at its start.
+A test starts `fork_client` in Python's place. The fork runs the real entry point, with the arguments, directory,
+variables and descriptors that a new process would have had, and it is killed if its client is. It has another parent,
+so the tests of process trees and of imports start new interpreters, as do the chats of the real Claude Code and Codex.
 """
 
 import atexit
+import fcntl
 import gc
-import json
+import marshal
 import os
+import pkgutil
+import runpy
+import select
+import shlex
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
+import traceback
 from contextlib import suppress
-from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-import psutil
+from tests.support import fork_client
+from weft_engine.processes import environment
+from weft_engine.processes.environment import own_module
 
-from weft_engine.processes.environment import DETACHED, own_module, start_detached, without_marks
-from weft_engine.runner import spare
-
-# With this variable, a server starts its spare by itself.
-REAL_SPARE = "WEFT_TEST_REAL_SPARE"
-_SERVER, _SPARE = "weft_mcp.server.app", "weft_engine.runner.main"
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
-_STARTED_WITH = {_SERVER: {"LANG": "C.UTF-8"}, _SPARE: {"LANG": "C.UTF-8", "PYTHONHASHSEED": "0"}}
-
-
-def can_fork(env, module=_SERVER):
-    """Whether a fork would be like a new process with these variables."""
-    read = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
-    return sys.platform == "linux" and read == _STARTED_WITH[module]
-
-
-class ForkedServer:
-    """The part of `subprocess.Popen` that a chat uses."""
-
-    def __init__(self, cwd, env):
-        (their_input, our_input), (our_output, their_output) = os.pipe(), os.pipe()
-        self.pid = _fork(_channel(_SERVER), cwd, env, [their_input, their_output, 2, _channel(_SPARE).fileno()])
-        self._process = psutil.Process(self.pid)
-        os.close(their_input)
-        os.close(their_output)
-        self.stdin, self.stdout = os.fdopen(our_input, "wb"), os.fdopen(our_output, "rb")
-
-    def kill(self):
-        with suppress(psutil.NoSuchProcess):
-            self._process.kill()
-
-    def wait(self, timeout=30):
-        self._process.wait(timeout)
+# With this variable, spares, probes and wakers are new interpreters.
+NO_FORKS = "WEFT_TEST_NO_FORKS"
+# Names the folder with the servers' sockets and the scripts, which all of pytest's processes share.
+_FOLDER = "WEFT_TEST_FORK_SERVERS"
+_PROGRAMS = {f"weft_engine.runner.{name}" for name in ("main", "probe_main", "waker", "firing")}
+_STARTERS = ("weft_engine.runner.spare", "weft_engine.runner.probes", "weft_engine.schedules.alarms")
+_IMPORTED = {
+    "weft_mcp": ("weft_mcp", "weft_engine.service"),
+    "weft_engine.runner": ("weft_engine.steps", "weft_engine.jobs", "weft_engine.reports"),
+}
 
 
-@cache
-def _channel(module):
-    """The socket to the process that has imported `module`, which exits when the socket closes."""
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with theirs:
-        argv = [sys.executable, *[DETACHED] * (module == _SPARE), "-P", __file__, module]
-        env = {"HOME": "/nonexistent", **_STARTED_WITH[module]}
-        process = subprocess.Popen(argv, cwd="/", env=env, stdin=theirs, stdout=subprocess.DEVNULL)
-    for ending in (process.wait, process.kill, ours.close):
-        atexit.register(ending)
-    return ours
+def python(*arguments):
+    """The argv for a fork that does what Python does with these arguments: a script, `-c` or `-P -m`."""
+    client = ["-I", "-S", fork_client.__file__, os.environ[_FOLDER]] if _FOLDER in os.environ else []
+    return [sys.executable, *client, *map(str, arguments)]
 
 
-def _fork(channel, cwd, env, descriptors):
-    """Return the id of a new fork. The `descriptors` are its three streams, and one more for its entry point."""
-    ours, theirs = os.pipe()
-    directory = os.open(cwd, os.O_RDONLY)  # it may have been deleted
-    socket.send_fds(channel, [json.dumps(env, default=os.fspath).encode()], [theirs, directory, *descriptors])
-    os.close(theirs)
-    os.close(directory)
-    with os.fdopen(ours) as reply:
-        return int(reply.read())
+def forked(script):
+    """The path of a program that does in a fork what the installed script `weft` or `weft-mcp` does."""
+    return str(Path(os.environ.get(_FOLDER) or Path(sys.executable).parent, script))
 
 
-def fork_spares(monkeypatch):
-    """Also fork the spares that this process starts, for commands that are called in it."""
-    monkeypatch.setattr(spare, "start_detached", lambda *given: _start_spare(_channel(_SPARE), *given))
+def set_up():
+    """Make the servers available, and have this process use them for Weft's spares, probes and wakers."""
+    if sys.platform == "linux" and _FOLDER not in os.environ:
+        os.environ[_FOLDER] = folder = tempfile.mkdtemp(prefix="forks-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for script in ("weft", "weft-mcp"):
+            argv = python(Path(sys.executable).with_name(script))
+            Path(folder, script).write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+            Path(folder, script).chmod(0o700)
+        for name in fork_client.SERVERS:
+            listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            listener.bind(f"{folder}/{name}")
+            listener.listen()
+            threading.Thread(target=_start_when_needed, args=(name, listener), daemon=True).start()
+    for module in (environment, *map(import_module, _STARTERS)):
+        module.own_module = _own_module
 
 
-def _start_spare(channel, argv, env, log, keep):
-    """Takes the place of `start_detached` for the spare of a forked server."""
-    if REAL_SPARE in env or argv != own_module(_SPARE, *keep, "fork") or not can_fork(env, _SPARE):
-        return start_detached(argv, env, log, keep)
-    with Path(os.devnull).open("r+b") as null:
-        output = (log or null).fileno()
-        return _fork(channel, os.curdir, without_marks(env), [null.fileno(), output, output, *keep])
+def _own_module(name, *arguments):
+    argv = own_module(name, *arguments)
+    return python(*argv[1:]) if name in _PROGRAMS and NO_FORKS not in os.environ else argv
 
 
-def _fork_for_each(channel):
-    """Return the variables and the descriptors of a request in each child. The fork server itself exits here."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a fork leaves no zombie
-    while True:
-        request, descriptors, _, _ = socket.recv_fds(channel, 2**18, 6)
-        if not request:
-            os._exit(0)
-        if not (pid := os.fork()):
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.close(descriptors[0])
-            return json.loads(request), descriptors[1:]
-        os.write(descriptors[0], b"%d" % pid)
-        for descriptor in descriptors:
-            os.close(descriptor)
+def _start_when_needed(name, listener):
+    """The server exits when its standard input closes, which is when this process does."""
+    variables = {"HOME": "/nonexistent", _FOLDER: str(Path(listener.getsockname()).parent), **fork_client.SERVERS[name]}
+    with listener:
+        select.select([listener], [], [])
+        server = subprocess.Popen(
+            [sys.executable, "-m", __name__, name, str(listener.fileno())],
+            cwd=Path(__file__).parents[2],
+            env=variables,
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    server.wait()
 
 
-def _main(name):
+def _import_weft(name):
     gc.disable()
-    module = import_module(name)
-    gc.freeze()
+    set_up()
+    for package in _IMPORTED[name]:
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+            import_module(module.name)
+    for module in _PROGRAMS:
+        import_module(module)
+    thresholds = gc.get_threshold()
+    sys.modules["weft_engine.runner.main"]._warm_up()
+    gc.set_threshold(*thresholds)
     gc.enable()
-    with socket.socket(fileno=os.dup(0)) as channel:
-        env, (directory, *streams, extra) = _fork_for_each(channel)
-    for stream, descriptor in enumerate(streams):
-        os.dup2(descriptor, stream)
+    del sys.path[0]
+
+
+def _fork_for_each(listener):
+    """Return a request and its descriptors in each child. The server itself exits here."""
+    clients, forks = {}, {}  # by its client, the id of each fork whose client lives, and the reverse for all forks
+    ended, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while (ready := select.select([0, ended, listener, *clients], [], [])[0][0]) != 0:
+        if ready == ended:
+            os.read(ended, 4096)
+            while forks and (found := os.waitpid(-1, os.WNOHANG))[0]:
+                with forks.pop(found[0]) as client:
+                    clients.pop(client, None)
+                    _tell(client, os.waitstatus_to_exitcode(found[1]))
+        elif ready in clients:  # it has been killed
+            os.kill(clients.pop(ready), signal.SIGKILL)
+        else:
+            client = listener.accept()[0]
+            request, descriptors, _, _ = socket.recv_fds(client, 2**18, 32)
+            if not (pid := os.fork()):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                _close([ended, wake, *(each.detach() for each in (listener, client, *forks.values()))])
+                return marshal.loads(request), descriptors
+            clients[client], forks[pid] = pid, client
+            _tell(client, pid)
+            _close(descriptors)
+    for pid in forks:
+        os.kill(pid, signal.SIGKILL)
+    os._exit(0)
+
+
+def _tell(client, number):
+    with suppress(OSError):
+        client.send(b"%d" % number)
+
+
+def _close(descriptors):
+    for descriptor in descriptors:
         os.close(descriptor)
-    os.set_inheritable(extra, False)
-    sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
+
+
+def _take_over(variables, umask, numbers, directory, *descriptors):
+    """Become like the client, whose `descriptors` had those `numbers`."""
+    os.setsid()
     os.fchdir(directory)
-    os.close(directory)
+    os.umask(umask)
     os.environ.clear()
-    os.environ.update(env)
-    if name == _SPARE:
-        os.setsid()
-        module.run(str(extra), "fork")
-    spare.start_detached = partial(_start_spare, socket.socket(fileno=extra))
-    import_module("weft_mcp.__main__").weft_mcp()
+    os.environ.update(variables)
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1) for descriptor in descriptors]
+    _close([directory, *descriptors])
+    for descriptor, number in zip(moved, numbers, strict=True):
+        os.dup2(descriptor, number)
+    _close(moved)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        errors, buffering = getattr(sys, name).errors, 1 if name == "stderr" else -1
+        stream = os.fdopen(number, "w" if number else "r", buffering, errors=errors, newline="\n", closefd=False)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _interpret(*arguments):
+    """Do what Python does with these arguments, and return its exit code."""
+    try:
+        match arguments:
+            case ["-P", "-m", module, *rest]:
+                sys.argv[:] = module, *rest
+                del sys.modules[module]
+                runpy.run_module(module, run_name="__main__", alter_sys=True)
+            case ["-c", code, *rest]:
+                sys.argv[:] = "-c", *rest
+                sys.path.insert(0, "")
+                sys.modules["__main__"] = ModuleType("__main__")
+                exec(code, vars(sys.modules["__main__"]))
+            case [script, *_]:
+                sys.argv[:] = arguments
+                runpy.run_path(script, run_name="__main__")
+    except SystemExit as ending:
+        if not isinstance(ending.code, int | None):
+            print(ending.code, file=sys.stderr)
+            return 1
+        return ending.code or 0
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _main(name, listener):
+    code = 1
+
+    @atexit.register  # the last to run
+    def exit_without_freeing_each_object():
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(code)
+
+    _import_weft(name)
+    (arguments, *state), descriptors = _fork_for_each(socket.socket(fileno=int(listener)))
+    _take_over(*state, *descriptors)
+    code = _interpret(*arguments)
 
 
 if __name__ == "__main__":
-    _main(sys.argv.pop())
+    import_module(__spec__.name)._main(*sys.argv[1:])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.fork_server import python
 from tests.support.waits import until
 from weft_mcp.cli.app import main
 
@@ -49,7 +50,7 @@ class AtTerminal:
         termios.tcsetwinsize(slave, (24, 80))
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
         environment = os.environ | {"TERM": "xterm-256color"}
-        self.process = subprocess.Popen([WEFT, *arguments], cwd=project.root, env=environment, **streams)
+        self.process = subprocess.Popen(python(WEFT, *arguments), cwd=project.root, env=environment, **streams)
         os.close(slave)
         self.raw, self._seen = b"", 0
 

@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.support.fork_server import python
 from tests.support.project import source
 from tests.support.terminal import in_process
 from tests.support.waits import eventually, until
@@ -92,7 +92,7 @@ async def test_the_library_tells_of_a_request_that_its_program_leaves_open(proje
     assert (hook.received, project.events(answered, "run.notified")) == ([], [])
 
     program = f"import asyncio, weft_engine\nasyncio.run(weft_engine.Engine().run(source={code!r}))"
-    subprocess.run([sys.executable, "-c", program], cwd=project.root, check=True, timeout=25)
+    subprocess.run(python("-c", program), cwd=project.root, check=True, timeout=25)
     assert [notice["message"][:8] for notice in hook.received] == ["h1: Ship"] * 2
 
     project.configure_user(notify=urls[:1], limits={"linger": "0.1s"})

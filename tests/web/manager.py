@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
+from tests.support.fork_server import forked
 from tests.support.project import source
-from tests.support.terminal import WEFT
 
 
 class Manager:
     def __init__(self, project, *options, env=None):
         self.project = project
-        argv = [WEFT, "ui", *(options or ("--port", "0", "--no-open"))]
+        argv = [forked("weft"), "ui", *(options or ("--port", "0", "--no-open"))]
         self.process = subprocess.Popen(argv, cwd=project.root, env=env, stdout=subprocess.PIPE, text=True)
         self.address = self.process.stdout.readline().strip()
         self.origin, _, self.token = self.address.partition("/?token=")

@@ -9,8 +9,8 @@ import httpx2
 import psutil
 import pytest
 
+from tests.support.fork_server import forked
 from tests.support.project import source
-from tests.support.terminal import WEFT
 from tests.support.waits import until
 from tests.web.manager import Manager
 
@@ -108,7 +108,9 @@ def test_the_browser_gets_a_token_that_works_once_and_ctrl_c_ends_open_streams(p
         opened = (tmp_path / "opened").read_text().strip()
         assert [httpx2.get(opened).status_code for _ in range(2)] == [303, 401]
         port = ui.origin.rpartition(":")[2]
-        second = subprocess.run([WEFT, "ui", "--port", port], cwd=project.root, capture_output=True, text=True)
+        second = subprocess.run(
+            [forked("weft"), "ui", "--port", port], cwd=project.root, capture_output=True, text=True
+        )
         assert (second.returncode, "--port 0" in second.stderr) == (2, True)
         with ui.http.stream("GET", "/api/changes") as stream:
             ui.process.send_signal(signal.SIGINT)
