@@ -13,9 +13,9 @@ from tests.support.project import source
 
 
 class Manager:
-    def __init__(self, project, *options, env=None):
+    def __init__(self, project, *options, env=None, program=None):
         self.project = project
-        argv = [forked("weft"), "ui", *(options or ("--port", "0", "--no-open"))]
+        argv = [program or forked("weft"), "ui", *(options or ("--port", "0", "--no-open"))]
         self.process = subprocess.Popen(argv, cwd=project.root, env=env, stdout=subprocess.PIPE, text=True)
         self.address = self.process.stdout.readline().strip()
         self.origin, _, self.token = self.address.partition("/?token=")

@@ -11,13 +11,16 @@ import pytest
 
 from tests.support.fork_server import forked
 from tests.support.project import source
+from tests.support.terminal import WEFT
 from tests.support.waits import until
 from tests.web.manager import Manager
 
 
-def test_it_listens_on_loopback_alone_and_prints_its_address(ui):
+def test_it_listens_on_loopback_alone_and_prints_its_address(project):
+    with Manager(project, program=WEFT) as ui:
+        listening = [c.laddr.ip for c in psutil.Process(ui.process.pid).net_connections() if c.status == "LISTEN"]
+        assert ui.html("/")
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{43}", ui.address)
-    listening = [c.laddr.ip for c in psutil.Process(ui.process.pid).net_connections() if c.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
 
 
