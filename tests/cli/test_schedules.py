@@ -238,7 +238,7 @@ def test_a_failure_of_the_store_keeps_the_firing_due(weft, schedules, overdue, m
 def test_a_newer_format_is_refused_and_never_fired(weft, schedules, overdue):
     overdue()
     path = schedules.home / "schedules" / "s-1.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     assert "Upgrade Weft" in weft.json("schedule", "ls")["schedules"][0]["error"]
     assert not alarms.anything_pending(schedules.home)
 

@@ -29,9 +29,11 @@ def rewrite(project, run, change):
         ),
         (lambda lines: [*lines[:2], *lines[3:]], "line 3 of its journal is missing"),
         (lambda lines: [*lines[:2], b"[]\n", *lines[3:]], "line 3 of its journal is not an event"),
-        (lambda lines: [lines[0].replace(b'"format":1', b'"format":2'), *lines[1:]], "format 2, from a newer Weft"),
+        (lambda lines: [lines[0].replace(b'"format":2', b'"format":3'), *lines[1:]], "format 3, from a newer Weft"),
+        (lambda lines: [*lines[:2], sealed(b'{"type":"run.new","n":3}')], "event 'run.new', from a newer Weft"),
+        (lambda lines: [*lines[:2], sealed(b'{"type":"run.woken","format":3,"n":3}')], "format 3, from a newer Weft"),
     ],
-    ids=["garbage", "gap", "nonsense", "newer"],
+    ids=["garbage", "gap", "nonsense", "newer", "newer event", "continued by a newer"],
 )
 async def test_a_run_that_cannot_be_read_says_so_and_the_others_still_list(project, engine, chat, damage, said):
     sound, damaged = await engine.run(source=TWO_STEPS), await engine.run(source=TWO_STEPS)

@@ -107,7 +107,7 @@ class CheckCalls(FanOut):
         execution = self._host.execution
         state = execution.journal.state
         return (
-            not state.created.get("baselines")
+            state.created["format"] == 1
             and any(record.kind == "agent" for record in execution.replay.steps.unclaimed)
             and not any(record.check.unpatched for record in state.of_kind("check"))
         )

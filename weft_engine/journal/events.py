@@ -152,8 +152,6 @@ class RunCreated(StartFields):
     dirty: NotRequired[dict[str, str]]
     # The commit of the newest stash, or "none".
     stash: NotRequired[str]
-    # Whether its patterns run a baseline. Those of Weft 0.1 did not.
-    baselines: NotRequired[bool]
     # The new branch on which it works, in a checkout of its own. `cwd` is still the user's working tree.
     on_branch: NotRequired[str | None]
     # The entry of `workers` for the steps that name none.

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from weft_engine.errors import JournalError
 from weft_engine.journal.events import Event
 from weft_engine.journal.records import Blob, Record, Request
-from weft_engine.journal.state import FORMAT, RunState
+from weft_engine.journal.state import EVENT_TYPES, FORMAT, RunState
 from weft_engine.journal.store import RunStorage
 from weft_engine.util.gc_pause import collector_paused
 from weft_engine.util.json_data import Json, JsonObject
@@ -114,13 +114,15 @@ class Reader:
                     return
                 raise self._damaged("is not JSON") from None
             try:
-                if state.position == 0:
-                    self._check_format(event["format"])
+                if (state.position == 0 or "format" in event) and event["format"] > FORMAT:
+                    raise self._newer(f"is in journal format {event['format']}")
                 position = event["n"]
                 if not intact(text):
                     raise self._damaged("has changed since it was written")
                 if position != state.position + 1:
                     raise self._damaged("is missing")
+                if event["type"] not in EVENT_TYPES:  # the line is intact, so nobody must be told to cut it off
+                    raise self._newer(f"has the event {event['type']!r:.80}")
                 if event["type"] == "step.started" and isinstance(event.get("content"), dict):
                     event["content"] = text  # parsed again by `load`: it is seldom read, and takes most of the memory
                 self._apply(event)
@@ -133,13 +135,11 @@ class Reader:
             cast("JsonObject", event).update({name: Blob(ref) for name, ref in event["blobs"].items()})
         self.state.apply(event)
 
-    def _check_format(self, version: int) -> None:
-        if version > FORMAT:
-            raise JournalError(
-                f"Run {self.storage.id} is in journal format {version}, from a newer Weft; "
-                f"this one reads up to format {FORMAT}.",
-                "Upgrade Weft to open it.",
-            )
+    def _newer(self, sign: str) -> JournalError:
+        return JournalError(
+            f"Run {self.storage.id} {sign}, from a newer Weft; this one reads up to format {FORMAT}.",
+            "Upgrade Weft to open it. If you have, restart the chat or `weft ui`.",
+        )
 
     def _damaged(self, problem: str) -> JournalError:
         return JournalError(

@@ -11,7 +11,7 @@ from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
 
-FORMAT = 1
+FORMAT = 2
 
 # No event says "interrupted": that is a running run whose lock is free.
 Status = Literal["running", "waiting", "interrupted", "complete", "failed", "cancelled"]
@@ -448,3 +448,4 @@ _FOLD: dict[str, Callable[[RunState, Any], None]] = {
     "signal.received": RunState._signal_received,
     "signal.rejected": RunState._signal_rejected,
 }
+EVENT_TYPES = frozenset(_FOLD)

@@ -102,7 +102,6 @@ class Launcher:
                 "deleted": found.deleted,
                 "dirty": found.dirty,
                 "stash": found.stash,
-                "baselines": True,
                 "on_branch": on_branch,
                 "folder": options.folder,
                 "worker": options.worker,

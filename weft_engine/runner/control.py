@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import SocketStream
 
 from weft_engine.config.places import Places
-from weft_engine.errors import WeftError
+from weft_engine.errors import UsageError, WeftError
 from weft_engine.hints import Hint
 from weft_engine.journal.files import FileRun
 from weft_engine.processes.sockets import listen_privately, require_own
@@ -36,6 +36,8 @@ class Connection:
     run: FileRun
     path: str
     stream: SocketStream
+    # Whether the runner is that of Weft 0.1, and has outlived an upgrade.
+    outdated: bool
 
     async def ask(self, command: Command) -> Reply | None:
         """The runner's reply, or `None` if it went away without one."""
@@ -81,7 +83,7 @@ async def connect(run: FileRun) -> AsyncIterator[Connection | None]:
         yield None
         return
     async with stream:
-        yield Connection(run, address["socket"], stream)
+        yield Connection(run, address["socket"], stream, outdated="lock" not in address)
 
 
 async def send(places: Places, run: FileRun, command: Command) -> None:
@@ -93,6 +95,8 @@ async def send(places: Places, run: FileRun, command: Command) -> None:
     command.setdefault("id", secrets.token_hex(8))
     launches, reached = 0, False
     with anyio.move_on_after(_TIMEOUT):
+        if command["op"] != "start":
+            await _park_outdated_runner(run, command)
         while True:
             if run.acquire():
                 try:
@@ -148,6 +152,23 @@ def write_address(lock: int, path: str, pid: int | None = None) -> None:
     """Write the socket's path into the lock file. The host does that first, and the runner then adds its own id."""
     address = Address(socket=path, pid=pid, lock=_identity(os.fstat(lock)))
     os.pwrite(lock, json.dumps(address).encode().ljust(128), 0)
+
+
+async def _park_outdated_runner(run: FileRun, command: Command) -> None:
+    """If a runner of Weft 0.1 only waits, make it exit, so that the run goes on in this version.
+
+    It knows few of today's commands, and the modules that it has yet to import have been replaced. A plain resume does
+    that: a runner that waits exits without a reply, and one that is at work replies and goes on.
+    """
+    async with connect(run) as connection:
+        if not (connection and connection.outdated):
+            return
+        at_work = await connection.ask({"op": "resume", "order": {}, "id": secrets.token_hex(8)})
+    if at_work and command["op"] not in ("answer", "wake"):
+        raise UsageError(
+            f"Run {run.id} is still at work in the version of Weft from before the upgrade.",
+            "Wait for it, or cancel it and resume: finished steps are kept.",
+        )
 
 
 def _read_address(run: FileRun) -> Address:

@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -48,10 +49,7 @@ def start(
     address = Path(control.getsockname())
 
     def tidy_up(urls: Sequence[str]) -> None:
-        with suppress(OSError):
-            address.unlink(missing_ok=True)
-            address.parent.rmdir()
-        os.close(lock)
+        _release(address, lock)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         tried = None
         while tried != (tried := home.path):  # again if the repository has moved meanwhile
@@ -91,6 +89,14 @@ def _fork(mark: str, first: Callable[[], None], last: Callable[[Sequence[str]], 
         os._exit(0)
 
 
+def _release(address: Path, lock: int) -> None:
+    """Remove the runner's socket, and free the run's lock."""
+    with suppress(OSError):
+        address.unlink(missing_ok=True)
+        address.parent.rmdir()
+    os.close(lock)
+
+
 def _report(pipe: int, report: _Report) -> None:
     with suppress(OSError), open(pipe, "w", closefd=False) as stream:
         print(json.dumps(report), file=stream)
@@ -108,3 +114,14 @@ def _last_report(pipe: int) -> tuple[list[Traces], Sequence[str]]:
         for fields in last["traces"]
     ]
     return traces, last["notify"]
+
+
+def _reap_outdated_runner(runner: str, mark: str, socket_folder: str, home: str, lock: str) -> None:
+    """Be the reaper of a runner of Weft 0.1 that has outlived an upgrade. Its shell runs this module by name."""
+    sweep(int(runner), mark, ())
+    _release(Path(socket_folder, "control"), int(lock))
+    ensure_waker(Path(home))
+
+
+if __name__ == "__main__":
+    _reap_outdated_runner(*sys.argv[1:])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ if TYPE_CHECKING:  # the reaper and the waker do without pydantic
 
 # Longer than the waker can take over one firing.
 _RELIEF_TIMEOUT = 120.0
+_WAKER = "weft_engine.runner.waker"
 
 
 @dataclass(frozen=True)
@@ -86,18 +88,21 @@ def waker_variables(home: Path) -> set[str]:
 
 
 def ensure_waker(home: Path) -> None:
-    """Start the waker, if a deadline or a schedule is pending and none is alive."""
+    """Start the waker, if a deadline or a schedule is pending and none that can meet it is alive."""
     if anything_pending(home) and installed(installation()):
         if (lock := waker_lock(home)) is not None:
             start_waker(home, lock)
         elif not installed(_waker_info(home, "installation")):
             start_waker(home, relieve_waker(home))
+        elif variables := _environment_of_old_waker(home):
+            start_waker(home, relieve_waker(home), variables)
 
 
-def start_waker(home: Path, lock: int) -> None:
-    """Start the waker as a detached process, and hand `lock` over to it."""
+def start_waker(home: Path, lock: int, variables: Mapping[str, str] | None = None) -> None:
+    """Start the waker as a detached process, and hand `lock` over to it. By default it gets this one's variables."""
     try:
-        start_detached(_prepare_waker(home, lock), inherited(), keep=[lock], cwd=home)
+        variables = variables or inherited()
+        start_detached(_prepare_waker(home, lock, variables), variables, keep=[lock], cwd=home)
     finally:
         os.close(lock)
 
@@ -105,7 +110,7 @@ def start_waker(home: Path, lock: int) -> None:
 def become_waker(home: Path, lock: int) -> NoReturn:
     """Replace this process with the waker. Using `exec` frees the memory of all that this process has imported."""
     os.set_inheritable(lock, True)
-    argv = _prepare_waker(home, lock)
+    argv = _prepare_waker(home, lock, os.environ)
     os.chdir(home)
     os.execv(argv[0], argv)
 
@@ -138,9 +143,26 @@ def _waker_info(home: Path, field: str) -> list[str]:
         return []
 
 
-def _prepare_waker(home: Path, lock: int) -> list[str]:
+def _environment_of_old_waker(home: Path) -> dict[str, str] | None:
+    """If the running waker is that of Weft 0.1, return its variables.
+
+    It cannot read today's schedules and runs, so it has to be replaced. The schedules and runs of 0.1 get their keys
+    from it, so its successor needs the same variables.
+    """
+    if not (home / "waker.lock").read_bytes().startswith(b"["):  # 0.1 wrote a list of names
+        return None
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.cmdline()[-3:-1] == [_WAKER, str(home)]:
+                return process.environ()
+    return None
+
+
+def _prepare_waker(home: Path, lock: int, variables: Mapping[str, str]) -> list[str]:
     with suppress(OSError):  # A full disk must not keep the waker from starting.
         os.ftruncate(lock, 0)
-        info = {"variables": list(filter(os.environ.get, os.environ)), "installation": installation()}
+        info = {"variables": list(filter(variables.get, variables)), "installation": installation()}
         os.pwrite(lock, json.dumps(info).encode(), 0)
-    return own_module("weft_engine.runner.waker", home, lock)
+    return own_module(_WAKER, home, lock)

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from weft_engine.journal.events import Logins
     from weft_engine.util.json_data import Json
 
-FORMAT = 1
+FORMAT = 2
+_SINCE_FORMAT_2 = ("home", "checkout", "branch", "on_branch", "folder")
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,14 @@ class Schedules:
         return [schedule for schedule in found if schedule]
 
     def save(self, schedule: Schedule) -> None:
-        """Write a schedule atomically, and sync it to disk."""
+        """Write a schedule atomically, and sync it to disk.
+
+        One from Weft 0.1 stays in format 1, since the waker that fires it may still be that of 0.1.
+        """
         self.make_folder()
-        content = json.dumps({"format": FORMAT, **asdict(schedule)}).encode()
+        fields = {name: value for name, value in asdict(schedule).items() if value or name not in _SINCE_FORMAT_2}
+        version = 1 if fields.keys().isdisjoint(_SINCE_FORMAT_2) else FORMAT
+        content = json.dumps({"format": version, **fields}).encode()
         disk.replace_file(self._path(schedule.id), content, durable=True)
 
     def make_folder(self) -> None:
