@@ -171,7 +171,10 @@ def replace_waker(places: Places, *, detach: bool) -> bool:
     """
     if not alarms.anything_pending(places.home):
         return False
-    (alarms.start_waker if detach else alarms.become_waker)(places.home, alarms.relieve_waker(places.home))
+    lock = alarms.relieve_waker(places.home)
+    if not detach:
+        alarms.become_waker(places.home, lock)
+    alarms.start_waker(places.home, lock)
     return True
 
 
