@@ -52,10 +52,22 @@ def host(reply: RunReply) -> None:
     print(reply["status"] == "completed")  # type: ignore[comparison-overlap]
 """
 
+# The project's own `mypy` checks the engine. Here only its signatures are read, and none of the large SDKs.
+CONFIG = """
+[mypy]
+strict = True
+[mypy-weft_engine.*]
+ignore_errors = True
+[mypy-acp.*,apprise.*,claude_agent_sdk.*,genai_prices.*,git.*,httpx2.*,mcp.*,obstore.*,openai.*,openai_codex.*,opentelemetry.*,temporalio.*]
+follow_imports = skip
+follow_imports_for_stubs = True
+"""
+
 
 def test_results_are_typed_and_typos_are_flagged(tmp_path):
     (tmp_path / "sample.py").write_text(WORKFLOW + ENGINE)
-    # With the project's own strict settings, so that the cache of a plain `mypy` serves.
-    argv = [sys.executable, "-m", "mypy", "--strict", tmp_path / "sample.py"]
+    (tmp_path / "mypy.ini").write_text(CONFIG)
+    options = ["--config-file", tmp_path / "mypy.ini", "--cache-dir", ".mypy_cache/samples"]
+    argv = [sys.executable, "-m", "mypy", *options, tmp_path / "sample.py"]
     checked = subprocess.run(argv, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -7,6 +7,7 @@ keeps running totals through a load or a fork, and ends a cancelled prompt with 
 """
 
 import asyncio
+import gc
 import json
 import os
 import subprocess
@@ -14,8 +15,14 @@ import sys
 import uuid
 from pathlib import Path
 
-import acp
-from acp import schema
+import pydantic
+
+# Each test starts this program, which needs few of the package's hundreds of models and makes little garbage.
+gc.disable()
+pydantic.BaseModel.model_config["defer_build"] = True
+
+import acp  # noqa: E402
+from acp import schema  # noqa: E402
 
 FOLDER = Path(sys.argv[1])
 SCRIPT = json.loads((FOLDER / "script.json").read_text())
@@ -133,3 +140,4 @@ class Agent:
 
 if __name__ == "__main__":
     asyncio.run(acp.run_agent(Agent(), use_unstable_protocol=True))
+    gc.freeze()
