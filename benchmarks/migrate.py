@@ -64,7 +64,7 @@ async def measure(project, files, host):
                 landing = cpu()
                 run = await engine.answer(run.run_id, run.pending[0].id, YES)
             await to_the_end(chat, await chat.call("wait", run_id=run.run_id))
-        figures = {"seconds": time.perf_counter() - began, "bytes": chat.bytes}
+        figures = {"seconds": time.perf_counter() - began, "bytes": chat.bytes, "replies": chat.calls}
         figures |= {} if host else {"cpu": cpu() - used, "landing": cpu() - landing}
     unmigrated = [path.name for path in project.glob("*.py") if "fsum(" not in path.read_text()]
     work.require("The files that were not migrated", unmigrated, [BAD])
@@ -83,5 +83,5 @@ if __name__ == "__main__":
         with scratch_project() as project:
             got = call(project, "benchmarks.migrate", "--measure", "--files", size, *["--host"] * asked.host)
         spent = "" if asked.host else f", CPU {got['cpu']:.1f} s, of which the landing {got['landing']:.1f} s"
-        print(f"{size:5,} files: {got['seconds']:6.1f} s{spent}, {got['bytes']:,} bytes into the chat")
+        print(f"{size:5,} files: {got['seconds']:6.1f} s{spent}, {got['bytes']:,} bytes in {got['replies']} replies")
     print(conditions(1))
