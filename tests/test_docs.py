@@ -48,6 +48,14 @@ async def test_python_examples_run(project, scripted, code):
         assert (result.status, result.error) == ("complete", None)
 
 
+@pytest.mark.parametrize("page", [page for page in PAGES if "```py\n" in page.read_text()], ids=lambda page: page.name)
+async def test_the_fragments_of_a_page_run_as_one_workflow(scripted, page):
+    """A block marked `py` has lines from the body of a workflow."""
+    body = "".join(re.findall(r"^```py\n(.*?)^```", page.read_text(), re.S | re.M))
+    result = await answer_all(scripted, await scripted.run(source=source(body)))
+    assert (result.status, result.error) == ("complete", None)
+
+
 @pytest.mark.parametrize("code", examples("json"))
 async def test_json_examples_are_valid_config(project, code):
     config = json.loads(code)
