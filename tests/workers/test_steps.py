@@ -92,7 +92,7 @@ async def test_a_run_on_a_worker_that_has_no_clone(worker, project, weft):
     assert "workers' store" in await asyncio.to_thread(weft, "gc")
     assert await stored(worker, project) == []
     project.write({"a.txt": "after gc\n"})
-    for fetched in worker.home.glob(".local/state/weft/workers/*/*/checkout/project/.git/weft/fetched/*"):
+    for fetched in worker.home.glob(".local/state/weft/workers/*/*/project/.git/weft/fetched/*"):
         fetched.unlink()  # like a new worker, which needs the trees that the next one was to build on
     again = await project.engine().run(source=source("return (await ctx.bash('cat a.txt')).stdout"), worker="farm")
     assert again.output == "after gc\n"

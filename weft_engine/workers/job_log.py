@@ -45,7 +45,7 @@ class JobLog:
         self._added.set()
 
     async def write(self, *entries: Entry) -> None:
-        """Add `entries`, and return once the whole log is in the store. With none at all, a batch is empty."""
+        """Add `entries`, and return once the whole log is in the store. An empty batch is a sign of life."""
         self._unwritten += entries
         async with self._turn:
             while self._batch or self._unwritten or self.orders.expected > self.length:
@@ -53,8 +53,9 @@ class JobLog:
                     self._batch, self._unwritten = BATCH.dump_json(self._unwritten), []
                 await self.put(f"log-{self.length}", self._batch)
                 self._batch, self.length = None, self.length + 1
-                self._announce(self.length)
-                self._poll_soon.set()
+                if self.length > 1:  # the claim can wait for the next heartbeat
+                    self._announce(self.length)
+                    self._poll_soon.set()
 
     async def get(self, name: str) -> bytes | None:
         """Read a key in the job's folder, waiting for the store if need be."""

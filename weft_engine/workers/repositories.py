@@ -70,7 +70,8 @@ class WorkerRepository:
     def __init__(self, folder: Path, algorithm: str) -> None:
         self.places = _places(folder)
         root = self.places.root
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        root.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o1700)  # marked as shared, so that worktrees get no links to what lies around it
         Git(root).run("init", "-q", "--template=", f"--object-format={algorithm}")
         self.objects = ObjectStore.open(root, self.places.home)
         self.pool = Pool(self.objects, worktree_folder(self.places))
@@ -144,7 +145,7 @@ class WorkerRepository:
 
 
 def _places(folder: Path) -> Places:
-    root = folder / "checkout" / "project"  # a worktree sees what lies beside the checkout
+    root = folder / "project"
     return Places(root, root / ".git" / "weft")
 
 

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from weft_engine.errors import StepError
 from weft_engine.git.store.object_files import as_lines
 from weft_engine.git.store.object_store import ObjectStore
-from weft_engine.git.store.trees import EXECUTABLE, LINK, PLAIN, blob, mode
+from weft_engine.git.store.trees import EXECUTABLE, LINK, PLAIN, SUBMODULE, blob, mode
 from weft_engine.git.wrapper import GitError
 from weft_engine.util import limits
 from weft_engine.util.disk import disk_fault, replace_file
@@ -98,10 +98,16 @@ async def fetch_tree(store: Store, folder: str, tree: str, objects: ObjectStore)
 @asynccontextmanager
 async def packed(objects: ObjectStore, trees: Sequence[str], base: str | None) -> AsyncIterator[Path]:
     """Yield a temporary pack with the objects of `trees` that the tree `base` lacks. Its stem ends with its hash."""
-    wanted = as_lines([*trees, *([f"^{base}"] if base else [])])
+
+    def write(folder: str) -> bytes:
+        # `--revs` with `^base` would read all of the base.
+        added = (new for tree in trees for _, _, new in objects.objects.trees.differences(base, tree)) if base else ()
+        names = dict.fromkeys([*trees, *(blob(entry) for entry in added if entry and mode(entry) != SUBMODULE)])
+        options = ("-q", "--window=0", *([] if base else ["--revs"]), f"{folder}/pack")
+        return objects.raw().run("pack-objects", *options, stdin=as_lines(names))
+
     with TemporaryDirectory(prefix="sending-", dir=objects.home) as folder:  # git cannot write to another disk
-        options = ("-q", "--revs", "--window=0", f"{folder}/pack")
-        name = await to_completion(objects.raw().run, "pack-objects", *options, stdin=wanted)
+        name = await to_completion(write, folder)
         yield Path(folder, f"pack-{name.decode().strip()}.pack")
 
 
