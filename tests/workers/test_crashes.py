@@ -50,6 +50,8 @@ def test_a_killed_runner_attaches_again_and_collects_the_results(worker, project
     (marks / "go").touch()
     until(lambda: f"{run['run_id']}-" in worker.log)
 
+    fork = chat.on(run, "resume", fork=True)
+    assert [request["kind"] for request in fork["pending"]] == ["uncertain"], "the job is the original's"
     done = chat.on(run, "resume")
     assert (done["output"], done["spent"]["usd"], project.read("a.txt")) == (["done", "deploy\n"], 1, "a")
     assert (starts(marks, "deploy"), len(project.events(run, "step.said"))) == (1, 1)

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from weft_engine.journal.memos import PatchSummary, SentJob
+from weft_engine.journal.memos import PatchSummary
 from weft_engine.journal.records import Record
+from weft_engine.journal.remote import SentJob
 from weft_engine.journal.state import RunState
 
 Fate = Literal[

@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from weft_engine.journal import memos
 from weft_engine.journal.events import Answerer, StepAttempted, StepFailure, StepSaid, StepSteered
+from weft_engine.journal.remote import RemoteMemo
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Usage
 
@@ -116,7 +117,7 @@ class Record:
     # Like the properties below, but made once, since it is read a dozen times for every step.
     agent: memos.AgentMemo = field(init=False)
 
-    remote = _MemoAs(memos.RemoteMemo)
+    remote = _MemoAs(RemoteMemo)
     landing = _MemoAs(memos.LandingMemo)
     check = _MemoAs(memos.CheckMemo)
     command = _MemoAs(memos.CommandMemo)
@@ -133,6 +134,13 @@ class Record:
 
     def __post_init__(self) -> None:
         self.agent = _view(memos.AgentMemo, self.memo)
+
+    def leave_work_with_original(self) -> None:
+        """In a fork, forget this unfinished step's conversation, result and job, which stay with the original run."""
+        left = memos.AgentMemo(session=None), memos.Memo(result=None), RemoteMemo(worker="", job=None, reached=None)
+        vars(self.memo).update(memos.as_json(*left))
+        if self.agent.tree:  # a request to the calling assistant names the original's worktree
+            self.request = None
 
     @property
     def current(self) -> bool:

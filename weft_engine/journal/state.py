@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, cast
 
 from weft_engine.journal import events
-from weft_engine.journal.memos import AgentMemo, Memo, RemoteMemo, as_json
+from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.journal.records import NO_USAGE, Record, Request, Signal
 from weft_engine.util.json_data import Json
 from weft_engine.values.budgets import Budget, PlanUsage, PlanWindow, Usage
@@ -190,10 +190,7 @@ class RunState:
             self.branch_saved = None
         for record in self.steps.values():
             if record.status in ("running", "stopped"):
-                left = AgentMemo(session=None), Memo(result=None), RemoteMemo(worker="", job=None, reached=None)
-                vars(record.memo).update(as_json(*left))  # the conversation and the work stay with the original run
-                if record.agent.tree:  # a request to the calling assistant names that worktree
-                    record.request = None
+                record.leave_work_with_original()
 
     def _branch_saved(self, event: events.BranchSaved) -> None:
         self.branch_saved = event

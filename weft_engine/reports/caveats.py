@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
-from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, RemoteMemo, as_json
+from weft_engine.journal.memos import AgentMemo, Memo, ReconcileMemo, as_json
 from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
+from weft_engine.journal.remote import RemoteMemo
 from weft_engine.reports.activity import steering_caveats
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import taken_out, undos

@@ -21,7 +21,7 @@ from temporalio.service import RetryConfig, RPCError, RPCStatusCode, TLSConfig
 from weft_engine.config.sandbox import in_home
 from weft_engine.config.workers import TlsSettings, WorkerSettings
 from weft_engine.errors import HaltError, StepError
-from weft_engine.journal.memos import SentJob
+from weft_engine.journal.remote import SentJob
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.util.variables import environ
 

@@ -12,8 +12,8 @@ from weft_engine.git.patches.tree_diff import TreeDiff, between
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.jobs.protocol import MOST_JOBS, Executor, JobStopped, Work, WorkerLost, Workspace, gave_up_on_workers
 from weft_engine.jobs.specs import AgentJob, CommandJob, Origin, WorktreeSpec
-from weft_engine.journal.memos import RemoteMemo
 from weft_engine.journal.records import Record
+from weft_engine.journal.remote import RemoteMemo
 from weft_engine.providers.protocol import Observer, Session
 from weft_engine.replay.step import LiveStep
 from weft_engine.replay.uncertain import OutcomeUnknown

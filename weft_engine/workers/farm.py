@@ -19,8 +19,8 @@ from weft_engine.errors import JournalError
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import native, spell
 from weft_engine.jobs.denied_values import DeniedValues
-from weft_engine.journal.memos import RemoteMemo
 from weft_engine.journal.records import Record
+from weft_engine.journal.remote import RemoteMemo
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.lanes import RunScope
 from weft_engine.util.json_data import digest

@@ -24,7 +24,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from weft_engine.errors import HaltError, StepError, WeftError
 from weft_engine.jobs.protocol import JobStopped, WorkerLost
-from weft_engine.journal.memos import RemoteMemo, SentJob
+from weft_engine.journal.remote import RemoteMemo, SentJob
 from weft_engine.replay.step import LiveStep
 from weft_engine.util.json_data import printable, shorten
 from weft_engine.workers.connections import Unreachable, cancel_activity, persist, temporal_errors

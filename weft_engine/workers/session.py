@@ -16,7 +16,8 @@ from math import isfinite
 from weft_engine.config.clients import claude_settings
 from weft_engine.errors import StepError, WeftError
 from weft_engine.jobs.protocol import JobStopped
-from weft_engine.journal.memos import AgentMemo, RemoteMemo, RemoteWork
+from weft_engine.journal.memos import AgentMemo
+from weft_engine.journal.remote import RemoteMemo, RemoteWork
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.protocol import Observer, Turn, record
 from weft_engine.replay.step import LiveStep

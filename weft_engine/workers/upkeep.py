@@ -17,7 +17,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from weft_engine.config.workers import WorkerSettings
 from weft_engine.errors import HaltError
-from weft_engine.journal.memos import SentJob
+from weft_engine.journal.remote import SentJob
 from weft_engine.workers.connections import Store, cancel_activity, connect, temporal_errors
 from weft_engine.workers.farm import project_name
 from weft_engine.workers.messages import ORDERS, Orders, presence_queue

@@ -13,9 +13,10 @@ from typing import TypeVar
 from weft_engine.errors import StepError
 from weft_engine.jobs.protocol import MOST_JOBS, JobStopped, WorkerLost, Workspace, gave_up_on_workers
 from weft_engine.jobs.specs import AgentJob, WorktreeSpec
-from weft_engine.journal.memos import AgentMemo, Memo, RemoteMemo
+from weft_engine.journal.memos import AgentMemo, Memo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
+from weft_engine.journal.remote import RemoteMemo
 from weft_engine.replay.step import LiveStep
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.step import AgentTask, Placement
