@@ -1,6 +1,7 @@
-"""Runs of the built-in workflows that Weft 0.1 left parked. They must finish, and pay for nothing twice.
+"""Runs of the built-in workflows and patterns that Weft 0.1 left parked. They must finish, and pay for nothing twice.
 
-Never record `built-ins-0.1/` anew to make these pass. Its agents were scripted, and cost a dollar each.
+Never record `built-ins-0.1/` or `patterns-0.1/` anew to make these pass.
+Their agents were scripted, and cost a dollar each.
 """
 
 import shutil
@@ -49,3 +50,11 @@ async def test_a_review_asks_only_what_is_unanswered_and_its_findings_can_be_fix
     project.configure_user(defaults={"provider": "host"})
     (prover,) = (await engine.run("audit-and-fix", {"test": "true", "findings": run})).pending
     assert "Claim: A bug." in prover.question + prover.detail
+
+
+async def test_a_workflow_made_of_the_patterns_pays_for_none_of_their_agents_again(project):
+    """A run does not keep the patterns' code, so a change to their prompts, keys or schemas would fail this."""
+    (run,) = shutil.copytree(STORED.with_name("patterns-0.1"), project.root / ".git/weft/runs").iterdir()
+    project.commit({"a.txt": "three\n", "b.txt": "b\n"})
+    done = await project.engine().answer(run.name, "h1", {"approved": True})
+    assert (done.status, done.spent.usd, "claim" in done.output) == ("complete", 16, True)
