@@ -134,6 +134,10 @@ async def handshake(empty: Path) -> JsonObject:
         }
     async with Client(server, mode="legacy") as client:
         results["initialize"] = sent(client.session.initialize_result) | {"protocolVersion": LATEST_HANDSHAKE_VERSION}
+    for opening in ("server/discover", "initialize"):
+        results[opening]["capabilities"]["prompts"]["listChanged"] = (
+            True  # `start.py` says when the real ones are there
+        )
     return {"versions": list(HANDSHAKE_PROTOCOL_VERSIONS), "results": results}
 
 

@@ -3,7 +3,7 @@
 With no arguments it serves MCP, and with any it is the `weft` command. First it installs the files around it, with uv,
 into an environment outside the plugin's folder, which a client deletes at an update while runs may still be going.
 
-That can take minutes, and Codex waits one second. So this script answers the opening requests itself, from
+That can take minutes, and a client waits a second or two. So this script answers the opening requests itself, from
 `handshake.json`, and holds all others until the server is up. It needs only the standard library of Python 3.9.
 """
 
@@ -101,7 +101,8 @@ class Relay:
         self._environment = environment
         self._recorded: Message = json.loads((ROOT / "plugin/handshake.json").read_bytes())
         self._waiting: queue.SimpleQueue[tuple[Message, bytes]] = queue.SimpleQueue()
-        self._answered: list[object] = []
+        self._answered: dict[object, str] = {}  # the method of each request whose reply from the server is not needed
+        self._subscription: Message = {}
         self._cancelled: list[object] = []
         self._is_up = False
         self._output = threading.Lock()
@@ -119,18 +120,20 @@ class Relay:
         method, params = message.get("method"), message.get("params") or {}
         if method == "notifications/cancelled" and not self._is_up:
             self._cancelled.append(params.get("requestId"))  # a run that nobody wants any more must not start
-        if (result := self._early_result(method, params)) is not None:
-            self._reply(message, result=result)
-            if method != "initialize":  # the one of them that the server must also see
-                return
-            self._answered.append(message.get("id"))
-        self._waiting.put((message, line))
+        if method == "subscriptions/listen":
+            self._subscription = {"_meta": {"io.modelcontextprotocol/subscriptionId": message.get("id")}}
+            self._notify("notifications/subscriptions/acknowledged", notifications={"promptsListChanged": True})
+        elif method == "ping" and not self._is_up:
+            self._reply(message, result={})
+        elif method not in self._recorded["results"]:
+            self._waiting.put((message, line))
+        else:
+            self._reply(message, result=self._recorded_result(method, params))
+            if method in ("initialize", "prompts/list"):
+                self._answered[message.get("id")] = method
+                self._waiting.put((message, line))
 
-    def _early_result(self, method: str | None, params: Message) -> Message | None:
-        if method == "ping" and not self._is_up:
-            return {}
-        if method not in self._recorded["results"] or (method == "prompts/list" and self._is_up):
-            return None
+    def _recorded_result(self, method: str, params: Message) -> Message:
         result: Message = dict(self._recorded["results"][method])
         if method == "initialize" and params.get("protocolVersion") in self._recorded["versions"]:
             result["protocolVersion"] = params["protocolVersion"]
@@ -159,10 +162,12 @@ class Relay:
     def _pass_back(self, replies: IO[bytes]) -> NoReturn:
         try:
             for line in replies:
-                if self._answered and (answered := json.loads(line).get("id")) in self._answered:
-                    self._answered.remove(answered)
-                else:
+                method = self._answered.pop(json.loads(line).get("id"), None) if self._answered else None
+                if method is None:
                     self._send(line)
+                elif method == "prompts/list":  # the client was given none, and can now have the project's workflows
+                    self._recorded["results"].pop(method, None)
+                    self._notify("notifications/prompts/list_changed")
         finally:
             os._exit(1)  # so that the client sees that its server has gone
 
@@ -174,6 +179,11 @@ class Relay:
 
     def _reply(self, request: Message, **outcome: Message) -> None:
         self._send(json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **outcome}).encode() + b"\n")
+
+    def _notify(self, method: str, **params: Message) -> None:
+        self._send(
+            json.dumps({"jsonrpc": "2.0", "method": method, "params": params | self._subscription}).encode() + b"\n"
+        )
 
     def _send(self, line: bytes) -> None:
         with self._output:
@@ -197,10 +207,8 @@ def main(client: str = "", *arguments: str) -> None:
     environment = Environment(client)
     if arguments == (_INSTALL,):
         environment.install()
-    elif not arguments and client == "claude" and _registered_with_claude():
-        Relay(None).serve()
-    elif not arguments and (client == "codex" or not environment.is_current()):
-        Relay(environment).serve()
+    elif not arguments:
+        Relay(None if client == "claude" and _registered_with_claude() else environment).serve()
     else:
         try:
             environment.prepare()

@@ -150,14 +150,17 @@ class Connection:
         assert self.process.communicate(timeout=30)[0] == ""
 
 
-def test_a_call_that_is_cancelled_during_the_installation_never_runs(home, clone):
+def test_during_the_installation_a_cancelled_call_is_dropped_and_the_prompts_come_later(home, clone):
     (home / "hold").touch()
     chat = Connection(clone, "codex")
     chat.send("tools/call", 1, name="weft.run", arguments={"workflow": "review"})
     chat.send("notifications/cancelled", requestId=1)
     assert chat.opened["protocolVersion"] == "2025-06-18" and chat.ask("tools/list", 2)["result"]["tools"]
+    assert chat.ask("prompts/list", 3)["result"]["prompts"] == []
     (home / "hold").unlink()
-    assert chat.ask("tools/call", 3, name="weft.list", arguments={})["result"]["structuredContent"]["runs"] == []
+    assert json.loads(chat.process.stdout.readline())["method"] == "notifications/prompts/list_changed"
+    assert "review" in [prompt["name"] for prompt in chat.ask("prompts/list", 4)["result"]["prompts"]]
+    assert chat.ask("tools/call", 5, name="weft.list", arguments={})["result"]["structuredContent"]["runs"] == []
     chat.close()
 
 
