@@ -27,7 +27,7 @@ jobs:
         run: uv build
 
       - name: Check the metadata
-        run: uvx twine check --strict dist/*
+        run: uv tool run twine check --strict dist/*
 
       - name: Install the wheel
         run: |
