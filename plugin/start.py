@@ -117,7 +117,7 @@ class Relay:
         os._exit(0)
 
     def _receive(self, message: Message, line: bytes) -> None:
-        method, params = message.get("method"), message.get("params") or {}
+        method, params = message.get("method", ""), message.get("params") or {}
         if method == "notifications/cancelled" and not self._is_up:
             self._cancelled.append(params.get("requestId"))  # a run that nobody wants any more must not start
         if method == "subscriptions/listen":

@@ -135,7 +135,9 @@ def texts_in(file):
 
 
 def test_troubleshooting_quotes_real_messages():
-    texts = "\n".join(text for file in ROOT.glob("weft_*/**/*.py") for text in texts_in(file))
+    texts = "\n".join(
+        text for file in (*ROOT.glob("weft_*/**/*.py"), ROOT / "plugin/start.py") for text in texts_in(file)
+    )
     headings = re.findall(r"^### (.*)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.M)
     assert headings
     assert [heading for heading in headings if heading.strip("… ") not in texts] == []
