@@ -1,9 +1,11 @@
 """Workflows as people and models really write them."""
 
+import asyncio
+
 import pytest
 
 from tests.support.project import line_of, source
-from weft_engine import Config, UsageError
+from weft_engine import Config, MockProvider, UsageError, workflow
 from weft_engine.testing import WorkflowFailed, mock, run_workflow
 
 
@@ -33,6 +35,24 @@ async def test_polling_with_no_delay_sees_its_step_end_and_replays(project):
     first = await engine.run(source=source(body))
     assert first.output[0] == "done"
     assert (await engine.resume(first.run_id)).output == first.output
+
+
+async def test_polling_ends_in_a_function_that_is_passed_to_the_engine_and_can_be_cancelled(project):
+    async def poll(done):
+        while not done():
+            await asyncio.sleep(0)
+
+    @workflow
+    async def polls(ctx) -> str:
+        endless = asyncio.create_task(poll(lambda: False))
+        step = asyncio.create_task(ctx.agent("Say it.", schema=str, provider="mock"))
+        await poll(step.done)
+        endless.cancel()
+        await asyncio.wait([endless])
+        return step.result()
+
+    engine = project.engine(providers={"mock": MockProvider().on("*", "done")})
+    assert (await engine.run(polls)).output == "done"
 
 
 async def test_a_typed_dict_from_typing_is_a_schema_on_every_python(project):

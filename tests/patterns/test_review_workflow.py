@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.reviews import Reviewers, assigned, finding, verdicts
 from weft_engine import StepError
+from weft_engine.errors import HaltError
+from weft_engine.tasks.tracker import Tracker
 from weft_engine.testing import WorkflowFailed, mock, run_workflow
 
 
@@ -89,7 +91,7 @@ async def test_findings_are_merged_by_root_cause_before_one_refuter_checks_them(
     provider = mock().on("review:a.py", [cause, finding("a.py", "An imagined one.", 7)])
     provider.on("review:b.py", [finding("b.py", "It iterates over None.", 5, severity="high"), misquoted])
     provider.on("review:+contracts", [cause | {"claim": "The same in other words."}])
-    provider.on("merge", [[1, 3], [99]]).on("refute:*", verdicts)
+    provider.on("merge", [[1, 3, 5], [99]]).on("refute:*", verdicts)
     done = await run_workflow("review", provider=provider, **added({name + ".py": module(name, 300) for name in "ab"}))
     root, other = done.output.findings
     assert (root.where, root.severity, root.files, root.status) == ("a.py:2", "high", ["a.py", "b.py"], "argued")
@@ -141,6 +143,35 @@ async def test_a_second_review_pays_only_for_what_changed_and_leaves_out_what_wa
     assert agents.take() == ["refute:one.py"]
     await engine.run("review", {"full": True})
     assert "review:one.py" in agents.take()
+
+
+async def test_a_dismissal_does_not_hide_another_bug_on_the_same_line(project, engine, agents):
+    project.write({"a.py": "pay(total / count)\n"})
+    agents.on("review:*", [finding("a.py", "It divides by zero.")]).on("refute:*", verdicts)
+    (first,) = (await engine.run("review")).output.findings
+    await engine.run("dismiss", {"ids": [first.id]})
+    agents.on("review:*", [finding("a.py", "The remainder is never paid.")])
+    (other,) = (await engine.run("review", {"full": True})).output.findings
+    assert (other.claim, other.id == first.id) == ("The remainder is never paid.", False)
+    assert [each.id for each in (await engine.run("review", {"full": True})).output.findings] == [other.id]
+
+
+async def test_an_edit_before_a_review_has_finished_pays_only_for_the_edited_file(project, engine, agents):
+    def no_credit(request):
+        raise HaltError("scripted: no credit")
+
+    project.write({"one.py": "first bug\n", "two.py": "second bug\n"})
+    agents.on("refute:*", no_credit)
+    stopped = await engine.run("review")
+    assert (stopped.status, agents.take()) == ("failed", ["refute:one.py", "review:one.py"])
+    project.write({"two.py": "second bug\nthird bug\n"})
+    agents.on("refute:*", verdicts)
+    review = (await engine.resume(stopped.run_id)).output
+    assert [assigned(request) for request in agents.asked if request.key.startswith("review:")] == [["two.py"]]
+    assert [each.where for each in review.findings] == ["one.py:1", "two.py:1", "two.py:2"]
+    assert Tracker(engine.store).select("weft.review").total == 4  # the findings and the branch
+    agents.take()
+    assert (repr((await engine.resume(stopped.run_id)).output), agents.take()) == (repr(review), [])
 
 
 async def test_a_review_by_one_provider_does_not_stand_for_another(project, engine):

@@ -59,6 +59,15 @@ async def test_a_review_is_reported_as_valid_sarif_and_as_markdown(engine, weft)
     assert [part in text for part in ("\n# Approved", "[here](", " <img", "\x1b", '"findings"')] == [False] * 5
 
 
+async def test_the_sarif_of_audit_and_fix_has_the_findings_that_are_not_fixed(engine, weft):
+    findings = [{"id": name, "file": name, "line": 1, "claim": "A bug."} for name in "ab"]
+    fixes = [{"id": "a", "status": "landed"}, {"id": "b", "status": "not_approved"}]
+    output = {"audit": {"findings": findings}, "fixes": fixes}
+    await engine.run(source=source(f"return {output}"))
+    (left,) = weft("report", "--format", "sarif").json["runs"][0]["results"]
+    assert left["partialFingerprints"] == {"weft/v1": "b"}
+
+
 async def test_a_run_without_findings_is_not_reported_as_clean(engine, weft):
     for body, problem in [("return {'files': []}", "output.findings"), ("await ctx.gate('Go')", "it is waiting")]:
         run = await engine.run(source=source(body))

@@ -16,10 +16,7 @@ import typing_extensions
 from weft_engine.errors import UsageError
 from weft_engine.loading.rules import FORBIDDEN, advice_on_module, advice_on_name
 from weft_engine.replay.failures import calling_line
-from weft_engine.replay.lanes import current_lane
 
-_YIELDS = 10_000
-_LONGEST_POLL = 10.0
 _GUARD = "__weft_attribute__"
 _CLASSES = ("datetime.datetime.", "datetime.date.", "pathlib.Path.")
 _METHODS = frozenset(name.rpartition(".")[2] for name in FORBIDDEN if name.startswith(_CLASSES))
@@ -113,22 +110,6 @@ def _tasks(awaitables: Iterable[Any]) -> list[asyncio.Future[Any]]:
     return [asyncio.ensure_future(item) for item in dict.fromkeys(awaitables)]
 
 
-async def _sleep(delay: float, result: Any = None) -> Any:
-    """Act as `asyncio.sleep`, but make a loop that polls with `sleep(0)` really wait now and then.
-
-    No step's result is delivered while a task is ready to run, so such a loop would otherwise never end.
-    """
-    if delay <= 0:
-        rounds, within = divmod(current_lane().count("yield") + 1, _YIELDS)
-        if not within:
-            delay = min(0.02 * 1.3 ** min(rounds, 30), _LONGEST_POLL)
-    return await asyncio.sleep(delay, result)
-
-
-# Lanes are named after their functions.
-_sleep.__name__ = "sleep"
-
-
 def _attrgetter(*paths: str) -> Callable[[object], Any]:
     def get(owner: object) -> Any:
         found = tuple(reduce(guarded_getattr, path.split("."), owner) for path in paths)
@@ -143,7 +124,6 @@ def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Callable[[object],
 
 _REPLACED: dict[str, Callable[..., Any]] = {
     "asyncio.as_completed": lambda fs, **options: asyncio.as_completed(_tasks(fs), **options),
-    "asyncio.sleep": _sleep,
     "asyncio.wait": lambda fs, **options: asyncio.wait(_tasks(fs), **options),
     "operator.attrgetter": _attrgetter,
     "operator.methodcaller": _methodcaller,

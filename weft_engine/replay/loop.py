@@ -21,6 +21,9 @@ from weft_engine.util.durations import LONGEST
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
+_YIELDS = 10_000
+_LONGEST_POLL = 10.0
+
 
 class Future(asyncio.Future[T]):
     """A future that hashes by creation number, so the sets from `asyncio.wait` have the same order on replay."""
@@ -42,12 +45,29 @@ class Future(asyncio.Future[T]):
 
 
 class _Task(asyncio.Task[T]):
+    # The timer that the task last waited for in the place of a `sleep(0)`.
+    pause: asyncio.Future[None] | None = None
+
     def __init__(self, loop: WorkflowLoop, coro: Any, context: contextvars.Context) -> None:
         self._number = next(loop.numbers)
         super().__init__(coro, loop=loop, context=context)
 
     def __hash__(self) -> int:
         return self._number
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.pause:
+            self.pause.cancel()
+        return super().cancel(msg)
+
+
+def _polling_delay() -> float:
+    """Count a `sleep(0)` of the current lane, and return how long it should really wait.
+
+    No step's result is delivered while a task is ready to run, so a loop that polls would otherwise never end.
+    """
+    rounds, within = divmod(current_lane().count("yield") + 1, _YIELDS)
+    return 0.0 if within else min(0.02 * 1.3 ** min(rounds, 30), _LONGEST_POLL)
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
@@ -96,7 +116,14 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return Future(self)
 
     def call_soon(self, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None) -> asyncio.Handle:
-        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+        handle = asyncio.Handle(callback, args, self, context)
+        task = None if args else getattr(callback, "__self__", None)
+        # A task schedules its own next turn only when it yields, as in `sleep(0)`.
+        if isinstance(task, _Task) and task is asyncio.current_task(self) and (delay := _polling_delay()):
+            task.pause = self._sleep(delay)
+            task.pause.add_done_callback(lambda _: self._ready.append(handle))
+        else:
+            self._ready.append(handle)
         return handle
 
     def time(self) -> float:

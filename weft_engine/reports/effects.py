@@ -58,7 +58,7 @@ class _Task:
 
 
 def tasks(view: RunView) -> list[str]:
-    """The table of tasks that the run created, changed or deleted."""
+    """The table of tasks that the run created, changed or deleted, less those that only it ever had."""
     touched: dict[str, _Task] = {}
     for record in sorted(view.state.of_kind(*_MUTATIONS), key=lambda record: record.position):
         if record.status == "done" and view.covers(record):
@@ -68,6 +68,7 @@ def tasks(view: RunView) -> list[str]:
                 task = touched.setdefault(change["id"], _Task(change["dedupe_key"]))
                 task.created |= change["created"]
                 _add(task, operation)
+    touched = {id_: task for id_, task in touched.items() if not (task.created and task.deleted)}
     if not touched:
         return []
     rows = [

@@ -15,7 +15,7 @@ from weft_engine.errors import InvalidValueError, UsageError
 from weft_engine.hints import Hint
 from weft_engine.reports.status import all_caveats
 from weft_engine.reports.view import RunView
-from weft_engine.util.json_data import JsonObject, digest
+from weft_engine.util.json_data import Json, JsonObject, digest
 from weft_engine.util.schemas import schema_of
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -46,12 +46,34 @@ class _Findings(BaseModel):
     unverified: list[_Finding] = []
 
 
+class _Fix(BaseModel):
+    id: str
+    status: str
+
+
+class _Audit(BaseModel):
+    """The output of `audit-and-fix`."""
+
+    audit: _Findings
+    fixes: list[_Fix] = []
+
+
+def _open_findings(output: Json) -> _Findings:
+    """Read the findings in a run's output, less those whose fix has landed."""
+    if not (isinstance(output, dict) and "audit" in output and "findings" not in output):
+        return schema_of(_Findings).parse(output, "output")
+    fixed = schema_of(_Audit).parse(output, "output")
+    landed = {fix.id for fix in fixed.fixes if fix.status == "landed"}
+    left = [finding for finding in fixed.audit.findings if finding.id not in landed]
+    return _Findings(findings=left, unverified=fixed.audit.unverified)
+
+
 def render_sarif(view: RunView) -> str:
     """Return the log as JSON. Raise `UsageError` for a run with no list of findings, since that is not a clean one."""
     if view.own_status != "complete":
         raise UsageError(f"Run {view.run_id} has no findings to report: it is {view.own_status}.", Hint.READ_REPORT)
     try:
-        output = schema_of(_Findings).parse(view.output, "output")
+        output = _open_findings(view.output)
     except InvalidValueError as error:
         hint = "SARIF is for an output like `review`'s: a list `findings`, each with a `file`, a `line` and a `claim`."
         raise UsageError(f"Run {view.run_id} has no findings to report. {error.message}", hint) from None

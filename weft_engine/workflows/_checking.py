@@ -51,14 +51,16 @@ async def merge(ctx: Ctx, reports: list[list[Candidate]], known: list[Candidate]
     recurring: list[str] = []
     sources = 0
     for report in reports:
-        earlier, count = [*known, *new], len(new)
+        count = len(new)
         for finding in report:
-            same = [other for other in earlier if other.id == finding.id]
-            if same := same or [other for other in (*known, *new) if alike(other, finding)]:
+            earlier = [*known, *new]
+            same = [other for other in earlier if alike(other, finding)]
+            if not same and any(other.id == finding.id for other in earlier):  # one line can have two faults
+                finding.id = fingerprint(finding.id, finding.claim)
+                same = [other for other in earlier if other.id == finding.id]
+            if same:
                 recurring += [same[0].id] if same[0] in known else []
                 continue
-            if any(other.id == finding.id for other in new):  # one finder has seen two faults in one line
-                finding.id = fingerprint(finding.id, finding.claim)
             new.append(finding)
         sources += len(new) > count
     near = [other for other in known if any(set(other.files) & set(finding.files) for finding in new)]

@@ -144,10 +144,11 @@ def anchor(finding: Candidate, text: str | None) -> None:
         finding.id = fingerprint(finding.file, first, twins_above, finding.category)
 
 
-def alike(one: Finding, other: Finding) -> bool:
+def alike(one: Candidate, other: Candidate) -> bool:
     """Whether two findings are about the same lines, and say nearly the same."""
     apart = one.line > (other.end_line or other.line) or other.line > (one.end_line or one.line)
     words, others = (set(re.findall(r"\w+", finding.claim.lower())) for finding in (one, other))
+    apart = apart and one.id != other.id  # the lines of a dismissed finding may have moved
     return one.file == other.file and not apart and len(words & others) >= 0.8 * len(words | others)
 
 

@@ -1,15 +1,18 @@
 """What one review leaves for the next, kept as tasks: a task for each finding, and one for each branch.
 
+Until a review has finished, each finder's report is a task too, so that an edit meanwhile does not waste it.
+
 A finding is dismissed by cancelling its task, which holds on every branch. The tasks are those of the id "weft.review",
 since a user's own workflow may well have the id "review".
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
-from weft_engine import Ctx, Task, Tasks, workflow
+from weft_engine import Ctx, StepError, Task, Tasks, workflow
 
 from ._findings import Candidate, Confirmed, fingerprint
 
@@ -34,7 +37,15 @@ class KeptReview(BaseModel):
     open: dict[str, str]
 
 
-TASKS = Tasks(extensions=KeptFinding | KeptReview, agent_access=False)
+class KeptReport(BaseModel):
+    """What one finder has `found` with its `lens`, in the files that have the digests in `read`."""
+
+    lens: str
+    read: list[str]
+    found: list[Candidate]
+
+
+TASKS = Tasks(extensions=KeptFinding | KeptReview | KeptReport, agent_access=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,37 @@ class Memory:
     last: KeptReview
     findings: list[Confirmed]
     dismissed: list[Confirmed]
+
+
+@dataclass(frozen=True)
+class Reports:
+    """The finders' reports of the reviews under one name that have not finished. `kept` has them by their task's id."""
+
+    ctx: Ctx
+    tag: str
+    version: str
+    kept: dict[str, KeptReport]
+
+    @classmethod
+    async def recall(cls, ctx: Ctx, name: str, version: str) -> "Reports":
+        """Read the reports that are kept under `name`. `version` is as for `recall`."""
+        tag = f"unfinished:{fingerprint(name)}"
+        page = await ctx.tasks.observe(tags=[tag], limit=_PAGE, key=f"recall:{version}:reports")
+        return cls(ctx, tag, version, {t.id: t.extensions for t in page.tasks if isinstance(t.extensions, KeptReport)})
+
+    async def keep(self, report: KeptReport) -> None:
+        """Keep a report, if a task has room for it."""
+        if len(report.model_dump_json().encode()) <= _ROOM:
+            key = f"{self.tag}:{fingerprint(report.lens, report.read)}"
+            fields: dict[str, Any] = {"title": "A report of an unfinished review", "status": "done", "tags": [self.tag]}
+            made = await self.ctx.tasks.upsert(key, **fields, extensions=report, key=f"{key}:{self.version}")
+            self.kept[made.id] = report
+
+    async def forget(self) -> None:
+        """Delete them all, once a review has finished."""
+        for name in sorted(self.kept):
+            with suppress(StepError):  # another review has just done so
+                await self.ctx.tasks.delete(name, key=f"forget:{self.version}:{name}")
 
 
 async def recall(ctx: Ctx, name: str, version: str) -> Memory:

@@ -22,8 +22,8 @@ from ._findings import (
     worst_first,
 )
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
-from ._memory import TASKS, KeptReview, recall, remember
-from ._planning import plan, related, uses_elsewhere
+from ._memory import TASKS, KeptReport, KeptReview, Reports, recall, remember
+from ._planning import Assignment, plan, related, uses_elsewhere
 from ._proofs import prove
 from ._pull_requests import post_review, pull_request_change
 from ._summaries import counted, review_summary
@@ -100,7 +100,9 @@ async def review_change(ctx: Ctx, change: Change, options: Options) -> Review:
     seen = set() if options.full else set(memory.last.seen)
     touched = {file.path for file in change.files}
     told = [finding for finding in known if finding.id in memory.last.open or touched.intersection(finding.files)]
-    search = await find(change, [file for file in change.files if file.digest not in seen], uses, told, options.focus)
+    reports = await Reports.recall(ctx.phase("Record"), name + ctx.run.id * options.full, version)
+    unseen = [file for file in change.files if file.digest not in seen]
+    search = await find(change, unseen, uses, told, options.focus, reports)
     new, recurring = await merge(change.agents.phase("Merge"), search.reports, known)
 
     verifying = change.agents.phase("Verify")
@@ -127,15 +129,31 @@ async def review_change(ctx: Ctx, change: Change, options: Options) -> Review:
         | {each.id: basis[each.id] for each in result.findings},
     )
     await remember(ctx.phase("Record"), memory, kept, [*result.findings, *result.unverified], result.resolved, version)
+    await reports.forget()
     return result
 
 
 async def find(
-    change: Change, files: list[FileChange], uses: list[str], known: list[Candidate], focus: str | None
+    change: Change,
+    files: list[FileChange],
+    uses: list[str],
+    known: list[Candidate],
+    focus: str | None,
+    reports: Reports,
 ) -> Search:
-    """Have as many finders as `files` need look for bugs in them."""
-    ctx, assignments = change.agents.phase("Find"), plan(files, whole=change.whole)
-    prompts = finder_prompts(change, assignments, uses, known, focus)
+    """Have as many finders as `files` need look for bugs in them, where none of the `reports` has done so."""
+    ctx, digests = change.agents.phase("Find"), {file.digest for file in files}
+    earlier = [report for report in reports.kept.values() if digests.intersection(report.read)]
+    found_before = [finding for report in earlier for finding in report.found]
+    for finding in found_before:
+        anchor(finding, await change.read(ctx, finding.file))
+    done = {(report.lens, digest) for report in earlier for digest in report.read}
+    assignments = [
+        Assignment(job.lens, left)
+        for job in plan(files, whole=change.whole)
+        if (left := [file for file in job.files if (job.lens, file.digest) not in done])
+    ]
+    prompts = finder_prompts(change, assignments, uses, [*known, *found_before], focus)
 
     async def ask(index: int) -> list[Candidate]:
         job = assignments[index]
@@ -148,6 +166,7 @@ async def find(
             for place in places:
                 place.file = place.file.removeprefix(f"{ctx.run.cwd}/").removeprefix("./")
             anchor(finding, await change.read(ctx, finding.file))
+        await reports.keep(KeptReport(lens=job.lens, read=[file.digest for file in job.files], found=report))
         return report
 
     lanes = await ctx.parallel(range(len(assignments)), ask, errors="settle")
@@ -163,7 +182,7 @@ async def find(
     passes = [job.lens for job, _ in failed if job.lens != "files"]
     for lens in passes:
         await ctx.note(f"The review of {lens} across the files failed.", kind="risk")
-    return Search(ctx.successes(lanes), missed, thorough=not passes)
+    return Search([*(report.found for report in earlier), *ctx.successes(lanes)], missed, thorough=not passes)
 
 
 async def _grounds(
