@@ -32,9 +32,9 @@ DAEMONS = [
     pytest.param(daemon(), id="with the mark"),
     pytest.param(daemon("env={}", "time.sleep(0.6)"), id="with no environment, seen below its parent"),
     pytest.param(
-        daemon("env={}, close_fds=False"),
+        daemon("env={}"),
         id="with no environment, and gone at once",
-        marks=pytest.mark.skipif(sys.platform != "linux", reason="needs /proc"),
+        marks=pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit"),
     ),
 ]
 
@@ -66,6 +66,18 @@ async def test_a_run_that_a_command_starts_outlives_that_command(project, engine
     outer = await engine.run(source=source(f"await ctx.exec([{WEFT!r}, 'run', 'asks'])"))
     (inner,) = set(engine.store.run_ids()) - {outer.run_id}
     assert project.has_runner({"run_id": inner})
+
+
+def test_a_killed_program_that_uses_the_library_takes_its_commands_with_it(project):
+    command = daemon() + "; echo $$ >> pids; touch ready; sleep 600"
+    workflow = source(f"await ctx.bash({command!r})")
+    code = f"import asyncio, weft_engine; asyncio.run(weft_engine.Engine().run(source={workflow!r}))"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=project.root) as program:
+        try:
+            until(lambda: project.read("ready") == "")
+        finally:
+            program.kill()
+    until(lambda: not survivors(project))
 
 
 @pytest.fixture

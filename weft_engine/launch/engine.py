@@ -32,6 +32,7 @@ from weft_engine.launch.options import Preview, ResumeOptions, StartOptions
 from weft_engine.launch.preview import preview
 from weft_engine.launch.run import Parked, Run
 from weft_engine.launch.supervisor import Supervisor
+from weft_engine.processes import library_reaper
 from weft_engine.providers.protocol import Provider
 from weft_engine.replay.inbox import Sender, answer_object, require_answerable
 from weft_engine.replay.steering import as_rerun, require_steerable, require_undone
@@ -83,6 +84,7 @@ class Engine:
         self._keepers_home = elsewhere or places.home
         self._functions: dict[str, Workflow[..., Any]] = {}
         self._live: dict[str, _LibrarySupervisor] = {}
+        library_reaper.enlist()
 
     async def run(
         self,

@@ -66,14 +66,19 @@ async def run_command(
     A stream longer than `limit` bytes keeps only its start and its end. The command inherits the descriptors in `keep`.
     When it exits, or this call is cancelled, every process that it started is ended.
     """
+
+    def about_to_start() -> _Command:
+        members.mark_next()
+        return _Command(limit)
+
     async with family() as members:
         spawn = asyncio.get_running_loop().subprocess_exec(
-            lambda: _Command(limit),
+            about_to_start,
             *argv,
             stdin=subprocess.DEVNULL,
             cwd=cwd,
             env={**env, **members.variables},
-            pass_fds=[members.descriptor, *keep],
+            pass_fds=keep,
             process_group=0,
         )
         # If asyncio is cancelled while it starts a process, it waits for ever for children that hold the pipes.

@@ -4,7 +4,7 @@ A process belongs to a step's family if any of these holds:
 
 - Its environment has the family's mark. macOS hides the environment of most processes, and a process can clear it.
 - It was seen below a member. Between two scans, a parent can fork and exit.
-- It has a descriptor that the command inherited. Only Linux shows that, and a process can close it.
+- On Linux, it has the mark as its limit on file locks. Every child inherits that, and no daemon resets it.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 
 import psutil
 
 from weft_engine.processes.environment import STEP_MARK
-from weft_engine.processes.sweep import Traces, end_all, listeners
+from weft_engine.processes.sweep import Traces, end_all, listeners, unused_limit
 from weft_engine.util.threads import to_completion
 from weft_engine.util.variables import environ
 
@@ -31,26 +32,33 @@ _LIVE: set[Family] = set()
 class Family:
     """The processes of one step.
 
-    Start the first with `variables` in its environment and, if possible, with `descriptor` open. Then `add` its id.
+    Start the first with `variables` in its environment and, if possible, right after `mark_next`. Then `add` its id.
     """
 
-    def __init__(self, descriptor: int) -> None:
-        mark = secrets.token_hex(8)
-        self.descriptor = descriptor
+    def __init__(self) -> None:
+        mark = f"{secrets.randbits(62):016x}"
         # Weft may itself be running in another step's family.
         self.variables = {STEP_MARK: f"{environ.get(STEP_MARK, '')} {mark}".strip()}
-        self._traces = Traces(mark, f"{descriptor} pipe:[{os.fstat(descriptor).st_ino}]", {})
+        self._traces = Traces(mark, {})
         # Examining a process is slow. Skip those that are older than the family, belong to another, or were twice found
         # not to belong.
         self._outsiders = set(psutil.pids())
         self._rejected_once: set[int] = set()
         self._following = asyncio.create_task(self._follow())
 
+    def mark_next(self) -> None:
+        """Mark the process that is started before the caller next waits, so that even its first child has the mark."""
+        own, usual = _own_limit(os.getpid())
+        unused_limit(own, int(self._traces.mark, 16))
+        asyncio.get_running_loop().call_soon(unused_limit, own, usual)
+
     def add(self, pid: int) -> None:
         """Count a process as a member, and so its descendants too."""
         self._outsiders.discard(pid)
         with suppress(psutil.Error):
-            self._traces.members[pid] = psutil.Process(pid).create_time()
+            process = psutil.Process(pid)
+            self._traces.members[pid] = process.create_time()
+            unused_limit(process, int(self._traces.mark, 16))
 
     def pids(self) -> set[int]:
         """Return the ids of the members that are alive now."""
@@ -85,9 +93,7 @@ class Family:
 @asynccontextmanager
 async def family() -> AsyncIterator[Family]:
     """Track a new family for the block, and end all its processes when the block ends."""
-    descriptor, unused = os.pipe()
-    os.close(unused)
-    made = Family(descriptor)
+    made = Family()
     _LIVE.add(made)
     _announce()
     try:
@@ -97,7 +103,12 @@ async def family() -> AsyncIterator[Family]:
             await made.end()
         finally:
             _LIVE.discard(made)
-            os.close(descriptor)
+
+
+@cache
+def _own_limit(pid: int) -> tuple[psutil.Process, int | None]:
+    """Return this process, whose id is `pid`, and the limit that it had before any step's mark."""
+    return (process := psutil.Process(pid)), unused_limit(process)
 
 
 def _announce() -> None:

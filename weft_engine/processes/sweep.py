@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
@@ -23,13 +25,15 @@ listeners: list[Callable[[list[Traces]], object]] = []
 class Traces:
     """How the processes of one step are recognized. See `families`.
 
-    `descriptor` is the number of the inherited descriptor and its target in /proc, such as "7 pipe:[1234]".
-    `members` maps each known process id to its start time, since ids are reused.
+    `mark` is a number in hexadecimal. `members` maps each known process id to its start time, since ids are reused.
     """
 
     mark: str
-    descriptor: str
     members: dict[int, float]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Traces:
+        return cls(fields["mark"], {int(pid): began for pid, began in fields["members"].items()})
 
     def find(self, pids: Iterable[int]) -> list[psutil.Process]:
         """Return the living members among `pids`, and remember them in `members`."""
@@ -51,12 +55,26 @@ class Traces:
         return members
 
     def _is_marked(self, process: psutil.Process) -> bool:
-        number, target = self.descriptor.split()
-        with suppress(OSError):
-            # A child of this process has all of its descriptors, for the moment between fork and exec.
-            if os.readlink(f"/proc/{process.pid}/fd/{number}") == target and process.ppid() != os.getpid():  # noqa: PTH115
-                return True
-        return self.mark in _variable(process, STEP_MARK)
+        if self.mark in _variable(process, STEP_MARK):
+            return True
+        if unused_limit(process) != int(self.mark, 16):
+            return False
+        # What another thread starts at the same moment has the limit too. So has a run that the step starts.
+        return not any(parent.pid == os.getpid() or _detached(parent) for parent in process.parents())
+
+
+def unused_limit(process: psutil.Process, new: int | None = None) -> int | None:
+    """Return a process's limit on file locks, which Linux ignores but passes on to children. With `new`, set it too.
+
+    Return None on other systems, and for another user's process.
+    """
+    if sys.platform == "linux":
+        with suppress(psutil.Error, OSError, ValueError):
+            soft, hard = process.rlimit(psutil.RLIMIT_LOCKS)
+            if new is not None:
+                process.rlimit(psutil.RLIMIT_LOCKS, (new, hard))
+            return soft
+    return None
 
 
 def sweep(session: int, mark: str, families: Sequence[Traces]) -> None:

@@ -109,11 +109,7 @@ def _last_report(pipe: int) -> tuple[list[Traces], Sequence[str]]:
         for line in stream:
             with suppress(ValueError):
                 last |= json.loads(line)
-    traces = [
-        Traces(fields["mark"], fields["descriptor"], {int(pid): began for pid, began in fields["members"].items()})
-        for fields in last["traces"]
-    ]
-    return traces, last["notify"]
+    return list(map(Traces.from_json, last["traces"])), last["notify"]
 
 
 def _reap_outdated_runner(runner: str, mark: str, socket_folder: str, home: str, lock: str) -> None:

@@ -81,7 +81,6 @@ class AgentProcess:
                 stderr=self._log,
                 cwd=self.plan.start,
                 env=variables | members.variables,
-                pass_fds=[members.descriptor],
                 process_group=0,
             )
         except OSError as error:
