@@ -151,7 +151,10 @@ async def test_it_runs_fix_tests_confined_and_starts_nothing_else(project, home,
     assert not [name for name in real.model.requests[0].functions if re.search("web|agent|task", name)]
     assert started() == [] and {path: path.read_bytes() for path in theirs} == theirs
     report = project.engine().report(run.run_id)
-    assert ("unmetered" in report) == (real.name == "opencode") and run.spent.usd > 0.008
+    assert "unmetered" not in report and run.spent.usd > 0.008
+    if real.name == "opencode":  # each request is charged before the turn ends, so a budget can stop it
+        charges = [event["usage"].get("output") for event in project.events(run, "step.charged")]
+        assert (len(list(filter(None, charges))) > 3, run.spent.output) == (True, 600)
 
 
 def test_as_a_client_it_starts_weft_from_what_init_wrote_and_runs_a_review(project, real, openai, monkeypatch):

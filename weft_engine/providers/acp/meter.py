@@ -6,6 +6,7 @@ An update may have the session's running totals, and the reply to a prompt may h
 from __future__ import annotations
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
@@ -81,13 +82,8 @@ class Meter:
         before = self._ledger.charged
         tokens = self._tokens(update.cumulative_usage) if update.cumulative_usage else replace(before, usd=0)
         dollars = update.cost.amount if update.cost and update.cost.currency == "USD" else before.usd
-        now = replace(tokens, usd=dollars)
         self._has_totals |= update.cumulative_usage is not None
-        if now != before:
-            restarted = now.tokens < before.tokens or now.usd < before.usd
-            self._ledger.charged = now
-            self._charge(now if restarted else _less(now, before))
-            self._ledger.save()
+        self._charge_up_to(replace(tokens, usd=dollars))
         if self._program.reports_each_request:
             # Only the sum is known until the reply, which a budget cannot wait for, and a cancelled prompt lacks.
             cached, self._context = min(self._context, update.used), update.used
@@ -98,12 +94,14 @@ class Meter:
 
     def another_request(self) -> None:
         """Call this when the agent calls a tool, so that the prompt takes more than one request."""
-        if self._program.reports_last_request:
+        if not self._read_totals() and self._program.reports_last_request:
             self._admit_gap()
         self._save(inexact=True)
 
     def end(self, reply: JsonObject, *, worked: bool) -> None:
         """Settle a prompt. `reply` is empty if it failed, and `worked` says whether a model has answered it."""
+        if self._read_totals() and worked and reply.get("stopReason", "cancelled") == "cancelled":
+            self._admit_gap()  # the request that was cut off is not among them
         estimated, self._estimated, has_totals, self._has_totals = self._estimated, Usage(), self._has_totals, False
         quota, assumed = _inner(reply, "_meta", "quota"), self._model
         counted = self._counted(reply.get("usage") or _as_usage(_inner(quota, "token_count")))
@@ -117,6 +115,23 @@ class Meter:
         elif estimated.tokens or (worked and not has_totals):
             self._admit_gap()
         self._save(inexact=self._inexact)
+
+    def _read_totals(self) -> bool:
+        """Charge what is new in the totals that the program keeps. Return whether it has any."""
+        if (totals := self._program.totals(self._ledger.session)) is not None:
+            self._has_totals = True
+            self._charge_up_to(totals)
+        return totals is not None
+
+    def _charge_up_to(self, now: Usage) -> None:
+        before = self._ledger.charged
+        if math.isclose(now.usd, before.usd):  # two sums of the same costs may differ in their last digit
+            now = replace(now, usd=before.usd)
+        if now != before:
+            restarted = now.tokens < before.tokens or now.usd < before.usd
+            self._ledger.charged = now
+            self._charge(now if restarted else _less(now, before))
+            self._ledger.save()
 
     def _admit_gap(self) -> None:
         if not self._inexact:

@@ -8,8 +8,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
@@ -25,6 +26,7 @@ from weft_engine.providers.protocol import Account, AgentRequest
 from weft_engine.util import jsonc
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.variables import environ
+from weft_engine.values.budgets import Usage
 
 _KEYS = (
     *("OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY"),
@@ -40,6 +42,10 @@ _FIXED: JsonObject = {
     "default_agent": _AGENT,
 }
 _SWITCHES = ("OPENCODE_PURE", "OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_DISABLE_AUTOUPDATE")
+_COUNTS = ("tokens.input", "tokens.output", "tokens.reasoning", "tokens.cache.read", "tokens.cache.write", "cost")
+_TOTALS = "SELECT {} FROM message WHERE session_id = ?".format(
+    ", ".join(f"sum(json_extract(data, '$.{count}'))" for count in _COUNTS)
+)
 
 
 class OpenCode(Program):
@@ -105,6 +111,15 @@ class OpenCode(Program):
             writable=state,
             hidden=tuple(_plugin_sources(request)),
         )
+
+    def totals(self, session: str) -> Usage | None:
+        """Read its database, since it reports only at the end of a turn, and only the tokens of the last request."""
+        file = opencode_directory(*_DATA) / (environ.get("OPENCODE_DB") or "opencode.db")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", 0.2, uri=True)) as database:
+            if None not in (row := database.execute(_TOTALS, [session]).fetchone()):
+                given, said, thought, read, written, dollars = row
+                return Usage(given, said + thought, read, written, dollars)
+        return None
 
     @cached_property
     def _password(self) -> str:

@@ -15,6 +15,7 @@ from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.credentials import Billing, Secrets
 from weft_engine.providers.protocol import Account, AgentRequest, Capability
 from weft_engine.util.variables import environ
+from weft_engine.values.budgets import Usage
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,7 @@ class Program:
     def launch(self, request: AgentRequest, *, shell: bool) -> Launch:
         """Prepare it for a step, in which it has a `shell` or not. It blocks."""
         return Launch()
+
+    def totals(self, session: str) -> Usage | None:
+        """Return what a session has used so far, if the program keeps that where Weft can read it."""
+        return None
