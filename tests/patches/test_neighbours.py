@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.project import Project, source
 from weft_engine import MockProvider, sandbox
+from weft_engine.config.places import all_worktrees
 
 READ = "cat ../lib/price ../../shared/tax linked/price ../app/a.txt"
 
@@ -56,7 +57,7 @@ async def test_a_commit_hook_sees_them(app):
 
 async def test_a_run_on_a_branch_sees_them(app):
     run = await app.engine().run(source=source(f"return (await ctx.bash({READ!r})).stdout"), on_branch="weft/try")
-    assert run.output.startswith("10 ")
+    assert (run.output, list(all_worktrees().glob("*.runs/*")), app.read("../lib/price")) == ("10 2 10 old", [], "10 ")
 
 
 async def test_in_a_folder_like_tmp_only_what_the_project_names_is_linked(app, home):

@@ -21,6 +21,7 @@ from tests.support.openai_api import CODEX_CONFIG
 from tests.support.project import Project, source
 from tests.support.waits import until
 from weft_engine import Engine, UsageError
+from weft_engine.config import clients
 from weft_engine.config.places import all_worktrees
 from weft_engine.providers.codex import CodexProvider
 from weft_engine.providers.codex.home import Home
@@ -229,6 +230,15 @@ async def test_each_key_that_the_helper_prints_is_scrubbed_and_only_claude_code_
     assert "rotating-key" not in "".join(p.read_text() for p in project.directory(result).rglob("*") if p.is_file())
 
 
+async def test_the_key_of_a_managed_helper_is_scrubbed(project, home, anthropic, monkeypatch):
+    monkeypatch.setattr(clients, "CLAUDE_MANAGED", home)
+    helper = f"echo managed-key-1 | tee -a {project.root}/keys"
+    project.write({f"{home}/managed-settings.json": json.dumps({"apiKeyHelper": helper})})
+    anthropic.script(claude_says.output(value="done"))
+    code = "await ask(ctx, 'a')\nreturn (await ctx.bash('cat keys')).stdout.split()"
+    assert (await project.engine().run(source=source(code))).output == ["<redacted>"]
+
+
 @pytest.fixture
 def keyring(home):
     """An unlocked keyring of this test's own, on a message bus of its own."""
@@ -302,9 +312,13 @@ async def test_the_rules_of_the_folder_in_which_claude_starts_bind_every_agent(p
         assert marks(anthropic.requests[1]) == {"shared", "local", "open", "app/open"}
 
 
-@pytest.mark.parametrize(("provider", "on_branch"), [("claude", None), ("codex", "work")])
+@pytest.mark.parametrize(
+    ("provider", "on_branch"), [("claude", None), ("codex", "work"), ("claude", "work"), ("codex", None)]
+)
 async def test_no_copy_of_a_denied_file_can_be_read(project, home, anthropic, codex, provider, on_branch):
-    """Copies are in linked worktrees, in another step's worktree, and in a snapshot from before it was ignored."""
+    """Copies are in linked worktrees, in other steps' worktrees, in a journal, and in a snapshot from before it was
+    ignored. Some are made only once the agent is at work.
+    """
     project.commit(
         marked("open") | {".claude/settings.json": '{"permissions": {"deny": ["Read(/top)", "Read(.env)"]}}'}
     )
@@ -322,9 +336,31 @@ async def test_no_copy_of_a_denied_file_can_be_read(project, home, anthropic, co
         project.root / "nested/top",
         pool / "x/7/top",
         project.root / "a/.env",
+        project.root / ".git/weft/runs/blob",
     ]
-    project.write({str(path): "%%copy%%" for path in copies})
-    cat = f"cat open {' '.join(str(path) for path in copies)}"
+    project.write({str(path): "%%copy%%" for path in copies} | {"../lib/beside": "%%beside%%"})
+    # Codex cannot hide all that comes later.
+    late = [project.root / (".env" if provider == "codex" else "b/.env")]
+    late += [pool / "y/8/top"] * (provider == "claude" or not on_branch)
+    copies += [*late, project.root / ".weft/runs/blob"]
+
+    def with_late_copies(reply):
+        def make(request):
+            project.write({str(path): "%%late%%" for path in late})
+            return reply
+
+        return make
+
+    def without_them(reply):
+        def clear(request):
+            for path in late:
+                path.unlink()
+            shutil.rmtree(pool / "y", ignore_errors=True)
+            return reply
+
+        return clear
+
+    cat = f"cat open ../lib/beside {' '.join(str(path) for path in copies)}"
     look = (
         f"{cat}; git cat-file -p {blob}; git --git-dir={project.root}/.git/weft/raw.git cat-file -p {blob}; git log -1"
     )
@@ -337,7 +373,7 @@ async def test_no_copy_of_a_denied_file_can_be_read(project, home, anthropic, co
         api, turn = anthropic, (claude_says.Reply(reads), claude_says.output(value="done"))
     else:
         api, turn = codex, (openai_says.shell("sh look.sh"), openai_says.output(value="done"))
-    api.script(*turn * 3)
+    api.script(*[with_late_copies(turn[0]), without_them(turn[1])] * 3)
     code = f"""
         await ask(ctx, 'Read.', provider={provider!r})
         await ask(ctx, 'Read.', provider={provider!r}, on=(made := await edit(ctx, 'b', {{'b': 'b'}})))
@@ -345,5 +381,5 @@ async def test_no_copy_of_a_denied_file_can_be_read(project, home, anthropic, co
     """
     assert (await project.engine().run(source=source(code), on_branch=on_branch)).status == "complete"
     seen = [marks(request) for request in api.requests[1::2]]
-    assert [each | {"git-works"} for each in seen] == [{"open", "git-works"}] * 3
-    assert "git-works" in seen[-1]
+    assert [each | {"git-works", "beside"} for each in seen] == [{"open", "git-works", "beside"}] * 3
+    assert {"git-works", "beside"} <= seen[-1]

@@ -169,6 +169,18 @@ class DenyRules:
             found += self._search(root, access, [pattern[-1] for pattern in deep])
         return sorted({Path(os.path.realpath(p)) for p in found if os.path.exists(p) and self.against(access, p)})  # noqa: PTH110
 
+    def in_fixed_folders(self) -> list[Path]:
+        """List globs for files of the project that may not be read, each in one folder that exists now. This blocks.
+
+        `**` is taken as no folder. A rule that may have an exception is left out, since a glob cannot express one.
+        """
+        excepting = {rule.source for rule in self.rules if rule.excepts}
+        rules = (r for r in self.rules if r.access == "Read" and not (r.relative and r.source in excepting))
+        rests = {rest for rule in rules for rest in _relative_to(rule.pattern, self.project.parts[1:])}
+        roots = {self.project, origin_of(self.project)}
+        paths = {root.joinpath(*(part for part in rest if part != _ANY_DEPTH)) for rest in rests for root in roots}
+        return sorted(path for path in paths if path.parent.is_dir() and not self.against("Read", path.parent))
+
     def locked(self) -> list[Path]:
         """List the paths in `copy` that may be read but not edited. This blocks."""
         return [p for p in self.existing("Edit") if p.is_relative_to(self.copy) and not self.against("Read", p)]

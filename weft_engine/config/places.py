@@ -52,6 +52,12 @@ class Places:
         return self.root / ".weft" / "config.json"
 
 
+def run_folder(root: Path) -> Path | None:
+    """Return the folder that holds the checkout `root` and the links around it, if that is an `on_branch` run's."""
+    folder = next((each for each in (root, *root.parents) if each.parent.name.endswith(RUN_CHECKOUTS)), None)
+    return folder if folder and origin_file(root).is_file() else None
+
+
 def origin_file(checkout: Path) -> Path:
     """Return the file that names the user's working tree, for which a run's own `checkout` was made."""
     return checkout.with_name(f"{checkout.name}.origin")
@@ -59,7 +65,7 @@ def origin_file(checkout: Path) -> Path:
 
 def origin_of(root: Path) -> Path:
     """Return the user's working tree: `root` itself, unless that is the checkout of an `on_branch` run."""
-    if root.parent.name.endswith(RUN_CHECKOUTS) and origin_file(root).is_file():
+    if run_folder(root):
         return Path(os.fsdecode(origin_file(root).read_bytes()))
     return root
 

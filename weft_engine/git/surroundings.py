@@ -49,11 +49,22 @@ def surround(checkout: Path, folder: Path, place: Path) -> None:
         folder /= name
 
 
-def link_neighbours(checkout: Path, folder: Path) -> None:
-    """Add links to the checkout's nearest neighbours to `folder`, in which copies of it lie side by side."""
-    for name, target in _neighbours(checkout).items():
-        with suppress(FileExistsError):
-            (folder / name).symlink_to(target)
+def link_neighbours(checkout: Path, folder: Path, copy: Path) -> None:
+    """Add links to the checkout's neighbours to each folder from `folder` down to `copy`. Nothing is removed."""
+    inner_first = (path for path in (copy, *copy.parents) if folder in path.parents)
+    for original, inner in zip((checkout, *checkout.parents), inner_first, strict=False):
+        for name, target in (_neighbours(original) | {original.name: inner.name}).items():
+            with suppress(FileExistsError):
+                (inner.parent / name).symlink_to(target)
+
+
+def unlink_neighbours(folder: Path, copy: Path) -> None:
+    """Undo `link_neighbours`, and remove the folders that it leaves empty. What a command has put there stays."""
+    for around in (path for path in copy.parents if path.is_relative_to(folder)):
+        with suppress(OSError):
+            for link in filter(Path.is_symlink, list(around.iterdir())):
+                link.unlink()
+            around.rmdir()
 
 
 def _neighbours(path: Path) -> dict[str, str]:

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from weft_engine.config.deny_rules import DenyRules
-from weft_engine.config.places import RUN_CHECKOUTS, all_worktrees, origin_of
+from weft_engine.config.places import RUN_CHECKOUTS, all_worktrees, run_folder
 from weft_engine.errors import StepError
 from weft_engine.git.discovery import locate
+from weft_engine.git.paths import is_directory
 from weft_engine.git.store.object_files import as_lines
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git
 from weft_engine.util.json_data import printable
-from weft_engine.worktrees.slots import outer_folder
 
 _SEARCH_SECONDS = 60
 # The agents of a fan-out start together, and share one search.
@@ -49,22 +49,26 @@ class HiddenHistory:
         )
 
 
-def wefts_copies(denied: DenyRules, *, reopens: bool) -> list[Path]:
+def wefts_copies(denied: DenyRules, spared: Collection[Path] = ()) -> list[Path]:
     """Return what to hide of Weft's worktrees, snapshots and runs, since denied files may be there. It blocks.
 
-    Other steps fill their worktrees while this agent works. So their folder is hidden whole, if the sandbox `reopens`
-    the agent's own worktree within it.
+    Other steps fill their worktrees while this agent works. So their folder is hidden whole, and the sandbox has to
+    open the agent's own again. What it cannot open again goes in `spared`.
     """
-    if not (_pathspecs(denied) and (denied.project / ".git").exists()):
+    if not (runs := journals(denied)):
         return []
-    home, worktrees = locate(denied.project).home, all_worktrees().resolve()
+    home, worktrees = runs.parent, all_worktrees().resolve()
     worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if origin_of(denied.project) != denied.project:  # the pool lies beside a run's own checkout, and may not exist yet
-        (worktrees / denied.project.parent.name.removesuffix(RUN_CHECKOUTS)).mkdir(mode=0o700, exist_ok=True)
-    needed = {denied.project} if reopens else {denied.project, outer_folder(denied.copy)}
+    if own := run_folder(denied.project):  # the pool lies beside the runs' own checkouts, and may not exist yet
+        (worktrees / own.parent.name.removesuffix(RUN_CHECKOUTS)).mkdir(mode=0o700, exist_ok=True)
     # Git in a worktree needs Weft's other objects.
     stored = [home / "raw.git"] if denied.copy == denied.project else _snapshotted(denied, home)
-    return [path.resolve() for path in (*_without(worktrees, needed), home / "runs", *stored) if path.exists()]
+    return [path.resolve() for path in (*_without(worktrees, set(spared)), runs, *stored) if path.exists()]
+
+
+def journals(denied: DenyRules) -> Path | None:
+    """Return the folder of the repository's runs, if what their steps have read or printed may be denied. It blocks."""
+    return locate(denied.project).runs if _pathspecs(denied) and (denied.project / ".git").exists() else None
 
 
 def _without(folder: Path, needed: set[Path]) -> Iterator[Path]:
@@ -72,7 +76,7 @@ def _without(folder: Path, needed: set[Path]) -> Iterator[Path]:
     if not any(path.is_relative_to(folder) for path in needed):
         yield folder
     elif folder not in needed:
-        for inner in sorted(filter(Path.is_dir, folder.iterdir())):
+        for inner in sorted(filter(is_directory, folder.iterdir())):
             yield from _without(inner, needed)
 
 

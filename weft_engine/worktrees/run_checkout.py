@@ -25,7 +25,7 @@ from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import IDENTITY, ObjectStore
 from weft_engine.git.store.snapshots import forget_live_index
 from weft_engine.git.store.untracked import copy_included
-from weft_engine.git.surroundings import link_neighbours
+from weft_engine.git.surroundings import link_neighbours, place_within, unlink_neighbours
 from weft_engine.git.wrapper import Git, GitError, git_directory, on_disk
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import BranchSaved
@@ -96,8 +96,9 @@ class RunCheckout:
     @cached_property
     def path(self) -> Path:
         """Where it lies, whether or not it exists."""
-        folder = worktree_folder(self.places)
-        return folder.with_name(folder.name + RUN_CHECKOUTS).resolve() / self.state.run_id
+        if os.path.lexists(self._link):  # it stays where it was made, also after a move of the repository
+            return self._link.resolve()
+        return self._around / place_within(self.places.root).with_name(self.state.run_id)
 
     @property
     def exists(self) -> bool:
@@ -131,7 +132,7 @@ class RunCheckout:
             create_branch(self.places.root, branch or "", tip)
         if not exists:
             self._create(tip)
-        link_neighbours(self.places.root, self.path.parent)
+        link_neighbours(self.places.root, self._around, self.path)
         (self._git_dir / _OPEN).touch()
         if Head(self.path).branch() == branch:  # the last execution was killed
             return
@@ -168,7 +169,20 @@ class RunCheckout:
         origin_file(self.path).unlink(missing_ok=True)
         remove(self._git_dir)
         remove(self.path)
+        unlink_neighbours(self._around, self.path)
+        self._link.unlink(missing_ok=True)
         forget_live_index(self.places.home, self.path)
+
+    @cached_property
+    def _link(self) -> Path:
+        """A link to the checkout, which is named after the run."""
+        folder = worktree_folder(self.places)
+        return folder.with_name(folder.name + RUN_CHECKOUTS).resolve() / self.state.run_id
+
+    @property
+    def _around(self) -> Path:
+        """The folder in which the checkout lies as deep as the user's does in their home directory."""
+        return self._link.with_suffix(".around")
 
     @property
     def _ref(self) -> str:
@@ -211,7 +225,9 @@ class RunCheckout:
         if origin_file(path).exists() and path.is_dir():  # git has forgotten it, and it may have unsaved work
             path.rename(path.with_name(f"{path.name}.{os.urandom(4).hex()}"))
         self.remove()
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._link.symlink_to(path.relative_to(self._link.parent))
         Git(root).run("worktree", "add", "--quiet", "--no-checkout", "--detach", str(path), commit)
         git.run("reset", "--quiet", "--hard", "--no-recurse-submodules")
         submodules.fill(root, path, commit)

@@ -164,7 +164,7 @@ def _policy(
     readable = [denied.project, git_dir, private_folder(tree), outer_folder(tree), Path(PYTHON), *launch.readable]
     if tree != denied.project and not history:  # git in a worktree borrows the objects in Weft's store
         readable.append(git_dir / "weft" / "raw.git" / "objects")
-        hidden += wefts_copies(denied, reopens=True)
+        hidden += wefts_copies(denied)
     readable += [tree / ".git", *denied.locked()] if writes else [tree]
     # What the user lets commands write is no way into the checkout for an agent.
     wider = [path for path in (*_real(launch.writable), *opened) if not path.is_relative_to(denied.project)]

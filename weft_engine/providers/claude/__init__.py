@@ -53,6 +53,8 @@ class ClaudeProvider(Provider):
     async def open(self, request: AgentRequest, observer: Observer) -> AsyncIterator[Session]:
         if account.has_helper():
             request = replace(request, environment=request.environment | self.helper_keys.listen())
+        if helper := account.managed_helper():
+            await self.helper_keys.ask(helper, account.helper_variables())
         first = self._shared.join(request)
         session_class = await load(_session_class)
         session = session_class(request, observer, self._prices, self._pool, first)

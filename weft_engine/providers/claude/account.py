@@ -51,6 +51,20 @@ def has_helper() -> bool:
     return any(file.get("apiKeyHelper") for file in claude_settings())
 
 
+def managed_helper() -> str | None:
+    """Return the `apiKeyHelper` that an administrator has put on this machine.
+
+    One that came from a server is left out, since Claude Code runs that only with the user's consent.
+    """
+    files = (file for file in claude_settings() if file.scope == "managed" and file.path.parent != claude_directory())
+    return next(reversed([helper for file in files for helper in file.strings("apiKeyHelper")]), None)
+
+
+def helper_variables() -> dict[str, str]:
+    """Return the environment in which Claude Code runs an `apiKeyHelper`."""
+    return {**environ, **variables(claude_settings())}
+
+
 def _state() -> JsonObject:
     with suppress(OSError, ValueError):
         if isinstance(state := json.loads(claude_state_file().read_bytes()), dict):

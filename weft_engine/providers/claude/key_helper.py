@@ -1,7 +1,8 @@
 """Learns the keys that the user's `apiKeyHelper` gives to Claude Code, so that they can be scrubbed from a run.
 
-Weft never runs the helper itself: it may be slow, ask for a fingerprint, or print another key each time. Instead Claude
-Code runs it within a command that also writes its output to a named pipe. So no key is stored on disk.
+The helper may be slow, ask for a fingerprint, or print another key each time. So Claude Code runs it, within a command
+that also writes its output to a named pipe, and no key is stored on disk. Only a helper in managed settings, which
+nothing can override, is run once by Weft itself.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ import asyncio
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from weft_engine.config.places import state_directory
+from weft_engine.processes.commands import run_command
 
 _PIPE = "WEFT_HELPER_PIPE"
 _PIPE_SIZE = 65_536
+_HELPER_SECONDS = 60
 
 
 def pipes_folder() -> Path:
@@ -38,6 +41,18 @@ class HelperKeys:
         self.hide: Callable[[Iterable[str]], None] = lambda keys: None
         self._variables: dict[str, str] = {}
         self._open = ExitStack()
+        self._asked: set[str] = set()
+        self._asking = asyncio.Lock()
+
+    async def ask(self, helper: str, variables: Mapping[str, str]) -> None:
+        """Run `helper` and hide what it prints, unless that has been done. Claude Code reports one that fails."""
+        async with self._asking:
+            if helper not in self._asked:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_HELPER_SECONDS):
+                        printed = await run_command(["/bin/sh", "-c", helper], Path("/"), variables)
+                    self.hide(printed.stdout.split() if printed.exit_code == 0 else ())
+                self._asked.add(helper)
 
     def listen(self) -> dict[str, str]:
         """Open the pipe unless it is open, and return the variables by which a `reporting` command finds it."""
@@ -54,5 +69,5 @@ class HelperKeys:
 
     def close(self) -> None:
         """Remove the pipe."""
-        self._variables = {}
+        self._variables, self._asked, self._asking = {}, set(), asyncio.Lock()
         self._open.close()

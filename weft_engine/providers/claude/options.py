@@ -24,6 +24,7 @@ from claude_agent_sdk import (
 
 from weft_engine.config.clients import claude_directory
 from weft_engine.config.mcp_servers import McpServer, find_servers
+from weft_engine.errors import WeftError
 from weft_engine.providers import briefing
 from weft_engine.providers.claude import sandbox, tools
 from weft_engine.providers.claude.account import declined_key, imports_approved
@@ -106,10 +107,10 @@ async def options_for(
             observer.caveat(history.caveat)
         confined = await asyncio.to_thread(sandbox.settings, settings.denied, hidden, settings.variables)
         options = replace(options, sandbox=confined, env=options.env | briefing.SANDBOX_VARIABLES)
-    if shell == "read-only" and settings.denied.rules and (safe := await asyncio.to_thread(settings.safe_commands)):
-        only = f"The shell takes only one plain command of these, with no pipe or wildcard: {', '.join(safe)}."
-        options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_allow_only(safe, only)]})
-        additions.append(f"{only} Use Read, Grep and Glob for the rest.")
+    if shell == "read-only" and settings.denied.rules:
+        options = replace(options, hooks={**(options.hooks or {}), "PreToolUse": [_only_safe_commands(settings)]})
+        if safe := await asyncio.to_thread(settings.safe_commands):
+            additions.append(_only(safe))
     additions += [request.options.get("system_prompt") or "", *instructions.at_start()]
     with ExitStack() as files:
         if servers:
@@ -127,14 +128,28 @@ def _in_a_file(text: str) -> Iterator[str]:
         yield file.name
 
 
-def _allow_only(commands: list[str], reason: str) -> HookMatcher:
-    """Return a hook that blocks all shell commands but these. Claude Code still checks that they are read-only."""
-    plain = re.compile(rf"({'|'.join(commands)})( (?!.*--(no-index|contents))[\w ./=:,@^~%+'\"-]*)?")
+def _only(commands: list[str]) -> str:
+    return (
+        f"The shell takes only one plain command of these, with no pipe or wildcard: {', '.join(commands)}. "
+        "Use Read, Grep and Glob for the rest."
+    )
+
+
+def _only_safe_commands(settings: Settings) -> HookMatcher:
+    """Return a hook that blocks the commands that could print a denied file. Claude Code judges the others.
+
+    It looks before each command, since such a file may appear during the step.
+    """
 
     async def judge(event: Any, call: str | None, context: object) -> HookJSONOutput:
-        if plain.fullmatch(str(event["tool_input"].get("command"))):
+        try:
+            safe = await asyncio.to_thread(settings.safe_commands)
+        except (WeftError, OSError) as error:  # a hook that fails would allow the call
+            return {"decision": "block", "reason": f"The deny rules could not be checked: {error}"}
+        plain = rf"({'|'.join(safe or ())})( (?!.*--(no-index|contents))[\w ./=:,@^~%+'\"-]*)?"
+        if not safe or re.fullmatch(plain, str(event["tool_input"].get("command"))):
             return {}
-        return {"decision": "block", "reason": reason}
+        return {"decision": "block", "reason": _only(safe)}
 
     return HookMatcher("Bash", [judge])
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weft_engine.config.deny_rules import DenyRules
+from weft_engine.config.places import run_folder
 from weft_engine.providers.credentials import Secrets, looks_secret
 from weft_engine.providers.denied_history import wefts_copies
 from weft_engine.worktrees.slots import outer_folder
@@ -58,8 +59,8 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
     hidden = dict.fromkeys([*secrets.set_variables(), *filter(looks_secret, added)])
     # Missing ones too: Claude Code makes backups of its state file when it starts.
     files = {*secrets.existing_files(), *(str(path.resolve()) for path in secrets.files)}
-    copies = wefts_copies(denied, reopens=True)
-    reopened = copies and denied.copy != denied.project
+    copies = wefts_copies(denied)
+    reopened = [run_folder(denied.project), outer_folder(denied.copy)] if copies else []
     own_first = sorted(denied.existing("Read"), key=lambda path: not path.is_relative_to(denied.copy))
     return {
         "enabled": True,
@@ -75,7 +76,7 @@ def settings(denied: DenyRules, secrets: Secrets, added: Iterable[str]) -> Sandb
         },
         "filesystem": {
             "denyRead": [glob.escape(str(path)) for path in [*copies[:_MOST_LISTED], *own_first[:_MOST_LISTED]]],
-            "allowRead": [glob.escape(str(outer_folder(denied.copy)))] if reopened else [],
+            "allowRead": [glob.escape(str(path)) for path in reopened if path],
             "denyWrite": [str(path) for path in (denied.copy / ".git", *denied.locked()[:_MOST_LISTED])],
         },
         "credentials": {

@@ -16,7 +16,7 @@ from weft_engine.config.clients import SettingsFile, claude_settings
 from weft_engine.config.deny_rules import PATH_RULE, Access, DenyRules, Pattern
 from weft_engine.errors import HaltError
 from weft_engine.providers.claude.key_helper import reporting
-from weft_engine.providers.denied_history import hidden_history
+from weft_engine.providers.denied_history import hidden_history, journals
 from weft_engine.util.json_data import Json, JsonObject
 
 
@@ -131,6 +131,8 @@ class Settings:
             yield from (rule for rule in file.strings("permissions", "deny") if not PATH_RULE.fullmatch(rule))
             yield from (rule for rule in file.strings("permissions", "ask") if re.match(r"Bash\(\w", rule))
         denied = self.denied
+        if runs := journals(denied):
+            yield _format_rule("Read", (*map(glob.escape, runs.parts[1:]), "**"))
         keeps = next((rule.source for rule in denied.rules if rule.excepts and not rule.folder), None)
         for rule in denied.rules:
             patterns = [] if rule.excepts else [rule.pattern, *denied.within(rule, denied.copy)]

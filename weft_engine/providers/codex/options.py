@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Literal
 
 from weft_engine.config.deny_rules import DenyRules
 from weft_engine.config.mcp_servers import WEB, find_servers
+from weft_engine.config.places import run_folder
 from weft_engine.processes.environment import STEP_MARK
 from weft_engine.providers import briefing
 from weft_engine.providers.credentials import Secrets
@@ -153,17 +155,20 @@ def _confined(request: AgentRequest, limits: Confinement, settings: JsonObject, 
 def _with_rules(
     files: dict[str, str], denied: DenyRules, history: HiddenHistory | None, *, writes: bool
 ) -> dict[str, str]:
-    """Add the deny rules to the sandbox's file permissions, as the paths that exist now.
+    """Add the deny rules to the sandbox's file permissions, as the paths that exist now and some globs.
 
     Codex's globs cannot express exceptions, and it creates a missing path in order to guard it.
     """
-    hidden = [*denied.existing("Read"), *wefts_copies(denied, reopens=writes), *(history.folders if history else [])]
+    outer = outer_folder(denied.copy)
+    # To open these again would take a writable folder around them, which nothing clears afterwards.
+    spared = [run_folder(denied.project) or denied.project, *[outer] * (outer == denied.copy and not writes)]
+    hidden = [*denied.existing("Read"), *wefts_copies(denied, spared), *(history.folders if history else [])]
     modes = {Path(path): mode for path, mode in files.items()}
     modes |= dict.fromkeys(denied.locked() if writes else (), "read") | dict.fromkeys(hidden, "deny")
     # An entry within a denied folder would open it again, or keep the sandbox from starting. Only a worktree must be
     # opened again, and Codex does that only for writing.
     folders = {path for path, mode in modes.items() if mode == "deny"}
-    for_worktree, outer = folders.difference(denied.copy.parents), outer_folder(denied.copy)
+    for_worktree = folders.difference(denied.copy.parents)
     if outer != denied.copy and for_worktree != folders:
         # Its links lead to the checkout's neighbours. The folders on the way to the worktree must stay as they are.
         modes = {outer: "write", outer / denied.copy.relative_to(outer).parts[0]: "read"} | modes
@@ -172,7 +177,16 @@ def _with_rules(
         for path, mode in modes.items()
         if (for_worktree if path.is_relative_to(outer) else folders).isdisjoint(path.parents)
     }
-    return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()}
+    # Codex expands these before each command. One match within a denied folder would keep the sandbox from starting.
+    later = (path for path in denied.in_fixed_folders() if folders.isdisjoint((path, *path.parents)))
+    globs = dict.fromkeys(filter(glob.has_magic, map(_as_glob, later)), "deny")
+    return {_as_denied(path) if mode == "deny" else str(path): mode for path, mode in kept.items()} | globs
+
+
+def _as_glob(path: Path) -> str:
+    """Spell a path, whose name may be a glob already, so that Codex takes it for one."""
+    name = path.name if glob.has_magic(path.name) else re.sub(r"[A-Za-z0-9]", r"[\g<0>]", path.name, count=1)
+    return f"{glob.escape(str(path.parent))}/{name}"
 
 
 def _as_denied(path: Path) -> str:
