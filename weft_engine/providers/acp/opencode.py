@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cached_property
@@ -114,6 +113,8 @@ class OpenCode(Program):
 
     def totals(self, session: str) -> Usage | None:
         """Read its database, since it reports only at the end of a turn, and only the tokens of the last request."""
+        import sqlite3  # most runs never need it
+
         file = opencode_directory(*_DATA) / (environ.get("OPENCODE_DB") or "opencode.db")
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", 0.2, uri=True)) as database:
             if None not in (row := database.execute(_TOTALS, [session]).fetchone()):
