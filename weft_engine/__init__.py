@@ -18,5 +18,5 @@ else:
             raise AttributeError(name)
         exports = import_for_good("weft_engine._exports")
         if name == "__all__" or name in exports.__all__:
-            return getattr(exports, name)
+            return globals().setdefault(name, getattr(exports, name))
         raise AttributeError(f"module 'weft_engine' has no attribute {name!r}")

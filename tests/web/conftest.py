@@ -49,8 +49,9 @@ def browser(tmp_path_factory):
 def shared_context(browser, shared_manager):
     manager, _ = shared_manager
     context = browser.new_context(base_url=manager.origin, viewport={"width": 1400, "height": 900})
-    with context.new_page() as tab:
-        tab.goto(manager.address)
+    tab = context.new_page()  # it stays, since a new tab costs half as much as a new window
+    tab.goto(manager.address)
+    tab.goto("about:blank")
     return context
 
 
