@@ -25,6 +25,8 @@ MEMORY = Path("/dev/shm")
 ON_DISK = {"storage", "repository", "providers"}
 # Tests with these fixtures start a vendor's sandbox, which hides /dev/shm.
 VENDORS = {"anthropic", "stand_in"}
+# These wait a lot or share costly servers, so each group starts at once, in one of pytest's workers.
+FIRST = ("tests/web/", "tests/workers/", "tests/providers/test_acp_programs.py", "tests/server/")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,6 +37,18 @@ def pytest_collection():
         gc.freeze()
     gc.set_threshold(20_000)
     return collected
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Each worker begins with an equal run of the tests, and one that has finished takes from the end of another's."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 0)
+    groups = [[item for item in items if item.nodeid.startswith(prefix)] for prefix in FIRST[:workers]]
+    total, start = len(items), 0
+    items[:] = [item for item in items if not item.nodeid.startswith(FIRST[:workers])]
+    for number, group in enumerate(groups):
+        items[start:start] = group
+        start += (total - start) // (workers - number)
 
 
 @pytest.fixture(scope="session")
@@ -84,6 +98,8 @@ def first_commit(tmp_path_factory):
     isolate("/nonexistent")
     made = Project(tmp_path_factory.mktemp("first-commit"))
     made.init()
+    for sample in made.root.glob(".git/hooks/*.sample"):  # half of what each test would copy
+        sample.unlink()
     return made
 
 

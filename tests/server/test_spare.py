@@ -20,7 +20,9 @@ def chat(request, project, tmp_path):
     return project.connect(env={"PYTHONPATH": str(tmp_path)})
 
 
-def test_runs_from_one_server_share_nothing_and_each_has_its_own_log(project, chat):
+def test_runs_share_nothing_a_spare_that_died_is_replaced_and_none_outlives_its_server(project, chat):
+    chat.call("list")
+    assert spares(chat) == []
     spoils = source("json.JSONEncoder.spoiled = True\nprint('first')", before="import json")
     looks = source("print('second')\nreturn hasattr(json.JSONEncoder, 'spoiled')", before="import json")
     first, *later = [chat.run(code) for code in (spoils, looks, looks)]
@@ -28,13 +30,7 @@ def test_runs_from_one_server_share_nothing_and_each_has_its_own_log(project, ch
     logs = [(project.directory(reply) / "runner.log").read_text() for reply in (first, *later)]
     assert logs == ["first\n", "second\n", "second\n"]
 
-
-def test_reading_starts_no_spare_one_that_died_is_replaced_and_none_outlives_its_server(project, chat):
-    chat.call("list")
-    assert spares(chat) == []
-    for _ in range(2):
-        done = chat.run(source("return 1"))
-    until(lambda: not project.has_runner(done))
+    until(lambda: not project.has_runner(later[-1]))
     (spare,) = spares(chat)
     spare.kill()
     done = chat.run(source("return 2"))

@@ -99,7 +99,7 @@ def _import_weft(name):
     for package in _IMPORTED[name]:
         for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
             import_module(module.name)
-    for module in _PROGRAMS:
+    for module in (*_PROGRAMS, "claude_agent_sdk", "genai_prices", "jsonschema"):
         import_module(module)
     thresholds = gc.get_threshold()
     sys.modules["weft_engine.runner.main"]._warm_up()

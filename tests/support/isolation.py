@@ -15,7 +15,9 @@ _RESERVED.bind(("127.0.0.1", 0))
 atexit.register(_RESERVED.close)
 NOWHERE = f"http://127.0.0.1:{_RESERVED.getsockname()[1]}"
 # Weft finds these programs on PATH. Only the tests that ask for one have it.
-REAL_AGENTS = {name: shutil.which(name) for name in ("gemini", "opencode", "cursor", "code")}
+# Pytest's workers start with a PATH that already lacks them, so they are told of the first one.
+_FIRST_PATH = os.environ.setdefault("WEFT_TEST_FIRST_PATH", os.environ.get("PATH", os.defpath))
+REAL_AGENTS = {name: shutil.which(name, path=_FIRST_PATH) for name in ("gemini", "opencode", "cursor", "code")}
 
 
 def _without_agents(folder):

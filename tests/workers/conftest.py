@@ -11,7 +11,7 @@ from tests.support.farm import S3_KEYS, Worker, entry
 WORKERS_SECRET = "only-the-worker-has-this"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def ports(tmp_path_factory):
     """Those of the Temporal server and the S3 server, which all of pytest's processes share."""
     if missing := support.missing_programs():
@@ -27,7 +27,7 @@ def _hidden(tmp_path_factory, _memory):
     return [tmp_path_factory.getbasetemp(), *filter(None, [_memory])]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def _shared_worker(ports, _hidden):
     settings = entry(*ports, f"shared-{secrets.token_hex(4)}")
     with (
