@@ -265,4 +265,39 @@ async def test_the_report_says_when_landed_lines_were_changed_and_when_a_file_wa
     project.write({"a.txt": "the user's"})
     report = engine.report((await engine.resume(run.run_id)).run_id)
     assert "Lines of the patch fix have been changed" in report
-    assert "The patch of env lacks files that are ignored, large or renamed in case alone: .env" in report
+    assert "The patch of env lacks files that are ignored or large: .env" in report
+
+
+@pytest.mark.parametrize("then", ["undo", "commit"])
+async def test_a_rename_that_changes_only_the_case_lands_where_git_ignores_case(project, then):
+    """With `--basetemp` on a file system that ignores case, this covers that too."""
+
+    def rename(request):
+        for old, new in (("notes.md", "NOTES.md"), ("Lib", "lib")):
+            Path(request.cwd, old).rename(Path(request.cwd, new))
+        Path(request.cwd, "NOTES.md").write_text(changed(2, "agent"))
+        return "done"
+
+    def names():
+        on_disk = [path.name for path in project.root.iterdir() if path.name.lower() in ("notes.md", "lib")]
+        return sorted(on_disk), project.git("ls-files", ":(icase)notes.md", ":(icase)lib").split()
+
+    project.git("config", "core.ignoreCase", "true")
+    project.commit({"notes.md": LINES, "Lib/code.py": "code\n", ".gitignore": "*.log\n"})
+    project.write({"Lib/kept.log": ""} if (project.root / ".GIT").exists() else {})
+    engine = project.engine(providers={"mock": MockProvider().on("*", rename)})
+    body = f"""
+        await ctx.integrate(fix := await ctx.agent.detailed("Rename.", schema=str, write=["**"], provider="mock"))
+        await ctx.gate("Go on")
+        if {then == "commit"}:
+            await ctx.git.add(["."])
+            await ctx.git.commit("Rename")
+    """
+    run = await engine.run(source=source(body))
+    run = await engine.answer(run.run_id, "h1", YES)
+    assert (run.status, project.read("NOTES.md")) == ("complete", changed(2, "agent"))
+    assert names() == (["NOTES.md", "lib"], ["NOTES.md", "lib/code.py"])
+    if then == "undo":
+        await engine.control(run.run_id, "undo")
+        assert names() == (["Lib", "notes.md"], ["Lib/code.py", "notes.md"])
+    assert project.git("status", "--porcelain") == ""

@@ -113,7 +113,7 @@ def outset(git: Git) -> Outset:
         deleted = [path for about, path in zip(rows[::2], rows[1::2], strict=True) if about.endswith("D")]
         dirty = {path: _short_digest(on_disk(git.root, path)) for path in [*rows[1::2], *untracked][:_MOST_DIRTY]}
         dirty = {path: seen for path, seen in dirty.items() if seen}
-        return Outset(digest(staged), deleted[:_MOST_DELETED], dirty, stash)
+        return Outset(_staged_digest(staged), deleted[:_MOST_DELETED], dirty, stash)
     return Outset("", [], {})
 
 
@@ -218,12 +218,21 @@ def staged_changes(git: Git) -> list[str]:
     return git.paths("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative")
 
 
+def _staged_digest(fields: list[str]) -> str:
+    """Hash `staged_changes`, less the renames that change only the case, since a landing stages those."""
+    rows = list(zip(fields[::2], fields[1::2], strict=True))
+    # The content that a path loses or gains, by its status.
+    sides = [(about[-1], path.casefold(), about.split()[2 if about[-1] == "D" else 3]) for about, path in rows]
+    moved = {side[1:] for side in sides if side[0] == "D"} & {side[1:] for side in sides if side[0] == "A"}
+    return digest([field for row, side in zip(rows, sides, strict=True) if side[1:] not in moved for field in row])
+
+
 _READERS: dict[str, Callable[[Git, str], str]] = {
     BRANCH: lambda git, _: Head(git.root).branch(),
     OPERATION: lambda git, _: Head(git.root).operation(),
     HEAD: lambda git, _: git.resolve("HEAD") or "",
     STASH: lambda git, _: git.resolve("refs/stash") or "none",
-    STAGED: lambda git, _: digest(staged_changes(git)),
+    STAGED: lambda git, _: _staged_digest(staged_changes(git)),
     "commit": lambda git, ref: git.resolve(ref) or "",
     "upstream": _upstream,
     "fetch-url": _url,

@@ -222,7 +222,7 @@ def _steps(view: RunView, records: list[Record]) -> Iterator[str]:
 
 def _not_in_the_patch(view: RunView, name: str, record: Record) -> Iterator[str]:
     section = view.say(Hint.PATCH_SECTION)
-    lacks = f"The patch of {name} lacks files that are ignored, large or renamed in case alone"
+    lacks = f"The patch of {name} lacks files that are ignored or large"
     if unkept := record.agent.not_captured:
         yield f"{lacks}: {listed(unkept)}."
     for extra in record.agent.set_aside:

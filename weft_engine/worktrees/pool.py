@@ -65,11 +65,11 @@ class Worktree:
 
     def unknown_files(self) -> list[str]:
         """Return the files that the base tree lacks, except caches, what a reset keeps, and unedited ignored files."""
-        return self._files_at(self._strays()[0])
+        return self._files_at(self._strays())
 
     def unknown_places(self) -> set[str]:
         """Return the files and folders in the worktree that its base tree lacks, spelled as the OS gives them."""
-        return {*self._strays()[0], *self.mirror.roots}
+        return {*self._strays(), *self.mirror.roots}
 
     def withhold_denied(self) -> None:
         """Remove its copies of the ignored files that the user's deny rules keep agents from reading."""
@@ -114,19 +114,23 @@ class Worktree:
         copied = record.copied
         touched, searched = both(index.touched, self._find_untracked)
         new, respelled, unknown = searched
-        new = {path for path in new if native(path) not in self.mirror.files}
+        touched.update(respelled.values())
+        new = {path for path in new.union(respelled) if native(path) not in self.mirror.files}
         hidden = set(unknown).difference(new, copied, record.generated)
         touched, venvs = touched.difference(copied), environments(new)
         new = {path for path in new.difference(copied) if not path.startswith(venvs)}
         private = included(store, new | hidden) | {path for path in hidden if native(path) in self.mirror.files}
         private |= {path for path, time in record.copied_at.items() if modified_at(self.path, path) != time}
-        found, ignored = index.sort(touched | (new - private)), index.sort(hidden | private)
+        found, ignored = (
+            index.sort(touched.difference(respelled.values()) | (new - private)),
+            index.sort(hidden | private),
+        )
         files = found.files | (found.large & touched)
         tree = self._tree_with(files, gone=touched - found.unreadable)
         unfit = (found.large - files) | found.unreadable
         return Capture(
             between(store, since or self.base, tree),
-            left_out=tuple(sorted({*venvs, *unfit, *respelled})),
+            left_out=tuple(sorted({*venvs, *unfit})),
             unfit=tuple(path for path in unfit if os.path.isfile(on_disk(self.path, path))),  # noqa: PTH113
             ignored=tuple(ignored.files | ignored.large),
             private=tuple(private),
@@ -160,22 +164,20 @@ class Worktree:
             raise WorktreeGone(f"The worktree {self.path} was released or removed.", "Run the step again.")
         return record
 
-    def _find_untracked(self) -> tuple[set[str], list[str], list[str]]:
-        """Return the new files that git does not ignore, the names changed only in case, and all untracked files."""
-        strays, respelled = self._strays()
+    def _find_untracked(self) -> tuple[set[str], dict[str, str], list[str]]:
+        """Return the new files that git does not ignore, the old name of each file renamed in case alone, and all
+        untracked files. The second is empty unless the file system ignores case, where git cannot see such a rename.
+        """
+        strays = self._strays()
         few = len(strays) <= MOST_PATHSPECS
         new = self._new_files([f":(literal){path}" for path in strays] if few else ["."])
-        unknown = self._files_at(set(strays).difference(respelled))
-        return new, [spell(os.fsencode(path)) for path in respelled], unknown
+        unknown = self._files_at(strays)
+        ignores_case = unknown and os.path.lexists(self.path / ".GIT")
+        respelled = self._slot.outline().respelled(map(native, unknown)) if ignores_case else {}
+        return new, {spell(os.fsencode(now)): spell(os.fsencode(old)) for now, old in respelled.items()}, unknown
 
-    def _strays(self) -> tuple[list[str], list[str]]:
-        """Return the untracked paths, and those of them that are a tracked path in another letter case.
-
-        The second list is empty unless the file system ignores case, where git cannot see such a rename.
-        """
-        outline = self._slot.outline()
-        strays = list(outline.strays(str(self.path)))
-        return strays, outline.respelled(strays) if strays and os.path.lexists(self.path / ".GIT") else []
+    def _strays(self) -> list[str]:
+        return list(self._slot.outline().strays(str(self.path)))
 
     def _files_at(self, places: Collection[str]) -> list[str]:
         is_kept, mirror = kept_by(self._slot.pool.keep), self.mirror

@@ -86,10 +86,10 @@ class Outline:
         for name in directories:
             yield from self.strays(f"{place}/{name}", f"{prefix}{name}/")
 
-    def respelled(self, strays: Iterable[str]) -> list[str]:
-        """Return the strays that are a known file or directory in another letter case."""
-        folded = Outline(sorted(map(str.casefold, self.known)), {})
-        return [path for path in strays if folded.knows(name := path.casefold()) or folded._has_below(f"{name}/")]
+    def respelled(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return the known file that each of these paths names in another letter case, if there is one."""
+        folded = {path.casefold(): path for path in self.known}
+        return {path: known for path in paths if (known := folded.get(path.casefold(), path)) != path}
 
     def still_tidy(self, prefix: str, status: os.stat_result) -> _Tidy | None:
         """Return the cached entry of a tidy directory, if the directory has not changed since."""

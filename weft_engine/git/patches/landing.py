@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from weft_engine.errors import StepError
-from weft_engine.git.patches import working_files
+from weft_engine.git.patches import case_renames, working_files
 from weft_engine.git.patches.merging import Conflict, apply, merge_file
 from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.paths import outside_sparse_checkout, parents
@@ -125,8 +125,9 @@ def scan_after(store: ObjectStore, live: Scan, patch: TreeDiff, intent: Intent) 
 def recover(store: ObjectStore, intent: Intent) -> Recovery:
     """Finish a write that may have been interrupted. Edits made since are merged, and never overwritten."""
     missing, kept, begun = [], [], False
+    found = working_files.all_current(store, intent.changes)
     for change in intent.changes:
-        now = working_files.current(store, change.path)
+        now = found[change.path]
         if now not in (None, change.old, change.new):
             store.write([working_files.content(store, change.path)])
         wanted, conflict = merge_file(store, change, now)
@@ -160,7 +161,9 @@ def _write(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
             return sorted(stale)
     except OSError as error:
         if placing:
-            undo = [c.reversed() for c in changes if working_files.current(store, c.path) == c.new]
+            found = working_files.all_current(store, changes)
+            undo = [c.reversed() for c in changes if found[c.path] == c.new]
+            case_renames.tell_git(store, case_renames.among([c.reversed() for c in changes]))
             with working_files.staged(store, undo) as drafts:
                 working_files.put_in_place(store, undo, drafts)
         raise StepError(

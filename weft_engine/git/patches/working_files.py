@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+from weft_engine.git.patches import case_renames
 from weft_engine.git.paths import is_directory, mode_of, obstacle, parents, remove
 from weft_engine.git.store.indexes import content_at, entry_at
 from weft_engine.git.store.object_store import Change, ObjectStore
@@ -30,6 +31,13 @@ def current(store: ObjectStore, path: str) -> Entry | None:
     return None if obstacle(store.root, path) else entry_at(store, on_disk(store.root, path))
 
 
+def all_current(store: ObjectStore, changes: Sequence[Change]) -> dict[str, Entry | None]:
+    """Return `current` for each changed path. A file that is renamed in case alone is only at its real name."""
+    ambiguous = {path for pair in case_renames.among(changes).items() for path in pair}
+    absent = {path for path in ambiguous if not case_renames.exists_as_spelled(store.root, path)}
+    return {change.path: None if change.path in absent else current(store, change.path) for change in changes}
+
+
 def content(store: ObjectStore, path: str) -> bytes:
     """Return the bytes of the file at `path`, or the target if it is a link."""
     return content_at(on_disk(store.root, path))
@@ -38,7 +46,10 @@ def content(store: ObjectStore, path: str) -> bytes:
 def blocked(store: ObjectStore, changes: Sequence[Change]) -> list[str]:
     """Return the new paths whose place is taken by something that `changes` do not remove."""
     leaving = {change.path for change in changes if change.new is None}
-    added = (change.path for change in changes if change.old is None)
+    # Where case is ignored, the new name opens the file that is leaving.
+    taken = (path for path in case_renames.among(changes) if current(store, path))
+    freed = {path for path in taken if not case_renames.exists_as_spelled(store.root, path)}
+    added = (change.path for change in changes if change.old is None and change.path not in freed)
     return [path for path in added if not _vacant(store.root, path, leaving)]
 
 
@@ -68,10 +79,13 @@ def staged(store: ObjectStore, changes: Sequence[Change]) -> Iterator[dict[str, 
 
 def put_in_place(store: ObjectStore, changes: Sequence[Change], drafts: dict[str, Path]) -> None:
     """Delete the files that `changes` remove, and rename the drafts from `staged` to their real paths."""
+    renames = case_renames.among(changes)
+    case_renames.tell_git(store, renames)
     try:
         for change in changes:
             if change.new is None:
                 on_disk(store.root, change.path).unlink()
+        case_renames.rename_folders(store.root, renames)
         for path, draft in drafts.items():
             place = on_disk(store.root, path)
             if is_directory(place):
