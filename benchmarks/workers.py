@@ -43,7 +43,7 @@ def farm(workers, slots=4, files=20):
         isolate(home)
         os.environ.update(S3_KEYS)
         servers = [stack.enter_context(kind(Path(home, kind.__name__))) for kind in (Temporal, S3)]
-        settings = entry(*(server.port for server in servers), "bench", slots=slots, lost_after="60s")
+        settings = entry(*(server.port for server in servers), "bench", slots=slots)
         for worker in [stack.enter_context(Worker(settings, None)) for _ in range(workers)]:
             worker.ready()
         project = stack.enter_context(Project(Path(home, "project")))

@@ -40,7 +40,7 @@ from weft_engine.workers.messages import ACTIVITY, ENVELOPE, Claimed, Ended, Env
 from weft_engine.workers.repositories import WorkerRepository, remove_unused
 
 _FOLDER = re.compile(r"(?P<project>\w+)/runs/[\w-]+/[\w-]+")
-_HEARTBEAT = 0.5
+_HEARTBEAT = 1.0
 # A heartbeat also announces a new batch of the log, so it must not be held back.
 _THROTTLE = timedelta(milliseconds=5)
 _STOP_SECONDS = 10.0
@@ -109,7 +109,7 @@ class Worker:
         job = asyncio.create_task(self._run(log, expected_hash, stop))
         while not job.done():
             try:
-                await asyncio.wait([job], timeout=_HEARTBEAT)
+                await asyncio.wait([job], timeout=min(_HEARTBEAT, _patience() / 4))
                 activity.heartbeat(log.length)
             except asyncio.CancelledError:
                 # If Temporal has only lost track of the job, the runner decides, through the orders.
@@ -163,8 +163,7 @@ class Worker:
         secrets.hide(self._providers.secrets.values)
         repository = await self._repository(project, "sha1" if len(job.worktree.tree) == 40 else "sha256")
         spec = await repository.fetch(self._store, project, job.worktree)
-        patience = (activity.info().heartbeat_timeout or timedelta()).total_seconds()
-        assignment = running.Assignment(envelope, log, repository, self._providers, secrets, patience)
+        assignment = running.Assignment(envelope, log, repository, self._providers, secrets, _patience())
         try:
             if isinstance(job, CommandJob):
                 return await running.run_command(assignment, job, spec)
@@ -194,6 +193,11 @@ class Worker:
         if isinstance(error, TransientError):
             return failure(cause=error.cause, at=error.retry_at)
         return failure(at=error.resets_at if isinstance(error, UsageLimitError) else None)
+
+
+def _patience() -> float:
+    """Return the seconds after which Temporal misses a heartbeat of the current job. Its runner has chosen that."""
+    return (activity.info().heartbeat_timeout or timedelta(minutes=1)).total_seconds()
 
 
 def _read(content: bytes) -> Envelope:
