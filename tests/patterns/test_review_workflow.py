@@ -174,6 +174,25 @@ async def test_an_edit_before_a_review_has_finished_pays_only_for_the_edited_fil
     assert (repr((await engine.resume(stopped.run_id)).output), agents.take()) == (repr(review), [])
 
 
+async def test_a_resume_verifies_a_finding_again_only_if_its_file_has_changed(project, engine, agents):
+    project.write({"one.py": "first bug\n"})
+    run = await engine.run("review", {"paths": ["one.py"]})
+    project.write({"one.py": "mended\n"})
+    review = (await engine.resume(run.run_id)).output
+    assert (review.findings, review.resolved) == ([], [run.output.findings[0].id])
+
+    def no_credit(request):
+        raise HaltError("scripted: no credit")
+
+    project.write({"one.py": "other bug\n", "two.py": "fine\n"})
+    agents.on("prove:*", no_credit)
+    stopped = await engine.run("review", {"test": "true"})
+    project.write({"two.py": "fine\nand longer\n"})
+    agents.take()
+    await engine.resume(stopped.run_id)
+    assert agents.take() == ["prove", "review:two.py"]
+
+
 async def test_a_review_by_one_provider_does_not_stand_for_another(project, engine):
     project.write({"a.py": "fine\n"})
     await engine.run("review")

@@ -114,7 +114,7 @@ def finder_prompts(
         _WHAT_COUNTS,
         MATERIAL,
         f"The user asks you to look most closely at: {focus}" if focus else "",
-        _overview(change),
+        _overview(change, sizes=True),
         *(diffs[path] for path in shared),
         _listed("Lines outside the diff that mention what it changes, from a search that may have missed some", uses),
         _listed(
@@ -139,17 +139,19 @@ def refuter_prompt(change: Change, files: list[FileChange], findings: list[Candi
     return _joined(
         _REFUTE.format(scope="" if change.whole else _ONLY_THE_CHANGE),
         MATERIAL,
-        *([] if change.whole else [_overview(change), *_within([_diff(f, whole=False) for f in files], SHARED_DIFF)]),
+        _overview(change, sizes=False),
+        *([] if change.whole else _within([_diff(f, whole=False) for f in files], SHARED_DIFF)),
         *(f"Finding {number}:\n{described(finding)}" for number, finding in enumerate(findings, 1)),
         f"Look above all for {DOUBTS[seat % len(DOUBTS)]}.",
     )
 
 
-def _overview(change: Change) -> str:
+def _overview(change: Change, *, sizes: bool) -> str:
+    """Describe the change. Without the files' `sizes`, an edit of another file leaves a refuter's prompt as it is."""
     if change.whole:
         return ""
     told = _listed("What its author says of the change, oldest first", [text[:1500] for text in change.intent])
-    files = [f"{_heading(file)}, {len(file.changed)} lines" for file in change.files]
+    files = [_heading(file) + f", {len(file.changed)} lines" * sizes for file in change.files]
     files += [f"{skipped.file} (not shown: {skipped.reason})" for skipped in change.skipped]
     before = f" The old code is in the commit {change.base}." if change.base else ""
     withheld = "These files have the change only in the diff. On disk they are the project's own, whose rules count"

@@ -109,6 +109,7 @@ async def refute(
             schema=create_model("Verdicts", **fields) if len(batch) > 1 else Verdict,
             provider=None if seat % 2 else "other",
             key=f"refute:{batch[0].where[-200:]}:{batch[0].id}" + (f":{seat + 1}" if seat else ""),
+            reads=[file.path for file in files],
         )
         return [answer] if isinstance(answer, Verdict) else [verdict for _, verdict in answer]
 
