@@ -74,16 +74,17 @@ def openai(stand_in):
     )
 
 
-@pytest.mark.parametrize("check", conformance.CHECKS)
 @pytest.mark.parametrize(
     ("adapter", "fixture"),
     [(claude, "anthropic"), (codex, "codex"), (openai, "openai")],
     ids=["claude", "codex", "openai"],
 )
-async def test_an_adapter_conforms(project, request, adapter, fixture, check):
+async def test_an_adapter_conforms(project, request, adapter, fixture):
     provider, model = adapter(request.getfixturevalue(fixture))
     async with aclosing(provider):
-        await check(Subject(provider, model, project.root))
+        for check in conformance.CHECKS:  # on one provider, as the steps of a run are
+            await check(Subject(provider, model, project.root))
+            project.git("clean", "-fdq")
 
 
 class Fixtures:
