@@ -7,6 +7,7 @@ import pytest
 from tests.support.samples import answer_all
 from weft_engine import UsageError
 from weft_engine.testing import WorkflowFailed, mock, run_workflow
+from weft_engine.workflows._branches import closing_nothing
 
 DONE = {"summary": "Built."}
 GIT = {
@@ -44,7 +45,7 @@ async def test_each_task_becomes_one_commit_and_the_checkout_is_left_alone(proje
         return lambda request: asked.append(request) or answer(request)
 
     provider = mock().on("plan", paid(lambda request: next(plans))).on("task:*:review:*", paid(lambda request: []))
-    provider.on("approve:revise:1", paid(lambda request: DONE), files={"notes": "n\n"})
+    provider.on("approve:revise:1", paid(lambda request: {"summary": "Fixes #7."}), files={"notes": "n\n"})
     provider.on("task:*", paid(lambda request: appending(request.key.split(":")[1])(request)))
     engine = project.engine(providers={"mock": provider})
     run = await engine.run("implement", {"spec": "spec.md", "test": "test ! -e broken"})
@@ -61,6 +62,7 @@ async def test_each_task_becomes_one_commit_and_the_checkout_is_left_alone(proje
     branch = "weft/add-letters"
     subjects = project.git("log", "--reverse", "--format=%s", f"main..{branch}").splitlines()
     assert subjects == ["Add a", "Add b", "Add c", "Add d", "Revise after review"]
+    assert project.git("log", "-1", "--format=%b", branch).strip() == "Addresses #7."
     assert project.git("show", f"{branch}:list").split() == ["start", *"abcd"]
     assert project.git("show", f"{branch}~2:list").split() == ["start", *"abc"]
     assert (project.git("status", "--porcelain"), project.read("list")) == (before, "unsaved\n")
@@ -120,3 +122,15 @@ async def test_the_specs_own_tests_may_fail_in_new_ways_until_the_last_task(proj
     engine = project.engine(providers={"mock": provider})
     done = await answer_all(engine, await engine.run("implement", {"spec": "Pass it.", "test": "sh spec.sh"}))
     assert (done.ok, [task.status for task in done.output.tasks]) == (True, ["committed"] * 2)
+
+
+def test_an_agents_commit_message_closes_no_issue():
+    link = "https://github.com/o/r/issues/9"
+    for said, committed in {
+        "Fix #7, closes: o/r#8": "Address #7, addresses: o/r#8",
+        f"RESOLVED\n{link}": f"Addressed\n{link}",
+        "Implements issue #7 by fixing GH-8": "Addresses issue #7 by addressing GH-8",
+    }.items():
+        assert closing_nothing(said) == committed
+    for harmless in ("Fix colour #333", "Add a prefix #2", "Fix https://example.com/a", "Close the file, as in #7"):
+        assert closing_nothing(harmless) == harmless

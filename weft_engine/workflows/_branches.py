@@ -15,6 +15,11 @@ _MOST_LISTED = 20
 _LONGEST_NAME = 40
 # What `git check-ref-format` refuses.
 _NO_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|[/.]$|(^|/)\.|\.lock(/|$)|^(@|HEAD)$")
+# A word that has GitHub or GitLab close the issue that follows it.
+_CLOSES = re.compile(
+    r"(?i)(?<![a-z])(?:clos|fix|resolv|implement)(e?s|ed|ing|e?)"
+    r"(?=[\W_]+(?:issues?\s+)?(?:[\w./-]*#\d|GH-\d|https?://\S+/(?:issues|pull)/\d)|#\d)"
+)
 
 
 class Proposal(BaseModel):
@@ -66,6 +71,16 @@ async def free_branch(ctx: Ctx, wanted: str | None, title: str) -> str:
 
 def _clashes(name: str, taken: list[str]) -> bool:
     return any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in taken)
+
+
+def closing_nothing(message: str) -> str:
+    """Reword an agent's commit message so that merging it closes no issue: "Fixes #7" becomes "Addresses #7"."""
+
+    def reworded(word: re.Match[str]) -> str:
+        ending = {"e": "", "s": "es"}.get(word[1].lower(), word[1].lower())
+        return f"{'A' if word[0][0].isupper() else 'a'}ddress{ending}"
+
+    return _CLOSES.sub(reworded, message)
 
 
 async def propose(ctx: Ctx, proposal: Proposal, *, draft: bool) -> str:

@@ -25,6 +25,7 @@ from weft_engine.patterns import (
 
 from ._branches import (
     Proposal,
+    closing_nothing,
     free_branch,
     holds,
     left_aside,
@@ -267,13 +268,16 @@ async def _commit(ctx: Ctx, approved: Approved, tasks: list[TaskResult], branch:
     done = [(task, patches[task.patch]) for task in tasks if task.patch in patches]
     titled = [(task.title, made) for task, made in done]
     titled += [("Revise after review", approved.revision)] if approved.revision else []
-    commits = [
-        (f"{' '.join(title.split())}\n\n{textwrap.fill(made.value.summary, 72)}", [made]) for title, made in titled
-    ]
+    commits = [(_message(title, made.value.summary), [made]) for title, made in titled]
     for (task, made), sha in zip(done, await commit_stack(ctx, commits, branch, start=start), strict=False):
         task.status, task.commit = "committed", sha
         if left_out := [path for path in made.files if path not in approved.files]:
             task.concerns.append(f"The approval left out {named(left_out)}.")
+
+
+def _message(title: str, summary: str) -> str:
+    subject, _, body = closing_nothing(f"{' '.join(title.split())}\n{summary}").partition("\n")
+    return f"{subject}\n\n{textwrap.fill(body, 72, break_long_words=False, break_on_hyphens=False)}"
 
 
 def _missing(tasks: list[TaskResult]) -> dict[str, str]:
