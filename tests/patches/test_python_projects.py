@@ -2,8 +2,10 @@
 
 import os
 import shlex
+import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +77,16 @@ async def test_the_checkouts_own_environment_works_however_it_is_reached(project
     *results, deleted, keys = await outputs(engine, *ways, "python -c 'import shop.old'", "ls src/shop/keys.py")
     assert results == ["2 v3 installed"] * len(ways)
     assert ("No module named 'shop.old'" in deleted, keys) == (True, "src/shop/keys.py")
+
+
+async def test_the_calling_assistant_is_told_how_to_run_the_worktrees_code(project, engine):
+    install(project.root / ".venv", project.root / "src")
+    os.environ["PATH"] = f"{project.root}/.venv/bin:{os.environ['PATH']}"
+    run = await engine.run(source=source("await ctx.agent.detailed('Go', schema=str, write=['**'], provider='host')"))
+    (request,) = run.pending
+    Path(request.about["cwd"], "src/shop/__init__.py").write_text(SHOP.format(2))
+    line = request.detail.split("`")[1] + "; tests | cat"
+    assert subprocess.check_output(line, shell=True, cwd=request.about["cwd"], text=True) == "2 v3 installed\n"
 
 
 async def test_an_environment_that_lies_deep_and_ignores_itself_gets_an_overlay(project, engine):

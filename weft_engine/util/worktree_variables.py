@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,16 @@ def redirected(environment: Mapping[str, str], root: Path, worktree: Path) -> di
     imports = [*filter(None, sources), *moved("PYTHONPATH")]
     imports += filter(_readable, [str(worktree / PYTHON_PACKAGES)])
     return changes | ({"PYTHONPATH": os.pathsep.join(imports)} if imports else {})
+
+
+def as_export(changes: Mapping[str, str], worktree: Path) -> str:
+    """Return a shell command that makes those of `changes` that lead into `worktree`, or "" if none does."""
+    settings = []
+    for name in sorted(changes):
+        if own := [entry for entry in _listed(changes, name) if Path(entry).is_relative_to(worktree)]:
+            rest = "" if name in _PLACES else f"${{{name}:+:${name}}}"
+            settings.append(f"{name}={shlex.quote(os.pathsep.join(own))}{rest}")
+    return f"export {' '.join(settings)}" if settings else ""
 
 
 def twin(entry: str, root: Path, worktree: Path) -> str | None:

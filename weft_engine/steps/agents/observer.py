@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from weft_engine.journal.events import StepSaid
@@ -16,6 +17,7 @@ from weft_engine.steps.budget import BudgetTracker
 from weft_engine.steps.human import Terms, answer_to, question_for
 from weft_engine.util.json_data import JsonObject, printable, shorten
 from weft_engine.util.schemas import Schema
+from weft_engine.util.worktree_variables import as_export
 from weft_engine.values.budgets import PlanUsage, Usage
 from weft_engine.values.requests import Shown
 
@@ -91,6 +93,8 @@ class StepObserver:
             task = (
                 f"Edit files in {request.cwd} and nowhere else, keeping to {', '.join(request.write)}. Do not commit."
             )
+            if export := as_export(request.environment, Path(request.cwd)):
+                task += f" So that commands there use its code and not the user's, begin them with `{export}`."
         else:
             task = f"Work in {request.cwd}, and change nothing."
         if denied := prohibitions(request.deny_rules()):
