@@ -102,11 +102,20 @@ async def test_the_tree_marks_an_exit_code_and_keeps_the_end_of_a_long_key(proje
     assert re.findall(r"([✓✗]) src\S*…\S*/(\d)\.py", console.file.getvalue()) == [("✓", "0"), ("✗", "3")]
 
 
-def test_a_default_list_of_objects_is_edited_in_the_editor(project):
-    form = "class Plan(BaseModel):\n    tasks: list[dict[str, str]] = [{'title': 'old'}]"
+def test_a_list_of_objects_is_asked_for_one_by_one_or_its_default_is_edited(project):
+    form = """
+        class Risk(BaseModel):
+            line: int
+        class Plan(BaseModel):
+            tasks: list[dict[str, str]] = [{"title": "old"}]
+            risks: list[Risk]
+    """
     project.workflow("job", source("return await ctx.human.ask('Which?', schema=Plan)", before=form))
     os.environ["EDITOR"] = "sed -i.bak s/old/new/"
     with AtTerminal(project, "run", "job", "--watch") as terminal:
         terminal.expect("Edit tasks?", "y")
+        terminal.expect("risks [how many", "2")
+        terminal.expect("risks[0].line [integer]", "7")
+        terminal.expect("risks[1].line [integer]", "9")
         assert terminal.exit_code() == 0
-        assert '{"tasks":[{"title":"new"}]}' in "".join(terminal.text().split())
+        assert '{"tasks":[{"title":"new"}],"risks":[{"line":7},{"line":9}]}' in "".join(terminal.text().split())

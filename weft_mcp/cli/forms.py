@@ -72,10 +72,21 @@ class Form:
             elif isinstance(usual := field.get("default"), list) and any(isinstance(item, dict) for item in usual):
                 answer[name] = self._edited(f"{path}{name}", usual)
             elif typed := self._word(f"{path}{name} {self._hint(field, required)}:", field, required and not nullable):
-                answer[name] = self._read(field, typed)
+                answer[name] = self._value(f"{path}{name}", field, typed)
             elif required:
                 answer[name] = None
         return answer
+
+    def _value(self, name: str, field: JsonObject, typed: str) -> Json:
+        """What was typed. If that is the length of a list of objects, each one is asked for, field by field."""
+        if (item := self._listed_object(field)) and typed.isdecimal():
+            return [self._object(item, f"{name}[{index}].") for index in range(int(typed))]
+        return self._read(field, typed)
+
+    def _listed_object(self, field: JsonObject) -> JsonObject | None:
+        """The schema of a list's items, if they are objects with named fields."""
+        item = self._resolved(field.get("items", {}))
+        return item if "properties" in item else None
 
     def _edited(self, name: str, value: Json) -> Json:
         """Offer to edit, as a JSON file, a value that is too long to be typed on a line."""
@@ -105,7 +116,7 @@ class Form:
         if "enum" in field:
             hint = "/".join(map(str, field["enum"]))
         elif kind == "array":
-            hint = "a, b, c or JSON"
+            hint = "how many, or a JSON list" if self._listed_object(field) else "a, b, c or JSON"
         elif "properties" in field:
             hint = f"JSON with {', '.join(field['properties'])}"
         else:
