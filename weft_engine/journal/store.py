@@ -100,3 +100,21 @@ class RunStore(Protocol):
 
     def run_ids(self) -> list[str]:
         """List the ids of all runs, newest first."""
+
+
+def meant_by(store: RunStore, typed: str, *, before: str | None = None) -> str:
+    """Return the id that a person means by `last`, or by the start of an id with or without its `r-`.
+
+    A child's suffix is kept. With `before`, only runs that are older than that run count.
+    """
+    start, child = RunName.parse(typed.strip())
+    if RUN_ID.fullmatch(start):
+        return str(RunName(start, child))
+    names = (name for name in store.run_ids() if before is None or name < before)
+    fitting = (name for name in names if start == "last" or name.startswith((start, f"r-{start}")))
+    begun = (name for name in fitting if store.open(name).stamp()[0])
+    if not start or not (found := next(begun, None)):
+        raise unknown_run(typed)
+    if start != "last" and (other := next(begun, None)):
+        raise UsageError(f'"{start}" fits several runs, such as {found} and {other}.', "Type more of the id.")
+    return str(RunName(found, child))
