@@ -86,7 +86,7 @@ class _Collection:
             item = Item("run", run_id, THROUGH_LINK) if linked or run.directory.is_symlink() else self._run(run)
             yield item
             if run_id in self._pinned:
-                yield Item("pins", run_id, item.reason and "their run is kept")
+                yield Item("pins", run_id, item.reason and "its run is kept")
         for group in sorted((self._pinned | pins.registered(self._places.home)).difference(run_ids)):
             reason = THROUGH_LINK if linked else self._reason_to_keep_pins(group)
             if not (reason or self._dry_run):
@@ -191,10 +191,10 @@ class _Collection:
     def _reason_to_keep_pins(self, run_id: str) -> str | None:
         """Why the pins of a run that is not in this store must stay, or `None`."""
         if (last_used := pins.gone_since(self._places.home, run_id)) is None:
-            return "their run is not in this store, and may be open in another"
+            return "its run is not in this store, and may be open in another"
         if run_id in self._forked_by:
-            return f"the fork {self._forked_by[run_id]} may need them"
-        return "they are recent" if last_used > self._before else None
+            return f"the fork {self._forked_by[run_id]} may need it"
+        return "it is recent" if last_used > self._before else None
 
     def _remove(self, run: FileRun) -> None:
         """Delete a run. Its folder is renamed first, so that a crash leaves a whole run or none."""

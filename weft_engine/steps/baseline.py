@@ -36,7 +36,10 @@ from weft_engine.values.patches import CheckResult
 NOT_RUN = CheckResult("pass", "Not run", "", "waived")
 
 _OUTPUT_SHOWN = 2000
-_INSTALL = "Install it, or put it on PATH, then resume. If the command is misspelt, start a new run."
+_INSTALL = (
+    "Install it, or put it on PATH, as by activating your virtual environment, then resume. "
+    "If the command is misspelt, start again with the right one."
+)
 _REFRESH = "Rebuild or clean what git ignores in your checkout, so that they pass there too. Then resume."
 _PROVIDE = (
     "A worktree has your installed packages and is built anew, so first install and build in your checkout. "

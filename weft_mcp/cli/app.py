@@ -35,7 +35,7 @@ def _examples(*lines: str) -> str:
 app = App(
     name="weft",
     help="Durable multi-agent coding workflows. `weft-mcp` with no arguments serves MCP on stdio.",
-    help_epilogue="Exit codes: 0 done, 1 run failed, 2 bad call, 3 waiting.",
+    help_epilogue="Exit codes: 0 done, 1 run failed, 2 bad call, 3 waiting, 4 complete but not ok.",
     version=_version,
 )
 

@@ -65,6 +65,7 @@ def _show(items: list[Item], verb: str, style: str) -> None:
     for item in items:
         groups.setdefault((item.kind, item.reason), []).append(item.name)
     for (kind, reason), names in groups.items():
-        paragraph(f"{verb} {counted(len(names), _NOUNS[kind])}{f' ({reason})' if reason else ''}:", style)
+        why = f", {'each ' * (len(names) > 1)}because {reason}" if reason else ""
+        paragraph(f"{verb} {counted(len(names), _NOUNS[kind])}{why}:", style)
         more = [f"and {len(names) - _NAMES_SHOWN:,} more"] if len(names) > _NAMES_SHOWN else []
         paragraph(("\n" if kind == "worktree" else "  ").join(names[:_NAMES_SHOWN] + more), indent=2)
