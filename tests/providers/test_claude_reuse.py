@@ -1,8 +1,10 @@
 """One Claude Code serves agent after agent, and nothing of one reaches the next. The model is scripted."""
 
 import os
+import re
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from tests.support.anthropic_api import TOKENS, USAGE, error, output, tool
 from tests.support.waits import alive, eventually
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.claude import ClaudeProvider, pool, sandbox
+from weft_engine.providers.claude.scratch import Scratch
 from weft_engine.providers.protocol import EarlierStep
 from weft_engine.testing.subject import Recorder
 
@@ -47,12 +50,14 @@ async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthrop
     project.commit({"CLAUDE.md": "Rule of the house.", "sub/CLAUDE.md": "Rule of the folder.", "sub/a.py": "first = 1"})
     # With this model, Claude Code refuses to overwrite a file that the agent has not read.
     request, read = request_in(project, write=("**",), model="claude-sonnet-4-5"), tool("Read", file_path="sub/a.py")
-    leave = "export LEFT=behind; left() { :; }; umask 077; echo more >> README.md; cd sub; sleep 60 &"
+    leave = (
+        "export LEFT=behind; left() { :; }; touch $TMPDIR/left; umask 077; echo more >> README.md; cd sub; sleep 60 &"
+    )
     anthropic.script(read, tool("Bash", command=leave), DONE)
     first, running = await step(provider, request, "Alpha."), claudes()
     opening, entries = anthropic.requests[0], len(first.entries)
 
-    look = tool("Bash", command='echo "[$LEFT] [$(type -t left)] $PWD $(umask)"; touch ../outside')
+    look = tool("Bash", command='echo "[$LEFT] [$(type -t left)] $PWD $(umask)"; ls $TMPDIR/left; touch ../outside')
     anthropic.script(tool("Write", file_path="sub/a.py", content="x"), read, look, DONE)
     second = await step(provider, request, "Beta.")
     assert (claudes(), len(running)) == (running, 1)
@@ -63,6 +68,7 @@ async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthrop
     written, _, shell = anthropic.requests[-1].tool_results
     assert "has not been read yet" in written
     assert (f"[] [] {project.root} 00" in shell, "0077" in shell) == (True, False)
+    assert re.search(r"/weft-tmp-\w+/claude-\d+/left'?: No such file", shell)
     assert not (project.root.parent / "outside").exists()
     assert (first.spent.tokens, second.spent.tokens, len(first.entries)) == (3 * TOKENS, 4 * TOKENS, entries)
     assert second.spent.usd == pytest.approx(first.spent.usd * 4 / 3)
@@ -74,6 +80,17 @@ async def test_the_next_agent_gets_the_process_and_nothing_else(project, anthrop
         assert (said in anthropic.requests[0].text, other in anthropic.requests[0].text) == (True, False)
     await provider.aclose()
     assert not claudes()
+
+
+def test_a_writers_temporary_files_are_kept_only_for_its_own_conversation(tmp_path):
+    mine, other = (Scratch(worktree, {"CLAUDE_CODE_TMPDIR": str(tmp_path)}) for worktree in ("/one", "/two"))
+    assert mine.variables != other.variables
+    (backup := Path(*mine.variables.values(), f"claude-{os.getuid()}", "backup")).mkdir(parents=True)
+    mine.keep_for("paused")
+    mine.prepare("paused")
+    assert backup.exists()
+    mine.prepare("from-another-worktree")
+    assert not backup.exists()
 
 
 async def test_an_agent_whose_rules_have_changed_gets_a_new_process_and_few_old_ones_stay(

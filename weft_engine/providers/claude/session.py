@@ -40,6 +40,7 @@ from weft_engine.providers.claude.options import (
 from weft_engine.providers.claude.pool import ProcessPool
 from weft_engine.providers.claude.process import ClaudeProcess, never_prompted, setup_of
 from weft_engine.providers.claude.reading import ClaudeTurnReader
+from weft_engine.providers.claude.scratch import Scratch
 from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.mailbox import Mailbox
 from weft_engine.providers.prices import Prices
@@ -92,7 +93,13 @@ class ClaudeSession:
             env = options.env | (FIVE_MINUTE_MESSAGES if self._sets_breakpoint else {})
             if self._refused:
                 env |= FIVE_MINUTE_MESSAGES | FIVE_MINUTES_THROUGHOUT
+            scratch = Scratch(self._request.cwd, os.environ | env) if options.sandbox else None
+            if scratch:
+                await asyncio.to_thread(scratch.prepare, self._request.session)
+                env |= scratch.variables
             await self._resume_or_start(replace(options, hooks=hooks, env=env))
+            if scratch and self._process:
+                scratch.keep_for(self._process.session_id)
             if options.mcp_servers and self._process:
                 await tools.require_servers(self._process.client)
 

@@ -20,6 +20,7 @@ function generalized(text, worktrees) {
     .reduce((rest, path) => rest.replaceAll(path, "<project>"), text)
     .replace(/\/[^/"]+\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=\/tasks")/g, "/*/*")
     .replace(/(?<=\/claude-settings-)[0-9a-f]+(?=\.json")/g, "*")
+    .replace(/(?<=\/weft-tmp-)[0-9a-f]+/g, "*")
     .replace(/(?<="\.\.\. and )\d+ (?=more)/g, "")
     .replace(IN_ONE_FOLDER, grouped)
 }
