@@ -107,6 +107,24 @@ async def test_the_report_has_the_hit_rate_of_a_fan_out_with_one_key(project, co
     assert len({request.body["prompt_cache_key"] for request in openai.requests}) == 1
 
 
+async def test_a_codex_reader_hears_what_was_said_during_the_head_start_and_has_its_own_tmpdir(project, codex):
+    look = shell("mkdir $TMPDIR/build && echo written")
+    codex.script(lambda request: DONE if request.tool_results else look)
+    request = request_in(project)
+    async with (
+        aclosing(CodexProvider()) as provider,
+        provider.open(request, Recorder()),
+        provider.open(request, Recorder()) as first,
+        provider.open(request, heard := Recorder()) as second,
+    ):
+        unsaid = ["Be brief."]  # the first checkpoint comes when its wait ends
+        heard.on_checkpoint = lambda: unsaid and second.mailbox.post(unsaid.pop())
+        await asyncio.gather(first.turn("One."), second.turn("Two."))
+    assert {"Be brief." in one.text for one in codex.requests if "Two." in one.text} == {True}
+    assert ["written" in result for one in codex.requests for result in one.tool_results] == [True, True]
+    assert len({said_by("developer", one) for one in codex.requests}) == 1
+
+
 async def test_a_codex_thread_that_shares_a_key_can_be_continued_once_it_has_had_its_prompt(project, codex, codex_home):
     codex.script(DONE)
     request, idle, asked = request_in(project), Recorder(), Recorder()
@@ -117,7 +135,7 @@ async def test_a_codex_thread_that_shares_a_key_can_be_continued_once_it_has_had
         provider.open(request, asked) as session,
     ):
         await session.turn("The first task.")
-    assert len(list(codex_home.glob("sessions/**/*.jsonl"))) == 2  # the template is gone
+    assert len(list(codex_home.glob("sessions/**/*.jsonl"))) == 1  # the template and the idle copy are gone
     async with aclosing(CodexProvider()) as provider:
         async with provider.open(replace(request, session=asked.sessions[-1]), Recorder()) as session:
             assert (session.continued, (await session.turn("Go on.")).output) == (True, {"value": "done"})

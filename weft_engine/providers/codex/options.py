@@ -56,7 +56,7 @@ class Confinement:
     mcp_servers: Iterable[str]
     secrets: Secrets
     rule_files: Iterable[str]
-    # The directory for temporary files. A reader needs one too, as for `uv run` or a here-document.
+    # The thread's own directory for temporary files. A reader needs one too, as for `uv run` or a here-document.
     scratch: Path
     history: HiddenHistory | None
 
@@ -141,7 +141,8 @@ def _confined(request: AgentRequest, limits: Confinement, settings: JsonObject, 
         return options | {"sandbox": "danger-full-access", "config": config}
     # Codex's rule files can lift the sandbox only if no path is denied, so denying those files turns them off.
     files = {":root": "read"} | dict.fromkeys([*limits.secrets.existing_files(), *limits.rule_files], "deny")
-    files[str(limits.scratch)] = "write"
+    # Its parent, because Codex tells the model these paths, and a fan-out's readers must all be told the same.
+    files[str(limits.scratch.parent)] = "write"
     if request.write is not None:
         files |= {str(cwd): "write", str(cwd / ".git"): "read"}
     profile = {

@@ -68,6 +68,8 @@ class Server:
         # By Codex thread id, for the threads that have Weft's file tools instead of a shell.
         self.toolboxes: dict[str, Toolbox] = {}
         self.templates = Templates()
+        # Each thread's `$TMPDIR`, which it finds again when it is continued.
+        self.scratch_of: dict[str, Path] = {}
         self.obstacle: str | None = None
         self.efforts: dict[str, list[str]] = {}
         # The models whose default effort is low, which suits a chat but not unattended work.

@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from secrets import token_hex
 from typing import TypeVar
 
 from openai_codex.errors import JsonRpcError
@@ -72,30 +74,33 @@ class CodexSession:
 
     async def turn(self, message: str) -> Turn:
         """Send `message`, and follow Codex to its result. On an error or a cancel, interrupt it."""
+        if self._fresh_copy:
+            await self._cache.first.wait(self._observer.checkpoint)
         message = self.mailbox.after(message)
         record(self._observer, "user", message)
         if self._fresh_copy:
             self._fresh_copy = False
             message = briefing.with_scope(message, self._request)
-            await self._cache.first.wait(self._observer.checkpoint)
         try:
             return await self._turn(message)
         except ServerLost as error:
             raise FAILURES.stopped(str(error)) from None
 
     async def close(self) -> None:
-        """Detach from the thread. The server keeps running for other steps."""
+        """Detach from the thread, or delete a copy that never got its prompt. The server goes on for other steps."""
         if self._thread:
             self._server.toolboxes.pop(self._thread, None)
+            method = "thread/delete" if self._fresh_copy else "thread/unsubscribe"
             with suppress(ServerLost, JsonRpcError, TimeoutError):
-                await asyncio.wait_for(self._server.call("thread/unsubscribe", threadId=self._thread), _STOP_SECONDS)
+                await asyncio.wait_for(self._server.call(method, threadId=self._thread), _STOP_SECONDS)
 
     async def _attach(self, thread: str | None) -> bool:
         """Resume `thread`, or else start a new one. Return whether it was resumed."""
         server = self._server = await self._running()
         toolbox = Toolbox(self._request) if (shell := self._shell()) == "none" else None
+        scratch = server.scratch_of.get(thread or "") or server.scratch / digest(self._request.cwd) / token_hex(4)
         try:
-            options = await self._options(shell)
+            options = await self._options(shell, scratch)
             resumed = await self._resume(thread, options.whole) if thread else None
             earlier = resumed or await self._fork(options.whole, toolbox)
             opened = earlier or await self._start(options, toolbox)
@@ -104,6 +109,7 @@ class CodexSession:
                 f"Codex could not open a thread: {error.message}", "Fix that, then resume the run."
             ) from None
         self._thread = thread = str(opened["thread"]["id"])
+        server.scratch_of[thread] = scratch
         if toolbox:
             server.toolboxes[thread] = toolbox
         self._require_effort(opened["model"])
@@ -138,12 +144,11 @@ class CodexSession:
             return "none"
         return "sandboxed"
 
-    async def _options(self, shell: Shell) -> ThreadOptions:
+    async def _options(self, shell: Shell, scratch: Path) -> ThreadOptions:
         server, request = self._server, self._request
         # Read the MCP servers each time, or one that the user adds during the run would be started.
         servers = (await server.call("config/read"))["config"].get("mcp_servers") or {}
-        scratch = server.scratch / digest(request.cwd)
-        scratch.mkdir(exist_ok=True)
+        scratch.mkdir(parents=True, exist_ok=True)
         denied = request.deny_rules()
         history = await asyncio.to_thread(hidden_history, denied) if shell == "sandboxed" else None
         if history:
