@@ -104,3 +104,4 @@ def test_it_checks_acp_agents_and_their_clients(examine, project, home):
     assert checks["client:gemini"]["status"] == "warning" and "client:cursor" not in checks
     if not sandbox.obstacle():
         assert (checks["provider:gemini"]["billing"], checks["provider:mine"]["status"]) == ("subscription", "note")
+        assert checks["provider:opencode"]["billing"] == "api_key"  # it would find ANTHROPIC_API_KEY

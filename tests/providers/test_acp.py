@@ -150,6 +150,8 @@ FAILURES = [
     (["fail", -32603, "prompt is too long: 200,429 tokens"], StepError, "refused the request"),
     (["reply", {"stopReason": "refusal"}], StepError, "refused to go on"),
     (["reply", {"stopReason": "max_tokens"}], StepError, "limit on tokens"),
+    (["reply", {"stopReason": "max_turn_requests"}], StepError, "stopped by itself"),
+    (["fail", 401, '{"error": {"code": 401, "message": "It has expired."}}'], HaltError, "or key: It has expired\\."),
     (["exit"], TransientError, "exit code 3: Out of memory"),
 ]
 

@@ -10,7 +10,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from weft_engine.errors import HaltError, StepError, TransientError, UsageLimitError, WeftError
@@ -114,4 +116,7 @@ def status_in(text: str) -> int | None:
 
 
 def _quoted(text: str) -> str:
+    """Prepare a vendor's words for a sentence. Codex and Gemini CLI may pass on the whole JSON body of an error."""
+    with suppress(ValueError, LookupError, TypeError):
+        text = str(json.loads(text)["error"]["message"] or text)
     return shorten(text.strip().rstrip("."), 1000)

@@ -71,6 +71,10 @@ class OpenCode(Program):
                 return Billing("subscription", f"OpenCode's login to {service}")
             case {"type": "api"}:
                 return Billing("api_key", f"OpenCode's key for {service}")
+        keys = [name for name in _KEYS if environ.get(name) and name.startswith(service.upper())]
+        # With no model named, a saved login may go before a key.
+        if keys and (service or not _logins()):
+            return Billing("api_key", " or ".join(keys))
         return super().billing()
 
     def secrets(self) -> Secrets:

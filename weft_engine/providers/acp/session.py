@@ -100,7 +100,7 @@ class AcpSession:
                 return result_in(text, self._request.schema)
             if prompting.error:
                 raise prompting.error
-            if self._requests >= self._request.max_turns or reason == "max_turn_requests":
+            if self._requests >= self._request.max_turns:
                 if not self._process.alive:
                     raise StepError(
                         f"{self._name} used its {self._request.max_turns} turns, and did not stop when told to.",
@@ -272,6 +272,12 @@ class AcpSession:
             return StepError(f"{self._name}'s model refused to go on.", "Reword the prompt, then resume.")
         if reason == "max_tokens":
             return StepError(f"{self._name} reached its limit on tokens.", "Give it less to do, then resume.")
+        if reason == "max_turn_requests":  # which is also how Gemini CLI reports a loop
+            return StepError(
+                f"{self._name} stopped by itself: it was repeating itself, or reached its own limit on turns.",
+                "Reword the prompt, or give it less to do. Then resume.",
+                code="max_turns",
+            )
         return self._failures.stopped("its turn was cancelled")
 
     def _failure(self, error: acp.RequestError | ValidationError) -> WeftError:
