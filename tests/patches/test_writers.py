@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import venv
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -196,10 +197,18 @@ async def test_a_writers_result_stands_although_its_time_runs_out_while_its_sess
     assert (done.status, done.spent.usd, project.read("a.txt")) == ("complete", 1, "new")
 
 
-async def test_a_check_imports_the_worktrees_code_although_the_checkout_is_installed(project, engine):
-    project.commit({"src/app.py": "VALUE = 'old'\n"})
-    await asyncio.to_thread(venv.create, project.root / ".venv", symlinks=True)
-    (next(project.root.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{project.root}/src\n")
+@pytest.mark.parametrize("arrived", [None, "copied", "linked"])
+async def test_a_check_imports_the_worktrees_code_although_the_checkout_is_installed(
+    project, engine, tmp_path, arrived
+):
+    project.commit({"src/app.py": "VALUE = 'old'\n", ".gitignore": ".venv\n"})
+    made_in = tmp_path / "first checkout" if arrived else project.root
+    await asyncio.to_thread(venv.create, made_in / ".venv", symlinks=True)
+    (next(made_in.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{made_in}/src\n")
+    if arrived == "copied":
+        shutil.copytree(made_in / ".venv", project.root / ".venv", symlinks=True)
+    elif arrived == "linked":
+        (project.root / ".venv").symlink_to(made_in / ".venv")
     os.environ["PATH"] = f"{project.root}/.venv/bin:{os.environ['PATH']}"
     body = """
         fix = await edit(ctx, "fix", {"src/app.py": "VALUE = 'new'"})

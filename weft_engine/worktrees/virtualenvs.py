@@ -7,8 +7,9 @@ A copy or a link would import the checkout's code, and would let an installer ch
 from __future__ import annotations
 
 import os
+import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from weft_engine.git.paths import is_directory, obstacle, remove
@@ -77,8 +78,13 @@ def _write(place: Path, files: dict[str, str | Path], mark: str) -> None:
 def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[tuple[str, str | Path]]:
     """Yield the path of each file of an overlay, with its text or, for a symbolic link, its target."""
 
+    roots = [root, *_former_root(original, root)]
+
+    def own(path: str) -> str | None:
+        return next(filter(None, (twin(path, each, worktree) for each in roots)), None)
+
     def moved(path: str) -> str:
-        return twin(path, root, worktree) or path
+        return own(path) or path
 
     yield ".gitignore", "*\n"
     yield ENVIRONMENT_MARK, text_of(original / ENVIRONMENT_MARK)
@@ -90,23 +96,35 @@ def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[
         yield f"{folder}/{_FIRST_PTH}", f"{site}\n"
         for file in site.glob("*.pth"):
             lines = [line.rstrip() for line in text_of(file).removeprefix("\ufeff").splitlines() if line.strip()]
-            own = (line if line.startswith(("#", "import ", "import\t")) else moved(str(site / line)) for line in lines)
+            kept = (
+                line if line.startswith(("#", "import ", "import\t")) else moved(str(site / line)) for line in lines
+            )
             first = f"{site}\n" * (file.name == _FIRST_PTH)
-            yield f"{folder}/{file.name}", first + "".join(f"{line}\n" for line in own)
+            yield f"{folder}/{file.name}", first + "".join(f"{line}\n" for line in kept)
         for hook in (file for pattern in HOOKS for file in site.glob(pattern)):
             yield (
                 f"{folder}/{hook.name}",
-                QUOTED_PATH.sub(lambda path: _repoint_hook_path(path[0], root, worktree), text_of(hook)),
+                QUOTED_PATH.sub(lambda path: _repoint_hook_path(path[0], own), text_of(hook)),
             )
 
 
-def _repoint_hook_path(path: str, root: Path, worktree: Path) -> str:
+def _former_root(environment: Path, root: Path) -> list[Path]:
+    """Return the checkout in which an environment was made, if it has since been copied, moved or linked to `root`.
+
+    Its editable installs still name that checkout, so tests would run on that code and not on the patch.
+    """
+    name = re.escape(str(environment.relative_to(root)))
+    made = re.search(rf"""VIRTUAL_ENV=(["']?)(/.+)/{name}\1$""", text_of(environment / "bin/activate"), re.MULTILINE)
+    return [Path(made[2])] if made and Path(made[2]) != root else []
+
+
+def _repoint_hook_path(path: str, in_worktree: Callable[[str], str | None]) -> str:
     """Point a path in an editable install's import hook at the worktree.
 
     Only the folder is looked up, because a hook may name a module without its suffix.
     """
     parent, _, name = path.rpartition("/")
-    own = twin(parent, root, worktree)
+    own = in_worktree(parent)
     return f"{own}/{name}".replace("\\", "\\\\").replace("'", "\\'") if own else path
 
 
