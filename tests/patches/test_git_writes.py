@@ -1,3 +1,4 @@
+import os
 from contextlib import suppress
 
 import psutil
@@ -151,3 +152,20 @@ async def test_a_daemon_that_a_hook_starts_does_not_hold_up_the_write(project, e
     done = await engine.run(source=source("await ctx.git.commit('Fix', paths=['a.txt'])"))
     psutil.Process(int((tmp_path / "pid").read_text())).kill()
     assert done.status == "complete"
+
+
+@pytest.mark.parametrize("config_only", [False, True])
+async def test_where_git_knows_no_user_weft_commits_in_its_own_name_and_says_so(project, engine, config_only):
+    os.environ.update(GIT_AUTHOR_NAME="", GIT_COMMITTER_NAME="")  # unset, git would guess from the machine's account
+    project.git("config", "user.useConfigOnly", str(config_only))
+    project.write({"notes.txt": "new\n"})
+    body = """
+        await ctx.git.commit("Notes", paths=["notes.txt"])
+        await ctx.git.commit("Aside", patches=[await edit(ctx, "fix", {"a.txt": "a"})], branch="aside")
+    """
+    done = await engine.run(source=source(body))
+    if config_only:
+        assert "empty ident name" in done.error.message
+    else:
+        assert project.git("log", "-3", "--format=%an", "aside").split() == ["Weft", "Weft", "Test"]
+        assert sum("by Weft <weft@localhost>" in caveat for caveat in done.caveats) == 1

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.project import source
 from weft_engine.service.replies import reply_for
-from weft_engine.testing import run_workflow
+from weft_engine.testing import mock, run_workflow
 
 CHILD = """
     @workflow
@@ -86,3 +86,16 @@ async def test_patches_of_one_key_in_two_children_are_told_apart(project):
     assert "- Landed a/fix: a\n- Landed b/fix: b" in engine.report(run.run_id)
     edited = await engine.resume(run.run_id, source=source("return None"))
     assert [text.split()[2] for text in edited.caveats if "earlier version" in text] == ["a/fix", "b/fix"]
+
+
+@pytest.mark.parametrize(("code", "summary", "told"), [(2, "", True), (0, "", False), (2, "ctx.summary('No.')", False)])
+async def test_a_run_whose_patches_all_failed_their_checks_does_not_look_like_a_success(code, summary, told):
+    body = f"""
+        fix = await ctx.agent.detailed("Fix it.", schema=str, write=["**"], key="fix")
+        await ctx.check("tests", exec=["pytest"], on=fix)
+        await ctx.discard(fix)
+        {summary}
+    """
+    provider = mock().on("fix", "done", files={"a.txt": "new"})
+    result = await run_workflow(source=source(body), provider=provider, exec=lambda command: code)
+    assert result.caveats == ["Every patch was discarded, and these checks failed on them: tests."] * told

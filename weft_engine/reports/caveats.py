@@ -15,6 +15,7 @@ from weft_engine.journal.outcomes import still_relied_on
 from weft_engine.journal.records import Record
 from weft_engine.journal.remote import RemoteMemo
 from weft_engine.reports.activity import steering_caveats
+from weft_engine.reports.verdicts import failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.reports.writes import taken_out, undos
 from weft_engine.util.json_data import shorten
@@ -24,6 +25,7 @@ from weft_engine.values.budgets import Budget, Usage
 _LONGEST_NOTE = 500
 # The kinds of step whose memo can lead to a caveat.
 _IN_THE_TREE = ("agent", "check", "exec", "bash", "fs.read", "integrate", "reconcile", "conflict")
+_COMMITS = ("git.commit", "git.merge", "git.revert", "git.pull")
 # The names of the memo fields that can lead to a caveat.
 _REMARKS = frozenset(
     as_json(
@@ -39,13 +41,13 @@ _REMARKS = frozenset(
 def caveats(view: RunView) -> list[str]:
     """All caveats of a run. The kinds that a run has few of come first, since a reply shows only the first ones."""
     # One pass, since a run may have 100,000 steps and nearly none of them has any of these.
-    steps = view.state.of_kind(*_IN_THE_TREE)
+    steps = view.state.of_kind(*_IN_THE_TREE, *_COMMITS)
     marked = [record for record in steps if not _REMARKS.isdisjoint(vars(record.memo)) and view.covers(record)]
     found = [*_unattended(view), *undos(view), *_signals(view), *_rejected_signals(view)]
     found += [*_overruns(view), *_vendors(view, marked)]
     found += [*steering_caveats(view), *_stale(view), *_checks(view), *_approvals(view), *_risk_notes(view)]
     if any(record.agent.patch for record in marked) or view.state.has_any("integrate"):
-        found += _patches(view)
+        found += [*_all_discarded(view), *_patches(view)]
     return list(dict.fromkeys([*found, *_steps(view, marked)]))
 
 
@@ -179,6 +181,16 @@ def _approvals(view: RunView) -> Iterator[str]:
 def _risk_notes(view: RunView) -> Iterator[str]:
     """The workflow's notes of the kind "risk". Patterns use them to say what they had to leave out."""
     return (shorten(text, _LONGEST_NOTE) for text in view.notes("risk"))
+
+
+def _all_discarded(view: RunView) -> Iterator[str]:
+    """A check on a discarded patch does not count. But if no patch is left, and no summary says why, it is told."""
+    made = outcomes.writers(view.state)
+    fates = {identity: fate for identity, fate in outcomes.fates(view.state).items() if view.covers(made[identity])}
+    if set(fates.values()) <= {"discarded", "superseded"} and not view.summary:
+        last = [identity for identity, fate in fates.items() if fate == "discarded"]
+        if failed := list(dict.fromkeys(run.name for run in failed_on(view.state, last))):
+            yield f"Every patch was discarded, and these checks failed on them: {listed(failed, 5)}."
 
 
 def _patches(view: RunView) -> Iterator[str]:

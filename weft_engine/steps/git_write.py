@@ -38,6 +38,10 @@ from weft_engine.values.results import Risk
 
 # These wait for a hook or a remote, and their user may go on working meanwhile.
 _SLOW = ("git.commit", "git.merge", "git.revert", "git.pull", "git.push", "git.fetch")
+_BY_WEFT = (
+    "Git has no user.name and user.email here, so any commit that the run made is by Weft <weft@localhost>. "
+    "To have later commits in your name, set them with `git config`."
+)
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,8 @@ class GitWriteStep(Step[JsonObject]):
         taking = await asyncio.to_thread(self._assumes.files, self._guard.git) if self.kind == "git.commit" else []
         try:
             async with self._watching_the_index(live), self._guard.following(live, self._moves()):
-                await to_completion(self._perform, self._final(), done)
+                if await to_completion(self._perform, self._final(), done):
+                    live.save_at_end(Memo(caveat=_BY_WEFT))
         except asyncio.CancelledError:
             if done:  # Git was allowed to finish, so record the result and nobody need be asked about it.
                 live.save_at_end(*done)
@@ -179,12 +184,16 @@ class GitWriteStep(Step[JsonObject]):
             return [*subjects, BRANCH]
         return [*subjects, STASH] if self.kind.startswith("git.stash") else subjects
 
-    def _perform(self, write: GitWrite, done: list[GitWriteMemo]) -> None:
-        """Run git, and append the outcome to `done`, where it survives a cancel that would lose a return value."""
+    def _perform(self, write: GitWrite, done: list[GitWriteMemo]) -> bool:
+        """Run git, and append the outcome to `done`, where it survives a cancel that would lose a return value.
+
+        Return True if git was given Weft's name, for want of the user's.
+        """
         result = write.run(self._repo.store, self._repo.state.run_id, self._repo.places.root, self._timeout)
         done.append(GitWriteMemo(facts=result["facts"], sha=result["sha"]))
         if self.kind in ("git.commit", "git.revert") and result["sha"] and (pack := self._keep_commit(result["sha"])):
             done.append(GitWriteMemo(pack=pack))
+        return result["by_weft"]
 
     def decode(self, raw: Json, record: Record) -> JsonObject:
         return dict(raw)

@@ -22,11 +22,12 @@ from weft_engine.config.places import RUN_CHECKOUTS, Places, origin_file
 from weft_engine.errors import StepError, UsageError, require_text
 from weft_engine.git.head import Head
 from weft_engine.git.paths import remove
-from weft_engine.git.store.object_store import IDENTITY, ObjectStore
+from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.snapshots import forget_live_index
 from weft_engine.git.store.untracked import copy_included
 from weft_engine.git.surroundings import link_neighbours, place_within, unlink_neighbours
 from weft_engine.git.wrapper import Git, GitError, git_directory, on_disk
+from weft_engine.git.writes.commits import stand_in_identity
 from weft_engine.journal import outcomes
 from weft_engine.journal.events import BranchSaved
 from weft_engine.journal.state import RunState
@@ -271,7 +272,8 @@ class RunCheckout:
             tree, included = private.line("write-tree"), set(private.paths("ls-files", "-z"))
         if tree != git.line("rev-parse", "HEAD^{tree}"):
             message = self._message(git.paths("diff-tree", "-r", "-z", "--name-only", head, tree))
-            commit = _with_identity(git).run("commit-tree", "-p", head, tree, stdin=message).decode().strip()
+            author = git.with_env(**stand_in_identity(git))
+            commit = author.run("commit-tree", "-p", head, tree, stdin=message).decode().strip()
         if Head(self.path).branch() == self.state.on_branch:
             git.run("update-ref", "--no-deref", "HEAD", head)
         git.run("update-ref", "-m", "weft: the run's work", self._ref, commit, tip or "")
@@ -292,13 +294,3 @@ class RunCheckout:
 
 def _tracked(git: Git) -> list[bytes]:
     return git.run("ls-files", "-z").split(b"\0")[:-1]
-
-
-def _with_identity(git: Git) -> Git:
-    """Work must reach the branch also on a machine where git has not been told who its user is."""
-    try:
-        git.run("var", "GIT_AUTHOR_IDENT")
-        git.run("var", "GIT_COMMITTER_IDENT")
-    except GitError:
-        return git.with_env(**IDENTITY)
-    return git

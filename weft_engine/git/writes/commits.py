@@ -15,15 +15,30 @@ from weft_engine.git.patches.applied import still_applied
 from weft_engine.git.patches.merging import Merge, apply_changes, undoing
 from weft_engine.git.patches.tree_diff import TreeDiff, paths_of, unpack
 from weft_engine.git.paths import parents
-from weft_engine.git.store.object_store import Change, ObjectStore
+from weft_engine.git.store.object_store import IDENTITY, Change, ObjectStore
 from weft_engine.git.store.objects import alternate
 from weft_engine.git.store.trees import EXECUTABLE, PLAIN, SUBMODULE, Entry, mode
-from weft_engine.git.wrapper import Git, as_text, native, nul_separated
+from weft_engine.git.wrapper import Git, GitError, as_text, native, nul_separated
 from weft_engine.git.writes.hooks import Hooks
 from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, head_tree, staged
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _ATTRIBUTES = ".gitattributes"
+
+
+def stand_in_identity(git: Git) -> dict[str, str]:
+    """Return the variables that make a commit Weft's own if git has not been told who its user is, and else none."""
+    try:
+        git.run("var", "GIT_AUTHOR_IDENT")
+        git.run("var", "GIT_COMMITTER_IDENT")
+    except GitError:
+        return IDENTITY
+    return {}
+
+
+def _hooks(store: ObjectStore, git: Git | None) -> Hooks:
+    """Find the repository's hooks, to run at its root with the variables and the timeout of `git`."""
+    return Hooks.find(replace(git or store.user.as_user(), root=store.root))
 
 
 def commit_paths(git: Git, message: str, pathspecs: Sequence[str]) -> None:
@@ -51,7 +66,7 @@ def commit_patches(
     message: str,
     patches: Sequence[TreeDiff],
     earlier: Sequence[TreeDiff] = (),
-    timeout: float | None = None,
+    as_user: Git | None = None,
 ) -> None:
     """Commit `patches` on top of HEAD, and none of the user's other edits, staged or not.
 
@@ -70,7 +85,7 @@ def commit_patches(
     if merged.tree == head:  # nothing to commit, as when a replacement patch makes the same change
         return
     store.objects.give_tree(head, merged.tree)
-    commit_tree(store, Hooks.find(replace(store.user.as_user(), timeout=timeout)), merged.tree, message)
+    commit_tree(store, _hooks(store, as_user), merged.tree, message)
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,7 @@ def commit_on_branch(
     message: str,
     patches: Sequence[TreeDiff],
     earlier: Sequence[TreeDiff] = (),
-    timeout: float | None = None,
+    as_user: Git | None = None,
     so_far: Callable[[], BranchSoFar | None] = lambda: None,
 ) -> None:
     """Act as `commit_patches`, but on `branch`, which is created at HEAD if it is missing. No checkout changes."""
@@ -118,9 +133,7 @@ def commit_on_branch(
     try:
         if merged.tree != base:
             store.objects.give_tree(base, merged.tree)
-            commit_elsewhere(
-                store, Hooks.find(replace(git.as_user(), timeout=timeout)), ref, base, merged.tree, message
-            )
+            commit_elsewhere(store, _hooks(store, as_user), ref, base, merged.tree, message)
     except StepError:
         if start and not tip and git.resolve(ref) == start:
             git.run("update-ref", "-d", ref, start)

@@ -30,22 +30,33 @@ from weft_engine.git.patches.tree_diff import TreeDiff
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git, GitError, on_disk, require_ref
 from weft_engine.git.writes import merges
-from weft_engine.git.writes.commits import BranchSoFar, commit_on_branch, commit_patches, commit_paths
+from weft_engine.git.writes.commits import (
+    BranchSoFar,
+    commit_on_branch,
+    commit_patches,
+    commit_paths,
+    stand_in_identity,
+)
 from weft_engine.journal.memos import StoredFact
 from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.values.results import Risk
 
 _RELATIVE = re.compile(r"HEAD(?![\w/-])|@")
 _FAST_FORWARD = {"allow": "--ff", "never": "--no-ff", "only": "--ff-only"}
+_COMMITTING = ("commit", "merge", "revert", "pull")
 
 _Perform: TypeAlias = Callable[[ObjectStore, Git], object]
 _Observe: TypeAlias = Callable[[Git], list[Fact]]
 
 
 class WriteResult(TypedDict):
-    """What a git write left behind: the commit that it made or moved to, if any, and the facts to check on resume."""
+    """What a git write left behind: the commit that it made or moved to, if any, and the facts to check on resume.
+
+    `by_weft` is true if git knew no user, so that it was given Weft's name.
+    """
 
     sha: str | None
+    by_weft: bool
     facts: list[StoredFact]
 
 
@@ -70,13 +81,17 @@ class GitWrite:
 
         The resulting commits are pinned for the run with the id `run`.
         """
-        self._perform(store, Git(cwd, timeout=timeout).as_user())
+        git = Git(cwd, timeout=timeout).as_user()
+        identity = stand_in_identity(git) if self.name in _COMMITTING else {}
+        if identity and git.line("config", "--bool", "user.useConfigOnly", ok_codes=(0, 1)) == "true":
+            identity = {}  # this user wants git to refuse
+        self._perform(store, git.with_env(**identity))
         facts = self._observe(store.user)
         commits = [fact.sha for fact in facts if fact.sha]
         for sha in set(commits):
             store.pin(run, sha)  # so that it can be restored even after `git gc`
         stored = [StoredFact(kind=fact.kind, name=fact.name, sha=fact.sha) for fact in facts]
-        return WriteResult(sha=commits[0] if commits else None, facts=stored)
+        return WriteResult(sha=commits[0] if commits else None, by_weft=bool(identity), facts=stored)
 
 
 def add(paths: object) -> GitWrite:
@@ -99,7 +114,7 @@ def commit(
 
     def perform(store: ObjectStore, git: Git) -> None:
         if patches:
-            commit_patches(store, message, patches, earlier, git.timeout)
+            commit_patches(store, message, patches, earlier, git)
         else:
             commit_paths(git, message, _literal(names))
 
@@ -129,7 +144,7 @@ def commit_to(
         "low",
         commit(message, patches=patches).content | {"branch": branch},
         Assumptions((BRANCH,), (f"commit {ref}",)),
-        lambda store, git: commit_on_branch(store, branch, message, patches, earlier, git.timeout, so_far),
+        lambda store, git: commit_on_branch(store, branch, message, patches, earlier, git, so_far),
         lambda git: [Fact("branch", branch, git.resolve(ref))],
     )
 
