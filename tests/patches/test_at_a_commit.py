@@ -38,3 +38,19 @@ async def test_a_commit_has_the_line_endings_and_submodules_of_a_checkout(projec
         return [(await there.fs.read(path)).content for path in ("kept.bat", "edited.bat", "lib/README.md")]
     """
     assert (await engine.run(source=source(body))).output == ["a\r\n", "b\r\n", "# A project\n"]
+
+
+async def test_glob_and_stat_see_a_commit_or_a_patch_as_read_does(project, engine):
+    project.write({"untracked.txt": ""})
+    body = """
+        made = await edit(ctx, "edit", {"new.txt": "new", "b.txt": None})
+        there = ctx.scope(at=(await ctx.git.head()).sha)
+        looks = [(ctx, None), (ctx, made), (there, None)]
+        found = [(await one.fs.glob("*.txt", on=on)).paths for one, on in looks]
+        sizes = [[(await one.fs.stat(path, on=on)).size for path in ("new.txt", "untracked.txt")] for one, on in looks]
+        await ctx.discard(made)
+        return found, sizes
+    """
+    found, sizes = (await engine.run(source=source(body))).output
+    assert found == [["a.txt", "b.txt", "untracked.txt"], ["a.txt", "new.txt", "untracked.txt"], ["a.txt", "b.txt"]]
+    assert sizes == [[None, 0], [3, 0], [None, None]]

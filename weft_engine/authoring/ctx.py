@@ -125,7 +125,7 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
         """A context with other defaults for its agents and fan-outs. A call's own options win.
 
         With `worker`, its agents, commands and checks run on those machines. "local" is this one. With `at`, a
-        commit's id or a pull request, they and `fs.read` see its files in a worktree, and not the user's.
+        commit's id or a pull request, they and the reads of `fs` see its files in a worktree, and not the user's.
         """
         check_names(agent or {}, AgentDefaults)
         check_names(parallel or {}, ParallelOptions)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePath
+from typing import TypeVar
 
 from weft_engine.authoring.handle import Handle, awaited
 from weft_engine.authoring.options import Patches, patch_ids
@@ -13,9 +14,11 @@ from weft_engine.files.finding import find
 from weft_engine.steps.file_write import FileWrite
 from weft_engine.steps.reads import Observation, Read, ReadOnPatches
 from weft_engine.util import limits
-from weft_engine.util.json_data import require_portable
+from weft_engine.util.json_data import Json, require_portable
 from weft_engine.util.variables import environ
 from weft_engine.values.results import FileContent, FileStat, Paths
+
+T = TypeVar("T")
 
 
 class FileCalls(Handle):
@@ -25,11 +28,11 @@ class FileCalls(Handle):
     async def read(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileContent:
         """A UTF-8 file of up to 16 MiB. A missing or denied file raises StepError. `on` applies patches first."""
         root, name = self._host.places.root, reading.path_text(path)
-        if (patches := patch_ids(on)) or self._binding.at:
-            return await self._request(ReadOnPatches(self._host.trees, name, patches), key)
-        return await self._request(
-            Read("fs.read", FileContent, lambda: reading.read_unless_denied(root, name), name), key
-        )
+
+        def look(folder: Path) -> FileContent:
+            return reading.read_unless_denied(root, name, None if folder == root else folder)
+
+        return await self._look(on, key, "fs.read", FileContent, look, name)
 
     @awaited
     async def write(self, path: str | PurePath, text: str, *, key: str | None = None) -> None:
@@ -46,31 +49,43 @@ class FileCalls(Handle):
 
     @awaited
     async def glob(
-        self, patterns: str | Sequence[str], *, cwd: str = ".", ignored: bool = False, key: str | None = None
+        self,
+        patterns: str | Sequence[str],
+        *,
+        cwd: str = ".",
+        ignored: bool = False,
+        on: Patches = None,
+        key: str | None = None,
     ) -> Paths:
         """The sorted files that match, relative to `cwd`. A folder stands for all in it, and a leading `!` excludes.
 
         Wildcards leave out virtual environments and what git ignores, unless `ignored`, and always .git and
         node_modules. A name that the pattern spells out is taken in any case, as in "dist/*.js".
+        `on` applies patches first.
         """
-        root, globs, start = (
-            self._host.places.root,
-            require_strings("patterns", patterns),
-            reading.path_text(cwd, "cwd"),
-        )
+        globs, start = require_strings("patterns", patterns), reading.path_text(cwd, "cwd")
         reading.require_globs(globs)
 
-        def look() -> Paths:
+        def look(root: Path) -> Paths:
             return Paths(find(root, globs, cwd=str(reading.inside(root, start)), ignored=ignored))
 
         arguments = (globs, start, True) if ignored else (globs, start)
-        return await self._request(Read("fs.glob", Paths, look, *arguments), key)
+        return await self._look(on, key, "fs.glob", Paths, look, *arguments)
 
     @awaited
-    async def stat(self, path: str | PurePath, *, key: str | None = None) -> FileStat:
-        """What is at `path`, if anything."""
-        root, name = self._host.places.root, reading.path_text(path)
-        return await self._request(Read("fs.stat", FileStat, lambda: reading.describe(root, name), name), key)
+    async def stat(self, path: str | PurePath, *, on: Patches = None, key: str | None = None) -> FileStat:
+        """What is at `path`, if anything. `on` applies patches first."""
+        name = reading.path_text(path)
+        return await self._look(on, key, "fs.stat", FileStat, lambda root: reading.describe(root, name), name)
+
+    async def _look(
+        self, on: Patches, key: str | None, kind: str, result: type[T], look: Callable[[Path], T], *arguments: Json
+    ) -> T:
+        """Call `look` with the user's checkout, or with a worktree if there are patches or the scope has a commit."""
+        if (patches := patch_ids(on)) or self._binding.at:
+            return await self._request(ReadOnPatches(self._host.trees, patches, kind, result, look, *arguments), key)
+        root = self._host.places.root
+        return await self._request(Read(kind, result, lambda: look(root), *arguments), key)
 
 
 class EnvCalls(Handle):

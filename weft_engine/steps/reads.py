@@ -11,7 +11,6 @@ from typing import TypeVar
 from typing_extensions import TypeForm
 
 from weft_engine.errors import InvalidValueError, StepError, UsageError
-from weft_engine.files import reading
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo
 from weft_engine.journal.reader import Reader
@@ -26,7 +25,7 @@ from weft_engine.steps.check import CheckStep
 from weft_engine.steps.repository import RunRepository
 from weft_engine.util.json_data import Json, shorten
 from weft_engine.util.schemas import Schema, schema_of
-from weft_engine.values.results import FileContent, FileStat
+from weft_engine.values.results import FileStat
 
 T = TypeVar("T")
 
@@ -68,14 +67,20 @@ def _names_in(arguments: Iterable[Json]) -> Iterator[str]:
             yield given
 
 
-class ReadOnPatches(Observation[FileContent]):
-    """Reads a file as it would be with the patches `on` landed."""
+class ReadOnPatches(Observation[T]):
+    """Calls `look` with a folder that has the files as they would be with the patches `on` landed."""
 
-    def __init__(self, repo: RunRepository, path: str, on: tuple[str, ...]) -> None:
-        super().__init__(
-            "fs.read", FileContent, lambda: reading.read_unless_denied(repo.store.root, path, self._root), path
-        )
-        self.content = (path, on)
+    def __init__(
+        self,
+        repo: RunRepository,
+        on: tuple[str, ...],
+        kind: str,
+        result: TypeForm[T],
+        look: Callable[[Path], T],
+        *arguments: Json,
+    ) -> None:
+        super().__init__(kind, result, lambda: look(self._root), *arguments)
+        self.content = (*arguments, on)
         self._repo = repo
         self._on = on
 
