@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -84,6 +85,7 @@ class GitHubStandIn(StandIn):
         super().__init__(_Handler, None)
         self.bare, self.page_size = bare, page_size
         self.pulls, self.reviews, self.faults, self.before, self.after = {}, [], [], [], []
+        self.issues, self.comments = [], []
 
     def git(self, *arguments):
         return subprocess.run(["git", "-C", self.bare, *arguments], capture_output=True, text=True).stdout
@@ -101,7 +103,8 @@ class GitHubStandIn(StandIn):
         """Return the status, the body and the headers of the reply."""
         self.requests.append(request)
         path = re.sub(r"^/repos/[^/]+/[^/]+", "/repos/{owner}/{repo}", request.path)
-        operation = description()["paths"][re.sub(r"/\d+", "/{pull_number}", path)][request.method.lower()]
+        path = re.sub(r"/(pull|issue)s/\d+", r"/\1s/{\1_number}", path)
+        operation = description()["paths"][path][request.method.lower()]
         self._check(operation, request)
         try:
             for hook in list(self.before):
@@ -139,6 +142,8 @@ class GitHubStandIn(StandIn):
         user = {"login": "ci[bot]", "type": "Bot"} if request.token == APP_TOKEN else {"login": "octo", "type": "User"}
         if request.path == "/user":
             return 200, user, None
+        if found := re.fullmatch(r"/repos/octo/app/issues(?:/(\d+)/comments)?", request.path):
+            return self._issues(request, found[1] and int(found[1]), user)
         found = re.fullmatch(r"/repos/octo/app/pulls(?:/(\d+)(/files|/reviews)?)?", request.path)
         if not found or (found[1] and int(found[1]) not in self.pulls):
             raise Refusal(404, "Not Found")
@@ -157,6 +162,25 @@ class GitHubStandIn(StandIn):
                 request, [review for review in self.reviews if review["pull_request_url"] == self._url(number)]
             )
         return self._page(request, self._files(number)) if found[2] else (200, self._pull(number), None)
+
+    def _issues(self, request, number, user):
+        """List or add issues or, with a `number`, the comments on one."""
+        if number and number > len(self.issues):
+            raise Refusal(404, "Not Found")
+        url = f"https://github.com/octo/app/issues/{number or len(self.issues) + 1}"
+        if request.method == "GET":
+            state, since = request.query.get("state", "open"), request.query.get("since", "")
+            issues = [each for each in self.issues if state in ("all", each["state"]) and each["updated_at"] >= since]
+            return self._page(request, [c for c in self.comments if c["issue_url"] == url] if number else issues)
+        if len(request.body.get("title", "")) > 256 or len(request.body["body"]) > 65536:
+            raise Refusal(422, "Validation Failed")
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        made = request.body | {"user": user, "created_at": now, "updated_at": now}
+        if number:
+            self.comments.append(made | {"issue_url": url, "html_url": f"{url}#issuecomment-{len(self.comments) + 1}"})
+        else:
+            self.issues.append(made | {"number": len(self.issues) + 1, "state": "open", "html_url": url})
+        return 201, (self.comments if number else self.issues)[-1], None
 
     def _page(self, request, items):
         size, page = min(int(request.query.get("per_page", 30)), self.page_size), int(request.query.get("page", 1))

@@ -6,17 +6,18 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from weft_engine.authoring.git_writes import Writing
 from weft_engine.authoring.handle import Binding, awaited
-from weft_engine.errors import StepError, UsageError, require_text
+from weft_engine.errors import StepError, UsageError, require_count, require_text
 from weft_engine.git.wrapper import Git, require_ref
 from weft_engine.git.writes import operations
-from weft_engine.github import pulls, text
+from weft_engine.github import issues, pulls, text
 from weft_engine.github.api import Api
 from weft_engine.github.remotes import TOKEN_VARIABLES, parse_pull_request
-from weft_engine.steps.github import GitHubStep, GitHubWrite, PullRequestRead
+from weft_engine.steps.github import GitHubRead, GitHubStep, GitHubWrite
 from weft_engine.steps.reads import Observation
 from weft_engine.util.json_data import plain, shorten
 from weft_engine.util.schemas import schema_of
@@ -46,7 +47,7 @@ class GitHubCalls(Writing):
         async def read(api: Api) -> PullRequest:
             return await pulls.read(api, number, await asyncio.to_thread(lambda: repo.store), repo.state.run_id)
 
-        step = PullRequestRead("pull_request", {"repository": named, "number": number}, PullRequest, repo, named, read)
+        step = GitHubRead("pull_request", {"repository": named, "number": number}, PullRequest, repo, named, read)
         step.label = f"pull request {number}"
         return await self._request(step, key)
 
@@ -95,8 +96,7 @@ class GitHubCalls(Writing):
         """
         push, repo = operations.push(remote=remote, branch=require_text("branch", branch)), self._host.trees
         git, wanted = Git(self._host.places.root, timeout=_REMOTE_TIMEOUT), base and require_ref("base", base)
-        title = shorten(text.inert(" ".join(self._masked(require_text("title", title)).split())), _LONGEST_TITLE)
-        body = shorten(text.inert(self._masked(body and require_text("body", body))), text.LONGEST_BODY)
+        title, body = self._title(title), self._body(body and require_text("body", body))
 
         async def find(api: Api) -> pulls.Route:
             return await asyncio.to_thread(pulls.route_of, git, api.repository, remote, branch, wanted)
@@ -120,6 +120,61 @@ class GitHubCalls(Writing):
         if not await self._approves(step.label, f"{title}\n\n{body}".strip(), key):
             return Posted("denied")
         return await self._request(step, key)
+
+    @awaited
+    async def get(self, path: str, *, key: str | None = None) -> Any:
+        """Read JSON from the repository's REST API, such as "issues/7" or "actions/runs?status=failure".
+
+        A list comes one page at a time: add `per_page` and `page` to the query. Anyone may have written its texts.
+        """
+        parts = unquote(require_text("path", path).partition("?")[0]).split("/")
+        if not parts[0] or ".." in parts or ":" in parts[0] or not path.isprintable():
+            raise UsageError(f"path cannot be {path!r:.80}.", 'It counts from the repository, as in "issues/7".')
+        step: GitHubRead[Any] = GitHubRead(
+            "get", {"path": path}, Any, self._host.trees, None, lambda api: api.get(path)
+        )
+        step.label = shorten(f"GitHub's {path}", 100)
+        return await self._request(step, key)
+
+    @awaited
+    async def open_issue(self, title: str, body: str, *, id: str | None = None, key: str | None = None) -> Posted:
+        """Open an issue after a `high` gate, with mentions and references disarmed. A crash never opens two.
+
+        It is "already" there if Weft has an open one with this `id` or, with no `id`, with this text.
+        """
+        return await self._post("open_issue", None, self._title(title), body, id, key)
+
+    @awaited
+    async def comment(self, number: int, body: str, *, id: str | None = None, key: str | None = None) -> Posted:
+        """Comment on the issue or pull request `number`. It is gated, disarmed and sent once, as in `open_issue`."""
+        return await self._post("comment", require_count("number", number, 1), None, body, id, key)
+
+    async def _post(
+        self, name: str, number: int | None, title: str | None, body: str, id: str | None, key: str | None
+    ) -> Posted:
+        identity = None if id is None else require_text("id", id)
+        post, repo = issues.Post(number, title, self._body(require_text("body", body)), identity), self._host.trees
+        began = repo.state.created["at"]
+        find = partial(issues.destination, post=post, began=began)
+        look = GitHubStep(
+            "destination", {"number": number, "marker": post.marker}, issues.Destination, repo, None, find
+        )
+        look.label = f"earlier comments on #{number}" if number else "earlier issues"
+        found = await self._request(look, key and f"{key}:earlier")
+        if found.settled:
+            return found.settled
+        step = GitHubWrite(name, asdict(post), Posted, repo, found.repository, partial(issues.send, post=post))
+        step.label = f"Comment on {found.repository}#{number}" if number else f"Open an issue on {found.repository}"
+        step.settled = partial(issues.already_posted, post=post, began=began)
+        if not await self._approves(step.label, f"{title or ''}\n\n{post.body}".strip(), key):
+            return Posted("denied")
+        return await self._request(step, key)
+
+    def _title(self, title: str) -> str:
+        return shorten(text.inert(" ".join(self._masked(require_text("title", title)).split())), _LONGEST_TITLE)
+
+    def _body(self, body: str) -> str:
+        return shorten(text.inert(self._masked(body)), text.LONGEST_BODY)
 
     async def _approves(self, action: str, detail: str, key: str | None) -> bool:
         return (await self._gate(action, "high", {"detail": detail, "key": key and f"{key}:gate"})).approved

@@ -99,7 +99,10 @@ class Api:
                 return RateLimited(message, None)
         hints = {
             401: f"The token is wrong or has expired. {SIGN_IN}",
-            403: "The token needs the permission `pull-requests: read` there, and to post, `pull-requests: write`.",
+            403: (
+                "The token needs the permission `pull-requests: read` there, and to post, `pull-requests: write`. "
+                "Issues and workflow runs have permissions of their own, `issues` and `actions`."
+            ),
             404: f"Check the number, and that the token can see {self.repository}.",
         }
         return Refused(status, message, hints.get(status))

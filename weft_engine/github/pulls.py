@@ -13,6 +13,7 @@ from weft_engine.github.api import Api, Refused, Unanswered
 from weft_engine.github.fetching import fetch
 from weft_engine.github.remotes import Repository, find_repository
 from weft_engine.github.text import Draft, marker_in
+from weft_engine.util.json_data import JsonObject
 from weft_engine.util.threads import to_completion
 from weft_engine.values.github import Posted, PullRequest
 
@@ -73,16 +74,20 @@ def _hunks(patch: str) -> list[tuple[int, int]]:
 
 async def standing(api: Api, pr: PullRequest) -> Standing:
     """Find out whether this head has its review already, or is no longer the pull request's."""
-    reviews = await api.pages(f"pulls/{pr.number}/reviews")
-    marked = [(review, marker) for review in reviews if (marker := marker_in(review["body"] or "")) and review["user"]]
-    # Anyone can copy the marker into a review of their own, in order to keep this one away.
-    login = await _login(api) if any(review["user"]["type"] != "Bot" for review, _ in marked) else None
-    own = [each for each in marked if each[0]["user"]["type"] == "Bot" or each[0]["user"]["login"] == login]
-    if url := next((review["html_url"] for review, (commit, _) in own if commit == pr.head), None):
+    reviews = [review for review in await api.pages(f"pulls/{pr.number}/reviews") if marker_in(review["body"] or "")]
+    marked = [(review, marker) for review in await own(api, reviews) if (marker := marker_in(review["body"]))]
+    if url := next((review["html_url"] for review, (commit, _) in marked if commit == pr.head), None):
         return Standing(Posted("already", url), [])
     if (await api.get(f"pulls/{pr.number}"))["head"]["sha"] != pr.head:
         return Standing(Posted("moved"), [])
-    return Standing(None, sorted({name for _, (_, names) in own for name in names}))
+    return Standing(None, sorted({name for _, (_, names) in marked for name in names}))
+
+
+async def own(api: Api, marked: list[JsonObject]) -> list[JsonObject]:
+    """Keep the posts of the token's user and of apps. Anyone else may have copied a marker to keep Weft's away."""
+    signed = [each for each in marked if each["user"]]
+    login = await _login(api) if any(each["user"]["type"] != "Bot" for each in signed) else None
+    return [each for each in signed if each["user"]["type"] == "Bot" or each["user"]["login"] == login]
 
 
 async def _login(api: Api) -> str | None:

@@ -25,7 +25,7 @@ def outside(view: RunView) -> list[str]:
     """A line for each HTTP request that may have changed something, and for each command that needed approval."""
     state = view.state
     sent = [r for r in state.of_kind("fetch") if (r.label or "").partition(" ")[0] not in READING_METHODS]
-    sent += state.of_kind("github.review", "github.open_pull_request")
+    sent += state.of_kind("github.review", "github.open_pull_request", "github.open_issue", "github.comment")
     approved = [record for record in state.of_kind("exec", "bash") if record.command.risk]
     # A record with a `doubt` did not run. It only asked whether an interrupted step had taken effect.
     records = sorted((r for r in (*sent, *approved) if view.covers(r) and not r.doubt), key=lambda r: r.id)

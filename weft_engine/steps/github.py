@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TypeVar
 
+from typing_extensions import TypeForm
+
 from weft_engine.errors import StepError
 from weft_engine.git.wrapper import Git
 from weft_engine.github.api import SIGN_IN, Api, RateLimited, Unanswered
@@ -44,7 +46,7 @@ class GitHubStep(Step[T]):
         self,
         name: str,
         content: JsonObject,
-        result: type[T],
+        result: TypeForm[T],
         repo: RunRepository,
         named: str | None,
         call: Callable[[Api], Awaitable[T]],
@@ -96,8 +98,8 @@ class GitHubStep(Step[T]):
         return await self._call(api)
 
 
-class PullRequestRead(GitHubStep[T], CanGoStale):
-    """Reads a pull request, which needs no token if it is public. A resume of a `fresh` workflow reads it again."""
+class GitHubRead(GitHubStep[T], CanGoStale):
+    """Reads from a repository, which needs no token if it is public. A resume of a `fresh` workflow reads it again."""
 
     needs_token = False
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
+from weft_engine.github.issues import Destination
 from weft_engine.github.pulls import Route, Standing
 from weft_engine.jobs.local import Confinement, LocalExecutor, Repository
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
@@ -95,13 +96,15 @@ class FixtureWorld:
     async def _github(self, name: str, effect: Effect) -> Any:
         assert effect.result is not None
         asked = effect.arguments[0]
-        # The looks that come before a gate need no fixture: no review is there yet, and every branch exists.
+        # The looks that come before a gate need no fixture: nothing is posted yet, and every branch exists.
         if name == "reviews":
             return Standing(None, [])
+        if name == "destination":
+            return Destination("github.com/owner/name", None)
         if name == "route":
             return Route("github.com/owner/name", f"owner:{asked['branch']}", asked["base"] or "main")
         if name not in self.github:
-            shape = dict.fromkeys(effect.result.object_schema["required"], ...)
+            shape = ... if name == "get" else dict.fromkeys(effect.result.object_schema["required"], ...)
             raise missing(f"ctx.github.{name}", "github", name, str(shape).replace("Ellipsis", "..."))
         return _validated(effect.result, await value_of(self.github[name], asked), f"github[{name!r}]")
 
