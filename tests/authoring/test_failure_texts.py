@@ -43,3 +43,10 @@ async def test_a_number_too_long_to_read_back_leaves_the_journal_intact(engine, 
     result = await engine.run(source=source(body, before=child))
     assert "[0] is a number" in result.error.message
     assert engine.status(result.run_id).status == "failed"
+
+
+@pytest.mark.parametrize("kind", ["class Finding(BaseModel)", "@dataclass\nclass Finding"])
+async def test_a_guessed_field_is_answered_with_the_real_ones(engine, kind):
+    before = f"from dataclasses import dataclass\n{kind}:\n    file: str\n    line: int\n"
+    failed = await engine.run(source=source("return Finding(file='a', line=1).path", before=before))
+    assert failed.error.hint.startswith("The fields of Finding are: file, line. ")

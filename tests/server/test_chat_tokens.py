@@ -204,3 +204,24 @@ def test_the_shell_takes_several_answers_and_fails_if_one_is_refused(project, mo
     assert "Q1" in weft("report", run_id, "--section", "pending").out
     done = weft("answer", run_id, "--answers", '{"h2": {"value": 2}}', "--json")
     assert (done.code, done.json["output"]) == (0, [1, 2, 3])
+
+
+@pytest.mark.parametrize("to_chat", [False, True])
+def test_a_long_prompt_is_not_cut_to_make_room_for_a_copy_of_its_start(to_chat):
+    prompt = "Look closely. " * 350
+    request = {"id": "h1", "kind": "agent", "question": prompt[:3999] + "…", "detail": prompt, "answer_by": "assistant"}
+    selection = select_requests("r", [request | {"schema": {}}], 6000, SentRequests(to_chat))
+    assert (selection.requests[0]["detail"], selection.cut) == (prompt, None)
+
+
+async def test_host_steps_that_go_on_from_others_share_one_caveat(engine):
+    body = """
+        last = None
+        for n in range(3):
+            last = await ctx.agent.detailed("Go on.", schema=int, key=f"a{n}", provider="host", after=last)
+    """
+    run = await engine.run(source=source(body))
+    while run.pending:
+        run = await engine.answer(run.run_id, run.pending[0].id, {"value": 1})
+    (caveat,) = run.caveats
+    assert "was given its prompt and result" in caveat

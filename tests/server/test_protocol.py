@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from importlib import import_module
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -10,6 +11,8 @@ from mcp import Client, StdioServerParameters
 from tests.support.chat import SERVER, Refused
 from tests.support.project import line_of, source
 from tests.support.waits import until
+from weft_engine.loading.registry import BUILT_IN
+from weft_engine.service.reference import explain
 
 TOOLS = ["run", "wait", "answer", "resume", "control", "cancel", "list", "report", "types"]
 
@@ -204,3 +207,13 @@ def test_every_topic_has_its_signatures_and_fits_any_client(chat):
     pointed_at = re.findall(r"`([\w-]+)`:", guide["text"].partition("## Read the topic")[2])
     assert {"runs", "stacks"} <= set(pointed_at) <= pages.keys()
     assert "`says`" in pages["mock"]["text"]
+
+
+def test_the_fields_that_are_listed_for_each_built_in_are_in_its_output():
+    rows = re.findall(r"^\| `([\w-]+)` \| .* \| (.*) \|$", explain("runs"), re.M)
+    assert {name for name, _ in rows} == {path.stem.replace("_", "-") for path in BUILT_IN.glob("[!_]*.py")}
+    for name, fields in rows:
+        module = import_module(f"weft_engine.workflows.{name.replace('-', '_')}")
+        schema = (module.Review if name == "review" else module.Outcome).model_json_schema()
+        known = {field for each in [schema, *schema.get("$defs", {}).values()] for field in each["properties"]}
+        assert set(re.findall(r"\.(\w+)", fields)) <= known

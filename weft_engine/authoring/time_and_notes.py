@@ -42,7 +42,7 @@ class WaitCalls(Handle):
     ) -> T:
         """Wait for the signal `name`, sent with weft.answer. One that came early is kept.
 
-        When `timeout` passes it raises StepError.
+        When `timeout` passes it raises StepError, with the code "timeout".
         """
         terms = Terms(timeout=None if timeout is None else seconds(timeout, "timeout"))
         step = AskStep("signal", f"Signal {require_text('name', name)}", schema_of(schema), terms, {"signal": name})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import linecache
 import sys
 import traceback
@@ -110,4 +111,12 @@ def _advice(error: BaseException, step: StepError | None) -> str:
         return Hint.RETRY_CAUGHT.value
     if "'coroutine' object" in summary(error):
         return "An async function was called, and never awaited. Put `await` before the call, then resume."
-    return "Correct the workflow, then resume: finished steps are kept."
+    return f"{_fields_instead(error)}Correct the workflow, then resume: finished steps are kept."
+
+
+def _fields_instead(error: BaseException) -> str:
+    """If `error` is about a field that a model or a dataclass lacks, return a sentence with those that it has."""
+    kind = type(error.obj) if isinstance(error, AttributeError) else object
+    names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    public = [name for name in getattr(kind, "model_fields", names) if not name.startswith("_")]
+    return f"The fields of {kind.__name__} are: {shorten(', '.join(public), 500)}. " if public else ""

@@ -70,7 +70,8 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
     schemas = memory.schemas[run_id] = memory.schemas[run_id] if goes_on else {}
     for whole in candidates:
         name, schema = whole["id"], json.dumps(whole["schema"])
-        request = _summarized(whole, _LONGEST_DIFFS if memory.to_chat else room)
+        complete = _without_repeated_prompt(whole) if memory.to_chat or size(whole) > room else whole
+        request = _summarized(complete, _LONGEST_DIFFS if memory.to_chat else room)
         if memory.to_chat and memory.first.get(run_id) == hashes[name] and size(request) > _CHEAP:
             request = _fitted(request, _CHEAP)
         if not chosen or whole is first_new:
@@ -78,9 +79,10 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
             request = _fitted(request, room - keep_free)
         owner = schemas.get(schema)
         # If the reply lacks the schema, `cut` must say how to read it.
-        is_whole = request is whole and not (owner and not chosen)
-        if memory.to_chat:
-            request = _without_repeats(request, None if owner == name else owner)
+        is_whole = request is complete and not (owner and not chosen)
+        if memory.to_chat and owner and owner != name:
+            request = request.copy()
+            request["schema"] = {"same_as": owner}
         if chosen and whole is not first_new and size(request) > room:
             break
         if request["schema"] == whole["schema"]:
@@ -135,11 +137,9 @@ def _summarized(request: PendingRequest, longest: int) -> PendingRequest:
     return cast(PendingRequest, {**request, **summary})
 
 
-def _without_repeats(request: PendingRequest, schema_owner: str | None) -> PendingRequest:
-    """Drop what the reply has elsewhere: a schema that `schema_owner` has too, and a prompt that `detail` has whole."""
+def _without_repeated_prompt(request: PendingRequest) -> PendingRequest:
+    """Keep only the start of an agent's prompt in `question`, if `detail` has it whole."""
     request = request.copy()
-    if schema_owner:
-        request["schema"] = {"same_as": schema_owner}
     if request["kind"] == "agent" and request["question"].removesuffix("…") in request.get("detail", ""):
         request["question"] = shorten(request["question"], 200)
     return request

@@ -14,6 +14,7 @@ from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.providers import briefing
+from weft_engine.providers.host import HOST
 from weft_engine.providers.protocol import AgentRequest, EarlierStep
 from weft_engine.providers.routing import Route
 from weft_engine.replay.step import LiveStep
@@ -52,7 +53,7 @@ class FollowUp:
         if memo.provider != route.name:
             self.lost(live, f"it was held with {memo.provider}, not {route.name}")
         elif "session_fork" not in route.provider.capabilities or not (memo.session or route.provider.scripted):
-            self.lost(live, f"{route.name} cannot continue a conversation")
+            self.lost(live, _cannot_continue(route.name))
         cwd, scope = (memo.lease["path"], memo.lease["scope"]) if memo.lease else (root, None)
         name = live.journal.state.name_of(self.earlier)
         earlier = EarlierStep(name, memo.session, cwd, None if scope is None else tuple(scope))
@@ -68,7 +69,9 @@ class FollowUp:
             live.save_now(AgentMemo(rebuilt=why))
 
     def caveat(self, live: LiveStep) -> str:
-        """Return the report's sentence about a rebuilt conversation."""
+        """Return the report's sentence about a rebuilt conversation. It is one for all steps of the provider host."""
+        if live.record.agent.rebuilt == _cannot_continue(HOST):
+            return "A host step that goes on from an earlier one was given its prompt and result, not its other work."
         follower, earlier = map(live.journal.state.name_of, (live.record, self.earlier))
         return (
             f"{follower} got the conversation of {earlier} rebuilt from the journal, which may leave things out: "
@@ -83,6 +86,10 @@ class FollowUp:
         chain.reverse()
         parts = await asyncio.to_thread(lambda: [_retold(journal, record, len(chain)) for record in chain])
         return _REBUILT.format("\n\n".join(parts).replace("</earlier_conversation", "<\\/earlier_conversation"))
+
+
+def _cannot_continue(provider: str) -> str:
+    return f"{provider} cannot continue a conversation"
 
 
 def _what_changed(earlier: EarlierStep, folder: str, request: AgentRequest, patch_left_out: bool) -> str:
