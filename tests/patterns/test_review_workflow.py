@@ -160,7 +160,8 @@ async def test_an_edit_before_a_review_has_finished_pays_only_for_the_edited_fil
     def no_credit(request):
         raise HaltError("scripted: no credit")
 
-    project.write({"one.py": "first bug\n", "two.py": "second bug\n"})
+    too_long_for_one_task = 'é"' * 3000
+    project.write({"one.py": f"first bug {too_long_for_one_task}\n", "two.py": "second bug\n"})
     agents.on("refute:*", no_credit)
     stopped = await engine.run("review")
     assert (stopped.status, agents.take()) == ("failed", ["refute:one.py", "review:one.py"])

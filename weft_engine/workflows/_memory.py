@@ -1,11 +1,12 @@
 """What one review leaves for the next, kept as tasks: a task for each finding, and one for each branch.
 
-Until a review has finished, each finder's report is a task too, so that an edit meanwhile does not waste it.
+Until a review has finished, each finder's report is kept in tasks too, so that an edit meanwhile does not waste it.
 
 A finding is dismissed by cancelling its task, which holds on every branch. The tasks are those of the id "weft.review",
 since a user's own workflow may well have the id "review".
 """
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ _ROOM = 16_000
 MOST_FILES = 1000
 MOST_FINDINGS = 150
 _PAGE = 500
+# In ASCII characters, each of which may need a backslash.
+_PIECE = _ROOM // 2
 
 
 class KeptFinding(BaseModel):
@@ -45,7 +48,15 @@ class KeptReport(BaseModel):
     found: list[Candidate]
 
 
-TASKS = Tasks(extensions=KeptFinding | KeptReview | KeptReport, agent_access=False)
+class ReportPiece(BaseModel):
+    """A piece of the JSON of a `KeptReport`, which may be too long for one task. `report` is a hash of the whole."""
+
+    report: str
+    start: int
+    text: str
+
+
+TASKS = Tasks(extensions=KeptFinding | KeptReview | ReportPiece, agent_access=False)
 
 
 @dataclass(frozen=True)
@@ -60,31 +71,38 @@ class Memory:
 
 @dataclass(frozen=True)
 class Reports:
-    """The finders' reports of the reviews under one name that have not finished. `kept` has them by their task's id."""
+    """The finders' reports of the reviews under one name that have not finished, and the tasks that hold them."""
 
     ctx: Ctx
     tag: str
     version: str
-    kept: dict[str, KeptReport]
+    kept: list[KeptReport]
+    task_ids: set[str]
 
     @classmethod
     async def recall(cls, ctx: Ctx, name: str, version: str) -> "Reports":
         """Read the reports that are kept under `name`. `version` is as for `recall`."""
         tag = f"unfinished:{fingerprint(name)}"
-        page = await ctx.tasks.observe(tags=[tag], limit=_PAGE, key=f"recall:{version}:reports")
-        return cls(ctx, tag, version, {t.id: t.extensions for t in page.tasks if isinstance(t.extensions, KeptReport)})
+        tasks = await _all_tasks(ctx, f"recall:{version}:reports", tags=[tag])
+        texts: dict[str, str] = {}
+        for piece in sorted((task.extensions for task in tasks), key=lambda piece: piece.start):
+            texts[piece.report] = texts.get(piece.report, "") + piece.text
+        whole = [text for report, text in texts.items() if fingerprint(text) == report]  # a crash can leave half of one
+        return cls(ctx, tag, version, list(map(KeptReport.model_validate_json, whole)), {task.id for task in tasks})
 
     async def keep(self, report: KeptReport) -> None:
-        """Keep a report, if a task has room for it."""
-        if len(report.model_dump_json().encode()) <= _ROOM:
-            key = f"{self.tag}:{fingerprint(report.lens, report.read)}"
-            fields: dict[str, Any] = {"title": "A report of an unfinished review", "status": "done", "tags": [self.tag]}
-            made = await self.ctx.tasks.upsert(key, **fields, extensions=report, key=f"{key}:{self.version}")
-            self.kept[made.id] = report
+        """Keep a report, in as many tasks as it needs."""
+        text = json.dumps(report.model_dump())
+        fields: dict[str, Any] = {"title": "A report of an unfinished review", "status": "done", "tags": [self.tag]}
+        for start in range(0, len(text), _PIECE):
+            piece = ReportPiece(report=fingerprint(text), start=start, text=text[start : start + _PIECE])
+            key = f"{self.tag}:{piece.report}:{start}"
+            made = await self.ctx.tasks.upsert(key, **fields, extensions=piece, key=f"{key}:{self.version}")
+            self.task_ids.add(made.id)
 
     async def forget(self) -> None:
         """Delete them all, once a review has finished."""
-        for name in sorted(self.kept):
+        for name in sorted(self.task_ids):
             with suppress(StepError):  # another review has just done so
                 await self.ctx.tasks.delete(name, key=f"forget:{self.version}:{name}")
 
@@ -100,14 +118,7 @@ async def recall(ctx: Ctx, name: str, version: str) -> Memory:
     kept = await tasks_of(ctx, list(last.open), f"recall:{version}:open")
     if len(_findings(list(kept.values()))) < len(last.open):  # someone has deleted a task, so find it anew
         last.seen = []
-    dismissed: list[Task] = []
-    cursor = None
-    while True:
-        key = f"recall:{version}:dismissed:{len(dismissed)}"
-        page = await ctx.tasks.observe(statuses=["cancelled"], tags=["finding"], limit=_PAGE, cursor=cursor, key=key)
-        dismissed += page.tasks
-        if not (cursor := page.next_cursor):
-            break
+    dismissed = await _all_tasks(ctx, f"recall:{version}:dismissed", statuses=["cancelled"], tags=["finding"])
     return Memory(name, last, _findings([t for t in kept.values() if t.status != "cancelled"]), _findings(dismissed))
 
 
@@ -156,6 +167,16 @@ async def remember(
         status="done",
         extensions=KeptReview(seen=seen, open=dict(list(review.open.items())[:MOST_FINDINGS])),
     )
+
+
+async def _all_tasks(ctx: Ctx, key: str, **selector: Any) -> list[Task]:
+    tasks: list[Task] = []
+    cursor = None
+    while True:
+        page = await ctx.tasks.observe(**selector, limit=_PAGE, cursor=cursor, key=f"{key}:{len(tasks)}")
+        tasks += page.tasks
+        if not (cursor := page.next_cursor):
+            return tasks
 
 
 def _key(name: str) -> str:

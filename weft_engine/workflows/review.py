@@ -143,7 +143,7 @@ async def find(
 ) -> Search:
     """Have as many finders as `files` need look for bugs in them, where none of the `reports` has done so."""
     ctx, digests = change.agents.phase("Find"), {file.digest for file in files}
-    earlier = [report for report in reports.kept.values() if digests.intersection(report.read)]
+    earlier = [report for report in reports.kept if digests.intersection(report.read)]
     found_before = [finding for report in earlier for finding in report.found]
     for finding in found_before:
         anchor(finding, await change.read(ctx, finding.file))
