@@ -6,7 +6,17 @@ import pytest
 
 from tests.support.chat import Refused
 from tests.support.project import source
+from tests.support.terminal import in_process
 from tests.support.waits import until
+from weft_engine import UsageError
+from weft_engine.service.pending import SentRequests
+from weft_engine.service.replies import reply_for
+from weft_engine.steps.agents import provider_limits
+
+FAN_OUT = """
+    step = lambda n: ctx.agent("Look closely. " * {words} + f"\\nYour file: f{{n}}", schema=int, provider="host")
+    await ctx.parallel(range(3), step)
+"""
 
 
 def test_the_assistant_reads_and_writes_with_no_vendor_login(project):
@@ -58,3 +68,42 @@ async def test_awkward_schemas_round_trip_through_the_assistant(engine):
     waiting = await engine.run(source=source(body, before=types))
     answer = [{"pair": [1, None], "children": [{"pair": [2, "b"], "colours": {"a": "red"}}]}]
     assert (await engine.answer(waiting.run_id, "h1", {"value": answer})).output == ((1, None), True)
+
+
+async def test_only_a_few_worktrees_wait_for_the_assistant_at_once(project, monkeypatch):
+    monkeypatch.setattr(provider_limits, "_HOST_WORKTREES", 2)
+    project.configure_user(limits={"concurrency": 1})
+    body = """
+        write = lambda n: ctx.agent.detailed(f"{n}", schema=int, write=["*"], key=f"w{n}", provider="host")
+        return [lane.value.value if lane.ok else lane.reason for lane in await ctx.parallel(range(5), write)]
+    """
+    engine = project.engine()
+    run = await engine.run(source=source(body))
+    assert [request.question for request in run.pending] == ["0", "1"]
+    await engine.control(run.run_id, "skip", step="w3")
+    run = await engine.control(run.run_id, "skip", step="h1")
+    with pytest.raises(UsageError, match="Its step was skipped"):
+        await engine.answer(run.run_id, "h1", {"value": 0})
+    run, worktrees = await engine.resume(run.run_id), set()
+    while run.pending:
+        worktrees |= {request.as_json()["cwd"] for request in run.pending}
+        run = await engine.answer(run.run_id, run.pending[-1].id, {"value": int(run.pending[-1].question)})
+    skipped = "It was skipped by the person."
+    assert (run.output, len(worktrees)) == ([skipped, 1, 2, skipped, 4], 2)
+
+
+@pytest.mark.parametrize("words", [100, 400, 2000])
+async def test_a_chat_reads_a_common_brief_once_and_is_told_if_it_is_cut(engine, words):
+    run = await engine.run(source=source(FAN_OUT.format(words=words)))
+    reply = reply_for(run, 9500, requests=SentRequests(to_chat=True))
+    first, *others = (request["question"] for request in reply["pending"])
+    assert others == [f"[The question of h1, with this as its last line:]\nYour file: f{n}" for n in (1, 2)]
+    whole = "Look closely. " * words + "\nYour file: f0"
+    assert (first == whole, "The prompt of h1 is cut" in reply["next"]) == (words < 2000, words == 2000)
+    assert engine.report(run.run_id, "pending", step="h1").count("Look closely.") == words
+
+
+def test_a_terminal_shows_where_the_prompts_of_a_fan_out_differ(project, monkeypatch, capsys):
+    project.workflow("fan", source(FAN_OUT.format(words=400)))
+    said = in_process(project, monkeypatch, capsys)("run", "fan").err
+    assert [f"Your file: f{n}" in said for n in range(3)] == [True] * 3

@@ -83,6 +83,12 @@ def test_runs_are_listed_newest_first_with_filters_pages_and_spend(ui):
     assert 'Did you mean "failed"' in ui.get("/api/runs?status=faild", 400)["error"]
 
 
+def test_the_queue_has_the_assistants_steps_after_a_persons_requests(ui):
+    ui.record("await ctx.agent('Older', schema=int, provider='host')")
+    ui.record("await ctx.gate('Newer')")
+    assert [request["question"] for request in ui.get("/api/pending")["pending"]] == ["Newer", "Older"]
+
+
 def test_the_queue_is_oldest_first_across_runs_and_names_what_it_cannot_read(ui):
     older = ui.record("await ctx.gate('First')\nawait ctx.gate('Last')")
     broken = ui.record("await ctx.gate('Lost')")

@@ -93,10 +93,10 @@ class RunAdmission(Admission):
 class Throttle(ProviderLimit):
     """Limits the agents on one provider. The limit halves when it is overloaded, and creeps back as it answers."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, limit: float = math.inf) -> None:
         self.narrowings = 0
         self._most = most
-        self._limit = math.inf
+        self._limit = limit
         self._active = 0
         self._queue: deque[asyncio.Future[None]] = deque()
 

@@ -46,7 +46,7 @@ async def integration_ledger(
     not_landed: dict[str, str] = {}
     for name, lane in lanes.items():
         if not lane.ok:
-            not_landed[name] = f"its agent failed: {lane.error}"
+            not_landed[name] = f"its agent failed: {lane.reason}"
         elif not lane.value.patch:
             not_landed[name] = f"its agent changed nothing: {lane.value.value}"
         elif lane.value.patch.quarantined:

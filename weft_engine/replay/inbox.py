@@ -270,4 +270,6 @@ def require_answerable(state: RunState, request_id: str | None) -> None:
     # Until the replay has finished, it is not known which requests the code still makes.
     if request_id is not None and not (request and (state.replaying or state.is_pending(request))):
         waiting = ", ".join(pending.id for pending in state.pending()[:20]) or "none"
-        raise UsageError(f"Request {request_id!r:.40} is not open in this run.", f"Open now: {waiting}.")
+        error = request and state.steps[request.step].error
+        why = " Its step was skipped." if error and error["code"] == "skipped" else ""
+        raise UsageError(f"Request {request_id!r:.40} is not open in this run.{why}", f"Open now: {waiting}.")

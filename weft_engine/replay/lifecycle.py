@@ -125,7 +125,8 @@ class StepRunner:
             restarted = await self._obey()
             while restarted or not await self._ask_if_uncertain():
                 try:
-                    return await self._execute()
+                    async with self.call.step.turn(self) if self.call.step.turn else nullcontext():
+                        return await self._execute()
                 except uncertain.OutcomeUnknown as error:
                     restarted, self.call.doubt = False, error.message
                     self._free_slot()

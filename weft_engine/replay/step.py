@@ -80,6 +80,8 @@ class Step(ABC, Generic[T]):
     internal = False
     # What it needs of the checkout: the run's own branch, or just that branch's files.
     needs: Literal["branch", "files"] | None = None
+    # A context manager that is entered before the step takes a slot. It may wait for the step's turn.
+    turn: Callable[[LiveStep], AbstractAsyncContextManager[object]] | None = None
     # A context manager that is entered before the start is journaled, and left after `run`. It may wait or lock.
     hold: Callable[[LiveStep], AbstractAsyncContextManager[object]] | None = None
     # Globs of the files that its result depends on. It runs again if one of them changes.

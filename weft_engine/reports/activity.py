@@ -76,6 +76,8 @@ def _at_work(state: RunState, now: float) -> Iterator[tuple[Record, float]]:
     for record in () if state.replaying else state.of_kind("agent"):
         if record.status != "running" or not record.current or (record.request and not record.request.answered_by):
             continue
+        if record.request and record.request.kind == "agent":  # the assistant was its agent, and has finished
+            continue
         if not record.agent.held and (held_until := state.limited.get(record.agent.provider, 0)) <= now:
             yield record, max(record.active_at, record.started_at, record.agent.held_at, state.continued_at, held_until)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from weft_engine.errors import UsageError
 from weft_engine.journal.records import Request
-from weft_engine.reports.requests import PendingRequest
+from weft_engine.reports.requests import PendingRequest, with_prompt_once
 from weft_engine.reports.status import pending_of
 from weft_engine.reports.view import RunView
 from weft_engine.util.markdown import block, inline
@@ -21,7 +21,7 @@ def render_pending(view: RunView, name: str | None) -> str:
     parts: list[str] = []
     schemas: dict[str, str] = {}
     for request in _named(view, name):
-        shown = pending_of(view.reader, request).as_json()
+        shown = with_prompt_once(pending_of(view.reader, request).as_json())
         step = view.state.name_of(view.state.steps[request.step])
         schema = json.dumps(shown["schema"], ensure_ascii=False)
         owner = schemas.setdefault(schema, request.id)

@@ -9,7 +9,7 @@ from typing import Literal, NotRequired
 from weft_engine.journal.records import Request
 from weft_engine.reports.view import RunView
 from weft_engine.util.json_data import Json, JsonObject
-from weft_engine.values.requests import RequestExtras
+from weft_engine.values.requests import WHOLE_PROMPT, RequestExtras
 from weft_engine.values.reviews import DELETED, UNREADABLE, Version
 
 _CHANNELS = {"mcp": "over MCP", "cli": "on the command line", "web": "in the browser", "library": "through the library"}
@@ -31,6 +31,12 @@ class PendingRequest(RequestExtras):
     escalated: NotRequired[bool]
     # In place of diffs that are too long for a reply: each file with its counts of lines, as in "app.py +3 -1".
     changes: NotRequired[list[str]]
+
+
+def with_prompt_once(request: PendingRequest) -> PendingRequest:
+    """If an agent's `question` is only the start of a prompt that `detail` has whole, move the prompt there."""
+    task, found, prompt = request.get("detail", "").partition(WHOLE_PROMPT)
+    return {**request, "question": prompt, "detail": task} if found and request["kind"] == "agent" else request
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import json
 from dataclasses import dataclass, field
 from typing import cast
 
-from weft_engine.reports.requests import PendingRequest
+from weft_engine.reports.requests import PendingRequest, with_prompt_once
 from weft_engine.service.fitting import CUT, abridged, fit_items, fit_text, size
-from weft_engine.util.json_data import JsonObject, digest, shorten
+from weft_engine.util.json_data import JsonObject, digest
 from weft_engine.util.text import listed
 from weft_engine.values.patches import lines_by_file
 
@@ -28,6 +28,8 @@ _CHANGES_ROOM = 3000
 # The room in which the start of any request fits.
 _LEAST_ROOM = 700
 _MOST_NAMED = 20
+# A start of a prompt that has fewer characters than this is repeated, not referred to.
+_LEAST_SHARED = 400
 _ESSENTIAL = ("id", "kind", "question", "answer_by", "risk", "confirm")
 
 
@@ -44,6 +46,8 @@ class SentRequests:
     unsent: dict[str, set[str]] = field(default_factory=dict)
     # By run, each schema that was sent, as JSON, with the id of the request that had it.
     schemas: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The same for each agent's prompt, less its last line.
+    briefs: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,25 +72,30 @@ def select_requests(run_id: str, pending: list[PendingRequest], room: int, memor
     # Only a reply that goes on with those that did not fit may refer to an earlier one.
     goes_on = memory.to_chat and candidates[0]["id"] in memory.unsent.get(run_id, ())
     schemas = memory.schemas[run_id] = memory.schemas[run_id] if goes_on else {}
-    for whole in candidates:
-        name, schema = whole["id"], json.dumps(whole["schema"])
-        complete = _without_repeated_prompt(whole) if memory.to_chat or size(whole) > room else whole
-        request = _summarized(complete, _LONGEST_DIFFS if memory.to_chat else room)
+    briefs = memory.briefs[run_id] = memory.briefs[run_id] if goes_on else {}
+    for candidate in candidates:
+        name, schema = candidate["id"], json.dumps(candidate["schema"])
+        whole = with_prompt_once(candidate) if memory.to_chat or size(candidate) > room else candidate
+        brief, _, last_line = whole["question"].rpartition("\n")
+        if (like := briefs.get(brief, name)) != name and whole["kind"] == "agent":
+            whole = {**whole, "question": f"[The question of {like}, with this as its last line:]\n{last_line}"}
+        request = _summarized(whole, _LONGEST_DIFFS if memory.to_chat else room)
         if memory.to_chat and memory.first.get(run_id) == hashes[name] and size(request) > _CHEAP:
             request = _fitted(request, _CHEAP)
-        if not chosen or whole is first_new:
-            keep_free = min(_LEAST_ROOM, size(first_new) + 2) if first_new and whole is not first_new else 0
+        if not chosen or candidate is first_new:
+            keep_free = min(_LEAST_ROOM, size(first_new) + 2) if first_new and candidate is not first_new else 0
             request = _fitted(request, room - keep_free)
         owner = schemas.get(schema)
         # If the reply lacks the schema, `cut` must say how to read it.
-        is_whole = request is complete and not (owner and not chosen)
-        if memory.to_chat and owner and owner != name:
-            request = request.copy()
-            request["schema"] = {"same_as": owner}
-        if chosen and whole is not first_new and size(request) > room:
+        is_whole = request is whole and not (owner and not chosen)
+        if memory.to_chat and owner not in (None, name):
+            request = {**request, "schema": {"same_as": owner}}
+        if chosen and candidate is not first_new and size(request) > room:
             break
         if request["schema"] == whole["schema"]:
             schemas.setdefault(schema, name)
+        if memory.to_chat and whole["kind"] == "agent" and len(brief) >= _LEAST_SHARED:
+            briefs.setdefault(brief, name)
         chosen.append(request)
         shortened += [] if is_whole else [name]
         room -= size(request) + 2
@@ -135,14 +144,6 @@ def _summarized(request: PendingRequest, longest: int) -> PendingRequest:
     if len(shown) < len(changes):
         summary["changes_left_out"] = len(changes) - len(shown)
     return cast(PendingRequest, {**request, **summary})
-
-
-def _without_repeated_prompt(request: PendingRequest) -> PendingRequest:
-    """Keep only the start of an agent's prompt in `question`, if `detail` has it whole."""
-    request = request.copy()
-    if request["kind"] == "agent" and request["question"].removesuffix("…") in request.get("detail", ""):
-        request["question"] = shorten(request["question"], 200)
-    return request
 
 
 def _fitted(whole: PendingRequest, room: int) -> PendingRequest:

@@ -16,6 +16,8 @@ from weft_engine.service.run_details import QueuedRequest, RunDetails
 class _Entry:
     """One open request. `place` orders it among its run's, and `shown` is loaded when a page first needs it."""
 
+    # Steps that the assistant does come last, so that a fan-out does not bury a person's gate.
+    for_agent: bool
     asked_at: float
     run_id: str
     place: int
@@ -47,7 +49,7 @@ class Queue:
         self._entries: dict[str, tuple[tuple[int, int], list[_Entry]]] = {}
 
     def page(self, offset: int, limit: int, run_id: str | None = None) -> QueuePage:
-        """One page of requests, oldest first. With `run_id`, only those of that run."""
+        """One page of requests, oldest first, with agents' steps last. With `run_id`, only those of that run."""
         entries: list[_Entry] = []
         damaged: dict[str, str] = {}
         for summary in self._catalogue.summaries():
@@ -78,5 +80,6 @@ class Queue:
         if run_id not in self._entries or self._entries[run_id][0] != stamp:
             observe(reader := self._catalogue.reader(run_id, transient=True))
             waiting = enumerate(reader.state.pending())
-            self._entries[run_id] = stamp, [_Entry(r.opened_at, run_id, place, r.id) for place, r in waiting]
+            entries = [_Entry(r.kind == "agent", r.opened_at, run_id, place, r.id) for place, r in waiting]
+            self._entries[run_id] = stamp, entries
         return self._entries[run_id][1]

@@ -179,8 +179,14 @@ def reply_for(
         if not advise:  # the advice must be about a request that the reply has
             carried = {request["id"] for request in reply["pending"]}
             advice = _next(replace(result, pending=[request for request in result.pending if request.id in carried]))
-            reply["next"] = " ".join(filter(None, [remark, advice]))
+            reply["next"] = " ".join(filter(None, [remark, _read_first(reply), advice]))
     return reply if size(reply) <= room else _cut(reply, room)
+
+
+def _read_first(reply: RunReply) -> str | None:
+    """A warning if an agent's prompt is cut, since its end often says what to do."""
+    cut = [r["id"] for r in reply["pending"] if r["kind"] == "agent" and r["question"].endswith(CUT)]
+    return f"The prompt of {listed(cut, 5)} is cut: before you start, read it whole as `cut` says." if cut else None
 
 
 def _select_pending(reply: RunReply, room: int, requests: SentRequests) -> None:

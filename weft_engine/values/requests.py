@@ -12,6 +12,9 @@ from weft_engine.values.patches import DiffTotals, Patch
 from weft_engine.values.results import Risk
 from weft_engine.values.reviews import Artifact
 
+# In the `detail` of an agent's request, this introduces a prompt that is too long for its `question`.
+WHOLE_PROMPT = "\n\nThe whole prompt:\n"
+
 
 class ShownText(TypedDict):
     """The subject of a review, or an attachment. A file has `path` and `mode`, other text `label` and `media_type`."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, NoReturn, TypeAlias, TypeVar
 
+from weft_engine.errors import WeftError
 from weft_engine.values.budgets import Usage
 from weft_engine.values.patches import Patch
 
@@ -37,6 +38,11 @@ class Failed:
     @property
     def value(self) -> NoReturn:
         raise self.error
+
+    @property
+    def reason(self) -> str:
+        """What went wrong, without any hint for the workflow's author."""
+        return self.error.message if isinstance(self.error, WeftError) else str(self.error)
 
     def __bool__(self) -> bool:
         return False

@@ -42,7 +42,7 @@ async def prove(ctx: Ctx, findings: list[Confirmed], test: str | list[str], base
     lanes = await ctx.parallel(findings, lambda finding: _attempt(ctx, finding, test, baseline), errors="settle")
     ctx.successes(lanes)
     for finding, lane in zip(findings, lanes, strict=True):
-        outcome = lane.value if lane.ok else f"its agent failed: {lane.error}"
+        outcome = lane.value if lane.ok else f"its agent failed: {lane.reason}"
         finding.tried = spelled(test) if lane.ok else None
         if isinstance(outcome, Proof):
             finding.status, finding.proof, finding.not_proved = "proved", outcome, None

@@ -130,7 +130,7 @@ def why_not_judged(
 ) -> str:
     """Why an attempt did not get as far as the judge. `tested` is the result of the tests with it, if they ran."""
     if not lane.ok:
-        return f"it failed: {lane.error}"
+        return f"it failed: {lane.reason}"
     made = lane.value[1]
     if not made.patch:
         return f"it changed nothing: {made.value}"

@@ -208,7 +208,7 @@ class Migration:
         for path, lane in zip(feedback, lanes, strict=True):
             earlier = self.written.pop(path, None)
             if not lane.ok:
-                self.failed.setdefault(path, f"its agent failed: {lane.error}")
+                self.failed.setdefault(path, f"its agent failed: {lane.reason}")
                 unusable.append(earlier)
             elif fault := _fault(lane.value):
                 self.failed[path] = fault

@@ -170,10 +170,10 @@ async def find(
         return report
 
     lanes = await ctx.parallel(range(len(assignments)), ask, errors="settle")
-    failed = [(job, lane.error) for job, lane in zip(assignments, lanes, strict=True) if not lane.ok]
+    failed = [(job, lane.reason) for job, lane in zip(assignments, lanes, strict=True) if not lane.ok]
     missed = [
-        NotReviewed(file=file.path, reason=f"its reviewer failed: {error}")
-        for job, error in failed
+        NotReviewed(file=file.path, reason=f"its reviewer failed: {reason}")
+        for job, reason in failed
         for file in job.files
         if job.lens == "files"
     ]

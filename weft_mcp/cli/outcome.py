@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
+from weft_engine.reports.requests import PendingRequest, with_prompt_once
 from weft_engine.service.replies import RunReply, quiet_agents
-from weft_engine.util.json_data import shorten
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars
@@ -110,6 +110,12 @@ def _print_billing(console: Console, billing: dict[str, str], sentence: str) -> 
         say(console, one_line(sentence.format(provider, account)), "dim")
 
 
+def _prompt_in_brief(request: PendingRequest) -> str:
+    """The start and the end of an agent's prompt. Those of a fan-out mostly differ at the end."""
+    prompt, half = with_prompt_once(request)["question"], _PROMPT_SHOWN // 2
+    return prompt if len(prompt) <= _PROMPT_SHOWN else f"{prompt[:half]}…{prompt[-half:]}"
+
+
 def print_needs(console: Console, reply: RunReply) -> None:
     """Print who pays, the caveats, what failed, quiet agents, the open requests and what to type next."""
     _print_billing(console, reply.get("billing", {}), "{} bills {}.")
@@ -127,8 +133,7 @@ def print_needs(console: Console, reply: RunReply) -> None:
     if quiet := quiet_agents(reply.get("agents", [])):
         say(console, one_line(quiet), "yellow")
     for request in reply["pending"][:_REQUESTS_SHOWN]:
-        # An agent's question is its prompt, which `weft report --section pending` has whole.
-        question = shorten(request["question"], _PROMPT_SHOWN) if request["kind"] == "agent" else request["question"]
+        question = _prompt_in_brief(request) if request["kind"] == "agent" else request["question"]
         say(console, f"{heading(request)} {one_line(question)}", "yellow")
     if rest := reply["pending"][_REQUESTS_SHOWN:]:
         say(console, f"… and {counted(len(rest), 'more request')}", "yellow")

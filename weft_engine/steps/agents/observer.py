@@ -19,7 +19,7 @@ from weft_engine.util.json_data import JsonObject, printable, shorten
 from weft_engine.util.schemas import Schema
 from weft_engine.util.worktree_variables import as_export
 from weft_engine.values.budgets import PlanUsage, Usage
-from weft_engine.values.requests import Shown
+from weft_engine.values.requests import WHOLE_PROMPT, Shown
 
 _LONGEST_QUESTION = 4000
 
@@ -99,7 +99,7 @@ class StepObserver:
             task = f"Work in {request.cwd}, and change nothing."
         if denied := prohibitions(request.deny_rules()):
             task += f" {denied}"
-        whole = f"\n\nThe whole prompt:\n{request.prompt}" if len(request.prompt) > _LONGEST_QUESTION else ""
+        whole = WHOLE_PROMPT + request.prompt if len(request.prompt) > _LONGEST_QUESTION else ""
         shown = Shown(detail=task + whole, cwd=request.cwd, write=list(request.write or ()))
         text = shorten(request.prompt, _LONGEST_QUESTION)
         question = question_for("agent", text, schema, Terms(timeout=self._timeout), shown)

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import asdict
 
 from weft_engine.config.settings import Config
 from weft_engine.errors import TransientError
-from weft_engine.jobs.admission import Admission, ProviderLimit
+from weft_engine.jobs.admission import Admission, ProviderLimit, Throttle
 from weft_engine.jobs.machine import PlanReport, SharedLimit, UsageLimit
 from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
@@ -27,6 +27,7 @@ from weft_engine.util.json_data import Json, printable
 from weft_engine.util.schemas import schema_of
 from weft_engine.values.budgets import PlanUsage, PlanWindow
 
+_HOST_WORKTREES = 32
 # Usage is reported after each request, so the question has to come a little before the plan is used up.
 _NEARLY_ALL = 0.98
 # Agents start together if the plan had this much left, at most this many seconds ago. Otherwise one goes first.
@@ -210,6 +211,8 @@ class Vendors(dict[str, Vendor]):
         self._admission = admission
         self._journal = journal
         self._config = config
+        most = max(_HOST_WORKTREES, config.concurrency)
+        self._host_worktrees = Throttle(most, limit=most)
 
     def __missing__(self, name: str) -> Vendor:
         throttle, subscribed = self._admission.limit_for(name), self._billing(name).kind == "subscription"
@@ -223,6 +226,13 @@ class Vendors(dict[str, Vendor]):
                 name, self._journal, self._config, self._admission.limit_for(name), None, subscribed=False
             )
         return self[key]
+
+    def turn_for_host_worktree(self, live: LiveStep) -> AbstractAsyncContextManager[object]:
+        """Limit the worktrees that wait for the calling assistant. Its steps hold no slot, so nothing else does.
+
+        A step that has begun goes on at once, since its request must stay answerable.
+        """
+        return self._host_worktrees.place(live.wait_for, first=False, at_once=live.call.record is not None)
 
 
 def note_held(live: LiveStep, held: bool) -> None:

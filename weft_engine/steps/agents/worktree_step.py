@@ -18,6 +18,7 @@ from weft_engine.jobs.specs import WorktreeSpec
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import AgentMemo, Lease, Memo
 from weft_engine.journal.records import Record
+from weft_engine.providers.host import HOST
 from weft_engine.replay.step import At, LiveStep, Placeable
 from weft_engine.steps.agents import recovery, saving
 from weft_engine.steps.agents.step import AgentStep, AgentTask, Placement
@@ -44,6 +45,8 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         super().__init__(task)
         self._repo = repo
         self._placement = placement
+        if task.route.name == HOST:
+            self.turn = task.vendors.turn_for_host_worktree
 
     def place_at(self, at: At) -> None:
         if not self._placement.resolving:  # a conflict is one with the user's files
