@@ -71,6 +71,8 @@ def test_a_codex_that_would_not_start_without_weft_or_not_wait_for_it_is_a_warni
 
 
 def test_a_default_provider_without_a_key_and_an_old_git_are_problems(examine, project, home):
+    project.configure(defaults={"provider": "host"})
+    assert examine()[1]["provider:host"]["status"] == "ok"
     project.configure(defaults={"provider": "openai"})
     assert examine()[1]["provider:openai"]["status"] == "problem"
     put(home / "bin/git", '#!/bin/sh\n[ "$1" = --version ] && echo git version 2.9.0')

@@ -39,7 +39,7 @@ async def test_each_task_becomes_one_commit_and_the_checkout_is_left_alone(proje
     project.commit({"list": "start\n"})
     project.write({"list": "unsaved\n", "broken": "", "spec.md": "\ufeffAdd some letters.\r\n"})
     project.configure_user(defaults={"provider": "mock"})
-    before, plans, asked = project.git("status", "--porcelain"), iter([plan(a="b", b="a"), plan(a="")]), []
+    plans, asked = iter([plan(a="b", b="a"), plan(a="")]), []
 
     def paid(answer):
         return lambda request: asked.append(request) or answer(request)
@@ -56,8 +56,11 @@ async def test_each_task_becomes_one_commit_and_the_checkout_is_left_alone(proje
     run = await engine.answer(run.run_id, "h1", {"approved": True, "tasks": plan(a="", b="a", c="a", d="bc")["tasks"]})
     run = await engine.answer(run.run_id, run.pending[0].id, {"approved": False, "note": "Add notes."})
     steps = len(asked)
+    project.write({"later": ""})
+    before = project.git("status", "--porcelain")
     run = await engine.resume(run.run_id)
     run = await engine.answer(run.run_id, run.pending[0].id, {"approved": True})
+    assert "stale" not in " ".join(run.caveats)
 
     branch = "weft/add-letters"
     subjects = project.git("log", "--reverse", "--format=%s", f"main..{branch}").splitlines()

@@ -98,12 +98,18 @@ async def propose(ctx: Ctx, proposal: Proposal, *, draft: bool) -> str:
     return f"Its pull request: {opened.url}" if opened.url else ""
 
 
-def left_aside(start: Start) -> str:
+def left_aside(uncommitted: list[str]) -> str:
     """A sentence on the user's edits that the work does not build on, if there are any."""
-    edits = (
-        f"Your uncommitted edits to {named(start.uncommitted)} are left as they are, and are not built on or tested."
-    )
-    return edits if start.uncommitted else ""
+    edits = f"Your uncommitted edits to {named(uncommitted)} are left as they are, and are not built on or tested."
+    return edits if uncommitted else ""
+
+
+async def left_aside_now(ctx: Ctx) -> str:
+    """The same at the end of a run. Reading the status again also keeps edits made since from counting as stale."""
+    if ctx.run.on_branch:
+        return ""
+    status = await ctx.git.status()
+    return left_aside(sorted({*status.staged, *status.unstaged}))
 
 
 def named(names: list[str], most: int = 5) -> str:

@@ -29,6 +29,7 @@ from ._branches import (
     free_branch,
     holds,
     left_aside,
+    left_aside_now,
     named,
     paragraphs,
     propose,
@@ -84,7 +85,7 @@ async def implement(
     start = await start_of_branch(ctx, branch)
     work = start.ctx
     baseline = await run_baseline(work.phase("Baseline"), test)
-    plan, agreed, note = await agreed_plan(work.phase("Plan"), spec, test, left_aside(start))
+    plan, agreed, note = await agreed_plan(work.phase("Plan"), spec, test, left_aside(start.uncommitted))
     if not (agreed and plan.tasks):
         why = "The plan has no tasks" if agreed else "The plan was not approved"
         await ctx.note(f"{why}, so nothing was built.", kind="failure")
@@ -103,7 +104,7 @@ async def implement(
         outcome.status, outcome.branch, outcome.title = "complete" if whole else "partial", branch, plan.title
         outcome.body = _pull_request(plan, outcome.tasks, approved, tests)
     opened = await propose(ctx, outcome, draft=outcome.status != "complete") if open_pr and outcome.branch else ""
-    await _tell(ctx, outcome, left_aside(start), opened)
+    await _tell(ctx, outcome, await left_aside_now(ctx), opened)
     return outcome
 
 

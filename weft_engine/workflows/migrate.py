@@ -32,6 +32,7 @@ from ._branches import (
     free_branch,
     holds,
     left_aside,
+    left_aside_now,
     named,
     paragraphs,
     propose,
@@ -89,7 +90,7 @@ async def migrate(
         await migration.fan_out()
         await migration.settle()
         branch = await free_branch(ctx, branch, title) if start else None
-        if approved := await migration.approve(branch, left_aside(start) if start else ""):
+        if approved := await migration.approve(branch, left_aside(start.uncommitted) if start else ""):
             landed = await _deliver(ctx.phase("Land"), migration, approved, _message(title, task), start, branch)
             outcome.migrated = [path for path in migration.changed() if path in landed]
             tests = await tell_of_tests(ctx, test, approved.tested, migration.baseline)
@@ -318,7 +319,9 @@ async def _tell(ctx: Ctx, outcome: Outcome, task: str, tests: str, migration: Mi
     needless = f"No change was needed in {plain(named(outcome.unchanged))}." * bool(outcome.unchanged)
     details = paragraphs(needless, section("Not migrated", left), tests)
     outcome.body = paragraphs(plain(task), f"{headline}.", details)
-    where = f"Committed on the branch {plain(outcome.branch)}." if outcome.branch else "The changes are in your files."
+    where = "The changes are in your files."
+    if outcome.branch:
+        where = f"Committed on the branch {plain(outcome.branch)}. {plain(await left_aside_now(ctx))}".strip()
     opened = await propose(ctx, outcome, draft=outcome.status != "complete") if open_pr else ""
     ctx.summary(paragraphs(f"## {headline}", where, opened, details, where_it_is_kept(ctx) * bool(left)))
 

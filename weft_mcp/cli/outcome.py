@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from weft_engine.reports.requests import PendingRequest, with_prompt_once
-from weft_engine.service.replies import RunReply, quiet_agents
+from weft_engine.service.replies import PendingRequest, RunReply, quiet_agents, with_prompt_once
 from weft_engine.util.markdown import visible
 from weft_engine.util.text import counted, json_text
 from weft_engine.values.budgets import dollars

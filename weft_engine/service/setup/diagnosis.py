@@ -254,6 +254,8 @@ def _providers(config: Config) -> Iterator[Finding]:
             yield Finding(check, "problem", "It is your default, and has no login or key.", fix)
         else:
             yield Finding(check, "note", "It has no login or key.", fix)
+    if config.provider == "host":
+        yield Finding("provider:host", "ok", "It is your default: the assistant in your chat does the agents' steps.")
     if none and config.provider is None:
         fix = 'Log in to one, or set defaults.provider to "host": the assistant then does the steps.'
         yield Finding("providers", "problem", "No provider can run an agent.", fix)
