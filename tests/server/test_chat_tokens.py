@@ -14,6 +14,7 @@ from weft_engine import UsageError
 from weft_engine.service.pending import SentRequests, select_requests
 from weft_engine.testing import FixtureError, run_workflow
 from weft_engine.values.patches import lines_by_file
+from weft_engine.values.requests import WHOLE_PROMPT
 
 AGENTS = source(
     """
@@ -209,9 +210,9 @@ def test_the_shell_takes_several_answers_and_fails_if_one_is_refused(project, mo
 @pytest.mark.parametrize("to_chat", [False, True])
 def test_a_long_prompt_is_not_cut_to_make_room_for_a_copy_of_its_start(to_chat):
     prompt = "Look closely. " * 350
-    request = {"id": "h1", "kind": "agent", "question": prompt[:3999] + "…", "detail": prompt, "answer_by": "assistant"}
-    selection = select_requests("r", [request | {"schema": {}}], 6000, SentRequests(to_chat))
-    assert (selection.requests[0]["detail"], selection.cut) == (prompt, None)
+    request = {"id": "h1", "kind": "agent", "question": prompt[:3999] + "…", "answer_by": "assistant", "schema": {}}
+    selection = select_requests("r", [request | {"detail": WHOLE_PROMPT + prompt}], 6000, SentRequests(to_chat))
+    assert (selection.requests[0]["question"], selection.cut) == (prompt, None)
 
 
 async def test_host_steps_that_go_on_from_others_share_one_caveat(engine):
