@@ -125,8 +125,7 @@ async def test_it_asks_only_for_what_is_needed_and_the_config_is_a_cure_too(proj
 async def test_audit_and_fix_blames_a_fix_only_for_a_new_failure(project, engine):
     run = await engine.run("audit-and-fix", {"test": SUITE, "paths": ["*.py"], "refuters": 1})
     done = await engine.answer(run.run_id, "h1", YES)
-    landed, failed = done.output.fixes
-    assert (landed.status, landed.files, failed.reason) == ("landed", ["a.py"], "the tests fail with it: FAIL new")
+    assert (done.output.fixed, done.output.not_fixed) == (["a.py"], {"b.py": "the tests fail with it: FAIL new"})
     assert "fail without it too" in run.pending[0].detail
     assert (project.read("a.py"), project.read("b.py")) == ("good\n", "bug\n")
 
@@ -135,7 +134,7 @@ async def test_a_fix_that_the_tests_cannot_judge_is_asked_about(engine):
     run = await engine.run("audit-and-fix", {"test": "false", "paths": ["a.py"], "refuters": 1})
     (gate,) = run.pending
     assert "they cannot judge it" in gate.detail
-    assert (await engine.answer(run.run_id, gate.id, NO)).output.fixes[0].status == "not_approved"
+    assert (await engine.answer(run.run_id, gate.id, NO)).output.not_fixed == {"a.py": "the fix was not approved"}
 
 
 async def test_best_of_asks_before_it_lands_an_attempt_that_fails_as_the_baseline_does(engine):

@@ -144,7 +144,10 @@ async def test_audit_and_fix_fixes_the_chosen_findings_across_files_and_shows_ea
         ("not_chosen", False),
     ]
     assert set(shown) == {"Land the fix for caller.py:1: A bug.", "Land the fix for denied.py:1: A bug."}
-    assert done.output.fixes[1].reason == "the tests fail with it: FAILED breaks.py"
+    assert (done.output.fixed, done.output.not_fixed["breaks.py"]) == (
+        ["caller.py"],
+        "the tests fail with it: FAILED breaks.py",
+    )
     assert done.files == files | proof | {"caller.py": "fine\n", "changed.py": "renamed\n"}
     assert [text in done.journal.step("fix:caller").prompt for text in ("Keep the API.", "| +caller.py")] == [
         True,

@@ -79,7 +79,7 @@ async def test_audit_and_fix_is_not_confused_by_its_own_fix_and_names_what_it_ha
     await engine.resume(run)
     project.write({"c.py": "at the gate\n"})
     for done in (await engine.answer(run, "h1", YES), await engine.resume(run)):
-        assert (done.output.fixes[0].files, done.output.audit.reviewed) == (["a.py"], ["a.py", "b.py"])
+        assert (done.output.fixed, done.output.audit.reviewed) == (["a.py"], ["a.py", "b.py"])
         assert stale(done) == ["git.changed_since."]
     assert agents.take() == ["fix", "prove", "refute:a.py", "review:a.py", "review:b.py"]
 

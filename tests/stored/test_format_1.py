@@ -4,7 +4,6 @@ Never record `format-1/` anew to make these pass: users' data cannot be. Its age
 """
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 
 from tests.support.terminal import in_process
 from tests.support.waits import until
-from weft_engine import JournalError
 
 STORED = Path(__file__).with_name("format-1")
 RUN = {"run_id": "r-1kbb3lrpe4vv5"}
@@ -58,16 +56,6 @@ def test_the_run_goes_on_from_its_gate_and_repeats_nothing(project, home_of_runs
     assert (project.read("a.txt"), project.read("effects")) == ("new\n", None)
     begun = {event["kind"] for event in project.events(RUN)[before:] if event["type"] == "step.started"}
     assert begun - {"reconcile"} == {"integrate", "signal"}
-
-
-def test_a_line_that_was_edited_as_0_1_said_still_opens(project, home_of_runs):
-    journal = project.directory(RUN) / "journal.jsonl"
-    edited = journal.read_bytes().replace(b'"question":"Land"', b'"question":"Ship"')
-    journal.write_bytes(edited)
-    with pytest.raises(JournalError, match="has changed since it was written"):
-        project.engine().status(RUN["run_id"])
-    journal.write_bytes(re.sub(rb'("question":"Ship".*),"crc":"\w+"', rb"\1", edited))
-    assert project.engine().status(RUN["run_id"]).pending[0].question == "Ship"
 
 
 def test_the_task_store_opens_whole_and_takes_changes(home_of_runs, weft):

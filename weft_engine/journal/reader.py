@@ -117,7 +117,7 @@ class Reader:
                 if (state.position == 0 or "format" in event) and event["format"] > FORMAT:
                     raise self._newer(f"is in journal format {event['format']}")
                 position = event["n"]
-                if not (intact(text) or self._edited_by_hand(event)):
+                if not intact(text):
                     raise self._damaged("has changed since it was written")
                 if position != state.position + 1:
                     raise self._damaged("is missing")
@@ -134,11 +134,6 @@ class Reader:
         if "blobs" in event:
             cast("JsonObject", event).update({name: Blob(ref) for name, ref in event["blobs"].items()})
         self.state.apply(event)
-
-    def _edited_by_hand(self, event: JsonObject) -> bool:
-        """Whether this is a line of format 1 with no checksum. Weft 0.1 said to remove it from an edited line."""
-        first = self.state.created if self.state.position else event
-        return first["format"] == 1 and "crc" not in event
 
     def _newer(self, sign: str) -> JournalError:
         return JournalError(

@@ -43,9 +43,11 @@ class Fix(BaseModel):
 
 
 class Outcome(BaseModel):
-    """The review, and what became of each of its findings."""
+    """`fixes` has each finding. `fixed` lists the files whose findings were fixed, and `not_fixed` says why not."""
 
     audit: Review
+    fixed: list[str] = []
+    not_fixed: dict[str, str] = {}
     fixes: list[Fix] = []
 
 
@@ -80,6 +82,10 @@ async def audit_and_fix(
     for finding in audit.findings:
         fix = fixes.get(finding.id) or Fix(id=finding.id, status="not_chosen", reason="it was not chosen")
         outcome.fixes.append(fix)
+        if fix.status != "landed":
+            outcome.not_fixed.setdefault(finding.file, fix.reason)
+        elif finding.file not in outcome.fixed:
+            outcome.fixed.append(finding.file)
         if fix.status in ("not_fixed", "not_approved"):
             await ctx.note(f"{finding.where} was not fixed: {fix.reason}", kind="risk")
     for unverified in audit.unverified:
