@@ -210,7 +210,7 @@ class Ctx(FlowCalls, CommandCalls, CheckCalls, PatchCalls, WaitCalls, ChildRunne
 
     @awaited
     async def output_of(self, run_id: str, *, schema: TypeForm[T], key: str | None = None) -> T:
-        """The output of an earlier run or child in this repository.
+        """The output of an earlier run or child in this repository, by its id, the start of one, or "last".
 
         It raises StepError if that run is unknown or has not completed, or if its output does not fit `schema`.
         """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
-from weft_engine.journal.store import RunName, RunStore
+from weft_engine.journal.store import RunName, RunStore, meant_by
 from weft_engine.journal.writer import Journal
 from weft_engine.replay.staleness import CanGoStale, Mark
 from weft_engine.replay.step import At, Effect, LiveStep, Step
@@ -106,7 +107,8 @@ class OutputOfRun(Step[T]):
         self._result = schema
 
     async def run(self, live: LiveStep) -> Json:
-        output = await live.reach(Effect(self.kind, (self.content,), lambda: asyncio.to_thread(self._look)))
+        look = partial(asyncio.to_thread, self._look, live.journal.state.run_id)
+        output = await live.reach(Effect(self.kind, (self.content,), look))
         try:
             self._result.parse(output, "output")
         except InvalidValueError as error:
@@ -116,9 +118,9 @@ class OutputOfRun(Step[T]):
     def decode(self, raw: Json, record: Record) -> T:
         return self._result.parse(raw)
 
-    def _look(self) -> Json:
-        root, child = RunName.parse(self.content)
+    def _look(self, own_id: str) -> Json:
         try:
+            root, child = RunName.parse(meant_by(self._store, self.content, before=own_id))
             reader = Reader(self._store.open(root))
             view = RunView(reader, observe(reader), child)
         except UsageError as error:
