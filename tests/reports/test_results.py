@@ -73,8 +73,9 @@ async def test_a_run_without_findings_is_not_reported_as_clean(engine, weft):
         run = await engine.run(source=source(body))
         refused = weft("report", "--format", "sarif")
         assert (refused.code, refused.out, problem in refused.err) == (2, "", True)
-        fix = await engine.run("audit-and-fix", {"test": "true", "findings": run.run_id})
-        assert problem in fix.error.message
+        for typed in ("last", run.run_id[2:-1], run.run_id):
+            fix = await engine.run("audit-and-fix", {"test": "true", "findings": typed})
+            assert problem in fix.error.message
     assert "r-none" in (await engine.run("audit-and-fix", {"test": "true", "findings": "r-none"})).error.message
     assert "goes without" in weft("report", "--format", "markdown", "--section", "tree").err
 
@@ -94,9 +95,10 @@ def test_a_noted_failure_completes_with_its_output_and_summary_but_is_not_ok(pro
     reply = weft("status", "--json").json
     assert (reply["status"], reply["ok"], reply["failures"]) == ("complete", False, ["The docs are out of date."])
     assert (reply["summary"], reply["output"]) == ("## Two **stale** claims", {"stale": 2})
-    with AtTerminal(project, "run", "job", "--input", '{"fail": false}') as terminal:
-        assert terminal.exit_code() == 0
-        assert ("Two stale claims" in terminal.text(), '"stale"' in terminal.text()) == (True, False)
+    for command in (["run", "job", "--input", '{"fail": false}'], ["status"]):
+        with AtTerminal(project, *command) as terminal:
+            assert terminal.exit_code() == 0
+            assert ("Two stale claims" in terminal.text(), '"stale"' in terminal.text()) == (True, False)
 
 
 async def test_grep_searches_the_files_or_a_commit_and_keeps_to_deny_rules(project, engine):

@@ -9,7 +9,7 @@ import anyio
 from rich.console import Console
 
 from weft_engine.errors import UsageError
-from weft_engine.service.replies import Caller, PendingRequest
+from weft_engine.service.replies import Caller, PendingRequest, with_prompt_once
 from weft_engine.service.service import Service
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import json_text
@@ -32,6 +32,7 @@ def takes_files(request: PendingRequest) -> bool:
 
 def show(console: Console, request: PendingRequest) -> None:
     """Print a request's question, with its detail, texts and patches."""
+    request = with_prompt_once(request)
     say(console, request["question"], "bold")
     if request.get("detail"):
         say(console, request["detail"])

@@ -73,7 +73,7 @@ def conclude(
         if detach:
             print(run.run_id, flush=True)
         else:
-            _print_result(run.console, reply)
+            print_result(run.console, reply)
         unannounced = {name: account for name, account in reply.get("billing", {}).items() if name not in announced}
         print_needs(run.console, reply | {"billing": unannounced})
     if refused:
@@ -95,7 +95,7 @@ def summary(reply: RunReply) -> Text:
     return Text.assemble(title, state, f": {', '.join(facts)}")
 
 
-def _print_result(console: Console, reply: RunReply) -> None:
+def print_result(console: Console, reply: RunReply) -> None:
     """Print the summary for a person, and the output. At a terminal, the summary takes the output's place."""
     screen = Terminal()
     if text := reply.get("summary"):

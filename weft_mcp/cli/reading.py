@@ -19,7 +19,7 @@ from weft_mcp.cli.calling import connect, connect_to
 from weft_mcp.cli.drawing import clock
 from weft_mcp.cli.following import AttachedRun
 from weft_mcp.cli.options import AsJson, Run, Switch, workflow_names
-from weft_mcp.cli.outcome import detaching, exit_code, print_needs
+from weft_mcp.cli.outcome import detaching, exit_code, print_needs, print_result
 from weft_mcp.cli.terminal import STYLES, Terminal, diff_text, one_line, print_document, print_json, say
 
 
@@ -76,6 +76,8 @@ def status(
     if json:
         print_json(reply)
     else:
+        if attached.console.is_terminal:  # whoever comes back after Ctrl-C gets what `run` would have shown
+            print_result(attached.console, reply)
         print_needs(attached.console, reply)
     return exit_code(reply)
 
