@@ -7,6 +7,7 @@ from tests.support.anthropic_api import TOKENS, error, output, tool
 from tests.support.chat import Refused
 from tests.support.isolation import NOWHERE
 from tests.support.project import source
+from tests.support.terminal import in_process
 from weft_engine import Config, MockProvider, UsageError, UsageLimitError
 
 PAY = "def pay(ctx, name, usd=1, **options):\n    return ask(ctx, name, key=name, **say(name, usd=usd, tokens=100), **options)"
@@ -93,6 +94,17 @@ async def test_a_wide_fan_out_is_forecast_from_the_workflows_earlier_runs_before
     for result in earlier:  # the answer counts, whatever has become of those runs
         shutil.rmtree(runs / result.run_id)
     assert (await project.engine().answer(asked.run_id, "h1", {"budget": "$20"})).output == 10
+
+
+def test_a_chat_and_a_terminal_both_show_the_forecast_from_an_earlier_run(project, chat, monkeypatch, capsys):
+    project.workflow("fan", paying("return len(ctx.all(await ctx.parallel(range(4), lambda n: pay(ctx, str(n)))))"))
+    assert chat.run(workflow="fan")["output"] == 4
+    forecast = "Going by 4 lanes in 1 earlier run of this workflow, a fan-out's 4 lanes need 400 tokens and $4.00 more."
+    asked = chat.run(workflow="fan", budget="$3")
+    assert (asked["spent"]["usd"], forecast in asked["pending"][0]["detail"]) == (0, True)
+    assert chat.answer(asked, {"stop": True})["status"] == "cancelled"
+    parked = in_process(project, monkeypatch, capsys)("run", "fan", "--budget", "$3")
+    assert (parked.code, forecast in " ".join(parked.err.split())) == (3, True)
 
 
 CHILD = """

@@ -134,6 +134,8 @@ def print_needs(console: Console, reply: RunReply) -> None:
     for request in reply["pending"][:_REQUESTS_SHOWN]:
         question = _prompt_in_brief(request) if request["kind"] == "agent" else request["question"]
         say(console, f"{heading(request)} {one_line(question)}", "yellow")
+        if request["kind"] == "budget":  # a new total cannot be chosen without the forecast
+            say(console, one_line(request.get("detail", "")))
     if rest := reply["pending"][_REQUESTS_SHOWN:]:
         say(console, f"… and {counted(len(rest), 'more request')}", "yellow")
     say(console, reply["next"], "dim")
