@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.reviews import finding
+from tests.support.reviews import Reviewers, finding
 from weft_engine import Config, StepError
 from weft_engine.config.settings import ApprovalRules
 from weft_engine.testing import mock, run_workflow
@@ -72,7 +72,7 @@ async def test_best_of_lands_the_judges_choice_among_those_that_pass():
 async def test_best_of_lands_nothing_that_the_judge_turns_down():
     provider = mock().on("judge", {"winner": 0}).on("attempt:*", "Done.", files={"a.txt": "bent"})
     done = await run_workflow("best-of", {"task": "Do.", "test": "t", "attempts": 1}, provider=provider, exec={"*": 0})
-    assert (done.output.winner, done.output.passed, done.files) == (None, [1], {})
+    assert (done.output.winner, done.output.passed, done.files, done.ok) == (None, [1], {}, False)
 
 
 async def test_best_of_says_why_each_attempt_fell_out_and_revises_the_winner_after_a_note():
@@ -168,6 +168,24 @@ async def test_audit_and_fix_makes_and_shows_a_fix_again_if_another_is_in_its_wa
         answers={"Land *": True},
     )
     assert (done.files, len(done.journal.steps(kind="gate")), done.caveats) == ({"one.py": "both\n"}, 3, [])
+
+
+async def test_audit_and_fix_is_not_ok_if_it_can_fix_nothing(project):
+    project.configure_user(defaults={"provider": "mock"})
+    project.write({"a.py": "a bug\n"})
+    engine = project.engine(providers={"mock": Reviewers(project).on("fix:*", "I could not.")})
+    done = await engine.run("audit-and-fix", {"test": "true", "refuters": 1})
+    assert (done.status, done.failures) == ("complete", ["None of the findings could be fixed."])
+
+
+async def test_fix_tests_is_not_ok_if_its_fix_is_left_out(project):
+    project.configure_user(defaults={"provider": "mock"})
+    engine = project.engine(providers={"mock": mock().on("fix:1", "Done.", files={"a": "fixed"})})
+    waiting = await engine.run("fix-tests", {"test": "grep fixed a"})
+    project.write({"a": "mine"})
+    clash = await engine.answer(waiting.run_id, "h1", {"approved": True})
+    done = await engine.answer(waiting.run_id, clash.pending[0].id, {"action": "skip"})
+    assert (done.output.status, done.ok, project.read("a")) == ("not_landed", False, "mine")
 
 
 async def test_fix_tests_does_not_warn_of_the_failure_that_its_fix_mends(project):

@@ -90,6 +90,8 @@ async def audit_and_fix(
             await ctx.note(f"{finding.where} was not fixed: {fix.reason}", kind="risk")
     for unverified in audit.unverified:
         await ctx.note(f"{unverified.where} was not fixed: its finding could not be verified.", kind="risk")
+    if chosen and all(fix.status == "not_fixed" for fix in fixes.values()):
+        await ctx.note("None of the findings could be fixed.", kind="failure")
     ctx.summary(_summary(outcome))
     return outcome
 

@@ -100,6 +100,7 @@ async def best_of(
             outcome.fell_out[number] = why_not_judged(lane, tested.get(number), baseline)
     if not winner:
         await ctx.note(f"No attempt won, so nothing was landed.{cause}", kind="risk", evidence=reason)
+        await ctx.note("The task was not done.", kind="failure")
         ctx.summary(summary(outcome))
         return outcome
     await ctx.note(f"Attempt {chosen} won.", kind="decision", evidence=reason)

@@ -57,6 +57,8 @@ async def make_pass(ctx: Ctx, test: str | list[str], write: list[str], rounds: i
     if not revised:
         return Outcome(status="not_approved", rounds=number, summary=fix.value)
     ledger = await ctx.integrate(fix)
+    if not ledger.merged:
+        await ctx.note("The fix did not land, so the tests still fail.", kind="failure")
     return Outcome(
         status="landed" if ledger.merged else "not_landed", rounds=number, files=ledger.files, summary=fix.value
     )
