@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -207,12 +207,8 @@ class LocalExecutor(Executor):
         """
         lock = Lock(self._repository.places.home / "loopback.lock")
         shared = not confined or confined.network or not sandbox.OWN_LOOPBACK
-        while shared and not lock.try_acquire():  # a thread that blocked on it could not be cancelled
-            await asyncio.sleep(_TURN_POLL)
-        try:
+        async with lock.polled(_TURN_POLL) if shared else nullcontext():
             yield
-        finally:
-            lock.release()
 
     @cached_property
     def _denied(self) -> list[Path]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -59,13 +59,13 @@ class GitHubStep(Step[T]):
         self._call = call
 
     async def run(self, live: LiveStep) -> Json:
-        effect = Effect(self.kind, (self.content,), lambda: self._persist(live), self._result)
+        effect = Effect(self.kind, (self.content,), lambda: self._with_retries(live), self._result)
         return self._result.dump(await live.reach(effect))
 
     def decode(self, raw: Json, record: Record) -> T:
         return self._result.parse(raw)
 
-    async def _persist(self, live: LiveStep) -> T:
+    async def _with_retries(self, live: LiveStep) -> T:
         """Try until GitHub carries the call out or refuses it for good, but no more than `_TRIES` times."""
         for tried in range(_TRIES - 1):
             try:
@@ -117,7 +117,7 @@ class GitHubWrite(GitHubStep[Posted]):
     settled: Callable[[Api], Awaitable[Posted | None]]
 
     async def _attempt(self, live: LiveStep, api: Api) -> Posted:
-        async with self._alone():
+        async with self._write_lock():
             sent, result = live.record.github.sent_at, await self.settled(api)
             if sent and not result:
                 await live.pause(sent + SETTLING - live.journal.clock.now())
@@ -140,14 +140,7 @@ class GitHubWrite(GitHubStep[Posted]):
             live.save_now(GitHubMemo(sent_at=None))
             raise
 
-    @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
+    def _write_lock(self) -> AbstractAsyncContextManager[None]:
         """Keep the repository's other runs from writing between the look and the request."""
         self._repo.places.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = Lock(self._repo.places.home / "github.lock")
-        while not lock.try_acquire():  # a thread that blocked on it could not be cancelled
-            await asyncio.sleep(_LOCK_POLL)
-        try:
-            yield
-        finally:
-            lock.release()
+        return Lock(self._repo.places.home / "github.lock").polled(_LOCK_POLL)

@@ -175,12 +175,8 @@ class RunRepository:
         """Hold the lock on the user's files, which excludes this run's other lanes and other runs."""
         async with self._turn:
             lock = landing.tree_lock(await self._opened())
-            while not lock.try_acquire():  # Poll, because a thread that blocked on the lock could not be cancelled.
-                await asyncio.sleep(_LOCK_POLL)
-            try:
+            async with lock.polled(_LOCK_POLL):
                 yield
-            finally:
-                lock.release()
 
     def load(self, ref: str) -> TreeDiff:
         """Load a patch from the run's blobs, with any masked secrets put back."""

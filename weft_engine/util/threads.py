@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
@@ -59,6 +60,16 @@ class Lock:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
+
+    @asynccontextmanager
+    async def polled(self, interval: float) -> AsyncIterator[None]:
+        """Hold the lock for the block. It polls, because a thread that blocked on the lock could not be cancelled."""
+        while not self.try_acquire():
+            await asyncio.sleep(interval)
+        try:
+            yield
+        finally:
+            self.release()
 
     def __enter__(self) -> Self:
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
