@@ -152,6 +152,14 @@ class Git:
             return commit
         return self.line("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok_codes=(0, 1)) or None
 
+    def own_directory(self) -> Path:
+        """Return the folder with this working tree's own git files, such as "index" and "MERGE_HEAD"."""
+        return Path(os.fsdecode(self.run("rev-parse", "--absolute-git-dir")[:-1]))
+
+    def common_directory(self) -> Path:
+        """Return the folder with the git files that all working trees of the repository share, such as "objects"."""
+        return Path(os.fsdecode(self.run("rev-parse", "--path-format=absolute", "--git-common-dir")[:-1]))
+
     def has_own_setting(self, section: str, name: str) -> bool:
         """Return whether this repository's own config has the setting. Includes and global config do not count."""
         from git import GitConfigParser

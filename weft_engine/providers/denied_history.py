@@ -18,7 +18,7 @@ from weft_engine.config.places import RUN_CHECKOUTS, all_worktrees, run_folder
 from weft_engine.errors import StepError
 from weft_engine.git.discovery import locate
 from weft_engine.git.paths import is_directory
-from weft_engine.git.store.object_files import as_lines
+from weft_engine.git.store.object_files import as_lines, loose_file
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.wrapper import Git
 from weft_engine.util.json_data import printable
@@ -118,7 +118,7 @@ def _snapshotted(denied: DenyRules, home: Path) -> list[Path]:
     names = {name for name, _, path in rows if path and denied.against("Read", path)}
     if names:  # an open file may have the same content
         names.difference_update(Git(denied.copy).text("ls-tree", "-rt", "HEAD").split())
-    return [store.objects.own / name[:2] / name[2:] for name in sorted(names)]
+    return [Path(loose_file(store.objects.own, name)) for name in sorted(names)]
 
 
 def _first_denied(denied: DenyRules, paths: list[str]) -> str | None:
@@ -146,7 +146,7 @@ def _object_folders(denied: DenyRules) -> list[Path]:
     Those are the repository's own, those of its submodules, of LFS and of Weft's snapshots, and all that these borrow
     from.
     """
-    common = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    common = Git(denied.project).common_directory()
     folders = [common / name for name in ("objects", "modules", "lfs", "weft/raw.git")]
     for folder in folders:  # it grows
         if (alternates := folder / "info" / "alternates").is_file():

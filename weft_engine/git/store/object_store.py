@@ -132,8 +132,8 @@ class ObjectStore:
 
     @cached_property
     def user_git_dir(self) -> Path:
-        """The folder with this working tree's own git files, such as "index" and "MERGE_HEAD"."""
-        return Path(os.fsdecode(self.user.run("rev-parse", "--absolute-git-dir")[:-1]))
+        """The `own_directory` of the user's working tree."""
+        return self.user.own_directory()
 
     @cached_property
     def personal_ignore_file(self) -> Path:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 
 from weft_engine.errors import StepError
 from weft_engine.git.discovery import locate
@@ -155,7 +153,7 @@ def _before_hooks(store: ObjectStore, own: BranchSoFar, base: str, patches: Sequ
 
 def _in_use(git: Git, ref: str) -> bool:
     """Return True if any working tree of the repository has the branch `ref` checked out, or is rebasing it."""
-    common = Path(os.fsdecode(git.run("rev-parse", "--path-format=absolute", "--git-common-dir")[:-1]))
+    common = git.common_directory()
     rebased = [*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name")]
     return f"branch {ref}" in git.text("worktree", "list", "--porcelain").splitlines() or any(
         as_text(file.read_bytes()).strip() == ref for file in rebased

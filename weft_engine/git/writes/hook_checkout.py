@@ -123,7 +123,7 @@ def checkout(store: ObjectStore, git: Git, tree: str, own: Collection[str]) -> I
 def _populate(store: ObjectStore, user: Git, tree: str, own: Collection[str], place: Path) -> HookCheckout:
     surround(store.root, place / "tree", within := place_within(store.root))
     (directory := place / "tree" / within).mkdir()
-    (directory / ".git").symlink_to(os.fsdecode(user.run("rev-parse", "--absolute-git-dir")[:-1]))
+    (directory / ".git").symlink_to(user.own_directory())
     git = replace(user, root=directory).with_env(PWD=str(directory))
     if user.has_own_setting("core", "worktree"):  # as in a submodule
         git = git.with_env(GIT_WORK_TREE=str(directory))

@@ -96,7 +96,7 @@ class Hooks:
     def _run(self, scripts: Mapping[str, str], *arguments: str, stdin: bytes = b"") -> None:
         # The scripts go in the git directory, because a temporary directory may be mounted `noexec`, and git would then
         # skip them.
-        directory = Path(os.fsdecode(self.git.run("rev-parse", "--absolute-git-dir")[:-1]), "weft-hooks")
+        directory = self.git.own_directory() / "weft-hooks"
         remove(directory)  # in case a crash left it behind
         directory.mkdir()
         try:

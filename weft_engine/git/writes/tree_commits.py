@@ -71,12 +71,12 @@ def commit_elsewhere(store: ObjectStore, hooks: Hooks, ref: str, base: str, tree
     Git gets a directory like that of a linked worktree: a HEAD and an index of its own, and all else shared. It is not
     registered as one, so that a crash cannot leave the branch marked as checked out.
     """
-    common = store.user.run("rev-parse", "--path-format=absolute", "--git-common-dir")
+    common = store.user.common_directory()
     directory = store.user_git_dir / "weft-branch"
     remove(directory)  # in case a crash left it behind
     (directory / "reftable").mkdir(parents=True)  # where HEAD goes, in a repository that has its refs in that format
     try:
-        (directory / "commondir").write_bytes(common)
+        (directory / "commondir").write_bytes(os.fsencode(f"{common}\n"))
         (directory / "HEAD").write_text("ref: refs/heads/.invalid\n")
         git = hooks.git.with_env(GIT_DIR=str(directory), GIT_INDEX_FILE=str(directory / "index"))
         if store.user.line("rev-parse", "--show-ref-format") == "reftable":

@@ -156,7 +156,7 @@ def _policy(
     """Return what the process may reach. `opened` are the paths that the user lets all sandboxed programs write."""
     tree, git_dir = denied.copy, denied.project / ".git"
     if git_dir.exists():
-        git_dir = Path(Git(denied.project).line("rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+        git_dir = Git(denied.project).common_directory().resolve()
     private, redacted = private_files(git_dir / "weft", git_dir, secrets.existing_files())
     own = _real((*launch.readable, *launch.writable))
     hidden = [path for path in private if path not in own]
