@@ -30,7 +30,7 @@ from weft_engine.sandbox.policy import DOWNLOADS, Policy, own_caches, refusal
 from weft_engine.util.disk import fault_named_in
 from weft_engine.util.json_data import digest
 from weft_engine.util.threads import to_completion
-from weft_engine.util.variables import environ
+from weft_engine.util.variables import trusted_path
 from weft_engine.values.results import CommandResult
 
 OWN_LOOPBACK = True
@@ -182,8 +182,7 @@ def _for_nesting() -> list[str]:
 
 def _program() -> str | None:
     """Find `bwrap` on the run's PATH, or return None. The command's own PATH may lead into the worktree."""
-    folders = [entry for entry in environ.get("PATH", os.defpath).split(os.pathsep) if entry.startswith("/")]
-    return shutil.which("bwrap", path=os.pathsep.join(folders))
+    return shutil.which("bwrap", path=trusted_path())
 
 
 def _options(policy: Policy, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:

@@ -67,6 +67,12 @@ def inherited() -> dict[str, str]:
     return variables
 
 
+def trusted_path(variables: Mapping[str, str] = environ) -> str:
+    """Return the PATH of `variables` without its relative entries, which would lead into a project or a worktree."""
+    entries = variables.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(entry for entry in entries if entry.startswith("/"))
+
+
 @contextmanager
 def using(variables: Mapping[str, str]) -> Iterator[None]:
     """Set `environ` for this block, and for the tasks and callbacks that it starts."""

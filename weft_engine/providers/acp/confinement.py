@@ -27,7 +27,7 @@ from weft_engine.providers.credentials import Secrets
 from weft_engine.providers.denied_history import HiddenHistory, hidden_history, wefts_copies
 from weft_engine.providers.protocol import AgentRequest
 from weft_engine.sandbox.policy import Policy, let_in, private_files
-from weft_engine.util.variables import environ
+from weft_engine.util.variables import environ, trusted_path
 from weft_engine.worktrees.slots import outer_folder, private_folder
 
 PYTHON = os.path.realpath(sys.executable)
@@ -125,7 +125,7 @@ def _confined(plan: Plan, program: Program, request: AgentRequest, secrets: Secr
     variables = let_in(environ, own | general, (secrets + Secrets(request.hidden)).set_variables())
     # The agent's own process must not run programs from the worktree, which its commands may have written.
     search = variables.get("PATH", os.defpath)
-    variables["PATH"] = os.pathsep.join(entry for entry in search.split(os.pathsep) if entry.startswith("/"))
+    variables["PATH"] = trusted_path(variables)
     variables |= ({} if program.known else plan.shell_variables) | plan.variables
     history = hidden_history(denied)
     opened = _real(map(Path, general.write))

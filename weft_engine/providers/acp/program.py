@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from weft_engine.config.sandbox import in_home
 from weft_engine.config.settings import ProviderSettings
 from weft_engine.providers.credentials import Billing, Secrets
 from weft_engine.providers.protocol import Account, AgentRequest, Capability
-from weft_engine.util.variables import environ
+from weft_engine.util.variables import trusted_path
 from weft_engine.values.budgets import Usage
 
 
@@ -64,9 +63,8 @@ class Program:
 
     def executable(self) -> str | None:
         """Find the program, or return None. A relative path counts for nothing, since it would lead into a project."""
-        folders = [entry for entry in environ.get("PATH", os.defpath).split(os.pathsep) if entry.startswith("/")]
         word = str(in_home(self.command[0]))
-        found = shutil.which(word, path=os.pathsep.join(folders))
+        found = shutil.which(word, path=trusted_path())
         return found if found and found.startswith("/") else None
 
     def account(self) -> Account:
