@@ -140,7 +140,7 @@ def user_mcp_servers() -> dict[str, McpServerSettings]:
 
 def user_sandbox() -> Sandbox:
     """Return what the user's own config lets into every sandbox."""
-    return _overlay(Config(), user_directory() / "config.json", "")[0].sandbox or Sandbox()
+    return user_config().sandbox or Sandbox()
 
 
 def _overlay(base: Config, path: Path, prefix: str) -> tuple[Config, _ConfigFile]:

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from weft_engine.git.store.trees import SUBMODULE
 from weft_engine.git.wrapper import Git
 from weft_engine.util import globs
 from weft_engine.util.globs import ANY_DEPTH, Segment
@@ -22,7 +23,6 @@ from weft_engine.util.paths import project_path
 _SKIPPED = (".git", "node_modules")
 # The files that mark a folder as a virtual environment: Python's own, and conda's.
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
-_SUBMODULE = "160000"
 _EVERYTHING = globs.alternatives(ANY_DEPTH)[0]
 
 # The names in a folder, and whether each is a folder itself. A link to a folder does not count as one.
@@ -149,7 +149,7 @@ def _visible(git: Git, inner: str) -> dict[str, bool]:
         if row.startswith("?"):
             untracked[row[2:].removeprefix(inner).removesuffix("/")] = row.endswith("/")
         elif (path := row.partition("\t")[2]).startswith(inner):
-            tracked[path.removeprefix(inner)] = row.startswith(_SUBMODULE, 2)
+            tracked[path.removeprefix(inner)] = row.startswith(SUBMODULE, 2)
     marks = ((path, mark) for mark in _ENVIRONMENT_MARKS for path in untracked if path.endswith(f"/{mark}"))
     environments = tuple(path.removesuffix(mark) for path, mark in marks)
     return tracked | {path: nested for path, nested in untracked.items() if not path.startswith(environments)}

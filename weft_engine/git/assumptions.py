@@ -34,6 +34,7 @@ from weft_engine.git.head import Head, branch_name
 from weft_engine.git.paths import mode_of
 from weft_engine.git.wrapper import MOST_PATHSPECS, Git, GitError, native, on_disk, pathspec
 from weft_engine.util.json_data import digest
+from weft_engine.util.text import listed
 from weft_engine.util.threads import both
 
 BRANCH, OPERATION, HEAD, STAGED, STASH = "branch", "operation", "head", "staged", "stash"
@@ -177,8 +178,7 @@ def summary(values: Mapping[str, str]) -> list[str]:
         if value and kind in _APPROVAL_SENTENCES:
             lines.append(_APPROVAL_SENTENCES[kind].format(name=name.replace(" ", "/"), value=value, commit=value[:12]))
     if files := [subject.removeprefix("file ") for subject in values if subject.startswith("file ")]:
-        more = f" and {len(files) - _MOST_NAMED:,} more" * (len(files) > _MOST_NAMED)
-        lines.append(f"It affects the changes in {', '.join(files[:_MOST_NAMED])}{more}.")
+        lines.append(f"It affects the changes in {listed(files, _MOST_NAMED)}.")
     return lines
 
 

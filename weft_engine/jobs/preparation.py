@@ -18,6 +18,7 @@ from weft_engine.git.wrapper import native, spell
 from weft_engine.jobs.protocol import CommandOutcome
 from weft_engine.jobs.specs import WorktreeSpec, quoted
 from weft_engine.util.json_data import printable
+from weft_engine.util.text import listed
 from weft_engine.util.threads import to_completion
 from weft_engine.values.results import CommandResult
 from weft_engine.worktrees import projects, python_projects
@@ -225,5 +226,4 @@ class Preparation:
 
 
 def _named(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    return printable(", ".join(paths[:_MOST_NAMED])) + more
+    return printable(listed(paths, _MOST_NAMED))

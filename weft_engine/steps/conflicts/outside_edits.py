@@ -22,6 +22,7 @@ from os.path import normpath, relpath
 from typing import TypeAlias
 
 from weft_engine.git.assumptions import Difference, as_at_outset, file_digest, uncommitted
+from weft_engine.git.store.object_files import GitObject
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.snapshots import fingerprint
 from weft_engine.git.store.trees import blob
@@ -245,7 +246,7 @@ class OutsideEdits:
     def _blob_of(self, content: bytes | None) -> str:
         if content is None:
             return ""
-        return hashlib.new(self._repo.store.algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
+        return GitObject("blob", content).name(self._repo.store.algorithm)
 
     def _written_by(self, commands: Iterable[Record], path: str, sighting: Record | None) -> bool:
         """Return whether the file was last modified while one of `commands` was running.
