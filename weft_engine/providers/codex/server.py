@@ -67,7 +67,7 @@ class Server:
         self.scratch = Path(tempfile.mkdtemp(prefix="weft-codex-")).resolve()
         # By Codex thread id, for the threads that have Weft's file tools instead of a shell.
         self.toolboxes: dict[str, Toolbox] = {}
-        self.templates = Templates()
+        self.templates = Templates(self.call)
         # Each thread's `$TMPDIR`, which it finds again when it is continued.
         self.scratch_of: dict[str, Path] = {}
         self.obstacle: str | None = None

@@ -129,9 +129,9 @@ class CodexSession:
             return await server.call("thread/start", **options.whole, **tools, experimentalRawEvents=True)
         place = options.whole["cwd"] if self._request.write is None else None
         name = digest([self._cache.key, options.template["developerInstructions"], place])
-        opened = await server.templates.open(server, name, options.template | tools, options.whole)
+        opened = await server.templates.open(name, options.template | tools, options.whole)
         if options.own_instructions:
-            await add_message(server, opened["thread"]["id"], "developer", options.own_instructions)
+            await add_message(server.call, opened["thread"]["id"], "developer", options.own_instructions)
         self._fresh_copy = True
         return opened
 

@@ -11,14 +11,14 @@ from __future__ import annotations
 import asyncio
 import json
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from weft_engine.util.json_data import JsonObject
 
-if TYPE_CHECKING:
-    from weft_engine.providers.codex.server import Server
+# Sends a request to the server, and returns its reply.
+Call = Callable[..., Awaitable[JsonObject]]
 
 # It ends the developer messages that begin a request, which is where the API looks for a cache entry.
 _OPENING = "Your task follows."
@@ -46,29 +46,30 @@ class _Rollout:
 class Templates:
     """The templates of one server's threads. Making one calls no model."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: Call) -> None:
+        self._call = call
         self._rollouts: dict[str, _Rollout] = {}
         self._locks: dict[str, asyncio.Lock] = {}
 
-    async def open(self, server: Server, name: str, template: JsonObject, options: JsonObject) -> JsonObject:
+    async def open(self, name: str, template: JsonObject, options: JsonObject) -> JsonObject:
         """Open a thread with `options`, and return Codex's reply. `template` starts the first thread of that `name`."""
         async with self._locks.setdefault(name, asyncio.Lock()):
             if name not in self._rollouts:
-                self._rollouts[name] = await _make(server, template)
+                self._rollouts[name] = await _make(self._call, template)
         thread, path = self._rollouts[name].copy(options["cwd"])
-        return await server.call("thread/resume", threadId=thread, path=str(path), excludeTurns=True, **options)
+        return await self._call("thread/resume", threadId=thread, path=str(path), excludeTurns=True, **options)
 
 
-async def add_message(server: Server, thread: str, role: str, text: str) -> None:
+async def add_message(call: Call, thread: str, role: str, text: str) -> None:
     """Add a message to a thread without starting a turn."""
     message = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
-    await server.call("thread/inject_items", threadId=thread, items=[message])
+    await call("thread/inject_items", threadId=thread, items=[message])
 
 
-async def _make(server: Server, options: JsonObject) -> _Rollout:
-    thread = (await server.call("thread/start", **options))["thread"]
-    await add_message(server, thread["id"], "user", _OPENING)  # Codex writes the file only now
+async def _make(call: Call, options: JsonObject) -> _Rollout:
+    thread = (await call("thread/start", **options))["thread"]
+    await add_message(call, thread["id"], "user", _OPENING)  # Codex writes the file only now
     path = Path(thread["path"])
     head, _, rest = (await asyncio.to_thread(path.read_bytes)).partition(b"\n")
-    await server.call("thread/delete", threadId=thread["id"])
+    await call("thread/delete", threadId=thread["id"])
     return _Rollout(path, json.loads(head), rest)
