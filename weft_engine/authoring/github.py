@@ -65,12 +65,12 @@ class GitHubCalls(Writing):
         named, _ = parse_pull_request(pr.url)
         given = schema_of(list[Comment]).parse(self._masked(plain(comments, "comments")), "comments", exact=True)
         body, repo, about = self._masked(require_text("body", body)), self._host.trees, {"url": pr.url, "head": pr.head}
-        look = GitHubStep("reviews", about, pulls.Standing, repo, named, partial(pulls.standing, pr=pr))
+        look = GitHubStep("reviews", about, pulls.EarlierReviews, repo, named, partial(pulls.earlier_reviews, pr=pr))
         look.label = f"earlier reviews of {pr.url}"
-        standing = await self._request(look, key and f"{key}:earlier")
-        if standing.settled:
-            return standing.settled
-        draft = text.compose(pr, body, given, standing.raised)
+        earlier = await self._request(look, key and f"{key}:earlier")
+        if earlier.settled:
+            return earlier.settled
+        draft = text.compose(pr, body, given, earlier.raised)
         send = partial(pulls.post_review, pr=pr, draft=draft)
         step = GitHubWrite("review", about | asdict(draft), Posted, repo, named, send)
         step.label, step.settled = f"Post a review on {pr.url}", partial(pulls.review_settled, pr=pr)

@@ -18,7 +18,7 @@ from weft_engine.git.store.trees import LINK, SUBMODULE, Entry, blob, mode
 from weft_engine.git.wrapper import Git, as_text
 from weft_engine.values.git import ChangedFile
 
-_STEERING = frozenset(
+_AGENT_FILES = frozenset(
     {"agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md", "review.md", "contributing.md"}
     | {".agents", ".claude", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc", ".mcp.json"}
     | {".worktreeinclude", ".ignore", ".rgignore"}
@@ -64,7 +64,7 @@ def fetch(store: ObjectStore, run_id: str, remote: str, target: str, head: str) 
 def _restorations(store: ObjectStore, trusted: str, proposed: str) -> dict[str, Entry | None]:
     """Return the entries of the tree `trusted` to put in `proposed`."""
     fallbacks = (name for file in codex_settings(store.root) for name in file.strings("project_doc_fallback_filenames"))
-    names = _STEERING | {posixpath.basename(name).casefold() for name in fallbacks}
+    names = _AGENT_FILES | {posixpath.basename(name).casefold() for name in fallbacks}
     reached = _reached(store, store.entries(trusted), names)
     changes = store.changes(trusted, proposed)
     links = {change.path: blob(change.new) for change in changes if change.new and mode(change.new) == LINK}
@@ -72,12 +72,12 @@ def _restorations(store: ObjectStore, trusted: str, proposed: str) -> dict[str, 
     return {
         change.path: change.old
         for change in changes
-        if _steers(change.path, names, reached)
+        if _instructs_agents(change.path, names, reached)
         or (change.path in links and _may_leave(change.path, as_text(targets[links[change.path]])))
     }
 
 
-def _steers(path: str, names: frozenset[str], reached: set[str]) -> bool:
+def _instructs_agents(path: str, names: frozenset[str], reached: set[str]) -> bool:
     """Whether `path` has one of `names` in it, or lies at, below or on the way to one of the paths `reached`."""
     own = f"{path.casefold()}/"
     return not names.isdisjoint(own.split("/")) or any(own.startswith(p) or p.startswith(own) for p in reached)
@@ -87,7 +87,7 @@ def _reached(store: ObjectStore, entries: dict[str, Entry], names: frozenset[str
     """Return the paths that instruction files import or link to, however indirectly, each with a closing "/"."""
     reached: set[str] = set()
     unread = {path: entry for path, entry in entries.items() if mode(entry) != SUBMODULE}
-    while due := {path: unread.pop(path) for path in list(unread) if _steers(path, names, reached)}:
+    while due := {path: unread.pop(path) for path in list(unread) if _instructs_agents(path, names, reached)}:
         texts = store.read_available(map(blob, due.values()), _LARGEST_INSTRUCTIONS)
         for path, entry in due.items():
             text = as_text(texts.get(blob(entry), b""))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from weft_engine.github.api import Api
-from weft_engine.github.pulls import own
+from weft_engine.github.pulls import own_posts
 from weft_engine.util.durations import format_time
 from weft_engine.util.json_data import digest
 from weft_engine.values.github import Posted
@@ -47,7 +47,7 @@ class Destination:
 
 async def destination(api: Api, post: Post, began: float) -> Destination:
     """Find out where a post goes, and whether it is needed. `began` is as for `already_posted`."""
-    return Destination(f"{api.repository.host}/{api.repository}".lower(), await already_posted(api, post, began))
+    return Destination(api.repository.address, await already_posted(api, post, began))
 
 
 async def already_posted(api: Api, post: Post, began: float) -> Posted | None:
@@ -63,7 +63,7 @@ async def already_posted(api: Api, post: Post, began: float) -> Posted | None:
         listed += [
             each for each in await api.pages(post.path, state="closed", since=since) if each["created_at"] >= since
         ]
-    found = await own(api, [each for each in listed if (each.get("body") or "").rstrip().endswith(post.marker)])
+    found = await own_posts(api, [each for each in listed if (each.get("body") or "").rstrip().endswith(post.marker)])
     return Posted("already", found[0]["html_url"]) if found else None
 
 

@@ -21,8 +21,8 @@ _HUNK = re.compile(r"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Standing:
-    """What to make of a review before it is posted: why not to, if at all, and the comments that were made before."""
+class EarlierReviews:
+    """`settled` is the result to give if no review is to be posted. `raised` has the hashes of earlier comments."""
 
     settled: Posted | None
     raised: list[str]
@@ -72,18 +72,18 @@ def _hunks(patch: str) -> list[tuple[int, int]]:
     return [(int(start), int(start) + int(size or 1) - 1) for start, size in _HUNK.findall(patch) if size != "0"]
 
 
-async def standing(api: Api, pr: PullRequest) -> Standing:
+async def earlier_reviews(api: Api, pr: PullRequest) -> EarlierReviews:
     """Find out whether this head has its review already, or is no longer the pull request's."""
     reviews = [review for review in await api.pages(f"pulls/{pr.number}/reviews") if marker_in(review["body"] or "")]
-    marked = [(review, marker) for review in await own(api, reviews) if (marker := marker_in(review["body"]))]
+    marked = [(review, marker) for review in await own_posts(api, reviews) if (marker := marker_in(review["body"]))]
     if url := next((review["html_url"] for review, (commit, _) in marked if commit == pr.head), None):
-        return Standing(Posted("already", url), [])
+        return EarlierReviews(Posted("already", url), [])
     if (await api.get(f"pulls/{pr.number}"))["head"]["sha"] != pr.head:
-        return Standing(Posted("moved"), [])
-    return Standing(None, sorted({name for _, (_, names) in marked for name in names}))
+        return EarlierReviews(Posted("moved"), [])
+    return EarlierReviews(None, sorted({name for _, (_, names) in marked for name in names}))
 
 
-async def own(api: Api, marked: list[JsonObject]) -> list[JsonObject]:
+async def own_posts(api: Api, marked: list[JsonObject]) -> list[JsonObject]:
     """Keep the posts of the token's user and of apps. Anyone else may have copied a marker to keep Weft's away."""
     signed = [each for each in marked if each["user"]]
     login = await _login(api) if any(each["user"]["type"] != "Bot" for each in signed) else None
@@ -101,7 +101,7 @@ async def _login(api: Api) -> str | None:
 
 async def review_settled(api: Api, pr: PullRequest) -> Posted | None:
     """Return why no review is to be posted, or `None`."""
-    return (await standing(api, pr)).settled
+    return (await earlier_reviews(api, pr)).settled
 
 
 async def post_review(api: Api, pr: PullRequest, draft: Draft) -> Posted:
@@ -122,7 +122,7 @@ def route_of(git: Git, target: Repository, remote: str, branch: str, base: str |
         if base or not default or default[1] == branch:
             raise StepError(f"{target} has no other branch {wanted} to take a pull request.", "Name one as `base`.")
         wanted = default[1]
-    return Route(f"{target.host}/{target}".lower(), f"{find_repository(git, remote=remote).owner}:{branch}", wanted)
+    return Route(target.address, f"{find_repository(git, remote=remote).owner}:{branch}", wanted)
 
 
 async def already_opened(api: Api, proposal: Proposal) -> Posted | None:

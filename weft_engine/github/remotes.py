@@ -45,6 +45,11 @@ class Repository:
         return urlsplit(self.site).hostname or ""
 
     @property
+    def address(self) -> str:
+        """Its "host/owner/name" in lower case, by which steps name it."""
+        return f"{self.host}/{self}".lower()
+
+    @property
     def api(self) -> str:
         """The address of its host's REST API. `GITHUB_API_URL` counts only if it is on that host or this machine."""
         given = environ.get("GITHUB_API_URL", "").strip().rstrip("/")
@@ -73,9 +78,9 @@ def find_repository(git: Git, *, named: str | None = None, remote: str | None = 
     names = sorted(key.removesuffix(".url") for key in settings if key.endswith(".url"))
     chosen = [name for name in names if settings.get(f"{name}.gh-resolved") == "base"]  # by `gh repo set-default`
     ordered = [name for name in dict.fromkeys([*chosen, *_PREFERRED, *names]) if name in names]
-    found = [each for name in ordered if remote in (None, name) and (each := _behind(git, name, settings))]
+    found = [each for name in ordered if remote in (None, name) and (each := _repository_of(git, name, settings))]
     for each in sorted(found, key=lambda each: not _is_known(each.host)):
-        if named in (None, f"{each.host}/{each}".lower()):
+        if named in (None, each.address):
             return each
     if named:
         raise StepError(f"No remote of this repository leads to {named}.", "Work in a clone of it, or add the remote.")
@@ -89,18 +94,20 @@ def token_for(repository: Repository) -> str | None:
     for name in (_USUAL_TOKENS if _is_cloud(host) else TOKEN_VARIABLES) if _is_known(host) else ():
         if token := environ.get(name, "").strip():
             return token
-    return _printed("gh", "auth", "token", "--hostname", urlsplit(repository.site).netloc).strip() or None
+    return _output_of("gh", "auth", "token", "--hostname", urlsplit(repository.site).netloc).strip() or None
 
 
-def _behind(git: Git, remote: str, settings: dict[str, str]) -> Repository | None:
-    """The URL as it is written comes first, since `insteadOf` may lead to a mirror. It may also spell out a prefix."""
+def _repository_of(git: Git, remote: str, settings: dict[str, str]) -> Repository | None:
+    """Parse a remote's URL as it is written, since `insteadOf` may lead to a mirror. Expand it only if that fails."""
     found = _REMOTE.fullmatch(settings[f"{remote}.url"])
     if not (found and "." in (found["host"] or found["ssh_host"])):
         found = _REMOTE.fullmatch(git.line("remote", "get-url", "--", remote))
     if not found:
         return None
     host, on_the_web = (found["host"] or found["ssh_host"]).lower(), found["scheme"] in ("http", "https")
-    if not (on_the_web or _is_known(host)) and (real := re.search(r"(?m)^hostname (\S+)", _printed("ssh", "-G", host))):
+    if not (on_the_web or _is_known(host)) and (
+        real := re.search(r"(?m)^hostname (\S+)", _output_of("ssh", "-G", host))
+    ):
         host = real[1]  # it was an alias in the user's ssh config
     host = "github.com" if host in ("ssh.github.com", "www.github.com") else host
     scheme = "http" if found["scheme"] == "http" and host in _LOOPBACK else "https"
@@ -118,7 +125,7 @@ def _is_known(host: str) -> bool:
     return _is_cloud(host) or host in (*_LOOPBACK, *(urlsplit(address).hostname for address in named))
 
 
-def _printed(*argv: str) -> str:
+def _output_of(*argv: str) -> str:
     """Return what a program prints, or "" if it fails. It gets no token, which `gh` would give out for any host."""
     variables = {name: value for name, value in environ.items() if name not in TOKEN_VARIABLES}
     with suppress(OSError, subprocess.SubprocessError):

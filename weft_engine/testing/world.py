@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from weft_engine.errors import InvalidValueError, StepError
 from weft_engine.github.issues import Destination
-from weft_engine.github.pulls import Route, Standing
+from weft_engine.github.pulls import EarlierReviews, Route
 from weft_engine.jobs.local import Confinement, LocalExecutor, Repository
 from weft_engine.jobs.specs import CommandJob, Origin, WorktreeSpec, command_line, quoted
 from weft_engine.jobs.workspace import LocalWorkspace
@@ -98,7 +98,7 @@ class FixtureWorld:
         asked = effect.arguments[0]
         # The looks that come before a gate need no fixture: nothing is posted yet, and every branch exists.
         if name == "reviews":
-            return Standing(None, [])
+            return EarlierReviews(None, [])
         if name == "destination":
             return Destination("github.com/owner/name", None)
         if name == "route":
