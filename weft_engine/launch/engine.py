@@ -308,7 +308,7 @@ class Engine:
 
     @staticmethod
     def _lock(storage: RunStorage) -> RunStorage:
-        with reminders.BRIEF_HOLD:
+        with reminders.NOTICE_LOCK:
             if not storage.acquire():
                 raise UsageError(f"Run {storage.id} is running already.", "Wait for it, or cancel it where it runs.")
         return storage

@@ -23,13 +23,13 @@ from weft_engine.processes.environment import own_module
 # The longest that a notice holds up a program's exit.
 _AT_EXIT = 30.0
 # Held while a thread has a run's lock only to journal a notice, so that `Engine` does not take the run to be running.
-BRIEF_HOLD = threading.Lock()
+NOTICE_LOCK = threading.Lock()
 
 _reminders: dict[str, threading.Timer] = {}
 
 
-def tell_afterwards(directory: Path, urls: Sequence[str]) -> None:
-    """Tell of a run that no process has any longer: that it is interrupted, or of its untold requests. This blocks."""
+def notify_about(directory: Path, urls: Sequence[str]) -> None:
+    """Notify `urls` that a run without a process is interrupted, or has requests not yet announced. This blocks."""
     with _holding(directory) as journal:
         if journal is None:
             return
@@ -63,7 +63,7 @@ def remind(run: Run) -> None:
         earlier.cancel()
     if run.config.notify and untold and isinstance(storage, FileRun):
         delay = untold[0].opened_at + run.config.linger - time.time()
-        timer = threading.Timer(delay, _tell_if_possible, (storage.directory, run.config.notify))
+        timer = threading.Timer(delay, _try_to_notify, (storage.directory, run.config.notify))
         timer.daemon, _reminders[storage.id] = True, timer
         timer.start()
 
@@ -82,16 +82,16 @@ def _remind_now() -> None:
                 subprocess.run(own_module(__name__, directory), input=json.dumps(urls), text=True, timeout=_AT_EXIT)
 
 
-def _tell_if_possible(directory: Path, urls: Sequence[str]) -> None:
+def _try_to_notify(directory: Path, urls: Sequence[str]) -> None:
     with suppress(WeftError):  # the run may have been removed
-        tell_afterwards(directory, urls)
+        notify_about(directory, urls)
 
 
 @contextmanager
 def _holding(directory: Path) -> Iterator[Journal | None]:
     """Hold a run's lock, and give its journal. Give `None` if someone else has the run."""
     storage = FileRun(directory)
-    with BRIEF_HOLD:
+    with NOTICE_LOCK:
         try:
             yield Journal(storage) if storage.acquire() else None
         finally:
@@ -99,4 +99,4 @@ def _holding(directory: Path) -> Iterator[Journal | None]:
 
 
 if __name__ == "__main__":
-    _tell_if_possible(Path(sys.argv[1]), json.load(sys.stdin))
+    _try_to_notify(Path(sys.argv[1]), json.load(sys.stdin))

@@ -14,7 +14,7 @@ from weft_engine.values.patches import CheckResult, Write
 from weft_engine.values.results import AgentResult, Decision, Risk
 
 _NO_NEW_FAILURE = "The tests fail without it too, and show no new failure with it."
-_FARES = {
+_TEST_VERDICTS = {
     "passes": "The tests pass with it.",
     "better": _NO_NEW_FAILURE,
     "same": _NO_NEW_FAILURE,
@@ -67,8 +67,8 @@ async def revise_until_approved(
     revisions, decision = 0, None
     while fix.patch:
         said = fix.value if isinstance(fix.value, str) else None
-        fares = None if tested is None else _FARES[compare(tested, baseline)]
-        shown = "\n\n".join(filter(None, [detail, said, fares])) if detail or fares else said
+        verdict = None if tested is None else _TEST_VERDICTS[compare(tested, baseline)]
+        shown = "\n\n".join(filter(None, [detail, said, verdict])) if detail or verdict else said
         decision = await ctx.gate(action, risk=risk, detail=shown, patch=fix, person_only=person_only)
         if decision:
             return Revised("approved", revisions, fix, decision, tested)

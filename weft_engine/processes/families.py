@@ -19,7 +19,7 @@ from functools import cache
 import psutil
 
 from weft_engine.processes.environment import STEP_MARK
-from weft_engine.processes.sweep import Traces, end_all, listeners, unused_limit
+from weft_engine.processes.sweep import Traces, end_all, file_lock_limit, listeners
 from weft_engine.util.threads import to_completion
 from weft_engine.util.variables import environ
 
@@ -49,8 +49,8 @@ class Family:
     def mark_next(self) -> None:
         """Mark the process that is started before the caller next waits, so that even its first child has the mark."""
         own, usual = _own_limit(os.getpid())
-        unused_limit(own, int(self._traces.mark, 16))
-        asyncio.get_running_loop().call_soon(unused_limit, own, usual)
+        file_lock_limit(own, int(self._traces.mark, 16))
+        asyncio.get_running_loop().call_soon(file_lock_limit, own, usual)
 
     def add(self, pid: int) -> None:
         """Count a process as a member, and so its descendants too."""
@@ -58,7 +58,7 @@ class Family:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             self._traces.members[pid] = process.create_time()
-            unused_limit(process, int(self._traces.mark, 16))
+            file_lock_limit(process, int(self._traces.mark, 16))
 
     def pids(self) -> set[int]:
         """Return the ids of the members that are alive now."""
@@ -108,7 +108,7 @@ async def family() -> AsyncIterator[Family]:
 @cache
 def _own_limit(pid: int) -> tuple[psutil.Process, int | None]:
     """Return this process, whose id is `pid`, and the limit that it had before any step's mark."""
-    return (process := psutil.Process(pid)), unused_limit(process)
+    return (process := psutil.Process(pid)), file_lock_limit(process)
 
 
 def _announce() -> None:

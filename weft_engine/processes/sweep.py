@@ -57,13 +57,13 @@ class Traces:
     def _is_marked(self, process: psutil.Process) -> bool:
         if self.mark in _variable(process, STEP_MARK):
             return True
-        if unused_limit(process) != int(self.mark, 16):
+        if file_lock_limit(process) != int(self.mark, 16):
             return False
         # What another thread starts at the same moment has the limit too. So has a run that the step starts.
         return not any(parent.pid == os.getpid() or _detached(parent) for parent in process.parents())
 
 
-def unused_limit(process: psutil.Process, new: int | None = None) -> int | None:
+def file_lock_limit(process: psutil.Process, new: int | None = None) -> int | None:
     """Return a process's limit on file locks, which Linux ignores but passes on to children. With `new`, set it too.
 
     Return None on other systems, and for another user's process.

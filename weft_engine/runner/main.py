@@ -26,7 +26,7 @@ with collector_paused():  # imports make no garbage, and looking for some would 
     import anyio
 
     from weft_engine.config.places import Places, user_directory
-    from weft_engine.launch.reminders import tell_afterwards
+    from weft_engine.launch.reminders import notify_about
     from weft_engine.launch.tracing import export_from_environment
     from weft_engine.loading import bundle
     from weft_engine.loading.loader import Package
@@ -123,7 +123,7 @@ def _become_runner(assignment: Assignment, descriptors: Descriptors) -> None:
     mark = secrets.token_hex(8)
 
     def notify(home: Path, urls: Sequence[str]) -> None:
-        tell_afterwards(Places(places.root, home).runs / assignment.run_id, urls)
+        notify_about(Places(places.root, home).runs / assignment.run_id, urls)
 
     if_killed = reaper.start(lock, mark, listener, Anchor(places.home), notify)
     os.environ[environment.MARK] = mark

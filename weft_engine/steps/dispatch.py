@@ -155,10 +155,10 @@ class Dispatcher:
             return config.sandbox | config.repository_sandbox | remembered(places) | wider
         foreign = _untrusted(live) if command.argv else None
         if on.ids or foreign:
-            await self.unconfined.require(live, self._wish(command, on.ids, foreign, reason))
+            await self.unconfined.require(live, self._unconfined_request(command, on.ids, foreign, reason))
         return None
 
-    def _wish(self, command: Command, ids: Sequence[str], foreign: str | None, reason: str) -> Unconfined:
+    def _unconfined_request(self, command: Command, ids: Sequence[str], foreign: str | None, reason: str) -> Unconfined:
         journal = self._repo.journal
         writers = outcomes.writers(journal.state)
         patches = [patch_from(outcomes.patch_of(writers[each]), journal.storage) for each in ids]

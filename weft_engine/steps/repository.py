@@ -37,10 +37,10 @@ from weft_engine.values.patches import CheckResult, DiffStats, Patch
 from weft_engine.worktrees.ownership import worktree_folder
 from weft_engine.worktrees.pool import Pool, Worktree
 
-_A_MOMENT = 0.05
+_MARK_REUSE_SECONDS = 0.05
 # For how many seconds landings build on one scan. They check the files that they write, and so can miss only an edit of
 # another file, which then counts as made after them.
-_A_WHILE = 2.0
+_LANDING_REUSE_SECONDS = 2.0
 _LOCK_POLL = 0.01
 _MOST_NAMED = 20
 
@@ -122,16 +122,16 @@ class RunRepository:
         Steps that ask at about the same time share one scan of the files. With `fresh`, only a scan that began after
         this call will do.
         """
-        return (await self._recent_look(0 if fresh else _A_MOMENT)).mark
+        return (await self._recent_look(0 if fresh else _MARK_REUSE_SECONDS)).mark
 
     async def snapshot(self, *, fresh: bool) -> snapshots.Scan:
         """Return the user's files for a running landing to merge with. Unless `fresh`, a recent scan will do."""
-        look = await self._recent_look(0 if fresh or not self._last_look.snapshot else _A_WHILE)
+        look = await self._recent_look(0 if fresh or not self._last_look.snapshot else _LANDING_REUSE_SECONDS)
         return look.snapshot or await to_completion(snapshots.scan, self.store)  # which raises what went wrong
 
     async def landing_mark(self) -> str | None:
         """Return the tree mark for a landing to record: that of its `snapshot`, and then that of what it `wrote`."""
-        return (await self._recent_look(_A_WHILE)).mark
+        return (await self._recent_look(_LANDING_REUSE_SECONDS)).mark
 
     async def wrote(self, base: str, after: snapshots.Scan | None) -> None:
         """Bring the latest look up to date, after a write to the files of the tree `base`.

@@ -138,7 +138,9 @@ class Trees:
             return self._read([tree])[tree]
         if item.kind != "tree":
             raise GitError(f"{name} is a {item.kind}, and not a tree.")
-        return {spell(name): f"{_usual(bits)} {raw.hex()}" for bits, name, raw in self._row.findall(item.content)}
+        return {
+            spell(name): f"{_canonical_mode(bits)} {raw.hex()}" for bits, name, raw in self._row.findall(item.content)
+        }
 
     def _write(self, listing: _Listing) -> str:
         # Git sorts a subdirectory as if its name ended in a slash.
@@ -162,7 +164,7 @@ def _is_directory(entry: Entry | None) -> bool:
 
 
 @lru_cache
-def _usual(bits: bytes) -> str:
+def _canonical_mode(bits: bytes) -> str:
     """Return a mode as git shows it. Early versions of git stored others, such as 100664."""
     number = int(bits, 8)
     if stat.S_ISREG(number):

@@ -62,7 +62,7 @@ class Call:
         return self.kind == "other" and any(all(_letters(name) in labels for name in pair) for pair in served)
 
 
-class Judge:
+class CallPolicy:
     """Decides what an agent that was started with `plan` may do in one step. `served` are its MCP tools."""
 
     def __init__(self, request: AgentRequest, denied: DenyRules, served: list[tuple[str, str]], plan: Plan) -> None:

@@ -69,7 +69,7 @@ class Meter:
         self._context = 0
         self._inexact = False
         if ledger.inexact:
-            self._admit_gap()
+            self._mark_inexact()
 
     @property
     def _prices(self) -> Prices:
@@ -95,25 +95,25 @@ class Meter:
     def another_request(self) -> None:
         """Call this when the agent calls a tool, so that the prompt takes more than one request."""
         if not self._read_totals() and self._program.reports_last_request:
-            self._admit_gap()
+            self._mark_inexact()
         self._save(inexact=True)
 
     def end(self, reply: JsonObject, *, worked: bool) -> None:
         """Settle a prompt. `reply` is empty if it failed, and `worked` says whether a model has answered it."""
         if self._read_totals() and worked and reply.get("stopReason", "cancelled") == "cancelled":
-            self._admit_gap()  # the request that was cut off is not among them
+            self._mark_inexact()  # the request that was cut off is not among them
         estimated, self._estimated, has_totals, self._has_totals = self._estimated, Usage(), self._has_totals, False
-        quota, assumed = _inner(reply, "_meta", "quota"), self._model
-        counted = self._counted(reply.get("usage") or _as_usage(_inner(quota, "token_count")))
+        quota, assumed = _nested(reply, "_meta", "quota"), self._model
+        counted = self._counted(reply.get("usage") or _as_usage(_nested(quota, "token_count")))
         if counted.tokens and not has_totals:
-            models = [entry for entry in _inner(quota, "model_usage") or () if isinstance(entry, dict)]
-            busiest = max(models, key=lambda entry: _inner(entry, "token_count", "input_tokens") or 0, default={})
+            models = [entry for entry in _nested(quota, "model_usage") or () if isinstance(entry, dict)]
+            busiest = max(models, key=lambda entry: _nested(entry, "token_count", "input_tokens") or 0, default={})
             self._model = str(busiest.get("model") or assumed)
             self._charge(counted)
             if estimated.tokens:
-                self._observer.charge(_less(Usage(), estimated), assumed)
+                self._observer.charge(_minus(Usage(), estimated), assumed)
         elif estimated.tokens or (worked and not has_totals):
-            self._admit_gap()
+            self._mark_inexact()
         self._save(inexact=self._inexact)
 
     def _read_totals(self) -> bool:
@@ -130,10 +130,10 @@ class Meter:
         if now != before:
             restarted = now.tokens < before.tokens or now.usd < before.usd
             self._ledger.charged = now
-            self._charge(now if restarted else _less(now, before))
+            self._charge(now if restarted else _minus(now, before))
             self._ledger.save()
 
-    def _admit_gap(self) -> None:
+    def _mark_inexact(self) -> None:
         if not self._inexact:
             self._inexact, name = True, self._program.name
             if self._program.reports_each_request:
@@ -174,11 +174,11 @@ def _path(provider: str, session: str) -> Path:
     return conversation_file(f"acp-{digest(ascii([provider, session]))}")
 
 
-def _less(now: Usage, before: Usage) -> Usage:
+def _minus(now: Usage, before: Usage) -> Usage:
     return Usage(*(a - b for a, b in zip(astuple(now), astuple(before), strict=True)))
 
 
-def _inner(value: Json, *keys: str) -> Json:
+def _nested(value: Json, *keys: str) -> Json:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -110,12 +110,12 @@ class AgentProcess:
         except ValidationError as error:
             problem = f"Its answer is not valid: {shorten(str(error), 300)}"
         except ConnectionError:
-            problem = await self.last_words()
+            problem = await self.exit_report()
         raise HaltError(
             f"{self.name} did not start as an ACP agent: {problem}.", "Check its command, then resume the run."
         )
 
-    async def last_words(self) -> str:
+    async def exit_report(self) -> str:
         """Return its exit code and the end of its error output, once the connection has been lost."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)

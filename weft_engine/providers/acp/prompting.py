@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from acp import schema
 
-from weft_engine.providers.acp.calls import Call, CallUpdate, Judge
+from weft_engine.providers.acp.calls import Call, CallPolicy, CallUpdate
 from weft_engine.providers.acp.meter import Meter
 from weft_engine.providers.acp.process import CANCELLED
 from weft_engine.providers.protocol import Observer, record
@@ -30,7 +30,7 @@ class Prompting:
     """
 
     def __init__(
-        self, observer: Observer, meter: Meter, judge: Judge, on_round: Callable[[], bool], *, by_usage: bool
+        self, observer: Observer, meter: Meter, policy: CallPolicy, on_round: Callable[[], bool], *, by_usage: bool
     ) -> None:
         self.stopping = asyncio.Event()
         self.ended = asyncio.Event()
@@ -39,7 +39,7 @@ class Prompting:
         self.error: Exception | None = None
         self._observer = observer
         self._meter = meter
-        self._judge = judge
+        self._policy = policy
         self._on_round = on_round
         self._by_usage = by_usage
         self._calls: dict[str, Call] = {}
@@ -63,7 +63,7 @@ class Prompting:
                 await asyncio.wait_for(self.ended.wait(), _CANCEL_LEAD)
             return CANCELLED
         self._record(known := self._calls[call.tool_call_id])
-        if refusal := self._judge.refusal(known):
+        if refusal := self._policy.refusal(known):
             known.result = refusal
             self._end(known)
         # Never "always": the agent would stop asking, and might save that in the user's settings.
@@ -106,7 +106,7 @@ class Prompting:
                 self._begin_round()
             self._round.append(call)
         if update.status in ("completed", "failed"):
-            call.result = call.result or (self._judge.text_read_by(call) if update.status == "completed" else "")
+            call.result = call.result or (self._policy.text_read_by(call) if update.status == "completed" else "")
             self._end(call)
         elif update.status != "pending":  # until then, its arguments may be incomplete
             self._record(call)
@@ -119,7 +119,7 @@ class Prompting:
 
     def _record(self, call: Call) -> None:
         # The relay records the calls of MCP tools.
-        if not (call.recorded or call.is_one_of(self._judge.served)):
+        if not (call.recorded or call.is_one_of(self._policy.served)):
             record(self._observer, "assistant", call.arguments or call.title or call.paths, call.name or call.kind)
             call.recorded = True
 

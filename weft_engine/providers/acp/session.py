@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from weft_engine.config.mcp_servers import WEB
 from weft_engine.errors import HaltError, StepError, UsageError, WeftError, suggest
 from weft_engine.providers import briefing
-from weft_engine.providers.acp.calls import Judge
+from weft_engine.providers.acp.calls import CallPolicy
 from weft_engine.providers.acp.meter import Ledger, Meter
 from weft_engine.providers.acp.process import AgentProcess
 from weft_engine.providers.acp.program import Program
@@ -45,7 +45,7 @@ class AcpSession:
 
     _ledger: Ledger
     _meter: Meter
-    _judge: Judge
+    _policy: CallPolicy
 
     def __init__(self, program: Program, process: AgentProcess, request: AgentRequest, observer: Observer) -> None:
         self.continued = False
@@ -67,7 +67,7 @@ class AcpSession:
         self._media = [self._block(one) for one in request.media]
         instructions = Instructions(request, None, self._program.instruction_files)
         served = [(relay.name, tool) for relay in relays for tool in relay.tools]
-        self._judge = Judge(request, instructions.denied, served, plan)
+        self._policy = CallPolicy(request, instructions.denied, served, plan)
         try:
             self._ledger, options = await self._attach([relay.entry for relay in relays])
             model = await self._configure(options or ())
@@ -77,7 +77,7 @@ class AcpSession:
             raise HaltError(f"{self._name} could not open a session: {error}", "Fix that, then resume.") from None
         self._meter = Meter(self._program, self._observer, self._ledger, model)
         await self._await_servers(relays)
-        self._note_weaknesses()
+        self._add_caveats()
         if not self.continued:
             self._ledger.save()
             await self._observer.session(self._ledger.session)
@@ -114,7 +114,7 @@ class AcpSession:
 
     async def release(self) -> bool:
         """Let the agent free the session, which it can load again. Return whether its process can serve another."""
-        if self._judge.saw_command:
+        if self._policy.saw_command:
             return False
         sessions = self._process.declared.session_capabilities
         if self._process.alive and sessions and sessions.close:
@@ -197,7 +197,7 @@ class AcpSession:
                     "See whether its settings rule out MCP servers, then resume the run.",
                 ) from None
 
-    def _note_weaknesses(self) -> None:
+    def _add_caveats(self) -> None:
         plan = self._process.plan
         if plan.policy is None:
             self._observer.caveat(f"{self._name} ran without a sandbox, as your config allows.")
@@ -219,7 +219,7 @@ class AcpSession:
         blocks = [schema.TextContentBlock(type="text", text=text), *self._media]
         self._briefing, self._media = "", []
         process, by_usage = self._process, self._program.reports_each_request
-        prompting = Prompting(self._observer, self._meter, self._judge, self._on_round, by_usage=by_usage)
+        prompting = Prompting(self._observer, self._meter, self._policy, self._on_round, by_usage=by_usage)
         process.listener, process.reply = prompting, {}
         reply = asyncio.create_task(process.agent.prompt(self._ledger.session, blocks))
         reply.add_done_callback(lambda _: prompting.ended.set())
@@ -243,7 +243,7 @@ class AcpSession:
                 return prompting, "cancelled"
             prompting.last_message()
             if isinstance(error, ConnectionError):
-                raise self._failures.stopped(await process.last_words()) from None
+                raise self._failures.stopped(await process.exit_report()) from None
             raise self._failure(error) from None
 
     async def _stop(self, reply: asyncio.Task[schema.PromptResponse], prompting: Prompting) -> None:

@@ -26,9 +26,9 @@ class Scratch:
     """
 
     def __init__(self, worktree: str, variables: Mapping[str, str]) -> None:
-        # With a longer path than this leaves room for in a socket's, Claude Code goes back to the common folder.
+        # It must be short. If a socket's path would not fit in it, Claude Code goes back to the common folder.
         self._root = Path(variables.get(_VARIABLE) or "/tmp", f"weft-tmp-{digest(ascii(worktree))[:12]}")
-        self._user = self._root / "session"
+        self._session_file = self._root / "session"
         self.variables = {_VARIABLE: str(self._root)}
 
     def prepare(self, session: str | None) -> None:
@@ -38,7 +38,7 @@ class Scratch:
             raise HaltError(
                 f"{self._root} belongs to another user.", f"Set {_VARIABLE} to a folder of yours, then resume the run."
             )
-        if self._user.exists() and self._user.read_text() == session:
+        if self._session_file.exists() and self._session_file.read_text() == session:
             return
         for path in self._root.glob(f"claude-{os.getuid()}/*"):
             if not path.name.startswith(_ITS_OWN):
@@ -46,4 +46,4 @@ class Scratch:
 
     def keep_for(self, session: str) -> None:
         """Note whose files these are, so that it finds them again after a pause or a crash."""
-        self._user.write_text(session)
+        self._session_file.write_text(session)

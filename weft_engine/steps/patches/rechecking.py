@@ -118,7 +118,7 @@ class Recheck(Step[None]):
 
     async def run(self, live: LiveStep) -> Json:
         async with self._guard.holding(live, [BRANCH]):
-            latest, due = _latest_landing(self._repo), _overtaken(self._repo)
+            latest, due = _latest_landing(self._repo), _outdated_checks(self._repo)
         await check_what_landed(self._repo, live, due)
         return latest.landing.landed_at if latest else 0
 
@@ -127,10 +127,10 @@ def recheck_due(repo: RunRepository, step: Step[Any] | None) -> bool:
     """Return True if a `Recheck` must pass before `step` starts or, with `None`, before the run completes."""
     if step and (step.kind in _LOCAL_WRITES or (step.repeatable and not step.mutates)):
         return False
-    return bool(_overtaken(repo))
+    return bool(_outdated_checks(repo))
 
 
-def _overtaken(repo: RunRepository) -> list[list[outcomes.CheckRun]]:
+def _outdated_checks(repo: RunRepository) -> list[list[outcomes.CheckRun]]:
     """Return the required checks on landed patches that say nothing of what the latest landing left."""
     state = repo.state
     ended = [record for record in state.of_kind(RECHECK) if record.position]
