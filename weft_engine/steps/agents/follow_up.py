@@ -10,6 +10,7 @@ import asyncio
 import json
 from dataclasses import replace
 
+from weft_engine.journal.events import StepSaid
 from weft_engine.journal.memos import AgentMemo
 from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
@@ -106,6 +107,12 @@ def _what_changed(earlier: EarlierStep, folder: str, request: AgentRequest, patc
     return f"({' '.join(notes)})\n\n" if notes else ""
 
 
+def entry_as_text(event: StepSaid) -> str:
+    """Return a transcript's entry as another conversation is shown it: its speaker in brackets, then its text."""
+    speaker = " ".join(filter(None, (event["role"], event.get("tool"))))
+    return f"[{speaker}]\n{event['text']}"
+
+
 def _retold(journal: Reader, record: Record, steps: int) -> str:
     """Return one of `steps` steps as text: its prompt, the latest of its work that fits, and its result."""
     said: list[str] = []
@@ -115,8 +122,7 @@ def _retold(journal: Reader, record: Record, steps: int) -> str:
             said, prompted = [], False
         elif event["type"] == "step.said":
             if prompted or event["role"] != "user":  # the transcript has only a part of a long prompt
-                speaker = " ".join(filter(None, (event["role"], event.get("tool"))))
-                said.append(f"[{speaker}]\n{event['text']}")
+                said.append(entry_as_text(event))
             prompted = True
     room, first = _ROOM_FOR_WORK // steps, len(said)
     while first and (room := room - len(said[first - 1])) >= 0:

@@ -18,6 +18,7 @@ from weft_engine.journal.reader import Reader
 from weft_engine.journal.records import Record
 from weft_engine.journal.remote import RemoteMemo
 from weft_engine.replay.step import LiveStep
+from weft_engine.steps.agents.follow_up import entry_as_text
 from weft_engine.steps.agents.observer import StepObserver
 from weft_engine.steps.agents.step import AgentTask, Placement
 from weft_engine.steps.agents.worktree_step import IsolatedAgentStep, SecretAdded
@@ -116,7 +117,7 @@ def _history(journal: Reader, record: Record) -> str:
         ):
             said = []
         elif event["type"] == "step.said" and event["role"] != "user":
-            said.append(f"[{' '.join(filter(None, (event['role'], event.get('tool'))))}]\n{event['text']}")
+            said.append(entry_as_text(event))
         elif event["type"] == "step.attempted" and "value" in event:
             result = shorten(json.dumps(event["value"], ensure_ascii=False), _ROOM // 2)
             said.append(f"[result]\n{result}\n[not accepted]\n{event['problem']}")
