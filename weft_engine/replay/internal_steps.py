@@ -10,9 +10,19 @@ from weft_engine.journal.outcomes import has_stake
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
 from weft_engine.replay.step import Step
+from weft_engine.util.json_data import Json
 
 CHECKPOINT = "reconcile"
 RECHECK = "recheck"
+
+
+class InternalStep(Step[None]):
+    """A step that the engine asks for itself. Its result never reaches the workflow."""
+
+    internal = True
+
+    def decode(self, raw: Json, record: Record) -> None:
+        return None
 
 
 class InternalStepSource(Protocol):

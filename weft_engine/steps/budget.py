@@ -11,11 +11,12 @@ from pydantic import Field, StrictBool
 from weft_engine.errors import FieldProblem, HaltError, InvalidValueError, StepError, UsageError
 from weft_engine.hints import Hint
 from weft_engine.journal.memos import AgentMemo, BudgetMemo, FanCost
-from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.records import NO_USAGE
 from weft_engine.journal.state import RunState
 from weft_engine.replay.inbox import Question
+from weft_engine.replay.internal_steps import InternalStep
 from weft_engine.replay.lanes import Fan, RunScope
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.earlier_runs import EarlierRuns
 from weft_engine.util.json_data import Json, JsonObject
 from weft_engine.util.schemas import schema_of
@@ -129,19 +130,15 @@ class _Answer:
     stop: Annotated[StrictBool, Field(description="Cancel the run instead. It can be resumed.")] = False
 
 
-class BudgetRequest(Step[None]):
+class BudgetRequest(InternalStep):
     """The internal step that asks whether to raise the budget or stop, once it is spent or will not be enough."""
 
     kind = "budget"
-    internal = True
 
     def __init__(self, budget_tracker: BudgetTracker, *, person_only: bool) -> None:
         self._budget_tracker = budget_tracker
         self._state = budget_tracker.state
         self._person_only = person_only
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
     async def run(self, live: LiveStep) -> Json:
         budget_tracker, state = self._budget_tracker, self._state

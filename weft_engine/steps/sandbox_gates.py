@@ -8,9 +8,9 @@ from weft_engine.config.places import Places
 from weft_engine.config.sandbox import request_token
 from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
-from weft_engine.journal.records import Record
 from weft_engine.journal.writer import Journal
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.internal_steps import InternalStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.setup_gate import ask_high_gate
 from weft_engine.util.json_data import Json
 from weft_engine.values.requests import Shown
@@ -56,7 +56,7 @@ class UnconfinedRequests:
             self.waiting.pop(wish.subject, None)
 
 
-class UnconfinedGate(Step[None]):
+class UnconfinedGate(InternalStep):
     """Asks whether patched code may run outside the sandbox, and shows the patches of the oldest such request.
 
     It is an internal step, since whether it is needed depends on the machine. As a step of the workflow, it would be
@@ -64,7 +64,6 @@ class UnconfinedGate(Step[None]):
     """
 
     kind = "unconfined"
-    internal = True
 
     def __init__(self, requests: UnconfinedRequests) -> None:
         self._requests = requests
@@ -86,15 +85,11 @@ class UnconfinedGate(Step[None]):
             requests.denied[subject] = answer.note or ""
         return answer.approved
 
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
-
-class WideningGate(Step[None]):
+class WideningGate(InternalStep):
     """Asks once whether the repository's config may widen the sandbox. That file may have come with a clone."""
 
     kind = "sandbox"
-    internal = True
 
     def __init__(self, places: Places, config: Config) -> None:
         self._places = places
@@ -118,7 +113,4 @@ class WideningGate(Step[None]):
                 raise StepError("The wider sandbox was not approved.", f"Remove it from {places.config}, then resume.")
         token.parent.mkdir(exist_ok=True)
         token.touch()
-        return None
-
-    def decode(self, raw: Json, record: Record) -> None:
         return None

@@ -9,8 +9,8 @@ from pathlib import Path
 from weft_engine.config.places import Places
 from weft_engine.config.settings import Config
 from weft_engine.errors import StepError
-from weft_engine.journal.records import Record
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.internal_steps import InternalStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.util.json_data import Json, digest
 from weft_engine.util.schemas import schema_of
@@ -38,14 +38,13 @@ async def ask_high_gate(live: LiveStep, config: Config, action: str, shown: Show
     return schema_of(Approval).parse(live.journal.load(request.answer))
 
 
-class SetupGate(Step[None]):
+class SetupGate(InternalStep):
     """The internal step that asks for approval of the command that sets up worktrees.
 
     It is needed because the command may come with a clone, and no workflow shows it.
     """
 
     kind = "setup"
-    internal = True
 
     def __init__(self, places: Places, config: Config) -> None:
         self._places = places
@@ -62,7 +61,4 @@ class SetupGate(Step[None]):
                 raise StepError("worktree.setup was not approved.", "Change or remove it in the config, then resume.")
         _token(self._places, command).parent.mkdir(exist_ok=True)
         _token(self._places, command).touch()
-        return None
-
-    def decode(self, raw: Json, record: Record) -> None:
         return None

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from weft_engine.journal.records import Record
+from weft_engine.replay.internal_steps import InternalStep
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.util.durations import format_seconds
 from weft_engine.util.json_data import Json
@@ -40,11 +41,10 @@ class Obstacle:
     reason: str | None = None
 
 
-class Hold(Step[None]):
+class Hold(InternalStep):
     """The internal step that holds effects back while there is an obstacle. It ends in an execution that has none."""
 
     kind = "hold"
-    internal = True
 
     def __init__(self, obstacle: Callable[[], Obstacle | None]) -> None:
         self._obstacle = obstacle
@@ -52,7 +52,4 @@ class Hold(Step[None]):
     async def run(self, live: LiveStep) -> Json:
         while obstacle := self._obstacle():
             await (live.block(obstacle.reason) if obstacle.reason else live.sleep_until(live.journal.clock.now() + 1))
-        return None
-
-    def decode(self, raw: Json, record: Record) -> None:
         return None

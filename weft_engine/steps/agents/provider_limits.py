@@ -16,10 +16,11 @@ from weft_engine.jobs.admission import Admission, ProviderLimit, Throttle
 from weft_engine.jobs.machine import PlanReport, SharedLimit, UsageLimit
 from weft_engine.journal.events import ProviderLimited
 from weft_engine.journal.memos import AgentMemo, OverageMemo
-from weft_engine.journal.records import NO_USAGE, Record
+from weft_engine.journal.records import NO_USAGE
 from weft_engine.journal.writer import Journal
 from weft_engine.providers.credentials import Billing
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.internal_steps import InternalStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.budget import CeilingReached
 from weft_engine.steps.human import Approval, Terms, question_for
 from weft_engine.util.durations import format_time
@@ -247,11 +248,10 @@ async def queue_for(live: LiveStep, turn: asyncio.Future[None]) -> None:
     await live.wait_for(turn)
 
 
-class OverageRequest(Step[None]):
+class OverageRequest(InternalStep):
     """Asks, once for all lanes, before a subscription's vendor starts to bill. No policy can approve it."""
 
     kind = "overage"
-    internal = True
 
     def __init__(self, vendors: Vendors, *, person_only: bool) -> None:
         self._vendors = vendors
@@ -280,6 +280,3 @@ class OverageRequest(Step[None]):
         else:
             why = f"The {window.name} allowance of {vendor.name}'s plan is used up, and paying for more was declined."
             vendor.hold(window.resets_at, why, why)
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None

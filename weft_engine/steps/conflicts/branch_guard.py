@@ -34,6 +34,7 @@ from weft_engine.git.wrapper import Git, GitError
 from weft_engine.journal.memos import ConflictMemo, Memo, StoredDispute
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import RunState
+from weft_engine.replay.internal_steps import InternalStep
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.outside_edits import OutsideEdits
 from weft_engine.steps.conflicts.questions import aborted, ask_action, awaited_action
@@ -256,7 +257,7 @@ def _address(live: LiveStep) -> str:
     return digest([call.identity, call.scope.id, call.lane, call.occurrence])
 
 
-class ConflictRequest(Step[None]):
+class ConflictRequest(InternalStep):
     """The internal step that asks about one dispute and records the answer. The waiting steps then check again.
 
     It has no `dispute` when it is continued by a later execution. A wake finds the question in its record, and a resume
@@ -264,15 +265,11 @@ class ConflictRequest(Step[None]):
     """
 
     kind = "conflict"
-    internal = True
 
     def __init__(self, dispute: Dispute | None, state: RunState, repo: RunRepository) -> None:
         self._dispute = dispute
         self._state = state
         self._repo = repo
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
     async def run(self, live: LiveStep) -> Json:
         action = await (self._ask(live, self._dispute) if self._dispute else awaited_action(live))

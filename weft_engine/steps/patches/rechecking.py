@@ -11,7 +11,7 @@ from weft_engine.hints import Hint
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, LaterVerdict
 from weft_engine.journal.records import Record
-from weft_engine.replay.internal_steps import RECHECK
+from weft_engine.replay.internal_steps import RECHECK, InternalStep
 from weft_engine.replay.step import LiveStep, Step
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.repository import RunRepository
@@ -99,7 +99,7 @@ async def check_what_landed(repo: RunRepository, live: LiveStep, due: Sequence[S
             )
 
 
-class Recheck(Step[None]):
+class Recheck(InternalStep):
     """The internal step that runs the required checks of landed patches again, once later calls have landed others.
 
     To run them all at every landing would take n² runs for n patches. So a landing runs only a few, and the rest run
@@ -107,14 +107,10 @@ class Recheck(Step[None]):
     """
 
     kind = RECHECK
-    internal = True
 
     def __init__(self, repo: RunRepository, guard: ConflictGuard) -> None:
         self._repo = repo
         self._guard = guard
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
     async def run(self, live: LiveStep) -> Json:
         async with self._guard.holding(live, [BRANCH]):

@@ -14,8 +14,8 @@ from weft_engine.git.wrapper import GitError
 from weft_engine.journal import outcomes
 from weft_engine.journal.memos import CheckMemo, LandingMemo, Memo, ReconcileMemo
 from weft_engine.journal.records import Record
-from weft_engine.replay.internal_steps import CHECKPOINT
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.internal_steps import CHECKPOINT, InternalStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import aborted, ask_action, awaited_action
 from weft_engine.steps.patches.landing import finish_cut_landings, write
@@ -31,7 +31,7 @@ _ACTIONS = {
 }
 
 
-class Reconcile(Step[None]):
+class Reconcile(InternalStep):
     """The internal step that compares the run's landings and git writes with the repository, and asks about losses.
 
     It runs once after each wait or resume, and looks at the end result. Checking step by step would not work, since the
@@ -39,16 +39,12 @@ class Reconcile(Step[None]):
     """
 
     kind = CHECKPOINT
-    internal = True
 
     def __init__(self, repo: RunRepository, guard: ConflictGuard) -> None:
         self._repo = repo
         self._guard = guard
         self._state = repo.state
         self._edited: list[Record] = []
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
     async def run(self, live: LiveStep) -> Json:
         if await awaited_action(live) == "abort" and (asked := live.record.memo.asked):

@@ -20,7 +20,8 @@ from weft_engine.journal.memos import LandingMemo, Memo
 from weft_engine.journal.records import Record
 from weft_engine.journal.state import UNDO, RunState
 from weft_engine.replay.inbox import undo_unfinished
-from weft_engine.replay.step import LiveStep, Step
+from weft_engine.replay.internal_steps import InternalStep
+from weft_engine.replay.step import LiveStep
 from weft_engine.steps.conflicts.branch_guard import ConflictGuard
 from weft_engine.steps.conflicts.questions import ask_action, awaited_action
 from weft_engine.steps.patches.landing import finish_cut_landings, shown_clashes, write
@@ -82,18 +83,14 @@ class _Reversal:
     plan: landing.Plan
 
 
-class UndoStep(Step[None]):
+class UndoStep(InternalStep):
     """Undoes the landings that its record names, and asks if they clash with later edits."""
 
     kind = UNDO
-    internal = True
 
     def __init__(self, repo: RunRepository, guard: ConflictGuard) -> None:
         self._repo = repo
         self._guard = guard
-
-    def decode(self, raw: Json, record: Record) -> None:
-        return None
 
     async def run(self, live: LiveStep) -> Json:
         try:
