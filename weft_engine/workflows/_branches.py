@@ -1,17 +1,15 @@
 """What `implement` and `migrate` share: the branch that they commit on, and how they tell of their result."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from weft_engine import CheckResult, Ctx, StepError
-from weft_engine.patterns import compare, fenced, plain, verdict_on
+from weft_engine.patterns import compare, fenced, verdict_on
 
-from ._summaries import counted
+from ._text import named, paragraphs
 
-_MOST_LISTED = 20
 _LONGEST_NAME = 40
 # What `git check-ref-format` refuses.
 _NO_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|[/.]$|(^|/)\.|\.lock(/|$)|^(@|HEAD)$")
@@ -110,23 +108,6 @@ async def left_aside_now(ctx: Ctx) -> str:
         return ""
     status = await ctx.git.status()
     return left_aside(sorted({*status.staged, *status.unstaged}))
-
-
-def named(names: list[str], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
-
-
-def section(heading: str, reasons: Mapping[str, str]) -> str:
-    """A Markdown list of names with their reasons, or "" if there are none."""
-    rows = [f"- {plain(name)}: {plain(reason)}" for name, reason in reasons.items()]
-    more = [f"- and {counted(len(rows) - _MOST_LISTED, 'other')}"] * (len(rows) > _MOST_LISTED)
-    return "\n".join([f"### {heading}", "", *rows[:_MOST_LISTED], *more]) if rows else ""
-
-
-def paragraphs(*parts: str) -> str:
-    """Join those parts that are not empty."""
-    return "\n\n".join(filter(None, parts))
 
 
 def holds(tested: CheckResult, baseline: CheckResult) -> bool:

@@ -6,6 +6,7 @@ The agents of one phase start with the same text, so that the vendor caches it. 
 from ._change import Change, FileChange
 from ._findings import Candidate, described, quoted
 from ._planning import Assignment
+from ._text import paragraphs
 
 # In characters: the diff that every finder is shown whole, and the same when a part of it has been reviewed before.
 SHARED_DIFF = 60_000
@@ -109,7 +110,7 @@ def finder_prompts(
     shared = [] if change.whole or size_assigned > SHARED_DIFF else [path for path in diffs if path in assigned]
     if shared and size <= SHARED_DIFF_AGAIN:
         shared = list(diffs)
-    start = _joined(
+    start = paragraphs(
         _FIND_IN_FILES if change.whole else _FIND_IN_A_CHANGE,
         _WHAT_COUNTS,
         MATERIAL,
@@ -129,14 +130,16 @@ def finder_prompts(
         paths = [] if assignment.lens == "contracts" else [file.path for file in assignment.files]
         task = _LENSES[assignment.lens].format(others=others.strip()).strip()
         unseen = [diffs[path] for path in paths if path not in shared]
-        return _joined(*(unseen if assignment.lens == "files" else _within(unseen, SHARED_DIFF)), task, _quoted(paths))
+        return paragraphs(
+            *(unseen if assignment.lens == "files" else _within(unseen, SHARED_DIFF)), task, _quoted(paths)
+        )
 
     return [f"{start}\n\n{own(assignment)}" for assignment in assignments]
 
 
 def refuter_prompt(change: Change, files: list[FileChange], findings: list[Candidate], seat: int) -> str:
     """The prompt for one of the refuters of `findings`. It shows the diffs of `files`."""
-    return _joined(
+    return paragraphs(
         _REFUTE.format(scope="" if change.whole else _ONLY_THE_CHANGE),
         MATERIAL,
         _overview(change, sizes=False),
@@ -155,7 +158,7 @@ def _overview(change: Change, *, sizes: bool) -> str:
     files += [f"{skipped.file} (not shown: {skipped.reason})" for skipped in change.skipped]
     before = f" The old code is in the commit {change.base}." if change.base else ""
     withheld = "These files have the change only in the diff. On disk they are the project's own, whose rules count"
-    return _joined(
+    return paragraphs(
         told,
         _listed("All files of the change", files),
         f"The files that you open have the change already. The numbers in a diff are their line numbers.{before}",
@@ -196,7 +199,3 @@ def _quoted(items: list[str]) -> str:
 def _within(texts: list[str], room: int) -> list[str]:
     """The first of `texts` that fit in `room` characters together."""
     return [text for text in texts if (room := room - len(text) - 1) >= 0]
-
-
-def _joined(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, create_model
 from weft_engine import Artifact, Ctx, StepError
 from weft_engine.patterns import in_waves, plain, spelled
 
-from ._branches import paragraphs
+from ._text import paragraphs
 
 
 class Task(BaseModel):

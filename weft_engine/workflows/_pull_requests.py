@@ -5,7 +5,8 @@ from weft_engine.patterns import plain
 
 from ._change import Change, intent_of, read_files
 from ._findings import Confirmed, Review
-from ._summaries import counted, verdict
+from ._summaries import verdict
+from ._text import counted, paragraphs
 
 _MOST_NAMED = 20
 
@@ -65,4 +66,4 @@ def _comment(finding: Confirmed) -> str:
         also and f"Also at {plain(also)}.",
         finding.fix and f"Fix: {plain(finding.fix)}",
     ]
-    return "\n\n".join(filter(None, parts))
+    return paragraphs(*parts)

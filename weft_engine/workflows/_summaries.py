@@ -3,14 +3,9 @@
 from weft_engine.patterns import fenced, plain
 
 from ._findings import SEVERITIES, Candidate, Confirmed, Review, lines_of
+from ._text import counted, named, paragraphs
 
 _LONGEST_SUGGESTION = 20
-_MOST_NAMED = 5
-
-
-def counted(number: int, noun: str) -> str:
-    """A number with its noun, as in "1 finding" or "2 fixes"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
 
 
 def review_summary(review: Review, run_id: str, *, checked_out: bool) -> str:
@@ -27,7 +22,7 @@ def review_summary(review: Review, run_id: str, *, checked_out: bool) -> str:
             f"- To fix them, {first}run `audit-and-fix` with `findings` set to `{run_id}`, and your `test` command.\n"
             f"- To dismiss one for good, run `dismiss` with its id: `weft run dismiss --ids {review.findings[-1].id}`.",
         ]
-    return "\n\n".join(filter(None, parts))
+    return paragraphs(*parts)
 
 
 def verdict(review: Review) -> str:
@@ -45,10 +40,9 @@ def _facts(review: Review) -> str:
     proved = sum(finding.status == "proved" for finding in review.findings)
     unchanged = f", {len(review.unchanged):,} of them unchanged since the last review" * bool(review.unchanged)
     names = [skipped.file for skipped in review.not_reviewed]
-    rest = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
     facts = {
         f"Reviewed {counted(len(review.reviewed), 'file')}{unchanged}.": review.reviewed,
-        f"Not reviewed: {plain(', '.join(names[:_MOST_NAMED]))}{rest}.": names,
+        f"Not reviewed: {plain(named(names))}.": names,
         f"Proved by a failing test: {proved}. Only argued: {len(review.findings) - proved}.": review.findings,
         f"Refuted and left out: {review.refuted}.": review.refuted,
         f"Dismissed by you and left out: {len(review.dismissed)}.": review.dismissed,

@@ -22,7 +22,7 @@ from ._findings import Confirmed, Review, anchor, described, quoted
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
 from ._memory import dismissed_among
 from ._proofs import prove
-from ._summaries import counted
+from ._text import counted
 from .review import review
 
 # A root cause may lie in any file. What keeps a fix in bounds is that someone approves its diff.

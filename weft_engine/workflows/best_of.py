@@ -17,6 +17,7 @@ from weft_engine.patterns import (
 )
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
+from ._text import paragraphs
 
 # Attempts that all take the obvious road are one attempt at several times the price.
 APPROACHES = (
@@ -149,4 +150,4 @@ def summary(outcome: Outcome) -> str:
     title = f"Attempt {outcome.winner} won" if outcome.winner else "No attempt won"
     landed = f"Landed in {plain(', '.join(outcome.files))}." if outcome.files else "Nothing was landed."
     others = "\n".join(f"- Attempt {number}: {plain(why)}" for number, why in outcome.fell_out.items())
-    return "\n\n".join(filter(None, [f"## {title}", plain(outcome.reason), landed, others]))
+    return paragraphs(f"## {title}", plain(outcome.reason), landed, others)

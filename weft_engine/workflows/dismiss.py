@@ -8,7 +8,7 @@ from weft_engine import Ctx, StepError, workflow
 from weft_engine.patterns import plain
 
 from ._memory import TASKS, tasks_of
-from ._summaries import counted
+from ._text import counted
 
 
 class Outcome(BaseModel):

@@ -6,7 +6,7 @@ from weft_engine import Ctx, workflow
 from weft_engine.patterns import plain, repair_until_green, revise_until_approved, run_tests
 
 from ._inputs import ONE_TO_TEN, PATH_PATTERNS, SHELL_LINE_OR_ARGV
-from ._summaries import counted
+from ._text import counted, paragraphs
 
 HEADLINES = {
     "already_passing": "The tests pass already",
@@ -36,7 +36,7 @@ async def fix_tests(
     """
     outcome = await make_pass(ctx, test, write or ["**"], rounds)
     changed = f"Changed {plain(', '.join(outcome.files))}." if outcome.files else ""
-    ctx.summary("\n\n".join(filter(None, [f"## {HEADLINES[outcome.status]}", plain(outcome.summary), changed])))
+    ctx.summary(paragraphs(f"## {HEADLINES[outcome.status]}", plain(outcome.summary), changed))
     return outcome
 
 

@@ -30,17 +30,14 @@ from ._branches import (
     holds,
     left_aside,
     left_aside_now,
-    named,
-    paragraphs,
     propose,
-    section,
     start_of_branch,
     tell_of_tests,
     where_it_is_kept,
 )
 from ._inputs import SHELL_LINE_OR_ARGV
 from ._plans import Plan, Task, agreed_plan, read_spec, waves_of
-from ._summaries import counted
+from ._text import counted, named, paragraphs, section
 
 _LONGEST_DIFF = 60_000
 

@@ -33,16 +33,13 @@ from ._branches import (
     holds,
     left_aside,
     left_aside_now,
-    named,
-    paragraphs,
     propose,
-    section,
     start_of_branch,
     tell_of_tests,
     where_it_is_kept,
 )
 from ._inputs import HAS_TEXT, PATH_PATTERNS, SHELL_LINE_OR_ARGV, matching
-from ._summaries import counted
+from ._text import counted, named, paragraphs, section
 
 _PILOT_FILES = 3
 _PILOT_TRIES = 2

@@ -26,7 +26,8 @@ from ._memory import TASKS, KeptReport, KeptReview, Reports, recall, remember
 from ._planning import Assignment, plan, related, uses_elsewhere
 from ._proofs import prove
 from ._pull_requests import post_review, pull_request_change
-from ._summaries import counted, review_summary
+from ._summaries import review_summary
+from ._text import counted
 
 
 @dataclass(frozen=True)
