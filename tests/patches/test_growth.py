@@ -27,7 +27,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def scans_last(monkeypatch):
     """However slow the machine is, a scan counts as recent."""
-    monkeypatch.setattr(repository, "_A_WHILE", 3600)
+    monkeypatch.setattr(repository, "_LANDING_REUSE_SECONDS", 3600)
 
 
 def one_by_one(count, command, then=""):

@@ -1,6 +1,7 @@
 """When git's objects are hidden from a sandbox. test_user_settings.py runs the real sandboxes against them."""
 
 import json
+import sys
 
 import pytest
 
@@ -41,3 +42,10 @@ def test_the_objects_that_a_clone_borrows_are_hidden_too(project, tmp_path):
     clone = Project(tmp_path / "clone")
     clone.git("clone", "--shared", str(project.root), ".")
     assert {each.root / ".git/objects" for each in (project, clone)} == {*hidden_history(DenyRules(clone.root)).folders}
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS refuses such names")
+def test_the_objects_are_hidden_also_if_the_path_is_not_utf_8(project, tmp_path):
+    project.commit({".claude/settings.json": json.dumps(RULES), ".env": "secret"})
+    moved = project.root.rename(tmp_path / "caf\udce9")
+    assert [*hidden_history(DenyRules(moved)).folders] == [moved / ".git/objects"]
