@@ -120,6 +120,17 @@ def test_a_change_made_after_the_capture_is_reset(repo, monkeypatch):
     assert files(repo.lease("next").path) == repo.files()
 
 
+def test_a_reset_that_changes_nothing_spares_later_scans_from_reading_the_files(repo):
+    """Git reads each file that is as new as the index, which after a checkout are most of them."""
+    repo.lease().release()
+    (index,) = (repo.root / ".git/weft/pool").glob("*.index")
+    os.utime(index, (1, 1))
+    worktree = repo.lease()
+    assert index.stat().st_mtime_ns >= (worktree.path / "a/b/one").stat().st_mtime_ns
+    (worktree.path / "a/b/one").write_bytes(b"9")
+    assert worktree.capture().patch.files == ["a/b/one"]
+
+
 def test_more_new_places_than_pathspecs_are_all_captured(repo):
     content = {f"a/{number}/new": b"" for number in range(MOST_PATHSPECS + 1)}
     patch = repo.patch(content)

@@ -74,7 +74,7 @@ def _neighbours(path: Path) -> dict[str, str]:
     """
     with suppress(OSError):
         entries = [each for each in path.parent.iterdir() if each.name not in _NEVER and each != path]
-        if _is_shared(path.parent):
+        if entries and _is_shared(path.parent):
             named = _names_referred_to(path) if (path / ".git").exists() else set()
             entries = [each for each in entries if each.name in named and each.lstat().st_uid == os.getuid()]
         return {each.name: str(each) for each in entries}

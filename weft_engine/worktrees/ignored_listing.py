@@ -57,6 +57,8 @@ def list_ignored(checkout: Path, pool: Path, *, clones: bool) -> Listing:
     listing, home = Listing(), Path.home().resolve()
     if checkout == home:  # a repository of dotfiles ignores everything that its user has
         return listing
+    if all(entry.name == ".git" or entry.name in _NEVER for entry in checkout.iterdir()):  # as on a worker
+        return listing
     room = math.inf if clones else MOST_BYTES
     sized: list[tuple[float, str, Entries]] = []
     for root in _ignored_roots(checkout):

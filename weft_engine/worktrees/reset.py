@@ -64,6 +64,8 @@ def _reset(index: Index, tree: str, keep: list[str], spared: set[str], meanwhile
     def restore() -> None:
         if stale := sorted(path for path in touched | changed if sweep.after.knows(native(path))):
             index.git.run("checkout-index", "--force", "-u", "-z", "--stdin", stdin=nul_separated(stale))
+        # Git reads every file that is as new as the index again, at each scan. All are now known to match it.
+        os.utime(index.file)
         ResetNotes(tree, keep, sweep.after).save(index.file)
 
     return both(meanwhile, restore)[0]
