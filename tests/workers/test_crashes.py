@@ -48,7 +48,7 @@ def test_a_killed_runner_attaches_again_and_collects_the_results(worker, project
     project.kill_runner(run)
     project.write({"edited.txt": "meanwhile"})
     (marks / "go").touch()
-    until(lambda: f"{run['run_id']}-" in worker.log)
+    until(lambda: ": ended" in worker.log.partition(run["run_id"])[2])
 
     fork = chat.on(run, "resume", fork=True)
     assert [request["kind"] for request in fork["pending"]] == ["uncertain"], "the job is the original's"
@@ -65,7 +65,7 @@ def test_a_job_stops_at_its_ceiling_when_the_runner_is_gone(worker, project):
     until(lambda: worker.model.requests, 60)
     project.kill_runner(run)
     killed.set()
-    until(lambda: "spent what it may" in worker.log.partition(run["run_id"])[2])
+    until(lambda: "spent its share" in worker.log.partition(run["run_id"])[2])
     assert len(worker.model.requests) == 3
 
     asked = chat.on(run, "resume")
@@ -157,7 +157,7 @@ async def test_the_run_waits_for_its_server_and_a_worker_and_outlives_both(own_w
         asked = await running
         assert [request.kind for request in asked.pending] == ["uncertain"]
         worker.mend()
-        await eventually(lambda: worker.log.count(": done") == 2)
+        await eventually(lambda: worker.log.count(": ended") == 2)
         assert [request.kind for request in (await engine.resume(run_id)).pending] == ["uncertain"], "too late"
         done = await engine.answer(run_id, asked.pending[0].id, {"action": "done", "output": "by hand"})
         assert (done.output, starts(marks, "first"), starts(marks, "second")) == (["first\n", "by hand"], 1, 1)

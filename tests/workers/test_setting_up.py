@@ -1,31 +1,41 @@
 """The config of workers, secure connections, and the checks on what a worker returns."""
 
+import asyncio
 import json
 import os
+import signal
 import socket
 import ssl
 import subprocess
+from dataclasses import replace
+from functools import partial
 
+import psutil
 import pytest
 from platformdirs import user_config_path
 
 from tests.support.commands import weft_fixture  # noqa: F401
 from tests.support.farm import WEFT, Relay
 from tests.support.project import source
+from tests.support.waits import alive, until
 from tests.workers.conftest import configure
 from weft_engine import StepError, UsageError
+from weft_engine.config.files import user_config
 from weft_engine.git.store.object_store import ObjectStore
+from weft_engine.service.workers import groups
 from weft_engine.workers import trees
 
 
 @pytest.mark.parametrize(
     ("workers", "said"),
     [
-        ({}, 'Unknown worker "farm"'),
+        ({}, 'Unknown worker "farm".*weft worker farm --store'),
         ({"farms": {"store": "/store"}}, 'Did you mean "farms"'),
         ({"farm": {}}, "store"),
         ({"farm": {"store": "store"}}, "the whole path"),
-        ({"farm": {"store": "/store", "temporal": "http://host"}}, "temporal"),
+        ({"farm": {"store": "/store", "temporal": "http://host"}}, "a host and a port"),
+        ({"farm": {"store": "/store", "endpoint": "host:9000"}}, "as a URL"),
+        ({"farm": {"store": "/store", "api_key_env": "a.key"}}, "the name of a variable"),
         ({"farm": {"store": "/store", "lost_after": "1s"}}, "2s or more"),
         ({"farm": {"store": "/store", "tls": {"cert": "a.pem"}}}, '"cert" and "key"'),
         ({"local": {"store": "/store"}}, '"local" is taken'),
@@ -48,14 +58,40 @@ def test_the_first_remote_run_of_the_docs(ports, project, home, weft):
     project.configure_user(defaults={"provider": "mock"})
     project.workflow("where", source("return [worker, (await ctx.bash('pwd')).stdout]", "worker: str = ''"))
     project.workflow("there", source("return (await ctx.bash('pwd')).stdout"))
+    project.workflow("slow", source("await ctx.check('tests', exec=['sleep', '300'])"))
     with subprocess.Popen(argv, cwd=home, stderr=subprocess.PIPE, text=True) as worker:
         try:
             assert 'Added "farm"' in worker.stderr.readline()
             assert "/worktrees/" in weft.json("run", "there", "--worker", "farm")["output"]
             assert weft.json("run", "where", "--worker", "farm")["output"] == ["farm", f"{project.root}\n"]
-        finally:
+            (group,) = asyncio.run(groups())
+            assert len(group["running"]) == 1
+            entry = user_config().workers["farm"]
+            (home / "file").touch()
+            other, unusable = asyncio.run(
+                groups({name: replace(entry, store=str(home / name)) for name in ("other", "file/below")})
+            )
+            assert (other["running"], other["problem"]) == ([], None), "that worker could not read its jobs"
+            assert "cannot be made: Not a directory" in unusable["problem"]
+
+            # A service manager signals all of the worker's processes. That is not the check's own failure.
+            run = weft.json("run", "slow", "--worker", "farm", "--detach")
+            below = partial(psutil.Process(worker.pid).children, recursive=True)
+            (command,) = until(lambda: [each for each in below() if each.name() == "sleep"])
+            worker.send_signal(signal.SIGSTOP)  # so that it learns of both at once
             worker.terminate()
+            command.terminate()
+            until(lambda: not alive(command.pid))
+            worker.send_signal(signal.SIGCONT)
+            until(lambda: project.events(run, "step.attempted") or project.events(run, "step.ended"))
+            assert not project.events(run, "step.ended")
+        except BaseException:
+            worker.kill()
+            raise
+        log = worker.stderr.read()
     assert worker.returncode == 0
+    assert all(text in log for text in ("started `pwd`", "ended with exit code 0", "Stopping", "was stopped while"))
+    assert asyncio.run(groups())[0]["running"] == []
     config = json.loads((user_config_path("weft") / "config.json").read_text())
     assert (config["defaults"], config["workers"]["farm"]["store"]) == ({"provider": "mock"}, str(home / "store"))
 

@@ -51,21 +51,27 @@ class WorkerSettings:
     """One entry under `workers`, a section that only the user's own config may have. See `docs/workers.md`."""
 
     store: _Text
-    temporal: Annotated[str, Field(pattern=r"^[^\s/]+:\d+$")] = "127.0.0.1:7233"
+    temporal: str = "127.0.0.1:7233"
     queue: _Text = "weft"
     namespace: _Text = "default"
     # The name of the environment variable that holds Temporal's API key, never the key itself.
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    api_key_env: str | None = None
     # By default, it is on if there is an API key.
     tls: TlsSettings | StrictBool | None = None
     # The address of an S3-compatible server.
-    endpoint: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    endpoint: str | None = None
     slots: Annotated[int, Field(ge=1)] = 4
     lost_after: str = "20s"
 
     def __post_init__(self) -> None:
         if not (self.store.startswith("s3://") or in_home(self.store).is_absolute()):
             raise ValueError('Write "store" as "s3://bucket/folder", or as the whole path of a directory')
+        if not re.fullmatch(r"[^\s/]+:\d+", self.temporal):
+            raise ValueError('Write "temporal" as a host and a port, such as "127.0.0.1:7233"')
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
+            raise ValueError('Write "api_key_env" as the name of a variable, and put the key in that variable')
+        if self.endpoint is not None and not self.endpoint.startswith(("http://", "https://")):
+            raise ValueError('Write "endpoint" as a URL, such as "https://s3.example.org"')
         try:
             too_short = self.patience < _LEAST_PATIENCE
         except UsageError as error:
@@ -90,7 +96,9 @@ def find_workers(entries: Mapping[str, WorkerSettings], name: object) -> WorkerS
 
     name = require_text("worker", name)
     known = f"Known: {', '.join(entries)}. " if entries else ""
-    reject_unknown("worker", [name], entries, f'{known}Add it under "workers" in {user_directory() / "config.json"}.')
+    file = user_directory() / "config.json"
+    hint = f'{known}Add it under "workers" in {file}, or have `weft worker {name} --store FOLDER` do that.'
+    reject_unknown("worker", [name], entries, hint)
     if not (find_spec("temporalio") and find_spec("obstore")):
         raise UsageError(
             "Workers need Weft's `temporal` extra.", "Install it, as in `uv tool install 'weft-mcp[temporal]'`."

@@ -134,7 +134,7 @@ class _Collection:
                 yield Item("store", store, error.message)
                 continue
             yield from [Item("store", store, bytes=freed)] if freed else []
-            yield from [Item("store", store, "a run may go on with its jobs", needed)] if needed else []
+            yield from [Item("store", store, "an unfinished run needs them", needed)] if needed else []
 
     def _run(self, run: FileRun) -> Item:
         reader = Reader(run)

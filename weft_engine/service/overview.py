@@ -151,6 +151,8 @@ class _Follower(Reader):
             note = doing(record)
         elif status == "running" and record.remote.ran_on:
             note = f"on {record.remote.ran_on[-1]}"
+        elif status == "running" and record.remote.job:
+            note = f"sent to {record.remote.worker}"
         name, end = self.state.name_of(record), record.ended_at or self.state.updated_at
         start = end - self.state.seconds(record.started_at, end)
         return StepLine(name, status, start, record.ended_at, record.usage, note[:_LONGEST_NOTE])

@@ -78,11 +78,7 @@ class Store:
         self._name = settings.store
         self._connections = asyncio.Semaphore(_MOST_CONNECTIONS)
         with self._errors():
-            if directory := settings.directory:
-                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._store: LocalStore | S3Store = LocalStore(directory, automatic_cleanup=True)
-            else:
-                self._store = _s3(settings)
+            self._store = _local(settings.directory) if settings.directory else _s3(settings)
 
     async def put(self, key: str, content: bytes | Path) -> None:
         """Write `content`, or the file at that path."""
@@ -143,6 +139,16 @@ class Store:
             ) from None
         except BaseError as error:
             raise Unreachable(f"The store {self._name} cannot be reached: {_gist(error).split(' in ')[0]}.") from None
+
+
+def _local(directory: Path) -> LocalStore:
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise HaltError(
+            f"The store {directory} cannot be made: {error.strerror}.", "Correct `store` in your config."
+        ) from None
+    return LocalStore(directory, automatic_cleanup=True)
 
 
 def _s3(settings: WorkerSettings) -> S3Store:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from weft_engine.workers.connections import Store, persist
-from weft_engine.workers.messages import BATCH, ORDERS, Entry, Orders
+from weft_engine.workers.messages import BATCH, ORDERS, Answered, Charged, Entry, Orders
 
 _FIRST_POLL = 0.005
 _LONGEST_POLL = 0.5
@@ -28,7 +28,7 @@ class JobLog:
         self._announce = announce
         self._unwritten: list[Entry] = []
         # The batch that is being written. It never changes, since the runner may have read it.
-        self._batch: bytes | None = None
+        self._batch: list[Entry] | None = None
         self._turn = asyncio.Lock()
         self._added = asyncio.Event()
         self._poll_soon = asyncio.Event()
@@ -48,14 +48,15 @@ class JobLog:
         """Add `entries`, and return once the whole log is in the store. An empty batch is a sign of life."""
         self._unwritten += entries
         async with self._turn:
-            while self._batch or self._unwritten or self.orders.expected > self.length:
+            while self._batch is not None or self._unwritten or self.orders.expected > self.length:
                 if self._batch is None:
-                    self._batch, self._unwritten = BATCH.dump_json(self._unwritten), []
-                await self.put(f"log-{self.length}", self._batch)
+                    self._batch, self._unwritten = self._unwritten, []
+                await self.put(f"log-{self.length}", BATCH.dump_json(self._batch))
+                if any(isinstance(entry, Charged | Answered) for entry in self._batch):
+                    self._poll_soon.set()
                 self._batch, self.length = None, self.length + 1
                 if self.length > 1:  # the claim can wait for the next heartbeat
                     self._announce(self.length)
-                    self._poll_soon.set()
 
     async def get(self, name: str) -> bytes | None:
         """Read a key in the job's folder, waiting for the store if need be."""
@@ -82,7 +83,10 @@ class JobLog:
             await self.write()
 
     async def until_closed(self) -> None:
-        """Keep reading the orders, and return once they are closed. A new batch makes an answer likely, and soon."""
+        """Keep reading the orders, and return once they are closed.
+
+        The runner replies to a charge and to an answer at once, so after those the orders are read more often.
+        """
         pause = _LONGEST_POLL
         while not self.orders.closed:
             with suppress(TimeoutError):

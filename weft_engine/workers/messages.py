@@ -6,6 +6,7 @@
     <project>/runs/<run>/<job>/turn-<n>     its message for an agent's turn, from the second on
     <project>/runs/<run>/<job>/log-<n>      a batch of entries, from the worker, counting from 0
     <project>/runs/<run>/<job>/<id>.pack    the git objects of a `Saved` entry
+    workers/<hash of its name>              nothing; it is there while that worker runs
 
 A job runs at most once. A worker writes `Claimed` and then reads the orders. A runner that gives a job up closes the
 orders and then reads the log. So either the worker does not begin, or the runner knows that it may have.
@@ -22,9 +23,11 @@ from weft_engine.errors import HaltError, StepError, TransientError, UsageError,
 from weft_engine.jobs.protocol import CommandOutcome, JobStopped, NoExitCode, WorkerLost
 from weft_engine.jobs.specs import AgentJob, CommandJob
 from weft_engine.util import limits
+from weft_engine.util.json_data import digest
 from weft_engine.values.budgets import Budget, PlanUsage, Usage
 
 ACTIVITY = "weft.job"
+PRESENCE_FOLDER = "workers"
 # The most bytes in one batch of a log, and in the files that an agent has changed.
 LARGEST_BATCH = 8 * limits.FILE
 LARGEST_WORK = 256 * limits.MIB
@@ -37,6 +40,11 @@ _Text: TypeAlias = Annotated[str, Field(max_length=20_000)]
 def presence_queue(queue: str) -> str:
     """Return the queue, always empty, that every worker polls. One whose slots are full does not poll `queue`."""
     return f"{queue}.presence"
+
+
+def presence_key(worker: str) -> str:
+    """Return the key that shows that `worker` uses this store, and has not been stopped."""
+    return f"{PRESENCE_FOLDER}/{digest(worker)}"
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Orders:
     # The turn that the agent is to take, and all the messages that people have sent it.
     turn: int = 1
     told: tuple[str, ...] = ()
-    # The most that the job may spend in all: ever, and while the runner does not acknowledge its spending.
+    # The job stops once it has spent its `ceiling`. While the runner is silent, it stops earlier, at its `share`.
     ceiling: Budget = field(default_factory=Budget)
     share: Budget = field(default_factory=Budget)
     # How many batches of the log the runner has read, and how many it wants to see as a sign of life.

@@ -50,7 +50,8 @@ _CALL = timedelta(seconds=10)
 _LONG_POLL = timedelta(seconds=30)
 _POLL = 0.25
 _STOP_SECONDS = 10.0
-_WITH_ITS_WORKER = (
+# After one of these, no worker can still be at work on the job. After a timeout, one may.
+_SURELY_OVER = (
     ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_COMPLETED,
     ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_CANCELED,
     ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_TERMINATED,
@@ -194,7 +195,7 @@ class RemoteJob:
             elif self._given_up:
                 return
             elif self._gone or (self.orders.closed and unsure and not self.worker):
-                await self._last_call()
+                await self._give_up_unless_alive()
             else:
                 unsure = not await self._watch()
 
@@ -209,7 +210,7 @@ class RemoteJob:
                 self._farm.trees.start_over(self.sent["sent_at"], self._live.journal.state.position)
             return error
         if self._completed and not self.worker:
-            return JobStopped("A worker took the job, but could not read it. It may use another `store`.")
+            return JobStopped("A worker took the job, but could not read it. Give it the same `store` as this machine.")
         if self.ended or not self.worker:
             return JobStopped("The job was closed before it had a result.")
         return WorkerLost(f"The worker {self.worker} was lost while it had this step.")
@@ -297,7 +298,7 @@ class RemoteJob:
                 found = None
         farm.report("server", self.record, None)
         if found is None:
-            self._note_gone(with_its_worker=False)
+            self._note_gone(surely_over=False)
         elif found.HasField("info"):  # a long poll that ran out is empty
             info = found.info
             self._cursor = DescribeActivityExecutionResponse(run_id=found.run_id, long_poll_token=found.long_poll_token)
@@ -306,13 +307,13 @@ class RemoteJob:
                 self._announced = int(details[0].data)
             if info.status != ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_RUNNING:
                 self._completed = info.status == ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_COMPLETED
-                self._note_gone(with_its_worker=info.status in _WITH_ITS_WORKER)
+                self._note_gone(surely_over=info.status in _SURELY_OVER)
 
-    def _note_gone(self, *, with_its_worker: bool) -> None:
+    def _note_gone(self, *, surely_over: bool) -> None:
         self._gone = True
-        self._grace = self._polls_left = 0 if with_its_worker else round(self._farm.settings.patience / 2 / _POLL)
+        self._grace = self._polls_left = 0 if surely_over else round(self._farm.settings.patience / 2 / _POLL)
 
-    async def _last_call(self) -> None:
+    async def _give_up_unless_alive(self) -> None:
         """Give the job up, unless its worker shows a sign of life in the store.
 
         Temporal also loses a job when the server itself was down, and that worker is still doing paid work.

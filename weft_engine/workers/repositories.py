@@ -127,7 +127,7 @@ class WorkerRepository:
             replace_file(file, content.encode(), durable=False)
 
     def _session_note(self, session: str) -> Path:
-        return self._folder / "sessions" / digest(session)
+        return self.places.home / "sessions" / digest(session)
 
     def _install_command(self, tree: str) -> tuple[str, ...] | None:
         """Return a command that installs from the lock files at the top of `tree`, and in the folders just below."""
@@ -167,11 +167,12 @@ def with_installed(variables: Mapping[str, str], worktree: Path) -> dict[str, st
 
 
 class WorkerExecutor(LocalExecutor):
-    """The local executor for one job on a worker. `discarded` lists what it changed `as_in_checkout`."""
+    """The local executor for one job on a worker."""
 
-    discarded: tuple[str, ...] = ()
-    # Whether the job stands in for one in the user's checkout. Those do not take turns at the machine's ports.
+    # Whether the job stands in for a command in the user's checkout. Those do not take turns at the machine's ports.
     as_in_checkout = False
+    # The files that such a command has changed. The user would expect to find them changed too.
+    discarded: tuple[str, ...] = ()
     _leased: LocalWorkspace
 
     def _lease(self, spec: WorktreeSpec) -> LocalWorkspace:

@@ -44,7 +44,10 @@ _CONTINUE = (
 
 @dataclass(frozen=True)
 class Assignment:
-    """A job that this worker has claimed, and all that it needs. After `patience` seconds, silence means absence."""
+    """A job that this worker has claimed, and all that it needs.
+
+    A runner or a store that has been silent for `patience` seconds counts as gone.
+    """
 
     envelope: Envelope
     log: JobLog
@@ -192,7 +195,7 @@ class _Reporter:
         waited = time.monotonic() - self._charges[0][0] if self._charges else 0
         alone = waited > patience / 2 or (waited > 0 and self._checks > _MOST_UNHEARD)
         if orders.stop or orders.ceiling.used_up_by(self._spent) or (alone and orders.share.used_up_by(self._spent)):
-            raise JobStopped("The agent has spent what it may without the runner's word.")
+            raise JobStopped("The agent was stopped by its run, or has spent its share of the budget.")
         if self._log.silence > patience:  # what it spent now would be neither counted nor kept
             raise JobStopped("The worker was cut off from the store.")
 
@@ -266,7 +269,7 @@ class _Saver:
                 await self.save(final=False)
 
     async def save(self, *, final: bool) -> None:
-        """Save the work, less any file that adds one of the worker's secrets. If it is `final`, that is an error."""
+        """Save the work, less any file that adds one of the worker's secrets. In a `final` save, such a file raises."""
         if self._scope is None:
             return
         log, objects, base = self._assignment.log, self._assignment.repository.objects, self._workspace.base

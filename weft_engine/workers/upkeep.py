@@ -20,7 +20,7 @@ from weft_engine.errors import HaltError
 from weft_engine.journal.remote import SentJob
 from weft_engine.workers.connections import Store, cancel_activity, connect, temporal_errors
 from weft_engine.workers.farm import project_name
-from weft_engine.workers.messages import ORDERS, Orders, presence_queue
+from weft_engine.workers.messages import ORDERS, PRESENCE_FOLDER, Orders, presence_key, presence_queue
 
 # A worker's long poll lasts a minute, and Temporal lists a poller for some minutes more.
 _POLLED_WITHIN = 75.0
@@ -29,8 +29,8 @@ _CALL = timedelta(seconds=5)
 
 
 async def running_workers(settings: WorkerSettings) -> list[str]:
-    """Return the names of the workers that are running. Raise `HaltError` if the server or the store cannot be used."""
-    await Store(settings).list("none")
+    """Return the names of the workers that poll the queue and use the store. Raise `HaltError` if either fails."""
+    present = {each.key for each in await Store(settings).list(PRESENCE_FOLDER)}
     client = await connect(settings)
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
@@ -40,7 +40,7 @@ async def running_workers(settings: WorkerSettings) -> list[str]:
     with temporal_errors(settings):
         found = await client.workflow_service.describe_task_queue(request, timeout=_CALL)
     recent = (each for each in found.pollers if time.time() - each.last_access_time.seconds < _POLLED_WITHIN)
-    return sorted({each.identity for each in recent})
+    return sorted({each.identity for each in recent if presence_key(each.identity) in present})
 
 
 async def close_jobs(entries: Mapping[str, WorkerSettings], jobs: Sequence[SentJob]) -> None:

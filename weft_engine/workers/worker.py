@@ -36,11 +36,21 @@ from weft_engine.util.threads import Lock, to_completion
 from weft_engine.workers import running
 from weft_engine.workers.connections import Store, connect, persist, temporal_errors
 from weft_engine.workers.job_log import JobLog
-from weft_engine.workers.messages import ACTIVITY, ENVELOPE, Claimed, Ended, Envelope, Failure, presence_queue
+from weft_engine.workers.messages import (
+    ACTIVITY,
+    ENVELOPE,
+    Claimed,
+    Ended,
+    Envelope,
+    Failure,
+    presence_key,
+    presence_queue,
+)
 from weft_engine.workers.repositories import WorkerRepository, remove_unused
 
 _FOLDER = re.compile(r"(?P<project>\w+)/runs/[\w-]+/[\w-]+")
-_HEARTBEAT = 1.0
+# The first heartbeat tells the runner of the claim. Later ones are rarer, since each costs the server a write.
+_FIRST_HEARTBEAT = 1.0
 # A heartbeat also announces a new batch of the log, so it must not be held back.
 _THROTTLE = timedelta(milliseconds=5)
 _STOP_SECONDS = 10.0
@@ -50,9 +60,16 @@ _STORE_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 async def serve(name: str, settings: WorkerSettings, config: Config, say: Callable[[str], None]) -> None:
     """Run jobs for the workers called `name` until SIGINT or SIGTERM. `say` gets a line for each thing that happens."""
-    serving = asyncio.create_task(Worker(name, settings, config, say).run())
+    worker = Worker(name, settings, config, say)
+    serving = asyncio.create_task(worker.run())
+
+    def stop() -> None:
+        worker.stopping = True
+        say("Stopping. Agents save their work, and go on with another worker.")
+        serving.cancel()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        asyncio.get_running_loop().add_signal_handler(number, stop)
     with suppress(asyncio.CancelledError):
         await serving
 
@@ -61,6 +78,8 @@ class Worker:
     """One worker. It uses the logins, secrets and providers of its own environment and `config`."""
 
     def __init__(self, name: str, settings: WorkerSettings, config: Config, say: Callable[[str], None]) -> None:
+        # Whether it was told to stop. That signal may also have reached the programs of its jobs.
+        self.stopping = False
         self._name, self._settings, self._say = name, settings, say
         self._identity = f"{os.getpid()}@{socket.gethostname()}"
         self._store = Store(settings)
@@ -75,9 +94,9 @@ class Worker:
     async def run(self) -> None:
         """Take jobs until cancelled. The jobs at work then save what they have, and go on elsewhere."""
         await to_completion(remove_unused, self._home)
-        await persist(partial(self._store.list, "none"), self._report)
+        settings, presence = self._settings, presence_key(self._identity)
         client = await persist(self._connect, self._report)
-        settings = self._settings
+        await persist(partial(self._store.put, presence, b""), self._report)
         polling = partial(TemporalWorker, client, activities=[self._take], max_heartbeat_throttle_interval=_THROTTLE)
         try:
             async with (
@@ -89,6 +108,8 @@ class Worker:
         finally:
             await self._providers.aclose()
             self._lock.release()
+            with suppress(HaltError, TimeoutError):
+                await asyncio.wait_for(self._store.delete([presence]), _STOP_SECONDS)
 
     async def _connect(self) -> Client:
         client = await connect(self._settings, identity=self._identity, lazy=False)
@@ -107,17 +128,19 @@ class Worker:
         log = JobLog(self._store, folder, activity.heartbeat)
         stop = asyncio.Event()
         job = asyncio.create_task(self._run(log, expected_hash, stop))
+        pause = min(_FIRST_HEARTBEAT, _patience() / 4)
         while not job.done():
             try:
-                await asyncio.wait([job], timeout=min(_HEARTBEAT, _patience() / 4))
+                await asyncio.wait([job], timeout=pause)
                 activity.heartbeat(log.length)
+                pause = _patience() / 4
             except asyncio.CancelledError:
                 # If Temporal has only lost track of the job, the runner decides, through the orders.
                 if not ((why := activity.cancellation_details()) and (why.not_found or why.timed_out)):
                     stop.set()
                     asyncio.get_running_loop().call_later(_STOP_SECONDS, job.cancel)
         if not job.cancelled() and (error := job.exception()):
-            self._say(f"{activity.info().activity_id} could not be reported: {error}")
+            self._say_of_job(str(error))
 
     async def _run(self, log: JobLog, expected_hash: str, stop: asyncio.Event) -> None:
         """Claim the job, run it until it ends or is stopped, and write the last entry of its log."""
@@ -126,13 +149,17 @@ class Worker:
         if not named or claimed:
             return
         if content is None or sha256(content).hexdigest() != expected_hash:
-            raise HaltError(f"It is not in the store {self._settings.store}. Does the runner use another?")
+            raise HaltError(f"The job is not in the store {self._settings.store}. Give the runner the same `store`.")
         await log.write(Claimed(self._identity))
         await log.read_orders()
         secrets = Scrubber()
         ended = Ended() if log.orders.closed else await self._supervise(log, named["project"], content, secrets, stop)
         await log.write(ended)
-        self._say(f"{activity.info().activity_id}: {ended.failure.message if ended.failure else 'done'}")
+        result = f"ended with exit code {ended.outcome.exit_code}." if ended.outcome else "ended."
+        self._say_of_job(ended.failure.message if ended.failure else result)
+
+    def _say_of_job(self, text: str) -> None:
+        self._say(f"{activity.info().activity_id}: {text}")
 
     async def _supervise(
         self, log: JobLog, project: str, content: bytes, secrets: Scrubber, stop: asyncio.Event
@@ -145,7 +172,7 @@ class Worker:
             for task in (work, *others):
                 task.cancel()
             await asyncio.wait([work, *others])
-        if work.cancelled():
+        if work.cancelled() or (self.stopping and _failed(work)):
             stopped = WorkerLost(f"The worker {self._identity} was stopped while it had this step.")
             was_agent = ENVELOPE.validate_json(content).agent is not None
             return Ended() if was_agent and log.orders.closed else Ended(failure=self._failure(stopped, secrets))
@@ -161,6 +188,8 @@ class Worker:
         assert job is not None and job.worktree is not None
         secrets.watch([*self._keys, *envelope.secrets])
         secrets.hide(self._providers.secrets.values)
+        step = job.origin.key or job.origin.label or job.origin.kind
+        self._say_of_job(f"started {shorten(secrets.scrub(step), 200)}")
         repository = await self._repository(project, "sha1" if len(job.worktree.tree) == 40 else "sha256")
         spec = await repository.fetch(self._store, project, job.worktree)
         assignment = running.Assignment(envelope, log, repository, self._providers, secrets, _patience())
@@ -193,6 +222,10 @@ class Worker:
         if isinstance(error, TransientError):
             return failure(cause=error.cause, at=error.retry_at)
         return failure(at=error.resets_at if isinstance(error, UsageLimitError) else None)
+
+
+def _failed(work: asyncio.Task[CommandOutcome | None]) -> bool:
+    return bool(work.exception() or ((outcome := work.result()) and outcome.exit_code))
 
 
 def _patience() -> float:

@@ -12,7 +12,7 @@ from weft_mcp.cli.calling import connect
 from weft_mcp.cli.options import Switch
 from weft_mcp.cli.terminal import paragraph, print_json
 
-_NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group", "store": "folder in a workers' store"}
+_NOUNS = {"run": "run", "worktree": "worktree", "pins": "pin group"}
 _NAMES_SHOWN = 8
 
 
@@ -66,6 +66,7 @@ def _show(items: list[Item], verb: str, style: str) -> None:
         groups.setdefault((item.kind, item.reason), []).append(item.name)
     for (kind, reason), names in groups.items():
         why = f", {'each ' * (len(names) > 1)}because {reason}" if reason else ""
-        paragraph(f"{verb} {counted(len(names), _NOUNS[kind])}{why}:", style)
+        what = "files in the workers' store" if kind == "store" else counted(len(names), _NOUNS[kind])
+        paragraph(f"{verb} {what}{why}:", style)
         more = [f"and {len(names) - _NAMES_SHOWN:,} more"] if len(names) > _NAMES_SHOWN else []
         paragraph(("\n" if kind == "worktree" else "  ").join(names[:_NAMES_SHOWN] + more), indent=2)

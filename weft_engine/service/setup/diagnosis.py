@@ -167,12 +167,15 @@ def _workers(config: Config) -> Iterator[Finding]:
     for group in asyncio.run(workers.groups(config.workers)) if config.workers else ():
         name, running = group["name"], group["running"]
         if group["problem"]:
-            yield Finding(f"worker:{name}", "problem", group["problem"], f"Start it, or correct workers.{name}.")
+            fix = f"Check that the server and the store are up, and that workers.{name} in your config is right."
+            yield Finding(f"worker:{name}", "problem", group["problem"], fix)
         elif running:
             yield Finding(f"worker:{name}", "ok", f"{counted(len(running), 'worker')}: {listed(running, 20)}.")
         else:
-            message = "The server and the store answer, but no worker is running."
-            yield Finding(f"worker:{name}", "warning", message, f"Run `weft worker {name}` on each machine.")
+            message = "The server and the store answer, but no worker is running that uses both."
+            yield Finding(
+                f"worker:{name}", "warning", message, f"Run `weft worker {name}` on each machine, with the same entry."
+            )
 
 
 def _client(client: Client, config: Config) -> Finding:

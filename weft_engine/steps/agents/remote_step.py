@@ -82,16 +82,18 @@ class RemoteAgentStep(IsolatedAgentStep[T]):
         patched = live.record.agent.on and (request.attach or request.folder)
         async with self._repo.files_of(live.record.agent.tree) if patched else nullcontext(Path(request.cwd)) as files:
             request = replace(request, cwd=str(files), project=request.cwd, write=self._placement.scope)
-            jobs = 0
-            while (jobs := jobs + 1) <= MOST_JOBS:
+            jobs_left = MOST_JOBS
+            while jobs_left:
                 spent = live.record.usage
                 try:
                     return await self.converse(live, request, lambda raw: live.save_now(Memo(result=[raw])), spec)
                 except JobStopped as error:
                     problem = error.message
-                    jobs -= live.record.usage != spent  # it got on, and the budget bounds that
+                    if live.record.usage != spent:  # a job that made progress does not count: the budget limits those
+                        continue
                 except WorkerLost as error:
                     live.attempted(problem := error.message)
+                jobs_left -= 1
         raise gave_up_on_workers(problem)
 
     async def _run_job(
