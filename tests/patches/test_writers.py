@@ -218,6 +218,22 @@ async def test_a_check_imports_the_worktrees_code_although_the_checkout_is_insta
     assert (await engine.run(source=source(body))).output == "new"
 
 
+@pytest.mark.parametrize("used", ["by name", "on PATH", "not at all"])
+async def test_a_copied_environment_imports_this_checkouts_code_in_the_checkout_too(project, engine, tmp_path, used):
+    project.commit({"src/app.py": "print('this checkout')\n", ".gitignore": ".venv\n"})
+    first = tmp_path / "first"
+    await asyncio.to_thread(venv.create, first / ".venv", symlinks=True)
+    (first / "src").mkdir()
+    (first / "src/app.py").write_text("print('the first checkout')\n")
+    (next(first.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{first}/src\n")
+    shutil.copytree(first / ".venv", project.root / ".venv", symlinks=True)
+    if used == "on PATH":  # as the copy's `activate` leaves it
+        os.environ["PATH"] = f"{first}/.venv/bin:{os.environ['PATH']}"
+    command = {"by name": ".venv/bin/python -m app", "on PATH": "python -m app", "not at all": "printenv PYTHONPATH"}
+    done = await engine.run(source=source(f"return (await ctx.bash({command[used]!r})).stdout"))
+    assert str(project.root) not in done.output if used == "not at all" else done.output == "this checkout\n"
+
+
 async def test_a_huge_untracked_file_is_left_out_and_named(project, engine):
     with (project.root / "dump.bin").open("wb") as file:
         file.truncate(2 * 1024**3)

@@ -84,9 +84,9 @@ class LocalExecutor(Executor):
     async def run(self, job: CommandJob) -> CommandResult:
         root, spec = self._repository.places.root, job.worktree
         if spec is None:
-            return await self._run_in(job, root, for_checkout(root))
+            return await self._run_in(job, root, for_checkout(root, job.argv))
         if job.prefers_checkout and (wrapper := await to_completion(self._sparing_the_checkout, job)):
-            return await self._run_in(job, root, for_checkout(root), wrapper=wrapper)
+            return await self._run_in(job, root, for_checkout(root, job.argv), wrapper=wrapper)
         # Only a command that can run again may share packages with other steps, since one of them may write to those.
         if job.repeatable or (spec.sandbox and not (spec.sandbox.network or spec.sandbox.write)):
             outcome, disturbed = await self._run_in_worktree(job, spec, share=True)

@@ -16,7 +16,7 @@ from weft_engine.util import limits
 from weft_engine.util.disk import disk_fault, sync_path
 from weft_engine.util.globs import out_of_scope
 from weft_engine.util.variables import environ
-from weft_engine.util.worktree_variables import redirected
+from weft_engine.util.worktree_variables import redirected, repointed
 from weft_engine.worktrees import ignored
 from weft_engine.worktrees.pool import Pool, Worktree
 from weft_engine.worktrees.side_work import side_work
@@ -24,9 +24,12 @@ from weft_engine.worktrees.side_work import side_work
 _MOST_NAMED = 200
 
 
-def for_checkout(root: Path) -> dict[str, str]:
-    """Return the variables to change for a command in `root`, if that is the checkout of an `on_branch` run."""
-    return {} if (origin := origin_of(root)) == root else redirected(environ, origin, root)
+def for_checkout(root: Path, argv: Sequence[str] = ()) -> dict[str, str]:
+    """Return the variables that make the command `argv` use the code in `root`.
+
+    There are some if that is the checkout of an `on_branch` run, or if its virtual environment was made elsewhere.
+    """
+    return repointed(environ, root, argv) if (origin := origin_of(root)) == root else redirected(environ, origin, root)
 
 
 class LocalWorkspace:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -79,6 +79,33 @@ def editable_sources(environment: Mapping[str, str], root: Path) -> list[Path]:
     sites = (site for prefix in filter(_readable, {*own, *on_path}) for site in prefix.glob(SITE_PACKAGES))
     sources = {_within(entry, root) for site in sites for entry in _import_paths(site)}
     return sorted(place for place in sources if place and not any(map(place.is_relative_to, own)))
+
+
+def former_root(environment: Path, root: Path) -> list[Path]:
+    """Return the checkout in which an environment was made, if it has since been copied, moved or linked to `root`.
+
+    Its editable installs still name that checkout, so tests would run on that code and not on this one.
+    """
+    name = re.escape(str(environment.relative_to(root)))
+    made = re.search(rf"""VIRTUAL_ENV=(["']?)(/.+)/{name}\1$""", text_of(environment / "bin/activate"), re.MULTILINE)
+    return [Path(made[2])] if made and Path(made[2]) != root else []
+
+
+def repointed(environment: Mapping[str, str], root: Path, argv: Sequence[str]) -> dict[str, str]:
+    """Return the variables to change so that a command in `root` imports its code, and not another checkout's.
+
+    That is needed if it uses a virtual environment that was made in the other checkout. An environment counts only if
+    the command names it or has it on PATH, so that one which came with a clone cannot put code into other programs.
+    """
+    path, line = _listed(environment, "PATH"), " ".join(argv)
+    imports: list[str] = []
+    for own in own_environments(root) if _readable(root) else ():
+        programs = own.relative_to(root) / "bin"
+        for former in former_root(own, root):
+            if f"{programs}/" in line or str(root / programs) in path or str(former / programs) in path:
+                sources = (entry for site in own.glob(SITE_PACKAGES) for entry in _import_paths(site))
+                imports += filter(None, (twin(source, former, root) for source in sources))
+    return {"PYTHONPATH": os.pathsep.join([*imports, *_listed(environment, "PYTHONPATH")])} if imports else {}
 
 
 def text_of(file: Path) -> str:

@@ -7,7 +7,6 @@ A copy or a link would import the checkout's code, and would let an installer ch
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -20,6 +19,7 @@ from weft_engine.util.worktree_variables import (
     HOOKS,
     QUOTED_PATH,
     SITE_PACKAGES,
+    former_root,
     own_environments,
     text_of,
     twin,
@@ -78,7 +78,7 @@ def _write(place: Path, files: dict[str, str | Path], mark: str) -> None:
 def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[tuple[str, str | Path]]:
     """Yield the path of each file of an overlay, with its text or, for a symbolic link, its target."""
 
-    roots = [root, *_former_root(original, root)]
+    roots = [root, *former_root(original, root)]
 
     def own(path: str) -> str | None:
         return next(filter(None, (twin(path, each, worktree) for each in roots)), None)
@@ -106,16 +106,6 @@ def _files(original: Path, place: Path, root: Path, worktree: Path) -> Iterator[
                 f"{folder}/{hook.name}",
                 QUOTED_PATH.sub(lambda path: _repoint_hook_path(path[0], own), text_of(hook)),
             )
-
-
-def _former_root(environment: Path, root: Path) -> list[Path]:
-    """Return the checkout in which an environment was made, if it has since been copied, moved or linked to `root`.
-
-    Its editable installs still name that checkout, so tests would run on that code and not on the patch.
-    """
-    name = re.escape(str(environment.relative_to(root)))
-    made = re.search(rf"""VIRTUAL_ENV=(["']?)(/.+)/{name}\1$""", text_of(environment / "bin/activate"), re.MULTILINE)
-    return [Path(made[2])] if made and Path(made[2]) != root else []
 
 
 def _repoint_hook_path(path: str, in_worktree: Callable[[str], str | None]) -> str:
