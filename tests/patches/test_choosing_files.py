@@ -5,6 +5,7 @@ import pytest
 from tests.patches.conftest import LINES, changed
 from tests.support.project import source
 from weft_engine import UsageError
+from weft_engine.service.replies import reply_for
 from weft_engine.testing import run_workflow
 
 TWO_PATCHES = source("""
@@ -40,6 +41,20 @@ async def test_only_the_chosen_files_land_and_only_if_the_checks_pass_on_them(pr
     assert [caveat.partition(". ")[0] for caveat in done.caveats] == ["The approval h2 left out a.txt, needs-x"]
     assert "run again by integrate, on the merged tree: pass" in engine.report(run)
     assert ((await engine.resume(run)).output, project.read("a.txt")) == (done.output, LINES)
+
+
+async def test_a_check_on_a_patch_that_was_left_out_is_not_called_stale(engine):
+    code = source("""
+        fixes = [await edit(ctx, name, {name: "new"}) for name in ("one", "two")]
+        for fix in fixes:
+            await ctx.check(fix.patch.key, exec=["true"], on=fix)
+        await ctx.gate("Land", patch=fixes)
+        await ctx.integrate(fixes)
+    """)
+    asked = await engine.run(source=code)
+    assert '"files" if they approve only some' in reply_for(asked, 8192)["next"]
+    done = await engine.answer(asked.run_id, "h1", only("one"))
+    assert [caveat.partition(". ")[0] for caveat in done.caveats] == ["The approval h1 left out two"]
 
 
 async def test_a_rename_is_taken_whole_and_a_later_approval_puts_nothing_back():

@@ -62,6 +62,13 @@ async def test_judges_vote_and_each_reads_in_another_order(third, winner, caveat
     assert [prompt.index("AAA") < prompt.index("BBB") for prompt in prompts] == [True, False]
 
 
+async def test_the_panels_reason_is_from_a_judge_who_gave_one_for_the_winner():
+    provider = mock().on("judge", {"winner": "a"}).on("judge:2", {"winner": "b", "reason": "Shorter."})
+    provider.on("judge:3", {"winner": "a", "reason": "Clearer."})
+    result = await run("return (await judge_panel(ctx, 'Task', {'a': 'A', 'b': 'B'})).reason", provider)
+    assert result.output == "Clearer."
+
+
 @pytest.mark.parametrize(
     ("rounds", "budget", "expected"),
     [

@@ -35,6 +35,12 @@ async def test_ceilings_that_were_passed_are_named(tokens, expected):
     assert all(caveat in result.report for caveat in expected)
 
 
+async def test_a_partial_result_says_what_failed():
+    body = "ctx.successes(await ctx.parallel(['a.md', 'gone.md'], ctx.fs.read))"
+    (caveat,) = (await run_workflow(source=source(body), files={"a.md": "text"})).caveats
+    assert caveat.startswith("Partial: 1 of 2 steps failed") and "gone.md" in caveat
+
+
 def test_a_mistyped_signal_is_named_beside_the_one_awaited(chat):
     waiting = chat.run(source("return await ctx.signal('health', bool)"))
     kept = chat.on(waiting, "answer", signal="helth", answer={"value": True}, wait="0s")

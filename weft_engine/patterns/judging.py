@@ -89,7 +89,8 @@ Order and length are no merit.{"" if none is None else f" Answer winner={none!r}
     if others and others[0][1] == most:
         doubts.append(f"The vote was tied, and {winner} won as the earliest judge's choice.")
     await disclose(ctx, caveat := " ".join(doubts) or None)
-    return Judgement(winner, next(b.reason for b in ballots if b.winner == winner), dict(votes), caveat)
+    reason = next((ballot.reason for ballot in ballots if ballot.winner == winner and ballot.reason), "")
+    return Judgement(winner, reason, dict(votes), caveat)
 
 
 def _shown(name: str | int, text: str) -> str:

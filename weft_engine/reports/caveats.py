@@ -157,7 +157,12 @@ def _passes_with(view: RunView, failed: outcomes.CheckRun) -> str:
 
 def _stale(view: RunView) -> Iterator[str]:
     steps = view.state.steps.values()
-    if any(record.memo.stale for record in steps) and (stale := still_relied_on(filter(view.covers, steps))):
+    if not any(record.memo.stale for record in steps):
+        return
+    # Nothing rests on a check whose patches an approval has left out.
+    declined = outcomes.declined(view.state)
+    moot = {run.record.id for run in outcomes.check_runs(view.state) if run.on and declined.issuperset(run.on)}
+    if stale := still_relied_on(record for record in steps if view.covers(record) and record.id not in moot):
         names = [f"the check {r.label}" if r.kind == "check" else shorten(r.label or r.kind, 80) for r in stale]
         yield f"What these reads and checks saw has changed since, so the result may be stale: {listed(names, 5)}."
 

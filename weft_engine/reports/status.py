@@ -22,7 +22,7 @@ from weft_engine.reports.requests import PendingRequest
 from weft_engine.reports.verdicts import FAILURES, failed_on
 from weft_engine.reports.view import RunView
 from weft_engine.util.durations import format_time
-from weft_engine.util.json_data import JsonObject
+from weft_engine.util.json_data import JsonObject, shorten
 from weft_engine.util.text import capped, counted, listed
 from weft_engine.values.budgets import Usage
 from weft_engine.values.requests import RequestExtras
@@ -193,8 +193,11 @@ def result_of(reader: Reader, status: Status, wording: Wording = AS_WRITTEN) -> 
 
 def all_caveats(view: RunView) -> list[str]:
     """The caveats, led by one on dropped lanes. The report does not use this, as it has a section for those."""
-    partial = not view.child and view.state.current_marks("drop")
-    return ([f"Partial: {losses(progress_of(view))}."] if partial else []) + caveats(view)
+    if view.child or not (drops := view.state.current_marks("drop")):
+        return caveats(view)
+    first = view.reader.load(drops[0].content)
+    why = f"{first['step'] or drops[0].where}: {shorten(first['message'], 200)}"
+    return [f"Partial: {losses(progress_of(view))}. The first left out is {why}", *caveats(view)]
 
 
 def losses(progress: Progress) -> str:

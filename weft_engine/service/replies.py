@@ -344,8 +344,8 @@ def _next(result: RunResult) -> str:
         scripted = "; its agent output was scripted, not a model's" if result.scripted else ""
         told = "the `summary` as it is written" if result.summary else "the output"
         told += " with each of its `caveats`" if result.caveats else ""
-        told += ", that it is not ok because of its `failures`" if result.failures else ""
-        told += ", that any changes are on its `branch` and not in their files" if result.branch else ""
+        told += ", and that it is not ok because of its `failures`" if result.failures else ""
+        told += ", and that any changes are on its `branch` and not in their files" if result.branch else ""
         return f"Tell your user {told}{warning}{scripted}; weft.report has the full record."
     return "Read `caveats` first. " * bool(result.caveats) + _how_to_go_on(result)
 
@@ -381,7 +381,8 @@ def _how_to_answer(run_id: str, request: Pending) -> str:
         return f"Only a person may answer: ask your user to run `{command}` in their own terminal, then call weft.wait."
     if request.kind in ("gate", "approve"):
         confirm = f', confirm "{request.confirm}"' if request.confirm else ""
-        return f'{_ASK_USER}, then {call}{confirm} and answer {{"approved": true or false}}.'
+        more = ' Add their "note", if any, and "files" if they approve only some.' * bool(request.about.get("patches"))
+        return f'{_ASK_USER}, then {call}{confirm} and answer {{"approved": true or false}}.{more}'
     if request.kind == "uncertain":
         return f"Find out whether it took effect, ask your user if you cannot, then {call}."
     if request.kind == "budget":
