@@ -14,6 +14,7 @@ from pathlib import Path
 
 from weft_engine.config.places import origin_of
 from weft_engine.git.paths import is_directory, remove
+from weft_engine.git.store.trees import LINK
 from weft_engine.git.wrapper import Git, on_disk
 
 # Git and the assistants search upwards for these, and would take them for the copy's own.
@@ -86,7 +87,7 @@ def _names_referred_to(checkout: Path) -> set[str]:
     git = Git(checkout)
     texts = [os.fsdecode(git.run("grep", "-Ih", "--no-color", "-F", "../", ok_codes=(0, 1)))]
     rows = git.paths("ls-files", "-z", "--stage")
-    links = (on_disk(checkout, row.partition("\t")[2]) for row in rows if row.startswith("120000"))
+    links = (on_disk(checkout, row.partition("\t")[2]) for row in rows if row.startswith(LINK))
     texts += [str(link.readlink()) for link in links if link.is_symlink()]
     return set(re.findall(r"\.\./(\w[\w.@+-]*)", "\n".join(texts)))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from weft_engine.git.paths import open_up, parents
+from weft_engine.git.store.trees import SUBMODULE
 from weft_engine.git.wrapper import Git, native
 from weft_engine.util.worktree_variables import ENVIRONMENT_MARK
 
@@ -179,7 +180,7 @@ def _ignored_roots(repository: Path) -> list[str]:
     roots += sorted(environments)
     if (repository / ".gitmodules").is_file():
         rows = git.paths("ls-files", "-z", "--stage")
-        for module in (native(row.partition("\t")[2]) for row in rows if row.startswith("160000")):
+        for module in (native(row.partition("\t")[2]) for row in rows if row.startswith(SUBMODULE)):
             if os.path.lexists(repository / module / ".git"):
                 roots += [f"{module}/{root}" for root in _ignored_roots(repository / module)]
     return roots
