@@ -247,7 +247,7 @@ class RunRepository:
         """Return the tree for a step that is `at` other files. The user's filters are not run on untrusted ones."""
         async with self._resolving:
             if at not in self._trees_at:
-                find = snapshots.tree_of if at.untrusted else snapshots.as_committed
+                find = ObjectStore.tree_of if at.untrusted else snapshots.as_committed
                 self._trees_at[at] = await to_completion(lambda: find(self.store, at.revision))
         return self._trees_at[at]
 

@@ -22,7 +22,7 @@ from weft_engine.git.store.object_files import GitObject, ObjectFiles
 from weft_engine.git.store.objects import Objects, alternate
 from weft_engine.git.store.pins import LIST_OLD_REFS, Pins
 from weft_engine.git.store.trees import DIRECTORY, Entry, Trees, mode
-from weft_engine.git.wrapper import Git, nul_separated, unspell
+from weft_engine.git.wrapper import Git, native, nul_separated, unspell
 from weft_engine.util.disk import replace_file
 from weft_engine.util.threads import Lock
 from weft_engine.util.variables import environ
@@ -231,6 +231,15 @@ class ObjectStore:
     def write(self, contents: Sequence[bytes]) -> list[str]:
         """Store each content as a blob, and return their ids in the same order."""
         return [self._files.write(GitObject("blob", content)) for content in contents]
+
+    def as_checked_out(self, revision: str, path: str, entry: Entry) -> Entry:
+        """Store a file of `revision` as the user's filters and line endings would write it, and return that entry."""
+        (name,) = self.write([self.user.run("cat-file", "--filters", f"{revision}:{native(path)}")])
+        return f"{mode(entry)} {name}"
+
+    def tree_of(self, revision: str) -> str:
+        """Return the id of a commit's tree, as git stores it."""
+        return self.raw().line("rev-parse", "--verify", f"{revision}^{{tree}}")
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         """Create a commit of `tree` in Weft's store, on no branch, and return its id."""

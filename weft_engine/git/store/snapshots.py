@@ -13,7 +13,7 @@ from weft_engine.git.store.indexes import Index
 from weft_engine.git.store.object_store import ObjectStore
 from weft_engine.git.store.trees import EXECUTABLE, PLAIN, SUBMODULE, Entry, mode
 from weft_engine.git.store.untracked import environments, included
-from weft_engine.git.wrapper import Git, native, nul_separated, on_disk, spell
+from weft_engine.git.wrapper import Git, nul_separated, on_disk, spell
 from weft_engine.util.json_data import digest, printable
 from weft_engine.util.threads import Lock, both
 
@@ -36,18 +36,13 @@ class Scan:
     sparse: bool
 
 
-def tree_of(store: ObjectStore, revision: str) -> str:
-    """Return the id of a commit's tree, as git stores it."""
-    return store.raw().line("rev-parse", "--verify", f"{revision}^{{tree}}")
-
-
 def as_committed(store: ObjectStore, commit: str) -> str:
     """Return the live tree with each file as a checkout of `commit` would write it, and with no other files.
 
     The commit's own tree lacks what filters and line endings make of a file, and the files of submodules. Those
     stay as the user has them.
     """
-    git, live, committed = store.user, scan(store).tree, store.entries(tree_of(store, commit))
+    git, live, committed = store.user, scan(store).tree, store.entries(store.tree_of(commit))
     submodules = tuple(f"{path}/" for path, entry in committed.items() if mode(entry) == SUBMODULE)
     extra = (path for path in store.entries(live).keys() - committed.keys() if not path.startswith(submodules))
     edits: dict[str, Entry | None] = dict.fromkeys(extra)
@@ -55,8 +50,7 @@ def as_committed(store: ObjectStore, commit: str) -> str:
     for row in git.paths("diff", "-z", "--numstat", "--no-renames", "--ignore-submodules", commit, "--"):
         path = row.split("\t", 2)[2]
         if (entry := committed.get(path)) and mode(entry) in (PLAIN, EXECUTABLE):
-            (name,) = store.write([git.run("cat-file", "--filters", f"{commit}:{native(path)}")])
-            entry = f"{mode(entry)} {name}"
+            entry = store.as_checked_out(commit, path, entry)
         edits[path] = entry
     return store.edited(live, edits)
 

@@ -16,7 +16,7 @@ from weft_engine.git.paths import parents
 from weft_engine.git.store.object_store import IDENTITY, Change, ObjectStore
 from weft_engine.git.store.objects import alternate
 from weft_engine.git.store.trees import EXECUTABLE, PLAIN, SUBMODULE, Entry, mode
-from weft_engine.git.wrapper import Git, GitError, as_text, native, nul_separated
+from weft_engine.git.wrapper import Git, GitError, as_text, nul_separated
 from weft_engine.git.writes.hooks import Hooks
 from weft_engine.git.writes.tree_commits import commit_elsewhere, commit_tree, head_tree, staged
 
@@ -115,7 +115,7 @@ def commit_on_branch(
         )
     tip = git.resolve(ref)
     start = tip or git.resolve("HEAD")
-    base = git.line("rev-parse", f"{start}^{{tree}}") if start else head_tree(store)
+    base = store.tree_of(start) if start else head_tree(store)
     merged = _tree_with(store, base, patches, earlier)
     if merged.conflicts and not earlier and (own := so_far()) and own.tip == tip:
         merged = _before_hooks(store, own, base, patches) or merged
@@ -143,7 +143,7 @@ def _before_hooks(store: ObjectStore, own: BranchSoFar, base: str, patches: Sequ
 
     Their files are taken as the patches alone make them, for the hook to format again.
     """
-    unformatted = _tree_with(store, store.user.line("rev-parse", f"{own.start}^{{tree}}"), [*own.patches, *patches], ())
+    unformatted = _tree_with(store, store.tree_of(own.start), [*own.patches, *patches], ())
     if unformatted.conflicts:
         return None
     paths = {path for patch in patches for path in patch.files}
@@ -251,8 +251,7 @@ def _merged_as_on_disk(
     """
     paths = paths_of(chain(*steps))
     files = [path for path in paths if mode(near.get(path, "")) in (PLAIN, EXECUTABLE)]
-    names = store.write([store.user.run("cat-file", "--filters", f"{head}:{native(path)}") for path in files])
-    smudged = store.edited(head, {path: f"{mode(near[path])} {name}" for path, name in zip(files, names, strict=True)})
+    smudged = store.edited(head, {path: store.as_checked_out(head, path, near[path]) for path in files})
     merged = apply_changes(store, smudged, steps)
     if merged.conflicts:
         return None
