@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from weft_engine.config.places import Places
 from weft_engine.util.disk import replace_file
@@ -52,13 +54,18 @@ def request_token(places: Places, request: Sandbox) -> Path:
     return places.home / "approved-sandbox" / digest(ascii(request.resolved(places.root)))
 
 
+def from_stored(saved: Mapping[str, Any]) -> Sandbox:
+    """Rebuild a `Sandbox` from its fields as JSON has them."""
+    return Sandbox(saved["network"], tuple(saved["write"]), tuple(saved["env"]))
+
+
 def remembered(places: Places) -> Sandbox:
     """Return what the user has allowed this repository's sandbox beyond its config, as saved by `remember`."""
     try:
         saved = json.loads((places.home / "sandbox.json").read_bytes())
     except FileNotFoundError:
         return Sandbox()
-    return Sandbox(saved["network"], tuple(saved["write"]), tuple(saved["env"]))
+    return from_stored(saved)
 
 
 def remember(places: Places, approved: Sandbox) -> None:

@@ -52,6 +52,11 @@ def current_branch(git: Git) -> str:
     return git.line("symbolic-ref", "--quiet", "HEAD", ok_codes=(0, 1)).removeprefix("refs/heads/") or DETACHED
 
 
+def local_branches(git: Git) -> list[str]:
+    """Return the names of all local branches."""
+    return git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
+
+
 def standing(stored: Iterable[StoredFact]) -> list[Fact]:
     """Given the facts of a run's git writes in order, return those that should still hold.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from weft_engine.config.deny_rules import DenyRules
-from weft_engine.git.facts import DETACHED, current_branch
+from weft_engine.git.facts import DETACHED, current_branch, local_branches
 from weft_engine.git.wrapper import PLAIN_DIFF, Git, GitError, as_text, git_directory
 from weft_engine.util import limits
 from weft_engine.util.globs import as_pathspec
@@ -68,8 +68,7 @@ def head(git: Git) -> Revision:
 
 def branches(git: Git) -> Branches:
     """Return the current branch and the names of all local branches."""
-    names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
-    return Branches(current_branch(git), names)
+    return Branches(current_branch(git), local_branches(git))
 
 
 def tags(git: Git) -> Tags:

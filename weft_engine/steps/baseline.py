@@ -14,7 +14,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from weft_engine.config.sandbox import Sandbox, remember
+from weft_engine.config.sandbox import Sandbox, from_stored, remember
 from weft_engine.errors import HaltError
 from weft_engine.jobs.specs import BASH, quoted
 from weft_engine.journal.memos import CheckMemo, FirstVerdict, Memo, WantedSandbox
@@ -92,7 +92,7 @@ class BaselineStep(CheckStep, CanGoStale):
         while True:
             sandbox = await self._jobs.authorize(live, self._command, OnPatches(worker=self.worker))
             if saved := live.record.check.wanted:
-                wanted = Sandbox(saved["network"], tuple(saved["write"]), tuple(saved["env"]))
+                wanted = from_stored(saved)
                 if sandbox and not _allows(sandbox.resolved(self._repo.places.root), wanted):
                     await self._ask_for(live, wanted, saved["output"])
                 live.save_now(CheckMemo(wanted=None))

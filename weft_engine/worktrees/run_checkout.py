@@ -20,6 +20,7 @@ from tempfile import TemporaryDirectory
 
 from weft_engine.config.places import RUN_CHECKOUTS, Places, origin_file
 from weft_engine.errors import StepError, UsageError, require_text
+from weft_engine.git.facts import local_branches
 from weft_engine.git.head import Head
 from weft_engine.git.paths import remove
 from weft_engine.git.store.object_store import ObjectStore
@@ -69,7 +70,7 @@ def starting_commit(root: Path, branch: str, start: str) -> str:
         raise UsageError(f"on_branch needs a git repository, and {root} is not one.", "Run `git init`, and commit.")
     if not (commit := git.resolve(start)):
         raise UsageError(f"on_branch starts from {start}, which has no commit.", "Make a commit there first.")
-    for other in git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
+    for other in local_branches(git):
         if f"{other}/".startswith(f"{branch}/") or branch.startswith(f"{other}/"):
             raise UsageError(
                 f"on_branch makes a new branch, and {other} exists already.",
