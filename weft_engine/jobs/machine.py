@@ -29,7 +29,7 @@ _POLL = 0.1
 _LEDGER_BUSY = 0.003
 # For this long after places were dealt, one that is given back may go straight to the same run's next agent.
 _DEAL_LASTS = 0.05
-_LOOK_FOR_THE_DEAD = 0.5
+_LIVENESS_INTERVAL = 0.5
 # No place is kept for an execution that has not asked for this long, since its process may be suspended.
 _SILENT = 3.0
 
@@ -146,7 +146,7 @@ class MachinePlaces:
         if name == self._name:
             return True
         file = self._folder / f"{name}.lock"
-        if abs(now - entry.alive) < _LOOK_FOR_THE_DEAD:
+        if abs(now - entry.alive) < _LIVENESS_INTERVAL:
             return file.exists() if entry.held or entry.wanted else True
         entry.alive = now
         if (descriptor := try_lock(file)) is not None:

@@ -91,7 +91,7 @@ class Preparation:
 
         They are also added to its stderr if it failed, or passed on something outdated.
         """
-        problems = [*self._problems, *self._doubts()]
+        problems = [*self._problems, *self._stale_or_missing_files()]
         told = (problem for problem in problems if result.exit_code or problem.outdated)
         stderr = result.stderr + "".join(f"\nweft: {each.sentence}\n{each.output}".rstrip() + "\n" for each in told)
         caveats = [problem.sentence for problem in problems]
@@ -203,7 +203,7 @@ class Preparation:
         left = (output for output in self._outputs if output not in self._renewed and not self._was_rebuilt(output))
         return [output for output in left if projects.may_be_outdated(self._worktree.path, output, self._changed)]
 
-    def _doubts(self) -> Iterator[_Problem]:
+    def _stale_or_missing_files(self) -> Iterator[_Problem]:
         """Yield reasons to doubt a command's result: stale build output, and files not copied.
 
         Call it after the command, since one such as `cargo test` or `make test` rebuilds by itself.

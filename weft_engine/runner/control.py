@@ -101,7 +101,7 @@ async def send(places: Places, run: FileRun, command: Command) -> None:
             if run.acquire():
                 try:
                     if (launches := launches + 1) > _MOST_LAUNCHES:
-                        raise WeftError(f"The runner of {run.id} keeps dying. {last_words(run)}".strip())
+                        raise WeftError(f"The runner of {run.id} keeps dying. {log_tail(run)}".strip())
                     _launch(places, run)
                 finally:
                     run.release()
@@ -139,7 +139,7 @@ async def stop(run: FileRun, grace: float) -> None:
         await anyio.sleep(_RETRY_INTERVAL)
 
 
-def last_words(run: FileRun) -> str:
+def log_tail(run: FileRun) -> str:
     """A sentence that quotes the last line of the runner's log, or "" if the log is empty."""
     with suppress(OSError), (run.directory / LOG).open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - 600))

@@ -35,7 +35,7 @@ from weft_engine.reports.status import observe, pending_of, result_of, why_held
 from weft_engine.reports.stored_files import SECTIONS as SECTIONS
 from weft_engine.reports.stored_files import render_section, restore_projections
 from weft_engine.reports.view import RunView
-from weft_engine.runner.control import last_words, send, stop
+from weft_engine.runner.control import log_tail, send, stop
 from weft_engine.runner.messages import Answer, Resume, Start, Steer
 from weft_engine.runner.probes import dry_run
 from weft_engine.schedules import alarms
@@ -343,7 +343,7 @@ class Service:
         if wait_seconds and reader.state.wakes_at:
             self._will_be_woken(run)
         status = await wait_for_news(reader, run, caller, wait_seconds)
-        remark = last_words(run) if status == "interrupted" else why_held(reader.state)
+        remark = log_tail(run) if status == "interrupted" else why_held(reader.state)
         if status == "running":
             remark = why_queued(run.id) or remark
         advise = caller.advise

@@ -110,7 +110,7 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         landed = set() if self.at else outcomes.landed_by_this_code(repo.state)
         on = [identity for identity in (*placement.base, *placement.on) if identity not in landed]
         below = [identity for identity in placement.base if identity not in landed]
-        since = await to_completion(self._with, base.since, below) if below else base.since
+        since = await to_completion(self._tree_with, base.since, below) if below else base.since
         live.save_now(AgentMemo(since=since, tree=base.tree, on=on, session=None, saved=None), Memo(result=None))
         if live.record.request:  # The calling assistant's earlier answer was about a worktree that is gone.
             live.save_now(AgentMemo(asked_in_attempt=None))
@@ -124,7 +124,7 @@ class IsolatedAgentStep(AgentStep[T], Placeable[AgentResult[T]]):
         self._note_lease(live, worktree)
         return worktree
 
-    def _with(self, tree: str, patches: Sequence[str]) -> str:
+    def _tree_with(self, tree: str, patches: Sequence[str]) -> str:
         """Return `tree` with these patches applied, and keep it for the run. This blocks."""
         repo = self._repo
         merged = merging.apply(repo.store, tree, [repo.as_approved(identity) for identity in patches]).tree
