@@ -115,7 +115,7 @@ def commit_on_branch(
         )
     tip = git.resolve(ref)
     start = tip or git.resolve("HEAD")
-    base = store.tree_of(start) if start else head_tree(store)
+    base = git.line("rev-parse", f"{start}^{{tree}}") if start else head_tree(store)
     merged = _tree_with(store, base, patches, earlier)
     if merged.conflicts and not earlier and (own := so_far()) and own.tip == tip:
         merged = _before_hooks(store, own, base, patches) or merged
@@ -143,7 +143,7 @@ def _before_hooks(store: ObjectStore, own: BranchSoFar, base: str, patches: Sequ
 
     Their files are taken as the patches alone make them, for the hook to format again.
     """
-    unformatted = _tree_with(store, store.tree_of(own.start), [*own.patches, *patches], ())
+    unformatted = _tree_with(store, store.user.line("rev-parse", f"{own.start}^{{tree}}"), [*own.patches, *patches], ())
     if unformatted.conflicts:
         return None
     paths = {path for patch in patches for path in patch.files}
