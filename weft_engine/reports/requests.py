@@ -33,6 +33,11 @@ class PendingRequest(RequestExtras):
     changes: NotRequired[list[str]]
 
 
+def takes_files(request: PendingRequest) -> bool:
+    """Whether it is an approval whose answer may take only some of its patches' files."""
+    return request["kind"] in ("gate", "approve") and "files" in request["schema"]["properties"]
+
+
 def with_prompt_once(request: PendingRequest) -> PendingRequest:
     """If an agent's `question` is only the start of a prompt that `detail` has whole, move the prompt there."""
     task, found, prompt = request.get("detail", "").partition(WHOLE_PROMPT)

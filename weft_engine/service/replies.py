@@ -19,6 +19,7 @@ from weft_engine.launch.options import Preview
 from weft_engine.replay.inbox import answer_command
 from weft_engine.reports.activity import Activity
 from weft_engine.reports.requests import PendingRequest as PendingRequest
+from weft_engine.reports.requests import takes_files as takes_files
 from weft_engine.reports.requests import with_prompt_once as with_prompt_once
 from weft_engine.reports.status import Pending, RunResult, Spent, losses, spent_json
 from weft_engine.reports.status import StepCounts as StepCounts

@@ -10,7 +10,8 @@ from cyclopts import Parameter
 
 from weft_engine.errors import UsageError
 from weft_engine.service.inputs import json_or_text
-from weft_mcp.cli.asking import answer_in_place, can_ask, takes_files
+from weft_engine.service.replies import takes_files
+from weft_mcp.cli.asking import answer_in_place, can_ask
 from weft_mcp.cli.calling import connect_to
 from weft_mcp.cli.following import AttachedRun
 from weft_mcp.cli.options import AsJson, Detach, Run, Watch, parse_json, reject_watch_with_detach

@@ -9,7 +9,7 @@ import anyio
 from rich.console import Console
 
 from weft_engine.errors import UsageError
-from weft_engine.service.replies import Caller, PendingRequest, with_prompt_once
+from weft_engine.service.replies import Caller, PendingRequest, takes_files, with_prompt_once
 from weft_engine.service.service import Service
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.text import json_text
@@ -23,11 +23,6 @@ from weft_mcp.cli.terminal import diff_text, one_line, say
 def can_ask() -> bool:
     """Whether there is a terminal to read an answer from."""
     return sys.stdin is not None and sys.stdin.isatty()
-
-
-def takes_files(request: PendingRequest) -> bool:
-    """Whether it is an approval whose answer may take only some of its patches' files."""
-    return request["kind"] in ("gate", "approve") and "files" in request["schema"]["properties"]
 
 
 def show(console: Console, request: PendingRequest) -> None:

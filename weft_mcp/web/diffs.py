@@ -10,6 +10,7 @@ from itertools import groupby
 from markupsafe import Markup, escape
 
 from weft_engine.errors import WeftError
+from weft_engine.service.replies import takes_files
 from weft_engine.service.run_details import FileStats, QueuedRequest, RunDetails, TreeDiff, file_sections
 from weft_engine.util.json_data import JsonObject
 from weft_engine.util.markdown import visible
@@ -136,6 +137,6 @@ class PatchPreviews:
             row.path: f"{row.old_path} → {row.path}" if row.old_path else row.path
             for shown in patches
             for row in shown["diff"].get("stats", ())
-            if request["kind"] in ("gate", "approve") and "files" in request["schema"]["properties"]
+            if takes_files(request)
         }
         return {**request, "patches": patches, "choices": [[path, visible(name)] for path, name in choices.items()]}
