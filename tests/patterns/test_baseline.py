@@ -201,7 +201,7 @@ RUNNERS = {
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_failures_are_compared_by_test_and_not_by_place_or_time(runner):
     def report(names, number):
-        values = {"at": f"/work/slot-{number}", "time": f"0.{number}", "line": number, "all": 9}
+        values = {"at": f"/srv/slot-{number}", "time": f"0.{number}", "line": number, "all": 9}
         values |= {"bad": len(names), "good": 9 - len(names)}
         each, totals = RUNNERS[runner]
         return failed("\n".join([*(each.format(name=name, **values) for name in names), totals.format(**values)]))
