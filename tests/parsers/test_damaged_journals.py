@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -39,7 +40,8 @@ class Sample:
         self.path.write_bytes(content)
         (reader := Reader(self.store.open(self.run_id))).refresh()
         steps = [(record.key, record.status, record.value) for record in reader.state.steps.values()]
-        return reader.state.position, steps, result_of(reader, reader.state.status)
+        # What is said of running agents depends on when it is read.
+        return reader.state.position, steps, replace(result_of(reader, reader.state.status), agents=[])
 
     def require_true_or_reported(self, content, intact):
         with suppress(JournalError):

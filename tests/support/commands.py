@@ -18,7 +18,9 @@ class Command:
         return output
 
     def json(self, *arguments):
-        return json.loads(self(*arguments, "--json"))
+        """Parse stdout alone. On a slow machine, stderr may have a word on what the run waits for."""
+        self(*arguments, "--json")
+        return json.loads(self._printed.out)
 
     def refusal(self, *arguments):
         code, output = self._call(arguments)
@@ -32,7 +34,8 @@ class Command:
             code = ending.code
         except WeftError as error:
             return 2, str(error)
-        return code, "".join(self._capsys.readouterr())
+        self._printed = self._capsys.readouterr()
+        return code, "".join(self._printed)
 
 
 @pytest.fixture(name="weft")
