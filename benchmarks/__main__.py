@@ -77,7 +77,8 @@ def cases(peers, stack):
         "resume": resume,
         "answer": lambda: Case(
             "An answer from another process, to the end of a live run",
-            each(processes.answer, "server", steps=1),
+            each(processes.answer, "server", steps=1)
+            | {"Weft, MCP, a later answer": partial(processes.answer, "server_in_use", steps=1)},
             each(processes.answer, "dbos", "temporal", steps=1),
             2,
             against=against(temporal=2, dbos=2),
