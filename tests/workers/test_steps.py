@@ -223,6 +223,16 @@ async def test_an_agent_on_a_worker_is_retried_and_its_check_runs_there_again_be
     assert sent == ["check", "agent", "agent", "check", "integrate"]
 
 
+async def test_no_agent_is_paid_to_fix_tests_that_fail_only_on_a_worker(worker, project):
+    project.commit({".gitignore": "made.txt\n"})
+    project.write({"made.txt": "by a build"})
+    run = await project.engine().run("fix-tests", input={"test": ["test", "-e", "made.txt"]}, worker="farm")
+    assert "agent" not in [event["kind"] for event in project.events(run, "step.started")]
+    assert ("cannot run on a worker" in run.error.message, "worktree.build" in run.error.hint) == (True, True)
+    project.configure(worktree={"build": ["touch", "made.txt"]})
+    assert (await project.engine().resume(run.run_id)).output.status == "already_passing"
+
+
 async def test_jobs_that_wait_for_a_worker_are_taken_back_by_a_pause(own_workers, project):
     engine = project.engine()
     running = asyncio.create_task(engine.run(source=source("return await ask(ctx, 'a', **say('b'))"), worker="farm"))

@@ -47,6 +47,11 @@ _PROVIDE = (
     "If they need an ignored file that was left out, list it in .worktreeinclude. If they need a folder, a socket "
     "or a variable, add it to `sandbox` in your own config. Then resume."
 )
+_PROVIDE_ON_WORKER = (
+    "A worker installs from your lock files, but builds nothing, and has neither your ignored files nor git history. "
+    "Name the build as worktree.build, or the install as worktree.setup, in .weft/config.json. If the tests need a "
+    "program, install it on the workers. Then resume."
+)
 
 
 class BaselineStep(CheckStep, CanGoStale):
@@ -108,10 +113,14 @@ class BaselineStep(CheckStep, CanGoStale):
         tree = await self._repo.tree_with(live, ())
         trial = partial(self._in_worktree, live, tree)
         there, here = await trial(Sandbox()), self._checkout
+        if self.worker and not there:  # the given result may be a worker's too, and so have failed for the same reason
+            here = None
         if here is None and there:
             here = there
         elif here is None or difference(there, here) or missing_program(here):  # the user may have cured it since
             here = await self._as_the_user(live, tree)
+        if self.worker and missing_program(here) and not missing_program(there):  # only the workers have the tools
+            here = there
         if not there and (missing := missing_program(here)):
             raise _stop(f"{self._name} cannot run, in a worktree or in your checkout: {missing}", here, _INSTALL)
         if there and not here:
@@ -153,7 +162,8 @@ class BaselineStep(CheckStep, CanGoStale):
                 return None
         steady = not (difference(there, first) or difference(first, there))
         if reason and (steady or here or there.summary != here.summary):
-            raise _stop(f"{self._name} cannot run in a worktree, even with no patch. {reason}", there, _PROVIDE)
+            place, hint = ("on a worker", _PROVIDE_ON_WORKER) if self.worker else ("in a worktree", _PROVIDE)
+            raise _stop(f"{self._name} cannot run {place}, even with no patch. {reason}", there, hint)
         if not steady:
             live.save_at_end(Memo(caveat=f"{self._name} is flaky: two runs with no patch gave different results."))
         elif extra:
