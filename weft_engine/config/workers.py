@@ -19,7 +19,7 @@ from weft_engine.util.durations import seconds
 LOCAL = "local"
 
 _Text = Annotated[str, Field(min_length=1)]
-_LEAST_PATIENCE = 2.0
+_LEAST_LOST_AFTER = 2.0
 
 
 def _worker_name(name: str) -> str:
@@ -73,7 +73,7 @@ class WorkerSettings:
         if self.endpoint is not None and not self.endpoint.startswith(("http://", "https://")):
             raise ValueError('Write "endpoint" as a URL, such as "https://s3.example.org"')
         try:
-            too_short = self.patience < _LEAST_PATIENCE
+            too_short = self.lost_after_seconds < _LEAST_LOST_AFTER
         except UsageError as error:
             raise ValueError(str(error)) from None
         if too_short:
@@ -85,7 +85,7 @@ class WorkerSettings:
         return None if self.store.startswith("s3://") else in_home(self.store)
 
     @property
-    def patience(self) -> float:
+    def lost_after_seconds(self) -> float:
         """For how many seconds a worker may be silent before its job is taken from it."""
         return seconds(self.lost_after, "lost_after")
 

@@ -226,7 +226,7 @@ class RemoteJob:
                 id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
                 retry_policy=RetryPolicy(maximum_attempts=1),
                 start_to_close_timeout=_LONGEST_JOB,
-                heartbeat_timeout=timedelta(seconds=farm.settings.patience / 2),
+                heartbeat_timeout=timedelta(seconds=farm.settings.lost_after_seconds / 2),
                 rpc_timeout=_CALL,
             )
 
@@ -311,7 +311,7 @@ class RemoteJob:
 
     def _note_gone(self, *, surely_over: bool) -> None:
         self._gone = True
-        self._grace = self._polls_left = 0 if surely_over else round(self._farm.settings.patience / 2 / _POLL)
+        self._grace = self._polls_left = 0 if surely_over else round(self._farm.settings.lost_after_seconds / 2 / _POLL)
 
     async def _give_up_unless_alive(self) -> None:
         """Give the job up, unless its worker shows a sign of life in the store.

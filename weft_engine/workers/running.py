@@ -46,7 +46,7 @@ _CONTINUE = (
 class Assignment:
     """A job that this worker has claimed, and all that it needs.
 
-    A runner or a store that has been silent for `patience` seconds counts as gone.
+    A runner or a store that has been silent for `lost_after_seconds` counts as gone.
     """
 
     envelope: Envelope
@@ -54,7 +54,7 @@ class Assignment:
     repository: WorkerRepository
     providers: Providers
     secrets: Scrubber
-    patience: float
+    lost_after_seconds: float
 
     def executor(self) -> WorkerExecutor:
         """Return an executor for this job alone."""
@@ -188,15 +188,15 @@ class _Reporter:
         self._log.add(Said(role if role in ("user", "tool") else "assistant", text, tool and printable(tool)[:100]))
 
     def checkpoint(self) -> None:
-        orders, patience = self._log.orders, self._assignment.patience
+        orders, lost_after_seconds = self._log.orders, self._assignment.lost_after_seconds
         self._charges = [charge for charge in self._charges if charge[1] >= orders.acknowledged]
         self._checks = self._checks + 1 if orders.acknowledged == self._acknowledged else 0
         self._acknowledged = orders.acknowledged
         waited = time.monotonic() - self._charges[0][0] if self._charges else 0
-        alone = waited > patience / 2 or (waited > 0 and self._checks > _MOST_UNHEARD)
+        alone = waited > lost_after_seconds / 2 or (waited > 0 and self._checks > _MOST_UNHEARD)
         if orders.stop or orders.ceiling.used_up_by(self._spent) or (alone and orders.share.used_up_by(self._spent)):
             raise JobStopped("The agent was stopped by its run, or has spent its share of the budget.")
-        if self._log.silence > patience:  # what it spent now would be neither counted nor kept
+        if self._log.silence > lost_after_seconds:  # what it spent now would be neither counted nor kept
             raise JobStopped("The worker was cut off from the store.")
 
     def deliver_to(self, session: Session) -> Mailbox | None:
@@ -217,7 +217,7 @@ class _Reporter:
     async def next_message(self, turn: int) -> str | None:
         """Return the runner's message for `turn`, or None if the runner is gone, so that the slot is not held."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._assignment.patience):
+            async with asyncio.timeout(self._assignment.lost_after_seconds):
                 while self._log.orders.turn < turn:
                     self._ordered.clear()
                     await self._ordered.wait()
