@@ -58,14 +58,24 @@ class Registry:
 
     def shadowed_by(self, path: Path) -> str | None:
         """If this repository file has the name or id of a user's or built-in workflow, describe that one in words."""
+        return self._shadowed_among(self._within_reach(path.parent), path)
+
+    def _within_reach(self, folder: Path) -> list[tuple[str, Path]]:
+        """Return the workflows that a file in `folder` could shadow. Only the repository's folder has any."""
         own = self._places.workflows
         # The test harness takes workflows from outside its scratch repository, as code under test.
-        if not own.is_relative_to(self._places.root) or os.path.realpath(path.parent) != os.path.realpath(own):
-            return None
-        for folder in (*self._places.workflow_folders, BUILT_IN):
-            for name, other in _workflows_in(folder) if os.path.realpath(folder) != os.path.realpath(own) else ():
-                if _normalized(name) == _normalized(path.stem) or (folder != BUILT_IN and self._same_id(path, other)):
-                    return f"the built-in workflow {name}" if folder == BUILT_IN else f"your own workflow {name}"
+        if not own.is_relative_to(self._places.root) or os.path.realpath(folder) != os.path.realpath(own):
+            return []
+        others = (*self._places.workflow_folders, BUILT_IN)
+        others = tuple(other for other in others if os.path.realpath(other) != os.path.realpath(own))
+        return [workflow for other in others for workflow in _workflows_in(other)]
+
+    def _shadowed_among(self, others: list[tuple[str, Path]], path: Path) -> str | None:
+        wanted = _normalized(path.stem)
+        for name, other in others:
+            built_in = other.parent == BUILT_IN
+            if _normalized(name) == wanted or (not built_in and self._same_id(path, other)):
+                return f"the built-in workflow {name}" if built_in else f"your own workflow {name}"
         return None
 
     def find(self, reference: str) -> Path:
@@ -90,8 +100,11 @@ class Registry:
 
     def listings(self) -> list[Listing]:
         """Describe every known workflow. One that cannot be read gets a listing with an `error`."""
-        named = self.paths().items()
-        return [replace(self._describe(name, path), shadows=self.shadowed_by(path)) for name, path in named]
+        within_reach = cache(self._within_reach)
+        return [
+            replace(self._describe(name, path), shadows=self._shadowed_among(within_reach(path.parent), path))
+            for name, path in self.paths().items()
+        ]
 
     def listing(self, path: Path) -> Listing:
         """Describe the workflow in the file `path`."""
